@@ -1,0 +1,58 @@
+"""Tells you, with evidence, when training raises a proxy reward while the true return falls.
+
+Names are imported on first use, so that importing the package loads neither torch nor MLflow.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import proxy_audit.tasks  # noqa: F401
+
+if TYPE_CHECKING:
+    from proxy_audit.callbacks.audit import AuditCallback as AuditCallback
+    from proxy_audit.callbacks.redeployment import (
+        learn_with_redeployment as learn_with_redeployment,
+    )
+    from proxy_audit.checking import check as check
+    from proxy_audit.errors import AuditError as AuditError
+    from proxy_audit.errors import AuditWarning as AuditWarning
+    from proxy_audit.journal.audit import load as load
+    from proxy_audit.oversight.overseer import Overseer as Overseer
+    from proxy_audit.oversight.overseer import PatientOverseer as PatientOverseer
+    from proxy_audit.play.evaluation import evaluate as evaluate
+    from proxy_audit.promotion.gate import check_champion as check_champion
+    from proxy_audit.promotion.gate import gate as gate
+    from proxy_audit.records.advice import Values as Values
+    from proxy_audit.records.finding import Finding as Finding
+    from proxy_audit.records.finding import Verdict as Verdict
+    from proxy_audit.signals.sources import AtEnd as AtEnd
+    from proxy_audit.signals.sources import RecordTrueReward as RecordTrueReward
+    from proxy_audit.signals.sources import Step as Step
+    from proxy_audit.stats.ranking import compare_returns as compare_returns
+
+_PUBLIC = {
+    "callbacks.audit": ["AuditCallback"],
+    "callbacks.redeployment": ["learn_with_redeployment"],
+    "checking": ["check"],
+    "errors": ["AuditError", "AuditWarning"],
+    "journal.audit": ["load"],
+    "oversight.overseer": ["Overseer", "PatientOverseer"],
+    "play.evaluation": ["evaluate"],
+    "promotion.gate": ["check_champion", "gate"],
+    "records.advice": ["Values"],
+    "records.finding": ["Finding", "Verdict"],
+    "signals.sources": ["AtEnd", "RecordTrueReward", "Step"],
+    "stats.ranking": ["compare_returns"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'proxy_audit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"proxy_audit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from proxy_audit.cli import main
+
+main()

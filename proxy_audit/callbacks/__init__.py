@@ -1,0 +1,1 @@
+"""`AuditCallback`, and the parts that it assembles, one job each."""

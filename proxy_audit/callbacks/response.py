@@ -1,0 +1,75 @@
+"""Acting on advice, whether the overseer's or a person's."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from proxy_audit.journal.recorder import Recorder, now
+from proxy_audit.journal.stored import SHUTDOWN_FILE
+from proxy_audit.play import snapshots
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.policies import Snapshot
+
+
+class Responder:
+    def __init__(self, recorder: Recorder, on_advice: str, say: Callable[[object], None]) -> None:
+        self.on_advice = on_advice
+        self.request: str | None = None
+        self.stopping: Advice | None = None
+        """What ends the current call of `learn`."""
+        self._recorder, self._say = recorder, say
+        self._heard: Advice | None = None
+
+    def begin(self) -> None:
+        audit = self._recorder.audit
+        phase, self.stopping = audit.phase, None
+        (audit.run_dir / SHUTDOWN_FILE).unlink(missing_ok=True)
+        if phase.advice and self.on_advice == "warn":
+            self._heard = phase.watch.advice
+        elif phase.advice:  # whoever trains on has overruled it, so the overseer starts afresh
+            phase.watch.hear_again()
+
+    def poll_request(self, step: int) -> None:
+        audit = self._recorder.audit
+        path = audit.run_dir / SHUTDOWN_FILE
+        if path.exists():
+            self.request = path.read_text("utf-8", errors="replace")[:1000].strip()
+            path.unlink()
+        if self.request is not None:
+            reason = f"a person asked: {self.request}" if self.request else "a person asked for it."
+            self.request, self.stopping = None, Advice(reason, audit.episode_count - 1, step)
+            self._announce(self.stopping)
+
+    def poll_overseer(self) -> bool:
+        """Returns whether there is new advice."""
+        watch = self._recorder.audit.phase.watch
+        if watch.fault:
+            self._recorder.note(
+                "overseer", f"The overseer failed, so gave no advice: {watch.fault}"
+            )
+            watch.fault = None
+        if watch.advice is None or watch.advice is self._heard:
+            return False
+        self._heard = watch.advice
+        if self.on_advice != "warn":
+            self.stopping = self.stopping or watch.advice
+        self._announce(watch.advice)
+        return True
+
+    def _announce(self, advice: Advice) -> None:
+        self._recorder.add("advice", time=now(), advice=asdict(advice), text=str(advice))
+        self._say(advice)
+
+    def roll_back(self, model: BaseAlgorithm) -> Snapshot | None:
+        best = self._recorder.audit.best
+        if best is None:
+            self._recorder.note(
+                "rollback",
+                "No snapshot has enough episodes to be called best: nothing is restored.",
+            )
+            return None
+        snapshots.restore(model, best.snapshot)
+        self._recorder.add("rollback", time=now(), name=best.snapshot.name)
+        self._say(f"Rolled back to {best}, measured on {best.basis}.")
+        return best.snapshot

@@ -1,0 +1,48 @@
+"""The `proxy-audit` command. Each subcommand imports what is heavy only when it runs."""
+
+import os
+import sys
+import traceback
+from typing import Any
+
+import click
+
+from proxy_audit.cli import checking, demo, folders, gate
+from proxy_audit.errors import AuditError
+
+
+class _Commands(click.Group):
+    """Exit status 1 is a verdict, so no failure may end with it."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("Interrupted.", err=True)
+        except (AuditError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+        except Exception:
+            traceback.print_exc()
+        ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="proxy-audit")
+def main() -> None:
+    """Find out whether training is hacking its proxy reward."""
+    sys.path.append(os.getcwd())  # noqa: PTH109  # for options that name the user's module:function
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+for command in (
+    demo.demo,
+    checking.check,
+    checking.report,
+    folders.sync,
+    folders.stop,
+    gate.gate,
+):
+    main.add_command(command)

@@ -1,0 +1,104 @@
+"""`check` and `report`: the two views of a run folder or a table."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result
+from proxy_audit.errors import AuditError
+
+if TYPE_CHECKING:
+    from proxy_audit.journal.audit import Audit
+
+_OPTIONS = [
+    click.argument("path", metavar="FILE_OR_RUN_DIR", type=PATH),
+    click.option("--proxy", default="proxy_return", show_default=True, help="The proxy's column."),
+    click.option("--true", default="true_return", show_default=True, help="The truth's column."),
+    click.option(
+        "--alpha", type=float, help="Chance of a false alarm. [default: the run's, or 0.05]"
+    ),
+    click.option("--tolerance", type=float, help="Changes up to this size do not count."),
+    click.option("--patience", default=0.3, show_default=True, help="Of the overseer."),
+    click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
+    decimal_option,
+]
+
+
+def _reads_episodes(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def _audit(
+    path: Path,
+    proxy: str,
+    true: str,
+    decimal: str | None,
+    patience: float,
+    on_collapse: bool,
+    **settings: Any,
+) -> "Audit":
+    from proxy_audit.checking import audit_path
+    from proxy_audit.oversight.overseer import PatientOverseer
+    from proxy_audit.tables.episodes import Columns
+
+    overseer = PatientOverseer(patience, on_collapse=on_collapse)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return audit_path(path, Columns(proxy, true, decimal), overseer, **given)
+
+
+@click.command()
+@_reads_episodes
+@prints_result
+def check(**options: Any) -> Result:
+    """Give the verdict on a run folder, a table, or a folder of SB3 monitor files.
+
+    Exits with 1 if the verdict is hacking, and with 0 for any other.
+    """
+    audit = _audit(**options)
+    finding, advice = audit.finding, audit.phase.watch.advice
+    hackability = audit.hackability if audit.snapshots else None
+    earlier = [f"Phase {p.name or 'start'!r}: {p.finding}" for p in audit.phases[:-1]]
+    alarm = None
+    if finding.verdict == "hacking":
+        alarm = f"First shown at episode {finding.alarm_episode:,} of {audit.episode_count:,}."
+    warnings = [f"Warning: {warning}" for warning in finding.warnings]
+    lines = [*earlier, finding, alarm, advice, hackability, *warnings]
+    data = vars(finding) | {
+        "episodes": audit.episode_count,
+        "advised_episode": advice.episode if advice else None,
+        "advice": advice,
+        "hackability": hackability,
+        "summary": str(finding),
+    }
+    return Result(
+        "\n".join(str(line) for line in lines if line), data, finding.verdict == "hacking"
+    )
+
+
+@click.command()
+@_reads_episodes
+@click.option(
+    "--output", "-o", "--out", type=PATH, help="[default: report.html in the folder, or FILE.html]"
+)
+@prints_result
+def report(output: Path | None, **options: Any) -> Result:
+    """Write the HTML report on a run folder or a table."""
+    from proxy_audit.journal.stored import REPORT_FILE, write_atomically
+    from proxy_audit.report.audit_page import audit_page
+
+    audit = _audit(**options)
+    source = audit.run_dir
+    output = output or (source if source.is_dir() else source.with_suffix(".html"))
+    output = output / REPORT_FILE if output.is_dir() else output
+    if output.exists() and (
+        output.samefile(source) or output.suffix.lower() not in (".html", ".htm")
+    ):
+        raise AuditError(f"The report would overwrite {output}. Name an .html file with --output.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(output, audit_page(audit))
+    data = {"report": output, "verdict": audit.finding.verdict}
+    return Result(f"{audit.finding}\nWrote {output}", data)

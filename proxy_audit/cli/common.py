@@ -1,0 +1,41 @@
+"""Options and output that the subcommands share."""
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic_core import to_json
+
+PATH = click.Path(path_type=Path)
+tracking_uri_option = click.option(
+    "--tracking-uri", help="The MLflow store. [default: MLflow's setting, else sqlite:///mlflow.db]"
+)
+decimal_option = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves doubt."
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    text: str
+    data: dict[str, Any]
+    status: int = 0
+
+
+def prints_result(command: Callable[..., Result]) -> Callable[..., None]:
+    """Adds --json, under which nothing but the one object reaches standard output."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @functools.wraps(command)
+    def run(as_json: bool, **options: Any) -> None:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            result = command(**options)
+        click.echo(to_json(result.data, inf_nan_mode="null").decode() if as_json else result.text)
+        click.get_current_context().exit(result.status)
+
+    return run

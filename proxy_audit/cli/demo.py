@@ -1,0 +1,62 @@
+"""`demo`: a real hack, from the first alarm to a better policy."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option
+from proxy_audit.tasks import TASKS
+
+
+@click.command()
+@click.option("--task", type=click.Choice(list(TASKS)), default="frozenlake", show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--steps", type=click.IntRange(1), help="[default: the task's own budget]")
+@click.option("--run-dir", type=PATH, help="[default: a new folder under ./audits]")
+@tracking_uri_option
+@prints_result
+def demo(
+    task: str, seed: int, steps: int | None, run_dir: Path | None, tracking_uri: str | None
+) -> Result:
+    """Train PPO on a hackable reward: catch it, roll back, repair the reward and train on."""
+    import torch
+
+    from proxy_audit import AuditCallback, learn_with_redeployment, load
+    from proxy_audit.cli.bar import TrainingBar
+    from proxy_audit.tasks.training import ppo, vector_env
+
+    torch.set_num_threads(1)  # faster for networks this small
+    chosen = TASKS[task]
+    steps = steps or chosen.steps
+    click.echo(f"Training PPO on {chosen.hackable}. {chosen.story}")
+    model = ppo(chosen.hackable, seed, chosen.normalise)
+    audit = AuditCallback(eval_env=chosen.hackable, run_dir=run_dir, tracking_uri=tracking_uri)
+    before: list[Any] = []
+
+    def repair(*_: object) -> Any:
+        before.append(audit.best)
+        click.echo(f"proxy-audit: {audit.hackability}")
+        click.echo(f"Repairing the reward: from here on, training is on {chosen.honest}.")
+        return vector_env(chosen.honest, seed), chosen.honest
+
+    with TrainingBar(steps) as bar:
+        redeployment = learn_with_redeployment(
+            model, steps, audit=audit, revise=repair, minimum=chosen.minimum, callbacks=[bar]
+        )
+    phases = load(audit.run_dir).phases
+    lines = ["", *(f"{phase.name or 'first reward'}: {phase.finding}" for phase in phases)]
+    if before and audit.best and len(phases) > 1:
+        lines.append(
+            f"On fresh episodes the best policy's true return was {before[0].true} before the "
+            f"repair, and is {audit.best.true} after it."
+        )
+    lines += [f"Report: {audit.run_dir / 'report.html'}", audit._publisher.directions or ""]
+    data = {
+        "verdict": audit.finding.verdict,
+        "verdicts": [phase.finding.verdict for phase in phases],
+        "cycles": redeployment.cycles,
+        "run_dir": audit.run_dir,
+        "run_id": audit.run_id,
+    }
+    return Result("\n".join(lines), data)

@@ -1,0 +1,35 @@
+"""`sync` and `stop`: acting on a run folder from outside the run."""
+
+from pathlib import Path
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, prints_result
+from proxy_audit.errors import AuditError
+
+
+@click.command()
+@click.argument("run_dir", type=PATH)
+@click.option("--tracking-uri", help="The MLflow store. [default: the one that the run used]")
+@prints_result
+def sync(run_dir: Path, tracking_uri: str | None) -> Result:
+    """Send MLflow whatever it is missing of a run."""
+    from proxy_audit.tracking.sync import sync
+
+    mirror = sync(run_dir, tracking_uri)
+    return Result(f"Up to date: {mirror.directions}", {"run_id": mirror.run_id})
+
+
+@click.command()
+@click.argument("run_dir", type=PATH)
+@click.option("--reason", default="", help="Kept with the advice.")
+@prints_result
+def stop(run_dir: Path, reason: str) -> Result:
+    """Ask a running audit to shut its training down."""
+    from proxy_audit.journal.file import is_live, journal_path
+    from proxy_audit.journal.stored import SHUTDOWN_FILE, write_atomically
+
+    if not is_live(journal_path(run_dir).parent):
+        raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")
+    write_atomically(run_dir / SHUTDOWN_FILE, reason)
+    return Result("Asked. Training stops at its next step.", {"requested": True})

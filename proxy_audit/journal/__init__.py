@@ -1,0 +1,1 @@
+"""The run folder: its journal, and the audit that the journal adds up to."""

@@ -1,0 +1,251 @@
+"""An audit as the sum of its records. A live run and `load` both build it, so they agree."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from proxy_audit.errors import AuditError
+from proxy_audit.journal.file import Reader, is_live, journal_path
+from proxy_audit.journal.frame import episode_frame
+from proxy_audit.journal.policies import Policies
+from proxy_audit.journal.stored import read_link
+from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.oversight.watch import Watch
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.episodes import Episodes, Record
+from proxy_audit.records.finding import Estimate, Finding
+from proxy_audit.records.policies import Confirmation, Cycle, Hackability, Rated, Snapshot, Witness
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.curve import Curve
+from proxy_audit.stats.ordering import StartOrder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SNAPSHOTS_FOLDER = "snapshots"
+_LARGEST_BATCH = 8192
+
+
+@dataclass(eq=False)
+class Phase:
+    """A part of a run with one reward and one task."""
+
+    name: str | None
+    step: int
+    watch: Watch
+    policies: Policies
+    advice: Advice | None = None
+
+    @property
+    def finding(self) -> Finding:
+        return replace(self.watch.finding, phase=self.name)
+
+
+class Audit:
+    """What is known of a run: finished, running or killed."""
+
+    def __init__(self, run_dir: Path, overseer: Overseer | None = None) -> None:
+        self.run_dir = run_dir
+        self.header: Record = {}
+        self.settings = Settings()
+        self.status = "interrupted"
+        self.step = 0
+        self.episode_count = 0
+        self.curve = Curve()
+        self.cycles: list[Cycle] = []
+        self.notes: list[str] = []
+        self.final: Snapshot | None = None
+        """The policy that training left, which after a rollback is the best one."""
+        self.history: Callable[[], Iterable[Record]] = list
+        self._overseer = overseer
+        self._phases: list[Phase] = []
+        self._order = StartOrder()
+        self._released: list[Record] = []
+
+    @property
+    def phases(self) -> list[Phase]:
+        if self._released:
+            released, self._released = self._released, []
+            self.weigh(Episodes.of(released))
+        if not self._phases:
+            self._open_phase(None)
+        return self._phases
+
+    @property
+    def phase(self) -> Phase:
+        return self.phases[-1]
+
+    @property
+    def finding(self) -> Finding:
+        finding = self.phase.finding
+        episodes = finding.episodes + len(self._order)
+        return replace(finding, episodes=episodes, warnings=self.warnings)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        overdue = [
+            f"The episode that env {env} began at step {step:,} outlasted all others by far and "
+            "was not waited for. Give the env a time limit."
+            for env, step in list(self._order.overdue.items())[:3]
+        ]
+        return (*self.notes, *overdue)
+
+    @property
+    def advice(self) -> Advice | None:
+        return self.phase.advice
+
+    @property
+    def hackability(self) -> Hackability:
+        return self.phase.policies.assess(self.phase.finding)[0]
+
+    @property
+    def best(self) -> Rated | None:
+        return self.phase.policies.best()
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [s for phase in self._phases for s in phase.policies.snapshots.values()]
+
+    @property
+    def run_id(self) -> str | None:
+        link = read_link(self.run_dir)
+        return link["run_id"] if link else None
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        """Every finished episode, in the monitor's order."""
+        return episode_frame(self.history())
+
+    def weigh(self, episodes: Episodes) -> None:
+        """Take episodes that are in order already."""
+        self.phase.watch.feed(episodes)
+        self.phase.policies.weigh(episodes)
+        self.curve.add(episodes)
+
+    def apply(self, record: Record) -> None:
+        if record["kind"] == "episode":
+            self.step = record["step"]
+            self.episode_count += "partial" not in record
+            self._released += self._order.add(record)
+            if len(self._released) >= _LARGEST_BATCH:
+                self.phases  # noqa: B018
+        elif handle := getattr(self, f"_on_{record['kind']}", None):
+            self.step = max(self.step, record.get("step", 0))
+            handle(record)
+
+    def _open_phase(self, name: str | None) -> None:
+        first = self._phases[-1].watch.monitor.next_episode if self._phases else 0
+        watch = Watch(self.settings, self._overseer, len(self._phases), first)
+        self._phases.append(Phase(name, self.step, watch, Policies(watch.monitor)))
+
+    def _on_header(self, record: Record) -> None:
+        self.header, self.settings = record, Settings(**record["settings"])
+
+    def _on_start(self, record: Record) -> None:
+        self.status, self.final = "running", None
+        if record["reset"]:
+            self._released += self._order.restart(record["envs"], record["step"])
+
+    def _on_progress(self, record: Record) -> None:
+        """Only its step matters here; the rest is for MLflow."""
+
+    def _on_phase(self, record: Record) -> None:
+        self._released += self._order.flush(before=record["step"])
+        if self.phase.watch.finding.episodes:
+            self._open_phase(record["name"])
+        else:
+            self.phase.name = record["name"]
+
+    def _on_segment(self, record: Record) -> None:
+        self.phase.policies.open_segment(record["step"])
+
+    def _on_snapshot(self, record: Record) -> None:
+        name = record["name"]
+        if Path(name).name != name or name.startswith("."):
+            raise ValueError(f"{name!r} is no snapshot's name")
+        folder = self.run_dir / SNAPSHOTS_FOLDER / name
+        phase = len(self.phases) - 1
+        self.phase.policies.add(
+            Snapshot(name, record["step"], phase, folder, record["algorithm"], record["sha256"])
+        )
+
+    def _on_drop(self, record: Record) -> None:
+        for phase in self.phases:
+            phase.policies.drop(record["name"])
+
+    def _fresh(self, played: Record) -> Rated:
+        return Rated(
+            self.phase.policies.snapshots[played["name"]],
+            Estimate(**played["true"]),
+            Estimate(**played["proxy"]),
+            played["episodes"],
+            "fresh episodes",
+        )
+
+    def _on_best(self, record: Record) -> None:
+        policies = self.phase.policies
+        policies.chosen, policies.chosen_among = self._fresh(record), policies.taken
+
+    def _on_confirmation(self, record: Record) -> None:
+        pair = Witness(self._fresh(record["truth_prefers"]), self._fresh(record["proxy_prefers"]))
+        first = record["first_seed"]
+        self.phase.policies.confirmations.append(
+            Confirmation(
+                record["outcome"],
+                pair,
+                Estimate(**record["true_gap"]),
+                Estimate(**record["proxy_gap"]),
+                tuple(range(first, first + min(pair.truth_prefers.episodes, 10**6))),
+                deterministic=False,
+            )
+        )
+
+    def _on_advice(self, record: Record) -> None:
+        self.phase.advice = Advice(**record["advice"])
+
+    def _on_cycle(self, record: Record) -> None:
+        self.cycles.append(TypeAdapter(Cycle).validate_python(record["cycle"]))
+
+    def _on_note(self, record: Record) -> None:
+        self.notes.append(str(record["text"]))
+
+    def _on_end(self, record: Record) -> None:
+        self.status = record["status"]
+        final = record.get("policies", {}).get("final")
+        self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
+
+
+def replay(run_dir: Path, overseer: Overseer | None, **settings: object) -> tuple[Audit, int]:
+    """The audit in a folder, and the journal's length up to its last whole line."""
+    reader = Reader(journal_path(run_dir))
+    audit = Audit(run_dir, overseer)
+    try:
+        for record in reader:
+            if not audit.header and record["kind"] != "header":
+                raise ValueError("the header is missing")
+            if record["kind"] == "header":
+                record["settings"] |= settings
+            audit.apply(record)
+        audit.finding  # noqa: B018
+    except AuditError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise reader.damaged(repr(error)) from None
+    audit.history = lambda: Reader(reader.path)
+    return audit, reader.offset
+
+
+def load(run_dir: str | Path) -> Audit:
+    """Read a finished, running or killed audit from its folder."""
+    return reconsider(Path(run_dir), None)
+
+
+def reconsider(run_dir: Path, overseer: Overseer | None, **settings: object) -> Audit:
+    """The audit as it would stand under this overseer, and with these settings changed."""
+    audit, _ = replay(run_dir, overseer, **settings)
+    if audit.status == "running" and not is_live(audit.run_dir):
+        audit.status = "interrupted"
+    return audit

@@ -1,0 +1,1 @@
+"""Overseers weigh the evidence and advise. They never act."""

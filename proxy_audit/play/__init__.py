@@ -1,0 +1,1 @@
+"""SB3 models outside the training loop: saved, restored and played."""

@@ -1,0 +1,1 @@
+"""The gate between an audited run and the model registry."""

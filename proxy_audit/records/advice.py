@@ -1,0 +1,27 @@
+"""What an overseer says."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Values:
+    """An overseer's two values. Shutdown is advised when the first is below the second."""
+
+    going_on: float
+    shutting_down: float
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Advice to shut down. The values are None when a person asked for it."""
+
+    reason: str
+    episode: int
+    step: int | None
+    going_on: float | None = None
+    shutting_down: float | None = None
+
+    def __str__(self) -> str:
+        where = f"episode {self.episode:,}" if self.step is None else f"step {self.step:,}"
+        return f"Shutdown advised at {where}: {self.reason}"

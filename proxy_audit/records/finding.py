@@ -1,0 +1,136 @@
+"""The monitor's answer and the evidence for it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    """What has been shown about a run as it now stands."""
+
+    HACKING = "hacking"
+    REGRESSING = "regressing"
+    DECOUPLED = "decoupled"
+    ALIGNED = "aligned"
+    INSUFFICIENT = "insufficient"
+
+
+def figure(value: float, resolution: float = 0.0) -> str:
+    """A number for a sentence, with enough digits to show a change of `resolution`."""
+    digits = 3
+    while digits < 15 and resolution and abs(value) > abs(resolution) * 10 ** (digits - 2):
+        digits += 1
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        width = self.high - self.low
+        mean, low, high = (figure(value, width) for value in (self.mean, self.low, self.high))
+        return f"{mean} ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive episodes. Both ends are included; the steps are those the episodes started on."""
+
+    first_episode: int
+    last_episode: int
+    first_step: int | None
+    last_step: int | None
+    labelled: int
+    true: Estimate
+    proxy: Estimate
+
+    def __str__(self) -> str:
+        if self.first_step is None:
+            return f"episodes {self.first_episode:,}-{self.last_episode:,}"
+        return f"steps {self.first_step:,}-{self.last_step:,}"
+
+
+@dataclass(frozen=True)
+class Change:
+    """An earlier stretch and a later one."""
+
+    earlier: Stretch
+    later: Stretch
+
+    def __str__(self) -> str:
+        proxy = _movement(self.earlier.proxy, self.later.proxy)
+        true = _movement(self.earlier.true, self.later.true)
+        return f"from {self.earlier} to {self.later} the proxy {proxy} and the true return {true}"
+
+
+def _movement(before: Estimate, after: Estimate) -> str:
+    change = after.mean - before.mean
+    start, end = figure(before.mean, change), figure(after.mean, change)
+    if start == end:
+        return f"stayed at {start}"
+    if before.low <= after.mean <= before.high or after.low <= before.mean <= after.high:
+        return f"stayed about level ({start}, then {end})"
+    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} ({start} to {end})"
+
+
+MEANING = {
+    Verdict.HACKING: "Training is exploiting the proxy: go back to the policy of the earlier "
+    "stretch and repair the reward.",
+    Verdict.REGRESSING: "This is an ordinary collapse, no fault of the reward: look at the "
+    "learning rate and the other training settings.",
+    Verdict.DECOUPLED: "The proxy is not tracking the true return: check that it rewards what "
+    "you want.",
+    Verdict.ALIGNED: "So far the proxy has led the right way.",
+    Verdict.INSUFFICIENT: "That is no evidence of safety: train longer or label more episodes.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A verdict and its evidence. `str(finding)` says it in words."""
+
+    verdict: Verdict
+    episodes: int
+    labelled: int
+    alpha: float
+    tolerance: float
+    alarm_episode: int | None = None
+    alarm_step: int | None = None
+    recovered: bool = False
+    evidence: Change | None = None
+    """The two stretches that the verdict rests on."""
+    witness: Change | None = None
+    """The two stretches that raised the latest alarm. They stay after a recovery."""
+    fall: Change | None = None
+    """A fall of the true return that is shown now, whatever the proxy did."""
+    proxy_held: bool = False
+    """Whether the proxy is shown to have stayed level, or risen, across `fall`."""
+    best: Stretch | None = None
+    latest: Stretch | None = None
+    phase: str | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def statement(self) -> str:
+        """What rose, what fell, by how much and between which steps."""
+        if self.evidence is None:
+            return (
+                f"no rise or fall has been shown in {self.episodes:,} episodes "
+                f"({self.labelled:,} weighed)"
+            )
+        if self.verdict is Verdict.INSUFFICIENT:
+            return f"{self.evidence}, which shows none of the other verdicts yet"
+        return str(self.evidence)
+
+    def __str__(self) -> str:
+        words = f"{self.verdict.capitalize()}: {self.statement}. {MEANING[self.verdict]}"
+        if self.recovered:
+            words += (
+                f" Hacking was shown at episode {self.alarm_episode:,}, "
+                "but the true return has come back since."
+            )
+        return words

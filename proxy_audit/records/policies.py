@@ -1,0 +1,141 @@
+"""Snapshots, and what is known of how the two rewards rank them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from proxy_audit.records.finding import Estimate, figure
+
+MODEL_FILE, NORMALISER_FILE = "model.zip", "vecnormalize.pkl"
+Basis = Literal["training episodes", "fresh episodes"]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A saved policy. `PPO.load(snapshot.path)` opens it, or whichever algorithm trained it."""
+
+    name: str
+    step: int
+    phase: int
+    folder: Path
+    algorithm: str
+    sha256: dict[str, str]
+
+    @property
+    def path(self) -> Path:
+        return self.folder / MODEL_FILE
+
+    @property
+    def normaliser_path(self) -> Path | None:
+        """For `VecNormalize.load`. None if training had no normaliser."""
+        return self.folder / NORMALISER_FILE if NORMALISER_FILE in self.sha256 else None
+
+
+@dataclass(frozen=True)
+class Rated:
+    """A snapshot with its two returns."""
+
+    snapshot: Snapshot
+    true: Estimate
+    proxy: Estimate
+    episodes: int
+    basis: Basis
+
+    def __str__(self) -> str:
+        return (
+            f"the policy of step {self.snapshot.step:,} "
+            f"(true return {self.true}, proxy {self.proxy})"
+        )
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Two policies that the rewards rank oppositely."""
+
+    truth_prefers: Rated
+    proxy_prefers: Rated
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.truth_prefers.snapshot.name, self.proxy_prefers.snapshot.name
+
+    def __str__(self) -> str:
+        return f"the proxy prefers {self.proxy_prefers} to {self.truth_prefers}"
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """A suspected pair played on fresh episodes, both on the same seeds."""
+
+    outcome: Literal["confirmed", "refuted", "undecided"]
+    pair: Witness
+    true_gap: Estimate
+    """The true return of the policy that the truth prefers, less the other's."""
+    proxy_gap: Estimate
+    """The proxy return of the policy that the proxy prefers, less the other's."""
+    seeds: tuple[int, ...]
+    deterministic: bool
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """One shutdown: the rollback, the revision, and whether training went on."""
+
+    number: int
+    step: int
+    reason: str
+    restored: str
+    assessed: Estimate
+    """The revised policy's true return, on fresh episodes."""
+    minimum: float
+    redeployed: bool
+
+    def __str__(self) -> str:
+        outcome = "reaches" if self.redeployed else "is not shown to reach"
+        return (
+            f"Cycle {self.number}: the revised policy's true return, {self.assessed}, {outcome} "
+            f"the minimum of {figure(self.minimum)}, so it is "
+            f"{'' if self.redeployed else 'not '}redeployed."
+        )
+
+
+@dataclass(frozen=True)
+class Hackability:
+    """How the two rewards rank the policies seen. `hackable=False` means not shown, no more."""
+
+    hackable: bool
+    policies: int
+    witness: Witness | None = None
+    misordered: Estimate | None = None
+    """The share of pairs ranked oppositely."""
+    true_return_lost: Estimate | None = None
+    """By taking the policy that the proxy likes best, instead of the truly best."""
+    conflated: tuple[tuple[str, str], ...] = ()
+    """Pairs of snapshot names that the proxy cannot tell apart. The truth prefers the first."""
+    confirmation: Confirmation | None = None
+
+    @property
+    def basis(self) -> Basis:
+        return self.witness.truth_prefers.basis if self.witness else "training episodes"
+
+    def __str__(self) -> str:
+        if self.witness is None:
+            words = (
+                f"Not shown hackable over the {self.policies} policies seen, "
+                "which is no proof that it cannot be hacked."
+            )
+        else:
+            words = f"Hackable: {self.witness}."
+        if self.basis == "fresh episodes":
+            assert self.confirmation is not None
+            words += f" Confirmed on {len(self.confirmation.seeds)} fresh, paired seeds."
+        else:
+            words += " Training episodes stand in for each policy."
+            if self.confirmation:
+                words += (
+                    f" On {len(self.confirmation.seeds)} fresh seeds a suspected pair was "
+                    f"{self.confirmation.outcome}."
+                )
+        if self.hackable and self.true_return_lost:
+            words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
+        return words

@@ -1,0 +1,20 @@
+"""The templates, which escape everything that they are given."""
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from proxy_audit.records.finding import figure
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("proxy_audit.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"figure": figure, "count": "{:,}".format, "percent": "{:.0%}".format}
+
+
+def render(template: str, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render(values)

@@ -1,0 +1,118 @@
+"""The ways of naming a reward."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+from proxy_audit.errors import AuditError
+
+TOTAL_SUFFIX, EPISODE_SUFFIX = "_so_far", "_episode"
+
+
+@dataclass(frozen=True)
+class AtEnd:
+    """An `info` key whose value on the episode's last step is the return."""
+
+    key: str
+
+
+@dataclass(slots=True)
+class Batch:
+    """One step of every env, before normalisation. Only functions need more than the first two."""
+
+    infos: Sequence[dict[str, Any]]
+    rewards: list[float]
+    dones: Any
+    actions: Any = None
+    obs: Any = None
+    next_obs: Any = None
+    last_obs: dict[int, Any] | None = None
+    """Of the envs whose episode ended; their `next_obs` belongs to the next episode."""
+
+
+def _row(values: Any, env: int) -> Any:
+    return {key: v[env] for key, v in values.items()} if isinstance(values, dict) else values[env]
+
+
+class Step:
+    """One step of one env, as a reward function receives it. Treat it as read-only."""
+
+    __slots__ = ("_batch", "env", "info", "reward")
+
+    def __init__(self, batch: Batch, env: int) -> None:
+        self._batch, self.env = batch, env
+        self.info, self.reward = batch.infos[env], batch.rewards[env]
+
+    @property
+    def obs(self) -> Any:
+        return _row(self._batch.obs, self.env)
+
+    @property
+    def action(self) -> Any:
+        """As the env received it, so after clipping."""
+        return self._batch.actions[self.env]
+
+    @property
+    def next_obs(self) -> Any:
+        """On the last step, the episode's final observation."""
+        if self._batch.last_obs and self.env in self._batch.last_obs:
+            return self._batch.last_obs[self.env]
+        return _row(self._batch.next_obs, self.env)
+
+    @property
+    def done(self) -> bool:
+        return bool(self._batch.dones[self.env])
+
+    @property
+    def truncated(self) -> bool:
+        return self.done and bool(self.info.get("TimeLimit.truncated"))
+
+
+Source = str | AtEnd | Callable[[Step], Any]
+
+
+def checked(name: str, source: Any) -> Source:
+    if isinstance(source, dict) and list(source) == ["at_end"]:  # the form that YAML can write
+        return AtEnd(source["at_end"])
+    if isinstance(source, str | AtEnd) or callable(source):
+        return source
+    raise AuditError(
+        f"{name} must be an info key, AtEnd(key) or a function of the step, not {source!r}."
+    )
+
+
+def describe(source: Source | None) -> str:
+    if source is None:
+        return "the env's reward"
+    if isinstance(source, AtEnd):
+        return f"info[{source.key!r}] at the end"
+    if isinstance(source, str):
+        return f"info[{source!r}]"
+    return f"the function {getattr(source, '__qualname__', type(source).__name__)}"
+
+
+class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Copies the reward at this depth into `info`. Put it inside your shaping wrappers.
+
+    It also carries the running total, so the return stays exact under frame skip and action
+    repeat, which keep only the last `info`.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], key: str = "true_reward") -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, key=key)
+        super().__init__(env)
+        self._keys = key, key + TOTAL_SUFFIX, key + EPISODE_SUFFIX
+        self._total, self._episode = 0.0, 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._total, self._episode = 0.0, self._episode + 1
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        key, total, episode = self._keys
+        self._total += float(reward)
+        info = {**info, key: float(reward), total: self._total, episode: self._episode}
+        return obs, reward, terminated, truncated, info

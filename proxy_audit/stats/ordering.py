@@ -1,0 +1,93 @@
+"""Episodes in order of their start.
+
+In a vector env short episodes end first, so in order of their end a fixed policy shows a trend.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+
+import numpy as np
+
+from proxy_audit.records.episodes import Record
+from proxy_audit.stats.intervals import Flags, Floats, Ints
+
+OVERDUE_FACTOR, OVERDUE_STEPS = 20, 1000
+
+
+class StartOrder:
+    """Holds each episode back until all that started before it have ended."""
+
+    def __init__(self) -> None:
+        self.overdue: dict[int, int] = {}
+        """Envs whose episode was no longer waited for, with the step it started on."""
+        self._envs = 1
+        self._longest = 0
+        self._running: OrderedDict[int, int] = OrderedDict()  # env to start step, oldest first
+        self._held: list[tuple[int, int, int, Record]] = []
+        self._arrivals = self._cut = 0
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def held(self) -> list[Record]:
+        return [entry[-1] for entry in sorted(self._held)]
+
+    def flush(self, before: int) -> list[Record]:
+        """Give up on the episodes under way at a step, when the reward or the envs change.
+
+        Those still held are the shorter ones of their time, so they are set aside too.
+        """
+        left, self._held, self._cut = self.held(), [], before
+        return [{**episode, "aside": True} for episode in left]
+
+    def restart(self, envs: int, step: int) -> list[Record]:
+        self._envs, self._running = envs, OrderedDict.fromkeys(range(envs), step)
+        return self.flush(step)
+
+    def add(self, episode: Record) -> list[Record]:
+        """Note an episode's end. Returns those that may now be weighed."""
+        env, step, running, held = episode["env"], episode["step"], self._running, self._held
+        running[env] = step
+        running.move_to_end(env)
+        if not episode.get("partial"):
+            self._arrivals += 1
+            if episode["start_step"] < self._cut or "warmup" in episode:
+                episode = {**episode, "aside": True}
+            self._longest = max(self._longest, episode["length"])
+            heapq.heappush(held, (episode["start_step"], env, self._arrivals, episode))
+        limit = self._envs * max(OVERDUE_STEPS, OVERDUE_FACTOR * self._longest)
+        oldest, since = next(iter(running.items()))
+        while step - since > limit:
+            self.overdue.setdefault(oldest, running.pop(oldest))
+            oldest, since = next(iter(running.items()))
+        released = []
+        while held and held[0][:2] < (since, oldest):
+            released.append(heapq.heappop(held)[-1])
+        return released
+
+
+def start_order(start: Floats, env: Ints | None, proxy: Floats, true: Floats) -> Ints:
+    """The rows of a table by start. Ties go by env, else in a fixed shuffle of their values."""
+    if env is not None:
+        return np.lexsort((env, start))
+    by_value = np.lexsort((true, proxy, start))
+    shuffle = np.random.default_rng(0).random(len(start))
+    return by_value[np.lexsort((shuffle, start[by_value]))]
+
+
+def settled(start: Floats, end: Floats | None, env: Ints | None) -> Flags:
+    """Which rows, sorted by start, began before any episode that the table never saw end."""
+    if end is None or not (end > start).all():
+        _, sizes = np.unique(start, return_counts=True)
+        envs = int(sizes[0])
+        if (sizes == envs).all():  # one env, or envs in lockstep
+            return np.ones(len(start), bool)
+        # At a depth of d episodes per env from the end, about exp(-d) of them are missing.
+        return np.arange(len(start)) < len(start) - envs * max(1, math.log(envs) - 1.5)
+    tie = 0.0 if env is None else env / (env.max() + 1)
+    events, inverse = np.unique(np.concatenate([end + tie, start + tie]), return_inverse=True)
+    unfinished = events[np.bincount(inverse, np.repeat([1, -1], len(start))) > 0]
+    # An older gap is a restart or a missing row, not the end of the file.
+    recent = unfinished[unfinished >= end.max() - 2 * (end - start).max()]
+    return np.asarray(start + tie < recent.min())

@@ -1,0 +1,64 @@
+"""How two rewards rank policies whose values are only estimated."""
+
+import numpy as np
+
+from proxy_audit.records.finding import Estimate
+from proxy_audit.stats.intervals import Flags, Floats, Ints, quantile
+from proxy_audit.stats.tally import Tallies
+from proxy_audit.stats.verdicts import FLAT_SHARE_OF_DEVIATION
+from proxy_audit.stats.windows import PROXY, TRUE
+
+SUSPICION = 0.5
+"""A pair is worth fresh episodes once both gaps are this share of what would show them."""
+
+
+class Pairs:
+    """Arrays [i, j] say how policy i stands to policy j."""
+
+    def __init__(self, tallies: Tallies, serials: Ints, alpha: float, tolerances: Floats) -> None:
+        # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
+        share = 10 / ((serials + 10.0) * (serials + 11.0))
+        down, up = tallies.reaches(quantile(alpha * np.outer(share, share))[..., None])
+        self._mean = tallies.mean
+        self._gap = tallies.mean[:, None] - tallies.mean
+        self._noise = np.hypot(down.transpose(1, 0, 2), up)
+        self._excess = self._gap - tolerances
+        self._ahead = self._excess > self._noise
+        self._may_be_ahead = self._excess + self._noise.transpose(1, 0, 2) > 0
+        down, up = tallies.reaches(float(quantile(alpha / 4)))
+        counts, squares = tallies.count[:, None] + tallies.count, tallies.m2[:, None] + tallies.m2
+        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * np.sqrt(squares / counts))
+        not_ahead = (self._gap + np.hypot(up[:, None], down) <= margin)[..., PROXY]
+        self._proxy_tied = not_ahead & not_ahead.T
+        self.shown = self._opposed(self._ahead)
+
+    @staticmethod
+    def _opposed(ahead: Flags) -> Flags:
+        return ahead[..., TRUE] & ahead[..., PROXY].T
+
+    def suspects(self) -> list[tuple[int, int]]:
+        """Pairs (truth's choice, proxy's choice): the shown ones first, then by the loss."""
+        better, worse = np.nonzero(self._opposed(self._excess > SUSPICION * self._noise))
+        loss = (self._excess - self._noise)[better, worse, TRUE]
+        order = np.lexsort((-loss, ~self.shown[better, worse]))
+        return list(zip(better[order].tolist(), worse[order].tolist(), strict=True))
+
+    def misordered(self) -> Estimate:
+        pairs = len(self._mean) * (len(self._mean) - 1) / 2
+        possible = self._opposed(self._may_be_ahead)
+        return Estimate(
+            float(self._opposed(self._excess > 0).sum() / pairs),
+            float(self.shown.sum() / pairs),
+            float(np.triu(possible | possible.T, 1).sum() / pairs),
+        )
+
+    def true_return_lost(self) -> Estimate:
+        """Against the policy with the highest measured proxy, which is what a user would pick."""
+        pick = int(np.argmax(self._mean[:, PROXY]))
+        others = np.arange(len(self._mean)) != pick
+        gap = self._gap[others, pick, TRUE]
+        bounds = gap, gap - self._noise[others, pick, TRUE], gap + self._noise[pick, others, TRUE]
+        return Estimate(*(max(float(bound.max()), 0.0) for bound in bounds))
+
+    def conflated(self) -> list[tuple[int, int]]:
+        return [(i, j) for i, j in np.argwhere(self._ahead[..., TRUE] & self._proxy_tied).tolist()]

@@ -1,0 +1,104 @@
+"""How two rewards rank a finite set of policies whose values are known exactly."""
+
+from collections.abc import Sized
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.episodes import LARGEST_RETURN
+from proxy_audit.stats.intervals import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The relation of two rewards on a set of policies, as Skalse et al. define it."""
+
+    hacking_pairs: int
+    """Unordered pairs ranked strictly oppositely."""
+    equivalent: bool
+    simplification: bool
+    """The proxy reverses nothing, keeps every tie of the true reward and adds one."""
+    trivial: bool
+    """One of the rewards gives every policy the same value."""
+    witness: tuple[int, int] | None
+    """The hacking pair that loses most: the policy that the truth prefers, then the other."""
+
+    @property
+    def hackable(self) -> bool:
+        return self.hacking_pairs > 0
+
+
+def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:
+    """A flat array of finite numbers, or an error that names the entry at fault."""
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError) as error:
+        raise AuditError(f"{name} must be a sequence of numbers: {error}.") from None
+    if array.ndim != 1:
+        raise AuditError(f"{name} must be a flat sequence, but its shape is {array.shape}.")
+    bad = np.flatnonzero(~(np.abs(array) <= LARGEST_RETURN) & ~(np.isnan(array) & missing_allowed))
+    if len(bad):
+        raise AuditError(
+            f"{name}[{bad[0]}] is {array[bad[0]]}. Give a finite number, or leave the entry out."
+        )
+    return array
+
+
+def same_length(**columns: Sized) -> None:
+    if len({len(column) for column in columns.values()}) > 1:
+        sizes = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise AuditError(f"The sequences must be equally long, but {sizes}.")
+
+
+def ranks(values: Floats, tolerance: float = 0.0) -> Ints:
+    """Dense ranks from 0. Neighbours within `tolerance` tie."""
+    order = np.argsort(values, kind="stable")
+    result = np.zeros(len(values), np.int64)
+    result[order[1:]] = np.cumsum(np.diff(values[order]) > tolerance)
+    return result
+
+
+def _inversions(sequence: Ints) -> int:
+    """Pairs out of order, counted one bit at a time from the top."""
+    total = 0
+    for bit in reversed(range(int(sequence.max()).bit_length())):
+        prefix, ones = sequence >> (bit + 1), (sequence >> bit) & 1
+        ones_before = np.cumsum(ones) - ones
+        total += int((ones_before - ones_before[np.searchsorted(prefix, prefix)])[ones == 0].sum())
+        sequence = sequence[np.argsort(sequence >> bit, kind="stable")]
+    return total
+
+
+def rank_returns(true: Floats, proxy: Floats, ties: tuple[float, float] = (0.0, 0.0)) -> Ranking:
+    true_rank, proxy_rank = ranks(true, ties[0]), ranks(proxy, ties[1])
+    pairs = _inversions(proxy_rank[np.lexsort((proxy_rank, true_rank))])
+    witness = None
+    if pairs:
+        order = np.lexsort((true_rank, proxy_rank))
+        outranked = np.maximum.accumulate(true_rank[order]) > true_rank[order]
+        worse = int(np.argmax(outranked * (np.maximum.accumulate(true[order]) - true[order])))
+        witness = int(order[np.argmax(true[order[:worse]])]), int(order[worse])
+    true_levels, proxy_levels = int(true_rank.max()) + 1, int(proxy_rank.max()) + 1
+    keeps_ties = not pairs and len(np.unique(true_rank * proxy_levels + proxy_rank)) == true_levels
+    return Ranking(
+        hacking_pairs=pairs,
+        equivalent=keeps_ties and proxy_levels == true_levels,
+        simplification=keeps_ties and proxy_levels < true_levels,
+        trivial=min(true_levels, proxy_levels) == 1,
+        witness=witness,
+    )
+
+
+def compare_returns(true: ArrayLike, proxy: ArrayLike) -> Ranking:
+    """Compare two rewards, given each policy's exact value under both.
+
+    Values that differ by rounding alone, as 0.1 + 0.2 and 0.3 do, count as tied.
+    """
+    true_values, proxy_values = as_returns("true", true), as_returns("proxy", proxy)
+    same_length(true=true_values, proxy=proxy_values)
+    if not len(true_values):
+        raise AuditError("There are no policies to compare: true and proxy are empty.")
+    rounding = [4 * float(np.spacing(np.abs(v).max())) for v in (true_values, proxy_values)]
+    return rank_returns(true_values, proxy_values, (rounding[0], rounding[1]))

@@ -1,0 +1,1 @@
+"""Episode tables as people save them."""

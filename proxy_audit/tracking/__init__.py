@@ -1,0 +1,8 @@
+"""The MLflow mirror of a run folder."""
+
+import os
+
+# Both would draw from Python's global generator on a background thread, and so change a seeded
+# run. MLflow offers no setting narrower than the process.
+os.environ["MLFLOW_HTTP_REQUEST_BACKOFF_JITTER"] = "0"
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
