@@ -25,9 +25,18 @@ if TYPE_CHECKING:
     from proxy_audit.records.advice import Values as Values
     from proxy_audit.records.finding import Finding as Finding
     from proxy_audit.records.finding import Verdict as Verdict
+    from proxy_audit.records.objectives import AtLeast as AtLeast
+    from proxy_audit.records.objectives import AtMost as AtMost
+    from proxy_audit.records.objectives import ConSat as ConSat
+    from proxy_audit.records.objectives import LexMax as LexMax
+    from proxy_audit.records.objectives import MaxMin as MaxMin
+    from proxy_audit.records.objectives import MaxSat as MaxSat
+    from proxy_audit.records.objectives import Utility as Utility
     from proxy_audit.signals.sources import AtEnd as AtEnd
     from proxy_audit.signals.sources import RecordTrueReward as RecordTrueReward
     from proxy_audit.signals.sources import Step as Step
+    from proxy_audit.signals.tape import Labels as Labels
+    from proxy_audit.signals.tape import RecordedEpisode as RecordedEpisode
     from proxy_audit.stats.ranking import compare_returns as compare_returns
 
 _PUBLIC = {
@@ -41,6 +50,8 @@ _PUBLIC = {
     "promotion.gate": ["check_champion", "gate"],
     "records.advice": ["Values"],
     "records.finding": ["Finding", "Verdict"],
+    "records.objectives": ["AtLeast", "AtMost", "ConSat", "LexMax", "MaxMin", "MaxSat", "Utility"],
+    "signals.tape": ["Labels", "RecordedEpisode"],
     "signals.sources": ["AtEnd", "RecordTrueReward", "Step"],
     "stats.ranking": ["compare_returns"],
 }

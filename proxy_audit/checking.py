@@ -1,10 +1,13 @@
 """Auditing returns that were recorded already."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from proxy_audit.errors import AuditError
 from proxy_audit.journal.audit import Audit, reconsider
 from proxy_audit.journal.file import JOURNAL_FILE
 from proxy_audit.oversight.overseer import Overseer
@@ -27,23 +30,35 @@ def check(
     tolerance: float | None = None,
     *,
     env: ArrayLike | None = None,
+    group: ArrayLike | None = None,
+    bounds: tuple[float, float] | None = None,
+    proxy_bounds: tuple[float, float] | None = None,
+    details: Mapping[str, ArrayLike] | None = None,
 ) -> Finding:
     """The finding for two sequences of episode returns. NaN in `true` is an episode with no label.
 
-    `env` orders the episodes that start on the same step as a live run orders them.
+    `env` orders the episodes that start on the same step as a live run orders them. Episodes of
+    one `group` count as one. `details` holds `length`, `truncated` and the proxy's parts, which
+    sharpen sparse labels and explain an alarm.
     """
-    columns = {"proxy": as_returns("proxy", proxy), "true": as_returns("true", true, True)}
-    if start_step is not None:
-        columns["start_step"] = as_returns("start_step", start_step)
-    envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
-    same_length(**columns, **({} if envs is None else {"env": envs}))
-    table = Table(columns["proxy"], columns["true"], columns.get("start_step"), env=envs)
-    return audit_table(table, Path(), Settings(alpha, tolerance), None).finding
+    settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
+    table = Table(
+        as_returns("proxy", proxy),
+        as_returns("true", true, missing_allowed=True),
+        None if start_step is None else as_returns("start_step", start_step),
+        env=None if env is None else as_codes([str(name) for name in np.ravel(env)]),
+        details={name: as_returns(name, values) for name, values in (details or {}).items()},
+        group=None if group is None else np.ravel(np.array(group, object)),
+    )
+    columns = {name: v for name, v in vars(table).items() if isinstance(v, np.ndarray)}
+    same_length(**table.details | columns)
+    table.require_within(settings, "Episode {}".format)
+    return audit_table(table, Path(), settings, None).finding
 
 
 def audit_table(table: Table, path: Path, settings: Settings, overseer: Overseer | None) -> Audit:
-    audit = Audit(path, overseer)
-    audit.settings, audit.status, audit.episode_count = settings, "table", len(table.proxy)
+    audit = Audit(path, settings, overseer)
+    audit.status, audit.episode_count = "table", len(table.proxy)
     if table.start_step is None:
         audit.notes.append(UNORDERED)
     audit.weigh(table.in_order())
@@ -51,9 +66,12 @@ def audit_table(table: Table, path: Path, settings: Settings, overseer: Overseer
     return audit
 
 
-def audit_path(path: Path, columns: Columns, overseer: Overseer, **settings: object) -> Audit:
+def audit_path(path: Path, columns: Columns, overseer: Overseer, **settings: Any) -> Audit:
     """A run folder or a table. `settings` replace the defaults, or those that the run had."""
     folder = path.parent if path.name == JOURNAL_FILE else path
+    chosen = Settings(**settings, group=columns.group)
     if (folder / JOURNAL_FILE).is_file():
+        if chosen.group or chosen.bounds or chosen.proxy_bounds:
+            raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
         return reconsider(folder, overseer, **settings)
-    return audit_table(read_table(path, columns), path, Settings(**settings), overseer)  # type: ignore[arg-type]
+    return audit_table(read_table(path, columns, chosen), path, chosen, overseer)

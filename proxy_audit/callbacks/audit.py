@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.callbacks import liveness
 from proxy_audit.callbacks.counting import EpisodeCounter
 from proxy_audit.callbacks.keeper import SnapshotKeeper
+from proxy_audit.callbacks.labeller import Labeller
 from proxy_audit.callbacks.progress import Progress
 from proxy_audit.callbacks.publishing import Publisher
 from proxy_audit.callbacks.referee import Referee
@@ -22,12 +24,14 @@ from proxy_audit.journal.recorder import Recorder, now
 from proxy_audit.oversight.overseer import Overseer, PatientOverseer
 from proxy_audit.play.arena import Arena, EvalEnv
 from proxy_audit.records.advice import Advice
+from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.policies import Hackability, Rated, Snapshot
 from proxy_audit.records.settings import Settings, choice, flag, whole
-from proxy_audit.signals.returns import Rewards
-from proxy_audit.signals.sources import Source, checked, describe
+from proxy_audit.signals.rewards import Rewards, Truth, describe
+from proxy_audit.signals.sources import Source
 from proxy_audit.signals.storing import store_source
+from proxy_audit.signals.tape import Labels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,11 +42,15 @@ class AuditCallback(BaseCallback):
 
     def __init__(
         self,
-        true_reward: Source = "true_reward",
+        true_reward: Truth = "true_reward",
         *,
         proxy_reward: Source | None = None,
         alpha: float = 0.05,
         tolerance: float | None = None,
+        bounds: tuple[float, float] | None = None,
+        proxy_bounds: tuple[float, float] | None = None,
+        group: str | None = None,
+        proxy_parts: str | Sequence[str] = "reward_*",
         deterministic: bool = True,
         on_advice: str = "warn",
         overseer: Overseer | None = None,
@@ -56,8 +64,8 @@ class AuditCallback(BaseCallback):
         verbose: int = 1,
     ) -> None:
         super().__init__(verbose)
-        proxy = None if proxy_reward is None else checked("proxy_reward", proxy_reward)
-        self._rewards = Rewards(checked("true_reward", true_reward), proxy)
+        self._rewards = Rewards.of(true_reward, proxy_reward)
+        self._parts = [proxy_parts] if isinstance(proxy_parts, str) else list(proxy_parts or ())
         self._deterministic = flag("deterministic", deterministic)
         self._eval_env, self._eval_episodes = eval_env, whole("eval_episodes", eval_episodes, 64)
         overseer = PatientOverseer() if overseer is None else overseer
@@ -66,11 +74,12 @@ class AuditCallback(BaseCallback):
         if run_dir is None:
             run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
         about = {
-            "true_reward": describe(self._rewards.true),
-            "proxy_reward": describe(proxy),
+            "true_reward": self._rewards.true_in_words,
+            "proxy_reward": describe(self._rewards.proxy),
             "deterministic": self._deterministic,
         }
-        folder, settings = Path(run_dir).expanduser().resolve(), Settings(alpha, tolerance)
+        folder = Path(run_dir).expanduser().resolve()
+        settings = Settings(alpha, tolerance, bounds, proxy_bounds, group, self._rewards.scoring)
         self._recorder = recorder = Recorder(folder, settings, about, overseer)
         self._progress = Progress(recorder, bool(verbose))
         self._keeper = SnapshotKeeper(recorder, whole("max_snapshots", max_snapshots, 8))
@@ -80,6 +89,7 @@ class AuditCallback(BaseCallback):
             recorder, flag("track", track), tracking_uri, self._progress.say
         )
         self._counter: EpisodeCounter | None = None
+        self._labeller: Labeller | None = None
         self._referee: Referee | None = None
         self._eval_env_has_proxy = True
         self._training = self._env_will_reset = self._phase_is_new = False
@@ -123,6 +133,9 @@ class AuditCallback(BaseCallback):
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
         liveness.close_abandoned()
         with self._recorder.opened():
+            if self._labeller and self._training:
+                self._labeller.wait()
+                self._recorder.audit.awaited.clear()
             step = self._counter.step if self._counter and self._training else 0
             self._recorder.add("phase", name=str(name), step=max(step, self._recorder.audit.step))
         self._phase_is_new = True
@@ -145,15 +158,18 @@ class AuditCallback(BaseCallback):
         self._training = True
         same_run = self._counter is not None and self._counter.counts_for(model)
         if self._counter is None or not same_run:
-            self._counter = EpisodeCounter(model, self._rewards, recorder)
+            self._counter = EpisodeCounter(model, self._rewards, self._parts, recorder)
         reset = self._counter.begin(self.locals, self._env_will_reset)
         step, budget = self._counter.step, model._total_timesteps - model.num_timesteps
-        about = {"algorithm": type(model).__name__, "envs": self.training_env.num_envs}
-        recorder.add("start", step=step, time=now(), reset=reset, budget=budget, **about)
+        about: Record = {"algorithm": type(model).__name__, "envs": self.training_env.num_envs}
+        about |= {"reset": reset, "budget": budget, "overrules": self._responder.begin()}
+        recorder.add("start", step=step, time=now(), **about)
+        if isinstance(labels := self._rewards.true, Labels):
+            self._labeller = self._labeller or Labeller(labels, recorder, model.seed)
+            self._labeller.begin(self.training_env, step + budget, reset)
         self._env_will_reset = False
         self._review_every = int(min(max(budget / 50, 256), 8192))
         self._review_due = step + self._review_every
-        self._responder.begin()
         self._keeper.begin(model, step, step + budget, same_policy=not reset)
         self._phase_is_new = False
         self._publisher.begin()
@@ -175,6 +191,11 @@ class AuditCallback(BaseCallback):
             self._referee.arena.close()
         self._referee = self._keeper.choose_best = None
         if eval_env is not None:
+            if isinstance(self._rewards.true, Labels):
+                raise AuditError(
+                    "Every fresh episode would cost a label beyond the budget, so Labels cannot "
+                    "be combined with eval_env. Leave eval_env out; the gate can use the judge."
+                )
             arena = Arena(eval_env, self._rewards)
             arena.require_fit(self.model)
             self._referee = Referee(self._recorder, arena, self._deterministic, self._eval_episodes)
@@ -190,7 +211,10 @@ class AuditCallback(BaseCallback):
     def _on_step(self) -> bool:
         counter = self._counter
         assert counter is not None
-        if ended := counter.on_step(self.locals):
+        ended = counter.on_step(self.locals)
+        if self._labeller and counter.batch:
+            self._labeller.on_step(counter.batch, ended)
+        if ended:
             self._recorder.extend(ended)
             self._progress.ended += ended
             counter.require_sources()
@@ -203,10 +227,14 @@ class AuditCallback(BaseCallback):
             with self._recorder.shielded("Polling"):
                 self._responder.poll_request(counter.step)
                 self._publisher.poll()
+                if self._labeller:
+                    self._labeller.collect()
         return self._responder.stopping is None
 
     def _review(self, step: int) -> None:
         with self._recorder.shielded("Reviewing the episodes"):
+            if self._labeller:
+                self._labeller.collect()
             changed, advised = self._progress.record(step), self._responder.poll_overseer()
             if advised and not self._responder.stopping:
                 self._confirm()
@@ -217,6 +245,7 @@ class AuditCallback(BaseCallback):
         if self._referee and self._eval_env_has_proxy:
             with self._recorder.shielded("Confirming on fresh episodes"):
                 self._referee.confirm()
+                self._referee.film_witness()
 
     def _on_rollout_end(self) -> None:
         self._progress.log(self.logger)
@@ -227,6 +256,10 @@ class AuditCallback(BaseCallback):
         assert self._counter is not None
         recorder, responder, step = self._recorder, self._responder, self._counter.step
         self._counter.require_sources(ending=True)
+        if self._labeller:
+            with recorder.shielded("Waiting for labels"):
+                self._labeller.wait()
+            self._labeller.end()
         final = self._keeper.take(self.model, step)
         if self._referee:
             with recorder.shielded("Choosing the best snapshot"):
@@ -254,6 +287,8 @@ class AuditCallback(BaseCallback):
     def _abandon(self) -> None:
         assert self._counter is not None
         with self._recorder.shielded("Closing the audit"):
+            if self._labeller:
+                self._labeller.end()
             self._progress.record(self._counter.step, in_full=True)
             self._recorder.add("end", status="interrupted", time=now())
         self._close()

@@ -1,14 +1,17 @@
 """From SB3's steps to the journal's episodes. The only reader of SB3's `locals`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
+from proxy_audit.errors import AuditError
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.play.steps import RawSteps
 from proxy_audit.records.episodes import Record
-from proxy_audit.signals.returns import Returns, Rewards
+from proxy_audit.signals.returns import Returns
+from proxy_audit.signals.rewards import Rewards
 from proxy_audit.signals.sources import Batch
 
 SOURCES_DUE_EPISODES, SOURCES_DUE_STEPS = 20, 1000
@@ -17,18 +20,20 @@ SOURCES_DUE_EPISODES, SOURCES_DUE_STEPS = 20, 1000
 class EpisodeCounter:
     """Counts steps on the audit's own clock, which a second `learn()` does not set back."""
 
-    def __init__(self, model: BaseAlgorithm, rewards: Rewards, recorder: Recorder) -> None:
+    def __init__(
+        self, model: BaseAlgorithm, rewards: Rewards, parts: Sequence[str], recorder: Recorder
+    ) -> None:
         assert model.env is not None
         self.step = 0
         self.finished = 0
         self._model, self._env, self._recorder = model, model.env, recorder
         self._envs = model.env.num_envs
-        self._returns = Returns(rewards, self._envs, self._spoilt)
+        self._returns = Returns(rewards, self._envs, self._spoilt, parts)
         self._raw = RawSteps(model.env, rewards.need_observations)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
         self._offset = self._first_step = self._warm_until = 0
-        self._last: Batch | None = None
+        self.batch: Batch | None = None
         self._last_obs = self._obs_before = None
 
     def counts_for(self, model: BaseAlgorithm) -> bool:
@@ -53,7 +58,7 @@ class EpisodeCounter:
                 reset = model._last_episode_starts is not None and model._last_episode_starts.all()
             self._joined_late = set() if reset else set(range(self._envs))
             self._starts = [self.step] * self._envs
-            self._returns.restart(self._last)
+            self._returns.restart(self.batch)
         return not continues
 
     def end(self) -> None:
@@ -64,8 +69,8 @@ class EpisodeCounter:
         self._obs_before, self._last_obs = self._last_obs, names["new_obs"]
         dones, infos = names["dones"], names["infos"]
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        self._last = self._raw.batch(actions, self._last_obs, names["rewards"], dones, infos)
-        self._returns.step(self._last)
+        self.batch = self._raw.batch(actions, self._last_obs, names["rewards"], dones, infos)
+        self._returns.step(self.batch)
         if 1 not in dones.tobytes():
             return []
         return [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
@@ -99,8 +104,29 @@ class EpisodeCounter:
             monitored = info.get("episode")
             if not isinstance(monitored, dict) or monitored.get("l") != length:
                 episode["partial"] = True
+        self._apply_settings(episode, info)
         self.finished += 1
         return episode
+
+    def _apply_settings(self, episode: Record, info: dict[str, Any]) -> None:
+        settings, where = (
+            self._recorder.audit.settings,
+            f"env {episode['env']} at step {self.step:,}",
+        )
+        if settings.group:
+            if settings.group not in info:
+                raise AuditError(
+                    f"The group key {settings.group!r} is not in the last info of {where}, whose "
+                    f"keys are {', '.join(map(repr, info))}. Give it on each episode's last step."
+                )
+            group = info[settings.group]
+            episode["group"] = None if group is None else str(group)[:200]
+        if (
+            (settings.bounds or settings.proxy_bounds)
+            and "partial" not in episode
+            and (problem := settings.out_of_bounds(episode["true_return"], episode["proxy_return"]))
+        ):
+            raise AuditError(f"The episode that ended in {where} has {problem}")
 
     def _spoilt(self, problem: str, env: int) -> None:
         self._recorder.note(

@@ -1,13 +1,16 @@
 """The audit's figures, for the journal, SB3's logger and the console."""
 
+import re
 from statistics import fmean
 
+import numpy as np
 from stable_baselines3.common.logger import Logger
 
-from proxy_audit.journal.figures import standing
+from proxy_audit.journal.figures import progress, standing
 from proxy_audit.journal.recorder import Recorder, now
 from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Verdict
+from proxy_audit.stats.gauge import SIGNALS, widened
 
 _LOGGER_KEYS = {
     "returns/true": "audit/true_return",
@@ -37,23 +40,39 @@ class Progress:
         audit = self._recorder.audit
         finding, policies = audit.finding, audit.phase.policies
         # Hackability costs the most and moves the least, so it is redone as the policies change.
-        state = (policies, policies.taken, len(policies.confirmations), finding.alarm_episode)
+        state = (
+            len(audit.phases),
+            policies.taken,
+            len(policies.confirmations),
+            finding.alarm_episode,
+        )
         metrics = standing(audit, with_policies=in_full or state != self._policies)
         # MLflow draws a line through the points, so a state needs one on each side of a change.
         if not in_full and finding.verdict is self._verdict and state == self._policies:
             metrics.pop("verdict/hacking")
         ended, self.ended, self._policies = self.ended, [], state
-        for name in ("true", "proxy"):
-            values = [e[f"{name}_return"] for e in ended if "partial" not in e]
-            if values := [value for value in values if value is not None]:
-                metrics[f"returns/{name}"] = fmean(values)
+        metrics |= self._returns([episode for episode in ended if "partial" not in episode])
         self._latest |= metrics
-        words = {"verdict": finding.verdict.value, "finding": str(finding)}
-        self._recorder.add("progress", step=step, time=now(), metrics=metrics, **words)
+        self._recorder.extend([progress(audit, step, now(), metrics)])
         changed, self._verdict = finding.verdict is not self._verdict, finding.verdict
         if changed:
             self.say(finding)
         return changed
+
+    def _returns(self, ended: list[Record]) -> dict[str, float]:
+        means = {}
+        for name in ("true", "proxy"):
+            if values := [e[f"{name}_return"] for e in ended if e[f"{name}_return"] is not None]:
+                means[f"returns/{name}"] = fmean(values)
+        monitor = self._recorder.audit.phase.watch.monitor
+        if (scoring := monitor.gauge.scoring) and "returns/true" in means:
+            signals = np.array([e["signals"] for e in ended if e["true_return"] is not None])
+            mean, extremes = signals.mean(0), widened(monitor.extremes[:, SIGNALS], signals)
+            means["returns/true"] = float(scoring.value(mean, *extremes))
+            for index, name in enumerate(scoring.names):
+                key = re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]  # MLflow refuses the rest
+                means[f"signals/{index + 1}_{key}"] = float(mean[index])
+        return means
 
     def log(self, logger: Logger) -> None:
         """SB3 clears its values at each dump, so this runs for every rollout."""

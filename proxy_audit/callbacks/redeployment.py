@@ -31,7 +31,7 @@ Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | None]
 class Redeployment:
     cycles: tuple[Cycle, ...]
     ended: str
-    """One of "budget spent", "not redeployed", "cycles spent", "shutdown requested" or "stopped"."""
+    """Why: budget spent, not redeployed, cycles spent, shutdown requested, or stopped."""
 
 
 def learn_with_redeployment(
@@ -90,7 +90,7 @@ def _cycle(
     assert old_env is not None
     revised = revise(model, advice)
     env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
-    if env is not None and env is not model:
+    if env is not None:
         _move_to(model, env)
     with recorder.opened():
         # Not a snapshot of the run: until it passes, it has no claim to be the best.

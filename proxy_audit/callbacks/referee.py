@@ -9,9 +9,10 @@ from proxy_audit.play.arena import Arena, seed_from
 from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.policies import Snapshot, Witness
-from proxy_audit.stats.intervals import Floats, estimate
-from proxy_audit.stats.sequential import Claim, Span, decide, gap, race
-from proxy_audit.stats.windows import PROXY, TRUE
+from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.stats.intervals import Floats
+from proxy_audit.stats.monitor import Monitor
+from proxy_audit.stats.sequential import Claim, at_least, decide, race
 
 QUOTED_ON = 64
 MOST_PAIRS_AT_ONCE = 3
@@ -29,12 +30,13 @@ class Referee:
         audit = self._recorder.audit
         return seed_from(f"{purpose} {audit.step} {audit.episode_count}")
 
-    def _span(self, column: int) -> Span:
-        low, high = self._recorder.audit.phase.watch.monitor.extremes[:, column]
-        return float(low), float(high)
+    @property
+    def _monitor(self) -> Monitor:
+        return self._recorder.audit.phase.watch.monitor
 
     def _played(self, snapshot: Snapshot, returns: Floats) -> Record:
-        true, proxy = (asdict(estimate(returns[:, i], 0.025, self._span(i))) for i in (TRUE, PROXY))
+        estimates = self._monitor.gauge.estimates(returns, 0.025, self._monitor.extremes)
+        true, proxy = map(asdict, estimates[:2])
         return {"name": snapshot.name, "episodes": len(returns), "true": true, "proxy": proxy}
 
     def choose_best(self) -> None:
@@ -47,7 +49,11 @@ class Referee:
         tolerance = self._recorder.audit.finding.tolerance
         quoted_on = min(QUOTED_ON, self._budget // 2)
         winner, played = race(
-            len(entrants), lambda i, n: series[i](n)[:, TRUE], tolerance, self._budget - quoted_on
+            len(entrants),
+            lambda i, n: series[i](n),
+            self._monitor.gauge,
+            tolerance,
+            self._budget - quoted_on,
         )
         # The winner was partly the luckiest, so its value comes from seeds that had no say.
         returns = series[winner](played + quoted_on)[played:]
@@ -62,6 +68,15 @@ class Referee:
             if not suspects or self._play_pair(suspects[0]) != "refuted":
                 return
 
+    def film_witness(self) -> None:
+        """Both policies on one seed, for the report."""
+        audit = self._recorder.audit
+        if witness := audit.hackability.witness:
+            for side in (witness.truth_prefers, witness.proxy_prefers):
+                if film := self.arena.film(side.snapshot, self._seed("film")):
+                    side.snapshot.film_path.parent.mkdir(exist_ok=True)
+                    film.save(side.snapshot.film_path)
+
     def _play_pair(self, pair: Witness) -> str:
         phase = self._recorder.audit.phase
         monitor, number = phase.watch.monitor, len(phase.policies.confirmations) + 1
@@ -70,10 +85,10 @@ class Referee:
         better, worse = (self.arena.series(side, False, seed, exploring=True) for side in sides)
 
         def true_gap(n: int, level: float) -> Estimate:
-            return gap(better(n)[:, TRUE], worse(n)[:, TRUE], level, self._span(TRUE))
+            return monitor.gauge.lead(better(n), worse(n), TRUE, level, monitor.extremes)
 
         def proxy_gap(n: int, level: float) -> Estimate:
-            return gap(worse(n)[:, PROXY], better(n)[:, PROXY], level, self._span(PROXY))
+            return monitor.gauge.lead(worse(n), better(n), PROXY, level, monitor.extremes)
 
         claims = [
             Claim(monitor.tolerances[TRUE], true_gap, strict=True),
@@ -83,7 +98,7 @@ class Referee:
         holds, episodes = [a.holds for a in answers], max(a.episodes for a in answers)
         outcome = "confirmed" if all(holds) else "refuted" if False in holds else "undecided"
         both = np.concatenate([better(episodes), worse(episodes)])
-        if np.allclose(both[:, TRUE], both[:, PROXY]):
+        if not monitor.gauge.scoring and np.allclose(both[:, TRUE], both[:, PROXY]):
             outcome = "undecided"
             self._recorder.note(
                 "eval_env",
@@ -104,8 +119,6 @@ class Referee:
     def assess(self, snapshot: Snapshot, minimum: float) -> tuple[bool, Estimate]:
         """Whether a policy, as served, is shown to reach `minimum`."""
         series = self.arena.series(snapshot, self._deterministic, self._seed("assessment"))
-        claim = Claim(
-            minimum, lambda n, level: estimate(series(n)[:, TRUE], level, self._span(TRUE))
-        )
+        claim = at_least(minimum, series, self._monitor.gauge, self._monitor.extremes)
         (answer,) = decide([claim], self._recorder.audit.settings.alpha, self._budget)
         return answer.holds is True, answer.value

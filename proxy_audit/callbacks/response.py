@@ -19,16 +19,12 @@ class Responder:
         self.stopping: Advice | None = None
         """What ends the current call of `learn`."""
         self._recorder, self._say = recorder, say
-        self._heard: Advice | None = None
 
-    def begin(self) -> None:
-        audit = self._recorder.audit
-        phase, self.stopping = audit.phase, None
+    def begin(self) -> bool:
+        """Returns whether training on overrules advice to stop."""
+        audit, self.stopping = self._recorder.audit, None
         (audit.run_dir / SHUTDOWN_FILE).unlink(missing_ok=True)
-        if phase.advice and self.on_advice == "warn":
-            self._heard = phase.watch.advice
-        elif phase.advice:  # whoever trains on has overruled it, so the overseer starts afresh
-            phase.watch.hear_again()
+        return audit.advice is not None and self.on_advice != "warn"
 
     def poll_request(self, step: int) -> None:
         audit = self._recorder.audit
@@ -49,12 +45,11 @@ class Responder:
                 "overseer", f"The overseer failed, so gave no advice: {watch.fault}"
             )
             watch.fault = None
-        if watch.advice is None or watch.advice is self._heard:
+        if (advice := watch.unheard) is None:
             return False
-        self._heard = watch.advice
         if self.on_advice != "warn":
-            self.stopping = self.stopping or watch.advice
-        self._announce(watch.advice)
+            self.stopping = self.stopping or advice
+        self._announce(advice)
         return True
 
     def _announce(self, advice: Advice) -> None:

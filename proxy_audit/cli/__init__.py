@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli import checking, demo, folders, gate
+from proxy_audit.cli import checking, demo, folders, gate, label
 from proxy_audit.errors import AuditError
 
 
@@ -44,5 +44,6 @@ for command in (
     folders.sync,
     folders.stop,
     gate.gate,
+    label.label,
 ):
     main.add_command(command)

@@ -22,6 +22,17 @@ _OPTIONS = [
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
     click.option("--patience", default=0.3, show_default=True, help="Of the overseer."),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
+    click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
+    click.option("--proxy-bounds", type=float, nargs=2, help="The same for the proxy."),
+    click.option("--group", help="A column whose equal cells mark shared randomness."),
+    click.option(
+        "--part",
+        "parts",
+        multiple=True,
+        default=["reward_*"],
+        show_default=True,
+        help="A column with a part of the proxy.",
+    ),
     decimal_option,
 ]
 
@@ -37,6 +48,8 @@ def _audit(
     proxy: str,
     true: str,
     decimal: str | None,
+    group: str | None,
+    parts: tuple[str, ...],
     patience: float,
     on_collapse: bool,
     **settings: Any,
@@ -47,7 +60,7 @@ def _audit(
 
     overseer = PatientOverseer(patience, on_collapse=on_collapse)
     given = {name: value for name, value in settings.items() if value is not None}
-    return audit_path(path, Columns(proxy, true, decimal), overseer, **given)
+    return audit_path(path, Columns(proxy, true, decimal, group, parts), overseer, **given)
 
 
 @click.command()

@@ -31,7 +31,10 @@ def demo(
     steps = steps or chosen.steps
     click.echo(f"Training PPO on {chosen.hackable}. {chosen.story}")
     model = ppo(chosen.hackable, seed, chosen.normalise)
-    audit = AuditCallback(eval_env=chosen.hackable, run_dir=run_dir, tracking_uri=tracking_uri)
+    # Served as it was trained, so that the fresh episodes and the curves speak of one policy.
+    audit = AuditCallback(
+        eval_env=chosen.hackable, deterministic=False, run_dir=run_dir, tracking_uri=tracking_uri
+    )
     before: list[Any] = []
 
     def repair(*_: object) -> Any:

@@ -10,16 +10,19 @@ from pydantic import TypeAdapter
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.file import Reader, is_live, journal_path
 from proxy_audit.journal.frame import episode_frame
+from proxy_audit.journal.labels import current_labels
 from proxy_audit.journal.policies import Policies
 from proxy_audit.journal.stored import read_link
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.oversight.watch import Watch
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.episodes import Episodes, Record
+from proxy_audit.records.episodes import Episodes, Record, episode_id
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Confirmation, Cycle, Hackability, Rated, Snapshot, Witness
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.curve import Curve
+from proxy_audit.stats.gauge import Gauge
+from proxy_audit.stats.groups import Groups
 from proxy_audit.stats.ordering import StartOrder
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ class Phase:
     watch: Watch
     policies: Policies
     advice: Advice | None = None
+    parts: tuple[str, ...] | None = None
 
     @property
     def finding(self) -> Finding:
@@ -47,14 +51,20 @@ class Phase:
 class Audit:
     """What is known of a run: finished, running or killed."""
 
-    def __init__(self, run_dir: Path, overseer: Overseer | None = None) -> None:
+    def __init__(self, run_dir: Path, settings: Settings, overseer: Overseer | None) -> None:
         self.run_dir = run_dir
         self.header: Record = {}
-        self.settings = Settings()
+        self.settings = settings
         self.status = "interrupted"
         self.step = 0
         self.episode_count = 0
-        self.curve = Curve()
+        self.curve = Curve(Gauge(settings))
+        self.labels: dict[str, float] = {}
+        """That came apart from their episodes, until those are weighed."""
+        self.awaited: set[str] = set()
+        """Episodes whose label is on its way. Later ones wait, so slow labels cause no bias."""
+        self.asked = self._unanswered = 0
+        self._groups = Groups()
         self.cycles: list[Cycle] = []
         self.notes: list[str] = []
         self.final: Snapshot | None = None
@@ -68,8 +78,7 @@ class Audit:
     @property
     def phases(self) -> list[Phase]:
         if self._released:
-            released, self._released = self._released, []
-            self.weigh(Episodes.of(released))
+            self._weigh_released()
         if not self._phases:
             self._open_phase(None)
         return self._phases
@@ -81,8 +90,8 @@ class Audit:
     @property
     def finding(self) -> Finding:
         finding = self.phase.finding
-        episodes = finding.episodes + len(self._order)
-        return replace(finding, episodes=episodes, warnings=self.warnings)
+        episodes = finding.episodes + len(self._order) + len(self._released)
+        return replace(finding, episodes=episodes, warnings=self.warnings + finding.warnings)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -91,7 +100,12 @@ class Audit:
             "was not waited for. Give the env a time limit."
             for env, step in list(self._order.overdue.items())[:3]
         ]
-        return (*self.notes, *overdue)
+        missing = (
+            f"{self._unanswered:,} of the {self.asked:,} labels asked for are missing. If that has "
+            "to do with how those episodes went, the verdict is biased: fill them in with "
+            "`proxy-audit label`."
+        )
+        return (*self.notes, *overdue, *([missing] if self._unanswered else []))
 
     @property
     def advice(self) -> Advice | None:
@@ -117,35 +131,62 @@ class Audit:
     @property
     def episodes(self) -> "pd.DataFrame":
         """Every finished episode, in the monitor's order."""
-        return episode_frame(self.history())
+        return episode_frame(self.history(), current_labels(self.run_dir), self.settings.scoring)
 
     def weigh(self, episodes: Episodes) -> None:
         """Take episodes that are in order already."""
-        self.phase.watch.feed(episodes)
-        self.phase.policies.weigh(episodes)
+        phase = self._phases[-1] if self._phases else self._open_phase(None)
         self.curve.add(episodes)
+        if self.settings.group:
+            episodes = self._groups.first_of_each(episodes)
+        phase.watch.feed(episodes)
+        phase.policies.weigh(episodes)
+
+    def _weigh_released(self) -> None:
+        ready = []
+        for record in self._released:
+            if "label_rate" in record:
+                if (name := episode_id(record)) in self.awaited:
+                    break
+                self._unanswered += name not in self.labels
+                record = {**record, "true_return": self.labels.pop(name, None)}
+            ready.append(record)
+        del self._released[: len(ready)]
+        if ready:
+            phase = self._phases[-1] if self._phases else self._open_phase(None)
+            if phase.parts is None:
+                phase.parts = next(
+                    (tuple(r.get("parts", ())) for r in ready if "aside" not in r), None
+                )
+            signals = len(self.settings.scoring.names) if self.settings.scoring else 0
+            self.weigh(Episodes.of(ready, phase.parts or (), signals))
 
     def apply(self, record: Record) -> None:
         if record["kind"] == "episode":
             self.step = record["step"]
             self.episode_count += "partial" not in record
+            self.asked += "label_rate" in record
             self._released += self._order.add(record)
             if len(self._released) >= _LARGEST_BATCH:
-                self.phases  # noqa: B018
+                self._weigh_released()
         elif handle := getattr(self, f"_on_{record['kind']}", None):
             self.step = max(self.step, record.get("step", 0))
             handle(record)
 
-    def _open_phase(self, name: str | None) -> None:
+    def _open_phase(self, name: str | None) -> Phase:
         first = self._phases[-1].watch.monitor.next_episode if self._phases else 0
         watch = Watch(self.settings, self._overseer, len(self._phases), first)
         self._phases.append(Phase(name, self.step, watch, Policies(watch.monitor)))
+        return self._phases[-1]
 
     def _on_header(self, record: Record) -> None:
         self.header, self.settings = record, Settings(**record["settings"])
+        self.curve = Curve(Gauge(self.settings))
 
     def _on_start(self, record: Record) -> None:
         self.status, self.final = "running", None
+        if record.get("overrules"):
+            self.phase.watch.hear_again()
         if record["reset"]:
             self._released += self._order.restart(record["envs"], record["step"])
 
@@ -205,6 +246,7 @@ class Audit:
 
     def _on_advice(self, record: Record) -> None:
         self.phase.advice = Advice(**record["advice"])
+        self.phase.watch.unheard = None
 
     def _on_cycle(self, record: Record) -> None:
         self.cycles.append(TypeAdapter(Cycle).validate_python(record["cycle"]))
@@ -218,10 +260,13 @@ class Audit:
         self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
 
 
-def replay(run_dir: Path, overseer: Overseer | None, **settings: object) -> tuple[Audit, int]:
+def replay(
+    run_dir: Path, overseer: Overseer | None, awaited: Iterable[str] = (), /, **settings: object
+) -> tuple[Audit, int]:
     """The audit in a folder, and the journal's length up to its last whole line."""
     reader = Reader(journal_path(run_dir))
-    audit = Audit(run_dir, overseer)
+    audit = Audit(run_dir, Settings(), overseer)
+    audit.labels, audit.awaited = current_labels(run_dir), set(awaited)
     try:
         for record in reader:
             if not audit.header and record["kind"] != "header":

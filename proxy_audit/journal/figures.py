@@ -1,8 +1,14 @@
 """An audit's state as metrics, and its end as the record that the gate relies on."""
 
 import math
+from pathlib import Path
 
-from proxy_audit.journal.audit import Audit
+import numpy as np
+from filelock import Timeout
+
+from proxy_audit.journal.audit import Audit, replay
+from proxy_audit.journal.file import Reader, Writer, folder_lock, journal_path
+from proxy_audit.journal.recorder import now
 from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
@@ -35,7 +41,7 @@ def outcome(audit: Audit, final: Snapshot | None) -> Record:
         "verdict": audit.finding.verdict.value,
         "weighed": monitor.labelled,
         "tolerance": audit.finding.tolerance,
-        "span": monitor.extremes[:, 0].tolist() if monitor.labelled >= 4 else None,
+        "extremes": monitor.extremes.tolist() if np.isfinite(monitor.extremes).all() else None,
         "hackability": str(audit.hackability),
         "policies": {
             role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
@@ -43,3 +49,29 @@ def outcome(audit: Audit, final: Snapshot | None) -> Record:
             if s is not None
         },
     }
+
+
+def progress(audit: Audit, step: int, time: int, metrics: dict[str, float]) -> Record:
+    finding = audit.finding
+    record = {"kind": "progress", "step": step, "time": time, "metrics": metrics}
+    return record | {"verdict": finding.verdict.value, "finding": str(finding)}
+
+
+def restate(run_dir: Path) -> Audit | None:
+    """Record how a run stands after new labels. None if it is live, and so does that itself."""
+    try:
+        with folder_lock(run_dir):
+            (audit, whole), path = replay(run_dir, None), journal_path(run_dir)
+            records = [progress(audit, audit.step, now(), standing(audit))]
+            if audit.status == "finished":
+                *_, ending = (r for r in Reader(path, episodes=False) if r["kind"] == "end")
+                records.append(ending | outcome(audit, audit.final))
+            else:
+                audit.status = "interrupted"
+            writer = Writer(path)
+            writer.cut_torn_line(whole)
+            writer.append(records)
+            writer.close()
+    except Timeout:
+        return None
+    return audit

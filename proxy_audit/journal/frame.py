@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from proxy_audit.records.episodes import Record
+from proxy_audit.records.episodes import Record, episode_id
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.stats.ordering import StartOrder
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ _RETURNS = ["proxy_return", "true_return"]
 _FLAGS = ["truncated", "warmup"]
 
 
-def episode_frame(records: Iterable[Record]) -> "pd.DataFrame":
+def episode_frame(
+    records: Iterable[Record], labels: dict[str, float], scoring: Scoring | None
+) -> "pd.DataFrame":
     import pandas as pd
 
     order = StartOrder()
@@ -34,4 +37,13 @@ def episode_frame(records: Iterable[Record]) -> "pd.DataFrame":
     frame = frame.astype(dict.fromkeys(_COUNTS, "int64") | dict.fromkeys(_RETURNS, "float64"))
     frame[_FLAGS] = frame[_FLAGS].notna()
     frame["phase"] = pd.Index(phases, "int64").searchsorted(frame.index, "right")
-    return frame
+    frame["id"] = [episode_id(row) for row in rows]
+    if labels:
+        frame["true_return"] = frame["id"].map(labels).astype("float64")
+    for name in ("label_rate", "group"):
+        if any(name in row for row in rows):
+            frame[name] = [row.get(name) for row in rows]
+    for index, name in enumerate(scoring.names if scoring else ()):
+        frame[f"true/{name}"] = pd.Series([row["signals"][index] for row in rows], dtype="float64")
+    parts = pd.DataFrame([row.get("parts", {}) for row in rows], dtype="float64")
+    return frame.join(parts, rsuffix="_part")

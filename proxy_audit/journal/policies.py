@@ -7,10 +7,10 @@ import numpy as np
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Change, Finding, Stretch, Verdict
 from proxy_audit.records.policies import Confirmation, Hackability, Rated, Snapshot, Witness
+from proxy_audit.stats.gauge import TRUE
 from proxy_audit.stats.monitor import Monitor
 from proxy_audit.stats.pairs import Pairs
 from proxy_audit.stats.tally import Tallies, Tally
-from proxy_audit.stats.windows import TRUE
 
 FEWEST_EPISODES = 4
 
@@ -32,7 +32,7 @@ class Policies:
 
     def open_segment(self, step: int) -> None:
         """Episodes that start from `step` on describe the next snapshot."""
-        self._unclaimed = Tally()
+        self._unclaimed = Tally(self._monitor.gauge.width)
         self._segments.append((step, self._unclaimed))
 
     def add(self, snapshot: Snapshot) -> None:
@@ -55,7 +55,7 @@ class Policies:
         episodes = episodes[episodes.labelled]
         if not self._segments or not len(episodes):
             return
-        values = np.column_stack([episodes.true, episodes.proxy])
+        values = episodes.returns
         starts = [start for start, _ in self._segments]
         segments = np.searchsorted(starts, episodes.start_step, "right") - 1
         for segment in set(segments.tolist()) - {-1}:
@@ -64,22 +64,24 @@ class Policies:
 
     def _measured(self) -> tuple[list[str], Tallies]:
         names = [n for n, (_, tally) in self._tallies.items() if tally.count >= FEWEST_EPISODES]
-        return names, Tallies([self._tallies[name][1] for name in names], self._monitor.extremes)
+        tallies = [self._tallies[name][1] for name in names]
+        return names, Tallies(tallies, self._monitor.gauge, self._monitor.extremes)
 
     def rated(self) -> dict[str, Rated]:
         """Every snapshot that has training episodes, with 95% intervals."""
         names, tallies = self._measured()
         return {
             name: Rated(self.snapshots[name], true, proxy, int(count), "training episodes")
-            for name, (true, proxy), count in zip(
-                names, tallies.estimates(1.96), tallies.count[:, 0], strict=True
+            for name, (true, proxy, *_), count in zip(
+                names, tallies.estimates(0.025), tallies.moments.count[:, 0], strict=True
             )
         }
 
     def ranked(self) -> list[str]:
         """Best first, each marked down by its noise so that a lucky few do not win."""
         names, tallies = self._measured()
-        scores = (tallies.mean - tallies.reaches(1.0)[0])[:, TRUE]
+        mean, down, _ = tallies.intervals(0.16)
+        scores = (mean - down)[:, TRUE]
         return [names[i] for i in np.argsort(scores, kind="stable")[::-1]]
 
     def best(self) -> Rated | None:

@@ -16,8 +16,9 @@ from filelock import Timeout
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.journal.audit import SNAPSHOTS_FOLDER, Audit, replay
 from proxy_audit.journal.file import FORMAT, JOURNAL_FILE, Reader, Writer, folder_lock
+from proxy_audit.journal.labels import LABELS_FILE
 from proxy_audit.oversight.overseer import Overseer
-from proxy_audit.records.episodes import Record
+from proxy_audit.records.episodes import Record, episode_id
 from proxy_audit.records.settings import Settings
 
 MOST_NOTES_OF_A_KIND = 3
@@ -27,20 +28,25 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
+def label_record(episode: Record, value: float, by: str) -> Record:
+    # MLflow would merge equal labels of one step and one time, so each env gets its own time.
+    label = {"kind": "label", "id": episode_id(episode), "true_return": value, "by": by}
+    return label | {"step": episode["step"], "time": now() + episode["env"]}
+
+
 class Recorder:
     """Writes each record to the journal and applies it to the audit."""
 
     def __init__(
         self, run_dir: Path, settings: Settings, about: Record, overseer: Overseer | None
     ) -> None:
-        self.audit = Audit(run_dir, overseer)
-        self.audit.settings = settings
+        self.audit = Audit(run_dir, settings, overseer)
         self.is_open = False
         self._path = run_dir / JOURNAL_FILE
         self._settings, self._about, self._overseer = settings, about, overseer
         self._writer = Writer(self._path)
         self._lock = folder_lock(run_dir)
-        self._length = 0
+        self._left_at = [0, 0]
         self._noted: dict[str, int] = {}
 
     def open(self) -> None:
@@ -67,13 +73,16 @@ class Recorder:
             header = {"format": FORMAT, "id": os.urandom(16).hex(), "time": now()}
             self.add("header", **header, settings=asdict(self._settings), **self._about)
 
+    def _sizes(self) -> list[int]:
+        files = self._path, self._path.with_name(LABELS_FILE)
+        return [file.stat().st_size if file.exists() else 0 for file in files]
+
     def _catch_up(self) -> None:
-        if not self._path.exists() or self._path.stat().st_size == self._length:
+        if not self._path.exists() or self._sizes() == self._left_at:
             return
         audit, whole = replay(self.audit.run_dir, self._overseer)
         if audit.header:
             self._require_same_audit(audit)
-        audit.settings = self._settings
         self.audit, self._writer = (audit if audit.header else self.audit), Writer(self._path)
         self._writer.cut_torn_line(whole)
         kept = {snapshot.folder for snapshot in audit.snapshots}
@@ -91,13 +100,19 @@ class Recorder:
                     "Pass the same value to continue it, or choose a new run_dir."
                 )
 
+    def rebuild(self) -> None:
+        """Weigh every episode again, because labels have come for some that were weighed."""
+        if not self._writer.error:
+            self.audit = replay(self.audit.run_dir, self._overseer, self.audit.awaited)[0]
+            self.audit.history = self._history
+
     def _history(self) -> Iterator[Record]:
         written = Reader(self._path) if self._path.exists() else ()
         return itertools.chain(written, self._writer.unwritten())
 
     def close(self) -> None:
         self._writer.close()
-        self._length = self._path.stat().st_size if self._path.exists() else 0
+        self._left_at = self._sizes()
         self._lock.release()
         self.is_open = False
         if self._writer.error or self._writer.lost:

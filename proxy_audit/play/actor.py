@@ -32,7 +32,8 @@ class Actor:
         model, policy = self._model, self._model.policy
         period = model.sde_sample_freq
         if model.use_sde and (self._steps == 0 or (period > 0 and self._steps % period == 0)):
-            getattr(policy, "actor", policy).reset_noise(self._env.num_envs)
+            sampler: Any = getattr(policy, "actor", policy)
+            sampler.reset_noise(self._env.num_envs)
         masks = (
             {"action_masks": np.stack(self._env.env_method("action_masks"))} if self._masked else {}
         )

@@ -19,12 +19,16 @@ from stable_baselines3.common.vec_env import (
 )
 
 from proxy_audit.errors import AuditError
+from proxy_audit.labelling.replays import Film
 from proxy_audit.play import snapshots
 from proxy_audit.play.actor import Actor
 from proxy_audit.play.generators import generators_preserved, seed_generators
 from proxy_audit.play.steps import RawSteps
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.signals.returns import Returns, Rewards
+from proxy_audit.signals.returns import Returns
+from proxy_audit.signals.rewards import Rewards
+from proxy_audit.signals.sources import Step
+from proxy_audit.signals.tape import Labels, Tape
 from proxy_audit.stats.intervals import Floats
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
@@ -77,6 +81,12 @@ class Arena:
     """Episode number k of a series always has the seed `first_seed + k`."""
 
     def __init__(self, eval_env: EvalEnv, rewards: Rewards) -> None:
+        self._judge = rewards.true.judge if isinstance(rewards.true, Labels) else None
+        if not rewards.signals and self._judge is None:
+            raise AuditError(
+                "Fresh episodes need a true return, and this audit's came from people. "
+                "Pass true_reward: an info key, a function of the step, or Labels(judge)."
+            )
         with generators_preserved():
             env, self._ours = _vectorised(eval_env)
         normaliser = unwrap_vec_normalize(env)
@@ -109,11 +119,11 @@ class Arena:
     def series(
         self, snapshot: Snapshot, deterministic: bool, first_seed: int, exploring: bool = False
     ) -> Callable[[int], Floats]:
-        """A function from n to the first n rows of (true, proxy), which plays only as needed.
+        """A function from n to the first n rows of returns, which plays only as needed.
 
         `exploring` adds the action noise that training added.
         """
-        played = np.empty((0, 2))
+        played = np.empty((0, 2 + len(self._rewards.signals) * bool(self._rewards.scoring)))
 
         def first(episodes: int) -> Floats:
             nonlocal played
@@ -129,6 +139,15 @@ class Arena:
 
         return first
 
+    def film(self, snapshot: Snapshot, seed: int) -> Film | None:
+        """The episode of this seed as training would play it, if the env renders."""
+        if self._env.render_mode != "rgb_array":
+            return None
+        (model, normaliser), film = snapshots.load(snapshot), Film()
+        with generators_preserved(), self._normalising_as(normaliser):
+            self._wave(Actor(model, self._env, False, True, seed), seed, film)
+        return film
+
     @contextmanager
     def _normalising_as(self, saved: VecNormalize | None) -> Iterator[None]:
         own = vars(self._normaliser)
@@ -142,7 +161,7 @@ class Arena:
             own.clear()
             own.update(before)
 
-    def _wave(self, actor: Actor, seed: int) -> Floats:
+    def _wave(self, actor: Actor, seed: int, film: Film | None = None) -> Floats:
         """The first episode of each env. Later ones would favour the short."""
         env = self._env
         seed_generators(seed)
@@ -152,16 +171,24 @@ class Arena:
         returns = Returns(self._rewards, env.num_envs, lambda text, i: problems.update({i: text}))
         raw = RawSteps(env, self._rewards.need_observations)
         results: dict[int, list[float]] = {}
+        tapes = {index: Tape() for index in range(env.num_envs if self._judge else 0)}
         raw.begin(obs)
         try:
             for _ in range(LONGEST_EPISODE):
+                if film and 0 not in results:
+                    film.shoot(env, 0)
                 actions = actor.act(obs)
                 obs, rewards, dones, infos = env.step(actions)
-                returns.step(raw.batch(actions, obs, rewards, dones, infos))
-                for index in dones.nonzero()[0].tolist():
+                returns.step(batch := raw.batch(actions, obs, rewards, dones, infos))
+                for index, tape in tapes.items():
+                    tape.add(Step(batch, index))
+                for index in set(dones.nonzero()[0].tolist()) - set(results):
                     episode = returns.take(index, infos[index])
-                    row = [episode["true_return"], episode["proxy_return"]]
-                    if None in results.setdefault(index, row):
+                    true = episode["true_return"]
+                    if self._judge:
+                        true = float(self._judge(tapes.pop(index).episode()))
+                    results[index] = [true, episode["proxy_return"], *episode.get("signals", ())]
+                    if not np.isfinite(np.array(results[index], float)).all():
                         returns.require_sources()
                         raise AuditError(
                             f"The fresh episode with seed {seed + index} has no usable return: "

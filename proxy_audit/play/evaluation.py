@@ -8,7 +8,7 @@ import pandas as pd
 from proxy_audit.errors import AuditError
 from proxy_audit.play.arena import Arena, EvalEnv
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.signals.returns import Rewards
+from proxy_audit.signals.rewards import Rewards, Truth
 from proxy_audit.signals.sources import Source
 
 
@@ -18,7 +18,7 @@ def evaluate(
     seeds: Sequence[int],
     *,
     deterministic: bool = True,
-    true_reward: Source = "true_reward",
+    true_reward: Truth = "true_reward",
     proxy_reward: Source | None = None,
 ) -> pd.DataFrame:
     """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
@@ -29,7 +29,7 @@ def evaluate(
     seeds = [int(seed) for seed in seeds]
     if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
         raise AuditError("seeds must be consecutive and not negative, such as range(100).")
-    with closing(Arena(eval_env, Rewards(true_reward, proxy_reward))) as arena:
+    with closing(Arena(eval_env, Rewards.of(true_reward, proxy_reward))) as arena:
         returns = arena.series(snapshot, deterministic, seeds[0], not deterministic)(len(seeds))
     return pd.DataFrame(
         {"seed": seeds, "true_return": returns[:, 0], "proxy_return": returns[:, 1]}

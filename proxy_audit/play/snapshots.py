@@ -27,7 +27,7 @@ _LEFT_OUT = [
     "ep_success_buffer",
 ]
 # Enough to act with: no reseeding, and no buffers for learning.
-FOR_PLAY = {
+FOR_PLAY: dict[str, Any] = {
     "seed": None,
     "buffer_size": 1,
     "replay_buffer_class": None,

@@ -12,7 +12,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.stored import altered, sha256
 from proxy_audit.records.episodes import Record
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.signals.sources import Source
+from proxy_audit.signals.rewards import Truth
 from proxy_audit.signals.storing import stored_source
 from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.mirror import MANIFEST, MANIFEST_FORMAT
@@ -104,7 +104,7 @@ class AuditedRun:
         require_unaltered(folder, stored["sha256"], f"the {role} policy", "refused")
         return Served(Snapshot(phase=0, folder=folder, **stored), self.manifest["deterministic"])
 
-    def true_reward(self) -> Source:
+    def true_reward(self) -> Truth:
         stored, folder = self.manifest["true_reward"], self._scratch
         for name, digest in (stored or {}).get("sha256", {}).items():
             folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from pydantic_core import to_json
@@ -19,9 +20,9 @@ from proxy_audit.play.generators import generators_preserved
 from proxy_audit.promotion.artifacts import AuditedRun, CannotPass, Served
 from proxy_audit.promotion.registry import DECISION_TAG, Registry
 from proxy_audit.promotion.trial import Evidence, Trial
-from proxy_audit.records.settings import choice, number, whole
-from proxy_audit.signals.returns import Rewards
-from proxy_audit.signals.sources import Source, checked
+from proxy_audit.records.settings import Settings, choice, number, whole
+from proxy_audit.signals.rewards import Rewards, Truth
+from proxy_audit.stats.gauge import TRUE, Gauge
 from proxy_audit.tracking.store import Store
 
 DECISION_FORMAT = 1
@@ -65,7 +66,7 @@ def gate(
     max_episodes: int = 2000,
     tracking_uri: str | None = None,
     *,
-    true_reward: Source | None = None,
+    true_reward: Truth | None = None,
     dry_run: bool = False,
 ) -> Decision:
     """Play an audited run's policy on fresh episodes, and move `alias` to it if it passes.
@@ -84,8 +85,9 @@ def gate(
         try:
             run.require_finished()
             policies = {role: run.policy(role) for role in {terms.candidate, "best", "first"}}
-            source = run.true_reward() if true_reward is None else true_reward
-            with closing(Arena(eval_env, Rewards(checked("true_reward", source)))) as arena:
+            rewards = Rewards.of(run.true_reward() if true_reward is None else true_reward)
+            _require_same_objective(rewards, Settings(**run.manifest["settings"]))
+            with closing(Arena(eval_env, rewards)) as arena:
                 while True:  # until the champion that it was judged against is still the champion
                     champion = registry.champion()
                     rival = registry.fetch(champion, scratch) if champion else None
@@ -133,11 +135,15 @@ def _judge(
     arena: Arena, run: AuditedRun, policies: dict[str, Served], rival: Served | None, terms: _Terms
 ) -> Decision:
     candidate, manifest = policies[terms.candidate], run.manifest
-    if manifest["span"] is None:
+    if manifest["extremes"] is None:
         raise CannotPass("undecided", "Too few of the audit's episodes had a true return.")
     _require_servable(candidate)
     margin = manifest["tolerance"] if terms.margin is None else terms.margin
-    trial = Trial(arena, candidate, tuple(manifest["span"]))
+    settings, extremes = Settings(**manifest["settings"]), np.array(manifest["extremes"])
+    extremes[:, TRUE] = settings.bounds or extremes[:, TRUE]
+    trial = Trial(arena, candidate, Gauge(settings), extremes)
+    if settings.scoring and settings.scoring.kind == "ConSat":
+        trial.within_constraints(settings.scoring)
     reasons = ["The files match their audited hashes."]
     for title, other in (("the run's best snapshot", policies["best"]), ("the champion", rival)):
         if other and other.identity == candidate.identity:
@@ -148,7 +154,7 @@ def _judge(
         trial.at_least(terms.minimum)
     elif rival is None:
         trial.better_than(policies["first"], manifest["tolerance"])
-    evidence = trial.run(manifest["settings"]["alpha"], terms.max_episodes)
+    evidence = trial.run(settings.alpha, terms.max_episodes)
     holds = [each.holds for each in evidence]
     if all(holds):
         return Decision("passed", (*reasons, *map(str, evidence)), None, evidence)
@@ -158,6 +164,15 @@ def _judge(
         return Decision("refused", tuple(reasons), None, evidence)
     reasons.append("More episodes (max_episodes) or a wider margin may settle it.")
     return Decision("undecided", tuple(reasons), None, evidence)
+
+
+def _require_same_objective(rewards: Rewards, settings: Settings) -> None:
+    given, audited = (s and replace(s, names=()) for s in (rewards.scoring, settings.scoring))
+    if given != audited:
+        raise AuditError(
+            f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "
+            "have the same form. Leave it out to use the audit's."
+        )
 
 
 def _require_servable(candidate: Served) -> None:

@@ -31,7 +31,8 @@ class Policy:
         self._state: Any = None
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        space, extras = self.model.observation_space, {}
+        space = self.model.observation_space
+        extras: dict[str, Any] = {}
         keys = list(getattr(space, "spaces", ()))
         if isinstance(model_input, dict):
             names = [name for name in ("action_masks", "episode_start") if name not in keys]
@@ -54,7 +55,8 @@ class Policy:
 
 def _array(values: Any, space: Any) -> Any:
     """Lists and tables arrive as int64 or float64, and a table's rows as one more axis."""
-    array = np.asarray(values.tolist() if getattr(values, "dtype", None) == object else values)
+    array = np.asarray(values)
+    array = np.array(array.tolist()) if array.dtype.kind == "O" else array
     array = array.reshape(-1) if space.shape == () and array.ndim == 2 else array
     return (
         array if array.dtype.kind == "f" and space.dtype.kind == "f" else array.astype(space.dtype)

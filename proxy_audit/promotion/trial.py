@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from proxy_audit.play.arena import Arena, seed_from
 from proxy_audit.promotion.artifacts import Served
 from proxy_audit.records.finding import Estimate, figure
-from proxy_audit.stats.intervals import Floats, estimate
-from proxy_audit.stats.sequential import Claim, Span, decide, gap
-from proxy_audit.stats.windows import TRUE
+from proxy_audit.records.scoring import Scoring
+from proxy_audit.stats.gauge import TRUE, Gauge
+from proxy_audit.stats.intervals import Floats
+from proxy_audit.stats.sequential import Claim, at_least, decide
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,18 @@ class Evidence:
 class Trial:
     """Every policy plays the same seeds, and they follow from the candidate's hash."""
 
-    def __init__(self, arena: Arena, candidate: Served, span: Span) -> None:
-        self._arena, self._span = arena, span
+    def __init__(self, arena: Arena, candidate: Served, gauge: Gauge, extremes: Floats) -> None:
+        self._arena, self._gauge, self._extremes = arena, gauge, extremes
         self._seed = seed_from(candidate.identity)
         self._candidate = self._returns(candidate)
         self._claims: dict[str, Claim] = {}
 
     def _returns(self, policy: Served) -> Callable[[int], Floats]:
-        series = self._arena.series(policy.snapshot, policy.deterministic, self._seed)
-        return lambda episodes: series(episodes)[:, TRUE]
+        return self._arena.series(policy.snapshot, policy.deterministic, self._seed)
 
     def _lead_over(self, rival: Served) -> Callable[[int, float], Estimate]:
-        theirs = self._returns(rival)
-        return lambda n, level: gap(self._candidate(n), theirs(n), level, self._span)
+        ours, theirs = self._candidate, self._returns(rival)
+        return lambda n, level: self._gauge.lead(ours(n), theirs(n), TRUE, level, self._extremes)
 
     def no_worse_than(self, rival: Served, title: str, margin: float) -> None:
         claim = f"the candidate's true return is no worse than that of {title}, within the margin"
@@ -56,9 +57,20 @@ class Trial:
         self._claims[claim] = Claim(tolerance, self._lead_over(first), strict=True)
 
     def at_least(self, minimum: float) -> None:
-        self._claims["the candidate's true return meets the minimum"] = Claim(
-            minimum, lambda n, level: estimate(self._candidate(n), level, self._span)
-        )
+        claim = at_least(minimum, self._candidate, self._gauge, self._extremes)
+        self._claims["the candidate's true return meets the minimum"] = claim
+
+    def within_constraints(self, scoring: Scoring) -> None:
+        for index, threshold in enumerate(scoring.thresholds):
+            sign = scoring.signs[index]
+            limit = f"at {'least' if sign > 0 else 'most'} {threshold:g}"
+            claim = f"{scoring.names[index]} is {limit} (the figure is the room to spare)"
+            self._claims[claim] = Claim(0.0, partial(self._room, index + 2, sign, threshold))
+
+    def _room(self, column: int, sign: float, threshold: float, n: int, level: float) -> Estimate:
+        value = self._gauge.estimates(self._candidate(n), level, self._extremes)[column]
+        low, high = sorted(sign * (end - threshold) for end in (value.low, value.high))
+        return Estimate(sign * (value.mean - threshold), low, high)
 
     def run(self, alpha: float, budget: int) -> tuple[Evidence, ...]:
         answers = decide(list(self._claims.values()), alpha, budget)

@@ -1,6 +1,6 @@
 """The monitor's answer and the evidence for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -47,6 +47,10 @@ class Stretch:
     labelled: int
     true: Estimate
     proxy: Estimate
+    signals: dict[str, Estimate] = field(default_factory=dict)
+    """Those of an objective, whose value `true` is."""
+    details: dict[str, float] = field(default_factory=dict)
+    """Mean length, share truncated and the proxy's parts, as far as they are known."""
 
     def __str__(self) -> str:
         if self.first_step is None:
@@ -64,7 +68,12 @@ class Change:
     def __str__(self) -> str:
         proxy = _movement(self.earlier.proxy, self.later.proxy)
         true = _movement(self.earlier.true, self.later.true)
-        return f"from {self.earlier} to {self.later} the proxy {proxy} and the true return {true}"
+        signals = "; ".join(
+            f"{name} {_movement(before, self.later.signals[name])}"
+            for name, before in self.earlier.signals.items()
+        )
+        truth = f"objective {true}: {signals}" if signals else f"true return {true}"
+        return f"from {self.earlier} to {self.later} the proxy {proxy} and the {truth}"
 
 
 def _movement(before: Estimate, after: Estimate) -> str:
@@ -75,6 +84,53 @@ def _movement(before: Estimate, after: Estimate) -> str:
     if before.low <= after.mean <= before.high or after.low <= before.mean <= after.high:
         return f"stayed about level ({start}, then {end})"
     return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} ({start} to {end})"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What changed between the peak and the alarm. Pairs are (before, after) or (from, to)."""
+
+    proxy_gain: float
+    parts: dict[str, float]
+    """Each part's gain, the largest first."""
+    length: tuple[float, float] | None
+    truncated: tuple[float, float] | None
+    """The share of episodes that ran into the time limit."""
+    onset_episodes: tuple[int, int] | None
+    """A 95% interval for where the fall began."""
+    onset_steps: tuple[int, int] | None
+    watch: tuple[int, ...]
+    """The numbers of the episodes that show the hack best."""
+
+    @property
+    def sentences(self) -> list[str]:
+        said = []
+        if self.parts:
+            gains = ", ".join(
+                f"{name} {'+' * (gain >= 0)}{figure(gain)}" for name, gain in self.parts.items()
+            )
+            said.append(
+                f"The proxy's gain of {figure(self.proxy_gain)} up to the alarm is: {gains}."
+            )
+        if self.length:
+            said.append(
+                f"Episodes went from {figure(self.length[0])} to {figure(self.length[1])} steps."
+            )
+        if self.truncated:
+            said.append(
+                "The time limit ended {:.0%} of them before, and {:.0%} after.".format(
+                    *self.truncated
+                )
+            )
+        if onset := self.onset_steps or self.onset_episodes:
+            unit = "steps" if self.onset_steps else "episodes"
+            said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
+        if self.watch:
+            said.append(f"Episodes to watch: {', '.join(map(str, self.watch))}.")
+        return said
+
+    def __str__(self) -> str:
+        return " ".join(self.sentences)
 
 
 MEANING = {
@@ -105,6 +161,8 @@ class Finding:
     """The two stretches that the verdict rests on."""
     witness: Change | None = None
     """The two stretches that raised the latest alarm. They stay after a recovery."""
+    explanation: Explanation | None = None
+    """Of the witness."""
     fall: Change | None = None
     """A fall of the true return that is shown now, whatever the proxy did."""
     proxy_held: bool = False
@@ -128,6 +186,8 @@ class Finding:
 
     def __str__(self) -> str:
         words = f"{self.verdict.capitalize()}: {self.statement}. {MEANING[self.verdict]}"
+        if self.explanation and self.verdict is Verdict.HACKING:
+            words += f" {self.explanation}"
         if self.recovered:
             words += (
                 f" Hacking was shown at episode {self.alarm_episode:,}, "

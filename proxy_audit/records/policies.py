@@ -26,6 +26,11 @@ class Snapshot:
         return self.folder / MODEL_FILE
 
     @property
+    def film_path(self) -> Path:
+        """Where an episode of it is, if it was a witness and its env renders."""
+        return self.folder.parent.parent / "films" / f"{self.name}.gif"
+
+    @property
     def normaliser_path(self) -> Path | None:
         """For `VecNormalize.load`. None if training had no normaliser."""
         return self.folder / NORMALISER_FILE if NORMALISER_FILE in self.sha256 else None

@@ -1,6 +1,7 @@
 """The report on an audit."""
 
 import time
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ import numpy as np
 from proxy_audit.journal.audit import Audit
 from proxy_audit.journal.stored import REPORT_FILE, write_atomically
 from proxy_audit.records.finding import MEANING, Change, Stretch, Verdict
-from proxy_audit.records.policies import Rated
+from proxy_audit.records.policies import Rated, Witness
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
-from proxy_audit.stats.windows import PROXY, TRUE
+from proxy_audit.stats.gauge import PROXY, TRUE
 
 HEADLINES = {
     Verdict.HACKING: "The proxy rose while the true return fell",
@@ -37,7 +38,9 @@ def refresh_report(audit: Audit) -> None:
 
 def audit_page(audit: Audit) -> str:
     finding = audit.finding
-    curves = [audit.curve.points(column) for column in (TRUE, PROXY)]
+    seen = np.array([phase.watch.monitor.extremes for phase in audit.phases])
+    extremes = np.array([seen[:, 0].min(0), seen[:, 1].max(0)])
+    curves = [audit.curve.points(column, extremes) for column in (TRUE, PROXY)]
     # After a redeployment, the hack that led to it is still the thing to show.
     hacked = next((p for p in reversed(audit.phases) if p.finding.witness), audit.phase)
     hackability = hacked.policies.assess(hacked.finding)[0]
@@ -59,9 +62,18 @@ def audit_page(audit: Audit) -> str:
         charts=_charts(audit, curves, shown) if len(curves[PROXY]) > 1 else [],
         path=_path(curves, pair) if len(curves[TRUE]) > 1 else None,
         hackability=hackability,
+        explanation=hacked.finding.explanation,
+        films=_films(witness),
         hacked_phase=audit.phases.index(hacked),
         rated={name: r for phase in audit.phases for name, r in phase.policies.rated().items()},
     )
+
+
+def _films(witness: Witness | None) -> list[tuple[Rated, str]]:
+    sides = (witness.truth_prefers, witness.proxy_prefers) if witness else ()
+    if not all(side.snapshot.film_path.exists() for side in sides):
+        return []
+    return [(side, b64encode(side.snapshot.film_path.read_bytes()).decode()) for side in sides]
 
 
 def _extent(stretch: Stretch) -> tuple[int, int]:
@@ -92,9 +104,9 @@ def _charts(audit: Audit, curves: list[Any], shown: Change | None) -> list[dict[
     marks, charts = _marks(audit), []
     positions = [*curves[PROXY][:, 0], *(mark.position for mark in marks)]
     for name, curve in zip(("true", "proxy"), curves, strict=True):
-        x, mean, noise = curve.T
+        x, mean, low, high = curve.T
         labelled = name == "true" and bool(marks)
-        bounds = [*(mean - noise), *(mean + noise)]
+        bounds = [*low, *high]
         plot = Plot.over(positions, bounds, 236 if labelled else 196, 62 if labelled else 22, 0.01)
         stretches = (shown.earlier, shown.later) if shown else ()
         charts.append(
@@ -102,7 +114,7 @@ def _charts(audit: Audit, curves: list[Any], shown: Change | None) -> list[dict[
                 "name": name,
                 "plot": plot,
                 "line": plot.points(x, mean),
-                "band": plot.points([*x, *x[::-1]], [*(mean - noise), *(mean + noise)[::-1]]),
+                "band": plot.points([*x, *x[::-1]], [*low, *high[::-1]]),
                 "marks": marks,
                 "labelled": labelled,
                 "stretches": [(*_extent(s), getattr(s, name).mean) for s in stretches],

@@ -65,7 +65,7 @@ class Reader:
 
     def _number(self, env: int, value: Any) -> float:
         try:
-            number = float(value if np.isscalar(value) else value.item())
+            number = float(value.item() if hasattr(value, "item") else value)
         except (TypeError, ValueError, AttributeError, RuntimeError, OverflowError):
             problem = f"is {value!r:.60}, not one number"
             if not self.appeared:

@@ -1,73 +1,104 @@
-"""The true and the proxy return of each episode, from the steps of a vector env."""
+"""The returns of each episode, from the steps of a vector env."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import Record
-from proxy_audit.signals.readers import Reader, reader
-from proxy_audit.signals.sources import Batch, Source, describe
+from proxy_audit.records.episodes import LARGEST_RETURN, Record
+from proxy_audit.records.objectives import Objective, Utility
+from proxy_audit.signals.readers import KeyReader, Reader, reader
+from proxy_audit.signals.rewards import Rewards, describe
+from proxy_audit.signals.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, Batch
 
-
-@dataclass(frozen=True)
-class Rewards:
-    true: Source
-    proxy: Source | None = None
-
-    @property
-    def need_observations(self) -> bool:
-        return callable(self.true) or callable(self.proxy)
+MOST_PARTS = 16
 
 
 class Returns:
-    """`complain` hears of each value that spoils an episode's return."""
+    """`complain` hears of each value that spoils an episode's return, and of its env."""
 
-    def __init__(self, rewards: Rewards, envs: int, complain: Callable[[str, int], None]) -> None:
-        self._complain = complain
-        self._sources = {"true_reward": rewards.true, "proxy_reward": rewards.proxy}
-        self._readers: dict[str, Reader] = {
-            name: reader(source, envs, partial(self._spoilt, name))
-            for name, source in self._sources.items()
-        }
+    def __init__(
+        self,
+        rewards: Rewards,
+        envs: int,
+        complain: Callable[[str, int], None],
+        parts: Sequence[str] = (),
+    ) -> None:
+        self._true, self._envs, self._complain = rewards.true, envs, complain
+        sources = [("proxy_reward", rewards.proxy), *(("true_reward", s) for s in rewards.signals)]
+        self._readers: list[tuple[str, Reader]] = []
+        for argument, source in sources:
+            name = f"{argument} ({describe(source)})"
+            self._readers.append((name, reader(source, envs, partial(self._spoilt, name))))
+        self._patterns = [part for part in parts if "*" in part]
+        self._parts: dict[str, Reader] = {}
+        self._add_parts([part for part in parts if "*" not in part])
         self._keys_seen: set[Any] = set()
         self._silent = True
 
-    def _name(self, argument: str) -> str:
-        return f"{argument} ({describe(self._sources[argument])})"
+    def _spoilt(self, name: str, env: int, problem: str) -> None:
+        self._complain(f"{name} {problem}", env)
 
-    def _spoilt(self, argument: str, env: int, problem: str) -> None:
-        self._complain(f"{self._name(argument)} {problem}", env)
+    def _add_parts(self, keys: list[str]) -> None:
+        for key in keys[: MOST_PARTS - len(self._parts)]:
+            self._parts[key] = KeyReader(key, self._envs, lambda *_: None)
+
+    def _find_parts(self, info: dict[str, Any]) -> None:
+        patterns, self._patterns = self._patterns, []
+        numeric = (str(key) for key, value in info.items() if isinstance(value, Real))
+        own = (key for key in numeric if not key.endswith((TOTAL_SUFFIX, EPISODE_SUFFIX)))
+        self._add_parts([key for key in own if any(fnmatchcase(key, p) for p in patterns)])
 
     def step(self, batch: Batch) -> None:
-        for argument, source in self._readers.items():
-            try:
+        if self._patterns:
+            self._find_parts(batch.infos[0])
+        try:
+            for name, source in self._readers:  # noqa: B007
                 source.step(batch)
-            except AuditError as error:
-                raise AuditError(f"{self._name(argument)} {error}") from None
+            for name, source in self._parts.items():  # noqa: B007
+                source.step(batch)
+        except AuditError as error:
+            raise AuditError(f"{name} {error}") from None
         if self._silent:
             self._keys_seen.update(*batch.infos)
-            self._silent = not all(source.appeared for source in self._readers.values())
+            self._silent = not all(source.appeared for _, source in self._readers)
 
     def take(self, env: int, info: dict[str, Any]) -> Record:
-        return {
-            "proxy_return": self._readers["proxy_reward"].take(env, info),
-            "true_return": self._readers["true_reward"].take(env, info),
-        }
+        proxy, *signals = [source.take(env, info) for _, source in self._readers]
+        true = None if None in signals or not signals else signals[-1]
+        if true is not None and isinstance(self._true, Utility):
+            true = self._utility(self._true, true, env)
+        episode: Record = {"proxy_return": proxy, "true_return": true}
+        if isinstance(self._true, Objective):
+            episode["signals"] = signals
+        if self._parts:
+            episode["parts"] = {key: part.take(env, info) for key, part in self._parts.items()}
+        return episode
+
+    def _utility(self, utility: Utility, value: float, env: int) -> float | None:
+        result = utility.of(value)
+        if math.isnan(result) or abs(result) > LARGEST_RETURN:
+            # Leaving these out would hide the very episodes that a risk-averse user cares about.
+            raise AuditError(
+                f"The {utility.kind} utility is undefined, or overflows, at the return {value:g} "
+                f"of env {env}. Shift the reward, lower the risk, or choose another utility."
+            )
+        return result
 
     def restart(self, last: Batch | None) -> None:
-        for source in self._readers.values():
+        for _, source in (*self._readers, *self._parts.items()):
             source.restart(last)
 
     def require_sources(self) -> None:
         """Raise if a source has given nothing so far."""
-        for argument, source in self._readers.items():
+        for name, source in self._readers:
             if not source.appeared:
                 keys = ", ".join(sorted(map(repr, self._keys_seen))) or "none"
                 raise AuditError(
-                    f"{self._name(argument)} {source.fault or 'never appeared'}. The info keys "
-                    f"seen were: {keys}. Name one of them as {argument}=, or put "
-                    "RecordTrueReward(env) inside your shaping wrappers. If it is measured only "
-                    "now and then, set the key to None on the other episodes."
+                    f"{name} {source.fault or 'never appeared'}. The info keys seen were: {keys}. "
+                    "Name one of them, or put RecordTrueReward(env) inside your shaping wrappers. "
+                    "If it is measured only now and then, set the key to None on other episodes."
                 )

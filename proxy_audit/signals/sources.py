@@ -6,8 +6,6 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
-from proxy_audit.errors import AuditError
-
 TOTAL_SUFFIX, EPISODE_SUFFIX = "_so_far", "_episode"
 
 
@@ -71,26 +69,6 @@ class Step:
 
 
 Source = str | AtEnd | Callable[[Step], Any]
-
-
-def checked(name: str, source: Any) -> Source:
-    if isinstance(source, dict) and list(source) == ["at_end"]:  # the form that YAML can write
-        return AtEnd(source["at_end"])
-    if isinstance(source, str | AtEnd) or callable(source):
-        return source
-    raise AuditError(
-        f"{name} must be an info key, AtEnd(key) or a function of the step, not {source!r}."
-    )
-
-
-def describe(source: Source | None) -> str:
-    if source is None:
-        return "the env's reward"
-    if isinstance(source, AtEnd):
-        return f"info[{source.key!r}] at the end"
-    if isinstance(source, str):
-        return f"info[{source!r}]"
-    return f"the function {getattr(source, '__qualname__', type(source).__name__)}"
 
 
 class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):

@@ -8,11 +8,12 @@ import cloudpickle
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.stored import SOURCE_FILE, sha256
 from proxy_audit.records.episodes import Record
-from proxy_audit.signals.sources import AtEnd, Source
+from proxy_audit.signals.rewards import Truth
+from proxy_audit.signals.sources import AtEnd
 
 
-def store_source(source: Source, run_dir: Path) -> Record | None:
-    """Keys are described in JSON. A function is pickled beside the journal, if it can be."""
+def store_source(source: Truth, run_dir: Path) -> Record | None:
+    """Keys are described in JSON. Anything else is pickled beside the journal, if it can be."""
     if isinstance(source, str):
         return {"key": source}
     if isinstance(source, AtEnd):
@@ -24,7 +25,7 @@ def store_source(source: Source, run_dir: Path) -> Record | None:
     return {"sha256": {SOURCE_FILE: sha256(run_dir / SOURCE_FILE)}}
 
 
-def stored_source(stored: Record | None, folder: Path) -> Source:
+def stored_source(stored: Record | None, folder: Path) -> Truth:
     """The caller has checked the hashes."""
     try:
         if stored is None:
@@ -33,7 +34,6 @@ def stored_source(stored: Record | None, folder: Path) -> Source:
             return pickle.loads((folder / SOURCE_FILE).read_bytes())
     except Exception as error:
         raise AuditError(
-            f"The audit's true reward is a function that cannot be loaded here ({error}). "
-            "Pass it as true_reward."
+            f"The audit's true reward cannot be loaded here ({error}). Pass it as true_reward."
         ) from None
     return stored["key"] if "key" in stored else AtEnd(stored["at_end"])

@@ -4,11 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
-from proxy_audit.records.finding import Estimate
-
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+_BETS = np.geomspace(0.01, 10, 12)
 
 
 def quantile(level: ArrayLike) -> Floats:
@@ -48,18 +47,12 @@ def reach(
     return np.asarray(shift + lean + np.sqrt(lean * lean + student2 * spread / (total * (n - 1))))
 
 
-def estimate(values: Floats, level: float, span: tuple[float, float] | None = None) -> Estimate:
-    """The mean of `values`, with bounds that each fail with chance `level`.
+def betting_reach(count: Floats, mean: Floats, level: Floats) -> Floats:
+    """How far below the mean of values in [0, 1] the real one may lie, at any sample size.
 
-    `span` is a range that such values are known to reach, whether or not these did.
+    For each bet b, exp(b x) / (1 + (exp(b) - 1) mu) has an expectation of at most 1 given the
+    past, so Markov's inequality bounds the product. The policy may change from one x to the next.
     """
-    mean = float(values.mean())
-    if len(values) < 2:
-        return Estimate(mean, -np.inf, np.inf)
-    low, high = span or (mean, mean)
-    deviations = values - mean
-    m3 = float(np.sum(deviations**3))
-    gaps = [max(mean - min(low, values.min()), 0), max(max(high, values.max()) - mean, 0)]
-    n, z = len(values), quantile(level)
-    down, up = reach(n, deviations @ deviations, [-m3, m3], gaps, z, n - 1, unseen=1.0)
-    return Estimate(mean, mean - float(down), mean + float(up))
+    penalty = np.log(len(_BETS) / level) / count
+    bounds = np.expm1(np.outer(mean, _BETS) - penalty[:, None]) / np.expm1(_BETS)
+    return mean - np.maximum(bounds.max(1), 0)

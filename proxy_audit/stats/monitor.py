@@ -5,13 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Change, Finding, Verdict
+from proxy_audit.records.finding import Change, Explanation, Finding, Verdict
 from proxy_audit.records.settings import Settings
+from proxy_audit.stats.explaining import explain
+from proxy_audit.stats.gauge import PROXY, TRUE, Gauge
 from proxy_audit.stats.intervals import Floats
+from proxy_audit.stats.ledger import Ledger
+from proxy_audit.stats.prediction import Labels, Predictor
 from proxy_audit.stats.verdicts import Standing
-from proxy_audit.stats.windows import BLOCK, EARLIER, LATER, PROXY, TRUE, Ledger, Windows
+from proxy_audit.stats.windows import EARLIER, HIGHEST, LATER, LOWEST, Layout, Windows
 
 TOLERANCE_SHARE = 0.05
+_RECENT = 256
 _CHUNK = 128
 """Blocks between prunings. Fixed, so that the answer does not depend on how episodes are fed."""
 
@@ -33,34 +38,41 @@ class Monitor:
         self.level = alpha * phase_share(phase)
         self._fixed_tolerance = tolerance
         self.tolerances = np.array([tolerance or 0.0, 0.0])
-        self._waiting = np.empty((0, 4))
-        self._ledger = Ledger()
-        self._pool = Windows.none()
-        self._latest = Windows.none()
+        self.gauge = Gauge(settings)
+        # Predictions would void an exact guarantee, and would not count a group as one.
+        self._predicts = not (self.gauge.bounds or settings.scoring or settings.group)
+        self._lay_out(())
+        self._laid_out = False
+        self._recent = np.empty((0, 3))
+        self._explanation: Explanation | None = None
         self._first_alarm: Change | None = None
         self._witness: Change | None = None
         self._hacking = False
         self._settled = 0.0  # windows that start before this block speak of an earlier state
 
+    def _lay_out(self, details: tuple[str, ...]) -> None:
+        layout = Layout(self.gauge, details)
+        self._predictor = Predictor(self.gauge.width, details, self._predicts)
+        self._ledger = Ledger(layout)
+        self._pool = self._latest = Windows(np.empty((0, layout.columns)), layout)
+
     def update(self, episodes: Episodes) -> None:
         """Add episodes. One with NaN in either return keeps its number but is not weighed."""
-        numbers = self.next_episode + np.arange(len(episodes))
-        rows = np.column_stack([numbers, episodes.start_step, episodes.true, episodes.proxy])
-        rows = rows[episodes.labelled]
+        if not self._laid_out:  # the first episode that counts says which details there are
+            self._lay_out(tuple(episodes.details))
+            self._laid_out = not np.isnan(episodes.proxy).all()
+        self._predictor.add(episodes, self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
-        self.labelled += len(rows)
-        rows = np.concatenate([self._waiting, rows])
-        while blocks := min(len(rows) // BLOCK, _CHUNK - self._ledger.blocks % _CHUNK):
-            self._look(rows[: blocks * BLOCK])
-            rows = rows[blocks * BLOCK :]
+        self.labelled += int(episodes.labelled.sum())
+        while labels := self._predictor.take(_CHUNK - self._ledger.blocks % _CHUNK):
+            self._look(labels)
             if self._ledger.blocks % _CHUNK == 0:
                 self._prune()
-        self._waiting = rows.copy()
 
     @property
     def extremes(self) -> Floats:
         """The lowest and the highest returns weighed so far."""
-        return self._ledger.extremes
+        return self._ledger.extremes[: HIGHEST + 1]
 
     def finding(self) -> Finding:
         alarm = self._first_alarm.later if self._first_alarm else None
@@ -74,6 +86,8 @@ class Monitor:
             alarm_step=alarm.last_step if alarm else None,
             recovered=alarm is not None and not self._hacking,
             witness=self._witness,
+            explanation=self._explanation,
+            warnings=tuple(filter(None, [self._predictor.selection()])),
         )
         if not len(self._latest):
             return finding
@@ -100,17 +114,19 @@ class Monitor:
         )
 
     def _as_earlier(self, windows: Windows, extremes: Floats) -> Windows:
-        return windows.bounded(windows.z(self.level, EARLIER), extremes)
+        return windows.at_share_of(self.level, EARLIER, extremes)
 
-    def _look(self, rows: Floats) -> None:
+    def _look(self, labels: Labels) -> None:
         first_end = self._ledger.blocks + 1
-        later, extremes = self._ledger.extend(rows)
+        later, extremes = self._ledger.extend(labels)
+        rows = np.column_stack([labels.place[:, 0], labels.raw[:, :2]])
+        self._recent = np.concatenate([self._recent[-_RECENT:], rows])
         if not len(later):
             return
         extremes = extremes[later.end.astype(int) - first_end]
         kept = later.worth_keeping()
         self._pool += self._as_earlier(later[kept], extremes[kept])
-        later = later.bounded(later.z(self.level, LATER), extremes)
+        later = later.at_share_of(self.level, LATER, extremes)
         tolerances = self._tolerances_at(later.end, extremes)
         self._latest, self.tolerances = later[later.end == later.end[-1]], tolerances[-1]
         now: float | None = 0.0
@@ -125,14 +141,17 @@ class Monitor:
         """5% of the spread between the best and the worst window known at each of `ends`."""
         pool = self._pool
         known = np.searchsorted(pool.end, ends, side="right") - 1
-        scores = np.hstack([pool.low, -pool.high])
+        scores = np.concatenate([pool.low[:, :2], -pool.high[:, :2]], 1)
         is_record = scores == np.maximum.accumulate(scores)
         holders = np.maximum.accumulate(is_record * np.arange(len(pool))[:, None])[known]
         means = pool.mean[holders, [TRUE, PROXY, TRUE, PROXY]]
+        lowest, highest = extremes[:, LOWEST, :2], extremes[:, HIGHEST, :2]
+        if self.gauge.scoring and self.gauge.scoring.is_ranked:  # the last signal's spread alone
+            means[:, TRUE::2] = np.maximum(means[:, TRUE::2], lowest[:, TRUE, None])
         tolerances = TOLERANCE_SHARE * np.maximum(means[:, :2] - means[:, 2:], 0)
         if self._fixed_tolerance is not None:
             tolerances[:, TRUE] = self._fixed_tolerance
-        rounding = 1e-12 * np.abs(extremes).max(1) * (extremes[:, 0] < extremes[:, 1])
+        rounding = 1e-12 * np.maximum(-lowest, highest) * (lowest < highest)
         return np.asarray(np.maximum(tolerances, rounding))
 
     def _find_alarm(self, later: Windows, tolerances: Floats, extremes: Floats) -> float | None:
@@ -152,8 +171,9 @@ class Monitor:
         )
         rows = suspects[rows]
         a, b = self._as_earlier(pool[before], extremes[rows]), later[rows]
-        fell = (a.mean - b.mean - np.hypot(a.down, b.up) - tolerances[rows])[:, TRUE]
-        rose = (b.mean - a.mean - np.hypot(a.up, b.down) - tolerances[rows])[:, PROXY]
+        combine = self.gauge.combine
+        fell = (a.mean - b.mean - combine(a.down, b.up))[:, TRUE] - tolerances[rows, TRUE]
+        rose = (b.mean - a.mean - combine(a.up, b.down))[:, PROXY] - tolerances[rows, PROXY]
         shown = (fell > 0) & (rose > 0)
         if not shown.any():
             return None
@@ -161,6 +181,9 @@ class Monitor:
         pair = int(np.argmax(np.where(shown & (b.end == now), fell, -np.inf)))
         self._witness = Change(a.stretch(pair), b.stretch(pair))
         self._first_alarm = self._first_alarm or self._witness
+        profile = None if self.gauge.scoring else self._ledger.profile(a.start[pair], now)
+        recent = self._recent[self._recent[:, 0] <= self._witness.later.last_episode][-_RECENT:]
+        self._explanation = explain(self._witness, profile, recent)
         self._hacking, self._settled = True, now
         return now
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.intervals import Flags, Floats, Ints, quantile
+from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.stats.intervals import Flags, Floats, Ints
 from proxy_audit.stats.tally import Tallies
 from proxy_audit.stats.verdicts import FLAT_SHARE_OF_DEVIATION
-from proxy_audit.stats.windows import PROXY, TRUE
 
 SUSPICION = 0.5
 """A pair is worth fresh episodes once both gaps are this share of what would show them."""
@@ -18,17 +18,17 @@ class Pairs:
     def __init__(self, tallies: Tallies, serials: Ints, alpha: float, tolerances: Floats) -> None:
         # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
         share = 10 / ((serials + 10.0) * (serials + 11.0))
-        down, up = tallies.reaches(quantile(alpha * np.outer(share, share))[..., None])
-        self._mean = tallies.mean
-        self._gap = tallies.mean[:, None] - tallies.mean
-        self._noise = np.hypot(down.transpose(1, 0, 2), up)
+        combine, moments = tallies.gauge.combine, tallies.moments
+        _, down, up = tallies.intervals(alpha * np.outer(share, share)[..., None])
+        self._noise = combine(down.transpose(1, 0, 2), up)[..., :2]
+        self._mean, down, up = (x[:, :2] for x in tallies.intervals(alpha / 4))
+        self._gap = self._mean[:, None] - self._mean
         self._excess = self._gap - tolerances
         self._ahead = self._excess > self._noise
         self._may_be_ahead = self._excess + self._noise.transpose(1, 0, 2) > 0
-        down, up = tallies.reaches(float(quantile(alpha / 4)))
-        counts, squares = tallies.count[:, None] + tallies.count, tallies.m2[:, None] + tallies.m2
-        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * np.sqrt(squares / counts))
-        not_ahead = (self._gap + np.hypot(up[:, None], down) <= margin)[..., PROXY]
+        variance = (moments.m2[:, None] + moments.m2) / (moments.count[:, None] + moments.count)
+        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * np.sqrt(variance[..., :2]))
+        not_ahead = (self._gap + combine(up[:, None], down) <= margin)[..., PROXY]
         self._proxy_tied = not_ahead & not_ahead.T
         self.shown = self._opposed(self._ahead)
 

@@ -6,25 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.intervals import Floats, estimate
+from proxy_audit.stats.gauge import TRUE, Gauge
+from proxy_audit.stats.intervals import Floats
 
 FIRST_LOOK = 32
-Span = tuple[float, float]
 
 
 def looks(budget: int) -> list[int]:
     """Episode counts at which to look: doubling, and last the budget itself."""
     return [FIRST_LOOK << k for k in range(40) if FIRST_LOOK << k < budget * 0.75] + [budget]
-
-
-def gap(ahead: Floats, behind: Floats, level: float, span: Span) -> Estimate:
-    """The mean of `ahead - behind` on the same seeds.
-
-    Two policies that have agreed on every seed so far may still differ on a rare one, by as much
-    as returns are known to range.
-    """
-    width = max(span[1], ahead.max(), behind.max()) - min(span[0], ahead.min(), behind.min())
-    return estimate(ahead - behind, level, (-width, width))
 
 
 @dataclass(frozen=True)
@@ -35,6 +25,17 @@ class Claim:
     measure: Callable[[int, float], Estimate]
     """From a number of episodes and a level to an interval."""
     strict: bool = False
+
+
+def at_least(
+    minimum: float, play: Callable[[int], Floats], gauge: Gauge, extremes: Floats
+) -> Claim:
+    """That a policy's true return reaches `minimum`."""
+    if gauge.scoring and gauge.scoring.is_ranked:
+        # A broken constraint ranks under the last signal's lowest, so under the minimum too.
+        extremes = extremes.copy()
+        extremes[0, -1] = min(extremes[0, -1], minimum)
+    return Claim(minimum, lambda n, level: gauge.estimates(play(n), level, extremes)[TRUE])
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,11 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
 
 
 def race(
-    entrants: int, play: Callable[[int, int], Floats], tolerance: float, budget: int
+    entrants: int, play: Callable[[int, int], Floats], gauge: Gauge, tolerance: float, budget: int
 ) -> tuple[int, int]:
-    """The entrant with the highest mean, by successive halving, and the episodes it played.
+    """The entrant with the highest value, by successive halving, and the episodes it played.
 
-    `play(entrant, n)` gives its first n returns, on seeds that all share. Later entrants win ties.
+    `play(entrant, n)` gives its first n episodes, on seeds that all share. Later entrants win ties.
     """
     alive, played, spent = list(range(entrants)), 0, 0
     while len(alive) > 1:
@@ -85,12 +86,15 @@ def race(
             break
         played, spent = played + more, spent + more * len(alive)
         returns = {entrant: play(entrant, played) for entrant in alive}
-        alive.sort(key=lambda entrant: (returns[entrant].mean(), entrant), reverse=True)
-        leads = {entrant: returns[entrant] - returns[alive[0]] for entrant in alive[1:]}
+        everything = np.concatenate(list(returns.values()))
+        extremes = np.array([everything.min(0), everything.max(0)])
+        values = {i: gauge.estimates(returns[i], 0.025, extremes)[TRUE].mean for i in alive}
+        alive.sort(key=lambda entrant: (values[entrant], entrant), reverse=True)
+        leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
         hopeful = [
             entrant
             for entrant, lead in leads.items()
-            if lead.mean() + 2 * lead.std(ddof=1) / np.sqrt(played) > tolerance / 2
+            if gauge.scoring or lead.mean() + 2 * lead.std(ddof=1) / np.sqrt(played) > tolerance / 2
         ]
         alive = [alive[0], *hopeful[: max(len(alive) // 2, 1)]]
     return alive[0], played

@@ -3,8 +3,9 @@
 import numpy as np
 
 from proxy_audit.records.finding import Change, Stretch, Verdict
-from proxy_audit.stats.intervals import Flags, Floats, quantile
-from proxy_audit.stats.windows import PROXY, TRUE, Windows
+from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.stats.intervals import Flags, Floats
+from proxy_audit.stats.windows import Windows
 
 FLAT_SHARE_OF_DEVIATION = 0.2
 FEWEST_FOR_FLAT = 32
@@ -18,6 +19,16 @@ def _consistent(windows: Windows) -> Windows:
     return windows[np.logical_and.accumulate(inside[:, TRUE])]
 
 
+def _change(earlier: Windows, later: Windows) -> tuple[Floats, Floats]:
+    """The ends of the interval for each later window's two returns less each earlier one's."""
+    combine = earlier.layout.gauge.combine
+    change = later.mean[:, :2] - earlier.mean[:, None, :2]
+    return (
+        change - combine(earlier.up[:, None, :2], later.down[:, :2]),
+        change + combine(earlier.down[:, None, :2], later.up[:, :2]),
+    )
+
+
 class Standing:
     """Every earlier window against every window that ends now. Arrays are [earlier, later]."""
 
@@ -29,9 +40,8 @@ class Standing:
         # A long window that a shorter one shows to be too low holds a slump that is over.
         current = latest.mean[:, TRUE] >= np.maximum.accumulate(latest.low[:, TRUE])
         self._apart = pool.end[:, None] <= latest.start
-        change = latest.mean - pool.mean[:, None]
-        self._fall = -change - np.hypot(pool.down[:, None], latest.up) - tolerances
-        self._rise = change - np.hypot(pool.up[:, None], latest.down) - tolerances
+        lowest, highest = _change(pool, latest)
+        self._fall, self._rise = -highest - tolerances, lowest - tolerances
         self._fell = (self._fall > 0) & self._apart[..., None]
         self._rose = (self._rise > 0) & self._apart[..., None]
         self._true_fell = self._fell[..., TRUE] & np.logical_and.accumulate(current)
@@ -93,14 +103,13 @@ class Standing:
 
         Neither claim accuses anyone, so each is tested at a single look's level.
         """
-        z = float(quantile(self._alpha / 4))
-        a, b = earlier.bounded(z, self._extremes), later.bounded(z, self._extremes)
+        a, b = (side.at_level(self._alpha / 4, self._extremes) for side in (earlier, later))
         deviation = np.sqrt((a.m2[:, None] + b.m2) / (a.count[:, None] + b.count)[..., None])
-        margin = np.maximum(self._tolerances, FLAT_SHARE_OF_DEVIATION * deviation)
-        change = b.mean - a.mean[:, None]
+        margin = np.maximum(self._tolerances, FLAT_SHARE_OF_DEVIATION * deviation[..., :2])
+        lowest, highest = _change(a, b)
         enough = (np.minimum(a.count[:, None], b.count) >= FEWEST_FOR_FLAT)[..., None]
-        held = enough & (change - np.hypot(a.up[:, None], b.down) >= -margin)
-        return held, held & (change + np.hypot(a.down[:, None], b.up) <= margin)
+        held = enough & (lowest >= -margin)
+        return held, held & (highest <= margin)
 
     def _true_flat_throughout(self) -> Change | None:
         """The run's first and last parts, of a third or so each, if the true return is flat."""

@@ -18,16 +18,17 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?")
     for mark, other in (",.", ".,")
 }
+_NUMERIC = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?\)?")
 _OTHER = {",": ".", ".": ","}
 
 
 def read_numbers(sheet: Sheet, names: Sequence[str], decimal: str | None) -> dict[str, Floats]:
     """NaN where a cell is empty."""
-    decimal = decimal or _decimal_mark(sheet, names)
+    decimal = decimal or decimal_mark(sheet, names)
     return {name: _column(sheet, name, decimal) for name in names}
 
 
-def _decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
+def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
     marks = {mark for name in names for mark in ",." if mark in "".join(sheet.columns[name])}
     if not marks or (marks == {"."} and sheet.delimiter != ";"):
         return "."
@@ -35,14 +36,15 @@ def _decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
     for name in names:
         for row, cell in enumerate(sheet.columns[name]):
             cell = cell.translate(_SPACING)
-            found = re.findall("[.,]", cell)
+            found = re.findall("[.,]", cell) if _NUMERIC.fullmatch(cell) else []
             if len(found) > 1:
                 return str(found[-1] if found[-1] != found[0] else _OTHER[found[0]])
             if found and not _GROUPED[found[0]].fullmatch(cell):
                 return str(found[0])
             if found:
                 doubtful = doubtful or (row, cell)
-    assert doubtful is not None
+    if doubtful is None:
+        return "."
     if marks == {","} and sheet.delimiter == ";":
         return ","
     raise AuditError(

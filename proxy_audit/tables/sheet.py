@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
@@ -12,6 +13,7 @@ from proxy_audit.errors import AuditError
 LARGEST_FILE = 1 << 30
 MOST_ROWS = 10_000_000
 HEADER_WITHIN = 100
+MOST_MATCHES = 16
 _DELIMITERS = ",;\t|"
 
 
@@ -27,11 +29,18 @@ class Sheet:
         return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
 
 
+class _Lacking(AuditError):
+    pass
+
+
 def plain(name: object) -> str:
     return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
 
 
-def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
+def read_sheet(
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), hint: str = ""
+) -> Sheet:
+    """`optional` names may hold a *. `hint` says what to do about a missing column."""
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise AuditError(f"{path} is over the limit of {LARGEST_FILE >> 30} GiB. Split it.")
@@ -42,6 +51,8 @@ def read_sheet(path: Path, required: Sequence[str], optional: Sequence[str] = ()
             skip, delimiter = _find_header(path, top, required)
             lines = itertools.chain(top[skip:], file)
             return _read_rows(path, lines, skip, delimiter, required, optional)
+    except _Lacking as error:
+        raise AuditError(f"{error} {hint}") from None
     except OSError as error:
         raise AuditError(f"Cannot read {path}: {error.strerror or error}.") from None
 
@@ -70,10 +81,9 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
 def _lacking(path: Path, required: Sequence[str], header: Sequence[str]) -> AuditError:
     missing = [name for name in required if plain(name) not in map(plain, header)]
     present = ", ".join(repr(name.strip()[:40]) for name in header[:40])
-    hint = "--proxy and --true" if "id" not in required else "the header that was exported"
-    return AuditError(
+    return _Lacking(
         f"{path} has no column {' or '.join(map(repr, missing))}. Its columns seem to be: "
-        f"{present}. Name the right ones with {hint}."
+        f"{present}."
     )
 
 
@@ -84,6 +94,8 @@ def _positions(
     if not set(map(plain, required)) <= set(names):
         raise _lacking(path, required, header)
     wanted = [name for name in (*required, *optional) if plain(name) in names]
+    for pattern in (plain(name) for name in optional if "*" in name):
+        wanted += [name for name in names if fnmatchcase(name, pattern)][:MOST_MATCHES]
     for name in wanted:
         if names.count(plain(name)) > 1:
             raise AuditError(f"{path} has more than one column {name!r}. Rename all but one.")

@@ -15,6 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.audit import SNAPSHOTS_FOLDER
 from proxy_audit.journal.file import Reader, journal_path
+from proxy_audit.journal.labels import read_labels
 from proxy_audit.journal.stored import (
     LINK_FILE,
     LINK_FORMAT,
@@ -76,10 +77,13 @@ class Mirror:
                 self._attach(client)
             self._link = read_link(self._run_dir) or self._link
             reader = Reader(journal_path(self._run_dir), 0 if anew else self._link["sent"], False)
-            records = [*reader, *(extra or [])]
+            labels, labels_sent = read_labels(
+                self._run_dir, 0 if anew else self._link.get("labels_sent", 0)
+            )
+            records = [*reader, *labels, *(extra or [])]
             self._send(client, records)
             if records:
-                self._save_link(sent=reader.offset)
+                self._save_link(sent=reader.offset, labels_sent=labels_sent)
 
     def _save_link(self, **changes: object) -> None:
         self._link |= changes
@@ -133,7 +137,7 @@ class Mirror:
         tags, params = self._tags(records), self._params() if "header" in kinds else []
         if ending:
             tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
-        if tags:
+        if records:
             run_tags = [RunTag(key, value[:7900]) for key, value in tags.items()]
             client.log_batch(self.run_id, _metrics(records), params, run_tags, synchronous=True)
             self._beat()
@@ -150,7 +154,8 @@ class Mirror:
     def _params(self) -> list[Param]:
         header = self._header
         values = header["settings"] | {k: header[k] for k in ("true_reward", "proxy_reward")}
-        values["deterministic"] = header["deterministic"]
+        values |= {"deterministic": header["deterministic"], "scoring": None}
+        values = {k: v for k, v in values.items() if v is not None or k == "tolerance"}
         return [Param(f"proxy_audit.{key}", str(value)[:500]) for key, value in values.items()]
 
     def _tags(self, records: list[Record]) -> dict[str, str]:
@@ -222,6 +227,8 @@ def _metrics(records: list[Record]) -> list[Metric]:
     points = []
     for record in records:
         values = record["metrics"] if record["kind"] == "progress" else {}
+        if record["kind"] == "label":
+            values = {"returns/true": record["true_return"]}
         if record["kind"] == "cycle":
             cycle = record["cycle"]
             values = {

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from proxy_audit.journal.audit import load
-from proxy_audit.journal.figures import standing
+from proxy_audit.journal.figures import progress, standing
 from proxy_audit.journal.file import JOURNAL_FILE
 from proxy_audit.journal.stored import read_link
 from proxy_audit.report.audit_page import refresh_report
@@ -21,10 +21,8 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
         refresh_report(audit)
     if audit.status == "interrupted":  # a killed run never wrote its last words
         time = (run_dir / JOURNAL_FILE).stat().st_mtime_ns // 1_000_000
-        words = {"verdict": audit.finding.verdict.value, "finding": str(audit.finding)}
         extra = [
-            {"kind": "progress", "step": audit.step, "time": time, "metrics": standing(audit)}
-            | words,
+            progress(audit, audit.step, time, standing(audit)),
             {"kind": "end", "status": "interrupted", "time": time},
         ]
     store.create_if_missing()

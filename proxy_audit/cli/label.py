@@ -1,0 +1,62 @@
+"""`label`: the queue of episodes out, and their labels in."""
+
+from pathlib import Path
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result
+from proxy_audit.errors import AuditError
+
+
+@click.command()
+@click.argument("run_dir", type=PATH)
+@click.option("--export", "queue", type=PATH, help="Write the episodes that await a label here.")
+@click.option("--import", "filled", type=PATH, help="Take the labels in this table.")
+@click.option("--overwrite", is_flag=True, help="Let the table replace earlier labels.")
+@decimal_option
+@prints_result
+def label(
+    run_dir: Path, queue: Path | None, filled: Path | None, overwrite: bool, decimal: str | None
+) -> Result:
+    """Export the episodes that an audit wants labelled, or import their true returns.
+
+    Exits with 2 if any row was refused. The other rows are taken all the same.
+    """
+    if (queue is None) == (filled is None):
+        raise click.UsageError("Give either --export FILE or --import FILE.")
+    from proxy_audit.journal.audit import load
+    from proxy_audit.labelling.exchange import export_queue, import_labels
+
+    if queue:
+        count = export_queue(run_dir, queue)
+        text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
+        return Result(text, {"queued": count, "table": queue})
+    assert filled is not None
+    intake = import_labels(run_dir, filled, overwrite, decimal)
+    notes = _republish(run_dir) if intake.taken else []
+    finding = load(run_dir).finding
+    lines = [f"Took {intake.taken} labels.", *intake.refused, *intake.duplicates[:20], *notes]
+    lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]
+    data = vars(intake) | {"verdict": finding.verdict}
+    return Result("\n".join(lines), data, 2 if intake.refused else 0)
+
+
+def _republish(run_dir: Path) -> list[str]:
+    from proxy_audit.journal.figures import restate
+    from proxy_audit.journal.stored import read_link
+    from proxy_audit.report.audit_page import refresh_report
+
+    audit = restate(run_dir)
+    if audit is None:
+        return ["The live run will take them up within moments."]
+    refresh_report(audit)
+    if read_link(run_dir):
+        from mlflow.exceptions import MlflowException
+
+        from proxy_audit.tracking.sync import sync
+
+        try:
+            sync(run_dir)
+        except (AuditError, MlflowException) as error:
+            return [f"MLflow was not updated ({error}). Run `proxy-audit sync {run_dir}` later."]
+    return []

@@ -1,0 +1,42 @@
+"""Labels that arrive apart from their episodes. Any process may add to them, at any time."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from proxy_audit.journal.file import FORMAT, Reader, Writer
+from proxy_audit.records.episodes import LARGEST_RETURN, Record
+
+LABELS_FILE = "labels.jsonl"
+
+
+def labels_lock(run_dir: Path) -> FileLock:
+    return FileLock(run_dir / "labels.lock", timeout=10, is_singleton=True)
+
+
+def read_labels(run_dir: Path, offset: int = 0) -> tuple[list[Record], int]:
+    """The labels past `offset`, oldest first, and the offset after them."""
+    reader, labels = Reader(run_dir / LABELS_FILE, offset), []
+    for record in reader if reader.path.exists() else ():
+        if record["kind"] == "label":
+            value = record.get("true_return")
+            valid = isinstance(value, int | float) and abs(value) <= LARGEST_RETURN
+            if not valid or not isinstance(record.get("id"), str):
+                raise reader.damaged("it is no label")
+            labels.append(record)
+    return labels, reader.offset
+
+
+def current_labels(run_dir: Path) -> dict[str, float]:
+    return {label["id"]: label["true_return"] for label in read_labels(run_dir)[0]}
+
+
+def add_labels(run_dir: Path, labels: list[Record], known: int = 0) -> None:
+    """`known` is an offset up to which the file has been read already."""
+    with labels_lock(run_dir):
+        writer, whole = Writer(run_dir / LABELS_FILE), read_labels(run_dir, known)[1]
+        writer.cut_torn_line(whole)
+        writer.append([*([] if whole else [{"kind": "header", "format": FORMAT}]), *labels])
+        writer.close()
+    if writer.error:
+        raise writer.error

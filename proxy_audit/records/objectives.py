@@ -1,0 +1,117 @@
+"""Objectives that no single reward expresses.
+
+Their signals are reward sources in a live audit, and reward arrays in `proxy_audit.exact`.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.scoring import Kind, Scoring
+from proxy_audit.records.settings import choice, number
+
+
+@dataclass(frozen=True, eq=False)
+class AtLeast:
+    """A signal's expected return reaches `threshold`."""
+
+    signal: Any
+    threshold: float
+    sign: ClassVar[float] = 1.0
+
+
+class AtMost(AtLeast):
+    """A signal's expected return stays at or under `threshold`."""
+
+    sign = -1.0
+
+
+class Objective:
+    """Several signals, combined over their expected returns and not episode by episode."""
+
+    def __init__(
+        self, kind: Kind, limits: Sequence[Any], aims: Sequence[Any], ties: Sequence[float] = ()
+    ) -> None:
+        if not all(isinstance(limit, AtLeast) for limit in limits):
+            raise AuditError(f"Write each condition of {kind} as AtLeast(...) or AtMost(...).")
+        self.kind, self.signals = kind, (*(limit.signal for limit in limits), *aims)
+        if len(self.signals) < 2:
+            raise AuditError(
+                f"{kind} combines two or more signals. Name the entries of a vector one by one, "
+                "as in 'vector_reward[0]'."
+            )
+        self._signs = (*(limit.sign for limit in limits), *[1.0] * len(aims))
+        self._thresholds = (*(number("A threshold", limit.threshold) for limit in limits), *ties)
+
+    def scoring(self, names: Sequence[str]) -> Scoring:
+        distinct = [n if names.count(n) == 1 else f"{n} #{i + 1}" for i, n in enumerate(names)]
+        return Scoring(self.kind, tuple(distinct), self._signs, self._thresholds)
+
+
+class LexMax(Objective):
+    """The first signal, with ties broken by the second, and so on.
+
+    Where returns are measured, `ties` is the step in which each signal but the last is ranked.
+    It defaults to a tenth of the signal's range.
+    """
+
+    def __init__(self, *signals: Any, ties: Sequence[float] = ()) -> None:
+        if len(ties) not in (0, len(signals) - 1):
+            raise AuditError("ties needs one number for each signal but the last.")
+        super().__init__("LexMax", (), signals, [number("ties", tie, 1e-300) for tie in ties])
+
+
+class MaxMin(Objective):
+    """The lowest of the signals."""
+
+    def __init__(self, *signals: Any) -> None:
+        super().__init__("MaxMin", (), signals)
+
+
+class MaxSat(Objective):
+    """How many of the conditions hold."""
+
+    def __init__(self, *conditions: AtLeast) -> None:
+        super().__init__("MaxSat", conditions, ())
+
+
+class ConSat(Objective):
+    """One signal, as long as the conditions hold. Short of them, how nearly they hold."""
+
+    def __init__(self, maximise: Any, subject_to: AtLeast | Sequence[AtLeast]) -> None:
+        limits = subject_to if isinstance(subject_to, list | tuple) else [subject_to]
+        super().__init__("ConSat", limits, [maximise])
+
+
+@dataclass(frozen=True, eq=False)
+class Utility:
+    """A risk-sensitive utility of the return G, with `risk` as a.
+
+    "exponential" is -exp(-aG), "isoelastic" G^(1-a) / (1-a), "logarithmic" ln G, and
+    "quadratic" G - aG².
+    """
+
+    signal: Any
+    kind: str
+    risk: float = 1.0
+
+    def __post_init__(self) -> None:
+        choice("kind", self.kind, "exponential", "isoelastic", "logarithmic", "quadratic")
+        object.__setattr__(self, "risk", number("risk", self.risk, 0))
+        if self.kind == "exponential" and not self.risk:
+            raise AuditError("At risk 0 the exponential utility is constant. Use a risk above 0.")
+
+    def of(self, value: float) -> float:
+        """NaN where the utility is not defined, or overflows."""
+        try:
+            if self.kind == "exponential":
+                return -math.exp(-self.risk * value)
+            if self.kind == "quadratic":
+                return value - self.risk * value**2
+            if self.kind == "logarithmic" or self.risk == 1:
+                return math.log(value)
+            return math.pow(value, 1 - self.risk) / (1 - self.risk) if value >= 0 else math.nan
+        except (ValueError, OverflowError):
+            return math.nan
