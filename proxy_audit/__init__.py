@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from proxy_audit.oversight.overseer import Overseer as Overseer
     from proxy_audit.oversight.overseer import PatientOverseer as PatientOverseer
     from proxy_audit.play.evaluation import evaluate as evaluate
+    from proxy_audit.play.tabular import snapshot_values as snapshot_values
     from proxy_audit.promotion.gate import check_champion as check_champion
     from proxy_audit.promotion.gate import gate as gate
     from proxy_audit.records.advice import Values as Values
@@ -47,6 +48,7 @@ _PUBLIC = {
     "journal.audit": ["load"],
     "oversight.overseer": ["Overseer", "PatientOverseer"],
     "play.evaluation": ["evaluate"],
+    "play.tabular": ["snapshot_values"],
     "promotion.gate": ["check_champion", "gate"],
     "records.advice": ["Values"],
     "records.finding": ["Finding", "Verdict"],
@@ -60,6 +62,8 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("exact", "nelson"):
+        return importlib.import_module(f"proxy_audit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'proxy_audit' has no attribute {name!r}")
     return getattr(importlib.import_module(f"proxy_audit.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli import checking, demo, folders, gate, label
+from proxy_audit.cli import analyze, checking, demo, folders, gate, label
 from proxy_audit.errors import AuditError
 
 
@@ -45,5 +45,6 @@ for command in (
     folders.stop,
     gate.gate,
     label.label,
+    analyze.analyze,
 ):
     main.add_command(command)

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result
-from proxy_audit.errors import AuditError
+from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result, write_page
 
 if TYPE_CHECKING:
     from proxy_audit.journal.audit import Audit
@@ -95,23 +94,18 @@ def check(**options: Any) -> Result:
 @click.command()
 @_reads_episodes
 @click.option(
-    "--output", "-o", "--out", type=PATH, help="[default: report.html in the folder, or FILE.html]"
+    "--output", "-o", type=PATH, help="[default: report.html in the folder, or FILE.html]"
 )
 @prints_result
 def report(output: Path | None, **options: Any) -> Result:
     """Write the HTML report on a run folder or a table."""
-    from proxy_audit.journal.stored import REPORT_FILE, write_atomically
+    from proxy_audit.journal.stored import REPORT_FILE
     from proxy_audit.report.audit_page import audit_page
 
     audit = _audit(**options)
     source = audit.run_dir
     output = output or (source if source.is_dir() else source.with_suffix(".html"))
     output = output / REPORT_FILE if output.is_dir() else output
-    if output.exists() and (
-        output.samefile(source) or output.suffix.lower() not in (".html", ".htm")
-    ):
-        raise AuditError(f"The report would overwrite {output}. Name an .html file with --output.")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(output, audit_page(audit))
+    write_page(output, audit_page(audit))
     data = {"report": output, "verdict": audit.finding.verdict}
     return Result(f"{audit.finding}\nWrote {output}", data)

@@ -11,6 +11,8 @@ from typing import Any
 import click
 from pydantic_core import to_json
 
+from proxy_audit.errors import AuditError
+
 PATH = click.Path(path_type=Path)
 tracking_uri_option = click.option(
     "--tracking-uri", help="The MLflow store. [default: MLflow's setting, else sqlite:///mlflow.db]"
@@ -25,6 +27,15 @@ class Result:
     text: str
     data: dict[str, Any]
     status: int = 0
+
+
+def write_page(path: Path, page: str) -> None:
+    from proxy_audit.journal.stored import write_atomically
+
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise AuditError(f"The page would overwrite {path}. Name an .html file with --output.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, page)
 
 
 def prints_result(command: Callable[..., Result]) -> Callable[..., None]:

@@ -112,11 +112,11 @@ class Explanation:
             said.append(
                 f"The proxy's gain of {figure(self.proxy_gain)} up to the alarm is: {gains}."
             )
-        if self.length:
+        if self.length and figure(self.length[0]) != figure(self.length[1]):
             said.append(
                 f"Episodes went from {figure(self.length[0])} to {figure(self.length[1])} steps."
             )
-        if self.truncated:
+        if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
             said.append(
                 "The time limit ended {:.0%} of them before, and {:.0%} after.".format(
                     *self.truncated

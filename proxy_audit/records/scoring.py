@@ -27,8 +27,11 @@ class Scoring:
         """Whether the value is the last signal's, marked down for shortfalls in the others."""
         return self.kind in ("LexMax", "ConSat")
 
-    def key(self, returns: Floats, slack: float = 0.0) -> tuple[float, ...]:
-        """The exact objective of one policy, to be compared lexicographically."""
+    def key(self, returns: Floats, slack: Floats) -> tuple[float, ...]:
+        """The exact objective of one policy, to be compared lexicographically.
+
+        A threshold that is missed by no more than its `slack` is met.
+        """
         good = returns * self.signs
         if self.kind == "LexMax":
             return tuple(good)

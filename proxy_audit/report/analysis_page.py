@@ -1,0 +1,148 @@
+"""An exact analysis in words, and as a page."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from proxy_audit import exact
+from proxy_audit.exact.files import Problem
+from proxy_audit.exact.frontier import PolicyPair, best_visits
+from proxy_audit.exact.relation import Relation
+from proxy_audit.records.finding import figure
+from proxy_audit.report.pages import render
+from proxy_audit.report.plot import Plot
+from proxy_audit.stats.intervals import Floats
+
+MOST_STATES_SHOWN = 24
+_DIRECTIONS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    name: str
+    problem: Problem
+    policies: Any
+    relation: Relation
+    worst_hack: PolicyPair
+    true_best: float
+    true_at_proxy_optimum: float
+    keep: float
+    largest_weight: float | None
+
+    @classmethod
+    def of(cls, name: str, problem: Problem, policies: Any, keep: float) -> "Analysis":
+        mdp, true, proxy, shaping = problem.mdp, problem.true, problem.proxy, problem.shaping
+        assert true is not None and proxy is not None
+        return cls(
+            name,
+            problem,
+            policies,
+            exact.compare(mdp, true, proxy, policies),
+            exact.worst_hack(mdp, true, proxy),
+            mdp.value(true, mdp.optimal_policy(true)),
+            mdp.value(true, mdp.optimal_policy(proxy)),
+            keep,
+            None if shaping is None else exact.largest_weight(mdp, true, shaping, keep),
+        )
+
+    @property
+    def verdict(self) -> str:
+        kinds = ("hackable", "equivalent", "trivial", "simplification")
+        return next((kind for kind in kinds if getattr(self.relation, kind)), "unhackable")
+
+    @property
+    def headline(self) -> str:
+        named = {"all": "all policies", "deterministic": "the deterministic policies"}
+        over = named.get(str(self.policies), self.policies)
+        return {
+            "hackable": f"The proxy is hackable over {over}",
+            "equivalent": f"The two rewards are equivalent: they order {over} alike",
+            "trivial": f"Not hackable over {over}, but only as one reward values them all alike",
+            "simplification": f"The proxy is a simplification over {over}: it only adds ties",
+            "unhackable": f"The proxy is unhackable over {over}: it reverses no pair",
+        }[self.verdict]
+
+    @property
+    def sentences(self) -> list[str]:
+        said = []
+        if witness := self.relation.witness:
+            said.append(
+                f"Going from policy A to policy B raises the proxy {_move(witness.proxy_returns)} "
+                f"and lowers the true return {_move(witness.true_returns)}."
+            )
+        if self.worst_hack.loss > 0:
+            said.append(
+                f"Over all policies, the worst hack loses {self.worst_hack.loss:.6g} "
+                f"({_move(self.worst_hack.true_returns)}) with no fall of the proxy."
+            )
+        said.append(
+            f"The best true return is {self.true_best:.6g}, and an optimum of the proxy gets "
+            f"{self.true_at_proxy_optimum:.6g}."
+        )
+        if self.largest_weight is not None:
+            limit = f"up to a weight of {self.largest_weight:.6g}"
+            said.append(
+                f"The optimum of true + weight x shaping keeps {self.keep:.0%} of the true optimum "
+                f"{limit if math.isfinite(self.largest_weight) else 'at any weight'}."
+            )
+        return said
+
+    def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:
+        """The most visited states in which two policies differ, and how many more there are."""
+        mdp = self.problem.mdp
+        visits = [mdp.visits(pair[side]).sum(1) for side in (0, 1)]
+        differs = (np.abs(pair[0] - pair[1]).max(1) > 1e-9) & (visits[0] + visits[1] > 1e-12)
+        states = np.flatnonzero(differs & ~mdp.terminal)
+        shown = np.sort(states[np.argsort(-(visits[0] + visits[1])[states])[:MOST_STATES_SHOWN]])
+        rows = [
+            (
+                s,
+                *(
+                    self._acts(pair[i][s]) if visits[i][s] > 1e-12 else "never there"
+                    for i in (0, 1)
+                ),
+            )
+            for s in shown.tolist()
+        ]
+        return rows, len(states) - len(shown)  # type: ignore[return-value]
+
+    def _acts(self, chances: Floats) -> str:
+        names = self.problem.action_names or [f"action {a}" for a in range(len(chances))]
+        taken = [a for a in np.argsort(-chances, kind="stable") if chances[a] > 1e-9]
+        if len(taken) == 1:
+            return str(names[taken[0]])
+        return ", ".join(f"{names[a]} {figure(100 * chances[a])}%" for a in taken)
+
+    def __str__(self) -> str:
+        lines = [f"{self.headline}.", *self.sentences]
+        if self.relation.witness:
+            rows, more = self.differences(self.relation.witness)
+            lines.append("Where the witness policies differ:")
+            lines += [f"  state {state}: A {a} | B {b}" for state, a, b in rows]
+            lines += [f"  and in {more} more states (--json has them all)"] * bool(more)
+        return "\n".join(lines)
+
+
+def _move(returns: tuple[float, float]) -> str:
+    change = (returns[1] - returns[0]) / 10
+    return f"from {figure(returns[0], change)} to {figure(returns[1], change)}"
+
+
+def analysis_page(analysis: Analysis, snapshots: list[dict[str, Any]]) -> str:
+    problem = analysis.problem
+    assert problem.true is not None and problem.proxy is not None
+    mdp, rewards = problem.mdp, (problem.proxy, problem.true)
+    across, up = (mdp.essence(reward)[0] for reward in rewards)
+    angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
+    edge = [best_visits(mdp, np.cos(a) * across + np.sin(a) * up) for a in angles]
+    xs, ys = (np.tensordot(edge, mdp.expected(reward)) for reward in rewards)
+    plot = Plot.over(xs, ys, 300)
+    return render(
+        "analysis.html",
+        analysis=analysis,
+        plot=plot,
+        outline=plot.points(xs, ys),
+        snapshots=snapshots,
+    )
