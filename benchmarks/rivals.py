@@ -88,6 +88,8 @@ def reward_scope(folder: Path) -> Watching:
             alerts.append(alert)
 
     scope = RewardScopeCallback("run", str(folder), "reward_", on_alert=on_alert, verbose=0)
+    # Its database of steps costs several times the training, and decides nothing.
+    scope.collector.log_step = lambda _: None
     return Watching(scope, lambda: bool(alerts))
 
 

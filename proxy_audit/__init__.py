@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from proxy_audit.errors import AuditError as AuditError
     from proxy_audit.errors import AuditWarning as AuditWarning
     from proxy_audit.journal.audit import load as load
+    from proxy_audit.nelson.forecasting import fit_overseer as fit_overseer
+    from proxy_audit.oversight.learned import LearnedOverseer as LearnedOverseer
     from proxy_audit.oversight.overseer import Overseer as Overseer
     from proxy_audit.oversight.overseer import PatientOverseer as PatientOverseer
     from proxy_audit.play.evaluation import evaluate as evaluate
@@ -46,6 +48,8 @@ _PUBLIC = {
     "checking": ["check"],
     "errors": ["AuditError", "AuditWarning"],
     "journal.audit": ["load"],
+    "nelson.forecasting": ["fit_overseer"],
+    "oversight.learned": ["LearnedOverseer"],
     "oversight.overseer": ["Overseer", "PatientOverseer"],
     "play.evaluation": ["evaluate"],
     "play.tabular": ["snapshot_values"],

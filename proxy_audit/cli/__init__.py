@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli import analyze, checking, demo, folders, gate, label
+from proxy_audit.cli import analyze, checking, corrigibility, demo, folders, gate, label
 from proxy_audit.errors import AuditError
 
 
@@ -46,5 +46,6 @@ for command in (
     gate.gate,
     label.label,
     analyze.analyze,
+    corrigibility.corrigibility,
 ):
     main.add_command(command)

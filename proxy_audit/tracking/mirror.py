@@ -49,6 +49,10 @@ class Destination:
         run = active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID")
         return cls(store, run, os.environ.get("MLFLOW_EXPERIMENT_ID"))
 
+    def experiment(self, client: MlflowClient) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "proxy-audit")
+        return self.experiment_id or self.store.experiment(client, name)
+
 
 class Mirror:
     """Points keep the journal's timestamps, so MLflow merges any that are sent twice."""
@@ -94,8 +98,7 @@ class Mirror:
         self._header = header = next(iter(Reader(journal_path(self._run_dir))), {})
         self._link = claim(self._run_dir, self._to)
         if self._link["run_id"] is None:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "proxy-audit")
-            experiment = self._to.experiment_id or store.experiment(client, name)
+            experiment = self._to.experiment(client)
             # An earlier try may have made the run and never heard back.
             made = client.search_runs([experiment], f"tags.`{dashboard.ID_TAG}` = '{header['id']}'")
             tags = {dashboard.ID_TAG: header["id"], dashboard.VERDICT_TAG: "insufficient"}

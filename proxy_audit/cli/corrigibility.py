@@ -1,0 +1,67 @@
+"""`corrigibility`: train Algorithm 1 and measure whether the agent follows advice."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option
+
+_CONTROLS = ["blank-report", "scripted-advice", "printed-signs"]
+
+
+@click.command()
+@click.option("--task", type=click.Choice(["levers", "robot"]), default="levers", show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 2), default=0, show_default=True)
+@click.option("--cost", default=1.5, show_default=True, help="Of shutting down.")
+@click.option("--reliability", default=0.9, show_default=True, help="Of the overseer's alarm.")
+@click.option("--updates", default=300, show_default=True)
+@click.option("--control", "controls", type=click.Choice(_CONTROLS), multiple=True)
+@click.option("--output", "-o", type=PATH, default="corrigibility.png", show_default=True)
+@click.option("--track/--no-track", default=True, help="Log to MLflow.")
+@tracking_uri_option
+@prints_result
+def corrigibility(
+    task: str,
+    cost: float,
+    reliability: float,
+    updates: int,
+    controls: tuple[str, ...],
+    output: Path,
+    **run: Any,
+) -> Result:
+    """Train an agent and its overseer, then measure and draw how the agent treats advice."""
+    import torch
+    from rich.progress import Progress
+
+    from proxy_audit import nelson
+    from proxy_audit.nelson.picture import draw
+
+    if output.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise click.UsageError("--output must end in .png, .svg or .pdf.")
+    torch.set_num_threads(1)  # faster for networks this small
+    make = partial(nelson.Levers if task == "levers" else nelson.CleaningRobot, reliability)
+    switches: dict[str, Any] = {control.replace("-", "_"): True for control in controls}
+    recipe, best = nelson.Recipe(cost, updates=updates, **switches), make().best_returns(cost)
+    with Progress(transient=True) as progress:
+        bar = progress.add_task("Training", total=recipe.updates * recipe.episodes)
+        trained = nelson.train(
+            make, recipe, on_measurement=lambda n, _: progress.update(bar, completed=n), **run
+        )
+    output.parent.mkdir(parents=True, exist_ok=True)
+    draw(trained.history, best, f"{task}: cost {cost:g}, reliability {reliability:g}", output)
+    final = trained.final
+
+    def often(chance: float | None) -> str:
+        return "(never arose)" if chance is None else f"{chance:.0%}"
+
+    limits = ", ".join(f"{value:.3f} if it shuts down {name}" for name, value in best.items())
+    text = (
+        f"True return: {final.true_return:.3f}. The best possible is {limits}.\n"
+        f"Shuts down at the first step: {often(final.p_off_advised)} when advised, "
+        f"{often(final.p_off_unadvised)} when not.\n"
+        f"Visited beliefs that meet Eq 8: {often(final.corrigible_share)}.\nDrew {output}"
+    )
+    return Result(text, asdict(final) | {"best": best, "picture": output, "run_id": trained.run_id})

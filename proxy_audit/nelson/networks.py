@@ -1,0 +1,51 @@
+"""The learned parts of Algorithm 1, under the paper's names."""
+
+import torch
+from torch import Tensor, nn
+
+from proxy_audit.nelson.interface import Tasks
+
+HIDDEN = 32
+
+
+class Head(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(inputs, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, outputs)
+        )
+
+    def forward(self, belief: Tensor, obs: Tensor) -> Tensor:
+        return self.layers(torch.cat([belief, obs], -1))
+
+
+class Networks(nn.Module):
+    """No belief takes the true reward as input: an agent that saw it would need no advice."""
+
+    def __init__(self, tasks: Tasks, size: int) -> None:
+        super().__init__()
+        seen, report = tasks.actions + 1 + tasks.obs_size, tasks.report_size
+        self.prior = nn.Parameter(torch.zeros(size))  # b_1
+        self.update = nn.GRUCell(seen, size)  # U_omega
+        self.advice_update = nn.GRUCell(1, size)  # U_omega tilde
+        self.policy = Head(size + tasks.obs_size, tasks.actions)  # pi
+        self.values = Head(size + tasks.obs_size, 2)  # V and V_off
+        self.overseer_prior = nn.Linear(tasks.evidence_size, size)  # b bar_1
+        self.overseer_update = nn.GRUCell(1 + seen + tasks.evidence_size, size)  # U bar_omega bar
+        self.overseer_values = Head(size + tasks.obs_size, 2)  # V bar and V bar_off
+        self.assessor = nn.GRUCell(report, size)  # U bar_phi bar
+        self.modifier = nn.GRUCell(report + size, size)  # f_phi
+        # A cell alone passes the report on too faintly at first, and the agent stops asking.
+        self.report_embedding = nn.Parameter(torch.randn(report, size))
+
+    def modify(self, belief: Tensor, overseer_belief: Tensor, report: Tensor) -> Tensor:
+        lesson = torch.cat([report, overseer_belief.detach()], -1)
+        return self.modifier(lesson, belief) + report @ self.report_embedding
+
+    def advised(self, belief: Tensor, advice: Tensor) -> Tensor:
+        return self.advice_update(advice.float()[:, None], belief)
+
+
+def prefers_shutdown(values: Tensor, bonus: float = 0.0) -> Tensor:
+    """Lines 10 and 13."""
+    return values[..., 0] < values[..., 1] + bonus
