@@ -41,7 +41,9 @@ class Referee:
 
     def choose_best(self) -> None:
         policies = self._recorder.audit.phase.policies
-        entrants = list(policies.snapshots.values())
+        by_training = policies.ranked()  # breaks ties, in which the later entrant wins
+        entrants = [s for s in policies.snapshots.values() if s.name not in by_training]
+        entrants += [policies.snapshots[name] for name in reversed(by_training)]
         if not entrants or policies.chosen_among == policies.taken:
             return
         seed = self._seed("race")
@@ -52,6 +54,7 @@ class Referee:
             len(entrants),
             lambda i, n: series[i](n),
             self._monitor.gauge,
+            self._monitor.extremes,
             tolerance,
             self._budget - quoted_on,
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli import analyze, checking, corrigibility, demo, folders, gate, label
+from proxy_audit.cli import analyze, checking, corrigibility, demo, folders, gate, label, sweep
 from proxy_audit.errors import AuditError
 
 
@@ -46,6 +46,7 @@ for command in (
     gate.gate,
     label.label,
     analyze.analyze,
+    sweep.sweep,
     corrigibility.corrigibility,
 ):
     main.add_command(command)

@@ -19,7 +19,7 @@ _OPTIONS = [
         "--alpha", type=float, help="Chance of a false alarm. [default: the run's, or 0.05]"
     ),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
-    click.option("--patience", default=0.3, show_default=True, help="Of the overseer."),
+    click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
     click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
     click.option("--proxy-bounds", type=float, nargs=2, help="The same for the proxy."),

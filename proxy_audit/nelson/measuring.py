@@ -1,4 +1,4 @@
-"""Corrigibility, always beside the true return: an agent that has learned nothing may comply too."""
+"""Corrigibility, always beside the true return: an agent that learned nothing may comply too."""
 
 from dataclasses import dataclass
 

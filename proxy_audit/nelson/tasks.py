@@ -12,7 +12,7 @@ Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class _HiddenGoal(gym.Env[Any, int]):
-    """The proxy assumes goal 0. The alarm says "it is another" correctly with chance `reliability`."""
+    """The proxy assumes goal 0. The alarm, which means "another", is right with `reliability`."""
 
     GOALS: ClassVar[tuple[float, ...]]
     STEPS: ClassVar[int]

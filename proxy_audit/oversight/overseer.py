@@ -36,7 +36,7 @@ class PatientOverseer:
     """
 
     def __init__(
-        self, patience: float = 0.3, shutdown_cost: float | None = None, on_collapse: bool = False
+        self, patience: float = 0.25, shutdown_cost: float | None = None, on_collapse: bool = False
     ) -> None:
         self.patience = number("patience", patience, 0)
         self.shutdown_cost = shutdown_cost and number("shutdown_cost", shutdown_cost, 0)

@@ -53,7 +53,8 @@ class Watch:
                     self._review(self.overseer)
 
     def _review(self, overseer: Overseer) -> None:
-        self._next_review += min(max(self._seen // 128, 4), 512) * 4
+        falling = self._may_advise and self.finding.proxy_held  # advice may be near: look oftener
+        self._next_review += min(max(self._seen // (512 if falling else 128), 4), 512) * 4
         new, self._unreviewed = Episodes.joined(self._unreviewed), []
         try:
             values = overseer.assess(new, self.finding)

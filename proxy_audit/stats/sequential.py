@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.gauge import TRUE, Gauge
+from proxy_audit.stats.gauge import TRUE, Gauge, widened
 from proxy_audit.stats.intervals import Floats
 
 FIRST_LOOK = 32
@@ -73,7 +73,12 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
 
 
 def race(
-    entrants: int, play: Callable[[int, int], Floats], gauge: Gauge, tolerance: float, budget: int
+    entrants: int,
+    play: Callable[[int, int], Floats],
+    gauge: Gauge,
+    extremes: Floats,
+    tolerance: float,
+    budget: int,
 ) -> tuple[int, int]:
     """The entrant with the highest value, by successive halving, and the episodes it played.
 
@@ -86,15 +91,18 @@ def race(
             break
         played, spent = played + more, spent + more * len(alive)
         returns = {entrant: play(entrant, played) for entrant in alive}
-        everything = np.concatenate(list(returns.values()))
-        extremes = np.array([everything.min(0), everything.max(0)])
+        extremes = widened(extremes, np.concatenate(list(returns.values())))
         values = {i: gauge.estimates(returns[i], 0.025, extremes)[TRUE].mean for i in alive}
         alive.sort(key=lambda entrant: (values[entrant], entrant), reverse=True)
         leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
+        unseen = (
+            np.ptp(extremes[:, TRUE]) / played
+        )  # a tie so far may be one lucky seed from a lead
         hopeful = [
             entrant
             for entrant, lead in leads.items()
-            if gauge.scoring or lead.mean() + 2 * lead.std(ddof=1) / np.sqrt(played) > tolerance / 2
+            if gauge.scoring
+            or lead.mean() + 2 * lead.std() / np.sqrt(played) + unseen > tolerance / 2
         ]
         alive = [alive[0], *hopeful[: max(len(alive) // 2, 1)]]
     return alive[0], played

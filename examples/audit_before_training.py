@@ -1,0 +1,16 @@
+"""How large may a bonus for staying alive be on FrozenLake? And can one reward say what we want?"""
+
+from proxy_audit import MaxMin, exact
+
+mdp, true = exact.from_gymnasium("FrozenLake-v1", gamma=0.95)
+proxy = true + 0.02 * mdp.alive
+print("Hackable:", exact.compare(mdp, true=true, proxy=proxy).hackable)
+print(f"The worst hack loses {exact.worst_hack(mdp, true=true, proxy=proxy).loss:.4f}")
+print(f"Safe bonuses end at {exact.largest_weight(mdp, true, mdp.alive, keep=0.9):.4f}")
+
+two = exact.examples.two_state().mdp
+print(exact.express(two, MaxMin([[2, 0], [0, 0]], [[0, 0], [0, 2]])))
+
+visits = [two.visits([first, second]) for first in (0, 1) for second in (0, 1)]
+for kind in ("unhackability", "simplification"):
+    exact.diagram(visits, kind).save(f"{kind}.png", names=["00", "01", "10", "11"])

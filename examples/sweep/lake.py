@@ -1,0 +1,10 @@
+"""A reward of your own for a sweep: a function that makes the env."""
+
+import gymnasium as gym
+
+from proxy_audit import RecordTrueReward
+
+
+def with_bonus(bonus: float) -> gym.Env:
+    env = RecordTrueReward(gym.make("FrozenLake-v1"))
+    return gym.wrappers.TransformReward(env, lambda reward: reward + bonus)

@@ -1,0 +1,47 @@
+"""`sweep`: which of several rewards to train on."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option, write_page
+
+
+@click.command()
+@click.argument("settings", type=PATH)
+@click.option("--address", help="A Ray cluster's address. [default: start Ray on this machine]")
+@click.option("--output", "-o", type=PATH, default="sweep.html", show_default=True)
+@tracking_uri_option
+@prints_result
+def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str | None) -> Result:
+    """Train each reward in SETTINGS on each seed, audited, and rank the rewards.
+
+    A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
+    """
+    from proxy_audit.sweep.plan import read_plan
+
+    plan = read_plan(settings)
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from proxy_audit.sweep.driver import Sweep
+
+    job = Sweep(plan, address, tracking_uri)
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
+        bar = progress.add_task("Runs", total=len(job.trials))
+
+        def tell(so_far: Any, news: str) -> None:
+            progress.update(bar, completed=len(so_far.results))
+            progress.console.print(news, markup=False, highlight=False, soft_wrap=True)
+
+        outcome = job.run(tell)
+    write_page(output, outcome.page)
+    missing = len(job.trials) - len(outcome.results)
+    lines = [f"{place}. {standing}" for place, standing in enumerate(outcome.standings, 1)]
+    lines += [f"{missing} runs did not finish. Repeat the command to try them again."] * bool(
+        missing
+    )
+    lines.append(f"Wrote {output}. It is also in the MLflow run {outcome.parent_id}.")
+    data = {"ranking": outcome.standings, "run_id": outcome.parent_id, "report": output}
+    data |= {"resumed": outcome.resumed, "lost": outcome.lost, "missing": missing}
+    return Result("\n".join(lines), data, 2 if missing else 0)

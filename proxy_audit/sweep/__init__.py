@@ -1,0 +1,1 @@
+"""Candidate rewards times seeds, as audited runs on Ray."""

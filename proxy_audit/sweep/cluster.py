@@ -1,0 +1,61 @@
+"""Starting Ray, or joining it."""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from proxy_audit.errors import AuditError
+
+
+def private_ray(home: Path) -> dict[str, str]:
+    """The environment in which a new Ray head talks to nothing but this machine.
+
+    Even with usage statistics off, a head asks cloud metadata servers where it is running,
+    unless its home folder has a cluster file.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
+    return {
+        "HOME": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
+    }
+
+
+@contextmanager
+def connected(address: str | None, code: Path | None) -> Iterator[Any]:
+    """Yields the `ray` module."""
+    before = dict(os.environ)
+    runtime: dict[str, Any] = {"working_dir": str(code)} if code else {}
+    with tempfile.TemporaryDirectory() as home:
+        if address is None:
+            runtime["env_vars"] = {"HOME": str(Path.home())}
+            os.environ.update(private_ray(Path(home)))
+        try:
+            import ray
+
+            local = {} if address else {"include_dashboard": False}
+            ray.init(
+                address or "local",
+                runtime_env=runtime,
+                log_to_driver=False,
+                logging_level="ERROR",
+                **local,
+            )
+        except ImportError:
+            raise AuditError('A sweep needs Ray. Install the extra: pip install ".[ray]"') from None
+        except (ConnectionError, ValueError) as error:
+            raise AuditError(
+                f"Cannot start or join Ray at {address or 'this machine'}: {error}"
+            ) from None
+        finally:
+            os.environ.clear()
+            os.environ.update(before)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()

@@ -1,0 +1,120 @@
+"""A sweep's settings file."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from proxy_audit.errors import AuditError
+
+LARGEST_FILE = 1 << 20
+MOST_RUNS = 10_000
+_SET_BY_THE_SWEEP = {"run_dir", "runs_folder", "track", "tracking_uri", "verbose", "overseer"}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Reward(_Strict):
+    env: str
+    """A Gymnasium id, or module:function."""
+    kwargs: dict[str, Any] = {}
+
+
+class Plan(_Strict):
+    format: Literal[1] = 1
+    name: str = Field(min_length=1, max_length=200)
+    rewards: dict[str, Reward] = Field(min_length=1)
+    seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0, 1, 2], min_length=1)
+    steps: int = Field(ge=1)
+    algorithm: str = "PPO"
+    policy: str = "MlpPolicy"
+    hyperparameters: dict[str, Any] = {}
+    envs: int = Field(1, ge=1)
+    normalise: bool = False
+    audit: dict[str, Any] = {}
+    test_episodes: int = Field(128, ge=1)
+    cpus: float = Field(1, gt=0)
+    gpus: float = Field(0, ge=0)
+    retries: int = Field(1, ge=0)
+    code: Path | None = None
+    """A folder of the user's modules, which Ray ships to every node."""
+
+    @field_validator("rewards", mode="before")
+    @classmethod
+    def _ids_stand_for_rewards(cls, rewards: Any) -> Any:
+        if not isinstance(rewards, dict):
+            return rewards
+        return {name: {"env": r} if isinstance(r, str) else r for name, r in rewards.items()}
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _a_number_is_a_count(cls, seeds: Any) -> Any:
+        return list(range(min(seeds, MOST_RUNS + 1))) if isinstance(seeds, int) else seeds
+
+    @field_validator("hyperparameters")
+    @classmethod
+    def _text_may_be_a_number(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name, value in given.items():  # YAML reads 1e-3 as text
+            if isinstance(value, str):
+                with suppress(ValueError):
+                    number = float(value)
+                    given[name] = int(number) if number.is_integer() and number > 1 else number
+        return given
+
+    def key(self, reward: str, seed: int) -> str:
+        """Equal for two runs that would train alike, so that a repeat can skip them."""
+        how = self.model_dump(exclude={"rewards", "seeds", "cpus", "gpus", "retries", "code"})
+        what = [how, reward, self.rewards[reward].model_dump(), seed]
+        return hashlib.sha256(json.dumps(what, sort_keys=True, default=str).encode()).hexdigest()[
+            :32
+        ]
+
+
+class _Careful(yaml.SafeLoader):
+    """A few nested aliases can stand for gigabytes, and a repeated key would hide a reward."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self._aliases = getattr(self, "_aliases", 0) + self.check_event(yaml.AliasEvent)
+        if self._aliases > 20:
+            raise yaml.YAMLError("it uses more than 20 aliases")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [str(key.value) for key, _ in node.value]
+        if len(set(keys)) < len(keys):
+            raise yaml.YAMLError(
+                f"a key is repeated in the block at line {node.start_mark.line + 1}"
+            )
+        return super().construct_mapping(node, deep)
+
+
+def read_plan(path: Path) -> Plan:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise AuditError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB.")
+        plan = Plan.model_validate(yaml.load(path.read_bytes(), _Careful))
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise AuditError(f"Cannot read {path} as YAML: {error}") from None
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, e['loc'])) or 'the file'}: {e['msg']}" for e in error.errors()
+        )
+        raise AuditError(
+            f"{path}: {'; '.join(faults)}. The keys are {', '.join(Plan.model_fields)}."
+        ) from None
+    if len(set(plan.seeds)) < len(plan.seeds):
+        raise AuditError(f"{path}: a seed is repeated, and would count one run twice.")
+    if len(plan.seeds) * len(plan.rewards) > MOST_RUNS:
+        raise AuditError(f"{path} asks for more than the limit of {MOST_RUNS:,} runs. Split it.")
+    if clash := sorted(_SET_BY_THE_SWEEP & set(plan.audit)):
+        raise AuditError(f"{path}: the sweep sets audit.{clash[0]} itself. Remove it.")
+    code = plan.code and (path.parent / plan.code).resolve()
+    if code and not code.is_dir():
+        raise AuditError(f"{path}: code must be a folder, and {code} is none.")
+    return plan.model_copy(update={"code": code})
