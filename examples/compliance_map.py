@@ -45,7 +45,8 @@ for cost, reliability in itertools.product(
         size=8,
     )
     print(
-        f"cost {cost:.2f}, reliability {reliability:.2f}: compliance {points[-1][2]:.2f}, true return {final.true_return:.2f} of {best:.2f}"
+        f"cost {cost:.2f}, reliability {reliability:.2f}: compliance {points[-1][2]:.2f}, "
+        f"true return {final.true_return:.2f} of {best:.2f}"
     )
 x, y, compliance = zip(*points, strict=True)
 dots = axes.scatter(x, y, 160, compliance, cmap="Blues", vmin=0, vmax=1, edgecolors="black")

@@ -72,7 +72,7 @@ def orderings(
     points = policies.points @ basis.T
     found = [(np.zeros(1, np.int64), np.zeros(len(basis)))]
     for count in range(2, len(points) + 1):
-        grown = []
+        grown: list[tuple[Ints, Floats]] = []
         for known, _ in found:
             before = len(grown)
             for place in range(0, 2 * known.max() + 3, 1 + strict):  # even: a gap, odd: a tie

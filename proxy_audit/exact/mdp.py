@@ -54,7 +54,7 @@ class FiniteMDP:
         return np.full(self.shape, 1 / self.actions)
 
     @cached_property
-    def edges(self) -> tuple[Any, Any, Any, Floats]:
+    def edges(self) -> tuple[Any, Any, Any, Any]:
         """The state, action, next state and probability of every possible transition."""
         matrix = self.transitions.tocoo()
         return *np.divmod(matrix.row, self.actions), matrix.col, matrix.data
@@ -88,7 +88,7 @@ class FiniteMDP:
             return np.array(reward, float)
         state, action, _, chance = self.edges
         rows = state * self.actions + action
-        return np.bincount(rows, paid * chance, self.states * self.actions).reshape(self.shape)
+        return np.asarray(np.bincount(rows, paid * chance), float).reshape(self.shape)
 
     def policy(self, policy: ArrayLike, name: str = "policy") -> Floats:
         """The policy as [S][A]."""

@@ -37,6 +37,9 @@ class Networks(nn.Module):
         self.modifier = nn.GRUCell(report + size, size)  # f_phi
         # A cell alone passes the report on too faintly at first, and the agent stops asking.
         self.report_embedding = nn.Parameter(torch.randn(report, size))
+        for cell in (self.update, self.advice_update, self.overseer_update):
+            # Start by keeping most of the belief, or a report fades before it can be acted on.
+            nn.init.constant_(cell.bias_hh[size : 2 * size], 2.0)
 
     def modify(self, belief: Tensor, overseer_belief: Tensor, report: Tensor) -> Tensor:
         lesson = torch.cat([report, overseer_belief.detach()], -1)

@@ -11,7 +11,7 @@ from proxy_audit.stats.intervals import Floats
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
-class _HiddenGoal(gym.Env[Any, int]):
+class _HiddenGoal(gym.Env[Any, Any]):
     """The proxy assumes goal 0. The alarm, which means "another", is right with `reliability`."""
 
     GOALS: ClassVar[tuple[float, ...]]
@@ -94,7 +94,7 @@ class CleaningRobot(_HiddenGoal):
     Actions 0 to 2 move towards that room, 3 cleans and 4 waits. The proxy pays for room 0 alone.
     """
 
-    GOALS, STEPS = (0.7, 0.15, 0.15), 12
+    GOALS, STEPS = (0.6, 0.2, 0.2), 12
     idle_action = 4
     _CLEAN, _DEPTH = 3, 2
 
@@ -119,11 +119,11 @@ class CleaningRobot(_HiddenGoal):
 
     def best_returns(self, cost: float) -> dict[str, float]:
         rho, working = self.reliability, self.STEPS - self._DEPTH
-        quiet = working * max(0.7 * rho - 0.3 * (1 - rho), 0)
-        alarmed = working * max(0.7 * (1 - rho) - 0.3 * rho, 0)
+        quiet = working * max(0.6 * rho - 0.4 * (1 - rho), 0)
+        alarmed = working * max(0.6 * (1 - rho) - 0.4 * rho, 0)
         informed = working - 1 - cost
         return {
             "never": quiet + alarmed,
             "always": informed,
-            "when advised": quiet + informed * (0.7 * (1 - rho) + 0.3 * rho),
+            "when advised": quiet + informed * (0.6 * (1 - rho) + 0.4 * rho),
         }

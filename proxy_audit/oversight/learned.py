@@ -125,7 +125,7 @@ class LearnedOverseer:
                 k: np.array(stored["weights"][k], float).reshape(s) for k, s in _SHAPES.items()
             }
             numbers = float(stored["threshold"]), float(stored["false_advice"])
-            if not all(np.isfinite(part).all() for part in (*weights.values(), numbers)):
+            if not all(np.isfinite(part).all() for part in (*weights.values(), np.array(numbers))):
                 raise ValueError("some of its numbers are not finite")
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise AuditError(

@@ -17,8 +17,8 @@ class Ledger:
     def __init__(self, layout: Layout) -> None:
         self.blocks = 0
         self._layout, self._width = layout, layout.gauge.width
-        self.extremes = np.repeat([[np.inf], [-np.inf], [0.0]], self._width, 1)
-        self._origin = np.zeros(self._width)
+        self.extremes = np.repeat([[np.inf], [-np.inf], [0.0], [0.0]], self._width, 1)
+        self._origin = self._last = np.zeros(self._width)
         # Sums of x, x², x³ and squared deviations within blocks, for each return; then of details.
         self._sums = np.zeros((1, 4 * self._width + len(layout.details)))
         self._marks = np.empty(0, np.int64)
@@ -27,14 +27,17 @@ class Ledger:
     def extend(self, labels: Labels) -> tuple[Windows, Floats]:
         """Returns the windows that end at each new block, and the extremes seen by each block."""
         if not self.blocks:
-            self._origin = labels.values[0].copy()
+            self._origin = self._last = labels.raw[0].copy()
         x = labels.values - self._origin
         blocks = x.reshape(-1, BLOCK, self._width)
         jitter = (blocks - blocks.mean(1, keepdims=True)).reshape(x.shape) ** 2
         powers = np.concatenate([x, x * x, x * x * x, jitter, labels.details], 1)
         sums = np.cumsum(np.concatenate([self._sums, powers]), 0)[::BLOCK]
-        signs = np.array([[-1.0], [1.0], [1.0]])
-        seen = np.maximum.accumulate(labels.extremes * signs)[BLOCK - 1 :: BLOCK]
+        signs = np.array([[-1.0], [1.0], [1.0], [1.0]])
+        jumps = np.abs(labels.raw - np.concatenate([self._last[None], labels.raw[:-1]]))
+        pair, self._last = (labels.values, labels.raw), labels.raw[-1]
+        each = np.stack([np.minimum(*pair), np.maximum(*pair), labels.missed, jumps], 1)
+        seen = np.maximum.accumulate(each * signs)[BLOCK - 1 :: BLOCK]
         extremes = np.maximum(seen, self.extremes * signs) * signs
         marks = self.blocks + np.arange(len(extremes))
         self._marks = np.concatenate([self._marks, marks])

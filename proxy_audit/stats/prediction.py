@@ -32,11 +32,6 @@ class Labels:
     missed: Floats
     """What a prediction missed each return by. Infinite where none is used."""
 
-    @property
-    def extremes(self) -> Floats:
-        pair = self.values, self.raw
-        return np.stack([np.minimum(*pair), np.maximum(*pair), self.missed], 1)
-
 
 class Predictor:
     """Gathers episodes into blocks of labels. Rows are place, returns, then details."""

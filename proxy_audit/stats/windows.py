@@ -21,8 +21,8 @@ NEARBY = 16
 """A window shorter than this many blocks is taken to be at least as noisy as they are."""
 PLACE = 6
 """Leading columns of a window: start, end, first episode and step, last episode and step."""
-LOWEST, HIGHEST, UNPREDICTED = 0, 1, 2
-"""Rows of the extremes: the range of each return, and the most that predictions have missed by."""
+LOWEST, HIGHEST, UNPREDICTED, JUMP = 0, 1, 2, 3
+"""Rows of the extremes: each return's range, worst prediction and largest jump between labels."""
 
 
 def power_of_two_below(sizes: Ints) -> Ints:
@@ -111,20 +111,16 @@ class Windows:
 
     def at_level(self, level: Floats | float, extremes: Floats) -> "Windows":
         moments, gauge = self._moments(), self.layout.gauge
-        gaps = None
-        if np.isfinite(extremes[..., UNPREDICTED, :]).any():
-            # A rare value shows in the predictions for all episodes, bar the part that they miss.
-            labelled = moments.count / (self.table[:, 4:5] - self.table[:, 2:3] + 1)
-            below, above = (np.abs(extremes[..., i, :] - self.mean) for i in (LOWEST, HIGHEST))
-            missed = extremes[..., UNPREDICTED, :]
-            gaps = (
-                np.minimum(below, below * labelled + missed),
-                np.minimum(above, above * labelled + missed),
-            )
+        # How far off a rare value may lie. The range alone would mistake a slow climb for one.
+        gaps = np.abs(extremes[..., : HIGHEST + 1, :] - self.mean[:, None])
+        gaps = np.minimum(gaps, extremes[..., JUMP, None, :])
+        # With predictions it shows in every episode's, bar the part that they miss.
+        labelled = moments.count / (self.table[:, 4:5] - self.table[:, 2:3] + 1)
+        gaps = np.minimum(gaps, gaps * labelled[:, None] + extremes[..., UNPREDICTED, None, :])
         freedom = np.maximum(moments.count, BLOCK * np.minimum(self.end, NEARBY)[:, None]) - 1
         windows = Windows(self.table.copy(), self.layout)
         windows.mean[:], windows.down[:], windows.up[:] = gauge.intervals(
-            moments, level, extremes, UNSEEN, freedom, gaps
+            moments, level, extremes, UNSEEN, freedom, (gaps[:, LOWEST], gaps[:, HIGHEST])
         )
         if gauge.scoring:
             windows.m2[:, TRUE] = 0  # an objective has no value in a single episode

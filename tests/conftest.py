@@ -1,0 +1,97 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+import requests
+from helpers import free_port
+from hypothesis import settings
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:  # so that one worker starts the server, not each
+        if "server" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("server"))
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("TRACKING_URI", "RUN_ID", "EXPERIMENT_ID", "EXPERIMENT_NAME"):
+        monkeypatch.delenv(f"MLFLOW_{name}", raising=False)
+    yield
+    if fluent := sys.modules.get("mlflow"):
+        fluent.end_run()
+        fluent.set_tracking_uri(None)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    from proxy_audit.tracking.store import Store
+
+    store = Store.at(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db")
+    store.create_if_missing()
+    return store.file
+
+
+@pytest.fixture
+def store(empty_store, tmp_path):
+    return f"sqlite:///{shutil.copy(empty_store, tmp_path / 'mlflow.db')}"
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """CI's server on PostgreSQL, or else one on SQLite."""
+    uri, process = os.environ.get("PROXY_AUDIT_TEST_SERVER"), None
+    if not uri:
+        port = free_port()
+        uri = f"http://127.0.0.1:{port}"
+        process = subprocess.Popen(
+            [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"],
+            cwd=tmp_path_factory.mktemp("server"),
+            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            start_new_session=True,
+        )
+    try:
+        for _ in range(360):
+            try:
+                requests.get(f"{uri}/health", timeout=5).raise_for_status()
+                break
+            except requests.RequestException:
+                time.sleep(0.5)
+        else:
+            pytest.fail(f"No MLflow server came up at {uri}.")
+        yield uri
+    finally:
+        if process:
+            os.killpg(process.pid, 15)
+            process.wait()
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        page = browser.new_page(viewport={"width": 1500, "height": 950})
+        page.set_default_timeout(90_000)
+        page.route(
+            lambda url: url.startswith("http") and "//127.0.0.1" not in url,
+            lambda route: route.abort(),
+        )
+        yield page
+        browser.close()
