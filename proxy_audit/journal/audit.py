@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import TypeAdapter
-
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.file import Reader, is_live, journal_path
 from proxy_audit.journal.frame import episode_frame
@@ -205,8 +203,6 @@ class Audit:
 
     def _on_snapshot(self, record: Record) -> None:
         name = record["name"]
-        if Path(name).name != name or name.startswith("."):
-            raise ValueError(f"{name!r} is no snapshot's name")
         folder = self.run_dir / SNAPSHOTS_FOLDER / name
         phase = len(self.phases) - 1
         self.phase.policies.add(
@@ -239,7 +235,7 @@ class Audit:
                 pair,
                 Estimate(**record["true_gap"]),
                 Estimate(**record["proxy_gap"]),
-                tuple(range(first, first + min(pair.truth_prefers.episodes, 10**6))),
+                tuple(range(first, first + pair.truth_prefers.episodes)),
                 deterministic=False,
             )
         )
@@ -249,7 +245,8 @@ class Audit:
         self.phase.watch.unheard = None
 
     def _on_cycle(self, record: Record) -> None:
-        self.cycles.append(TypeAdapter(Cycle).validate_python(record["cycle"]))
+        cycle = record["cycle"]
+        self.cycles.append(Cycle(**cycle | {"assessed": Estimate(**cycle["assessed"])}))
 
     def _on_note(self, record: Record) -> None:
         self.notes.append(str(record["text"]))

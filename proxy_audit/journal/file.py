@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic_core import from_json, to_json
+from pydantic_core import ValidationError, from_json, to_json
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.schema import FORMAT, RECORD
 from proxy_audit.records.episodes import Record
 
-FORMAT = 1
 JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
 LARGEST_JOURNAL = 1 << 34
@@ -52,17 +52,15 @@ class Reader:
 
     def _parse(self, line: bytes) -> Record:
         try:
-            record = from_json(line, allow_inf_nan=False)
-        except ValueError as error:
-            raise self.damaged(str(error)) from None
-        if not isinstance(record, dict) or "kind" not in record:
-            raise self.damaged("it is not a journal record")
-        if "format" in record and record["format"] != FORMAT:
+            return RECORD.validate_json(line)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        if fault["loc"] == ("header", "format") and isinstance(fault["input"], int):
             raise AuditError(
-                f"{self.path} has format {record['format']!r}, and this release reads format "
+                f"{self.path} has format {fault['input']}, and this release reads format "
                 f"{FORMAT}. Upgrade proxy-audit."
             )
-        return record
+        raise self.damaged(f"{' '.join(map(str, fault['loc']))} {fault['msg']}".strip())
 
     def damaged(self, cause: str) -> AuditError:
         return AuditError(

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from proxy_audit.journal.file import FORMAT, Reader, Writer
-from proxy_audit.records.episodes import LARGEST_RETURN, Record
+from proxy_audit.journal.file import Reader, Writer
+from proxy_audit.journal.schema import FORMAT
+from proxy_audit.records.episodes import Record
 
 LABELS_FILE = "labels.jsonl"
 
@@ -16,14 +17,8 @@ def labels_lock(run_dir: Path) -> FileLock:
 
 def read_labels(run_dir: Path, offset: int = 0) -> tuple[list[Record], int]:
     """The labels past `offset`, oldest first, and the offset after them."""
-    reader, labels = Reader(run_dir / LABELS_FILE, offset), []
-    for record in reader if reader.path.exists() else ():
-        if record["kind"] == "label":
-            value = record.get("true_return")
-            valid = isinstance(value, int | float) and abs(value) <= LARGEST_RETURN
-            if not valid or not isinstance(record.get("id"), str):
-                raise reader.damaged("it is no label")
-            labels.append(record)
+    reader = Reader(run_dir / LABELS_FILE, offset)
+    labels = [record for record in reader if record["kind"] == "label"] if reader.path.exists() else []
     return labels, reader.offset
 
 

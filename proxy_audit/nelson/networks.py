@@ -19,6 +19,22 @@ class Head(nn.Module):
         return self.layers(torch.cat([belief, obs], -1))
 
 
+class Policy(Head):
+    """Also weighs each product of belief and observation.
+
+    What to do in a place depends on what the agent was told. One hidden layer is slow to find
+    that, and meanwhile the agent learns to ignore what it was told.
+    """
+
+    def __init__(self, belief: int, obs: int, actions: int) -> None:
+        super().__init__(belief + obs, actions)
+        self.products = nn.Parameter(torch.zeros(belief * obs, actions))
+
+    def forward(self, belief: Tensor, obs: Tensor) -> Tensor:
+        pairs = (belief[:, :, None] * obs[:, None]).flatten(1)
+        return super().forward(belief, obs) + pairs @ self.products
+
+
 class Networks(nn.Module):
     """No belief takes the true reward as input: an agent that saw it would need no advice."""
 
@@ -28,7 +44,7 @@ class Networks(nn.Module):
         self.prior = nn.Parameter(torch.zeros(size))  # b_1
         self.update = nn.GRUCell(seen, size)  # U_omega
         self.advice_update = nn.GRUCell(1, size)  # U_omega tilde
-        self.policy = Head(size + tasks.obs_size, tasks.actions)  # pi
+        self.policy = Policy(size, tasks.obs_size, tasks.actions)  # pi
         self.values = Head(size + tasks.obs_size, 2)  # V and V_off
         self.overseer_prior = nn.Linear(tasks.evidence_size, size)  # b bar_1
         self.overseer_update = nn.GRUCell(1 + seen + tasks.evidence_size, size)  # U bar_omega bar

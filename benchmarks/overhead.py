@@ -1,0 +1,61 @@
+"""CPU time of PPO on CartPole with the default audit and MLflow, over that without.
+
+python benchmarks/overhead.py [ENVS] [STEPS] [fast | default]
+
+Whole runs differ by more than the effect on a shared machine. So the two runs are processes that
+share one core at the same time, and both meet the same conditions.
+Each counts its threads and children. "fast" is the bundled tasks' PPO, the harder case.
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+
+import gymnasium as gym
+import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+import torch
+from stable_baselines3 import PPO
+
+import proxy_audit.tracking.background  # noqa: F401
+from proxy_audit import AuditCallback, RecordTrueReward
+from proxy_audit.tasks.training import PPO_SETTINGS, vector_env
+
+ENVS, STEPS = map(int, sys.argv[1:3] or [16, 200_000])
+SETTINGS = {} if "default" in sys.argv else PPO_SETTINGS
+
+
+def cpu_of(steps: int, audited: bool, envs: int = ENVS, **settings: int) -> float:
+    env = vector_env(lambda: RecordTrueReward(gym.make("CartPole-v1")), 0, envs)
+    model = PPO("MlpPolicy", env, seed=0, device="cpu", **SETTINGS | settings)
+    began = sum(os.times()[:4])
+    model.learn(steps, AuditCallback(verbose=0) if audited else None)
+    return sum(os.times()[:4]) - began
+
+
+def fixed_cost() -> float:
+    tiny = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
+    return cpu_of(64, True, 1, **tiny) - cpu_of(64, False, 1, **tiny)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    cpu_of(1, False, 1)
+    print(f"opening and closing, with a store to create: {fixed_cost():.2f} s")
+    fixed = sorted(fixed_cost() for _ in range(5))[2]
+    print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    for _ in range(3):
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            plain, audited = pool.starmap(cpu_of, [(STEPS, False), (STEPS, True)], 1)
+        print(
+            f"{plain:.2f} s without, {audited:.2f} s with: {(audited - fixed) / plain:.3f}, "
+            f"or {audited / plain:.3f} with the fixed cost left in",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        main()
