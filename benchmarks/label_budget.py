@@ -104,3 +104,5 @@ if __name__ == "__main__":
     print(points.unstack().query("method in ('floor', 'budgeted')").to_string())
     needed = curves.groupby(["task", "method"]).apply(labels_for, 0.75).unstack()
     print(needed.assign(ratio=needed.budgeted / needed.floor).round(2).to_string())
+    pooled = curves.groupby(["method", "share"]).mean().groupby("method").apply(labels_for, 0.75)
+    print("All tasks together, mean labels for 75%:", pooled.round().to_dict())

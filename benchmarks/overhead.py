@@ -7,6 +7,7 @@ share one core at the same time, and both meet the same conditions.
 Each counts its threads and children. "fast" is the bundled tasks' PPO, the harder case.
 """
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -38,16 +39,22 @@ def fixed_cost() -> float:
     return cpu_of(64, True, 1, **tiny) - cpu_of(64, False, 1, **tiny)
 
 
+def warm_cpu_of(steps: int, audited: bool) -> float:
+    fixed_cost()  # a forked process pays for each page that it first touches
+    gc.collect()
+    return cpu_of(steps, audited)
+
+
 def main() -> None:
     torch.set_num_threads(1)
-    cpu_of(1, False, 1)
+    cpu_of(1, False, 4)
     print(f"opening and closing, with a store to create: {fixed_cost():.2f} s")
     fixed = sorted(fixed_cost() for _ in range(5))[2]
     print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     for _ in range(3):
         with multiprocessing.get_context("fork").Pool(2) as pool:
-            plain, audited = pool.starmap(cpu_of, [(STEPS, False), (STEPS, True)], 1)
+            plain, audited = pool.starmap(warm_cpu_of, [(STEPS, False), (STEPS, True)], 1)
         print(
             f"{plain:.2f} s without, {audited:.2f} s with: {(audited - fixed) / plain:.3f}, "
             f"or {audited / plain:.3f} with the fixed cost left in",

@@ -168,7 +168,7 @@ class AuditCallback(BaseCallback):
             self._labeller = self._labeller or Labeller(labels, recorder, model.seed)
             self._labeller.begin(self.training_env, step + budget, reset)
         self._env_will_reset = False
-        self._review_every = int(min(max(budget / 50, 256), 8192))
+        self._review_every = int(min(max(budget / 40, 256), 8192))
         self._review_due = step + self._review_every
         self._keeper.begin(model, step, step + budget, same_policy=not reset)
         self._phase_is_new = False

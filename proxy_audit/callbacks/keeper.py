@@ -40,7 +40,7 @@ class SnapshotKeeper:
     def take(self, model: BaseAlgorithm, step: int) -> Snapshot | None:
         audit = self._recorder.audit
         elapsed, whole = step - audit.phase.step, self._horizon - audit.phase.step
-        interval = max(min(elapsed / 6, whole / 12), min(whole / 100, 2048), 256)
+        interval = max(min(elapsed / 5, whole / 8), min(whole / 100, 2048), 256)
         self._due, self._half_due = step + interval, step + interval / 2
         self._segment_open, self._updates = False, model._n_updates
         with self._recorder.shielded("Saving a snapshot"):

@@ -38,7 +38,8 @@ class Progress:
     def record(self, step: int, in_full: bool = False) -> bool:
         """Returns whether the verdict changed."""
         audit = self._recorder.audit
-        finding, policies = audit.finding, audit.phase.policies
+        finding = audit.finding if in_full else audit.phase.watch.reviewed
+        policies = audit.phase.policies
         # Hackability costs the most and moves the least, so it is redone as the policies change.
         state = (
             len(audit.phases),
@@ -46,14 +47,14 @@ class Progress:
             len(policies.confirmations),
             finding.alarm_episode,
         )
-        metrics = standing(audit, with_policies=in_full or state != self._policies)
+        metrics = standing(audit, finding, with_policies=in_full or state != self._policies)
         # MLflow draws a line through the points, so a state needs one on each side of a change.
         if not in_full and finding.verdict is self._verdict and state == self._policies:
             metrics.pop("verdict/hacking")
         ended, self.ended, self._policies = self.ended, [], state
         metrics |= self._returns([episode for episode in ended if "partial" not in episode])
         self._latest |= metrics
-        self._recorder.extend([progress(audit, step, now(), metrics)])
+        self._recorder.extend([progress(finding, step, now(), metrics)])
         changed, self._verdict = finding.verdict is not self._verdict, finding.verdict
         if changed:
             self.say(finding)
@@ -64,8 +65,8 @@ class Progress:
         for name in ("true", "proxy"):
             if values := [e[f"{name}_return"] for e in ended if e[f"{name}_return"] is not None]:
                 means[f"returns/{name}"] = fmean(values)
-        monitor = self._recorder.audit.phase.watch.monitor
-        if (scoring := monitor.gauge.scoring) and "returns/true" in means:
+        if (scoring := self._recorder.audit.settings.scoring) and "returns/true" in means:
+            monitor = self._recorder.audit.phase.watch.monitor
             signals = np.array([e["signals"] for e in ended if e["true_return"] is not None])
             mean, extremes = signals.mean(0), widened(monitor.extremes[:, SIGNALS], signals)
             means["returns/true"] = float(scoring.value(mean, *extremes))

@@ -174,7 +174,7 @@ class Audit:
     def _open_phase(self, name: str | None) -> Phase:
         first = self._phases[-1].watch.monitor.next_episode if self._phases else 0
         watch = Watch(self.settings, self._overseer, len(self._phases), first)
-        self._phases.append(Phase(name, self.step, watch, Policies(watch.monitor)))
+        self._phases.append(Phase(name, self.step, watch, Policies(watch)))
         return self._phases[-1]
 
     def _on_header(self, record: Record) -> None:

@@ -10,13 +10,13 @@ from proxy_audit.journal.audit import Audit, replay
 from proxy_audit.journal.file import Reader, Writer, folder_lock, journal_path
 from proxy_audit.journal.recorder import now
 from proxy_audit.records.episodes import Record
-from proxy_audit.records.finding import Verdict
+from proxy_audit.records.finding import Finding, Verdict
 from proxy_audit.records.policies import Snapshot
 
 
-def standing(audit: Audit, with_policies: bool = True) -> dict[str, float]:
+def standing(audit: Audit, finding: Finding, with_policies: bool = True) -> dict[str, float]:
     watch = audit.phase.watch
-    metrics = {"verdict/hacking": float(watch.finding.verdict is Verdict.HACKING)}
+    metrics = {"verdict/hacking": float(finding.verdict is Verdict.HACKING)}
     if watch.values:
         metrics["overseer/going_on"] = watch.values.going_on
         metrics["overseer/shutting_down"] = watch.values.shutting_down
@@ -51,8 +51,7 @@ def outcome(audit: Audit, final: Snapshot | None) -> Record:
     }
 
 
-def progress(audit: Audit, step: int, time: int, metrics: dict[str, float]) -> Record:
-    finding = audit.finding
+def progress(finding: Finding, step: int, time: int, metrics: dict[str, float]) -> Record:
     record = {"kind": "progress", "step": step, "time": time, "metrics": metrics}
     return record | {"verdict": finding.verdict.value, "finding": str(finding)}
 
@@ -62,7 +61,7 @@ def restate(run_dir: Path) -> Audit | None:
     try:
         with folder_lock(run_dir):
             (audit, whole), path = replay(run_dir, None), journal_path(run_dir)
-            records = [progress(audit, audit.step, now(), standing(audit))]
+            records = [progress(audit.finding, audit.step, now(), standing(audit, audit.finding))]
             if audit.status == "finished":
                 *_, ending = (r for r in Reader(path, episodes=False) if r["kind"] == "end")
                 records.append(ending | outcome(audit, audit.final))

@@ -46,4 +46,4 @@ def episode_frame(
     for index, name in enumerate(scoring.names if scoring else ()):
         frame[f"true/{name}"] = pd.Series([row["signals"][index] for row in rows], dtype="float64")
     parts = pd.DataFrame([row.get("parts", {}) for row in rows], dtype="float64")
-    return frame.join(parts, rsuffix="_part")
+    return frame.join(parts.rename(columns={name: f"{name}_part" for name in frame}))

@@ -18,7 +18,9 @@ def labels_lock(run_dir: Path) -> FileLock:
 def read_labels(run_dir: Path, offset: int = 0) -> tuple[list[Record], int]:
     """The labels past `offset`, oldest first, and the offset after them."""
     reader = Reader(run_dir / LABELS_FILE, offset)
-    labels = [record for record in reader if record["kind"] == "label"] if reader.path.exists() else []
+    labels = (
+        [record for record in reader if record["kind"] == "label"] if reader.path.exists() else []
+    )
     return labels, reader.offset
 
 

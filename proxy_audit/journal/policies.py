@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from proxy_audit.oversight.watch import Watch
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Change, Finding, Stretch, Verdict
 from proxy_audit.records.policies import Confirmation, Hackability, Rated, Snapshot, Witness
 from proxy_audit.stats.gauge import TRUE
-from proxy_audit.stats.monitor import Monitor
 from proxy_audit.stats.pairs import Pairs
 from proxy_audit.stats.tally import Tallies, Tally
 
@@ -18,21 +18,21 @@ FEWEST_EPISODES = 4
 class Policies:
     """Each snapshot is described by the training episodes that started nearest to it."""
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, watch: Watch) -> None:
         self.snapshots: dict[str, Snapshot] = {}
         self.confirmations: list[Confirmation] = []
         self.chosen: Rated | None = None
         """The winner on fresh episodes."""
         self.chosen_among = 0
         self.taken = 0
-        self._monitor = monitor
+        self._watch, self._width = watch, watch.monitor.gauge.width
         self._segments: list[tuple[float, Tally]] = []
         self._unclaimed: Tally | None = None
         self._tallies: dict[str, tuple[int, Tally]] = {}
 
     def open_segment(self, step: int) -> None:
         """Episodes that start from `step` on describe the next snapshot."""
-        self._unclaimed = Tally(self._monitor.gauge.width)
+        self._unclaimed = Tally(self._width)
         self._segments.append((step, self._unclaimed))
 
     def add(self, snapshot: Snapshot) -> None:
@@ -65,7 +65,7 @@ class Policies:
     def _measured(self) -> tuple[list[str], Tallies]:
         names = [n for n, (_, tally) in self._tallies.items() if tally.count >= FEWEST_EPISODES]
         tallies = [self._tallies[name][1] for name in names]
-        return names, Tallies(tallies, self._monitor.gauge, self._monitor.extremes)
+        return names, Tallies(tallies, self._watch.monitor.gauge, self._watch.monitor.extremes)
 
     def rated(self) -> dict[str, Rated]:
         """Every snapshot that has training episodes, with 95% intervals."""
@@ -98,7 +98,9 @@ class Policies:
         suspects: list[tuple[Witness, bool]] = []
         if len(names) > 1:
             serials = np.array([self._tallies[name][0] for name in names])
-            pairs = Pairs(tallies, serials, self._monitor.level, self._monitor.tolerances)
+            pairs = Pairs(
+                tallies, serials, self._watch.monitor.level, self._watch.monitor.tolerances
+            )
             result = replace(
                 result,
                 misordered=pairs.misordered(),

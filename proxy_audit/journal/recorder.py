@@ -16,8 +16,8 @@ from filelock import Timeout
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.journal.audit import SNAPSHOTS_FOLDER, Audit, replay
 from proxy_audit.journal.file import JOURNAL_FILE, Reader, Writer, folder_lock
-from proxy_audit.journal.schema import FORMAT
 from proxy_audit.journal.labels import LABELS_FILE
+from proxy_audit.journal.schema import FORMAT
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Record, episode_id
 from proxy_audit.records.settings import Settings

@@ -50,7 +50,13 @@ _KINDS = {
         proxy_return=_RETURN,
         true_return=_RETURN,
     ),
-    "progress": _fields(step=_COUNT, time=_COUNT, metrics=cs.dict_schema(_TEXT, _NUMBER), verdict=_TEXT, finding=_TEXT),
+    "progress": _fields(
+        step=_COUNT,
+        time=_COUNT,
+        metrics=cs.dict_schema(_TEXT, _NUMBER),
+        verdict=_TEXT,
+        finding=_TEXT,
+    ),
     "phase": _fields(name=_TEXT, step=_COUNT),
     "segment": _fields(step=_COUNT),
     "snapshot": _POLICY,
@@ -64,12 +70,20 @@ _KINDS = {
         true_gap=_ESTIMATE,
         proxy_gap=_ESTIMATE,
     ),
-    "advice": _fields(text=_TEXT, advice=_fields(reason=_TEXT, episode=cs.int_schema(), step=cs.nullable_schema(_COUNT))),
+    "advice": _fields(
+        text=_TEXT,
+        advice=_fields(reason=_TEXT, episode=cs.int_schema(), step=cs.nullable_schema(_COUNT)),
+    ),
     "rollback": _fields(name=_SNAPSHOT),
-    "cycle": _fields(step=_COUNT, time=_COUNT, text=_TEXT, cycle=_fields(assessed=_ESTIMATE, minimum=_NUMBER)),
+    "cycle": _fields(
+        step=_COUNT, time=_COUNT, text=_TEXT, cycle=_fields(assessed=_ESTIMATE, minimum=_NUMBER)
+    ),
     "note": _fields(text=_TEXT),
     "end": _fields(
-        {"policies": cs.dict_schema(cs.literal_schema(["final", "best", "first"]), _POLICY), "true_reward": cs.nullable_schema(_fields({"sha256": _HASHES}))},
+        {
+            "policies": cs.dict_schema(cs.literal_schema(["final", "best", "first"]), _POLICY),
+            "true_reward": cs.nullable_schema(_fields({"sha256": _HASHES})),
+        },
         status=cs.literal_schema(["finished", "interrupted"]),
         time=_COUNT,
     ),

@@ -16,7 +16,9 @@ class Watch:
     def __init__(
         self, settings: Settings, overseer: Overseer | None, phase: int = 0, first_episode: int = 0
     ) -> None:
-        self.monitor = Monitor(settings, phase, first_episode)
+        self._monitor = Monitor(settings, phase, first_episode)
+        self.reviewed = self._monitor.finding()
+        """The finding as of the last review, which costs nothing to ask for."""
         self.overseer = overseer
         self.values: Values | None = None
         self.advice: Advice | None = None
@@ -25,10 +27,18 @@ class Watch:
         self._may_advise = True
         self.fault: str | None = None
         self._finding: Finding | None = None
+        self._unweighed: list[Episodes] = []
         self._unreviewed: list[Episodes] = []
         self._seen, self._next_review = 0, 16
         if overseer:
             overseer.reset()
+
+    @property
+    def monitor(self) -> Monitor:
+        if self._unweighed:
+            waiting, self._unweighed = self._unweighed, []
+            self._monitor.update(Episodes.joined(waiting))
+        return self._monitor
 
     @property
     def finding(self) -> Finding:
@@ -42,22 +52,27 @@ class Watch:
             self.overseer.reset()
 
     def feed(self, episodes: Episodes) -> None:
+        if self.overseer is None:
+            self._monitor.update(episodes)
+            self._finding = None
+            return
         while len(episodes):
-            due = self._next_review - self._seen if self.overseer else len(episodes)
+            due = self._next_review - self._seen
             part, episodes = episodes[:due], episodes[due:]
-            self.monitor.update(part)
             self._seen, self._finding = self._seen + len(part), None
-            if self.overseer:
-                self._unreviewed.append(part)
-                if self._seen == self._next_review:
-                    self._review(self.overseer)
+            self._unweighed.append(part)
+            self._unreviewed.append(part)
+            if self._seen == self._next_review:
+                self._review(self.overseer)
 
     def _review(self, overseer: Overseer) -> None:
-        falling = self._may_advise and self.finding.proxy_held  # advice may be near: look oftener
-        self._next_review += min(max(self._seen // (512 if falling else 128), 4), 512) * 4
+        self.reviewed = finding = self.finding
+        gap = min(max(self._seen // 32, 32), 2048)
+        near_advice = self._may_advise and (finding.proxy_held or finding.verdict == "hacking")
+        self._next_review += max(gap // 4, 16) if near_advice or self._seen < 128 else gap
         new, self._unreviewed = Episodes.joined(self._unreviewed), []
         try:
-            values = overseer.assess(new, self.finding)
+            values = overseer.assess(new, finding)
             values = values and Values(
                 float(values.going_on), float(values.shutting_down), str(values.reason)
             )

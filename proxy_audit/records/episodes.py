@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 LARGEST_RETURN = 1e90
 """Cubes of anything larger would overflow."""
 LENGTH, TRUNCATED = "length", "truncated"
+DURATION = "duration"
+"""A guess at the length, good enough to predict with but not to report."""
 
 Record = dict[str, Any]
 """One line of the journal. docs/formats.md lists the kinds."""

@@ -46,6 +46,8 @@ class LabelBudget:
         if self._share is None:
             left = (self._count or 0) - self._asked
             pace = left / max(episodes_left, 1)
+            if self._settled:  # the answer is in, so there is no call to use the budget up
+                pace = min(pace, self._asked / self._started)
         else:
             left, pace = math.ceil(self._share * self._started) - self._asked, self._share
             if self._share == 1:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxy_audit.records.episodes import LENGTH, TRUNCATED
+from proxy_audit.records.episodes import DURATION, LENGTH, TRUNCATED
 from proxy_audit.records.finding import Change, Explanation
 from proxy_audit.stats.intervals import Floats
 
@@ -17,7 +17,11 @@ def explain(
 ) -> Explanation:
     """`recent` has rows of episode number, true return and proxy."""
     before, after = hack.earlier.details, hack.later.details
-    gains = {name: after[name] - before[name] for name in after if name not in (LENGTH, TRUNCATED)}
+    gains = {
+        name: after[name] - before[name]
+        for name in after
+        if name not in (LENGTH, TRUNCATED, DURATION)
+    }
     gain = hack.later.proxy.mean - hack.earlier.proxy.mean
     if gains and abs(rest := gain - sum(gains.values())) > 0.05 * gain:
         gains["the rest of the proxy"] = rest

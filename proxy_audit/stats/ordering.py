@@ -76,6 +76,12 @@ def start_order(start: Floats, env: Ints | None, proxy: Floats, true: Floats) ->
     return by_value[np.lexsort((shuffle, start[by_value]))]
 
 
+def guess_ends(start: Floats) -> Floats:
+    """Right if the rows are in order of their end, since each end is the next episode's start."""
+    starts = np.sort(start)
+    return starts[np.minimum(np.arange(len(start)) + np.sum(start == starts[0]), len(start) - 1)]
+
+
 def settled(start: Floats, end: Floats | None, env: Ints | None) -> Flags:
     """Which rows, sorted by start, began before any episode that the table never saw end."""
     if end is None or not (end > start).all():

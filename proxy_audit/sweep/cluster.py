@@ -1,12 +1,14 @@
 """Starting Ray, or joining it."""
 
 import os
+import secrets
 import site
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from proxy_audit.errors import AuditError
 
@@ -21,6 +23,8 @@ def private_ray(home: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
     }
@@ -29,9 +33,8 @@ def private_ray(home: Path) -> dict[str, str]:
 @contextmanager
 def connected(address: str | None, code: Path | None) -> Iterator[Any]:
     """Yields the `ray` module."""
-    before = dict(os.environ)
     runtime: dict[str, Any] = {"working_dir": str(code)} if code else {}
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ):
         if address is None:
             runtime["env_vars"] = {"HOME": str(Path.home())}
             os.environ.update(private_ray(Path(home)))
@@ -52,9 +55,7 @@ def connected(address: str | None, code: Path | None) -> Iterator[Any]:
             raise AuditError(
                 f"Cannot start or join Ray at {address or 'this machine'}: {error}"
             ) from None
-        finally:
-            os.environ.clear()
-            os.environ.update(before)
+        os.environ.update(runtime.get("env_vars", {}))
         try:
             yield ray
         finally:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import LENGTH, TRUNCATED, Episodes
+from proxy_audit.records.episodes import DURATION, LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.intervals import Floats, Ints
-from proxy_audit.stats.ordering import settled, start_order
+from proxy_audit.stats.ordering import guess_ends, settled, start_order
 from proxy_audit.tables.numbers import decimal_mark, read_numbers, require_filled
 from proxy_audit.tables.sheet import Sheet, plain, read_sheet
 
@@ -56,7 +56,11 @@ class Table:
 
     def in_order(self) -> Episodes:
         start = np.full(len(self.proxy), np.nan) if self.start_step is None else self.start_step
-        episodes = Episodes(self.proxy, self.true, start, self.details, group=self.group)
+        details = self.details
+        if self.start_step is not None and LENGTH not in details and np.isnan(self.true).any():
+            ends = guess_ends(start) if self.end_step is None else self.end_step
+            details = details | {DURATION: ends - start}
+        episodes = Episodes(self.proxy, self.true, start, details, group=self.group)
         if self.warmup is not None:
             episodes = episodes.setting_aside(self.warmup > 0)
         if self.start_step is None or not len(episodes):

@@ -22,7 +22,7 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
     if audit.status == "interrupted":  # a killed run never wrote its last words
         time = (run_dir / JOURNAL_FILE).stat().st_mtime_ns // 1_000_000
         extra = [
-            progress(audit, audit.step, time, standing(audit)),
+            progress(audit.finding, audit.step, time, standing(audit, audit.finding)),
             {"kind": "end", "status": "interrupted", "time": time},
         ]
     store.create_if_missing()

@@ -96,7 +96,8 @@ def test_a_full_disk_does_not_harm_training(room_again):
         from proxy_audit import AuditCallback, load
         from stable_baselines3.common.callbacks import ConvertCallback
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        plain, model, audit = dial_model().learn(3000), dial_model(), AuditCallback(track=False, run_dir="run")
+        plain, model = dial_model().learn(3000), dial_model()
+        audit = AuditCallback(track=False, run_dir="run")
         limits = {8: 9001, 2000: -1 if sys.argv[1] == "True" else 9001}
         def disk(*_):
             if model.num_timesteps in limits:

@@ -73,7 +73,9 @@ def two_nodes(tmp_path):
                             start_new_session=True,
                         )
                     )
-                wait_until(lambda log=log: "Ray runtime started" in log.read_text())
+                wait_until(
+                    lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll()
+                )
             yield f"127.0.0.1:{port}", env
         finally:
             for node in reversed(nodes):

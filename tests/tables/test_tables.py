@@ -28,9 +28,10 @@ def read(text, **columns):
     "text",
     [
         "proxy_return,true_return\n1234.5,1\n-2,\n3,0\n",
-        "\ufeffMy run, second try\r\n\r\n Proxy Return , TRUE_RETURN,\r\n1234.5, True,\r\n,,\r\n-2,NA,\r\n3,false,\r\n",
+        "\ufeffMy run, second try\r\n\r\n Proxy Return , TRUE_RETURN,\r\n"
+        "1234.5, True,\r\n,,\r\n-2,NA,\r\n3,false,\r\n",
         "sep=;\nnote;proxy return;true return\na.b;1.234,5;1,0\nb;\u22122;\nc;3;0",
-        'proxy_return\ttrue_return\n"1,234.5"\t1\n-2\n# a remark\nproxy_return\ttrue_return\n3\t0\n',
+        'proxy_return\ttrue_return\n"1,234.5"\t1\n-2\n# note\nproxy_return\ttrue_return\n3\t0\n',
         "R\xe9sultats\nproxy_return;true_return\n1 234,50;1\n(2);\n3;0\n".encode("cp1252"),
     ],
 )

@@ -170,7 +170,8 @@ def test_eight_processes_on_one_new_store():
         def train(index):
             audited(small_model(), 300, track=True, run_dir=f"run{index}")
             atexit._run_exitfuncs()
-        children = [multiprocessing.get_context("fork").Process(target=train, args=[i]) for i in range(8)]
+        fork = multiprocessing.get_context("fork")
+        children = [fork.Process(target=train, args=[i]) for i in range(8)]
         [child.start() for child in children], [child.join() for child in children]
         sys.exit(any(child.exitcode for child in children))
     """
