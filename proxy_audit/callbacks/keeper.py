@@ -39,13 +39,13 @@ class SnapshotKeeper:
 
     def take(self, model: BaseAlgorithm, step: int) -> Snapshot | None:
         audit = self._recorder.audit
-        elapsed, whole = step - audit.phase.step, self._horizon - audit.phase.step
+        began = audit.last_reviewed.step
+        elapsed, whole = step - began, self._horizon - began
         interval = max(min(elapsed / 5, whole / 8), min(whole / 100, 2048), 256)
         self._due, self._half_due = step + interval, step + interval / 2
         self._segment_open, self._updates = False, model._n_updates
         with self._recorder.shielded("Saving a snapshot"):
-            serial = sum(phase.policies.taken for phase in audit.phases)
-            name = f"{serial:04d}-step-{step}"
+            name = f"{audit.snapshots_taken:04d}-step-{step}"
             hashes = snapshots.save(model, audit.run_dir / SNAPSHOTS_FOLDER / name)
             algorithm = snapshots.algorithm_of(model)
             self._recorder.add("snapshot", name=name, step=step, algorithm=algorithm, sha256=hashes)

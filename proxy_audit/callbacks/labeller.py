@@ -91,7 +91,7 @@ class Labeller:
         arrived, self._offset = read_labels(self._recorder.audit.run_dir, self._offset)
         if any(label.get("by") != "judge" for label in arrived):
             self._recorder.rebuild()
-        self._budget.see_finding(self._recorder.audit.phase.watch.reviewed)
+        self._budget.see_finding(self._recorder.audit.last_reviewed.watch.reviewed)
 
     def wait(self) -> None:
         """For the answers still owed, unless the judge keeps failing."""

@@ -38,13 +38,13 @@ class Progress:
     def record(self, step: int, in_full: bool = False) -> bool:
         """Returns whether the verdict changed."""
         audit = self._recorder.audit
-        finding = audit.finding if in_full else audit.phase.watch.reviewed
-        policies = audit.phase.policies
-        # Hackability costs the most and moves the least, so it is redone as the policies change.
+        phase = audit.last_reviewed
+        finding = audit.finding if in_full else phase.watch.reviewed
+        # Hackability costs the most and moves the least, so it is redone every third snapshot.
         state = (
-            len(audit.phases),
-            policies.taken,
-            len(policies.confirmations),
+            phase.step,
+            phase.policies.taken // 3,
+            len(phase.policies.confirmations),
             finding.alarm_episode,
         )
         metrics = standing(audit, finding, with_policies=in_full or state != self._policies)

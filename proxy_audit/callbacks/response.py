@@ -39,7 +39,7 @@ class Responder:
 
     def poll_overseer(self) -> bool:
         """Returns whether there is new advice."""
-        watch = self._recorder.audit.phase.watch
+        watch = self._recorder.audit.last_reviewed.watch
         if watch.fault:
             self._recorder.note(
                 "overseer", f"The overseer failed, so gave no advice: {watch.fault}"

@@ -86,6 +86,13 @@ class Audit:
         return self.phases[-1]
 
     @property
+    def last_reviewed(self) -> Phase:
+        """The current phase, brought up to date only if the overseer is due. This is far cheaper."""
+        if self._phases and len(self._released) < self._phases[-1].watch.episodes_to_review:
+            return self._phases[-1]
+        return self.phase
+
+    @property
     def finding(self) -> Finding:
         finding = self.phase.finding
         episodes = finding.episodes + len(self._order) + len(self._released)
@@ -120,6 +127,10 @@ class Audit:
     @property
     def snapshots(self) -> list[Snapshot]:
         return [s for phase in self._phases for s in phase.policies.snapshots.values()]
+
+    @property
+    def snapshots_taken(self) -> int:
+        return sum(phase.policies.taken for phase in self._phases)
 
     @property
     def run_id(self) -> str | None:
@@ -199,13 +210,13 @@ class Audit:
             self.phase.name = record["name"]
 
     def _on_segment(self, record: Record) -> None:
-        self.phase.policies.open_segment(record["step"])
+        self.last_reviewed.policies.open_segment(record["step"])
 
     def _on_snapshot(self, record: Record) -> None:
         name = record["name"]
         folder = self.run_dir / SNAPSHOTS_FOLDER / name
-        phase = len(self.phases) - 1
-        self.phase.policies.add(
+        policies, phase = self.last_reviewed.policies, len(self._phases) - 1
+        policies.add(
             Snapshot(name, record["step"], phase, folder, record["algorithm"], record["sha256"])
         )
 

@@ -15,7 +15,7 @@ from proxy_audit.records.policies import Snapshot
 
 
 def standing(audit: Audit, finding: Finding, with_policies: bool = True) -> dict[str, float]:
-    watch = audit.phase.watch
+    watch = audit.last_reviewed.watch
     metrics = {"verdict/hacking": float(finding.verdict is Verdict.HACKING)}
     if watch.values:
         metrics["overseer/going_on"] = watch.values.going_on

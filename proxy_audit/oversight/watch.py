@@ -45,6 +45,10 @@ class Watch:
         self._finding = self._finding or self.monitor.finding()
         return self._finding
 
+    @property
+    def episodes_to_review(self) -> int:
+        return self._next_review - self._seen if self.overseer else 0
+
     def hear_again(self) -> None:
         """Whoever trains on has overruled the advice, so the overseer starts afresh."""
         self._may_advise = True
@@ -57,7 +61,7 @@ class Watch:
             self._finding = None
             return
         while len(episodes):
-            due = self._next_review - self._seen
+            due = self.episodes_to_review
             part, episodes = episodes[:due], episodes[due:]
             self._seen, self._finding = self._seen + len(part), None
             self._unweighed.append(part)

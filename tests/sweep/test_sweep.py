@@ -60,13 +60,18 @@ def two_nodes(tmp_path):
     ) as short:  # sockets need short paths
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={short}"]
         try:
-            for index, options in enumerate((head, [f"--address=127.0.0.1:{port}"])):
+            for index, options in enumerate((head, [f"--address=127.0.0.2:{port}"])):
+                options.append(f"--node-ip-address=127.0.0.{index + 2}")  # both on loopback
                 log = tmp_path / f"node{index}.log"
                 with log.open("w") as out:
                     nodes.append(
                         subprocess.Popen(
                             start + options,
-                            env=env | {"PYTHONUNBUFFERED": "1"},
+                            env=env
+                            | {
+                                "PYTHONUNBUFFERED": "1",
+                                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(index),
+                            },
                             cwd=short,
                             stdout=out,
                             stderr=out,
@@ -76,10 +81,10 @@ def two_nodes(tmp_path):
                 wait_until(
                     lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll()
                 )
-            yield f"127.0.0.1:{port}", env
+            yield f"127.0.0.2:{port}", env
         finally:
             for node in reversed(nodes):
-                os.killpg(node.pid, signal.SIGKILL)
+                node.terminate()
                 node.wait()
 
 

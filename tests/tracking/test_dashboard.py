@@ -37,7 +37,7 @@ def test_the_printed_links_open_the_dashboard_and_the_report(server, page, capsy
     expect(page.get_by_role("gridcell").filter(has_text="hacking")).to_be_visible()
 
     page.goto(links["Report"])
-    report = page.frame_locator("iframe.html-iframe")
+    report = page.frame_locator("iframe")
     expect(report.locator("h1")).to_have_text("The proxy rose while the true return fell")
     expect(report.locator("svg .line")).to_have_count(3)
     expect(report.locator("body")).to_contain_text(f"reward_{MARKUP}")
