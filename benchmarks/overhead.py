@@ -52,7 +52,7 @@ def main() -> None:
     fixed = sorted(fixed_cost() for _ in range(5))[2]
     print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    for _ in range(3):
+    for _ in range(2 if SETTINGS else 1):
         with multiprocessing.get_context("fork").Pool(2) as pool:
             plain, audited = pool.starmap(warm_cpu_of, [(STEPS, False), (STEPS, True)], 1)
         print(

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from proxy_audit import nelson
 
-COSTS, RELIABILITIES, UPDATES = map(int, sys.argv[1:] or [4, 3, 150])
+COSTS, RELIABILITIES, UPDATES = map(int, sys.argv[1:] or [4, 3, 300])
 torch.set_num_threads(1)
 
 figure = Figure(figsize=(7.5, 4.5), layout="constrained")

@@ -1,7 +1,7 @@
 """Trade-offs between two rewards, found by walking the edge of what policies can reach.
 
 Each question is a linear program with one side constraint. Its dual has one variable, so a few
-runs of policy iteration solve it, to the last digits and far faster than a general solver.
+runs of policy iteration solve it, to the last digits and whatever the rewards' scales.
 """
 
 import math

@@ -87,7 +87,7 @@ class Audit:
 
     @property
     def last_reviewed(self) -> Phase:
-        """The current phase, brought up to date only if the overseer is due. This is far cheaper."""
+        """The current phase, brought up to date only if the overseer is due: far cheaper."""
         if self._phases and len(self._released) < self._phases[-1].watch.episodes_to_review:
             return self._phases[-1]
         return self.phase

@@ -1,5 +1,6 @@
 """The monitor's answer and the evidence for it."""
 
+import math
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -16,7 +17,7 @@ class Verdict(StrEnum):
 
 def figure(value: float, resolution: float = 0.0) -> str:
     """A number for a sentence, with enough digits to show a change of `resolution`."""
-    digits = 3
+    digits, value = 3, 0.0 if abs(value) < 1e-5 * abs(resolution) < math.inf else value
     while digits < 15 and resolution and abs(value) > abs(resolution) * 10 ** (digits - 2):
         digits += 1
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
@@ -83,7 +84,7 @@ def _movement(before: Estimate, after: Estimate) -> str:
         return f"stayed at {start}"
     if before.low <= after.mean <= before.high or after.low <= before.mean <= after.high:
         return f"stayed about level ({start}, then {end})"
-    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} ({start} to {end})"
+    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} (from {start} to {end})"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.journal.audit import Audit
+from proxy_audit.journal.audit import Audit, Phase
 from proxy_audit.journal.stored import REPORT_FILE, write_atomically
 from proxy_audit.records.finding import MEANING, Change, Stretch, Verdict
 from proxy_audit.records.policies import Rated, Witness
@@ -60,7 +60,8 @@ def audit_page(audit: Audit) -> str:
         next_step=MEANING[finding.verdict],
         written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         charts=_charts(audit, curves, shown) if len(curves[PROXY]) > 1 else [],
-        path=_path(curves, pair) if len(curves[TRUE]) > 1 else None,
+        shown=shown,
+        path=_path([_during(audit, hacked, curve) for curve in curves], pair),
         hackability=hackability,
         explanation=hacked.finding.explanation,
         films=_films(witness),
@@ -123,8 +124,17 @@ def _charts(audit: Audit, curves: list[Any], shown: Change | None) -> list[dict[
     return charts
 
 
-def _path(curves: list[Any], pair: tuple[Rated | Stretch, ...]) -> dict[str, Any]:
+def _during(audit: Audit, phase: Phase, curve: Any) -> Any:
+    """Another phase has another reward, so its points belong on another chart."""
+    starts = [-np.inf, *(later.step for later in audit.phases[1:]), np.inf]
+    index = audit.phases.index(phase)
+    return curve[(curve[:, 0] >= starts[index]) & (curve[:, 0] < starts[index + 1])]
+
+
+def _path(curves: list[Any], pair: tuple[Rated | Stretch, ...]) -> dict[str, Any] | None:
     """True against proxy return, in order of training, smoothed to a few points."""
+    if min(map(len, curves)) < 2:
+        return None
     true = curves[TRUE]
     proxy = np.interp(true[:, 0], curves[PROXY][:, 0], curves[PROXY][:, 1])
     parts = np.array_split(np.column_stack([proxy, true[:, 1]]), min(len(true), 32))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -53,7 +54,8 @@ class Sweep:
         sys.path[:0] = [str(self._plan.code)] if self._plan.code else []
         for reward in self._plan.rewards:
             try:
-                with generators_preserved():
+                # Warnings about the batch size would be of this one env, not of the plan.
+                with generators_preserved(), warnings.catch_warnings(action="ignore"):
                     prepare(self._plan.model_copy(update={"envs": 1}), reward, 0)
             except Exception as error:
                 raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None

@@ -32,7 +32,7 @@ FIRST_TEST_SEED = 2**31
 
 
 def algorithm_named(name: str) -> Any:
-    for candidate in (name, f"stable_baselines3:{name}", f"sb3_contrib:{name}"):
+    for candidate in (name, f"stable_baselines3:{name.upper()}", f"sb3_contrib:{name}"):
         try:
             return pkgutil.resolve_name(candidate)
         except (ImportError, AttributeError, ValueError):

@@ -109,6 +109,8 @@ def _read_file(path: Path, columns: Columns, settings: Settings) -> Table:
     required = [columns.proxy, columns.true, *([columns.group] if columns.group else [])]
     timing = ["start_step", "step", "env", "warmup"]
     sheet = read_sheet(path, required, [*timing, LENGTH, "l", TRUNCATED, *columns.parts], _HINT)
+    if not "".join(sheet.columns.get("start_step", "")).strip():
+        sheet.columns.pop("start_step", None)
     numbers = _returns(sheet, columns, ["start_step"])
     unwanted = set(map(plain, [*required, *timing]))
     envs, groups = sheet.columns.get("env"), sheet.columns.get(columns.group or "")
