@@ -60,16 +60,16 @@ def run(envs: int, episodes: int) -> str:
     audit.episodes.to_csv("episodes.csv")
     checks = []
     for path in (audit.run_dir, "episodes.csv"):
-        began = time.monotonic()
+        began = sum(os.times()[2:4])
         status = subprocess.run(
             [sys.executable, "-m", "proxy_audit", "check", path], capture_output=True
         )
-        checks.append(time.monotonic() - began)
+        checks.append(sum(os.times()[2:4]) - began)
         assert status.returncode == 1, status.stderr
     return (
         f"{envs} envs, {episodes:,} episodes: live {cpu:.1f} CPU s, peak memory {memory:.0f} MiB, "
         f"journal {sizes[0] / 2**20:.0f} MiB, {points} MLflow points, report {sizes[1] / 1024:.0f} "
-        f"KiB, check {checks[0]:.1f} s on the folder and {checks[1]:.1f} s on a CSV"
+        f"KiB, check {checks[0]:.1f} CPU s on the folder and {checks[1]:.1f} on a CSV"
     )
 
 
