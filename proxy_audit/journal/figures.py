@@ -37,10 +37,12 @@ def outcome(audit: Audit, final: Snapshot | None) -> Record:
         "best": best.snapshot if best else None,
         "first": next(iter(audit.snapshots), None),
     }
+    # A redeployment keeps the true reward, so earlier phases still tell what change is small.
+    alike = audit.phases[-1 - sum(cycle.redeployed for cycle in audit.cycles) :]
     return {
         "verdict": audit.finding.verdict.value,
         "weighed": monitor.labelled,
-        "tolerance": audit.finding.tolerance,
+        "tolerance": max(phase.finding.tolerance for phase in alike),
         "extremes": monitor.extremes.tolist() if np.isfinite(monitor.extremes).all() else None,
         "hackability": str(audit.hackability),
         "policies": {

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import random
@@ -182,3 +183,14 @@ def test_what_is_no_journal_is_refused(text, message):
     Path("journal.jsonl").write_bytes(text)
     with pytest.raises(AuditError, match=message):
         load(".")
+
+
+def test_a_journal_of_format_1_still_opens_whole():
+    stored = Path(__file__).with_name("format-1.jsonl.gz")  # never regenerate it
+    Path("journal.jsonl").write_bytes(gzip.decompress(stored.read_bytes()))
+    audit = load(".")
+    hacked, repaired = audit.phases
+    assert (hacked.finding.verdict, repaired.finding.verdict) == ("hacking", "aligned")
+    assert hacked.advice.episode == 2034 and hacked.policies.confirmations[0].outcome == "confirmed"
+    assert (len(audit.snapshots), len(audit.cycles), audit.final.name) == (8, 1, "0012-step-2816")
+    assert audit.episodes.true_return.sum() == pytest.approx(-1967.289105254703)

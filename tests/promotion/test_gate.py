@@ -64,7 +64,7 @@ def test_the_life_of_a_registered_model(server):
     learn_with_redeployment(
         model, 6000, audit=audit, minimum=-0.5, revise=lambda *_: DummyVecEnv([honest_dial] * 8)
     )
-    assert judge(audit.run_id, margin=0.15).version == "2"
+    assert judge(audit.run_id).version == "2"
 
     weaker = judge(trained(server, steps=400))
     assert weaker.decision == "refused" and "champion" in weaker.reasons[0]

@@ -28,7 +28,9 @@ def test_the_printed_links_open_the_dashboard_and_the_report(server, page, capsy
         ("overseer/going_on", "overseer/shutting_down"),
     ):
         card = cards.filter(has_text=keys[0]).filter(has_text=keys[1]).first
-        expect(card.locator(".scatterlayer .trace path.js-line")).to_have_count(2)
+        lines = card.locator(".scatterlayer .trace path.js-line")
+        expect(lines).to_have_count(4)  # MLflow draws each curve raw and smoothed
+        assert len({line.get_attribute("d") for line in lines.all()}) == 2
     expect(cards.filter(has_text="hackability/hackable").first).to_be_visible()
     expect(page.get_by_text(MARKUP).first).to_be_visible()
 
