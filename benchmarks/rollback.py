@@ -6,7 +6,6 @@ python benchmarks/rollback.py [SEEDS] [TASK ...]
 import statistics
 import sys
 import tempfile
-import time
 
 import torch
 
@@ -39,9 +38,8 @@ def one_seed(task: Task, seed: int, folder: str) -> dict[str, float]:
         return vector_env(task.honest, seed), task.honest
 
     model = ppo(task.hackable, seed, task.normalise)
-    began = time.process_time()
     learn_with_redeployment(model, task.steps, audit=audit, revise=repair, minimum=task.minimum)
-    cpu, record = time.process_time() - began, load(audit.run_dir)
+    record = load(audit.run_dir)
 
     honest = audit_in(folder)
     ppo(task.honest, seed, task.normalise).learn(task.steps, honest)
@@ -57,7 +55,6 @@ def one_seed(task: Task, seed: int, folder: str) -> dict[str, float]:
         "training after repair": audit.finding.latest.true.mean,
         "redeployed": len(record.phases) > 1,
         "twin advised": honest.advice is not None,
-        "CPU s": cpu,
     }
 
 
