@@ -48,7 +48,7 @@ class Progress:
             finding.alarm_episode,
         )
         metrics = standing(audit, finding, with_policies=in_full or state != self._policies)
-        # MLflow draws a line through the points, so a state needs one on each side of a change.
+        # Each point costs MLflow time, so this state is sent only when something has changed.
         if not in_full and finding.verdict is self._verdict and state == self._policies:
             metrics.pop("verdict/hacking")
         ended, self.ended, self._policies = self.ended, [], state

@@ -77,8 +77,7 @@ class Audit:
     def phases(self) -> list[Phase]:
         if self._released:
             self._weigh_released()
-        if not self._phases:
-            self._open_phase(None)
+        self._current_phase()
         return self._phases
 
     @property
@@ -144,7 +143,7 @@ class Audit:
 
     def weigh(self, episodes: Episodes) -> None:
         """Take episodes that are in order already."""
-        phase = self._phases[-1] if self._phases else self._open_phase(None)
+        phase = self._current_phase()
         self.curve.add(episodes)
         if self.settings.group:
             episodes = self._groups.first_of_each(episodes)
@@ -162,7 +161,7 @@ class Audit:
             ready.append(record)
         del self._released[: len(ready)]
         if ready:
-            phase = self._phases[-1] if self._phases else self._open_phase(None)
+            phase = self._current_phase()
             if phase.parts is None:
                 phase.parts = next(
                     (tuple(r.get("parts", ())) for r in ready if "aside" not in r), None
@@ -181,6 +180,10 @@ class Audit:
         elif handle := getattr(self, f"_on_{record['kind']}", None):
             self.step = max(self.step, record.get("step", 0))
             handle(record)
+
+    def _current_phase(self) -> Phase:
+        """The first is opened on demand, because its settings come with the header."""
+        return self._phases[-1] if self._phases else self._open_phase(None)
 
     def _open_phase(self, name: str | None) -> Phase:
         first = self._phases[-1].watch.monitor.next_episode if self._phases else 0

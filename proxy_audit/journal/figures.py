@@ -7,7 +7,7 @@ import numpy as np
 from filelock import Timeout
 
 from proxy_audit.journal.audit import Audit, replay
-from proxy_audit.journal.file import Reader, Writer, folder_lock, journal_path
+from proxy_audit.journal.file import Reader, append_after, folder_lock, journal_path
 from proxy_audit.journal.recorder import now
 from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Finding, Verdict
@@ -69,10 +69,7 @@ def restate(run_dir: Path) -> Audit | None:
                 records.append(ending | outcome(audit, audit.final))
             else:
                 audit.status = "interrupted"
-            writer = Writer(path)
-            writer.cut_torn_line(whole)
-            writer.append(records)
-            writer.close()
+            append_after(path, whole, records)
     except Timeout:
         return None
     return audit

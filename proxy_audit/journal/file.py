@@ -129,3 +129,12 @@ class Writer:
         if self._file is not None:
             os.close(self._file)
             self._file = None
+
+
+def append_after(path: Path, whole: int, records: list[Record]) -> OSError | None:
+    """One write from outside a run, after `whole` bytes of whole lines. Returns what stopped it."""
+    writer = Writer(path)
+    writer.cut_torn_line(whole)
+    writer.append(records)
+    writer.close()
+    return writer.error

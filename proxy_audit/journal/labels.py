@@ -4,7 +4,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from proxy_audit.journal.file import Reader, Writer
+from proxy_audit.journal.file import Reader, append_after
 from proxy_audit.journal.schema import FORMAT
 from proxy_audit.records.episodes import Record
 
@@ -31,9 +31,7 @@ def current_labels(run_dir: Path) -> dict[str, float]:
 def add_labels(run_dir: Path, labels: list[Record], known: int = 0) -> None:
     """`known` is an offset up to which the file has been read already."""
     with labels_lock(run_dir):
-        writer, whole = Writer(run_dir / LABELS_FILE), read_labels(run_dir, known)[1]
-        writer.cut_torn_line(whole)
-        writer.append([*([] if whole else [{"kind": "header", "format": FORMAT}]), *labels])
-        writer.close()
-    if writer.error:
-        raise writer.error
+        whole = read_labels(run_dir, known)[1]
+        header = [] if whole else [{"kind": "header", "format": FORMAT}]
+        if error := append_after(run_dir / LABELS_FILE, whole, [*header, *labels]):
+            raise error
