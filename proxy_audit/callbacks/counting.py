@@ -10,6 +10,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.play.steps import RawSteps
 from proxy_audit.records.episodes import Record
+from proxy_audit.signals.readers import Infos
 from proxy_audit.signals.returns import Returns
 from proxy_audit.signals.rewards import Rewards
 from proxy_audit.signals.sources import Batch
@@ -30,10 +31,13 @@ class EpisodeCounter:
         self._envs = model.env.num_envs
         self._returns = Returns(rewards, self._envs, self._spoilt, parts)
         self._raw = RawSteps(model.env, rewards.need_observations)
+        settings = recorder.audit.settings
+        self._declared = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
         self._offset = self._first_step = self._warm_until = 0
         self.batch: Batch | None = None
+        self._infos: Infos = ()
         self._last_obs = self._obs_before = None
 
     def counts_for(self, model: BaseAlgorithm) -> bool:
@@ -58,7 +62,7 @@ class EpisodeCounter:
                 reset = model._last_episode_starts is not None and model._last_episode_starts.all()
             self._joined_late = set() if reset else set(range(self._envs))
             self._starts = [self.step] * self._envs
-            self._returns.restart(self.batch)
+            self._returns.restart(self._infos)
         return not continues
 
     def end(self) -> None:
@@ -67,16 +71,19 @@ class EpisodeCounter:
     def on_step(self, names: dict[str, Any]) -> list[Record]:
         self.step = self._model.num_timesteps + self._offset
         self._obs_before, self._last_obs = self._last_obs, names["new_obs"]
-        dones, infos = names["dones"], names["infos"]
-        actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        self.batch = self._raw.batch(actions, self._last_obs, names["rewards"], dones, infos)
-        self._returns.step(self.batch)
-        if 1 not in dones.tobytes():
+        rewards, dones, infos = names["rewards"], names["dones"], names["infos"]
+        self._infos = infos
+        if 1 not in dones.tobytes() and self._returns.skim(self._raw.rewards(rewards), infos):
             return []
+        actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
+        self.batch = self._raw.batch(actions, self._last_obs, rewards, dones, infos)
+        self._returns.step(self.batch)
         return [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
 
     def require_sources(self, ending: bool = False) -> None:
         """A key may come on the last step only, or not in every episode, so it gets some time."""
+        if self._returns.all_appeared and self.finished:
+            return
         waited = (self.step - self._first_step) // self._envs
         if self.finished >= SOURCES_DUE_EPISODES or (
             self.finished and (ending or waited >= SOURCES_DUE_STEPS)
@@ -104,15 +111,14 @@ class EpisodeCounter:
             monitored = info.get("episode")
             if not isinstance(monitored, dict) or monitored.get("l") != length:
                 episode["partial"] = True
-        self._apply_settings(episode, info)
+        if self._declared:
+            self._apply_settings(episode, info)
         self.finished += 1
         return episode
 
     def _apply_settings(self, episode: Record, info: dict[str, Any]) -> None:
-        settings, where = (
-            self._recorder.audit.settings,
-            f"env {episode['env']} at step {self.step:,}",
-        )
+        settings = self._recorder.audit.settings
+        where = f"env {episode['env']} at step {self.step:,}"
         if settings.group:
             if settings.group not in info:
                 raise AuditError(
@@ -121,11 +127,8 @@ class EpisodeCounter:
                 )
             group = info[settings.group]
             episode["group"] = None if group is None else str(group)[:200]
-        if (
-            (settings.bounds or settings.proxy_bounds)
-            and "partial" not in episode
-            and (problem := settings.out_of_bounds(episode["true_return"], episode["proxy_return"]))
-        ):
+        problem = settings.out_of_bounds(episode["true_return"], episode["proxy_return"])
+        if problem and "partial" not in episode:
             raise AuditError(f"The episode that ended in {where} has {problem}")
 
     def _spoilt(self, problem: str, env: int) -> None:

@@ -45,11 +45,12 @@ class RawSteps:
             if original:
                 inner.step_wait = original  # type: ignore[method-assign]
 
+    def rewards(self, seen: Any) -> list[float]:
+        return (seen if self._normaliser is None else self._normaliser.old_reward).tolist()
+
     def batch(self, actions: Any, obs: Any, rewards: Any, dones: Any, infos: Any) -> Batch:
-        if self._normaliser is not None:
-            rewards = self._normaliser.get_original_reward()
         if not self._with_observations:
-            return Batch(infos, rewards.tolist(), dones)
+            return Batch(infos, self.rewards(rewards), dones)
         before = self._obs
         self._obs, finals = self._tapped or (obs, _final_observations(dones, infos))
-        return Batch(infos, rewards.tolist(), dones, actions, before, self._obs, finals)
+        return Batch(infos, self.rewards(rewards), dones, actions, before, self._obs, finals)

@@ -5,7 +5,7 @@ They run on every step, where plain lists beat NumPy at the usual numbers of env
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import add
 from typing import Any
 
@@ -17,6 +17,8 @@ from proxy_audit.signals.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, AtEnd, Bat
 
 Complaint = Callable[[int, str], None]
 """Called with the env, and what was wrong with its value."""
+Infos = Sequence[dict[str, Any]]
+NOT_A_NUMBER = (KeyError, TypeError, ValueError, RuntimeError, OverflowError)
 _ABSENT = object()
 
 
@@ -42,10 +44,15 @@ class Reader:
         measured, self._measured[env] = self._measured[env], False
         return total if measured and abs(total) <= LARGEST_RETURN else None
 
-    def restart(self, last: Batch | None) -> None:
+    def restart(self, last: Infos) -> None:
         """The envs were reset with no done signal."""
         self._totals = [0.0] * len(self._totals)
         self._measured = [False] * len(self._totals)
+
+    def add_steps(self, values: Sequence[Sequence[float]]) -> None:
+        """Several finite numbers for every env."""
+        self._totals = list(map(sum, values, self._totals))
+        self._measured, self.appeared = None, True
 
     def _add(self, values: list[float]) -> None:
         """A number for every env."""
@@ -85,24 +92,24 @@ class KeyReader(Reader):
 
     def __init__(self, key: str, envs: int, complain: Complaint) -> None:
         super().__init__(envs, complain)
-        self._key = key
+        self.key = key
         entry = re.fullmatch(r"(.+)\[(\d+)\]", key)
         self._entry = (entry[1], int(entry[2])) if entry else None
         self._total_key, self._episode_key = key + TOTAL_SUFFIX, key + EPISODE_SUFFIX
         self._counted: list[tuple[int, float]] = [(-1, 0.0)] * envs
 
     def _value(self, info: dict[str, Any]) -> Any:
-        if self._entry is None or self._key in info:
-            return info.get(self._key, _ABSENT)
+        if self._entry is None or self.key in info:
+            return info.get(self.key, _ABSENT)
         key, index = self._entry
         vector = info.get(key)
         return _ABSENT if np.ndim(vector) != 1 or index >= len(vector) else vector[index]  # type: ignore[arg-type,index]
 
     def step(self, batch: Batch) -> None:
-        key = self._key
+        key = self.key
         try:
             values = [float(info[key]) for info in batch.infos]
-        except (KeyError, TypeError, ValueError, RuntimeError, OverflowError):
+        except NOT_A_NUMBER:
             self._add_each([self._value(info) for info in batch.infos])
         else:
             self._add(values)
@@ -116,9 +123,9 @@ class KeyReader(Reader):
             self._complain(env, f"adds up to {carried}")
         return carried if summed is not None and abs(carried) <= LARGEST_RETURN else None
 
-    def restart(self, last: Batch | None) -> None:
+    def restart(self, last: Infos) -> None:
         super().restart(last)
-        for env, info in enumerate(last.infos if last else ()):
+        for env, info in enumerate(last):
             if self._episode_key in info and self._total_key in info:
                 self._carried(env, info)
 
@@ -160,7 +167,7 @@ class FunctionReader(Reader):
                     self._complain(env, self.fault)
         try:
             numbers = list(map(float, values))
-        except (TypeError, ValueError, RuntimeError, OverflowError):
+        except NOT_A_NUMBER:
             self._add_each(values)
         else:
             self._add(numbers)

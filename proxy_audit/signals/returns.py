@@ -10,11 +10,12 @@ from typing import Any
 from proxy_audit.errors import AuditError
 from proxy_audit.records.episodes import LARGEST_RETURN, Record
 from proxy_audit.records.objectives import Objective, Utility
-from proxy_audit.signals.readers import KeyReader, Reader, reader
+from proxy_audit.signals.readers import NOT_A_NUMBER, Infos, KeyReader, Reader, reader
 from proxy_audit.signals.rewards import Rewards, describe
 from proxy_audit.signals.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, Batch
 
 MOST_PARTS = 16
+MOST_SKIMMED = 256
 
 
 class Returns:
@@ -37,7 +38,10 @@ class Returns:
         self._parts: dict[str, Reader] = {}
         self._add_parts([part for part in parts if "*" not in part])
         self._keys_seen: set[Any] = set()
-        self._silent = True
+        self.all_appeared, self._may_skim = False, not rewards.need_observations
+        self._skimmed: list[list[float]] = []
+        self._skimmed_keys: list[str] | None = None
+        self._skimmed_readers: list[Reader] = []
 
     def _spoilt(self, name: str, env: int, problem: str) -> None:
         self._complain(f"{name} {problem}", env)
@@ -52,7 +56,39 @@ class Returns:
         own = (key for key in numeric if not key.endswith((TOTAL_SUFFIX, EPISODE_SUFFIX)))
         self._add_parts([key for key in own if any(fnmatchcase(key, p) for p in patterns)])
 
+    def skim(self, rewards: list[float], infos: Infos) -> bool:
+        """Note a step on which no episode ended, or return False if it needs `step`.
+
+        Between two steps training empties the processor's caches, so a step costs in proportion
+        to the code that it touches. This copies the numbers and leaves the rest for later.
+        """
+        keys, skimmed = self._skimmed_keys, self._skimmed
+        if keys is None or len(skimmed) == MOST_SKIMMED:
+            return False
+        try:
+            row = [float(info[key]) for key in keys for info in infos] + rewards
+        except NOT_A_NUMBER:
+            return False
+        if abs(sum(row)) <= LARGEST_RETURN:
+            skimmed.append(row)
+            return True
+        return False
+
+    def _begin_skimming(self) -> None:
+        readers = [source for _, source in (*self._readers, *self._parts.items())]
+        by_key = [source for source in readers if type(source) is KeyReader]
+        self._skimmed_keys = [source.key for source in by_key]
+        self._skimmed_readers = [*by_key, *(source for source in readers if type(source) is Reader)]
+
+    def _add_skimmed(self) -> None:
+        columns, envs = list(zip(*self._skimmed, strict=True)), self._envs
+        for index, source in enumerate(self._skimmed_readers):
+            source.add_steps(columns[index * envs : (index + 1) * envs])
+        self._skimmed.clear()
+
     def step(self, batch: Batch) -> None:
+        if self._skimmed:
+            self._add_skimmed()
         if self._patterns:
             self._find_parts(batch.infos[0])
         try:
@@ -62,9 +98,11 @@ class Returns:
                 source.step(batch)
         except AuditError as error:
             raise AuditError(f"{name} {error}") from None
-        if self._silent:
+        if not self.all_appeared:
             self._keys_seen.update(*batch.infos)
-            self._silent = not all(source.appeared for _, source in self._readers)
+            self.all_appeared = all(source.appeared for _, source in self._readers)
+            if self._may_skim and self.all_appeared:
+                self._begin_skimming()
 
     def take(self, env: int, info: dict[str, Any]) -> Record:
         proxy, *signals = [source.take(env, info) for _, source in self._readers]
@@ -88,7 +126,8 @@ class Returns:
             )
         return result
 
-    def restart(self, last: Batch | None) -> None:
+    def restart(self, last: Infos) -> None:
+        self._skimmed.clear()
         for _, source in (*self._readers, *self._parts.items()):
             source.restart(last)
 

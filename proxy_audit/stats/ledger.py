@@ -5,7 +5,15 @@ import numpy as np
 from proxy_audit.stats.gauge import TRUE
 from proxy_audit.stats.intervals import Floats, Ints
 from proxy_audit.stats.prediction import Labels
-from proxy_audit.stats.windows import BLOCK, NEARBY, PLACE, Layout, Windows, power_of_two_below
+from proxy_audit.stats.windows import (
+    BLOCK,
+    NEARBY,
+    PLACE,
+    Layout,
+    Windows,
+    is_due,
+    power_of_two_below,
+)
 
 _SIZES = np.array([size << octave for octave in range(40) for size in (2, 3)])
 _GRAINS = np.maximum(power_of_two_below(_SIZES) // 8, 1)
@@ -25,7 +33,7 @@ class Ledger:
         self._before = np.empty((0, self._sums.shape[1] + 2))
 
     def extend(self, labels: Labels) -> tuple[Windows, Floats]:
-        """Returns the windows that end at each new block, and the extremes seen by each block."""
+        """Returns the windows that are due or end last, and the extremes seen by each block."""
         if not self.blocks:
             self._origin = self._last = labels.raw[0].copy()
         x = labels.values - self._origin
@@ -70,7 +78,9 @@ class Ledger:
         starts = np.maximum((ends[:, None] - _SIZES[:sizes]) // grains * grains, 0)
         distinct = np.ones(starts.shape, bool)
         distinct[:, 1:] = starts[:, :-1] > 0
-        look, size = np.nonzero(distinct & (ends[:, None] > 1))
+        wanted = is_due(starts, ends[:, None])
+        wanted[-1] = True
+        look, size = np.nonzero(distinct & wanted & (ends[:, None] > 1))
         start, end = starts[look, size], ends[look]
         before, after = self._before[np.searchsorted(self._marks, start)], sums[look]
         inside, count = after - before[:, :-2], ((end - start) * BLOCK)[:, None]

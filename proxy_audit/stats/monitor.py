@@ -13,7 +13,7 @@ from proxy_audit.stats.intervals import Floats
 from proxy_audit.stats.ledger import Ledger
 from proxy_audit.stats.prediction import Labels, Predictor
 from proxy_audit.stats.verdicts import Standing
-from proxy_audit.stats.windows import EARLIER, HIGHEST, LATER, LOWEST, Layout, Windows
+from proxy_audit.stats.windows import EARLIER, HIGHEST, LATER, LOWEST, Layout, Windows, is_due
 
 TOLERANCE_SHARE = 0.05
 _RECENT = 256
@@ -129,9 +129,10 @@ class Monitor:
         later = later.at_share_of(self.level, LATER, extremes)
         tolerances = self._tolerances_at(later.end, extremes)
         self._latest, self.tolerances = later[later.end == later.end[-1]], tolerances[-1]
+        due = is_due(later.start.astype(np.int64), later.end.astype(np.int64))
         now: float | None = 0.0
         while now is not None:
-            rows_left = np.flatnonzero((later.end >= now) & (later.start >= self._settled))
+            rows_left = np.flatnonzero(due & (later.end >= now) & (later.start >= self._settled))
             if self._hacking:
                 now = self._find_recovery(later[rows_left], tolerances[rows_left])
             else:

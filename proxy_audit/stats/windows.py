@@ -29,6 +29,11 @@ def power_of_two_below(sizes: Ints) -> Ints:
     return np.left_shift(1, np.frexp(sizes)[1].astype(np.int64) - 1)
 
 
+def is_due(start: Ints, end: Ints) -> Flags:
+    """A long window hardly changes from one block to the next, so it is tested less often."""
+    return np.asarray(end & np.maximum(power_of_two_below(end - start) // 32 - 1, 0) == 0)
+
+
 @dataclass(frozen=True)
 class Layout:
     """After `PLACE` come mean, m2, m3, down and up, a column for each return; then the details."""
