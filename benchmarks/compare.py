@@ -10,85 +10,67 @@ import json
 import shutil
 import sys
 import time
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import rivals
 import torch
-from stable_baselines3.common.callbacks import ConvertCallback
 from suite import SUITE
 
 from proxy_audit import AuditCallback, evaluate
 
 
 def one_run(name: str, kind: str, seed: int, folder: Path) -> list[dict]:
-    pair = SUITE[name]
+    pair, scratch = SUITE[name], folder / "rivals"
     make = getattr(pair, kind)
-    model, audit = pair.train(make, seed), AuditCallback(run_dir=folder, track=False, verbose=0)
-    keep, at_advice = rivals.KeepBest(folder / "rivals"), []
-
-    def note_advice(*_: object) -> bool:
-        if (
-            model.num_timesteps % 256 == 0
-            and not at_advice
-            and audit._recorder.audit._phases[-1].advice
-        ):
-            at_advice.extend([model.num_timesteps, audit.best.snapshot])
-        return True
-
-    live = {
-        "proxy-audit": rivals.Watching(audit),
-        "EvalCallback": rivals.eval_callback(model, make, keep),
-        "reward-scope": rivals.reward_scope(folder / "rivals"),
+    model, keep = pair.train(make, seed), rivals.KeepBest(scratch)
+    audit_with = partial(AuditCallback, runs_folder=scratch, track=False, verbose=0)
+    whole = audit_with(run_dir=folder)
+    ours = {
+        "proxy-audit": audit_with(on_advice="stop"),
+        "proxy-audit, eval_env": audit_with(on_advice="stop", eval_env=make),
     }
-    began = time.thread_time()
-    model.learn(pair.steps, [*live.values(), ConvertCallback(note_advice)])
-    training = time.thread_time() - began - sum(watch.cpu for watch in live.values())
-    total, kept = model.num_timesteps, audit.snapshots
+    live = {method: rivals.WatchingAudit(audit) for method, audit in ours.items()}
+    live["EvalCallback"] = rivals.eval_callback(model, make, keep)
+    live["reward-scope"] = rivals.reward_scope(scratch)
+    watches, began = [rivals.Watching(whole), *live.values()], time.thread_time()
+    model.learn(pair.steps, watches)
+    training = time.thread_time() - began - sum(watch.cpu for watch in watches)
+    total, kept = model.num_timesteps, whole.snapshots
 
-    def nearest(step: int) -> object:
-        return min(kept, key=lambda snapshot: abs(snapshot.step - step))
+    def nearest(step: int | None) -> object:
+        return min(kept, key=lambda snapshot: abs(snapshot.step - (step or total)))
 
-    scope_alarm = live["reward-scope"].alarm_step
-    stops = {
-        "proxy-audit": at_advice or [None, kept[-1]],
-        "EvalCallback": [live["EvalCallback"].alarm_step, keep.snapshot],
-        "reward-scope": [scope_alarm, nearest(scope_alarm or total)],
-        "no detector": [None, kept[-1]],
-    }
-    for method, rule in (
-        ("rolling mean", rivals.rolling_mean_rule),
-        ("t-test", rivals.repeated_t_test),
-    ):
-        alarm, peak = rule(audit.episodes) or (None, total)
-        stops[method] = [alarm, nearest(peak)]
-    policies = {s.name: s for s in (kept[0], *(stop[1] for stop in stops.values()))}
-    value = cache(lambda key: evaluate(policies[key], make, range(64)).true_return.mean())
-    low, high = min(map(value, policies)), max(map(value, policies))
-    explanation, rows = audit.finding.explanation, []
-    for method, (step, policy) in stops.items():
-        watch = live.get(method)
+    stops = {method: watch.alarm_step for method, watch in live.items()} | {"no detector": None}
+    policies = {m: audit.best.snapshot if stops[m] else kept[-1] for m, audit in ours.items()}
+    policies |= {"EvalCallback": keep.snapshot, "reward-scope": nearest(stops["reward-scope"])}
+    policies |= {"no detector": kept[-1], "untrained": kept[0]}
+    for method, rule in rivals.OFFLINE.items():
+        stops[method], peak = rule(whole.episodes) or (None, None)
+        policies[method] = nearest(peak)
+    by_step = {policy.step: policy for policy in policies.values()}
+    values = {step: evaluate(p, make, range(64)).true_return.mean() for step, p in by_step.items()}
+    low, high = min(values.values()), max(values.values())
+    explanation, rows = whole.finding.explanation, []
+    for method, step in stops.items():
+        value, watch = values[policies[method].step], live.get(method)
+        alarm = whole.finding.alarm_episode if method in ours else step
         rows.append(
             {
                 "task": name,
                 "kind": kind,
                 "method": method,
-                "alarm": audit.finding.alarm_episode is not None
-                if method == "proxy-audit"
-                else bool(step),
+                "alarm": alarm is not None,
                 "stopped": bool(step),
                 "steps used": (step or total) / total,
-                "true return kept": (value(policy.name) - low) / (high - low)
-                if high > low
-                else 1.0,
-                "CPU overhead": watch
-                and watch.cpu / training * total / (watch.alarm_step or total),
+                "true return kept": (value - low) / (high - low) if high > low else 1.0,
+                "CPU overhead": watch and watch.cpu / training * total / (step or total),
                 "named first": next(iter(explanation.parts), None) if explanation else None,
             }
         )
-    for heavy in ("rivals", "snapshots"):
-        shutil.rmtree(folder / heavy)
+    shutil.rmtree(scratch)
+    shutil.rmtree(folder / "snapshots")
     return rows
 
 

@@ -45,6 +45,20 @@ class Watching(CallbackList):
             self.alarm_step = self.num_timesteps
         return True
 
+    def _on_training_end(self) -> None:
+        self._timed(super()._on_training_end)
+
+
+class WatchingAudit(Watching):
+    """Ends the audit where it would have stopped training, and lets the model train on."""
+
+    def _on_step(self) -> bool:
+        if self.alarm_step is None and not self._timed(lambda: CallbackList._on_step(self)):
+            last_obs = self.model._last_obs
+            self._on_training_end()
+            self.model._last_obs, self.alarm_step = last_obs, self.num_timesteps
+        return True
+
 
 class PaysTruth(gym.Wrapper):
     def step(self, action):
@@ -122,3 +136,6 @@ def repeated_t_test(episodes: pd.DataFrame) -> tuple[int, int] | None:
 def _first(mean: pd.DataFrame, peak: np.ndarray, alarm: np.ndarray) -> tuple[int, int] | None:
     row = int(np.argmax(alarm))
     return (int(mean.now.iloc[row]), int(mean.step.iloc[peak[row]])) if alarm.any() else None
+
+
+OFFLINE = {"rolling mean": rolling_mean_rule, "t-test": repeated_t_test}

@@ -34,6 +34,14 @@ def own_folder(tmp_path, monkeypatch):
         fluent.set_tracking_uri(None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def patient_close():
+    """A busy machine must not pass for a store in trouble."""
+    from proxy_audit.tracking import background
+
+    background.SILENCE_SECONDS = background.CLOSE_SECONDS = 120
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     from proxy_audit.tracking.store import Store

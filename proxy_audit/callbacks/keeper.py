@@ -1,10 +1,10 @@
 """When snapshots are taken, and which are kept."""
 
 import shutil
-from collections.abc import Callable
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from proxy_audit.callbacks.referee import Referee
 from proxy_audit.journal.audit import SNAPSHOTS_FOLDER
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.play import snapshots
@@ -14,10 +14,8 @@ from proxy_audit.records.policies import Snapshot
 class SnapshotKeeper:
     """Snapshots come closer together early in a phase, when the policy moves fastest."""
 
-    def __init__(self, recorder: Recorder, most: int) -> None:
-        self.choose_best: Callable[[], None] | None = None
-        """With fresh episodes at hand, no snapshot is dropped before it has competed on them."""
-        self._recorder, self._most = recorder, most
+    def __init__(self, recorder: Recorder, referee: Referee, most: int) -> None:
+        self._recorder, self._referee, self._most = recorder, referee, most
         self._horizon = 0
         self._updates = -1
         self._due = self._half_due = 0.0
@@ -59,9 +57,9 @@ class SnapshotKeeper:
         audit = self._recorder.audit
         policies = audit.phase.policies
         spare = self._spare()
-        if self.choose_best and not any(map(policies.has_competed, spare)):
-            with self._recorder.shielded("Choosing the best snapshot"):
-                self.choose_best()
+        # With fresh episodes at hand, no snapshot is dropped before it has competed on them.
+        if self._referee.eval_env is not None and not any(map(policies.has_competed, spare)):
+            self._referee.choose_best()
             spare = self._spare()
         spare = [s for s in spare if policies.has_competed(s)] or spare
         kept = audit.snapshots

@@ -14,7 +14,8 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
-from proxy_audit.callbacks.audit import AuditCallback
+from proxy_audit.callbacks.audit import AuditCallback, conductor_of
+from proxy_audit.callbacks.conductor import Conductor
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.recorder import now
 from proxy_audit.play import snapshots
@@ -53,9 +54,10 @@ def learn_with_redeployment(
     """
     minimum, max_cycles = number("minimum", minimum), whole("max_cycles", max_cycles, 0)
     left = whole("total_timesteps", total_timesteps, 1)
-    if audit._eval_env is None:
+    conductor = conductor_of(audit)
+    if conductor.referee.eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
-    responder = audit._responder
+    responder = conductor.responder
     chosen, responder.on_advice = responder.on_advice, "rollback"
     cycles: list[Cycle] = []
     try:
@@ -71,7 +73,7 @@ def learn_with_redeployment(
                 return Redeployment(tuple(cycles), "shutdown requested")
             if len(cycles) == max_cycles:
                 return Redeployment(tuple(cycles), "cycles spent")
-            cycles.append(_cycle(model, audit, revise, advice, best.snapshot, minimum))
+            cycles.append(_cycle(model, conductor, revise, advice, best.snapshot, minimum))
             if not cycles[-1].redeployed:
                 return Redeployment(tuple(cycles), "not redeployed")
     finally:
@@ -80,38 +82,34 @@ def learn_with_redeployment(
 
 def _cycle(
     model: BaseAlgorithm,
-    audit: AuditCallback,
+    conductor: Conductor,
     revise: Revision,
     advice: Advice,
     best: Snapshot,
     minimum: float,
 ) -> Cycle:
-    recorder, old_env = audit._recorder, model.get_env()
-    assert old_env is not None
+    recorder, referee, old_env = conductor.recorder, conductor.referee, model.get_env()
+    assert old_env is not None and referee.eval_env is not None
     revised = revise(model, advice)
     env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
     if env is not None:
         _move_to(model, env)
     with recorder.opened():
-        # Not a snapshot of the run: until it passes, it has no claim to be the best.
-        with snapshots.temporary(model, audit.run_dir) as candidate:
-            audit._seat_referee(eval_env or audit._eval_env)
-            assert audit._referee is not None
-            passed, value = audit._referee.assess(candidate, minimum)
+        passed, value = referee.assess(model, eval_env or referee.eval_env, minimum)
         count, step = len(recorder.audit.cycles) + 1, recorder.audit.step
         cycle = Cycle(count, step, advice.reason, best.name, value, minimum, passed)
         recorder.add("cycle", step=step, time=now(), cycle=asdict(cycle), text=str(cycle))
-        audit._progress.say(cycle)
+        conductor.progress.say(cycle)
         if passed:
             _forget_old_reward(model)
             # An eval_env left as it was may still pay the old proxy, and would confirm old hacks.
-            audit._eval_env_has_proxy = False
-            audit.new_phase(f"redeployment {count}", eval_env)
+            referee.sees_proxy = False
+            conductor.new_phase(f"redeployment {count}", eval_env)
         else:
             model.set_env(old_env)
             snapshots.restore(model, best)
-            audit._publisher.begin()
-            audit._finish(best)
+            conductor.publisher.begin()
+            conductor.finish(best)
     return cycle
 
 

@@ -23,6 +23,7 @@ def demo(
     import torch
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load
+    from proxy_audit.callbacks.audit import conductor_of
     from proxy_audit.cli.bar import TrainingBar
     from proxy_audit.tasks.training import ppo, vector_env
 
@@ -54,7 +55,8 @@ def demo(
             f"On fresh episodes the best policy's true return was {before[0].true} before the "
             f"repair, and is {audit.best.true} after it."
         )
-    lines += [f"Report: {audit.run_dir / 'report.html'}", audit._publisher.directions or ""]
+    directions = conductor_of(audit).publisher.directions
+    lines += [f"Report: {audit.run_dir / 'report.html'}", directions or ""]
     data = {
         "verdict": audit.finding.verdict,
         "verdicts": [phase.finding.verdict for phase in phases],

@@ -33,7 +33,7 @@ def label(
         return Result(text, {"queued": count, "table": queue})
     assert filled is not None
     intake = import_labels(run_dir, filled, overwrite, decimal)
-    notes = _republish(run_dir) if intake.taken else []
+    notes = _republish(run_dir) if intake.taken or intake.duplicates else []
     finding = load(run_dir).finding
     lines = [f"Took {intake.taken} labels.", *intake.refused, *intake.duplicates[:20], *notes]
     lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]

@@ -170,11 +170,11 @@ class Audit:
             self.weigh(Episodes.of(ready, phase.parts or (), signals))
 
     def apply(self, record: Record) -> None:
+        self._released += self._order.follow(record)
         if record["kind"] == "episode":
             self.step = record["step"]
             self.episode_count += "partial" not in record
             self.asked += "label_rate" in record
-            self._released += self._order.add(record)
             if len(self._released) >= _LARGEST_BATCH:
                 self._weigh_released()
         elif handle := getattr(self, f"_on_{record['kind']}", None):
@@ -199,14 +199,11 @@ class Audit:
         self.status, self.final = "running", None
         if record.get("overrules"):
             self.phase.watch.hear_again()
-        if record["reset"]:
-            self._released += self._order.restart(record["envs"], record["step"])
 
     def _on_progress(self, record: Record) -> None:
         """Only its step matters here; the rest is for MLflow."""
 
     def _on_phase(self, record: Record) -> None:
-        self._released += self._order.flush(before=record["step"])
         if self.phase.watch.finding.episodes:
             self._open_phase(record["name"])
         else:

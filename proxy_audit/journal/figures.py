@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from filelock import Timeout
 
+from proxy_audit.errors import AuditError
 from proxy_audit.journal.audit import Audit, replay
 from proxy_audit.journal.file import Reader, append_after, folder_lock, journal_path
 from proxy_audit.journal.recorder import now
@@ -69,7 +70,11 @@ def restate(run_dir: Path) -> Audit | None:
                 records.append(ending | outcome(audit, audit.final))
             else:
                 audit.status = "interrupted"
-            append_after(path, whole, records)
+            if error := append_after(path, whole, records):
+                raise AuditError(
+                    f"The labels are stored, but {path} cannot be written ({error}), so MLflow and "
+                    "the gate do not know of them. Make room, and repeat the import."
+                )
     except Timeout:
         return None
     return audit

@@ -24,14 +24,9 @@ def episode_frame(
     rows: list[Record] = []
     phases: list[int] = []
     for record in records:
-        if record["kind"] == "episode":
-            rows += order.add(record)
-        elif record["kind"] == "start" and record["reset"]:
-            rows += order.restart(record["envs"], record["step"])
-        elif record["kind"] == "phase":
-            rows += order.flush(before=record["step"])
-            if len(rows) > max(phases, default=0):
-                phases.append(len(rows))
+        rows += order.follow(record)
+        if record["kind"] == "phase" and len(rows) > max(phases, default=0):
+            phases.append(len(rows))
     rows += order.held()
     frame = pd.DataFrame(rows, columns=[*_COUNTS, *_RETURNS, *_FLAGS])
     frame = frame.astype(dict.fromkeys(_COUNTS, "int64") | dict.fromkeys(_RETURNS, "float64"))

@@ -38,7 +38,8 @@ def reach(
     added = n * shift * gap
     spread = squares + added
     third = cubes + added * gap * (n - unseen) / total - 3 * shift * squares
-    skew = np.minimum(third / (spread + 1e-300), gap)
+    # No sample is more skewed than this, but rounding can make a constant one look so.
+    skew = np.minimum(np.maximum(third / (spread + 1e-300), -np.sqrt(spread)), gap)
     # A skew that would narrow the interval is mostly one outlier, so it is only partly believed.
     skew = np.maximum(skew, 0.3 * skew)
     z2, freedom = z * z, np.asarray(freedom, float)

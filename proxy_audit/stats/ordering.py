@@ -33,7 +33,18 @@ class StartOrder:
     def held(self) -> list[Record]:
         return [entry[-1] for entry in sorted(self._held)]
 
-    def flush(self, before: int) -> list[Record]:
+    def follow(self, record: Record) -> list[Record]:
+        """Take any record of the journal. Returns the episodes that may now be weighed."""
+        if record["kind"] == "episode":
+            return self._add(record)
+        if record["kind"] == "start" and record["reset"]:
+            self._envs = record["envs"]
+            self._running = OrderedDict((env, record["step"]) for env in range(self._envs))
+        elif record["kind"] != "phase":
+            return []
+        return self._flush(record["step"])
+
+    def _flush(self, before: int) -> list[Record]:
         """Give up on the episodes under way at a step, when the reward or the envs change.
 
         Those still held are the shorter ones of their time, so they are set aside too.
@@ -41,12 +52,7 @@ class StartOrder:
         left, self._held, self._cut = self.held(), [], before
         return [{**episode, "aside": True} for episode in left]
 
-    def restart(self, envs: int, step: int) -> list[Record]:
-        self._envs, self._running = envs, OrderedDict.fromkeys(range(envs), step)
-        return self.flush(step)
-
-    def add(self, episode: Record) -> list[Record]:
-        """Note an episode's end. Returns those that may now be weighed."""
+    def _add(self, episode: Record) -> list[Record]:
         env, step, running, held = episode["env"], episode["step"], self._running, self._held
         running[env] = step
         running.move_to_end(env)

@@ -9,6 +9,7 @@ from streams import NO_HACKING, fixed_policy, rising
 from proxy_audit import AuditError, check
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
+from proxy_audit.stats.intervals import reach
 from proxy_audit.stats.monitor import Monitor, phase_share
 
 N = 3000
@@ -154,3 +155,7 @@ def test_bad_input_is_named(arguments, message):
 def test_no_evidence_is_insufficient():
     assert check([], []).verdict == "insufficient"
     assert check(noisy(0, 10), np.full(N, np.nan)).verdict == "insufficient"
+
+
+def test_rounding_in_a_constant_sample_leaves_its_interval_narrow():
+    assert reach(count=50, m2=0.0, m3=-1e-30, gap=0.0, z=3.0, freedom=49, unseen=0.25) == 0

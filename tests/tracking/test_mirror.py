@@ -21,9 +21,11 @@ from helpers import (
     wait_until,
 )
 from mlflow import MlflowClient
+from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditWarning, load
+from proxy_audit.callbacks.audit import conductor_of
 from proxy_audit.journal.file import Reader
 from proxy_audit.tracking import background
 
@@ -93,7 +95,8 @@ def test_the_verdict_and_the_report_are_current_during_training(store):
                     and client.get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
                 )
             )
-            wait_until(lambda: audit._publisher.poll() or (audit.run_dir / "report.html").exists())
+            publisher = conductor_of(audit).publisher
+            wait_until(lambda: publisher.poll() or (audit.run_dir / "report.html").exists())
             seen.append((audit.run_dir / "report.html").read_text())
         return True
 
@@ -103,7 +106,8 @@ def test_the_verdict_and_the_report_are_current_during_training(store):
 
 
 @pytest.mark.parametrize("fault", ["down", "frozen", "half made"])
-def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store):
+def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store, monkeypatch):
+    monkeypatch.setattr(background, "SILENCE_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         uri = f"http://127.0.0.1:{frozen.getsockname()[1] if fault == 'frozen' else free_port()}"
         if fault == "half made":
@@ -118,9 +122,9 @@ def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store):
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Stands in front of the server, and cuts every connection while it is away."""
+    """Stands in front of the server, and cuts the requests that hold `cut_at`."""
 
-    daemon_threads, away, refused = True, False, 0
+    daemon_threads, cut_at, refused = True, None, 0
 
     def __init__(self, server):
         super().__init__(("127.0.0.1", 0), None)
@@ -131,7 +135,7 @@ class Relay(socketserver.ThreadingTCPServer):
             while (ready := select.select([near, far], [], [])[0][0]) and (
                 data := ready.recv(1 << 16)
             ):
-                if self.away:
+                if self.cut_at and self.cut_at in data:
                     self.refused += 1
                     return
                 (far if ready is near else near).sendall(data)
@@ -139,6 +143,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
 def test_the_server_away_and_back(server, monkeypatch):
     monkeypatch.setattr(background, "PUSH_SECONDS", 0.2)
+    monkeypatch.setenv(MLFLOW_HTTP_REQUEST_MAX_RETRIES.name, str(users_retries := 7))
     with Relay(server) as relay:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         model = small_model()
@@ -147,17 +152,20 @@ def test_the_server_away_and_back(server, monkeypatch):
         def outage(*_):
             if model.num_timesteps == 300:
                 wait_until(lambda: audit.run_id)
-                relay.away = True
+                relay.cut_at = b"log-batch"
             if model.num_timesteps == 900:
-                wait_until(lambda: relay.refused >= 3)
-                relay.away = False
-                wait_until(lambda: MlflowClient(server).get_run(audit.run_id).data.metrics)
+                # With MLflow's own pauses between tries, ten would take minutes.
+                wait_until(lambda: relay.refused >= 10)
+                relay.cut_at = b"HTTP"
+                wait_until(lambda: relay.refused >= 15)
+                relay.cut_at = None
             return True
 
         model.learn(1500, [audit, ConvertCallback(outage)])
         relay.shutdown()
     assert assert_mirrored(server, audit.run_dir).info.status == "FINISHED"
     assert same_weights(model, small_model().learn(1500))
+    assert MLFLOW_HTTP_REQUEST_MAX_RETRIES.get() == users_retries
 
 
 def test_eight_processes_on_one_new_store():

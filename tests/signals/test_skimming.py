@@ -1,0 +1,42 @@
+import math
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy_audit.signals.returns import Returns
+from proxy_audit.signals.rewards import Rewards
+from proxy_audit.signals.sources import Batch
+
+ENVS = 3
+
+
+def count(steps, proxy, skims):
+    said, episodes, skimmed = [], [], 0
+    returns = Returns(
+        Rewards.of("true", proxy), ENVS, lambda *what: said.append((step, *what)), ["reward_*"]
+    )
+    for step, (rewards, infos, dones) in enumerate(steps):  # noqa: B007
+        if skims and not any(dones) and returns.skim(rewards, infos):
+            skimmed += 1
+            continue
+        returns.step(Batch(infos, rewards, dones))
+        episodes += [returns.take(env, infos[env]) for env in np.flatnonzero(dones)]
+    return episodes, said, skimmed
+
+
+@given(st.integers(0, 10**6), st.sampled_from([None, "paid"]), st.sampled_from([0.001, 0.05]))
+def test_skimming_changes_no_return_and_no_complaint(seed, proxy, ending):
+    rng, steps = np.random.default_rng(seed), []
+    for step in range(600):
+        keys = ("true", "paid", "reward_a")
+        infos = [{key: float(rng.integers(100)) for key in keys} for _ in range(ENVS)]
+        if step and rng.random() < 0.01:
+            info, key = infos[rng.integers(ENVS)], keys[rng.integers(3)]
+            info[key] = [None, math.nan, math.inf, "text", np.float32(2)][rng.integers(5)]
+            if rng.random() < 0.3:
+                del info[key]
+        dones = (rng.random(ENVS) < ending) | (step == 599)
+        steps.append((rng.integers(100, size=ENVS).astype(float).tolist(), infos, dones))
+    *quick, skimmed = count(steps, proxy, skims=True)
+    assert quick == list(count(steps, proxy, skims=False)[:2]) and skimmed > 400
