@@ -67,4 +67,9 @@ class Responder:
         snapshots.restore(model, best.snapshot)
         self._recorder.add("rollback", time=now(), name=best.snapshot.name)
         self._say(f"Rolled back to {best}, measured on {best.basis}.")
+        if best.basis == "training episodes" and self._recorder.audit.header["deterministic"]:
+            self._say(
+                "Those episodes explore, and acting deterministically this policy may do worse. "
+                "With an eval_env the best is chosen as it would be served."
+            )
         return best.snapshot

@@ -5,8 +5,8 @@ import threading
 import time
 from pathlib import Path
 
+from proxy_audit.tracking import thread_settings
 from proxy_audit.tracking.mirror import Destination, Mirror, claim
-from proxy_audit.tracking.retries import retry_at_once_on_this_thread
 
 PUSH_SECONDS = 15.0
 SILENCE_SECONDS = 4.0
@@ -58,7 +58,7 @@ class BackgroundMirror:
         self._heard_at = time.monotonic()
 
     def _run(self) -> None:
-        retry_at_once_on_this_thread()
+        thread_settings.use_on_this_thread()
         while True:
             self._wake.clear()
             last = self._closing

@@ -43,6 +43,12 @@ def saved_view(created: int) -> str:
     state = {
         "orderByKey": "attributes.start_time",
         "selectedColumns": [f"tags.`{VERDICT_TAG}`", *(f"metrics.`{key}`" for key in _CHARTS[0])],
+        # MLflow hides the table's columns beside charts, but not the headings of its groups.
+        "groupBy": {
+            "aggregateFunction": "average",
+            "groupByKeys": [{"mode": "tag", "groupByData": VERDICT_TAG}],
+        },
+        "useGroupedValuesInCharts": False,
         "isAccordionReordered": True,
         "compareRunSections": [{**section, "columns": 2, "cardHeight": 330}],
         "compareRunCharts": charts,
@@ -50,9 +56,9 @@ def saved_view(created: int) -> str:
     return json.dumps({"name": "Proxy audit", "createdAt": created, "state": json.dumps(state)})
 
 
-def dashboard_path(experiment_id: str, charts: bool = True) -> str:
-    view = f"#/experiments/{experiment_id}/runs?{_TRAINING}&viewStateShareKey={VIEW_KEY}"
-    return f"{view}&compareRunsMode=CHART" if charts else view
+def dashboard_path(experiment_id: str) -> str:
+    view = f"viewStateShareKey={VIEW_KEY}&compareRunsMode=CHART"
+    return f"#/experiments/{experiment_id}/runs?{_TRAINING}&{view}"
 
 
 def report_path(experiment_id: str, run_id: str) -> str:
@@ -65,7 +71,6 @@ def directions(store: Store, experiment_id: str, run_id: str) -> str:
     return (
         f"MLflow run {run_id}\n  {'' if store.is_server else start}"
         f"Dashboard: {server}/{dashboard_path(experiment_id)}\n"
-        f"  Verdicts: {server}/{dashboard_path(experiment_id, charts=False)}\n"
         f"  Report: {server}/{report_path(experiment_id, run_id)}"
     )
 

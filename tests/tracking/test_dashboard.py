@@ -18,7 +18,9 @@ def test_the_printed_links_open_the_dashboard_and_the_report(server, page, capsy
     audited(
         dial_model(Marked), 4000, true_reward=MARKUP, run_dir=MARKUP, tracking_uri=server, verbose=1
     )
-    links = dict(re.findall(r"(Dashboard|Verdicts|Report): (http\S+)", capsys.readouterr().out))
+    printed = capsys.readouterr().out
+    links = dict(re.findall(r"(Dashboard|Report): (http\S+)", printed))
+    assert printed.count("http://") == len(links)
     expect.set_options(timeout=90_000)
 
     page.goto(links["Dashboard"])
@@ -33,10 +35,13 @@ def test_the_printed_links_open_the_dashboard_and_the_report(server, page, capsy
         assert len({line.get_attribute("d") for line in lines.all()}) == 2
     expect(cards.filter(has_text="hackability/hackable").first).to_be_visible()
     expect(page.get_by_text(MARKUP).first).to_be_visible()
-
-    page.goto(links["Verdicts"])
-    page.reload()
-    expect(page.get_by_role("gridcell").filter(has_text="hacking")).to_be_visible()
+    verdict = page.get_by_role("gridcell").filter(has_text="hacking")
+    expect(verdict).to_be_visible()
+    search = page.get_by_placeholder("metrics.rmse")
+    for wanted, rows in (("aligned", 0), ("hacking", 1)):
+        search.fill(f"tags.`proxy_audit.verdict` = '{wanted}'")
+        search.press("Enter")
+        expect(verdict).to_have_count(rows)
 
     page.goto(links["Report"])
     report = page.frame_locator("iframe")
