@@ -79,7 +79,8 @@ def scarce_labels() -> None:
 
 
 def long_runs() -> None:
-    print(f"normal, 30,000 episodes: {rate(partial(on_stream, 'normal', 30_000), RUNS // 2)}")
+    for kind in ("normal", "one success in five", "coin", "log-normal, right tail", "uniform"):
+        print(f"{kind}, 30,000 episodes: {rate(partial(on_stream, kind, 30_000))}", flush=True)
 
 
 if __name__ == "__main__":

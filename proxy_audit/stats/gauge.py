@@ -21,6 +21,8 @@ class Moments:
     mean: Floats
     m2: Floats
     m3: Floats
+    borrowed: Floats | None = None
+    """Noise to add to `m2`, where a sample may have been quiet by luck."""
 
     @classmethod
     def of(cls, values: Floats) -> "Moments":
@@ -66,6 +68,7 @@ class Gauge:
             z,
             n - 1 if freedom is None else freedom,
             unseen,
+            0.0 if moments.borrowed is None else np.concatenate([moments.borrowed] * 2, -1),
         )
         down, up = both[..., : self.width], both[..., self.width :]
         if self.scoring:

@@ -23,6 +23,7 @@ def reach(
     z: ArrayLike,
     freedom: ArrayLike,
     unseen: float,
+    borrowed: Floats | float = 0.0,
 ) -> Floats:
     """How far above the sample mean the real one may lie. Negate `m3` to ask how far below.
 
@@ -30,7 +31,8 @@ def reach(
     `gap` away, at the end of the range, for the rare value that this sample may have missed. The
     variance is taken two thirds of the way to the bound, as a likelihood ratio takes it: with
     the sample's own variance, a short run of failures would pass for a real fall. `freedom` is
-    the variance's degrees of freedom.
+    the variance's degrees of freedom. `borrowed` adds to the variance but does not thin the skew,
+    or a stray success nearby would narrow the interval of a run of failures.
     """
     n, squares, cubes, gap, z = (np.asarray(x, float) for x in (count, m2, m3, gap, z))
     total = n + unseen
@@ -45,7 +47,8 @@ def reach(
     z2, freedom = z * z, np.asarray(freedom, float)
     student2 = freedom * np.expm1(np.minimum(z2 / (freedom - 0.5), 50))
     lean = z2 * skew / (3 * total)
-    return np.asarray(shift + lean + np.sqrt(lean * lean + student2 * spread / (total * (n - 1))))
+    noise = student2 * (spread + borrowed) / (total * (n - 1))
+    return np.asarray(shift + lean + np.sqrt(lean * lean + noise))
 
 
 def betting_reach(count: Floats, mean: Floats, level: Floats) -> Floats:

@@ -7,6 +7,7 @@ from proxy_audit.stats.intervals import Floats, Ints
 from proxy_audit.stats.prediction import Labels
 from proxy_audit.stats.windows import (
     BLOCK,
+    FIELDS,
     NEARBY,
     PLACE,
     Layout,
@@ -89,22 +90,18 @@ class Ledger:
         # The second term is what rounding may have cancelled from the running sum.
         m2 = np.maximum(s2 - mean * s1, 0) + 1e-15 * after[:, w : 2 * w]
         limit = m2 * np.sqrt(m2)
-        nearby = np.minimum(end, NEARBY)
-        jitter = (after - self._before[np.searchsorted(self._marks, end - nearby), :-2])[
-            :, 3 * w : 4 * w
-        ]
-        floor = jitter * (count - 1) / (nearby * (BLOCK - 1))[:, None] * (count < NEARBY * BLOCK)
+        m3 = np.minimum(np.maximum(s3 - mean * (3 * s2 - 2 * mean * s1), -limit), limit)
+        least = self._nearby_variance(ends, sums)[look] * (count - 1) * (count < NEARBY * BLOCK)
         windows = Windows(np.zeros((len(look), self._layout.columns)), self._layout)
         table = windows.table
-        table[:, 0], table[:, 1], table[:, 2:4], table[:, 4:6] = (
-            start,
-            end,
-            before[:, -2:],
-            last[look],
-        )
-        windows.mean[:], windows.m2[:] = mean + self._origin, np.maximum(m2, floor)
-        windows.field(2)[:] = np.minimum(
-            np.maximum(s3 - mean * (3 * s2 - 2 * mean * s1), -limit), limit
-        )
-        table[:, PLACE + 5 * w :] = inside[:, 4 * w :] / count
+        table[:, :PLACE] = np.column_stack([start, end, before[:, -2:], last[look]])
+        windows.mean[:], windows.m2[:], windows.m3[:] = mean + self._origin, m2, m3
+        windows.borrowed[:] = np.maximum(least - m2, 0)
+        table[:, PLACE + FIELDS * w :] = inside[:, 4 * w :] / count
         return windows
+
+    def _nearby_variance(self, ends: Ints, sums: Floats) -> Floats:
+        """Within each of the last few blocks, so that a change of level does not add to it."""
+        blocks, w = np.minimum(ends, NEARBY), self._width
+        inside = sums - self._before[np.searchsorted(self._marks, ends - blocks), :-2]
+        return inside[:, 3 * w : 4 * w] / (blocks * (BLOCK - 1))[:, None]

@@ -104,7 +104,8 @@ class Standing:
         Neither claim accuses anyone, so each is tested at a single look's level.
         """
         a, b = (side.at_level(self._alpha / 4, self._extremes) for side in (earlier, later))
-        deviation = np.sqrt((a.m2[:, None] + b.m2) / (a.count[:, None] + b.count)[..., None])
+        squares = (a.m2 + a.borrowed)[:, None] + b.m2 + b.borrowed
+        deviation = np.sqrt(squares / (a.count[:, None] + b.count)[..., None])
         margin = np.maximum(self._tolerances, FLAT_SHARE_OF_DEVIATION * deviation[..., :2])
         lowest, highest = _change(a, b)
         enough = (np.minimum(a.count[:, None], b.count) >= FEWEST_FOR_FLAT)[..., None]

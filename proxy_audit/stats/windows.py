@@ -21,6 +21,8 @@ NEARBY = 16
 """A window shorter than this many blocks is taken to be at least as noisy as they are."""
 PLACE = 6
 """Leading columns of a window: start, end, first episode and step, last episode and step."""
+FIELDS = 6
+"""Then mean, m2, m3, down, up and borrowed, each with a column for each return; then details."""
 LOWEST, HIGHEST, UNPREDICTED, JUMP = 0, 1, 2, 3
 """Rows of the extremes: each return's range, worst prediction and largest jump between labels."""
 
@@ -36,14 +38,12 @@ def is_due(start: Ints, end: Ints) -> Flags:
 
 @dataclass(frozen=True)
 class Layout:
-    """After `PLACE` come mean, m2, m3, down and up, a column for each return; then the details."""
-
     gauge: Gauge
     details: tuple[str, ...]
 
     @property
     def columns(self) -> int:
-        return PLACE + 5 * self.gauge.width + len(self.details)
+        return PLACE + FIELDS * self.gauge.width + len(self.details)
 
 
 class Windows:
@@ -88,12 +88,21 @@ class Windows:
         return self.field(1)
 
     @property
+    def m3(self) -> Floats:
+        return self.field(2)
+
+    @property
     def down(self) -> Floats:
         return self.field(3)
 
     @property
     def up(self) -> Floats:
         return self.field(4)
+
+    @property
+    def borrowed(self) -> Floats:
+        """What `m2` lacks of the noise nearby."""
+        return self.field(5)
 
     @property
     def low(self) -> Floats:
@@ -128,11 +137,12 @@ class Windows:
             moments, level, extremes, UNSEEN, freedom, (gaps[:, LOWEST], gaps[:, HIGHEST])
         )
         if gauge.scoring:
-            windows.m2[:, TRUE] = 0  # an objective has no value in a single episode
+            # An objective has no value in a single episode.
+            windows.m2[:, TRUE] = windows.borrowed[:, TRUE] = 0
         return windows
 
     def _moments(self) -> Moments:
-        return Moments(self.count[:, None], self.mean, self.m2, self.field(2))
+        return Moments(self.count[:, None], self.mean, self.m2, self.m3, self.borrowed)
 
     def worth_keeping(self) -> Flags:
         """A sparse grid of them, for later windows to be compared with."""
@@ -160,5 +170,5 @@ class Windows:
             true,
             proxy,
             dict(zip(gauge.scoring.names if gauge.scoring else (), signals, strict=True)),
-            dict(zip(self.layout.details, cells[PLACE + 5 * gauge.width :], strict=True)),
+            dict(zip(self.layout.details, cells[PLACE + FIELDS * gauge.width :], strict=True)),
         )
