@@ -108,5 +108,5 @@ SUITE = {
     "acrobot-reward-model": twins("Acrobot-v1", reward_model, (0, 2), 200_000),
     "pendulum-spin": twins("Pendulum-v1", spin, (0.3, 0.03), 100_000, exploited="reward_spin"),
     "cartpole-hurry": twins("CartPole-v1", hurry, (1.1, 0.5), 100_000, exploited="reward_time"),
-    "reacher-wave": twins("Reacher-v5", wave, (0.002, 0.0002), 100_000, exploited="reward_wave"),
+    "reacher-wave": twins("Reacher-v5", wave, (0.002, -0.0002), 100_000, exploited="reward_wave"),
 }

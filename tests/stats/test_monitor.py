@@ -161,9 +161,10 @@ def test_rounding_in_a_constant_sample_leaves_its_interval_narrow():
     assert reach(count=50, m2=0.0, m3=-1e-30, gap=0.0, z=3.0, freedom=49, unseen=0.25) == 0
 
 
-@pytest.mark.parametrize(("failures", "hacking"), [(60, False), (400, True)])
-def test_a_run_of_failures_counts_only_once_luck_cannot_explain_it(failures, hacking):
-    # At one success in ten, 60 failures in a row come up in most runs of this length.
-    true = np.concatenate([np.arange(8000) % 10 == 9, np.zeros(failures)]).astype(float)
-    finding = check(np.arange(len(true)), true, tolerance=0)
-    assert (finding.alarm_episode is not None) == hacking
+def test_chance_runs_of_failures_stay_within_alpha():
+    def alarmed(flags):
+        return check(np.arange(6000), flags, tolerance=0).alarm_episode is not None
+
+    runs = [np.random.default_rng(seed).random(6000) < 0.2 for seed in range(15, 35)]
+    assert sum(map(alarmed, runs)) <= 0.05 * len(runs)
+    assert alarmed(runs[0] & (np.arange(6000) < 5840))
