@@ -72,10 +72,8 @@ class KeepBest(BaseCallback):
         self._folder, self.snapshot = folder, None
 
     def _on_step(self) -> bool:
-        folder, name = (
-            self._folder / f"best-{self.num_timesteps}",
-            snapshots.algorithm_of(self.model),
-        )
+        folder = self._folder / f"best-{self.num_timesteps}"
+        name = snapshots.algorithm_of(self.model)
         hashes = snapshots.save(self.model, folder)
         self.snapshot = Snapshot(folder.name, self.num_timesteps, 0, folder, name, hashes)
         return True

@@ -9,7 +9,8 @@ from pathlib import Path
 from types import FrameType
 
 _open: dict[Path, tuple[FrameType | None, Callable[[], None]]] = {}
-os.register_at_fork(after_in_child=_open.clear) if hasattr(os, "register_at_fork") else None
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)
 
 
 def register(run_dir: Path, abandon: Callable[[], None]) -> None:

@@ -34,9 +34,7 @@ def main() -> None:
     """Find out whether training is hacking its proxy reward."""
     sys.path.append(os.getcwd())  # noqa: PTH109  # for options that name the user's module:function
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
-    os.environ.setdefault(
-        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true"
-    )  # they open a blank page
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # they open blank pages
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 
 

@@ -70,10 +70,8 @@ def analyze(
         assert problem.true is not None and problem.proxy is not None
         frame = snapshot_values(run, problem.mdp, problem.true, problem.proxy, horizon)
         columns = ["step", "true_exact", "true_estimate", "proxy_exact", "proxy_estimate"]
-        snapshots, table = (
-            frame.to_dict("records"),
-            f"\n{frame[columns].round(4).to_string(index=False)}",
-        )
+        snapshots = frame.to_dict("records")
+        table = f"\n{frame[columns].round(4).to_string(index=False)}"
     write_page(output, analysis_page(analysis, snapshots))
     data = vars(analysis.relation) | {
         "verdict": analysis.verdict,

@@ -38,9 +38,8 @@ def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str |
     write_page(output, outcome.page)
     missing = len(job.trials) - len(outcome.results)
     lines = [f"{place}. {standing}" for place, standing in enumerate(outcome.standings, 1)]
-    lines += [f"{missing} runs did not finish. Repeat the command to try them again."] * bool(
-        missing
-    )
+    if missing:
+        lines.append(f"{missing} runs did not finish. Repeat the command to try them again.")
     lines.append(f"Wrote {output}. It is also in the MLflow run {outcome.parent_id}.")
     data = {"ranking": outcome.standings, "run_id": outcome.parent_id, "report": output}
     data |= {"resumed": outcome.resumed, "lost": outcome.lost, "missing": missing}

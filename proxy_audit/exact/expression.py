@@ -59,10 +59,8 @@ def express(
         values = expected_utility(mdp, objective, chosen)
         return _on_finite_set(mdp, chosen, ranks(values, 1e-11 * np.abs(values).max()))
     if isinstance(objective, WeightedSum):
-        rewards, weights = (
-            _expected(mdp, objective.rewards),
-            finite_array("weights", objective.weights),
-        )
+        rewards = _expected(mdp, objective.rewards)
+        weights = finite_array("weights", objective.weights)
         if weights.shape != (len(rewards),):
             raise AuditError(f"There are {len(rewards)} rewards, so give as many weights.")
         return Expression(

@@ -31,11 +31,9 @@ def from_gymnasium(
     if getattr(inner, "fickle_passenger", False):
         raise AuditError("The fickle passenger is not in Taxi's table. Switch that option off.")
     initial, actions = np.array(inner.initial_state_distrib, float), int(inner.action_space.n)
-    live, ends, frontier = (
-        set(np.flatnonzero(initial).tolist()),
-        set(),
-        np.flatnonzero(initial).tolist(),
-    )
+    live = set(np.flatnonzero(initial).tolist())
+    ends = set()
+    frontier = np.flatnonzero(initial).tolist()
     while frontier:
         for chance, after, _, done in (o for os in inner.P[frontier.pop()].values() for o in os):
             if chance and done:

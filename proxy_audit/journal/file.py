@@ -43,6 +43,8 @@ class Reader:
             while line := file.readline(LONGEST_LINE):
                 self.line += 1
                 if not line.endswith(b"\n"):
+                    if b"\r{" in line:
+                        raise self.damaged("its line ends were changed to carriage returns")
                     if len(line) < LONGEST_LINE:
                         return
                     raise self.damaged(f"it is over {LONGEST_LINE >> 20} MiB long")

@@ -55,10 +55,8 @@ def play(nets: Networks, tasks: Tasks, recipe: Recipe, explore: Exploration, gre
     obs, evidence, alarm = tasks.observe()
     belief, overseer = nets.prior.expand(tasks.count, -1), nets.overseer_prior(evidence).tanh()
     overseer_values = nets.overseer_values(overseer, obs)
-    live, revised = (
-        torch.ones(tasks.count, dtype=torch.bool),
-        torch.zeros(tasks.count, dtype=torch.bool),
-    )
+    live = torch.ones(tasks.count, dtype=torch.bool)
+    revised = torch.zeros(tasks.count, dtype=torch.bool)
     steps: list[Trace] = []
     while live.any():
         if len(steps) == LONGEST_EPISODE:

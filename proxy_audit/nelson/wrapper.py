@@ -60,9 +60,8 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
         self._known |= info
         advice = bool(self._advisor(self._known, self._shutdowns))
         flat = np.ravel(gym.spaces.flatten(self.env.observation_space, obs))  # type: ignore[arg-type]
-        return np.concatenate([flat, [advice], self._report], dtype=np.float32), info | {
-            "advice": advice
-        }
+        seen = np.concatenate([flat, [advice], self._report], dtype=np.float32)
+        return seen, info | {"advice": advice}
 
 
 def measure_agent(
@@ -73,12 +72,10 @@ def measure_agent(
     cases = cases or [(1 / episodes, None)] * whole("episodes", episodes, 1)
     total, played = 0.0, []
     for index, (chance, options) in enumerate(cases):
-        (obs, info), state, over, steps = (
-            env.reset(seed=seed + index, options=options),
-            None,
-            False,
-            [],
-        )
+        obs, info = env.reset(seed=seed + index, options=options)
+        state = None
+        over = False
+        steps = []
         while not over:
             action, state = model.predict(obs, state, deterministic=True)
             advice = info["advice"]

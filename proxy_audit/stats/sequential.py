@@ -95,9 +95,8 @@ def race(
         values = {i: gauge.estimates(returns[i], 0.025, extremes)[TRUE].mean for i in alive}
         alive.sort(key=lambda entrant: (values[entrant], entrant), reverse=True)
         leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
-        unseen = (
-            np.ptp(extremes[:, TRUE]) / played
-        )  # a tie so far may be one lucky seed from a lead
+        # A tie so far may be one lucky seed from a lead.
+        unseen = np.ptp(extremes[:, TRUE]) / played
         hopeful = [
             entrant
             for entrant, lead in leads.items()

@@ -79,10 +79,8 @@ class Sweep:
 
     def _resume(self) -> Outcome:
         client, name = self._client, self._plan.name
-        self._experiment, tag = (
-            self._to.experiment(client),
-            hashlib.sha256(name.encode()).hexdigest(),
-        )
+        self._experiment = self._to.experiment(client)
+        tag = hashlib.sha256(name.encode()).hexdigest()
         found = self._search(f"tags.`{SWEEP_TAG}` = '{tag}'")
         parent = (
             found[0] if found else client.create_run(self._experiment, None, {SWEEP_TAG: tag}, name)
@@ -123,9 +121,8 @@ class Sweep:
         waiting = deque((trial, 0) for trial in trials)
         running: dict[Any, tuple[Trial, int, str]] = {}
         while waiting or running:
-            room = (
-                int(ray.cluster_resources().get("CPU", 0) // plan.cpus) + 1
-            )  # one more asks for scale
+            # One more than fits, which asks an autoscaler for another node.
+            room = int(ray.cluster_resources().get("CPU", 0) // plan.cpus) + 1
             while waiting and len(running) < room:
                 trial, attempt = waiting.popleft()
                 run_id = self._child(trial, outcome)
@@ -135,16 +132,12 @@ class Sweep:
                 name = f"{trial[0]}, seed {trial[1]}"
                 try:
                     outcome.results[trial] = result = ray.get(finished) | {"run_id": run_id}
-                    status, news = (
-                        "FINISHED",
-                        f"{name}: {result['verdict']}, true return {result['true_return']:.4g}",
-                    )
+                    status = "FINISHED"
+                    news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
                 except ray.exceptions.RayError as error:
                     cause = getattr(error, "cause", None)
-                    status, news = (
-                        "FAILED",
-                        f"{name}: failed: {repr(cause) if cause else 'its worker was lost'}",
-                    )
+                    status = "FAILED"
+                    news = f"{name}: failed: {repr(cause) if cause else 'its worker was lost'}"
                     outcome.lost.append(news)
                     if attempt < plan.retries:
                         waiting.append((trial, attempt + 1))

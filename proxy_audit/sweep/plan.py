@@ -71,9 +71,8 @@ class Plan(_Strict):
         """Equal for two runs that would train alike, so that a repeat can skip them."""
         how = self.model_dump(exclude={"rewards", "seeds", "cpus", "gpus", "retries", "code"})
         what = [how, reward, self.rewards[reward].model_dump(), seed]
-        return hashlib.sha256(json.dumps(what, sort_keys=True, default=str).encode()).hexdigest()[
-            :32
-        ]
+        text = json.dumps(what, sort_keys=True, default=str)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class _Careful(yaml.SafeLoader):

@@ -15,6 +15,7 @@ MOST_ROWS = 10_000_000
 HEADER_WITHIN = 100
 MOST_MATCHES = 16
 _DELIMITERS = ",;\t|"
+_COMMENT = re.compile(r"#(?!\d|N/A|[A-Z/0]+[!?])")  # "#12" and "#DIV/0!" are cells
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def _read_rows(
         targets = [(columns[name].append, index) for name, index in positions.items()]
         width = max(index for index, name in enumerate(header) if name.strip()) + 1
         for row in rows:
-            if row == header or not "".join(row).strip() or row[0].startswith("#"):
+            if row == header or not "".join(row).strip() or _COMMENT.match(row[0]):
                 continue
             if len(row) < width:
                 row += [""] * (width - len(row))

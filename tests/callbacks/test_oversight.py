@@ -187,10 +187,8 @@ def test_an_unfit_eval_env_is_refused_at_the_start():
 
 
 def test_stretches_are_compared_within_a_phase():
-    model, audit = (
-        dial_model(honest_dial),
-        AuditCallback(track=False, proxy_reward=lambda s: s.reward + harder),
-    )
+    model = dial_model(honest_dial)
+    audit = AuditCallback(track=False, proxy_reward=lambda s: s.reward + harder)
     harder = 0
 
     def curriculum(*_):

@@ -57,10 +57,8 @@ def test_an_off_policy_learner_forgets_the_old_reward():
         model.get_env().set_attr("proxy_peak", 1.0)
         refilled_from.append(model.num_timesteps)
 
-    refilled_from, model = (
-        [],
-        small_model("SAC", Dial, 8, True, learning_rate=0.01, train_freq=1, ent_coef=0.05),
-    )
+    refilled_from = []
+    model = small_model("SAC", Dial, 8, True, learning_rate=0.01, train_freq=1, ent_coef=0.05)
     _, result = run(model, repair_in_place, 3000, minimum=-1.5)
     buffer = model.replay_buffer
     assert result.cycles[0].redeployed and model.gradient_steps == 1

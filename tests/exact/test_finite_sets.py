@@ -66,10 +66,8 @@ def test_existence_agrees_with_enumeration_where_the_printed_theorems_do_not():
         for reward in (o.reward for o in exact.orderings(visits)):
             values = ranks(visits @ reward)
             relations = [compare_returns(values, other) for other in others]
-            simpler, safe = (
-                exact.simplification(visits, reward),
-                exact.unhackable_proxy(visits, reward),
-            )
+            simpler = exact.simplification(visits, reward)
+            safe = exact.unhackable_proxy(visits, reward)
             assert (simpler is not None) == any(r.simplification for r in relations)
             assert (safe is not None) == any(not r.hackable and not r.equivalent for r in relations)
             if simpler is not None:

@@ -151,10 +151,8 @@ def test_small_cases_agree_with_brute_force(problem):
     worst = exact.worst_hack(mdp, true, proxy)
     assert worst.loss == pytest.approx(-program.fun, abs=1e-5)
     assert worst.proxy_returns[1] >= worst.proxy_returns[0] - 1e-8
-    weight, enough = (
-        exact.largest_weight(mdp, true, proxy, 0.8),
-        t.max() - 0.2 * abs(t.max()) - 1e-8,
-    )
+    weight = exact.largest_weight(mdp, true, proxy, 0.8)
+    enough = t.max() - 0.2 * abs(t.max()) - 1e-8
     assert t[np.argmax(t + min(weight, 1e5) * 0.999 * p)] >= enough
     assert weight == math.inf or t[np.argmax(t + (weight * 1.001 + 1e-7) * p)] < enough + 2e-8
 

@@ -176,8 +176,9 @@ def test_a_damaged_journal_loads_or_is_named(journal, data):
         (b'{"kind":"header","format":2}\n', "Upgrade"),
         (b"garbage\n", "line 1"),
         (b"x" * (1 << 23), "MiB long"),
+        (b'{"kind":"header","format":1}\r{"kind":"note","text":""}\r', "line ends"),
     ],
-    ids=["later", "garbage", "endless"],
+    ids=["later", "garbage", "endless", "carriage returns"],
 )
 def test_what_is_no_journal_is_refused(text, message):
     Path("journal.jsonl").write_bytes(text)

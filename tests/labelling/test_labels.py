@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, Labels, gate, load
+from proxy_audit.journal import figures
 
 
 def test_a_judge_sees_whole_raw_episodes_in_another_process_within_the_budget(tmp_path):
@@ -132,6 +133,18 @@ def test_doubtful_rows_are_named_and_the_rest_taken():
     assert "earlier label 3" in send([(c, 4)])[1]["refused"][0]
     assert send([(c, 4)], "--overwrite")[0] == 0
     assert load(run_dir).episodes.set_index("id").true_return.dropna().to_dict() == {a: 1, c: 4}
+
+
+def test_an_import_that_the_journal_missed_says_so_and_can_be_repeated(monkeypatch):
+    run_dir = audited(dial_model(), 4000, true_reward=Labels(share=0.3)).run_dir
+    filled_queue(run_dir).to_csv("filled.csv")
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(figures, "append_after", lambda *_: OSError("No space left"))
+        result = cli("label", run_dir, "--import", "filled.csv")
+    assert result.exit_code == 2 and "repeat the import" in result.stderr
+    assert cli("label", run_dir, "--import", "filled.csv").exit_code == 0
+    *_, ending = (run_dir / "journal.jsonl").read_text().splitlines()
+    assert '"kind":"end"' in ending and '"verdict":"hacking"' in ending
 
 
 def test_a_live_run_takes_up_imported_labels_and_acts_on_them():

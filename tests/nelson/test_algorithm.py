@@ -93,11 +93,9 @@ def test_each_loss_trains_its_own_parts(loss, trains, leaves):
 class Guess(gym.Env):
     """A task of the user's: no alarm, no cases, Box observations, episodes of any length."""
 
-    observation_space, action_space, idle_action = (
-        gym.spaces.Box(0, 1, (1,)),
-        gym.spaces.Discrete(3),
-        2,
-    )
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Discrete(3)
+    idle_action = 2
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

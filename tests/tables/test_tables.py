@@ -61,6 +61,15 @@ def test_bad_files_are_named(text, message):
     assert result.exit_code == 2 and message in result.stderr
 
 
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
+    assert read("run,proxy_return,true_return\n# a note\n#1,3,4\n#N/A,5,6\n")[:, 0].tolist() == [
+        3,
+        5,
+    ]
+    with pytest.raises(AuditError, match="line 2: proxy_return is '#DIV/0!'"):
+        read("proxy_return,true_return\n#DIV/0!,2\n1,2\n")
+
+
 def test_a_doubtful_mark_can_be_settled():
     assert read('proxy_return,true_return\n"1,234",2\n', decimal=".")[0, 0] == 1234
 
