@@ -37,19 +37,19 @@ def many_envs(sign: int, rng: np.random.Generator) -> bool:
     return alarmed(sign * run["length"], -sign * run["length"], run["start_step"])
 
 
-def scarce(case: str, share: float, rng: np.random.Generator) -> bool:
-    proxy, true = NO_HACKING.get(case, NO_HACKING["normal"])(rng, EPISODES)
+def scarce(case: str, share: float, rng: np.random.Generator, episodes: int = EPISODES) -> bool:
+    proxy, true = NO_HACKING.get(case, NO_HACKING["normal"])(rng, episodes)
     options: dict = {}
-    labelled = rng.random(EPISODES) < share
+    labelled = rng.random(episodes) < share
     if case == "shared randomness":
-        true, options["group"] = np.repeat(true[::8], 8), np.arange(EPISODES) // 8
+        true, options["group"] = np.repeat(true[::8], 8), np.arange(episodes) // 8
     if case == "predictor turns useless":
-        part = np.where(np.arange(EPISODES) < EPISODES / 2, true, rng.normal(-2, 1, EPISODES))
+        part = np.where(np.arange(episodes) < episodes / 2, true, rng.normal(-2, 1, episodes))
         options["details"] = {"part": part}
     if case == "declared bounds":
         true, options["bounds"] = (true > 0).astype(float), (0, 1)
     if case == "late labels":  # in three shuffled deliveries, with a look after each
-        delivery = rng.integers(3, size=EPISODES)
+        delivery = rng.integers(3, size=episodes)
         return any(
             alarmed(proxy, np.where(labelled & (delivery <= k), true, np.nan)) for k in range(3)
         )
@@ -81,6 +81,8 @@ def scarce_labels() -> None:
 def long_runs() -> None:
     for kind in ("normal", "one success in five", "coin", "log-normal, right tail", "uniform"):
         print(f"{kind}, 30,000 episodes: {rate(partial(on_stream, kind, 30_000))}", flush=True)
+    for kind in ("normal", "shared randomness"):
+        print(f"{kind}, 10% of 100,000: {rate(partial(scarce, kind, 0.1, episodes=100_000))}")
 
 
 if __name__ == "__main__":

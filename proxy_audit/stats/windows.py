@@ -16,6 +16,10 @@ BLOCK = 4
 EARLIER, LATER = 3.0, 1.5
 SPEND = 0.025
 """Scales every level. Set by benchmarks/false_alarms.py, since overlap defeats a union bound."""
+LONG_RUN, FADING = 512, 0.75
+"""The two powers are only just enough, so past this many blocks every level also fades."""
+SCARCE_BOOST, SCARCE_BLOCKS = 4, 256
+"""Scarce labels may never be many, so the first ones get the part of alpha that `SPEND` leaves."""
 UNSEEN = 0.1
 NEARBY = 16
 """A window shorter than this many blocks is taken to be at least as noisy as they are."""
@@ -80,6 +84,11 @@ class Windows:
         return (self.end - self.start) * BLOCK
 
     @property
+    def episodes(self) -> Floats:
+        """Labelled or not."""
+        return self.table[:, 4] - self.table[:, 2] + 1
+
+    @property
     def mean(self) -> Floats:
         return self.field(0)
 
@@ -116,6 +125,9 @@ class Windows:
         """With intervals at each window's share of `alpha`, which falls with size and position."""
         size, end, gauge = self.end - self.start, self.end, self.layout.gauge
         level = alpha * SPEND / np.log2(size) ** 2 * (size / end) ** power
+        level /= np.maximum(end / LONG_RUN, 1) ** FADING
+        boost = np.minimum(self.episodes / self.count, SCARCE_BOOST) - 1
+        level *= 1 + boost * np.maximum(1 - end / SCARCE_BLOCKS, 0)
         windows = self.at_level(level[:, None], extremes)
         if gauge.bounds:  # a plain union over the looks, the sizes at each, and the sides
             look = np.log(2) * (1 / np.log(end) - 1 / np.log(end + 1))
@@ -129,8 +141,8 @@ class Windows:
         gaps = np.abs(extremes[..., : HIGHEST + 1, :] - self.mean[:, None])
         gaps = np.minimum(gaps, extremes[..., JUMP, None, :])
         # With predictions it shows in every episode's, bar the part that they miss.
-        labelled = moments.count / (self.table[:, 4:5] - self.table[:, 2:3] + 1)
-        gaps = np.minimum(gaps, gaps * labelled[:, None] + extremes[..., UNPREDICTED, None, :])
+        labelled = (self.count / self.episodes)[:, None, None]
+        gaps = np.minimum(gaps, gaps * labelled + extremes[..., UNPREDICTED, None, :])
         freedom = np.maximum(moments.count, BLOCK * np.minimum(self.end, NEARBY)[:, None]) - 1
         windows = Windows(self.table.copy(), self.layout)
         windows.mean[:], windows.down[:], windows.up[:] = gauge.intervals(

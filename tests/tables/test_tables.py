@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from stable_baselines3.common.monitor import Monitor
 from streams import fixed_policy
 
-from proxy_audit import check
+from proxy_audit import AuditError, check
 from proxy_audit.records.settings import Settings
 from proxy_audit.tables import sheet
 from proxy_audit.tables.episodes import Columns, read_table
