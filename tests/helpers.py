@@ -157,9 +157,10 @@ def python(code, *arguments, **options):
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
+    return result
 
 
 def free_port():

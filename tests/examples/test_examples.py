@@ -39,55 +39,20 @@ def test_the_readmes_python(capsys):
 
 
 def test_mlflow_run_trains_and_gates(store, tmp_path):
-    mlflow_run = [
-        "mlflow",
-        "run",
-        ROOT / "mlflow",
-        "--env-manager",
-        "local",
-        "-P",
-        "env=helpers:Dial-v0",
-    ]
-    run(
-        *mlflow_run,
-        "-e",
-        "train",
-        "-P",
-        "steps=6000",
-        "-P",
-        f"runs_folder={tmp_path}/audits",
-        MLFLOW_TRACKING_URI=store,
-    )
+    def mlflow_run(entry, **parameters):
+        options = [f"-P{name}={value}" for name, value in parameters.items()]
+        command = ["mlflow", "run", ROOT / "mlflow", "--env-manager=local", "-e", entry]
+        run(*command, "-Penv=helpers:Dial-v0", *options, MLFLOW_TRACKING_URI=store)
+
+    mlflow_run("train", steps=6000, runs_folder=tmp_path / "audits")
     (trained,) = MlflowClient(store).search_runs(["0"])
     assert load(next(Path("audits").iterdir())).run_id == trained.info.run_id
-    run(
-        *mlflow_run,
-        "-e",
-        "gate",
-        "-P",
-        f"run_id={trained.info.run_id}",
-        "-P",
-        "name=m",
-        "-P",
-        "minimum=-5",
-        "-P",
-        "candidate=best",
-        MLFLOW_TRACKING_URI=store,
-    )
+    mlflow_run("gate", run_id=trained.info.run_id, name="m", minimum=-5, candidate="best")
     assert list(MlflowClient(store, store).get_registered_model("m").aliases) == ["champion"]
 
 
 def test_the_zoo_set_up(store):
-    options = [
-        "--algo",
-        "ppo",
-        "--env",
-        "CartPole-v1",
-        "--conf-file",
-        ROOT / "callbacks/zoo.yml",
-        "-n",
-        4000,
-    ]
+    options = ["--algo=ppo", "--env=CartPole-v1", "-n4000", f"--conf-file={ROOT}/callbacks/zoo.yml"]
     run(sys.executable, "-m", "rl_zoo3.train", *options, MLFLOW_TRACKING_URI=store)
     audit = load(next(Path("audits").iterdir()))
     assert audit.finding.alpha == 0.01 and audit.run_id and len(audit.episodes) > 50

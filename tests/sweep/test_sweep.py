@@ -55,29 +55,17 @@ def two_nodes(tmp_path):
         "--num-cpus=1",
         "--object-store-memory=100000000",
     ]
-    with tempfile.TemporaryDirectory(
-        ignore_cleanup_errors=True
-    ) as short:  # sockets need short paths
+    # Sockets need short paths.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
         head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={short}"]
         try:
             for index, options in enumerate((head, [f"--address=127.0.0.2:{port}"])):
                 options.append(f"--node-ip-address=127.0.0.{index + 2}")  # both on loopback
                 log = tmp_path / f"node{index}.log"
+                own = {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(index)}
                 with log.open("w") as out:
-                    nodes.append(
-                        subprocess.Popen(
-                            start + options,
-                            env=env
-                            | {
-                                "PYTHONUNBUFFERED": "1",
-                                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(index),
-                            },
-                            cwd=short,
-                            stdout=out,
-                            stderr=out,
-                            start_new_session=True,
-                        )
-                    )
+                    apart = {"cwd": short, "stdout": out, "stderr": out, "start_new_session": True}
+                    nodes.append(subprocess.Popen(start + options, env=env | own, **apart))
                 wait_until(
                     lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll()
                 )
@@ -91,16 +79,8 @@ def two_nodes(tmp_path):
 def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
     (address, env), client = two_nodes, MlflowClient(server)
     experiment = client.create_experiment(f"sweep-{os.urandom(4).hex()}")
-    command = [
-        sys.executable,
-        "-m",
-        "proxy_audit",
-        "sweep",
-        write_plan(),
-        "--address",
-        address,
-        "--json",
-    ]
+    command = [sys.executable, "-m", "proxy_audit", "sweep", write_plan(), "--json"]
+    command += ["--address", address]
     env |= {"MLFLOW_TRACKING_URI": server, "MLFLOW_EXPERIMENT_ID": experiment}
 
     def workers(query=""):
@@ -112,8 +92,8 @@ def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nod
         ]
 
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as sweep:
-        wait_until(lambda: workers("status = 'RUNNING'") or sweep.poll() is not None, 240)
-        os.kill(int(workers("status = 'RUNNING'")[0][-1]), signal.SIGKILL)
+        busy = wait_until(lambda: workers("status = 'RUNNING'") or sweep.poll() is not None, 240)
+        os.kill(int(busy[0][-1]), signal.SIGKILL)
         result = json.loads(sweep.communicate()[0])
     assert sweep.returncode == 0 and len(result["lost"]) == 1
     assert [(each["reward"], each["runs"]) for each in result["ranking"]] == [
