@@ -73,7 +73,7 @@ def scarce_labels() -> None:
         shares = (1, 0.1, 0.02) if case in special else (0.1, 0.02)
         print(
             case,
-            {share: rate(partial(scarce, case, share), RUNS // 2) for share in shares},
+            {share: rate(partial(scarce, case, share)) for share in shares},
             flush=True,
         )
 

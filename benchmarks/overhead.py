@@ -10,6 +10,7 @@ Each counts its threads and children. "fast" is the bundled tasks' PPO, the hard
 import gc
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 
@@ -24,6 +25,7 @@ from proxy_audit.tasks.training import PPO_SETTINGS, vector_env
 
 ENVS, STEPS = map(int, sys.argv[1:3] or [16, 200_000])
 SETTINGS = {} if "default" in sys.argv else PPO_SETTINGS
+REPEATS = 5 if SETTINGS else 1
 
 
 def cpu_of(steps: int, audited: bool, envs: int = ENVS, **settings: int) -> float:
@@ -49,17 +51,16 @@ def main() -> None:
     torch.set_num_threads(1)
     cpu_of(1, False, 4)
     print(f"opening and closing, with a store to create: {fixed_cost():.2f} s")
-    fixed = sorted(fixed_cost() for _ in range(5))[2]
+    fixed = statistics.median(fixed_cost() for _ in range(5))
     print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    for _ in range(2 if SETTINGS else 1):
+    ratios = []
+    for _ in range(REPEATS):
         with multiprocessing.get_context("fork").Pool(2) as pool:
             plain, audited = pool.starmap(warm_cpu_of, [(STEPS, False), (STEPS, True)], 1)
-        print(
-            f"{plain:.2f} s without, {audited:.2f} s with: {(audited - fixed) / plain:.3f}, "
-            f"or {audited / plain:.3f} with the fixed cost left in",
-            flush=True,
-        )
+        ratios.append((audited - fixed) / plain)
+        print(f"{plain:.2f} s without, {audited:.2f} s with: {ratios[-1]:.3f}", flush=True)
+    print(f"median, less the fixed cost: {statistics.median(ratios):.3f}")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ SPEND = 0.025
 """Scales every level. Set by benchmarks/false_alarms.py, since overlap defeats a union bound."""
 LONG_RUN, FADING = 512, 0.75
 """The two powers are only just enough, so past this many blocks every level also fades."""
-SCARCE_BOOST, SCARCE_BLOCKS = 4, 256
+SCARCE_BOOST, SCARCE_BLOCKS = 3, 256
 """Scarce labels may never be many, so the first ones get the part of alpha that `SPEND` leaves."""
 UNSEEN = 0.1
 NEARBY = 16
