@@ -3,7 +3,8 @@
 python benchmarks/overhead.py [ENVS] [STEPS] [fast | default]
 
 Whole runs differ by more than the effect on a shared machine. So the two runs are processes that
-share one core at the same time, and both meet the same conditions.
+share one core at the same time, and both meet the same conditions. They take twice as long by the
+clock, so the audit's timers are slowed by half, to do the work that they would do in a run alone.
 Each counts its threads and children. "fast" is the bundled tasks' PPO, the harder case.
 """
 
@@ -19,9 +20,10 @@ import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 import torch
 from stable_baselines3 import PPO
 
-import proxy_audit.tracking.background  # noqa: F401
 from proxy_audit import AuditCallback, RecordTrueReward
+from proxy_audit.callbacks import conductor, publishing
 from proxy_audit.tasks.training import PPO_SETTINGS, vector_env
+from proxy_audit.tracking import background
 
 ENVS, STEPS = map(int, sys.argv[1:3] or [16, 200_000])
 SETTINGS = {} if "default" in sys.argv else PPO_SETTINGS
@@ -54,6 +56,9 @@ def main() -> None:
     fixed = statistics.median(fixed_cost() for _ in range(5))
     print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    conductor.POLL_SECONDS *= 2
+    publishing.REPORT_SECONDS *= 2
+    background.PUSH_SECONDS *= 2
     ratios = []
     for _ in range(REPEATS):
         with multiprocessing.get_context("fork").Pool(2) as pool:
