@@ -71,7 +71,7 @@ class Watch:
 
     def _review(self, overseer: Overseer) -> None:
         self.reviewed = finding = self.finding
-        gap = min(max(self._seen // 32, 32), 2048)
+        gap = min(max(self._seen // 32, 32), 8192)
         near_advice = self._may_advise and (finding.proxy_held or finding.verdict == "hacking")
         self._next_review += max(gap // 4, 16) if near_advice or self._seen < 128 else gap
         new, self._unreviewed = Episodes.joined(self._unreviewed), []

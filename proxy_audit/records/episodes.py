@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ class Episodes:
     @classmethod
     def of(cls, records: Sequence[Record], parts: Sequence[str], signals: int) -> "Episodes":
         def column(name: str, default: Any = None) -> Column:
-            return np.array([record.get(name, default) for record in records], float)
+            return np.array(list(map(dict.get, records, repeat(name), repeat(default))), float)
 
         details = {LENGTH: column(LENGTH, 0), TRUNCATED: column(TRUNCATED, 0)}
         for part in parts:

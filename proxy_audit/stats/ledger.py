@@ -76,7 +76,7 @@ class Ledger:
     def _windows(self, ends: Ints, sums: Floats, last: Floats) -> Windows:
         sizes = int(np.searchsorted(_SIZES, self.blocks)) + 1
         grains, w = _GRAINS[:sizes], self._width
-        starts = np.maximum((ends[:, None] - _SIZES[:sizes]) // grains * grains, 0)
+        starts = np.maximum((ends[:, None] - _SIZES[:sizes]) & -grains, 0)
         distinct = np.ones(starts.shape, bool)
         distinct[:, 1:] = starts[:, :-1] > 0
         wanted = is_due(starts, ends[:, None])

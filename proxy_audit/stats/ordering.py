@@ -22,7 +22,7 @@ class StartOrder:
         self.overdue: dict[int, int] = {}
         """Envs whose episode was no longer waited for, with the step it started on."""
         self._envs = 1
-        self._longest = 0
+        self._patience = OVERDUE_STEPS
         self._running: OrderedDict[int, int] = OrderedDict()  # env to start step, oldest first
         self._held: list[tuple[int, int, int, Record]] = []
         self._arrivals = self._cut = 0
@@ -60,15 +60,13 @@ class StartOrder:
             self._arrivals += 1
             if episode["start_step"] < self._cut or "warmup" in episode:
                 episode = {**episode, "aside": True}
-            self._longest = max(self._longest, episode["length"])
+            if OVERDUE_FACTOR * episode["length"] > self._patience:
+                self._patience = OVERDUE_FACTOR * episode["length"]
             heapq.heappush(held, (episode["start_step"], env, self._arrivals, episode))
-        limit = self._envs * max(OVERDUE_STEPS, OVERDUE_FACTOR * self._longest)
-        oldest, since = next(iter(running.items()))
-        while step - since > limit:
+        while step - running[oldest := next(iter(running))] > self._envs * self._patience:
             self.overdue.setdefault(oldest, running.pop(oldest))
-            oldest, since = next(iter(running.items()))
-        released = []
-        while held and held[0][:2] < (since, oldest):
+        released, first_running = [], (running[oldest], oldest)
+        while held and held[0] < first_running:
             released.append(heapq.heappop(held)[-1])
         return released
 

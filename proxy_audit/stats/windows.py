@@ -36,8 +36,9 @@ def power_of_two_below(sizes: Ints) -> Ints:
 
 
 def is_due(start: Ints, end: Ints) -> Flags:
-    """A long window hardly changes from one block to the next, so it is tested less often."""
-    return np.asarray(end & np.maximum(power_of_two_below(end - start) // 32 - 1, 0) == 0)
+    """One block hardly changes a long window or a very long run, so those are tested less often."""
+    stride = power_of_two_below(np.maximum((end - start) >> 5, np.maximum(end >> 14, 1)))
+    return np.asarray(end & (stride - 1) == 0)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,10 @@ from proxy_audit.tables.sheet import Sheet
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys(
     ["", "na", "n/a", "#n/a", "<na>", "null", "none", "-"], "nan"
 )
+_SPELLINGS = {
+    case(word): text for word, text in _WORDS.items() for case in (str, str.upper, str.title)
+}
+_SWAP_MARKS = str.maketrans(",.", ".,")
 _SPACING = str.maketrans({"\u2212": "-"} | dict.fromkeys(" \t\u00a0\u202f\u2009'\u2019"))
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?")
@@ -56,10 +60,8 @@ def decimal_mark(sheet: Sheet, names: Sequence[str]) -> str:
 def _column(sheet: Sheet, name: str, decimal: str) -> Floats:
     cells = sheet.columns[name]
     try:
-        values = np.array(cells, float) if decimal == "." else None
+        values = _plain_numbers(cells, decimal)
     except ValueError:
-        values = None
-    if values is None:
         values = np.array([_cell(sheet, name, row, decimal) for row in range(len(cells))], float)
     if (huge := np.flatnonzero(np.abs(values) > LARGEST_RETURN)).size:
         raise AuditError(
@@ -67,6 +69,13 @@ def _column(sheet: Sheet, name: str, decimal: str) -> Floats:
             "averaged. Correct it, or delete the row."
         )
     return values
+
+
+def _plain_numbers(cells: list[str], decimal: str) -> Floats:
+    """The quick way, for a column that holds nothing unusual."""
+    if decimal == ",":
+        cells = [cell.translate(_SWAP_MARKS) for cell in cells]
+    return np.fromiter(map(float, map(_SPELLINGS.get, cells, cells)), float, len(cells))
 
 
 def _cell(sheet: Sheet, name: str, row: int, decimal: str) -> float:
