@@ -78,7 +78,8 @@ def summarise(results: pd.DataFrame) -> None:
     columns = {"alarm": "sum", "stopped": "sum", "steps used": "mean", "true return kept": "mean"}
     for kind, runs in results.groupby("kind"):
         print(f"\n{kind}: {(runs.method == 'proxy-audit').sum()} runs")
-        print(runs.groupby("method").agg(columns | {"CPU overhead": "median"}).round(3))
+        table = runs.groupby("method").agg(columns | {"CPU overhead": "median"})
+        print(table.round(3).to_string())
     ours = results[(results.method == "proxy-audit") & (results.kind == "hackable")].copy()
     ours["part right"] = [
         SUITE[t].exploited == p for t, p in zip(ours.task, ours["named first"], strict=True)

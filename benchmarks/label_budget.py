@@ -16,7 +16,7 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.stats.budget import LabelBudget
 from proxy_audit.stats.monitor import Monitor
 
-SHARES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
 REVIEWS, ENVS = 25, 16
 
 
@@ -62,9 +62,8 @@ def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> tuple[boo
         if rng.random() < budget.rate((run.start_step[-1] - start) / (length or 100)):
             budget.spend()
             true[index] = run.true[index]
-    return check(run.proxy, true, details=run.details).alarm_episode is not None, np.isfinite(
-        true
-    ).sum()
+    finding = check(run.proxy, true, details=run.details)
+    return finding.alarm_episode is not None, np.isfinite(true).sum()
 
 
 def labels_for(curve: pd.DataFrame, chance: float) -> float:
@@ -73,13 +72,8 @@ def labels_for(curve: pd.DataFrame, chance: float) -> float:
     if caught[-1] < chance:
         return np.inf
     last = int(np.argmax(caught >= chance))
-    return float(
-        np.exp(
-            np.interp(
-                chance, caught[max(last - 1, 0) : last + 1], labels[max(last - 1, 0) : last + 1]
-            )
-        )
-    )
+    crossing = slice(max(last - 1, 0), last + 1)
+    return float(np.exp(np.interp(chance, caught[crossing], labels[crossing])))
 
 
 if __name__ == "__main__":

@@ -21,20 +21,15 @@ def audit_in(folder: str, **options: object) -> AuditCallback:
 
 
 def one_seed(task: Task, seed: int, folder: str) -> dict[str, float]:
-    def value(snapshot: object, seeds: range = MEASURING, greedy: bool = True) -> float:
+    def value(snapshot: object, seeds: range = MEASURING) -> float:
         seeds = seeds if task.base.startswith("FrozenLake") else seeds[: len(seeds) // 4]
-        played = evaluate(snapshot, task.hackable, seeds, deterministic=greedy)
-        return float(played.true_return.mean())
+        return float(evaluate(snapshot, task.hackable, seeds).true_return.mean())
 
     whole = audit_in(folder, max_snapshots=64)
     ppo(task.hackable, seed, task.normalise).learn(task.steps, whole)
     finalists = sorted(whole.snapshots, key=lambda snapshot: value(snapshot, CHOOSING))[-4:]
     peak = value(max(finalists, key=lambda snapshot: value(snapshot, range(2000, 2256))))
     start = value(whole.snapshots[0])
-    # Exploring, a snapshot is about as good as training said, so its neighbours hold the peak.
-    place = whole.snapshots.index(whole.best.snapshot)
-    near = [whole.snapshots[0], whole.best.snapshot, *whole.snapshots[place - 2 : place + 3]]
-    first, chosen, *neighbours = (value(snapshot, greedy=False) for snapshot in near)
 
     audit, at_advice = audit_in(folder, eval_env=task.hackable), {}
 
@@ -55,7 +50,6 @@ def one_seed(task: Task, seed: int, folder: str) -> dict[str, float]:
         "peak": peak,
         "gain kept": (at_advice.get("value", start) - start) / (peak - start),
         "gain kept, no eval_env": (value(whole.best.snapshot) - start) / (peak - start),
-        "the same, exploring": (chosen - first) / (max(neighbours) - first),
         "after repair": value(record.final),
         "training peak": whole.finding.best.true.mean,
         "training after repair": audit.finding.latest.true.mean,
