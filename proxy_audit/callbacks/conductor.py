@@ -55,7 +55,7 @@ class Conductor:
             if self._labeller and self._training:
                 self._labeller.wait()
                 self.recorder.audit.awaited.clear()
-            step = max(self._step * self._training, self.recorder.audit.step)
+            step = max(self._step if self._training else 0, self.recorder.audit.step)
             self.recorder.add("phase", name=name, step=step)
         self._phase_is_new = True
         if eval_env is not None:

@@ -120,8 +120,7 @@ def _read_rows(
         targets = [(columns[name].append, index) for name, index in positions.items()]
         width = max(index for index, name in enumerate(header) if name.strip()) + 1
         for row in rows:
-            is_number = row and row[0][-1:].isdigit() and row[0][0] != "#" and row[0] != header[0]
-            if not is_number and _is_filler(row, header):
+            if row == header or not "".join(row).strip() or _COMMENT.match(row[0]):
                 continue
             if len(row) < width:
                 row += [""] * (width - len(row))
@@ -140,10 +139,6 @@ def _read_rows(
             "Look for an unclosed quote."
         ) from None
     return Sheet(path, columns, numbers, delimiter)
-
-
-def _is_filler(row: list[str], header: list[str]) -> bool:
-    return row == header or not "".join(row).strip() or bool(_COMMENT.match(row[0]))
 
 
 def _require_within_limit(path: Path, rows: int) -> None:
