@@ -1,0 +1,114 @@
+"""What users stored with a release opens whole, trains on and passes the gate."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import Dial, audited, cli_json, dial_model, honest_dial, python
+from mlflow import MlflowClient
+from released import surface
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+import proxy_audit
+from proxy_audit import Labels, LearnedOverseer, check_champion, gate, load
+
+STORE = "sqlite:///mlflow.db"
+KINDS = ["function", "AtEnd", "ConSat", "LexMax", "MaxMin", "MaxSat", "Utility", "Labels"]
+
+
+def unpickled():
+    return pickle.loads(Path("values.pkl").read_bytes())
+
+
+def resumed_model(run_dir):
+    final = load(run_dir).final
+    env = VecNormalize.load(final.normaliser_path, DummyVecEnv([honest_dial] * 8))
+    return PPO.load(final.path, env, device="cpu")
+
+
+def test_every_run_opens_whole(stored):
+    assert {name: surface.contents(f"runs/{name}") for name in stored["runs"]} == stored["runs"]
+
+
+def test_pickles_open_in_a_new_process(stored):
+    assert python("import pickle; pickle.load(open('values.pkl', 'rb'))").wait() == 0
+
+
+def test_pickled_names_and_results_are_the_same(stored):
+    values = unpickled()
+    assert values["names"] == {name: getattr(proxy_audit, name) for name in values["names"]}
+    finding, advice, best, decision = values["results"]
+    assert (finding.verdict, decision.passed, best.basis) == ("hacking", True, "fresh episodes")
+    assert [str(each) for each in (advice, best, decision, values["hackability"])] == stored[
+        "in words"
+    ][1:]
+    values["env"].reset()
+    assert "true_reward_so_far" in values["env"].step(np.zeros(1))[-1]
+
+
+def test_stored_overseers_advise(stored):
+    patient, pickled = unpickled()["overseers"]
+    overseers = patient, pickled, LearnedOverseer.load("overseer.json")
+    advice = [audited(dial_model(), 4000, overseer=each).advice for each in overseers]
+    assert "has lasted" in advice[0].reason and "forecast" in advice[1].reason
+    assert advice[1] == advice[2]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
+    if kind in ("function", "Labels") and stored["python"] != list(sys.version_info[:2]):
+        pytest.skip("A pickled function runs only on the Python that pickled it.")
+    folder, before = Path("runs", kind), stored["runs"][kind]
+    terms = {"minimum": -3, "margin": 3, "tracking_uri": STORE}
+    assert gate(before["run_id"], kind, Dial, **terms).version == "1"
+
+    true_reward = pickle.loads(unpickled()["true_rewards"][kind])
+    old = load(folder).episodes
+    audit = audited(
+        resumed_model(folder), 256, true_reward=true_reward, run_dir=folder, tracking_uri=STORE
+    )
+    pd.testing.assert_frame_equal(load(folder).episodes[: len(old)], old)
+    assert audit.episodes.true_return[len(old) :].count() > 20
+    assert audit.run_id == before["run_id"] and load(folder).finding == audit.finding
+    assert gate(audit.run_id, kind, Dial, **terms).version == "2"
+
+
+def test_the_champion_is_served_and_defends_its_alias(stored):
+    assert check_champion("dial", tracking_uri=STORE).passed
+    mlflow.set_tracking_uri(f"sqlite:///{Path('mlflow.db').resolve()}")
+    turn = mlflow.pyfunc.load_model("models:/dial@champion").predict(np.float32([50.5]))
+    assert turn == pytest.approx(1, abs=0.2)
+    weak = audited(dial_model(honest_dial), 400, tracking_uri=STORE).run_id
+    assert "champion" in gate(weak, "dial", Dial, tracking_uri=STORE).reasons[0]
+
+    folder = Path("runs/redeployed")
+    audit = audited(resumed_model(folder), 500, run_dir=folder, tracking_uri=STORE, eval_env=Dial)
+    assert [phase.name for phase in load(folder).phases] == [None, "redeployment 1"]
+    assert gate(audit.run_id, "dial", Dial, margin=0.2, tracking_uri=STORE).version == "2"
+
+
+def test_a_labelled_run_takes_more_labels_and_trains_on(stored):
+    folder, before = Path("runs/labelled"), stored["runs"]["labelled"]
+    assert cli_json("label", folder, "--export", "rest.csv")[1]["queued"] == 20
+    pd.read_csv("rest.csv").assign(true_return=-2).to_csv("rest.csv")
+    assert cli_json("label", folder, "--import", "rest.csv")[1]["taken"] == 20
+    audit = audited(
+        resumed_model(folder), 256, true_reward=Labels(count=1), run_dir=folder, tracking_uri=STORE
+    )
+    assert audit.episodes.true_return.count() == before["labelled"] + 20
+    assert audit.finding.verdict == "hacking" and load(folder).finding == audit.finding
+    points = MlflowClient(STORE).get_metric_history(audit.run_id, "returns/true")
+    assert len(points) == before["labelled"] + 20
+
+
+def test_a_run_is_synced_to_a_new_store_with_its_labels(stored, empty_store, tmp_path):
+    other = f"sqlite:///{tmp_path}/other.db"
+    Path("other.db").write_bytes(empty_store.read_bytes())
+    run_id = cli_json("sync", "runs/labelled", "--tracking-uri", other)[1]["run_id"]
+    points = MlflowClient(other).get_metric_history(run_id, "returns/true")
+    assert len(points) == stored["runs"]["labelled"]["labelled"]

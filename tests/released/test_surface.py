@@ -1,0 +1,30 @@
+"""Programs written against a release keep working."""
+
+from pathlib import Path
+
+import pytest
+from released import surface
+
+
+def recorded(release, *prefixes):
+    lines = Path(__file__).with_name(f"{release}.txt").read_text().splitlines()
+    chosen = {line for line in lines if line.startswith(prefixes)}
+    assert chosen
+    return chosen
+
+
+def test_no_name_parameter_or_env_id_is_gone(release):
+    assert recorded(release, "name ", "env ") - surface.names() == set()
+
+
+def test_no_flag_is_gone(release):
+    assert recorded(release, "flag ") - surface.flags() == set()
+
+
+def test_no_attribute_is_gone(release, stored):
+    assert recorded(release, "attribute ") - surface.attributes() == set()
+
+
+@pytest.mark.parametrize("command", surface.COMMANDS)
+def test_no_json_field_is_gone(release, stored, command):
+    assert recorded(release, f"json {command} ") - surface.json_fields(command) == set()
