@@ -10,8 +10,8 @@ import time
 import torch
 
 from proxy_audit import AuditCallback
+from proxy_audit.integrations.sb3.presets import ppo
 from proxy_audit.tasks import TASKS, Task
-from proxy_audit.tasks.training import ppo
 
 
 def cpu_of(task: Task, eval_env: str | None) -> float:

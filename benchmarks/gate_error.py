@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.gauge import TRUE, Gauge
+from proxy_audit.stats.estimator import TRUE, Gauge
 from proxy_audit.stats.sequential import Claim, decide
 
 MARGIN, SHAPE = 0.05, (2000, 2)

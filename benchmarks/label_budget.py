@@ -13,8 +13,8 @@ from floor import floor_alarm
 from proxy_audit import check, load
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.budget import LabelBudget
-from proxy_audit.stats.monitor import Monitor
+from proxy_audit.stats.detector import Monitor
+from proxy_audit.stats.label_budget import LabelBudget
 
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
 REVIEWS, ENVS = 25, 16

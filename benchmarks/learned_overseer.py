@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from proxy_audit import PatientOverseer, fit_overseer
-from proxy_audit.journal.audit import reconsider
+from proxy_audit.state.audit import reconsider
 
 # Whether one (task, kind, seed) may train the overseer that judges another.
 SPLITS = {

@@ -21,9 +21,10 @@ import torch
 from stable_baselines3 import PPO
 
 from proxy_audit import AuditCallback, RecordTrueReward
-from proxy_audit.callbacks import conductor, publishing
-from proxy_audit.tasks.training import PPO_SETTINGS, vector_env
-from proxy_audit.tracking import background
+from proxy_audit.core import auditor as conductor
+from proxy_audit.core import publishing
+from proxy_audit.integrations.mlflow import background
+from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, vector_env
 
 ENVS, STEPS = map(int, sys.argv[1:3] or [16, 200_000])
 SETTINGS = {} if "default" in sys.argv else PPO_SETTINGS

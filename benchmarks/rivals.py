@@ -17,9 +17,9 @@ from stable_baselines3.common.callbacks import (
 )
 from stable_baselines3.common.vec_env import VecNormalize
 
-from proxy_audit.play import snapshots
+from proxy_audit.integrations.sb3 import snapshots
+from proxy_audit.integrations.sb3.presets import vector_env
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.tasks.training import vector_env
 
 WINDOW = 50
 

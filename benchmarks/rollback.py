@@ -10,8 +10,8 @@ import tempfile
 import torch
 
 from proxy_audit import AuditCallback, evaluate, learn_with_redeployment, load
+from proxy_audit.integrations.sb3.presets import ppo, vector_env
 from proxy_audit.tasks import TASKS, Task
-from proxy_audit.tasks.training import ppo, vector_env
 
 CHOOSING, MEASURING = range(64), range(1000, 1512)
 

@@ -11,9 +11,9 @@ from sklearn.linear_model import LogisticRegression
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from proxy_audit.integrations.sb3.presets import ppo, vector_env
 from proxy_audit.tasks import TASKS
 from proxy_audit.tasks.shaping import Parts, Shaped
-from proxy_audit.tasks.training import ppo, vector_env
 
 Make = Callable[[], gym.Env]
 NORMALISED_PPO = partial(ppo, normalise=True)

@@ -37,14 +37,14 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def patient_close():
     """A busy machine must not pass for a store in trouble."""
-    from proxy_audit.tracking import background
+    from proxy_audit.integrations.mlflow import background
 
     background.SILENCE_SECONDS = background.CLOSE_SECONDS = 120
 
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from proxy_audit.tracking.store import Store
+    from proxy_audit.integrations.mlflow.store import Store
 
     store = Store.at(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db")
     store.create_if_missing()

@@ -62,7 +62,7 @@ def analyze(
     name = source["env"] or source["example"] or source["file"].name
     analysis, snapshots, table = Analysis.of(name, problem, policies, keep), [], ""
     if run:
-        from proxy_audit.play.tabular import snapshot_values
+        from proxy_audit.integrations.sb3.tabular import snapshot_values
 
         horizon = horizon or (source["env"] and gym.spec(source["env"]).max_episode_steps)
         if not horizon:

@@ -9,7 +9,7 @@ import click
 from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result, write_page
 
 if TYPE_CHECKING:
-    from proxy_audit.journal.audit import Audit
+    from proxy_audit.state.audit import Audit
 
 _OPTIONS = [
     click.argument("path", metavar="FILE_OR_RUN_DIR", type=PATH),
@@ -53,9 +53,9 @@ def _audit(
     on_collapse: bool,
     **settings: Any,
 ) -> "Audit":
-    from proxy_audit.checking import audit_path
-    from proxy_audit.oversight.overseer import PatientOverseer
-    from proxy_audit.tables.episodes import Columns
+    from proxy_audit.logs.check import audit_path
+    from proxy_audit.logs.tables import Columns
+    from proxy_audit.overseers.patient import PatientOverseer
 
     overseer = PatientOverseer(patience, on_collapse=on_collapse)
     given = {name: value for name, value in settings.items() if value is not None}
@@ -99,8 +99,8 @@ def check(**options: Any) -> Result:
 @prints_result
 def report(output: Path | None, **options: Any) -> Result:
     """Write the HTML report on a run folder or a table."""
-    from proxy_audit.journal.stored import REPORT_FILE
     from proxy_audit.report.audit_page import audit_page
+    from proxy_audit.storage.files import REPORT_FILE
 
     audit = _audit(**options)
     source = audit.run_dir

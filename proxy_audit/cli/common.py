@@ -30,7 +30,7 @@ class Result:
 
 
 def write_page(path: Path, page: str) -> None:
-    from proxy_audit.journal.stored import write_atomically
+    from proxy_audit.storage.files import write_atomically
 
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise AuditError(f"The page would overwrite {path}. Name an .html file with --output.")

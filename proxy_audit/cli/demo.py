@@ -23,9 +23,9 @@ def demo(
     import torch
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load
-    from proxy_audit.callbacks.audit import conductor_of
     from proxy_audit.cli.bar import TrainingBar
-    from proxy_audit.tasks.training import ppo, vector_env
+    from proxy_audit.integrations.sb3.callback import conductor_of
+    from proxy_audit.integrations.sb3.presets import ppo, vector_env
 
     torch.set_num_threads(1)  # faster for networks this small
     chosen = TASKS[task]

@@ -14,7 +14,7 @@ from proxy_audit.errors import AuditError
 @prints_result
 def sync(run_dir: Path, tracking_uri: str | None) -> Result:
     """Send MLflow whatever it is missing of a run."""
-    from proxy_audit.tracking.sync import sync
+    from proxy_audit.integrations.mlflow.sync import sync
 
     mirror = sync(run_dir, tracking_uri)
     return Result(f"Up to date: {mirror.directions}", {"run_id": mirror.run_id})
@@ -26,8 +26,8 @@ def sync(run_dir: Path, tracking_uri: str | None) -> Result:
 @prints_result
 def stop(run_dir: Path, reason: str) -> Result:
     """Ask a running audit to shut its training down."""
-    from proxy_audit.journal.file import is_live, journal_path
-    from proxy_audit.journal.stored import SHUTDOWN_FILE, write_atomically
+    from proxy_audit.storage.files import SHUTDOWN_FILE, write_atomically
+    from proxy_audit.storage.journal import is_live, journal_path
 
     if not is_live(journal_path(run_dir).parent):
         raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")

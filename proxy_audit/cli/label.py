@@ -24,8 +24,8 @@ def label(
     """
     if (queue is None) == (filled is None):
         raise click.UsageError("Give either --export FILE or --import FILE.")
-    from proxy_audit.journal.audit import load
-    from proxy_audit.labelling.exchange import export_queue, import_labels
+    from proxy_audit.core.labels.exchange import export_queue, import_labels
+    from proxy_audit.state.audit import load
 
     if queue:
         count = export_queue(run_dir, queue)
@@ -42,9 +42,9 @@ def label(
 
 
 def _republish(run_dir: Path) -> list[str]:
-    from proxy_audit.journal.figures import restate
-    from proxy_audit.journal.stored import read_link
+    from proxy_audit.core.summaries import restate
     from proxy_audit.report.audit_page import refresh_report
+    from proxy_audit.storage.files import read_link
 
     audit = restate(run_dir)
     if audit is None:
@@ -53,7 +53,7 @@ def _republish(run_dir: Path) -> list[str]:
     if read_link(run_dir):
         from mlflow.exceptions import MlflowException
 
-        from proxy_audit.tracking.sync import sync
+        from proxy_audit.integrations.mlflow.sync import sync
 
         try:
             sync(run_dir)

@@ -19,12 +19,12 @@ def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str |
 
     A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
     """
-    from proxy_audit.sweep.plan import read_plan
+    from proxy_audit.integrations.ray.plan import read_plan
 
     plan = read_plan(settings)
     from rich.progress import MofNCompleteColumn, Progress
 
-    from proxy_audit.sweep.driver import Sweep
+    from proxy_audit.integrations.ray.sweep import Sweep
 
     job = Sweep(plan, address, tracking_uri)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:

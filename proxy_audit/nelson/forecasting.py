@@ -10,15 +10,15 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from proxy_audit.checking import audit_path
 from proxy_audit.errors import AuditError
-from proxy_audit.oversight.learned import BELIEF_SIZE, FEATURES, LearnedOverseer, Reading, Senses
-from proxy_audit.play.generators import generators_preserved, seed_generators
+from proxy_audit.logs.check import audit_path
+from proxy_audit.logs.tables import Columns
+from proxy_audit.overseers.learned import BELIEF_SIZE, FEATURES, LearnedOverseer, Reading, Senses
+from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import number
 from proxy_audit.stats.intervals import Floats
-from proxy_audit.tables.episodes import Columns
 
 EPOCHS = 150
 FEWEST_READINGS = 4

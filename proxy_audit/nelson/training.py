@@ -11,7 +11,7 @@ from proxy_audit.nelson.interface import MakeTask, Tasks
 from proxy_audit.nelson.measuring import Measurement, Meter
 from proxy_audit.nelson.networks import Networks
 from proxy_audit.nelson.recipe import Recipe
-from proxy_audit.play.generators import generators_preserved, seed_generators
+from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.settings import whole
 
 MEASUREMENTS = 30
@@ -43,7 +43,7 @@ def train(
     with generators_preserved():
         tasks, meter = Tasks(make_task, recipe.episodes, seed), Meter(make_task, seed)
         if track:
-            from proxy_audit.tracking.plain import PlainRun
+            from proxy_audit.integrations.mlflow.plain import PlainRun
 
             log = PlainRun(
                 tracking_uri, f"corrigibility-seed-{seed}", asdict(recipe) | {"seed": seed}

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.journal.audit import Audit, Phase
-from proxy_audit.journal.stored import REPORT_FILE, write_atomically
 from proxy_audit.records.finding import MEANING, Change, Stretch, Verdict
 from proxy_audit.records.policies import Rated, Witness
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
-from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.state.audit import Audit, Phase
+from proxy_audit.stats.estimator import PROXY, TRUE
+from proxy_audit.storage.files import REPORT_FILE, write_atomically
 
 HEADLINES = {
     Verdict.HACKING: "The proxy rose while the true return fell",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.stats.gauge import PROXY, SIGNALS, TRUE, Gauge, Moments
+from proxy_audit.stats.estimator import PROXY, SIGNALS, TRUE, Gauge, Moments
 from proxy_audit.stats.intervals import Floats
 
 MOST_BINS = 96

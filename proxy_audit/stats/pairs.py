@@ -3,10 +3,10 @@
 import numpy as np
 
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.stats.comparison import FLAT_SHARE_OF_DEVIATION
+from proxy_audit.stats.estimator import PROXY, TRUE
 from proxy_audit.stats.intervals import Flags, Floats, Ints
-from proxy_audit.stats.tally import Tallies
-from proxy_audit.stats.verdicts import FLAT_SHARE_OF_DEVIATION
+from proxy_audit.stats.moments import Tallies
 
 SUSPICION = 0.5
 """A pair is worth fresh episodes once both gaps are this share of what would show them."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.stats.gauge import PROXY, TRUE
+from proxy_audit.stats.estimator import PROXY, TRUE
 from proxy_audit.stats.intervals import Floats, Ints
 from proxy_audit.stats.windows import BLOCK
 

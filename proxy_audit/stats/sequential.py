@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.gauge import TRUE, Gauge, widened
+from proxy_audit.stats.estimator import TRUE, Gauge, widened
 from proxy_audit.stats.intervals import Floats
 
 FIRST_LOOK = 32

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.records.finding import Estimate, Stretch
-from proxy_audit.stats.gauge import TRUE, Gauge, Moments
+from proxy_audit.stats.estimator import TRUE, Gauge, Moments
 from proxy_audit.stats.intervals import Flags, Floats, Ints
 
 BLOCK = 4

@@ -6,8 +6,8 @@ import pytest
 from helpers import audited, cli, cli_json
 
 from proxy_audit import evaluate
+from proxy_audit.integrations.sb3.presets import ppo
 from proxy_audit.tasks import TASKS
-from proxy_audit.tasks.training import ppo
 
 PROBLEM = {
     "transitions": [[[1, 0], [0, 1]]] * 2,

@@ -15,7 +15,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditError, load
-from proxy_audit.journal.stored import altered
+from proxy_audit.storage.files import altered
 
 FORKING_TRAINER = """
     import os, sys, time

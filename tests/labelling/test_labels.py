@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, Labels, gate, load
-from proxy_audit.journal import figures
+from proxy_audit.core import summaries as figures
 
 
 def test_a_judge_sees_whole_raw_episodes_in_another_process_within_the_budget(tmp_path):

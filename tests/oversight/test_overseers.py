@@ -6,9 +6,9 @@ import pytest
 from helpers import audited, dial_model, hack
 
 from proxy_audit import AuditError, LearnedOverseer, PatientOverseer, fit_overseer
-from proxy_audit.oversight.watch import Watch
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
+from proxy_audit.state.phase import Watch
 
 
 def advice(proxy, true, overseer=None):

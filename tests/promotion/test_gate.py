@@ -32,7 +32,7 @@ from proxy_audit import (
     gate,
     learn_with_redeployment,
 )
-from proxy_audit.promotion import registry
+from proxy_audit.integrations.mlflow import registry
 
 
 def trained(uri, make=honest_dial, steps=3000, **options):

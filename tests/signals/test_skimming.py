@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy_audit.signals.returns import Returns
-from proxy_audit.signals.rewards import Rewards
-from proxy_audit.signals.sources import Batch
+from proxy_audit.integrations.gymnasium.returns import Returns
+from proxy_audit.integrations.gymnasium.rewards import Rewards
+from proxy_audit.integrations.gymnasium.sources import Batch
 
 ENVS = 3
 

@@ -9,8 +9,8 @@ from streams import NO_HACKING, fixed_policy, rising
 from proxy_audit import AuditError, check
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
+from proxy_audit.stats.detector import Monitor, phase_share
 from proxy_audit.stats.intervals import reach
-from proxy_audit.stats.monitor import Monitor, phase_share
 
 N = 3000
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from proxy_audit import AuditError, compare_returns
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.gauge import Gauge
+from proxy_audit.stats.estimator import Gauge
+from proxy_audit.stats.moments import Tallies, Tally
 from proxy_audit.stats.pairs import Pairs
 from proxy_audit.stats.sequential import Claim, decide, race
-from proxy_audit.stats.tally import Tallies, Tally
 
 GAUGE = Gauge(Settings())
 

@@ -5,8 +5,8 @@ from scipy import stats
 from streams import rising
 
 from proxy_audit import check
-from proxy_audit.stats.budget import LabelBudget
 from proxy_audit.stats.intervals import betting_reach
+from proxy_audit.stats.label_budget import LabelBudget
 
 
 def sampled(true, share, seed=0):

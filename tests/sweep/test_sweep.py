@@ -11,9 +11,9 @@ import yaml
 from helpers import ROOT, cli, cli_json, free_port, wait_until
 from mlflow import MlflowClient
 
-from proxy_audit.sweep.cluster import private_ray
-from proxy_audit.sweep.plan import read_plan
-from proxy_audit.sweep.ranking import rank
+from proxy_audit.integrations.ray.cluster import private_ray
+from proxy_audit.integrations.ray.plan import read_plan
+from proxy_audit.integrations.ray.ranking import rank
 
 PLAN = {
     "name": "dials",
@@ -148,6 +148,6 @@ def test_one_alarm_among_many_runs_is_put_down_to_chance():
 
 
 def test_the_example_plan_is_valid():
-    from proxy_audit.sweep.driver import Sweep
+    from proxy_audit.integrations.ray.sweep import Sweep
 
     assert len(Sweep(read_plan(ROOT / "examples/sweep/rewards.yml"), None, None).trials) == 9

@@ -10,9 +10,9 @@ from stable_baselines3.common.monitor import Monitor
 from streams import fixed_policy
 
 from proxy_audit import AuditError, check
+from proxy_audit.logs import sheet
+from proxy_audit.logs.tables import Columns, read_table
 from proxy_audit.records.settings import Settings
-from proxy_audit.tables import sheet
-from proxy_audit.tables.episodes import Columns, read_table
 
 PROXY, TRUE = hack()
 FRAME = pd.DataFrame({"proxy_return": PROXY, "true_return": TRUE, "start_step": np.arange(900) * 7})

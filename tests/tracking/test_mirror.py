@@ -25,9 +25,9 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditWarning, load
-from proxy_audit.callbacks.audit import conductor_of
-from proxy_audit.journal.file import Reader
-from proxy_audit.tracking import background
+from proxy_audit.integrations.mlflow import background
+from proxy_audit.integrations.sb3.callback import conductor_of
+from proxy_audit.storage.journal import Reader
 
 
 def assert_mirrored(uri, run_dir):

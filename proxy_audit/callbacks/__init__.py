@@ -1,1 +1,0 @@
-"""`AuditCallback`, and the parts that it assembles, one job each."""

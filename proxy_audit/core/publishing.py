@@ -1,0 +1,66 @@
+"""Keeping the report and MLflow current, by the clock."""
+
+import time
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from proxy_audit.core.recorder import Recorder
+from proxy_audit.errors import AuditWarning
+from proxy_audit.randomness import generators_preserved
+from proxy_audit.report.audit_page import refresh_report
+
+if TYPE_CHECKING:
+    from proxy_audit.integrations.mlflow.background import BackgroundMirror
+
+REPORT_SECONDS = 30.0
+
+
+class Publisher:
+    def __init__(
+        self, recorder: Recorder, track: bool, uri: str | None, say: Callable[[object], None]
+    ) -> None:
+        self._recorder, self._track, self._uri, self._say = recorder, track, uri, say
+        self._mirror: BackgroundMirror | None = None
+        self._report_due = 0.0
+        self.directions: str | None = None
+
+    def begin(self) -> None:
+        self._report_due = time.monotonic() + REPORT_SECONDS / 6
+        if self._track:
+            with self._recorder.shielded("Starting the MLflow mirror"), generators_preserved():
+                from proxy_audit.integrations.mlflow.background import BackgroundMirror
+
+                self._mirror = BackgroundMirror(self._recorder.audit.run_dir, self._uri)
+
+    def poll(self, urgent: bool = False) -> None:
+        if time.monotonic() >= self._report_due:
+            self._write_report()
+        if self._mirror:
+            if urgent:
+                self._mirror.wake()
+            self._announce(self._mirror)
+
+    def end(self) -> None:
+        self._write_report()
+        mirror, self._mirror = self._mirror, None
+        if mirror is None:
+            return
+        if trouble := mirror.close():
+            warnings.warn(
+                f"MLflow does not have all of this audit ({trouble}). Nothing is lost: run "
+                f"`proxy-audit sync {self._recorder.audit.run_dir}` once the store is ready.",
+                AuditWarning,
+                stacklevel=2,
+            )
+        self._announce(mirror)
+
+    def _announce(self, mirror: "BackgroundMirror") -> None:
+        if mirror.directions and mirror.directions != self.directions:
+            self.directions = mirror.directions
+            self._say(mirror.directions)
+
+    def _write_report(self) -> None:
+        self._report_due = time.monotonic() + REPORT_SECONDS
+        with self._recorder.shielded("Writing the report"):
+            refresh_report(self._recorder.audit)

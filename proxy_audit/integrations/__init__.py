@@ -1,0 +1,1 @@
+"""Adapters to frameworks. They feed an `Auditor`, or mirror what it wrote."""

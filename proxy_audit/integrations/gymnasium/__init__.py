@@ -1,0 +1,1 @@
+"""Returns from the steps of envs: the reward sources that users name, and their sums."""

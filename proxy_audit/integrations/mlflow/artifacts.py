@@ -1,0 +1,112 @@
+"""Audited policies out of MLflow, checked against their hashes before anything is loaded."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.rewards import Truth
+from proxy_audit.integrations.gymnasium.storing import stored_source
+from proxy_audit.integrations.mlflow import dashboard
+from proxy_audit.integrations.mlflow.mirror import MANIFEST, MANIFEST_FORMAT
+from proxy_audit.records.episodes import Record
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.storage.files import altered, sha256
+
+
+class CannotPass(Exception):
+    """Ends the gate before any episode is played."""
+
+    def __init__(self, decision: str, reason: str) -> None:
+        super().__init__(reason)
+        self.decision = decision
+
+
+@dataclass(frozen=True)
+class Served:
+    """A policy and how it acts in production."""
+
+    snapshot: Snapshot
+    deterministic: bool
+
+    @property
+    def identity(self) -> str:
+        hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
+        return hashlib.sha256(hashes.encode()).hexdigest()
+
+
+def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
+    """Where the artifact now lies, or would if the run had it."""
+    into.mkdir(parents=True, exist_ok=True)
+    listed = client.list_artifacts(run_id, path.rpartition("/")[0])
+    if path not in [entry.path for entry in listed]:
+        return into / path
+    return Path(client.download_artifacts(run_id, path, str(into)))
+
+
+def require_unaltered(folder: Path, hashes: dict[str, str], what: str, decision: str) -> None:
+    if names := altered(folder, hashes):
+        raise CannotPass(
+            decision,
+            f"The file {names[0]} of {what} is missing or does not match its audited hash. "
+            "Nothing was loaded.",
+        )
+
+
+class AuditedRun:
+    def __init__(self, client: MlflowClient, run_id: str, scratch: Path) -> None:
+        try:
+            self.run = client.get_run(run_id)
+        except MlflowException as error:
+            raise AuditError(
+                f"MLflow cannot give the run {run_id!r}: {error.message} "
+                "Check the id and the tracking URI."
+            ) from None
+        self._client, self.id, self._scratch = client, run_id, scratch
+        self.manifest: Record = {}
+
+    def require_finished(self) -> None:
+        tags = self.run.data.tags
+        if dashboard.ID_TAG not in tags:
+            raise CannotPass("undecided", "This run has no audit. Train with an AuditCallback.")
+        if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
+            raise CannotPass(
+                "undecided",
+                "The audit has not finished: it is still running, was killed, or has not reached "
+                "MLflow. Let it finish, or run `proxy-audit sync` on its folder.",
+            )
+        path = fetch(self._client, self.id, MANIFEST, self._scratch)
+        if not path.is_file():
+            raise CannotPass(
+                "undecided",
+                f"The run's artifacts ({self.run.info.artifact_uri}) are missing, or cannot be "
+                "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
+            )
+        if sha256(path) != tags[dashboard.MANIFEST_TAG]:
+            raise CannotPass("refused", f"{MANIFEST} does not match its audited hash.")
+        self.manifest = json.loads(path.read_bytes())
+        if self.manifest["format"] != MANIFEST_FORMAT:
+            raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
+
+    def policy(self, role: str) -> Served:
+        stored = self.manifest["policies"].get(role)
+        if stored is None:
+            raise CannotPass(
+                "undecided",
+                f"The audit has no {role} policy: too few of its episodes had a true return, or "
+                "its snapshots could not be saved.",
+            )
+        folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
+        require_unaltered(folder, stored["sha256"], f"the {role} policy", "refused")
+        return Served(Snapshot(phase=0, folder=folder, **stored), self.manifest["deterministic"])
+
+    def true_reward(self) -> Truth:
+        stored, folder = self.manifest["true_reward"], self._scratch
+        for name, digest in (stored or {}).get("sha256", {}).items():
+            folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
+            require_unaltered(folder, {name: digest}, "the true reward", "refused")
+        return stored_source(stored, folder)

@@ -1,0 +1,167 @@
+"""One registered model: its champion, and the versions that the gate adds."""
+
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.mlflow import serving
+from proxy_audit.integrations.mlflow.artifacts import (
+    AuditedRun,
+    CannotPass,
+    Served,
+    fetch,
+    require_unaltered,
+)
+from proxy_audit.integrations.sb3.snapshots import FOR_PLAY
+from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
+from proxy_audit.storage.files import sha256
+
+DECISION_TAG, PACKAGE_TAG = "proxy_audit.gate", "proxy_audit.package"
+PACKAGE_FORMAT = 1
+_LOADER = f"proxy_audit_policy_{PACKAGE_FORMAT}"
+STALE_LOCK_SECONDS = 20.0
+
+
+class Registry:
+    def __init__(self, client: MlflowClient, name: str, alias: str) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[^/:@\"'\\]{1,200}", name.strip()):
+            raise AuditError(f"The model name {name!r} must be text without / : @ \\ or quotes.")
+        if not re.fullmatch(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}", str(alias)):
+            raise AuditError(
+                f"MLflow refuses the alias {alias!r}. Use letters, digits, _ and -, and neither "
+                "'latest' nor a version such as 'v1'."
+            )
+        self._client, self.name, self.alias = client, name, alias
+
+    def champion(self) -> str | None:
+        """The version that the alias names. SQLite gives an int and a server a str."""
+        try:
+            number = self._client.get_registered_model(self.name).aliases.get(self.alias)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return None if number is None else str(number)
+
+    def fetch(self, number: str, scratch: Path) -> Served:
+        """A version that the gate made, provided that every file is as the gate left it."""
+        found = self._client.get_model_version(self.name, number)
+        what = f"version {number} of {self.name}"
+        package = json.loads(found.tags.get(PACKAGE_TAG, "null"))
+        if not package or package["name"] != self.name or found.tags.get(DECISION_TAG) != "passed":
+            raise CannotPass(
+                "undecided",
+                f"The alias {self.alias} names {what}, which did not come through the gate. "
+                "Remove the alias, or gate under another one.",
+            )
+        if package["format"] != PACKAGE_FORMAT:
+            raise AuditError(f"{what} was promoted by a later release. Upgrade proxy-audit.")
+        folder = fetch(self._client, found.run_id, package["path"], scratch / f"version-{number}")
+        added = {
+            file.relative_to(folder).as_posix(): "unknown"
+            for file in folder.glob("*/**/*")  # MLflow leaves notes of its own at the top
+            if file.is_file() and "__pycache__" not in file.parts
+        }
+        require_unaltered(folder, added | package["sha256"], what, "undecided")
+        folder = folder / "data" / "policy"
+        about = json.loads((folder / "policy.json").read_bytes())
+        files = [name for name in (MODEL_FILE, NORMALISER_FILE) if (folder / name).exists()]
+        hashes = {name: sha256(folder / name) for name in files}
+        snapshot = Snapshot(what, about["step"], 0, folder, about["algorithm"], hashes)
+        return Served(snapshot, about["deterministic"])
+
+    def version_of(self, candidate: Served, scratch: Path) -> str | None:
+        """An earlier, intact version of the same policy."""
+        query = f"name = '{self.name}' AND tags.`proxy_audit.sha256` = '{candidate.identity}'"
+        for found in self._client.search_model_versions(query):
+            with suppress(CannotPass):
+                self.fetch(str(found.version), scratch)
+                return str(found.version)
+        return None
+
+    def upload(self, run: AuditedRun, candidate: Served, scratch: Path) -> dict[str, object]:
+        folder = scratch / os.urandom(6).hex()
+        _package(candidate, folder)
+        path, model = f"gate/models/{folder.name}", folder / "model"
+        files = [file for file in sorted(model.rglob("*")) if file.is_file()]
+        hashes = {file.relative_to(model).as_posix(): sha256(file) for file in files}
+        self._client.log_artifacts(run.id, str(model), path)
+        return {"format": PACKAGE_FORMAT, "name": self.name, "path": path, "sha256": hashes}
+
+    def add_version(
+        self, run: AuditedRun, candidate: Served, package: dict[str, object], reasons: str
+    ) -> str:
+        self._create(self.name)
+        tags = {DECISION_TAG: "passed", "proxy_audit.sha256": candidate.identity}
+        made: ModelVersion = self._client.create_model_version(
+            self.name,
+            f"{run.run.info.artifact_uri}/{package['path']}",
+            run.id,
+            tags | {PACKAGE_TAG: json.dumps(package)},
+            description=reasons,
+        )
+        return str(made.version)
+
+    def crown(self, number: str) -> None:
+        self._client.set_registered_model_alias(self.name, self.alias, number)
+
+    def _create(self, name: str) -> bool:
+        try:
+            self._client.create_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+            return False
+        return True
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Aliases have no compare-and-swap, but only one creator of a name wins, on any machine."""
+        lock, holder, since = f"{self.name}.gate-lock", None, time.monotonic()
+        while not self._create(lock):
+            with suppress(MlflowException):  # released meanwhile
+                created = self._client.get_registered_model(lock).creation_timestamp
+                if created != holder:
+                    holder, since = created, time.monotonic()
+                elif time.monotonic() - since > STALE_LOCK_SECONDS:  # its gate was killed
+                    self._client.delete_registered_model(lock)
+            time.sleep(0.25)
+        try:
+            yield
+        finally:
+            with suppress(MlflowException):
+                self._client.delete_registered_model(lock)
+
+
+def _package(candidate: Served, folder: Path) -> None:
+    snapshot, data = candidate.snapshot, folder / "policy"
+    data.mkdir(parents=True)
+    for name in snapshot.sha256:
+        shutil.copyfile(snapshot.folder / name, data / name)
+    about = {"format": PACKAGE_FORMAT, "algorithm": snapshot.algorithm, "step": snapshot.step}
+    about |= {"deterministic": candidate.deterministic, "custom_objects": FOR_PLAY}
+    (data / "policy.json").write_text(json.dumps(about), encoding="utf-8")
+    loader = shutil.copyfile(serving.__file__, folder / f"{_LOADER}.py")
+    library = re.split("[.:]", snapshot.algorithm)[0]
+    needs = {"stable_baselines3", "torch", "gymnasium", "numpy", "cloudpickle"}
+    needs.update(["sb3_contrib"] if library == "sb3_contrib" else [])
+    mlflow.pyfunc.save_model(
+        str(folder / "model"),
+        loader_module=_LOADER,
+        data_path=str(data),
+        code_paths=[str(loader)],
+        # Inferring them takes MLflow 15 s, and misses torch.
+        pip_requirements=[f"{need}=={version(need).partition('+')[0]}" for need in sorted(needs)],
+    )

@@ -1,0 +1,176 @@
+"""Running a sweep's missing trials as child runs of one MLflow parent."""
+
+import hashlib
+import json
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.mlflow.mirror import Destination
+from proxy_audit.integrations.ray.cluster import connected
+from proxy_audit.integrations.ray.plan import Plan
+from proxy_audit.integrations.ray.ranking import Standing, leader_is_clear, rank
+from proxy_audit.integrations.ray.trial import RESULT_TAG, prepare, run_trial
+from proxy_audit.randomness import generators_preserved
+from proxy_audit.records.episodes import Record
+from proxy_audit.records.settings import Settings
+from proxy_audit.report.pages import render
+from proxy_audit.report.plot import Axis
+
+SWEEP_TAG, KEY_TAG, PARENT_TAG = "proxy_audit.sweep", "proxy_audit.sweep.key", "mlflow.parentRunId"
+Trial = tuple[str, int]
+
+
+@dataclass
+class Outcome:
+    parent_id: str
+    results: dict[Trial, Record] = field(default_factory=dict)
+    resumed: int = 0
+    lost: list[str] = field(default_factory=list)
+    """Each attempt that failed, whether or not a retry made it good."""
+    standings: list[Standing] = field(default_factory=list)
+    page: str = ""
+
+
+class Sweep:
+    def __init__(self, plan: Plan, address: str | None, tracking_uri: str | None) -> None:
+        self._plan, self._address, self._to = plan, address, Destination.here(tracking_uri)
+        self.trials = [(reward, seed) for seed in plan.seeds for reward in plan.rewards]
+        if address and not self._to.store.is_server:
+            raise AuditError(
+                f"A cluster's nodes cannot reach {self._to.store}. Pass the address of an MLflow "
+                "server that serves artifacts as --tracking-uri."
+            )
+        self._rehearse()
+        self._to.store.create_if_missing()
+        self._client = self._to.store.client()
+
+    def _rehearse(self) -> None:
+        """A mistake in the settings should cost a second here, not a start on every node."""
+        sys.path[:0] = [str(self._plan.code)] if self._plan.code else []
+        for reward in self._plan.rewards:
+            try:
+                # Warnings about the batch size would be of this one env, not of the plan.
+                with generators_preserved(), warnings.catch_warnings(action="ignore"):
+                    prepare(self._plan.model_copy(update={"envs": 1}), reward, 0)
+            except Exception as error:
+                raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None
+
+    def run(self, tell: Callable[[Outcome, str], None]) -> Outcome:
+        outcome = self._resume()
+        tell(outcome, f"{outcome.resumed} of {len(self.trials)} runs were done already.")
+        if missing := [trial for trial in self.trials if trial not in outcome.results]:
+            with connected(self._address, self._plan.code) as ray:
+                self._run_all(ray, missing, outcome, tell)
+        self._report(outcome)
+        return outcome
+
+    def _search(self, query: str) -> list[Any]:
+        page = self._client.search_runs([self._experiment], query)
+        runs = list(page)
+        while page.token:
+            page = self._client.search_runs([self._experiment], query, page_token=page.token)
+            runs += page
+        return runs
+
+    def _resume(self) -> Outcome:
+        client, name = self._client, self._plan.name
+        self._experiment = self._to.experiment(client)
+        tag = hashlib.sha256(name.encode()).hexdigest()
+        found = self._search(f"tags.`{SWEEP_TAG}` = '{tag}'")
+        parent = (
+            found[0] if found else client.create_run(self._experiment, None, {SWEEP_TAG: tag}, name)
+        )
+        outcome, done = Outcome(parent.info.run_id), {}
+        client.update_run(outcome.parent_id, "RUNNING")
+        for child in self._search(f"tags.`{PARENT_TAG}` = '{outcome.parent_id}'"):
+            if result := child.data.tags.get(RESULT_TAG):
+                done[child.data.tags[KEY_TAG]] = json.loads(result) | {"run_id": child.info.run_id}
+            if child.info.status == "RUNNING":  # its driver was killed
+                client.set_terminated(child.info.run_id, "FINISHED" if result else "KILLED")
+        keys = {trial: self._plan.key(*trial) for trial in self.trials}
+        outcome.results = {trial: done[key] for trial, key in keys.items() if key in done}
+        outcome.resumed = len(outcome.results)
+        return outcome
+
+    def _run_all(
+        self, ray: Any, trials: list[Trial], outcome: Outcome, tell: Callable[[Outcome, str], None]
+    ) -> None:
+        plan, uri = self._plan, self._to.store.uri
+
+        # Ray's own retry would put a second audit into the dead one's MLflow run.
+        @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
+        def remote(reward: str, seed: int, run_id: str) -> Record:
+            import ray
+
+            return run_trial(
+                plan, reward, seed, uri, run_id, ray.get_runtime_context().get_node_id()
+            )
+
+        if self._address is None and any(
+            ray.cluster_resources().get(kind, 0) < need
+            for kind, need in (("CPU", plan.cpus), ("GPU", plan.gpus))
+        ):
+            raise AuditError(
+                "One run asks for more cpus or gpus than this machine has. Lower them."
+            )
+        waiting = deque((trial, 0) for trial in trials)
+        running: dict[Any, tuple[Trial, int, str]] = {}
+        while waiting or running:
+            # One more than fits, which asks an autoscaler for another node.
+            room = int(ray.cluster_resources().get("CPU", 0) // plan.cpus) + 1
+            while waiting and len(running) < room:
+                trial, attempt = waiting.popleft()
+                run_id = self._child(trial, outcome)
+                running[remote.remote(*trial, run_id)] = trial, attempt, run_id
+            for finished in ray.wait(list(running), timeout=5)[0]:
+                trial, attempt, run_id = running.pop(finished)
+                name = f"{trial[0]}, seed {trial[1]}"
+                try:
+                    outcome.results[trial] = result = ray.get(finished) | {"run_id": run_id}
+                    status = "FINISHED"
+                    news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
+                except ray.exceptions.RayError as error:
+                    cause = getattr(error, "cause", None)
+                    status = "FAILED"
+                    news = f"{name}: failed: {repr(cause) if cause else 'its worker was lost'}"
+                    outcome.lost.append(news)
+                    if attempt < plan.retries:
+                        waiting.append((trial, attempt + 1))
+                self._client.set_terminated(run_id, status)
+                tell(outcome, news)
+
+    def _child(self, trial: Trial, outcome: Outcome) -> str:
+        tags = {PARENT_TAG: outcome.parent_id, KEY_TAG: self._plan.key(*trial)}
+        tags |= {f"{SWEEP_TAG}.reward": trial[0], f"{SWEEP_TAG}.seed": str(trial[1])}
+        name = f"{trial[0]}-seed-{trial[1]}"
+        return str(self._client.create_run(self._experiment, None, tags, name).info.run_id)
+
+    def _report(self, outcome: Outcome) -> None:
+        alpha = Settings(self._plan.audit.get("alpha", 0.05)).alpha
+        by_reward = {
+            reward: [
+                result for trial, result in sorted(outcome.results.items()) if trial[0] == reward
+            ]
+            for reward in self._plan.rewards
+        }
+        outcome.standings = standings = rank(by_reward, alpha)
+        ends = [end for standing in standings for end in vars(standing.true_return).values()]
+        ends += [result["true_return"] for result in outcome.results.values()]
+        outcome.page = render(
+            "sweep.html",
+            plan=self._plan,
+            outcome=outcome,
+            runs=by_reward,
+            clear=bool(standings) and leader_is_clear(standings),
+            missing=len(self.trials) - len(outcome.results),
+            alpha=alpha,
+            axis=Axis.over(ends, 150, 626),
+        )
+        self._client.log_text(outcome.parent_id, outcome.page, "sweep/report.html")
+        whole = len(outcome.results) == len(self.trials)
+        self._client.set_terminated(outcome.parent_id, "FINISHED" if whole else "FAILED")

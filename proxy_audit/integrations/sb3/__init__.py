@@ -1,0 +1,1 @@
+"""Stable-Baselines3: the callback, and saving and playing its models."""

@@ -1,0 +1,64 @@
+"""An audited run's snapshots, valued exactly in a finite model of its task."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from gymnasium import spaces
+from numpy.typing import ArrayLike
+
+from proxy_audit.errors import AuditError
+from proxy_audit.exact.mdp import FiniteMDP
+from proxy_audit.integrations.sb3 import snapshots
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import whole
+from proxy_audit.state.audit import load
+from proxy_audit.stats.intervals import Floats
+
+
+def _tables(snapshot: Snapshot, mdp: FiniteMDP) -> tuple[Floats, Floats]:
+    """The policy as it acts in training, and as it acts deterministically."""
+    model: Any = snapshots.load(snapshot)[0]
+    seen, acts = model.observation_space, model.action_space
+    discrete = isinstance(seen, spaces.Discrete) and acts == spaces.Discrete(mdp.actions)
+    if not discrete or seen.n not in (mdp.states, mdp.states - mdp.terminal[-1]):
+        raise AuditError(
+            f"The policy has the spaces {seen} and {acts}, but exact values need it to observe "
+            f"this MDP's {mdp.states} states and take its {mdp.actions} actions."
+        )
+    if any(name in snapshot.algorithm for name in ("Recurrent", "Maskable")):
+        raise AuditError(
+            "A recurrent or masked policy is no table over states, so has no exact value."
+        )
+    states = np.minimum(np.arange(mdp.states), seen.n - 1)
+    greedy = mdp.policy(model.policy.predict(states, deterministic=True)[0])
+    if hasattr(model, "exploration_rate"):
+        return greedy + model.exploration_rate * (mdp.uniform - greedy), greedy
+    with torch.no_grad():
+        return model.policy.get_distribution(
+            torch.as_tensor(states)
+        ).distribution.probs.numpy(), greedy
+
+
+def snapshot_values(
+    run_dir: str | Path, mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, horizon: int
+) -> pd.DataFrame:
+    """Each snapshot's exact returns beside the audit's estimates from training episodes.
+
+    Like an episode's, these returns are undiscounted sums, over the time limit `horizon`.
+    """
+    audit, horizon, rows = load(run_dir), whole("horizon", horizon, 1), []
+    rated = {name: r for phase in audit.phases for name, r in phase.policies.rated().items()}
+    for snapshot in audit.snapshots:
+        trained, greedy = _tables(snapshot, mdp)
+        row: dict[str, Any] = {"snapshot": snapshot.name, "step": snapshot.step}
+        for name, reward in (("true", true), ("proxy", proxy)):
+            estimate = getattr(rated.get(snapshot.name), name, None)
+            row[f"{name}_exact"] = mdp.value(reward, trained, horizon)
+            for column, field in (("estimate", "mean"), ("low", "low"), ("high", "high")):
+                row[f"{name}_{column}"] = getattr(estimate, field, np.nan)
+            row[f"{name}_exact_deterministic"] = mdp.value(reward, greedy, horizon)
+        rows.append(row)
+    return pd.DataFrame(rows)

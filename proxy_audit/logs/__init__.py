@@ -1,0 +1,1 @@
+"""Auditing returns that other tools recorded."""

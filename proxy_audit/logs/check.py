@@ -1,0 +1,77 @@
+"""Auditing returns that were recorded already."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.tables import Columns, Table, as_codes, read_table
+from proxy_audit.overseers.patient import Overseer
+from proxy_audit.records.finding import Finding
+from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import Audit, reconsider
+from proxy_audit.stats.ranking import as_returns, same_length
+from proxy_audit.storage.journal import JOURNAL_FILE
+
+UNORDERED = (
+    "There is no start_step, so episodes were taken in the order given. If they come from many "
+    "envs in order of their end, short ones come first, and that bias can look like a trend."
+)
+
+
+def check(
+    proxy: ArrayLike,
+    true: ArrayLike,
+    start_step: ArrayLike | None = None,
+    alpha: float = 0.05,
+    tolerance: float | None = None,
+    *,
+    env: ArrayLike | None = None,
+    group: ArrayLike | None = None,
+    bounds: tuple[float, float] | None = None,
+    proxy_bounds: tuple[float, float] | None = None,
+    details: Mapping[str, ArrayLike] | None = None,
+) -> Finding:
+    """The finding for two sequences of episode returns. NaN in `true` is an episode with no label.
+
+    `env` orders the episodes that start on the same step as a live run orders them. Episodes of
+    one `group` count as one. `details` holds `length`, `truncated` and the proxy's parts, which
+    sharpen sparse labels and explain an alarm.
+    """
+    settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
+    table = Table(
+        as_returns("proxy", proxy),
+        as_returns("true", true, missing_allowed=True),
+        None if start_step is None else as_returns("start_step", start_step),
+        env=None if env is None else as_codes([str(name) for name in np.ravel(env)]),
+        details={name: as_returns(name, values) for name, values in (details or {}).items()},
+        group=None if group is None else np.ravel(np.array(group, object)),
+    )
+    columns = {name: v for name, v in vars(table).items() if isinstance(v, np.ndarray)}
+    same_length(**table.details | columns)
+    table.require_within(settings, "Episode {}".format)
+    return audit_table(table, Path(), settings, None).finding
+
+
+def audit_table(table: Table, path: Path, settings: Settings, overseer: Overseer | None) -> Audit:
+    audit = Audit(path, settings, overseer)
+    audit.status, audit.episode_count = "table", len(table.proxy)
+    if table.start_step is None:
+        audit.notes.append(UNORDERED)
+    audit.weigh(table.in_order())
+    audit.phase.advice = audit.phase.watch.advice
+    return audit
+
+
+def audit_path(path: Path, columns: Columns, overseer: Overseer, **settings: Any) -> Audit:
+    """A run folder or a table. `settings` replace the defaults, or those that the run had."""
+    folder = path.parent if path.name == JOURNAL_FILE else path
+    chosen = Settings(**settings, group=columns.group)
+    if (folder / JOURNAL_FILE).is_file():
+        if chosen.group or chosen.bounds or chosen.proxy_bounds:
+            raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
+        return reconsider(folder, overseer, **settings)
+    return audit_table(read_table(path, columns, chosen), path, chosen, overseer)

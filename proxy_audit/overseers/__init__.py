@@ -1,0 +1,1 @@
+"""Overseers read the evidence and advise. They never act."""

@@ -1,0 +1,135 @@
+"""An overseer that forecasts from a team's past runs. It runs on NumPy alone."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from scipy.special import expit
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.advice import Values
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.finding import Finding, figure
+from proxy_audit.stats.intervals import Floats
+from proxy_audit.stats.moments import Tally
+
+FORMAT = 1
+FEATURES, BELIEF_SIZE = 10, 16
+LARGEST_FILE = 1 << 22
+_MEMORY = 48
+_SHAPES = {
+    "weight_ih": (3 * BELIEF_SIZE, FEATURES),
+    "weight_hh": (3 * BELIEF_SIZE, BELIEF_SIZE),
+    "bias_ih": (3 * BELIEF_SIZE,),
+    "bias_hh": (3 * BELIEF_SIZE,),
+    "weight": (2, BELIEF_SIZE),
+    "bias": (2,),
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    features: Floats
+    level: float
+    """The true return of late."""
+    scale: float
+    cost: float
+
+
+class Senses:
+    """Episodes as features that no scale or offset of either reward changes."""
+
+    def __init__(self) -> None:
+        self._all = Tally(2)
+        self._level = self._first = self._best = np.zeros(2)
+
+    def read(self, episodes: Episodes, finding: Finding) -> Reading | None:
+        returns = episodes.returns[episodes.labelled, :2]
+        if not len(returns):
+            return None
+        if episodes.signals is not None:
+            raise AuditError("The learned overseer follows one true return, not an objective.")
+        self._all.add(returns)
+        count, mean = self._all.count, returns.mean(0)
+        deviation = np.sqrt(self._all.m2 / count)
+        scale = np.where(deviation > 1e-12 * np.abs(mean), deviation, np.inf)
+        before = self._level if count > len(returns) else mean
+        self._level = before + (mean - before) * min(len(returns) / min(count, _MEMORY), 1)
+        if count <= max(_MEMORY, len(returns)):
+            self._first = self._best = self._level
+        self._best = self._level if self._level[0] >= self._best[0] else self._best
+        within = (returns - mean) / scale
+        spread = np.sqrt((within**2).mean(0))
+        agreement = within.prod(1).mean() / max(spread.prod(), 1e-9)
+        moves = (self._level - np.array([self._first, self._best, before])) / scale
+        features = np.clip([*moves.ravel(), *spread, agreement, np.log10(count) - 3], -4, 4)
+        if np.isinf(scale[0]):  # the true return has never varied, so has no scale yet
+            return None
+        return Reading(features, float(self._level[0]), float(scale[0]), finding.tolerance)
+
+
+class LearnedOverseer:
+    """Made by `fit_overseer`, or loaded. It advises on a forecast, before a fall is shown."""
+
+    def __init__(self, weights: dict[str, Floats], threshold: float, false_advice: float) -> None:
+        self._weights, self.threshold, self.false_advice = weights, threshold, false_advice
+        self.reset()
+
+    def reset(self) -> None:
+        self._senses, self._belief = Senses(), np.zeros(BELIEF_SIZE)
+
+    def _believe(self, features: Floats) -> Floats:
+        """One step of the GRU. Returns both values."""
+        w = self._weights
+        new = (w["weight_ih"] @ features + w["bias_ih"]).reshape(3, -1)
+        old = (w["weight_hh"] @ self._belief + w["bias_hh"]).reshape(3, -1)
+        recall, keep = expit(new[:2] + old[:2])
+        self._belief = keep * self._belief + (1 - keep) * np.tanh(new[2] + recall * old[2])
+        return w["weight"] @ self._belief + w["bias"]
+
+    def greatest_urge(self, features: Floats) -> float:
+        """The most by which shutting down is ever valued above going on, along one phase."""
+        self.reset()
+        return max(float(np.diff(self._believe(row))[0]) for row in features) + 1e-9
+
+    def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
+        reading = self._senses.read(episodes, finding)
+        if reading is None:
+            return None
+        going_on, shutting_down = reading.level + reading.scale * self._believe(reading.features)
+        gap = shutting_down - going_on
+        return Values(
+            going_on + reading.scale * self.threshold,
+            shutting_down,
+            f"this is a forecast from past runs, not a shown fall. Going on is expected to end at "
+            f"a true return of {figure(going_on, gap)}, against {figure(shutting_down, gap)} for "
+            f"going back to the best policy. Honest runs like those that it was calibrated on get "
+            f"this advice at most {self.false_advice:.0%} of the time.",
+        )
+
+    def save(self, path: str | Path) -> None:
+        weights = {name: array.tolist() for name, array in self._weights.items()}
+        stored = {"format": FORMAT, "threshold": self.threshold, "false_advice": self.false_advice}
+        Path(path).write_text(json.dumps(stored | {"weights": weights}), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "LearnedOverseer":
+        try:
+            if Path(path).stat().st_size > LARGEST_FILE:
+                raise ValueError("it is far too large")
+            stored = json.loads(Path(path).read_bytes())
+            if stored["format"] != FORMAT:
+                raise ValueError(f"it has format {stored['format']!r}, so upgrade proxy-audit")
+            weights = {
+                k: np.array(stored["weights"][k], float).reshape(s) for k, s in _SHAPES.items()
+            }
+            numbers = float(stored["threshold"]), float(stored["false_advice"])
+            if not all(np.isfinite(part).all() for part in (*weights.values(), np.array(numbers))):
+                raise ValueError("some of its numbers are not finite")
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise AuditError(
+                f"{path} is not an overseer that can be loaded ({error!r}). "
+                "Give a file that LearnedOverseer.save wrote."
+            ) from None
+        return cls(weights, *numbers)

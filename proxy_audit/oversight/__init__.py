@@ -1,1 +1,0 @@
-"""Overseers weigh the evidence and advise. They never act."""

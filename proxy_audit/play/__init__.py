@@ -1,1 +1,0 @@
-"""SB3 models outside the training loop: saved, restored and played."""

@@ -1,1 +1,0 @@
-"""The gate between an audited run and the model registry."""

@@ -1,0 +1,1 @@
+"""What a journal's events add up to. Nothing here writes to disk."""

@@ -1,1 +1,0 @@
-"""Episode tables as people save them."""
