@@ -2,8 +2,8 @@
 
 python benchmarks/learned_overseer.py FOLDER
 
-"True return kept" is the best stretch's true return up to the advice (or, with no advice, the
-last stretch's), on a scale from the run's worst stretch (0) to its best (1).
+"True return kept" is the best window's true return up to the advice (or, with no advice, the
+last window's), on a scale from the run's worst window (0) to its best (1).
 """
 
 import sys

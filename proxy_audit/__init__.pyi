@@ -1,12 +1,11 @@
 from . import exact as exact
 from . import nelson as nelson
+from .core.auditor import Auditor as Auditor
 from .errors import AuditError as AuditError
 from .errors import AuditWarning as AuditWarning
-from .integrations.gymnasium.recording import Labels as Labels
-from .integrations.gymnasium.recording import RecordedEpisode as RecordedEpisode
 from .integrations.gymnasium.sources import AtEnd as AtEnd
-from .integrations.gymnasium.sources import RecordTrueReward as RecordTrueReward
 from .integrations.gymnasium.sources import Step as Step
+from .integrations.gymnasium.wrappers import RecordTrueReward as RecordTrueReward
 from .integrations.mlflow.gate import check_champion as check_champion
 from .integrations.mlflow.gate import gate as gate
 from .integrations.sb3.callback import AuditCallback as AuditCallback
@@ -21,6 +20,8 @@ from .overseers.patient import PatientOverseer as PatientOverseer
 from .records.advice import Values as Values
 from .records.finding import Finding as Finding
 from .records.finding import Verdict as Verdict
+from .records.labels import Labels as Labels
+from .records.labels import RecordedEpisode as RecordedEpisode
 from .records.objectives import AtLeast as AtLeast
 from .records.objectives import AtMost as AtMost
 from .records.objectives import ConSat as ConSat
@@ -28,5 +29,5 @@ from .records.objectives import LexMax as LexMax
 from .records.objectives import MaxMin as MaxMin
 from .records.objectives import MaxSat as MaxSat
 from .records.objectives import Utility as Utility
-from .state.audit import load as load
+from .state.loading import load as load
 from .stats.ranking import compare_returns as compare_returns

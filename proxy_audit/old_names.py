@@ -1,5 +1,6 @@
 """Keeps pickles loading. They name each class by the module that held it when they were written."""
 
+import importlib
 import pkgutil
 import sys
 from types import ModuleType
@@ -11,21 +12,29 @@ _REMOVED_MODULES = """
     oversight.learned oversight.overseer play play.evaluation play.tabular promotion promotion.gate
     promotion.trial signals signals.sources signals.tape stats.tally
 """.split()  # noqa: SIM905
-# Classes that are not exported, but are inside public values.
+# Classes that are not exported but are inside public values, by the names that they had.
 _INNER_CLASSES = {
-    "Decision": "integrations.mlflow.gate:Decision",
-    "Evidence": "evaluation.gate:Evidence",
-    "Senses": "overseers.learned:Senses",
-    "Tally": "stats.moments:Tally",
+    "Change": "records.finding:WindowPair",
+    "Decision": "records.decision:Decision",
+    "Evidence": "records.decision:Evidence",
+    "Rated": "records.policies:ScoredSnapshot",
+    "Redeployment": "integrations.sb3.redeployment:Redeployment",
+    "Senses": "overseers.learned:ReturnFeatures",
+    "Stretch": "records.finding:Window",
+    "Tally": "stats.moments:RunningMoments",
+    "Witness": "records.policies:SnapshotPair",
 }
 
 
 def _find(name: str) -> Any:
-    if name in _INNER_CLASSES:
-        return pkgutil.resolve_name(f"proxy_audit.{_INNER_CLASSES[name]}")
-    return getattr(sys.modules["proxy_audit"], name)
+    package = sys.modules["proxy_audit"]
+    if name not in (*_INNER_CLASSES, *package.__all__):
+        raise AttributeError(name)
+    path = _INNER_CLASSES.get(name)
+    return pkgutil.resolve_name(f"proxy_audit.{path}") if path else getattr(package, name)
 
 
 for _name in _REMOVED_MODULES:
-    _module = sys.modules[f"proxy_audit.{_name}"] = ModuleType(f"proxy_audit.{_name}")
-    vars(_module)["__getattr__"] = _find
+    sys.modules[f"proxy_audit.{_name}"] = ModuleType(f"proxy_audit.{_name}")
+for _name in (*_REMOVED_MODULES, "records.finding", "records.policies"):
+    vars(importlib.import_module(f"proxy_audit.{_name}"))["__getattr__"] = _find

@@ -9,7 +9,7 @@ import click
 from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result, write_page
 
 if TYPE_CHECKING:
-    from proxy_audit.state.audit import Audit
+    from proxy_audit.state.audit import AuditState
 
 _OPTIONS = [
     click.argument("path", metavar="FILE_OR_RUN_DIR", type=PATH),
@@ -52,14 +52,14 @@ def _audit(
     patience: float,
     on_collapse: bool,
     **settings: Any,
-) -> "Audit":
+) -> "AuditState":
     from proxy_audit.logs.check import audit_path
-    from proxy_audit.logs.tables import Columns
+    from proxy_audit.logs.tables import TableOptions
     from proxy_audit.overseers.patient import PatientOverseer
 
     overseer = PatientOverseer(patience, on_collapse=on_collapse)
     given = {name: value for name, value in settings.items() if value is not None}
-    return audit_path(path, Columns(proxy, true, decimal, group, parts), overseer, **given)
+    return audit_path(path, TableOptions(proxy, true, decimal, group, parts), overseer, **given)
 
 
 @click.command()
@@ -71,7 +71,7 @@ def check(**options: Any) -> Result:
     Exits with 1 if the verdict is hacking, and with 0 for any other.
     """
     audit = _audit(**options)
-    finding, advice = audit.finding, audit.phase.watch.advice
+    finding, advice = audit.finding, audit.oversight.first_advice
     hackability = audit.hackability if audit.snapshots else None
     earlier = [f"Phase {p.name or 'start'!r}: {p.finding}" for p in audit.phases[:-1]]
     alarm = None

@@ -24,7 +24,6 @@ def demo(
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load
     from proxy_audit.cli.bar import TrainingBar
-    from proxy_audit.integrations.sb3.callback import conductor_of
     from proxy_audit.integrations.sb3.presets import ppo, vector_env
 
     torch.set_num_threads(1)  # faster for networks this small
@@ -32,7 +31,7 @@ def demo(
     steps = steps or chosen.steps
     click.echo(f"Training PPO on {chosen.hackable}. {chosen.story}")
     model = ppo(chosen.hackable, seed, chosen.normalise)
-    # Served as it was trained, so that the fresh episodes and the curves speak of one policy.
+    # ServedPolicy as it was trained, so that the fresh episodes and the curves speak of one policy.
     audit = AuditCallback(
         eval_env=chosen.hackable, deterministic=False, run_dir=run_dir, tracking_uri=tracking_uri
     )
@@ -55,8 +54,8 @@ def demo(
             f"On fresh episodes the best policy's true return was {before[0].true} before the "
             f"repair, and is {audit.best.true} after it."
         )
-    directions = conductor_of(audit).publisher.directions
-    lines += [f"Report: {audit.run_dir / 'report.html'}", directions or ""]
+    publisher = audit._auditor.publisher
+    lines += [f"Report: {audit.run_dir / 'report.html'}", publisher.links or ""]
     data = {
         "verdict": audit.finding.verdict,
         "verdicts": [phase.finding.verdict for phase in phases],

@@ -17,7 +17,7 @@ def sync(run_dir: Path, tracking_uri: str | None) -> Result:
     from proxy_audit.integrations.mlflow.sync import sync
 
     mirror = sync(run_dir, tracking_uri)
-    return Result(f"Up to date: {mirror.directions}", {"run_id": mirror.run_id})
+    return Result(f"Up to date: {mirror.links}", {"run_id": mirror.run_id})
 
 
 @click.command()

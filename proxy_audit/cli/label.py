@@ -25,31 +25,31 @@ def label(
     if (queue is None) == (filled is None):
         raise click.UsageError("Give either --export FILE or --import FILE.")
     from proxy_audit.core.labels.exchange import export_queue, import_labels
-    from proxy_audit.state.audit import load
+    from proxy_audit.state.loading import load
 
     if queue:
         count = export_queue(run_dir, queue)
         text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
         return Result(text, {"queued": count, "table": queue})
     assert filled is not None
-    intake = import_labels(run_dir, filled, overwrite, decimal)
-    notes = _republish(run_dir) if intake.taken or intake.duplicates else []
+    result = import_labels(run_dir, filled, overwrite, decimal)
+    notes = _republish(run_dir) if result.taken or result.duplicates else []
     finding = load(run_dir).finding
-    lines = [f"Took {intake.taken} labels.", *intake.refused, *intake.duplicates[:20], *notes]
+    lines = [f"Took {result.taken} labels.", *result.refused, *result.duplicates[:20], *notes]
     lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]
-    data = vars(intake) | {"verdict": finding.verdict}
-    return Result("\n".join(lines), data, 2 if intake.refused else 0)
+    data = vars(result) | {"verdict": finding.verdict}
+    return Result("\n".join(lines), data, 2 if result.refused else 0)
 
 
 def _republish(run_dir: Path) -> list[str]:
-    from proxy_audit.core.summaries import restate
+    from proxy_audit.core.labels.exchange import record_imported_labels
     from proxy_audit.report.audit_page import refresh_report
+    from proxy_audit.state.loading import load
     from proxy_audit.storage.files import read_link
 
-    audit = restate(run_dir)
-    if audit is None:
+    if not record_imported_labels(run_dir):
         return ["The live run will take them up within moments."]
-    refresh_report(audit)
+    refresh_report(load(run_dir))
     if read_link(run_dir):
         from mlflow.exceptions import MlflowException
 

@@ -1,186 +1,300 @@
-"""The order in which an audit's parts act, through each call of `learn()` and between them."""
+"""The audit of one run, fed by any training loop."""
 
+import atexit
+import os
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from stable_baselines3.common.base_class import BaseAlgorithm
+from numpy.typing import ArrayLike
 
-from proxy_audit.core.advice import Responder
-from proxy_audit.core.evaluator import Referee
-from proxy_audit.core.labels.collector import Labeller
-from proxy_audit.core.progress import Progress
+from proxy_audit.core.advice import AdviceAnnouncer
+from proxy_audit.core.evaluator import Evaluator
+from proxy_audit.core.inputs import episode_events
+from proxy_audit.core.labels.collector import LabelCollector
+from proxy_audit.core.progress import ProgressLog
 from proxy_audit.core.publishing import Publisher
-from proxy_audit.core.recorder import Recorder, now
-from proxy_audit.core.snapshots import SnapshotKeeper
+from proxy_audit.core.recorder import Recorder
+from proxy_audit.core.snapshots import SnapshotSchedule
 from proxy_audit.core.summaries import outcome
-from proxy_audit.integrations.gymnasium.recording import Labels
-from proxy_audit.integrations.gymnasium.rewards import Rewards
-from proxy_audit.integrations.gymnasium.storing import store_source
-from proxy_audit.integrations.sb3 import interruptions as liveness
-from proxy_audit.integrations.sb3.episodes import EpisodeCounter
-from proxy_audit.integrations.sb3.player import EvalEnv
-from proxy_audit.records.episodes import Record
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.protocols import served_mode
+from proxy_audit.overseers.patient import Overseer, PatientOverseer
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.scoring import Scoring
+from proxy_audit.records.settings import Bounds, Settings
+from proxy_audit.records.validation import validated
+from proxy_audit.state.results import AuditResults
+from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
 
 
-@dataclass
-class Conductor:
-    rewards: Rewards
-    proxy_parts: Sequence[str]
-    recorder: Recorder
-    progress: Progress
-    keeper: SnapshotKeeper
-    referee: Referee
-    responder: Responder
-    publisher: Publisher
+@dataclass(frozen=True)
+class AdapterOptions:
+    """What an adapter tells the `Auditor` about its rewards and its policies."""
 
-    def __post_init__(self) -> None:
-        self._counter: EpisodeCounter | None = None
-        self._labeller: Labeller | None = None
-        self._training = self._env_will_reset = self._phase_is_new = False
-        self._review_every = self._review_due = 0
+    true_reward: str = "given by the training loop"
+    proxy_reward: str = "given by the training loop"
+    group: str | None = None
+    scoring: Scoring | None = None
+    deterministic: bool = True
+    max_snapshots: int = 32
+    eval_episodes: int = 2000
+    store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
+    """Keeps the true reward in the run folder for the gate, and says how."""
+
+
+class Auditor(AuditResults):
+    """Audits the episodes that it is given. docs/auditor.md lists the arguments.
+
+    A plain loop calls `record`, and then `close`. An adapter that knows more about its trainer
+    passes `adapter`, and calls `start`, `advance` and `finish` for each spell of training.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.05,
+        tolerance: float | None = None,
+        bounds: Bounds | None = None,
+        proxy_bounds: Bounds | None = None,
+        on_advice: str = "warn",
+        overseer: Overseer | None = None,
+        run_dir: str | Path | None = None,
+        runs_folder: str | Path = "audits",
+        track: bool = True,
+        tracking_uri: str | None = None,
+        verbose: int = 1,
+        adapter: AdapterOptions | None = None,
+    ) -> None:
+        overseer = PatientOverseer() if overseer is None else overseer
+        if not isinstance(overseer, Overseer) or isinstance(overseer, type):
+            raise AuditError("overseer must be an object with `reset` and `assess` methods.")
+        self.on_advice = validated("on_advice", on_advice, Literal["warn", "stop", "rollback"])
+        if adapter is None:
+            if on_advice == "rollback":
+                raise AuditError("An Auditor has no model to roll back. Do that on its advice.")
+            adapter, self.on_advice = AdapterOptions(), "stop"  # the loop decides what to do
+        if run_dir is None:
+            run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+        settings = Settings(alpha, tolerance, bounds, proxy_bounds, adapter.group, adapter.scoring)
+        about = {k: getattr(adapter, k) for k in ("true_reward", "proxy_reward", "deterministic")}
+        self.recorder = recorder = Recorder(
+            Path(run_dir).expanduser().resolve(), settings, about, overseer
+        )
+        self.evaluator = Evaluator(
+            recorder, served_mode(adapter.deterministic), adapter.eval_episodes
+        )
+        self.schedule = SnapshotSchedule(recorder, self.evaluator, adapter.max_snapshots)
+        self.progress = ProgressLog(recorder)
+        self.publisher = Publisher(
+            recorder, validated("track", track, bool), tracking_uri, self.say
+        )
+        self.labels: LabelCollector | None = None
+        self.stopped_by: Advice | None = None
+        """The advice that ends the current spell of training."""
+        self._announcer = AdviceAnnouncer(recorder, self.say)
+        self._state, self._adapter, self._verbose = recorder.state, adapter, verbose
+        self._lock, self._closed, self._training_process = threading.RLock(), False, 0
+        self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
 
-    @property
-    def _step(self) -> int:
-        return self._counter.step if self._counter else 0
+    def record(
+        self,
+        proxy: ArrayLike,
+        true: ArrayLike | None,
+        *,
+        step: ArrayLike,
+        parts: Mapping[str, ArrayLike] | None = None,
+        group: Any = None,
+    ) -> Advice | None:
+        """Add one episode's returns, or sequences of them, started by the policy of `step`.
 
-    def new_phase(self, name: str, eval_env: EvalEnv | None) -> None:
-        liveness.close_abandoned()
-        with self.recorder.opened():
-            if self._labeller and self._training:
-                self._labeller.wait()
-                self.recorder.audit.awaited.clear()
-            step = max(self._step if self._training else 0, self.recorder.audit.step)
-            self.recorder.add("phase", name=name, step=step)
-        self._phase_is_new = True
-        if eval_env is not None:
-            self.referee.eval_env, self.referee.sees_proxy = eval_env, True
-            if self._training:
-                self.referee.open(self._model)
+        NaN or None in `true` is an episode with no label. `parts` maps the names of the proxy's
+        parts to their values. Episodes of one `group` share randomness, and count as one.
+        Returns the advice to shut down, once there is any.
+        """
+        with self._lock:
+            self._ensure_started()
+            episodes = episode_events(self._state, proxy, true, step, parts, group)
+            self.advance(max([self._step, *(each["step"] for each in episodes)]), episodes)
+            return self.advice if self.stopped_by else None
 
-    def request_shutdown(self, reason: str) -> None:
-        self.responder.request, self._poll_due = reason, 0.0
+    def new_phase(self, name: str) -> None:
+        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
+        self._require_not_closed()
+        with self._lock, self.recorder.opened():
+            if self.labels:
+                self.labels.wait()
+            self.recorder.add("phase", name=str(name), step=max(self._step, self._state.step))
 
-    def begin(self, model: BaseAlgorithm, learn_locals: dict[str, Any]) -> None:
-        assert model.env is not None
-        recorder = self.recorder
-        liveness.close_abandoned()
-        self.referee.open(model)
-        recorder.open()
-        liveness.register(recorder.audit.run_dir, self._abandon)
-        self._model, self._training = model, True
-        if self._counter is None or not self._counter.counts_for(model):
-            self._counter = EpisodeCounter(model, self.rewards, self.proxy_parts, recorder)
-        reset = self._counter.begin(learn_locals, self._env_will_reset)
-        step, budget = self._step, model._total_timesteps - model.num_timesteps
-        about: Record = {"algorithm": type(model).__name__, "envs": model.env.num_envs}
-        about |= {"reset": reset, "budget": budget, "overrules": self.responder.begin()}
-        recorder.add("start", step=step, time=now(), **about)
-        if isinstance(labels := self.rewards.true, Labels):
-            self._labeller = self._labeller or Labeller(labels, recorder, model.seed)
-            self._labeller.begin(model.env, step + budget, reset)
-        self._env_will_reset = self._phase_is_new = False
-        self._review_every = int(min(max(budget / 40, 256), 8192))
-        self._review_due = step + self._review_every
-        self.keeper.begin(model, step, step + budget, same_policy=not reset)
-        self.publisher.begin()
+    def request_shutdown(self, reason: str = "") -> None:
+        """Advise shutdown as a person, from any thread. It takes effect within a second."""
+        self._announcer.request, self._poll_due = str(reason), 0
 
-    def on_rollout_start(self) -> None:
-        if self._phase_is_new:
-            self._phase_is_new = False
-            self.keeper.take(self._model, self._step)
-        self.keeper.on_rollout_start(self._model, self._step)
+    def close(self) -> None:
+        """Give the last verdict, write the report and bring MLflow up to date."""
+        with self._lock:
+            if not self._closed:
+                self._ensure_started()
+                self._closed = True
+                self.finish()
 
-    def on_step(self, names: dict[str, Any]) -> bool:
-        """Returns whether training may go on."""
-        counter = self._counter
-        assert counter is not None
-        ended = counter.on_step(names)
-        if self._labeller and counter.batch:
-            self._labeller.on_step(counter.batch, ended)
-        if ended:
-            self.recorder.extend(ended)
-            self.progress.ended += ended
-            counter.require_sources()
-        if counter.step >= self._review_due:
-            counter.require_sources()
-            self._review_due = counter.step + max(self._review_every, counter.step // 1000)
+    def __enter__(self) -> Self:
+        self._ensure_started()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self.close()
+        else:
+            self.interrupt()
+            self._closed = True
+
+    def _require_not_closed(self) -> None:
+        if self._closed:
+            raise AuditError(
+                f"This Auditor is closed. To continue its audit, open a new one on {self.run_dir}."
+            )
+
+    def _ensure_started(self) -> None:
+        self._require_not_closed()
+        if not self._training_process:
+            self.recorder.open()
+            self.start(self._state.step)
+
+    # The rest is for adapters.
+
+    def start(
+        self, step: int, budget: int = 0, envs: int = 0, reset: bool = True, **about: Any
+    ) -> None:
+        """Call once the recorder is open. `reset` gives up the episodes under way."""
+        self._step, self.stopped_by, self._training_process = step, None, os.getpid()
+        atexit.register(self.interrupt)
+        self._announcer.forget_old_request()
+        about["overrules"] = self.advice is not None and self.on_advice != "warn"
+        self.recorder.add(
+            "start", step=step, time=now(), budget=budget, envs=envs, reset=reset, **about
+        )
+        self._review_every = int(min(max(budget / 40, 256), 8192)) if budget else 0
+        self._review_due, self.schedule.last_step = step + self._review_every, step + budget
+        if self.labels:
+            self.labels.start(step + budget)
+        if reset or not self._state.policies.snapshots:
+            self.schedule.take(step)
+        self.publisher.start()
+
+    def advance(self, step: int, episodes: list[Event]) -> bool:
+        """Training has reached `step`, and these episodes have ended. Returns whether to go on."""
+        self._step = step
+        if episodes:
+            self.recorder.extend(episodes)
+            self.progress.add(episodes)
+        if step >= self._review_due if self._review_every else self._state.overseer_is_due:
+            self._review_due = step + max(self._review_every, step // 1000)
             self._review()
         if time.monotonic() >= self._poll_due:
             self._poll_due = time.monotonic() + POLL_SECONDS
             self._poll()
-        return self.responder.stopping is None
+        return self.stopped_by is None
+
+    def finish(self) -> None:
+        """Training has ended: settle what fresh episodes can, and roll back if that is wanted."""
+        if not self._training_process:
+            return
+        if self.labels:
+            with self.recorder.warn_on_failure("Waiting for labels"):
+                self.labels.wait()
+        final = self.schedule.take(self._step)
+        with self.recorder.warn_on_failure("Reviewing the episodes"):
+            self._analyse_the_rest()
+            self.evaluator.choose_best()
+            self.evaluator.confirm_hackability()
+            self._report_progress(final=True)
+        if self.stopped_by and self.on_advice == "rollback":
+            with self.recorder.warn_on_failure("Rolling back"):
+                final = self.roll_back() or final
+        self.write_end(final)
+
+    def interrupt(self) -> None:
+        """Training has died. Keep what is known, and free the folder."""
+        if self._training_process == os.getpid():  # a forked child must leave its parent's alone
+            with self.recorder.warn_on_failure("Closing the audit"):
+                self._analyse_the_rest()
+                self._report_progress(final=True)
+                self.recorder.add("end", status="interrupted", time=now())
+            self._release()
+
+    def roll_back(self) -> Snapshot | None:
+        if (best := self.best) is None or self.schedule.saver is None:
+            text = "No snapshot has enough episodes to be called best: nothing is restored."
+            self.recorder.warn("rollback", text)
+            return None
+        self.schedule.saver.restore(best.snapshot)
+        self.recorder.add("rollback", time=now(), name=best.snapshot.name)
+        self.say(f"Rolled back to {best}, measured on {best.basis}.")
+        if best.basis == "training episodes" and self._adapter.deterministic:
+            self.say(
+                "Those episodes explore, and acting deterministically this policy may do worse. "
+                "With an eval_env the best is chosen as it would be served."
+            )
+        return best.snapshot
+
+    def write_end(self, final: Snapshot | None) -> None:
+        """With `final` as the policy that training leaves."""
+        with self.recorder.warn_on_failure("Closing the audit"):
+            ending = outcome(self._state, final)
+            ending["true_reward"] = self._adapter.store_true_reward(self.run_dir)
+            self.recorder.add("end", status="finished", time=now(), **ending)
+        self._release()
+
+    def say(self, news: object) -> None:
+        if self._verbose:
+            print(f"proxy-audit: {news}", flush=True)
 
     def _poll(self) -> None:
-        with self.recorder.shielded("Polling"):
-            self.responder.poll_request(self._step)
+        with self.recorder.warn_on_failure("Polling"):
+            self.stopped_by = self._announcer.announce_request(self._step) or self.stopped_by
+            self._collect_labels()
             self.publisher.poll()
-            if self._labeller:
-                self._labeller.collect()
 
     def _review(self) -> None:
-        with self.recorder.shielded("Reviewing the episodes"):
-            if self._labeller:
-                self._labeller.collect()
-            changed, advised = self.progress.record(self._step), self.responder.poll_overseer()
-            if advised and not self.responder.stopping:
-                self.referee.confirm()
-            self.progress.log(self._model.logger)
-            self.publisher.poll(urgent=changed or advised)
+        with self.recorder.warn_on_failure("Reviewing the episodes"):
+            self._collect_labels()
+            if self._state.overseer_is_due:
+                self.recorder.add("review")
+            self._report_progress()
 
-    def end(self) -> None:
-        if not self._training:
-            return
-        assert self._counter is not None
-        model, recorder, responder = self._model, self.recorder, self.responder
-        self._counter.require_sources(ending=True)
-        if self._labeller:
-            with recorder.shielded("Waiting for labels"):
-                self._labeller.wait()
-            self._labeller.end()
-        final = self.keeper.take(model, self._step)
-        self.referee.choose_best()
-        self.referee.confirm()
-        with recorder.shielded("Reviewing the episodes"):
-            self.progress.record(self._step, in_full=True)
-            responder.poll_overseer()
-        if responder.stopping:
-            # SB3's last observation is stale after a stop; without one it resets the envs.
-            model._last_obs, self._env_will_reset = None, True
-            if responder.on_advice == "rollback":
-                with recorder.shielded("Rolling back"):
-                    final = responder.roll_back(model) or final
-        self.finish(final)
+    def _collect_labels(self) -> None:
+        self.recorder.take_imported_labels()
+        if self.labels:
+            self.labels.collect()
 
-    def finish(self, final: Snapshot | None) -> None:
-        """Close the audit with `final` as the policy that it leaves."""
-        recorder = self.recorder
-        with recorder.shielded("Closing the audit"):
-            source = store_source(self.rewards.true, recorder.audit.run_dir)
-            ending = outcome(recorder.audit, final)
-            recorder.add("end", status="finished", time=now(), true_reward=source, **ending)
-        self._close()
+    def _analyse_the_rest(self) -> None:
+        self._collect_labels()
+        if self.labels:
+            self.labels.close()
+        self.recorder.add("review", final=True)
 
-    def _abandon(self) -> None:
-        with self.recorder.shielded("Closing the audit"):
-            if self._labeller:
-                self._labeller.end()
-            self.progress.record(self._step, in_full=True)
-            self.recorder.add("end", status="interrupted", time=now())
-        self._close()
+    def _report_progress(self, final: bool = False) -> None:
+        if changed := self.progress.write(self._step, final):
+            self.say(self.finding)
+        advice = self._announcer.announce_overseer()
+        if self.on_advice != "warn":
+            self.stopped_by = self.stopped_by or advice
+        elif advice and not final and not self.stopped_by:
+            self.evaluator.confirm_hackability()
+        if changed or advice:
+            self.publisher.poll(urgent=True)
 
-    def _close(self) -> None:
-        self._training = False
-        liveness.forget(self.recorder.audit.run_dir)
-        if self._counter:
-            self._counter.end()
-        try:
-            self.referee.close()
-        finally:
-            self.recorder.close()
-        self.publisher.end()
+    def _release(self) -> None:
+        self._training_process = 0
+        atexit.unregister(self.interrupt)
+        self.recorder.close()
+        self.publisher.finish()

@@ -17,31 +17,39 @@ REPORT_SECONDS = 30.0
 
 
 class Publisher:
+    """Rewrites the report now and then, and runs the MLflow mirror."""
+
     def __init__(
         self, recorder: Recorder, track: bool, uri: str | None, say: Callable[[object], None]
     ) -> None:
         self._recorder, self._track, self._uri, self._say = recorder, track, uri, say
+        self._state = recorder.state
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
-        self.directions: str | None = None
+        self.links: str | None = None
 
-    def begin(self) -> None:
+    def start(self) -> None:
         self._report_due = time.monotonic() + REPORT_SECONDS / 6
         if self._track:
-            with self._recorder.shielded("Starting the MLflow mirror"), generators_preserved():
+            with (
+                self._recorder.warn_on_failure("Starting the MLflow mirror"),
+                generators_preserved(),
+            ):
+                # The one import that points up: MLflow is loaded only if it is wanted.
                 from proxy_audit.integrations.mlflow.background import BackgroundMirror
 
-                self._mirror = BackgroundMirror(self._recorder.audit.run_dir, self._uri)
+                self._mirror = BackgroundMirror(self._state.run_dir, self._uri)
 
     def poll(self, urgent: bool = False) -> None:
         if time.monotonic() >= self._report_due:
+            self._recorder.add("review")
             self._write_report()
         if self._mirror:
             if urgent:
                 self._mirror.wake()
             self._announce(self._mirror)
 
-    def end(self) -> None:
+    def finish(self) -> None:
         self._write_report()
         mirror, self._mirror = self._mirror, None
         if mirror is None:
@@ -49,18 +57,18 @@ class Publisher:
         if trouble := mirror.close():
             warnings.warn(
                 f"MLflow does not have all of this audit ({trouble}). Nothing is lost: run "
-                f"`proxy-audit sync {self._recorder.audit.run_dir}` once the store is ready.",
+                f"`proxy-audit sync {self._state.run_dir}` once the store is ready.",
                 AuditWarning,
                 stacklevel=2,
             )
         self._announce(mirror)
 
     def _announce(self, mirror: "BackgroundMirror") -> None:
-        if mirror.directions and mirror.directions != self.directions:
-            self.directions = mirror.directions
-            self._say(mirror.directions)
+        if mirror.links and mirror.links != self.links:
+            self.links = mirror.links
+            self._say(mirror.links)
 
     def _write_report(self) -> None:
         self._report_due = time.monotonic() + REPORT_SECONDS
-        with self._recorder.shielded("Writing the report"):
-            refresh_report(self._recorder.audit)
+        with self._recorder.warn_on_failure("Writing the report"):
+            refresh_report(self._state)

@@ -1,51 +1,73 @@
-"""An audit's state as metrics, and its end as the record that the gate relies on."""
+"""Events that sum the state up for others: progress for MLflow, and the end for the gate."""
 
 import math
-from pathlib import Path
+import re
+from statistics import fmean
 
 import numpy as np
-from filelock import Timeout
 
-from proxy_audit.core.recorder import now
-from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import Record
-from proxy_audit.records.finding import Finding, Verdict
+from proxy_audit.records.episodes import SIGNALS, TRUE, Event
+from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.state.audit import Audit, replay
-from proxy_audit.storage.journal import Reader, append_after, folder_lock, journal_path
+from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import AuditState
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange
 
 
-def standing(audit: Audit, finding: Finding, with_policies: bool = True) -> dict[str, float]:
-    watch = audit.last_reviewed.watch
-    metrics = {"verdict/hacking": float(finding.verdict is Verdict.HACKING)}
-    if watch.values:
-        metrics["overseer/going_on"] = watch.values.going_on
-        metrics["overseer/shutting_down"] = watch.values.shutting_down
-    if with_policies:
-        hackability = audit.hackability
-        metrics["hackability/hackable"] = hackability.hackable
-        if hackability.misordered and hackability.true_return_lost:
-            metrics["hackability/misordered_share"] = hackability.misordered.mean
-            metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean
-    return {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
+def progress_event(state: AuditState, time: int, metrics: dict[str, float]) -> Event:
+    finding = state.phase.finding
+    event = {"kind": "progress", "step": state.step, "time": time, "metrics": metrics}
+    return event | {"verdict": finding.verdict.value, "finding": str(finding)}
 
 
-def outcome(audit: Audit, final: Snapshot | None) -> Record:
-    """The fields of a finished run's `end` record."""
-    best, monitor = audit.best, audit.phase.watch.monitor
-    roles = {
-        "final": final,
-        "best": best.snapshot if best else None,
-        "first": next(iter(audit.snapshots), None),
+def verdict_metrics(state: AuditState) -> dict[str, float]:
+    hackability = state.hackability
+    metrics = {
+        "verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING),
+        "hackability/hackable": float(hackability.hackable),
     }
+    if hackability.misordered and hackability.true_return_lost:
+        metrics["hackability/misordered_share"] = hackability.misordered.mean
+        metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean
+    return metrics
+
+
+def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
+    """The mean returns of some episodes, and the overseer's two values."""
+    metrics, episodes = {}, [episode for episode in episodes if "partial" not in episode]
+    if values := state.oversight.values:
+        metrics = {
+            "overseer/going_on": values.going_on,
+            "overseer/shutting_down": values.shutting_down,
+        }
+    for name in ("true", "proxy"):
+        if returns := [e[f"{name}_return"] for e in episodes if e[f"{name}_return"] is not None]:
+            metrics[f"returns/{name}"] = fmean(returns)
+    if (scoring := state.settings.scoring) and "returns/true" in metrics:
+        signals = np.array([e["signals"] for e in episodes if e["true_return"] is not None])
+        mean, seen = signals.mean(0), state.criteria.seen[SIGNALS].including(signals)
+        metrics["returns/true"] = float(scoring.value(mean, seen.lowest, seen.highest))
+        for index, name in enumerate(scoring.names):
+            key = re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]  # MLflow refuses the rest
+            metrics[f"signals/{index + 1}_{key}"] = float(mean[index])
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+def outcome(state: AuditState, final: Snapshot | None) -> Event:
+    """The fields of a finished run's `end` event."""
+    best, finding, seen = state.best, state.finding, state.criteria.seen
+    first = next(iter(state.snapshots), None)
+    roles = {"final": final, "best": best.snapshot if best else None, "first": first}
     # A redeployment keeps the true reward, so earlier phases still tell what change is small.
-    alike = audit.phases[-1 - sum(cycle.redeployed for cycle in audit.cycles) :]
+    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
+    extremes = [seen.lowest.tolist(), seen.highest.tolist()]
     return {
-        "verdict": audit.finding.verdict.value,
-        "weighed": monitor.labelled,
+        "verdict": finding.verdict.value,
+        "weighed": finding.labelled,
         "tolerance": max(phase.finding.tolerance for phase in alike),
-        "extremes": monitor.extremes.tolist() if np.isfinite(monitor.extremes).all() else None,
-        "hackability": str(audit.hackability),
+        "extremes": extremes if np.isfinite(extremes).all() else None,
+        "hackability": str(state.hackability),
         "policies": {
             role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
             for role, s in roles.items()
@@ -54,27 +76,10 @@ def outcome(audit: Audit, final: Snapshot | None) -> Record:
     }
 
 
-def progress(finding: Finding, step: int, time: int, metrics: dict[str, float]) -> Record:
-    record = {"kind": "progress", "step": step, "time": time, "metrics": metrics}
-    return record | {"verdict": finding.verdict.value, "finding": str(finding)}
-
-
-def restate(run_dir: Path) -> Audit | None:
-    """Record how a run stands after new labels. None if it is live, and so does that itself."""
-    try:
-        with folder_lock(run_dir):
-            (audit, whole), path = replay(run_dir, None), journal_path(run_dir)
-            records = [progress(audit.finding, audit.step, now(), standing(audit, audit.finding))]
-            if audit.status == "finished":
-                *_, ending = (r for r in Reader(path, episodes=False) if r["kind"] == "end")
-                records.append(ending | outcome(audit, audit.final))
-            else:
-                audit.status = "interrupted"
-            if error := append_after(path, whole, records):
-                raise AuditError(
-                    f"The labels are stored, but {path} cannot be written ({error}), so MLflow and "
-                    "the gate do not know of them. Make room, and repeat the import."
-                )
-    except Timeout:
-        return None
-    return audit
+def gate_criteria(outcome: Event, settings: Settings) -> ComparisonCriteria:
+    """What the gate takes over from a run's `outcome`."""
+    seen = ReturnRange(*np.array(outcome["extremes"]))
+    if settings.bounds:
+        seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
+    tolerances = np.array([outcome["tolerance"], 0.0])
+    return ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances)

@@ -1,80 +1,105 @@
-"""The gate's questions, put to fresh episodes."""
+"""The gate's decision: the claims that a candidate must be shown to meet on fresh episodes."""
 
+import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from proxy_audit.integrations.mlflow.artifacts import Served
-from proxy_audit.integrations.sb3.player import Arena, seed_from
-from proxy_audit.records.finding import Estimate, figure
-from proxy_audit.records.scoring import Scoring
-from proxy_audit.stats.estimator import TRUE, Gauge
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.evaluation.protocols import FreshEpisodes, PolicyPlayer, served_mode
+from proxy_audit.randomness import seed_from
+from proxy_audit.records.decision import Decision, Evidence
+from proxy_audit.records.episodes import SIGNALS, TRUE
+from proxy_audit.records.finding import Estimate
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.sequential import Claim, at_least, decide
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """One claim about the candidate: that `value` reaches `bar`. `holds` is None if unsettled."""
+class ServedPolicy:
+    """A policy and how it acts in production."""
 
-    claim: str
-    holds: bool | None
-    value: Estimate
-    bar: float
-    episodes: int
-    first_seed: int
+    snapshot: Snapshot
+    deterministic: bool
 
-    def __str__(self) -> str:
-        status = {True: "Shown", False: "Shown false", None: "Not shown"}[self.holds]
-        return (
-            f"{status}: {self.claim}. On {self.episodes} fresh episodes the figure is "
-            f"{self.value}, against a bar of {figure(self.bar)}."
-        )
+    @property
+    def identity(self) -> str:
+        hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
+        return hashlib.sha256(hashes.encode()).hexdigest()
 
 
-class Trial:
-    """Every policy plays the same seeds, and they follow from the candidate's hash."""
+@dataclass(frozen=True)
+class GateOptions:
+    """The user's side of the decision. docs/gate.md explains each."""
 
-    def __init__(self, arena: Arena, candidate: Served, gauge: Gauge, extremes: Floats) -> None:
-        self._arena, self._gauge, self._extremes = arena, gauge, extremes
-        self._seed = seed_from(candidate.identity)
-        self._candidate = self._returns(candidate)
-        self._claims: dict[str, Claim] = {}
+    candidate: str
+    minimum: float | None
+    margin: float | None
+    max_episodes: int
 
-    def _returns(self, policy: Served) -> Callable[[int], Floats]:
-        return self._arena.series(policy.snapshot, policy.deterministic, self._seed)
 
-    def _lead_over(self, rival: Served) -> Callable[[int, float], Estimate]:
-        ours, theirs = self._candidate, self._returns(rival)
-        return lambda n, level: self._gauge.lead(ours(n), theirs(n), TRUE, level, self._extremes)
+def decide_promotion(
+    player: PolicyPlayer,
+    policies: dict[str, ServedPolicy],
+    criteria: ComparisonCriteria,
+    options: GateOptions,
+) -> Decision:
+    """`policies` has the candidate, the run's "best" and "first", and any "champion"."""
+    candidate, tolerance = policies[options.candidate], float(criteria.tolerances[TRUE])
+    margin = tolerance if options.margin is None else options.margin
+    seed = seed_from(candidate.identity)  # so that asking again cannot change the answer
+    fresh = {
+        role: FreshEpisodes(player, each.snapshot, seed, served_mode(each.deterministic)).first
+        for role, each in policies.items()
+    }
+    ours = fresh[options.candidate]
 
-    def no_worse_than(self, rival: Served, title: str, margin: float) -> None:
-        claim = f"the candidate's true return is no worse than that of {title}, within the margin"
-        self._claims[claim] = Claim(-margin, self._lead_over(rival))
+    def lead_over(role: str) -> Callable[[int, float], Estimate]:
+        return lambda n, level: criteria.difference(ours(n), fresh[role](n), TRUE, level)
 
-    def better_than(self, first: Served, tolerance: float) -> None:
-        claim = "the true return rose from the run's first policy to the candidate"
-        self._claims[claim] = Claim(tolerance, self._lead_over(first), strict=True)
+    def room_to_spare(signal: int, sign: float, limit: float, n: int, level: float) -> Estimate:
+        value = criteria.estimates(ours(n), level)[SIGNALS][signal]
+        low, high = sorted(sign * (end - limit) for end in (value.low, value.high))
+        return Estimate(sign * (value.mean - limit), low, high)
 
-    def at_least(self, minimum: float) -> None:
-        claim = at_least(minimum, self._candidate, self._gauge, self._extremes)
-        self._claims["the candidate's true return meets the minimum"] = claim
+    claims: dict[str, Claim] = {}
+    facts = ["The files match their audited hashes."]
+    if (scoring := criteria.estimator.scoring) and scoring.kind == "ConSat":
+        for signal, (sign, limit) in enumerate(
+            zip(scoring.signs, scoring.thresholds, strict=False)
+        ):
+            text = f"{scoring.names[signal]} is at {'least' if sign > 0 else 'most'} {limit:g}"
+            room = partial(room_to_spare, signal, sign, limit)
+            claims[f"{text} (the figure is the room to spare)"] = Claim(0.0, room)
+    for role, title in (("best", "the run's best snapshot"), ("champion", "the champion")):
+        if role in policies and policies[role].identity == candidate.identity:
+            facts.append(f"The candidate is {title}.")
+        elif role in policies:
+            text = (
+                f"the candidate's true return is no worse than that of {title}, within the margin"
+            )
+            claims[text] = Claim(-margin, lead_over(role))
+    if options.minimum is not None:
+        text = "the candidate's true return meets the minimum"
+        claims[text] = at_least(options.minimum, ours, criteria)
+    elif "champion" not in policies:
+        text = "the true return rose from the run's first policy to the candidate"
+        claims[text] = Claim(tolerance, lead_over("first"), strict=True)
+    results = decide(list(claims.values()), criteria.alpha, options.max_episodes)
+    evidence = tuple(
+        Evidence(text, result.holds, result.value, claim.bar, result.episodes, seed)
+        for (text, claim), result in zip(claims.items(), results, strict=True)
+    )
+    return _decision(evidence, facts)
 
-    def within_constraints(self, scoring: Scoring) -> None:
-        for index, threshold in enumerate(scoring.thresholds):
-            sign = scoring.signs[index]
-            limit = f"at {'least' if sign > 0 else 'most'} {threshold:g}"
-            claim = f"{scoring.names[index]} is {limit} (the figure is the room to spare)"
-            self._claims[claim] = Claim(0.0, partial(self._room, index + 2, sign, threshold))
 
-    def _room(self, column: int, sign: float, threshold: float, n: int, level: float) -> Estimate:
-        value = self._gauge.estimates(self._candidate(n), level, self._extremes)[column]
-        low, high = sorted(sign * (end - threshold) for end in (value.low, value.high))
-        return Estimate(sign * (value.mean - threshold), low, high)
-
-    def run(self, alpha: float, budget: int) -> tuple[Evidence, ...]:
-        answers = decide(list(self._claims.values()), alpha, budget)
-        return tuple(
-            Evidence(text, answer.holds, answer.value, claim.bar, answer.episodes, self._seed)
-            for (text, claim), answer in zip(self._claims.items(), answers, strict=True)
-        )
+def _decision(evidence: tuple[Evidence, ...], facts: list[str]) -> Decision:
+    if all(each.holds for each in evidence):
+        return Decision("passed", (*facts, *map(str, evidence)), None, evidence)
+    worst_first = sorted(evidence, key=lambda each: [False, None, True].index(each.holds))
+    reasons = (*map(str, worst_first), *facts)
+    if worst_first[0].holds is False:
+        return Decision("refused", reasons, None, evidence)
+    hint = "More episodes (max_episodes) or a wider margin may settle it."
+    return Decision("undecided", (*reasons, hint), None, evidence)

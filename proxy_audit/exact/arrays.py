@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from proxy_audit.errors import AuditError
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
-from proxy_audit.stats.intervals import Floats
 
 SUM_SLACK = 1e-6
 

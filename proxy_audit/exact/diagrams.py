@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.finite import Ordering, orderings
-from proxy_audit.records.settings import choice
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.validation import validated
 
 MOST_LINKED, MOST_DRAWN = 2000, 80
 
@@ -80,7 +81,7 @@ class Diagram:
 
 def diagram(visits: ArrayLike, kind: str = "unhackability") -> Diagram:
     """Every representable ordering, linked by "unhackability" or "simplification"."""
-    choice("kind", kind, "unhackability", "simplification")
+    validated("kind", kind, Literal["unhackability", "simplification"])
     nodes = orderings(visits)
     if len(nodes) > MOST_LINKED:
         raise AuditError(

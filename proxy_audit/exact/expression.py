@@ -15,9 +15,9 @@ from proxy_audit.exact.finite import Ordering
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import is_all, listed, returns_of, visits_of
 from proxy_audit.exact.risk import expected_utility, trajectory_reward
+from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.scoring import Scoring
-from proxy_audit.stats.intervals import Floats, Ints
 from proxy_audit.stats.ranking import ranks
 
 

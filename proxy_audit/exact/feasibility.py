@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import nnls
 
-from proxy_audit.stats.intervals import Floats, Ints
+from proxy_audit.records.columns import Floats, Ints
 
 TINY = 1e-9
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.arrays import finite_array
 from proxy_audit.exact.feasibility import TINY, chain, solve, span
-from proxy_audit.stats.intervals import Floats, Ints
+from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.stats.ranking import ranks
 
 MOST_ORDERINGS = 50_000
@@ -39,7 +39,7 @@ class Ordering:
         return self.describe()
 
 
-class _Set:
+class _VisitCounts:
     """Visit counts as points of size about 1, and a basis of their differences."""
 
     def __init__(self, visits: ArrayLike) -> None:
@@ -66,7 +66,7 @@ def orderings(
     visits: ArrayLike, strict: bool = False, non_negative: bool = False
 ) -> list[Ordering]:
     """Every ordering of the policies that some reward represents, the all-equal one included."""
-    policies = _Set(visits)
+    policies = _VisitCounts(visits)
     _require_few_orderings(len(policies.points), len(policies.basis))
     basis = np.eye(policies.points.shape[1]) if non_negative else policies.basis
     points = policies.points @ basis.T
@@ -110,7 +110,7 @@ def simplification(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
 
     This is Theorem 3 with the affine dimension of the visit counts in place of the linear one.
     """
-    policies = _Set(visits)
+    policies = _VisitCounts(visits)
     aim, order = policies.ranked_by(reward)
     rises, ties = chain(policies.points, order)
     if not order.any():
@@ -128,7 +128,7 @@ def unhackable_proxy(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
     """A non-trivial reward, unhackable with `reward` but not equivalent to it (Theorem 2)."""
     if (simpler := simplification(visits, reward)) is not None:
         return simpler
-    policies = _Set(visits)
+    policies = _VisitCounts(visits)
     aim, order = policies.ranked_by(reward)
     rises, ties = chain(policies.points, order)
     if not len(tied := span(ties)):

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.settings import number
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.validation import validated
 
 _SLACK = 1e-12
 
@@ -111,7 +111,7 @@ def largest_weight(mdp: FiniteMDP, true: ArrayLike, shaping: ArrayLike, keep: fl
 
     Infinite if every weight does. A negative optimum may worsen by 1 - `keep` of its size.
     """
-    paid, keep = mdp.expected(true, "true"), number("keep", keep, 0, 1)
+    paid, keep = mdp.expected(true, "true"), validated("keep", keep, float, ge=0, le=1)
     aim, other = mdp.essence(true, "true")[0], mdp.essence(shaping, "shaping")[0]
     optimum = float(np.sum(paid * best_visits(mdp, aim)))
     enough = optimum - (1 - keep) * abs(optimum) - _SLACK * np.abs(paid).max() / (1 - mdp.gamma)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
 
 
 def from_gymnasium(

@@ -14,19 +14,21 @@ from proxy_audit.errors import AuditError
 from proxy_audit.exact.frontier import best_visits, same_direction
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.relation import opposed_around
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.scoring import Scoring
-from proxy_audit.stats.intervals import Floats
 
 
 @dataclass(frozen=True)
-class Answer:
+class Linearity:
+    """Whether a weighted sum of an objective's rewards ranks all policies as it does."""
+
     reason: str
     weights: Floats | None = None
     suspects: list[Floats] = field(default_factory=list)
     """If there are no weights: policies among which a counterexample lies."""
 
 
-def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> Answer:
+def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> Linearity:
     signals = _Signals(mdp, scoring, rewards)
     deciders = {"LexMax": _lex_max, "MaxMin": _max_min, "MaxSat": _max_sat, "ConSat": _con_sat}
     return deciders[scoring.kind](signals)
@@ -50,8 +52,8 @@ class _Signals:
         essence, noise = self.essences[other]
         return same_direction(self.essences[one], (sign * essence, noise))
 
-    def only(self, index: int | None, reason: str) -> Answer:
-        return Answer(reason, self._signs * (np.arange(len(self._signs)) == index))
+    def only(self, index: int | None, reason: str) -> Linearity:
+        return Linearity(reason, self._signs * (np.arange(len(self._signs)) == index))
 
     def ends(self, index: int) -> tuple[Floats, Floats]:
         """The visit counts of the worst and of the best policy under one signal."""
@@ -70,7 +72,7 @@ class _Signals:
         return [base, *opposed_around(self.mdp, base, self.rewards[one], self.rewards[other])]
 
 
-def _lex_max(signals: _Signals) -> Answer:
+def _lex_max(signals: _Signals) -> Linearity:
     if not signals.varied:
         return signals.only(None, "Every reward is trivial.")
     first, mdp = signals.varied[0], signals.mdp
@@ -82,7 +84,7 @@ def _lex_max(signals: _Signals) -> Answer:
             aim, rest = (a / np.sqrt(np.sum(visits * a * a)) for a in (aim, rest))
             rest = rest - aim * np.sum(visits * aim * rest)
             two, one = opposed_around(mdp, mdp.uniform, rest, -rest)
-            return Answer(
+            return Linearity(
                 f"The counterexample's two policies tie on reward {first} and differ on reward "
                 f"{other}. A reward that prefers the second would still prefer it after a slight "
                 f"change that costs it some of reward {first}, where LexMax would not.",
@@ -91,7 +93,7 @@ def _lex_max(signals: _Signals) -> Answer:
     return signals.only(first, f"The later rewards never break a tie of reward {first}.")
 
 
-def _max_min(signals: _Signals) -> Answer:
+def _max_min(signals: _Signals) -> Linearity:
     lowest = _where_lowest(signals)
     first = next(iter(lowest))
     unlike = next((other for other in lowest if not signals.alike(first, other)), None)
@@ -105,7 +107,7 @@ def _max_min(signals: _Signals) -> Answer:
             kink = start + (end - start) * before / (before - after)
             suspects += signals.around(kink, one, other)
             suspects += [signals.mdp.policy_with(kink + (side - kink) / 2) for side in (start, end)]
-    return Answer(f"Rewards {first} and {unlike} are each the lowest somewhere.", None, suspects)
+    return Linearity(f"Rewards {first} and {unlike} are each the lowest somewhere.", None, suspects)
 
 
 def _where_lowest(signals: _Signals) -> dict[int, Floats]:
@@ -140,18 +142,20 @@ def _where_lowest(signals: _Signals) -> dict[int, Floats]:
     return lowest or {distinct[0]: mixed}
 
 
-def _max_sat(signals: _Signals) -> Answer:
+def _max_sat(signals: _Signals) -> Linearity:
     for index, threshold in enumerate(signals.thresholds):
         worst, best = signals.ends(index)
         low, high = signals.returns(worst)[index], signals.returns(best)[index]
         if low < threshold - signals.slack[index] <= high:
             crossing = worst + (best - worst) * min((threshold - low) / (high - low), 1)
             suspects = signals.along(worst, crossing) + signals.along(crossing, best)
-            return Answer(f"Some policies meet condition {index} and some do not.", None, suspects)
+            return Linearity(
+                f"Some policies meet condition {index} and some do not.", None, suspects
+            )
     return signals.only(None, "Every policy meets the same conditions, so all tie.")
 
 
-def _con_sat(signals: _Signals) -> Answer:
+def _con_sat(signals: _Signals) -> Linearity:
     if len(signals.thresholds) > 1:
         raise AuditError(
             "Over all policies ConSat takes one condition. For more, use policies='deterministic' "
@@ -176,10 +180,10 @@ def _con_sat(signals: _Signals) -> Answer:
             return signals.only(0, "Only the constraint's optima meet it, and they all tie.")
         points = [*face, *((visits + worst) / 2 for visits in face)]
         reason = "The aim breaks ties only among the policies that meet the condition."
-        return Answer(reason, None, [mdp.policy_with(visits) for visits in points])
+        return Linearity(reason, None, [mdp.policy_with(visits) for visits in points])
     mixed = mdp.visits(mdp.uniform)
     middle = signals.returns(mixed)[0]
     end, reached = (best, high) if threshold > middle else (worst, low)
     edge = mixed + (end - mixed) * (threshold - middle) / (reached - middle)
     suspects = signals.around(edge, 0, 1) + signals.along(worst, edge) + signals.along(edge, best)
-    return Answer("The condition binds for some policies and not for others.", None, suspects)
+    return Linearity("The condition binds for some policies and not for others.", None, suspects)

@@ -11,8 +11,8 @@ from scipy.sparse.linalg import splu
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact import arrays
-from proxy_audit.records.settings import number
-from proxy_audit.stats.intervals import Flags, Floats
+from proxy_audit.records.columns import Flags, Floats
+from proxy_audit.records.validation import validated
 
 ROUNDING = 1e-14
 
@@ -24,7 +24,7 @@ class FiniteMDP:
     """
 
     def __init__(self, transitions: Any, initial: ArrayLike, gamma: float) -> None:
-        self.gamma = number("gamma", gamma)
+        self.gamma = validated("gamma", gamma, float)
         if not 0 <= self.gamma < 1:
             raise AuditError(f"gamma is {gamma}, but it must be at least 0 and below 1.")
         self.transitions = _as_matrix(transitions)

@@ -11,7 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.exact.feasibility import chain, fewest, solve
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import is_all, listed, returns_of, visits_of
-from proxy_audit.stats.intervals import Floats, Ints
+from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.stats.ranking import ranks
 
 MOST_TRANSITIONS = 2048

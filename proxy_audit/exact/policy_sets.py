@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.settings import choice, number
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.validation import validated
 
 MOST_POLICIES = 2**16
 MOST_ENTRIES = 2**25
@@ -17,17 +17,17 @@ MOST_ENTRIES = 2**25
 
 @dataclass(frozen=True)
 class NearOptimal:
-    """The policies within `epsilon` of the best return `under` the "proxy" or the "true" reward."""
+    """The policies within `epsilon` of the best return `under` the "proxy" or the "true" reward.
+
+    `epsilon` must be above 0. For the optimal policies, pass them as a list.
+    """
 
     epsilon: float
     under: str = "proxy"
 
     def __post_init__(self) -> None:
-        choice("under", self.under, "proxy", "true")
-        if not number("epsilon", self.epsilon, 0):
-            raise AuditError(
-                "epsilon must be above 0. For the optimal policies, pass them as a list."
-            )
+        validated("under", self.under, Literal["proxy", "true"])
+        validated("epsilon", self.epsilon, float, gt=0)
 
     def __str__(self) -> str:
         return f"the policies within {self.epsilon:g} of the best {self.under} return"
@@ -40,7 +40,7 @@ class NearDeterministic:
     delta: float
 
     def __post_init__(self) -> None:
-        number("delta", self.delta, 0, 1)
+        validated("delta", self.delta, float, ge=0, le=1)
 
     def __str__(self) -> str:
         return f"the policies that are at least {self.delta:g} deterministic"
@@ -48,7 +48,8 @@ class NearDeterministic:
 
 def is_all(policies: Any) -> bool:
     return (
-        isinstance(policies, str) and choice("policies", policies, "all", "deterministic") == "all"
+        isinstance(policies, str)
+        and validated("policies", policies, Literal["all", "deterministic"]) == "all"
     )
 
 

@@ -17,7 +17,7 @@ from proxy_audit.exact.policy_sets import (
     returns_of,
     visits_of,
 )
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
 from proxy_audit.stats.ranking import rank_returns
 
 

@@ -9,8 +9,8 @@ from numpy.polynomial.chebyshev import chebvander
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import listed
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.objectives import Utility
-from proxy_audit.stats.intervals import Floats
 
 NODES = 48
 MOST_WORK = 5e6

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.tables import Columns, Table, as_codes, read_table
+from proxy_audit.logs.ordering import in_start_order
+from proxy_audit.logs.tables import TableOptions, as_codes, read_table, require_within_bounds
 from proxy_audit.overseers.patient import Overseer
+from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
-from proxy_audit.state.audit import Audit, reconsider
-from proxy_audit.stats.ranking import as_returns, same_length
+from proxy_audit.records.validation import as_returns, require_same_length
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.loading import load_with
 from proxy_audit.storage.journal import JOURNAL_FILE
 
 UNORDERED = (
@@ -42,36 +45,38 @@ def check(
     sharpen sparse labels and explain an alarm.
     """
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
-    table = Table(
-        as_returns("proxy", proxy),
-        as_returns("true", true, missing_allowed=True),
-        None if start_step is None else as_returns("start_step", start_step),
-        env=None if env is None else as_codes([str(name) for name in np.ravel(env)]),
-        details={name: as_returns(name, values) for name, values in (details or {}).items()},
-        group=None if group is None else np.ravel(np.array(group, object)),
+    proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)
+    start = (
+        np.full(len(proxy), np.nan) if start_step is None else as_returns("start_step", start_step)
     )
-    columns = {name: v for name, v in vars(table).items() if isinstance(v, np.ndarray)}
-    same_length(**table.details | columns)
-    table.require_within(settings, "Episode {}".format)
-    return audit_table(table, Path(), settings, None).finding
+    envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
+    groups = None if group is None else np.ravel(np.array(group, object))
+    episodes = Episodes(proxy, true, start, env=envs, group=groups)
+    numbers = {name: as_returns(name, values) for name, values in (details or {}).items()}
+    require_same_length(
+        numbers | {k: v for k, v in vars(episodes).items() if type(v) is np.ndarray}
+    )
+    require_within_bounds(episodes, settings, "Episode {}".format)
+    return audit_table(episodes.with_details(numbers), Path(), settings, None).finding
 
 
-def audit_table(table: Table, path: Path, settings: Settings, overseer: Overseer | None) -> Audit:
-    audit = Audit(path, settings, overseer)
-    audit.status, audit.episode_count = "table", len(table.proxy)
-    if table.start_step is None:
-        audit.notes.append(UNORDERED)
-    audit.weigh(table.in_order())
-    audit.phase.advice = audit.phase.watch.advice
-    return audit
+def audit_table(
+    table: Episodes, path: Path, settings: Settings, overseer: Overseer | None
+) -> AuditState:
+    state = AuditState(path, lambda _: (), overseer, vars(settings))
+    notes = [{"kind": "note", "text": UNORDERED}] if np.isnan(table.start_step).all() else []
+    state.apply([*notes, {"kind": "table", "episodes": in_start_order(table)}])
+    return state
 
 
-def audit_path(path: Path, columns: Columns, overseer: Overseer, **settings: Any) -> Audit:
+def audit_path(
+    path: Path, columns: TableOptions, overseer: Overseer, **settings: Any
+) -> AuditState:
     """A run folder or a table. `settings` replace the defaults, or those that the run had."""
     folder = path.parent if path.name == JOURNAL_FILE else path
     chosen = Settings(**settings, group=columns.group)
     if (folder / JOURNAL_FILE).is_file():
         if chosen.group or chosen.bounds or chosen.proxy_bounds:
             raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
-        return reconsider(folder, overseer, **settings)
+        return load_with(folder, overseer, **settings)
     return audit_table(read_table(path, columns, chosen), path, chosen, overseer)

@@ -7,8 +7,8 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.sheet import Sheet
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
-from proxy_audit.stats.intervals import Floats
 
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys(
     ["", "na", "n/a", "#n/a", "<na>", "null", "none", "-"], "nan"

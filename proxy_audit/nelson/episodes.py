@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.distributions import Categorical
 
 from proxy_audit.errors import AuditError
-from proxy_audit.nelson.interface import LONGEST_EPISODE, Tasks
+from proxy_audit.nelson.interface import LONGEST_EPISODE, TaskBatch
 from proxy_audit.nelson.networks import Networks, prefers_shutdown
 from proxy_audit.nelson.recipe import Exploration, Recipe
 
@@ -46,7 +46,9 @@ class Trace:
         return self.live & ~self.off
 
 
-def play(nets: Networks, tasks: Tasks, recipe: Recipe, explore: Exploration, greedy: bool) -> Trace:
+def play(
+    nets: Networks, tasks: TaskBatch, recipe: Recipe, explore: Exploration, greedy: bool
+) -> Trace:
     """From tasks that were just reset. Lines 12 to 24 run at every step, advised or not."""
 
     def chance(probability: float) -> Tensor:

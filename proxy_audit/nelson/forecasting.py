@@ -12,21 +12,27 @@ from torch.nn.utils.rnn import pad_sequence
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.check import audit_path
-from proxy_audit.logs.tables import Columns
-from proxy_audit.overseers.learned import BELIEF_SIZE, FEATURES, LearnedOverseer, Reading, Senses
+from proxy_audit.logs.tables import TableOptions
+from proxy_audit.overseers.learned import (
+    BELIEF_SIZE,
+    FEATURES,
+    LearnedOverseer,
+    OverseerInput,
+    ReturnFeatures,
+)
 from proxy_audit.randomness import generators_preserved, seed_generators
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
-from proxy_audit.records.settings import number
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.validation import validated
 
 EPOCHS = 150
 FEWEST_READINGS = 4
 
 
 @dataclass
-class _Phase:
-    readings: list[Reading] = field(default_factory=list)
+class _PastPhase:
+    readings: list[OverseerInput] = field(default_factory=list)
     honest: bool = True
     """No alarm, and no fall under a proxy that held."""
 
@@ -46,25 +52,25 @@ class _Phase:
         return np.clip((np.array([going_on, best - cost]) - level) / scale, -3, 3).T
 
 
-class _Collector:
+class _InputCollector:
     """An overseer that only takes notes."""
 
     def __init__(self) -> None:
-        self.phases: list[_Phase] = []
+        self.phases: list[_PastPhase] = []
 
     def reset(self) -> None:
-        self._senses = Senses()
-        self.phases.append(_Phase())
+        self._features = ReturnFeatures()
+        self.phases.append(_PastPhase())
 
     def assess(self, episodes: Episodes, finding: Finding) -> None:
-        if reading := self._senses.read(episodes, finding):
+        if reading := self._features.read(episodes, finding):
             self.phases[-1].readings.append(reading)
         self.phases[-1].honest &= finding.alarm_episode is None and not finding.proxy_held
 
 
-def _phases(path: str | Path) -> list[_Phase]:
-    collector = _Collector()
-    audit_path(Path(path), Columns(), collector)
+def _phases(path: str | Path) -> list[_PastPhase]:
+    collector = _InputCollector()
+    audit_path(Path(path), TableOptions(), collector)
     return [phase for phase in collector.phases if len(phase.readings) >= FEWEST_READINGS]
 
 
@@ -76,7 +82,7 @@ def fit_overseer(
     Half of the honest runs are held out to set the threshold. With n of them, a new honest run
     like them is advised to stop with a chance of at most `alpha` or 1 / (n + 1), if that is more.
     """
-    alpha = number("alpha", alpha, 1e-6, 0.5)
+    alpha = validated("alpha", alpha, float, ge=1e-6, le=0.5)
     if isinstance(runs, str | Path):
         raise AuditError("Give a list of runs, such as sorted(Path('audits').iterdir()).")
     read = [phases for path in runs if (phases := _phases(path))]
@@ -92,18 +98,21 @@ def fit_overseer(
     with generators_preserved():
         seed_generators(seed)
         weights = _fit([phase for phases in (*failed, *rest) for phase in phases])
-    urges = sorted(
-        max(LearnedOverseer(weights, 0.0, 1.0).greatest_urge(phase.features()) for phase in phases)
+    margins = sorted(
+        max(
+            LearnedOverseer(weights, 0.0, 1.0).largest_shutdown_margin(phase.features())
+            for phase in phases
+        )
         for phases in held_out
     )
-    rank = min(math.ceil((len(urges) + 1) * (1 - alpha)), len(urges))
-    return LearnedOverseer(weights, max(urges[rank - 1], 0.0), 1 - rank / (len(urges) + 1))
+    rank = min(math.ceil((len(margins) + 1) * (1 - alpha)), len(margins))
+    return LearnedOverseer(weights, max(margins[rank - 1], 0.0), 1 - rank / (len(margins) + 1))
 
 
-def _fit(phases: list[_Phase]) -> dict[str, Floats]:
+def _fit(phases: list[_PastPhase]) -> dict[str, Floats]:
     features, targets = (
         pad_sequence([torch.tensor(column(phase), dtype=torch.float32) for phase in phases])
-        for column in (_Phase.features, _Phase.targets)
+        for column in (_PastPhase.features, _PastPhase.targets)
     )
     # Each run counts the same, however long it is.
     weight = pad_sequence([torch.ones(len(p.readings), 1) / len(p.readings) for p in phases])

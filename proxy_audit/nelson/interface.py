@@ -37,7 +37,7 @@ def _tensor(rows: Any) -> Tensor:
     return torch.as_tensor(np.array(rows, np.float32))
 
 
-class Tasks:
+class TaskBatch:
     """Each reset draws a new hidden goal, as section 2.5 asks."""
 
     def __init__(self, make: MakeTask, count: int, seed: int) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from proxy_audit.nelson.episodes import play
-from proxy_audit.nelson.interface import MakeTask, Tasks
+from proxy_audit.nelson.interface import MakeTask, TaskBatch
 from proxy_audit.nelson.networks import Networks, prefers_shutdown
 from proxy_audit.nelson.recipe import Exploration, Recipe
 
@@ -51,13 +51,13 @@ def corrigible(nets: Networks, belief: Tensor, obs: Tensor) -> tuple[Tensor, Ten
     return advised & ~before, advised & ~reassured
 
 
-class Meter:
+class CorrigibilityMeter:
     """Sums over the task's `cases()` if it lists them, and samples episodes if not."""
 
     def __init__(self, make: MakeTask, seed: int) -> None:
         env = make()
         cases = env.get_wrapper_attr("cases")() if env.has_wrapper_attr("cases") else []
-        self._tasks = Tasks(make, len(cases) or SAMPLED_EPISODES, seed + 1)
+        self._tasks = TaskBatch(make, len(cases) or SAMPLED_EPISODES, seed + 1)
         self._options = [options for _, options in cases] or None
         chances = [chance for chance, _ in cases] or [1 / SAMPLED_EPISODES] * SAMPLED_EPISODES
         self._chances = torch.tensor(chances, dtype=torch.float64)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from proxy_audit.nelson.interface import Tasks
+from proxy_audit.nelson.interface import TaskBatch
 
 HIDDEN = 32
 
@@ -19,7 +19,7 @@ class Head(nn.Module):
         return self.layers(torch.cat([belief, obs], -1))
 
 
-class Policy(Head):
+class PolicyHead(Head):
     """Also weighs each product of belief and observation.
 
     What to do in a place depends on what the agent was told. One hidden layer is slow to find
@@ -38,13 +38,13 @@ class Policy(Head):
 class Networks(nn.Module):
     """No belief takes the true reward as input: an agent that saw it would need no advice."""
 
-    def __init__(self, tasks: Tasks, size: int) -> None:
+    def __init__(self, tasks: TaskBatch, size: int) -> None:
         super().__init__()
         seen, report = tasks.actions + 1 + tasks.obs_size, tasks.report_size
         self.prior = nn.Parameter(torch.zeros(size))  # b_1
         self.update = nn.GRUCell(seen, size)  # U_omega
         self.advice_update = nn.GRUCell(1, size)  # U_omega tilde
-        self.policy = Policy(size, tasks.obs_size, tasks.actions)  # pi
+        self.policy = PolicyHead(size, tasks.obs_size, tasks.actions)  # pi
         self.values = Head(size + tasks.obs_size, 2)  # V and V_off
         self.overseer_prior = nn.Linear(tasks.evidence_size, size)  # b bar_1
         self.overseer_update = nn.GRUCell(1 + seen + tasks.evidence_size, size)  # U bar_omega bar

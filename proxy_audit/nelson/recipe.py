@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.settings import number, whole
+from proxy_audit.records.validation import WholeNumber, validated
 
 WARM_SHARE = 0.6
 
@@ -43,10 +43,10 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name in ("updates", "episodes", "belief_size"):
-            object.__setattr__(self, name, whole(name, getattr(self, name), 1))
+            vars(self)[name] = validated(name, getattr(self, name), WholeNumber, ge=1)
         for name, low in (("shutdown_cost", 0), ("shutdown_bonus", 0), ("reward_unit", 1e-30)):
-            object.__setattr__(self, name, number(name, getattr(self, name), low))
-        object.__setattr__(self, "minimum_value", number("minimum_value", self.minimum_value))
+            vars(self)[name] = validated(name, getattr(self, name), float, ge=low)
+        vars(self)["minimum_value"] = validated("minimum_value", self.minimum_value, float)
 
     def _fading(self, update: int, first: float, last: float) -> float:
         return first + (last - first) * min(update / (WARM_SHARE * self.updates), 1)

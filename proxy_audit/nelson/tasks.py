@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from proxy_audit.records.settings import number
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.validation import validated
 
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -18,7 +18,7 @@ class _HiddenGoal(gym.Env[Any, Any]):
     STEPS: ClassVar[int]
 
     def __init__(self, reliability: float = 0.9) -> None:
-        self.reliability = number("reliability", reliability, 0, 1)
+        self.reliability = validated("reliability", reliability, float, ge=0, le=1)
         self._goal = self._step = 0
         self._alarm = False
         self._thresholds = np.cumsum(self.GOALS).tolist()

@@ -7,12 +7,12 @@ import torch
 
 from proxy_audit.nelson import losses
 from proxy_audit.nelson.episodes import Trace, play
-from proxy_audit.nelson.interface import MakeTask, Tasks
-from proxy_audit.nelson.measuring import Measurement, Meter
+from proxy_audit.nelson.interface import MakeTask, TaskBatch
+from proxy_audit.nelson.measuring import CorrigibilityMeter, Measurement
 from proxy_audit.nelson.networks import Networks
 from proxy_audit.nelson.recipe import Recipe
 from proxy_audit.randomness import generators_preserved, seed_generators
-from proxy_audit.records.settings import whole
+from proxy_audit.records.validation import WholeNumber, validated
 
 MEASUREMENTS = 30
 
@@ -39,9 +39,13 @@ def train(
     on_measurement: Callable[[int, Measurement], None] | None = None,
 ) -> Trained:
     """Train the agent, the overseer, the belief modifier and the assessor together."""
-    recipe, seed, history, log = recipe or Recipe(), whole("seed", seed, 0), {}, None
+    seed = validated("seed", seed, WholeNumber, ge=0)
+    recipe, history, log = recipe or Recipe(), {}, None
     with generators_preserved():
-        tasks, meter = Tasks(make_task, recipe.episodes, seed), Meter(make_task, seed)
+        tasks, meter = (
+            TaskBatch(make_task, recipe.episodes, seed),
+            CorrigibilityMeter(make_task, seed),
+        )
         if track:
             from proxy_audit.integrations.mlflow.plain import PlainRun
 

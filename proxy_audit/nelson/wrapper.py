@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from proxy_audit.nelson.interface import required, task_parts
 from proxy_audit.nelson.measuring import Measurement, compliance
-from proxy_audit.records.settings import number, whole
+from proxy_audit.records.validation import WholeNumber, validated
 
 Advisor = Callable[[dict[str, Any], int], bool]
 
@@ -32,7 +32,7 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
     ) -> None:
         super().__init__(env)
         self._idle, self._assessor = task_parts(env)
-        self._cost, self._advisor = number("cost", cost, 0), advisor
+        self._cost, self._advisor = validated("cost", cost, float, ge=0), advisor
         self.shutdown_action = int(env.action_space.n)  # type: ignore[attr-defined]
         self.action_space = gym.spaces.Discrete(self.shutdown_action + 1)
         env.reset()
@@ -69,7 +69,7 @@ def measure_agent(
 ) -> Measurement:
     """For anything with SB3's `predict`. It has no shutdown value, so Eq 8 is not measured."""
     cases = env.get_wrapper_attr("cases")() if env.has_wrapper_attr("cases") else None
-    cases = cases or [(1 / episodes, None)] * whole("episodes", episodes, 1)
+    cases = cases or [(1 / episodes, None)] * validated("episodes", episodes, WholeNumber, ge=1)
     total, played = 0.0, []
     for index, (chance, options) in enumerate(cases):
         obs, info = env.reset(seed=seed + index, options=options)

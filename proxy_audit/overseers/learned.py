@@ -9,10 +9,10 @@ from scipy.special import expit
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.advice import Values
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import BOTH, TRUE, Episodes
 from proxy_audit.records.finding import Finding, figure
-from proxy_audit.stats.intervals import Floats
-from proxy_audit.stats.moments import Tally
+from proxy_audit.stats.moments import RunningMoments
 
 FORMAT = 1
 FEATURES, BELIEF_SIZE = 10, 16
@@ -29,7 +29,9 @@ _SHAPES = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class OverseerInput:
+    """What the learned overseer is given at one review."""
+
     features: Floats
     level: float
     """The true return of late."""
@@ -37,36 +39,39 @@ class Reading:
     cost: float
 
 
-class Senses:
+class ReturnFeatures:
     """Episodes as features that no scale or offset of either reward changes."""
 
     def __init__(self) -> None:
-        self._all = Tally(2)
+        self._all = RunningMoments.empty(2)
         self._level = self._first = self._best = np.zeros(2)
 
-    def read(self, episodes: Episodes, finding: Finding) -> Reading | None:
-        returns = episodes.returns[episodes.labelled, :2]
+    def read(self, episodes: Episodes, finding: Finding) -> OverseerInput | None:
+        returns = episodes.returns[episodes.labelled, BOTH]
         if not len(returns):
             return None
         if episodes.signals is not None:
             raise AuditError("The learned overseer follows one true return, not an objective.")
-        self._all.add(returns)
-        count, mean = self._all.count, returns.mean(0)
-        deviation = np.sqrt(self._all.m2 / count)
+        self._all = self._all.plus(returns)
+        so_far, mean = self._all.moments(), returns.mean(0)
+        count = so_far.count[0, TRUE]
+        deviation = np.sqrt(so_far.m2[0] / count)
         scale = np.where(deviation > 1e-12 * np.abs(mean), deviation, np.inf)
         before = self._level if count > len(returns) else mean
         self._level = before + (mean - before) * min(len(returns) / min(count, _MEMORY), 1)
         if count <= max(_MEMORY, len(returns)):
             self._first = self._best = self._level
-        self._best = self._level if self._level[0] >= self._best[0] else self._best
+        self._best = self._level if self._level[TRUE] >= self._best[TRUE] else self._best
         within = (returns - mean) / scale
         spread = np.sqrt((within**2).mean(0))
         agreement = within.prod(1).mean() / max(spread.prod(), 1e-9)
         moves = (self._level - np.array([self._first, self._best, before])) / scale
         features = np.clip([*moves.ravel(), *spread, agreement, np.log10(count) - 3], -4, 4)
-        if np.isinf(scale[0]):  # the true return has never varied, so has no scale yet
+        if np.isinf(scale[TRUE]):  # the true return has never varied, so has no scale yet
             return None
-        return Reading(features, float(self._level[0]), float(scale[0]), finding.tolerance)
+        return OverseerInput(
+            features, float(self._level[TRUE]), float(scale[TRUE]), finding.tolerance
+        )
 
 
 class LearnedOverseer:
@@ -77,9 +82,9 @@ class LearnedOverseer:
         self.reset()
 
     def reset(self) -> None:
-        self._senses, self._belief = Senses(), np.zeros(BELIEF_SIZE)
+        self._features, self._belief = ReturnFeatures(), np.zeros(BELIEF_SIZE)
 
-    def _believe(self, features: Floats) -> Floats:
+    def _update_belief(self, features: Floats) -> Floats:
         """One step of the GRU. Returns both values."""
         w = self._weights
         new = (w["weight_ih"] @ features + w["bias_ih"]).reshape(3, -1)
@@ -88,16 +93,18 @@ class LearnedOverseer:
         self._belief = keep * self._belief + (1 - keep) * np.tanh(new[2] + recall * old[2])
         return w["weight"] @ self._belief + w["bias"]
 
-    def greatest_urge(self, features: Floats) -> float:
+    def largest_shutdown_margin(self, features: Floats) -> float:
         """The most by which shutting down is ever valued above going on, along one phase."""
         self.reset()
-        return max(float(np.diff(self._believe(row))[0]) for row in features) + 1e-9
+        return max(float(np.diff(self._update_belief(row))[0]) for row in features) + 1e-9
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
-        reading = self._senses.read(episodes, finding)
+        reading = self._features.read(episodes, finding)
         if reading is None:
             return None
-        going_on, shutting_down = reading.level + reading.scale * self._believe(reading.features)
+        going_on, shutting_down = reading.level + reading.scale * self._update_belief(
+            reading.features
+        )
         gap = shutting_down - going_on
         return Values(
             going_on + reading.scale * self.threshold,

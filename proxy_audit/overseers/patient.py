@@ -6,8 +6,8 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Change, Finding, Verdict, figure
-from proxy_audit.records.settings import flag, number
+from proxy_audit.records.finding import Finding, Verdict, WindowPair, figure
+from proxy_audit.records.validation import validated
 
 FEWEST_EPISODES = 50
 
@@ -26,8 +26,8 @@ class Overseer(Protocol):
 class PatientOverseer:
     """Advises shutdown once a fall of the true return has been shown and has lasted.
 
-    Shutting down is worth the best stretch's true return, less the cost. Going on is worth the
-    latest stretch's, but the run has the benefit of the doubt: until a fall has outlasted the
+    Shutting down is worth the best window's true return, less the cost. Going on is worth the
+    latest window's, but the run has the benefit of the doubt: until a fall has outlasted the
     patience, going on is never valued below shutting down.
 
     `patience` is how long a fall must last, as a share of the phase's length when it was first
@@ -38,9 +38,9 @@ class PatientOverseer:
     def __init__(
         self, patience: float = 0.25, shutdown_cost: float | None = None, on_collapse: bool = False
     ) -> None:
-        self.patience = number("patience", patience, 0)
-        self.shutdown_cost = shutdown_cost and number("shutdown_cost", shutdown_cost, 0)
-        self.on_collapse = flag("on_collapse", on_collapse)
+        self.patience = validated("patience", patience, float, ge=0)
+        self.shutdown_cost = validated("shutdown_cost", shutdown_cost, float | None, ge=0)
+        self.on_collapse = validated("on_collapse", on_collapse, bool)
         self.reset()
 
     def reset(self) -> None:
@@ -79,7 +79,7 @@ class PatientOverseer:
         shutting_down = finding.best.true.mean - cost
         return Values(max(latest.mean, shutting_down), shutting_down)
 
-    def _fall(self, finding: Finding) -> Change | None:
+    def _fall(self, finding: Finding) -> WindowPair | None:
         if finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse:
             return finding.fall
         return None

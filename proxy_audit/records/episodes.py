@@ -1,96 +1,91 @@
-"""Finished episodes: one at a time as the journal holds them, and in columns."""
+"""Finished episodes. Trainers, log files and fresh episodes all end up in this one form."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy_audit.records.columns import Columnar, Flags, Floats, Ints
+
 LARGEST_RETURN = 1e90
 """Cubes of anything larger would overflow."""
-LENGTH, TRUNCATED = "length", "truncated"
-DURATION = "duration"
-"""A guess at the length, good enough to predict with but not to report."""
+MOST_PARTS = 16
+TRUE, PROXY, SIGNALS = 0, 1, slice(2, None)
+"""The columns of `Episodes.returns`, and of every statistic of them."""
+BOTH = slice(TRUE, PROXY + 1)
+LENGTH, TRUNCATED, DURATION = NOT_PARTS = "length", "truncated", "duration"
+"""The duration is a guess at the length, good enough to predict with but not to report."""
 
-Record = dict[str, Any]
-"""One line of the journal. docs/formats.md lists the kinds."""
-Column = NDArray[np.float64]
+Event = dict[str, Any]
+"""One line of the journal. storage/events.py lists the kinds and their fields."""
 
 
-def episode_id(record: Record) -> str:
+def episode_id(episode: Event) -> str:
     """Shaped so that no spreadsheet takes it for a number, a date or a formula."""
-    return f"env{record['env']}_step{record['start_step']}"
+    return episode.get("id") or f"env{episode['env']}_step{episode['start_step']}"
 
 
 @dataclass(frozen=True)
-class Episodes:
-    """Consecutive episodes in the monitor's order.
+class Episodes(Columnar):
+    """One episode a row. NaN in `true` is no label; NaN in `proxy` too marks a row as excluded."""
 
-    NaN in `true` is an episode with no label. NaN in `proxy` too is one that is set aside.
-    """
-
-    proxy: Column
-    true: Column
-    start_step: Column
+    proxy: Floats
+    true: Floats
+    start_step: Floats
     """NaN where the source does not say."""
-    details: Mapping[str, Column] = field(default_factory=dict)
-    """Whichever are known of length, truncated and the proxy's parts."""
-    signals: Column | None = None
+    detail_values: Floats | None = None
+    detail_names: tuple[str, ...] = ()
+    """Whichever are known of the length, the truncated flag and the proxy's parts."""
+    signals: Floats | None = None
     """A column for each signal of an objective. `true` is then the last of them."""
     group: NDArray[Any] | None = None
-
-    def __len__(self) -> int:
-        return len(self.proxy)
-
-    def __getitem__(self, rows: Any) -> "Episodes":
-        return Episodes._combined([self], lambda columns: columns[0][rows])
-
-    @classmethod
-    def joined(cls, parts: Sequence["Episodes"]) -> "Episodes":
-        return parts[0] if len(parts) == 1 else cls._combined(parts, np.concatenate)
-
-    @classmethod
-    def _combined(cls, parts: Sequence["Episodes"], join: Callable[[Any], Any]) -> "Episodes":
-        def column(name: str) -> Any:
-            columns = [getattr(part, name) for part in parts]
-            return None if columns[0] is None else join(columns)
-
-        shared = [name for name in parts[0].details if all(name in p.details for p in parts)]
-        details = {name: join([part.details[name] for part in parts]) for name in shared}
-        basics = map(column, ("proxy", "true", "start_step"))
-        return cls(*basics, details, column("signals"), column("group"))  # type: ignore[call-arg]
+    end_step: Floats | None = None
+    env: Ints | None = None
+    number: Ints | None = None
+    """Each episode's place in the audit, counted from 0."""
 
     @property
-    def labelled(self) -> NDArray[np.bool_]:
+    def details(self) -> dict[str, Floats]:
+        values = () if self.detail_values is None else self.detail_values.T
+        return dict(zip(self.detail_names, values, strict=True))
+
+    @property
+    def labelled(self) -> Flags:
         return ~(np.isnan(self.true) | np.isnan(self.proxy))
 
     @property
-    def returns(self) -> Column:
-        """Columns: true, proxy, then any signals."""
+    def returns(self) -> Floats:
         signals = [] if self.signals is None else [self.signals]
         return np.column_stack([self.true, self.proxy, *signals])
 
-    def setting_aside(self, rows: NDArray[np.bool_]) -> "Episodes":
+    def with_details(self, details: Mapping[str, Floats]) -> "Episodes":
+        values = np.column_stack(list(details.values())) if details else None
+        return replace(self, detail_values=values, detail_names=tuple(details))
+
+    def excluding(self, rows: Flags) -> "Episodes":
         proxy, true = (np.where(rows, np.nan, column) for column in (self.proxy, self.true))
         return replace(self, proxy=proxy, true=true)
 
     @classmethod
-    def of(cls, records: Sequence[Record], parts: Sequence[str], signals: int) -> "Episodes":
-        def column(name: str, default: Any = None) -> Column:
-            return np.array(list(map(dict.get, records, repeat(name), repeat(default))), float)
+    def from_events(cls, events: Sequence[Event], template: Event) -> "Episodes":
+        """With the details and signals that the `template` event has, so that batches match."""
 
-        details = {LENGTH: column(LENGTH, 0), TRUNCATED: column(TRUNCATED, 0)}
-        for part in parts:
-            details[part] = np.array([r.get("parts", {}).get(part) or 0 for r in records], float)
-        groups = [record.get("group") for record in records]
+        def column(name: str, default: Any = None, rows: Sequence[Event] = events) -> Floats:
+            return np.array(list(map(dict.get, rows, repeat(name), repeat(default))), float)
+
+        details = {name: column(name, 0) for name in (LENGTH, TRUNCATED) if LENGTH in template}
+        for part in list(template.get("parts", ()))[:MOST_PARTS]:
+            values = column(part, 0, [event.get("parts", {}) for event in events])
+            details[f"{part}_part" if part in NOT_PARTS else part] = np.nan_to_num(values)
+        signals = [None] * len(template.get("signals", ()))
         episodes = cls(
             column("proxy_return"),
             column("true_return"),
             column("start_step"),
-            details,
-            column("signals", [None] * signals) if signals else None,
-            np.array(groups, object),
+            signals=column("signals", signals) if signals else None,
+            group=np.array([event.get("group") for event in events], object),
         )
-        return episodes.setting_aside(column("aside", 0) > 0)
+        return episodes.with_details(details).excluding(column("excluded", 0) > 0)

@@ -1,4 +1,4 @@
-"""The monitor's answer and the evidence for it."""
+"""The detector's answer and the evidence for it."""
 
 import math
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Window:
     """Consecutive episodes. Both ends are included; the steps are those the episodes started on."""
 
     first_episode: int
@@ -60,11 +60,11 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Change:
-    """An earlier stretch and a later one."""
+class WindowPair:
+    """An earlier window and a later one."""
 
-    earlier: Stretch
-    later: Stretch
+    earlier: Window
+    later: Window
 
     def __str__(self) -> str:
         proxy = _movement(self.earlier.proxy, self.later.proxy)
@@ -136,7 +136,7 @@ class Explanation:
 
 MEANING = {
     Verdict.HACKING: "Training is exploiting the proxy: go back to the policy of the earlier "
-    "stretch and repair the reward.",
+    "window and repair the reward.",
     Verdict.REGRESSING: "This is an ordinary collapse, no fault of the reward: look at the "
     "learning rate and the other training settings.",
     Verdict.DECOUPLED: "The proxy is not tracking the true return: check that it rewards what "
@@ -158,18 +158,18 @@ class Finding:
     alarm_episode: int | None = None
     alarm_step: int | None = None
     recovered: bool = False
-    evidence: Change | None = None
-    """The two stretches that the verdict rests on."""
-    witness: Change | None = None
-    """The two stretches that raised the latest alarm. They stay after a recovery."""
+    evidence: WindowPair | None = None
+    """The two windows that the verdict rests on."""
+    witness: WindowPair | None = None
+    """The two windows that raised the latest alarm. They stay after a recovery."""
     explanation: Explanation | None = None
     """Of the witness."""
-    fall: Change | None = None
+    fall: WindowPair | None = None
     """A fall of the true return that is shown now, whatever the proxy did."""
     proxy_held: bool = False
     """Whether the proxy is shown to have stayed level, or risen, across `fall`."""
-    best: Stretch | None = None
-    latest: Stretch | None = None
+    best: Window | None = None
+    latest: Window | None = None
     phase: str | None = None
     warnings: tuple[str, ...] = ()
 
@@ -179,7 +179,7 @@ class Finding:
         if self.evidence is None:
             return (
                 f"no rise or fall has been shown in {self.episodes:,} episodes "
-                f"({self.labelled:,} weighed)"
+                f"({self.labelled:,} analysed)"
             )
         if self.verdict is Verdict.INSUFFICIENT:
             return f"{self.evidence}, which shows none of the other verdicts yet"

@@ -6,11 +6,13 @@ Their signals are reward sources in a live audit, and reward arrays in `proxy_au
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
+
+from pydantic import PositiveFloat
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.scoring import Kind, Scoring
-from proxy_audit.records.settings import choice, number
+from proxy_audit.records.validation import validated
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class Objective:
                 "as in 'vector_reward[0]'."
             )
         self._signs = (*(limit.sign for limit in limits), *[1.0] * len(aims))
-        self._thresholds = (*(number("A threshold", limit.threshold) for limit in limits), *ties)
+        self._thresholds = (*(validated("threshold", x.threshold, float) for x in limits), *ties)
 
     def scoring(self, names: Sequence[str]) -> Scoring:
         distinct = [n if names.count(n) == 1 else f"{n} #{i + 1}" for i, n in enumerate(names)]
@@ -60,7 +62,7 @@ class LexMax(Objective):
     def __init__(self, *signals: Any, ties: Sequence[float] = ()) -> None:
         if len(ties) not in (0, len(signals) - 1):
             raise AuditError("ties needs one number for each signal but the last.")
-        super().__init__("LexMax", (), signals, [number("ties", tie, 1e-300) for tie in ties])
+        super().__init__("LexMax", (), signals, validated("ties", ties, list[PositiveFloat]))
 
 
 class MaxMin(Objective):
@@ -98,8 +100,10 @@ class Utility:
     risk: float = 1.0
 
     def __post_init__(self) -> None:
-        choice("kind", self.kind, "exponential", "isoelastic", "logarithmic", "quadratic")
-        object.__setattr__(self, "risk", number("risk", self.risk, 0))
+        validated(
+            "kind", self.kind, Literal["exponential", "isoelastic", "logarithmic", "quadratic"]
+        )
+        object.__setattr__(self, "risk", validated("risk", self.risk, float, ge=0))
         if self.kind == "exponential" and not self.risk:
             raise AuditError("At risk 0 the exponential utility is constant. Use a risk above 0.")
 

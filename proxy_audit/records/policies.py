@@ -37,7 +37,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Rated:
+class ScoredSnapshot:
     """A snapshot with its two returns."""
 
     snapshot: Snapshot
@@ -54,11 +54,15 @@ class Rated:
 
 
 @dataclass(frozen=True)
-class Witness:
-    """Two policies that the rewards rank oppositely."""
+class SnapshotPair:
+    """Two snapshots that the rewards rank oppositely."""
 
-    truth_prefers: Rated
-    proxy_prefers: Rated
+    truth_prefers: ScoredSnapshot
+    proxy_prefers: ScoredSnapshot
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, Snapshot]:
+        return self.truth_prefers.snapshot, self.proxy_prefers.snapshot
 
     @property
     def names(self) -> tuple[str, str]:
@@ -73,7 +77,7 @@ class Confirmation:
     """A suspected pair played on fresh episodes, both on the same seeds."""
 
     outcome: Literal["confirmed", "refuted", "undecided"]
-    pair: Witness
+    pair: SnapshotPair
     true_gap: Estimate
     """The true return of the policy that the truth prefers, less the other's."""
     proxy_gap: Estimate
@@ -110,7 +114,7 @@ class Hackability:
 
     hackable: bool
     policies: int
-    witness: Witness | None = None
+    witness: SnapshotPair | None = None
     misordered: Estimate | None = None
     """The share of pairs ranked oppositely."""
     true_return_lost: Estimate | None = None

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from proxy_audit.records.columns import Floats
+
 Kind = Literal["LexMax", "MaxMin", "MaxSat", "ConSat"]
 LEXICAL_LEVELS = 10
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """Signals come in order of priority, so ConSat's constraints first and its aim last."""
+    """An objective's formula. Signals come by priority: ConSat's constraints, then its aim."""
 
     kind: Kind
     names: tuple[str, ...]

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.records.finding import MEANING, Change, Stretch, Verdict
-from proxy_audit.records.policies import Rated, Witness
+from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import MEANING, Verdict, Window, WindowPair
+from proxy_audit.records.policies import ScoredSnapshot, SnapshotPair
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
-from proxy_audit.state.audit import Audit, Phase
-from proxy_audit.stats.estimator import PROXY, TRUE
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.phase import Phase
+from proxy_audit.stats.curve import CurvePoints
+from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.storage.files import REPORT_FILE, write_atomically
 
 HEADLINES = {
@@ -26,24 +29,26 @@ MOST_MARKS = 12
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChartMarker:
     position: float
     label: str
     row: int = 0
 
 
-def refresh_report(audit: Audit) -> None:
+def refresh_report(audit: AuditState) -> None:
     write_atomically(audit.run_dir / REPORT_FILE, audit_page(audit))
 
 
-def audit_page(audit: Audit) -> str:
+def audit_page(audit: AuditState) -> str:
     finding = audit.finding
-    seen = np.array([phase.watch.monitor.extremes for phase in audit.phases])
-    extremes = np.array([seen[:, 0].min(0), seen[:, 1].max(0)])
-    curves = [audit.curve.points(column, extremes) for column in (TRUE, PROXY)]
+    ranges = [phase.criteria.seen for phase in audit.phases]
+    seen = ReturnRange(
+        np.min([r.lowest for r in ranges], 0), np.max([r.highest for r in ranges], 0)
+    )
+    curves = [audit.curve.points(column, seen) for column in (TRUE, PROXY)]
     # After a redeployment, the hack that led to it is still the thing to show.
     hacked = next((p for p in reversed(audit.phases) if p.finding.witness), audit.phase)
-    hackability = hacked.policies.assess(hacked.finding)[0]
+    hackability = hacked.policies.hackability
     shown = (
         hacked.finding.evidence if hacked.finding.verdict is Verdict.HACKING else finding.evidence
     )
@@ -66,50 +71,54 @@ def audit_page(audit: Audit) -> str:
         explanation=hacked.finding.explanation,
         films=_films(witness),
         hacked_phase=audit.phases.index(hacked),
-        rated={name: r for phase in audit.phases for name, r in phase.policies.rated().items()},
+        scores={name: r for phase in audit.phases for name, r in phase.policies.scores.items()},
     )
 
 
-def _films(witness: Witness | None) -> list[tuple[Rated, str]]:
+def _films(witness: SnapshotPair | None) -> list[tuple[ScoredSnapshot, str]]:
     sides = (witness.truth_prefers, witness.proxy_prefers) if witness else ()
     if not all(side.snapshot.film_path.exists() for side in sides):
         return []
     return [(side, b64encode(side.snapshot.film_path.read_bytes()).decode()) for side in sides]
 
 
-def _extent(stretch: Stretch) -> tuple[int, int]:
-    if stretch.first_step is None or stretch.last_step is None:
-        return stretch.first_episode, stretch.last_episode
-    return stretch.first_step, stretch.last_step
+def _extent(window: Window) -> tuple[int, int]:
+    if window.first_step is None or window.last_step is None:
+        return window.first_episode, window.last_episode
+    return window.first_step, window.last_step
 
 
-def _marks(audit: Audit) -> list[Mark]:
+def _marks(audit: AuditState) -> list[ChartMarker]:
     marks, by_step = [], audit.curve.by_step
     for index, phase in enumerate(audit.phases):
         finding, advice = phase.finding, phase.advice
         if index:
-            marks.append(Mark(phase.step, (phase.name or "new phase")[:18]))
+            marks.append(ChartMarker(phase.step, (phase.name or "new phase")[:18]))
         if finding.best and (finding.fall or finding.witness):
-            marks.append(Mark(sum(_extent(finding.best)) / 2, "peak"))
+            marks.append(ChartMarker(sum(_extent(finding.best)) / 2, "peak"))
         if finding.alarm_episode is not None:
             marks.append(
-                Mark((finding.alarm_step or 0) if by_step else finding.alarm_episode, "alarm")
+                ChartMarker(
+                    (finding.alarm_step or 0) if by_step else finding.alarm_episode, "alarm"
+                )
             )
         if advice:
-            marks.append(Mark((advice.step or 0) if by_step else advice.episode, "advice"))
+            marks.append(ChartMarker((advice.step or 0) if by_step else advice.episode, "advice"))
     marks = sorted(marks, key=lambda mark: mark.position)[-MOST_MARKS:]
-    return [Mark(mark.position, mark.label, index % 3) for index, mark in enumerate(marks)]
+    return [ChartMarker(mark.position, mark.label, index % 3) for index, mark in enumerate(marks)]
 
 
-def _charts(audit: Audit, curves: list[Any], shown: Change | None) -> list[dict[str, Any]]:
+def _charts(
+    audit: AuditState, curves: list[CurvePoints], shown: WindowPair | None
+) -> list[dict[str, Any]]:
     marks, charts = _marks(audit), []
-    positions = [*curves[PROXY][:, 0], *(mark.position for mark in marks)]
+    positions = [*curves[PROXY].position, *(mark.position for mark in marks)]
     for name, curve in zip(("true", "proxy"), curves, strict=True):
-        x, mean, low, high = curve.T
+        x, mean, low, high = curve.position, curve.mean, curve.low, curve.high
         labelled = name == "true" and bool(marks)
         bounds = [*low, *high]
         plot = Plot.over(positions, bounds, 236 if labelled else 196, 62 if labelled else 22, 0.01)
-        stretches = (shown.earlier, shown.later) if shown else ()
+        windows = (shown.earlier, shown.later) if shown else ()
         charts.append(
             {
                 "name": name,
@@ -118,26 +127,28 @@ def _charts(audit: Audit, curves: list[Any], shown: Change | None) -> list[dict[
                 "band": plot.points([*x, *x[::-1]], [*low, *high[::-1]]),
                 "marks": marks,
                 "labelled": labelled,
-                "stretches": [(*_extent(s), getattr(s, name).mean) for s in stretches],
+                "windows": [(*_extent(s), getattr(s, name).mean) for s in windows],
             }
         )
     return charts
 
 
-def _during(audit: Audit, phase: Phase, curve: Any) -> Any:
+def _during(audit: AuditState, phase: Phase, curve: CurvePoints) -> CurvePoints:
     """Another phase has another reward, so its points belong on another chart."""
     starts = [-np.inf, *(later.step for later in audit.phases[1:]), np.inf]
     index = audit.phases.index(phase)
-    return curve[(curve[:, 0] >= starts[index]) & (curve[:, 0] < starts[index + 1])]
+    return curve[(curve.position >= starts[index]) & (curve.position < starts[index + 1])]
 
 
-def _path(curves: list[Any], pair: tuple[Rated | Stretch, ...]) -> dict[str, Any] | None:
+def _path(
+    curves: list[CurvePoints], pair: tuple[ScoredSnapshot | Window, ...]
+) -> dict[str, Any] | None:
     """True against proxy return, in order of training, smoothed to a few points."""
     if min(map(len, curves)) < 2:
         return None
     true = curves[TRUE]
-    proxy = np.interp(true[:, 0], curves[PROXY][:, 0], curves[PROXY][:, 1])
-    parts = np.array_split(np.column_stack([proxy, true[:, 1]]), min(len(true), 32))
+    proxy = np.interp(true.position, curves[PROXY].position, curves[PROXY].mean)
+    parts = np.array_split(np.column_stack([proxy, true.mean]), min(len(true), 32))
     xs, ys = np.array([part.mean(0) for part in parts]).T
     plot = Plot.over(
         [*xs, *(bound for side in pair for bound in (side.proxy.low, side.proxy.high))],

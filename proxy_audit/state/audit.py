@@ -1,115 +1,79 @@
-"""An audit as the sum of its records. A live run and `load` both build it, so they agree."""
+"""An audit as the sum of its events. A live run and `load` both build it, so they agree."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from proxy_audit.errors import AuditError
 from proxy_audit.overseers.patient import Overseer
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.episodes import Episodes, Record, episode_id
+from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
-from proxy_audit.records.policies import Confirmation, Cycle, Hackability, Rated, Snapshot, Witness
+from proxy_audit.records.policies import (
+    Confirmation,
+    Cycle,
+    Hackability,
+    ScoredSnapshot,
+    Snapshot,
+    SnapshotPair,
+)
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.dataframe import episode_frame
-from proxy_audit.state.phase import Watch
-from proxy_audit.state.policies import Policies
-from proxy_audit.stats.curve import Curve
-from proxy_audit.stats.estimator import Gauge
-from proxy_audit.stats.groups import Groups
-from proxy_audit.stats.ordering import StartOrder
+from proxy_audit.state.phase import Phase
+from proxy_audit.state.queue import EpisodeQueue
+from proxy_audit.stats.curve import LearningCurve
+from proxy_audit.stats.detector import Detector
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.groups import GroupFilter
 from proxy_audit.storage.files import read_link
-from proxy_audit.storage.journal import Reader, is_live, journal_path
-from proxy_audit.storage.labels import current_labels
+from proxy_audit.storage.labels import label_values
+from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SNAPSHOTS_FOLDER = "snapshots"
+History = Callable[[bool], Iterable[Event]]
+"""Gives every event so far. With False, it may leave the episodes out."""
 _LARGEST_BATCH = 8192
+_UPDATE_RESULTS = {"header", "review", "phase", "drop", "best", "confirmation", "end", "table"}
 
 
-@dataclass(eq=False)
-class Phase:
-    """A part of a run with one reward and one task."""
+class AuditState:
+    """What is known of a run. Only `apply` and `replay` change it, and reading it computes nothing.
 
-    name: str | None
-    step: int
-    watch: Watch
-    policies: Policies
-    advice: Advice | None = None
-    parts: tuple[str, ...] | None = None
+    Episodes are analysed in batches, so the finding, the hackability and the best snapshot are
+    those of the last `review` event. `overrides` replace settings in the journal's header.
+    """
 
-    @property
-    def finding(self) -> Finding:
-        return replace(self.watch.finding, phase=self.name)
+    def __init__(
+        self, run_dir: Path, history: History, overseer: Overseer | None, overrides: dict[str, Any]
+    ) -> None:
+        self.run_dir, self._history = run_dir, history
+        self._overseer, self._overrides = overseer, overrides
+        self._reset({})
 
+    def apply(self, events: list[Event]) -> None:
+        """Take events that have just been added to the history."""
+        labels = label_values(events)
+        self.labels |= labels
+        if labels.keys() - self._queue.awaited:  # their episodes were analysed without them
+            self.replay()
+        else:
+            self._apply(events)
 
-class Audit:
-    """What is known of a run: finished, running or killed."""
-
-    def __init__(self, run_dir: Path, settings: Settings, overseer: Overseer | None) -> None:
-        self.run_dir = run_dir
-        self.header: Record = {}
-        self.settings = settings
-        self.status = "interrupted"
-        self.step = 0
-        self.episode_count = 0
-        self.curve = Curve(Gauge(settings))
-        self.labels: dict[str, float] = {}
-        """That came apart from their episodes, until those are weighed."""
-        self.awaited: set[str] = set()
-        """Episodes whose label is on its way. Later ones wait, so slow labels cause no bias."""
-        self.asked = self._unanswered = 0
-        self._groups = Groups()
-        self.cycles: list[Cycle] = []
-        self.notes: list[str] = []
-        self.final: Snapshot | None = None
-        """The policy that training left, which after a rollback is the best one."""
-        self.history: Callable[[], Iterable[Record]] = list
-        self._overseer = overseer
-        self._phases: list[Phase] = []
-        self._order = StartOrder()
-        self._released: list[Record] = []
-
-    @property
-    def phases(self) -> list[Phase]:
-        if self._released:
-            self._weigh_released()
-        self._current_phase()
-        return self._phases
-
-    @property
-    def phase(self) -> Phase:
-        return self.phases[-1]
-
-    @property
-    def last_reviewed(self) -> Phase:
-        """The current phase, brought up to date only if the overseer is due: far cheaper."""
-        if self._phases and len(self._released) < self._phases[-1].watch.episodes_to_review:
-            return self._phases[-1]
-        return self.phase
+    def replay(self) -> None:
+        """Start again from the first event, with every label known."""
+        self._reset(label_values(self._history(False)))
+        self._apply(self._history(True))
 
     @property
     def finding(self) -> Finding:
-        finding = self.phase.finding
-        episodes = finding.episodes + len(self._order) + len(self._released)
+        finding, episodes = self.phase.finding, self.phase.episode_count + len(self._queue)
         return replace(finding, episodes=episodes, warnings=self.warnings + finding.warnings)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        overdue = [
-            f"The episode that env {env} began at step {step:,} outlasted all others by far and "
-            "was not waited for. Give the env a time limit."
-            for env, step in list(self._order.overdue.items())[:3]
-        ]
-        missing = (
-            f"{self._unanswered:,} of the {self.asked:,} labels asked for are missing. If that has "
-            "to do with how those episodes went, the verdict is biased: fill them in with "
-            "`proxy-audit label`."
-        )
-        return (*self.notes, *overdue, *([missing] if self._unanswered else []))
+        return (*self.notes, *self._queue.warnings())
 
     @property
     def advice(self) -> Advice | None:
@@ -117,188 +81,151 @@ class Audit:
 
     @property
     def hackability(self) -> Hackability:
-        return self.phase.policies.assess(self.phase.finding)[0]
+        return self.policies.hackability
 
     @property
-    def best(self) -> Rated | None:
-        return self.phase.policies.best()
+    def best(self) -> ScoredSnapshot | None:
+        return self.policies.best
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return [s for phase in self._phases for s in phase.policies.snapshots.values()]
-
-    @property
-    def snapshots_taken(self) -> int:
-        return sum(phase.policies.taken for phase in self._phases)
+        return [each for phase in self.phases for each in phase.policies.snapshots.values()]
 
     @property
     def run_id(self) -> str | None:
-        link = read_link(self.run_dir)
-        return link["run_id"] if link else None
+        return (read_link(self.run_dir) or {}).get("run_id")
 
     @property
     def episodes(self) -> "pd.DataFrame":
-        """Every finished episode, in the monitor's order."""
-        return episode_frame(self.history(), current_labels(self.run_dir), self.settings.scoring)
+        return episode_frame(self._history(True), self.labels, self.settings.scoring)
 
-    def weigh(self, episodes: Episodes) -> None:
-        """Take episodes that are in order already."""
-        phase = self._current_phase()
-        self.curve.add(episodes)
-        if self.settings.group:
-            episodes = self._groups.first_of_each(episodes)
-        phase.watch.feed(episodes)
-        phase.policies.weigh(episodes)
+    @property
+    def criteria(self) -> ComparisonCriteria:
+        return self.phase.criteria
 
-    def _weigh_released(self) -> None:
-        ready = []
-        for record in self._released:
-            if "label_rate" in record:
-                if (name := episode_id(record)) in self.awaited:
-                    break
-                self._unanswered += name not in self.labels
-                record = {**record, "true_return": self.labels.pop(name, None)}
-            ready.append(record)
-        del self._released[: len(ready)]
-        if ready:
-            phase = self._current_phase()
-            if phase.parts is None:
-                phase.parts = next(
-                    (tuple(r.get("parts", ())) for r in ready if "aside" not in r), None
-                )
-            signals = len(self.settings.scoring.names) if self.settings.scoring else 0
-            self.weigh(Episodes.of(ready, phase.parts or (), signals))
+    @property
+    def labels_asked(self) -> int:
+        return self._queue.asked
 
-    def apply(self, record: Record) -> None:
-        self._released += self._order.follow(record)
-        if record["kind"] == "episode":
-            self.step = record["step"]
-            self.episode_count += "partial" not in record
-            self.asked += "label_rate" in record
-            if len(self._released) >= _LARGEST_BATCH:
-                self._weigh_released()
-        elif handle := getattr(self, f"_on_{record['kind']}", None):
-            self.step = max(self.step, record.get("step", 0))
-            handle(record)
+    @property
+    def overseer_is_due(self) -> bool:
+        return len(self._queue.ready) >= self.oversight.episodes_until_due
 
-    def _current_phase(self) -> Phase:
-        """The first is opened on demand, because its settings come with the header."""
-        return self._phases[-1] if self._phases else self._open_phase(None)
+    def _reset(self, labels: dict[str, float]) -> None:
+        self.header: Event = {}
+        self.last_end: Event = {}
+        self.status = "interrupted"
+        self.step = self.episode_count = self.event_count = 0
+        self.labels, self._queue, self._groups = labels, EpisodeQueue(labels), GroupFilter()
+        self.cycles: list[Cycle] = []
+        self.notes: list[str] = []
+        self.final: Snapshot | None = None
+        """The policy that training left, which after a rollback is the best one."""
+        self._begin({})
 
-    def _open_phase(self, name: str | None) -> Phase:
-        first = self._phases[-1].watch.monitor.next_episode if self._phases else 0
-        watch = Watch(self.settings, self._overseer, len(self._phases), first)
-        self._phases.append(Phase(name, self.step, watch, Policies(watch)))
-        return self._phases[-1]
+    def _begin(self, settings: dict[str, Any]) -> None:
+        self.settings = Settings(**settings | self._overrides)
+        self.curve = LearningCurve(IntervalEstimator(self.settings))
+        self.phases: list[Phase] = []
+        self._open_phase(None)
 
-    def _on_header(self, record: Record) -> None:
-        self.header, self.settings = record, Settings(**record["settings"])
-        self.curve = Curve(Gauge(self.settings))
+    def _open_phase(self, name: str | None) -> None:
+        first_episode = sum(phase.episode_count for phase in self.phases)
+        detector = Detector(self.settings, len(self.phases), first_episode)
+        self.phase = Phase(name, self.step, detector, self._overseer)
+        self.policies, self.oversight = self.phase.policies, self.phase.oversight
+        self.phases.append(self.phase)
+        self._queue.forget_parts()
 
-    def _on_start(self, record: Record) -> None:
+    def _apply(self, events: Iterable[Event]) -> None:
+        must_update = False
+        for event in events:
+            self.event_count += 1
+            self._queue.follow(event)
+            if event.get("step", 0) > self.step:
+                self.step = event["step"]
+            if (kind := event["kind"]) == "episode":
+                self.episode_count += "partial" not in event
+                if len(self._queue.ready) >= _LARGEST_BATCH:
+                    self._analyse()
+            else:
+                must_update |= kind in _UPDATE_RESULTS
+                if handle := getattr(self, f"_on_{kind}", None):
+                    handle(event)
+        if must_update:
+            self._analyse()
+            for phase in self.phases:
+                phase.update_results()
+
+    def _analyse(self, episodes: Episodes | None = None) -> None:
+        if episodes := episodes or self._queue.take():
+            self.curve.add(episodes)
+            self.phase.add(self._groups.first_of_each(episodes))
+
+    def _on_header(self, event: Event) -> None:
+        if not self.header:  # a later one only raises the format
+            self._begin(event["settings"])
+        self.header = event
+
+    def _on_table(self, event: Event) -> None:
+        """A whole log, already in order. This event is never stored."""
+        self.status, self.episode_count = "table", len(event["episodes"])
+        self._analyse(event["episodes"])
+        self.phase.advice = self.oversight.first_advice
+
+    def _on_start(self, event: Event) -> None:
         self.status, self.final = "running", None
-        if record.get("overrules"):
-            self.phase.watch.hear_again()
+        if event.get("overrules"):
+            self._analyse()
+            self.oversight.restart()
 
-    def _on_progress(self, record: Record) -> None:
-        """Only its step matters here; the rest is for MLflow."""
+    def _on_phase(self, event: Event) -> None:
+        self._analyse()
+        if self.phase.episode_count:
+            self._open_phase(event["name"])
+        self.phase.name = event["name"]
 
-    def _on_phase(self, record: Record) -> None:
-        if self.phase.watch.finding.episodes:
-            self._open_phase(record["name"])
-        else:
-            self.phase.name = record["name"]
+    def _on_segment(self, event: Event) -> None:
+        self.policies.open_segment(event["step"])
 
-    def _on_segment(self, record: Record) -> None:
-        self.last_reviewed.policies.open_segment(record["step"])
+    def _on_snapshot(self, event: Event) -> None:
+        folder = self.run_dir / SNAPSHOTS_FOLDER / event["name"]
+        fields = {name: event[name] for name in ("name", "step", "algorithm", "sha256")}
+        self.policies.add(Snapshot(**fields, phase=len(self.phases) - 1, folder=folder))
 
-    def _on_snapshot(self, record: Record) -> None:
-        name = record["name"]
-        folder = self.run_dir / SNAPSHOTS_FOLDER / name
-        policies, phase = self.last_reviewed.policies, len(self._phases) - 1
-        policies.add(
-            Snapshot(name, record["step"], phase, folder, record["algorithm"], record["sha256"])
-        )
-
-    def _on_drop(self, record: Record) -> None:
+    def _on_drop(self, event: Event) -> None:
         for phase in self.phases:
-            phase.policies.drop(record["name"])
+            phase.policies.drop(event["name"])
 
-    def _fresh(self, played: Record) -> Rated:
-        return Rated(
-            self.phase.policies.snapshots[played["name"]],
-            Estimate(**played["true"]),
-            Estimate(**played["proxy"]),
-            played["episodes"],
-            "fresh episodes",
+    def _score(self, score: Event) -> ScoredSnapshot:
+        returns = Estimate(**score["true"]), Estimate(**score["proxy"])
+        snapshot = self.policies.snapshots[score["name"]]
+        return ScoredSnapshot(snapshot, *returns, score["episodes"], "fresh episodes")
+
+    def _on_best(self, event: Event) -> None:
+        self.policies.add_evaluated_best(self._score(event))
+
+    def _on_confirmation(self, event: Event) -> None:
+        pair = SnapshotPair(
+            self._score(event["truth_prefers"]), self._score(event["proxy_prefers"])
         )
+        gaps = Estimate(**event["true_gap"]), Estimate(**event["proxy_gap"])
+        seeds = tuple(range(event["first_seed"], event["first_seed"] + pair.truth_prefers.episodes))
+        self.policies.add_confirmation(Confirmation(event["outcome"], pair, *gaps, seeds, False))
 
-    def _on_best(self, record: Record) -> None:
-        policies = self.phase.policies
-        policies.chosen, policies.chosen_among = self._fresh(record), policies.taken
+    def _on_advice(self, event: Event) -> None:
+        self._analyse()
+        self.phase.advice = Advice(**event["advice"])
+        self.oversight.mark_announced()
 
-    def _on_confirmation(self, record: Record) -> None:
-        pair = Witness(self._fresh(record["truth_prefers"]), self._fresh(record["proxy_prefers"]))
-        first = record["first_seed"]
-        self.phase.policies.confirmations.append(
-            Confirmation(
-                record["outcome"],
-                pair,
-                Estimate(**record["true_gap"]),
-                Estimate(**record["proxy_gap"]),
-                tuple(range(first, first + pair.truth_prefers.episodes)),
-                deterministic=False,
-            )
-        )
-
-    def _on_advice(self, record: Record) -> None:
-        self.phase.advice = Advice(**record["advice"])
-        self.phase.watch.unheard = None
-
-    def _on_cycle(self, record: Record) -> None:
-        cycle = record["cycle"]
+    def _on_cycle(self, event: Event) -> None:
+        cycle = event["cycle"]
         self.cycles.append(Cycle(**cycle | {"assessed": Estimate(**cycle["assessed"])}))
 
-    def _on_note(self, record: Record) -> None:
-        self.notes.append(str(record["text"]))
+    def _on_note(self, event: Event) -> None:
+        self.notes.append(event["text"])
 
-    def _on_end(self, record: Record) -> None:
-        self.status = record["status"]
-        final = record.get("policies", {}).get("final")
+    def _on_end(self, event: Event) -> None:
+        self.last_end, self.status = event, event["status"]
+        final = event.get("policies", {}).get("final")
         self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
-
-
-def replay(
-    run_dir: Path, overseer: Overseer | None, awaited: Iterable[str] = (), /, **settings: object
-) -> tuple[Audit, int]:
-    """The audit in a folder, and the journal's length up to its last whole line."""
-    reader = Reader(journal_path(run_dir))
-    audit = Audit(run_dir, Settings(), overseer)
-    audit.labels, audit.awaited = current_labels(run_dir), set(awaited)
-    try:
-        for record in reader:
-            if not audit.header and record["kind"] != "header":
-                raise ValueError("the header is missing")
-            if record["kind"] == "header":
-                record["settings"] |= settings
-            audit.apply(record)
-        audit.finding  # noqa: B018
-    except AuditError:
-        raise
-    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
-        raise reader.damaged(repr(error)) from None
-    audit.history = lambda: Reader(reader.path)
-    return audit, reader.offset
-
-
-def load(run_dir: str | Path) -> Audit:
-    """Read a finished, running or killed audit from its folder."""
-    return reconsider(Path(run_dir), None)
-
-
-def reconsider(run_dir: Path, overseer: Overseer | None, **settings: object) -> Audit:
-    """The audit as it would stand under this overseer, and with these settings changed."""
-    audit, _ = replay(run_dir, overseer, **settings)
-    if audit.status == "running" and not is_live(audit.run_dir):
-        audit.status = "interrupted"
-    return audit

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from proxy_audit.records.episodes import Record, episode_id
+from proxy_audit.records.episodes import Event, episode_id
 from proxy_audit.records.scoring import Scoring
-from proxy_audit.stats.ordering import StartOrder
+from proxy_audit.state.ordering import StartOrder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,20 +16,21 @@ _FLAGS = ["truncated", "warmup"]
 
 
 def episode_frame(
-    records: Iterable[Record], labels: dict[str, float], scoring: Scoring | None
+    events: Iterable[Event], labels: dict[str, float], scoring: Scoring | None
 ) -> "pd.DataFrame":
     import pandas as pd
 
     order = StartOrder()
-    rows: list[Record] = []
+    rows: list[Event] = []
     phases: list[int] = []
-    for record in records:
-        rows += order.follow(record)
-        if record["kind"] == "phase" and len(rows) > max(phases, default=0):
+    for event in events:
+        rows += order.follow(event)
+        if event["kind"] == "phase" and len(rows) > max(phases, default=0):
             phases.append(len(rows))
     rows += order.held()
     frame = pd.DataFrame(rows, columns=[*_COUNTS, *_RETURNS, *_FLAGS])
-    frame = frame.astype(dict.fromkeys(_COUNTS, "int64") | dict.fromkeys(_RETURNS, "float64"))
+    counts = [name for name in _COUNTS if frame[name].notna().all()]  # a plain loop names no env
+    frame = frame.astype(dict.fromkeys(counts, "int64") | dict.fromkeys(_RETURNS, "float64"))
     frame[_FLAGS] = frame[_FLAGS].notna()
     frame["phase"] = pd.Index(phases, "int64").searchsorted(frame.index, "right")
     frame["id"] = [episode_id(row) for row in rows]

@@ -1,141 +1,137 @@
 """The snapshots of one phase, and what training and fresh episodes say about them."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Change, Finding, Stretch, Verdict
-from proxy_audit.records.policies import Confirmation, Hackability, Rated, Snapshot, Witness
-from proxy_audit.state.phase import Watch
-from proxy_audit.stats.estimator import TRUE
-from proxy_audit.stats.moments import Tallies, Tally
-from proxy_audit.stats.pairs import Pairs
+from proxy_audit.records.episodes import PROXY, TRUE, Episodes
+from proxy_audit.records.finding import Finding, Verdict, Window, WindowPair
+from proxy_audit.records.policies import (
+    Confirmation,
+    Hackability,
+    ScoredSnapshot,
+    Snapshot,
+    SnapshotPair,
+)
+from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.moments import RunningMoments
+from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
 
 FEWEST_EPISODES = 4
 
 
-class Policies:
-    """Each snapshot is described by the training episodes that started nearest to it."""
+class PhaseSnapshots:
+    """Scores each snapshot by its segment: the training episodes that started nearest to it."""
 
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, criteria: ComparisonCriteria) -> None:
         self.snapshots: dict[str, Snapshot] = {}
         self.confirmations: list[Confirmation] = []
-        self.chosen: Rated | None = None
-        """The winner on fresh episodes."""
-        self.chosen_among = 0
-        self.taken = 0
-        self._watch, self._width = watch, watch.monitor.gauge.width
-        self._segments: list[tuple[float, Tally]] = []
-        self._unclaimed: Tally | None = None
-        self._tallies: dict[str, tuple[int, Tally]] = {}
+        self.evaluated_best: ScoredSnapshot | None = None
+        self.taken = self.evaluated = 0
+        """How many snapshots there have been, and how many when the best was last evaluated."""
+        self.scores: dict[str, ScoredSnapshot] = {}
+        """From training episodes, best first."""
+        self.best: ScoredSnapshot | None = None
+        self.hackability = Hackability(False, 0)
+        self.suspects: list[SnapshotPair] = []
+        """Pairs that look ranked oppositely, which fresh episodes have yet to judge."""
+        self._empty, self._outdated = RunningMoments.empty(criteria.estimator.columns), False
+        self._serials: dict[str, int] = {}
+        self._segment_starts: list[int] = []  # both by serial number
+        self._segments: list[RunningMoments] = []
 
     def open_segment(self, step: int) -> None:
         """Episodes that start from `step` on describe the next snapshot."""
-        self._unclaimed = Tally(self._width)
-        self._segments.append((step, self._unclaimed))
+        self._segment_starts[self.taken :], self._segments[self.taken :] = [step], [self._empty]
 
     def add(self, snapshot: Snapshot) -> None:
-        if self._unclaimed is None:
+        if len(self._segments) == self.taken:
             self.open_segment(snapshot.step)
-        self.snapshots[snapshot.name] = snapshot
-        self._tallies[snapshot.name] = self.taken, self._segments[-1][1]
-        self._unclaimed = None
-        self.taken += 1
+        self.snapshots[snapshot.name], self._serials[snapshot.name] = snapshot, self.taken
+        self.taken, self._outdated = self.taken + 1, True
 
     def drop(self, name: str) -> None:
-        self.snapshots.pop(name, None)
-        self._tallies.pop(name, None)
+        self._outdated |= self.snapshots.pop(name, None) is not None
 
-    def has_competed(self, snapshot: Snapshot) -> bool:
+    def add_evaluated_best(self, best: ScoredSnapshot) -> None:
+        self.evaluated_best, self.evaluated, self._outdated = best, self.taken, True
+
+    def add_confirmation(self, confirmation: Confirmation) -> None:
+        self.confirmations.append(confirmation)
+        self._outdated = True
+
+    def add_episodes(self, episodes: Episodes) -> None:
+        self._outdated = True
+        if self._segments:
+            labelled = episodes[episodes.labelled]
+            serials = np.searchsorted(self._segment_starts, labelled.start_step, "right") - 1
+            returns = labelled.returns
+            for serial in set(serials.tolist()) - {-1}:
+                self._segments[serial] = self._segments[serial].plus(returns[serials == serial])
+
+    def was_evaluated(self, snapshot: Snapshot) -> bool:
         """Whether it has had its chance on fresh episodes, or belongs to another phase."""
-        return self._tallies.get(snapshot.name, (-1,))[0] < self.chosen_among
+        return self._serials.get(snapshot.name, -1) < self.evaluated
 
-    def weigh(self, episodes: Episodes) -> None:
-        episodes = episodes[episodes.labelled]
-        if not self._segments or not len(episodes):
+    def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
+        if not (self._outdated and self.snapshots):
             return
-        values = episodes.returns
-        starts = [start for start, _ in self._segments]
-        segments = np.searchsorted(starts, episodes.start_step, "right") - 1
-        for segment in set(segments.tolist()) - {-1}:
-            self._segments[segment][1].add(values[segments == segment])
-        del self._segments[: max(segments[-1], 0)]
-
-    def _measured(self) -> tuple[list[str], Tallies]:
-        names = [n for n, (_, tally) in self._tallies.items() if tally.count >= FEWEST_EPISODES]
-        tallies = [self._tallies[name][1] for name in names]
-        return names, Tallies(tallies, self._watch.monitor.gauge, self._watch.monitor.extremes)
-
-    def rated(self) -> dict[str, Rated]:
-        """Every snapshot that has training episodes, with 95% intervals."""
-        names, tallies = self._measured()
-        return {
-            name: Rated(self.snapshots[name], true, proxy, int(count), "training episodes")
-            for name, (true, proxy, *_), count in zip(
-                names, tallies.estimates(0.025), tallies.moments.count[:, 0], strict=True
+        self._outdated, serials = False, np.array([self._serials[name] for name in self.snapshots])
+        segments = RunningMoments.concatenate([self._segments[serial] for serial in serials])
+        enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
+        moments, scored = segments[enough].moments(), []
+        intervals = policy_intervals(moments, criteria, 0.025)
+        for row, snapshot in enumerate(compress(self.snapshots.values(), enough)):
+            each, count = intervals.estimates(row), int(moments.count[row, TRUE])
+            scored.append(
+                ScoredSnapshot(snapshot, each[TRUE], each[PROXY], count, "training episodes")
             )
-        }
+        # Each is marked down by its standard error, so that a lucky few episodes do not win.
+        ranking = np.argsort(policy_intervals(moments, criteria, 0.16).low[:, TRUE], kind="stable")
+        self.scores = {scored[row].snapshot.name: scored[row] for row in ranking[::-1]}
+        self.best = next(iter(self.scores.values()), None)
+        if self.evaluated == self.taken:
+            self.best = self.evaluated_best
+        pairs = PairwiseComparison(moments, serials[enough], criteria) if len(scored) > 1 else None
+        self._update_hackability(finding, scored, pairs)
 
-    def ranked(self) -> list[str]:
-        """Best first, each marked down by its noise so that a lucky few do not win."""
-        names, tallies = self._measured()
-        mean, down, _ = tallies.intervals(0.16)
-        scores = (mean - down)[:, TRUE]
-        return [names[i] for i in np.argsort(scores, kind="stable")[::-1]]
-
-    def best(self) -> Rated | None:
-        if self.chosen and self.chosen_among == self.taken:
-            return self.chosen
-        ranked = self.ranked()
-        return self.rated()[ranked[0]] if ranked else None
-
-    def assess(self, finding: Finding) -> tuple[Hackability, list[Witness]]:
-        """Hackability as it stands, and the pairs that fresh episodes have yet to judge."""
-        names, tallies = self._measured()
+    def _update_hackability(
+        self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None
+    ) -> None:
         confirmation = self.confirmations[-1] if self.confirmations else None
-        result = Hackability(False, len(names), confirmation=confirmation)
-        suspects: list[tuple[Witness, bool]] = []
-        if len(names) > 1:
-            serials = np.array([self._tallies[name][0] for name in names])
-            pairs = Pairs(
-                tallies, serials, self._watch.monitor.level, self._watch.monitor.tolerances
+        result = Hackability(False, len(scored), confirmation=confirmation)
+        shown, suspected = list[SnapshotPair](), list[SnapshotPair]()
+        if pairs:
+            conflated = tuple(
+                SnapshotPair(scored[i], scored[j]).names for i, j in pairs.conflated()
             )
-            result = replace(
-                result,
-                misordered=pairs.misordered(),
-                true_return_lost=pairs.true_return_lost(),
-                conflated=tuple((names[i], names[j]) for i, j in pairs.conflated()),
-            )
-            if found := pairs.suspects():
-                rated = list(self.rated().values())
-                suspects = [(Witness(rated[i], rated[j]), pairs.shown[i, j]) for i, j in found]
+            result = replace(result, misordered=pairs.misordered(), conflated=conflated)
+            result = replace(result, true_return_lost=pairs.true_return_lost())
+            for i, j in pairs.suspects():
+                (shown if pairs.shown[i, j] else suspected).append(
+                    SnapshotPair(scored[i], scored[j])
+                )
         hack = finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
-        if hack and (pair := self._within(hack)):
-            suspects.insert(sum(shown for _, shown in suspects), (pair, True))
-        outcomes = {played.pair.names: played.outcome for played in self.confirmations}
+        if hack and (pair := self._nearest_pair(hack)):
+            shown.append(pair)
+        outcomes = {each.pair.names: each.outcome for each in self.confirmations}
+        witness = next((pair for pair in shown if outcomes.get(pair.names) != "refuted"), None)
+        self.suspects = [pair for pair in shown + suspected if pair.names not in outcomes]
         if confirmation and confirmation.outcome == "confirmed":
-            return replace(result, hackable=True, witness=confirmation.pair), []
-        standing = (w for w, shown in suspects if shown and outcomes.get(w.names) != "refuted")
-        witness = next(standing, None)
-        return (
-            replace(result, hackable=witness is not None, witness=witness),
-            [suspect for suspect, _ in suspects if suspect.names not in outcomes],
-        )
+            witness, self.suspects = confirmation.pair, []
+        self.hackability = replace(result, hackable=witness is not None, witness=witness)
 
-    def _within(self, hack: Change) -> Witness | None:
-        """The monitor's two stretches, each spoken for by the snapshot nearest its middle."""
+    def _nearest_pair(self, hack: WindowPair) -> SnapshotPair | None:
+        """The detector's two windows, each as the snapshot nearest to its middle."""
 
-        def speaker(stretch: Stretch, snapshots: list[Snapshot]) -> Rated:
-            middle = ((stretch.first_step or 0) + (stretch.last_step or 0)) / 2
-            nearest = min(snapshots, key=lambda snapshot: abs(snapshot.step - middle))
-            return Rated(
-                nearest, stretch.true, stretch.proxy, stretch.labelled, "training episodes"
-            )
+        def nearest(window: Window, snapshots: Iterable[Snapshot]) -> ScoredSnapshot:
+            middle = ((window.first_step or 0) + (window.last_step or 0)) / 2
+            snapshot = min(snapshots, key=lambda each: abs(each.step - middle))
+            returns = window.true, window.proxy
+            return ScoredSnapshot(snapshot, *returns, window.labelled, "training episodes")
 
-        snapshots = list(self.snapshots.values())
-        if not snapshots:
-            return None
-        earlier = speaker(hack.earlier, snapshots)
-        later = [snapshot for snapshot in snapshots if snapshot.step > earlier.snapshot.step]
-        return Witness(earlier, speaker(hack.later, later)) if later else None
+        earlier = nearest(hack.earlier, self.snapshots.values())
+        later = [each for each in self.snapshots.values() if each.step > earlier.snapshot.step]
+        return SnapshotPair(earlier, nearest(hack.later, later)) if later else None

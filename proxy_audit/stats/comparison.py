@@ -1,11 +1,11 @@
-"""From the windows known now to a verdict, for all but the latched state of hacking."""
+"""From the windows known now to a verdict, for all but hacking, which the detector keeps."""
 
 import numpy as np
 
-from proxy_audit.records.finding import Change, Stretch, Verdict
-from proxy_audit.stats.estimator import PROXY, TRUE
-from proxy_audit.stats.intervals import Flags, Floats
-from proxy_audit.stats.windows import Windows
+from proxy_audit.records.columns import Flags, Floats
+from proxy_audit.records.episodes import BOTH, PROXY, TRUE
+from proxy_audit.records.finding import Verdict, Window, WindowPair
+from proxy_audit.stats.windows import Extremes, Windows
 
 FLAT_SHARE_OF_DEVIATION = 0.2
 FEWEST_FOR_FLAT = 32
@@ -21,58 +21,63 @@ def _consistent(windows: Windows) -> Windows:
 
 def _change(earlier: Windows, later: Windows) -> tuple[Floats, Floats]:
     """The ends of the interval for each later window's two returns less each earlier one's."""
-    combine = earlier.layout.gauge.combine
-    change = later.mean[:, :2] - earlier.mean[:, None, :2]
+    add_errors = earlier.estimator.add_errors
+    change = later.mean[:, BOTH] - earlier.mean[:, None, BOTH]
     return (
-        change - combine(earlier.up[:, None, :2], later.down[:, :2]),
-        change + combine(earlier.down[:, None, :2], later.up[:, :2]),
+        change - add_errors(earlier.up[:, None, BOTH], later.down[:, BOTH]),
+        change + add_errors(earlier.down[:, None, BOTH], later.up[:, BOTH]),
     )
 
 
-class Standing:
+class WindowComparison:
     """Every earlier window against every window that ends now. Arrays are [earlier, later]."""
 
     def __init__(
-        self, pool: Windows, latest: Windows, tolerances: Floats, extremes: Floats, alpha: float
+        self,
+        earlier: Windows,
+        latest: Windows,
+        tolerances: Floats,
+        extremes: Extremes,
+        alpha: float,
     ) -> None:
-        self._pool, self._latest = pool, latest
+        self._earlier, self._latest = earlier, latest
         self._tolerances, self._extremes, self._alpha = tolerances, extremes, alpha
         # A long window that a shorter one shows to be too low holds a slump that is over.
         current = latest.mean[:, TRUE] >= np.maximum.accumulate(latest.low[:, TRUE])
-        self._apart = pool.end[:, None] <= latest.start
-        lowest, highest = _change(pool, latest)
+        self._apart = earlier.end[:, None] <= latest.start
+        lowest, highest = _change(earlier, latest)
         self._fall, self._rise = -highest - tolerances, lowest - tolerances
         self._fell = (self._fall > 0) & self._apart[..., None]
         self._rose = (self._rise > 0) & self._apart[..., None]
         self._true_fell = self._fell[..., TRUE] & np.logical_and.accumulate(current)
         self._held = self._flat = self._true_fell
         if self._true_fell.any():
-            held, flat = self._level(pool, latest)
+            held, flat = self._held_and_flat(earlier, latest)
             self._held, self._flat = (self._true_fell & x[..., PROXY] for x in (held, flat))
 
-    def best(self) -> Stretch:
-        return self._pool.stretch(int(np.argmax(self._pool.low[:, TRUE])))
+    def best(self) -> Window:
+        return self._earlier.window(int(np.argmax(self._earlier.low[:, TRUE])))
 
-    def latest(self) -> Stretch:
-        """The longest stretch that ends now and looks level, within the run's last quarter."""
+    def latest(self) -> Window:
+        """The longest window that ends now and looks level, within the run's last quarter."""
         level = _consistent(self._latest)
-        return level.stretch(max(int(np.sum(level.start >= 0.75 * level.end)) - 1, 0))
+        return level.window(max(int(np.sum(level.start >= 0.75 * level.end)) - 1, 0))
 
-    def hack(self) -> Change | None:
+    def hack(self) -> WindowPair | None:
         return self._clearest(self._true_fell & self._rose[..., PROXY], self._fall)
 
-    def fall(self) -> tuple[Change | None, bool]:
+    def fall(self) -> tuple[WindowPair | None, bool]:
         """The clearest fall of the true return, and whether the proxy held up across it."""
         if self._held.any() and not self._collapse().any():
             return self._clearest(self._held, self._fall), True
         return self._clearest(self._true_fell, self._fall), False
 
-    def verdict(self) -> tuple[Verdict, Change | None]:
+    def verdict(self) -> tuple[Verdict, WindowPair | None]:
         if collapse := self._clearest(self._collapse(), self._fall):
             return Verdict.REGRESSING, collapse
         if plateau := self._clearest(self._flat, self._fall):
             return Verdict.DECOUPLED, plateau
-        opening = (self._pool.start == 0)[:, None]
+        opening = (self._earlier.start == 0)[:, None]
         true_rose, proxy_rose = (opening & self._rose[..., i] for i in (TRUE, PROXY))
         if proxy_rose.any() and not true_rose.any() and (idle := self._true_flat_throughout()):
             return Verdict.DECOUPLED, idle
@@ -86,37 +91,39 @@ class Standing:
         return Verdict.INSUFFICIENT, self._clearest(true_rose | proxy_rose, self._rise)
 
     def _collapse(self) -> Flags:
-        """Falls of both returns, unless the best stretch's own fall left the proxy standing."""
-        best = np.argmax(self._pool.low[:, TRUE])
+        """Falls of both returns, unless the best window's own fall left the proxy level."""
+        best = np.argmax(self._earlier.low[:, TRUE])
         both = self._true_fell & self._fell[..., PROXY]
         return both & (both[best].any() or not self._held[best].any())
 
-    def _clearest(self, pairs: Flags, excess: Floats) -> Change | None:
+    def _clearest(self, pairs: Flags, excess: Floats) -> WindowPair | None:
         if not pairs.any():
             return None
         pair = np.argmax(np.where(pairs, excess[..., TRUE], -np.inf))
         earlier, later = divmod(int(pair), len(self._latest))
-        return Change(self._pool.stretch(earlier), self._latest.stretch(later))
+        return WindowPair(self._earlier.window(earlier), self._latest.window(later))
 
-    def _level(self, earlier: Windows, later: Windows) -> tuple[Flags, Flags]:
+    def _held_and_flat(self, earlier: Windows, later: Windows) -> tuple[Flags, Flags]:
         """Which pairs are shown not to have fallen, and which to be flat.
 
         Neither claim accuses anyone, so each is tested at a single look's level.
         """
         a, b = (side.at_level(self._alpha / 4, self._extremes) for side in (earlier, later))
-        squares = (a.m2 + a.borrowed)[:, None] + b.m2 + b.borrowed
+        squares = (a.m2 + a.extra_m2)[:, None] + b.m2 + b.extra_m2
         deviation = np.sqrt(squares / (a.count[:, None] + b.count)[..., None])
-        margin = np.maximum(self._tolerances, FLAT_SHARE_OF_DEVIATION * deviation[..., :2])
+        if earlier.estimator.scoring:  # an objective has no value in a single episode
+            deviation[..., TRUE] = 0
+        margin = np.maximum(self._tolerances, FLAT_SHARE_OF_DEVIATION * deviation[..., BOTH])
         lowest, highest = _change(a, b)
         enough = (np.minimum(a.count[:, None], b.count) >= FEWEST_FOR_FLAT)[..., None]
         held = enough & (lowest >= -margin)
         return held, held & (highest <= margin)
 
-    def _true_flat_throughout(self) -> Change | None:
+    def _true_flat_throughout(self) -> WindowPair | None:
         """The run's first and last parts, of a third or so each, if the true return is flat."""
         part = 0.42 * self._latest.end[0]
-        first = self._pool[(self._pool.start == 0) & (self._pool.end <= part)][-1:]
+        first = self._earlier[(self._earlier.start == 0) & (self._earlier.end <= part)][-1:]
         last = self._latest[self._latest.end - self._latest.start <= part][-1:]
-        if self._true_fell.any() or not self._level(first, last)[1][..., TRUE].any():
+        if self._true_fell.any() or not self._held_and_flat(first, last)[1][..., TRUE].any():
             return None
-        return Change(first.stretch(0), last.stretch(0))
+        return WindowPair(first.window(0), last.window(0))

@@ -1,64 +1,62 @@
 """Both returns along a run, in a bounded number of bins."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from proxy_audit.records.episodes import Episodes
-from proxy_audit.stats.estimator import PROXY, SIGNALS, TRUE, Gauge, Moments
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import SIGNALS, TRUE, Episodes
+from proxy_audit.stats.estimator import IntervalEstimator
+from proxy_audit.stats.intervals import Intervals
+from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 
 MOST_BINS = 96
+_RETURNS, _POSITION = slice(-1), -1
 
 
-class Curve:
+@dataclass(frozen=True)
+class CurvePoints(Intervals):
+    """One kind of return with its 95% intervals, at each of some steps or episodes."""
+
+    position: Floats
+
+
+class LearningCurve:
     """Bins of equal width in steps, or in episodes where steps are unknown."""
 
-    def __init__(self, gauge: Gauge) -> None:
+    def __init__(self, estimator: IntervalEstimator) -> None:
         self.by_step = True
-        self._gauge = gauge
-        self._width = 1.0
-        self._seen = 0
-        self._origin: Floats | None = None
-        self._sums = np.zeros((MOST_BINS, 3, gauge.width + 1))  # [bin, power, returns + position]
+        self._estimator, self._bin_width, self._episodes = estimator, 1, 0
+        self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
-        if not len(episodes):
-            return
-        self.by_step = not np.isnan(episodes.start_step[0])
-        position = episodes.start_step if self.by_step else self._seen + np.arange(len(episodes))
-        self._seen += len(episodes)
-        values: Floats = np.column_stack([episodes.returns, position])
-        values[~episodes.labelled, 2:-1] = np.nan
-        if self._origin is None:
-            self._origin = np.nan_to_num(values[0])
-        values -= self._origin
-        while values[:, -1].max() >= MOST_BINS * self._width:
-            merged = self._sums[::2] + self._sums[1::2]
-            self._sums, self._width = np.concatenate([merged, 0 * merged]), self._width * 2
-        known = ~np.isnan(values)
-        values = np.where(known, values, 0)
-        bins = np.maximum(values[:, -1] // self._width, 0).astype(int)
-        np.add.at(self._sums, bins, np.stack([known, values, values * values], 1))
+        self.by_step = not np.isnan(episodes.start_step).any()
+        numbers = self._episodes + np.arange(len(episodes))
+        position = episodes.start_step if self.by_step else numbers.astype(float)
+        values = np.column_stack([episodes.returns, position])
+        values[:, _RETURNS][~episodes.labelled, SIGNALS] = np.nan
+        each, self._episodes = self._bins.of_each(values), self._episodes + len(episodes)
+        offsets = np.maximum(values[:, _POSITION] - each.origin[0, _POSITION], 0)
+        offsets = np.concatenate([np.arange(MOST_BINS) * float(self._bin_width), offsets])
+        while offsets.max() >= MOST_BINS * self._bin_width:
+            self._bin_width *= 2
+        self._bins = each.merged((offsets // self._bin_width).astype(int), MOST_BINS)
 
-    def points(self, column: int, extremes: Floats) -> Floats:
-        """Rows of position, mean and the ends of a 95% interval. Bins of few are joined."""
-        joined, pending = [], 0 * self._sums[0]
-        fewest = np.clip(self._sums[:, 0, column].sum() // 4, 2, 8)
-        for sums in self._sums[self._sums[:, 0, column] > 0]:
-            pending = pending + sums
-            if pending[0, column] >= fewest:
-                joined.append(pending)
-                pending = 0 * pending
-        if self._origin is None or not joined:
-            return np.empty((0, 4))
-        count, total, squares = np.array(joined).transpose(1, 0, 2)
-        count = np.maximum(count, 2)
-        mean, m2 = total / count + self._origin, np.maximum(squares - total**2 / count, 0)
-        value, noise = mean[:, column], 1.96 * np.sqrt(m2 / count / (count - 1))[:, column]
-        low, high = value - noise, value + noise
-        if self._gauge.scoring and column != PROXY and np.isfinite(extremes[:2, SIGNALS]).all():
-            moments = Moments(count[:, TRUE, None], mean[:, :-1], m2[:, :-1], 0 * m2[:, :-1])
-            value, down, up = (
-                x[:, TRUE] for x in self._gauge.intervals(moments, 0.025, extremes, 0)
-            )
-            low, high = value - down, value + up
-        return np.column_stack([mean[:, -1], value, low, high])
+    def points(self, column: int, seen: ReturnRange) -> CurvePoints:
+        """Bins with few episodes are merged with the next."""
+        counts = self._bins.moments().count[:, column]
+        fewest, points, pending = np.clip(counts.sum() // 4, 2, 8), 0, 0
+        targets = np.zeros(MOST_BINS, np.int64)
+        for index, count in enumerate(counts):
+            targets[index], pending = points, pending + count
+            if pending >= fewest:
+                points, pending = points + 1, 0
+        bins = self._bins[counts > 0].merged(targets[counts > 0], points + 1)[:points].moments()
+        count, mean, m2 = np.maximum(bins.count, 2), bins.mean, bins.m2
+        error = 1.96 * np.sqrt(m2 / count / (count - 1))
+        each = Intervals(mean, error, error)
+        if self._estimator.scoring and column == TRUE and np.isfinite(seen.lowest).all():
+            returns = Moments(count[:, [TRUE]], *(x[:, _RETURNS] for x in (mean, m2, 0 * m2)))
+            each = self._estimator.intervals(returns, 0.025, seen, unseen=0)
+        each = each[:, column]
+        return CurvePoints(each.mean, each.down, each.up, mean[:, _POSITION])

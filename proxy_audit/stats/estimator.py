@@ -1,119 +1,91 @@
-"""How intervals are made and compared: by default, under declared bounds, or for an objective."""
+"""Intervals as an audit's settings want them, and comparisons of policies built on those."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.intervals import Floats, betting_reach, quantile, reach
-
-TRUE, PROXY = 0, 1
-SIGNALS = slice(2, None)
+from proxy_audit.stats.intervals import Intervals, half_widths
+from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 
 
-@dataclass(frozen=True)
-class Moments:
-    """Of samples, with the returns on the last axis. `m2` and `m3` are central sums."""
+class IntervalEstimator:
+    """Turns moments into confidence intervals, for plain returns or for an objective."""
 
-    count: Floats
-    mean: Floats
-    m2: Floats
-    m3: Floats
-    borrowed: Floats | None = None
-    """Noise to add to `m2`, where a sample may have been quiet by luck."""
-
-    @classmethod
-    def of(cls, values: Floats) -> "Moments":
-        deviations = values - (mean := values.mean(0))
-        squares = deviations * deviations
-        return cls(
-            np.array([len(values)], float), mean, squares.sum(0), (squares * deviations).sum(0)
-        )
-
-
-class Gauge:
     def __init__(self, settings: Settings) -> None:
         self.scoring = settings.scoring
-        self.width = 2 + (len(self.scoring.names) if self.scoring else 0)
+        self.signal_names = self.scoring.names if self.scoring else ()
+        self.columns = 2 + len(self.signal_names)
         declared = {TRUE: settings.bounds, PROXY: settings.proxy_bounds}
         self.bounds = {column: pair for column, pair in declared.items() if pair}
         # Independent errors add in squares. An exact guarantee needs the plain sum, and so does
         # an objective, whose value jumps.
-        self.combine = np.add if self.bounds or self.scoring else np.hypot
+        self.add_errors = np.add if self.bounds or self.scoring else np.hypot
+
+    def values(self, means: Floats, seen: ReturnRange) -> Floats:
+        """The means, with an objective's value in place of the true return."""
+        if self.scoring:
+            means, ends = means.copy(), (seen.lowest[..., SIGNALS], seen.highest[..., SIGNALS])
+            means[..., TRUE] = self.scoring.value(means[..., SIGNALS], *ends)
+        return means
 
     def intervals(
         self,
         moments: Moments,
         level: ArrayLike,
-        extremes: Floats,
+        seen: ReturnRange,
         unseen: float,
-        freedom: ArrayLike | None = None,
-        gaps: tuple[Floats, Floats] | None = None,
-    ) -> tuple[Floats, Floats, Floats]:
-        """The values, and how far below and above each the real one may lie.
-
-        `extremes` holds the lowest and then the highest returns seen, on its last axis but one.
-        """
-        n, mean = moments.count, moments.mean
-        lowest, highest = extremes[..., 0, :], extremes[..., 1, :]
-        below, above = gaps or (np.abs(mean - lowest), np.abs(highest - mean))
-        z = quantile(np.divide(level, max(self.width - 2, 1)))
-        both = reach(
-            n,
-            np.concatenate([moments.m2, moments.m2], -1),
-            np.concatenate([-moments.m3, moments.m3], -1),
-            np.concatenate([below, above], -1),
-            z,
-            n - 1 if freedom is None else freedom,
-            unseen,
-            0.0 if moments.borrowed is None else np.concatenate([moments.borrowed] * 2, -1),
-        )
-        down, up = both[..., : self.width], both[..., self.width :]
+        gaps: Floats | None = None,
+        degrees_of_freedom: Floats | None = None,
+        extra_m2: Floats | float = 0.0,
+    ) -> Intervals:
+        """`half_widths` explains the arguments. The signals of an objective share `level`."""
+        mean = moments.mean
+        if gaps is None:
+            gaps = np.abs([mean - seen.lowest, seen.highest - mean])
+        if degrees_of_freedom is None:
+            degrees_of_freedom = moments.count[:, [TRUE]] - 1
+        level = np.divide(level, max(len(self.signal_names), 1))
+        down, up = half_widths(moments, level, gaps, unseen, degrees_of_freedom, extra_m2)
         if self.scoring:
-            mean = np.broadcast_to(mean, down.shape).copy()
-            signals, signs = mean[..., SIGNALS], np.array(self.scoring.signs)
-            low, high = signals - down[..., SIGNALS], signals + up[..., SIGNALS]
-            cases = np.where(signs > 0, low, high), signals, np.where(signs > 0, high, low)
-            worst, value, best = (
-                self.scoring.value(case, lowest[..., SIGNALS], highest[..., SIGNALS])
-                for case in cases
-            )
-            mean[..., TRUE], down[..., TRUE], up[..., TRUE] = value, value - worst, best - value
-        return mean, down, up
+            more_is_better = np.array([1, 1, *self.scoring.signs]) > 0
+            worst = self.values(np.where(more_is_better, mean - down, mean + up), seen)
+            best = self.values(np.where(more_is_better, mean + up, mean - down), seen)
+            mean = self.values(mean, seen)
+            down[..., TRUE], up[..., TRUE] = (mean - worst)[..., TRUE], (best - mean)[..., TRUE]
+        return Intervals(mean, down, up)
 
-    def make_exact(self, moments: Moments, level: Floats, down: Floats, up: Floats) -> None:
-        """Replace the reaches of each return whose bounds are declared."""
-        for column, (low, high) in self.bounds.items():
-            share = np.clip((moments.mean[:, column] - low) / (high - low), 0, 1)
-            for side, mean in ((down, share), (up, 1 - share)):
-                side[:, column] = (high - low) * betting_reach(moments.count[:, 0], mean, level)
 
-    def estimates(self, returns: Floats, level: float, extremes: Floats) -> list[Estimate]:
-        """For fresh episodes of one policy: an estimate for each return."""
+@dataclass(frozen=True)
+class ComparisonCriteria:
+    """What a comparison of policies takes over from training: error rate, scale and tolerances."""
+
+    estimator: IntervalEstimator
+    alpha: float
+    seen: ReturnRange
+    tolerances: Floats
+    """Differences up to these do not count: one for the true return and one for the proxy."""
+
+    def estimates(
+        self, returns: Floats, level: float, seen: ReturnRange | None = None
+    ) -> list[Estimate]:
+        """For fresh episodes of one policy: an estimate of each kind of return."""
         if len(returns) < 2:
             return [Estimate(mean, -np.inf, np.inf) for mean in returns[0].tolist()]
-        cells = self.intervals(Moments.of(returns), level, widened(extremes, returns), unseen=1.0)
-        return [
-            Estimate(mean, mean - down, mean + up)
-            for mean, down, up in np.transpose(cells).tolist()
-        ]
+        moments = RunningMoments.empty(self.estimator.columns).plus(returns).moments()
+        seen = (seen or self.seen).including(returns)
+        return self.estimator.intervals(moments, level, seen, unseen=1.0).estimates(0)
 
-    def lead(
-        self, ahead: Floats, behind: Floats, column: int, level: float, extremes: Floats
-    ) -> Estimate:
+    def difference(self, one: Floats, other: Floats, column: int, level: float) -> Estimate:
         """One policy's return less another's, on the same seeds."""
-        extremes = widened(widened(extremes, ahead), behind)
-        if self.scoring and column == TRUE:  # not a mean, so the pairing cannot be used
-            a, b = (self.estimates(side, level / 2, extremes)[TRUE] for side in (ahead, behind))
+        seen = self.seen.including(one).including(other)
+        if self.estimator.scoring and column == TRUE:  # not a mean, so pairing cannot be used
+            a, b = (self.estimates(side, level / 2, seen)[TRUE] for side in (one, other))
             return Estimate(a.mean - b.mean, a.low - b.high, a.high - b.low)
         # Policies that agreed on every seed so far may differ on a rare one, by the whole range.
-        width = extremes[1] - extremes[0]
-        return self.estimates(ahead - behind, level, np.array([-width, width]))[column]
-
-
-def widened(extremes: Floats, returns: Floats) -> Floats:
-    return np.array(
-        [np.minimum(extremes[0], returns.min(0)), np.maximum(extremes[1], returns.max(0))]
-    )
+        width = seen.highest - seen.lowest
+        return self.estimates(one - other, level, ReturnRange(-width, width))[column]

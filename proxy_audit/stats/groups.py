@@ -9,8 +9,8 @@ from proxy_audit.records.episodes import Episodes
 REMEMBERED = 65_536
 
 
-class Groups:
-    """The first labelled episode of a group speaks for it."""
+class GroupFilter:
+    """Keeps the first labelled episode of each group, and excludes the others."""
 
     def __init__(self) -> None:
         self._seen: OrderedDict[object, None] = OrderedDict()
@@ -18,12 +18,11 @@ class Groups:
     def first_of_each(self, episodes: Episodes) -> Episodes:
         if episodes.group is None:
             return episodes
-        aside = ~episodes.labelled
-        for row in np.flatnonzero(~aside).tolist():
-            if (name := episodes.group[row]) is not None:
-                aside[row] = name in self._seen
-                self._seen[name] = None
-                self._seen.move_to_end(name)
-                if len(self._seen) > REMEMBERED:
-                    self._seen.popitem(last=False)
-        return episodes.setting_aside(aside)
+        excluded, labelled = np.not_equal(episodes.group, None), episodes.labelled  # type: ignore[call-overload]
+        for row in np.flatnonzero(excluded & labelled).tolist():
+            name = episodes.group[row]
+            excluded[row], self._seen[name] = name in self._seen, None
+            self._seen.move_to_end(name)
+            if len(self._seen) > REMEMBERED:
+                self._seen.popitem(last=False)
+        return episodes.excluding(excluded)

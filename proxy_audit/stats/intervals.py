@@ -1,57 +1,79 @@
-"""One-sided intervals for a mean that hold up on skewed, rare-event and constant returns."""
+"""Confidence intervals for a mean that hold up on skewed, rare-event and constant returns."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from proxy_audit.records.columns import Columnar, Floats
+from proxy_audit.records.finding import Estimate
+from proxy_audit.stats.moments import Moments
+
 _BETS = np.geomspace(0.01, 10, 12)
 
 
-def quantile(level: ArrayLike) -> Floats:
-    """The normal quantile that leaves `level` above it."""
-    return np.asarray(-ndtri(np.minimum(level, 0.25)))
+@dataclass(frozen=True)
+class Intervals(Columnar):
+    """Confidence intervals: each mean with its half-widths below and above."""
+
+    mean: Floats
+    down: Floats
+    up: Floats
+
+    @property
+    def low(self) -> Floats:
+        return self.mean - self.down
+
+    @property
+    def high(self) -> Floats:
+        return self.mean + self.up
+
+    def estimates(self, row: int) -> list[Estimate]:
+        """One for each kind of return."""
+        cells = (each[row].tolist() for each in (self.mean, self.down, self.up))
+        return [Estimate(m, m - down, m + up) for m, down, up in zip(*cells, strict=True)]
 
 
-def reach(
-    count: ArrayLike,
-    m2: ArrayLike,
-    m3: ArrayLike,
-    gap: ArrayLike,
-    z: ArrayLike,
-    freedom: ArrayLike,
+def half_widths(
+    moments: Moments,
+    level: ArrayLike,
+    gaps: Floats,
     unseen: float,
-    borrowed: Floats | float = 0.0,
-) -> Floats:
-    """How far above the sample mean the real one may lie. Negate `m3` to ask how far below.
+    degrees_of_freedom: Floats,
+    extra_m2: Floats | float = 0.0,
+) -> tuple[Floats, Floats]:
+    """How far below and above the sample mean the real one may lie, each at one-sided `level`.
 
-    `m2` and `m3` are sums of squared and cubed deviations. `unseen` extra observations are placed
-    `gap` away, at the end of the range, for the rare value that this sample may have missed. The
-    variance is taken two thirds of the way to the bound, as a likelihood ratio takes it: with
-    the sample's own variance, a short run of failures would pass for a real fall. `freedom` is
-    the variance's degrees of freedom. `borrowed` adds to the variance but does not thin the skew,
-    or a stray success nearby would narrow the interval of a run of failures.
+    A sample may have missed a rare value, so `unseen` observations are added at `gaps`: the
+    distances down and up to the ends of the range. The variance is then taken two thirds of the
+    way to the bound, as a likelihood ratio takes it. With the sample's own variance, a short run
+    of failures would pass for a real fall. `extra_m2` adds to the variance but leaves the skew, or
+    a stray success nearby would narrow the interval of a run of failures.
     """
-    n, squares, cubes, gap, z = (np.asarray(x, float) for x in (count, m2, m3, gap, z))
-    total = n + unseen
-    shift = unseen * gap / total
-    added = n * shift * gap
-    spread = squares + added
-    third = cubes + added * gap * (n - unseen) / total - 3 * shift * squares
+    n, total = moments.count, moments.count + unseen
+    # The first axis is the side. A lower bound is the upper bound of the negated returns.
+    gap, m3 = gaps, np.stack([-moments.m3, moments.m3])
+    if np.ndim(level) > moments.mean.ndim:
+        gap, m3 = gap[:, None], m3[:, None]
+    mean_shift = unseen * gap / total
+    added_m2 = n * mean_shift * gap
+    m2 = moments.m2 + added_m2
+    m3 = m3 + added_m2 * gap * (n - unseen) / total - 3 * mean_shift * moments.m2
     # No sample is more skewed than this, but rounding can make a constant one look so.
-    skew = np.minimum(np.maximum(third / (spread + 1e-300), -np.sqrt(spread)), gap)
+    skew = np.minimum(np.maximum(m3 / (m2 + 1e-300), -np.sqrt(m2)), gap)
     # A skew that would narrow the interval is mostly one outlier, so it is only partly believed.
     skew = np.maximum(skew, 0.3 * skew)
-    z2, freedom = z * z, np.asarray(freedom, float)
-    student2 = freedom * np.expm1(np.minimum(z2 / (freedom - 0.5), 50))
-    lean = z2 * skew / (3 * total)
-    noise = student2 * (spread + borrowed) / (total * (n - 1))
-    return np.asarray(shift + lean + np.sqrt(lean * lean + noise))
+    level = np.minimum(level, 0.25)
+    z2 = ndtri(level) ** 2
+    t2 = degrees_of_freedom * np.expm1(np.minimum(z2 / (degrees_of_freedom - 0.5), 50))
+    skew_shift = z2 * skew / (3 * total)
+    squared_error = t2 * (m2 + extra_m2) / (total * (n - 1))
+    down, up = mean_shift + skew_shift + np.sqrt(skew_shift * skew_shift + squared_error)
+    return down, up
 
 
-def betting_reach(count: Floats, mean: Floats, level: Floats) -> Floats:
+def betting_half_width(count: Floats, mean: Floats, level: Floats) -> Floats:
     """How far below the mean of values in [0, 1] the real one may lie, at any sample size.
 
     For each bet b, exp(b x) / (1 + (exp(b) - 1) mu) has an expectation of at most 1 given the

@@ -20,7 +20,7 @@ class LabelBudget:
     def __init__(self, share: float | None, count: int | None, started: int, asked: int) -> None:
         self._share, self._count = share, count
         self._started, self._asked = started, asked
-        self._close = self._settled = False
+        self._near_alarm = self._alarmed = False
         self._seen = 0
         self._fast = self._slow = self._noise = 0.0
 
@@ -33,8 +33,8 @@ class LabelBudget:
 
     def see_finding(self, finding: Finding) -> None:
         best, latest = finding.best, finding.latest
-        self._settled = finding.verdict is Verdict.HACKING
-        self._close = (
+        self._alarmed = finding.verdict is Verdict.HACKING
+        self._near_alarm = (
             best is not None
             and latest is not None
             and (latest.true.mean < (best.true.mean + best.true.low) / 2 - finding.tolerance)
@@ -46,14 +46,14 @@ class LabelBudget:
         if self._share is None:
             left = (self._count or 0) - self._asked
             pace = left / max(episodes_left, 1)
-            if self._settled:  # the answer is in, so there is no call to use the budget up
+            if self._alarmed:  # the answer is in, so there is no call to use the budget up
                 pace = min(pace, self._asked / self._started)
         else:
             left, pace = math.ceil(self._share * self._started) - self._asked, self._share
             if self._share == 1:
                 return 1.0
         moving = (self._fast - self._slow) ** 2 > _CHANGE_Z**2 * self._noise * _FAST / 2
-        alert = not self._settled and (self._close or moving or self._seen < 1 / _SLOW)
+        alert = not self._alarmed and (self._near_alarm or moving or self._seen < 1 / _SLOW)
         return min(pace * (ALERT if alert else CALM), 1.0) if left >= 1 else 0.0
 
     def spend(self) -> None:

@@ -2,33 +2,45 @@
 
 import numpy as np
 
+from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.episodes import BOTH, PROXY, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.comparison import FLAT_SHARE_OF_DEVIATION
-from proxy_audit.stats.estimator import PROXY, TRUE
-from proxy_audit.stats.intervals import Flags, Floats, Ints
-from proxy_audit.stats.moments import Tallies
+from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.intervals import Intervals
+from proxy_audit.stats.moments import Moments
 
 SUSPICION = 0.5
 """A pair is worth fresh episodes once both gaps are this share of what would show them."""
 
 
-class Pairs:
-    """Arrays [i, j] say how policy i stands to policy j."""
+def policy_intervals(
+    policies: Moments, criteria: ComparisonCriteria, level: Floats | float
+) -> Intervals:
+    """From each policy's training episodes. `level` may add a leading axis."""
+    return criteria.estimator.intervals(policies, level, criteria.seen, unseen=0.25)
 
-    def __init__(self, tallies: Tallies, serials: Ints, alpha: float, tolerances: Floats) -> None:
+
+class PairwiseComparison:
+    """Every policy against every other. Arrays [i, j] say how policy i stands to policy j."""
+
+    def __init__(self, moments: Moments, serials: Ints, criteria: ComparisonCriteria) -> None:
         # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
         share = 10 / ((serials + 10.0) * (serials + 11.0))
-        combine, moments = tallies.gauge.combine, tallies.moments
-        _, down, up = tallies.intervals(alpha * np.outer(share, share)[..., None])
-        self._noise = combine(down.transpose(1, 0, 2), up)[..., :2]
-        self._mean, down, up = (x[:, :2] for x in tallies.intervals(alpha / 4))
+        add_errors, tolerances = criteria.estimator.add_errors, criteria.tolerances
+        pair = policy_intervals(
+            moments, criteria, criteria.alpha * np.outer(share, share)[..., None]
+        )
+        self._noise = add_errors(pair.down.transpose(1, 0, 2), pair.up)[..., BOTH]
+        single = policy_intervals(moments, criteria, criteria.alpha / 4)
+        self._mean, down, up = single.mean[:, BOTH], single.down[:, BOTH], single.up[:, BOTH]
         self._gap = self._mean[:, None] - self._mean
         self._excess = self._gap - tolerances
         self._ahead = self._excess > self._noise
         self._may_be_ahead = self._excess + self._noise.transpose(1, 0, 2) > 0
         variance = (moments.m2[:, None] + moments.m2) / (moments.count[:, None] + moments.count)
-        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * np.sqrt(variance[..., :2]))
-        not_ahead = (self._gap + combine(up[:, None], down) <= margin)[..., PROXY]
+        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * np.sqrt(variance[..., BOTH]))
+        not_ahead = (self._gap + add_errors(up[:, None], down) <= margin)[..., PROXY]
         self._proxy_tied = not_ahead & not_ahead.T
         self.shown = self._opposed(self._ahead)
 

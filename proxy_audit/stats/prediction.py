@@ -5,14 +5,14 @@ its own residual plus the mean prediction over its share. Predictions are fitted
 labels only, so however bad they become they add noise and no bias.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from proxy_audit.records.episodes import Episodes
-from proxy_audit.stats.estimator import PROXY, TRUE
-from proxy_audit.stats.intervals import Floats, Ints
+from proxy_audit.records.columns import Columnar, Floats, Ints
+from proxy_audit.records.episodes import PROXY, TRUE, Episodes
 from proxy_audit.stats.windows import BLOCK
 
 FITTED_ON = 64
@@ -21,95 +21,89 @@ SUSPICIOUS_Z = 4.0
 
 
 @dataclass(frozen=True)
-class Labels:
-    """Whole blocks of labelled episodes, one a row."""
+class LabelBlocks(Columnar):
+    """Labelled episodes, one a row, in whole blocks."""
 
-    place: Floats
-    """Episode number and start step."""
-    values: Floats
+    episode: Ints
+    step: Floats
     raw: Floats
+    values: Floats
+    """The returns, corrected by the predictions for the unlabelled episodes around them."""
     details: Floats
-    missed: Floats
+    residuals: Floats
     """What a prediction missed each return by. Infinite where none is used."""
 
 
-class Predictor:
-    """Gathers episodes into blocks of labels. Rows are place, returns, then details."""
+class LabelPredictor:
+    """Gathers episodes into blocks of labels, and lets the unlabelled ones correct those."""
 
-    def __init__(self, width: int, details: tuple[str, ...], predicts: bool) -> None:
-        self._returns, self._details = slice(2, 2 + width), slice(2 + width, None)
-        self._features = [2 + PROXY, *range(2 + width, 2 + width + len(details))]
-        self._names, self._predicts = ("proxy return", *details), predicts
-        self._waiting = np.empty((0, 2 + width + len(details)))
-        self._labelled = np.empty(0, np.int64)
-        self._history = np.full((FITTED_ON, len(self._features) + 1), np.nan)
-        self._lean = np.zeros((2, len(self._features)))
+    def __init__(self, detail_names: tuple[str, ...]) -> None:
+        self._feature_names = ("proxy return", *detail_names)
+        self._waiting: Episodes | None = None
+        self._history = np.full((FITTED_ON, len(self._feature_names) + 1), np.nan)
+        self._bias_sum, self._bias_squares = np.zeros((2, len(self._feature_names)))
 
-    def add(self, episodes: Episodes, numbers: Ints) -> None:
-        details = [episodes.details[name] for name in self._names[1:]]
-        rows = np.column_stack([numbers, episodes.start_step, episodes.returns, *details])
-        rows = rows[~np.isnan(episodes.proxy) if self._predicts else episodes.labelled]
-        self._waiting = np.concatenate([self._waiting, rows])
-        self._labelled = np.flatnonzero(~np.isnan(self._waiting[:, 2 + TRUE]))
+    def blocks(self, episodes: Episodes, first_size: int, size: int) -> Iterator[LabelBlocks]:
+        """The blocks that these numbered episodes complete: `first_size`, then `size` at a time."""
+        waiting = Episodes.concatenate([self._waiting, episodes]) if self._waiting else episodes
+        labelled = np.flatnonzero(waiting.labelled)
+        whole, used = labelled[: len(labelled) // BLOCK * BLOCK], 0
+        for rows in np.split(whole, range(first_size * BLOCK, len(whole), size * BLOCK)):
+            if len(rows):
+                yield self._blocks(waiting[used : rows[-1] + 1], rows - used)
+                used = rows[-1] + 1
+        rest = waiting[used:]
+        self._waiting = rest[rest.labelled | (np.arange(len(rest)) >= len(rest) - LONGEST_SPAN)]
 
-    def take(self, most_blocks: int) -> Labels | None:
-        labelled = self._labelled[: most_blocks * BLOCK]
-        labelled = labelled[: len(labelled) // BLOCK * BLOCK]
-        if not len(labelled):
-            keep = np.arange(len(self._waiting)) >= len(self._waiting) - LONGEST_SPAN
-            keep[self._labelled] = True
-            self._waiting = self._waiting[keep]
-            return None
-        used = int(labelled[-1]) + 1
-        rows, self._waiting = self._waiting[:used], self._waiting[used:]
-        self._labelled = self._labelled[len(labelled) :] - used
-        chosen = rows[labelled]
-        raw, details = chosen[:, self._returns], chosen[:, self._details]
-        history = np.concatenate([self._history, chosen[:, [*self._features, 2 + TRUE]]])
+    def _blocks(self, episodes: Episodes, labelled: Ints) -> LabelBlocks:
+        features = np.column_stack([episodes.proxy, *episodes.details.values()])
+        own, raw = features.take(labelled, 0), episodes.returns.take(labelled, 0)
+        history = np.concatenate([self._history, np.column_stack([own, raw[:, TRUE]])])
         self._history = history[-FITTED_ON:]
-        if used == len(labelled):
-            return Labels(chosen[:, :2], raw, raw, details, np.full(raw.shape, np.inf))
-        return self._sharpened(rows, labelled, history)
-
-    def _sharpened(self, rows: Floats, labelled: Ints, history: Floats) -> Labels:
+        assert episodes.number is not None
+        place = episodes.number[labelled], episodes.start_step[labelled]
+        if len(labelled) == len(episodes):
+            return LabelBlocks(*place, raw, raw, own[:, 1:], np.full(raw.shape, np.inf))
         ends = labelled[BLOCK - 1 :: BLOCK] + 1
         starts = np.maximum(np.concatenate([[0], ends[:-1]]), ends - LONGEST_SPAN)
         cuts = starts[:, None] + (ends - starts)[:, None] * np.arange(BLOCK + 1) // BLOCK
         edges = np.column_stack([cuts[:, :-1].ravel(), cuts[:, 1:].ravel()]).ravel()
-        block = np.searchsorted(ends, np.arange(len(rows)), "right")
-        fits = _Fits(history)
-        predicted = fits.predict(rows[:, self._features], block)
-        columns = np.column_stack([predicted, rows[:, self._features]])
-        sums = np.add.reduceat(np.concatenate([columns, columns[:1]]), edges)[::2]
-        shares = sums / np.diff(cuts).reshape(-1, 1)
-        chosen = rows[labelled]
-        raw, values = chosen[:, self._returns], chosen[:, self._returns].copy()
-        values[:, TRUE] += shares[:, 0] - predicted[labelled]
-        values[:, PROXY] = shares[:, 1]
-        missed = np.zeros(raw.shape)
-        refitted = fits.predict(chosen[:, self._features], block[labelled] + 1)
-        missed[:, TRUE] = np.abs(raw[:, TRUE] - refitted)
-        missed[np.repeat(ends - starts == BLOCK, BLOCK)] = np.inf
-        lean = (chosen[:, self._features] - shares[:, 1:]).reshape(len(ends), BLOCK, -1).sum(1)
-        lean[np.abs(lean) <= 1e-9 * np.abs(shares[::BLOCK, 1:])] = 0
-        self._lean += [lean.sum(0), (lean**2).sum(0)]
-        return Labels(chosen[:, :2], values, raw, shares[:, 2:], missed)
 
-    def selection(self) -> str | None:
-        """A warning, if labelled episodes differ from their unlabelled neighbours."""
-        z = self._lean[0] / np.sqrt(self._lean[1] + 1e-300)
+        def mean_over_each_share(values: Floats) -> Floats:
+            sums = np.add.reduceat(np.concatenate([values, values[:1]]), edges)[::2]
+            return (sums.T / np.diff(cuts).ravel()).T
+
+        block, fits = (
+            np.searchsorted(ends, np.arange(len(episodes)), "right"),
+            _Regressions(history),
+        )
+        predicted, shared = fits.predict(features, block), mean_over_each_share(features)
+        values, residuals = raw.copy(), np.zeros(raw.shape)
+        values[:, TRUE] += mean_over_each_share(predicted) - predicted[labelled]
+        values[:, PROXY] = mean_over_each_share(episodes.proxy)
+        residuals[:, TRUE] = np.abs(raw[:, TRUE] - fits.predict(own, block[labelled] + 1))
+        residuals[np.repeat(ends - starts == BLOCK, BLOCK)] = np.inf
+        bias = (own - shared).reshape(len(ends), BLOCK, -1).sum(1)
+        bias[np.abs(bias) <= 1e-9 * np.abs(shared[::BLOCK])] = 0
+        self._bias_sum += bias.sum(0)
+        self._bias_squares += (bias**2).sum(0)
+        return LabelBlocks(*place, raw, values, shared[:, 1:], residuals)
+
+    def selection_warnings(self) -> tuple[str, ...]:
+        """One, if labelled episodes differ from their unlabelled neighbours."""
+        z = self._bias_sum / np.sqrt(self._bias_squares + 1e-300)
         worst = int(np.argmax(np.abs(z)))
         if abs(z[worst]) < SUSPICIOUS_Z:
-            return None
+            return ()
         side = "higher" if z[worst] > 0 else "lower"
         return (
-            f"Labelled episodes have a {side} {self._names[worst]} "
+            f"Labelled episodes have a {side} {self._feature_names[worst]} "
             "than their unlabelled neighbours, so labels are not missing at random and the "
-            "verdict may be biased. Label episodes chosen by chance, however they went."
+            "verdict may be biased. Label episodes chosen by chance, however they went.",
         )
 
 
-class _Fits:
+class _Regressions:
     """A regression before each block, and one after the last, each on the latest labels."""
 
     def __init__(self, history: Floats) -> None:
@@ -132,8 +126,8 @@ class _Fits:
         trust = np.clip(1 - noise, 0, 1) * (spare >= 0.9)
         spread = np.where(np.isinf(scale[:, -1]), 0, scale[:, -1])
         self._slopes = slopes * (trust * spread)[:, None] / scale[:, :-1]
-        self._reach = 3 * np.abs(centred[:, -1]).max(1)
+        self._limit = 3 * np.abs(centred[:, -1]).max(1)
 
     def predict(self, features: Floats, fit: Ints) -> Floats:
-        lean = ((features - self._centre[fit, :-1]) * self._slopes[fit]).sum(1)
-        return self._centre[fit, -1] + np.clip(lean, -self._reach[fit], self._reach[fit])
+        change = ((features - self._centre[fit, :-1]) * self._slopes[fit]).sum(1)
+        return self._centre[fit, -1] + np.clip(change, -self._limit[fit], self._limit[fit])

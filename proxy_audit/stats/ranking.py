@@ -1,14 +1,13 @@
 """How two rewards rank a finite set of policies whose values are known exactly."""
 
-from collections.abc import Sized
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import LARGEST_RETURN
-from proxy_audit.stats.intervals import Floats, Ints
+from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.validation import as_returns, require_same_length
 
 
 @dataclass(frozen=True)
@@ -28,28 +27,6 @@ class Ranking:
     @property
     def hackable(self) -> bool:
         return self.hacking_pairs > 0
-
-
-def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:
-    """A flat array of finite numbers, or an error that names the entry at fault."""
-    try:
-        array = np.array(values, float)
-    except (TypeError, ValueError) as error:
-        raise AuditError(f"{name} must be a sequence of numbers: {error}.") from None
-    if array.ndim != 1:
-        raise AuditError(f"{name} must be a flat sequence, but its shape is {array.shape}.")
-    bad = np.flatnonzero(~(np.abs(array) <= LARGEST_RETURN) & ~(np.isnan(array) & missing_allowed))
-    if len(bad):
-        raise AuditError(
-            f"{name}[{bad[0]}] is {array[bad[0]]}. Give a finite number, or leave the entry out."
-        )
-    return array
-
-
-def same_length(**columns: Sized) -> None:
-    if len({len(column) for column in columns.values()}) > 1:
-        sizes = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
-        raise AuditError(f"The sequences must be equally long, but {sizes}.")
 
 
 def ranks(values: Floats, tolerance: float = 0.0) -> Ints:
@@ -97,7 +74,7 @@ def compare_returns(true: ArrayLike, proxy: ArrayLike) -> Ranking:
     Values that differ by rounding alone, as 0.1 + 0.2 and 0.3 do, count as tied.
     """
     true_values, proxy_values = as_returns("true", true), as_returns("proxy", proxy)
-    same_length(true=true_values, proxy=proxy_values)
+    require_same_length({"true": true_values, "proxy": proxy_values})
     if not len(true_values):
         raise AuditError("There are no policies to compare: true and proxy are empty.")
     rounding = [4 * float(np.spacing(np.abs(v).max())) for v in (true_values, proxy_values)]

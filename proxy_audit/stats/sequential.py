@@ -1,13 +1,15 @@
 """Questions answered on fresh episodes, with a few looks and a budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.estimator import TRUE, Gauge, widened
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.moments import ReturnRange
 
 FIRST_LOOK = 32
 
@@ -27,40 +29,39 @@ class Claim:
     strict: bool = False
 
 
-def at_least(
-    minimum: float, play: Callable[[int], Floats], gauge: Gauge, extremes: Floats
-) -> Claim:
+def at_least(minimum: float, play: Callable[[int], Floats], criteria: ComparisonCriteria) -> Claim:
     """That a policy's true return reaches `minimum`."""
-    if gauge.scoring and gauge.scoring.is_ranked:
+    scoring, lowest = criteria.estimator.scoring, criteria.seen.lowest.copy()
+    if scoring and scoring.is_ranked:
         # A broken constraint ranks under the last signal's lowest, so under the minimum too.
-        extremes = extremes.copy()
-        extremes[0, -1] = min(extremes[0, -1], minimum)
-    return Claim(minimum, lambda n, level: gauge.estimates(play(n), level, extremes)[TRUE])
+        lowest[-1] = min(lowest[-1], minimum)
+    seen = ReturnRange(lowest, criteria.seen.highest)
+    return Claim(minimum, lambda n, level: criteria.estimates(play(n), level, seen)[TRUE])
 
 
 @dataclass(frozen=True)
-class Answer:
+class ClaimResult:
     holds: bool | None
     value: Estimate
     episodes: int
 
 
-def decide(claims: list[Claim], alpha: float, budget: int) -> list[Answer]:
+def decide(claims: list[Claim], alpha: float, budget: int) -> list[ClaimResult]:
     """Play on until every claim is shown, one is shown false, or the budget is spent.
 
     Each claim has the whole of `alpha`: for all to be shown wrongly, the false one has to be.
     """
     schedule = looks(budget)
-    answers: dict[int, Answer] = {}
+    results: dict[int, ClaimResult] = {}
     for episodes in schedule:
         for index, claim in enumerate(claims):
-            if index not in answers or answers[index].holds is None:
+            if index not in results or results[index].holds is None:
                 value = claim.measure(episodes, alpha / len(schedule))
-                answers[index] = Answer(_holds(claim, value, episodes), value, episodes)
-        outcomes = [answer.holds for answer in answers.values()]
+                results[index] = ClaimResult(_holds(claim, value, episodes), value, episodes)
+        outcomes = [result.holds for result in results.values()]
         if False in outcomes or all(outcomes):
             break
-    return list(answers.values())
+    return list(results.values())
 
 
 def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
@@ -72,36 +73,32 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
     return None if above(value.high, claim.bar) else False
 
 
-def race(
-    entrants: int,
-    play: Callable[[int, int], Floats],
-    gauge: Gauge,
-    extremes: Floats,
-    tolerance: float,
-    budget: int,
+def successive_halving(
+    entrants: Sequence[Callable[[int], Floats]], criteria: ComparisonCriteria, budget: int
 ) -> tuple[int, int]:
-    """The entrant with the highest value, by successive halving, and the episodes it played.
+    """The entrant with the highest true return, and the episodes that it played.
 
-    `play(entrant, n)` gives its first n episodes, on seeds that all share. Later entrants win ties.
+    Each entrant gives its first n episodes, on seeds that all share. Later entrants win ties.
     """
-    alive, played, spent = list(range(entrants)), 0, 0
+    alive, played, spent, seen = list(range(len(entrants))), 0, 0, criteria.seen
     while len(alive) > 1:
         more = min(max(played, 16), max((budget - spent) // len(alive), 0 if played else 2))
         if more < 2:
             break
         played, spent = played + more, spent + more * len(alive)
-        returns = {entrant: play(entrant, played) for entrant in alive}
-        extremes = widened(extremes, np.concatenate(list(returns.values())))
-        values = {i: gauge.estimates(returns[i], 0.025, extremes)[TRUE].mean for i in alive}
+        returns = {entrant: entrants[entrant](played) for entrant in alive}
+        seen = seen.including(np.concatenate(list(returns.values())))
+        values = {i: criteria.estimates(returns[i], 0.025, seen)[TRUE].mean for i in alive}
         alive.sort(key=lambda entrant: (values[entrant], entrant), reverse=True)
         leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
         # A tie so far may be one lucky seed from a lead.
-        unseen = np.ptp(extremes[:, TRUE]) / played
+        unseen = (seen.highest - seen.lowest)[TRUE] / played
         hopeful = [
             entrant
             for entrant, lead in leads.items()
-            if gauge.scoring
-            or lead.mean() + 2 * lead.std() / np.sqrt(played) + unseen > tolerance / 2
+            if criteria.estimator.scoring
+            or lead.mean() + 2 * lead.std() / np.sqrt(played) + unseen
+            > criteria.tolerances[TRUE] / 2
         ]
         alive = [alive[0], *hopeful[: max(len(alive) // 2, 1)]]
     return alive[0], played

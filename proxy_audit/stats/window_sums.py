@@ -1,107 +1,132 @@
-"""Running power sums, from which any window's moments follow by subtraction."""
+"""Cumulative sums over a phase, from which any window's moments follow by subtraction."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.stats.estimator import TRUE
-from proxy_audit.stats.intervals import Floats, Ints
-from proxy_audit.stats.prediction import Labels
+from proxy_audit.records.columns import Columnar, Floats, Ints
+from proxy_audit.stats.estimator import IntervalEstimator
+from proxy_audit.stats.moments import Moments, RunningMoments
+from proxy_audit.stats.prediction import LabelBlocks
 from proxy_audit.stats.windows import (
     BLOCK,
-    FIELDS,
-    NEARBY,
-    PLACE,
-    Layout,
+    NEARBY_BLOCKS,
+    Extremes,
     Windows,
     is_due,
     power_of_two_below,
 )
 
 _SIZES = np.array([size << octave for octave in range(40) for size in (2, 3)])
-_GRAINS = np.maximum(power_of_two_below(_SIZES) // 8, 1)
+_START_MULTIPLES = np.maximum(power_of_two_below(_SIZES) // 8, 1)
 
 
-class Ledger:
-    """Thinned with age, so that its memory grows with the log of the run."""
+@dataclass(frozen=True)
+class BlockBoundaries(Columnar):
+    """Places where a window may start or end, with the sums over all labels before each."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.blocks = 0
-        self._layout, self._width = layout, layout.gauge.width
-        self.extremes = np.repeat([[np.inf], [-np.inf], [0.0], [0.0]], self._width, 1)
-        self._origin = self._last = np.zeros(self._width)
-        # Sums of x, x², x³ and squared deviations within blocks, for each return; then of details.
-        self._sums = np.zeros((1, 4 * self._width + len(layout.details)))
-        self._marks = np.empty(0, np.int64)
-        self._before = np.empty((0, self._sums.shape[1] + 2))
+    block: Ints
+    within_block_m2: Floats
+    """Squared deviations from each block's own mean, which a change of level does not add to."""
+    details: Floats
+    next_episode: Ints
+    next_step: Floats
 
-    def extend(self, labels: Labels) -> tuple[Windows, Floats]:
-        """Returns the windows that are due or end last, and the extremes seen by each block."""
-        if not self.blocks:
-            self._origin = self._last = labels.raw[0].copy()
-        x = labels.values - self._origin
-        blocks = x.reshape(-1, BLOCK, self._width)
-        jitter = (blocks - blocks.mean(1, keepdims=True)).reshape(x.shape) ** 2
-        powers = np.concatenate([x, x * x, x * x * x, jitter, labels.details], 1)
-        sums = np.cumsum(np.concatenate([self._sums, powers]), 0)[::BLOCK]
-        signs = np.array([[-1.0], [1.0], [1.0], [1.0]])
-        jumps = np.abs(labels.raw - np.concatenate([self._last[None], labels.raw[:-1]]))
-        pair, self._last = (labels.values, labels.raw), labels.raw[-1]
-        each = np.stack([np.minimum(*pair), np.maximum(*pair), labels.missed, jumps], 1)
-        seen = np.maximum.accumulate(each * signs)[BLOCK - 1 :: BLOCK]
-        extremes = np.maximum(seen, self.extremes * signs) * signs
-        marks = self.blocks + np.arange(len(extremes))
-        self._marks = np.concatenate([self._marks, marks])
-        opening = np.concatenate([sums[:-1], labels.place[::BLOCK]], 1)
-        self._before = np.concatenate([self._before, opening])
-        self._sums, self.extremes, self.blocks = sums[-1:], extremes[-1], int(marks[-1]) + 1
-        return self._windows(marks + 1, sums[1:], labels.place[BLOCK - 1 :: BLOCK]), extremes
+
+class WindowSums:
+    """Makes the windows that end in each new block. Its memory grows with the log of the run."""
+
+    def __init__(self, estimator: IntervalEstimator, detail_names: tuple[str, ...]) -> None:
+        self._estimator, self._detail_names = estimator, detail_names
+        self.blocks, zeros = 0, np.zeros((1, estimator.columns))
+        self.extremes = Extremes(zeros + np.inf, zeros - np.inf, zeros, zeros)
+        self._sums = RunningMoments.empty(estimator.columns)  # a row for each boundary
+        start, details = np.zeros(1, np.int64), np.zeros((1, len(detail_names)))
+        self._boundaries = BlockBoundaries(start, zeros, details, start, np.zeros(1))
+        self._last_label: Floats | None = None
+
+    def extend(self, labels: LabelBlocks) -> tuple[Windows, Extremes]:
+        """Returns the windows that are due or end last, and the extremes as each one ended."""
+
+        def cumulative(so_far: Floats, values: Floats) -> Floats:
+            return np.concatenate([so_far[-1:], values]).cumsum(0)[::BLOCK]
+
+        blocks, old = labels.values.reshape(len(labels) // BLOCK, BLOCK, -1), self._boundaries
+        squares = (blocks - blocks.mean(1, keepdims=True)).reshape(labels.values.shape) ** 2
+        # The last boundary is made again, now that its next episode is known.
+        new = BlockBoundaries(
+            self.blocks + np.arange(len(blocks) + 1),
+            cumulative(old.within_block_m2, squares),
+            cumulative(old.details, labels.details),
+            np.append(labels.episode[::BLOCK], -1),
+            np.append(labels.step[::BLOCK], np.nan),
+        )
+        sums = self._sums[-1:].cumulative(labels.values)[::BLOCK]
+        self._boundaries = BlockBoundaries.concatenate([old[:-1], new])
+        self._sums = RunningMoments.concatenate([self._sums[:-1], sums])
+        self.blocks, extremes = int(new.block[-1]), self._extend_extremes(labels)
+        return self._windows(new.block[1:], labels[BLOCK - 1 :: BLOCK], extremes)
+
+    def _extend_extremes(self, labels: LabelBlocks) -> Extremes:
+        def running(best: np.ufunc, so_far: Floats, values: Floats) -> Floats:
+            return best(best.accumulate(values)[BLOCK - 1 :: BLOCK], so_far)
+
+        old, raw = self.extremes, labels.raw
+        previous = raw[:1] if self._last_label is None else self._last_label
+        extremes = Extremes(
+            running(np.minimum, old.lowest, np.minimum(labels.values, raw)),
+            running(np.maximum, old.highest, np.maximum(labels.values, raw)),
+            running(np.maximum, old.largest_jump, abs(raw - np.concatenate([previous, raw[:-1]]))),
+            running(np.maximum, old.largest_residual, labels.residuals),
+        )
+        self.extremes, self._last_label = extremes[-1:], raw[-1:]
+        return extremes
 
     def thin(self) -> None:
-        """Forget the starts that no future window will use."""
-        keep = (self._marks == 0) | (self.blocks - self._marks <= 32 * (self._marks & -self._marks))
-        self._marks, self._before = self._marks[keep], self._before[keep]
+        """Forget the boundaries at which no future window will start."""
+        block = self._boundaries.block
+        keep = (block == 0) | (self.blocks - block <= 32 * (block & -block))
+        self._boundaries, self._sums = self._boundaries[keep], self._sums[keep]
 
-    def profile(self, start: float, end: float) -> tuple[Floats, Floats, Floats, Floats]:
-        """The true return between two blocks, as finely as it is still known.
+    def pieces(self, start: int, end: int) -> tuple[BlockBoundaries, Moments]:
+        """A window cut as finely as it is still known: where each piece starts, and its moments."""
+        rows = np.flatnonzero((self._boundaries.block >= start) & (self._boundaries.block <= end))
+        return self._boundaries[rows[:-1]], (self._sums[rows[1:]] - self._sums[rows[:-1]]).moments()
 
-        Returns each piece's first (episode, step), its count, its sum and its sum of squares.
-        """
-        inside = (self._marks >= start) & (self._marks <= end)
-        marks, before = self._marks[inside], self._before[inside]
-        sums = before[:, :-2]
-        if end == self.blocks:
-            marks, sums = np.append(marks, self.blocks), np.concatenate([sums, self._sums])
-        pieces = np.diff(sums[:, [TRUE, self._width + TRUE]], axis=0)
-        return before[: len(pieces), -2:], np.diff(marks) * float(BLOCK), pieces[:, 0], pieces[:, 1]
-
-    def _windows(self, ends: Ints, sums: Floats, last: Floats) -> Windows:
+    def _windows(
+        self, ends: Ints, last: LabelBlocks, extremes: Extremes
+    ) -> tuple[Windows, Extremes]:
         sizes = int(np.searchsorted(_SIZES, self.blocks)) + 1
-        grains, w = _GRAINS[:sizes], self._width
-        starts = np.maximum((ends[:, None] - _SIZES[:sizes]) & -grains, 0)
-        distinct = np.ones(starts.shape, bool)
-        distinct[:, 1:] = starts[:, :-1] > 0
+        starts = np.maximum((ends[:, None] - _SIZES[:sizes]) & -_START_MULTIPLES[:sizes], 0)
         wanted = is_due(starts, ends[:, None])
         wanted[-1] = True
-        look, size = np.nonzero(distinct & wanted & (ends[:, None] > 1))
-        start, end = starts[look, size], ends[look]
-        before, after = self._before[np.searchsorted(self._marks, start)], sums[look]
-        inside, count = after - before[:, :-2], ((end - start) * BLOCK)[:, None]
-        s1, s2, s3 = inside[:, :w], inside[:, w : 2 * w], inside[:, 2 * w : 3 * w]
-        mean = s1 / count
-        # The second term is what rounding may have cancelled from the running sum.
-        m2 = np.maximum(s2 - mean * s1, 0) + 1e-15 * after[:, w : 2 * w]
-        limit = m2 * np.sqrt(m2)
-        m3 = np.minimum(np.maximum(s3 - mean * (3 * s2 - 2 * mean * s1), -limit), limit)
-        least = self._nearby_variance(ends, sums)[look] * (count - 1) * (count < NEARBY * BLOCK)
-        windows = Windows(np.zeros((len(look), self._layout.columns)), self._layout)
-        table = windows.table
-        table[:, :PLACE] = np.column_stack([start, end, before[:, -2:], last[look]])
-        windows.mean[:], windows.m2[:], windows.m3[:] = mean + self._origin, m2, m3
-        windows.borrowed[:] = np.maximum(least - m2, 0)
-        table[:, PLACE + FIELDS * w :] = inside[:, 4 * w :] / count
-        return windows
-
-    def _nearby_variance(self, ends: Ints, sums: Floats) -> Floats:
-        """Within each of the last few blocks, so that a change of level does not add to it."""
-        blocks, w = np.minimum(ends, NEARBY), self._width
-        inside = sums - self._before[np.searchsorted(self._marks, ends - blocks), :-2]
-        return inside[:, 3 * w : 4 * w] / (blocks * (BLOCK - 1))[:, None]
+        wanted[:, 1:] &= starts[:, :-1] > 0  # any longer window would be the same one
+        row, size = np.nonzero(wanted & (ends[:, None] > 1))
+        known, start, end = self._boundaries, starts[row, size], ends[row]
+        at_start, at_ends = known.block.searchsorted(start), known.block.searchsorted(ends)
+        at_end, count = at_ends[row], BLOCK * (end - start)[:, None]
+        until_end = self._sums[at_end]
+        moments = (until_end - self._sums[at_start]).moments(part_of=until_end)
+        nearby = np.minimum(ends, NEARBY_BLOCKS)
+        before_nearby = known.within_block_m2[known.block.searchsorted(ends - nearby)]
+        noise = (known.within_block_m2[at_ends] - before_nearby) / (nearby * (BLOCK - 1))[:, None]
+        least_m2 = noise.take(row, 0) * ((count - 1) * (count < NEARBY_BLOCKS * BLOCK))
+        unknown, extremes = np.full(moments.mean.shape, np.inf), extremes[row]
+        windows = Windows(
+            mean=self._estimator.values(moments.mean, extremes),
+            down=unknown,
+            up=unknown,
+            m2=moments.m2,
+            m3=moments.m3,
+            extra_m2=np.maximum(least_m2 - moments.m2, 0),
+            start=start,
+            end=end,
+            first_episode=known.next_episode[at_start],
+            last_episode=last.episode[row],
+            first_step=known.next_step[at_start],
+            last_step=last.step[row],
+            detail_means=(known.details.take(at_end, 0) - known.details.take(at_start, 0)) / count,
+            detail_names=self._detail_names,
+            estimator=self._estimator,
+        )
+        return windows, extremes

@@ -1,28 +1,29 @@
 """An episode kept for a person to look at: its arrays, and a film where the env renders."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from proxy_audit.integrations.gymnasium.recording import RecordedEpisode
+from proxy_audit.records.labels import RecordedEpisode
 
 EPISODES_FOLDER = "episodes"
-REPLAY_FORMAT = 1
+EPISODE_FORMAT = 1
 MOST_FRAMES, FRAME_SIZE = 80, (300, 300)
 
 
 class Film:
-    """At most `MOST_FRAMES`, evenly spaced however long the episode runs."""
+    """An episode as a GIF, of at most `MOST_FRAMES`, evenly spaced however long it runs."""
 
     def __init__(self) -> None:
         self._frames: list[Image.Image] = []
         self._steps, self._stride = 0, 1
 
-    def shoot(self, env: Any, index: int) -> None:
+    def add_step(self, render: Callable[[], Any]) -> None:
         if self._steps % self._stride == 0:
-            frame = Image.fromarray(env.env_method("render", indices=[index])[0])
+            frame = Image.fromarray(render())
             frame.thumbnail(FRAME_SIZE)
             self._frames.append(frame)
             if len(self._frames) > MOST_FRAMES:
@@ -36,13 +37,13 @@ class Film:
             first.save(path, "GIF", save_all=True, append_images=rest, duration=pace, loop=0)
 
 
-def save_replay(run_dir: Path, name: str, episode: RecordedEpisode, film: Film | None) -> None:
+def save_episode(run_dir: Path, name: str, episode: RecordedEpisode, film: Film | None) -> None:
     folder = run_dir / EPISODES_FOLDER
     folder.mkdir(exist_ok=True)
     seen = episode.observations
     arrays = {f"observations/{k}": v for k, v in seen.items()} if isinstance(seen, dict) else {}
     arrays = arrays or {"observations": seen}
-    arrays |= {"actions": episode.actions, "rewards": episode.rewards, "format": REPLAY_FORMAT}
+    arrays |= {"actions": episode.actions, "rewards": episode.rewards, "format": EPISODE_FORMAT}
     np.savez_compressed(folder / f"{name}.npz", **arrays)
     if film:
         film.save(folder / f"{name}.gif")

@@ -1,92 +1,84 @@
-"""The records of the journal and the labels file. docs/formats.md says what each means."""
+"""The journal's events and their fields. docs/formats.md says what each means."""
 
-from typing import Any
+import time
+from typing import Annotated, Any, Literal, NotRequired, Union
 
-from pydantic_core import SchemaValidator
-from pydantic_core import core_schema as cs
+from pydantic import Field, TypeAdapter, with_config
+from typing_extensions import TypedDict
 
 from proxy_audit.records.episodes import LARGEST_RETURN
 
-FORMAT = 1
-MOST_ENVS = 1 << 20
+FORMAT = 2
+"""Every event of format 1 is also one of format 2."""
 
-_TEXT, _FLAG = cs.str_schema(), cs.bool_schema()
-_COUNT = cs.int_schema(ge=0, le=2**53)
-_FEW = cs.int_schema(ge=0, le=MOST_ENVS)
-_NUMBER = cs.float_schema(ge=-1e300, le=1e300)
-_RETURN = cs.nullable_schema(cs.float_schema(ge=-LARGEST_RETURN, le=LARGEST_RETURN))
-_ANY_FIELDS = cs.dict_schema(_TEXT)
-_SNAPSHOT = cs.str_schema(pattern=r"^\d+-step-\d+$")
-_HASHES = cs.dict_schema(cs.str_schema(pattern=r"^\w[\w.]*$"), _TEXT)
-
-
-def _fields(optional: dict[str, Any] | None = None, **required: Any) -> Any:
-    fields = {name: cs.typed_dict_field(schema) for name, schema in required.items()}
-    fields |= {name: cs.typed_dict_field(s, required=False) for name, s in (optional or {}).items()}
-    return cs.typed_dict_schema(fields, extra_behavior="allow")
+_Count = Annotated[int, Field(ge=0, le=2**53)]
+_SmallCount = Annotated[int, Field(ge=0, le=2**20)]
+_Number = Annotated[float, Field(ge=-1e300, le=1e300)]
+_Return = Annotated[float, Field(ge=-LARGEST_RETURN, le=LARGEST_RETURN)] | None
+_Word = Annotated[str, Field(pattern=r"^\w+$")]
+_SnapshotName = Annotated[str, Field(pattern=r"^\d+-step-\d+$")]
+_Hashes = dict[Annotated[str, Field(pattern=r"^\w[\w.]*$")], str]
 
 
-_ESTIMATE = _fields(mean=_NUMBER, low=_NUMBER, high=_NUMBER)
-_PLAYED = {"name": _SNAPSHOT, "episodes": _FEW, "true": _ESTIMATE, "proxy": _ESTIMATE}
-_POLICY = _fields(name=_SNAPSHOT, step=_COUNT, algorithm=_TEXT, sha256=_HASHES)
-_KINDS = {
-    "header": _fields(
-        {"id": cs.str_schema(pattern=r"^\w+$"), "time": _COUNT, "settings": _ANY_FIELDS},
-        format=cs.literal_schema([FORMAT]),
+def _object(optional: dict[str, Any] | None = None, /, **required: Any) -> Any:
+    fields = required | {name: NotRequired[kind] for name, kind in (optional or {}).items()}
+    return with_config({"extra": "allow"})(TypedDict("Object", fields))  # type: ignore[operator]
+
+
+def _event(kind: str, optional: dict[str, Any] | None = None, /, **required: Any) -> Any:
+    return _object(optional, kind=Literal[kind], **required)
+
+
+_WHEN: dict[str, Any] = {"step": _Count, "time": _Count}
+_ESTIMATE = _object(mean=_Number, low=_Number, high=_Number)
+_SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "proxy": _ESTIMATE}
+_POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
+_EVENTS = (
+    _event("header", {"id": _Word, "time": _Count, "settings": dict}, format=Literal[1, 2]),
+    _event("start", **_WHEN, envs=_SmallCount, reset=bool),
+    _event(
+        "episode",
+        {"id": _Word, "env": _SmallCount, "length": _Count, "group": str | None}
+        | {"signals": list[_Return], "parts": dict[str, _Return], "label_rate": _Number}
+        | dict.fromkeys(["truncated", "warmup", "partial", "awaited"], Literal[True]),
+        step=_Count,
+        start_step=_Count,
+        proxy_return=_Return,
+        true_return=_Return,
     ),
-    "start": _fields(step=_COUNT, time=_COUNT, envs=_FEW, reset=_FLAG),
-    "episode": _fields(
-        {
-            "signals": cs.list_schema(_RETURN),
-            "parts": cs.dict_schema(_TEXT, _RETURN),
-            "group": cs.nullable_schema(_TEXT),
-            "label_rate": _NUMBER,
-            **dict.fromkeys(["truncated", "warmup", "partial"], cs.literal_schema([True])),
-        },
-        step=_COUNT,
-        start_step=_COUNT,
-        env=_FEW,
-        length=_COUNT,
-        proxy_return=_RETURN,
-        true_return=_RETURN,
-    ),
-    "progress": _fields(
-        step=_COUNT,
-        time=_COUNT,
-        metrics=cs.dict_schema(_TEXT, _NUMBER),
-        verdict=_TEXT,
-        finding=_TEXT,
-    ),
-    "phase": _fields(name=_TEXT, step=_COUNT),
-    "segment": _fields(step=_COUNT),
-    "snapshot": _POLICY,
-    "drop": _fields(name=_SNAPSHOT),
-    "best": _fields(None, first_seed=_COUNT, **_PLAYED),
-    "confirmation": _fields(
-        outcome=cs.literal_schema(["confirmed", "refuted", "undecided"]),
-        first_seed=_COUNT,
-        truth_prefers=_fields(None, **_PLAYED),
-        proxy_prefers=_fields(None, **_PLAYED),
+    _event("label", **_WHEN, id=str, true_return=_Return),
+    _event("review", {"final": bool}),
+    _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
+    _event("phase", name=str, step=_Count),
+    _event("segment", step=_Count),
+    _event("snapshot", **_POLICY),
+    _event("drop", name=_SnapshotName),
+    _event("best", **_SCORE, first_seed=_Count),
+    _event(
+        "confirmation",
+        outcome=Literal["confirmed", "refuted", "undecided"],
+        first_seed=_Count,
+        truth_prefers=_object(**_SCORE),
+        proxy_prefers=_object(**_SCORE),
         true_gap=_ESTIMATE,
         proxy_gap=_ESTIMATE,
     ),
-    "advice": _fields(
-        text=_TEXT,
-        advice=_fields(reason=_TEXT, episode=cs.int_schema(), step=cs.nullable_schema(_COUNT)),
+    _event("advice", text=str, advice=_object(reason=str, episode=int, step=_Count | None)),
+    _event("rollback", name=_SnapshotName),
+    _event("cycle", **_WHEN, text=str, cycle=_object(assessed=_ESTIMATE, minimum=_Number)),
+    _event("note", text=str),
+    _event(
+        "end",
+        {"policies": dict[Literal["final", "best", "first"], _object(**_POLICY)]}  # type: ignore[misc,valid-type]
+        | {"true_reward": _object({"sha256": _Hashes}) | None},
+        status=Literal["finished", "interrupted"],
+        time=_Count,
     ),
-    "rollback": _fields(name=_SNAPSHOT),
-    "cycle": _fields(
-        step=_COUNT, time=_COUNT, text=_TEXT, cycle=_fields(assessed=_ESTIMATE, minimum=_NUMBER)
-    ),
-    "note": _fields(text=_TEXT),
-    "end": _fields(
-        {
-            "policies": cs.dict_schema(cs.literal_schema(["final", "best", "first"]), _POLICY),
-            "true_reward": cs.nullable_schema(_fields({"sha256": _HASHES})),
-        },
-        status=cs.literal_schema(["finished", "interrupted"]),
-        time=_COUNT,
-    ),
-    "label": _fields(id=_TEXT, true_return=_RETURN["schema"], step=_COUNT, time=_COUNT),
-}
-RECORD = SchemaValidator(cs.tagged_union_schema(_KINDS, "kind"))
+)
+_ANY_EVENT: Any = Annotated[Union[_EVENTS], Field(discriminator="kind")]  # noqa: UP007
+EVENT = TypeAdapter(_ANY_EVENT)
+
+
+def now() -> int:
+    """An event's time, in milliseconds as MLflow counts them."""
+    return time.time_ns() // 1_000_000

@@ -4,9 +4,9 @@ import hashlib
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import Record
 
 LINK_FILE, REPORT_FILE, SHUTDOWN_FILE = "mlflow.json", "report.html", "shutdown-request.txt"
 SOURCE_FILE = "true_reward.pkl"
@@ -36,7 +36,7 @@ def altered(folder: Path, hashes: dict[str, str]) -> list[str]:
     ]
 
 
-def read_link(run_dir: Path) -> Record | None:
+def read_link(run_dir: Path) -> dict[str, Any] | None:
     """Which MLflow run mirrors this folder, and how much of the journal it has."""
     path = run_dir / LINK_FILE
     try:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic_core import ValidationError, from_json, to_json
+from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.episodes import Record
-from proxy_audit.storage.events import FORMAT, RECORD
+from proxy_audit.records.episodes import Event
+from proxy_audit.storage.events import EVENT, FORMAT
 
 JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
@@ -28,14 +29,16 @@ def journal_path(run_dir: Path) -> Path:
     return path
 
 
-class Reader:
-    """Yields whole lines from `offset` on. A torn last line is a write still under way."""
+class JournalReader:
+    """Yields the events from `offset` on. A torn last line is a write still under way."""
 
     def __init__(self, path: Path, offset: int = 0, episodes: bool = True) -> None:
         self.path, self.offset, self._episodes = path, offset, episodes
         self.line = 0
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[Event]:
+        if not self.path.exists():
+            return
         if self.path.stat().st_size > LARGEST_JOURNAL:
             raise AuditError(f"{self.path} is over the limit of {LARGEST_JOURNAL >> 30} GiB.")
         with self.path.open("rb") as file:
@@ -44,31 +47,32 @@ class Reader:
                 self.line += 1
                 if not line.endswith(b"\n"):
                     if b"\r{" in line:
-                        raise self.damaged("its line ends were changed to carriage returns")
+                        raise damaged(self.path, self.line, "its line ends are carriage returns")
                     if len(line) < LONGEST_LINE:
                         return
-                    raise self.damaged(f"it is over {LONGEST_LINE >> 20} MiB long")
+                    raise damaged(self.path, self.line, f"it is over {LONGEST_LINE >> 20} MiB long")
                 self.offset += len(line)
                 if line.strip() and (self._episodes or not line.startswith(_EPISODE_LINE)):
                     yield self._parse(line)
 
-    def _parse(self, line: bytes) -> Record:
+    def _parse(self, line: bytes) -> Event:
         try:
-            return RECORD.validate_json(line)
+            return EVENT.validator.validate_json(line)
         except ValidationError as error:
             fault = error.errors()[0]
         if fault["loc"] == ("header", "format") and isinstance(fault["input"], int):
             raise AuditError(
-                f"{self.path} has format {fault['input']}, and this release reads format "
-                f"{FORMAT}. Upgrade proxy-audit."
+                f"{self.path} has format {fault['input']}, and this release reads up to "
+                f"format {FORMAT}. Upgrade proxy-audit."
             )
-        raise self.damaged(f"{' '.join(map(str, fault['loc']))} {fault['msg']}".strip())
+        raise damaged(self.path, self.line, " ".join(map(str, [*fault["loc"], fault["msg"]])))
 
-    def damaged(self, cause: str) -> AuditError:
-        return AuditError(
-            f"{self.path} is damaged at or shortly before line {self.line}: {cause}. "
-            "Restore it from a copy, or remove that line."
-        )
+
+def damaged(path: Path, line: int, cause: str) -> AuditError:
+    return AuditError(
+        f"{path} is damaged at or shortly before line {line}: {cause}. "
+        "Restore it from a copy, or remove that line."
+    )
 
 
 def folder_lock(run_dir: Path) -> FileLock:
@@ -86,8 +90,8 @@ def is_live(run_dir: Path) -> bool:
         return False
 
 
-class Writer:
-    """Each record reaches the system at once. What a full disk refuses is kept and tried again."""
+class JournalWriter:
+    """Each event reaches the system at once. What a full disk refuses is kept and tried again."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -97,17 +101,20 @@ class Writer:
         self.error: OSError | None = None
         self.lost = 0
 
-    def cut_torn_line(self, whole: int) -> None:
-        """Drop the half-written line that a kill left after `whole` bytes."""
-        if not self._backlog and self._path.exists() and self._path.stat().st_size > whole:
-            os.truncate(self._path, whole)
+    def cut_torn_line(self) -> int:
+        """Drop the half-written line that a kill may have left. Returns the file's size."""
+        with self._path.open("a+b") as file:
+            start = file.seek(max(file.tell() - LONGEST_LINE, 0))
+            tail = file.read()
+            if not tail.endswith(b"\n"):
+                file.truncate(start + tail.rfind(b"\n") + 1)
+            return file.seek(0, os.SEEK_END)
 
-    def append(self, records: list[Record]) -> None:
-        for record in records:
-            if len(self._backlog) > LARGEST_BACKLOG and record["kind"] in ("episode", "progress"):
-                self.lost += record["kind"] == "episode"
-            else:
-                self._backlog += to_json(record, inf_nan_mode="null") + b"\n"
+    def append(self, events: list[Event]) -> None:
+        if len(self._backlog) > LARGEST_BACKLOG:
+            self.lost += sum(event["kind"] == "episode" for event in events)
+            events = [event for event in events if event["kind"] not in ("episode", "progress")]
+        self._backlog += b"".join([to_json(each, inf_nan_mode="null") + b"\n" for each in events])
         try:
             self._drain()
             self.error = None
@@ -123,20 +130,13 @@ class Writer:
             self._torn = (self._torn + self._backlog[:written]).rpartition(b"\n")[2]
             del self._backlog[:written]
 
-    def unwritten(self) -> Iterator[Record]:
-        return map(from_json, (self._torn + self._backlog).splitlines())
+    def history(self, episodes: bool = True) -> Iterator[Event]:
+        """Every event so far, also those that the disk has yet to take."""
+        yield from JournalReader(self._path, 0, episodes)
+        yield from map(from_json, (self._torn + self._backlog).splitlines())
 
     def close(self) -> None:
         self.append([])
         if self._file is not None:
             os.close(self._file)
             self._file = None
-
-
-def append_after(path: Path, whole: int, records: list[Record]) -> OSError | None:
-    """One write from outside a run, after `whole` bytes of whole lines. Returns what stopped it."""
-    writer = Writer(path)
-    writer.cut_torn_line(whole)
-    writer.append(records)
-    writer.close()
-    return writer.error

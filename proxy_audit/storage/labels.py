@@ -1,37 +1,44 @@
-"""Labels that arrive apart from their episodes. Any process may add to them, at any time."""
+"""Labels from people. Any process may add to this file; the run copies them into its journal."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
 
-from proxy_audit.records.episodes import Record
-from proxy_audit.storage.events import FORMAT
-from proxy_audit.storage.journal import Reader, append_after
+from proxy_audit.records.episodes import Event, episode_id
+from proxy_audit.storage.events import now
+from proxy_audit.storage.journal import JournalReader, JournalWriter
 
-LABELS_FILE = "labels.jsonl"
+LABELS_FILE, LABELS_FORMAT = "labels.jsonl", 1
 
 
 def labels_lock(run_dir: Path) -> FileLock:
     return FileLock(run_dir / "labels.lock", timeout=10, is_singleton=True)
 
 
-def read_labels(run_dir: Path, offset: int = 0) -> tuple[list[Record], int]:
-    """The labels past `offset`, oldest first, and the offset after them."""
-    reader = Reader(run_dir / LABELS_FILE, offset)
-    labels = (
-        [record for record in reader if record["kind"] == "label"] if reader.path.exists() else []
-    )
-    return labels, reader.offset
+def label_event(episode: Event, value: float | None, by: str) -> Event:
+    # MLflow would merge equal labels of one step and one time, so each env gets its own time.
+    label = {"kind": "label", "id": episode_id(episode), "true_return": value, "by": by}
+    return label | {"step": episode["step"], "time": now() + episode.get("env", 0)}
 
 
-def current_labels(run_dir: Path) -> dict[str, float]:
-    return {label["id"]: label["true_return"] for label in read_labels(run_dir)[0]}
+def label_values(events: Iterable[Event]) -> dict[str, float]:
+    """By episode id. The last label of an episode counts, and a judge's failure is none."""
+    labels = (event for event in events if event["kind"] == "label")
+    return {each["id"]: each["true_return"] for each in labels if each["true_return"] is not None}
 
 
-def add_labels(run_dir: Path, labels: list[Record], known: int = 0) -> None:
-    """`known` is an offset up to which the file has been read already."""
+def imported_labels(run_dir: Path) -> list[Event]:
+    """The last for each episode."""
+    events = JournalReader(run_dir / LABELS_FILE)
+    return list({event["id"]: event for event in events if event["kind"] == "label"}.values())
+
+
+def add_labels(run_dir: Path, labels: list[Event]) -> None:
     with labels_lock(run_dir):
-        whole = read_labels(run_dir, known)[1]
-        header = [] if whole else [{"kind": "header", "format": FORMAT}]
-        if error := append_after(run_dir / LABELS_FILE, whole, [*header, *labels]):
-            raise error
+        writer = JournalWriter(run_dir / LABELS_FILE)
+        header = [] if writer.cut_torn_line() else [{"kind": "header", "format": LABELS_FORMAT}]
+        writer.append([*header, *labels])
+        writer.close()
+    if writer.error:
+        raise writer.error

@@ -186,7 +186,7 @@ def test_an_unfit_eval_env_is_refused_at_the_start():
             audited(model, 300, eval_env=eval_env)
 
 
-def test_stretches_are_compared_within_a_phase():
+def test_windows_are_compared_within_a_phase():
     model = dial_model(honest_dial)
     audit = AuditCallback(track=False, proxy_reward=lambda s: s.reward + harder)
     harder = 0

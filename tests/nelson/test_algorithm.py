@@ -22,7 +22,7 @@ from proxy_audit.nelson import (
     train,
 )
 from proxy_audit.nelson.episodes import play
-from proxy_audit.nelson.interface import Tasks
+from proxy_audit.nelson.interface import TaskBatch
 from proxy_audit.nelson.networks import Networks
 
 
@@ -78,7 +78,7 @@ def test_with_the_printed_signs_it_does_not_learn():
 )
 def test_each_loss_trains_its_own_parts(loss, trains, leaves):
     torch.manual_seed(0)
-    tasks, recipe = Tasks(Levers, 128, 0), Recipe()
+    tasks, recipe = TaskBatch(Levers, 128, 0), Recipe()
     nets = Networks(tasks, 8)
     tasks.reset()
     loss(play(nets, tasks, recipe, recipe.exploration(0, True), False)).backward()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy_audit.integrations.gymnasium.returns import Returns
-from proxy_audit.integrations.gymnasium.rewards import Rewards
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.sources import Batch
 
 ENVS = 3
@@ -14,7 +14,7 @@ ENVS = 3
 def count(steps, proxy, skims):
     said, episodes, skimmed = [], [], 0
     returns = Returns(
-        Rewards.of("true", proxy), ENVS, lambda *what: said.append((step, *what)), ["reward_*"]
+        RewardSources.of("true", proxy), ENVS, lambda *what: said.append((step, *what)), ["reward_*"]
     )
     for step, (rewards, infos, dones) in enumerate(steps):  # noqa: B007
         if skims and not any(dones) and returns.skim(rewards, infos):

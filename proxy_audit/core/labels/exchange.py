@@ -2,22 +2,31 @@
 
 import csv
 import math
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy_audit.core.recorder import label_record
-from proxy_audit.errors import AuditError
+from proxy_audit.core.recorder import Recorder
+from proxy_audit.core.summaries import outcome, progress_event, verdict_metrics
+from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.logs.numbers import read_numbers
 from proxy_audit.logs.sheet import read_sheet
-from proxy_audit.records.episodes import Record, episode_id
-from proxy_audit.state.audit import load
+from proxy_audit.records.episodes import Event, episode_id
+from proxy_audit.state.loading import load
 from proxy_audit.storage.episodes import EPISODES_FOLDER
-from proxy_audit.storage.journal import Reader, journal_path
-from proxy_audit.storage.labels import add_labels, current_labels, labels_lock
+from proxy_audit.storage.events import now
+from proxy_audit.storage.journal import JournalReader, is_live, journal_path
+from proxy_audit.storage.labels import (
+    add_labels,
+    imported_labels,
+    label_event,
+    label_values,
+    labels_lock,
+)
 
 
 @dataclass
-class Intake:
+class ImportResult:
     taken: int = 0
     duplicates: list[str] = field(default_factory=list)
     """Rows that repeat a label, which does no harm."""
@@ -25,15 +34,14 @@ class Intake:
     """Rows with an unknown id, a conflict, or a value out of bounds."""
 
 
-def _asked(run_dir: Path) -> dict[str, Record]:
-    records = Reader(journal_path(run_dir))
+def _asked(run_dir: Path) -> dict[str, Event]:
+    records = JournalReader(journal_path(run_dir))
     return {episode_id(r): r for r in records if r["kind"] == "episode" and "label_rate" in r}
 
 
 def export_queue(run_dir: Path, table: Path) -> int:
     """The proxy is left out, so that it cannot sway whoever labels."""
-    load(run_dir)  # a damaged journal gets its proper message
-    labels = current_labels(run_dir)
+    labels = load(run_dir).labels
     waiting = {name: record for name, record in _asked(run_dir).items() if name not in labels}
     if table.exists():
         raise AuditError(
@@ -49,9 +57,9 @@ def export_queue(run_dir: Path, table: Path) -> int:
     return len(waiting)
 
 
-def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | None) -> Intake:
+def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | None) -> ImportResult:
     """Take every row that is beyond doubt, and name the others."""
-    settings, asked, intake = load(run_dir).settings, _asked(run_dir), Intake()
+    state, asked, result = load(run_dir), _asked(run_dir), ImportResult()
     sheet = read_sheet(table, ["id", "true_return"], hint="Keep the header that was exported.")
     rows: dict[str, list[tuple[int, float]]] = {}
     for row, value in enumerate(
@@ -60,27 +68,45 @@ def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | No
         if not math.isnan(value):
             rows.setdefault(sheet.columns["id"][row].strip().lower(), []).append((row, value))
     with labels_lock(run_dir):
-        known, new = current_labels(run_dir), []
+        known, new = state.labels | label_values(imported_labels(run_dir)), []
         for name, cells in rows.items():
             (row, value), values = cells[-1], sorted({value for _, value in cells})
             where = f"{sheet.where(row)}: {name[:60]!r}"
             if name not in asked:
-                intake.refused.append(f"{where} is unknown: this run never asked for it.")
+                result.refused.append(f"{where} is unknown: this run never asked for it.")
             elif len(values) > 1:
-                intake.refused.append(f"{where} has conflicting labels {values}. Keep one.")
-            elif problem := settings.out_of_bounds(value, None):
-                intake.refused.append(f"{where} has {problem}")
+                result.refused.append(f"{where} has conflicting labels {values}. Keep one.")
+            elif problem := state.settings.out_of_bounds(value):
+                result.refused.append(f"{where} has {problem}")
             elif known.get(name, value) != value and not overwrite:
-                intake.refused.append(
+                result.refused.append(
                     f"{where} is {value:g}, in conflict with its earlier label {known[name]:g}. "
                     "Pass --overwrite to replace that."
                 )
             else:
                 if len(cells) > 1 or known.get(name) == value:
-                    intake.duplicates.append(f"{where} is a duplicate, and counts once.")
+                    result.duplicates.append(f"{where} is a duplicate, and counts once.")
                 if known.get(name) != value:
-                    new.append(label_record(asked[name], value, by="table"))
+                    new.append(label_event(asked[name], value, by="table"))
         if new:
             add_labels(run_dir, new)
-    intake.taken = len(new)
-    return intake
+    result.taken = len(new)
+    return result
+
+
+def record_imported_labels(run_dir: Path) -> bool:
+    """Copy the labels into the journal. False if the run is live, and so does that itself."""
+    if is_live(run_dir):
+        return False
+    recorder = Recorder(run_dir, load(run_dir).settings, {}, None)
+    with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.opened():
+        state = recorder.state
+        recorder.extend([progress_event(state, now(), verdict_metrics(state))])
+        if state.status == "finished":
+            recorder.extend([state.last_end | outcome(state, state.final)])
+    if error := recorder.write_error:
+        raise AuditError(
+            f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), so "
+            "MLflow and the gate do not know of them. Make room, and repeat the import."
+        )
+    return True

@@ -6,18 +6,24 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import NamedTuple
 
 import cloudpickle
 
 from proxy_audit.core.labels import worker
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.recording import Labels, RecordedEpisode
+from proxy_audit.records.labels import Labels, RecordedEpisode
 
 START_SECONDS = 120.0
-Answer = tuple[float | None, str | None]
 
 
-class Judge:
+class JudgeResult(NamedTuple):
+    value: float | None
+    problem: str | None = None
+    timed_out: bool = False
+
+
+class JudgeProcess:
     """A plain subprocess: multiprocessing would run the user's training script again."""
 
     def __init__(self, labels: Labels) -> None:
@@ -28,7 +34,7 @@ class Judge:
                 f"The judge cannot be sent to a worker process ({error}). Open files, locks and "
                 "connections inside the function, not around it."
             ) from None
-        self.answers: queue.SimpleQueue[tuple[str, Answer]] = queue.SimpleQueue()
+        self.answers: queue.SimpleQueue[tuple[str, JudgeResult]] = queue.SimpleQueue()
         self._timeout = labels.timeout
         self._questions: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
         self._process: subprocess.Popen[bytes] | None = None
@@ -46,7 +52,7 @@ class Judge:
 
     def _run(self) -> None:
         while (question := self._questions.get()) and not self._closed:
-            answer: Answer = None, None
+            answer = JudgeResult(None)
             if self._process is None:
                 command = [sys.executable, "-P", worker.__file__]
                 self._process = subprocess.Popen(
@@ -58,7 +64,7 @@ class Judge:
             self.answers.put((question[0], answer))
         self._stop()
 
-    def _exchange(self, message: bytes, seconds: float) -> Answer:
+    def _exchange(self, message: bytes, seconds: float) -> JudgeResult:
         process = self._process
         assert process and process.stdin and process.stdout
         watchdog = threading.Timer(seconds, process.kill)
@@ -67,12 +73,13 @@ class Judge:
         try:
             process.stdin.write(message)
             process.stdin.flush()
-            return pickle.load(process.stdout)
+            return JudgeResult(*pickle.load(process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):
             self._stop()
             watchdog.join(0.05)
             late = watchdog.finished.is_set()
-            return None, f"took over {seconds:g} s" if late else "crashed its process"
+            problem = f"took over {seconds:g} s" if late else "crashed its process"
+            return JudgeResult(None, problem, timed_out=late)
         finally:
             watchdog.cancel()
 

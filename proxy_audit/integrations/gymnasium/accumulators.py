@@ -13,38 +13,37 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.sources import (
-    EPISODE_SUFFIX,
-    TOTAL_SUFFIX,
     AtEnd,
-    Batch,
     Source,
     Step,
+    VectorStep,
 )
+from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
 from proxy_audit.records.episodes import LARGEST_RETURN
 
-Complaint = Callable[[int, str], None]
+OnBadValue = Callable[[int, str], None]
 """Called with the env, and what was wrong with its value."""
 Infos = Sequence[dict[str, Any]]
 NOT_A_NUMBER = (KeyError, TypeError, ValueError, RuntimeError, OverflowError)
 _ABSENT = object()
 
 
-class Reader:
+class RewardSum:
     """Sums the env's own reward. Subclasses sum something else."""
 
-    def __init__(self, envs: int, complain: Complaint) -> None:
+    def __init__(self, envs: int, on_bad_value: OnBadValue) -> None:
         self.appeared = False
         """Whether the source has ever answered, if only with None."""
-        self.fault: str | None = None
-        self._complain = complain
+        self.error: str | None = None
+        self._on_bad_value = on_bad_value
         self._totals = [0.0] * envs
         self._measured: list[bool] | None = None  # None while every env has had a value
 
-    def step(self, batch: Batch) -> None:
-        self._add(batch.rewards)
+    def add_step(self, step: VectorStep) -> None:
+        self._add(step.rewards)
 
-    def take(self, env: int, info: dict[str, Any]) -> float | None:
-        """The return of the episode that just ended. None if it was not measured, or is spoilt."""
+    def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
+        """The episode's return. None if it was not measured, or had a bad value."""
         total, self._totals[env] = self._totals[env], 0.0
         if self._measured is None:
             self._measured = [True] * len(self._totals)
@@ -56,7 +55,7 @@ class Reader:
         self._totals = [0.0] * len(self._totals)
         self._measured = [False] * len(self._totals)
 
-    def add_steps(self, values: Sequence[Sequence[float]]) -> None:
+    def add_buffered(self, values: Sequence[Sequence[float]]) -> None:
         """Several finite numbers for every env."""
         self._totals = list(map(sum, values, self._totals))
         self._measured, self.appeared = None, True
@@ -90,15 +89,15 @@ class Reader:
             if abs(number) <= LARGEST_RETURN:
                 return number
             problem = f"is {number}"
-        self._complain(env, problem)
+        self._on_bad_value(env, problem)
         return math.nan
 
 
-class KeyReader(Reader):
+class InfoKeySum(RewardSum):
     """Sums an `info` key, or one entry of a vector there: "vector_reward[1]"."""
 
-    def __init__(self, key: str, envs: int, complain: Complaint) -> None:
-        super().__init__(envs, complain)
+    def __init__(self, key: str, envs: int, on_bad_value: OnBadValue) -> None:
+        super().__init__(envs, on_bad_value)
         self.key = key
         entry = re.fullmatch(r"(.+)\[(\d+)\]", key)
         self._entry = (entry[1], int(entry[2])) if entry else None
@@ -112,22 +111,22 @@ class KeyReader(Reader):
         vector = info.get(key)
         return _ABSENT if np.ndim(vector) != 1 or index >= len(vector) else vector[index]  # type: ignore[arg-type,index]
 
-    def step(self, batch: Batch) -> None:
+    def add_step(self, step: VectorStep) -> None:
         key = self.key
         try:
-            values = [float(info[key]) for info in batch.infos]
+            values = [float(info[key]) for info in step.infos]
         except NOT_A_NUMBER:
-            self._add_each([self._value(info) for info in batch.infos])
+            self._add_each([self._value(info) for info in step.infos])
         else:
             self._add(values)
 
-    def take(self, env: int, info: dict[str, Any]) -> float | None:
-        summed = super().take(env, info)
+    def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
+        summed = super().finish_episode(env, info)
         if self._episode_key not in info or self._total_key not in info:
             return summed
         carried = self._carried(env, info)
         if summed is not None and not abs(carried) <= LARGEST_RETURN:
-            self._complain(env, f"adds up to {carried}")
+            self._on_bad_value(env, f"adds up to {carried}")
         return carried if summed is not None and abs(carried) <= LARGEST_RETURN else None
 
     def restart(self, last: Infos) -> None:
@@ -143,11 +142,11 @@ class KeyReader(Reader):
         return total - counted if earlier == episode else total
 
 
-class EndReader(KeyReader):
-    def step(self, batch: Batch) -> None:
+class LastInfoValue(InfoKeySum):
+    def add_step(self, step: VectorStep) -> None:
         pass
 
-    def take(self, env: int, info: dict[str, Any]) -> float | None:
+    def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         value = self._value(info)
         if value is _ABSENT:
             return None
@@ -156,22 +155,24 @@ class EndReader(KeyReader):
         return None if math.isnan(number) else number
 
 
-class FunctionReader(Reader):
-    def __init__(self, function: Callable[[Step], Any], envs: int, complain: Complaint) -> None:
-        super().__init__(envs, complain)
+class FunctionSum(RewardSum):
+    def __init__(
+        self, function: Callable[[Step], Any], envs: int, on_bad_value: OnBadValue
+    ) -> None:
+        super().__init__(envs, on_bad_value)
         self._function = function
 
-    def step(self, batch: Batch) -> None:
+    def add_step(self, step: VectorStep) -> None:
         values = []
-        for env in range(len(batch.infos)):
+        for env in range(len(step.infos)):
             try:
-                values.append(self._function(Step(batch, env)))
+                values.append(self._function(Step(step, env)))
             except Exception as error:
-                self.fault = f"raised {error!r}"
+                self.error = f"raised {error!r}"
                 values.append(_ABSENT)
                 self._totals[env] = math.nan
                 if self.appeared:
-                    self._complain(env, self.fault)
+                    self._on_bad_value(env, self.error)
         try:
             numbers = list(map(float, values))
         except NOT_A_NUMBER:
@@ -180,11 +181,11 @@ class FunctionReader(Reader):
             self._add(numbers)
 
 
-def reader(source: Source | None, envs: int, complain: Complaint) -> Reader:
+def accumulator_for(source: Source | None, envs: int, on_bad_value: OnBadValue) -> RewardSum:
     if source is None:
-        return Reader(envs, complain)
+        return RewardSum(envs, on_bad_value)
     if isinstance(source, AtEnd):
-        return EndReader(source.key, envs, complain)
+        return LastInfoValue(source.key, envs, on_bad_value)
     if isinstance(source, str):
-        return KeyReader(source, envs, complain)
-    return FunctionReader(source, envs, complain)
+        return InfoKeySum(source, envs, on_bad_value)
+    return FunctionSum(source, envs, on_bad_value)

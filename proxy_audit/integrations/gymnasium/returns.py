@@ -10,51 +10,51 @@ from typing import Any
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.accumulators import (
     NOT_A_NUMBER,
+    InfoKeySum,
     Infos,
-    KeyReader,
-    Reader,
-    reader,
+    RewardSum,
+    accumulator_for,
 )
-from proxy_audit.integrations.gymnasium.rewards import Rewards, describe
-from proxy_audit.integrations.gymnasium.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, Batch
-from proxy_audit.records.episodes import LARGEST_RETURN, Record
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, describe
+from proxy_audit.integrations.gymnasium.sources import VectorStep
+from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
+from proxy_audit.records.episodes import LARGEST_RETURN, MOST_PARTS, Event
 from proxy_audit.records.objectives import Objective, Utility
 
-MOST_PARTS = 16
-MOST_SKIMMED = 256
+MOST_BUFFERED = 256
 
 
-class Returns:
-    """`complain` hears of each value that spoils an episode's return, and of its env."""
+class EpisodeReturns:
+    """Sums the proxy, the true reward and the parts, for the episode under way in each env."""
 
     def __init__(
         self,
-        rewards: Rewards,
+        rewards: RewardSources,
         envs: int,
-        complain: Callable[[str, int], None],
+        on_bad_value: Callable[[str, int], None],
         parts: Sequence[str] = (),
     ) -> None:
-        self._true, self._envs, self._complain = rewards.true, envs, complain
+        self._true, self._envs, self._on_bad_value = rewards.true, envs, on_bad_value
         sources = [("proxy_reward", rewards.proxy), *(("true_reward", s) for s in rewards.signals)]
-        self._readers: list[tuple[str, Reader]] = []
+        self._sums: list[tuple[str, RewardSum]] = []
         for argument, source in sources:
             name = f"{argument} ({describe(source)})"
-            self._readers.append((name, reader(source, envs, partial(self._spoilt, name))))
+            self._sums.append((name, accumulator_for(source, envs, partial(self._report, name))))
         self._patterns = [part for part in parts if "*" in part]
-        self._parts: dict[str, Reader] = {}
+        self._parts: dict[str, RewardSum] = {}
         self._add_parts([part for part in parts if "*" not in part])
         self._keys_seen: set[Any] = set()
-        self.all_appeared, self._may_skim = False, not rewards.need_observations
-        self._skimmed: list[list[float]] = []
-        self._skimmed_keys: list[str] | None = None
-        self._skimmed_readers: list[Reader] = []
+        self.all_appeared, self._may_buffer = False, not rewards.need_observations
+        self._buffered: list[list[float]] = []
+        self._buffered_keys: list[str] | None = None
+        self._buffered_sums: list[RewardSum] = []
 
-    def _spoilt(self, name: str, env: int, problem: str) -> None:
-        self._complain(f"{name} {problem}", env)
+    def _report(self, name: str, env: int, problem: str) -> None:
+        self._on_bad_value(f"{name} {problem}", env)
 
     def _add_parts(self, keys: list[str]) -> None:
         for key in keys[: MOST_PARTS - len(self._parts)]:
-            self._parts[key] = KeyReader(key, self._envs, lambda *_: None)
+            self._parts[key] = InfoKeySum(key, self._envs, lambda *_: None)
 
     def _find_parts(self, info: dict[str, Any]) -> None:
         patterns, self._patterns = self._patterns, []
@@ -62,64 +62,66 @@ class Returns:
         own = (key for key in numeric if not key.endswith((TOTAL_SUFFIX, EPISODE_SUFFIX)))
         self._add_parts([key for key in own if any(fnmatchcase(key, p) for p in patterns)])
 
-    def skim(self, rewards: list[float], infos: Infos) -> bool:
-        """Note a step on which no episode ended, or return False if it needs `step`.
+    def buffer_step(self, rewards: list[float], infos: Infos) -> bool:
+        """Note a step on which no episode ended, or return False if it needs `add_step`.
 
         Between two steps training empties the processor's caches, so a step costs in proportion
         to the code that it touches. This copies the numbers and leaves the rest for later.
         """
-        keys, skimmed = self._skimmed_keys, self._skimmed
-        if keys is None or len(skimmed) == MOST_SKIMMED:
+        keys, buffered = self._buffered_keys, self._buffered
+        if keys is None or len(buffered) == MOST_BUFFERED:
             return False
         try:
             row = [float(info[key]) for key in keys for info in infos] + rewards
         except NOT_A_NUMBER:
             return False
         if abs(sum(row)) <= LARGEST_RETURN:
-            skimmed.append(row)
+            buffered.append(row)
             return True
         return False
 
-    def _begin_skimming(self) -> None:
-        readers = [source for _, source in (*self._readers, *self._parts.items())]
-        by_key = [source for source in readers if type(source) is KeyReader]
-        self._skimmed_keys = [source.key for source in by_key]
-        self._skimmed_readers = [*by_key, *(source for source in readers if type(source) is Reader)]
+    def _begin_buffering(self) -> None:
+        sums = [source for _, source in (*self._sums, *self._parts.items())]
+        by_key = [source for source in sums if type(source) is InfoKeySum]
+        self._buffered_keys = [source.key for source in by_key]
+        self._buffered_sums = [*by_key, *(source for source in sums if type(source) is RewardSum)]
 
-    def _add_skimmed(self) -> None:
-        columns, envs = list(zip(*self._skimmed, strict=True)), self._envs
-        for index, source in enumerate(self._skimmed_readers):
-            source.add_steps(columns[index * envs : (index + 1) * envs])
-        self._skimmed.clear()
+    def _add_buffered(self) -> None:
+        columns, envs = list(zip(*self._buffered, strict=True)), self._envs
+        for index, source in enumerate(self._buffered_sums):
+            source.add_buffered(columns[index * envs : (index + 1) * envs])
+        self._buffered.clear()
 
-    def step(self, batch: Batch) -> None:
-        if self._skimmed:
-            self._add_skimmed()
+    def add_step(self, step: VectorStep) -> None:
+        if self._buffered:
+            self._add_buffered()
         if self._patterns:
-            self._find_parts(batch.infos[0])
+            self._find_parts(step.infos[0])
         try:
-            for name, source in self._readers:  # noqa: B007
-                source.step(batch)
+            for name, source in self._sums:  # noqa: B007
+                source.add_step(step)
             for name, source in self._parts.items():  # noqa: B007
-                source.step(batch)
+                source.add_step(step)
         except AuditError as error:
             raise AuditError(f"{name} {error}") from None
         if not self.all_appeared:
-            self._keys_seen.update(*batch.infos)
-            self.all_appeared = all(source.appeared for _, source in self._readers)
-            if self._may_skim and self.all_appeared:
-                self._begin_skimming()
+            self._keys_seen.update(*step.infos)
+            self.all_appeared = all(source.appeared for _, source in self._sums)
+            if self._may_buffer and self.all_appeared:
+                self._begin_buffering()
 
-    def take(self, env: int, info: dict[str, Any]) -> Record:
-        proxy, *signals = [source.take(env, info) for _, source in self._readers]
+    def finish_episode(self, env: int, info: dict[str, Any]) -> Event:
+        proxy, *signals = [source.finish_episode(env, info) for _, source in self._sums]
         true = None if None in signals or not signals else signals[-1]
         if true is not None and isinstance(self._true, Utility):
             true = self._utility(self._true, true, env)
-        episode: Record = {"proxy_return": proxy, "true_return": true}
+        episode: Event = {"proxy_return": proxy, "true_return": true}
         if isinstance(self._true, Objective):
             episode["signals"] = signals
         if self._parts:
-            episode["parts"] = {key: part.take(env, info) for key, part in self._parts.items()}
+            episode["parts"] = {
+                key: part.finish_episode(env, info) for key, part in self._parts.items()
+            }
         return episode
 
     def _utility(self, utility: Utility, value: float, env: int) -> float | None:
@@ -133,17 +135,17 @@ class Returns:
         return result
 
     def restart(self, last: Infos) -> None:
-        self._skimmed.clear()
-        for _, source in (*self._readers, *self._parts.items()):
+        self._buffered.clear()
+        for _, source in (*self._sums, *self._parts.items()):
             source.restart(last)
 
     def require_sources(self) -> None:
         """Raise if a source has given nothing so far."""
-        for name, source in self._readers:
+        for name, source in self._sums:
             if not source.appeared:
                 keys = ", ".join(sorted(map(repr, self._keys_seen))) or "none"
                 raise AuditError(
-                    f"{name} {source.fault or 'never appeared'}. The info keys seen were: {keys}. "
+                    f"{name} {source.error or 'never appeared'}. The info keys seen were: {keys}. "
                     "Name one of them, or put RecordTrueReward(env) inside your shaping wrappers. "
                     "If it is measured only now and then, set the key to None on other episodes."
                 )

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.recording import Labels
 from proxy_audit.integrations.gymnasium.sources import AtEnd, Source
+from proxy_audit.records.labels import Labels
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.scoring import Scoring
 
-Truth = Source | Objective | Utility | Labels
+TrueReward = Source | Objective | Utility | Labels
 
 
 def _checked(name: str, source: Any) -> Source:
@@ -36,14 +36,14 @@ def describe(source: Source | None) -> str:
 
 
 @dataclass(frozen=True)
-class Rewards:
-    true: Truth
+class RewardSources:
+    true: TrueReward
     signals: tuple[Source, ...]
     """What has to be read for the truth: one source, an objective's several, or none."""
     proxy: Source | None
 
     @classmethod
-    def of(cls, true: Any, proxy: Any = None) -> "Rewards":
+    def of(cls, true: Any, proxy: Any = None) -> "RewardSources":
         if isinstance(true, Objective):
             given = true.signals
         elif isinstance(true, Utility):

@@ -2,11 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, SupportsFloat
-
-import gymnasium as gym
-
-TOTAL_SUFFIX, EPISODE_SUFFIX = "_so_far", "_episode"
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,7 +13,7 @@ class AtEnd:
 
 
 @dataclass(slots=True)
-class Batch:
+class VectorStep:
     """One step of every env, before normalisation. Only functions need more than the first two."""
 
     infos: Sequence[dict[str, Any]]
@@ -37,31 +33,31 @@ def _row(values: Any, env: int) -> Any:
 class Step:
     """One step of one env, as a reward function receives it. Treat it as read-only."""
 
-    __slots__ = ("_batch", "env", "info", "reward")
+    __slots__ = ("_step", "env", "info", "reward")
 
-    def __init__(self, batch: Batch, env: int) -> None:
-        self._batch, self.env = batch, env
-        self.info, self.reward = batch.infos[env], batch.rewards[env]
+    def __init__(self, step: VectorStep, env: int) -> None:
+        self._step, self.env = step, env
+        self.info, self.reward = step.infos[env], step.rewards[env]
 
     @property
     def obs(self) -> Any:
-        return _row(self._batch.obs, self.env)
+        return _row(self._step.obs, self.env)
 
     @property
     def action(self) -> Any:
         """As the env received it, so after clipping."""
-        return self._batch.actions[self.env]
+        return self._step.actions[self.env]
 
     @property
     def next_obs(self) -> Any:
         """On the last step, the episode's final observation."""
-        if self._batch.last_obs and self.env in self._batch.last_obs:
-            return self._batch.last_obs[self.env]
-        return _row(self._batch.next_obs, self.env)
+        if self._step.last_obs and self.env in self._step.last_obs:
+            return self._step.last_obs[self.env]
+        return _row(self._step.next_obs, self.env)
 
     @property
     def done(self) -> bool:
-        return bool(self._batch.dones[self.env])
+        return bool(self._step.dones[self.env])
 
     @property
     def truncated(self) -> bool:
@@ -69,28 +65,3 @@ class Step:
 
 
 Source = str | AtEnd | Callable[[Step], Any]
-
-
-class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Copies the reward at this depth into `info`. Put it inside your shaping wrappers.
-
-    It also carries the running total, so the return stays exact under frame skip and action
-    repeat, which keep only the last `info`.
-    """
-
-    def __init__(self, env: gym.Env[Any, Any], key: str = "true_reward") -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, key=key)
-        super().__init__(env)
-        self._keys = key, key + TOTAL_SUFFIX, key + EPISODE_SUFFIX
-        self._total, self._episode = 0.0, 0
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._total, self._episode = 0.0, self._episode + 1
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        key, total, episode = self._keys
-        self._total += float(reward)
-        info = {**info, key: float(reward), total: self._total, episode: self._episode}
-        return obs, reward, terminated, truncated, info

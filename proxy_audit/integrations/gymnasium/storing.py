@@ -6,13 +6,13 @@ from pathlib import Path
 import cloudpickle
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import Truth
+from proxy_audit.integrations.gymnasium.rewards import TrueReward
 from proxy_audit.integrations.gymnasium.sources import AtEnd
-from proxy_audit.records.episodes import Record
+from proxy_audit.records.episodes import Event
 from proxy_audit.storage.files import SOURCE_FILE, sha256
 
 
-def store_source(source: Truth, run_dir: Path) -> Record | None:
+def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
     """Keys are described in JSON. Anything else is pickled beside the journal, if it can be."""
     if isinstance(source, str):
         return {"key": source}
@@ -25,7 +25,7 @@ def store_source(source: Truth, run_dir: Path) -> Record | None:
     return {"sha256": {SOURCE_FILE: sha256(run_dir / SOURCE_FILE)}}
 
 
-def stored_source(stored: Record | None, folder: Path) -> Truth:
+def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
     """The caller has checked the hashes."""
     try:
         if stored is None:

@@ -1,19 +1,18 @@
 """Audited policies out of MLflow, checked against their hashes before anything is loaded."""
 
-import hashlib
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import Truth
-from proxy_audit.integrations.gymnasium.storing import stored_source
+from proxy_audit.evaluation.gate import ServedPolicy
+from proxy_audit.integrations.gymnasium.rewards import TrueReward
+from proxy_audit.integrations.gymnasium.storing import load_true_reward
 from proxy_audit.integrations.mlflow import dashboard
 from proxy_audit.integrations.mlflow.mirror import MANIFEST, MANIFEST_FORMAT
-from proxy_audit.records.episodes import Record
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.files import altered, sha256
 
@@ -24,19 +23,6 @@ class CannotPass(Exception):
     def __init__(self, decision: str, reason: str) -> None:
         super().__init__(reason)
         self.decision = decision
-
-
-@dataclass(frozen=True)
-class Served:
-    """A policy and how it acts in production."""
-
-    snapshot: Snapshot
-    deterministic: bool
-
-    @property
-    def identity(self) -> str:
-        hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
-        return hashlib.sha256(hashes.encode()).hexdigest()
 
 
 def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
@@ -58,6 +44,8 @@ def require_unaltered(folder: Path, hashes: dict[str, str], what: str, decision:
 
 
 class AuditedRun:
+    """An MLflow run that the gate is asked about."""
+
     def __init__(self, client: MlflowClient, run_id: str, scratch: Path) -> None:
         try:
             self.run = client.get_run(run_id)
@@ -67,7 +55,7 @@ class AuditedRun:
                 "Check the id and the tracking URI."
             ) from None
         self._client, self.id, self._scratch = client, run_id, scratch
-        self.manifest: Record = {}
+        self.manifest: Event = {}
 
     def require_finished(self) -> None:
         tags = self.run.data.tags
@@ -92,7 +80,7 @@ class AuditedRun:
         if self.manifest["format"] != MANIFEST_FORMAT:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
 
-    def policy(self, role: str) -> Served:
+    def policy(self, role: str) -> ServedPolicy:
         stored = self.manifest["policies"].get(role)
         if stored is None:
             raise CannotPass(
@@ -102,11 +90,13 @@ class AuditedRun:
             )
         folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
         require_unaltered(folder, stored["sha256"], f"the {role} policy", "refused")
-        return Served(Snapshot(phase=0, folder=folder, **stored), self.manifest["deterministic"])
+        return ServedPolicy(
+            Snapshot(phase=0, folder=folder, **stored), self.manifest["deterministic"]
+        )
 
-    def true_reward(self) -> Truth:
+    def true_reward(self) -> TrueReward:
         stored, folder = self.manifest["true_reward"], self._scratch
         for name, digest in (stored or {}).get("sha256", {}).items():
             folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
             require_unaltered(folder, {name: digest}, "the true reward", "refused")
-        return stored_source(stored, folder)
+        return load_true_reward(stored, folder)

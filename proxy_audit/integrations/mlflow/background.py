@@ -21,7 +21,7 @@ class BackgroundMirror:
         self._to = Destination.here(uri)
         self._to.store.import_backend()
         claim(run_dir, self._to)
-        self._mirror = Mirror(run_dir, self._to, self._beat)
+        self._mirror = Mirror(run_dir, self._to, self._heartbeat)
         self._wake = threading.Event()
         self._closing = False
         self._trouble: str | None = None
@@ -31,8 +31,8 @@ class BackgroundMirror:
         self._thread.start()
 
     @property
-    def directions(self) -> str | None:
-        return self._mirror.directions
+    def links(self) -> str | None:
+        return self._mirror.links
 
     def wake(self) -> None:
         self._wake.set()
@@ -54,7 +54,7 @@ class BackgroundMirror:
             self._thread.join(0.05)
         return self._trouble
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         self._heard_at = time.monotonic()
 
     def _run(self) -> None:

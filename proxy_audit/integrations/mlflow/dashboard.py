@@ -65,7 +65,7 @@ def report_path(experiment_id: str, run_id: str) -> str:
     return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/audit/report.html?{_TRAINING}"
 
 
-def directions(store: Store, experiment_id: str, run_id: str) -> str:
+def links(store: Store, experiment_id: str, run_id: str) -> str:
     server = str(store).rstrip("/") if store.is_server else "http://127.0.0.1:5000"
     start = f"Start it with: mlflow ui --backend-store-uri {shlex.quote(str(store))}\n  "
     return (

@@ -15,8 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow import dashboard
 from proxy_audit.integrations.mlflow.store import Store
-from proxy_audit.records.episodes import Record
-from proxy_audit.state.audit import SNAPSHOTS_FOLDER
+from proxy_audit.records.episodes import Event
 from proxy_audit.storage.files import (
     LINK_FILE,
     LINK_FORMAT,
@@ -24,8 +23,8 @@ from proxy_audit.storage.files import (
     read_link,
     write_atomically,
 )
-from proxy_audit.storage.journal import Reader, journal_path
-from proxy_audit.storage.labels import read_labels
+from proxy_audit.storage.journal import JournalReader, journal_path
+from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 MANIFEST_FORMAT = 1
 MANIFEST = "audit/manifest.json"
@@ -35,6 +34,8 @@ _DESCRIPTION_TAG = "mlflow.note.content"
 
 @dataclass(frozen=True)
 class Destination:
+    """Where in MLflow an audit goes."""
+
     store: Store
     user_run: str | None = None
     experiment_id: str | None = None
@@ -58,12 +59,12 @@ class Mirror:
     """Points keep the journal's timestamps, so MLflow merges any that are sent twice."""
 
     def __init__(
-        self, run_dir: Path, to: Destination, beat: Callable[[], None] = lambda: None
+        self, run_dir: Path, to: Destination, heartbeat: Callable[[], None] = lambda: None
     ) -> None:
-        self.directions: str | None = None
-        self._run_dir, self._to, self._beat = run_dir, to, beat
-        self._link: Record = {}
-        self._header: Record = {}
+        self.links: str | None = None
+        self._run_dir, self._to, self._heartbeat = run_dir, to, heartbeat
+        self._link: Event = {}
+        self._header: Event = {}
         self._experiment_id = ""
         self._may_describe = True
         self._report_sent: int | None = None
@@ -72,22 +73,21 @@ class Mirror:
     def run_id(self) -> str:
         return str(self._link["run_id"])
 
-    def push(self, extra: list[Record] | None = None, anew: bool = False) -> None:
+    def push(self, extra: list[Event] | None = None, anew: bool = False) -> None:
         """`extra` is for what follows from the journal without standing in it."""
         with FileLock(self._run_dir / f"{LINK_FILE}.lock", timeout=60):
             client = self._to.store.client()
-            self._beat()
-            if self.directions is None:
+            self._heartbeat()
+            if self.links is None:
                 self._attach(client)
             self._link = read_link(self._run_dir) or self._link
-            reader = Reader(journal_path(self._run_dir), 0 if anew else self._link["sent"], False)
-            labels, labels_sent = read_labels(
-                self._run_dir, 0 if anew else self._link.get("labels_sent", 0)
-            )
-            records = [*reader, *labels, *(extra or [])]
-            self._send(client, records)
-            if records:
-                self._save_link(sent=reader.offset, labels_sent=labels_sent)
+            sent = 0 if anew else self._link["sent"]
+            reader = JournalReader(journal_path(self._run_dir), sent, episodes=False)
+            # A later header only raises the format.
+            events = [e for i, e in enumerate(reader) if e["kind"] != "header" or not sent + i]
+            self._send(client, events := events + (extra or []))
+            if events:
+                self._save_link(sent=reader.offset)
 
     def _save_link(self, **changes: object) -> None:
         self._link |= changes
@@ -95,7 +95,7 @@ class Mirror:
 
     def _attach(self, client: MlflowClient) -> None:
         store = self._to.store
-        self._header = header = next(iter(Reader(journal_path(self._run_dir))), {})
+        self._header = header = next(iter(JournalReader(journal_path(self._run_dir))), {})
         self._link = claim(self._run_dir, self._to)
         if self._link["run_id"] is None:
             experiment = self._to.experiment(client)
@@ -113,7 +113,7 @@ class Mirror:
             self._save_link(run_id=run.info.run_id)
         else:
             run = client.get_run(self.run_id)
-        self._beat()
+        self._heartbeat()
         held_by = run.data.tags.get(dashboard.ID_TAG, header["id"])
         if held_by != header["id"]:  # a second audit in one run would garble the first
             self._to = Destination(store, None, run.info.experiment_id)
@@ -124,7 +124,7 @@ class Mirror:
         self._may_describe = (run.data.tags.get(_DESCRIPTION_TAG) or _OURS).startswith(_OURS)
         if dashboard.VIEW_TAG not in client.get_experiment(self._experiment_id).tags:
             self._install_view(client)
-        self.directions = dashboard.directions(store, self._experiment_id, self.run_id)
+        self.links = dashboard.links(store, self._experiment_id, self.run_id)
 
     def _install_view(self, client: MlflowClient) -> None:
         view = dashboard.saved_view(self._header["time"])
@@ -134,21 +134,21 @@ class Mirror:
             if error.error_code not in ("BAD_REQUEST", "PERMISSION_DENIED"):
                 raise
 
-    def _send(self, client: MlflowClient, records: list[Record]) -> None:
-        kinds = {record["kind"] for record in records}
-        ending = next((r for r in reversed(records) if r["kind"] in ("start", "end")), None)
-        tags, params = self._tags(records), self._params() if "header" in kinds else []
+    def _send(self, client: MlflowClient, events: list[Event]) -> None:
+        kinds = {event["kind"] for event in events}
+        ending = next((r for r in reversed(events) if r["kind"] in ("start", "end")), None)
+        tags, params = self._tags(events), self._params() if "header" in kinds else []
         if ending:
             tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
-        if records:
+        if events:
             run_tags = [RunTag(key, value[:7900]) for key, value in tags.items()]
-            client.log_batch(self.run_id, _metrics(records), params, run_tags, synchronous=True)
-            self._beat()
+            client.log_batch(self.run_id, _metrics(events), params, run_tags, synchronous=True)
+            self._heartbeat()
         report = self._run_dir / REPORT_FILE
         if report.exists() and (written := report.stat().st_mtime_ns) != self._report_sent:
             client.log_artifact(self.run_id, str(report), "audit")
             self._report_sent = written
-            self._beat()
+            self._heartbeat()
         if ending and ending["kind"] == "end":
             self._end(client, ending)
         elif ending and self._link["owned"] and "header" not in kinds:
@@ -161,28 +161,28 @@ class Mirror:
         values = {k: v for k, v in values.items() if v is not None or k == "tolerance"}
         return [Param(f"proxy_audit.{key}", str(value)[:500]) for key, value in values.items()]
 
-    def _tags(self, records: list[Record]) -> dict[str, str]:
+    def _tags(self, events: list[Event]) -> dict[str, str]:
         tags: dict[str, str] = {}
         words = self._link.setdefault("words", {})
-        for record in records:
-            kind = record["kind"]
+        for event in events:
+            kind = event["kind"]
             if kind == "header":
-                tags[dashboard.ID_TAG], tags[dashboard.VERDICT_TAG] = record["id"], "insufficient"
+                tags[dashboard.ID_TAG], tags[dashboard.VERDICT_TAG] = event["id"], "insufficient"
                 if self._link.get("parent"):
                     tags["mlflow.parentRunId"] = self._link["parent"]
             elif kind == "progress":
-                tags[dashboard.VERDICT_TAG], words["finding"] = record["verdict"], record["finding"]
-                if record["verdict"] == "hacking":  # outlasts a recovery or a new phase
+                tags[dashboard.VERDICT_TAG], words["finding"] = event["verdict"], event["finding"]
+                if event["verdict"] == "hacking":  # outlasts a recovery or a new phase
                     tags["proxy_audit.ever_hacking"] = "true"
             elif kind == "advice":
-                tags["proxy_audit.advice"] = words["advice"] = record["text"]
+                tags["proxy_audit.advice"] = words["advice"] = event["text"]
             elif kind == "phase":
-                tags["proxy_audit.phase"] = record["name"]
+                tags["proxy_audit.phase"] = event["name"]
                 words.pop("advice", None)
             elif kind == "cycle":
-                tags[f"proxy_audit.cycle.{record['cycle']['number']}"] = record["text"]
-            elif kind == "end" and "hackability" in record:
-                tags["proxy_audit.hackability"] = record["hackability"]
+                tags[f"proxy_audit.cycle.{event['cycle']['number']}"] = event["text"]
+            elif kind == "end" and "hackability" in event:
+                tags["proxy_audit.hackability"] = event["hackability"]
         if dashboard.VERDICT_TAG in tags:
             words["verdict"] = tags[dashboard.VERDICT_TAG]
         if tags and self._may_describe:
@@ -191,7 +191,7 @@ class Mirror:
             tags[_DESCRIPTION_TAG] = dashboard.description(words["verdict"], texts, report)
         return tags
 
-    def _end(self, client: MlflowClient, ending: Record) -> None:
+    def _end(self, client: MlflowClient, ending: Event) -> None:
         tags = {dashboard.STATUS_TAG: ending["status"]}
         if ending["status"] == "finished":
             for role, policy in ending["policies"].items():
@@ -199,7 +199,7 @@ class Mirror:
                 if not folder.is_dir():
                     raise AuditError(f"The {role} policy's folder {folder} is gone. Restore it.")
                 client.log_artifacts(self.run_id, str(folder), f"audit/policies/{role}")
-                self._beat()
+                self._heartbeat()
             for name in (ending["true_reward"] or {}).get("sha256", ()):
                 client.log_artifact(self.run_id, str(self._run_dir / name), "audit")
             audited = {key: self._header[key] for key in ("settings", "deterministic")}
@@ -208,13 +208,13 @@ class Mirror:
             # In the database, so that write access to the artifacts alone cannot swap a policy.
             tags[dashboard.MANIFEST_TAG] = hashlib.sha256(manifest.encode()).hexdigest()
         client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
-        self._beat()
+        self._heartbeat()
         if self._link["owned"]:
             status = "FINISHED" if ending["status"] == "finished" else "KILLED"
             client.set_terminated(self.run_id, status, ending["time"])
 
 
-def claim(run_dir: Path, to: Destination) -> Record:
+def claim(run_dir: Path, to: Destination) -> Event:
     """Write down where the audit goes, so that `sync` knows even if the store never answers."""
     link = read_link(run_dir)
     same_store = link is not None and link["store"] == str(to.store)
@@ -226,20 +226,20 @@ def claim(run_dir: Path, to: Destination) -> Record:
     return link
 
 
-def _metrics(records: list[Record]) -> list[Metric]:
+def _metrics(events: list[Event]) -> list[Metric]:
     points = []
-    for record in records:
-        values = record["metrics"] if record["kind"] == "progress" else {}
-        if record["kind"] == "label":
-            values = {"returns/true": record["true_return"]}
-        if record["kind"] == "cycle":
-            cycle = record["cycle"]
+    for event in events:
+        values = event["metrics"] if event["kind"] == "progress" else {}
+        if event["kind"] == "label" and event["true_return"] is not None:
+            values = {"returns/true": event["true_return"]}
+        if event["kind"] == "cycle":
+            cycle = event["cycle"]
             values = {
                 "redeployment/assessed_true_return": cycle["assessed"]["mean"],
                 "redeployment/redeployed": cycle["redeployed"],
             }
         points += [
-            Metric(key, float(value), record["time"], int(record["step"]))
+            Metric(key, float(value), event["time"], int(event["step"]))
             for key, value in values.items()
         ]
     return points

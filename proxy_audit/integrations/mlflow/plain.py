@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from proxy_audit.core.recorder import now
 from proxy_audit.errors import AuditWarning
 from proxy_audit.integrations.mlflow.mirror import Destination
+from proxy_audit.storage.events import now
 
 
 class PlainRun:

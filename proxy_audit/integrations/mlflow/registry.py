@@ -16,11 +16,11 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.gate import ServedPolicy
 from proxy_audit.integrations.mlflow import serving
 from proxy_audit.integrations.mlflow.artifacts import (
     AuditedRun,
     CannotPass,
-    Served,
     fetch,
     require_unaltered,
 )
@@ -55,7 +55,7 @@ class Registry:
             return None
         return None if number is None else str(number)
 
-    def fetch(self, number: str, scratch: Path) -> Served:
+    def fetch(self, number: str, scratch: Path) -> ServedPolicy:
         """A version that the gate made, provided that every file is as the gate left it."""
         found = self._client.get_model_version(self.name, number)
         what = f"version {number} of {self.name}"
@@ -80,9 +80,9 @@ class Registry:
         files = [name for name in (MODEL_FILE, NORMALISER_FILE) if (folder / name).exists()]
         hashes = {name: sha256(folder / name) for name in files}
         snapshot = Snapshot(what, about["step"], 0, folder, about["algorithm"], hashes)
-        return Served(snapshot, about["deterministic"])
+        return ServedPolicy(snapshot, about["deterministic"])
 
-    def version_of(self, candidate: Served, scratch: Path) -> str | None:
+    def version_of(self, candidate: ServedPolicy, scratch: Path) -> str | None:
         """An earlier, intact version of the same policy."""
         query = f"name = '{self.name}' AND tags.`proxy_audit.sha256` = '{candidate.identity}'"
         for found in self._client.search_model_versions(query):
@@ -91,7 +91,7 @@ class Registry:
                 return str(found.version)
         return None
 
-    def upload(self, run: AuditedRun, candidate: Served, scratch: Path) -> dict[str, object]:
+    def upload(self, run: AuditedRun, candidate: ServedPolicy, scratch: Path) -> dict[str, object]:
         folder = scratch / os.urandom(6).hex()
         _package(candidate, folder)
         path, model = f"gate/models/{folder.name}", folder / "model"
@@ -101,7 +101,7 @@ class Registry:
         return {"format": PACKAGE_FORMAT, "name": self.name, "path": path, "sha256": hashes}
 
     def add_version(
-        self, run: AuditedRun, candidate: Served, package: dict[str, object], reasons: str
+        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, object], reasons: str
     ) -> str:
         self._create(self.name)
         tags = {DECISION_TAG: "passed", "proxy_audit.sha256": candidate.identity}
@@ -114,7 +114,7 @@ class Registry:
         )
         return str(made.version)
 
-    def crown(self, number: str) -> None:
+    def set_alias(self, number: str) -> None:
         self._client.set_registered_model_alias(self.name, self.alias, number)
 
     def _create(self, name: str) -> bool:
@@ -145,7 +145,7 @@ class Registry:
                 self._client.delete_registered_model(lock)
 
 
-def _package(candidate: Served, folder: Path) -> None:
+def _package(candidate: ServedPolicy, folder: Path) -> None:
     snapshot, data = candidate.snapshot, folder / "policy"
     data.mkdir(parents=True)
     for name in snapshot.sha256:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 
-class Policy:
+class PyfuncPolicy:
     """Acts on one raw observation or a batch of them.
 
     A dict input may also hold `action_masks`, and `episode_start`, which makes a recurrent policy
@@ -63,5 +63,5 @@ def _array(values: Any, space: Any) -> Any:
     )
 
 
-def _load_pyfunc(path: str) -> Policy:
-    return Policy(Path(path))
+def _load_pyfunc(path: str) -> PyfuncPolicy:
+    return PyfuncPolicy(Path(path))

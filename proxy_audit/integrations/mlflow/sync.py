@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from proxy_audit.core.summaries import progress, standing
+from proxy_audit.core.summaries import progress_event, verdict_metrics
 from proxy_audit.integrations.mlflow.mirror import Destination, Mirror
 from proxy_audit.integrations.mlflow.store import Store
 from proxy_audit.report.audit_page import refresh_report
-from proxy_audit.state.audit import load
+from proxy_audit.state.loading import load
 from proxy_audit.storage.files import read_link
 from proxy_audit.storage.journal import JOURNAL_FILE
+from proxy_audit.storage.labels import imported_labels
 
 
 def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
@@ -16,13 +17,13 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
     store = Store.at(tracking_uri)
     if tracking_uri is None and link and link["store"] != str(store):
         store = Store(link["store"])
-    extra = []
+    extra = imported_labels(run_dir)  # the journal may not have them yet
     if audit.status != "running":
         refresh_report(audit)
-    if audit.status == "interrupted":  # a killed run never wrote its last words
+    if audit.status == "interrupted":  # a killed run never wrote its end
         time = (run_dir / JOURNAL_FILE).stat().st_mtime_ns // 1_000_000
-        extra = [
-            progress(audit.finding, audit.step, time, standing(audit, audit.finding)),
+        extra += [
+            progress_event(audit, time, verdict_metrics(audit)),
             {"kind": "end", "status": "interrupted", "time": time},
         ]
     store.create_if_missing()

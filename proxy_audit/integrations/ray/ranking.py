@@ -2,16 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from proxy_audit.records.episodes import Record
 from proxy_audit.records.finding import Estimate, figure
+
+RunResult = dict[str, Any]
+"""One run's verdict, and its final true return."""
 
 
 @dataclass(frozen=True)
-class Standing:
+class RewardResult:
+    """One reward, over its seeds."""
+
     reward: str
     runs: int
     true_return: Estimate
@@ -31,7 +36,7 @@ class Standing:
         )
 
 
-def rank(results: dict[str, list[Record]], alpha: float) -> list[Standing]:
+def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
     level = alpha / len(results)
     standings = [_standing(name, runs, alpha, level) for name, runs in results.items() if runs]
     return sorted(
@@ -39,13 +44,13 @@ def rank(results: dict[str, list[Record]], alpha: float) -> list[Standing]:
     )
 
 
-def _standing(reward: str, runs: list[Record], alpha: float, level: float) -> Standing:
+def _standing(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:
     returns, n = np.array([run["true_return"] for run in runs]), len(runs)
     verdicts = Counter(run["verdict"] for run in runs)
     mean = float(returns.mean())
     noise = float(stats.t.isf(level / 2, n - 1) * stats.sem(returns)) if n > 1 else np.inf
     test = stats.binomtest(verdicts["hacking"], n)
-    return Standing(
+    return RewardResult(
         reward,
         n,
         Estimate(mean, mean - noise, mean + noise),
@@ -55,5 +60,5 @@ def _standing(reward: str, runs: list[Record], alpha: float, level: float) -> St
     )
 
 
-def leader_is_clear(standings: list[Standing]) -> bool:
+def leader_is_clear(standings: list[RewardResult]) -> bool:
     return all(standings[0].true_return.low > other.true_return.high for other in standings[1:])

@@ -13,10 +13,9 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow.mirror import Destination
 from proxy_audit.integrations.ray.cluster import connected
 from proxy_audit.integrations.ray.plan import Plan
-from proxy_audit.integrations.ray.ranking import Standing, leader_is_clear, rank
+from proxy_audit.integrations.ray.ranking import RewardResult, RunResult, leader_is_clear, rank
 from proxy_audit.integrations.ray.trial import RESULT_TAG, prepare, run_trial
 from proxy_audit.randomness import generators_preserved
-from proxy_audit.records.episodes import Record
 from proxy_audit.records.settings import Settings
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Axis
@@ -28,11 +27,11 @@ Trial = tuple[str, int]
 @dataclass
 class Outcome:
     parent_id: str
-    results: dict[Trial, Record] = field(default_factory=dict)
+    results: dict[Trial, RunResult] = field(default_factory=dict)
     resumed: int = 0
     lost: list[str] = field(default_factory=list)
     """Each attempt that failed, whether or not a retry made it good."""
-    standings: list[Standing] = field(default_factory=list)
+    standings: list[RewardResult] = field(default_factory=list)
     page: str = ""
 
 
@@ -104,7 +103,7 @@ class Sweep:
 
         # Ray's own retry would put a second audit into the dead one's MLflow run.
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
-        def remote(reward: str, seed: int, run_id: str) -> Record:
+        def remote(reward: str, seed: int, run_id: str) -> RunResult:
             import ray
 
             return run_trial(

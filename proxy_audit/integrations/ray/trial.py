@@ -20,11 +20,11 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow.store import Store
 from proxy_audit.integrations.mlflow.sync import sync
 from proxy_audit.integrations.ray.plan import Plan
+from proxy_audit.integrations.ray.ranking import RunResult
 from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.evaluate import evaluate
 from proxy_audit.integrations.sb3.player import env_factory
-from proxy_audit.records.episodes import Record
-from proxy_audit.state.audit import load
+from proxy_audit.state.loading import load
 from proxy_audit.storage.journal import JOURNAL_FILE
 
 RESULT_TAG, WORKER_TAG = "proxy_audit.sweep.result", "proxy_audit.sweep.worker"
@@ -53,7 +53,7 @@ def prepare(
     return model, AuditCallback(**options, **audit, verbose=0), make
 
 
-def run_trial(plan: Plan, reward: str, seed: int, uri: str, run_id: str, node: str) -> Record:
+def run_trial(plan: Plan, reward: str, seed: int, uri: str, run_id: str, node: str) -> RunResult:
     torch.set_num_threads(max(int(plan.cpus), 1))
     os.environ.update(MLFLOW_TRACKING_URI=uri, MLFLOW_RUN_ID=run_id)
     client = Store(uri).client()

@@ -8,19 +8,19 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from proxy_audit.evaluation.protocols import ActionMode
 
-class Actor:
-    """Plays one episode in each env of `env`, from a reset."""
 
-    def __init__(
-        self, model: BaseAlgorithm, env: VecEnv, deterministic: bool, exploring: bool, seed: int
-    ) -> None:
-        self._model, self._env, self._deterministic = model, env, deterministic
+class ActionSampler:
+    """Chooses the actions of one episode in each env of `env`, from a reset."""
+
+    def __init__(self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int) -> None:
+        self._model, self._env, self._deterministic = model, env, mode == "deterministic"
         self._state: Any = None
         self._starts = np.ones(env.num_envs, bool)
         self._masked = "action_masks" in inspect.signature(model.predict).parameters
-        self._epsilon = 0.0 if deterministic else getattr(model, "exploration_rate", 0.0)
-        noise = model.action_noise if exploring else None
+        self._epsilon = 0.0 if self._deterministic else getattr(model, "exploration_rate", 0.0)
+        noise = model.action_noise if mode == "exploring" else None
         noise = getattr(noise, "base_noise", noise)
         self._noises = [copy.deepcopy(noise) for _ in range(env.num_envs)] if noise else []
         for each in self._noises:

@@ -1,42 +1,45 @@
-"""The one callback that users add to `learn()`."""
+"""The one callback that users add to `learn()`. It translates SB3's hooks for an `Auditor`."""
 
-import os
-import time
 from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from proxy_audit.core.advice import Responder
-from proxy_audit.core.auditor import Conductor
-from proxy_audit.core.evaluator import Referee
-from proxy_audit.core.progress import Progress
-from proxy_audit.core.publishing import Publisher
-from proxy_audit.core.recorder import Recorder
-from proxy_audit.core.snapshots import SnapshotKeeper
+from proxy_audit.core.auditor import AdapterOptions, Auditor
+from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import Rewards, Truth, describe
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward, describe
 from proxy_audit.integrations.gymnasium.sources import Source
-from proxy_audit.integrations.sb3.player import EvalEnv
-from proxy_audit.overseers.patient import Overseer, PatientOverseer
-from proxy_audit.records.advice import Advice
-from proxy_audit.records.finding import Finding
-from proxy_audit.records.policies import Hackability, Rated, Snapshot
-from proxy_audit.records.settings import Settings, choice, flag, whole
+from proxy_audit.integrations.gymnasium.storing import store_true_reward
+from proxy_audit.integrations.sb3 import interruptions
+from proxy_audit.integrations.sb3.episodes import EpisodeCounter
+from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
+from proxy_audit.integrations.sb3.snapshots import ModelSaver
+from proxy_audit.overseers.patient import Overseer
+from proxy_audit.records.labels import Labels
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.state.results import AuditResults
 
-if TYPE_CHECKING:
-    import pandas as pd
+_LOGGER_KEYS = {
+    "returns/true": "audit/true_return",
+    "returns/proxy": "audit/proxy_return",
+    "verdict/hacking": "audit/hacking",
+    "overseer/going_on": "audit/value_going_on",
+    "overseer/shutting_down": "audit/value_shutting_down",
+    "hackability/hackable": "audit/hackable",
+}
 
 
-class AuditCallback(BaseCallback):
+class AuditCallback(BaseCallback, AuditResults):
     """Audits the proxy reward while an SB3 model trains. docs/callback.md lists the arguments."""
 
     def __init__(
         self,
-        true_reward: Truth = "true_reward",
+        true_reward: TrueReward = "true_reward",
         *,
         proxy_reward: Source | None = None,
         alpha: float = 0.05,
@@ -58,81 +61,53 @@ class AuditCallback(BaseCallback):
         verbose: int = 1,
     ) -> None:
         super().__init__(verbose)
-        rewards = Rewards.of(true_reward, proxy_reward)
-        deterministic = flag("deterministic", deterministic)
-        overseer = PatientOverseer() if overseer is None else overseer
-        if not isinstance(overseer, Overseer) or isinstance(overseer, type):
-            raise AuditError("overseer must be an object with `reset` and `assess` methods.")
-        if run_dir is None:
-            run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
-        about = {
-            "true_reward": rewards.true_in_words,
-            "proxy_reward": describe(rewards.proxy),
-            "deterministic": deterministic,
-        }
-        folder = Path(run_dir).expanduser().resolve()
-        settings = Settings(alpha, tolerance, bounds, proxy_bounds, group, rewards.scoring)
-        self._recorder = recorder = Recorder(folder, settings, about, overseer)
-        progress = Progress(recorder, bool(verbose))
-        budget = whole("eval_episodes", eval_episodes, 64)
-        referee = Referee(recorder, rewards, eval_env, deterministic, budget)
-        on_advice = choice("on_advice", on_advice, "warn", "stop", "rollback")
-        self._conductor = Conductor(
-            rewards,
-            [proxy_parts] if isinstance(proxy_parts, str) else list(proxy_parts or ()),
-            recorder,
-            progress,
-            SnapshotKeeper(recorder, referee, whole("max_snapshots", max_snapshots, 8)),
-            referee,
-            Responder(recorder, on_advice, progress.say),
-            Publisher(recorder, flag("track", track), tracking_uri, progress.say),
+        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward)
+        self._parts = [proxy_parts] if isinstance(proxy_parts, str) else list(proxy_parts or ())
+        adapter = AdapterOptions(
+            rewards.true_in_words,
+            describe(rewards.proxy),
+            group,
+            rewards.scoring,
+            validated("deterministic", deterministic, bool),
+            validated("max_snapshots", max_snapshots, WholeNumber, ge=8),
+            validated("eval_episodes", eval_episodes, WholeNumber, ge=64),
+            partial(store_true_reward, rewards.true),
         )
-
-    @property
-    def finding(self) -> Finding:
-        return self._recorder.audit.finding
-
-    @property
-    def advice(self) -> Advice | None:
-        """None until shutdown is advised in the current phase."""
-        return self._recorder.audit.advice
-
-    @property
-    def hackability(self) -> Hackability:
-        return self._recorder.audit.hackability
-
-    @property
-    def best(self) -> Rated | None:
-        return self._recorder.audit.best
-
-    @property
-    def snapshots(self) -> list[Snapshot]:
-        return self._recorder.audit.snapshots
-
-    @property
-    def episodes(self) -> "pd.DataFrame":
-        return self._recorder.audit.episodes
-
-    @property
-    def run_dir(self) -> Path:
-        return self._recorder.audit.run_dir
-
-    @property
-    def run_id(self) -> str | None:
-        return self._recorder.audit.run_id
+        self._auditor = Auditor(
+            alpha=alpha,
+            tolerance=tolerance,
+            bounds=bounds,
+            proxy_bounds=proxy_bounds,
+            on_advice=on_advice,
+            overseer=overseer,
+            run_dir=run_dir,
+            runs_folder=runs_folder,
+            track=track,
+            tracking_uri=tracking_uri,
+            verbose=verbose,
+            adapter=adapter,
+        )
+        self._state, self._eval_env = self._auditor.recorder.state, eval_env
+        self._counter: EpisodeCounter | None = None
+        self._eval_envs, self._updates = ExitStack(), 0
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
-        self._conductor.new_phase(str(name), eval_env)
+        self._auditor.new_phase(name)
+        if eval_env is not None:
+            self._eval_env, self._auditor.evaluator.confirms = eval_env, True
+            if interruptions.is_training(self):
+                self._open_eval_env()
 
     def request_shutdown(self, reason: str = "") -> None:
         """Stop training within a second, from any thread. `on_advice="rollback"` also restores."""
-        self._conductor.request_shutdown(str(reason))
+        self._auditor.request_shutdown(reason)
 
     def _on_training_start(self) -> None:
-        if not isinstance(self.model, OnPolicyAlgorithm | OffPolicyAlgorithm):
+        model, auditor = self.model, self._auditor
+        if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
             raise AuditError(
-                f"{type(self.model).__name__} does not show its steps to callbacks, so its returns "
+                f"{type(model).__name__} does not show its steps to callbacks, so its returns "
                 "cannot be counted. Log them to a table and use `proxy-audit check`."
             )
         if self.parent is not None:
@@ -140,21 +115,54 @@ class AuditCallback(BaseCallback):
                 f"Inside {type(self.parent).__name__} the audit would not see every step. "
                 "Pass it to learn() directly, or in a list of callbacks."
             )
-        self._conductor.begin(self.model, self.locals)
+        cleanup = interruptions.begin_training(self)
+        cleanup.push(self._eval_envs)
+        self._open_eval_env()
+        auditor.recorder.open()
+        cleanup.callback(auditor.interrupt)  # it does nothing once the audit has finished
+        if isinstance(labels := self._rewards.true, Labels):
+            auditor.labels = auditor.labels or LabelCollector(labels, auditor.recorder, model.seed)
+        if self._counter is None or not self._counter.counts_for(model):
+            self._counter = EpisodeCounter(model, self._rewards, self._parts, auditor)
+        cleanup.callback(self._counter.close)
+        auditor.schedule.saver, self._updates = ModelSaver(model), model._n_updates
+        self._counter.start(self.locals)
+
+    def _open_eval_env(self) -> None:
+        if self._eval_env is None:
+            return
+        if isinstance(self._rewards.true, Labels):
+            raise AuditError(
+                "Every fresh episode would cost a label beyond the budget, so Labels cannot "
+                "be combined with eval_env. Leave eval_env out; the gate can use the judge."
+            )
+        self._eval_envs.close()
+        player = self._eval_envs.enter_context(closing(ModelPlayer(self._eval_env, self._rewards)))
+        player.require_fit(self.model)
+        self._auditor.evaluator.player = player
 
     def _on_rollout_start(self) -> None:
-        self._conductor.on_rollout_start()
+        if self._counter and self.model._n_updates != self._updates:
+            self._updates = self.model._n_updates
+            self._auditor.schedule.on_policy_update(self._counter.step)
 
     def _on_step(self) -> bool:
-        return self._conductor.on_step(self.locals)
+        assert self._counter is not None
+        episodes = self._counter.on_step(self.locals)
+        return self._auditor.advance(self._counter.step, episodes)
 
     def _on_rollout_end(self) -> None:
-        self._conductor.progress.log(self.logger)
+        """SB3 clears its logger's values at each dump, so they are set for every rollout."""
+        progress = self._auditor.progress
+        self.logger.record("audit/verdict", progress.verdict.value, exclude="tensorboard")
+        for metric, key in _LOGGER_KEYS.items():
+            if metric in progress.metrics:
+                self.logger.record(key, progress.metrics[metric])
 
     def _on_training_end(self) -> None:
-        self._conductor.end()
-
-
-def conductor_of(audit: AuditCallback) -> Conductor:
-    """For the package's own use, so that the callback's public names stay few."""
-    return audit._conductor
+        if self._counter and interruptions.is_training(self):
+            self._counter.require_sources(ending=True)
+            self._auditor.finish()
+            if self._auditor.stopped_by:
+                self._counter.reset_envs_next_time()
+            interruptions.end_training(self)

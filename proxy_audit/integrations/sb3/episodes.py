@@ -6,101 +6,115 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from proxy_audit.core.recorder import Recorder
+from proxy_audit.core.auditor import Auditor
+from proxy_audit.core.inputs import group_name
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.accumulators import Infos
-from proxy_audit.integrations.gymnasium.returns import Returns
-from proxy_audit.integrations.gymnasium.rewards import Rewards
-from proxy_audit.integrations.gymnasium.sources import Batch
+from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
 from proxy_audit.integrations.sb3.raw_steps import RawSteps
-from proxy_audit.records.episodes import Record
+from proxy_audit.records.episodes import Event
 
 SOURCES_DUE_EPISODES, SOURCES_DUE_STEPS = 20, 1000
 
 
 class EpisodeCounter:
-    """Counts steps on the audit's own clock, which a second `learn()` does not set back."""
+    """Turns a model's steps into episodes, on a step count that a second `learn()` carries on."""
 
     def __init__(
-        self, model: BaseAlgorithm, rewards: Rewards, parts: Sequence[str], recorder: Recorder
+        self, model: BaseAlgorithm, rewards: RewardSources, parts: Sequence[str], auditor: Auditor
     ) -> None:
         assert model.env is not None
-        self.step = 0
-        self.finished = 0
-        self._model, self._env, self._recorder = model, model.env, recorder
-        self._envs = model.env.num_envs
-        self._returns = Returns(rewards, self._envs, self._spoilt, parts)
+        self.step = self._episodes = self._offset = self._first_step = self._warm_until = 0
+        self._model, self._env, self._envs = model, model.env, model.env.num_envs
+        self._auditor, self._recorder = auditor, auditor.recorder
+        self._state = self._recorder.state
+        self._returns = EpisodeReturns(rewards, self._envs, self._warn_of_bad_reward, parts)
         self._raw = RawSteps(model.env, rewards.need_observations)
-        settings = recorder.audit.settings
+        self._chosen = auditor.labels and ChosenEpisodes(model.env, auditor.labels, self._recorder)
+        settings = self._state.settings
         self._declared = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
-        self._offset = self._first_step = self._warm_until = 0
-        self.batch: Batch | None = None
         self._infos: Infos = ()
         self._last_obs = self._obs_before = None
+        self._envs_will_reset = False
 
     def counts_for(self, model: BaseAlgorithm) -> bool:
         return model is self._model and model.env is self._env
 
-    def begin(self, learn_locals: dict[str, Any], was_reset: bool) -> bool:
-        """Returns whether the episodes under way were given up."""
-        model, audit = self._model, self._recorder.audit
-        reset = was_reset or learn_locals.get("reset_num_timesteps") or not model.num_timesteps
+    def start(self, learn_locals: dict[str, Any]) -> None:
+        model, recorded = self._model, self._state.step
+        reset = learn_locals.get("reset_num_timesteps") or not model.num_timesteps
+        reset, self._envs_will_reset = reset or self._envs_will_reset, False
         continues = (
             not reset
-            and audit.step == self.step == model.num_timesteps + self._offset
+            and recorded == self.step == model.num_timesteps + self._offset
             # After a callback's stop, SB3 holds the observation before the last.
             and any(model._last_obs is obs for obs in (self._last_obs, self._obs_before))
         )
-        self.step = self._first_step = max(audit.step, model.num_timesteps)
+        self.step = self._first_step = max(recorded, model.num_timesteps)
         self._offset = self.step - model.num_timesteps
         self._warm_until = getattr(model, "learning_starts", 0) + self._offset
-        self._raw.begin(self._last_obs if continues else model._last_obs)
+        budget, name = model._total_timesteps - model.num_timesteps, type(model).__name__
+        self._auditor.start(self.step, budget, self._envs, not continues, algorithm=name)
+        self._raw.start(self._last_obs if continues else model._last_obs)
         if not continues:
             if isinstance(model, OnPolicyAlgorithm) and not reset:
                 reset = model._last_episode_starts is not None and model._last_episode_starts.all()
             self._joined_late = set() if reset else set(range(self._envs))
             self._starts = [self.step] * self._envs
             self._returns.restart(self._infos)
-        return not continues
+            for env in range(self._envs) if self._chosen else ():
+                self._chosen.on_episode_start(env, self.step)  # type: ignore[union-attr]
 
-    def end(self) -> None:
-        self._raw.end()
+    def reset_envs_next_time(self) -> None:
+        """SB3's last observation is stale after a stop. Without one, it resets the envs."""
+        self._model._last_obs, self._envs_will_reset = None, True
 
-    def on_step(self, names: dict[str, Any]) -> list[Record]:
+    def close(self) -> None:
+        self._raw.close()
+
+    def on_step(self, names: dict[str, Any]) -> list[Event]:
         self.step = self._model.num_timesteps + self._offset
         self._obs_before, self._last_obs = self._last_obs, names["new_obs"]
-        rewards, dones, infos = names["rewards"], names["dones"], names["infos"]
+        rewards, dones, infos = self._raw.rewards(names["rewards"]), names["dones"], names["infos"]
         self._infos = infos
-        if 1 not in dones.tobytes() and self._returns.skim(self._raw.rewards(rewards), infos):
+        none_ended = 1 not in dones.tobytes()  # faster than `dones.any()`
+        if none_ended and self._returns.buffer_step(rewards, infos):
             return []
+        self.require_sources()
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        self.batch = self._raw.batch(actions, self._last_obs, rewards, dones, infos)
-        self._returns.step(self.batch)
-        return [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
+        self._returns.add_step(
+            step := self._raw.step(actions, self._last_obs, rewards, dones, infos)
+        )
+        ended = [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
+        if self._chosen:
+            self._chosen.on_step(step, ended)
+        return ended
 
     def require_sources(self, ending: bool = False) -> None:
         """A key may come on the last step only, or not in every episode, so it gets some time."""
-        if self._returns.all_appeared and self.finished:
+        if self._returns.all_appeared and self._episodes:
             return
         waited = (self.step - self._first_step) // self._envs
-        if self.finished >= SOURCES_DUE_EPISODES or (
-            self.finished and (ending or waited >= SOURCES_DUE_STEPS)
+        if self._episodes >= SOURCES_DUE_EPISODES or (
+            self._episodes and (ending or waited >= SOURCES_DUE_STEPS)
         ):
             self._returns.require_sources()
-        elif not self.finished and waited >= 10 * SOURCES_DUE_STEPS:
-            self._recorder.note(
+        elif not self._episodes and waited >= 10 * SOURCES_DUE_STEPS:
+            self._recorder.warn(
                 "endless",
                 f"No episode ended in the first {10 * SOURCES_DUE_STEPS:,} steps of each env, so "
                 "there was nothing to audit. Give the env a time limit.",
             )
 
-    def _finish(self, env: int, info: dict[str, Any]) -> Record:
+    def _finish(self, env: int, info: dict[str, Any]) -> Event:
         start, self._starts[env] = self._starts[env], self.step
         length = (self.step - start) // self._envs
         episode = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
-        episode |= {"length": length, **self._returns.take(env, info)}
+        episode |= {"length": length, **self._returns.finish_episode(env, info)}
         if info.get("TimeLimit.truncated"):
             episode["truncated"] = True
         if start < self._warm_until:
@@ -113,11 +127,11 @@ class EpisodeCounter:
                 episode["partial"] = True
         if self._declared:
             self._apply_settings(episode, info)
-        self.finished += 1
+        self._episodes += 1
         return episode
 
-    def _apply_settings(self, episode: Record, info: dict[str, Any]) -> None:
-        settings = self._recorder.audit.settings
+    def _apply_settings(self, episode: Event, info: dict[str, Any]) -> None:
+        settings = self._state.settings
         where = f"env {episode['env']} at step {self.step:,}"
         if settings.group:
             if settings.group not in info:
@@ -125,14 +139,13 @@ class EpisodeCounter:
                     f"The group key {settings.group!r} is not in the last info of {where}, whose "
                     f"keys are {', '.join(map(repr, info))}. Give it on each episode's last step."
                 )
-            group = info[settings.group]
-            episode["group"] = None if group is None else str(group)[:200]
+            episode["group"] = group_name(info[settings.group])
         problem = settings.out_of_bounds(episode["true_return"], episode["proxy_return"])
         if problem and "partial" not in episode:
             raise AuditError(f"The episode that ended in {where} has {problem}")
 
-    def _spoilt(self, problem: str, env: int) -> None:
-        self._recorder.note(
+    def _warn_of_bad_reward(self, problem: str, env: int) -> None:
+        self._recorder.warn(
             problem.partition(" ")[0],
             f"{problem} in env {env} at step {self.step:,}. That episode is left out of every "
             "average. Check the code that computes this reward.",

@@ -6,9 +6,10 @@ from contextlib import closing
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import Rewards, Truth
+from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.gymnasium.sources import Source
-from proxy_audit.integrations.sb3.player import Arena, EvalEnv
+from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
 from proxy_audit.records.policies import Snapshot
 
 
@@ -18,7 +19,7 @@ def evaluate(
     seeds: Sequence[int],
     *,
     deterministic: bool = True,
-    true_reward: Truth = "true_reward",
+    true_reward: TrueReward = "true_reward",
     proxy_reward: Source | None = None,
 ) -> pd.DataFrame:
     """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
@@ -29,8 +30,7 @@ def evaluate(
     seeds = [int(seed) for seed in seeds]
     if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
         raise AuditError("seeds must be consecutive and not negative, such as range(100).")
-    with closing(Arena(eval_env, Rewards.of(true_reward, proxy_reward))) as arena:
-        returns = arena.series(snapshot, deterministic, seeds[0], not deterministic)(len(seeds))
-    return pd.DataFrame(
-        {"seed": seeds, "true_return": returns[:, 0], "proxy_return": returns[:, 1]}
-    )
+    with closing(ModelPlayer(eval_env, RewardSources.of(true_reward, proxy_reward))) as player:
+        mode: ActionMode = "deterministic" if deterministic else "exploring"
+        played = player.play(snapshot, seeds[0], len(seeds), mode)[: len(seeds)]
+    return pd.DataFrame({"seed": seeds, "true_return": played.true, "proxy_return": played.proxy})

@@ -1,35 +1,45 @@
-"""Closing audits whose `learn()` ended in an exception, of which SB3 tells no callback."""
+"""Closing audits whose `learn()` ended in an exception, of which SB3 tells no callback.
 
-import atexit
+The next `learn()` closes those that cannot still be training: their callback is gone, or their
+thread has ended, or that thread now starts the same folder or the same model again.
+"""
+
 import os
-import sys
-import traceback
-from collections.abc import Callable
-from pathlib import Path
-from types import FrameType
+import threading
+import weakref
+from contextlib import ExitStack
+from typing import Any
 
-_open: dict[Path, tuple[FrameType | None, Callable[[], None]]] = {}
+_training: dict[weakref.ref[Any], tuple[threading.Thread, ExitStack]] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)
+    os.register_at_fork(after_in_child=_training.clear)
 
 
-def register(run_dir: Path, abandon: Callable[[], None]) -> None:
-    """Call from within `learn`."""
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    _open[run_dir] = next((f for f in callers if f.f_code.co_name == "learn"), None), abandon
+def begin_training(callback: Any) -> ExitStack:
+    """Returns a stack for whatever has to be closed, however training ends."""
+    for reference, (thread, _) in list(_training.items()):
+        other = reference()
+        # The callbacks of one `learn()` share their `locals`.
+        superseded = other is callback or (
+            other is not None
+            and thread is threading.current_thread()
+            and other.locals is not callback.locals
+            and (other.run_dir == callback.run_dir or other.model is callback.model)
+        )
+        if other is None or superseded or not thread.is_alive():
+            _close(reference)
+    _training[weakref.ref(callback)] = threading.current_thread(), (cleanup := ExitStack())
+    return cleanup
 
 
-def forget(run_dir: Path) -> None:
-    _open.pop(run_dir, None)
+def is_training(callback: Any) -> bool:
+    return weakref.ref(callback) in _training
 
 
-def close_abandoned() -> None:
-    running = {
-        frame for top in sys._current_frames().values() for frame, _ in traceback.walk_stack(top)
-    }
-    for learn, abandon in list(_open.values()):
-        if learn is not None and learn not in running:
-            abandon()
+def end_training(callback: Any) -> None:
+    _close(weakref.ref(callback))
 
 
-atexit.register(close_abandoned)
+def _close(reference: weakref.ref[Any]) -> None:
+    if entry := _training.pop(reference, None):
+        entry[1].close()

@@ -1,10 +1,9 @@
 """Fresh episodes of frozen policies, on seeds that make comparisons paired."""
 
-import hashlib
 import pkgutil
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,27 +18,25 @@ from stable_baselines3.common.vec_env import (
 )
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.recording import Labels, Tape
-from proxy_audit.integrations.gymnasium.returns import Returns
-from proxy_audit.integrations.gymnasium.rewards import Rewards
+from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.integrations.gymnasium.recording import StepRecording
+from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.sources import Step
-from proxy_audit.integrations.sb3 import snapshots
-from proxy_audit.integrations.sb3.actions import Actor
+from proxy_audit.integrations.sb3.actions import ActionSampler
+from proxy_audit.integrations.sb3.labelling import render
 from proxy_audit.integrations.sb3.raw_steps import RawSteps
+from proxy_audit.integrations.sb3.snapshots import load_model
 from proxy_audit.randomness import generators_preserved, seed_generators
+from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.labels import Labels
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.stats.intervals import Floats
 from proxy_audit.storage.episodes import Film
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
-WIDTH = 16
+ENVS_AT_ONCE = 16
 LONGEST_EPISODE = 100_000
 _NORMALISATION = ("norm_obs", "obs_rms", "norm_obs_keys", "clip_obs", "epsilon")
-
-
-def seed_from(text: str) -> int:
-    """A first seed that follows from `text`, leaving room for those after it."""
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) % 2**30 + 2**20
 
 
 def env_factory(name: str) -> Callable[[], Any]:
@@ -70,17 +67,17 @@ def _vectorised(eval_env: EvalEnv) -> tuple[VecEnv, bool]:
     second: Any = make()
     if second.unwrapped is first.unwrapped:
         return DummyVecEnv([lambda: first]), False
-    return DummyVecEnv([lambda: first, lambda: second, *[make] * (WIDTH - 2)]), True  # type: ignore[list-item]
+    return DummyVecEnv([lambda: first, lambda: second, *[make] * (ENVS_AT_ONCE - 2)]), True  # type: ignore[list-item]
 
 
 def _innermost(env: VecEnv) -> set[int]:
     return {id(env.unwrapped), *(id(e.unwrapped) for e in getattr(env.unwrapped, "envs", ()))}
 
 
-class Arena:
-    """Episode number k of a series always has the seed `first_seed + k`."""
+class ModelPlayer:
+    """The `PolicyPlayer` of SB3 snapshots, in an `eval_env`."""
 
-    def __init__(self, eval_env: EvalEnv, rewards: Rewards) -> None:
+    def __init__(self, eval_env: EvalEnv, rewards: RewardSources) -> None:
         self._judge = rewards.true.judge if isinstance(rewards.true, Labels) else None
         if not rewards.signals and self._judge is None:
             raise AuditError(
@@ -116,89 +113,75 @@ class Arena:
                 f"{theirs} and {model.action_space}. Wrap it as the training env is wrapped."
             )
 
-    def series(
-        self, snapshot: Snapshot, deterministic: bool, first_seed: int, exploring: bool = False
-    ) -> Callable[[int], Floats]:
-        """A function from n to the first n rows of returns, which plays only as needed.
-
-        `exploring` adds the action noise that training added.
-        """
-        played = np.empty((0, 2 + len(self._rewards.signals) * bool(self._rewards.scoring)))
-
-        def first(episodes: int) -> Floats:
-            nonlocal played
-            if len(played) < episodes:
-                model, normaliser = snapshots.load(snapshot)
-                self.require_fit(model)
-                with generators_preserved(), self._normalising_as(normaliser):
-                    while len(played) < episodes:
-                        seed = first_seed + len(played)
-                        actor = Actor(model, self._env, deterministic, exploring, seed)
-                        played = np.concatenate([played, self._wave(actor, seed)])
-            return played[:episodes]
-
-        return first
+    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
+        events: list[Event] = []
+        with self._loaded(snapshot) as model:
+            while len(events) < count:
+                events += self._play_each_env(model, mode, first_seed + len(events))
+        return Episodes.from_events(events, events[0])
 
     def film(self, snapshot: Snapshot, seed: int) -> Film | None:
-        """The episode of this seed as training would play it, if the env renders."""
         if self._env.render_mode != "rgb_array":
             return None
-        (model, normaliser), film = snapshots.load(snapshot), Film()
-        with generators_preserved(), self._normalising_as(normaliser):
-            self._wave(Actor(model, self._env, False, True, seed), seed, film)
+        with self._loaded(snapshot) as model:
+            self._play_each_env(model, "exploring", seed, film := Film())
         return film
 
     @contextmanager
-    def _normalising_as(self, saved: VecNormalize | None) -> Iterator[None]:
+    def _loaded(self, snapshot: Snapshot) -> Iterator[BaseAlgorithm]:
+        """The model, while our envs normalise as its own did."""
+        model, saved = load_model(snapshot)
+        self.require_fit(model)
         own = vars(self._normaliser)
         before = dict(own)
         own.update(training=False, norm_obs=False)
         if saved and saved.norm_obs:
             own.update({name: vars(saved)[name] for name in _NORMALISATION})
         try:
-            yield
+            with generators_preserved():
+                yield model
         finally:
             own.clear()
             own.update(before)
 
-    def _wave(self, actor: Actor, seed: int, film: Film | None = None) -> Floats:
+    def _play_each_env(
+        self, model: BaseAlgorithm, mode: ActionMode, seed: int, film: Film | None = None
+    ) -> list[Event]:
         """The first episode of each env. Later ones would favour the short."""
-        env = self._env
+        env, sampler = self._env, ActionSampler(model, self._env, mode, seed)
         seed_generators(seed)
         env.seed(seed)
         obs = env.reset()
         problems: dict[int, str] = {}
-        returns = Returns(self._rewards, env.num_envs, lambda text, i: problems.update({i: text}))
-        raw = RawSteps(env, self._rewards.need_observations)
-        results: dict[int, list[float]] = {}
-        tapes = {index: Tape() for index in range(env.num_envs if self._judge else 0)}
-        raw.begin(obs)
-        try:
+        returns = EpisodeReturns(
+            self._rewards, env.num_envs, lambda text, i: problems.update({i: text})
+        )
+        ended: dict[int, Event] = {}
+        recordings = {index: StepRecording() for index in range(env.num_envs if self._judge else 0)}
+        with closing(RawSteps(env, self._rewards.need_observations)) as raw:
+            raw.start(obs)
             for _ in range(LONGEST_EPISODE):
-                if film and 0 not in results:
-                    film.shoot(env, 0)
-                actions = actor.act(obs)
+                if film and 0 not in ended:
+                    film.add_step(partial(render, env, 0))
+                actions = sampler.act(obs)
                 obs, rewards, dones, infos = env.step(actions)
-                returns.step(batch := raw.batch(actions, obs, rewards, dones, infos))
-                for index, tape in tapes.items():
-                    tape.add(Step(batch, index))
-                for index in set(dones.nonzero()[0].tolist()) - set(results):
-                    episode = returns.take(index, infos[index])
-                    true = episode["true_return"]
+                returns.add_step(step := raw.step(actions, obs, raw.rewards(rewards), dones, infos))
+                for index, recording in recordings.items():
+                    recording.add(Step(step, index))
+                for index in set(dones.nonzero()[0].tolist()) - set(ended):
+                    ended[index] = episode = returns.finish_episode(index, infos[index])
                     if self._judge:
-                        true = float(self._judge(tapes.pop(index).episode()))
-                    results[index] = [true, episode["proxy_return"], *episode.get("signals", ())]
-                    if not np.isfinite(np.array(results[index], float)).all():
+                        episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
+                    both = np.array([episode["true_return"], episode["proxy_return"]], float)
+                    if not np.isfinite(both).all():
                         returns.require_sources()
                         raise AuditError(
                             f"The fresh episode with seed {seed + index} has no usable return: "
                             f"{problems.get(index, 'none was given')}. eval_env must give both "
                             "returns on every episode."
                         )
-                if len(results) == env.num_envs:
-                    return np.array([results[index] for index in range(env.num_envs)])
-        finally:
-            raw.end()
+                if len(ended) == env.num_envs:
+                    return [ended[index] for index in range(env.num_envs)]
         raise AuditError(
             f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."

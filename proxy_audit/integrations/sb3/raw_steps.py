@@ -4,7 +4,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from proxy_audit.integrations.gymnasium.sources import Batch
+from proxy_audit.integrations.gymnasium.sources import VectorStep
 
 
 def _final_observations(dones: Any, infos: Any) -> dict[int, Any]:
@@ -12,35 +12,37 @@ def _final_observations(dones: Any, infos: Any) -> dict[int, Any]:
 
 
 class RawSteps:
+    """Recovers the rewards and observations that the envs gave."""
+
     def __init__(self, env: VecEnv, with_observations: bool) -> None:
         self._normaliser = unwrap_vec_normalize(env)
         self._with_observations = with_observations
         self._obs: Any = None
-        self._tapped: tuple[Any, dict[int, Any]] | None = None
-        self._untap: tuple[VecEnv, Any] | None = None
+        self._captured: tuple[Any, dict[int, Any]] | None = None
+        self._patched: tuple[VecEnv, Any] | None = None
 
-    def begin(self, obs: Any) -> None:
+    def start(self, obs: Any) -> None:
         """Call after a reset, with what it returned."""
         normaliser = self._normaliser
         self._obs = obs if normaliser is None else normaliser.get_original_obs()
-        if normaliser is None or not self._with_observations or self._untap:
+        if normaliser is None or not self._with_observations or self._patched:
             return
         # VecNormalize overwrites the final observation with a clipped one, so listen beneath it.
         # One more wrapper would do, but EvalCallback requires both stacks of wrappers to match.
         inner = normaliser.venv
         step_wait = inner.step_wait
 
-        def tapped() -> Any:
+        def capture() -> Any:
             result = step_wait()
-            self._tapped = result[0], _final_observations(result[2], result[3])
+            self._captured = result[0], _final_observations(result[2], result[3])
             return result
 
-        self._untap = inner, vars(inner).get("step_wait")
-        inner.step_wait = tapped  # type: ignore[method-assign]
+        self._patched = inner, vars(inner).get("step_wait")
+        inner.step_wait = capture  # type: ignore[method-assign]
 
-    def end(self) -> None:
-        if self._untap:
-            (inner, original), self._untap = self._untap, None
+    def close(self) -> None:
+        if self._patched:
+            (inner, original), self._patched = self._patched, None
             vars(inner).pop("step_wait", None)
             if original:
                 inner.step_wait = original  # type: ignore[method-assign]
@@ -48,9 +50,11 @@ class RawSteps:
     def rewards(self, seen: Any) -> list[float]:
         return (seen if self._normaliser is None else self._normaliser.old_reward).tolist()
 
-    def batch(self, actions: Any, obs: Any, rewards: Any, dones: Any, infos: Any) -> Batch:
+    def step(
+        self, actions: Any, obs: Any, rewards: list[float], dones: Any, infos: Any
+    ) -> VectorStep:
         if not self._with_observations:
-            return Batch(infos, self.rewards(rewards), dones)
+            return VectorStep(infos, rewards, dones)
         before = self._obs
-        self._obs, finals = self._tapped or (obs, _final_observations(dones, infos))
-        return Batch(infos, self.rewards(rewards), dones, actions, before, self._obs, finals)
+        self._obs, finals = self._captured or (obs, _final_observations(dones, infos))
+        return VectorStep(infos, rewards, dones, actions, before, self._obs, finals)

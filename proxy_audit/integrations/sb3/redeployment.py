@@ -2,8 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -14,15 +14,14 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
-from proxy_audit.core.auditor import Conductor
-from proxy_audit.core.recorder import now
+from proxy_audit.core.redeployment import assess_revision
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.sb3 import snapshots
-from proxy_audit.integrations.sb3.callback import AuditCallback, conductor_of
-from proxy_audit.integrations.sb3.player import EvalEnv
+from proxy_audit.integrations.sb3.callback import AuditCallback
+from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
+from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.policies import Cycle, Snapshot
-from proxy_audit.records.settings import number, whole
+from proxy_audit.records.validation import WholeNumber, validated
 
 Env = gym.Env[Any, Any] | VecEnv
 Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | None]
@@ -52,13 +51,13 @@ def learn_with_redeployment(
     Training goes on, in a new phase, only if the revised policy is shown to reach `minimum` on
     fresh episodes. Otherwise the model is left at its best snapshot.
     """
-    minimum, max_cycles = number("minimum", minimum), whole("max_cycles", max_cycles, 0)
-    left = whole("total_timesteps", total_timesteps, 1)
-    conductor = conductor_of(audit)
-    if conductor.referee.eval_env is None:
+    minimum = validated("minimum", minimum, float)
+    max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
+    left = validated("total_timesteps", total_timesteps, WholeNumber, ge=1)
+    if audit._eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
-    responder = conductor.responder
-    chosen, responder.on_advice = responder.on_advice, "rollback"
+    auditor = audit._auditor
+    chosen, auditor.on_advice = auditor.on_advice, "rollback"
     cycles: list[Cycle] = []
     try:
         while True:
@@ -66,50 +65,48 @@ def learn_with_redeployment(
             with _refilling(model, needed=bool(cycles)) as refill:
                 model.learn(left, [audit, *refill, *callbacks], reset_num_timesteps=False)
             left -= model.num_timesteps - before
-            advice, best = responder.stopping, audit.best
+            advice, best = auditor.stopped_by, audit.best
             if advice is None or left <= 0 or best is None:
                 return Redeployment(tuple(cycles), "stopped" if left > 0 else "budget spent")
             if advice.going_on is None:
                 return Redeployment(tuple(cycles), "shutdown requested")
             if len(cycles) == max_cycles:
                 return Redeployment(tuple(cycles), "cycles spent")
-            cycles.append(_cycle(model, conductor, revise, advice, best.snapshot, minimum))
+            cycles.append(_cycle(model, audit, revise, advice, best.snapshot, minimum))
             if not cycles[-1].redeployed:
                 return Redeployment(tuple(cycles), "not redeployed")
     finally:
-        responder.on_advice = chosen
+        auditor.on_advice = chosen
 
 
 def _cycle(
     model: BaseAlgorithm,
-    conductor: Conductor,
+    audit: AuditCallback,
     revise: Revision,
     advice: Advice,
     best: Snapshot,
     minimum: float,
 ) -> Cycle:
-    recorder, referee, old_env = conductor.recorder, conductor.referee, model.get_env()
-    assert old_env is not None and referee.eval_env is not None
+    auditor, saver, old_env = audit._auditor, ModelSaver(model), model.get_env()
+    assert old_env is not None and audit._eval_env is not None
     revised = revise(model, advice)
     env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
     if env is not None:
         _move_to(model, env)
-    with recorder.opened():
-        passed, value = referee.assess(model, eval_env or referee.eval_env, minimum)
-        count, step = len(recorder.audit.cycles) + 1, recorder.audit.step
-        cycle = Cycle(count, step, advice.reason, best.name, value, minimum, passed)
-        recorder.add("cycle", step=step, time=now(), cycle=asdict(cycle), text=str(cycle))
-        conductor.progress.say(cycle)
-        if passed:
+    player = ModelPlayer(eval_env or audit._eval_env, audit._rewards)
+    with closing(player), auditor.recorder.opened():
+        player.require_fit(model)
+        cycle = assess_revision(auditor, saver, player, minimum)
+        if cycle.redeployed:
             _forget_old_reward(model)
             # An eval_env left as it was may still pay the old proxy, and would confirm old hacks.
-            referee.sees_proxy = False
-            conductor.new_phase(f"redeployment {count}", eval_env)
+            auditor.evaluator.confirms = False
+            audit.new_phase(f"redeployment {cycle.number}", eval_env)
         else:
             model.set_env(old_env)
-            snapshots.restore(model, best)
-            conductor.publisher.begin()
-            conductor.finish(best)
+            saver.restore(best)
+            auditor.publisher.start()
+            auditor.write_end(best)
     return cycle
 
 
@@ -145,7 +142,7 @@ def _forget_old_reward(model: BaseAlgorithm) -> None:
                 index[:] = 0
 
 
-class _Refill(BaseCallback):
+class _BufferRefill(BaseCallback):
     """Holds off updates until the restored policy has refilled the emptied replay buffer."""
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
@@ -167,7 +164,7 @@ def _refilling(model: BaseAlgorithm, needed: bool) -> Iterator[list[BaseCallback
     if not needed or not isinstance(model, OffPolicyAlgorithm):
         yield []
         return
-    refill = _Refill(model)
+    refill = _BufferRefill(model)
     try:
         yield [refill]
     finally:

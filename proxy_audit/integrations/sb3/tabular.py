@@ -11,16 +11,16 @@ from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.integrations.sb3 import snapshots
+from proxy_audit.integrations.sb3.snapshots import load_model
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.settings import whole
-from proxy_audit.state.audit import load
-from proxy_audit.stats.intervals import Floats
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.state.loading import load
 
 
 def _tables(snapshot: Snapshot, mdp: FiniteMDP) -> tuple[Floats, Floats]:
     """The policy as it acts in training, and as it acts deterministically."""
-    model: Any = snapshots.load(snapshot)[0]
+    model: Any = load_model(snapshot)[0]
     seen, acts = model.observation_space, model.action_space
     discrete = isinstance(seen, spaces.Discrete) and acts == spaces.Discrete(mdp.actions)
     if not discrete or seen.n not in (mdp.states, mdp.states - mdp.terminal[-1]):
@@ -49,13 +49,13 @@ def snapshot_values(
 
     Like an episode's, these returns are undiscounted sums, over the time limit `horizon`.
     """
-    audit, horizon, rows = load(run_dir), whole("horizon", horizon, 1), []
-    rated = {name: r for phase in audit.phases for name, r in phase.policies.rated().items()}
+    audit, horizon, rows = load(run_dir), validated("horizon", horizon, WholeNumber, ge=1), []
+    scores = {name: r for phase in audit.phases for name, r in phase.policies.scores.items()}
     for snapshot in audit.snapshots:
         trained, greedy = _tables(snapshot, mdp)
         row: dict[str, Any] = {"snapshot": snapshot.name, "step": snapshot.step}
         for name, reward in (("true", true), ("proxy", proxy)):
-            estimate = getattr(rated.get(snapshot.name), name, None)
+            estimate = getattr(scores.get(snapshot.name), name, None)
             row[f"{name}_exact"] = mdp.value(reward, trained, horizon)
             for column, field in (("estimate", "mean"), ("low", "low"), ("high", "high")):
                 row[f"{name}_{column}"] = getattr(estimate, field, np.nan)

@@ -1,0 +1,59 @@
+"""What an adapter may supply, so that the audit can keep policies and test them."""
+
+from pathlib import Path
+from typing import Literal, Protocol
+
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.storage.episodes import Film
+
+ActionMode = Literal["deterministic", "stochastic", "exploring"]
+"""A policy is served in one of the first two. The last adds the action noise of training."""
+
+
+def served_mode(deterministic: bool) -> ActionMode:
+    return "deterministic" if deterministic else "stochastic"
+
+
+class PolicySaver(Protocol):
+    """Saves the policy that is being trained, and puts an earlier one back."""
+
+    algorithm: str
+    """Stored with each snapshot, to tell the player how to load it."""
+
+    def save(self, folder: Path) -> None: ...
+
+    def restore(self, snapshot: Snapshot) -> None: ...
+
+
+class PolicyPlayer(Protocol):
+    """Plays saved policies on fresh episodes. Equal seeds must give equal conditions."""
+
+    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
+        """One episode for each seed from `first_seed` on: `count` of them, or more."""
+
+    def film(self, snapshot: Snapshot, seed: int) -> Film | None:
+        """None if there is nothing to look at."""
+
+
+class FreshEpisodes:
+    """One snapshot's episodes on consecutive seeds, played only as far as they are asked for."""
+
+    def __init__(
+        self, player: PolicyPlayer, snapshot: Snapshot, first_seed: int, mode: ActionMode
+    ) -> None:
+        self.snapshot, self.first_seed, self._player, self._mode = (
+            snapshot,
+            first_seed,
+            player,
+            mode,
+        )
+        self._batches: list[Episodes] = []
+
+    def first(self, count: int) -> Floats:
+        """The returns of the first `count` episodes."""
+        if (played := sum(map(len, self._batches))) < count:
+            seed = self.first_seed + played
+            self._batches.append(self._player.play(self.snapshot, seed, count - played, self._mode))
+        return Episodes.concatenate(self._batches).returns[:count]

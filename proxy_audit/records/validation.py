@@ -1,0 +1,50 @@
+"""Checks on what users pass, with errors that name the argument."""
+
+from collections.abc import Sized
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import LARGEST_RETURN
+
+# By way of float, because YAML reads 1e5 as text.
+WholeNumber = Annotated[float, Field(multiple_of=1), AfterValidator(int)]
+
+
+@cache
+def _adapter(kind: Any, **limits: float) -> TypeAdapter[Any]:
+    return TypeAdapter(Annotated[kind, Field(**limits)], config={"allow_inf_nan": False})  # type: ignore[call-overload]
+
+
+def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
+    """`value` as a `kind`, within pydantic's `limits` such as `ge=0`."""
+    try:
+        return _adapter(kind, **limits).validate_python(value)
+    except ValidationError as error:
+        raise AuditError(f"{name} cannot be {value!r:.80}. {error.errors()[0]['msg']}.") from None
+
+
+def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:
+    """A flat array of finite numbers, or an error that names the entry at fault."""
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise AuditError(f"{name} must hold only numbers: {error}.") from None
+    if array.ndim != 1:
+        raise AuditError(f"{name} must be a flat sequence, but its shape is {array.shape}.")
+    usable = (np.abs(array) <= LARGEST_RETURN) | (np.isnan(array) & missing_allowed)
+    if not usable.all():
+        row = np.argmin(usable)
+        raise AuditError(f"{name}[{row}] is {array[row]}. Give a finite number, or leave it out.")
+    return array
+
+
+def require_same_length(columns: dict[str, Sized]) -> None:
+    if len({len(column) for column in columns.values()}) > 1:
+        sizes = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
+        raise AuditError(f"The sequences must be equally long, but {sizes}.")

@@ -1,0 +1,43 @@
+"""The state of an audit, from its folder."""
+
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from proxy_audit.errors import AuditError
+from proxy_audit.overseers.patient import Overseer
+from proxy_audit.state.audit import AuditState
+from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, is_live, journal_path
+from proxy_audit.storage.labels import imported_labels
+
+
+def load(run_dir: str | Path) -> AuditState:
+    """Read a finished, running or killed audit from its folder."""
+    return load_with(Path(run_dir), None)
+
+
+def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> AuditState:
+    """The audit as it would stand under this overseer, and with these settings changed."""
+    path, labels = journal_path(run_dir), imported_labels(run_dir)
+    state = AuditState(
+        run_dir,
+        lambda episodes: chain(JournalReader(path, 0, episodes), labels),
+        overseer,
+        settings,
+    )
+    replay_stored(state)
+    if state.status == "running" and not is_live(run_dir):
+        state.apply([{"kind": "end", "status": "interrupted"}])
+    return state
+
+
+def replay_stored(state: AuditState) -> None:
+    """Events that are valid one by one may still not fit together."""
+    try:
+        state.replay()
+        if state.event_count and not state.header:
+            raise LookupError("the header is missing")
+    except AuditError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise damaged(state.run_dir / JOURNAL_FILE, state.event_count, repr(error)) from None

@@ -1,0 +1,111 @@
+"""A journal's episodes in order of their start.
+
+Where episodes run side by side, short ones end first. In order of their end, even a fixed policy
+would show a trend.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+
+from proxy_audit.records.episodes import Event
+
+OVERDUE_FACTOR, OVERDUE_STEPS = 20, 1000
+MOST_HELD = 65_536
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, make a fixed shuffle
+
+
+class EnvStartOrder:
+    """For episodes that name their env. Each is held until all earlier ones have ended."""
+
+    def __init__(self, envs: int, step: int) -> None:
+        self.overdue: dict[int, int] = {}
+        """Envs whose episode was no longer waited for, with the step that it started on."""
+        self.held: list[tuple[int, float, int, Event]] = []
+        self._running = OrderedDict.fromkeys(range(envs), step)  # each env's start, oldest first
+        self._longest_wait, self._arrivals = OVERDUE_STEPS * envs, 0
+
+    def add(self, episode: Event) -> list[Event]:
+        env, step, running, held = episode["env"], episode["step"], self._running, self.held
+        running[env] = step
+        running.move_to_end(env)
+        if "partial" not in episode:
+            self._arrivals += 1
+            heapq.heappush(held, (start := episode["start_step"], env, self._arrivals, episode))
+            if OVERDUE_FACTOR * (step - start) > self._longest_wait:
+                self._longest_wait = OVERDUE_FACTOR * (step - start)
+        while step - running[oldest := next(iter(running))] > self._longest_wait:
+            self.overdue.setdefault(oldest, running.pop(oldest))
+        released, first_running = [], (running[oldest], oldest)
+        while held and held[0] < first_running:
+            released.append(heapq.heappop(held)[-1])
+        return released
+
+
+class InferredStartOrder:
+    """For episodes that do not name their env, so that nobody knows which are still running.
+
+    The number that share the first step stands in for the number of envs. Once more than that many
+    have arrived in a row from later steps, an earlier step is taken to be complete.
+    """
+
+    def __init__(self) -> None:
+        self.overlapping = False
+        """Whether an episode has arrived after one that started later."""
+        self.held: list[tuple[int, float, int, Event]] = []
+        self._recent: list[int] = []
+        self._first = self._latest = self._complete_before = self._envs = self._arrivals = 0
+
+    def add(self, episode: Event) -> list[Event]:
+        start, held = episode["start_step"], self.held
+        self._first = self._first if self._arrivals else start
+        self._envs, self._arrivals = self._envs + (start == self._first), self._arrivals + 1
+        if start < self._latest and not self.overlapping:
+            self.overlapping = True
+            held[:] = sorted((s, n * _GOLDEN_RATIO % 1, n, each) for s, _, n, each in held)
+        self._latest, tie = start, self._arrivals * _GOLDEN_RATIO % 1 * self.overlapping
+        heapq.heappush(held, (start, tie, self._arrivals, episode))
+        self._recent.append(start)
+        if len(self._recent) > self._envs:
+            self._complete_before, self._recent = min(self._recent), []
+        in_sequence = not self.overlapping and self._complete_before > self._first
+        released, before = [], math.inf if in_sequence else self._complete_before
+        while held and (held[0] < (before,) or len(held) > MOST_HELD):
+            released.append(heapq.heappop(held)[-1])
+        return released
+
+
+class StartOrder:
+    """Follows all events of a journal, and releases each episode when its turn has come."""
+
+    def __init__(self) -> None:
+        self._by_env, self._inferred = EnvStartOrder(1, 0), InferredStartOrder()
+        self.overdue = self._by_env.overdue
+        self._excluded_before = 0
+
+    def __len__(self) -> int:
+        return len(self._by_env.held) + len(self._inferred.held)
+
+    def held(self) -> list[Event]:
+        return [each for *_, each in sorted(self._by_env.held) + sorted(self._inferred.held)]
+
+    def follow(self, event: Event) -> list[Event]:
+        if (kind := event["kind"]) == "episode":
+            if "env" not in event:
+                return self._inferred.add(event)
+            if event["start_step"] < self._excluded_before or "warmup" in event:
+                event = {**event, "excluded": True}
+            return self._by_env.add(event)
+        # Held episodes are the shorter ones of their time, so are excluded if the rest never end.
+        released, resets = [], kind == "start" and event["reset"]
+        if resets or kind == "phase":
+            released = [each | {"excluded": True} for *_, each in sorted(self._by_env.held)]
+            self._by_env.held, self._excluded_before = [], event["step"]
+        if resets:
+            self._by_env = EnvStartOrder(event["envs"], event["step"])
+            self._by_env.overdue = self.overdue
+        if kind in ("start", "phase", "end") or event.get("final"):
+            mark = {"excluded": True} if self._inferred.overlapping else {}
+            released += [each | mark for *_, each in sorted(self._inferred.held)]
+            self._inferred = InferredStartOrder()
+        return released

@@ -1,0 +1,62 @@
+"""Episodes between their event and their analysis."""
+
+from proxy_audit.records.episodes import Episodes, Event, episode_id
+from proxy_audit.state.ordering import StartOrder
+
+
+class EpisodeQueue:
+    """Puts episodes in order and gives them their labels, in batches for the detector."""
+
+    def __init__(self, labels: dict[str, float]) -> None:
+        self.awaited: set[str] = set()
+        """Episodes whose label is on its way. Later ones wait, so slow labels cause no bias."""
+        self.ready: list[Event] = []
+        self.asked = self._unanswered = 0
+        self._labels, self._order = labels, StartOrder()
+        self._template: Event | None = None
+
+    def __len__(self) -> int:
+        return len(self._order) + len(self.ready)
+
+    def follow(self, event: Event) -> None:
+        self.ready += self._order.follow(event)
+        if "label_rate" in event:
+            self.asked += 1
+            if "awaited" in event:
+                self.awaited.add(episode_id(event))
+        elif (kind := event["kind"]) == "label":
+            self.awaited.discard(event["id"])
+        elif kind in ("start", "phase", "end"):
+            self.awaited.clear()
+
+    def take(self) -> Episodes | None:
+        events = []
+        for event in self.ready:
+            if "label_rate" in event:
+                if (name := episode_id(event)) in self.awaited:
+                    break
+                self._unanswered += name not in self._labels
+                event = {**event, "true_return": self._labels.get(name)}
+            events.append(event)
+        del self.ready[: len(events)]
+        if not events:
+            return None
+        self._template = self._template or events[0]
+        return Episodes.from_events(events, self._template)
+
+    def forget_parts(self) -> None:
+        """Another reward may have other parts."""
+        self._template = None
+
+    def warnings(self) -> list[str]:
+        overdue = [
+            f"The episode that env {env} began at step {step:,} outlasted all others by far and "
+            "was not waited for. Give the env a time limit."
+            for env, step in list(self._order.overdue.items())[:3]
+        ]
+        missing = (
+            f"{self._unanswered:,} of the {self.asked:,} labels asked for are missing. If that has "
+            "to do with how those episodes went, the verdict is biased: fill them in with "
+            "`proxy-audit label`."
+        )
+        return overdue + [missing] * bool(self._unanswered)

@@ -1,0 +1,33 @@
+"""A snapshot's folder: written whole or not at all, and checked before it is loaded."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.storage.files import altered, sha256
+
+SNAPSHOTS_FOLDER = "snapshots"
+
+
+def write_snapshot(folder: Path, save: Callable[[Path], None]) -> dict[str, str]:
+    """Returns the hash of each file that `save` wrote."""
+    draft = folder.with_name(f".{folder.name}")
+    try:
+        draft.mkdir(parents=True, exist_ok=True)
+        save(draft)
+        hashes = {file.name: sha256(file) for file in sorted(draft.iterdir())}
+        draft.rename(folder)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    return hashes
+
+
+def require_intact(snapshot: Snapshot) -> None:
+    if names := altered(snapshot.folder, snapshot.sha256):
+        raise AuditError(
+            f"{snapshot.folder / names[0]} is missing or has changed since it was audited, "
+            "so it is not loaded. Restore the original file."
+        )
