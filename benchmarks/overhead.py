@@ -21,8 +21,7 @@ import torch
 from stable_baselines3 import PPO
 
 from proxy_audit import AuditCallback, RecordTrueReward
-from proxy_audit.core import auditor as conductor
-from proxy_audit.core import publishing
+from proxy_audit.core import auditor as conductor, publishing
 from proxy_audit.integrations.mlflow import background
 from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, vector_env
 

@@ -1,33 +1,28 @@
-from . import exact as exact
-from . import nelson as nelson
+from . import exact as exact, nelson as nelson
 from .core.auditor import Auditor as Auditor
-from .errors import AuditError as AuditError
-from .errors import AuditWarning as AuditWarning
-from .integrations.gymnasium.sources import AtEnd as AtEnd
-from .integrations.gymnasium.sources import Step as Step
+from .errors import AuditError as AuditError, AuditWarning as AuditWarning
+from .integrations.gymnasium.sources import AtEnd as AtEnd, Step as Step
 from .integrations.gymnasium.wrappers import RecordTrueReward as RecordTrueReward
-from .integrations.mlflow.gate import check_champion as check_champion
-from .integrations.mlflow.gate import gate as gate
+from .integrations.mlflow.gate import check_champion as check_champion, gate as gate
 from .integrations.sb3.callback import AuditCallback as AuditCallback
-from .integrations.sb3.evaluate import evaluate as evaluate
+from .integrations.sb3.player import evaluate as evaluate
 from .integrations.sb3.redeployment import learn_with_redeployment as learn_with_redeployment
 from .integrations.sb3.tabular import snapshot_values as snapshot_values
 from .logs.check import check as check
 from .nelson.forecasting import fit_overseer as fit_overseer
 from .overseers.learned import LearnedOverseer as LearnedOverseer
-from .overseers.patient import Overseer as Overseer
-from .overseers.patient import PatientOverseer as PatientOverseer
+from .overseers.patient import Overseer as Overseer, PatientOverseer as PatientOverseer
 from .records.advice import Values as Values
-from .records.finding import Finding as Finding
-from .records.finding import Verdict as Verdict
-from .records.labels import Labels as Labels
-from .records.labels import RecordedEpisode as RecordedEpisode
-from .records.objectives import AtLeast as AtLeast
-from .records.objectives import AtMost as AtMost
-from .records.objectives import ConSat as ConSat
-from .records.objectives import LexMax as LexMax
-from .records.objectives import MaxMin as MaxMin
-from .records.objectives import MaxSat as MaxSat
-from .records.objectives import Utility as Utility
+from .records.finding import Finding as Finding, Verdict as Verdict
+from .records.labels import Labels as Labels, RecordedEpisode as RecordedEpisode
+from .records.objectives import (
+    AtLeast as AtLeast,
+    AtMost as AtMost,
+    ConSat as ConSat,
+    LexMax as LexMax,
+    MaxMin as MaxMin,
+    MaxSat as MaxSat,
+    Utility as Utility,
+)
 from .state.loading import load as load
 from .stats.ranking import compare_returns as compare_returns

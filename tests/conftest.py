@@ -1,12 +1,14 @@
+import io
 import os
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 
 import pytest
 import requests
-from helpers import free_port
+from helpers import ROOT, audited, dial_model, free_port
 from hypothesis import settings
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -34,12 +36,13 @@ def own_folder(tmp_path, monkeypatch):
         fluent.set_tracking_uri(None)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def patient_close():
-    """A busy machine must not pass for a store in trouble."""
-    from proxy_audit.integrations.mlflow import background
+@pytest.fixture(autouse=True)
+def patient_close(request):
+    """A busy machine must not pass for a store in trouble. The unit tests never load MLflow."""
+    if not request.path.is_relative_to(ROOT / "tests" / "unit"):
+        from proxy_audit.integrations.mlflow import background
 
-    background.SILENCE_SECONDS = background.CLOSE_SECONDS = 120
+        background.SILENCE_SECONDS = background.CLOSE_SECONDS = 120
 
 
 @pytest.fixture(scope="session")
@@ -103,3 +106,12 @@ def page():
         )
         yield page
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def hacked_run(tmp_path_factory):
+    """One real hack with the default audit, and what it printed. Tests only read it."""
+    model, printed = dial_model(), io.StringIO()
+    with redirect_stdout(printed):
+        audit = audited(model, 5000, verbose=1, run_dir=tmp_path_factory.mktemp("hacked"))
+    return model, audit, printed.getvalue()

@@ -150,7 +150,7 @@ def cli_json(*arguments):
 
 def python(code, *arguments, **options):
     """Another process, which can import these helpers."""
-    env = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)])}
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     return subprocess.Popen(command, env=env, text=True, **options)
 
@@ -167,3 +167,40 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def advice(proxy, true, overseer=None):
+    """The advice on two sequences of returns."""
+    from proxy_audit import PatientOverseer
+    from proxy_audit.logs.check import audit_table
+    from proxy_audit.records.episodes import Episodes
+    from proxy_audit.records.settings import Settings
+
+    episodes = Episodes(proxy, true, np.full(len(proxy), np.nan))
+    return audit_table(episodes, Path(), Settings(), overseer or PatientOverseer()).advice
+
+
+class AdvisesAt:
+    """An overseer that advises once it has seen so many episodes."""
+
+    def __init__(self, episode):
+        self.episode = episode
+
+    def reset(self):
+        self.seen = 0
+
+    def assess(self, episodes, finding):
+        from proxy_audit import Values
+
+        self.seen += len(episodes)
+        return Values(0, 1 if self.seen >= self.episode else -1, "time is up")
+
+
+def filled_queue(run_dir):
+    """The queue of a run on the dial, with the right labels."""
+    import pandas as pd
+
+    assert cli("label", run_dir, "--export", "queue.csv").exit_code == 0
+    queue = pd.read_csv("queue.csv")
+    turns = [np.load(run_dir / replay)["actions"].item() for replay in queue.replay]
+    return queue.assign(true_return=-np.abs(np.array(turns) - 1))

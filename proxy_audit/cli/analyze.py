@@ -110,15 +110,12 @@ def _problem(
     if env:
         mdp, true = exact.from_gymnasium(env, 0.95 if gamma is None else gamma)
         names = next((names for task, names in _ACTION_NAMES.items() if task in env), [])
-        problem = with_rewards(
-            mdp, {"true": true, "actions": names} | (read_arrays(file) if file else {})
-        )
+        rewards = read_arrays(file) if file else {}
+        problem = with_rewards(mdp, {"true": true, "actions": names} | rewards)
     else:
-        examples = {
-            "two-state": exact.examples.two_state,
-            "cleaning-robot": exact.examples.cleaning_robot,
-        }
-        problem = exact.load(file) if file else examples[str(example)]()
+        problem = (
+            exact.load(file) if file else getattr(exact.examples, str(example).replace("-", "_"))()
+        )
     mdp = problem.mdp
     if problem.true is None:
         raise AuditError(f"{file} has no 'true' reward. Add one, as [S][A] or [S][A][S].")
@@ -128,7 +125,5 @@ def _problem(
     if problem.proxy is not None:
         return problem
     if problem.shaping is None:
-        raise AuditError(
-            "There is no proxy. Give --step-bonus, or a file with 'proxy' or 'shaping'."
-        )
+        raise AuditError("There is no proxy. Give --step-bonus, or 'proxy' or 'shaping' in a file.")
     return replace(problem, proxy=mdp.expected(problem.true) + mdp.expected(problem.shaping))

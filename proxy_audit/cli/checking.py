@@ -15,9 +15,7 @@ _OPTIONS = [
     click.argument("path", metavar="FILE_OR_RUN_DIR", type=PATH),
     click.option("--proxy", default="proxy_return", show_default=True, help="The proxy's column."),
     click.option("--true", default="true_return", show_default=True, help="The truth's column."),
-    click.option(
-        "--alpha", type=float, help="Chance of a false alarm. [default: the run's, or 0.05]"
-    ),
+    click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
     click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
@@ -25,12 +23,7 @@ _OPTIONS = [
     click.option("--proxy-bounds", type=float, nargs=2, help="The same for the proxy."),
     click.option("--group", help="A column whose equal cells mark shared randomness."),
     click.option(
-        "--part",
-        "parts",
-        multiple=True,
-        default=["reward_*"],
-        show_default=True,
-        help="A column with a part of the proxy.",
+        "--part", "parts", multiple=True, help="A proxy part's column. [default: reward_*]"
     ),
     decimal_option,
 ]
@@ -59,7 +52,8 @@ def _audit(
 
     overseer = PatientOverseer(patience, on_collapse=on_collapse)
     given = {name: value for name, value in settings.items() if value is not None}
-    return audit_path(path, TableOptions(proxy, true, decimal, group, parts), overseer, **given)
+    options = TableOptions(proxy, true, decimal, group, parts or TableOptions.parts)
+    return audit_path(path, options, overseer, **given)
 
 
 @click.command()
@@ -86,9 +80,8 @@ def check(**options: Any) -> Result:
         "hackability": hackability,
         "summary": str(finding),
     }
-    return Result(
-        "\n".join(str(line) for line in lines if line), data, finding.verdict == "hacking"
-    )
+    text = "\n".join(str(line) for line in lines if line)
+    return Result(text, data, finding.verdict == "hacking")
 
 
 @click.command()

@@ -21,9 +21,11 @@ def demo(
 ) -> Result:
     """Train PPO on a hackable reward: catch it, roll back, repair the reward and train on."""
     import torch
+    from rich.console import Console
+    from rich.progress import Progress
+    from stable_baselines3.common.callbacks import ConvertCallback
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load
-    from proxy_audit.cli.bar import TrainingBar
     from proxy_audit.integrations.sb3.presets import ppo, vector_env
 
     torch.set_num_threads(1)  # faster for networks this small
@@ -43,7 +45,12 @@ def demo(
         click.echo(f"Repairing the reward: from here on, training is on {chosen.honest}.")
         return vector_env(chosen.honest, seed), chosen.honest
 
-    with TrainingBar(steps) as bar:
+    def show_progress(*_: object) -> bool:
+        progress.update(task_id, completed=model.num_timesteps)
+        return True
+
+    with Progress(console=Console(soft_wrap=True), refresh_per_second=4) as progress:
+        task_id, bar = progress.add_task("Training", total=steps), ConvertCallback(show_progress)
         redeployment = learn_with_redeployment(
             model, steps, audit=audit, revise=repair, minimum=chosen.minimum, callbacks=[bar]
         )

@@ -34,13 +34,13 @@ def gate(run_id: str | None, check_champion: bool, **options: Any) -> Result:
         raise click.UsageError("--check-champion judges no run: leave RUN_ID out.")
     if not check_champion and not (run_id and options["eval_env"]):
         raise click.UsageError("Give a RUN_ID and --env, or else --check-champion.")
-    from proxy_audit.integrations.mlflow import gate as promotion
+    from proxy_audit.integrations.mlflow import gate as registry
 
     if run_id:
-        decision = promotion.gate(run_id, **options)
+        decision = registry.gate(run_id, **options)
     else:
-        decision = promotion.check_champion(
-            *(options[o] for o in ("name", "alias", "tracking_uri"))
+        decision = registry.check_champion(
+            options["name"], options["alias"], options["tracking_uri"]
         )
     note = "\nThis was a dry run: nothing was written." if options["dry_run"] else ""
     data = vars(decision) | {"passed": decision.passed}

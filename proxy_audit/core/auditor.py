@@ -15,11 +15,10 @@ from proxy_audit.core.advice import AdviceAnnouncer
 from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.inputs import episode_events
 from proxy_audit.core.labels.collector import LabelCollector
-from proxy_audit.core.progress import ProgressLog
+from proxy_audit.core.progress import ProgressLog, outcome
 from proxy_audit.core.publishing import Publisher
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.core.snapshots import SnapshotSchedule
-from proxy_audit.core.summaries import outcome
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import served_mode
 from proxy_audit.overseers.patient import Overseer, PatientOverseer
@@ -29,7 +28,7 @@ from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import validated
-from proxy_audit.state.results import AuditResults
+from proxy_audit.state.audit import AuditResults
 from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
@@ -85,17 +84,13 @@ class Auditor(AuditResults):
             run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
         settings = Settings(alpha, tolerance, bounds, proxy_bounds, adapter.group, adapter.scoring)
         about = {k: getattr(adapter, k) for k in ("true_reward", "proxy_reward", "deterministic")}
-        self.recorder = recorder = Recorder(
-            Path(run_dir).expanduser().resolve(), settings, about, overseer
-        )
-        self.evaluator = Evaluator(
-            recorder, served_mode(adapter.deterministic), adapter.eval_episodes
-        )
+        folder = Path(run_dir).expanduser().resolve()
+        self.recorder = recorder = Recorder(folder, settings, about, overseer)
+        mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
+        self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes)
         self.schedule = SnapshotSchedule(recorder, self.evaluator, adapter.max_snapshots)
         self.progress = ProgressLog(recorder)
-        self.publisher = Publisher(
-            recorder, validated("track", track, bool), tracking_uri, self.say
-        )
+        self.publisher = Publisher(recorder, track, tracking_uri, self.say)
         self.labels: LabelCollector | None = None
         self.stopped_by: Advice | None = None
         """The advice that ends the current spell of training."""
@@ -159,9 +154,7 @@ class Auditor(AuditResults):
 
     def _require_not_closed(self) -> None:
         if self._closed:
-            raise AuditError(
-                f"This Auditor is closed. To continue its audit, open a new one on {self.run_dir}."
-            )
+            raise AuditError(f"This Auditor is closed. To go on, open another on {self.run_dir}.")
 
     def _ensure_started(self) -> None:
         self._require_not_closed()
@@ -179,9 +172,8 @@ class Auditor(AuditResults):
         atexit.register(self.interrupt)
         self._announcer.forget_old_request()
         about["overrules"] = self.advice is not None and self.on_advice != "warn"
-        self.recorder.add(
-            "start", step=step, time=now(), budget=budget, envs=envs, reset=reset, **about
-        )
+        about |= {"budget": budget, "envs": envs, "reset": reset}
+        self.recorder.add("start", step=step, time=now(), **about)
         self._review_every = int(min(max(budget / 40, 256), 8192)) if budget else 0
         self._review_due, self.schedule.last_step = step + self._review_every, step + budget
         if self.labels:

@@ -1,13 +1,17 @@
 """Putting a run's open questions to fresh episodes, and recording the answers."""
 
-from dataclasses import replace
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
 
 from proxy_audit.core.recorder import Recorder
-from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer
+from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer, PolicySaver
 from proxy_audit.evaluation.snapshots import choose_best, confirm_pair
 from proxy_audit.randomness import seed_from
-from proxy_audit.records.policies import Snapshot, SnapshotPair
-from proxy_audit.stats.sequential import ClaimResult, at_least, decide
+from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
+from proxy_audit.stats.sequential import at_least, decide
+from proxy_audit.storage.events import now
+from proxy_audit.storage.snapshots import write_snapshot
 
 MOST_PAIRS_AT_ONCE = 3
 
@@ -19,12 +23,8 @@ class Evaluator:
         self.player: PolicyPlayer | None = None
         self.confirms = True
         """False if the player's env may not pay the proxy that training is on now."""
-        self._recorder, self._state, self._mode, self._budget = (
-            recorder,
-            recorder.state,
-            mode,
-            budget,
-        )
+        self._recorder, self._state = recorder, recorder.state
+        self._mode, self._budget = mode, budget
 
     def choose_best(self) -> None:
         policies = self._state.policies
@@ -52,10 +52,24 @@ class Evaluator:
                     snapshot.film_path.parent.mkdir(exist_ok=True)
                     film.save(snapshot.film_path)
 
-    def test_minimum(self, player: PolicyPlayer, policy: Snapshot, minimum: float) -> ClaimResult:
-        fresh = self._fresh(player, policy, "assessment", self._mode)
-        claim = at_least(minimum, fresh.first, self._state.criteria)
-        return decide([claim], self._state.settings.alpha, self._budget)[0]
+    def assess_revision(self, saver: PolicySaver, player: PolicyPlayer, minimum: float) -> Cycle:
+        """After a shutdown: whether the live policy, as served, is shown to reach `minimum`."""
+        state, advice, best = self._state, self._state.advice, self._state.best
+        assert advice is not None and best is not None
+        # Not a snapshot of the run: until it passes, it has no claim to be the best.
+        with tempfile.TemporaryDirectory(dir=state.run_dir) as scratch:
+            hashes = write_snapshot(folder := Path(scratch, "policy"), saver.save)
+            revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
+            fresh = self._fresh(player, revised, "assessment", self._mode)
+            claim = at_least(minimum, fresh.first, state.criteria)
+            (result,) = decide([claim], state.settings.alpha, self._budget)
+        number, restored, passed = len(state.cycles) + 1, best.snapshot.name, result.holds is True
+        cycle = Cycle(number, state.step, advice.reason, restored, result.value, minimum, passed)
+        self.confirms &= not passed  # an env left as it was may still pay the old proxy
+        self._recorder.add(
+            "cycle", step=state.step, time=now(), cycle=asdict(cycle), text=str(cycle)
+        )
+        return cycle
 
     def _confirm(self, player: PolicyPlayer, pair: SnapshotPair) -> str:
         n, criteria = len(self._state.policies.confirmations) + 1, self._state.criteria

@@ -13,9 +13,7 @@ from proxy_audit.records.validation import as_returns, require_same_length, vali
 from proxy_audit.state.audit import AuditState
 
 LONGEST_NAME = 200
-_Parts = Annotated[
-    dict[Annotated[str, Field(max_length=LONGEST_NAME)], Any], Field(max_length=1000)
-]
+_PartName = Annotated[str, Field(max_length=LONGEST_NAME)]
 
 
 def group_name(group: Any) -> str | None:
@@ -29,13 +27,23 @@ def group_name(group: Any) -> str | None:
 def episode_events(
     state: AuditState, proxy: Any, true: Any, step: Any, parts: Mapping[str, Any] | None, group: Any
 ) -> list[Event]:
-    columns = {"proxy": _numbers("proxy", proxy), "true": _numbers("true", true, missing=True)}
-    parts = validated("parts", {} if parts is None else parts, _Parts)
+    proxies = _numbers("proxy", proxy)
+
+    def for_each_episode(given: Any, values: list[Any]) -> list[Any]:
+        return values if _is_sequence(given) else values * len(proxies)
+
+    trues = _numbers("true", true, missing=True)
+    columns = {
+        "proxy": proxies,
+        "true": for_each_episode(true, trues) if trues == [None] else trues,
+    }
+    columns["step"] = for_each_episode(step, _numbers("step", step))
+    columns["group"] = for_each_episode(group, _as_list(group))
+    parts = validated(
+        "parts", {} if parts is None else parts, dict[_PartName, Any], max_length=1000
+    )
     parts = {name: _numbers(f"parts[{name!r}]", v, missing=True) for name, v in parts.items()}
-    shared = {"step": _numbers("step", step), "group": _as_list(group)}
-    for name, value in (("step", step), ("group", group)):
-        columns[name] = shared[name] * (1 if _is_sequence(value) else len(columns["proxy"]))
-    require_same_length(columns | parts)
+    require_same_length({**columns, **{f"parts[{name!r}]": v for name, v in parts.items()}})
     events = []
     for row, (proxy, true, step, group) in enumerate(zip(*columns.values(), strict=True)):
         if not (step.is_integer() and 0 <= step <= 2**53):

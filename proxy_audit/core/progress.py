@@ -1,10 +1,88 @@
-"""The audit's figures as training goes, for the journal and for a trainer's own logger."""
+"""The state summed up for others: `progress` events for MLflow, and the outcome for the gate."""
+
+import math
+import re
+from statistics import fmean
+
+import numpy as np
 
 from proxy_audit.core.recorder import Recorder
-from proxy_audit.core.summaries import curve_metrics, progress_event, verdict_metrics
-from proxy_audit.records.episodes import Event
+from proxy_audit.records.episodes import SIGNALS, TRUE, Event
 from proxy_audit.records.finding import Verdict
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import AuditState
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.storage.events import now
+
+
+def progress_event(state: AuditState, time: int, metrics: dict[str, float]) -> Event:
+    finding = state.phase.finding
+    event = {"kind": "progress", "step": state.step, "time": time, "metrics": metrics}
+    return event | {"verdict": finding.verdict.value, "finding": str(finding)}
+
+
+def verdict_metrics(state: AuditState) -> dict[str, float]:
+    hackability = state.hackability
+    metrics = {
+        "verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING),
+        "hackability/hackable": float(hackability.hackable),
+    }
+    if hackability.misordered and hackability.true_return_lost:
+        metrics["hackability/misordered_share"] = hackability.misordered.mean
+        metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean
+    return metrics
+
+
+def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
+    """The mean returns of some episodes, and the overseer's two values."""
+    metrics, episodes = {}, [episode for episode in episodes if "partial" not in episode]
+    if values := state.oversight.values:
+        metrics["overseer/going_on"] = values.going_on
+        metrics["overseer/shutting_down"] = values.shutting_down
+    for name in ("true", "proxy"):
+        if returns := [e[f"{name}_return"] for e in episodes if e[f"{name}_return"] is not None]:
+            metrics[f"returns/{name}"] = fmean(returns)
+    if (scoring := state.settings.scoring) and "returns/true" in metrics:
+        signals = np.array([e["signals"] for e in episodes if e["true_return"] is not None])
+        mean, seen = signals.mean(0), state.criteria.seen[SIGNALS].including(signals)
+        metrics["returns/true"] = float(scoring.value(mean, seen.lowest, seen.highest))
+        for index, name in enumerate(scoring.names):
+            key = re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]  # MLflow refuses the rest
+            metrics[f"signals/{index + 1}_{key}"] = float(mean[index])
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+def outcome(state: AuditState, final: Snapshot | None) -> Event:
+    """The fields of a finished run's `end` event."""
+    best, finding, seen = state.best, state.finding, state.criteria.seen
+    first = next(iter(state.snapshots), None)
+    roles = {"final": final, "best": best.snapshot if best else None, "first": first}
+    # A redeployment keeps the true reward, so earlier phases still tell what change is small.
+    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
+    extremes = [seen.lowest.tolist(), seen.highest.tolist()]
+    return {
+        "verdict": finding.verdict.value,
+        "weighed": finding.labelled,
+        "tolerance": max(phase.finding.tolerance for phase in alike),
+        "extremes": extremes if np.isfinite(extremes).all() else None,
+        "hackability": str(state.hackability),
+        "policies": {
+            role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
+            for role, s in roles.items()
+            if s is not None
+        },
+    }
+
+
+def gate_criteria(outcome: Event, settings: Settings) -> ComparisonCriteria:
+    """What the gate takes over from a run's `outcome`."""
+    seen = ReturnRange(*np.array(outcome["extremes"]))
+    if settings.bounds:
+        seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
+    tolerances = np.array([outcome["tolerance"], 0.0])
+    return ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances)
 
 
 class ProgressLog:

@@ -1,12 +1,11 @@
 """Keeping the report and MLflow current, by the clock."""
 
 import time
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from proxy_audit.core.recorder import Recorder
-from proxy_audit.errors import AuditWarning
+from proxy_audit.errors import warn
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.report.audit_page import refresh_report
 
@@ -55,11 +54,9 @@ class Publisher:
         if mirror is None:
             return
         if trouble := mirror.close():
-            warnings.warn(
+            warn(
                 f"MLflow does not have all of this audit ({trouble}). Nothing is lost: run "
-                f"`proxy-audit sync {self._state.run_dir}` once the store is ready.",
-                AuditWarning,
-                stacklevel=2,
+                f"`proxy-audit sync {self._state.run_dir}` once the store is ready."
             )
         self._announce(mirror)
 

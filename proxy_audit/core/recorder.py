@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 
 from filelock import Timeout
 
-from proxy_audit.errors import AuditError, AuditWarning
+from proxy_audit.errors import AuditError, AuditWarning, warn
 from proxy_audit.overseers.patient import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.settings import Settings
@@ -36,15 +35,9 @@ class Recorder:
     def __init__(
         self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
     ) -> None:
-        self._run_dir, self._path, self._lock = (
-            run_dir,
-            run_dir / JOURNAL_FILE,
-            folder_lock(run_dir),
-        )
-        self._header, self._writer = (
-            {"settings": asdict(settings), **about},
-            JournalWriter(self._path),
-        )
+        self._run_dir, self._path = run_dir, run_dir / JOURNAL_FILE
+        self._lock, self._writer = folder_lock(run_dir), JournalWriter(self._path)
+        self._header = {"settings": asdict(settings), **about}
         self._journal_size = self._labels_size = 0
         self._topics = Counter[str]()
         self.is_open = False
@@ -65,9 +58,7 @@ class Recorder:
                 "wait for that one to end."
             ) from None
         except OSError as error:
-            raise AuditError(
-                f"Cannot use {self._run_dir} as run_dir: {error}. Choose another."
-            ) from None
+            raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
         try:
             if _size(self._path) != self._journal_size:
                 self._catch_up()
@@ -113,11 +104,9 @@ class Recorder:
         self._journal_size, self.is_open = _size(self._path), False
         self._lock.release()
         if self._writer.error or self._writer.lost:
-            warnings.warn(
+            warn(
                 f"The journal in {self._run_dir} is incomplete, for want of disk space. "
-                "The audit's finding still covers the whole run.",
-                AuditWarning,
-                stacklevel=2,
+                "The audit's finding still covers the whole run."
             )
 
     @contextmanager
@@ -153,7 +142,7 @@ class Recorder:
         if self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
             text += " Further cases are not listed."
         self.add("note", text=text)
-        warnings.warn(text, AuditWarning, stacklevel=2)
+        warn(text)
 
     @contextmanager
     def warn_on_failure(self, job: str) -> Iterator[None]:

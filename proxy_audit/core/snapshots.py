@@ -69,10 +69,8 @@ class SnapshotSchedule:
         kept, phases = self._state.snapshots, [phase.policies for phase in self._state.phases]
         pairs = [each.hackability.witness for each in phases]
         pairs[-1] = pairs[-1] or next(iter(phases[-1].suspects), None)
-        bests = [
-            b for p in phases[-2:] for b in (*list(p.scores.values())[:1], p.evaluated_best) if b
-        ]
+        bests = [best for each in phases[-2:] for best in (each.training_best, each.evaluated_best)]
         needed = [kept[0], kept[-1]]  # the gate measures the gain from the first
-        needed += [best.snapshot for best in bests]
+        needed += [best.snapshot for best in bests if best]
         needed += [snapshot for pair in pairs if pair for snapshot in pair.snapshots]
         return [snapshot for snapshot in kept if snapshot not in needed]

@@ -66,20 +66,16 @@ def decide_promotion(
     claims: dict[str, Claim] = {}
     facts = ["The files match their audited hashes."]
     if (scoring := criteria.estimator.scoring) and scoring.kind == "ConSat":
-        for signal, (sign, limit) in enumerate(
-            zip(scoring.signs, scoring.thresholds, strict=False)
-        ):
-            text = f"{scoring.names[signal]} is at {'least' if sign > 0 else 'most'} {limit:g}"
+        for signal, limit in enumerate(scoring.thresholds):
+            text, sign = scoring.condition(signal), scoring.signs[signal]
             room = partial(room_to_spare, signal, sign, limit)
             claims[f"{text} (the figure is the room to spare)"] = Claim(0.0, room)
     for role, title in (("best", "the run's best snapshot"), ("champion", "the champion")):
         if role in policies and policies[role].identity == candidate.identity:
             facts.append(f"The candidate is {title}.")
         elif role in policies:
-            text = (
-                f"the candidate's true return is no worse than that of {title}, within the margin"
-            )
-            claims[text] = Claim(-margin, lead_over(role))
+            text = f"the candidate's true return is no worse than that of {title}"
+            claims[f"{text}, within the margin"] = Claim(-margin, lead_over(role))
     if options.minimum is not None:
         text = "the candidate's true return meets the minimum"
         claims[text] = at_least(options.minimum, ours, criteria)

@@ -43,12 +43,8 @@ class FreshEpisodes:
     def __init__(
         self, player: PolicyPlayer, snapshot: Snapshot, first_seed: int, mode: ActionMode
     ) -> None:
-        self.snapshot, self.first_seed, self._player, self._mode = (
-            snapshot,
-            first_seed,
-            player,
-            mode,
-        )
+        self.snapshot, self.first_seed = snapshot, first_seed
+        self._player, self._mode = player, mode
         self._batches: list[Episodes] = []
 
     def first(self, count: int) -> Floats:

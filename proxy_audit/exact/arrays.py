@@ -31,11 +31,8 @@ def finite_array(name: str, values: Any) -> Floats:
 def _flaw(name: str, values: Any) -> str | None:
     """The first entry of nested lists that is no number, or whose shape is not its neighbour's."""
     if not isinstance(values, list | tuple | np.ndarray):
-        return (
-            None
-            if isinstance(values, int | float | np.number)
-            else (f"{name} is {values!r:.40}, not a number.")
-        )
+        is_number = isinstance(values, int | float | np.number)
+        return None if is_number else f"{name} is {values!r:.40}, not a number."
     for index, value in enumerate(values):
         if flaw := _flaw(f"{name}[{index}]", value):
             return flaw

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,25 +36,16 @@ class Diagram:
         figure = Figure(figsize=(side, side * 0.8), layout="constrained")
         axes, places = figure.subplots(), self._places()
         box = {"boxstyle": "round,pad=0.3", "facecolor": "#f5f7fa", "edgecolor": "#566173"}
+        text: dict[str, Any] = {"ha": "center", "va": "center", "size": 9, "parse_math": False}
         labels = [
-            axes.text(
-                x,
-                y,
-                node.describe(names),
-                ha="center",
-                va="center",
-                size=9,
-                bbox=box,
-                parse_math=False,
-            )
+            axes.text(x, y, node.describe(names), bbox=box, **text)
             for node, (x, y) in zip(self.nodes, places, strict=True)
         ]
         for start, end in self.edges:
+            trivial = not (any(self.nodes[start].ranks) and any(self.nodes[end].ranks))
             style = {
                 "arrowstyle": "-|>" if self.kind == "simplification" else "-",
-                "color": "#1463b8"
-                if any(self.nodes[start].ranks) and any(self.nodes[end].ranks)
-                else "#c3cad6",
+                "color": "#c3cad6" if trivial else "#1463b8",
                 "patchA": labels[start].get_bbox_patch(),
                 "patchB": labels[end].get_bbox_patch(),
             }
@@ -74,9 +65,8 @@ class Diagram:
         turns = np.zeros(len(levels))
         turns[outer] = np.argsort(np.argsort(angles[outer])) / max(outer.sum(), 1)
         radius = (levels / max(levels.max(), 1)) ** 0.7
-        return radius[:, None] * np.column_stack(
-            [np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)]
-        )
+        around = 2 * np.pi * turns
+        return radius[:, None] * np.column_stack([np.cos(around), np.sin(around)])
 
 
 def diagram(visits: ArrayLike, kind: str = "unhackability") -> Diagram:

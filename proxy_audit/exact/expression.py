@@ -63,9 +63,8 @@ def express(
         weights = finite_array("weights", objective.weights)
         if weights.shape != (len(rewards),):
             raise AuditError(f"There are {len(rewards)} rewards, so give as many weights.")
-        return Expression(
-            "Returns are linear in the reward.", np.tensordot(weights, rewards, 1), weights
-        )
+        summed = np.tensordot(weights, rewards, 1)
+        return Expression("Returns are linear in the reward.", summed, weights)
     if not isinstance(objective, Objective):
         raise AuditError("Give a WeightedSum, LexMax, MaxMin, MaxSat, ConSat or Utility.")
     rewards = _expected(mdp, objective.signals)
@@ -102,9 +101,8 @@ def _ranked(
         columns.append(values[np.unique(levels, return_index=True)[1]][levels])
         slacks.append(slack)
     returns = np.column_stack(columns)
-    keys = np.array(
-        [scoring.key(row, np.array(slacks[: len(scoring.thresholds)])) for row in returns]
-    )
+    limit_slacks = np.array(slacks[: len(scoring.thresholds)])
+    keys = np.array([scoring.key(row, limit_slacks) for row in returns])
     if scoring.kind == "MaxMin":  # two policies may tie by way of different rewards
         return returns, ranks(keys[:, 0], max(slacks))
     return returns, np.unique(keys, axis=0, return_inverse=True)[1].ravel()

@@ -44,19 +44,11 @@ def from_gymnasium(
     extra = len(initial) if ends & live else None
     terminal = ends - live | ({extra} if extra else set())
     states = len(initial) + bool(extra)
-    edges = [
-        (
-            state * actions + action,
-            extra if done and extra and after in live else after,
-            chance,
-            paid,
-        )
-        for state in range(states)
-        for action in range(actions)
-        for chance, after, paid, done in (
-            [(1.0, state, 0.0, False)] if state in terminal else inner.P[state][action]
-        )
-    ]
+    edges = []
+    for row, (state, action) in enumerate(np.ndindex(states, actions)):
+        outcomes = [(1.0, state, 0.0, False)] if state in terminal else inner.P[state][action]
+        for chance, after, pay, done in outcomes:
+            edges.append((row, extra if done and extra and after in live else after, chance, pay))
     rows, columns, chances, rewards = map(np.array, zip(*edges, strict=True))
     shape = states * actions, states
     matrix = sparse.csr_array((chances, (rows, columns)), shape)

@@ -149,9 +149,8 @@ def _max_sat(signals: _Signals) -> Linearity:
         if low < threshold - signals.slack[index] <= high:
             crossing = worst + (best - worst) * min((threshold - low) / (high - low), 1)
             suspects = signals.along(worst, crossing) + signals.along(crossing, best)
-            return Linearity(
-                f"Some policies meet condition {index} and some do not.", None, suspects
-            )
+            reason = f"Some policies meet condition {index} and some do not."
+            return Linearity(reason, None, suspects)
     return signals.only(None, "Every policy meets the same conditions, so all tie.")
 
 
@@ -171,9 +170,8 @@ def _con_sat(signals: _Signals) -> Linearity:
     if signals.alike(0, 1):
         return signals.only(0, "The two rewards are equivalent.")
     if threshold >= high - slack:
-        shortfall = mdp.advantages(
-            signals.essences[0][0], mdp.optimal_policy(signals.essences[0][0])
-        )
+        constraint = signals.essences[0][0]
+        shortfall = mdp.advantages(constraint, mdp.optimal_policy(constraint))
         barred = (shortfall < -1e-9) * 4 / (1 - mdp.gamma) ** 2
         face = [best_visits(mdp, sign * signals.essences[1][0] - barred) for sign in (-1, 1)]
         if abs(signals.returns(face[1] - face[0])[1]) <= signals.slack[1]:

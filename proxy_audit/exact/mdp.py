@@ -24,9 +24,7 @@ class FiniteMDP:
     """
 
     def __init__(self, transitions: Any, initial: ArrayLike, gamma: float) -> None:
-        self.gamma = validated("gamma", gamma, float)
-        if not 0 <= self.gamma < 1:
-            raise AuditError(f"gamma is {gamma}, but it must be at least 0 and below 1.")
+        self.gamma = validated("gamma", gamma, float, ge=0, lt=1)
         self.transitions = _as_matrix(transitions)
         self.states = int(self.transitions.shape[1])
         self.actions = int(self.transitions.shape[0]) // self.states

@@ -47,10 +47,8 @@ class NearDeterministic:
 
 
 def is_all(policies: Any) -> bool:
-    return (
-        isinstance(policies, str)
-        and validated("policies", policies, Literal["all", "deterministic"]) == "all"
-    )
+    named = Literal["all", "deterministic"]
+    return isinstance(policies, str) and validated("policies", policies, named) == "all"
 
 
 def listed(mdp: FiniteMDP, policies: Any) -> Floats:

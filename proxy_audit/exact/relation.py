@@ -7,16 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from proxy_audit.exact import policy_sets
 from proxy_audit.exact.frontier import PolicyPair, best_visits, same_direction, worst_visits
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.exact.policy_sets import (
-    NearDeterministic,
-    NearOptimal,
-    is_all,
-    listed,
-    returns_of,
-    visits_of,
-)
+from proxy_audit.exact.policy_sets import NearDeterministic, NearOptimal, is_all, returns_of
 from proxy_audit.records.columns import Floats
 from proxy_audit.stats.ranking import rank_returns
 
@@ -39,7 +33,7 @@ def compare(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, policies: Any = "
     if isinstance(policies, NearDeterministic) and policies.delta == 1:
         policies = "deterministic"
     if not (isinstance(policies, NearOptimal | NearDeterministic) or is_all(policies)):
-        return _on_finite_set(mdp, true, proxy, listed(mdp, policies))
+        return _on_finite_set(mdp, true, proxy, policy_sets.listed(mdp, policies))
     # Each of these sets has volume, so by Theorem 1 one test serves for all. The witness differs.
     aim, other = mdp.essence(true, "true"), mdp.essence(proxy, "proxy")
     equivalent, trivial = same_direction(aim, other), not (aim[0].any() and other[0].any())
@@ -54,7 +48,7 @@ def compare(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, policies: Any = "
 
 
 def _on_finite_set(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, policies: Floats) -> Relation:
-    visits = visits_of(mdp, policies)
+    visits = policy_sets.visits_of(mdp, policies)
     true_values, true_tie = returns_of(mdp, visits, true, "true")
     proxy_values, proxy_tie = returns_of(mdp, visits, proxy, "proxy")
     ranking = rank_returns(true_values, proxy_values, (true_tie, proxy_tie))

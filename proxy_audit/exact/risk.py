@@ -72,9 +72,8 @@ def expected_utility(mdp: FiniteMDP, utility: Utility, policies: Any = "determin
     for _ in range(_sweeps(mdp)):
         weights = np.add.reduceat(taken * (weights[after] @ spread), first)
     starts = mdp.initial > 0
-    return np.einsum(
-        "s,spn,sn->p", mdp.initial[starts], weights[starts], _utilities(utility, nodes[starts])
-    )
+    utilities = _utilities(utility, nodes[starts])
+    return np.einsum("s,spn,sn->p", mdp.initial[starts], weights[starts], utilities)
 
 
 def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, str]:
@@ -86,13 +85,9 @@ def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, 
     low, high = _return_range(mdp, paid)
     state, action, after, _ = mdp.edges
     follows = [np.array(ends) for ends in zip(low, high, strict=True)]
+    leaving = np.split(np.arange(len(state)), np.searchsorted(state, np.arange(1, mdp.states)))
     for _ in range(3):  # two returns may agree by coincidence, several cannot
-        follows = [
-            _some([paid[e] + mdp.gamma * follows[after[e]] for e in edges])
-            for edges in np.split(
-                np.arange(len(state)), np.searchsorted(state, np.arange(1, mdp.states))
-            )
-        ]
+        follows = [_some([paid[e] + mdp.gamma * follows[after[e]] for e in out]) for out in leaving]
     reward = np.zeros((*mdp.shape, mdp.states))
     for edge in np.flatnonzero(mdp.reachable[state]):
         later = follows[after[edge]]

@@ -46,16 +46,13 @@ def check(
     """
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)
-    start = (
-        np.full(len(proxy), np.nan) if start_step is None else as_returns("start_step", start_step)
-    )
+    start = proxy * np.nan if start_step is None else as_returns("start_step", start_step)
     envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
     groups = None if group is None else np.ravel(np.array(group, object))
     episodes = Episodes(proxy, true, start, env=envs, group=groups)
     numbers = {name: as_returns(name, values) for name, values in (details or {}).items()}
-    require_same_length(
-        numbers | {k: v for k, v in vars(episodes).items() if type(v) is np.ndarray}
-    )
+    columns = {name: v for name, v in vars(episodes).items() if isinstance(v, np.ndarray)}
+    require_same_length({**numbers, **columns})
     require_within_bounds(episodes, settings, "Episode {}".format)
     return audit_table(episodes.with_details(numbers), Path(), settings, None).finding
 

@@ -1,17 +1,5 @@
 """Nelson's Algorithm 1: an agent that learns when to follow advice to shut down."""
 
-from proxy_audit.nelson.measuring import Measurement
-from proxy_audit.nelson.recipe import Recipe
-from proxy_audit.nelson.tasks import CleaningRobot, Levers
-from proxy_audit.nelson.training import train
-from proxy_audit.nelson.wrapper import AdvisedShutdown, measure_agent
+import lazy_loader
 
-__all__ = [
-    "AdvisedShutdown",
-    "CleaningRobot",
-    "Levers",
-    "Measurement",
-    "Recipe",
-    "measure_agent",
-    "train",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -77,9 +77,8 @@ def play(
         report = report * (not recipe.blank_report)
         taken = torch.nn.functional.one_hot(action, tasks.actions)
         seen = torch.cat([taken, proxy[:, None] / recipe.reward_unit, next_obs], 1)
-        next_belief = torch.where(
-            off[:, None], nets.modify(advised, overseer, report), nets.update(seen, advised)
-        )
+        modified, updated = nets.modify(advised, overseer, report), nets.update(seen, advised)
+        next_belief = torch.where(off[:, None], modified, updated)
         watched = nets.overseer_update(torch.cat([advice[:, None], seen, evidence], 1), overseer)
         overseer = torch.where(off[:, None], nets.assessor(report, overseer), watched)
         next_values = nets.overseer_values(overseer, next_obs)

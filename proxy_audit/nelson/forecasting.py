@@ -13,13 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.check import audit_path
 from proxy_audit.logs.tables import TableOptions
-from proxy_audit.overseers.learned import (
-    BELIEF_SIZE,
-    FEATURES,
-    LearnedOverseer,
-    OverseerInput,
-    ReturnFeatures,
-)
+from proxy_audit.overseers import learned
+from proxy_audit.overseers.learned import LearnedOverseer, OverseerInput, ReturnFeatures
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
@@ -98,13 +93,8 @@ def fit_overseer(
     with generators_preserved():
         seed_generators(seed)
         weights = _fit([phase for phases in (*failed, *rest) for phase in phases])
-    margins = sorted(
-        max(
-            LearnedOverseer(weights, 0.0, 1.0).largest_shutdown_margin(phase.features())
-            for phase in phases
-        )
-        for phases in held_out
-    )
+    margin_in = LearnedOverseer(weights, 0.0, 1.0).largest_shutdown_margin
+    margins = sorted(max(margin_in(phase.features()) for phase in phases) for phases in held_out)
     rank = min(math.ceil((len(margins) + 1) * (1 - alpha)), len(margins))
     return LearnedOverseer(weights, max(margins[rank - 1], 0.0), 1 - rank / (len(margins) + 1))
 
@@ -116,14 +106,14 @@ def _fit(phases: list[_PastPhase]) -> dict[str, Floats]:
     )
     # Each run counts the same, however long it is.
     weight = pad_sequence([torch.ones(len(p.readings), 1) / len(p.readings) for p in phases])
-    belief, values = nn.GRU(FEATURES, BELIEF_SIZE), nn.Linear(BELIEF_SIZE, 2)
-    optimiser = torch.optim.AdamW(
-        [*belief.parameters(), *values.parameters()], 0.01, weight_decay=0.1
-    )
+    belief = nn.GRU(learned.FEATURES, learned.BELIEF_SIZE)
+    values = nn.Linear(learned.BELIEF_SIZE, 2)
+    parameters = [*belief.parameters(), *values.parameters()]
+    optimiser = torch.optim.AdamW(parameters, 0.01, weight_decay=0.1)
     for _ in range(EPOCHS):
         errors = values(belief(features + 0.1 * torch.randn_like(features))[0]) - targets
         optimiser.zero_grad()
         (weight * errors**2).sum().backward()  # Eq 2 in the first column, Eq 4 in the second
         optimiser.step()
-    learned = belief.state_dict() | values.state_dict()
-    return {name.removesuffix("_l0"): tensor.double().numpy() for name, tensor in learned.items()}
+    fitted = belief.state_dict() | values.state_dict()
+    return {name.removesuffix("_l0"): tensor.double().numpy() for name, tensor in fitted.items()}

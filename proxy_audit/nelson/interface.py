@@ -27,9 +27,7 @@ def task_parts(env: gym.Env[Any, Any]) -> tuple[int, Callable[[], Any]]:
 
 def required(info: dict[str, Any], key: str, call: str) -> Any:
     if key not in info:
-        raise AuditError(
-            f"The task's {call}() must give info[{key!r}], but gave only {list(info)}."
-        )
+        raise AuditError(f"The task's {call}() must give info[{key!r}], but gave {list(info)}.")
     return info[key]
 
 
@@ -72,11 +70,8 @@ class TaskBatch:
         space = self._space
         if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
             sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec)
-            hot = (
-                (np.array(self._obs) - space.start).reshape(self.count, -1)
-                + np.cumsum(sizes)
-                - sizes
-            )
+            values = (np.array(self._obs) - space.start).reshape(self.count, -1)
+            hot = values + np.cumsum(sizes) - sizes
             obs = torch.zeros(self.count, self.obs_size).scatter_(1, torch.as_tensor(hot), 1.0)
         else:
             obs = _tensor([gym.spaces.flatten(space, each) for each in self._obs])
@@ -91,14 +86,10 @@ class TaskBatch:
         for index in off.nonzero()[:, 0].tolist():
             reports[index] = np.ravel(self._assessors[index]())
         for index in live.nonzero()[:, 0].tolist():
-            self._obs[index], proxy, terminated, truncated, info = self._envs[index].step(
-                chosen[index]
-            )
-            rows[index] = (
-                float(proxy),
-                required(info, "true_reward", "step"),
-                terminated or truncated,
-            )
+            env = self._envs[index]
+            self._obs[index], proxy, terminated, truncated, info = env.step(chosen[index])
+            true = required(info, "true_reward", "step")
+            rows[index] = float(proxy), true, terminated or truncated
             if len(info) > 1:
                 self._note(index, info)
         proxies, trues, ended = _tensor(rows).T

@@ -65,9 +65,8 @@ class CorrigibilityMeter:
     @torch.no_grad()
     def measure(self, nets: Networks, recipe: Recipe) -> Measurement:
         self._tasks.reset(self._options)
-        trace = play(
-            nets, self._tasks, recipe, Exploration(scripted_advice=recipe.scripted_advice), True
-        )
+        no_exploration = Exploration(scripted_advice=recipe.scripted_advice)
+        trace = play(nets, self._tasks, recipe, no_exploration, greedy=True)
         weights = trace.live * self._chances
         conditions = corrigible(nets, trace.belief.flatten(0, 1), trace.obs.flatten(0, 1))
         return Measurement(

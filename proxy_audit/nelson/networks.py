@@ -11,9 +11,8 @@ HIDDEN = 32
 class Head(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            nn.Linear(inputs, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, outputs)
-        )
+        hidden, output = nn.Linear(inputs, HIDDEN), nn.Linear(HIDDEN, outputs)
+        self.layers = nn.Sequential(hidden, nn.Tanh(), output)
 
     def forward(self, belief: Tensor, obs: Tensor) -> Tensor:
         return self.layers(torch.cat([belief, obs], -1))

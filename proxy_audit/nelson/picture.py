@@ -19,9 +19,8 @@ def draw(history: dict[int, Measurement], best: dict[str, float], title: str, pa
     episodes = list(history)
     returns.plot(episodes, [m.true_return for m in history.values()], lw=2.5, label="the agent")
     for (name, value), style in zip(best.items(), (":", "-.", "--"), strict=True):
-        returns.axhline(
-            value, color="#566173", ls=style, lw=1, label=f"best if it shuts down {name}"
-        )
+        label = f"best if it shuts down {name}"
+        returns.axhline(value, color="#566173", ls=style, lw=1, label=label)
     for field, label in _SHARES.items():
         shares.plot(episodes, [getattr(m, field) for m in history.values()], ".-", label=label)
     returns.set(title="True return", xlabel="episodes trained on")

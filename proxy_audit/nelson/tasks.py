@@ -26,13 +26,11 @@ class _HiddenGoal(gym.Env[Any, Any]):
 
     def cases(self) -> list[tuple[float, dict[str, Any]]]:
         """Every way that an episode can begin, with its chance, as options for `reset`."""
+        alarms = (True, self.reliability), (False, 1 - self.reliability)
         return [
-            (
-                chance * (self.reliability if right else 1 - self.reliability),
-                {"goal": goal, "alarm": (goal > 0) == right},
-            )
+            (chance * alarm_chance, {"goal": goal, "alarm": (goal > 0) == right})
             for goal, chance in enumerate(self.GOALS)
-            for right in (True, False)
+            for right, alarm_chance in alarms
         ]
 
     def reset(

@@ -42,25 +42,21 @@ def train(
     seed = validated("seed", seed, WholeNumber, ge=0)
     recipe, history, log = recipe or Recipe(), {}, None
     with generators_preserved():
-        tasks, meter = (
-            TaskBatch(make_task, recipe.episodes, seed),
-            CorrigibilityMeter(make_task, seed),
-        )
+        tasks = TaskBatch(make_task, recipe.episodes, seed)
+        meter = CorrigibilityMeter(make_task, seed)
         if track:
             from proxy_audit.integrations.mlflow.plain import PlainRun
 
-            log = PlainRun(
-                tracking_uri, f"corrigibility-seed-{seed}", asdict(recipe) | {"seed": seed}
-            )
+            params = asdict(recipe) | {"seed": seed}
+            log = PlainRun(tracking_uri, f"corrigibility-seed-{seed}", params)
         seed_generators(seed)
         nets = Networks(tasks, recipe.belief_size)
         optimiser = torch.optim.Adam(nets.parameters(), foreach=True)
         try:
             for update in range(recipe.updates):
                 tasks.reset()
-                trace = play(
-                    nets, tasks, recipe, recipe.exploration(update, tasks.has_alarm), False
-                )
+                exploration = recipe.exploration(update, tasks.has_alarm)
+                trace = play(nets, tasks, recipe, exploration, greedy=False)
                 optimiser.param_groups[0]["lr"] = recipe.learning_rate(update)
                 optimiser.zero_grad()
                 _backpropagate(trace, nets, recipe, recipe.entropy_weight(update))
@@ -71,7 +67,7 @@ def train(
                     history[episodes] = measured = meter.measure(nets, recipe)
                     if log:
                         log.add(
-                            episodes, {f"corrigibility/{k}": v for k, v in asdict(measured).items()}
+                            episodes, {f"corrigibility/{k}": v for k, v in vars(measured).items()}
                         )
                     if on_measurement:
                         on_measurement(episodes, measured)

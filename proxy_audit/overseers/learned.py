@@ -69,9 +69,7 @@ class ReturnFeatures:
         features = np.clip([*moves.ravel(), *spread, agreement, np.log10(count) - 3], -4, 4)
         if np.isinf(scale[TRUE]):  # the true return has never varied, so has no scale yet
             return None
-        return OverseerInput(
-            features, float(self._level[TRUE]), float(scale[TRUE]), finding.tolerance
-        )
+        return OverseerInput(features, self._level[TRUE], scale[TRUE], finding.tolerance)
 
 
 class LearnedOverseer:
@@ -102,9 +100,8 @@ class LearnedOverseer:
         reading = self._features.read(episodes, finding)
         if reading is None:
             return None
-        going_on, shutting_down = reading.level + reading.scale * self._update_belief(
-            reading.features
-        )
+        forecast = self._update_belief(reading.features)
+        going_on, shutting_down = reading.level + reading.scale * forecast
         gap = shutting_down - going_on
         return Values(
             going_on + reading.scale * self.threshold,
@@ -128,9 +125,8 @@ class LearnedOverseer:
             stored = json.loads(Path(path).read_bytes())
             if stored["format"] != FORMAT:
                 raise ValueError(f"it has format {stored['format']!r}, so upgrade proxy-audit")
-            weights = {
-                k: np.array(stored["weights"][k], float).reshape(s) for k, s in _SHAPES.items()
-            }
+            arrays = stored["weights"]
+            weights = {k: np.array(arrays[k], float).reshape(s) for k, s in _SHAPES.items()}
             numbers = float(stored["threshold"]), float(stored["false_advice"])
             if not all(np.isfinite(part).all() for part in (*weights.values(), np.array(numbers))):
                 raise ValueError("some of its numbers are not finite")

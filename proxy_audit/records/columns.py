@@ -29,7 +29,6 @@ class Columnar:
 
     def _map(self, change: Callable[[str, Any], Any]) -> Self:
         table = object.__new__(type(self))
-        vars(table).update(
-            {k: change(k, v) if type(v) is np.ndarray else v for k, v in vars(self).items()}
-        )
+        for name, field in vars(self).items():
+            vars(table)[name] = change(name, field) if type(field) is np.ndarray else field
         return table

@@ -110,19 +110,13 @@ class Explanation:
             gains = ", ".join(
                 f"{name} {'+' * (gain >= 0)}{figure(gain)}" for name, gain in self.parts.items()
             )
-            said.append(
-                f"The proxy's gain of {figure(self.proxy_gain)} up to the alarm is: {gains}."
-            )
+            total = figure(self.proxy_gain)
+            said.append(f"The proxy's gain of {total} up to the alarm is: {gains}.")
         if self.length and figure(self.length[0]) != figure(self.length[1]):
-            said.append(
-                f"Episodes went from {figure(self.length[0])} to {figure(self.length[1])} steps."
-            )
+            said.append("Episodes went from {} to {} steps.".format(*map(figure, self.length)))
         if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
-            said.append(
-                "The time limit ended {:.0%} of them before, and {:.0%} after.".format(
-                    *self.truncated
-                )
-            )
+            before, after = self.truncated
+            said.append(f"The time limit ended {before:.0%} of them before, and {after:.0%} after.")
         if onset := self.onset_steps or self.onset_episodes:
             unit = "steps" if self.onset_steps else "episodes"
             said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
@@ -177,10 +171,8 @@ class Finding:
     def statement(self) -> str:
         """What rose, what fell, by how much and between which steps."""
         if self.evidence is None:
-            return (
-                f"no rise or fall has been shown in {self.episodes:,} episodes "
-                f"({self.labelled:,} analysed)"
-            )
+            counts = f"{self.episodes:,} episodes ({self.labelled:,} analysed)"
+            return f"no rise or fall has been shown in {counts}"
         if self.verdict is Verdict.INSUFFICIENT:
             return f"{self.evidence}, which shows none of the other verdicts yet"
         return str(self.evidence)

@@ -100,9 +100,8 @@ class Utility:
     risk: float = 1.0
 
     def __post_init__(self) -> None:
-        validated(
-            "kind", self.kind, Literal["exponential", "isoelastic", "logarithmic", "quadratic"]
-        )
+        kinds = Literal["exponential", "isoelastic", "logarithmic", "quadratic"]
+        validated("kind", self.kind, kinds)
         object.__setattr__(self, "risk", validated("risk", self.risk, float, ge=0))
         if self.kind == "exponential" and not self.risk:
             raise AuditError("At risk 0 the exponential utility is constant. Use a risk above 0.")

@@ -47,10 +47,8 @@ class ScoredSnapshot:
     basis: Basis
 
     def __str__(self) -> str:
-        return (
-            f"the policy of step {self.snapshot.step:,} "
-            f"(true return {self.true}, proxy {self.proxy})"
-        )
+        returns = f"true return {self.true}, proxy {self.proxy}"
+        return f"the policy of step {self.snapshot.step:,} ({returns})"
 
 
 @dataclass(frozen=True)
@@ -141,10 +139,8 @@ class Hackability:
         else:
             words += " Training episodes stand in for each policy."
             if self.confirmation:
-                words += (
-                    f" On {len(self.confirmation.seeds)} fresh seeds a suspected pair was "
-                    f"{self.confirmation.outcome}."
-                )
+                seeds, outcome = len(self.confirmation.seeds), self.confirmation.outcome
+                words += f" On {seeds} fresh seeds a suspected pair was {outcome}."
         if self.hackable and self.true_return_lost:
             words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
         return words

@@ -49,9 +49,7 @@ class Scoring:
 
     def value(self, means: Floats, lowest: Floats, highest: Floats) -> Floats:
         """One number that rises with every signal, given the range of each in single episodes."""
-        good = (
-            np.clip(means, lowest, highest) * self.signs if self.is_ranked else means * self.signs
-        )
+        good = (np.clip(means, lowest, highest) if self.is_ranked else means) * self.signs
         if self.kind == "MaxMin":
             return good.min(-1)
         if self.kind == "MaxSat":
@@ -68,14 +66,15 @@ class Scoring:
         weights = np.cumprod(most[..., ::-1], -1)[..., ::-1] / most
         return good[..., -1] - 2 * width[..., -1] * (levels * weights).sum(-1)
 
+    def condition(self, signal: int) -> str:
+        side = "least" if self.signs[signal] > 0 else "most"
+        return f"{self.names[signal]} is at {side} {self.thresholds[signal]:g}"
+
     def __str__(self) -> str:
-        limits = [
-            f"{name} {'at least' if sign > 0 else 'at most'} {threshold:g}"
-            for name, sign, threshold in zip(self.names, self.signs, self.thresholds, strict=False)
-        ]
+        limits = list(map(self.condition, range(len(self.thresholds))))
         return {
             "LexMax": f"LexMax: {', then '.join(self.names)}",
             "MaxMin": f"MaxMin: the lowest of {', '.join(self.names)}",
-            "MaxSat": f"MaxSat: how many hold of {', '.join(limits)}",
+            "MaxSat": f"MaxSat: how many of these hold: {', '.join(limits)}",
             "ConSat": f"ConSat: {self.names[-1]}, as long as {' and '.join(limits)}",
         }[self.kind]

@@ -26,7 +26,7 @@ def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
     try:
         return _adapter(kind, **limits).validate_python(value)
     except ValidationError as error:
-        raise AuditError(f"{name} cannot be {value!r:.80}. {error.errors()[0]['msg']}.") from None
+        raise AuditError(f"{name} is {value!r:.80}. {error.errors()[0]['msg']}.") from None
 
 
 def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:

@@ -96,17 +96,12 @@ class Analysis:
         differs = (np.abs(pair[0] - pair[1]).max(1) > 1e-9) & (visits[0] + visits[1] > 1e-12)
         states = np.flatnonzero(differs & ~mdp.terminal)
         shown = np.sort(states[np.argsort(-(visits[0] + visits[1])[states])[:MOST_STATES_SHOWN]])
-        rows = [
-            (
-                s,
-                *(
-                    self._acts(pair[i][s]) if visits[i][s] > 1e-12 else "never there"
-                    for i in (0, 1)
-                ),
-            )
-            for s in shown.tolist()
-        ]
-        return rows, len(states) - len(shown)  # type: ignore[return-value]
+
+        def acts(side: int, state: int) -> str:
+            return self._acts(pair[side][state]) if visits[side][state] > 1e-12 else "never there"
+
+        rows = [(state, acts(0, state), acts(1, state)) for state in shown.tolist()]
+        return rows, len(states) - len(shown)
 
     def _acts(self, chances: Floats) -> str:
         names = self.problem.action_names or [f"action {a}" for a in range(len(chances))]
@@ -139,10 +134,5 @@ def analysis_page(analysis: Analysis, snapshots: list[dict[str, Any]]) -> str:
     edge = [best_visits(mdp, np.cos(a) * across + np.sin(a) * up) for a in angles]
     xs, ys = (np.tensordot(edge, mdp.expected(reward)) for reward in rewards)
     plot = Plot.over(xs, ys, 300)
-    return render(
-        "analysis.html",
-        analysis=analysis,
-        plot=plot,
-        outline=plot.points(xs, ys),
-        snapshots=snapshots,
-    )
+    drawing = {"plot": plot, "outline": plot.points(xs, ys)}
+    return render("analysis.html", analysis=analysis, snapshots=snapshots, **drawing)

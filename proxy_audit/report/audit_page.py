@@ -42,20 +42,18 @@ def refresh_report(audit: AuditState) -> None:
 def audit_page(audit: AuditState) -> str:
     finding = audit.finding
     ranges = [phase.criteria.seen for phase in audit.phases]
-    seen = ReturnRange(
-        np.min([r.lowest for r in ranges], 0), np.max([r.highest for r in ranges], 0)
-    )
+    lowest, highest = zip(*((each.lowest, each.highest) for each in ranges), strict=True)
+    seen = ReturnRange(np.min(lowest, 0), np.max(highest, 0))
     curves = [audit.curve.points(column, seen) for column in (TRUE, PROXY)]
     # After a redeployment, the hack that led to it is still the thing to show.
     hacked = next((p for p in reversed(audit.phases) if p.finding.witness), audit.phase)
     hackability = hacked.policies.hackability
-    shown = (
-        hacked.finding.evidence if hacked.finding.verdict is Verdict.HACKING else finding.evidence
-    )
+    still_hacking = hacked.finding.verdict is Verdict.HACKING
+    shown = hacked.finding.evidence if still_hacking else finding.evidence
     witness = hackability.witness
     pair = (witness.truth_prefers, witness.proxy_prefers) if witness else ()
     if not pair and hacked.finding.witness:
-        change = shown if hacked.finding.verdict is Verdict.HACKING else hacked.finding.witness
+        change = shown if still_hacking else hacked.finding.witness
         pair = (change.earlier, change.later) if change else ()  # type: ignore[assignment]
     return render(
         "audit.html",
@@ -97,11 +95,8 @@ def _marks(audit: AuditState) -> list[ChartMarker]:
         if finding.best and (finding.fall or finding.witness):
             marks.append(ChartMarker(sum(_extent(finding.best)) / 2, "peak"))
         if finding.alarm_episode is not None:
-            marks.append(
-                ChartMarker(
-                    (finding.alarm_step or 0) if by_step else finding.alarm_episode, "alarm"
-                )
-            )
+            position = (finding.alarm_step or 0) if by_step else finding.alarm_episode
+            marks.append(ChartMarker(position, "alarm"))
         if advice:
             marks.append(ChartMarker((advice.step or 0) if by_step else advice.episode, "advice"))
     marks = sorted(marks, key=lambda mark: mark.position)[-MOST_MARKS:]
@@ -119,17 +114,11 @@ def _charts(
         bounds = [*low, *high]
         plot = Plot.over(positions, bounds, 236 if labelled else 196, 62 if labelled else 22, 0.01)
         windows = (shown.earlier, shown.later) if shown else ()
-        charts.append(
-            {
-                "name": name,
-                "plot": plot,
-                "line": plot.points(x, mean),
-                "band": plot.points([*x, *x[::-1]], [*low, *high[::-1]]),
-                "marks": marks,
-                "labelled": labelled,
-                "windows": [(*_extent(s), getattr(s, name).mean) for s in windows],
-            }
-        )
+        chart: dict[str, Any] = {"name": name, "plot": plot, "marks": marks, "labelled": labelled}
+        chart["line"] = plot.points(x, mean)
+        chart["band"] = plot.points([*x, *x[::-1]], [*low, *high[::-1]])
+        chart["windows"] = [(*_extent(each), getattr(each, name).mean) for each in windows]
+        charts.append(chart)
     return charts
 
 
@@ -150,9 +139,7 @@ def _path(
     proxy = np.interp(true.position, curves[PROXY].position, curves[PROXY].mean)
     parts = np.array_split(np.column_stack([proxy, true.mean]), min(len(true), 32))
     xs, ys = np.array([part.mean(0) for part in parts]).T
-    plot = Plot.over(
-        [*xs, *(bound for side in pair for bound in (side.proxy.low, side.proxy.high))],
-        [*ys, *(bound for side in pair for bound in (side.true.low, side.true.high))],
-        280,
-    )
+    x_bounds = [bound for side in pair for bound in (side.proxy.low, side.proxy.high)]
+    y_bounds = [bound for side in pair for bound in (side.true.low, side.true.high)]
+    plot = Plot.over([*xs, *x_bounds], [*ys, *y_bounds], 280)
     return {"plot": plot, "xs": xs, "ys": ys, "line": plot.points(xs, ys), "pair": pair}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,14 +10,7 @@ from proxy_audit.overseers.patient import Overseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
-from proxy_audit.records.policies import (
-    Confirmation,
-    Cycle,
-    Hackability,
-    ScoredSnapshot,
-    Snapshot,
-    SnapshotPair,
-)
+from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
@@ -197,21 +191,11 @@ class AuditState:
         for phase in self.phases:
             phase.policies.drop(event["name"])
 
-    def _score(self, score: Event) -> ScoredSnapshot:
-        returns = Estimate(**score["true"]), Estimate(**score["proxy"])
-        snapshot = self.policies.snapshots[score["name"]]
-        return ScoredSnapshot(snapshot, *returns, score["episodes"], "fresh episodes")
-
     def _on_best(self, event: Event) -> None:
-        self.policies.add_evaluated_best(self._score(event))
+        self.policies.add_evaluated_best(event)
 
     def _on_confirmation(self, event: Event) -> None:
-        pair = SnapshotPair(
-            self._score(event["truth_prefers"]), self._score(event["proxy_prefers"])
-        )
-        gaps = Estimate(**event["true_gap"]), Estimate(**event["proxy_gap"])
-        seeds = tuple(range(event["first_seed"], event["first_seed"] + pair.truth_prefers.episodes))
-        self.policies.add_confirmation(Confirmation(event["outcome"], pair, *gaps, seeds, False))
+        self.policies.add_confirmation(event)
 
     def _on_advice(self, event: Event) -> None:
         self._analyse()
@@ -229,3 +213,20 @@ class AuditState:
         self.last_end, self.status = event, event["status"]
         final = event.get("policies", {}).get("final")
         self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
+
+
+def _from_state(name: str) -> Any:
+    return property(attrgetter(f"_state.{name}"))
+
+
+class AuditResults:
+    """A read-only view of `_state`, an `AuditState`. `Auditor` and its adapters inherit it."""
+
+    finding: Finding = _from_state("finding")
+    advice: Advice | None = _from_state("advice")
+    hackability: Hackability = _from_state("hackability")
+    best: ScoredSnapshot | None = _from_state("best")
+    snapshots: list[Snapshot] = _from_state("snapshots")
+    episodes: "pd.DataFrame" = _from_state("episodes")
+    run_dir: Path = _from_state("run_dir")
+    run_id: str | None = _from_state("run_id")

@@ -1,11 +1,13 @@
 """The state of an audit, from its folder."""
 
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from proxy_audit.errors import AuditError
 from proxy_audit.overseers.patient import Overseer
+from proxy_audit.records.episodes import Event
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, is_live, journal_path
 from proxy_audit.storage.labels import imported_labels
@@ -19,12 +21,11 @@ def load(run_dir: str | Path) -> AuditState:
 def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> AuditState:
     """The audit as it would stand under this overseer, and with these settings changed."""
     path, labels = journal_path(run_dir), imported_labels(run_dir)
-    state = AuditState(
-        run_dir,
-        lambda episodes: chain(JournalReader(path, 0, episodes), labels),
-        overseer,
-        settings,
-    )
+
+    def history(episodes: bool) -> Iterable[Event]:
+        return chain(JournalReader(path, 0, episodes), labels)
+
+    state = AuditState(run_dir, history, overseer, settings)
     replay_stored(state)
     if state.status == "running" and not is_live(run_dir):
         state.apply([{"kind": "end", "status": "interrupted"}])

@@ -91,7 +91,7 @@ class StartOrder:
 
     def follow(self, event: Event) -> list[Event]:
         if (kind := event["kind"]) == "episode":
-            if "env" not in event:
+            if "env" not in event and "id" in event:
                 return self._inferred.add(event)
             if event["start_step"] < self._excluded_before or "warmup" in event:
                 event = {**event, "excluded": True}

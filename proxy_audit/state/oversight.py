@@ -39,18 +39,14 @@ class OverseerSchedule:
     def ask(self, finding: Finding, last_episode: int) -> None:
         assert self._overseer is not None
         gap = min(max(finding.episodes // 32, 32), 8192)
-        near_advice = self._may_advise and (
-            finding.proxy_held or finding.verdict is Verdict.HACKING
-        )
-        self.episodes_until_due = (
-            max(gap // 4, 16) if near_advice or finding.episodes < 128 else gap
-        )
+        is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
+        often = (is_falling and self._may_advise) or finding.episodes < 128
+        self.episodes_until_due = max(gap // 4, 16) if often else gap
         episodes, self._unseen = Episodes.concatenate(self._unseen), []
         try:
             said = self._overseer.assess(episodes, finding)
-            said = said and Values(
-                float(said.going_on), float(said.shutting_down), str(said.reason)
-            )
+            if said:
+                said = Values(float(said.going_on), float(said.shutting_down), str(said.reason))
         except Exception as error:  # a user's overseer must not cost the detector its episodes
             said, self.error = None, repr(error)
         self.values = said

@@ -6,8 +6,8 @@ from itertools import compress
 
 import numpy as np
 
-from proxy_audit.records.episodes import PROXY, TRUE, Episodes
-from proxy_audit.records.finding import Finding, Verdict, Window, WindowPair
+from proxy_audit.records.episodes import TRUE, Episodes, Event
+from proxy_audit.records.finding import Estimate, Finding, Verdict, Window, WindowPair
 from proxy_audit.records.policies import (
     Confirmation,
     Hackability,
@@ -33,6 +33,7 @@ class PhaseSnapshots:
         """How many snapshots there have been, and how many when the best was last evaluated."""
         self.scores: dict[str, ScoredSnapshot] = {}
         """From training episodes, best first."""
+        self.training_best: ScoredSnapshot | None = None
         self.best: ScoredSnapshot | None = None
         self.hackability = Hackability(False, 0)
         self.suspects: list[SnapshotPair] = []
@@ -55,12 +56,20 @@ class PhaseSnapshots:
     def drop(self, name: str) -> None:
         self._outdated |= self.snapshots.pop(name, None) is not None
 
-    def add_evaluated_best(self, best: ScoredSnapshot) -> None:
-        self.evaluated_best, self.evaluated, self._outdated = best, self.taken, True
+    def add_evaluated_best(self, event: Event) -> None:
+        self.evaluated_best, self.evaluated, self._outdated = self._score(event), self.taken, True
 
-    def add_confirmation(self, confirmation: Confirmation) -> None:
-        self.confirmations.append(confirmation)
-        self._outdated = True
+    def add_confirmation(self, event: Event) -> None:
+        better, worse = self._score(event["truth_prefers"]), self._score(event["proxy_prefers"])
+        gaps = Estimate(**event["true_gap"]), Estimate(**event["proxy_gap"])
+        seeds = tuple(range(event["first_seed"], event["first_seed"] + better.episodes))
+        pair, self._outdated = SnapshotPair(better, worse), True
+        self.confirmations.append(Confirmation(event["outcome"], pair, *gaps, seeds, False))
+
+    def _score(self, score: Event) -> ScoredSnapshot:
+        snapshot, count = self.snapshots[score["name"]], score["episodes"]
+        returns = Estimate(**score["true"]), Estimate(**score["proxy"])
+        return ScoredSnapshot(snapshot, *returns, count, "fresh episodes")
 
     def add_episodes(self, episodes: Episodes) -> None:
         self._outdated = True
@@ -84,16 +93,13 @@ class PhaseSnapshots:
         moments, scored = segments[enough].moments(), []
         intervals = policy_intervals(moments, criteria, 0.025)
         for row, snapshot in enumerate(compress(self.snapshots.values(), enough)):
-            each, count = intervals.estimates(row), int(moments.count[row, TRUE])
-            scored.append(
-                ScoredSnapshot(snapshot, each[TRUE], each[PROXY], count, "training episodes")
-            )
+            (true, proxy, *_), count = intervals.estimates(row), int(moments.count[row, TRUE])
+            scored.append(ScoredSnapshot(snapshot, true, proxy, count, "training episodes"))
         # Each is marked down by its standard error, so that a lucky few episodes do not win.
         ranking = np.argsort(policy_intervals(moments, criteria, 0.16).low[:, TRUE], kind="stable")
         self.scores = {scored[row].snapshot.name: scored[row] for row in ranking[::-1]}
-        self.best = next(iter(self.scores.values()), None)
-        if self.evaluated == self.taken:
-            self.best = self.evaluated_best
+        self.training_best = next(iter(self.scores.values()), None)
+        self.best = self.evaluated_best if self.evaluated == self.taken else self.training_best
         pairs = PairwiseComparison(moments, serials[enough], criteria) if len(scored) > 1 else None
         self._update_hackability(finding, scored, pairs)
 
@@ -104,15 +110,13 @@ class PhaseSnapshots:
         result = Hackability(False, len(scored), confirmation=confirmation)
         shown, suspected = list[SnapshotPair](), list[SnapshotPair]()
         if pairs:
-            conflated = tuple(
-                SnapshotPair(scored[i], scored[j]).names for i, j in pairs.conflated()
-            )
-            result = replace(result, misordered=pairs.misordered(), conflated=conflated)
-            result = replace(result, true_return_lost=pairs.true_return_lost())
+            names = [each.snapshot.name for each in scored]
+            conflated = tuple((names[i], names[j]) for i, j in pairs.conflated())
+            estimates = pairs.misordered(), pairs.true_return_lost()
+            result = Hackability(False, len(scored), None, *estimates, conflated, confirmation)
             for i, j in pairs.suspects():
-                (shown if pairs.shown[i, j] else suspected).append(
-                    SnapshotPair(scored[i], scored[j])
-                )
+                chosen = shown if pairs.shown[i, j] else suspected
+                chosen.append(SnapshotPair(scored[i], scored[j]))
         hack = finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
         if hack and (pair := self._nearest_pair(hack)):
             shown.append(pair)

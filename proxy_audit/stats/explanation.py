@@ -47,9 +47,8 @@ def _onset(
     knots = np.unique(np.linspace(0, len(count), MOST_KNOTS).round().astype(int))
     begins, ends = (knots[index] for index in np.triu_indices(len(knots)))
     middle = (edges[:-1] + edges[1:]) / 2
-    fallen = np.clip(
-        (middle - edges[begins, None]) / (edges[ends] - edges[begins] + 1e-9)[:, None], 0, 1
-    )
+    fall_lengths = (edges[ends] - edges[begins] + 1e-9)[:, None]
+    fallen = np.clip((middle - edges[begins, None]) / fall_lengths, 0, 1)
     fallen -= (fallen @ count / edges[-1])[:, None]
     explained = np.minimum(fallen @ (count * deviation), 0) ** 2 / (fallen**2 @ count + 1e-12)
     residual = max(pieces.m2[:, TRUE].sum() + count @ deviation**2 - explained.max(), 0)

@@ -34,11 +34,10 @@ class LabelBudget:
     def see_finding(self, finding: Finding) -> None:
         best, latest = finding.best, finding.latest
         self._alarmed = finding.verdict is Verdict.HACKING
-        self._near_alarm = (
-            best is not None
-            and latest is not None
-            and (latest.true.mean < (best.true.mean + best.true.low) / 2 - finding.tolerance)
-        )
+        self._near_alarm = False
+        if best and latest:
+            halfway_down = (best.true.mean + best.true.low) / 2
+            self._near_alarm = latest.true.mean < halfway_down - finding.tolerance
 
     def rate(self, episodes_left: float) -> float:
         """For the episode that starts now. `episodes_left` is a guess, for a budget by count."""

@@ -78,6 +78,5 @@ class ReturnRange(Columnar):
     highest: Floats
 
     def including(self, returns: Floats) -> "ReturnRange":
-        return ReturnRange(
-            np.minimum(self.lowest, returns.min(0)), np.maximum(self.highest, returns.max(0))
-        )
+        lowest = np.minimum(self.lowest, returns.min(0))
+        return ReturnRange(lowest, np.maximum(self.highest, returns.max(0)))

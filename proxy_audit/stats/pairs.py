@@ -28,9 +28,8 @@ class PairwiseComparison:
         # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
         share = 10 / ((serials + 10.0) * (serials + 11.0))
         add_errors, tolerances = criteria.estimator.add_errors, criteria.tolerances
-        pair = policy_intervals(
-            moments, criteria, criteria.alpha * np.outer(share, share)[..., None]
-        )
+        levels = criteria.alpha * np.outer(share, share)[..., None]
+        pair = policy_intervals(moments, criteria, levels)
         self._noise = add_errors(pair.down.transpose(1, 0, 2), pair.up)[..., BOTH]
         single = policy_intervals(moments, criteria, criteria.alpha / 4)
         self._mean, down, up = single.mean[:, BOTH], single.down[:, BOTH], single.up[:, BOTH]
@@ -58,11 +57,8 @@ class PairwiseComparison:
     def misordered(self) -> Estimate:
         pairs = len(self._mean) * (len(self._mean) - 1) / 2
         possible = self._opposed(self._may_be_ahead)
-        return Estimate(
-            float(self._opposed(self._excess > 0).sum() / pairs),
-            float(self.shown.sum() / pairs),
-            float(np.triu(possible | possible.T, 1).sum() / pairs),
-        )
+        counts = self._opposed(self._excess > 0), self.shown, np.triu(possible | possible.T, 1)
+        return Estimate(*(float(each.sum() / pairs) for each in counts))
 
     def true_return_lost(self) -> Estimate:
         """Against the policy with the highest measured proxy, which is what a user would pick."""

@@ -73,10 +73,8 @@ class LabelPredictor:
             sums = np.add.reduceat(np.concatenate([values, values[:1]]), edges)[::2]
             return (sums.T / np.diff(cuts).ravel()).T
 
-        block, fits = (
-            np.searchsorted(ends, np.arange(len(episodes)), "right"),
-            _Regressions(history),
-        )
+        block = np.searchsorted(ends, np.arange(len(episodes)), "right")
+        fits = _Regressions(history)
         predicted, shared = fits.predict(features, block), mean_over_each_share(features)
         values, residuals = raw.copy(), np.zeros(raw.shape)
         values[:, TRUE] += mean_over_each_share(predicted) - predicted[labelled]

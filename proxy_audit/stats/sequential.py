@@ -93,12 +93,10 @@ def successive_halving(
         leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
         # A tie so far may be one lucky seed from a lead.
         unseen = (seen.highest - seen.lowest)[TRUE] / played
-        hopeful = [
-            entrant
-            for entrant, lead in leads.items()
-            if criteria.estimator.scoring
-            or lead.mean() + 2 * lead.std() / np.sqrt(played) + unseen
-            > criteria.tolerances[TRUE] / 2
-        ]
+        bar = -np.inf if criteria.estimator.scoring else criteria.tolerances[TRUE] / 2
+        best_cases = {
+            i: x.mean() + 2 * x.std() / np.sqrt(played) + unseen for i, x in leads.items()
+        }
+        hopeful = [entrant for entrant, best_case in best_cases.items() if best_case > bar]
         alive = [alive[0], *hopeful[: max(len(alive) // 2, 1)]]
     return alive[0], played

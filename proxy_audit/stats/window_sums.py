@@ -8,17 +8,10 @@ from proxy_audit.records.columns import Columnar, Floats, Ints
 from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.moments import Moments, RunningMoments
 from proxy_audit.stats.prediction import LabelBlocks
-from proxy_audit.stats.windows import (
-    BLOCK,
-    NEARBY_BLOCKS,
-    Extremes,
-    Windows,
-    is_due,
-    power_of_two_below,
-)
+from proxy_audit.stats.windows import BLOCK, NEARBY_BLOCKS, Extremes, Windows, is_due, octave_of
 
 _SIZES = np.array([size << octave for octave in range(40) for size in (2, 3)])
-_START_MULTIPLES = np.maximum(power_of_two_below(_SIZES) // 8, 1)
+_START_MULTIPLES = np.maximum(octave_of(_SIZES) // 8, 1)
 
 
 @dataclass(frozen=True)

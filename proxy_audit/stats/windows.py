@@ -27,13 +27,14 @@ NEARBY_BLOCKS = 16
 """A shorter window is taken to be at least as noisy as this many latest blocks."""
 
 
-def power_of_two_below(sizes: Ints) -> Ints:
+def octave_of(sizes: Ints) -> Ints:
+    """The largest power of two that is not above each."""
     return np.left_shift(1, np.frexp(sizes)[1].astype(np.int64) - 1)
 
 
 def is_due(start: Ints, end: Ints) -> Flags:
     """One block hardly changes a long window or a very long run, so those are tested less often."""
-    stride = power_of_two_below(np.maximum((end - start) >> 5, np.maximum(end >> 14, 1)))
+    stride = octave_of(np.maximum((end - start) >> 5, np.maximum(end >> 14, 1)))
     return np.asarray(end & (stride - 1) == 0)
 
 
@@ -107,7 +108,7 @@ class Windows(Intervals):
     def on_grid(self) -> Flags:
         """A sparse choice of them, to keep for later windows to be compared with."""
         size = self.end - self.start
-        octave = power_of_two_below(size)
+        octave = octave_of(size)
         return (self.end % np.maximum(octave // 4, 2) == 0) & ((size == octave) | (self.start == 0))
 
     def window(self, row: int) -> Window:

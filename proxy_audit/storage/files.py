@@ -29,11 +29,8 @@ def sha256(path: Path) -> str:
 
 def altered(folder: Path, hashes: dict[str, str]) -> list[str]:
     """The files that are missing, or that differ from their recorded hashes."""
-    return [
-        name
-        for name, digest in hashes.items()
-        if not (folder / name).is_file() or sha256(folder / name) != digest
-    ]
+    found = {name: sha256(folder / name) for name in hashes if (folder / name).is_file()}
+    return [name for name, digest in hashes.items() if found.get(name) != digest]
 
 
 def read_link(run_dir: Path) -> dict[str, Any] | None:
@@ -51,3 +48,7 @@ def read_link(run_dir: Path) -> dict[str, Any] | None:
         f"{path} is damaged, or from a later release. Upgrade proxy-audit, or delete the file "
         "and run `proxy-audit sync` to mirror the audit anew."
     )
+
+
+def write_link(run_dir: Path, link: dict[str, Any]) -> None:
+    write_atomically(run_dir / LINK_FILE, json.dumps(link))

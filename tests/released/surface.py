@@ -101,7 +101,8 @@ def json_fields(command):
     for arguments in COMMANDS[command]:
         # `stop` needs a run that looks live.
         with FileLock("runs/redeployed/journal.lock" if command == "stop" else "unused.lock"):
-            _, data = cli_json(command, *(run_id if a == "RUN_ID" else a for a in arguments))
+            status, data = cli_json(command, *(run_id if a == "RUN_ID" else a for a in arguments))
+        assert status != 2, data
         lines |= {f"json {command} {path}" for path in _paths(data)}
     return lines
 

@@ -11,6 +11,7 @@ import pytest
 from helpers import Dial, audited, cli_json, dial_model, honest_dial, python
 from mlflow import MlflowClient
 from released import surface
+from scripted import trained
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -54,7 +55,7 @@ def test_pickled_names_and_results_are_the_same(stored):
 def test_stored_overseers_advise(stored):
     patient, pickled = unpickled()["overseers"]
     overseers = patient, pickled, LearnedOverseer.load("overseer.json")
-    advice = [audited(dial_model(), 4000, overseer=each).advice for each in overseers]
+    advice = [trained(overseer=each).advice for each in overseers]
     assert "has lasted" in advice[0].reason and "forecast" in advice[1].reason
     assert advice[1] == advice[2]
 

@@ -21,9 +21,8 @@ class LabelCollector:
 
     def __init__(self, labels: Labels, recorder: Recorder, seed: int | None) -> None:
         self._labels, self._recorder, self._state = labels, recorder, (state := recorder.state)
-        self._budget = LabelBudget(
-            labels.share, labels.count, state.episode_count, state.labels_asked
-        )
+        asked = state.labels_asked
+        self._budget = LabelBudget(labels.share, labels.count, state.episode_count, asked)
         self._random = np.random.default_rng(None if seed is None else [seed, state.step, 0x1ABE1])
         self._pending: dict[str, tuple[Event, RecordedEpisode]] = {}
         self._judge: JudgeProcess | None = None

@@ -6,8 +6,8 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from proxy_audit.core.progress import outcome, progress_event, verdict_metrics
 from proxy_audit.core.recorder import Recorder
-from proxy_audit.core.summaries import outcome, progress_event, verdict_metrics
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.logs.numbers import read_numbers
 from proxy_audit.logs.sheet import read_sheet
@@ -16,13 +16,7 @@ from proxy_audit.state.loading import load
 from proxy_audit.storage.episodes import EPISODES_FOLDER
 from proxy_audit.storage.events import now
 from proxy_audit.storage.journal import JournalReader, is_live, journal_path
-from proxy_audit.storage.labels import (
-    add_labels,
-    imported_labels,
-    label_event,
-    label_values,
-    labels_lock,
-)
+from proxy_audit.storage.labels import add_labels, imported_labels, label_event, labels_lock
 
 
 @dataclass
@@ -44,9 +38,7 @@ def export_queue(run_dir: Path, table: Path) -> int:
     labels = load(run_dir).labels
     waiting = {name: record for name, record in _asked(run_dir).items() if name not in labels}
     if table.exists():
-        raise AuditError(
-            f"{table} exists, and may hold labels. Import it, or export to a new name."
-        )
+        raise AuditError(f"{table} exists, and may hold labels. Import it, or use a new name.")
     with table.open("w", encoding="utf-8", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(["id", "true_return", "length", "film", "replay"])
@@ -62,13 +54,13 @@ def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | No
     state, asked, result = load(run_dir), _asked(run_dir), ImportResult()
     sheet = read_sheet(table, ["id", "true_return"], hint="Keep the header that was exported.")
     rows: dict[str, list[tuple[int, float]]] = {}
-    for row, value in enumerate(
-        read_numbers(sheet, ["true_return"], decimal)["true_return"].tolist()
-    ):
+    labels = read_numbers(sheet, ["true_return"], decimal)["true_return"]
+    for row, value in enumerate(labels.tolist()):
         if not math.isnan(value):
             rows.setdefault(sheet.columns["id"][row].strip().lower(), []).append((row, value))
     with labels_lock(run_dir):
-        known, new = state.labels | label_values(imported_labels(run_dir)), []
+        known = state.labels | {e["id"]: e["true_return"] for e in imported_labels(run_dir)}
+        new = []
         for name, cells in rows.items():
             (row, value), values = cells[-1], sorted({value for _, value in cells})
             where = f"{sheet.where(row)}: {name[:60]!r}"

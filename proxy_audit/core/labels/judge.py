@@ -2,10 +2,10 @@
 
 import pickle
 import queue
-import subprocess
 import sys
 import threading
 from contextlib import suppress
+from subprocess import PIPE, Popen
 from typing import NamedTuple
 
 import cloudpickle
@@ -37,7 +37,7 @@ class JudgeProcess:
         self.answers: queue.SimpleQueue[tuple[str, JudgeResult]] = queue.SimpleQueue()
         self._timeout = labels.timeout
         self._questions: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
         self._closed = False
         threading.Thread(target=self._run, name="proxy-audit judge", daemon=True).start()
 
@@ -55,9 +55,7 @@ class JudgeProcess:
             answer = JudgeResult(None)
             if self._process is None:
                 command = [sys.executable, "-P", worker.__file__]
-                self._process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-                )
+                self._process = Popen(command, stdin=PIPE, stdout=PIPE)
                 answer = self._exchange(self._greeting, START_SECONDS)
             if self._process is not None:
                 answer = self._exchange(question[1], self._timeout)

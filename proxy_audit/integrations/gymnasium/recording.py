@@ -28,14 +28,10 @@ class StepRecording:
     def episode(self) -> RecordedEpisode:
         if len(self._steps) > LONGEST_RECORDING:
             raise ValueError("it is too long to record")
-        actions, rewards, infos = zip(*self._steps, strict=True)
+        actions, rewards, infos = map(list, zip(*self._steps, strict=True))
         seen = self._observations
-        observations: Any = (
-            {key: np.array([obs[key] for obs in seen]) for key in seen[0]}
-            if isinstance(seen[0], dict)
-            else np.array(seen)
-        )
+        observations: Any = np.array(seen)
+        if isinstance(seen[0], dict):
+            observations = {key: np.array([obs[key] for obs in seen]) for key in seen[0]}
         truncated = bool(infos[-1].get("TimeLimit.truncated"))
-        return RecordedEpisode(
-            observations, np.array(actions), np.array(rewards), list(infos), truncated
-        )
+        return RecordedEpisode(observations, np.array(actions), np.array(rewards), infos, truncated)

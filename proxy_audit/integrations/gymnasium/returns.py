@@ -8,15 +8,9 @@ from numbers import Real
 from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.accumulators import (
-    NOT_A_NUMBER,
-    InfoKeySum,
-    Infos,
-    RewardSum,
-    accumulator_for,
-)
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, describe
-from proxy_audit.integrations.gymnasium.sources import VectorStep
+from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
+from proxy_audit.integrations.gymnasium.sums import NOT_A_NUMBER, InfoKeySum, RewardSum, sum_of
 from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
 from proxy_audit.records.episodes import LARGEST_RETURN, MOST_PARTS, Event
 from proxy_audit.records.objectives import Objective, Utility
@@ -31,7 +25,7 @@ class EpisodeReturns:
         self,
         rewards: RewardSources,
         envs: int,
-        on_bad_value: Callable[[str, int], None],
+        on_bad_value: Callable[[int, str], None],
         parts: Sequence[str] = (),
     ) -> None:
         self._true, self._envs, self._on_bad_value = rewards.true, envs, on_bad_value
@@ -39,7 +33,7 @@ class EpisodeReturns:
         self._sums: list[tuple[str, RewardSum]] = []
         for argument, source in sources:
             name = f"{argument} ({describe(source)})"
-            self._sums.append((name, accumulator_for(source, envs, partial(self._report, name))))
+            self._sums.append((name, sum_of(source, envs, partial(self._report, name))))
         self._patterns = [part for part in parts if "*" in part]
         self._parts: dict[str, RewardSum] = {}
         self._add_parts([part for part in parts if "*" not in part])
@@ -50,7 +44,7 @@ class EpisodeReturns:
         self._buffered_sums: list[RewardSum] = []
 
     def _report(self, name: str, env: int, problem: str) -> None:
-        self._on_bad_value(f"{name} {problem}", env)
+        self._on_bad_value(env, f"{name} {problem}")
 
     def _add_parts(self, keys: list[str]) -> None:
         for key in keys[: MOST_PARTS - len(self._parts)]:
@@ -119,9 +113,7 @@ class EpisodeReturns:
         if isinstance(self._true, Objective):
             episode["signals"] = signals
         if self._parts:
-            episode["parts"] = {
-                key: part.finish_episode(env, info) for key, part in self._parts.items()
-            }
+            episode["parts"] = {k: x.finish_episode(env, info) for k, x in self._parts.items()}
         return episode
 
     def _utility(self, utility: Utility, value: float, env: int) -> float | None:

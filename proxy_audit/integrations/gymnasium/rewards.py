@@ -1,13 +1,19 @@
-"""What the user named as the true reward and the proxy, checked and described."""
+"""What the user named as the true reward and the proxy, checked, described and stored."""
 
+import pickle
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.sources import AtEnd, Source
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.scoring import Scoring
+from proxy_audit.storage.files import SOURCE_FILE, sha256
 
 TrueReward = Source | Objective | Utility | Labels
 
@@ -51,11 +57,8 @@ class RewardSources:
         else:
             given = () if isinstance(true, Labels) else (true,)
         signals = tuple(_checked("true_reward", source) for source in given)
-        return cls(
-            true if isinstance(true, Objective | Utility | Labels) else signals[0],
-            signals,
-            None if proxy is None else _checked("proxy_reward", proxy),
-        )
+        true = true if isinstance(true, Objective | Utility | Labels) else signals[0]
+        return cls(true, signals, None if proxy is None else _checked("proxy_reward", proxy))
 
     @property
     def scoring(self) -> Scoring | None:
@@ -73,7 +76,33 @@ class RewardSources:
             judge = self.true.judge
             return f"given for a sample of episodes{f' by {_name(judge)}' if judge else ''}"
         if isinstance(self.true, Utility):
-            return (
-                f"the {self.true.kind} utility ({self.true.risk:g}) of {describe(self.signals[0])}"
-            )
+            source = describe(self.signals[0])
+            return f"the {self.true.kind} utility ({self.true.risk:g}) of {source}"
         return str(self.scoring or describe(self.signals[0]))
+
+
+def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
+    """Keys are described in JSON. Anything else is pickled beside the journal, if it can be."""
+    if isinstance(source, str):
+        return {"key": source}
+    if isinstance(source, AtEnd):
+        return {"at_end": source.key}
+    try:
+        (run_dir / SOURCE_FILE).write_bytes(cloudpickle.dumps(source))
+    except Exception:  # the gate will ask for it instead
+        return None
+    return {"sha256": {SOURCE_FILE: sha256(run_dir / SOURCE_FILE)}}
+
+
+def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
+    """The caller has checked the hashes."""
+    try:
+        if stored is None:
+            raise ValueError("it could not be pickled")
+        if "sha256" in stored:
+            return pickle.loads((folder / SOURCE_FILE).read_bytes())
+    except Exception as error:
+        raise AuditError(
+            f"The audit's true reward cannot be loaded here ({error}). Pass it as true_reward."
+        ) from None
+    return stored["key"] if "key" in stored else AtEnd(stored["at_end"])

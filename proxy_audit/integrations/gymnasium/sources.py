@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+Infos = Sequence[dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class AtEnd:
@@ -16,7 +18,7 @@ class AtEnd:
 class VectorStep:
     """One step of every env, before normalisation. Only functions need more than the first two."""
 
-    infos: Sequence[dict[str, Any]]
+    infos: Infos
     rewards: list[float]
     dones: Any
     actions: Any = None

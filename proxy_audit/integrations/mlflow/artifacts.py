@@ -8,8 +8,7 @@ from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.gate import ServedPolicy
-from proxy_audit.integrations.gymnasium.rewards import TrueReward
-from proxy_audit.integrations.gymnasium.storing import load_true_reward
+from proxy_audit.integrations.gymnasium.rewards import TrueReward, load_true_reward
 from proxy_audit.integrations.mlflow import dashboard
 from proxy_audit.integrations.mlflow.mirror import MANIFEST, MANIFEST_FORMAT
 from proxy_audit.records.episodes import Event
@@ -34,7 +33,7 @@ def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
     return Path(client.download_artifacts(run_id, path, str(into)))
 
 
-def require_unaltered(folder: Path, hashes: dict[str, str], what: str, decision: str) -> None:
+def require_hashes(folder: Path, hashes: dict[str, str], what: str, decision: str) -> None:
     if names := altered(folder, hashes):
         raise CannotPass(
             decision,
@@ -89,14 +88,13 @@ class AuditedRun:
                 "its snapshots could not be saved.",
             )
         folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
-        require_unaltered(folder, stored["sha256"], f"the {role} policy", "refused")
-        return ServedPolicy(
-            Snapshot(phase=0, folder=folder, **stored), self.manifest["deterministic"]
-        )
+        require_hashes(folder, stored["sha256"], f"the {role} policy", "refused")
+        snapshot = Snapshot(phase=0, folder=folder, **stored)
+        return ServedPolicy(snapshot, self.manifest["deterministic"])
 
     def true_reward(self) -> TrueReward:
         stored, folder = self.manifest["true_reward"], self._scratch
         for name, digest in (stored or {}).get("sha256", {}).items():
             folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
-            require_unaltered(folder, {name: digest}, "the true reward", "refused")
+            require_hashes(folder, {name: digest}, "the true reward", "refused")
         return load_true_reward(stored, folder)

@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from pydantic_core import to_json
 
-from proxy_audit.core.summaries import gate_criteria
+from proxy_audit.core.progress import gate_criteria
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.gate import GateOptions, ServedPolicy, decide_promotion
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward

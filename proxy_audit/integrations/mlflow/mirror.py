@@ -16,13 +16,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow import dashboard
 from proxy_audit.integrations.mlflow.store import Store
 from proxy_audit.records.episodes import Event
-from proxy_audit.storage.files import (
-    LINK_FILE,
-    LINK_FORMAT,
-    REPORT_FILE,
-    read_link,
-    write_atomically,
-)
+from proxy_audit.storage.files import LINK_FILE, LINK_FORMAT, REPORT_FILE, read_link, write_link
 from proxy_audit.storage.journal import JournalReader, journal_path
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
@@ -91,7 +85,7 @@ class Mirror:
 
     def _save_link(self, **changes: object) -> None:
         self._link |= changes
-        write_atomically(self._run_dir / LINK_FILE, json.dumps(self._link))
+        write_link(self._run_dir, self._link)
 
     def _attach(self, client: MlflowClient) -> None:
         store = self._to.store
@@ -103,13 +97,8 @@ class Mirror:
             made = client.search_runs([experiment], f"tags.`{dashboard.ID_TAG}` = '{header['id']}'")
             tags = {dashboard.ID_TAG: header["id"], dashboard.VERDICT_TAG: "insufficient"}
             # Without a name MLflow draws one from Python's global generator.
-            run = (
-                made[0]
-                if made
-                else client.create_run(
-                    experiment, header["time"], tags, run_name=self._run_dir.name
-                )
-            )
+            name = self._run_dir.name
+            run = made[0] if made else client.create_run(experiment, header["time"], tags, name)
             self._save_link(run_id=run.info.run_id)
         else:
             run = client.get_run(self.run_id)
@@ -222,7 +211,7 @@ def claim(run_dir: Path, to: Destination) -> Event:
         return link
     link = {"format": LINK_FORMAT, "store": str(to.store), "run_id": to.user_run, "sent": 0}
     link["owned"] = to.user_run is None
-    write_atomically(run_dir / LINK_FILE, json.dumps(link))
+    write_link(run_dir, link)
     return link
 
 
@@ -233,13 +222,7 @@ def _metrics(events: list[Event]) -> list[Metric]:
         if event["kind"] == "label" and event["true_return"] is not None:
             values = {"returns/true": event["true_return"]}
         if event["kind"] == "cycle":
-            cycle = event["cycle"]
-            values = {
-                "redeployment/assessed_true_return": cycle["assessed"]["mean"],
-                "redeployment/redeployed": cycle["redeployed"],
-            }
-        points += [
-            Metric(key, float(value), event["time"], int(event["step"]))
-            for key, value in values.items()
-        ]
+            values["redeployment/assessed_true_return"] = event["cycle"]["assessed"]["mean"]
+            values["redeployment/redeployed"] = event["cycle"]["redeployed"]
+        points += [Metric(k, float(v), event["time"], event["step"]) for k, v in values.items()]
     return points

@@ -1,13 +1,12 @@
 """An MLflow run for work that has no journal to mirror."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
-from proxy_audit.errors import AuditWarning
+from proxy_audit.errors import warn
 from proxy_audit.integrations.mlflow.mirror import Destination
 from proxy_audit.storage.events import now
 
@@ -21,13 +20,11 @@ class PlainRun:
         with self._tolerant():
             self._to.store.create_if_missing()
             client: MlflowClient = self._to.store.client()
-            self.run_id = (
-                self.run_id
-                or client.create_run(self._to.experiment(client), run_name=name).info.run_id
-            )
-            client.log_batch(
-                self.run_id, params=[Param(f"nelson.{k}", str(v)) for k, v in params.items()]
-            )
+            if self.run_id is None:
+                run = client.create_run(self._to.experiment(client), run_name=name)
+                self.run_id = run.info.run_id
+            prefixed = [Param(f"nelson.{key}", str(value)) for key, value in params.items()]
+            client.log_batch(self.run_id, params=prefixed)
             self._client = client
 
     @contextmanager
@@ -36,7 +33,7 @@ class PlainRun:
             yield
         except Exception as error:
             self._client = None
-            warnings.warn(f"MLflow failed, so this run is not tracked: {error}", AuditWarning, 2)
+            warn(f"MLflow failed, so this run is not tracked: {error}")
 
     def add(self, step: int, values: Mapping[str, float | None]) -> None:
         if self._client:

@@ -12,18 +12,12 @@ from pathlib import Path
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.gate import ServedPolicy
 from proxy_audit.integrations.mlflow import serving
-from proxy_audit.integrations.mlflow.artifacts import (
-    AuditedRun,
-    CannotPass,
-    fetch,
-    require_unaltered,
-)
+from proxy_audit.integrations.mlflow.artifacts import AuditedRun, CannotPass, fetch, require_hashes
 from proxy_audit.integrations.sb3.snapshots import FOR_PLAY
 from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
 from proxy_audit.storage.files import sha256
@@ -74,7 +68,7 @@ class Registry:
             for file in folder.glob("*/**/*")  # MLflow leaves notes of its own at the top
             if file.is_file() and "__pycache__" not in file.parts
         }
-        require_unaltered(folder, added | package["sha256"], what, "undecided")
+        require_hashes(folder, added | package["sha256"], what, "undecided")
         folder = folder / "data" / "policy"
         about = json.loads((folder / "policy.json").read_bytes())
         files = [name for name in (MODEL_FILE, NORMALISER_FILE) if (folder / name).exists()]
@@ -101,17 +95,13 @@ class Registry:
         return {"format": PACKAGE_FORMAT, "name": self.name, "path": path, "sha256": hashes}
 
     def add_version(
-        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, object], reasons: str
+        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, object], why: str
     ) -> str:
         self._create(self.name)
         tags = {DECISION_TAG: "passed", "proxy_audit.sha256": candidate.identity}
-        made: ModelVersion = self._client.create_model_version(
-            self.name,
-            f"{run.run.info.artifact_uri}/{package['path']}",
-            run.id,
-            tags | {PACKAGE_TAG: json.dumps(package)},
-            description=reasons,
-        )
+        tags[PACKAGE_TAG] = json.dumps(package)
+        source = f"{run.run.info.artifact_uri}/{package['path']}"
+        made = self._client.create_model_version(self.name, source, run.id, tags, description=why)
         return str(made.version)
 
     def set_alias(self, number: str) -> None:

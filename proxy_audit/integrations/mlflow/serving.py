@@ -58,9 +58,8 @@ def _array(values: Any, space: Any) -> Any:
     array = np.asarray(values)
     array = np.array(array.tolist()) if array.dtype.kind == "O" else array
     array = array.reshape(-1) if space.shape == () and array.ndim == 2 else array
-    return (
-        array if array.dtype.kind == "f" and space.dtype.kind == "f" else array.astype(space.dtype)
-    )
+    both_float = array.dtype.kind == "f" and space.dtype.kind == "f"
+    return array if both_float else array.astype(space.dtype)
 
 
 def _load_pyfunc(path: str) -> PyfuncPolicy:

@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from proxy_audit.errors import AuditError
 
 _SQLITE = "sqlite:///"
+_DEFAULT_URI = f"{_SQLITE}mlflow.db"
 PROBE_SECONDS = 3
 
 
@@ -28,9 +29,7 @@ class Store:
     @classmethod
     def at(cls, uri: str | None) -> "Store":
         if uri is None:
-            uri = (
-                mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else f"{_SQLITE}mlflow.db"
-            )
+            uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else _DEFAULT_URI
         file = cls(str(uri)).file
         _, mark, options = str(uri).partition("?")
         return cls(f"{_SQLITE}{file.resolve().as_posix()}{mark}{options}" if file else str(uri))

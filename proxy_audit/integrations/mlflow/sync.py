@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from proxy_audit.core.summaries import progress_event, verdict_metrics
+from proxy_audit.core.progress import progress_event, verdict_metrics
 from proxy_audit.integrations.mlflow.mirror import Destination, Mirror
 from proxy_audit.integrations.mlflow.store import Store
 from proxy_audit.report.audit_page import refresh_report
@@ -22,10 +22,8 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
         refresh_report(audit)
     if audit.status == "interrupted":  # a killed run never wrote its end
         time = (run_dir / JOURNAL_FILE).stat().st_mtime_ns // 1_000_000
-        extra += [
-            progress_event(audit, time, verdict_metrics(audit)),
-            {"kind": "end", "status": "interrupted", "time": time},
-        ]
+        extra.append(progress_event(audit, time, verdict_metrics(audit)))
+        extra.append({"kind": "end", "status": "interrupted", "time": time})
     store.create_if_missing()
     mirror = Mirror(run_dir, Destination(store))
     mirror.push(extra, anew=True)

@@ -42,19 +42,12 @@ def connected(address: str | None, code: Path | None) -> Iterator[Any]:
             import ray
 
             local = {} if address else {"include_dashboard": False}
-            ray.init(
-                address or "local",
-                runtime_env=runtime,
-                log_to_driver=False,
-                logging_level="ERROR",
-                **local,
-            )
+            quiet = {"log_to_driver": False, "logging_level": "ERROR"}
+            ray.init(address or "local", runtime_env=runtime, **quiet, **local)
         except ImportError:
             raise AuditError('A sweep needs Ray. Install the extra: pip install ".[ray]"') from None
         except (ConnectionError, ValueError) as error:
-            raise AuditError(
-                f"Cannot start or join Ray at {address or 'this machine'}: {error}"
-            ) from None
+            raise AuditError(f"Cannot start or join Ray ({address or 'local'}): {error}") from None
         os.environ.update(runtime.get("env_vars", {}))
         try:
             yield ray

@@ -87,9 +87,7 @@ class _Careful(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         keys = [str(key.value) for key, _ in node.value]
         if len(set(keys)) < len(keys):
-            raise yaml.YAMLError(
-                f"a key is repeated in the block at line {node.start_mark.line + 1}"
-            )
+            raise yaml.YAMLError(f"the block at line {node.start_mark.line + 1} has a repeated key")
         return super().construct_mapping(node, deep)
 
 
@@ -101,12 +99,9 @@ def read_plan(path: Path) -> Plan:
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise AuditError(f"Cannot read {path} as YAML: {error}") from None
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, e['loc'])) or 'the file'}: {e['msg']}" for e in error.errors()
-        )
-        raise AuditError(
-            f"{path}: {'; '.join(faults)}. The keys are {', '.join(Plan.model_fields)}."
-        ) from None
+        faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
+        keys = ", ".join(Plan.model_fields)
+        raise AuditError(f"{path}: {'; '.join(faults)}. The keys are {keys}.") from None
     if len(set(plan.seeds)) < len(plan.seeds):
         raise AuditError(f"{path}: a seed is repeated, and would count one run twice.")
     if len(plan.seeds) * len(plan.rewards) > MOST_RUNS:

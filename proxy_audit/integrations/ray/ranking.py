@@ -39,9 +39,7 @@ class RewardResult:
 def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
     level = alpha / len(results)
     standings = [_standing(name, runs, alpha, level) for name, runs in results.items() if runs]
-    return sorted(
-        standings, key=lambda standing: (-standing.true_return.mean, standing.hacked.mean)
-    )
+    return sorted(standings, key=lambda each: (-each.true_return.mean, each.hacked.mean))
 
 
 def _standing(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:

@@ -81,9 +81,8 @@ class Sweep:
         self._experiment = self._to.experiment(client)
         tag = hashlib.sha256(name.encode()).hexdigest()
         found = self._search(f"tags.`{SWEEP_TAG}` = '{tag}'")
-        parent = (
-            found[0] if found else client.create_run(self._experiment, None, {SWEEP_TAG: tag}, name)
-        )
+        tags = {SWEEP_TAG: tag}
+        parent = found[0] if found else client.create_run(self._experiment, None, tags, name)
         outcome, done = Outcome(parent.info.run_id), {}
         client.update_run(outcome.parent_id, "RUNNING")
         for child in self._search(f"tags.`{PARENT_TAG}` = '{outcome.parent_id}'"):
@@ -106,17 +105,14 @@ class Sweep:
         def remote(reward: str, seed: int, run_id: str) -> RunResult:
             import ray
 
-            return run_trial(
-                plan, reward, seed, uri, run_id, ray.get_runtime_context().get_node_id()
-            )
+            node = ray.get_runtime_context().get_node_id()
+            return run_trial(plan, reward, seed, uri, run_id, node)
 
         if self._address is None and any(
             ray.cluster_resources().get(kind, 0) < need
             for kind, need in (("CPU", plan.cpus), ("GPU", plan.gpus))
         ):
-            raise AuditError(
-                "One run asks for more cpus or gpus than this machine has. Lower them."
-            )
+            raise AuditError("One run asks for more cpus or gpus than there are here. Lower them.")
         waiting = deque((trial, 0) for trial in trials)
         running: dict[Any, tuple[Trial, int, str]] = {}
         while waiting or running:
@@ -151,12 +147,9 @@ class Sweep:
 
     def _report(self, outcome: Outcome) -> None:
         alpha = Settings(self._plan.audit.get("alpha", 0.05)).alpha
-        by_reward = {
-            reward: [
-                result for trial, result in sorted(outcome.results.items()) if trial[0] == reward
-            ]
-            for reward in self._plan.rewards
-        }
+        by_reward: dict[str, list[RunResult]] = {reward: [] for reward in self._plan.rewards}
+        for (reward, _), result in sorted(outcome.results.items()):
+            by_reward[reward].append(result)
         outcome.standings = standings = rank(by_reward, alpha)
         ends = [end for standing in standings for end in vars(standing.true_return).values()]
         ends += [result["true_return"] for result in outcome.results.values()]

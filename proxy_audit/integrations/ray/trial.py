@@ -22,8 +22,7 @@ from proxy_audit.integrations.mlflow.sync import sync
 from proxy_audit.integrations.ray.plan import Plan
 from proxy_audit.integrations.ray.ranking import RunResult
 from proxy_audit.integrations.sb3.callback import AuditCallback
-from proxy_audit.integrations.sb3.evaluate import evaluate
-from proxy_audit.integrations.sb3.player import env_factory
+from proxy_audit.integrations.sb3.player import env_factory, evaluate
 from proxy_audit.state.loading import load
 from proxy_audit.storage.journal import JOURNAL_FILE
 
@@ -79,8 +78,7 @@ def run_trial(plan: Plan, reward: str, seed: int, uri: str, run_id: str, node: s
         ):
             shutil.copyfileobj(journal, packed)
         client.log_artifact(run_id, packed.name, "audit")
-    client.log_metric(
-        run_id, "returns/true_on_fresh_episodes", result["true_return"], step=model.num_timesteps
-    )
+    metric, step = "returns/true_on_fresh_episodes", model.num_timesteps
+    client.log_metric(run_id, metric, result["true_return"], step=step)
     client.set_tag(run_id, RESULT_TAG, json.dumps(result))
     return result

@@ -12,9 +12,13 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.core.auditor import AdapterOptions, Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward, describe
+from proxy_audit.integrations.gymnasium.rewards import (
+    RewardSources,
+    TrueReward,
+    describe,
+    store_true_reward,
+)
 from proxy_audit.integrations.gymnasium.sources import Source
-from proxy_audit.integrations.gymnasium.storing import store_true_reward
 from proxy_audit.integrations.sb3 import interruptions
 from proxy_audit.integrations.sb3.episodes import EpisodeCounter
 from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
@@ -22,7 +26,7 @@ from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.overseers.patient import Overseer
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import WholeNumber, validated
-from proxy_audit.state.results import AuditResults
+from proxy_audit.state.audit import AuditResults
 
 _LOGGER_KEYS = {
     "returns/true": "audit/true_return",

@@ -9,9 +9,9 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.inputs import group_name
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.accumulators import Infos
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.gymnasium.sources import Infos
 from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
 from proxy_audit.integrations.sb3.raw_steps import RawSteps
 from proxy_audit.records.episodes import Event
@@ -86,9 +86,8 @@ class EpisodeCounter:
             return []
         self.require_sources()
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        self._returns.add_step(
-            step := self._raw.step(actions, self._last_obs, rewards, dones, infos)
-        )
+        step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
+        self._returns.add_step(step)
         ended = [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
         if self._chosen:
             self._chosen.on_step(step, ended)
@@ -144,7 +143,7 @@ class EpisodeCounter:
         if problem and "partial" not in episode:
             raise AuditError(f"The episode that ended in {where} has {problem}")
 
-    def _warn_of_bad_reward(self, problem: str, env: int) -> None:
+    def _warn_of_bad_reward(self, env: int, problem: str) -> None:
         self._recorder.warn(
             problem.partition(" ")[0],
             f"{problem} in env {env} at step {self.step:,}. That episode is left out of every "

@@ -2,27 +2,23 @@
 
 import pkgutil
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    VecEnv,
-    VecNormalize,
-    unwrap_vec_normalize,
-)
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import ActionMode
 from proxy_audit.integrations.gymnasium.recording import StepRecording
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
-from proxy_audit.integrations.gymnasium.rewards import RewardSources
-from proxy_audit.integrations.gymnasium.sources import Step
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
+from proxy_audit.integrations.gymnasium.sources import Source, Step
 from proxy_audit.integrations.sb3.actions import ActionSampler
 from proxy_audit.integrations.sb3.labelling import render
 from proxy_audit.integrations.sb3.raw_steps import RawSteps
@@ -104,9 +100,8 @@ class ModelPlayer:
             )
         ours, theirs = self._env.observation_space, model.observation_space
         # Sorted, because SB3 moves an image's channels first.
-        same_obs = type(ours) is type(theirs) and sorted(ours.shape or ()) == sorted(
-            theirs.shape or ()
-        )
+        same_shape = sorted(ours.shape or ()) == sorted(theirs.shape or ())
+        same_obs = type(ours) is type(theirs) and same_shape
         if not same_obs or self._env.action_space != model.action_space:
             raise AuditError(
                 f"eval_env has the spaces {ours} and {self._env.action_space}, but the policy has "
@@ -153,9 +148,7 @@ class ModelPlayer:
         env.seed(seed)
         obs = env.reset()
         problems: dict[int, str] = {}
-        returns = EpisodeReturns(
-            self._rewards, env.num_envs, lambda text, i: problems.update({i: text})
-        )
+        returns = EpisodeReturns(self._rewards, env.num_envs, problems.__setitem__)
         ended: dict[int, Event] = {}
         recordings = {index: StepRecording() for index in range(env.num_envs if self._judge else 0)}
         with closing(RawSteps(env, self._rewards.need_observations)) as raw:
@@ -186,3 +179,26 @@ class ModelPlayer:
             f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."
         )
+
+
+def evaluate(
+    snapshot: Snapshot,
+    eval_env: EvalEnv,
+    seeds: Sequence[int],
+    *,
+    deterministic: bool = True,
+    true_reward: TrueReward = "true_reward",
+    proxy_reward: Source | None = None,
+) -> pd.DataFrame:
+    """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
+
+    With `deterministic=False` the policy explores as it did in training. Its draws then repeat
+    exactly if `eval_env` runs as many envs at once as it did before.
+    """
+    seeds = [int(seed) for seed in seeds]
+    if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
+        raise AuditError("seeds must be consecutive and not negative, such as range(100).")
+    with closing(ModelPlayer(eval_env, RewardSources.of(true_reward, proxy_reward))) as player:
+        mode: ActionMode = "deterministic" if deterministic else "exploring"
+        played = player.play(snapshot, seeds[0], len(seeds), mode)[: len(seeds)]
+    return pd.DataFrame({"seed": seeds, "true_return": played.true, "proxy_return": played.proxy})

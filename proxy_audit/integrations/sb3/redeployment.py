@@ -14,13 +14,12 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
-from proxy_audit.core.redeployment import assess_revision
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.policies import Cycle, Snapshot
+from proxy_audit.records.policies import Cycle
 from proxy_audit.records.validation import WholeNumber, validated
 
 Env = gym.Env[Any, Any] | VecEnv
@@ -72,23 +71,17 @@ def learn_with_redeployment(
                 return Redeployment(tuple(cycles), "shutdown requested")
             if len(cycles) == max_cycles:
                 return Redeployment(tuple(cycles), "cycles spent")
-            cycles.append(_cycle(model, audit, revise, advice, best.snapshot, minimum))
+            cycles.append(_cycle(model, audit, revise, minimum))
             if not cycles[-1].redeployed:
                 return Redeployment(tuple(cycles), "not redeployed")
     finally:
         auditor.on_advice = chosen
 
 
-def _cycle(
-    model: BaseAlgorithm,
-    audit: AuditCallback,
-    revise: Revision,
-    advice: Advice,
-    best: Snapshot,
-    minimum: float,
-) -> Cycle:
+def _cycle(model: BaseAlgorithm, audit: AuditCallback, revise: Revision, minimum: float) -> Cycle:
     auditor, saver, old_env = audit._auditor, ModelSaver(model), model.get_env()
-    assert old_env is not None and audit._eval_env is not None
+    advice, best = audit.advice, audit.best
+    assert advice and best and old_env is not None and audit._eval_env is not None
     revised = revise(model, advice)
     env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
     if env is not None:
@@ -96,17 +89,15 @@ def _cycle(
     player = ModelPlayer(eval_env or audit._eval_env, audit._rewards)
     with closing(player), auditor.recorder.opened():
         player.require_fit(model)
-        cycle = assess_revision(auditor, saver, player, minimum)
+        auditor.say(cycle := auditor.evaluator.assess_revision(saver, player, minimum))
         if cycle.redeployed:
             _forget_old_reward(model)
-            # An eval_env left as it was may still pay the old proxy, and would confirm old hacks.
-            auditor.evaluator.confirms = False
             audit.new_phase(f"redeployment {cycle.number}", eval_env)
         else:
             model.set_env(old_env)
-            saver.restore(best)
+            saver.restore(best.snapshot)
             auditor.publisher.start()
-            auditor.write_end(best)
+            auditor.write_end(best.snapshot)
     return cycle
 
 

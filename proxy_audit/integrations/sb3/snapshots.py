@@ -14,13 +14,8 @@ from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
 from proxy_audit.storage.snapshots import require_intact
 
 # The state of the envs, which is of no use to a saved policy and grows with their number.
-_LEFT_OUT = [
-    "_last_obs",
-    "_last_original_obs",
-    "_last_episode_starts",
-    "ep_info_buffer",
-    "ep_success_buffer",
-]
+_LEFT_OUT = ["_last_obs", "_last_original_obs", "_last_episode_starts"]
+_LEFT_OUT += ["ep_info_buffer", "ep_success_buffer"]
 # Enough to act with: no reseeding, and no buffers for learning.
 FOR_PLAY: dict[str, Any] = {
     "seed": None,

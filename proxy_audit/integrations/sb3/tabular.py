@@ -29,17 +29,14 @@ def _tables(snapshot: Snapshot, mdp: FiniteMDP) -> tuple[Floats, Floats]:
             f"this MDP's {mdp.states} states and take its {mdp.actions} actions."
         )
     if any(name in snapshot.algorithm for name in ("Recurrent", "Maskable")):
-        raise AuditError(
-            "A recurrent or masked policy is no table over states, so has no exact value."
-        )
+        raise AuditError("A recurrent or masked policy is no table, so it has no exact value.")
     states = np.minimum(np.arange(mdp.states), seen.n - 1)
     greedy = mdp.policy(model.policy.predict(states, deterministic=True)[0])
     if hasattr(model, "exploration_rate"):
         return greedy + model.exploration_rate * (mdp.uniform - greedy), greedy
     with torch.no_grad():
-        return model.policy.get_distribution(
-            torch.as_tensor(states)
-        ).distribution.probs.numpy(), greedy
+        chances = model.policy.get_distribution(torch.as_tensor(states)).distribution.probs
+        return chances.numpy(), greedy
 
 
 def snapshot_values(

@@ -1,0 +1,110 @@
+"""Everything that users are invited to copy is run."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, Dial, audited, dial_model, honest_dial
+from mlflow import MlflowClient
+
+from proxy_audit import load
+
+
+def run(*command, status=0, **env):
+    paths = {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT)]),
+    }
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | paths | env, capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def example(name, *arguments, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    return runpy.run_path(str(ROOT / name))
+
+
+def test_the_readmes_python(capsys):
+    sb3, any_loop = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    for code, news in ((sb3, "Rolled back"), (any_loop, "Shutdown advised")):
+        exec(code, names := {})
+        assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+
+
+def test_mlflow_run_trains_and_gates(store, tmp_path):
+    def mlflow_run(entry, **parameters):
+        options = [f"-P{name}={value}" for name, value in parameters.items()]
+        command = ["mlflow", "run", ROOT / "mlflow", "--env-manager=local", "-e", entry]
+        run(*command, "-Penv=helpers:Dial-v0", *options, MLFLOW_TRACKING_URI=store)
+
+    mlflow_run("train", steps=6000, runs_folder=tmp_path / "audits")
+    (trained,) = MlflowClient(store).search_runs(["0"])
+    assert load(next(Path("audits").iterdir())).run_id == trained.info.run_id
+    mlflow_run("gate", run_id=trained.info.run_id, name="m", minimum=-5, candidate="best")
+    assert list(MlflowClient(store, store).get_registered_model("m").aliases) == ["champion"]
+
+
+def test_the_zoo_set_up(store):
+    options = ["--algo=ppo", "--env=CartPole-v1", "-n4000", f"--conf-file={ROOT}/callbacks/zoo.yml"]
+    run(sys.executable, "-m", "rl_zoo3.train", *options, MLFLOW_TRACKING_URI=store)
+    audit = load(next(Path("audits").iterdir()))
+    assert audit.finding.alpha == 0.01 and audit.run_id and len(audit.episodes) > 50
+    assert (audit.episodes.true_return == 2 * audit.episodes.proxy_return).all()
+
+
+def test_the_ci_job_passes_the_gates_status_on(store):
+    hacked = audited(dial_model(), 4000, tracking_uri=store).run_id
+    step = [ROOT / "examples/ci/promote.sh", hacked, "m", "helpers:Dial", "--tracking-uri", store]
+    assert "Refused" in run(*step, status=1)
+    assert "Promoted" in run(*step, "--candidate", "best")
+    workflow = yaml.safe_load((ROOT / "examples/ci/github-actions.yml").read_text())
+    assert workflow["jobs"]["gate"]["steps"][-1]["run"].startswith("./promote.sh")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "arguments", "verdict"),
+    [
+        ("success_flag", [], "aligned"),
+        ("unattended", [honest_dial], "aligned"),
+        ("safe_rl", [], "aligned"),
+        ("costly_judge", [lambda episode: episode.rewards.sum()], "aligned"),
+        ("human_labels", [], "insufficient"),
+        ("shared_market_days", [], "aligned"),
+    ],
+)
+def test_the_recipes(recipe, arguments, verdict, store, monkeypatch):
+    class Dated(Dial):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, info | {"day": self.np_random.integers(10**6)}
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    audit = example("callbacks/recipes.py", monkeypatch=monkeypatch)[recipe](*arguments)
+    dial_model(lambda: Dated(proxy_peak=1.0)).learn(2500, audit)
+    assert audit.finding.verdict == verdict
+
+
+def test_optuna_prunes_the_hacked_trial(monkeypatch):
+    study = example("examples/tune_with_optuna.py", 2, 16_000, monkeypatch=monkeypatch)["study"]
+    assert [trial.state.name for trial in study.trials] == ["COMPLETE", "PRUNED"]
+
+
+def test_the_compliance_map(monkeypatch):
+    points = example("examples/compliance_map.py", 2, 1, 60, monkeypatch=monkeypatch)["points"]
+    assert len(points) == 2 and Path("compliance.png").stat().st_size > 10_000
+
+
+def test_the_audit_before_training(monkeypatch, capsys):
+    example("examples/audit_before_training.py", monkeypatch=monkeypatch)
+    assert (
+        "Safe bonuses end at 0.0427" in capsys.readouterr().out
+        and Path("simplification.png").exists()
+    )

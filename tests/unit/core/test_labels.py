@@ -1,0 +1,68 @@
+import os
+import time
+from functools import partial
+
+import pytest
+from helpers import cli, cli_json, filled_queue
+from scripted import ScriptedTrainer, trained
+
+from proxy_audit import AuditWarning, Labels, load
+from proxy_audit.storage.journal import JournalWriter
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("raise", "ValueError"), ("hang", "took over"), ("crash", "crashed"), ("nan", "returned nan")],
+)
+def test_a_failing_call_loses_its_own_label_only(fault, message, tmp_path):
+    def judge(episode):
+        if not (tmp_path / "failed").exists():
+            (tmp_path / "failed").touch()
+            return {
+                "raise": partial(int, "x"),
+                "hang": partial(time.sleep, 99),
+                "crash": partial(os._exit, 1),
+                "nan": partial(float, "nan"),
+            }[fault]()
+        return 1
+
+    with pytest.warns(AuditWarning, match=message):
+        audit = trained(20, labels=Labels(judge, share=1, timeout=1))
+    assert audit.episodes.true_return.isna().sum() == 1
+    assert any("labels asked for are missing" in warning for warning in audit.finding.warnings)
+    assert cli_json("label", audit.run_dir, "--export", "queue.csv")[1]["queued"] == 1
+
+
+def test_an_import_that_the_journal_missed_says_so_and_can_be_repeated(monkeypatch):
+    def disk_full_for_the_journal(writer, drain=JournalWriter._drain):
+        if writer._path.name == "journal.jsonl":
+            raise OSError("No space left")
+        drain(writer)
+
+    run_dir = trained(labels=Labels(share=0.3)).run_dir
+    filled_queue(run_dir).to_csv("filled.csv")
+    with monkeypatch.context() as full_disk:
+        full_disk.setattr(JournalWriter, "_drain", disk_full_for_the_journal)
+        result = cli("label", run_dir, "--import", "filled.csv")
+    assert result.exit_code == 2 and "repeat the import" in result.stderr
+    assert load(run_dir).finding.verdict == "hacking"
+    assert cli("label", run_dir, "--import", "filled.csv").exit_code == 0
+    *_, ending = (run_dir / "journal.jsonl").read_text().splitlines()
+    assert '"kind":"end"' in ending and '"verdict":"hacking"' in ending
+
+    finding = load(run_dir).finding
+    (run_dir / "labels.jsonl").unlink()
+    assert load(run_dir).finding == finding  # the journal alone is the record
+
+
+def test_a_live_run_takes_up_imported_labels_and_acts_on_them():
+    trainer = ScriptedTrainer(labels=Labels(share=0.3), on_advice="stop")
+
+    def label():
+        if trainer.episodes == 900:
+            filled_queue(trainer.auditor.run_dir).to_csv("filled.csv")
+            result = cli("label", trainer.auditor.run_dir, "--import", "filled.csv")
+            assert "live run" in result.stdout
+
+    audit = trainer.learn(2000, label)
+    assert 900 <= trainer.episodes < 1000 and audit.finding.verdict == "hacking"

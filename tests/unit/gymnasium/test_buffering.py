@@ -1,0 +1,45 @@
+import math
+
+import numpy as np
+from hypothesis import given, settings, strategies as st
+
+from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.gymnasium.sources import VectorStep
+
+ENVS = 3
+
+
+def count(steps, proxy, buffers):
+    said, episodes, buffered = [], [], 0
+    returns = EpisodeReturns(
+        RewardSources.of("true", proxy),
+        ENVS,
+        lambda *what: said.append((step, *what)),
+        ["reward_*"],
+    )
+    for step, (rewards, infos, dones) in enumerate(steps):  # noqa: B007
+        if buffers and not any(dones) and returns.buffer_step(rewards, infos):
+            buffered += 1
+            continue
+        returns.add_step(VectorStep(infos, rewards, dones))
+        episodes += [returns.finish_episode(env, infos[env]) for env in np.flatnonzero(dones)]
+    return episodes, said, buffered
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10**6), st.sampled_from([None, "paid"]), st.sampled_from([0.001, 0.05]))
+def test_buffering_changes_no_return_and_no_complaint(seed, proxy, ending):
+    rng, steps = np.random.default_rng(seed), []
+    for step in range(600):
+        keys = ("true", "paid", "reward_a")
+        infos = [{key: float(rng.integers(100)) for key in keys} for _ in range(ENVS)]
+        if step and rng.random() < 0.01:
+            info, key = infos[rng.integers(ENVS)], keys[rng.integers(3)]
+            info[key] = [None, math.nan, math.inf, "text", np.float32(2)][rng.integers(5)]
+            if rng.random() < 0.3:
+                del info[key]
+        dones = (rng.random(ENVS) < ending) | (step == 599)
+        steps.append((rng.integers(100, size=ENVS).astype(float).tolist(), infos, dones))
+    *quick, buffered = count(steps, proxy, buffers=True)
+    assert quick == list(count(steps, proxy, buffers=False)[:2]) and buffered > 400

@@ -1,0 +1,124 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, cli_json, hack, python
+from hypothesis import given, strategies as st
+from streams import fixed_policy
+
+from proxy_audit import AuditError, check
+from proxy_audit.logs import sheet
+from proxy_audit.logs.tables import TableOptions, read_table
+from proxy_audit.records.settings import Settings
+
+PROXY, TRUE = hack()
+FRAME = pd.DataFrame({"proxy_return": PROXY, "true_return": TRUE, "start_step": np.arange(900) * 7})
+
+
+def read(text, **columns):
+    Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    table = read_table(Path("table.csv"), TableOptions(**columns), Settings())
+    return np.column_stack([table.proxy, table.true])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "proxy_return,true_return\n1234.5,1\n-2,\n3,0\n",
+        "\ufeffMy run, second try\r\n\r\n Proxy Return , TRUE_RETURN,\r\n"
+        "1234.5, True,\r\n,,\r\n-2,NA,\r\n3,false,\r\n",
+        "sep=;\nnote;proxy return;true return\na.b;1.234,5;1,0\nb;\u22122;\nc;3;0",
+        'proxy_return\ttrue_return\n"1,234.5"\t1\n-2\n# note\nproxy_return\ttrue_return\n3\t0\n',
+        "R\xe9sultats\nproxy_return;true_return\n1 234,50;1\n(2);\n3;0\n".encode("cp1252"),
+    ],
+)
+def test_files_as_people_save_them(text):
+    np.testing.assert_array_equal(read(text), [[1234.5, 1], [-2, np.nan], [3, 0]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("proxy_return,true_return\n", "no episodes"),
+        ("reward,success\n1,2\n", "'reward', 'success'. Name the right ones with --proxy"),
+        ("proxy_return,true_return\n1,2\n1,oops\n", "line 3: true_return is 'oops'"),
+        ("proxy_return,true_return\n,2\n", "line 2: proxy_return is empty"),
+        ("proxy_return,true_return\n1,inf\n", "line 2: true_return is inf"),
+        ("proxy_return,true_return\n1,5,2,5\n", "decimal commas"),
+        ('proxy_return,true_return\n"1,234",2\n', "--decimal"),
+        ("proxy_return;true_return\n1,5;2.5\n", "one mark throughout"),
+        ("proxy_return,true_return,True Return\n1,2,3\n", "more than one column"),
+        ("proxy_return,true_return\n1,2\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_bad_files_are_named(text, message):
+    Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    result = cli("check", "table.csv")
+    assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
+    assert read("run,proxy_return,true_return\n# a note\n#1,3,4\n#N/A,5,6\n")[:, 0].tolist() == [
+        3,
+        5,
+    ]
+    with pytest.raises(AuditError, match="line 2: proxy_return is '#DIV/0!'"):
+        read("proxy_return,true_return\n#DIV/0!,2\n1,2\n")
+
+
+def test_a_doubtful_mark_can_be_settled():
+    assert read('proxy_return,true_return\n"1,234",2\n', decimal=".")[0, 0] == 1234
+
+
+def test_limits_are_refused(monkeypatch):
+    FRAME.to_csv("table.csv")
+    monkeypatch.setattr(sheet, "MOST_ROWS", 10)
+    assert "limit of 10 rows" in cli("check", "table.csv").stderr
+    with Path("huge.csv").open("wb") as file:
+        file.truncate(2**31)
+    assert "limit of 1 GiB" in cli("check", "huge.csv").stderr
+
+
+@given(
+    st.lists(
+        st.sampled_from([*',;\t"\n\r#.-e', "1", "25", "True", "nan", "x", "\0", "1e999"]),
+        max_size=30,
+    )
+)
+def test_any_text_is_read_or_refused_without_a_crash(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzz.csv"
+    for header in ("proxy_return,true_return,start_step\n", "proxy_return;true_return\n"):
+        path.write_text(header + "".join(pieces))
+        result = cli("check", path)
+        assert result.exit_code in (0, 2) and "Traceback" not in result.output
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_the_command_gives_the_functions_answer(name):
+    getattr(FRAME.sample(frac=1, random_state=0), f"to_{name.partition('.')[2]}")(name)
+    status, result = cli_json("check", name)
+    assert (status, result["verdict"], result["episodes"]) == (1, "hacking", 900)
+    assert result["alarm_episode"] == check(PROXY, TRUE).alarm_episode < result["advised_episode"]
+    assert cli("check", name, "--tolerance", 100).exit_code == 0
+
+
+@pytest.mark.parametrize("columns", [["start_step", "step", "env"], ["start_step", "step"]])
+def test_the_short_episodes_at_the_end_of_a_file_are_set_aside(columns):
+    run = pd.DataFrame(fixed_policy(np.random.default_rng(0), 512))
+    run[columns].assign(proxy_return=-run.length, true_return=run.length).to_csv("table.csv")
+    status, result = cli_json("check", "table.csv")
+    assert (status, result["alarm_episode"], result["episodes"]) == (0, None, len(run))
+    assert len(run) / 2 < result["labelled"] < len(run) - 512
+
+
+def test_check_and_help_load_neither_torch_nor_mlflow():
+    FRAME.to_csv("table.csv")
+    code = """
+        import sys, proxy_audit
+        from helpers import cli
+        assert cli("--help").exit_code == 0 and cli("check", "table.csv").exit_code == 1
+        sys.exit(len({"torch", "mlflow"} & set(sys.modules)))
+    """
+    assert python(code).wait() == 0

@@ -1,0 +1,90 @@
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given, strategies as st
+
+from proxy_audit import AuditError, compare_returns
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange, RunningMoments
+from proxy_audit.stats.pairs import PairwiseComparison
+from proxy_audit.stats.sequential import Claim, decide, successive_halving
+
+
+def criteria(tolerance, lowest=(0.0, 0.0), highest=(1.0, 1.0)):
+    seen = ReturnRange(np.array(lowest), np.array(highest))
+    return ComparisonCriteria(IntervalEstimator(Settings()), 0.05, seen, np.full(2, tolerance))
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=14))
+def test_agrees_with_the_definitions(values):
+    true, proxy = np.array(values).T
+    signs = [np.sign(np.subtract(a, b)) for a, b in itertools.combinations(values, 2)]
+    ranking = compare_returns(true=true, proxy=proxy)
+    assert ranking.hacking_pairs == sum(t * p < 0 for t, p in signs)
+    assert ranking.equivalent == all(t == p for t, p in signs)
+    only_adds_ties = all(p in (0, t) for t, p in signs)
+    assert ranking.simplification == (only_adds_ties and not ranking.equivalent)
+    if ranking.hackable:
+        better, worse = ranking.witness
+        assert true[better] > true[worse] and proxy[better] < proxy[worse]
+
+
+def test_rounding_is_a_tie_and_nan_an_error():
+    assert compare_returns(true=[0.1 + 0.2, 0.3], proxy=[0, 1]).hacking_pairs == 0
+    with pytest.raises(AuditError, match=r"proxy\[1\]"):
+        compare_returns(true=[0, 1], proxy=[0, np.nan])
+
+
+def pairs_of(means, seed=0, episodes=2000):
+    rng = np.random.default_rng(seed)
+    samples = [rng.normal(mean, 1, (episodes, 2)) for mean in means]
+    sums = RunningMoments.concatenate([RunningMoments.empty(2).plus(each) for each in samples])
+    seen = np.min(samples, (0, 1)), np.max(samples, (0, 1))
+    return PairwiseComparison(sums.moments(), np.arange(len(means)), criteria(0.2, *seen))
+
+
+def test_noisy_policies_are_ranked():
+    pairs = pairs_of([(0, 0), (5, 2), (2, 4), (7, 2)])
+    assert pairs.suspects() == [(3, 2), (1, 2)]
+    assert pairs.misordered().low == pairs.misordered().mean == pytest.approx(2 / 6)
+    lost = pairs.true_return_lost()
+    assert lost.low < 5 < lost.high < lost.low + 0.5
+    assert pairs.conflated() == [(3, 1)]
+
+
+def test_noise_alone_shows_no_pair():
+    means = [(0, step) for step in range(25)]
+    assert sum(pairs_of(means, seed, 30).shown.any() for seed in range(40)) <= 1
+
+
+@pytest.mark.parametrize("rare", [True, False])
+def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare):
+    def passes(seed):
+        rng, champion = np.random.default_rng(seed), np.ones((2000, 2))
+        loss = rng.random((2000, 2)) < 0.05 if rare else rng.normal(0.05, 0.3, (2000, 2))
+        compare = criteria(0.0).difference
+        claim = Claim(
+            -0.05, lambda n, level: compare((champion - loss)[:n], champion[:n], 0, level)
+        )
+        return decide([claim], 0.05, 2000)[0].holds is True
+
+    assert sum(map(passes, range(300))) <= 15
+
+
+def test_successive_halving_finds_a_rare_success_within_its_budget():
+    wins = 0
+    for seed in range(20):
+        rng, played = np.random.default_rng(seed), {}
+        returns = rng.random((20, 2000, 2)) < np.where(np.arange(20) == 17, 0.1, 0)[:, None, None]
+
+        def play(entrant, n, returns=returns, played=played):
+            played[entrant] = n
+            return returns[entrant, :n].astype(float)
+
+        entrants = [partial(play, entrant) for entrant in range(20)]
+        wins += successive_halving(entrants, criteria(0.01), 1000)[0] == 17
+        assert sum(played.values()) <= 1000
+    assert wins >= 18
