@@ -184,4 +184,6 @@ def _con_sat(signals: _Signals) -> Linearity:
     end, reached = (best, high) if threshold > middle else (worst, low)
     edge = mixed + (end - mixed) * (threshold - middle) / (reached - middle)
     suspects = signals.around(edge, 0, 1) + signals.along(worst, edge) + signals.along(edge, best)
+    # If the aim is trivial, only three policies on one straight line can refute a reward.
+    suspects.append(mdp.policy_with(worst + (best - worst) * (threshold - low) / (high - low)))
     return Linearity("The condition binds for some policies and not for others.", None, suspects)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from proxy_audit import AtLeast, AtMost, AuditError, ConSat, LexMax, MaxMin, MaxSat, Utility, exact
 
@@ -55,6 +55,7 @@ def test_the_cases_that_the_printed_theorems_miss(objective, like):
 
 
 @given(st.integers(0, 10**6), st.integers(-2, 6))
+@example(0, 1)  # the second reward is all zeros
 @pytest.mark.parametrize("kind", ["LexMax", "MaxMin", "MaxSat", "ConSat"])
 def test_over_all_policies_the_reward_or_the_counterexample_holds(kind, seed, threshold):
     rng = np.random.default_rng(seed)
