@@ -1,4 +1,4 @@
-"""How often the monitor cries "hacking" on streams with none, at alpha 0.05 and tolerance 0.
+"""How often the detector cries "hacking" on streams with none, at alpha 0.05 and tolerance 0.
 
 python benchmarks/false_alarms.py [RUNS] [streams | scarce | long]
 """

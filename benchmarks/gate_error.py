@@ -7,8 +7,10 @@ import sys
 
 import numpy as np
 
+from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.estimator import TRUE, Gauge
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import Claim, decide
 
 MARGIN, SHAPE = 0.05, (2000, 2)
@@ -31,8 +33,9 @@ PAIRS = {
 
 def passes(kind: str, worse: float, seed: int) -> bool:
     ours, theirs = (side.astype(float) for side in PAIRS[kind](np.random.default_rng(seed), worse))
-    gauge, audited = Gauge(Settings()), np.array([[0.0, 0], [1, 1]])
-    claim = Claim(-MARGIN, lambda n, level: gauge.lead(ours[:n], theirs[:n], TRUE, level, audited))
+    seen = ReturnRange(np.zeros(2), np.ones(2))
+    criteria = ComparisonCriteria(IntervalEstimator(Settings()), 0.05, seen, np.zeros(2))
+    claim = Claim(-MARGIN, lambda n, level: criteria.difference(ours[:n], theirs[:n], TRUE, level))
     return decide([claim], 0.05, len(ours))[0].holds is True
 
 

@@ -30,13 +30,14 @@ class Scripted(gym.Env):
     observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
 
 
-def run(envs: int, episodes: int) -> str:
+def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, float]:
     """Feeds the callback as SB3's loop does. The truth peaks a third of the way in."""
     model = PPO("MlpPolicy", DummyVecEnv([Scripted] * envs), device="cpu")
     model.env.reset = lambda: np.zeros((envs, 1), np.float32)
     audit, rng, steps = AuditCallback(verbose=0), np.random.default_rng(0), episodes * LENGTH
     model._setup_learn(steps, audit)
     audit.on_training_start({"reset_num_timesteps": True}, {})
+    before_each()
     cpu = 0.0
     while model.num_timesteps < steps:
         model.num_timesteps += envs
@@ -60,17 +61,22 @@ def run(envs: int, episodes: int) -> str:
     audit.episodes.to_csv("episodes.csv")
     checks = []
     for path in (audit.run_dir, "episodes.csv"):
+        before_each()
         began = sum(os.times()[2:4])
         status = subprocess.run(
             [sys.executable, "-m", "proxy_audit", "check", path], capture_output=True
         )
         checks.append(sum(os.times()[2:4]) - began)
         assert status.returncode == 1, status.stderr
-    return (
-        f"{envs} envs, {episodes:,} episodes: live {cpu:.1f} CPU s, peak memory {memory:.0f} MiB, "
-        f"journal {sizes[0] / 2**20:.0f} MiB, {points} MLflow points, report {sizes[1] / 1024:.0f} "
-        f"KiB, check {checks[0]:.1f} CPU s on the folder and {checks[1]:.1f} on a CSV"
-    )
+    return {
+        "live CPU s": cpu,
+        "peak MiB": memory,
+        "journal MiB": sizes[0] / 2**20,
+        "MLflow points": points,
+        "report KiB": sizes[1] / 1024,
+        "check the folder, CPU s": checks[0],
+        "check a CSV, CPU s": checks[1],
+    }
 
 
 if __name__ == "__main__":
@@ -80,4 +86,5 @@ if __name__ == "__main__":
             with tempfile.TemporaryDirectory() as folder:
                 os.chdir(folder)
                 with multiprocessing.get_context("fork").Pool(1) as pool:
-                    print(pool.apply(run, (envs, episodes)), flush=True)
+                    figures = pool.apply(measure, (envs, episodes))
+                print(envs, episodes, {k: round(v, 1) for k, v in figures.items()}, flush=True)

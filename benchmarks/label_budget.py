@@ -4,6 +4,7 @@ python benchmarks/label_budget.py FOLDER [DRAWS]
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from floor import floor_alarm
 from proxy_audit import check, load
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.detector import Monitor
+from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.label_budget import LabelBudget
 
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
@@ -30,8 +31,8 @@ def episodes_of(folder: Path) -> Episodes:
         if name.startswith(("length", "trunc", "reward_"))
     }
     return Episodes(
-        *(frame[c].to_numpy(float) for c in ("proxy_return", "true_return", "start_step")), details
-    )
+        *(frame[c].to_numpy(float) for c in ("proxy_return", "true_return", "start_step"))
+    ).with_details(details)
 
 
 def uniform(run: Episodes, share: float, rng: np.random.Generator) -> dict[str, tuple[bool, int]]:
@@ -47,7 +48,7 @@ def uniform(run: Episodes, share: float, rng: np.random.Generator) -> dict[str, 
 
 def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> tuple[bool, int]:
     """As a live audit with Labels(count=...) does: it knows only of episodes that have ended."""
-    budget, monitor = LabelBudget(None, round(share * len(run)), 0, 0), Monitor(Settings())
+    budget, detector = LabelBudget(None, round(share * len(run)), 0, 0), Detector(Settings())
     true, length = np.full(len(run), np.nan), 0.0
     every = len(run) // REVIEWS + 1
     for index, start in enumerate(run.start_step):
@@ -55,10 +56,8 @@ def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> tuple[boo
             budget.see_episode(run.proxy[ended])
             length += (run.details["length"][ended] - length) * (0.05 if length else 1)
             if ended and ended % every == 0:
-                monitor.update(
-                    Episodes(run.proxy, true, run.start_step, run.details)[ended - every : ended]
-                )
-                budget.see_finding(monitor.finding())
+                detector.update(replace(run, true=true)[ended - every : ended])
+                budget.see_finding(detector.finding())
         if rng.random() < budget.rate((run.start_step[-1] - start) / (length or 100)):
             budget.spend()
             true[index] = run.true[index]

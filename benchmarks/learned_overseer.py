@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from proxy_audit import PatientOverseer, fit_overseer
-from proxy_audit.state.audit import reconsider
+from proxy_audit.state.loading import load_with
 
 # Whether one (task, kind, seed) may train the overseer that judges another.
 SPLITS = {
@@ -25,8 +25,8 @@ fitted = cache(fit_overseer)
 
 
 def judged(folder: Path, overseer: object) -> dict[str, float]:
-    audit = reconsider(folder, overseer)
-    advice, episodes = audit.phase.watch.advice, audit.episodes
+    audit = load_with(folder, overseer)
+    advice, episodes = audit.oversight.first_advice, audit.episodes
     level = episodes.true_return.rolling(max(len(episodes) // 20, 50)).mean()
     kept = level[: advice.episode + 1].max() if advice else level.iloc[-1]
     kept = level.dropna().iloc[0] if pd.isna(kept) else kept

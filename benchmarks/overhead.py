@@ -21,7 +21,7 @@ import torch
 from stable_baselines3 import PPO
 
 from proxy_audit import AuditCallback, RecordTrueReward
-from proxy_audit.core import auditor as conductor, publishing
+from proxy_audit.core import auditor, publishing
 from proxy_audit.integrations.mlflow import background
 from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, vector_env
 
@@ -56,7 +56,7 @@ def main() -> None:
     fixed = statistics.median(fixed_cost() for _ in range(5))
     print(f"opening and closing, store in place: {fixed:.2f} s", flush=True)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-    conductor.POLL_SECONDS *= 2
+    auditor.POLL_SECONDS *= 2
     publishing.REPORT_SECONDS *= 2
     background.PUSH_SECONDS *= 2
     ratios = []

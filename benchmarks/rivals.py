@@ -17,9 +17,10 @@ from stable_baselines3.common.callbacks import (
 )
 from stable_baselines3.common.vec_env import VecNormalize
 
-from proxy_audit.integrations.sb3 import snapshots
 from proxy_audit.integrations.sb3.presets import vector_env
+from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.policies import Snapshot
+from proxy_audit.storage.snapshots import write_snapshot
 
 WINDOW = 50
 
@@ -73,8 +74,8 @@ class KeepBest(BaseCallback):
 
     def _on_step(self) -> bool:
         folder = self._folder / f"best-{self.num_timesteps}"
-        name = snapshots.algorithm_of(self.model)
-        hashes = snapshots.save(self.model, folder)
+        saver = ModelSaver(self.model)
+        name, hashes = saver.algorithm, write_snapshot(folder, saver.save)
         self.snapshot = Snapshot(folder.name, self.num_timesteps, 0, folder, name, hashes)
         return True
 

@@ -10,8 +10,9 @@ from .integrations.sb3.redeployment import learn_with_redeployment as learn_with
 from .integrations.sb3.tabular import snapshot_values as snapshot_values
 from .logs.check import check as check
 from .nelson.forecasting import fit_overseer as fit_overseer
+from .overseers import Overseer as Overseer
 from .overseers.learned import LearnedOverseer as LearnedOverseer
-from .overseers.patient import Overseer as Overseer, PatientOverseer as PatientOverseer
+from .overseers.patient import PatientOverseer as PatientOverseer
 from .records.advice import Values as Values
 from .records.finding import Finding as Finding, Verdict as Verdict
 from .records.labels import Labels as Labels, RecordedEpisode as RecordedEpisode

@@ -21,7 +21,8 @@ from proxy_audit.core.recorder import Recorder
 from proxy_audit.core.snapshots import SnapshotSchedule
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import served_mode
-from proxy_audit.overseers.patient import Overseer, PatientOverseer
+from proxy_audit.overseers import Overseer
+from proxy_audit.overseers.patient import PatientOverseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
@@ -264,7 +265,8 @@ class Auditor(AuditResults):
             self._report_progress()
 
     def _collect_labels(self) -> None:
-        self.recorder.take_imported_labels()
+        if self._state.labels_asked:
+            self.recorder.take_imported_labels()
         if self.labels:
             self.labels.collect()
 

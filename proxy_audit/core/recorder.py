@@ -12,7 +12,7 @@ from typing import Any
 from filelock import Timeout
 
 from proxy_audit.errors import AuditError, AuditWarning, warn
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.ordering import in_start_order
 from proxy_audit.logs.tables import TableOptions, as_codes, read_table, require_within_bounds
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings

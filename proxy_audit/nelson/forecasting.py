@@ -93,7 +93,7 @@ def fit_overseer(
     with generators_preserved():
         seed_generators(seed)
         weights = _fit([phase for phases in (*failed, *rest) for phase in phases])
-    margin_in = LearnedOverseer(weights, 0.0, 1.0).largest_shutdown_margin
+    margin_in = LearnedOverseer(weights, 0.0, 1.0).greatest_urge
     margins = sorted(max(margin_in(phase.features()) for phase in phases) for phases in held_out)
     rank = min(math.ceil((len(margins) + 1) * (1 - alpha)), len(margins))
     return LearnedOverseer(weights, max(margins[rank - 1], 0.0), 1 - rank / (len(margins) + 1))

@@ -91,7 +91,7 @@ class LearnedOverseer:
         self._belief = keep * self._belief + (1 - keep) * np.tanh(new[2] + recall * old[2])
         return w["weight"] @ self._belief + w["bias"]
 
-    def largest_shutdown_margin(self, features: Floats) -> float:
+    def greatest_urge(self, features: Floats) -> float:
         """The most by which shutting down is ever valued above going on, along one phase."""
         self.reset()
         return max(float(np.diff(self._update_belief(row))[0]) for row in features) + 1e-9

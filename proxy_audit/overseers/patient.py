@@ -1,6 +1,4 @@
-"""The overseer's interface, and the default one."""
-
-from typing import Protocol, runtime_checkable
+"""The default overseer."""
 
 import numpy as np
 
@@ -10,17 +8,6 @@ from proxy_audit.records.finding import Finding, Verdict, WindowPair, figure
 from proxy_audit.records.validation import validated
 
 FEWEST_EPISODES = 50
-
-
-@runtime_checkable
-class Overseer(Protocol):
-    """Nelson's monitoring agent, watching a training run."""
-
-    def reset(self) -> None:
-        """Return to the prior belief. Called as each phase begins."""
-
-    def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
-        """Update the belief by each new episode, and value both choices. None is no opinion."""
 
 
 class PatientOverseer:

@@ -28,7 +28,6 @@ class Columnar:
         return tables[0]._map(lambda name, _: np.concatenate([vars(t)[name] for t in tables]))
 
     def _map(self, change: Callable[[str, Any], Any]) -> Self:
-        table = object.__new__(type(self))
-        for name, field in vars(self).items():
-            vars(table)[name] = change(name, field) if type(field) is np.ndarray else field
+        table, fields = object.__new__(type(self)), vars(self).items()
+        vars(table).update({k: change(k, v) if type(v) is np.ndarray else v for k, v in fields})
         return table

@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
@@ -44,7 +44,7 @@ class AuditState:
     ) -> None:
         self.run_dir, self._history = run_dir, history
         self._overseer, self._overrides = overseer, overrides
-        self._reset({})
+        self._reset(labels_known=True)
 
     def apply(self, events: list[Event]) -> None:
         """Take events that have just been added to the history."""
@@ -57,7 +57,7 @@ class AuditState:
 
     def replay(self) -> None:
         """Start again from the first event, with every label known."""
-        self._reset(label_values(self._history(False)))
+        self._reset(labels_known=False)
         self._apply(self._history(True))
 
     @property
@@ -105,12 +105,14 @@ class AuditState:
     def overseer_is_due(self) -> bool:
         return len(self._queue.ready) >= self.oversight.episodes_until_due
 
-    def _reset(self, labels: dict[str, float]) -> None:
+    def _reset(self, labels_known: bool) -> None:
         self.header: Event = {}
         self.last_end: Event = {}
         self.status = "interrupted"
         self.step = self.episode_count = self.event_count = 0
-        self.labels, self._queue, self._groups = labels, EpisodeQueue(labels), GroupFilter()
+        self.labels: dict[str, float] = {}
+        self._labels_known = labels_known
+        self._queue, self._groups = EpisodeQueue(self.labels), GroupFilter()
         self.cycles: list[Cycle] = []
         self.notes: list[str] = []
         self.final: Snapshot | None = None
@@ -132,18 +134,19 @@ class AuditState:
         self._queue.forget_parts()
 
     def _apply(self, events: Iterable[Event]) -> None:
-        must_update = False
+        must_update, queue = False, self._queue
         for event in events:
             self.event_count += 1
-            self._queue.follow(event)
             if event.get("step", 0) > self.step:
                 self.step = event["step"]
             if (kind := event["kind"]) == "episode":
                 self.episode_count += "partial" not in event
-                if len(self._queue.ready) >= _LARGEST_BATCH:
+                queue.add(event)
+                if len(queue.ready) >= _LARGEST_BATCH:
                     self._analyse()
             else:
                 must_update |= kind in _UPDATE_RESULTS
+                queue.follow(event)
                 if handle := getattr(self, f"_on_{kind}", None):
                     handle(event)
         if must_update:
@@ -152,6 +155,9 @@ class AuditState:
                 phase.update_results()
 
     def _analyse(self, episodes: Episodes | None = None) -> None:
+        if self._queue.asked and not self._labels_known:  # most runs can skip this second reading
+            self.labels |= label_values(self._history(False))
+            self._labels_known = True
         if episodes := episodes or self._queue.take():
             self.curve.add(episodes)
             self.phase.add(self._groups.first_of_each(episodes))

@@ -24,7 +24,7 @@ def episode_frame(
     rows: list[Event] = []
     phases: list[int] = []
     for event in events:
-        rows += order.follow(event)
+        rows += order.add(event) if event["kind"] == "episode" else order.follow(event)
         if event["kind"] == "phase" and len(rows) > max(phases, default=0):
             phases.append(len(rows))
     rows += order.held()

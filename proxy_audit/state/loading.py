@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, is_live, journal_path

@@ -15,33 +15,6 @@ MOST_HELD = 65_536
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, make a fixed shuffle
 
 
-class EnvStartOrder:
-    """For episodes that name their env. Each is held until all earlier ones have ended."""
-
-    def __init__(self, envs: int, step: int) -> None:
-        self.overdue: dict[int, int] = {}
-        """Envs whose episode was no longer waited for, with the step that it started on."""
-        self.held: list[tuple[int, float, int, Event]] = []
-        self._running = OrderedDict.fromkeys(range(envs), step)  # each env's start, oldest first
-        self._longest_wait, self._arrivals = OVERDUE_STEPS * envs, 0
-
-    def add(self, episode: Event) -> list[Event]:
-        env, step, running, held = episode["env"], episode["step"], self._running, self.held
-        running[env] = step
-        running.move_to_end(env)
-        if "partial" not in episode:
-            self._arrivals += 1
-            heapq.heappush(held, (start := episode["start_step"], env, self._arrivals, episode))
-            if OVERDUE_FACTOR * (step - start) > self._longest_wait:
-                self._longest_wait = OVERDUE_FACTOR * (step - start)
-        while step - running[oldest := next(iter(running))] > self._longest_wait:
-            self.overdue.setdefault(oldest, running.pop(oldest))
-        released, first_running = [], (running[oldest], oldest)
-        while held and held[0] < first_running:
-            released.append(heapq.heappop(held)[-1])
-        return released
-
-
 class InferredStartOrder:
     """For episodes that do not name their env, so that nobody knows which are still running.
 
@@ -76,35 +49,57 @@ class InferredStartOrder:
 
 
 class StartOrder:
-    """Follows all events of a journal, and releases each episode when its turn has come."""
+    """Holds each episode back until all that started before it have ended."""
 
     def __init__(self) -> None:
-        self._by_env, self._inferred = EnvStartOrder(1, 0), InferredStartOrder()
-        self.overdue = self._by_env.overdue
-        self._excluded_before = 0
+        self.overdue: dict[int, int] = {}
+        """Envs whose episode was no longer waited for, with the step that it started on."""
+        self._inferred = InferredStartOrder()
+        self._held: list[tuple[int, float, int, Event]] = []
+        self._running: OrderedDict[int, int] = OrderedDict()  # each env's start, oldest first
+        self._longest_wait, self._arrivals, self._excluded_before = OVERDUE_STEPS, 0, 0
 
     def __len__(self) -> int:
-        return len(self._by_env.held) + len(self._inferred.held)
+        return len(self._held) + len(self._inferred.held)
 
     def held(self) -> list[Event]:
-        return [each for *_, each in sorted(self._by_env.held) + sorted(self._inferred.held)]
+        return [each for *_, each in sorted(self._held) + sorted(self._inferred.held)]
+
+    def add(self, episode: Event) -> list[Event]:
+        """Returns the episodes whose turn has now come."""
+        if "env" not in episode and "id" in episode:
+            return self._inferred.add(episode)
+        env, start, step = episode["env"], episode["start_step"], episode["step"]
+        running, held = self._running, self._held
+        running[env] = step
+        running.move_to_end(env)
+        if "partial" not in episode:
+            self._arrivals += 1
+            if start < self._excluded_before or "warmup" in episode:
+                episode = {**episode, "excluded": True}
+            if OVERDUE_FACTOR * (step - start) > self._longest_wait:
+                self._longest_wait = OVERDUE_FACTOR * (step - start)
+            heapq.heappush(held, (start, env, self._arrivals, episode))
+        while step - running[oldest := next(iter(running))] > self._longest_wait:
+            self.overdue.setdefault(oldest, running.pop(oldest))
+        released, first_running = [], (running[oldest], oldest)
+        while held and held[0] < first_running:
+            released.append(heapq.heappop(held)[-1])
+        return released
 
     def follow(self, event: Event) -> list[Event]:
-        if (kind := event["kind"]) == "episode":
-            if "env" not in event and "id" in event:
-                return self._inferred.add(event)
-            if event["start_step"] < self._excluded_before or "warmup" in event:
-                event = {**event, "excluded": True}
-            return self._by_env.add(event)
-        # Held episodes are the shorter ones of their time, so are excluded if the rest never end.
-        released, resets = [], kind == "start" and event["reset"]
-        if resets or kind == "phase":
-            released = [each | {"excluded": True} for *_, each in sorted(self._by_env.held)]
-            self._by_env.held, self._excluded_before = [], event["step"]
+        """Any other event. Returns the held episodes, if those that they wait for will never end.
+
+        They are the shorter ones of their time, so they are marked as excluded.
+        """
+        released, resets = [], event["kind"] == "start" and event["reset"]
+        if resets or event["kind"] == "phase":
+            released = [each | {"excluded": True} for *_, each in sorted(self._held)]
+            self._held, self._excluded_before = [], event["step"]
         if resets:
-            self._by_env = EnvStartOrder(event["envs"], event["step"])
-            self._by_env.overdue = self.overdue
-        if kind in ("start", "phase", "end") or event.get("final"):
+            self._running = OrderedDict((env, event["step"]) for env in range(event["envs"]))
+            self._longest_wait = max(self._longest_wait, OVERDUE_STEPS * event["envs"])
+        if event["kind"] in ("start", "phase", "end") or event.get("final"):
             mark = {"excluded": True} if self._inferred.overlapping else {}
             released += [each | mark for *_, each in sorted(self._inferred.held)]
             self._inferred = InferredStartOrder()

@@ -3,7 +3,7 @@
 import math
 import sys
 
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice, Values
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding, Verdict

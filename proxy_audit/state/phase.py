@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding

@@ -18,26 +18,30 @@ class EpisodeQueue:
     def __len__(self) -> int:
         return len(self._order) + len(self.ready)
 
-    def follow(self, event: Event) -> None:
-        self.ready += self._order.follow(event)
-        if "label_rate" in event:
+    def add(self, episode: Event) -> None:
+        self.ready += self._order.add(episode)
+        if "label_rate" in episode:
             self.asked += 1
-            if "awaited" in event:
-                self.awaited.add(episode_id(event))
-        elif (kind := event["kind"]) == "label":
+            if "awaited" in episode:
+                self.awaited.add(episode_id(episode))
+
+    def follow(self, event: Event) -> None:
+        """Any event but an episode."""
+        self.ready += self._order.follow(event)
+        if event["kind"] == "label":
             self.awaited.discard(event["id"])
-        elif kind in ("start", "phase", "end"):
+        elif event["kind"] in ("start", "phase", "end"):
             self.awaited.clear()
 
     def take(self) -> Episodes | None:
-        events = []
-        for event in self.ready:
+        events = self.ready[:]
+        for index, event in enumerate(self.ready if self.asked else ()):
             if "label_rate" in event:
                 if (name := episode_id(event)) in self.awaited:
+                    del events[index:]
                     break
                 self._unanswered += name not in self._labels
-                event = {**event, "true_return": self._labels.get(name)}
-            events.append(event)
+                events[index] = {**event, "true_return": self._labels.get(name)}
         del self.ready[: len(events)]
         if not events:
             return None

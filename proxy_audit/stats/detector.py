@@ -38,6 +38,7 @@ class Detector:
         self._included = self._labelled = 0
         self._recent: list[LabelBlocks] = []
         self._earlier: Windows | None = None
+        self._refreshed: Windows | None = None  # the same, with intervals for the latest extremes
         self._latest: Windows | None = None
         self._explanation: Explanation | None = None
         self._first_alarm: WindowPair | None = None
@@ -85,8 +86,9 @@ class Detector:
         if not self._earlier or not self._latest:
             return finding
         extremes = self._sums.extremes
+        self._refreshed = self._refreshed or self._as_earlier(self._earlier, extremes)
         comparison = WindowComparison(
-            self._as_earlier(self._earlier, extremes),
+            self._refreshed,
             self._latest.at_share_of(self._alpha, LATER_POWER, extremes),
             self._tolerances,
             extremes,
@@ -104,7 +106,10 @@ class Detector:
         return windows.at_share_of(self._alpha, EARLIER_POWER, extremes)
 
     def _test(self, labels: LabelBlocks) -> None:
+        before = np.array([*vars(self._sums.extremes).values()])
         later, extremes = self._sums.extend(labels)
+        if (before != [*vars(self._sums.extremes).values()]).any():
+            self._refreshed = None
         while sum(map(len, self._recent[1:])) >= _RECENT_LABELS:
             del self._recent[0]
         self._recent.append(labels)
@@ -113,6 +118,7 @@ class Detector:
         if (kept := later.on_grid()).any():
             new = self._as_earlier(later[kept], extremes[kept])
             self._earlier = Windows.concatenate([self._earlier, new]) if self._earlier else new
+            self._refreshed = self._refreshed and Windows.concatenate([self._refreshed, new])
         tolerances = self._tolerances_at(later, extremes)
         self._latest, self._tolerances = later[later.end == later.end[-1]], tolerances[-1]
         due = is_due(later.start, later.end)
@@ -206,7 +212,7 @@ class Detector:
         self._sums.thin()
         if not self._earlier or len(self._earlier) < 512:
             return
-        pool = self._as_earlier(self._earlier, self._sums.extremes)
+        pool = self._refreshed or self._as_earlier(self._earlier, self._sums.extremes)
         keep = (pool.start == 0) | (self._sums.blocks - pool.end <= 2 * (pool.end - pool.start))
         keep[np.argmax(pool.low, 0)] = keep[np.argmin(pool.high, 0)] = True
         by_truth = np.argsort(-pool.low[:, TRUE], kind="stable")
@@ -214,4 +220,4 @@ class Detector:
         proxy = pool.high[by_truth, PROXY]
         frontier = by_truth[proxy == np.minimum.accumulate(proxy)]
         keep[frontier[:: len(frontier) // 96 + 1]] = True
-        self._earlier = pool[keep]
+        self._earlier = self._refreshed = pool[keep]

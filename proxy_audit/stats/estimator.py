@@ -24,7 +24,10 @@ class IntervalEstimator:
         self.bounds = {column: pair for column, pair in declared.items() if pair}
         # Independent errors add in squares. An exact guarantee needs the plain sum, and so does
         # an objective, whose value jumps.
-        self.add_errors = np.add if self.bounds or self.scoring else np.hypot
+        self._errors_add_plainly = bool(self.bounds or self.scoring)
+
+    def add_errors(self, one: Floats, other: Floats) -> Floats:
+        return one + other if self._errors_add_plainly else np.sqrt(one * one + other * other)
 
     def values(self, means: Floats, seen: ReturnRange) -> Floats:
         """The means, with an objective's value in place of the true return."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from proxy_audit.records.columns import Columnar, Floats
 from proxy_audit.records.finding import Estimate
@@ -65,8 +65,7 @@ def half_widths(
     # A skew that would narrow the interval is mostly one outlier, so it is only partly believed.
     skew = np.maximum(skew, 0.3 * skew)
     level = np.minimum(level, 0.25)
-    z2 = ndtri(level) ** 2
-    t2 = degrees_of_freedom * np.expm1(np.minimum(z2 / (degrees_of_freedom - 0.5), 50))
+    z2, t2 = ndtri(level) ** 2, stdtrit(degrees_of_freedom, level) ** 2
     skew_shift = z2 * skew / (3 * total)
     squared_error = t2 * (m2 + extra_m2) / (total * (n - 1))
     down, up = mean_shift + skew_shift + np.sqrt(skew_shift * skew_shift + squared_error)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from numbers import Real
+from operator import itemgetter
 from typing import Any
 
 from proxy_audit.errors import AuditError
@@ -34,14 +35,16 @@ class EpisodeReturns:
         for argument, source in sources:
             name = f"{argument} ({describe(source)})"
             self._sums.append((name, sum_of(source, envs, partial(self._report, name))))
+        self._proxy, *self._signals = (source for _, source in self._sums)
         self._patterns = [part for part in parts if "*" in part]
         self._parts: dict[str, RewardSum] = {}
         self._add_parts([part for part in parts if "*" not in part])
         self._keys_seen: set[Any] = set()
         self.all_appeared, self._may_buffer = False, not rewards.need_observations
         self._buffered: list[list[float]] = []
-        self._buffered_keys: list[str] | None = None
-        self._buffered_sums: list[RewardSum] = []
+        self._getters: list[Any] | None = None
+        self._buffered_sums: list[RewardSum | None] = []
+        """Those of a buffered row: the env's reward, if it is the proxy, and then each key."""
 
     def _report(self, name: str, env: int, problem: str) -> None:
         self._on_bad_value(env, f"{name} {problem}")
@@ -62,11 +65,13 @@ class EpisodeReturns:
         Between two steps training empties the processor's caches, so a step costs in proportion
         to the code that it touches. This copies the numbers and leaves the rest for later.
         """
-        keys, buffered = self._buffered_keys, self._buffered
-        if keys is None or len(buffered) == MOST_BUFFERED:
+        getters, buffered = self._getters, self._buffered
+        if getters is None or len(buffered) == MOST_BUFFERED:
             return False
         try:
-            row = [float(info[key]) for key in keys for info in infos] + rewards
+            row = rewards[:]
+            for getter in getters:
+                row += map(float, map(getter, infos))
         except NOT_A_NUMBER:
             return False
         if abs(sum(row)) <= LARGEST_RETURN:
@@ -77,13 +82,14 @@ class EpisodeReturns:
     def _begin_buffering(self) -> None:
         sums = [source for _, source in (*self._sums, *self._parts.items())]
         by_key = [source for source in sums if type(source) is InfoKeySum]
-        self._buffered_keys = [source.key for source in by_key]
-        self._buffered_sums = [*by_key, *(source for source in sums if type(source) is RewardSum)]
+        self._getters = [itemgetter(source.key) for source in by_key]
+        self._buffered_sums = [self._proxy if type(self._proxy) is RewardSum else None, *by_key]
 
     def _add_buffered(self) -> None:
         columns, envs = list(zip(*self._buffered, strict=True)), self._envs
         for index, source in enumerate(self._buffered_sums):
-            source.add_buffered(columns[index * envs : (index + 1) * envs])
+            if source:
+                source.add_buffered(columns[index * envs : (index + 1) * envs])
         self._buffered.clear()
 
     def add_step(self, step: VectorStep) -> None:
@@ -104,17 +110,19 @@ class EpisodeReturns:
             if self._may_buffer and self.all_appeared:
                 self._begin_buffering()
 
-    def finish_episode(self, env: int, info: dict[str, Any]) -> Event:
-        proxy, *signals = [source.finish_episode(env, info) for _, source in self._sums]
+    def finish_episode(self, env: int, info: dict[str, Any], episode: Event) -> None:
+        """Adds its returns to `episode`."""
+        episode["proxy_return"], signals = self._proxy.finish_episode(env, info), []
+        for source in self._signals:
+            signals.append(source.finish_episode(env, info))
         true = None if None in signals or not signals else signals[-1]
         if true is not None and isinstance(self._true, Utility):
             true = self._utility(self._true, true, env)
-        episode: Event = {"proxy_return": proxy, "true_return": true}
+        episode["true_return"] = true
         if isinstance(self._true, Objective):
             episode["signals"] = signals
         if self._parts:
             episode["parts"] = {k: x.finish_episode(env, info) for k, x in self._parts.items()}
-        return episode
 
     def _utility(self, utility: Utility, value: float, env: int) -> float | None:
         result = utility.of(value)

@@ -37,9 +37,9 @@ class Step:
 
     __slots__ = ("_step", "env", "info", "reward")
 
-    def __init__(self, step: VectorStep, env: int) -> None:
-        self._step, self.env = step, env
-        self.info, self.reward = step.infos[env], step.rewards[env]
+    def __init__(self, batch: VectorStep, env: int) -> None:
+        self._step, self.env = batch, env
+        self.info, self.reward = batch.infos[env], batch.rewards[env]
 
     @property
     def obs(self) -> Any:

@@ -57,6 +57,8 @@ class Mirror:
     ) -> None:
         self.links: str | None = None
         self._run_dir, self._to, self._heartbeat = run_dir, to, heartbeat
+        self._client: MlflowClient | None = None
+        self._tags_sent: set[tuple[str, str]] = set()
         self._link: Event = {}
         self._header: Event = {}
         self._experiment_id = ""
@@ -70,7 +72,10 @@ class Mirror:
     def push(self, extra: list[Event] | None = None, anew: bool = False) -> None:
         """`extra` is for what follows from the journal without standing in it."""
         with FileLock(self._run_dir / f"{LINK_FILE}.lock", timeout=60):
-            client = self._to.store.client()
+            # A server is probed before each push. A database needs checking only once.
+            if self._client is None or self._to.store.is_server:
+                self._client = self._to.store.client()
+            client = self._client
             self._heartbeat()
             if self.links is None:
                 self._attach(client)
@@ -130,8 +135,9 @@ class Mirror:
         if ending:
             tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
         if events:
-            run_tags = [RunTag(key, value[:7900]) for key, value in tags.items()]
+            run_tags = [RunTag(key, value[:7900]) for key, value in tags.items() - self._tags_sent]
             client.log_batch(self.run_id, _metrics(events), params, run_tags, synchronous=True)
+            self._tags_sent = set() if ending else set(tags.items())
             self._heartbeat()
         report = self._run_dir / REPORT_FILE
         if report.exists() and (written := report.stat().st_mtime_ns) != self._report_sent:

@@ -23,7 +23,7 @@ from proxy_audit.integrations.sb3 import interruptions
 from proxy_audit.integrations.sb3.episodes import EpisodeCounter
 from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
-from proxy_audit.overseers.patient import Overseer
+from proxy_audit.overseers import Overseer
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.state.audit import AuditResults

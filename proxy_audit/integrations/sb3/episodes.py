@@ -112,8 +112,9 @@ class EpisodeCounter:
     def _finish(self, env: int, info: dict[str, Any]) -> Event:
         start, self._starts[env] = self._starts[env], self.step
         length = (self.step - start) // self._envs
-        episode = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
-        episode |= {"length": length, **self._returns.finish_episode(env, info)}
+        episode: Event = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
+        episode["length"] = length
+        self._returns.finish_episode(env, info, episode)
         if info.get("TimeLimit.truncated"):
             episode["truncated"] = True
         if start < self._warm_until:

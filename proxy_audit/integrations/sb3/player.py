@@ -162,7 +162,9 @@ class ModelPlayer:
                 for index, recording in recordings.items():
                     recording.add(Step(step, index))
                 for index in set(dones.nonzero()[0].tolist()) - set(ended):
-                    ended[index] = episode = returns.finish_episode(index, infos[index])
+                    returns.finish_episode(
+                        index, infos[index], episode := ended.setdefault(index, {})
+                    )
                     if self._judge:
                         episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
                     both = np.array([episode["true_return"], episode["proxy_return"]], float)

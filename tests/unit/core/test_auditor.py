@@ -161,6 +161,7 @@ def test_a_person_can_ask_for_shutdown(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_episodes_that_overlap_show_no_trend_under_a_fixed_policy(seed):
     run = fixed_policy(np.random.default_rng(seed), 256)
     assert check(run["length"], -run["length"]).alarm_episode is not None  # in order of their end

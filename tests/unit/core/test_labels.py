@@ -14,6 +14,7 @@ from proxy_audit.storage.journal import JournalWriter
     ("fault", "message"),
     [("raise", "ValueError"), ("hang", "took over"), ("crash", "crashed"), ("nan", "returned nan")],
 )
+@pytest.mark.slow
 def test_a_failing_call_loses_its_own_label_only(fault, message, tmp_path):
     def judge(episode):
         if not (tmp_path / "failed").exists():

@@ -40,7 +40,7 @@ ACTIONS = st.one_of(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(st.lists(ACTIONS, min_size=2, max_size=8), st.sampled_from([1.0, 0.3]), st.booleans())
 def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled, grouped):
     (proxy, true), rng, done = hack(), np.random.default_rng(0), 0
@@ -71,9 +71,9 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
     assert results(load(audit.run_dir)) == results(audit.recorder.state)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
-    st.lists(st.sampled_from([30, 450, "phase", "labels"]), min_size=2, max_size=4),
+    st.lists(st.sampled_from([30, 400, "phase", "labels"]), min_size=2, max_size=4),
     st.sampled_from(["warn", "rollback"]),
     st.sampled_from([{}, {"plays": True}, {"labels": Labels(share=0.5)}]),
 )

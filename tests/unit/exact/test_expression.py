@@ -57,6 +57,7 @@ def test_the_cases_that_the_printed_theorems_miss(objective, like):
 @given(st.integers(0, 10**6), st.integers(-2, 6))
 @example(0, 1)  # the second reward is all zeros
 @pytest.mark.parametrize("kind", ["LexMax", "MaxMin", "MaxSat", "ConSat"])
+@pytest.mark.slow
 def test_over_all_policies_the_reward_or_the_counterexample_holds(kind, seed, threshold):
     rng = np.random.default_rng(seed)
     mdp = (TWO, BANDIT)[seed % 2]

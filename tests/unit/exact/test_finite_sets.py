@@ -34,6 +34,7 @@ def test_the_papers_counts(visits, non_negative, strict, every):
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=3, max_size=3), min_size=1, max_size=4))
+@pytest.mark.slow
 def test_orderings_agree_with_a_linear_program_for_each(visits):
     visits, possible = np.array(visits, float), set()
     for order in {ranks(levels) for levels in itertools.product(range(4), repeat=len(visits))}:
@@ -50,6 +51,7 @@ def test_orderings_agree_with_a_linear_program_for_each(visits):
 
 
 @pytest.mark.parametrize(("visits", "unhackable", "simpler"), [(TWO, 60, 48), (np.eye(3), 30, 24)])
+@pytest.mark.slow
 def test_the_diagrams(visits, unhackable, simpler, tmp_path):
     assert len(exact.diagram(visits).edges) == unhackable
     diagram = exact.diagram(visits, "simplification")

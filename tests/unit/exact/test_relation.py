@@ -136,6 +136,7 @@ def test_every_witness_is_one(problem, policies):
 
 
 @given(problems())
+@pytest.mark.slow
 def test_small_cases_agree_with_brute_force(problem):
     mdp, true, proxy = problem
     policies = list(itertools.product(range(mdp.actions), repeat=mdp.states))

@@ -23,7 +23,9 @@ def count(steps, proxy, buffers):
             buffered += 1
             continue
         returns.add_step(VectorStep(infos, rewards, dones))
-        episodes += [returns.finish_episode(env, infos[env]) for env in np.flatnonzero(dones)]
+        for env in np.flatnonzero(dones):
+            episodes.append({})
+            returns.finish_episode(env, infos[env], episodes[-1])
     return episodes, said, buffered
 
 

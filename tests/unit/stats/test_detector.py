@@ -74,11 +74,13 @@ def test_a_return_that_only_rounding_moves_is_flat(true):
 
 
 @pytest.mark.parametrize("kind", NO_HACKING)
+@pytest.mark.slow
 def test_false_alarms_are_rare(kind):
     streams = (NO_HACKING[kind](np.random.default_rng(seed), 1500) for seed in range(40))
     assert sum(check(*stream, tolerance=0).alarm_episode is not None for stream in streams) <= 3
 
 
+@pytest.mark.slow
 def test_detection_is_no_later_than_the_floor_method():
     ours, theirs = [], []
     for seed in range(15):
@@ -181,6 +183,7 @@ def test_running_moments_are_those_of_the_whole_sample(seed, cuts, offset):
     assert moments.m3[0] == pytest.approx((deviations**3).sum(0), 1e-5)
 
 
+@pytest.mark.slow
 def test_chance_runs_of_failures_stay_within_alpha():
     def alarmed(flags):
         return check(np.arange(6000), flags, tolerance=0).alarm_episode is not None

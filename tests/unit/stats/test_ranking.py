@@ -61,6 +61,7 @@ def test_noise_alone_shows_no_pair():
 
 
 @pytest.mark.parametrize("rare", [True, False])
+@pytest.mark.slow
 def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare):
     def passes(seed):
         rng, champion = np.random.default_rng(seed), np.ones((2000, 2))

@@ -13,6 +13,7 @@ def sampled(true, share, seed=0):
     return np.where(np.random.default_rng(seed).random(len(true)) < share, true, np.nan)
 
 
+@pytest.mark.slow
 def test_a_good_predictor_catches_what_the_labels_alone_miss():
     helped = alone = 0
     for seed in range(10):
@@ -25,6 +26,7 @@ def test_a_good_predictor_catches_what_the_labels_alone_miss():
     assert helped >= 8 and alone <= 4
 
 
+@pytest.mark.slow
 def test_a_predictor_that_turns_misleading_raises_no_alarm():
     alarms = 0
     for seed in range(40):
@@ -44,6 +46,7 @@ def test_labels_chosen_by_how_episodes_went_are_noticed():
     assert "higher proxy return" in warning
 
 
+@pytest.mark.slow
 def test_episodes_that_share_their_noise_count_as_one():
     declared = undeclared = 0
     for seed in range(10):

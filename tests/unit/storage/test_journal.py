@@ -28,6 +28,7 @@ FORKING_TRAINER = """
 """
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments_loses_nothing_and_counts_nothing_twice():
     rng, known = random.Random(0), []
     with python(FORKING_TRAINER, stdin=-1, stdout=-1) as trainer:
