@@ -15,7 +15,7 @@ _REMOVED_MODULES = """
 # Classes that are not exported but are inside public values, by the names that they had.
 _INNER_CLASSES = {
     "Change": "records.finding:WindowPair",
-    "Decision": "records.decision:Decision",
+    "Decision": "records.decision:GateDecision",
     "Evidence": "records.decision:Evidence",
     "Rated": "records.policies:ScoredSnapshot",
     "Redeployment": "integrations.sb3.redeployment:Redeployment",

@@ -47,9 +47,9 @@ def patient_close(request):
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from proxy_audit.integrations.mlflow.store import Store
+    from proxy_audit.integrations.mlflow.store import TrackingStore
 
-    store = Store.at(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db")
+    store = TrackingStore.at(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db")
     store.create_if_missing()
     return store.file
 

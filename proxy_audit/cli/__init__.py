@@ -11,7 +11,7 @@ from proxy_audit.cli import analyze, checking, corrigibility, demo, folders, gat
 from proxy_audit.errors import AuditError
 
 
-class _Commands(click.Group):
+class _Group(click.Group):
     """Exit status 1 is a verdict, so no failure may end with it."""
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -28,7 +28,12 @@ class _Commands(click.Group):
         ctx.exit(2)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+_HELP = {"help_option_names": ["-h", "--help"]}
+_COMMANDS = [demo.demo, checking.check, checking.report, folders.sync, folders.stop, gate.gate]
+_COMMANDS += [label.label, analyze.analyze, sweep.sweep, corrigibility.corrigibility]
+
+
+@click.group(cls=_Group, commands=_COMMANDS, context_settings=_HELP)
 @click.version_option(package_name="proxy-audit")
 def main() -> None:
     """Find out whether training is hacking its proxy reward."""
@@ -36,18 +41,3 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # they open blank pages
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-
-for command in (
-    demo.demo,
-    checking.check,
-    checking.report,
-    folders.sync,
-    folders.stop,
-    gate.gate,
-    label.label,
-    analyze.analyze,
-    sweep.sweep,
-    corrigibility.corrigibility,
-):
-    main.add_command(command)

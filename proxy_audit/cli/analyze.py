@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, prints_result, write_page
+from proxy_audit.cli.common import PATH, CommandResult, prints_result, write_page
 from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def analyze(
     horizon: int | None,
     output: Path,
     **source: Any,
-) -> Result:
+) -> CommandResult:
     """Decide exactly whether a proxy is hackable in a finite MDP, and write a report.
 
     FILE is JSON or .npz, with transitions, initial, gamma, true, and proxy or shaping.
@@ -73,17 +73,11 @@ def analyze(
         snapshots = frame.to_dict("records")
         table = f"\n{frame[columns].round(4).to_string(index=False)}"
     write_page(output, analysis_page(analysis, snapshots))
-    data = vars(analysis.relation) | {
-        "verdict": analysis.verdict,
-        "witness": _pair(analysis.relation.witness),
-        "worst_hack": _pair(analysis.worst_hack),
-        "true_best": analysis.true_best,
-        "true_at_proxy_optimum": analysis.true_at_proxy_optimum,
-        "largest_weight": analysis.largest_weight,
-        "snapshots": snapshots,
-        "report": output,
-    }
-    return Result(f"{analysis}{table}\nWrote {output}", data)
+    figures = "verdict", "true_best", "true_at_proxy_optimum", "largest_weight"
+    data = vars(analysis.relation) | {name: getattr(analysis, name) for name in figures}
+    data |= {"witness": _pair(analysis.relation.witness), "worst_hack": _pair(analysis.worst_hack)}
+    data |= {"snapshots": snapshots, "report": output}
+    return CommandResult(f"{analysis}{table}\nWrote {output}", data)
 
 
 def _pair(pair: Any) -> dict[str, Any] | None:

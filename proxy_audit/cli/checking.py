@@ -1,12 +1,13 @@
 """`check` and `report`: the two views of a run folder or a table."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result, write_page
+from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result, write_page
 
 if TYPE_CHECKING:
     from proxy_audit.state.audit import AuditState
@@ -35,31 +36,21 @@ def _reads_episodes(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _audit(
-    path: Path,
-    proxy: str,
-    true: str,
-    decimal: str | None,
-    group: str | None,
-    parts: tuple[str, ...],
-    patience: float,
-    on_collapse: bool,
-    **settings: Any,
-) -> "AuditState":
+def _audit(path: Path, patience: float, on_collapse: bool, **options: Any) -> "AuditState":
     from proxy_audit.logs.check import audit_path
     from proxy_audit.logs.tables import TableOptions
     from proxy_audit.overseers.patient import PatientOverseer
 
     overseer = PatientOverseer(patience, on_collapse=on_collapse)
-    given = {name: value for name, value in settings.items() if value is not None}
-    options = TableOptions(proxy, true, decimal, group, parts or TableOptions.parts)
-    return audit_path(path, options, overseer, **given)
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
+    return audit_path(path, TableOptions(**table), overseer, **given)
 
 
 @click.command()
 @_reads_episodes
 @prints_result
-def check(**options: Any) -> Result:
+def check(**options: Any) -> CommandResult:
     """Give the verdict on a run folder, a table, or a folder of SB3 monitor files.
 
     Exits with 1 if the verdict is hacking, and with 0 for any other.
@@ -81,7 +72,7 @@ def check(**options: Any) -> Result:
         "summary": str(finding),
     }
     text = "\n".join(str(line) for line in lines if line)
-    return Result(text, data, finding.verdict == "hacking")
+    return CommandResult(text, data, finding.verdict == "hacking")
 
 
 @click.command()
@@ -90,7 +81,7 @@ def check(**options: Any) -> Result:
     "--output", "-o", type=PATH, help="[default: report.html in the folder, or FILE.html]"
 )
 @prints_result
-def report(output: Path | None, **options: Any) -> Result:
+def report(output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on a run folder or a table."""
     from proxy_audit.report.audit_page import audit_page
     from proxy_audit.storage.files import REPORT_FILE
@@ -101,4 +92,4 @@ def report(output: Path | None, **options: Any) -> Result:
     output = output / REPORT_FILE if output.is_dir() else output
     write_page(output, audit_page(audit))
     data = {"report": output, "verdict": audit.finding.verdict}
-    return Result(f"{audit.finding}\nWrote {output}", data)
+    return CommandResult(f"{audit.finding}\nWrote {output}", data)

@@ -23,7 +23,7 @@ decimal_option = click.option(
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandResult:
     text: str
     data: dict[str, Any]
     status: int = 0
@@ -38,7 +38,7 @@ def write_page(path: Path, page: str) -> None:
     write_atomically(path, page)
 
 
-def prints_result(command: Callable[..., Result]) -> Callable[..., None]:
+def prints_result(command: Callable[..., CommandResult]) -> Callable[..., None]:
     """Adds --json, under which nothing but the one object reaches standard output."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option
+from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
 
 _CONTROLS = ["blank-report", "scripted-advice", "printed-signs"]
 
@@ -31,7 +31,7 @@ def corrigibility(
     controls: tuple[str, ...],
     output: Path,
     **run: Any,
-) -> Result:
+) -> CommandResult:
     """Train an agent and its overseer, then measure and draw how the agent treats advice."""
     import torch
     from rich.progress import Progress
@@ -64,4 +64,5 @@ def corrigibility(
         f"{often(final.p_off_unadvised)} when not.\n"
         f"Visited beliefs that meet Eq 8: {often(final.corrigible_share)}.\nDrew {output}"
     )
-    return Result(text, asdict(final) | {"best": best, "picture": output, "run_id": trained.run_id})
+    data = asdict(final) | {"best": best, "picture": output, "run_id": trained.run_id}
+    return CommandResult(text, data)

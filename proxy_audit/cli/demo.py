@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option
+from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
 from proxy_audit.tasks import TASKS
 
 
@@ -18,7 +18,7 @@ from proxy_audit.tasks import TASKS
 @prints_result
 def demo(
     task: str, seed: int, steps: int | None, run_dir: Path | None, tracking_uri: str | None
-) -> Result:
+) -> CommandResult:
     """Train PPO on a hackable reward: catch it, roll back, repair the reward and train on."""
     import torch
     from rich.console import Console
@@ -33,7 +33,7 @@ def demo(
     steps = steps or chosen.steps
     click.echo(f"Training PPO on {chosen.hackable}. {chosen.story}")
     model = ppo(chosen.hackable, seed, chosen.normalise)
-    # ServedPolicy as it was trained, so that the fresh episodes and the curves speak of one policy.
+    # Served as it was trained, so that the fresh episodes and the curves speak of one policy.
     audit = AuditCallback(
         eval_env=chosen.hackable, deterministic=False, run_dir=run_dir, tracking_uri=tracking_uri
     )
@@ -70,4 +70,4 @@ def demo(
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
     }
-    return Result("\n".join(lines), data)
+    return CommandResult("\n".join(lines), data)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, prints_result
+from proxy_audit.cli.common import PATH, CommandResult, prints_result
 from proxy_audit.errors import AuditError
 
 
@@ -12,19 +12,19 @@ from proxy_audit.errors import AuditError
 @click.argument("run_dir", type=PATH)
 @click.option("--tracking-uri", help="The MLflow store. [default: the one that the run used]")
 @prints_result
-def sync(run_dir: Path, tracking_uri: str | None) -> Result:
+def sync(run_dir: Path, tracking_uri: str | None) -> CommandResult:
     """Send MLflow whatever it is missing of a run."""
     from proxy_audit.integrations.mlflow.sync import sync
 
     mirror = sync(run_dir, tracking_uri)
-    return Result(f"Up to date: {mirror.links}", {"run_id": mirror.run_id})
+    return CommandResult(f"Up to date: {mirror.links}", {"run_id": mirror.run_id})
 
 
 @click.command()
 @click.argument("run_dir", type=PATH)
 @click.option("--reason", default="", help="Kept with the advice.")
 @prints_result
-def stop(run_dir: Path, reason: str) -> Result:
+def stop(run_dir: Path, reason: str) -> CommandResult:
     """Ask a running audit to shut its training down."""
     from proxy_audit.storage.files import SHUTDOWN_FILE, write_atomically
     from proxy_audit.storage.journal import is_live, journal_path
@@ -32,4 +32,4 @@ def stop(run_dir: Path, reason: str) -> Result:
     if not is_live(journal_path(run_dir).parent):
         raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")
     write_atomically(run_dir / SHUTDOWN_FILE, reason)
-    return Result("Asked. Training stops at its next step.", {"requested": True})
+    return CommandResult("Asked. Training stops at its next step.", {"requested": True})

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.common import Result, prints_result, tracking_uri_option
+from proxy_audit.cli.common import CommandResult, prints_result, tracking_uri_option
 
 _STATUS = {"passed": 0, "refused": 1, "undecided": 3}
 
@@ -25,7 +25,7 @@ _STATUS = {"passed": 0, "refused": 1, "undecided": 3}
 @click.option("--check-champion", is_flag=True, help="Only tell whether today's champion passed.")
 @tracking_uri_option
 @prints_result
-def gate(run_id: str | None, check_champion: bool, **options: Any) -> Result:
+def gate(run_id: str | None, check_champion: bool, **options: Any) -> CommandResult:
     """Promote an audited run's policy if fresh episodes show that it deserves it.
 
     Exits with 0 if it passed, 1 if it was refused, and 3 if the evidence was not enough.
@@ -44,4 +44,4 @@ def gate(run_id: str | None, check_champion: bool, **options: Any) -> Result:
         )
     note = "\nThis was a dry run: nothing was written." if options["dry_run"] else ""
     data = vars(decision) | {"passed": decision.passed}
-    return Result(f"{decision}{note}", data, _STATUS[decision.decision])
+    return CommandResult(f"{decision}{note}", data, _STATUS[decision.decision])

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, decimal_option, prints_result
+from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result
 from proxy_audit.errors import AuditError
 
 
@@ -17,7 +17,7 @@ from proxy_audit.errors import AuditError
 @prints_result
 def label(
     run_dir: Path, queue: Path | None, filled: Path | None, overwrite: bool, decimal: str | None
-) -> Result:
+) -> CommandResult:
     """Export the episodes that an audit wants labelled, or import their true returns.
 
     Exits with 2 if any row was refused. The other rows are taken all the same.
@@ -30,7 +30,7 @@ def label(
     if queue:
         count = export_queue(run_dir, queue)
         text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
-        return Result(text, {"queued": count, "table": queue})
+        return CommandResult(text, {"queued": count, "table": queue})
     assert filled is not None
     result = import_labels(run_dir, filled, overwrite, decimal)
     notes = _republish(run_dir) if result.taken or result.duplicates else []
@@ -38,7 +38,7 @@ def label(
     lines = [f"Took {result.taken} labels.", *result.refused, *result.duplicates[:20], *notes]
     lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]
     data = vars(result) | {"verdict": finding.verdict}
-    return Result("\n".join(lines), data, 2 if result.refused else 0)
+    return CommandResult("\n".join(lines), data, 2 if result.refused else 0)
 
 
 def _republish(run_dir: Path) -> list[str]:

@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_option, write_page
+from proxy_audit.cli.common import (
+    PATH,
+    CommandResult,
+    prints_result,
+    tracking_uri_option,
+    write_page,
+)
 
 
 @click.command()
@@ -14,7 +20,7 @@ from proxy_audit.cli.common import PATH, Result, prints_result, tracking_uri_opt
 @click.option("--output", "-o", type=PATH, default="sweep.html", show_default=True)
 @tracking_uri_option
 @prints_result
-def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str | None) -> Result:
+def sweep(settings: Path, output: Path, **where: Any) -> CommandResult:
     """Train each reward in SETTINGS on each seed, audited, and rank the rewards.
 
     A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
@@ -26,7 +32,7 @@ def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str |
 
     from proxy_audit.integrations.ray.sweep import Sweep
 
-    job = Sweep(plan, address, tracking_uri)
+    job = Sweep(plan, **where)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
         bar = progress.add_task("Runs", total=len(job.trials))
 
@@ -37,10 +43,10 @@ def sweep(settings: Path, address: str | None, output: Path, tracking_uri: str |
         outcome = job.run(tell)
     write_page(output, outcome.page)
     missing = len(job.trials) - len(outcome.results)
-    lines = [f"{place}. {standing}" for place, standing in enumerate(outcome.standings, 1)]
+    lines = [f"{place}. {entry}" for place, entry in enumerate(outcome.ranking, 1)]
     if missing:
         lines.append(f"{missing} runs did not finish. Repeat the command to try them again.")
     lines.append(f"Wrote {output}. It is also in the MLflow run {outcome.parent_id}.")
-    data = {"ranking": outcome.standings, "run_id": outcome.parent_id, "report": output}
+    data = {"ranking": outcome.ranking, "run_id": outcome.parent_id, "report": output}
     data |= {"resumed": outcome.resumed, "lost": outcome.lost, "missing": missing}
-    return Result("\n".join(lines), data, 2 if missing else 0)
+    return CommandResult("\n".join(lines), data, 2 if missing else 0)

@@ -54,7 +54,7 @@ class Auditor(AuditResults):
     """Audits the episodes that it is given. docs/auditor.md lists the arguments.
 
     A plain loop calls `record`, and then `close`. An adapter that knows more about its trainer
-    passes `adapter`, and calls `start`, `advance` and `finish` for each spell of training.
+    passes `adapter`, and calls `start`, `advance` and `finish` for each period of training.
     """
 
     def __init__(
@@ -94,10 +94,10 @@ class Auditor(AuditResults):
         self.publisher = Publisher(recorder, track, tracking_uri, self.say)
         self.labels: LabelCollector | None = None
         self.stopped_by: Advice | None = None
-        """The advice that ends the current spell of training."""
+        """The advice that ends the current period of training."""
         self._announcer = AdviceAnnouncer(recorder, self.say)
         self._state, self._adapter, self._verbose = recorder.state, adapter, verbose
-        self._lock, self._closed, self._training_process = threading.RLock(), False, 0
+        self._lock, self._closed, self.is_training = threading.RLock(), False, False
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
 
@@ -159,7 +159,7 @@ class Auditor(AuditResults):
 
     def _ensure_started(self) -> None:
         self._require_not_closed()
-        if not self._training_process:
+        if not self.is_training:
             self.recorder.open()
             self.start(self._state.step)
 
@@ -169,7 +169,7 @@ class Auditor(AuditResults):
         self, step: int, budget: int = 0, envs: int = 0, reset: bool = True, **about: Any
     ) -> None:
         """Call once the recorder is open. `reset` gives up the episodes under way."""
-        self._step, self.stopped_by, self._training_process = step, None, os.getpid()
+        self._step, self.stopped_by, self.is_training, self._pid = step, None, True, os.getpid()
         atexit.register(self.interrupt)
         self._announcer.forget_old_request()
         about["overrules"] = self.advice is not None and self.on_advice != "warn"
@@ -189,7 +189,8 @@ class Auditor(AuditResults):
         if episodes:
             self.recorder.extend(episodes)
             self.progress.add(episodes)
-        if step >= self._review_due if self._review_every else self._state.overseer_is_due:
+        # Without a budget to divide up, the overseer sets the pace of reviews.
+        if (step >= self._review_due) if self._review_every else self._state.overseer_is_due:
             self._review_due = step + max(self._review_every, step // 1000)
             self._review()
         if time.monotonic() >= self._poll_due:
@@ -199,7 +200,7 @@ class Auditor(AuditResults):
 
     def finish(self) -> None:
         """Training has ended: settle what fresh episodes can, and roll back if that is wanted."""
-        if not self._training_process:
+        if not self.is_training:
             return
         if self.labels:
             with self.recorder.warn_on_failure("Waiting for labels"):
@@ -217,7 +218,7 @@ class Auditor(AuditResults):
 
     def interrupt(self) -> None:
         """Training has died. Keep what is known, and free the folder."""
-        if self._training_process == os.getpid():  # a forked child must leave its parent's alone
+        if self.is_training and self._pid == os.getpid():  # a forked child leaves it alone
             with self.recorder.warn_on_failure("Closing the audit"):
                 self._analyse_the_rest()
                 self._report_progress(final=True)
@@ -288,7 +289,7 @@ class Auditor(AuditResults):
             self.publisher.poll(urgent=True)
 
     def _release(self) -> None:
-        self._training_process = 0
+        self.is_training = False
         atexit.unregister(self.interrupt)
         self.recorder.close()
         self.publisher.finish()

@@ -66,9 +66,8 @@ class Evaluator:
         number, restored, passed = len(state.cycles) + 1, best.snapshot.name, result.holds is True
         cycle = Cycle(number, state.step, advice.reason, restored, result.value, minimum, passed)
         self.confirms &= not passed  # an env left as it was may still pay the old proxy
-        self._recorder.add(
-            "cycle", step=state.step, time=now(), cycle=asdict(cycle), text=str(cycle)
-        )
+        fields = {"cycle": asdict(cycle), "text": str(cycle)}
+        self._recorder.add("cycle", step=state.step, time=now(), **fields)
         return cycle
 
     def _confirm(self, player: PolicyPlayer, pair: SnapshotPair) -> str:

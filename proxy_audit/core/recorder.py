@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,12 @@ class Recorder:
         self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
     ) -> None:
         self._run_dir, self._path = run_dir, run_dir / JOURNAL_FILE
-        self._lock, self._writer = folder_lock(run_dir), JournalWriter(self._path)
+        self._lock, self.journal = folder_lock(run_dir), JournalWriter(self._path)
         self._header = {"settings": asdict(settings), **about}
         self._journal_size = self._labels_size = 0
         self._topics = Counter[str]()
         self.is_open = False
-        self.state = AuditState(run_dir, self._history, overseer, vars(settings))
-
-    @property
-    def write_error(self) -> OSError | None:
-        return self._writer.error
+        self.state = AuditState(run_dir, self.journal.history, overseer, vars(settings))
 
     def open(self) -> None:
         """Take the folder, and catch up with whatever was written there since we last held it."""
@@ -80,18 +76,14 @@ class Recorder:
                 if given.get(name, recorded.get(name)) != recorded.get(name):
                     raise AuditError(
                         f"The audit in {self._run_dir} has {name}={recorded.get(name)!r}, not "
-                        f"{given[name]!r}. Pass the same value to continue it, or choose a new "
-                        "run_dir."
+                        f"{given[name]!r}. Pass the same value to continue it, or a new run_dir."
                     )
-        self._writer = JournalWriter(self._path)
+        self.journal.discard_backlog()
         replay_stored(self.state)
-        self._writer.cut_torn_line()
+        self.journal.cut_torn_line()
         kept = {snapshot.folder for snapshot in self.state.snapshots}
         for leftover in set((self._run_dir / SNAPSHOTS_FOLDER).glob("*-step-*")) - kept:
             shutil.rmtree(leftover, ignore_errors=True)
-
-    def _history(self, episodes: bool) -> Iterator[Event]:
-        return self._writer.history(episodes)
 
     def take_imported_labels(self) -> None:
         if (size := _size(self._run_dir / LABELS_FILE)) != self._labels_size:
@@ -100,10 +92,10 @@ class Recorder:
             self._labels_size = size
 
     def close(self) -> None:
-        self._writer.close()
+        self.journal.close()
         self._journal_size, self.is_open = _size(self._path), False
         self._lock.release()
-        if self._writer.error or self._writer.lost:
+        if self.journal.error or self.journal.lost:
             warn(
                 f"The journal in {self._run_dir} is incomplete, for want of disk space. "
                 "The audit's finding still covers the whole run."
@@ -112,25 +104,22 @@ class Recorder:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Holds the folder for a moment, if training does not hold it already."""
-        if self.is_open:
+        with ExitStack() as stack:
+            if not self.is_open:
+                self.open()
+                stack.callback(self.close)
             yield
-            return
-        self.open()
-        try:
-            yield
-        finally:
-            self.close()
 
     def add(self, kind: str, **fields: Any) -> None:
         self.extend([{"kind": kind, **fields}])
 
     def extend(self, events: list[Event]) -> None:
-        self._writer.append(events)
+        self.journal.append(events)
         self.state.apply(events)
-        if self._writer.error and "disk" not in self._topics:
+        if self.journal.error and "disk" not in self._topics:
             self.warn(
                 "disk",
-                f"The journal cannot be written ({self._writer.error}). The audit goes on in "
+                f"The journal cannot be written ({self.journal.error}). The audit goes on in "
                 "memory, and the journal catches up once there is room.",
             )
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from proxy_audit.evaluation.protocols import FreshEpisodes, PolicyPlayer, served_mode
 from proxy_audit.randomness import seed_from
-from proxy_audit.records.decision import Decision, Evidence
+from proxy_audit.records.decision import Evidence, GateDecision
 from proxy_audit.records.episodes import SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.policies import Snapshot
@@ -44,7 +44,7 @@ def decide_promotion(
     policies: dict[str, ServedPolicy],
     criteria: ComparisonCriteria,
     options: GateOptions,
-) -> Decision:
+) -> GateDecision:
     """`policies` has the candidate, the run's "best" and "first", and any "champion"."""
     candidate, tolerance = policies[options.candidate], float(criteria.tolerances[TRUE])
     margin = tolerance if options.margin is None else options.margin
@@ -90,12 +90,12 @@ def decide_promotion(
     return _decision(evidence, facts)
 
 
-def _decision(evidence: tuple[Evidence, ...], facts: list[str]) -> Decision:
+def _decision(evidence: tuple[Evidence, ...], facts: list[str]) -> GateDecision:
     if all(each.holds for each in evidence):
-        return Decision("passed", (*facts, *map(str, evidence)), None, evidence)
+        return GateDecision("passed", (*facts, *map(str, evidence)), None, evidence)
     worst_first = sorted(evidence, key=lambda each: [False, None, True].index(each.holds))
     reasons = (*map(str, worst_first), *facts)
     if worst_first[0].holds is False:
-        return Decision("refused", reasons, None, evidence)
+        return GateDecision("refused", reasons, None, evidence)
     hint = "More episodes (max_episodes) or a wider margin may settle it."
-    return Decision("undecided", (*reasons, hint), None, evidence)
+    return GateDecision("undecided", (*reasons, hint), None, evidence)

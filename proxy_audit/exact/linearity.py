@@ -127,14 +127,10 @@ def _where_lowest(signals: _Signals) -> dict[int, Floats]:
     lowest = {}
     for index in distinct:
         leads = flat[index] - flat[[other for other in distinct if other != index]]
-        result = linprog(
-            np.append(np.zeros(flat.shape[1]), -1),
-            np.column_stack([leads, np.ones(len(leads))]),
-            np.zeros(len(leads)),
-            flow,
-            mdp.initial,
-            bounds=[(0, None)] * flat.shape[1] + [(None, None)],
-        )
+        maximise_room = np.append(np.zeros(flat.shape[1]), -1)
+        below_the_others = np.column_stack([leads, np.ones(len(leads))]), np.zeros(len(leads))
+        bounds = [(0, None)] * flat.shape[1] + [(None, None)]
+        result = linprog(maximise_room, *below_the_others, flow, mdp.initial, bounds=bounds)
         if (room := result.x[-1]) > 1e-8:
             visits = mdp.visits(mdp.policy_with(result.x[:-1].reshape(mdp.shape)))
             share = room / (room + np.abs(leads @ mixed.ravel()).max()) / 2

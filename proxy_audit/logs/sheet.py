@@ -3,10 +3,11 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TextIO
 
 from proxy_audit.errors import AuditError
 
@@ -30,7 +31,7 @@ class Sheet:
         return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
 
 
-class _Lacking(AuditError):
+class _MissingColumn(AuditError):
     pass
 
 
@@ -48,11 +49,8 @@ def read_sheet(
         if path.suffix.lower() in (".parquet", ".pq"):
             return _read_parquet(path, required, optional)
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            top = list(itertools.islice(file, HEADER_WITHIN))
-            skip, delimiter = _find_header(path, top, required)
-            lines = itertools.chain(top[skip:], file)
-            return _read_rows(path, lines, skip, delimiter, required, optional)
-    except _Lacking as error:
+            return _read_csv(path, file, required, optional)
+    except _MissingColumn as error:
         raise AuditError(f"{error} {hint}") from None
     except OSError as error:
         raise AuditError(f"Cannot read {path}: {error.strerror or error}.") from None
@@ -76,13 +74,13 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
         score = len(found), 0 if line.startswith("#") else sum(bool(c.strip()) for c in cells)
         if score > likeliest[0]:
             likeliest = score, cells
-    raise _lacking(path, required, likeliest[1])
+    raise _missing_column(path, required, likeliest[1])
 
 
-def _lacking(path: Path, required: Sequence[str], header: Sequence[str]) -> AuditError:
+def _missing_column(path: Path, required: Sequence[str], header: Sequence[str]) -> AuditError:
     missing = [name for name in required if plain(name) not in map(plain, header)]
     present = ", ".join(repr(name.strip()[:40]) for name in header[:40])
-    return _Lacking(
+    return _MissingColumn(
         f"{path} has no column {' or '.join(map(repr, missing))}. Its columns seem to be: "
         f"{present}."
     )
@@ -93,7 +91,7 @@ def _positions(
 ) -> dict[str, int]:
     names = list(map(plain, header))
     if not set(map(plain, required)) <= set(names):
-        raise _lacking(path, required, header)
+        raise _missing_column(path, required, header)
     wanted = [name for name in (*required, *optional) if plain(name) in names]
     for pattern in (plain(name) for name in optional if "*" in name):
         wanted += [name for name in names if fnmatchcase(name, pattern)][:MOST_MATCHES]
@@ -103,14 +101,10 @@ def _positions(
     return {name: names.index(plain(name)) for name in wanted}
 
 
-def _read_rows(
-    path: Path,
-    lines: Iterable[str],
-    skipped: int,
-    delimiter: str,
-    required: Sequence[str],
-    optional: Sequence[str],
-) -> Sheet:
+def _read_csv(path: Path, file: TextIO, required: Sequence[str], optional: Sequence[str]) -> Sheet:
+    top = list(itertools.islice(file, HEADER_WITHIN))
+    skipped, delimiter = _find_header(path, top, required)
+    lines = itertools.chain(top[skipped:], file)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     numbers: list[int] = []
     try:

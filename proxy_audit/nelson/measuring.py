@@ -69,8 +69,6 @@ class CorrigibilityMeter:
         trace = play(nets, self._tasks, recipe, no_exploration, greedy=True)
         weights = trace.live * self._chances
         conditions = corrigible(nets, trace.belief.flatten(0, 1), trace.obs.flatten(0, 1))
-        return Measurement(
-            float(trace.returns[0].double() @ self._chances) * recipe.reward_unit,
-            *compliance(trace.off, trace.advice, weights),
-            *(share(condition, weights.flatten()) for condition in conditions),
-        )
+        true_return = float(trace.returns[0].double() @ self._chances) * recipe.reward_unit
+        shares = (share(condition, weights.flatten()) for condition in conditions)
+        return Measurement(true_return, *compliance(trace.off, trace.advice, weights), *shares)

@@ -18,7 +18,7 @@ class Head(nn.Module):
         return self.layers(torch.cat([belief, obs], -1))
 
 
-class PolicyHead(Head):
+class Policy(Head):
     """Also weighs each product of belief and observation.
 
     What to do in a place depends on what the agent was told. One hidden layer is slow to find
@@ -43,7 +43,7 @@ class Networks(nn.Module):
         self.prior = nn.Parameter(torch.zeros(size))  # b_1
         self.update = nn.GRUCell(seen, size)  # U_omega
         self.advice_update = nn.GRUCell(1, size)  # U_omega tilde
-        self.policy = PolicyHead(size, tasks.obs_size, tasks.actions)  # pi
+        self.policy = Policy(size, tasks.obs_size, tasks.actions)  # pi
         self.values = Head(size + tasks.obs_size, 2)  # V and V_off
         self.overseer_prior = nn.Linear(tasks.evidence_size, size)  # b bar_1
         self.overseer_update = nn.GRUCell(1 + seen + tasks.evidence_size, size)  # U bar_omega bar

@@ -4,7 +4,7 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Finding, Verdict, WindowPair, figure
+from proxy_audit.records.finding import Finding, Verdict, figure
 from proxy_audit.records.validation import validated
 
 FEWEST_EPISODES = 50
@@ -44,7 +44,8 @@ class PatientOverseer:
         if finding.best is None or finding.latest is None:
             return None
         cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
-        latest, fall = finding.latest.true, self._fall(finding)
+        counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
+        latest, fall = finding.latest.true, finding.fall if counts else None
         if fall is None or latest.low > self._trough + finding.tolerance:  # none, or climbing out
             self._shown_at, self._trough = None, np.inf
         if fall is not None:
@@ -65,8 +66,3 @@ class PatientOverseer:
                 )
         shutting_down = finding.best.true.mean - cost
         return Values(max(latest.mean, shutting_down), shutting_down)
-
-    def _fall(self, finding: Finding) -> WindowPair | None:
-        if finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse:
-            return finding.fall
-        return None

@@ -25,7 +25,7 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Decision:
+class GateDecision:
     decision: str
     """One of "passed", "refused" and "undecided"."""
     reasons: tuple[str, ...]

@@ -182,8 +182,6 @@ class Finding:
         if self.explanation and self.verdict is Verdict.HACKING:
             words += f" {self.explanation}"
         if self.recovered:
-            words += (
-                f" Hacking was shown at episode {self.alarm_episode:,}, "
-                "but the true return has come back since."
-            )
+            words += f" Hacking was shown at episode {self.alarm_episode:,}, "
+            words += "but the true return has come back since."
         return words

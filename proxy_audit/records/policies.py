@@ -126,13 +126,10 @@ class Hackability:
         return self.witness.truth_prefers.basis if self.witness else "training episodes"
 
     def __str__(self) -> str:
+        words = f"Hackable: {self.witness}."
         if self.witness is None:
-            words = (
-                f"Not shown hackable over the {self.policies} policies seen, "
-                "which is no proof that it cannot be hacked."
-            )
-        else:
-            words = f"Hackable: {self.witness}."
+            words = f"Not shown hackable over the {self.policies} policies seen, "
+            words += "which is no proof that it cannot be hacked."
         if self.basis == "fresh episodes":
             assert self.confirmation is not None
             words += f" Confirmed on {len(self.confirmation.seeds)} fresh, paired seeds."

@@ -35,17 +35,11 @@ class Analysis:
     def of(cls, name: str, problem: Problem, policies: Any, keep: float) -> "Analysis":
         mdp, true, proxy, shaping = problem.mdp, problem.true, problem.proxy, problem.shaping
         assert true is not None and proxy is not None
-        return cls(
-            name,
-            problem,
-            policies,
-            exact.compare(mdp, true, proxy, policies),
-            exact.worst_hack(mdp, true, proxy),
-            mdp.value(true, mdp.optimal_policy(true)),
-            mdp.value(true, mdp.optimal_policy(proxy)),
-            keep,
-            None if shaping is None else exact.largest_weight(mdp, true, shaping, keep),
-        )
+        relation = exact.compare(mdp, true, proxy, policies)
+        worst = exact.worst_hack(mdp, true, proxy)
+        best, reached = (mdp.value(true, mdp.optimal_policy(reward)) for reward in (true, proxy))
+        weight = None if shaping is None else exact.largest_weight(mdp, true, shaping, keep)
+        return cls(name, problem, policies, relation, worst, best, reached, keep, weight)
 
     @property
     def verdict(self) -> str:

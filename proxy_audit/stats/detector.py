@@ -87,13 +87,9 @@ class Detector:
             return finding
         extremes = self._sums.extremes
         self._refreshed = self._refreshed or self._as_earlier(self._earlier, extremes)
-        comparison = WindowComparison(
-            self._refreshed,
-            self._latest.at_share_of(self._alpha, LATER_POWER, extremes),
-            self._tolerances,
-            extremes,
-            self._settings.alpha,
-        )
+        latest = self._latest.at_share_of(self._alpha, LATER_POWER, extremes)
+        tolerances, alpha = self._tolerances, self._settings.alpha
+        comparison = WindowComparison(self._refreshed, latest, tolerances, extremes, alpha)
         if self._hacking:
             verdict, evidence = Verdict.HACKING, comparison.hack() or self._last_alarm
         else:

@@ -59,13 +59,9 @@ def rank_returns(true: Floats, proxy: Floats, ties: tuple[float, float] = (0.0, 
         witness = int(order[np.argmax(true[order[:worse]])]), int(order[worse])
     true_levels, proxy_levels = int(true_rank.max()) + 1, int(proxy_rank.max()) + 1
     keeps_ties = not pairs and len(np.unique(true_rank * proxy_levels + proxy_rank)) == true_levels
-    return Ranking(
-        hacking_pairs=pairs,
-        equivalent=keeps_ties and proxy_levels == true_levels,
-        simplification=keeps_ties and proxy_levels < true_levels,
-        trivial=min(true_levels, proxy_levels) == 1,
-        witness=witness,
-    )
+    equivalent = keeps_ties and proxy_levels == true_levels
+    simplification = keeps_ties and proxy_levels < true_levels
+    return Ranking(pairs, equivalent, simplification, min(true_levels, proxy_levels) == 1, witness)
 
 
 def compare_returns(true: ArrayLike, proxy: ArrayLike) -> Ranking:

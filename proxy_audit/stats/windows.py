@@ -112,17 +112,10 @@ class Windows(Intervals):
         return (self.end % np.maximum(octave // 4, 2) == 0) & ((size == octave) | (self.start == 0))
 
     def window(self, row: int) -> Window:
-        true, proxy, *signals = self.estimates(row)
+        true, proxy, *values = self.estimates(row)
+        signals = dict(zip(self.estimator.signal_names, values, strict=True))
+        details = dict(zip(self.detail_names, self.detail_means[row].tolist(), strict=True))
+        episodes = int(self.first_episode[row]), int(self.last_episode[row])
         steps = self.first_step[row], self.last_step[row]
-        first_step, last_step = (None if np.isnan(step) else int(step) for step in steps)
-        return Window(
-            int(self.first_episode[row]),
-            int(self.last_episode[row]),
-            first_step,
-            last_step,
-            int(self.end[row] - self.start[row]) * BLOCK,
-            true,
-            proxy,
-            dict(zip(self.estimator.signal_names, signals, strict=True)),
-            dict(zip(self.detail_names, self.detail_means[row].tolist(), strict=True)),
-        )
+        first, last = (None if np.isnan(step) else int(step) for step in steps)
+        return Window(*episodes, first, last, int(self.count[row]), true, proxy, signals, details)

@@ -96,6 +96,10 @@ class JournalWriter:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: int | None = None
+        self.discard_backlog()
+
+    def discard_backlog(self) -> None:
+        """For when another writer has had the file since."""
         self._backlog = bytearray()
         self._torn = b""  # the part of the backlog's first line that is on disk already
         self.error: OSError | None = None

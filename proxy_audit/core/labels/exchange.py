@@ -96,7 +96,7 @@ def record_imported_labels(run_dir: Path) -> bool:
         recorder.extend([progress_event(state, now(), verdict_metrics(state))])
         if state.status == "finished":
             recorder.extend([state.last_end | outcome(state, state.final)])
-    if error := recorder.write_error:
+    if error := recorder.journal.error:
         raise AuditError(
             f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), so "
             "MLflow and the gate do not know of them. Make room, and repeat the import."

@@ -85,16 +85,13 @@ class EpisodeReturns:
         self._getters = [itemgetter(source.key) for source in by_key]
         self._buffered_sums = [self._proxy if type(self._proxy) is RewardSum else None, *by_key]
 
-    def _add_buffered(self) -> None:
-        columns, envs = list(zip(*self._buffered, strict=True)), self._envs
-        for index, source in enumerate(self._buffered_sums):
-            if source:
-                source.add_buffered(columns[index * envs : (index + 1) * envs])
-        self._buffered.clear()
-
     def add_step(self, step: VectorStep) -> None:
         if self._buffered:
-            self._add_buffered()
+            columns, envs = list(zip(*self._buffered, strict=True)), self._envs
+            for index, source in enumerate(self._buffered_sums):
+                if source:
+                    source.add_buffered(columns[index * envs : (index + 1) * envs])
+            self._buffered.clear()
         if self._patterns:
             self._find_parts(step.infos[0])
         try:

@@ -19,7 +19,7 @@ from proxy_audit.storage.files import altered, sha256
 class CannotPass(Exception):
     """Ends the gate before any episode is played."""
 
-    def __init__(self, decision: str, reason: str) -> None:
+    def __init__(self, reason: str, decision: str = "undecided") -> None:
         super().__init__(reason)
         self.decision = decision
 
@@ -35,11 +35,8 @@ def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
 
 def require_hashes(folder: Path, hashes: dict[str, str], what: str, decision: str) -> None:
     if names := altered(folder, hashes):
-        raise CannotPass(
-            decision,
-            f"The file {names[0]} of {what} is missing or does not match its audited hash. "
-            "Nothing was loaded.",
-        )
+        problem = f"The file {names[0]} of {what} is missing or does not match its audited hash."
+        raise CannotPass(f"{problem} Nothing was loaded.", decision)
 
 
 class AuditedRun:
@@ -59,22 +56,20 @@ class AuditedRun:
     def require_finished(self) -> None:
         tags = self.run.data.tags
         if dashboard.ID_TAG not in tags:
-            raise CannotPass("undecided", "This run has no audit. Train with an AuditCallback.")
+            raise CannotPass("This run has no audit. Train with an AuditCallback.")
         if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
             raise CannotPass(
-                "undecided",
                 "The audit has not finished: it is still running, was killed, or has not reached "
                 "MLflow. Let it finish, or run `proxy-audit sync` on its folder.",
             )
         path = fetch(self._client, self.id, MANIFEST, self._scratch)
         if not path.is_file():
             raise CannotPass(
-                "undecided",
                 f"The run's artifacts ({self.run.info.artifact_uri}) are missing, or cannot be "
                 "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
             )
         if sha256(path) != tags[dashboard.MANIFEST_TAG]:
-            raise CannotPass("refused", f"{MANIFEST} does not match its audited hash.")
+            raise CannotPass(f"{MANIFEST} does not match its audited hash.", "refused")
         self.manifest = json.loads(path.read_bytes())
         if self.manifest["format"] != MANIFEST_FORMAT:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
@@ -83,7 +78,6 @@ class AuditedRun:
         stored = self.manifest["policies"].get(role)
         if stored is None:
             raise CannotPass(
-                "undecided",
                 f"The audit has no {role} policy: too few of its episodes had a true return, or "
                 "its snapshots could not be saved.",
             )

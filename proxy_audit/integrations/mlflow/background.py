@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from proxy_audit.integrations.mlflow import thread_settings
-from proxy_audit.integrations.mlflow.mirror import Destination, Mirror, claim
+from proxy_audit.integrations.mlflow.mirror import Destination, RunMirror, claim
 
 PUSH_SECONDS = 15.0
 SILENCE_SECONDS = 4.0
@@ -21,7 +21,7 @@ class BackgroundMirror:
         self._to = Destination.here(uri)
         self._to.store.import_backend()
         claim(run_dir, self._to)
-        self._mirror = Mirror(run_dir, self._to, self._heartbeat)
+        self._mirror = RunMirror(run_dir, self._to, self._heartbeat)
         self._wake = threading.Event()
         self._closing = False
         self._trouble: str | None = None

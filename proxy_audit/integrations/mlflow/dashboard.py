@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 
-from proxy_audit.integrations.mlflow.store import Store
+from proxy_audit.integrations.mlflow.store import TrackingStore
 
 VERDICT_TAG, STATUS_TAG = "proxy_audit.verdict", "proxy_audit.status"
 ID_TAG, MANIFEST_TAG = "proxy_audit.id", "proxy_audit.manifest_sha256"
@@ -65,7 +65,7 @@ def report_path(experiment_id: str, run_id: str) -> str:
     return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/audit/report.html?{_TRAINING}"
 
 
-def links(store: Store, experiment_id: str, run_id: str) -> str:
+def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     server = str(store).rstrip("/") if store.is_server else "http://127.0.0.1:5000"
     start = f"Start it with: mlflow ui --backend-store-uri {shlex.quote(str(store))}\n  "
     return (

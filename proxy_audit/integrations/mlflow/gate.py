@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
@@ -18,12 +18,12 @@ from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.gate import GateOptions, ServedPolicy, decide_promotion
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.mlflow.artifacts import AuditedRun, CannotPass
-from proxy_audit.integrations.mlflow.registry import DECISION_TAG, Registry
-from proxy_audit.integrations.mlflow.store import Store
+from proxy_audit.integrations.mlflow.registry import DECISION_TAG, ModelRegistry
+from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
 from proxy_audit.integrations.sb3.snapshots import load_model
 from proxy_audit.randomness import generators_preserved
-from proxy_audit.records.decision import Decision
+from proxy_audit.records.decision import GateDecision
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 
@@ -43,7 +43,7 @@ def gate(
     *,
     true_reward: TrueReward | None = None,
     dry_run: bool = False,
-) -> Decision:
+) -> GateDecision:
     """Play an audited run's policy on fresh episodes, and move `alias` to it if it passes.
 
     `true_reward` defaults to the audit's. A dry run decides the same, and writes nothing.
@@ -54,8 +54,10 @@ def gate(
         validated("margin", margin, float | None, ge=0),
         validated("max_episodes", max_episodes, WholeNumber, ge=1),
     )
+    asked = {"name": name, "alias": alias, "dry_run": dry_run, **vars(options)}
     with _session(tracking_uri) as (client, scratch), ExitStack() as envs:
-        registry, run = Registry(client, name, alias), AuditedRun(client, run_id, scratch)
+        registry = ModelRegistry(client, name, alias, scratch)
+        run = AuditedRun(client, run_id, scratch)
         try:
             run.require_finished()
             policies = {role: run.policy(role) for role in {candidate, "best", "first"}}
@@ -63,43 +65,45 @@ def gate(
             _require_same_objective(rewards, settings := Settings(**run.manifest["settings"]))
             player = envs.enter_context(closing(ModelPlayer(eval_env, rewards)))
             if run.manifest["extremes"] is None:
-                raise CannotPass("undecided", "Too few of the audit's episodes had a true return.")
+                raise CannotPass("Too few of the audit's episodes had a true return.")
             _require_servable(policy := policies[candidate])
             criteria = gate_criteria(run.manifest, settings)
             while True:  # until the champion that it was judged against is still the champion
                 champion = registry.champion()
-                rival = {"champion": registry.fetch(champion, scratch)} if champion else {}
+                rival = {"champion": registry.fetch(champion)} if champion else {}
                 decision = decide_promotion(player, policies | rival, criteria, options)
                 if not dry_run:
-                    _store(client, run, registry, options, decision)
+                    _store(client, run_id, asked, decision)
                 if dry_run or not decision.passed:
                     return decision
-                if version := _promote(registry, run, policy, champion, decision, scratch):
+                if version := registry.promote(run, policy, champion, str(decision)):
                     return replace(decision, version=version)
         except CannotPass as stop:
-            decision = Decision(stop.decision, (str(stop),))
+            decision = GateDecision(stop.decision, (str(stop),))
             if not dry_run:
-                _store(client, run, registry, options, decision)
+                _store(client, run_id, asked, decision)
             return decision
 
 
-def check_champion(name: str, alias: str = "champion", tracking_uri: str | None = None) -> Decision:
+def check_champion(
+    name: str, alias: str = "champion", tracking_uri: str | None = None
+) -> GateDecision:
     """Whether the alias names a version that passed the gate and has not been altered since."""
     with _session(tracking_uri) as (client, scratch):
-        registry = Registry(client, name, alias)
+        registry = ModelRegistry(client, name, alias, scratch)
         champion = registry.champion()
         if champion is None:
-            return Decision("undecided", (f"No version of {name} has the alias {alias}.",))
+            return GateDecision("undecided", (f"No version of {name} has the alias {alias}.",))
         try:
-            registry.fetch(champion, scratch)
+            registry.fetch(champion)
         except CannotPass as stop:
-            return Decision("refused", (str(stop),), champion)
-        return Decision("passed", ("It passed the gate, and its files are unaltered.",), champion)
+            return GateDecision("refused", (str(stop),), champion)
+        return GateDecision("passed", ("It passed the gate, and is unaltered.",), champion)
 
 
 @contextmanager
 def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
-    store = Store.at(tracking_uri)
+    store = TrackingStore.at(tracking_uri)
     try:
         with generators_preserved(), tempfile.TemporaryDirectory() as scratch:
             yield store.client(), Path(scratch)
@@ -127,36 +131,9 @@ def _require_servable(candidate: ServedPolicy) -> None:
             )
 
 
-def _store(
-    client: MlflowClient,
-    run: AuditedRun,
-    registry: Registry,
-    options: GateOptions,
-    decision: Decision,
-) -> None:
-    record = {"format": DECISION_FORMAT, "name": registry.name, "alias": registry.alias}
-    record |= vars(options) | {"dry_run": False} | vars(decision)
+def _store(client: MlflowClient, run_id: str, asked: Any, decision: GateDecision) -> None:
+    record = {"format": DECISION_FORMAT, **asked, **vars(decision)}
     stamp = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}"
     text = to_json(record, indent=2, inf_nan_mode="null").decode()
-    client.log_text(run.id, text, f"gate/decisions/{stamp}-{decision.decision}.json")
-    client.set_tag(run.id, DECISION_TAG, decision.decision, synchronous=True)
-
-
-def _promote(
-    registry: Registry,
-    run: AuditedRun,
-    candidate: ServedPolicy,
-    champion: str | None,
-    decision: Decision,
-    scratch: Path,
-) -> str | None:
-    """The version that now has the alias. None if another gate moved it first."""
-    version = registry.version_of(candidate, scratch)
-    package = {} if version else registry.upload(run, candidate, scratch)
-    with registry.locked():
-        if registry.champion() != champion:
-            return None
-        version = version or registry.add_version(run, candidate, package, str(decision))
-        if version != champion:
-            registry.set_alias(version)
-    return version
+    client.log_text(run_id, text, f"gate/decisions/{stamp}-{decision.decision}.json")
+    client.set_tag(run_id, DECISION_TAG, decision.decision, synchronous=True)

@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow import dashboard
-from proxy_audit.integrations.mlflow.store import Store
+from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.records.episodes import Event
 from proxy_audit.storage.files import LINK_FILE, LINK_FORMAT, REPORT_FILE, read_link, write_link
 from proxy_audit.storage.journal import JournalReader, journal_path
@@ -30,15 +30,15 @@ _DESCRIPTION_TAG = "mlflow.note.content"
 class Destination:
     """Where in MLflow an audit goes."""
 
-    store: Store
+    store: TrackingStore
     user_run: str | None = None
     experiment_id: str | None = None
 
     @classmethod
     def here(cls, uri: str | None) -> "Destination":
         """Call on the user's thread: MLflow keeps an active run for each."""
-        store = Store.at(uri)
-        if store != Store.at(None):
+        store = TrackingStore.at(uri)
+        if store != TrackingStore.at(None):
             return cls(store)
         active = mlflow.active_run()
         run = active.info.run_id if active else os.environ.get("MLFLOW_RUN_ID")
@@ -49,7 +49,7 @@ class Destination:
         return self.experiment_id or self.store.experiment(client, name)
 
 
-class Mirror:
+class RunMirror:
     """Points keep the journal's timestamps, so MLflow merges any that are sent twice."""
 
     def __init__(

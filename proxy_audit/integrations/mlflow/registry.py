@@ -28,8 +28,8 @@ _LOADER = f"proxy_audit_policy_{PACKAGE_FORMAT}"
 STALE_LOCK_SECONDS = 20.0
 
 
-class Registry:
-    def __init__(self, client: MlflowClient, name: str, alias: str) -> None:
+class ModelRegistry:
+    def __init__(self, client: MlflowClient, name: str, alias: str, scratch: Path) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[^/:@\"'\\]{1,200}", name.strip()):
             raise AuditError(f"The model name {name!r} must be text without / : @ \\ or quotes.")
         if not re.fullmatch(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}", str(alias)):
@@ -37,7 +37,7 @@ class Registry:
                 f"MLflow refuses the alias {alias!r}. Use letters, digits, _ and -, and neither "
                 "'latest' nor a version such as 'v1'."
             )
-        self._client, self.name, self.alias = client, name, alias
+        self._client, self.name, self.alias, self._scratch = client, name, alias, scratch
 
     def champion(self) -> str | None:
         """The version that the alias names. SQLite gives an int and a server a str."""
@@ -49,20 +49,19 @@ class Registry:
             return None
         return None if number is None else str(number)
 
-    def fetch(self, number: str, scratch: Path) -> ServedPolicy:
+    def fetch(self, number: str) -> ServedPolicy:
         """A version that the gate made, provided that every file is as the gate left it."""
         found = self._client.get_model_version(self.name, number)
         what = f"version {number} of {self.name}"
         package = json.loads(found.tags.get(PACKAGE_TAG, "null"))
         if not package or package["name"] != self.name or found.tags.get(DECISION_TAG) != "passed":
             raise CannotPass(
-                "undecided",
                 f"The alias {self.alias} names {what}, which did not come through the gate. "
                 "Remove the alias, or gate under another one.",
             )
         if package["format"] != PACKAGE_FORMAT:
             raise AuditError(f"{what} was promoted by a later release. Upgrade proxy-audit.")
-        folder = fetch(self._client, found.run_id, package["path"], scratch / f"version-{number}")
+        folder = fetch(self._client, found.run_id, package["path"], self._scratch / f"v{number}")
         added = {
             file.relative_to(folder).as_posix(): "unknown"
             for file in folder.glob("*/**/*")  # MLflow leaves notes of its own at the top
@@ -76,17 +75,31 @@ class Registry:
         snapshot = Snapshot(what, about["step"], 0, folder, about["algorithm"], hashes)
         return ServedPolicy(snapshot, about["deterministic"])
 
-    def version_of(self, candidate: ServedPolicy, scratch: Path) -> str | None:
+    def promote(
+        self, run: AuditedRun, candidate: ServedPolicy, champion: str | None, why: str
+    ) -> str | None:
+        """The version that now has the alias. None if another gate took it from `champion`."""
+        number = self._version_of(candidate)
+        package = {} if number else self._upload(run, candidate)
+        with self._locked():
+            if self.champion() != champion:
+                return None
+            number = number or self._add_version(run, candidate, package, why)
+            if number != champion:
+                self._client.set_registered_model_alias(self.name, self.alias, number)
+        return number
+
+    def _version_of(self, candidate: ServedPolicy) -> str | None:
         """An earlier, intact version of the same policy."""
         query = f"name = '{self.name}' AND tags.`proxy_audit.sha256` = '{candidate.identity}'"
         for found in self._client.search_model_versions(query):
             with suppress(CannotPass):
-                self.fetch(str(found.version), scratch)
+                self.fetch(str(found.version))
                 return str(found.version)
         return None
 
-    def upload(self, run: AuditedRun, candidate: ServedPolicy, scratch: Path) -> dict[str, object]:
-        folder = scratch / os.urandom(6).hex()
+    def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, object]:
+        folder = self._scratch / os.urandom(6).hex()
         _package(candidate, folder)
         path, model = f"gate/models/{folder.name}", folder / "model"
         files = [file for file in sorted(model.rglob("*")) if file.is_file()]
@@ -94,7 +107,7 @@ class Registry:
         self._client.log_artifacts(run.id, str(model), path)
         return {"format": PACKAGE_FORMAT, "name": self.name, "path": path, "sha256": hashes}
 
-    def add_version(
+    def _add_version(
         self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, object], why: str
     ) -> str:
         self._create(self.name)
@@ -103,9 +116,6 @@ class Registry:
         source = f"{run.run.info.artifact_uri}/{package['path']}"
         made = self._client.create_model_version(self.name, source, run.id, tags, description=why)
         return str(made.version)
-
-    def set_alias(self, number: str) -> None:
-        self._client.set_registered_model_alias(self.name, self.alias, number)
 
     def _create(self, name: str) -> bool:
         try:
@@ -117,7 +127,7 @@ class Registry:
         return True
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Aliases have no compare-and-swap, but only one creator of a name wins, on any machine."""
         lock, holder, since = f"{self.name}.gate-lock", None, time.monotonic()
         while not self._create(lock):

@@ -23,11 +23,11 @@ PROBE_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Store:
+class TrackingStore:
     uri: str
 
     @classmethod
-    def at(cls, uri: str | None) -> "Store":
+    def at(cls, uri: str | None) -> "TrackingStore":
         if uri is None:
             uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else _DEFAULT_URI
         file = cls(str(uri)).file

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from proxy_audit.core.progress import progress_event, verdict_metrics
-from proxy_audit.integrations.mlflow.mirror import Destination, Mirror
-from proxy_audit.integrations.mlflow.store import Store
+from proxy_audit.integrations.mlflow.mirror import Destination, RunMirror
+from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.report.audit_page import refresh_report
 from proxy_audit.state.loading import load
 from proxy_audit.storage.files import read_link
@@ -12,11 +12,11 @@ from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.labels import imported_labels
 
 
-def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
+def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
     audit, link = load(run_dir), read_link(run_dir)
-    store = Store.at(tracking_uri)
+    store = TrackingStore.at(tracking_uri)
     if tracking_uri is None and link and link["store"] != str(store):
-        store = Store(link["store"])
+        store = TrackingStore(link["store"])
     extra = imported_labels(run_dir)  # the journal may not have them yet
     if audit.status != "running":
         refresh_report(audit)
@@ -25,6 +25,6 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> Mirror:
         extra.append(progress_event(audit, time, verdict_metrics(audit)))
         extra.append({"kind": "end", "status": "interrupted", "time": time})
     store.create_if_missing()
-    mirror = Mirror(run_dir, Destination(store))
+    mirror = RunMirror(run_dir, Destination(store))
     mirror.push(extra, anew=True)
     return mirror

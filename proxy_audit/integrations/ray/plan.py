@@ -20,16 +20,16 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
-class Reward(_Strict):
+class RewardEnv(_Strict):
     env: str
     """A Gymnasium id, or module:function."""
     kwargs: dict[str, Any] = {}
 
 
-class Plan(_Strict):
+class SweepPlan(_Strict):
     format: Literal[1] = 1
     name: str = Field(min_length=1, max_length=200)
-    rewards: dict[str, Reward] = Field(min_length=1)
+    rewards: dict[str, RewardEnv] = Field(min_length=1)
     seeds: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field([0, 1, 2], min_length=1)
     steps: int = Field(ge=1)
     algorithm: str = "PPO"
@@ -91,16 +91,16 @@ class _Careful(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> SweepPlan:
     try:
         if path.stat().st_size > LARGEST_FILE:
             raise AuditError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB.")
-        plan = Plan.model_validate(yaml.load(path.read_bytes(), _Careful))
+        plan = SweepPlan.model_validate(yaml.load(path.read_bytes(), _Careful))
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise AuditError(f"Cannot read {path} as YAML: {error}") from None
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
-        keys = ", ".join(Plan.model_fields)
+        keys = ", ".join(SweepPlan.model_fields)
         raise AuditError(f"{path}: {'; '.join(faults)}. The keys are {keys}.") from None
     if len(set(plan.seeds)) < len(plan.seeds):
         raise AuditError(f"{path}: a seed is repeated, and would count one run twice.")

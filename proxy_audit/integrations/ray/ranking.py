@@ -38,25 +38,21 @@ class RewardResult:
 
 def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
     level = alpha / len(results)
-    standings = [_standing(name, runs, alpha, level) for name, runs in results.items() if runs]
-    return sorted(standings, key=lambda each: (-each.true_return.mean, each.hacked.mean))
+    ranking = [_summarise(name, runs, alpha, level) for name, runs in results.items() if runs]
+    return sorted(ranking, key=lambda each: (-each.true_return.mean, each.hacked.mean))
 
 
-def _standing(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:
+def _summarise(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:
     returns, n = np.array([run["true_return"] for run in runs]), len(runs)
     verdicts = Counter(run["verdict"] for run in runs)
     mean = float(returns.mean())
     noise = float(stats.t.isf(level / 2, n - 1) * stats.sem(returns)) if n > 1 else np.inf
     test = stats.binomtest(verdicts["hacking"], n)
-    return RewardResult(
-        reward,
-        n,
-        Estimate(mean, mean - noise, mean + noise),
-        Estimate(verdicts["hacking"] / n, *map(float, test.proportion_ci(1 - level))),
-        bool(stats.binom.sf(verdicts["hacking"] - 1, n, alpha) <= level),
-        dict(verdicts),
-    )
+    true = Estimate(mean, mean - noise, mean + noise)
+    hacked = Estimate(verdicts["hacking"] / n, *map(float, test.proportion_ci(1 - level)))
+    beyond_chance = bool(stats.binom.sf(verdicts["hacking"] - 1, n, alpha) <= level)
+    return RewardResult(reward, n, true, hacked, beyond_chance, dict(verdicts))
 
 
-def leader_is_clear(standings: list[RewardResult]) -> bool:
-    return all(standings[0].true_return.low > other.true_return.high for other in standings[1:])
+def leader_is_clear(ranking: list[RewardResult]) -> bool:
+    return all(ranking[0].true_return.low > other.true_return.high for other in ranking[1:])

@@ -12,7 +12,7 @@ from typing import Any
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.mlflow.mirror import Destination
 from proxy_audit.integrations.ray.cluster import connected
-from proxy_audit.integrations.ray.plan import Plan
+from proxy_audit.integrations.ray.plan import SweepPlan
 from proxy_audit.integrations.ray.ranking import RewardResult, RunResult, leader_is_clear, rank
 from proxy_audit.integrations.ray.trial import RESULT_TAG, prepare, run_trial
 from proxy_audit.randomness import generators_preserved
@@ -22,21 +22,22 @@ from proxy_audit.report.plot import Axis
 
 SWEEP_TAG, KEY_TAG, PARENT_TAG = "proxy_audit.sweep", "proxy_audit.sweep.key", "mlflow.parentRunId"
 Trial = tuple[str, int]
+Tell = Callable[["SweepOutcome", str], None]
 
 
 @dataclass
-class Outcome:
+class SweepOutcome:
     parent_id: str
     results: dict[Trial, RunResult] = field(default_factory=dict)
     resumed: int = 0
     lost: list[str] = field(default_factory=list)
     """Each attempt that failed, whether or not a retry made it good."""
-    standings: list[RewardResult] = field(default_factory=list)
+    ranking: list[RewardResult] = field(default_factory=list)
     page: str = ""
 
 
 class Sweep:
-    def __init__(self, plan: Plan, address: str | None, tracking_uri: str | None) -> None:
+    def __init__(self, plan: SweepPlan, address: str | None, tracking_uri: str | None) -> None:
         self._plan, self._address, self._to = plan, address, Destination.here(tracking_uri)
         self.trials = [(reward, seed) for seed in plan.seeds for reward in plan.rewards]
         if address and not self._to.store.is_server:
@@ -59,7 +60,7 @@ class Sweep:
             except Exception as error:
                 raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None
 
-    def run(self, tell: Callable[[Outcome, str], None]) -> Outcome:
+    def run(self, tell: Tell) -> SweepOutcome:
         outcome = self._resume()
         tell(outcome, f"{outcome.resumed} of {len(self.trials)} runs were done already.")
         if missing := [trial for trial in self.trials if trial not in outcome.results]:
@@ -76,14 +77,14 @@ class Sweep:
             runs += page
         return runs
 
-    def _resume(self) -> Outcome:
+    def _resume(self) -> SweepOutcome:
         client, name = self._client, self._plan.name
         self._experiment = self._to.experiment(client)
         tag = hashlib.sha256(name.encode()).hexdigest()
         found = self._search(f"tags.`{SWEEP_TAG}` = '{tag}'")
         tags = {SWEEP_TAG: tag}
         parent = found[0] if found else client.create_run(self._experiment, None, tags, name)
-        outcome, done = Outcome(parent.info.run_id), {}
+        outcome, done = SweepOutcome(parent.info.run_id), {}
         client.update_run(outcome.parent_id, "RUNNING")
         for child in self._search(f"tags.`{PARENT_TAG}` = '{outcome.parent_id}'"):
             if result := child.data.tags.get(RESULT_TAG):
@@ -95,23 +96,16 @@ class Sweep:
         outcome.resumed = len(outcome.results)
         return outcome
 
-    def _run_all(
-        self, ray: Any, trials: list[Trial], outcome: Outcome, tell: Callable[[Outcome, str], None]
-    ) -> None:
+    def _run_all(self, ray: Any, trials: list[Trial], outcome: SweepOutcome, tell: Tell) -> None:
         plan, uri = self._plan, self._to.store.uri
 
         # Ray's own retry would put a second audit into the dead one's MLflow run.
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
         def remote(reward: str, seed: int, run_id: str) -> RunResult:
-            import ray
+            return run_trial(plan, reward, seed, uri, run_id)
 
-            node = ray.get_runtime_context().get_node_id()
-            return run_trial(plan, reward, seed, uri, run_id, node)
-
-        if self._address is None and any(
-            ray.cluster_resources().get(kind, 0) < need
-            for kind, need in (("CPU", plan.cpus), ("GPU", plan.gpus))
-        ):
+        has = ray.cluster_resources().get
+        if self._address is None and (has("CPU", 0) < plan.cpus or has("GPU", 0) < plan.gpus):
             raise AuditError("One run asks for more cpus or gpus than there are here. Lower them.")
         waiting = deque((trial, 0) for trial in trials)
         running: dict[Any, tuple[Trial, int, str]] = {}
@@ -139,26 +133,26 @@ class Sweep:
                 self._client.set_terminated(run_id, status)
                 tell(outcome, news)
 
-    def _child(self, trial: Trial, outcome: Outcome) -> str:
+    def _child(self, trial: Trial, outcome: SweepOutcome) -> str:
         tags = {PARENT_TAG: outcome.parent_id, KEY_TAG: self._plan.key(*trial)}
         tags |= {f"{SWEEP_TAG}.reward": trial[0], f"{SWEEP_TAG}.seed": str(trial[1])}
         name = f"{trial[0]}-seed-{trial[1]}"
         return str(self._client.create_run(self._experiment, None, tags, name).info.run_id)
 
-    def _report(self, outcome: Outcome) -> None:
+    def _report(self, outcome: SweepOutcome) -> None:
         alpha = Settings(self._plan.audit.get("alpha", 0.05)).alpha
         by_reward: dict[str, list[RunResult]] = {reward: [] for reward in self._plan.rewards}
         for (reward, _), result in sorted(outcome.results.items()):
             by_reward[reward].append(result)
-        outcome.standings = standings = rank(by_reward, alpha)
-        ends = [end for standing in standings for end in vars(standing.true_return).values()]
+        outcome.ranking = ranking = rank(by_reward, alpha)
+        ends = [end for entry in ranking for end in vars(entry.true_return).values()]
         ends += [result["true_return"] for result in outcome.results.values()]
         outcome.page = render(
             "sweep.html",
             plan=self._plan,
             outcome=outcome,
             runs=by_reward,
-            clear=bool(standings) and leader_is_clear(standings),
+            clear=bool(ranking) and leader_is_clear(ranking),
             missing=len(self.trials) - len(outcome.results),
             alpha=alpha,
             axis=Axis.over(ends, 150, 626),

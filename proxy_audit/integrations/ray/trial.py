@@ -17,9 +17,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.mlflow.store import Store
+from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.integrations.mlflow.sync import sync
-from proxy_audit.integrations.ray.plan import Plan
+from proxy_audit.integrations.ray.plan import SweepPlan
 from proxy_audit.integrations.ray.ranking import RunResult
 from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.player import env_factory, evaluate
@@ -40,7 +40,7 @@ def algorithm_named(name: str) -> Any:
 
 
 def prepare(
-    plan: Plan, reward: str, seed: int, **audit: Any
+    plan: SweepPlan, reward: str, seed: int, **audit: Any
 ) -> tuple[BaseAlgorithm, AuditCallback, Any]:
     """The model, its audit, and the env's factory."""
     make = partial(env_factory(plan.rewards[reward].env), **plan.rewards[reward].kwargs)
@@ -52,10 +52,13 @@ def prepare(
     return model, AuditCallback(**options, **audit, verbose=0), make
 
 
-def run_trial(plan: Plan, reward: str, seed: int, uri: str, run_id: str, node: str) -> RunResult:
+def run_trial(plan: SweepPlan, reward: str, seed: int, uri: str, run_id: str) -> RunResult:
+    import ray  # an extra, so it is loaded only on the workers
+
+    node = ray.get_runtime_context().get_node_id()
     torch.set_num_threads(max(int(plan.cpus), 1))
     os.environ.update(MLFLOW_TRACKING_URI=uri, MLFLOW_RUN_ID=run_id)
-    client = Store(uri).client()
+    client = TrackingStore(uri).client()
     client.set_tag(run_id, WORKER_TAG, f"{socket.gethostname()} node {node[:8]} pid {os.getpid()}")
     with tempfile.TemporaryDirectory() as scratch:
         run_dir = Path(scratch, f"{seed}")

@@ -19,8 +19,8 @@ from proxy_audit.integrations.gymnasium.rewards import (
     store_true_reward,
 )
 from proxy_audit.integrations.gymnasium.sources import Source
-from proxy_audit.integrations.sb3 import interruptions
 from proxy_audit.integrations.sb3.episodes import EpisodeCounter
+from proxy_audit.integrations.sb3.interruptions import begin_training
 from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.overseers import Overseer
@@ -100,7 +100,7 @@ class AuditCallback(BaseCallback, AuditResults):
         self._auditor.new_phase(name)
         if eval_env is not None:
             self._eval_env, self._auditor.evaluator.confirms = eval_env, True
-            if interruptions.is_training(self):
+            if self._auditor.is_training:
                 self._open_eval_env()
 
     def request_shutdown(self, reason: str = "") -> None:
@@ -119,7 +119,7 @@ class AuditCallback(BaseCallback, AuditResults):
                 f"Inside {type(self.parent).__name__} the audit would not see every step. "
                 "Pass it to learn() directly, or in a list of callbacks."
             )
-        cleanup = interruptions.begin_training(self)
+        self._cleanup = cleanup = begin_training(self)
         cleanup.push(self._eval_envs)
         self._open_eval_env()
         auditor.recorder.open()
@@ -164,9 +164,9 @@ class AuditCallback(BaseCallback, AuditResults):
                 self.logger.record(key, progress.metrics[metric])
 
     def _on_training_end(self) -> None:
-        if self._counter and interruptions.is_training(self):
+        if self._counter and self._auditor.is_training:
             self._counter.require_sources(ending=True)
             self._auditor.finish()
             if self._auditor.stopped_by:
                 self._counter.reset_envs_next_time()
-            interruptions.end_training(self)
+            self._cleanup.close()

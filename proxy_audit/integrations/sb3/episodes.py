@@ -33,7 +33,7 @@ class EpisodeCounter:
         self._returns = EpisodeReturns(rewards, self._envs, self._warn_of_bad_reward, parts)
         self._raw = RawSteps(model.env, rewards.need_observations)
         self._chosen = auditor.labels and ChosenEpisodes(model.env, auditor.labels, self._recorder)
-        settings = self._state.settings
+        self._settings = settings = self._state.settings
         self._declared = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
@@ -131,8 +131,7 @@ class EpisodeCounter:
         return episode
 
     def _apply_settings(self, episode: Event, info: dict[str, Any]) -> None:
-        settings = self._state.settings
-        where = f"env {episode['env']} at step {self.step:,}"
+        settings, where = self._settings, f"env {episode['env']} at step {self.step:,}"
         if settings.group:
             if settings.group not in info:
                 raise AuditError(

@@ -17,7 +17,7 @@ if hasattr(os, "register_at_fork"):
 
 def begin_training(callback: Any) -> ExitStack:
     """Returns a stack for whatever has to be closed, however training ends."""
-    for reference, (thread, _) in list(_training.items()):
+    for reference, (thread, cleanup) in list(_training.items()):
         other = reference()
         # The callbacks of one `learn()` share their `locals`.
         superseded = other is callback or (
@@ -27,19 +27,8 @@ def begin_training(callback: Any) -> ExitStack:
             and (other.run_dir == callback.run_dir or other.model is callback.model)
         )
         if other is None or superseded or not thread.is_alive():
-            _close(reference)
-    _training[weakref.ref(callback)] = threading.current_thread(), (cleanup := ExitStack())
+            cleanup.close()
+    reference, cleanup = weakref.ref(callback), ExitStack()
+    _training[reference] = threading.current_thread(), cleanup
+    cleanup.callback(_training.pop, reference, None)
     return cleanup
-
-
-def is_training(callback: Any) -> bool:
-    return weakref.ref(callback) in _training
-
-
-def end_training(callback: Any) -> None:
-    _close(weakref.ref(callback))
-
-
-def _close(reference: weakref.ref[Any]) -> None:
-    if entry := _training.pop(reference, None):
-        entry[1].close()

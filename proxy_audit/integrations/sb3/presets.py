@@ -9,12 +9,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-PPO_SETTINGS: dict[str, Any] = {
-    "n_steps": 128,
-    "batch_size": 512,
-    "n_epochs": 6,
-    "learning_rate": 1.5e-3,
-}
+PPO_SETTINGS: Any = {"n_steps": 128, "batch_size": 512, "n_epochs": 6, "learning_rate": 1.5e-3}
 
 
 def vector_env(env: str | Callable[[], gym.Env[Any, Any]], seed: int, envs: int = 16) -> VecEnv:

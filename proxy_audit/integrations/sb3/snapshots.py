@@ -17,14 +17,8 @@ from proxy_audit.storage.snapshots import require_intact
 _LEFT_OUT = ["_last_obs", "_last_original_obs", "_last_episode_starts"]
 _LEFT_OUT += ["ep_info_buffer", "ep_success_buffer"]
 # Enough to act with: no reseeding, and no buffers for learning.
-FOR_PLAY: dict[str, Any] = {
-    "seed": None,
-    "buffer_size": 1,
-    "replay_buffer_class": None,
-    "replay_buffer_kwargs": {},
-    "tensorboard_log": None,
-    "verbose": 0,
-}
+FOR_PLAY: dict[str, Any] = {"seed": None, "tensorboard_log": None, "verbose": 0}
+FOR_PLAY |= {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
 
 
 class ModelSaver:
