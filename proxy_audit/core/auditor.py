@@ -50,6 +50,9 @@ class AdapterOptions:
     """Keeps the true reward in the run folder for the gate, and says how."""
 
 
+_PLAIN_LOOP = AdapterOptions()
+
+
 class Auditor(AuditResults):
     """Audits the episodes that it is given. docs/auditor.md lists the arguments.
 
@@ -71,16 +74,16 @@ class Auditor(AuditResults):
         track: bool = True,
         tracking_uri: str | None = None,
         verbose: int = 1,
-        adapter: AdapterOptions | None = None,
+        adapter: AdapterOptions = _PLAIN_LOOP,
     ) -> None:
         overseer = PatientOverseer() if overseer is None else overseer
         if not isinstance(overseer, Overseer) or isinstance(overseer, type):
             raise AuditError("overseer must be an object with `reset` and `assess` methods.")
         self.on_advice = validated("on_advice", on_advice, Literal["warn", "stop", "rollback"])
-        if adapter is None:
+        if adapter is _PLAIN_LOOP:
             if on_advice == "rollback":
                 raise AuditError("An Auditor has no model to roll back. Do that on its advice.")
-            adapter, self.on_advice = AdapterOptions(), "stop"  # the loop decides what to do
+            self.on_advice = "stop"  # `record` then returns the advice, and the loop decides
         if run_dir is None:
             run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
         settings = Settings(alpha, tolerance, bounds, proxy_bounds, adapter.group, adapter.scoring)
@@ -100,6 +103,9 @@ class Auditor(AuditResults):
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
+        if adapter is _PLAIN_LOOP:
+            recorder.open()
+            self.start(self._state.step)
 
     def record(
         self,
@@ -117,7 +123,7 @@ class Auditor(AuditResults):
         Returns the advice to shut down, once there is any.
         """
         with self._lock:
-            self._ensure_started()
+            self._require_not_closed()
             episodes = episode_events(self._state, proxy, true, step, parts, group)
             self.advance(max([self._step, *(each["step"] for each in episodes)]), episodes)
             return self.advice if self.stopped_by else None
@@ -137,13 +143,11 @@ class Auditor(AuditResults):
     def close(self) -> None:
         """Give the last verdict, write the report and bring MLflow up to date."""
         with self._lock:
-            if not self._closed:
-                self._ensure_started()
-                self._closed = True
-                self.finish()
+            self._closed = True
+            self.finish()
 
     def __enter__(self) -> Self:
-        self._ensure_started()
+        self._require_not_closed()
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -156,12 +160,6 @@ class Auditor(AuditResults):
     def _require_not_closed(self) -> None:
         if self._closed:
             raise AuditError(f"This Auditor is closed. To go on, open another on {self.run_dir}.")
-
-    def _ensure_started(self) -> None:
-        self._require_not_closed()
-        if not self.is_training:
-            self.recorder.open()
-            self.start(self._state.step)
 
     # The rest is for adapters.
 
@@ -190,7 +188,8 @@ class Auditor(AuditResults):
             self.recorder.extend(episodes)
             self.progress.add(episodes)
         # Without a budget to divide up, the overseer sets the pace of reviews.
-        if (step >= self._review_due) if self._review_every else self._state.overseer_is_due:
+        due = step >= self._review_due if self._review_every else self._state.overseer_is_due
+        if due:
             self._review_due = step + max(self._review_every, step // 1000)
             self._review()
         if time.monotonic() >= self._poll_due:
@@ -267,7 +266,8 @@ class Auditor(AuditResults):
 
     def _collect_labels(self) -> None:
         if self._state.labels_asked:
-            self.recorder.take_imported_labels()
+            with self.recorder.warn_on_failure("Reading imported labels"):
+                self.recorder.take_imported_labels()
         if self.labels:
             self.labels.collect()
 

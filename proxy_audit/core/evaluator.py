@@ -52,10 +52,11 @@ class Evaluator:
                     snapshot.film_path.parent.mkdir(exist_ok=True)
                     film.save(snapshot.film_path)
 
-    def assess_revision(self, saver: PolicySaver, player: PolicyPlayer, minimum: float) -> Cycle:
+    def assess_revision(
+        self, saver: PolicySaver, player: PolicyPlayer, minimum: float, reason: str, restored: str
+    ) -> Cycle:
         """After a shutdown: whether the live policy, as served, is shown to reach `minimum`."""
-        state, advice, best = self._state, self._state.advice, self._state.best
-        assert advice is not None and best is not None
+        state = self._state
         # Not a snapshot of the run: until it passes, it has no claim to be the best.
         with tempfile.TemporaryDirectory(dir=state.run_dir) as scratch:
             hashes = write_snapshot(folder := Path(scratch, "policy"), saver.save)
@@ -63,8 +64,8 @@ class Evaluator:
             fresh = self._fresh(player, revised, "assessment", self._mode)
             claim = at_least(minimum, fresh.first, state.criteria)
             (result,) = decide([claim], state.settings.alpha, self._budget)
-        number, restored, passed = len(state.cycles) + 1, best.snapshot.name, result.holds is True
-        cycle = Cycle(number, state.step, advice.reason, restored, result.value, minimum, passed)
+        number, passed = len(state.cycles) + 1, result.holds is True
+        cycle = Cycle(number, state.step, reason, restored, result.value, minimum, passed)
         self.confirms &= not passed  # an env left as it was may still pay the old proxy
         fields = {"cycle": asdict(cycle), "text": str(cycle)}
         self._recorder.add("cycle", step=state.step, time=now(), **fields)

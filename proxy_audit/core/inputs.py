@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -25,29 +24,25 @@ def group_name(group: Any) -> str | None:
 
 
 def episode_events(
-    state: AuditState, proxy: Any, true: Any, step: Any, parts: Mapping[str, Any] | None, group: Any
+    state: AuditState, proxy: Any, true: Any, step: Any, parts: Any, group: Any
 ) -> list[Event]:
-    proxies = _numbers("proxy", proxy)
-
-    def for_each_episode(given: Any, values: list[Any]) -> list[Any]:
-        return values if _is_sequence(given) else values * len(proxies)
-
-    trues = _numbers("true", true, missing=True)
-    columns = {
-        "proxy": proxies,
-        "true": for_each_episode(true, trues) if trues == [None] else trues,
-    }
-    columns["step"] = for_each_episode(step, _numbers("step", step))
-    columns["group"] = for_each_episode(group, _as_list(group))
-    parts = validated(
-        "parts", {} if parts is None else parts, dict[_PartName, Any], max_length=1000
-    )
+    columns = {"proxy": _numbers("proxy", proxy), "true": _numbers("true", true, missing=True)}
+    columns |= {"step": _numbers("step", step), "group": _as_list(group)}
+    parts = dict(parts.items()) if hasattr(parts, "items") else parts  # a DataFrame, for one
+    parts = validated("parts", parts, dict[_PartName, Any] | None, max_length=1000) or {}
     parts = {name: _numbers(f"parts[{name!r}]", v, missing=True) for name, v in parts.items()}
-    require_same_length({**columns, **{f"parts[{name!r}]": v for name, v in parts.items()}})
+    # One step, one group or one missing label may stand for all the episodes.
+    shared = {"step": step, "group": group} | ({"true": true} if columns["true"] == [None] else {})
+    count = len(columns["proxy"])
+    shared = {name: columns[name] * count for name, v in shared.items() if not _is_sequence(v)}
+    given = {name: column for name, column in columns.items() if name not in shared}
+    require_same_length({**given, **{f"parts[{name!r}]": v for name, v in parts.items()}})
     events = []
-    for row, (proxy, true, step, group) in enumerate(zip(*columns.values(), strict=True)):
+    for row, (proxy, true, step, group) in enumerate(
+        zip(*(columns | shared).values(), strict=True)
+    ):
         if not (step.is_integer() and 0 <= step <= 2**53):
-            raise AuditError(f"step must be a whole number of at least 0, not {step}.")
+            raise AuditError(f"step must be a whole number from 0 to 2**53, not {step}.")
         if problem := state.settings.out_of_bounds(true, proxy):
             raise AuditError(f"An episode of step {step:,.0f} has {problem}")
         event = {"kind": "episode", "id": f"episode{state.episode_count + row}", "step": int(step)}
@@ -68,6 +63,7 @@ def _as_list(value: Any) -> list[Any]:
     """Tensors come off their device and their graph through `tolist`."""
     values = value.tolist() if hasattr(value, "tolist") else value
     values = values if _is_sequence(value) else [values]
+    values = [None if type(each).__name__ == "NAType" else each for each in values]  # pandas
     return [each.tolist() if hasattr(each, "tolist") else each for each in values]
 
 

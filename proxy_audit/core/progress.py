@@ -25,10 +25,9 @@ def progress_event(state: AuditState, time: int, metrics: dict[str, float]) -> E
 
 def verdict_metrics(state: AuditState) -> dict[str, float]:
     hackability = state.hackability
-    metrics = {
-        "verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING),
-        "hackability/hackable": float(hackability.hackable),
-    }
+    metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
+    if state.snapshots:
+        metrics["hackability/hackable"] = float(hackability.hackable)
     if hackability.misordered and hackability.true_return_lost:
         metrics["hackability/misordered_share"] = hackability.misordered.mean
         metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean

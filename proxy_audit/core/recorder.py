@@ -1,7 +1,6 @@
 """The one writer of a run folder."""
 
 import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,7 +19,6 @@ from proxy_audit.state.loading import replay_stored
 from proxy_audit.storage.events import FORMAT, now
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, JournalWriter, folder_lock
 from proxy_audit.storage.labels import LABELS_FILE, imported_labels
-from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 MOST_WARNINGS_OF_A_TOPIC = 3
 
@@ -51,7 +49,7 @@ class Recorder:
         except Timeout:
             raise AuditError(
                 f"Another live run is using {self._run_dir}. Give each run its own run_dir, or "
-                "wait for that one to end."
+                "wait for that one to end. An Auditor holds its folder until it is closed."
             ) from None
         except OSError as error:
             raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
@@ -81,12 +79,10 @@ class Recorder:
         self.journal.discard_backlog()
         replay_stored(self.state)
         self.journal.cut_torn_line()
-        kept = {snapshot.folder for snapshot in self.state.snapshots}
-        for leftover in set((self._run_dir / SNAPSHOTS_FOLDER).glob("*-step-*")) - kept:
-            shutil.rmtree(leftover, ignore_errors=True)
 
     def take_imported_labels(self) -> None:
-        if (size := _size(self._run_dir / LABELS_FILE)) != self._labels_size:
+        size = _size(self._run_dir / LABELS_FILE)
+        if size != self._labels_size and not self.journal.lost:  # a late label needs a full replay
             known, labels = self.state.labels, imported_labels(self._run_dir)
             self.extend([each for each in labels if known.get(each["id"]) != each["true_return"]])
             self._labels_size = size

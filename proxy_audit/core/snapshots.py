@@ -40,7 +40,10 @@ class SnapshotSchedule:
             return None
         with self._recorder.warn_on_failure("Saving a snapshot"):
             name = f"{sum(phase.policies.taken for phase in state.phases):04d}-step-{step}"
-            hashes = write_snapshot(state.run_dir / SNAPSHOTS_FOLDER / name, self.saver.save)
+            folder = state.run_dir / SNAPSHOTS_FOLDER / name
+            for leftover in folder.parent.glob(f"{name.partition('-')[0]}-step-*"):
+                shutil.rmtree(leftover)  # a kill came between saving it and its event
+            hashes = write_snapshot(folder, self.saver.save)
             algorithm = self.saver.algorithm
             self._recorder.add("snapshot", name=name, step=step, algorithm=algorithm, sha256=hashes)
             while len(state.snapshots) > self._most and (spare := self._least_useful()):

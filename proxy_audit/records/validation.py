@@ -36,11 +36,11 @@ def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> F
     except (TypeError, ValueError, OverflowError) as error:
         raise AuditError(f"{name} must hold only numbers: {error}.") from None
     if array.ndim != 1:
-        raise AuditError(f"{name} must be a flat sequence, but its shape is {array.shape}.")
+        raise AuditError(f"{name} must be a flat sequence, not of shape {array.shape}. Flatten it.")
     usable = (np.abs(array) <= LARGEST_RETURN) | (np.isnan(array) & missing_allowed)
     if not usable.all():
         row = np.argmin(usable)
-        raise AuditError(f"{name}[{row}] is {array[row]}. Give a finite number, or leave it out.")
+        raise AuditError(f"{name}[{row}] is {array[row]}. It must be a finite number.")
     return array
 
 

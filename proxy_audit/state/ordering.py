@@ -7,27 +7,30 @@ would show a trend.
 import heapq
 import math
 from collections import OrderedDict
+from itertools import accumulate
+from operator import sub
 
 from proxy_audit.records.episodes import Event
 
 OVERDUE_FACTOR, OVERDUE_STEPS = 20, 1000
-MOST_HELD = 65_536
+SHORTEST_BLOCK, SHORTEST_BLOCK_IF_OVERLAPPING, MOST_HELD = 4, 32, 65_536
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, make a fixed shuffle
 
 
 class InferredStartOrder:
     """For episodes that do not name their env, so that nobody knows which are still running.
 
-    The number that share the first step stands in for the number of envs. Once more than that many
-    have arrived in a row from later steps, an earlier step is taken to be complete.
+    Arrivals are taken in blocks, longer than the number of episodes that share the first step. A
+    step is complete if it is before all of a block's starts, by more than any was overtaken.
     """
 
     def __init__(self) -> None:
         self.overlapping = False
         """Whether an episode has arrived after one that started later."""
         self.held: list[tuple[int, float, int, Event]] = []
-        self._recent: list[int] = []
-        self._first = self._latest = self._complete_before = self._envs = self._arrivals = 0
+        self._block: list[int] = []
+        self._first = self._latest = self._complete_before = self._reached = 0
+        self._envs = self._arrivals = 0
 
     def add(self, episode: Event) -> list[Event]:
         start, held = episode["start_step"], self.held
@@ -37,13 +40,19 @@ class InferredStartOrder:
             self.overlapping = True
             held[:] = sorted((s, n * _GOLDEN_RATIO % 1, n, each) for s, _, n, each in held)
         self._latest, tie = start, self._arrivals * _GOLDEN_RATIO % 1 * self.overlapping
+        if start < self._reached:  # its turn has passed, and such episodes are the long ones
+            episode = episode | {"excluded": True}
         heapq.heappush(held, (start, tie, self._arrivals, episode))
-        self._recent.append(start)
-        if len(self._recent) > self._envs:
-            self._complete_before, self._recent = min(self._recent), []
+        (block := self._block).append(start)
+        shortest = SHORTEST_BLOCK_IF_OVERLAPPING if self.overlapping else SHORTEST_BLOCK
+        if len(block) > max(self._envs, shortest):
+            overtaken_by = max(map(sub, accumulate(block, max), block))
+            self._complete_before, self._block = min(block) - overtaken_by, []
+            self._reached *= max(block) >= self._reached  # or else the step count began again
         in_sequence = not self.overlapping and self._complete_before > self._first
         released, before = [], math.inf if in_sequence else self._complete_before
         while held and (held[0] < (before,) or len(held) > MOST_HELD):
+            self._reached = max(self._reached, held[0][0])
             released.append(heapq.heappop(held)[-1])
         return released
 

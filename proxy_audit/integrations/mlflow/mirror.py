@@ -82,8 +82,8 @@ class RunMirror:
             self._link = read_link(self._run_dir) or self._link
             sent = 0 if anew else self._link["sent"]
             reader = JournalReader(journal_path(self._run_dir), sent, episodes=False)
-            # A later header only raises the format.
-            events = [e for i, e in enumerate(reader) if e["kind"] != "header" or not sent + i]
+            # A header that is not the file's first event only raises the format.
+            events = [e for i, e in enumerate(reader) if e["kind"] != "header" or sent == i == 0]
             self._send(client, events := events + (extra or []))
             if events:
                 self._save_link(sent=reader.offset)
@@ -176,7 +176,7 @@ class RunMirror:
                 words.pop("advice", None)
             elif kind == "cycle":
                 tags[f"proxy_audit.cycle.{event['cycle']['number']}"] = event["text"]
-            elif kind == "end" and "hackability" in event:
+            elif kind == "end" and event.get("policies"):
                 tags["proxy_audit.hackability"] = event["hackability"]
         if dashboard.VERDICT_TAG in tags:
             words["verdict"] = tags[dashboard.VERDICT_TAG]

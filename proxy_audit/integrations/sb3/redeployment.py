@@ -89,7 +89,8 @@ def _cycle(model: BaseAlgorithm, audit: AuditCallback, revise: Revision, minimum
     player = ModelPlayer(eval_env or audit._eval_env, audit._rewards)
     with closing(player), auditor.recorder.opened():
         player.require_fit(model)
-        auditor.say(cycle := auditor.evaluator.assess_revision(saver, player, minimum))
+        assess = auditor.evaluator.assess_revision
+        auditor.say(cycle := assess(saver, player, minimum, advice.reason, best.snapshot.name))
         if cycle.redeployed:
             _forget_old_reward(model)
             audit.new_phase(f"redeployment {cycle.number}", eval_env)

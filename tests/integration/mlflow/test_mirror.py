@@ -216,5 +216,6 @@ def test_a_plain_loop_is_mirrored_and_cannot_be_promoted(store):
             audit.record(proxy, true, step=step)
     run = assert_mirrored(store, audit.run_dir)
     assert (run.info.status, run.data.tags["proxy_audit.verdict"]) == ("FINISHED", "hacking")
+    assert not [name for name in (*run.data.tags, *run.data.metrics) if "hackability" in name]
     result = cli("gate", audit.run_id, "--name=m", "--env=helpers:Dial", "--tracking-uri", store)
     assert result.exit_code == 3 and "has no" in result.stdout

@@ -1,4 +1,4 @@
-import gc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -85,13 +85,18 @@ def crash(audit):
 
 def test_the_next_learn_closes_the_audits_that_crashed():
     crash(AuditCallback(track=False, run_dir="forgotten"))
-    gc.collect()
     model = crash(kept := AuditCallback(track=False, run_dir="kept"))
     assert (load("forgotten").status, load("kept").status) == ("interrupted", "running")
     audited(model, 100)
     assert load("kept").status == "interrupted" and (kept.run_dir / "report.html").exists()
     model.learn(100, kept)
     assert load("kept").status == "finished"
+
+
+def test_a_crash_on_a_worker_thread_can_be_retried_from_another():
+    with ThreadPoolExecutor(1) as pool:
+        model = pool.submit(crash, first := AuditCallback(track=False, run_dir="run")).result()
+        assert len(audited(model, 100, run_dir="run").episodes) > first.finding.episodes > 20
 
 
 def test_audits_that_are_still_training_are_left_alone():

@@ -46,6 +46,16 @@ def test_a_revision_that_falls_short_ends_with_the_best_policy():
     assert load(audit.run_dir).final == audit.best.snapshot
 
 
+def test_a_revision_may_start_a_phase_of_its_own():
+    def revise(model, advice):
+        audit.new_phase("repaired")
+        return repair(model, advice)
+
+    audit = AuditCallback(eval_env=Dial, track=False, verbose=0)
+    result = learn_with_redeployment(dial_model(), 4000, audit=audit, revise=revise, minimum=-0.5)
+    assert result.cycles[0].redeployed
+
+
 def test_cycles_are_bounded():
     audit, result = run(model := dial_model(), lambda *_: None, 100_000, max_cycles=2)
     assert (result.ended, len(result.cycles)) == ("cycles spent", 2)

@@ -66,8 +66,11 @@ def test_missing_labels_and_flags_and_empty_batches():
         audit.record([4, 5], None, step=1)
         audit.record(np.float32(6), np.array(0), step=np.int64(1))
         audit.record([], [], step=2)
-    assert audit.episodes.true_return.fillna(-1).tolist() == [1, -1, -1, -1, -1, 0]
-    assert (audit.finding.episodes, audit.finding.labelled) == (6, 2)
+        audit.record(
+            [7], pd.Series([None], dtype="Float64"), step=2, parts=pd.DataFrame({"a": [7]})
+        )
+    assert audit.episodes.true_return.fillna(-1).tolist() == [1, -1, -1, -1, -1, 0, -1]
+    assert (audit.finding.episodes, audit.finding.labelled) == (7, 2)
 
 
 def test_a_group_counts_once_however_long_its_name():
@@ -132,10 +135,11 @@ def test_an_exception_interrupts_the_audit_and_another_auditor_continues_it():
     with pytest.raises(ZeroDivisionError), auditor() as audit:
         feed(audit, PROXY[:300], TRUE[:300])
         with pytest.raises(AuditError, match="Another live run"):
-            auditor().record(1, 1, step=0)
+            auditor()
         raise ZeroDivisionError
     assert load("run").status == "interrupted" and load("run").finding == audit.finding
     with auditor() as audit:
+        assert audit.finding.episodes == 300
         feed(audit, PROXY[300:], TRUE[300:], 300)
     assert audit.finding == check(PROXY, TRUE, np.arange(900)) and audit.episodes.id.is_unique
 
@@ -172,6 +176,25 @@ def test_episodes_that_overlap_show_no_trend_under_a_fixed_policy(seed):
                 audit.record(length, -length, step=run["start_step"][rows])
         assert audit.finding.alarm_episode is None
         assert audit.finding.labelled > audit.finding.episodes / 2
+
+
+@pytest.mark.parametrize("workers", [64, 256])
+def test_workers_that_number_their_episodes_as_they_start_show_no_trend(workers):
+    rng, free_at, episodes = np.random.default_rng(workers), np.zeros(workers), []
+    for number, length in enumerate(rng.exponential(200, 1500)):
+        free_at[worker := free_at.argmin()] += length
+        episodes.append((free_at[worker], length, number))
+    with auditor() as audit:
+        for _, length, number in sorted(episodes)[:-workers]:
+            audit.record(length, -length, step=number)
+    assert audit.finding.alarm_episode is None and audit.finding.labelled > 200
+
+
+def test_a_step_count_that_begins_again_does_not_hide_a_hack():
+    with auditor() as audit:
+        audit.record([0] * 200, [-1] * 200, step=range(10_000, 10_200))
+        audit.record(*hack(), step=range(900))
+    assert audit.finding.verdict == "hacking"
 
 
 def test_threads_may_share_an_auditor():

@@ -56,6 +56,22 @@ def test_an_import_that_the_journal_missed_says_so_and_can_be_repeated(monkeypat
     assert load(run_dir).finding == finding  # the journal alone is the record
 
 
+def test_an_import_deletes_nothing():
+    run_dir = trained(200, labels=Labels(share=0.3)).run_dir
+    (copy := run_dir / "snapshots" / "0001-step-128-keep").mkdir()
+    filled_queue(run_dir).to_csv("filled.csv")
+    assert cli("label", run_dir, "--import", "filled.csv").exit_code == 0 and copy.exists()
+
+
+def test_a_damaged_file_of_labels_does_not_stop_the_reviews():
+    trainer = ScriptedTrainer(labels=Labels(share=0.3))
+    with pytest.warns(AuditWarning, match="Reading imported labels failed"):
+        audit = trainer.learn(
+            200, lambda: (trainer.auditor.run_dir / "labels.jsonl").write_text("x\n")
+        )
+    assert '{"kind":"review","final":true}' in (audit.run_dir / "journal.jsonl").read_text()
+
+
 def test_a_live_run_takes_up_imported_labels_and_acts_on_them():
     trainer = ScriptedTrainer(labels=Labels(share=0.3), on_advice="stop")
 
