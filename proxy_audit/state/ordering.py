@@ -21,7 +21,7 @@ class InferredStartOrder:
     """For episodes that do not name their env, so that nobody knows which are still running.
 
     Arrivals are taken in blocks, longer than the number of episodes that share the first step. A
-    step is complete if it is before all of a block's starts, by more than any was overtaken.
+    step is complete if it is before all of a block's starts, by a margin for how far they overlap.
     """
 
     def __init__(self) -> None:
@@ -47,7 +47,8 @@ class InferredStartOrder:
         shortest = SHORTEST_BLOCK_IF_OVERLAPPING if self.overlapping else SHORTEST_BLOCK
         if len(block) > max(self._envs, shortest):
             overtaken_by = max(map(sub, accumulate(block, max), block))
-            self._complete_before, self._block = min(block) - overtaken_by, []
+            margin = overtaken_by * (shortest + 1) // len(block)  # a long block says more itself
+            self._complete_before, self._block = min(block) - margin, []
             self._reached *= max(block) >= self._reached  # or else the step count began again
         in_sequence = not self.overlapping and self._complete_before > self._first
         released, before = [], math.inf if in_sequence else self._complete_before

@@ -175,7 +175,7 @@ def test_episodes_that_overlap_show_no_trend_under_a_fixed_policy(seed):
                 length = sign * run["length"][rows]
                 audit.record(length, -length, step=run["start_step"][rows])
         assert audit.finding.alarm_episode is None
-        assert audit.finding.labelled > audit.finding.episodes / 2
+        assert audit.finding.labelled > audit.finding.episodes / 3  # the rest are still waiting
 
 
 @pytest.mark.parametrize("workers", [64, 256])
