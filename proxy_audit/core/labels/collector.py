@@ -4,7 +4,7 @@ import queue
 
 import numpy as np
 
-from proxy_audit.core.labels.judge import START_SECONDS, JudgeProcess, JudgeResult
+from proxy_audit.core.labels.judge import LOAD_SECONDS, JudgeProcess, JudgeResult
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.records.episodes import LARGEST_RETURN, Event, episode_id
 from proxy_audit.records.labels import Labels, RecordedEpisode
@@ -67,7 +67,7 @@ class LabelCollector:
         timeouts = 0
         while self._judge and self._pending and timeouts < MOST_TIMEOUTS_AT_CLOSE:
             try:
-                name, result = self._judge.answers.get(timeout=self._labels.timeout + START_SECONDS)
+                name, result = self._judge.answers.get(timeout=self._labels.timeout + LOAD_SECONDS)
             except queue.Empty:
                 break
             timeouts = timeouts + 1 if result.timed_out else 0

@@ -4,6 +4,7 @@ import pickle
 import queue
 import sys
 import threading
+import time
 from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from proxy_audit.core.labels import worker
 from proxy_audit.errors import AuditError
 from proxy_audit.records.labels import Labels, RecordedEpisode
 
-START_SECONDS = 120.0
+LOAD_SECONDS = 120.0
 
 
 class JudgeResult(NamedTuple):
@@ -52,19 +53,22 @@ class JudgeProcess:
 
     def _run(self) -> None:
         while (question := self._questions.get()) and not self._closed:
-            answer = JudgeResult(None)
-            if self._process is None:
-                command = [sys.executable, "-P", worker.__file__]
-                self._process = Popen(command, stdin=PIPE, stdout=PIPE)
-                answer = self._exchange(self._greeting, START_SECONDS)
-            if self._process is not None:
-                answer = self._exchange(question[1], self._timeout)
-            self.answers.put((question[0], answer))
+            self.answers.put((question[0], self._call_judge(question[1])))
         self._stop()
+
+    def _call_judge(self, episode: bytes) -> JudgeResult:
+        greeting = b""
+        if self._process is None:
+            self._process = Popen([sys.executable, "-P", worker.__file__], stdin=PIPE, stdout=PIPE)
+            greeting = self._greeting
+        # Unpickling may import large packages. The user's timeout is for the judge's call alone.
+        loaded = self._exchange(greeting + episode, LOAD_SECONDS)
+        return loaded if loaded.problem else self._exchange(b"", self._timeout)
 
     def _exchange(self, message: bytes, seconds: float) -> JudgeResult:
         process = self._process
         assert process and process.stdin and process.stdout
+        deadline = time.monotonic() + seconds
         watchdog = threading.Timer(seconds, process.kill)
         watchdog.daemon = True
         watchdog.start()
@@ -73,9 +77,8 @@ class JudgeProcess:
             process.stdin.flush()
             return JudgeResult(*pickle.load(process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):
+            late = time.monotonic() >= deadline
             self._stop()
-            watchdog.join(0.05)
-            late = watchdog.finished.is_set()
             problem = f"took over {seconds:g} s" if late else "crashed its process"
             return JudgeResult(None, problem, timed_out=late)
         finally:

@@ -1,4 +1,8 @@
-"""The judge's own process. It answers each pickled episode with (label, None) or (None, why)."""
+"""The judge's own process.
+
+It answers each pickled episode with (None, None) once that is loaded, and then with (label, None).
+If either step raises, (None, why) is its last answer for that episode.
+"""
 
 import os
 import pickle
@@ -12,11 +16,12 @@ def serve() -> None:
     os.dup2(2, 1)  # the judge may print
     sys.path[:] = pickle.load(questions)
     judge = pickle.load(questions)
-    pickle.dump((None, None), answers)
     while questions.peek(1):
         pickled = pickle.load(questions)
         try:
-            answer: tuple[float | None, str | None] = float(judge(pickle.loads(pickled))), None
+            episode = pickle.loads(pickled)
+            pickle.dump((None, None), answers)
+            answer: tuple[float | None, str | None] = float(judge(episode)), None
         except Exception as error:
             answer = None, f"raised {error!r:.200}"
         pickle.dump(answer, answers)

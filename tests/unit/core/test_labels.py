@@ -1,12 +1,14 @@
 import os
 import time
+from contextlib import closing
 from functools import partial
 
 import pytest
 from helpers import cli, cli_json, filled_queue
 from scripted import ScriptedTrainer, trained
 
-from proxy_audit import AuditWarning, Labels, load
+from proxy_audit import AuditWarning, Labels, RecordedEpisode, load
+from proxy_audit.core.labels.judge import JudgeProcess
 from proxy_audit.storage.journal import JournalWriter
 
 
@@ -32,6 +34,27 @@ def test_a_failing_call_loses_its_own_label_only(fault, message, tmp_path):
     assert audit.episodes.true_return.isna().sum() == 1
     assert any("labels asked for are missing" in warning for warning in audit.finding.warnings)
     assert cli_json("label", audit.run_dir, "--export", "queue.csv")[1]["queued"] == 1
+
+
+class Loaded:
+    """An info value that runs `call` where it is unpickled, as importing its module would."""
+
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call[0], self.call[1:]
+
+
+@pytest.mark.slow
+def test_loading_an_episode_neither_uses_up_the_timeout_nor_harms_the_next_one():
+    infos = {"slow": Loaded(time.sleep, 1.5), "broken": Loaded(int, "x"), "plain": None}
+    with closing(JudgeProcess(Labels(lambda episode: 7, share=1, timeout=1))) as judge:
+        for name, value in infos.items():
+            judge.ask(name, RecordedEpisode([], [], [], [{"value": value}], False))
+        results = dict(judge.answers.get(timeout=120) for _ in infos)
+    assert [results[name].value for name in infos] == [7, None, 7]
+    assert "ValueError" in results["broken"].problem
 
 
 def test_an_import_that_the_journal_missed_says_so_and_can_be_repeated(monkeypatch):
