@@ -1,11 +1,15 @@
 """`label`: the queue of episodes out, and their labels in."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result
 from proxy_audit.errors import AuditError
+
+if TYPE_CHECKING:
+    from proxy_audit.state.audit import AuditState
 
 
 @click.command()
@@ -24,33 +28,35 @@ def label(
     """
     if (queue is None) == (filled is None):
         raise click.UsageError("Give either --export FILE or --import FILE.")
-    from proxy_audit.core.labels.exchange import export_queue, import_labels
+    from proxy_audit.core.labels.exchange import export_queue, import_labels, record_imported_labels
     from proxy_audit.state.loading import load
 
+    state, notes = load(run_dir), []
     if queue:
-        count = export_queue(run_dir, queue)
+        count = export_queue(state, queue)
         text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
         return CommandResult(text, {"queued": count, "table": queue})
     assert filled is not None
-    result = import_labels(run_dir, filled, overwrite, decimal)
-    notes = _republish(run_dir) if result.taken or result.duplicates else []
-    finding = load(run_dir).finding
+    result = import_labels(state, filled, overwrite, decimal)
+    if result.taken or result.duplicates:
+        recorded = record_imported_labels(run_dir, state.settings)
+        state = load(run_dir)
+        notes = (
+            _republish(state) if recorded else ["The live run will take them up within moments."]
+        )
+    finding = state.finding
     lines = [f"Took {result.taken} labels.", *result.refused, *result.duplicates[:20], *notes]
     lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]
     data = vars(result) | {"verdict": finding.verdict}
     return CommandResult("\n".join(lines), data, 2 if result.refused else 0)
 
 
-def _republish(run_dir: Path) -> list[str]:
-    from proxy_audit.core.labels.exchange import record_imported_labels
+def _republish(state: "AuditState") -> list[str]:
     from proxy_audit.report.audit_page import refresh_report
-    from proxy_audit.state.loading import load
     from proxy_audit.storage.files import read_link
 
-    if not record_imported_labels(run_dir):
-        return ["The live run will take them up within moments."]
-    refresh_report(load(run_dir))
-    if read_link(run_dir):
+    refresh_report(state)
+    if read_link(run_dir := state.run_dir):
         from mlflow.exceptions import MlflowException
 
         from proxy_audit.integrations.mlflow.sync import sync

@@ -138,6 +138,7 @@ class Auditor(AuditResults):
 
     def request_shutdown(self, reason: str = "") -> None:
         """Advise shutdown as a person, from any thread. It takes effect within a second."""
+        self._require_not_closed()
         self._announcer.request, self._poll_due = str(reason), 0
 
     def close(self) -> None:

@@ -12,7 +12,8 @@ from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.logs.numbers import read_numbers
 from proxy_audit.logs.sheet import read_sheet
 from proxy_audit.records.episodes import Event, episode_id
-from proxy_audit.state.loading import load
+from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.episodes import EPISODES_FOLDER
 from proxy_audit.storage.events import now
 from proxy_audit.storage.journal import JournalReader, is_live, journal_path
@@ -33,9 +34,9 @@ def _asked(run_dir: Path) -> dict[str, Event]:
     return {episode_id(r): r for r in records if r["kind"] == "episode" and "label_rate" in r}
 
 
-def export_queue(run_dir: Path, table: Path) -> int:
+def export_queue(state: AuditState, table: Path) -> int:
     """The proxy is left out, so that it cannot sway whoever labels."""
-    labels = load(run_dir).labels
+    run_dir, labels = state.run_dir, state.labels
     waiting = {name: record for name, record in _asked(run_dir).items() if name not in labels}
     if table.exists():
         raise AuditError(f"{table} exists, and may hold labels. Import it, or use a new name.")
@@ -49,9 +50,11 @@ def export_queue(run_dir: Path, table: Path) -> int:
     return len(waiting)
 
 
-def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | None) -> ImportResult:
+def import_labels(
+    state: AuditState, table: Path, overwrite: bool, decimal: str | None
+) -> ImportResult:
     """Take every row that is beyond doubt, and name the others."""
-    state, asked, result = load(run_dir), _asked(run_dir), ImportResult()
+    run_dir, asked, result = state.run_dir, _asked(state.run_dir), ImportResult()
     sheet = read_sheet(table, ["id", "true_return"], hint="Keep the header that was exported.")
     rows: dict[str, list[tuple[int, float]]] = {}
     labels = read_numbers(sheet, ["true_return"], decimal)["true_return"]
@@ -86,11 +89,11 @@ def import_labels(run_dir: Path, table: Path, overwrite: bool, decimal: str | No
     return result
 
 
-def record_imported_labels(run_dir: Path) -> bool:
+def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
     """Copy the labels into the journal. False if the run is live, and so does that itself."""
     if is_live(run_dir):
         return False
-    recorder = Recorder(run_dir, load(run_dir).settings, {}, None)
+    recorder = Recorder(run_dir, settings, {}, None)
     with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.opened():
         state = recorder.state
         recorder.extend([progress_event(state, now(), verdict_metrics(state))])

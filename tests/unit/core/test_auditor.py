@@ -124,7 +124,12 @@ def test_use_after_closing_is_refused_and_closing_twice_is_harmless():
     audit.record(1, 1, step=0)
     audit.close()
     journal = Path("run/journal.jsonl").read_bytes()
-    for use in (lambda: audit.record(1, 1, step=1), lambda: audit.new_phase("x"), audit.__enter__):
+    for use in (
+        lambda: audit.record(1, 1, step=1),
+        lambda: audit.new_phase("x"),
+        audit.request_shutdown,
+        audit.__enter__,
+    ):
         with pytest.raises(AuditError, match="closed"):
             use()
     audit.close()
