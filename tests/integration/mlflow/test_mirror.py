@@ -170,13 +170,15 @@ def test_the_server_away_and_back(server, monkeypatch):
 
 def test_eight_processes_on_one_new_store():
     code = """
-        import os, sys, warnings
-        from helpers import *
-        import mlflow.store.tracking.sqlalchemy_store, multiprocessing, atexit
-        from proxy_audit import AuditCallback
-        small_model().learn(100)
+        import atexit, multiprocessing, sys
+        import mlflow.store.tracking.sqlalchemy_store
+        from helpers import hack
+        from proxy_audit import Auditor
+        from proxy_audit.integrations.mlflow import background
+        background.CREATION_SECONDS = 300  # eight of them may share two slow cores
         def train(index):
-            audited(small_model(), 300, track=True, run_dir=f"run{index}")
+            with Auditor(run_dir=f"run{index}") as audit:
+                audit.record(*hack(), step=range(900))
             atexit._run_exitfuncs()
         fork = multiprocessing.get_context("fork")
         children = [fork.Process(target=train, args=[i]) for i in range(8)]
@@ -192,8 +194,10 @@ def test_eight_processes_on_one_new_store():
 def test_an_interruption_while_the_store_is_created_leaves_it_usable(how):
     code = """
         import os, signal, sys, time
-        from helpers import *
+        from pathlib import Path
         from alembic.runtime.migration import HeadMaintainer
+        from helpers import hack
+        from proxy_audit import Auditor
         signal.signal(signal.SIGINT, signal.default_int_handler)
         def interrupt(*_):
             while not (Path("run/journal.jsonl").read_text().count('"progress"')):
@@ -201,7 +205,8 @@ def test_an_interruption_while_the_store_is_created_leaves_it_usable(how):
             os.kill(os.getpid(), int(sys.argv[1]))
             raise SystemExit
         HeadMaintainer.update_to_step = interrupt
-        audited(small_model(), 10**7, track=True, run_dir="run")
+        Auditor(run_dir="run").record(*hack(), step=range(900))
+        time.sleep(120)
     """
     assert python(code, int(how), stderr=-3).wait() != 0
     assert cli("sync", "run").exit_code == 0

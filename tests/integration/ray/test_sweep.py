@@ -5,10 +5,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
-from helpers import ROOT, cli, free_port, wait_until
+from helpers import ROOT, cli, cli_json, free_port, wait_until
 from mlflow import MlflowClient
 
 from proxy_audit.integrations.ray.cluster import private_ray
@@ -78,9 +79,9 @@ def two_nodes(tmp_path):
 def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
     (address, env), client = two_nodes, MlflowClient(server)
     experiment = client.create_experiment(f"sweep-{os.urandom(4).hex()}")
-    command = [sys.executable, "-m", "proxy_audit", "sweep", write_plan(), "--json"]
-    command += ["--address", address]
-    env |= {"MLFLOW_TRACKING_URI": server, "MLFLOW_EXPERIMENT_ID": experiment}
+    arguments = ["sweep", write_plan(), "--address", address]
+    command = [sys.executable, "-m", "proxy_audit", *arguments, "--json"]
+    tracking = {"MLFLOW_TRACKING_URI": server, "MLFLOW_EXPERIMENT_ID": experiment}
 
     def workers(query=""):
         tags = (run.data.tags for run in client.search_runs([experiment], query))
@@ -90,7 +91,7 @@ def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nod
             if "proxy_audit.sweep.worker" in each
         ]
 
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as sweep:
+    with subprocess.Popen(command, env=env | tracking, stdout=subprocess.PIPE) as sweep:
         busy = wait_until(lambda: workers("status = 'RUNNING'") or sweep.poll() is not None, 240)
         os.kill(int(busy[0][-1]), signal.SIGKILL)
         result = json.loads(sweep.communicate()[0])
@@ -104,8 +105,9 @@ def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nod
     children = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{result['run_id']}'")
     assert sorted(child.info.status for child in children) == ["FAILED"] + ["FINISHED"] * 4
     assert "&lt;b&gt;near" in Path("sweep.html").read_text()
-    again = json.loads(subprocess.check_output(command, env=env))
-    assert (again["resumed"], again["ranking"]) == (4, result["ranking"])
+    with patch.dict(os.environ, tracking):
+        status, again = cli_json(*arguments)
+    assert (status, again["resumed"], again["ranking"]) == (0, 4, result["ranking"])
 
 
 @pytest.mark.parametrize(
