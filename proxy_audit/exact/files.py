@@ -20,6 +20,8 @@ _REWARD_KEYS = "true", "proxy", "shaping"
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """An MDP with its rewards."""
+
     mdp: FiniteMDP
     true: Floats | None = None
     proxy: Floats | None = None

@@ -19,7 +19,7 @@ from proxy_audit.records.scoring import Scoring
 
 
 @dataclass(frozen=True)
-class Linearity:
+class WeightedSumEquivalence:
     """Whether a weighted sum of an objective's rewards ranks all policies as it does."""
 
     reason: str
@@ -28,7 +28,7 @@ class Linearity:
     """If there are no weights: policies among which a counterexample lies."""
 
 
-def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> Linearity:
+def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> WeightedSumEquivalence:
     signals = _Signals(mdp, scoring, rewards)
     deciders = {"LexMax": _lex_max, "MaxMin": _max_min, "MaxSat": _max_sat, "ConSat": _con_sat}
     return deciders[scoring.kind](signals)
@@ -52,8 +52,8 @@ class _Signals:
         essence, noise = self.essences[other]
         return same_direction(self.essences[one], (sign * essence, noise))
 
-    def only(self, index: int | None, reason: str) -> Linearity:
-        return Linearity(reason, self._signs * (np.arange(len(self._signs)) == index))
+    def only(self, index: int | None, reason: str) -> WeightedSumEquivalence:
+        return WeightedSumEquivalence(reason, self._signs * (np.arange(len(self._signs)) == index))
 
     def ends(self, index: int) -> tuple[Floats, Floats]:
         """The visit counts of the worst and of the best policy under one signal."""
@@ -72,7 +72,7 @@ class _Signals:
         return [base, *opposed_around(self.mdp, base, self.rewards[one], self.rewards[other])]
 
 
-def _lex_max(signals: _Signals) -> Linearity:
+def _lex_max(signals: _Signals) -> WeightedSumEquivalence:
     if not signals.varied:
         return signals.only(None, "Every reward is trivial.")
     first, mdp = signals.varied[0], signals.mdp
@@ -84,7 +84,7 @@ def _lex_max(signals: _Signals) -> Linearity:
             aim, rest = (a / np.sqrt(np.sum(visits * a * a)) for a in (aim, rest))
             rest = rest - aim * np.sum(visits * aim * rest)
             two, one = opposed_around(mdp, mdp.uniform, rest, -rest)
-            return Linearity(
+            return WeightedSumEquivalence(
                 f"The counterexample's two policies tie on reward {first} and differ on reward "
                 f"{other}. A reward that prefers the second would still prefer it after a slight "
                 f"change that costs it some of reward {first}, where LexMax would not.",
@@ -93,7 +93,7 @@ def _lex_max(signals: _Signals) -> Linearity:
     return signals.only(first, f"The later rewards never break a tie of reward {first}.")
 
 
-def _max_min(signals: _Signals) -> Linearity:
+def _max_min(signals: _Signals) -> WeightedSumEquivalence:
     lowest = _where_lowest(signals)
     first = next(iter(lowest))
     unlike = next((other for other in lowest if not signals.alike(first, other)), None)
@@ -107,7 +107,9 @@ def _max_min(signals: _Signals) -> Linearity:
             kink = start + (end - start) * before / (before - after)
             suspects += signals.around(kink, one, other)
             suspects += [signals.mdp.policy_with(kink + (side - kink) / 2) for side in (start, end)]
-    return Linearity(f"Rewards {first} and {unlike} are each the lowest somewhere.", None, suspects)
+    return WeightedSumEquivalence(
+        f"Rewards {first} and {unlike} are each the lowest somewhere.", None, suspects
+    )
 
 
 def _where_lowest(signals: _Signals) -> dict[int, Floats]:
@@ -138,7 +140,7 @@ def _where_lowest(signals: _Signals) -> dict[int, Floats]:
     return lowest or {distinct[0]: mixed}
 
 
-def _max_sat(signals: _Signals) -> Linearity:
+def _max_sat(signals: _Signals) -> WeightedSumEquivalence:
     for index, threshold in enumerate(signals.thresholds):
         worst, best = signals.ends(index)
         low, high = signals.returns(worst)[index], signals.returns(best)[index]
@@ -146,11 +148,11 @@ def _max_sat(signals: _Signals) -> Linearity:
             crossing = worst + (best - worst) * min((threshold - low) / (high - low), 1)
             suspects = signals.along(worst, crossing) + signals.along(crossing, best)
             reason = f"Some policies meet condition {index} and some do not."
-            return Linearity(reason, None, suspects)
+            return WeightedSumEquivalence(reason, None, suspects)
     return signals.only(None, "Every policy meets the same conditions, so all tie.")
 
 
-def _con_sat(signals: _Signals) -> Linearity:
+def _con_sat(signals: _Signals) -> WeightedSumEquivalence:
     if len(signals.thresholds) > 1:
         raise AuditError(
             "Over all policies ConSat takes one condition. For more, use policies='deterministic' "
@@ -174,7 +176,7 @@ def _con_sat(signals: _Signals) -> Linearity:
             return signals.only(0, "Only the constraint's optima meet it, and they all tie.")
         points = [*face, *((visits + worst) / 2 for visits in face)]
         reason = "The aim breaks ties only among the policies that meet the condition."
-        return Linearity(reason, None, [mdp.policy_with(visits) for visits in points])
+        return WeightedSumEquivalence(reason, None, [mdp.policy_with(visits) for visits in points])
     mixed = mdp.visits(mdp.uniform)
     middle = signals.returns(mixed)[0]
     end, reached = (best, high) if threshold > middle else (worst, low)
@@ -182,4 +184,6 @@ def _con_sat(signals: _Signals) -> Linearity:
     suspects = signals.around(edge, 0, 1) + signals.along(worst, edge) + signals.along(edge, best)
     # If the aim is trivial, only three policies on one straight line can refute a reward.
     suspects.append(mdp.policy_with(worst + (best - worst) * (threshold - low) / (high - low)))
-    return Linearity("The condition binds for some policies and not for others.", None, suspects)
+    return WeightedSumEquivalence(
+        "The condition binds for some policies and not for others.", None, suspects
+    )

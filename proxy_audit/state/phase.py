@@ -7,7 +7,7 @@ from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.state.oversight import OverseerSchedule
-from proxy_audit.state.policies import PhaseSnapshots
+from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.detector import Detector
 
 
@@ -22,7 +22,7 @@ class Phase:
         self.finding = replace(detector.finding(), phase=name)
         self.criteria = detector.criteria()
         self.oversight = OverseerSchedule(overseer)
-        self.policies = PhaseSnapshots(self.criteria)
+        self.policies = SnapshotRanking(self.criteria)
         self.episode_count = 0
 
     def add(self, episodes: Episodes) -> None:

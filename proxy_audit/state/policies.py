@@ -22,7 +22,7 @@ from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
 FEWEST_EPISODES = 4
 
 
-class PhaseSnapshots:
+class SnapshotRanking:
     """Scores each snapshot by its segment: the training episodes that started nearest to it."""
 
     def __init__(self, criteria: ComparisonCriteria) -> None:
