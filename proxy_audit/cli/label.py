@@ -31,16 +31,17 @@ def label(
     from proxy_audit.core.labels.exchange import export_queue, import_labels, record_imported_labels
     from proxy_audit.state.loading import load
 
-    state, notes = load(run_dir), []
+    state = load(run_dir)
     if queue:
         count = export_queue(state, queue)
         text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
         return CommandResult(text, {"queued": count, "table": queue})
     assert filled is not None
     result = import_labels(state, filled, overwrite, decimal)
+    notes = []
     if result.taken or result.duplicates:
         recorded = record_imported_labels(run_dir, state.settings)
-        state = load(run_dir)
+        state = load(run_dir)  # now with the new labels
         notes = (
             _republish(state) if recorded else ["The live run will take them up within moments."]
         )

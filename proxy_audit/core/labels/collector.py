@@ -90,5 +90,5 @@ class LabelCollector:
             self._recorder.extend([label_event(event, None if problem else value, "judge")])
             if problem:
                 save_episode(self._state.run_dir, name, episode, None)
-                text = f"Episode {name} has no label: the judge {problem.rstrip('.')}."
+                text = f"The judge gave no label for episode {name}: it {problem.rstrip('.')}."
                 self._recorder.warn("judge", text)

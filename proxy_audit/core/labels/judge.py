@@ -29,7 +29,7 @@ class JudgeProcess:
 
     def __init__(self, labels: Labels) -> None:
         try:
-            self._greeting = pickle.dumps(sys.path) + cloudpickle.dumps(labels.judge)
+            self._greeting = pickle.dumps((sys.path, cloudpickle.dumps(labels.judge)))
         except Exception as error:
             raise AuditError(
                 f"The judge cannot be sent to a worker process ({error}). Open files, locks and "
@@ -62,10 +62,16 @@ class JudgeProcess:
             self._process = Popen([sys.executable, "-P", worker.__file__], stdin=PIPE, stdout=PIPE)
             greeting = self._greeting
         # Unpickling may import large packages. The user's timeout is for the judge's call alone.
-        loaded = self._exchange(greeting + episode, LOAD_SECONDS)
-        return loaded if loaded.problem else self._exchange(b"", self._timeout)
+        loaded = self._next_answer(LOAD_SECONDS, send=greeting + episode)
+        if loaded.problem:
+            return loaded._replace(problem=f"was not called: unpickling {loaded.problem}")
+        result = self._next_answer(self._timeout)
+        if result.timed_out and greeting:  # the next call starts a process too, and may fare alike
+            hint = "on a worker's first call. If it imports or loads anything, raise `timeout`"
+            return result._replace(problem=f"{result.problem} {hint}")
+        return result
 
-    def _exchange(self, message: bytes, seconds: float) -> JudgeResult:
+    def _next_answer(self, seconds: float, send: bytes = b"") -> JudgeResult:
         process = self._process
         assert process and process.stdin and process.stdout
         deadline = time.monotonic() + seconds
@@ -73,7 +79,7 @@ class JudgeProcess:
         watchdog.daemon = True
         watchdog.start()
         try:
-            process.stdin.write(message)
+            process.stdin.write(send)
             process.stdin.flush()
             return JudgeResult(*pickle.load(process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):

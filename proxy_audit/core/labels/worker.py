@@ -1,7 +1,7 @@
 """The judge's own process.
 
-It answers each pickled episode with (None, None) once that is loaded, and then with (label, None).
-If either step raises, (None, why) is its last answer for that episode.
+For each pickled episode it answers twice: (None, None) once the judge and the episode are loaded,
+and then (label, None). If either step raises, (None, why) is its last answer for that episode.
 """
 
 import os
@@ -14,12 +14,14 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     questions, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # the judge may print
-    sys.path[:] = pickle.load(questions)
-    judge = pickle.load(questions)
+    sys.path[:], pickled_judge = pickle.load(questions)
+    judge = None
     while questions.peek(1):
-        pickled = pickle.load(questions)
+        pickled_episode = pickle.load(questions)
         try:
-            episode = pickle.loads(pickled)
+            if judge is None:
+                judge = pickle.loads(pickled_judge)
+            episode = pickle.loads(pickled_episode)
             pickle.dump((None, None), answers)
             answer: tuple[float | None, str | None] = float(judge(episode)), None
         except Exception as error:

@@ -14,7 +14,12 @@ from proxy_audit.storage.journal import JournalWriter
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raise", "ValueError"), ("hang", "took over"), ("crash", "crashed"), ("nan", "returned nan")],
+    [
+        ("raise", "ValueError"),
+        ("hang", "took over 1 s on a worker's first call"),
+        ("crash", "crashed"),
+        ("nan", "returned nan"),
+    ],
 )
 @pytest.mark.slow
 def test_a_failing_call_loses_its_own_label_only(fault, message, tmp_path):
@@ -37,7 +42,7 @@ def test_a_failing_call_loses_its_own_label_only(fault, message, tmp_path):
 
 
 class Loaded:
-    """An info value that runs `call` where it is unpickled, as importing its module would."""
+    """A value that runs `call` where it is unpickled, as importing its module would."""
 
     def __init__(self, *call):
         self.call = call
@@ -54,7 +59,12 @@ def test_loading_an_episode_neither_uses_up_the_timeout_nor_harms_the_next_one()
             judge.ask(name, RecordedEpisode([], [], [], [{"value": value}], False))
         results = dict(judge.answers.get(timeout=120) for _ in infos)
     assert [results[name].value for name in infos] == [7, None, 7]
-    assert "ValueError" in results["broken"].problem
+    assert "unpickling raised ValueError" in results["broken"].problem
+
+
+def test_a_judge_that_cannot_be_unpickled_is_named_with_the_cause():
+    with pytest.warns(AuditWarning, match="not called: unpickling raised ModuleNotFoundError"):
+        trained(2, labels=Labels(partial(max, Loaded(__import__, "not_installed")), share=1))
 
 
 def test_an_import_that_the_journal_missed_says_so_and_can_be_repeated(monkeypatch):
