@@ -71,6 +71,7 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
     assert results(load(audit.run_dir)) == results(audit.recorder.state)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(
     st.lists(st.sampled_from([30, 400, "phase", "labels"]), min_size=2, max_size=4),

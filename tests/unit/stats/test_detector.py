@@ -108,6 +108,7 @@ def test_the_order_of_rows_does_not_matter_given_starts():
     assert check(proxy, true, start) == check(proxy[shuffle], true[shuffle], start[shuffle])
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.lists(st.integers(0, 2400), max_size=12), st.sampled_from([1.0, 0.2]))
 def test_the_answer_does_not_depend_on_how_episodes_are_batched(cuts, labelled):

@@ -71,6 +71,7 @@ def journal(tmp_path_factory):
     return folder, (folder / "journal.jsonl").rename(folder / "whole")
 
 
+@pytest.mark.slow
 @given(st.floats(0.01, 1))
 def test_a_journal_cut_anywhere_loads(journal, share):
     folder, whole = journal[0], journal[1].read_bytes()
@@ -79,6 +80,7 @@ def test_a_journal_cut_anywhere_loads(journal, share):
     assert len(load(folder).episodes) == part[: part.rfind(b"\n")].count(b'"kind":"episode"')
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_a_damaged_journal_loads_or_is_named(journal, data):
     folder, whole = journal[0], journal[1].read_bytes()
