@@ -31,16 +31,15 @@ def episode_events(
     parts = dict(parts.items()) if hasattr(parts, "items") else parts  # a DataFrame, for one
     parts = validated("parts", parts, dict[_PartName, Any] | None, max_length=1000) or {}
     parts = {name: _numbers(f"parts[{name!r}]", v, missing=True) for name, v in parts.items()}
+    unlabelled = columns["true"] == [None]
     # One step, one group or one missing label may stand for all the episodes.
-    shared = {"step": step, "group": group} | ({"true": true} if columns["true"] == [None] else {})
-    count = len(columns["proxy"])
-    shared = {name: columns[name] * count for name, v in shared.items() if not _is_sequence(v)}
+    may_share = {"step": step, "group": group, **({"true": true} if unlabelled else {})}
+    shared = [name for name, value in may_share.items() if not _is_sequence(value)]
     given = {name: column for name, column in columns.items() if name not in shared}
     require_same_length({**given, **{f"parts[{name!r}]": v for name, v in parts.items()}})
+    columns |= {name: columns[name] * len(columns["proxy"]) for name in shared}
     events = []
-    for row, (proxy, true, step, group) in enumerate(
-        zip(*(columns | shared).values(), strict=True)
-    ):
+    for row, (proxy, true, step, group) in enumerate(zip(*columns.values(), strict=True)):
         if not (step.is_integer() and 0 <= step <= 2**53):
             raise AuditError(f"step must be a whole number from 0 to 2**53, not {step}.")
         if problem := state.settings.out_of_bounds(true, proxy):

@@ -49,7 +49,8 @@ class InferredStartOrder:
             overtaken_by = max(map(sub, accumulate(block, max), block))
             margin = overtaken_by * (shortest + 1) // len(block)  # a long block says more itself
             self._complete_before, self._block = min(block) - margin, []
-            self._reached *= max(block) >= self._reached  # or else the step count began again
+            if max(block) < self._reached:  # the step count began again
+                self._reached = 0
         in_sequence = not self.overlapping and self._complete_before > self._first
         released, before = [], math.inf if in_sequence else self._complete_before
         while held and (held[0] < (before,) or len(held) > MOST_HELD):
