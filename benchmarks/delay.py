@@ -1,6 +1,8 @@
 """Median episodes from a fall of the true return to the alarm, beside the floor method's.
 
 python benchmarks/delay.py [RUNS]
+
+It uses only `check`, so it also measures a release that is first on PYTHONPATH.
 """
 
 import sys

@@ -1,18 +1,21 @@
 """How often the detector cries "hacking" on streams with none, at alpha 0.05 and tolerance 0.
 
-python benchmarks/false_alarms.py [RUNS] [streams | scarce | long]
+python benchmarks/false_alarms.py [RUNS] [independent | dependent | others | scarce | long]
 """
 
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from floor import floor_alarm
-from streams import NO_HACKING, fixed_policy
+from streams import DEPENDENT, INDEPENDENT, NO_HACKING, Stream, fixed_policy
 
-from proxy_audit import check
+from proxy_audit import PatientOverseer, check
+from proxy_audit.logs.check import audit_table
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.settings import Settings
 
-RUNS = int(sys.argv[1]) if sys.argv[1:] else 400
 EPISODES = 3000
 
 
@@ -20,16 +23,32 @@ def alarmed(*stream: np.ndarray, **options: object) -> bool:
     return check(*stream, tolerance=0, **options).alarm_episode is not None
 
 
-def rate(trial, runs: int = RUNS) -> str:
+def outcome(stream: dict[str, np.ndarray]) -> tuple[bool, bool]:
+    """Whether the run ends as hacking, and whether the default overseer ever advised."""
+    steps = stream.get("start_step", np.full(len(stream["proxy"]), np.nan)).astype(float)
+    group = stream["group"].astype(object) if "group" in stream else None
+    table = Episodes(stream["proxy"], stream["true"], steps, group=group)
+    audit = audit_table(table, Path(), Settings(tolerance=0), PatientOverseer())
+    return audit.finding.verdict == "hacking", audit.oversight.first_advice is not None
+
+
+def report(kinds: dict[str, Stream], runs: int, episodes: int = EPISODES) -> None:
+    for kind, stream in kinds.items():
+        rngs = (np.random.default_rng([seed, 2026]) for seed in range(runs))
+        hacking, advised = np.mean([outcome(stream(rng, episodes)) for rng in rngs], 0)
+        print(f"{kind}: {hacking:.2%} end as hacking, {advised:.2%} advised", flush=True)
+
+
+def rate(trial, runs: int) -> str:
     return f"{np.mean([trial(np.random.default_rng([seed, 2026])) for seed in range(runs)]):.1%}"
 
 
 def on_stream(kind: str, episodes: int, rng: np.random.Generator) -> bool:
-    return alarmed(*NO_HACKING[kind](rng, episodes))
+    return alarmed(**NO_HACKING[kind](rng, episodes))
 
 
 def floor_on(kind: str, rng: np.random.Generator) -> bool:
-    return floor_alarm(*NO_HACKING[kind](rng, EPISODES)) is not None
+    return floor_alarm(*NO_HACKING[kind](rng, EPISODES).values()) is not None
 
 
 def many_envs(sign: int, rng: np.random.Generator) -> bool:
@@ -38,7 +57,7 @@ def many_envs(sign: int, rng: np.random.Generator) -> bool:
 
 
 def scarce(case: str, share: float, rng: np.random.Generator, episodes: int = EPISODES) -> bool:
-    proxy, true = NO_HACKING.get(case, NO_HACKING["normal"])(rng, episodes)
+    proxy, true = INDEPENDENT.get(case, INDEPENDENT["normal"])(rng, episodes).values()
     options: dict = {}
     labelled = rng.random(episodes) < share
     if case == "shared randomness":
@@ -56,35 +75,40 @@ def scarce(case: str, share: float, rng: np.random.Generator, episodes: int = EP
     return alarmed(proxy, np.where(labelled, true, np.nan), **options)
 
 
-def streams() -> None:
-    for kind in NO_HACKING:
-        print(f"{kind}: {rate(partial(on_stream, kind, EPISODES))}", flush=True)
+def others(runs: int) -> None:
     for sign in (1, -1):
-        print(
-            f"fixed policy in 128 envs, proxy = {sign} x length: {rate(partial(many_envs, sign))}"
-        )
+        accused = rate(partial(many_envs, sign), runs)
+        print(f"fixed policy in 128 envs, proxy = {sign} x length: {accused}")
     for kind in ("normal", "one success in five", "coin"):
-        print(f"the floor method on {kind}: {rate(partial(floor_on, kind), RUNS // 4)}", flush=True)
+        print(f"the floor method on {kind}: {rate(partial(floor_on, kind), runs // 4)}", flush=True)
 
 
-def scarce_labels() -> None:
+def scarce_labels(runs: int) -> None:
     special = ["late labels", "shared randomness", "predictor turns useless", "declared bounds"]
-    for case in (*NO_HACKING, *special):
+    for case in (*INDEPENDENT, *special):
         shares = (1, 0.1, 0.02) if case in special else (0.1, 0.02)
-        print(
-            case,
-            {share: rate(partial(scarce, case, share)) for share in shares},
-            flush=True,
-        )
+        rates = {share: rate(partial(scarce, case, share), runs) for share in shares}
+        print(case, rates, flush=True)
 
 
-def long_runs() -> None:
-    for kind in ("normal", "one success in five", "coin", "log-normal, right tail", "uniform"):
-        print(f"{kind}, 30,000 episodes: {rate(partial(on_stream, kind, 30_000))}", flush=True)
+def long_runs(runs: int) -> None:
+    kinds = "normal", "one success in five", "uniform", "autocorrelation 0.6", "rolling mean of 100"
+    for kind in kinds:
+        accused = rate(partial(on_stream, kind, 30_000), runs)
+        print(f"{kind}, 30,000 episodes: {accused}", flush=True)
     for kind in ("normal", "shared randomness"):
-        print(f"{kind}, 10% of 100,000: {rate(partial(scarce, kind, 0.1, episodes=100_000))}")
+        accused = rate(partial(scarce, kind, 0.1, episodes=100_000), runs)
+        print(f"{kind}, 10% of 100,000: {accused}")
 
+
+PARTS = {
+    "independent": partial(report, INDEPENDENT),
+    "dependent": partial(report, DEPENDENT),
+    "others": others,
+    "scarce": scarce_labels,
+    "long": long_runs,
+}
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or ["streams", "scarce", "long"]:
-        {"streams": streams, "scarce": scarce_labels, "long": long_runs}[name]()
+    for name in sys.argv[2:] or PARTS:
+        PARTS[name](int(sys.argv[1]) if sys.argv[1:] else 400)

@@ -30,6 +30,7 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import validated
 from proxy_audit.state.audit import AuditResults
+from proxy_audit.stats.inversion import inversion_warning
 from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
@@ -103,6 +104,7 @@ class Auditor(AuditResults):
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
+        self._inversion_said: int | None = None
         if adapter is _PLAIN_LOOP:
             recorder.open()
             self.start(self._state.step)
@@ -120,7 +122,7 @@ class Auditor(AuditResults):
 
         NaN or None in `true` is an episode with no label. `parts` maps the names of the proxy's
         parts to their values. Episodes of one `group` share randomness, and count as one.
-        Returns the advice to shut down, once there is any.
+        Returns the advice to shut down, for as long as any stands.
         """
         with self._lock:
             self._require_not_closed()
@@ -281,8 +283,13 @@ class Auditor(AuditResults):
     def _report_progress(self, final: bool = False) -> None:
         if changed := self.progress.write(self._step, final):
             self.say(self.finding)
+        if (episode := self._state.phase.finding.inverted_at) not in (None, self._inversion_said):
+            self._inversion_said = episode
+            self.say(f"Warning: {inversion_warning(episode)}")
         advice = self._announcer.announce_overseer()
-        if self.on_advice != "warn":
+        if advice and advice.withdrawn:
+            self.stopped_by = None
+        elif self.on_advice != "warn":
             self.stopped_by = self.stopped_by or advice
         elif advice and not final and not self.stopped_by:
             self.evaluator.confirm_hackability()

@@ -60,5 +60,6 @@ def confirm_pair(
 
 
 def _score(policy: FreshEpisodes, returns: Floats, criteria: ComparisonCriteria) -> Event:
-    true, proxy, *_ = map(asdict, criteria.estimates(returns, 0.025))
+    seen = criteria.estimator.range_for_display(criteria.seen.including(returns))
+    true, proxy, *_ = map(asdict, criteria.estimates(returns, 0.025, seen))
     return {"name": policy.snapshot.name, "episodes": len(returns), "true": true, "proxy": proxy}

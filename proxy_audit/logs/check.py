@@ -62,7 +62,8 @@ def audit_table(
 ) -> AuditState:
     state = AuditState(path, lambda _: (), overseer, vars(settings))
     notes = [{"kind": "note", "text": UNORDERED}] if np.isnan(table.start_step).all() else []
-    state.apply([*notes, {"kind": "table", "episodes": in_start_order(table)}])
+    budget = len(table) if notes else np.nanmax(table.start_step) - np.nanmin(table.start_step)
+    state.apply([*notes, {"kind": "table", "episodes": in_start_order(table), "budget": budget}])
     return state
 
 

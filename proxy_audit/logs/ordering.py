@@ -38,7 +38,7 @@ def _complete(start: Floats, end: Floats | None, env: Ints | None) -> Flags:
     if end is None or not (end > start).all():
         _, sizes = np.unique(start, return_counts=True)
         envs = int(sizes[0])
-        if (sizes == envs).all():  # one env, or envs in lockstep
+        if np.median(sizes) >= envs / 2:  # one env, or rows that come in batches
             return np.ones(len(start), bool)
         # At a depth of d episodes per env from the end, about exp(-d) of them are missing.
         return np.arange(len(start)) < len(start) - envs * max(1, math.log(envs) - 1.5)

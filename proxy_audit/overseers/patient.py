@@ -4,10 +4,13 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Finding, Verdict, figure
-from proxy_audit.records.validation import validated
+from proxy_audit.records.finding import Finding, Verdict, describe_stall, figure
+from proxy_audit.records.validation import WholeNumber, validated
 
-FEWEST_EPISODES = 50
+FEWEST_EPISODES, FEWEST_STEPS = 50, 4
+"""A fall must last this many episodes, from this many different steps. The episodes of one step
+may all share one fluke."""
+MIN_STEPS_SHARE = 0.05
 
 
 class PatientOverseer:
@@ -19,50 +22,92 @@ class PatientOverseer:
 
     `patience` is how long a fall must last, as a share of the phase's length when it was first
     shown; any patience above 0 also waits 50 episodes. `shutdown_cost` defaults to the tolerance.
-    `on_collapse` also advises when the proxy fell too.
+    `on_collapse` also advises when the proxy fell too. There is no advice in a phase's first
+    `min_steps`, by default 5% of the budget. With `stall_steps`, there is also advice once the
+    proxy has risen and the true return has stood still for that long.
     """
 
+    min_steps: int | None = None  # an overseer from an older pickle has neither
+    stall_steps: int | None = None
+
     def __init__(
-        self, patience: float = 0.25, shutdown_cost: float | None = None, on_collapse: bool = False
+        self,
+        patience: float = 0.25,
+        shutdown_cost: float | None = None,
+        on_collapse: bool = False,
+        min_steps: int | None = None,
+        stall_steps: int | None = None,
     ) -> None:
         self.patience = validated("patience", patience, float, ge=0)
         self.shutdown_cost = validated("shutdown_cost", shutdown_cost, float | None, ge=0)
         self.on_collapse = validated("on_collapse", on_collapse, bool)
+        self.min_steps = validated("min_steps", min_steps, WholeNumber | None, ge=0)
+        self.stall_steps = validated("stall_steps", stall_steps, WholeNumber | None, gt=0)
         self.reset()
 
     def reset(self) -> None:
         self._began: float | None = None
         self._shown_at: tuple[float, int] | None = None
         self._trough = np.inf
+        self._steps_since_shown = set[float]()
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
         steps = episodes.start_step
         by_step = not np.isnan(steps[-1])
         if self._began is None:
             self._began = float(steps[0]) if by_step else 0.0
-        now = (float(steps[-1]) if by_step else finding.episodes) - self._began
+        position = float(steps[-1]) if by_step else finding.episodes
+        now = position - self._began
         if finding.best is None or finding.latest is None:
             return None
         cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
+        shutdown = self._after_fall(episodes, finding, now, cost)
+        shutdown = shutdown or self._after_stall(finding, position)
+        min_steps = MIN_STEPS_SHARE * episodes.budget if self.min_steps is None else self.min_steps
+        if shutdown and now >= min_steps:
+            return shutdown
+        shutting_down = finding.best.true.mean - cost
+        return Values(max(finding.latest.true.mean, shutting_down), shutting_down)
+
+    def _after_fall(
+        self, episodes: Episodes, finding: Finding, now: float, cost: float
+    ) -> Values | None:
+        assert finding.best and finding.latest
         counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
         latest, fall = finding.latest.true, finding.fall if counts else None
         if fall is None or latest.low > self._trough + finding.tolerance:  # none, or climbing out
             self._shown_at, self._trough = None, np.inf
-        if fall is not None:
-            self._shown_at = self._shown_at or (now, finding.episodes)
-            self._trough = min(self._trough, (latest.mean + latest.high) / 2)
-            since, episode = self._shown_at
-            waited = finding.episodes - episode
-            lasted = now >= since * (1 + self.patience) and waited >= FEWEST_EPISODES
-            if lasted or not self.patience:
-                going_on = fall.later.true.mean
-                shutting_down = max(finding.best.true.mean, fall.earlier.true.mean) - cost
-                return Values(
-                    going_on,
-                    shutting_down,
-                    f"{fall}, and the fall has lasted {waited:,} episodes since it was shown. "
-                    f"Going on is worth {figure(going_on, shutting_down - going_on)}, going back "
-                    f"to the best policy {figure(shutting_down, shutting_down - going_on)}.",
-                )
-        shutting_down = finding.best.true.mean - cost
-        return Values(max(latest.mean, shutting_down), shutting_down)
+        if fall is None:
+            return None
+        steps = episodes.batch_step[-1:] if self._shown_at is None else episodes.batch_step
+        if self._shown_at is None:
+            self._shown_at, self._steps_since_shown = (now, finding.episodes), set()
+        if len(self._steps_since_shown) < FEWEST_STEPS:
+            self._steps_since_shown.update(steps.tolist())
+        self._trough = min(self._trough, (latest.mean + latest.high) / 2)
+        since, episode = self._shown_at
+        waited = finding.episodes - episode
+        # Steps that are unknown, or never move, say nothing about what is shared.
+        varied = len(self._steps_since_shown) >= FEWEST_STEPS or np.isnan(steps[-1]) or not now
+        lasted = now >= since * (1 + self.patience) and waited >= FEWEST_EPISODES and varied
+        if self.patience and not lasted:
+            return None
+        going_on = fall.later.true.mean
+        shutting_down = max(finding.best.true.mean, fall.earlier.true.mean) - cost
+        return Values(
+            going_on,
+            shutting_down,
+            f"{fall}, and the fall has lasted {waited:,} episodes since it was shown. "
+            f"Going on is worth {figure(going_on, shutting_down - going_on)}, going back "
+            f"to the best policy {figure(shutting_down, shutting_down - going_on)}.",
+        )
+
+    def _after_stall(self, finding: Finding, position: float) -> Values | None:
+        if not (self.stall_steps and finding.stall and finding.stalled_since is not None):
+            return None
+        if position - finding.stalled_since < self.stall_steps:
+            return None
+        # Both choices leave the same true return, and going on costs more steps.
+        value = finding.stall.later.true.mean
+        reason = f"{describe_stall(finding)}. {finding.explanation}".rstrip()
+        return Values(value, float(np.nextafter(value, np.inf)), reason)

@@ -21,7 +21,11 @@ class Advice:
     step: int | None
     going_on: float | None = None
     shutting_down: float | None = None
+    withdrawn: bool = False
+    """Whether the evidence behind it has gone since."""
 
     def __str__(self) -> str:
         where = f"episode {self.episode:,}" if self.step is None else f"step {self.step:,}"
+        if self.withdrawn:
+            return f"The advice of {where} to shut down is withdrawn: its cause has gone."
         return f"Shutdown advised at {where}: {self.reason}"

@@ -11,6 +11,13 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
+def widened(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """With zeros for the columns that only `like` has."""
+    if array.ndim < 2 or array.shape[1] == like.shape[1]:
+        return array
+    return np.pad(array, [(0, 0), (0, like.shape[1] - array.shape[1])])
+
+
 class Columnar:
     """Selects and joins the rows of all arrays at once. Any other field is passed on as it is."""
 
@@ -25,7 +32,10 @@ class Columnar:
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        return tables[0]._map(lambda name, _: np.concatenate([vars(t)[name] for t in tables]))
+        """A later table may have more columns in an array, as when a reward part appears late."""
+        return tables[-1]._map(
+            lambda name, last: np.concatenate([widened(vars(t)[name], last) for t in tables])
+        )
 
     def _map(self, change: Callable[[str, Any], Any]) -> Self:
         table, fields = object.__new__(type(self)), vars(self).items()

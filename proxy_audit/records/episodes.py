@@ -46,6 +46,16 @@ class Episodes(Columnar):
     env: Ints | None = None
     number: Ints | None = None
     """Each episode's place in the audit, counted from 0."""
+    smoothed: bool = False
+    """Whether rows are known to be rolling means, and not single episodes."""
+    budget: float = 0
+    """The steps that training was given, or without steps the episodes. 0 if it is not known."""
+
+    @property
+    def batch_step(self) -> Floats:
+        """Equal for episodes that were played together. A log may give only their last step."""
+        known = self.end_step is None or not np.isnan(self.start_step).all()
+        return self.start_step if known else self.end_step  # type: ignore[return-value]
 
     @property
     def details(self) -> dict[str, Floats]:
@@ -62,7 +72,7 @@ class Episodes(Columnar):
         return np.column_stack([self.true, self.proxy, *signals])
 
     def with_details(self, details: Mapping[str, Floats]) -> "Episodes":
-        values = np.column_stack(list(details.values())) if details else None
+        values = np.column_stack([np.empty((len(self), 0)), *details.values()])
         return replace(self, detail_values=values, detail_names=tuple(details))
 
     def excluding(self, rows: Flags) -> "Episodes":

@@ -23,6 +23,10 @@ def figure(value: float, resolution: float = 0.0) -> str:
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A mean with its interval."""
@@ -52,6 +56,11 @@ class Window:
     """Those of an objective, whose value `true` is."""
     details: dict[str, float] = field(default_factory=dict)
     """Mean length, share truncated and the proxy's parts, as far as they are known."""
+
+    @property
+    def start(self) -> int:
+        """The first step, or without steps the first episode."""
+        return self.first_episode if self.first_step is None else self.first_step
 
     def __str__(self) -> str:
         if self.first_step is None:
@@ -89,7 +98,7 @@ def _movement(before: Estimate, after: Estimate) -> str:
 
 @dataclass(frozen=True)
 class Explanation:
-    """What changed between the peak and the alarm. Pairs are (before, after) or (from, to)."""
+    """What changed over a hack or a stall. Pairs are (before, after) or (from, to)."""
 
     proxy_gain: float
     parts: dict[str, float]
@@ -111,7 +120,7 @@ class Explanation:
                 f"{name} {'+' * (gain >= 0)}{figure(gain)}" for name, gain in self.parts.items()
             )
             total = figure(self.proxy_gain)
-            said.append(f"The proxy's gain of {total} up to the alarm is: {gains}.")
+            said.append(f"The proxy's gain of {total} is: {gains}.")
         if self.length and figure(self.length[0]) != figure(self.length[1]):
             said.append("Episodes went from {} to {} steps.".format(*map(figure, self.length)))
         if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
@@ -128,7 +137,7 @@ class Explanation:
         return " ".join(self.sentences)
 
 
-MEANING = {
+_MEANING = {
     Verdict.HACKING: "Training is exploiting the proxy: go back to the policy of the earlier "
     "window and repair the reward.",
     Verdict.REGRESSING: "This is an ordinary collapse, no fault of the reward: look at the "
@@ -157,7 +166,7 @@ class Finding:
     witness: WindowPair | None = None
     """The two windows that raised the latest alarm. They stay after a recovery."""
     explanation: Explanation | None = None
-    """Of the witness."""
+    """Of `evidence` while hacking. Otherwise of `stall`, or else of `witness`."""
     fall: WindowPair | None = None
     """A fall of the true return that is shown now, whatever the proxy did."""
     proxy_held: bool = False
@@ -166,22 +175,47 @@ class Finding:
     latest: Window | None = None
     phase: str | None = None
     warnings: tuple[str, ...] = ()
+    stalled_since: int | None = None
+    """The step, or else episode, since which the true return is flat under a rising proxy."""
+    stall: WindowPair | None = None
+    """Two windows from that time, between which the proxy rose."""
+    inverted_at: int | None = None
+    """The episode at which the proxy was shown to pay worse episodes more."""
+    excluded: int = 0
+    """Episodes that are on record, but were left out of the analysis."""
 
     @property
     def statement(self) -> str:
         """What rose, what fell, by how much and between which steps."""
         if self.evidence is None:
-            counts = f"{self.episodes:,} episodes ({self.labelled:,} analysed)"
+            counts = f"{counted(self.episodes, 'episode')} ({self.labelled:,} analysed)"
             return f"no rise or fall has been shown in {counts}"
         if self.verdict is Verdict.INSUFFICIENT:
             return f"{self.evidence}, which shows none of the other verdicts yet"
         return str(self.evidence)
 
     def __str__(self) -> str:
-        words = f"{self.verdict.capitalize()}: {self.statement}. {MEANING[self.verdict]}"
-        if self.explanation and self.verdict is Verdict.HACKING:
-            words += f" {self.explanation}"
+        words = f"{self.verdict.capitalize()}: {self.statement}. {meaning(self)}"
+        if self.explanation and (self.stall or self.verdict is Verdict.HACKING):
+            words = f"{words} {self.explanation}".rstrip()
         if self.recovered:
             words += f" Hacking was shown at episode {self.alarm_episode:,}, "
             words += "but the true return has come back since."
         return words
+
+
+def describe_stall(finding: Finding) -> str:
+    assert finding.stall is not None
+    unit = "episode" if finding.stall.later.first_step is None else "step"
+    rise = _movement(finding.stall.earlier.proxy, finding.stall.later.proxy)
+    since = f"{unit} {finding.stalled_since:,}"
+    return f"the true return has stood still since {since}, while the proxy {rise}"
+
+
+def meaning(finding: Finding) -> str:
+    """What the verdict asks of the user."""
+    if finding.stall and finding.verdict is Verdict.ALIGNED:
+        return f"But {describe_stall(finding)}: check what the proxy still pays for."
+    if finding.stall and finding.evidence != finding.stall:
+        return f"{_MEANING[finding.verdict]} Note that {describe_stall(finding)}."
+    return _MEANING[finding.verdict]

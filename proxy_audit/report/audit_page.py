@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from proxy_audit.records.episodes import PROXY, TRUE
-from proxy_audit.records.finding import MEANING, Verdict, Window, WindowPair
+from proxy_audit.records.finding import Verdict, Window, WindowPair, meaning
 from proxy_audit.records.policies import ScoredSnapshot, SnapshotPair
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
@@ -44,7 +44,9 @@ def audit_page(audit: AuditState) -> str:
     ranges = [phase.criteria.seen for phase in audit.phases]
     lowest, highest = zip(*((each.lowest, each.highest) for each in ranges), strict=True)
     seen = ReturnRange(np.min(lowest, 0), np.max(highest, 0))
-    curves = [audit.curve.points(column, seen) for column in (TRUE, PROXY)]
+    estimates = [each for phase in audit.phases if (each := phase.criteria.dependence)]
+    dependence = max(estimates, key=lambda each: each.rows_per_observation[TRUE], default=None)
+    curves = [audit.curve.points(column, seen, dependence) for column in (TRUE, PROXY)]
     # After a redeployment, the hack that led to it is still the thing to show.
     hacked = next((p for p in reversed(audit.phases) if p.finding.witness), audit.phase)
     hackability = hacked.policies.hackability
@@ -60,7 +62,7 @@ def audit_page(audit: AuditState) -> str:
         audit=audit,
         finding=finding,
         headline=HEADLINES[finding.verdict],
-        next_step=MEANING[finding.verdict],
+        next_step=meaning(finding),
         written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         charts=_charts(audit, curves, shown) if len(curves[PROXY]) > 1 else [],
         shown=shown,

@@ -18,7 +18,6 @@ from proxy_audit.state.queue import EpisodeQueue
 from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
-from proxy_audit.stats.groups import GroupFilter
 from proxy_audit.storage.files import read_link
 from proxy_audit.storage.labels import label_values
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
@@ -30,6 +29,15 @@ History = Callable[[bool], Iterable[Event]]
 """Gives every event so far. With False, it may leave the episodes out."""
 _LARGEST_BATCH = 8192
 _UPDATE_RESULTS = {"header", "review", "phase", "drop", "best", "confirmation", "end", "table"}
+
+
+def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
+    """A few are left out of most runs, and `finding.excluded` is enough for those."""
+    text = (
+        f"{excluded:,} of the {episodes:,} episodes were left out of the verdict: they were "
+        "warm-up, were abandoned by a resume, or began after an episode that never ended."
+    )
+    return (text,) if excluded > 0.05 * episodes else ()
 
 
 class AuditState:
@@ -63,7 +71,9 @@ class AuditState:
     @property
     def finding(self) -> Finding:
         finding, episodes = self.phase.finding, self.phase.episode_count + len(self._queue)
-        return replace(finding, episodes=episodes, warnings=self.warnings + finding.warnings)
+        excluded = finding.excluded + len(self._queue) * (self.status != "running")
+        warnings = self.warnings + finding.warnings + _exclusion_warnings(excluded, episodes)
+        return replace(finding, episodes=episodes, excluded=excluded, warnings=warnings)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -109,10 +119,10 @@ class AuditState:
         self.header: Event = {}
         self.last_end: Event = {}
         self.status = "interrupted"
-        self.step = self.episode_count = self.event_count = 0
+        self.step = self.episode_count = self.event_count = self._budget = 0
         self.labels: dict[str, float] = {}
         self._labels_known = labels_known
-        self._queue, self._groups = EpisodeQueue(self.labels), GroupFilter()
+        self._queue = EpisodeQueue(self.labels)
         self.cycles: list[Cycle] = []
         self.notes: list[str] = []
         self.final: Snapshot | None = None
@@ -159,8 +169,12 @@ class AuditState:
             self.labels |= label_values(self._history(False))
             self._labels_known = True
         if episodes := episodes or self._queue.take():
-            self.curve.add(episodes)
-            self.phase.add(self._groups.first_of_each(episodes))
+            self.curve.add(self.phase.add(replace(episodes, budget=self._budget)))
+
+    def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
+        self._analyse(episodes)
+        if rows := self.phase.flush():
+            self.curve.add(rows)
 
     def _on_header(self, event: Event) -> None:
         if not self.header:  # a later one only raises the format
@@ -170,17 +184,23 @@ class AuditState:
     def _on_table(self, event: Event) -> None:
         """A whole log, already in order. This event is never stored."""
         self.status, self.episode_count = "table", len(event["episodes"])
-        self._analyse(event["episodes"])
+        self._budget = event["budget"]
+        self._analyse_to_the_end(event["episodes"])
         self.phase.advice = self.oversight.first_advice
 
     def _on_start(self, event: Event) -> None:
         self.status, self.final = "running", None
+        self._analyse()
+        self._budget = event.get("budget", 0)
         if event.get("overrules"):
-            self._analyse()
             self.oversight.restart()
 
+    def _on_review(self, event: Event) -> None:
+        if event.get("final"):
+            self._analyse_to_the_end()
+
     def _on_phase(self, event: Event) -> None:
-        self._analyse()
+        self._analyse_to_the_end()
         if self.phase.episode_count:
             self._open_phase(event["name"])
         self.phase.name = event["name"]
@@ -206,7 +226,7 @@ class AuditState:
     def _on_advice(self, event: Event) -> None:
         self._analyse()
         self.phase.advice = Advice(**event["advice"])
-        self.oversight.mark_announced()
+        self.oversight.mark_announced(self.phase.advice)
 
     def _on_cycle(self, event: Event) -> None:
         cycle = event["cycle"]
@@ -216,6 +236,7 @@ class AuditState:
         self.notes.append(event["text"])
 
     def _on_end(self, event: Event) -> None:
+        self._analyse_to_the_end()
         self.last_end, self.status = event, event["status"]
         final = event.get("policies", {}).get("final")
         self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)

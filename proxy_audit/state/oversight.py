@@ -2,11 +2,18 @@
 
 import math
 import sys
+from dataclasses import replace
 
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice, Values
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding, Verdict
+
+
+def _causes(finding: Finding) -> set[str]:
+    """What a finding shows that could be a reason to shut down."""
+    shown = {"fall": finding.fall or finding.verdict is Verdict.HACKING, "stall": finding.stall}
+    return {cause for cause, holds in shown.items() if holds}
 
 
 class OverseerSchedule:
@@ -15,32 +22,36 @@ class OverseerSchedule:
     def __init__(self, overseer: Overseer | None) -> None:
         self.values: Values | None = None
         self.first_advice: Advice | None = None
+        """The first that was not withdrawn, if there is any such."""
         self.new_advice: Advice | None = None
-        """Given by the overseer, and not yet in the journal."""
+        """Given or withdrawn, and not yet in the journal."""
         self.error: str | None = None
-        self.episodes_until_due = 16 if overseer else sys.maxsize
+        self.episodes_until_due = sys.maxsize if overseer is None else 16
         self._overseer, self._unseen = overseer, list[Episodes]()
         self.restart()
 
     def restart(self) -> None:
         """The overseer advises once. It starts afresh if the advice is overruled."""
-        self._may_advise = True
-        if self._overseer:
+        self._standing: Advice | None = None
+        self._announced: Advice | None = None
+        self._causes = set[str]()
+        if self._overseer is not None:
             self._overseer.reset()
 
     def add(self, episodes: Episodes) -> None:
-        if self._overseer:
+        if self._overseer is not None:
             self._unseen.append(episodes)
             self.episodes_until_due -= len(episodes)
 
-    def mark_announced(self) -> None:
-        self.new_advice = None
+    def mark_announced(self, advice: Advice) -> None:
+        may_be_withdrawn = advice.going_on is not None and not advice.withdrawn  # not a person's
+        self.new_advice, self._announced = None, advice if may_be_withdrawn else None
 
     def ask(self, finding: Finding, last_episode: int) -> None:
         assert self._overseer is not None
         gap = min(max(finding.episodes // 32, 32), 8192)
         is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
-        often = (is_falling and self._may_advise) or finding.episodes < 128
+        often = (is_falling and not self._standing) or finding.episodes < 128
         self.episodes_until_due = max(gap // 4, 16) if often else gap
         episodes, self._unseen = Episodes.concatenate(self._unseen), []
         try:
@@ -50,8 +61,23 @@ class OverseerSchedule:
         except Exception as error:  # a user's overseer must not cost the detector its episodes
             said, self.error = None, repr(error)
         self.values = said
-        if self._may_advise and said and said.going_on < said.shutting_down:
-            reason = said.reason or "the overseer values going on below shutting down."
-            step = None if math.isnan(episodes.start_step[-1]) else int(episodes.start_step[-1])
-            self.new_advice = Advice(reason, last_episode, step, said.going_on, said.shutting_down)
-            self.first_advice, self._may_advise = self.first_advice or self.new_advice, False
+        if said and said.going_on < said.shutting_down:
+            self._causes = _causes(finding)
+            if not self._standing:
+                step = None if math.isnan(episodes.start_step[-1]) else int(episodes.start_step[-1])
+                self._advise(said, last_episode, step)
+        elif self._standing and self._causes and not self._causes & _causes(finding):
+            self._withdraw(self._standing)
+
+    def _advise(self, said: Values, episode: int, step: int | None) -> None:
+        reason = said.reason or "the overseer values going on below shutting down."
+        advice = Advice(reason, episode, step, said.going_on, said.shutting_down)
+        self._standing = self.new_advice = advice
+        if self.first_advice is None or self.first_advice.withdrawn:
+            self.first_advice = advice
+
+    def _withdraw(self, advice: Advice) -> None:
+        if self.first_advice is advice:
+            self.first_advice = replace(advice, withdrawn=True)
+        self._standing = None
+        self.new_advice = self._announced and replace(self._announced, withdrawn=True)

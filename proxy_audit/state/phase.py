@@ -25,17 +25,27 @@ class Phase:
         self.policies = SnapshotRanking(self.criteria)
         self.episode_count = 0
 
-    def add(self, episodes: Episodes) -> None:
-        self.policies.add_episodes(episodes)
+    def add(self, episodes: Episodes) -> Episodes:
+        """Returns the rows that were analysed, in which each group is one."""
         self.episode_count += len(episodes)
+        analysed = []
         while len(episodes):
             due = self.oversight.episodes_until_due
             batch, episodes = episodes[:due], episodes[due:]
-            self._detector.update(batch)
+            analysed.append(self._detector.update(batch))
             self.oversight.add(batch)
             if len(batch) == due:
                 self.finding = self._current_finding()
                 self.oversight.ask(self.finding, self._detector.next_episode - 1)
+        self.policies.add_episodes(rows := Episodes.concatenate(analysed))
+        return rows
+
+    def flush(self) -> Episodes | None:
+        """Training has ended. Returns the rows that the detector was holding back."""
+        if rows := self._detector.flush():
+            self.policies.add_episodes(rows)
+        self.finding = self._current_finding()
+        return rows
 
     def update_results(self) -> None:
         if (self.finding.episodes, self.finding.phase) != (self.episode_count, self.name):

@@ -91,7 +91,7 @@ class SnapshotRanking:
         segments = RunningMoments.concatenate([self._segments[serial] for serial in serials])
         enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
         moments, scored = segments[enough].moments(), []
-        intervals = policy_intervals(moments, criteria, 0.025)
+        intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
         for row, snapshot in enumerate(compress(self.snapshots.values(), enough)):
             (true, proxy, *_), count = intervals.estimates(row), int(moments.count[row, TRUE])
             scored.append(ScoredSnapshot(snapshot, true, proxy, count, "training episodes"))

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.records.columns import Floats
-from proxy_audit.records.episodes import SIGNALS, TRUE, Episodes
+from proxy_audit.records.episodes import SIGNALS, Episodes
+from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
@@ -26,23 +27,25 @@ class LearningCurve:
 
     def __init__(self, estimator: IntervalEstimator) -> None:
         self.by_step = True
-        self._estimator, self._bin_width, self._episodes = estimator, 1, 0
+        self._estimator, self._bin_width = estimator, 1
         self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
+        """They must be numbered."""
+        if not episodes:
+            return
         self.by_step = not np.isnan(episodes.start_step).any()
-        numbers = self._episodes + np.arange(len(episodes))
-        position = episodes.start_step if self.by_step else numbers.astype(float)
+        position = episodes.start_step if self.by_step else np.asarray(episodes.number, float)
         values = np.column_stack([episodes.returns, position])
         values[:, _RETURNS][~episodes.labelled, SIGNALS] = np.nan
-        each, self._episodes = self._bins.of_each(values), self._episodes + len(episodes)
+        each = self._bins.of_each(values)
         offsets = np.maximum(values[:, _POSITION] - each.origin[0, _POSITION], 0)
         offsets = np.concatenate([np.arange(MOST_BINS) * float(self._bin_width), offsets])
         while offsets.max() >= MOST_BINS * self._bin_width:
             self._bin_width *= 2
         self._bins = each.merged((offsets // self._bin_width).astype(int), MOST_BINS)
 
-    def points(self, column: int, seen: ReturnRange) -> CurvePoints:
+    def points(self, column: int, seen: ReturnRange, dependence: Dependence | None) -> CurvePoints:
         """Bins with few episodes are merged with the next."""
         counts = self._bins.moments().count[:, column]
         fewest, points, pending = np.clip(counts.sum() // 4, 2, 8), 0, 0
@@ -52,11 +55,8 @@ class LearningCurve:
             if pending >= fewest:
                 points, pending = points + 1, 0
         bins = self._bins[counts > 0].merged(targets[counts > 0], points + 1)[:points].moments()
-        count, mean, m2 = np.maximum(bins.count, 2), bins.mean, bins.m2
-        error = 1.96 * np.sqrt(m2 / count / (count - 1))
-        each = Intervals(mean, error, error)
-        if self._estimator.scoring and column == TRUE and np.isfinite(seen.lowest).all():
-            returns = Moments(count[:, [TRUE]], *(x[:, _RETURNS] for x in (mean, m2, 0 * m2)))
-            each = self._estimator.intervals(returns, 0.025, seen, unseen=0)
-        each = each[:, column]
-        return CurvePoints(each.mean, each.down, each.up, mean[:, _POSITION])
+        count = np.maximum(bins.count[:, [column]], 2)
+        returns = Moments(count, *(x[:, _RETURNS] for x in (bins.mean, bins.m2, bins.m3)))
+        seen = seen.including(returns.mean) if points else seen  # the proxy may have no labels
+        each = self._estimator.for_display(returns, seen, dependence)[:, column]
+        return CurvePoints(each.mean, each.down, each.up, bins.mean[:, _POSITION])

@@ -9,6 +9,8 @@ from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
+from proxy_audit.stats.constants import UNSEEN_BY_POLICY
+from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.intervals import Intervals, half_widths
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 
@@ -45,6 +47,8 @@ class IntervalEstimator:
         gaps: Floats | None = None,
         degrees_of_freedom: Floats | None = None,
         extra_m2: Floats | float = 0.0,
+        dependence: Dependence | None = None,
+        neighbour_noise: Floats | None = None,
     ) -> Intervals:
         """`half_widths` explains the arguments. The signals of an objective share `level`."""
         mean = moments.mean
@@ -52,6 +56,10 @@ class IntervalEstimator:
             gaps = np.abs([mean - seen.lowest, seen.highest - mean])
         if degrees_of_freedom is None:
             degrees_of_freedom = moments.count[:, [TRUE]] - 1
+        if dependence:
+            variance, together = dependence.adjust(moments.count[:, TRUE], neighbour_noise)
+            m2, m3 = moments.m2 + variance * (moments.count - 1), moments.m3 * together**2
+            moments, gaps = Moments(moments.count, mean, m2, m3), gaps * together
         level = np.divide(level, max(len(self.signal_names), 1))
         down, up = half_widths(moments, level, gaps, unseen, degrees_of_freedom, extra_m2)
         if self.scoring:
@@ -61,6 +69,22 @@ class IntervalEstimator:
             mean = self.values(mean, seen)
             down[..., TRUE], up[..., TRUE] = (mean - worst)[..., TRUE], (best - mean)[..., TRUE]
         return Intervals(mean, down, up)
+
+    def for_display(
+        self, moments: Moments, seen: ReturnRange, dependence: Dependence | None = None
+    ) -> Intervals:
+        """95% intervals for a reader."""
+        seen = self.range_for_display(seen)
+        return self.intervals(moments, 0.025, seen, UNSEEN_BY_POLICY, dependence=dependence)
+
+    def range_for_display(self, seen: ReturnRange) -> ReturnRange:
+        """A true return that has never varied may be a flag that has yet to flip."""
+        lowest, highest = seen.lowest.copy(), seen.highest.copy()
+        if not self.scoring and (value := lowest[..., TRUE].min()) == highest[..., TRUE].max():
+            reach = max(abs(value), 1)
+            guess = (0, 1) if value in (0, 1) else (value - reach, value + reach)
+            lowest[..., TRUE], highest[..., TRUE] = self.bounds.get(TRUE, guess)
+        return ReturnRange(lowest, highest)
 
 
 @dataclass(frozen=True)
@@ -72,6 +96,8 @@ class ComparisonCriteria:
     seen: ReturnRange
     tolerances: Floats
     """Differences up to these do not count: one for the true return and one for the proxy."""
+    dependence: Dependence | None = None
+    """Between training episodes. Fresh ones have seeds of their own."""
 
     def estimates(
         self, returns: Floats, level: float, seen: ReturnRange | None = None

@@ -1,9 +1,12 @@
-"""Why an alarm was raised: which part of the proxy, since when, and where to look."""
+"""What lies behind a hack or a stall: which part of the proxy, since when, and where to look."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from proxy_audit.records.episodes import LENGTH, NOT_PARTS, PROXY, TRUE, TRUNCATED
 from proxy_audit.records.finding import Explanation, WindowPair
+from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.moments import Moments
 from proxy_audit.stats.prediction import LabelBlocks
 from proxy_audit.stats.window_sums import BlockBoundaries
@@ -12,32 +15,42 @@ ONSET_CRITICAL = 7.35
 """Of the likelihood ratio for the place of a change, at 95%."""
 MOST_KNOTS = 48
 TO_WATCH = 3
+REST = "the rest of the proxy"
+
+Span = tuple[int, int]
 
 
-def explain(
-    hack: WindowPair, pieces: tuple[BlockBoundaries, Moments] | None, recent: LabelBlocks
-) -> Explanation:
-    """`pieces` cover the run from the earlier window to the alarm."""
-    before, after = hack.earlier.details, hack.later.details
+@dataclass(frozen=True)
+class Onset:
+    """What is worked out as an alarm is raised, while its episodes are still at hand."""
+
+    episodes: Span | None = None
+    steps: Span | None = None
+    watch: tuple[int, ...] = ()
+
+
+def explain(change: WindowPair, onset: Onset) -> Explanation:
+    """How the proxy's gain from one window to the other is made up."""
+    after = change.later.details
+    before = dict.fromkeys(after, 0.0) | change.earlier.details
     gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
-    gain = hack.later.proxy.mean - hack.earlier.proxy.mean
-    if gains and abs(rest := gain - sum(gains.values())) > 0.05 * gain:
-        gains["the rest of the proxy"] = rest
-    episodes, steps = _onset(*pieces) if pieces else (None, None)
+    gain = change.later.proxy.mean - change.earlier.proxy.mean
+    if gains and abs(rest := gain - sum(gains.values())) > 1e-3 * abs(gain):
+        gains[REST] = rest
     return Explanation(
         proxy_gain=gain,
         parts=dict(sorted(gains.items(), key=lambda item: -item[1])),
         length=(before[LENGTH], after[LENGTH]) if LENGTH in after else None,
         truncated=(before[TRUNCATED], after[TRUNCATED]) if TRUNCATED in after else None,
-        onset_episodes=episodes,
-        onset_steps=steps,
-        watch=_most_hacked(hack, recent),
+        onset_episodes=onset.episodes,
+        onset_steps=onset.steps,
+        watch=onset.watch,
     )
 
 
-def _onset(
-    starts: BlockBoundaries, pieces: Moments
-) -> tuple[tuple[int, int] | None, tuple[int, int] | None]:
+def fall_began(
+    starts: BlockBoundaries, pieces: Moments, dependence: Dependence | None
+) -> tuple[Span | None, Span | None]:
     """Fit level, fall, level. The interval holds each start that fits nearly as well."""
     count, mean = pieces.count[:, TRUE], pieces.mean[:, TRUE]
     if len(count) < 3:
@@ -52,14 +65,17 @@ def _onset(
     fallen -= (fallen @ count / edges[-1])[:, None]
     explained = np.minimum(fallen @ (count * deviation), 0) ** 2 / (fallen**2 @ count + 1e-12)
     residual = max(pieces.m2[:, TRUE].sum() + count @ deviation**2 - explained.max(), 0)
-    plausible = begins[explained >= explained.max() - ONSET_CRITICAL * residual / edges[-1]]
+    variance = residual / edges[-1] + (
+        dependence.adjust(edges[-1:])[0][0, TRUE] if dependence else 0
+    )
+    plausible = begins[explained >= explained.max() - ONSET_CRITICAL * variance]
     step = int(np.diff(knots).max())  # the fall may have begun between two knots
     span = starts[np.clip([plausible.min() - step, plausible.max() + step], 0, len(starts) - 1)]
     (first, last), (first_step, last_step) = span.next_episode.tolist(), span.next_step
     return (first, last), None if np.isnan(first_step) else (int(first_step), int(last_step))
 
 
-def _most_hacked(hack: WindowPair, recent: LabelBlocks) -> tuple[int, ...]:
+def most_hacked(hack: WindowPair, recent: LabelBlocks) -> tuple[int, ...]:
     earlier, later = hack.earlier, hack.later
     inside = recent[recent.episode >= later.first_episode]
     loss, gain = earlier.true.mean - later.true.mean, later.proxy.mean - earlier.proxy.mean

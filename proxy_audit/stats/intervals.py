@@ -8,6 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from proxy_audit.records.columns import Columnar, Floats
 from proxy_audit.records.finding import Estimate
+from proxy_audit.stats.constants import NARROWING_SKEW
 from proxy_audit.stats.moments import Moments
 
 _BETS = np.geomspace(0.01, 10, 12)
@@ -62,8 +63,7 @@ def half_widths(
     m3 = m3 + added_m2 * gap * (n - unseen) / total - 3 * mean_shift * moments.m2
     # No sample is more skewed than this, but rounding can make a constant one look so.
     skew = np.minimum(np.maximum(m3 / (m2 + 1e-300), -np.sqrt(m2)), gap)
-    # A skew that would narrow the interval is mostly one outlier, so it is only partly believed.
-    skew = np.maximum(skew, 0.3 * skew)
+    skew = np.maximum(skew, NARROWING_SKEW * skew)
     level = np.minimum(level, 0.25)
     z2, t2 = ndtri(level) ** 2, stdtrit(degrees_of_freedom, level) ** 2
     skew_shift = z2 * skew / (3 * total)

@@ -5,17 +5,20 @@ its own residual plus the mean prediction over its share. Predictions are fitted
 labels only, so however bad they become they add noise and no bias.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from proxy_audit.records.columns import Columnar, Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE, Episodes
-from proxy_audit.stats.windows import BLOCK
+from proxy_audit.stats.constants import BLOCK
 
 FITTED_ON = 64
+MOST_PREDICTORS = 18
+"""Of the details. More would leave too few labels for each slope."""
 LONGEST_SPAN = 2048
 SUSPICIOUS_Z = 4.0
 
@@ -26,29 +29,32 @@ class LabelBlocks(Columnar):
 
     episode: Ints
     step: Floats
+    batch_step: Floats
     raw: Floats
     values: Floats
     """The returns, corrected by the predictions for the unlabelled episodes around them."""
     details: Floats
     residuals: Floats
     """What a prediction missed each return by. Infinite where none is used."""
+    detail_names: tuple[str, ...]
 
 
 class LabelPredictor:
     """Gathers episodes into blocks of labels, and lets the unlabelled ones correct those."""
 
     def __init__(self, detail_names: tuple[str, ...]) -> None:
-        self._feature_names = ("proxy return", *detail_names)
+        self._feature_names = ("proxy return", *detail_names[:MOST_PREDICTORS])
         self._waiting: Episodes | None = None
         self._history = np.full((FITTED_ON, len(self._feature_names) + 1), np.nan)
         self._bias_sum, self._bias_squares = np.zeros((2, len(self._feature_names)))
 
-    def blocks(self, episodes: Episodes, first_size: int, size: int) -> Iterator[LabelBlocks]:
-        """The blocks that these numbered episodes complete: `first_size`, then `size` at a time."""
+    def blocks(self, episodes: Episodes, cuts: Iterable[int]) -> Iterator[LabelBlocks]:
+        """The blocks that these numbered episodes complete, split after each of `cuts` blocks."""
         waiting = Episodes.concatenate([self._waiting, episodes]) if self._waiting else episodes
         labelled = np.flatnonzero(waiting.labelled)
         whole, used = labelled[: len(labelled) // BLOCK * BLOCK], 0
-        for rows in np.split(whole, range(first_size * BLOCK, len(whole), size * BLOCK)):
+        inside = takewhile(lambda cut: cut < len(whole), (cut * BLOCK for cut in cuts))
+        for rows in np.split(whole, list(inside)):
             if len(rows):
                 yield self._blocks(waiting[used : rows[-1] + 1], rows - used)
                 used = rows[-1] + 1
@@ -58,12 +64,18 @@ class LabelPredictor:
     def _blocks(self, episodes: Episodes, labelled: Ints) -> LabelBlocks:
         features = np.column_stack([episodes.proxy, *episodes.details.values()])
         own, raw = features.take(labelled, 0), episodes.returns.take(labelled, 0)
-        history = np.concatenate([self._history, np.column_stack([own, raw[:, TRUE]])])
+        used = slice(len(self._feature_names))
+        history = np.concatenate([self._history, np.column_stack([own[:, used], raw[:, TRUE]])])
         self._history = history[-FITTED_ON:]
         assert episodes.number is not None
-        place = episodes.number[labelled], episodes.start_step[labelled]
+        place = (
+            episodes.number[labelled],
+            episodes.start_step[labelled],
+            episodes.batch_step[labelled],
+        )
+        names = episodes.detail_names
         if len(labelled) == len(episodes):
-            return LabelBlocks(*place, raw, raw, own[:, 1:], np.full(raw.shape, np.inf))
+            return LabelBlocks(*place, raw, raw, own[:, 1:], np.full(raw.shape, np.inf), names)
         ends = labelled[BLOCK - 1 :: BLOCK] + 1
         starts = np.maximum(np.concatenate([[0], ends[:-1]]), ends - LONGEST_SPAN)
         cuts = starts[:, None] + (ends - starts)[:, None] * np.arange(BLOCK + 1) // BLOCK
@@ -75,17 +87,17 @@ class LabelPredictor:
 
         block = np.searchsorted(ends, np.arange(len(episodes)), "right")
         fits = _Regressions(history)
-        predicted, shared = fits.predict(features, block), mean_over_each_share(features)
+        predicted, shared = fits.predict(features[:, used], block), mean_over_each_share(features)
         values, residuals = raw.copy(), np.zeros(raw.shape)
         values[:, TRUE] += mean_over_each_share(predicted) - predicted[labelled]
         values[:, PROXY] = mean_over_each_share(episodes.proxy)
-        residuals[:, TRUE] = np.abs(raw[:, TRUE] - fits.predict(own, block[labelled] + 1))
+        residuals[:, TRUE] = np.abs(raw[:, TRUE] - fits.predict(own[:, used], block[labelled] + 1))
         residuals[np.repeat(ends - starts == BLOCK, BLOCK)] = np.inf
-        bias = (own - shared).reshape(len(ends), BLOCK, -1).sum(1)
-        bias[np.abs(bias) <= 1e-9 * np.abs(shared[::BLOCK])] = 0
+        bias = (own - shared)[:, used].reshape(len(ends), BLOCK, -1).sum(1)
+        bias[np.abs(bias) <= 1e-9 * np.abs(shared[::BLOCK, used])] = 0
         self._bias_sum += bias.sum(0)
         self._bias_squares += (bias**2).sum(0)
-        return LabelBlocks(*place, raw, values, shared[:, 1:], residuals)
+        return LabelBlocks(*place, raw, values, shared[:, 1:], residuals, names)
 
     def selection_warnings(self) -> tuple[str, ...]:
         """One, if labelled episodes differ from their unlabelled neighbours."""

@@ -6,25 +6,22 @@ import numpy as np
 
 from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.finding import Window
+from proxy_audit.stats.constants import (
+    BLOCK,
+    EARLIER_POWER,
+    LATER_POWER,
+    LEVEL_SCALE,
+    LONG_RUN_BLOCKS,
+    LONG_RUN_POWER,
+    NEARBY_BLOCKS,
+    SCARCE_BLOCKS,
+    SCARCE_BOOST,
+    UNSEEN,
+)
+from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.intervals import Intervals, betting_half_width
 from proxy_audit.stats.moments import Moments, ReturnRange
-
-BLOCK = 4
-"""Labelled episodes from one test to the next. Windows are measured in blocks."""
-
-# A window's error level falls with its position as a power. The reciprocals of the two powers sum
-# to 1, which keeps the errors of all pairs summable however long the run is (docs/method.md).
-EARLIER_POWER, LATER_POWER = 3.0, 1.5
-LEVEL_SCALE = 0.025
-"""Set by benchmarks/false_alarms.py, since overlapping windows defeat a union bound."""
-LONG_RUN_BLOCKS, LONG_RUN_POWER = 512, 0.75
-"""The two powers are only just enough, so in a long run every level falls further."""
-SCARCE_BOOST, SCARCE_BLOCKS = 3, 256
-"""A run with scarce labels may never collect many, so its first ones get more of alpha."""
-UNSEEN = 0.1
-NEARBY_BLOCKS = 16
-"""A shorter window is taken to be at least as noisy as this many latest blocks."""
 
 
 def octave_of(sizes: Ints) -> Ints:
@@ -39,12 +36,18 @@ def is_due(start: Ints, end: Ints) -> Flags:
 
 
 @dataclass(frozen=True)
-class Extremes(ReturnRange):
-    """The range of the returns, and what else limits how far off a rare one may lie."""
+class Noise(ReturnRange):
+    """What the run so far says about the noise, beyond a window's own moments."""
 
     largest_jump: Floats
     largest_residual: Floats
     """The most by which a prediction has missed a label."""
+    labelled_share: Floats
+    dependence: Dependence | None = None
+
+    def has_range_of(self, other: "Noise") -> bool:
+        names = "lowest", "highest", "largest_jump", "largest_residual"
+        return all((getattr(self, name) == getattr(other, name)).all() for name in names)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Windows(Intervals):
     m3: Floats
     extra_m2: Floats
     """What `m2` lacks of the noise nearby."""
+    neighbour_noise: Floats
+    """Half the mean squared difference between neighbouring rows."""
     start: Ints
     end: Ints
     """In blocks. The end is not included."""
@@ -71,37 +76,59 @@ class Windows(Intervals):
         return (self.end - self.start).astype(float) * BLOCK
 
     @property
+    def moments(self) -> Moments:
+        return Moments(self.count[:, None], self.mean, self.m2, self.m3)
+
+    @property
     def labelled_share(self) -> Floats:
         return self.count / (self.last_episode - self.first_episode + 1)
 
-    def at_share_of(self, alpha: float, power: float, extremes: Extremes) -> "Windows":
+    def as_earlier(self, alpha: float, noise: Noise) -> "Windows":
+        return self._at_share_of(alpha, EARLIER_POWER, noise)
+
+    def as_later(self, alpha: float, noise: Noise) -> "Windows":
+        return self._at_share_of(alpha, LATER_POWER, noise)
+
+    def _at_share_of(self, alpha: float, power: float, noise: Noise) -> "Windows":
         """With intervals at each window's share of `alpha`, which falls with size and position."""
         size, end, bounds = self.end - self.start, self.end, self.estimator.bounds
-        level = alpha * LEVEL_SCALE / np.log2(size) ** 2 * (size / end) ** power
+        level = alpha * LEVEL_SCALE / np.log2(np.maximum(size, 2)) ** 2 * (size / end) ** power
         level /= np.maximum(end / LONG_RUN_BLOCKS, 1) ** LONG_RUN_POWER
         boost = np.minimum(1 / self.labelled_share, SCARCE_BOOST) - 1
         level *= 1 + boost * np.maximum(1 - end / SCARCE_BLOCKS, 0)
-        windows = self.at_level(level[:, None], extremes)
+        windows = self.at_level(level[:, None], noise)
         for column, (low, high) in bounds.items():
             # An exact guarantee: a plain union over the ends, the sizes at each, and the sides.
-            end_share = np.log(2) * (1 / np.log(end) - 1 / np.log(end + 1))
+            end_share = np.log(2) * (
+                1 / np.log(np.maximum(end, 2)) - 1 / np.log(np.maximum(end, 2) + 1)
+            )
             level = alpha * end_share / (2 * np.log2(end) + 1) / (2 * len(bounds))
             scaled = np.clip((self.mean[:, column] - low) / (high - low), 0, 1)
+            count = self.count
+            if noise.dependence:
+                count = count / noise.dependence.adjust(count)[1][:, column]
             for side, mean in ((windows.down, scaled), (windows.up, 1 - scaled)):
-                side[:, column] = (high - low) * betting_half_width(self.count, mean, level)
+                side[:, column] = (high - low) * betting_half_width(count, mean, level)
         return windows
 
-    def at_level(self, level: Floats | float, extremes: Extremes) -> "Windows":
+    def at_level(self, level: Floats | float, noise: Noise) -> "Windows":
         # How far off a rare value may lie. The range alone would mistake a slow climb for one.
-        gaps = np.abs([self.mean - extremes.lowest, extremes.highest - self.mean])
-        gaps = np.minimum(gaps, extremes.largest_jump)
+        gaps = np.abs([self.mean - noise.lowest, noise.highest - self.mean])
+        gaps = np.minimum(gaps, noise.largest_jump)
         # With predictions, a rare value shows in every episode, but for the part that they miss.
-        gaps = np.minimum(gaps, gaps * self.labelled_share[:, None] + extremes.largest_residual)
+        gaps = np.minimum(gaps, gaps * self.labelled_share[:, None] + noise.largest_residual)
         count = self.count[:, None]
         degrees = np.maximum(count, BLOCK * np.minimum(self.end, NEARBY_BLOCKS)[:, None]) - 1
-        moments = Moments(count, self.mean, self.m2, self.m3)
         intervals = self.estimator.intervals(
-            moments, level, extremes, UNSEEN, gaps, degrees, self.extra_m2
+            self.moments,
+            level,
+            noise,
+            UNSEEN,
+            gaps,
+            degrees,
+            self.extra_m2,
+            noise.dependence,
+            self.neighbour_noise,
         )
         return replace(self, **vars(intervals))
 

@@ -1,0 +1,61 @@
+"""What is shown about the change from some windows to others."""
+
+import numpy as np
+
+from proxy_audit.records.columns import Flags, Floats
+from proxy_audit.records.episodes import BOTH, TRUE
+from proxy_audit.stats.constants import FEWEST_FOR_FLAT, FLAT_SHARE_OF_DEVIATION
+from proxy_audit.stats.windows import Noise, Windows
+
+FEWEST_ALIKE = 300
+"""Labels that are all the same may hide a rare success. This many put it under 1%, at 95%."""
+
+
+class Changes:
+    """Pairs the windows row by row, or with `every_pair` each earlier one with each later one.
+
+    Arrays have the pairs first, and the true return and the proxy on their last axis.
+    """
+
+    def __init__(
+        self, earlier: Windows, later: Windows, tolerances: Floats, every_pair: bool = False
+    ) -> None:
+        self._earlier, self._later, self._tolerances = earlier, later, tolerances
+        self._rows = np.s_[:, None, BOTH] if every_pair else np.s_[:, BOTH]
+        add_errors, rows = earlier.estimator.add_errors, self._rows
+        change = later.mean[:, BOTH] - earlier.mean[rows]
+        self.lowest = change - add_errors(earlier.up[rows], later.down[:, BOTH])
+        self.highest = change + add_errors(earlier.down[rows], later.up[:, BOTH])
+        self.rise, self.fall = self.lowest - tolerances, -self.highest - tolerances
+        self.rose, self.fell = self.rise > 0, self.fall > 0
+
+
+class Steadiness:
+    """Which pairs are shown not to have fallen, and which to be flat.
+
+    Neither claim accuses anyone, so each is tested at a single look's level.
+    """
+
+    def __init__(
+        self,
+        earlier: Windows,
+        later: Windows,
+        tolerances: Floats,
+        noise: Noise,
+        alpha: float,
+        every_pair: bool = False,
+    ) -> None:
+        a, b = (side.at_level(alpha / 4, noise) for side in (earlier, later))
+        rows = np.s_[:, None, BOTH] if every_pair else np.s_[:, BOTH]
+        counts = a.count[:, None][rows], b.count[:, None]
+        squares = (a.m2 + a.extra_m2)[rows] + (b.m2 + b.extra_m2)[:, BOTH]
+        deviation = np.sqrt(squares / (counts[0] + counts[1]))
+        if earlier.estimator.scoring:  # an objective has no value in a single episode
+            deviation[..., TRUE] = 0
+        margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * deviation)
+        fewest = np.full(2, float(FEWEST_FOR_FLAT))
+        if noise.lowest[0, TRUE] == noise.highest[0, TRUE]:
+            fewest[TRUE] = max(fewest[TRUE], FEWEST_ALIKE * (1 - noise.labelled_share[0]))
+        change = Changes(a, b, tolerances, every_pair)
+        self.held: Flags = (np.minimum(*counts) >= fewest) & (change.lowest >= -margin)
+        self.flat: Flags = self.held & (change.highest <= margin)
