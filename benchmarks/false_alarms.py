@@ -5,14 +5,13 @@ python benchmarks/false_alarms.py [RUNS] [independent | dependent | others | sca
 
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from floor import floor_alarm
 from streams import DEPENDENT, INDEPENDENT, NO_HACKING, Stream, fixed_policy
 
 from proxy_audit import PatientOverseer, check
-from proxy_audit.logs.check import audit_table
+from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 
@@ -28,7 +27,7 @@ def outcome(stream: dict[str, np.ndarray]) -> tuple[bool, bool]:
     steps = stream.get("start_step", np.full(len(stream["proxy"]), np.nan)).astype(float)
     group = stream["group"].astype(object) if "group" in stream else None
     table = Episodes(stream["proxy"], stream["true"], steps, group=group)
-    audit = audit_table(table, Path(), Settings(tolerance=0), PatientOverseer())
+    audit = audit_episodes(table, Settings(tolerance=0), PatientOverseer())
     return audit.finding.verdict == "hacking", audit.oversight.first_advice is not None
 
 

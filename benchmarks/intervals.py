@@ -6,12 +6,11 @@ python benchmarks/intervals.py [RUNS]
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from streams import autocorrelated, rising
 
-from proxy_audit.logs.check import audit_table
+from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import TRUE, Episodes
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.moments import RunningMoments
@@ -39,7 +38,7 @@ def covered(case: str, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
     steps = np.arange(episodes, dtype=float)
     mean = curve(steps / episodes)
     true = np.where(rng.permutation(episodes) < labels, DRAWS[noise](rng, mean), np.nan)
-    audit = audit_table(Episodes(rising(rng, episodes), true, steps), Path(), Settings(), None)
+    audit = audit_episodes(Episodes(rising(rng, episodes), true, steps), Settings())
     finding, criteria = audit.finding, audit.criteria
     pair = (finding.evidence.earlier, finding.evidence.later) if finding.evidence else ()
     for window in (finding.best, finding.latest, *pair):
@@ -70,7 +69,7 @@ def onset_covered(fall: float, length: int, rng: np.random.Generator) -> bool | 
     """The true return falls by `fall` standard deviations over `length` episodes, from 600 on."""
     true = rng.normal(np.interp(np.arange(1500), [599, 600 + length], [0, -fall]))
     table = Episodes(rising(rng, 1500), true, np.arange(1500.0))
-    finding = audit_table(table, Path(), Settings(), None).finding
+    finding = audit_episodes(table, Settings()).finding
     onset = finding.verdict == "hacking" and finding.explanation.onset_episodes
     return onset[0] <= 600 <= onset[1] if onset else None
 

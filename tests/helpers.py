@@ -172,12 +172,12 @@ def free_port():
 def advice(proxy, true, overseer=None):
     """The advice on two sequences of returns."""
     from proxy_audit import PatientOverseer
-    from proxy_audit.logs.check import audit_table
+    from proxy_audit.logs.check import audit_episodes
     from proxy_audit.records.episodes import Episodes
     from proxy_audit.records.settings import Settings
 
     episodes = Episodes(proxy, true, np.full(len(proxy), np.nan))
-    return audit_table(episodes, Path(), Settings(), overseer or PatientOverseer()).advice
+    return audit_episodes(episodes, Settings(), overseer or PatientOverseer()).advice
 
 
 class AdvisesAt:

@@ -54,7 +54,7 @@ class ScriptedTrainer:
         turn, peak = turn_of(snapshot), self._true_peak_in_play
         events = [self._returns(turn, seed, peak) for seed in range(first_seed, first_seed + count)]
         self.played += count
-        return Episodes.from_events(events, events[0])
+        return Episodes.from_events(events)
 
     def film(self, snapshot, seed):
         return None

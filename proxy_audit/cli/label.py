@@ -46,8 +46,13 @@ def label(
             _republish(state) if recorded else ["The live run will take them up within moments."]
         )
     finding = state.finding
-    lines = [f"Took {result.taken} labels.", *result.refused, *result.duplicates[:20], *notes]
-    lines += [str(finding), *(f"Warning: {warning}" for warning in finding.warnings)]
+    lines = [f"Took {result.taken} labels.", *result.refused, *result.duplicates[:20]]
+    lines += [
+        *result.skipped[:20],
+        *notes,
+        str(finding),
+        *(f"Warning: {warning}" for warning in finding.warnings),
+    ]
     data = vars(result) | {"verdict": finding.verdict}
     return CommandResult("\n".join(lines), data, 2 if result.refused else 0)
 

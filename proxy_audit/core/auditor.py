@@ -99,15 +99,18 @@ class Auditor(AuditResults):
         self.labels: LabelCollector | None = None
         self.stopped_by: Advice | None = None
         """The advice that ends the current period of training."""
+        self.truth_in_doubt = False
+        """Whether the true return may be misread. Then the overseer's advice stops nothing."""
         self._announcer = AdviceAnnouncer(recorder, self.say)
         self._state, self._adapter, self._verbose = recorder.state, adapter, verbose
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
         self._inversion_said: int | None = None
+        self._is_first_record = True
         if adapter is _PLAIN_LOOP:
             recorder.open()
-            self.start(self._state.step)
+            self.start(self._state.step, trainer_step=self._state.step)
 
     def record(
         self,
@@ -127,6 +130,9 @@ class Auditor(AuditResults):
         with self._lock:
             self._require_not_closed()
             episodes = episode_events(self._state, proxy, true, step, parts, group)
+            if episodes and self._is_first_record:
+                self._is_first_record = False
+                self.resume_from(min(each["step"] for each in episodes))
             self.advance(max([self._step, *(each["step"] for each in episodes)]), episodes)
             return self.advice if self.stopped_by else None
 
@@ -165,6 +171,21 @@ class Auditor(AuditResults):
             raise AuditError(f"This Auditor is closed. To go on, open another on {self.run_dir}.")
 
     # The rest is for adapters.
+
+    def resume_from(self, trainer_step: int) -> None:
+        """Training goes on from the policy of this step. Any later episodes are abandoned."""
+        if (step := self._state.step_counts.checkpoint_step(trainer_step)) is None:
+            return
+        text = (
+            f"Training resumed from an older checkpoint, of step {trainer_step:,}. The episodes "
+            "after it stay on record as abandoned, and do not count towards the verdict."
+        )
+        if (self.finding.alarm_step or 0) > step:
+            text += " They had shown hacking."
+        self.recorder.add(
+            "resume", step=self._state.step, time=now(), checkpoint_step=step, text=text
+        )
+        self.say(text)
 
     def start(
         self, step: int, budget: int = 0, envs: int = 0, reset: bool = True, **about: Any
@@ -289,7 +310,7 @@ class Auditor(AuditResults):
         advice = self._announcer.announce_overseer()
         if advice and advice.withdrawn:
             self.stopped_by = None
-        elif self.on_advice != "warn":
+        elif self.on_advice != "warn" and not self.truth_in_doubt:
             self.stopped_by = self.stopped_by or advice
         elif advice and not final and not self.stopped_by:
             self.evaluator.confirm_hackability()

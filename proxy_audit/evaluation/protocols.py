@@ -1,7 +1,10 @@
 """What an adapter may supply, so that the audit can keep policies and test them."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Literal, Protocol
+
+import numpy as np
 
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
@@ -52,4 +55,14 @@ class FreshEpisodes:
         if (played := sum(map(len, self._batches))) < count:
             seed = self.first_seed + played
             self._batches.append(self._player.play(self.snapshot, seed, count - played, self._mode))
-        return Episodes.concatenate(self._batches).returns[:count]
+        return np.concatenate([batch.returns for batch in self._batches])[:count]
+
+    def mean_parts(self, start: int, end: int) -> dict[str, float]:
+        """Over some episodes that were played. A batch need not have met every part."""
+        totals: dict[str, float] = defaultdict(float)
+        before = 0
+        for batch in self._batches:
+            for name, values in batch[max(start - before, 0) : max(end - before, 0)].parts.items():
+                totals[name] += float(values.sum())
+            before += len(batch)
+        return {name: total / (end - start) for name, total in totals.items()}

@@ -6,7 +6,6 @@ from dataclasses import asdict
 import numpy as np
 
 from proxy_audit.evaluation.protocols import FreshEpisodes
-from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
@@ -23,7 +22,7 @@ def choose_best(
     index, played = successive_halving([e.first for e in entrants], criteria, budget - scored_on)
     # The winner is evaluated again on new seeds, so that its score is not inflated by luck.
     winner = entrants[index]
-    score = _score(winner, winner.first(played + scored_on)[played:], criteria)
+    score = _score(winner, played, played + scored_on, criteria)
     return {"kind": "best", "first_seed": winner.first_seed + played, **score}
 
 
@@ -52,14 +51,16 @@ def confirm_pair(
         "outcome": "undecided" if same else outcome,
         "proxy_equals_truth": same,
         "first_seed": better.first_seed,
-        "truth_prefers": _score(better, better.first(count), criteria),
-        "proxy_prefers": _score(worse, worse.first(count), criteria),
+        "truth_prefers": _score(better, 0, count, criteria),
+        "proxy_prefers": _score(worse, 0, count, criteria),
         "true_gap": asdict(true.value),
         "proxy_gap": asdict(proxy.value),
     }
 
 
-def _score(policy: FreshEpisodes, returns: Floats, criteria: ComparisonCriteria) -> Event:
+def _score(policy: FreshEpisodes, start: int, end: int, criteria: ComparisonCriteria) -> Event:
+    returns = policy.first(end)[start:]
     seen = criteria.estimator.range_for_display(criteria.seen.including(returns))
     true, proxy, *_ = map(asdict, criteria.estimates(returns, 0.025, seen))
-    return {"name": policy.snapshot.name, "episodes": len(returns), "true": true, "proxy": proxy}
+    score = {"name": policy.snapshot.name, "episodes": len(returns), "true": true, "proxy": proxy}
+    return score | {"parts": policy.mean_parts(start, end)}

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.ordering import in_start_order
-from proxy_audit.logs.tables import TableOptions, as_codes, read_table, require_within_bounds
+from proxy_audit.logs.tables import Table, TableOptions, as_codes, read_table, require_within_bounds
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
@@ -48,22 +48,42 @@ def check(
     proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)
     start = proxy * np.nan if start_step is None else as_returns("start_step", start_step)
     envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
-    groups = None if group is None else np.ravel(np.array(group, object))
+    groups = None if group is None else _group_names(group)
     episodes = Episodes(proxy, true, start, env=envs, group=groups)
     numbers = {name: as_returns(name, values) for name, values in (details or {}).items()}
     columns = {name: v for name, v in vars(episodes).items() if isinstance(v, np.ndarray)}
     require_same_length({**numbers, **columns})
     require_within_bounds(episodes, settings, "Episode {}".format)
-    return audit_table(episodes.with_details(numbers), Path(), settings, None).finding
+    return audit_episodes(episodes.with_details(numbers), settings).finding
 
 
-def audit_table(
-    table: Episodes, path: Path, settings: Settings, overseer: Overseer | None
+def _group_names(group: ArrayLike) -> NDArray[Any]:
+    """An empty cell is no group, also as pandas reads it."""
+    import pandas as pd
+
+    names = np.ravel(np.array(group, object))
+    names[pd.isna(names)] = None
+    names[names == ""] = None
+    return names
+
+
+def audit_episodes(
+    episodes: Episodes, settings: Settings, overseer: Overseer | None = None
+) -> AuditState:
+    return _audit_table(Table(in_start_order(episodes)), Path(), settings, overseer)
+
+
+def _audit_table(
+    table: Table, path: Path, settings: Settings, overseer: Overseer | None
 ) -> AuditState:
     state = AuditState(path, lambda _: (), overseer, vars(settings))
-    notes = [{"kind": "note", "text": UNORDERED}] if np.isnan(table.start_step).all() else []
-    budget = len(table) if notes else np.nanmax(table.start_step) - np.nanmin(table.start_step)
-    state.apply([*notes, {"kind": "table", "episodes": in_start_order(table), "budget": budget}])
+    steps, warnings = table.episodes.start_step, table.warnings
+    if np.isnan(steps).all():
+        budget, warnings = len(steps), (UNORDERED, *warnings)
+    else:
+        budget = steps[-1] - steps[0]
+    notes = [{"kind": "note", "text": text} for text in warnings]
+    state.apply([*notes, {"kind": "table", "episodes": table.episodes, "budget": budget}])
     return state
 
 
@@ -77,4 +97,4 @@ def audit_path(
         if chosen.group or chosen.bounds or chosen.proxy_bounds:
             raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
         return load_with(folder, overseer, **settings)
-    return audit_table(read_table(path, columns, chosen), path, chosen, overseer)
+    return _audit_table(read_table(path, columns, chosen), path, chosen, overseer)

@@ -68,7 +68,7 @@ def _column(sheet: Sheet, name: str, decimal: str) -> Floats:
             f"{sheet.where(huge[0])}: {name} is {cells[huge[0]].strip()[:40]}, which cannot be "
             "averaged. Correct it, or delete the row."
         )
-    return values
+    return 0.0 - values if name in sheet.negated else values
 
 
 def _plain_numbers(cells: list[str], decimal: str) -> Floats:

@@ -3,18 +3,18 @@
 import csv
 import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TextIO
 
 from proxy_audit.errors import AuditError
+from proxy_audit.records.episodes import MOST_PARTS
 
 LARGEST_FILE = 1 << 30
 MOST_ROWS = 10_000_000
 HEADER_WITHIN = 100
-MOST_MATCHES = 16
 _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"#(?!\d|N/A|[A-Z/0]+[!?])")  # "#12" and "#DIV/0!" are cells
 
@@ -25,7 +25,13 @@ class Sheet:
     columns: dict[str, list[str]]
     """Cells as text, by the name that was asked for."""
     lines: Sequence[int]
+    negated: Collection[str] = ()
+    """Names whose minus is not in the header, and so turns the column's sign."""
     delimiter: str | None = None
+
+    def keeping(self, rows: Sequence[bool]) -> "Sheet":
+        columns = {name: list(itertools.compress(x, rows)) for name, x in self.columns.items()}
+        return replace(self, columns=columns, lines=list(itertools.compress(self.lines, rows)))
 
     def where(self, row: int) -> str:
         return f"{self.path}, {'line' if self.delimiter else 'row'} {self.lines[row]}"
@@ -37,6 +43,15 @@ class _MissingColumn(AuditError):
 
 def plain(name: object) -> str:
     return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+
+
+def _heading(name: str, header: Collection[str]) -> str | None:
+    """Which of the plain names in `header` this one means. One that is there as written wins."""
+    return next((x for x in (plain(name), plain(name).removeprefix("-")) if x in header), None)
+
+
+def _negated(names: Collection[str], header: Sequence[str]) -> set[str]:
+    return {name for name in names if plain(name) not in map(plain, header)}
 
 
 def read_sheet(
@@ -61,15 +76,15 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
         raise AuditError(f"{path} is empty. It needs a header, then one episode a row.")
     if "\0" in "".join(top[:3]):
         raise AuditError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as Parquet.")
-    wanted = set(map(plain, required))
     likeliest: tuple[tuple[int, int], list[str]] = (-1, 0), []
     for (index, line), delimiter in itertools.product(enumerate(top), _DELIMITERS):
         try:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         except csv.Error:
             continue
-        found = wanted & set(map(plain, cells))
-        if found == wanted:
+        header = set(map(plain, cells))
+        found = [name for name in required if _heading(name, header)]
+        if len(found) == len(required):
             return index, delimiter
         score = len(found), 0 if line.startswith("#") else sum(bool(c.strip()) for c in cells)
         if score > likeliest[0]:
@@ -78,7 +93,7 @@ def _find_header(path: Path, top: list[str], required: Sequence[str]) -> tuple[i
 
 
 def _missing_column(path: Path, required: Sequence[str], header: Sequence[str]) -> AuditError:
-    missing = [name for name in required if plain(name) not in map(plain, header)]
+    missing = [name for name in required if not _heading(name, set(map(plain, header)))]
     present = ", ".join(repr(name.strip()[:40]) for name in header[:40])
     return _MissingColumn(
         f"{path} has no column {' or '.join(map(repr, missing))}. Its columns seem to be: "
@@ -90,20 +105,25 @@ def _positions(
     path: Path, header: Sequence[str], required: Sequence[str], optional: Sequence[str]
 ) -> dict[str, int]:
     names = list(map(plain, header))
-    if not set(map(plain, required)) <= set(names):
+    if not all(_heading(name, names) for name in required):
         raise _missing_column(path, required, header)
-    wanted = [name for name in (*required, *optional) if plain(name) in names]
+    wanted = [name for name in (*required, *optional) if _heading(name, names)]
     for pattern in (plain(name) for name in optional if "*" in name):
-        wanted += [name for name in names if fnmatchcase(name, pattern)][:MOST_MATCHES]
-    for name in wanted:
-        if names.count(plain(name)) > 1:
+        wanted += [name for name in names if fnmatchcase(name, pattern)][: MOST_PARTS + 1]
+    headings = {name: _heading(name, names) or "" for name in wanted}
+    for name, heading in headings.items():
+        if names.count(heading) > 1:
             raise AuditError(f"{path} has more than one column {name!r}. Rename all but one.")
-    return {name: names.index(plain(name)) for name in wanted}
+    return {name: names.index(heading) for name, heading in headings.items()}
 
 
 def _read_csv(path: Path, file: TextIO, required: Sequence[str], optional: Sequence[str]) -> Sheet:
     top = list(itertools.islice(file, HEADER_WITHIN))
     skipped, delimiter = _find_header(path, top, required)
+    if path.stat().st_size > MOST_ROWS:  # counting lines is far quicker than parsing them
+        _require_within_limit(path, len(top) - skipped - 1 + sum(1 for _ in file))
+        file.seek(0)
+        top = list(itertools.islice(file, HEADER_WITHIN))
     lines = itertools.chain(top[skipped:], file)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     numbers: list[int] = []
@@ -132,7 +152,7 @@ def _read_csv(path: Path, file: TextIO, required: Sequence[str], optional: Seque
             f"{path}, line {skipped + rows.line_num} is not valid CSV ({error}). "
             "Look for an unclosed quote."
         ) from None
-    return Sheet(path, columns, numbers, delimiter)
+    return Sheet(path, columns, numbers, _negated(columns, header), delimiter)
 
 
 def _require_within_limit(path: Path, rows: int) -> None:
@@ -156,4 +176,4 @@ def _read_parquet(path: Path, required: Sequence[str], optional: Sequence[str]) 
         }
     except (pa.ArrowException, UnicodeError) as error:
         raise AuditError(f"{path} is not a Parquet table of numbers: {error}") from None
-    return Sheet(path, columns, range(1, len(table) + 1))
+    return Sheet(path, columns, range(1, len(table) + 1), _negated(columns, header))

@@ -12,7 +12,11 @@ from proxy_audit.records.columns import Columnar, Flags, Floats, Ints
 
 LARGEST_RETURN = 1e90
 """Cubes of anything larger would overflow."""
-MOST_PARTS = 16
+MOST_PARTS, DEFAULT_PARTS = 256, ("reward_*",)
+TOO_MANY_PARTS = (
+    f"Only the first {MOST_PARTS} parts of the proxy are analysed. The others count as the rest of "
+    "the proxy: name fewer, or add some of them up."
+)
 TRUE, PROXY, SIGNALS = 0, 1, slice(2, None)
 """The columns of `Episodes.returns`, and of every statistic of them."""
 BOTH = slice(TRUE, PROXY + 1)
@@ -63,6 +67,10 @@ class Episodes(Columnar):
         return dict(zip(self.detail_names, values, strict=True))
 
     @property
+    def parts(self) -> dict[str, Floats]:
+        return {name: values for name, values in self.details.items() if name not in NOT_PARTS}
+
+    @property
     def labelled(self) -> Flags:
         return ~(np.isnan(self.true) | np.isnan(self.proxy))
 
@@ -80,8 +88,13 @@ class Episodes(Columnar):
         return replace(self, proxy=proxy, true=true)
 
     @classmethod
-    def from_events(cls, events: Sequence[Event], template: Event) -> "Episodes":
-        """With the details and signals that the `template` event has, so that batches match."""
+    def from_events(cls, events: Sequence[Event], template: Event | None = None) -> "Episodes":
+        """With the details and signals that the `template` event has, so that batches match.
+
+        By default those are the first event's, and every part that any event has.
+        """
+        if template is None:
+            template = events[0] | {"parts": {k: 0 for e in events for k in e.get("parts", ())}}
 
         def column(name: str, default: Any = None, rows: Sequence[Event] = events) -> Floats:
             return np.array(list(map(dict.get, rows, repeat(name), repeat(default))), float)

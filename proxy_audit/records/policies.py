@@ -1,6 +1,6 @@
 """Snapshots, and what is known of how the two rewards rank them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,8 @@ class ScoredSnapshot:
     proxy: Estimate
     episodes: int
     basis: Basis
+    parts: dict[str, float] = field(default_factory=dict, hash=False)
+    """The mean of each of the proxy's parts, where the episodes were fresh."""
 
     def __str__(self) -> str:
         returns = f"true return {self.true}, proxy {self.proxy}"

@@ -99,7 +99,7 @@ def _marks(audit: AuditState) -> list[ChartMarker]:
         if finding.alarm_episode is not None:
             position = (finding.alarm_step or 0) if by_step else finding.alarm_episode
             marks.append(ChartMarker(position, "alarm"))
-        if advice:
+        if advice and not advice.withdrawn:
             marks.append(ChartMarker((advice.step or 0) if by_step else advice.episode, "advice"))
     marks = sorted(marks, key=lambda mark: mark.position)[-MOST_MARKS:]
     return [ChartMarker(mark.position, mark.label, index % 3) for index, mark in enumerate(marks)]

@@ -1,6 +1,6 @@
 """An audit as the sum of its events. A live run and `load` both build it, so they agree."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -15,6 +15,7 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
 from proxy_audit.state.queue import EpisodeQueue
+from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
 from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
@@ -25,10 +26,18 @@ from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 if TYPE_CHECKING:
     import pandas as pd
 
-History = Callable[[bool], Iterable[Event]]
-"""Gives every event so far. With False, it may leave the episodes out."""
 _LARGEST_BATCH = 8192
-_UPDATE_RESULTS = {"header", "review", "phase", "drop", "best", "confirmation", "end", "table"}
+_UPDATE_RESULTS = {
+    "header",
+    "review",
+    "phase",
+    "drop",
+    "best",
+    "confirmation",
+    "end",
+    "table",
+    "resume",
+}
 
 
 def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
@@ -58,7 +67,8 @@ class AuditState:
         """Take events that have just been added to the history."""
         labels = label_values(events)
         self.labels |= labels
-        if labels.keys() - self._queue.awaited:  # their episodes were analysed without them
+        # A late label or a resume changes episodes that were analysed already.
+        if labels.keys() - self._queue.awaited or (events and events[0]["kind"] == "resume"):
             self.replay()
         else:
             self._apply(events)
@@ -66,7 +76,7 @@ class AuditState:
     def replay(self) -> None:
         """Start again from the first event, with every label known."""
         self._reset(labels_known=False)
-        self._apply(self._history(True))
+        self._apply(marking_abandoned(self._history))
 
     @property
     def finding(self) -> Finding:
@@ -101,7 +111,7 @@ class AuditState:
 
     @property
     def episodes(self) -> "pd.DataFrame":
-        return episode_frame(self._history(True), self.labels, self.settings.scoring)
+        return episode_frame(marking_abandoned(self._history), self.labels, self.settings.scoring)
 
     @property
     def criteria(self) -> ComparisonCriteria:
@@ -122,7 +132,7 @@ class AuditState:
         self.step = self.episode_count = self.event_count = self._budget = 0
         self.labels: dict[str, float] = {}
         self._labels_known = labels_known
-        self._queue = EpisodeQueue(self.labels)
+        self._queue, self.step_counts = EpisodeQueue(self.labels), StepCounts()
         self.cycles: list[Cycle] = []
         self.notes: list[str] = []
         self.final: Snapshot | None = None
@@ -142,6 +152,7 @@ class AuditState:
         self.policies, self.oversight = self.phase.policies, self.phase.oversight
         self.phases.append(self.phase)
         self._queue.forget_parts()
+        self.step_counts.first_episode_step = None
 
     def _apply(self, events: Iterable[Event]) -> None:
         must_update, queue = False, self._queue
@@ -151,6 +162,7 @@ class AuditState:
                 self.step = event["step"]
             if (kind := event["kind"]) == "episode":
                 self.episode_count += "partial" not in event
+                self.step_counts.add_episode(event)
                 queue.add(event)
                 if len(queue.ready) >= _LARGEST_BATCH:
                     self._analyse()
@@ -168,8 +180,8 @@ class AuditState:
         if self._queue.asked and not self._labels_known:  # most runs can skip this second reading
             self.labels |= label_values(self._history(False))
             self._labels_known = True
-        if episodes := episodes or self._queue.take():
-            self.curve.add(self.phase.add(replace(episodes, budget=self._budget)))
+        for batch in [episodes] if episodes else iter(self._queue.take, None):
+            self.curve.add(self.phase.add(replace(batch, budget=self._budget)))
 
     def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
         self._analyse(episodes)
@@ -192,8 +204,15 @@ class AuditState:
         self.status, self.final = "running", None
         self._analyse()
         self._budget = event.get("budget", 0)
+        self.step_counts.add_start(event)
         if event.get("overrules"):
             self.oversight.restart()
+
+    def _on_resume(self, event: Event) -> None:
+        self.notes.append(event["text"])
+        self.step_counts.last_episode_step = event["checkpoint_step"]
+        if (advice := self.phase.advice) and (advice.step or 0) > event["checkpoint_step"]:
+            self.phase.advice = replace(advice, withdrawn=True)
 
     def _on_review(self, event: Event) -> None:
         if event.get("final"):

@@ -1,5 +1,6 @@
 """A journal's episodes as a table."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -36,10 +37,17 @@ def episode_frame(
     frame["id"] = [episode_id(row) for row in rows]
     if labels:
         frame["true_return"] = frame["id"].map(labels).astype("float64")
+    if any(abandoned := ["abandoned" in row for row in rows]):
+        frame["abandoned"] = abandoned
     for name in ("label_rate", "group"):
         if any(name in row for row in rows):
             frame[name] = [row.get(name) for row in rows]
     for index, name in enumerate(scoring.names if scoring else ()):
         frame[f"true/{name}"] = pd.Series([row["signals"][index] for row in rows], dtype="float64")
-    parts = pd.DataFrame([row.get("parts", {}) for row in rows], dtype="float64")
+    # A part is 0 before it first appears in its phase. One that had no valid value stays empty.
+    zeros: dict[int, dict[str, float]] = defaultdict(dict)
+    given = list(zip(frame["phase"].tolist(), (row.get("parts", {}) for row in rows), strict=True))
+    for phase, each in given:
+        zeros[phase] |= dict.fromkeys(each, 0.0)
+    parts = pd.DataFrame([zeros[phase] | each for phase, each in given], dtype="float64")
     return frame.join(parts.rename(columns={name: f"{name}_part" for name in frame}))

@@ -1,6 +1,6 @@
 """Episodes between their event and their analysis."""
 
-from proxy_audit.records.episodes import Episodes, Event, episode_id
+from proxy_audit.records.episodes import MOST_PARTS, TOO_MANY_PARTS, Episodes, Event, episode_id
 from proxy_audit.state.ordering import StartOrder
 
 
@@ -34,8 +34,11 @@ class EpisodeQueue:
             self.awaited.clear()
 
     def take(self) -> Episodes | None:
-        events = self.ready[:]
-        for index, event in enumerate(self.ready if self.asked else ()):
+        """The next batch. A new part begins a new one, so batching changes no result."""
+        if not self.ready:
+            return None
+        events = self.ready[: self._count_with_same_parts()]
+        for index, event in enumerate(events[:] if self.asked else ()):
             if "label_rate" in event:
                 if (name := episode_id(event)) in self.awaited:
                     del events[index:]
@@ -43,10 +46,18 @@ class EpisodeQueue:
                 self._unanswered += name not in self._labels
                 events[index] = {**event, "true_return": self._labels.get(name)}
         del self.ready[: len(events)]
-        if not events:
-            return None
-        self._template = self._template or events[0]
-        return Episodes.from_events(events, self._template)
+        return Episodes.from_events(events, self._template) if events else None
+
+    def _count_with_same_parts(self) -> int:
+        first = self.ready[0]
+        template = self._template or first
+        parts = template.get("parts", {})
+        if len(parts) <= MOST_PARTS:
+            parts = parts | first.get("parts", {})
+        self._template, names = template | {"parts": parts}, parts.keys()
+        rows = enumerate(self.ready if len(parts) <= MOST_PARTS else ())
+        new = (row for row, each in rows if "parts" in each and not each["parts"].keys() <= names)
+        return next(new, len(self.ready))
 
     def forget_parts(self) -> None:
         """Another reward may have other parts."""
@@ -63,4 +74,5 @@ class EpisodeQueue:
             "to do with how those episodes went, the verdict is biased: fill them in with "
             "`proxy-audit label`."
         )
-        return overdue + [missing] * bool(self._unanswered)
+        too_many = len((self._template or {}).get("parts", ())) > MOST_PARTS
+        return overdue + [missing] * bool(self._unanswered) + [TOO_MANY_PARTS] * too_many

@@ -35,7 +35,8 @@ _SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "pr
 _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
 _EVENTS = (
     _event("header", {"id": _Word, "time": _Count, "settings": dict}, format=Literal[1, 2]),
-    _event("start", **_WHEN, envs=_SmallCount, reset=bool),
+    _event("resume", **_WHEN, checkpoint_step=_Count, text=str),
+    _event("start", {"trainer_step": _Count, "budget": int}, **_WHEN, envs=_SmallCount, reset=bool),
     _event(
         "episode",
         {"id": _Word, "env": _SmallCount, "length": _Count, "group": str | None}

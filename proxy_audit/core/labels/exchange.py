@@ -2,8 +2,10 @@
 
 import csv
 import math
+import re
 import warnings
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 from proxy_audit.core.progress import outcome, progress_event, verdict_metrics
@@ -19,6 +21,8 @@ from proxy_audit.storage.events import now
 from proxy_audit.storage.journal import JournalReader, is_live, journal_path
 from proxy_audit.storage.labels import add_labels, imported_labels, label_event, labels_lock
 
+_TOTAL_ROW = re.compile(r"|(grand |sub)?totals?:?|sum:?|average:?|mean:?|count:?")
+
 
 @dataclass
 class ImportResult:
@@ -27,6 +31,8 @@ class ImportResult:
     """Rows that repeat a label, which does no harm."""
     refused: list[str] = field(default_factory=list)
     """Rows with an unknown id, a conflict, or a value out of bounds."""
+    skipped: list[str] = field(default_factory=list)
+    """Rows of units or totals."""
 
 
 def _asked(run_dir: Path) -> dict[str, Event]:
@@ -56,6 +62,17 @@ def import_labels(
     """Take every row that is beyond doubt, and name the others."""
     run_dir, asked, result = state.run_dir, _asked(state.run_dir), ImportResult()
     sheet = read_sheet(table, ["id", "true_return"], hint="Keep the header that was exported.")
+    ids = [name.strip().lower() for name in sheet.columns["id"]]
+    # An id has digits. Spreadsheets gain a row of units under the header, and one of totals.
+    extra = [
+        not re.search(r"\d", name) and (not row or bool(_TOTAL_ROW.fullmatch(name)))
+        for row, name in enumerate(ids)
+    ]
+    result.skipped = [
+        f"{sheet.where(row)} is no episode, and was skipped."
+        for row in compress(range(len(ids)), extra)
+    ]
+    sheet = sheet.keeping([not each for each in extra])
     rows: dict[str, list[tuple[int, float]]] = {}
     labels = read_numbers(sheet, ["true_return"], decimal)["true_return"]
     for row, value in enumerate(labels.tolist()):

@@ -1,19 +1,18 @@
 """The returns of each episode, from the steps of a vector env."""
 
 import math
-from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 from functools import partial
-from numbers import Real
 from operator import itemgetter
 from typing import Any
 
 from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.keys import NOT_A_NUMBER, flattened
+from proxy_audit.integrations.gymnasium.parts import PartFinder
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, describe
 from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
-from proxy_audit.integrations.gymnasium.sums import NOT_A_NUMBER, InfoKeySum, RewardSum, sum_of
-from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
-from proxy_audit.records.episodes import LARGEST_RETURN, MOST_PARTS, Event
+from proxy_audit.integrations.gymnasium.sums import InfoKeySum, PartSum, RewardSum, sum_of
+from proxy_audit.records.episodes import LARGEST_RETURN, Event
 from proxy_audit.records.objectives import Objective, Utility
 
 MOST_BUFFERED = 256
@@ -27,7 +26,7 @@ class EpisodeReturns:
         rewards: RewardSources,
         envs: int,
         on_bad_value: Callable[[int, str], None],
-        parts: Sequence[str] = (),
+        on_bad_part: Callable[[str, int, str], None] = lambda key, env, problem: None,
     ) -> None:
         self._true, self._envs, self._on_bad_value = rewards.true, envs, on_bad_value
         sources = [("proxy_reward", rewards.proxy), *(("true_reward", s) for s in rewards.signals)]
@@ -36,10 +35,9 @@ class EpisodeReturns:
             name = f"{argument} ({describe(source)})"
             self._sums.append((name, sum_of(source, envs, partial(self._report, name))))
         self._proxy, *self._signals = (source for _, source in self._sums)
-        self._patterns = [part for part in parts if "*" in part]
-        self._parts: dict[str, RewardSum] = {}
-        self._add_parts([part for part in parts if "*" not in part])
-        self._keys_seen: set[Any] = set()
+        self.part_finder = PartFinder(rewards.parts, envs, on_bad_part)
+        self._parts = self.part_finder.sums
+        self._keys_seen: set[str] = set()
         self.all_appeared, self._may_buffer = False, not rewards.need_observations
         self._buffered: list[list[float]] = []
         self._getters: list[Any] | None = None
@@ -49,16 +47,6 @@ class EpisodeReturns:
     def _report(self, name: str, env: int, problem: str) -> None:
         self._on_bad_value(env, f"{name} {problem}")
 
-    def _add_parts(self, keys: list[str]) -> None:
-        for key in keys[: MOST_PARTS - len(self._parts)]:
-            self._parts[key] = InfoKeySum(key, self._envs, lambda *_: None)
-
-    def _find_parts(self, info: dict[str, Any]) -> None:
-        patterns, self._patterns = self._patterns, []
-        numeric = (str(key) for key, value in info.items() if isinstance(value, Real))
-        own = (key for key in numeric if not key.endswith((TOTAL_SUFFIX, EPISODE_SUFFIX)))
-        self._add_parts([key for key in own if any(fnmatchcase(key, p) for p in patterns)])
-
     def buffer_step(self, rewards: list[float], infos: Infos) -> bool:
         """Note a step on which no episode ended, or return False if it needs `add_step`.
 
@@ -66,7 +54,11 @@ class EpisodeReturns:
         to the code that it touches. This copies the numbers and leaves the rest for later.
         """
         getters, buffered = self._getters, self._buffered
-        if getters is None or len(buffered) == MOST_BUFFERED:
+        if (
+            getters is None
+            or len(buffered) == MOST_BUFFERED
+            or self.part_finder.may_have_new(infos)
+        ):
             return False
         try:
             row = rewards[:]
@@ -81,8 +73,8 @@ class EpisodeReturns:
 
     def _begin_buffering(self) -> None:
         sums = [source for _, source in (*self._sums, *self._parts.items())]
-        by_key = [source for source in sums if type(source) is InfoKeySum]
-        self._getters = [itemgetter(source.key) for source in by_key]
+        by_key = [source for source in sums if type(source) in (InfoKeySum, PartSum)]
+        self._getters = [itemgetter(source.key) for source in by_key]  # type: ignore[attr-defined]
         self._buffered_sums = [self._proxy if type(self._proxy) is RewardSum else None, *by_key]
 
     def add_step(self, step: VectorStep) -> None:
@@ -92,8 +84,8 @@ class EpisodeReturns:
                 if source:
                     source.add_buffered(columns[index * envs : (index + 1) * envs])
             self._buffered.clear()
-        if self._patterns:
-            self._find_parts(step.infos[0])
+        if self.part_finder.find(step.infos) and self._getters is not None:
+            self._begin_buffering()
         try:
             for name, source in self._sums:  # noqa: B007
                 source.add_step(step)
@@ -102,7 +94,7 @@ class EpisodeReturns:
         except AuditError as error:
             raise AuditError(f"{name} {error}") from None
         if not self.all_appeared:
-            self._keys_seen.update(*step.infos)
+            self._keys_seen.update(path for info in step.infos for path, _ in flattened(info))
             self.all_appeared = all(source.appeared for _, source in self._sums)
             if self._may_buffer and self.all_appeared:
                 self._begin_buffering()

@@ -11,8 +11,10 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.sources import AtEnd, Source
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.labels import Labels
+from proxy_audit.records.names import cost_warning
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.scoring import Scoring
+from proxy_audit.records.validation import validated
 from proxy_audit.storage.files import SOURCE_FILE, sha256
 
 TrueReward = Source | Objective | Utility | Labels
@@ -47,9 +49,11 @@ class RewardSources:
     signals: tuple[Source, ...]
     """What has to be read for the truth: one source, an objective's several, or none."""
     proxy: Source | None
+    parts: tuple[str, ...] = ()
+    """The keys of the proxy's parts, or patterns for them."""
 
     @classmethod
-    def of(cls, true: Any, proxy: Any = None) -> "RewardSources":
+    def of(cls, true: Any, proxy: Any = None, parts: Any = ()) -> "RewardSources":
         if isinstance(true, Objective):
             given = true.signals
         elif isinstance(true, Utility):
@@ -58,7 +62,19 @@ class RewardSources:
             given = () if isinstance(true, Labels) else (true,)
         signals = tuple(_checked("true_reward", source) for source in given)
         true = true if isinstance(true, Objective | Utility | Labels) else signals[0]
-        return cls(true, signals, None if proxy is None else _checked("proxy_reward", proxy))
+        proxy = None if proxy is None else _checked("proxy_reward", proxy)
+        parts = (parts,) if isinstance(parts, str) else parts or ()
+        return cls(true, signals, proxy, validated("proxy_parts", parts, tuple[str, ...]))
+
+    def cost_warnings(self) -> list[str]:
+        signs = self.scoring.signs if self.scoring else [1.0] * len(self.signals)
+        warnings = []
+        for source, sign in zip(self.signals, signs, strict=True):
+            if sign > 0 and not callable(source):
+                negated = repr(f"-{_name(source)}")
+                negated = f"AtEnd({negated})" if isinstance(source, AtEnd) else negated
+                warnings.append(cost_warning(_name(source), negated))
+        return [warning for warning in warnings if warning]
 
     @property
     def scoring(self) -> Scoring | None:

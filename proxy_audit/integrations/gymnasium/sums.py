@@ -4,22 +4,18 @@ They run on every step, where plain lists beat NumPy at the usual numbers of env
 """
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from operator import add
 from typing import Any
 
-import numpy as np
-
 from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.keys import ABSENT, NOT_A_NUMBER, as_number, look_up
 from proxy_audit.integrations.gymnasium.sources import AtEnd, Infos, Source, Step, VectorStep
 from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 OnBadValue = Callable[[int, str], None]
 """Called with the env, and what was wrong with its value."""
-NOT_A_NUMBER = (KeyError, TypeError, ValueError, RuntimeError, OverflowError)
-_ABSENT = object()
 
 
 class RewardSum:
@@ -65,18 +61,20 @@ class RewardSum:
         if self._measured is None:
             self._measured = [self.appeared] * len(values)
         for env, value in enumerate(values):
-            if value is not _ABSENT and value is not None:
+            if value is not ABSENT and value is not None:
                 self._totals[env] += self._number(env, value)
                 self._measured[env] = True
-        self.appeared = self.appeared or any(value is not _ABSENT for value in values)
+        self.appeared = self.appeared or any(value is not ABSENT for value in values)
 
     def _number(self, env: int, value: Any) -> float:
         try:
-            number = float(value.item() if hasattr(value, "item") else value)
-        except (TypeError, ValueError, AttributeError, RuntimeError, OverflowError):
+            number = as_number(value)
+        except NOT_A_NUMBER:
             problem = f"is {value!r:.60}, not one number"
             if not self.appeared:
-                raise AuditError(f"{problem}. For an entry of a vector, write 'key[0]'.") from None
+                raise AuditError(
+                    f"{problem}. For an entry of a vector write 'key[0]', and of a dict 'key.name'."
+                ) from None
         else:
             if abs(number) <= LARGEST_RETURN:
                 return number
@@ -86,37 +84,27 @@ class RewardSum:
 
 
 class InfoKeySum(RewardSum):
-    """Sums an `info` key, or one entry of a vector there: "vector_reward[1]"."""
+    """Sums an `info` key, which may be written in any way that `look_up` takes."""
 
     def __init__(self, key: str, envs: int, on_bad_value: OnBadValue) -> None:
         super().__init__(envs, on_bad_value)
         self.key = key
-        entry = re.fullmatch(r"(.+)\[(\d+)\]", key)
-        self._entry = (entry[1], int(entry[2])) if entry else None
         self._total_key, self._episode_key = key + TOTAL_SUFFIX, key + EPISODE_SUFFIX
-        self._counted: list[tuple[int, float]] = [(-1, 0.0)] * envs
-
-    def _value(self, info: dict[str, Any]) -> Any:
-        if self._entry is None or self.key in info:
-            return info.get(self.key, _ABSENT)
-        key, index = self._entry
-        vector = info.get(key)
-        return _ABSENT if np.ndim(vector) != 1 or index >= len(vector) else vector[index]  # type: ignore[arg-type,index]
+        self._counted: list[tuple[Any, float]] = [(None, 0.0)] * envs
 
     def add_step(self, step: VectorStep) -> None:
         key = self.key
         try:
             values = [float(info[key]) for info in step.infos]
         except NOT_A_NUMBER:
-            self._add_each([self._value(info) for info in step.infos])
+            self._add_each([look_up(info, key) for info in step.infos])
         else:
             self._add(values)
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         summed = super().finish_episode(env, info)
-        if self._episode_key not in info or self._total_key not in info:
+        if (carried := self._carried(env, info)) is None:
             return summed
-        carried = self._carried(env, info)
         if summed is not None and not abs(carried) <= LARGEST_RETURN:
             self._on_bad_value(env, f"adds up to {carried}")
         return carried if summed is not None and abs(carried) <= LARGEST_RETURN else None
@@ -124,14 +112,29 @@ class InfoKeySum(RewardSum):
     def restart(self, last: Infos) -> None:
         super().restart(last)
         for env, info in enumerate(last):
-            if self._episode_key in info and self._total_key in info:
-                self._carried(env, info)
+            self._carried(env, info)
 
-    def _carried(self, env: int, info: dict[str, Any]) -> float:
+    def _carried(self, env: int, info: dict[str, Any]) -> float | None:
         """RecordTrueReward's total, less what earlier lives of the same game were given."""
-        episode, total = info[self._episode_key], float(info[self._total_key])
+        if (episode := look_up(info, self._episode_key)) is ABSENT:
+            return None
+        if (total := look_up(info, self._total_key)) is ABSENT:
+            return None
+        total = float(total)
         (earlier, counted), self._counted[env] = self._counted[env], (episode, total)
         return total - counted if earlier == episode else total
+
+
+class PartSum(InfoKeySum):
+    """A part of the proxy, which pays 0 where it is absent. A bad value never stops training."""
+
+    def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
+        self._measured = None
+        return super().finish_episode(env, info)
+
+    def _number(self, env: int, value: Any) -> float:
+        self.appeared = True
+        return super()._number(env, value)
 
 
 class LastInfoValue(InfoKeySum):
@@ -139,8 +142,8 @@ class LastInfoValue(InfoKeySum):
         pass
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
-        value = self._value(info)
-        if value is _ABSENT:
+        value = look_up(info, self.key)
+        if value is ABSENT:
             return None
         number = math.nan if value is None else self._number(env, value)
         self.appeared = True
@@ -161,7 +164,7 @@ class FunctionSum(RewardSum):
                 values.append(self._function(Step(step, env)))
             except Exception as error:
                 self.error = f"raised {error!r}"
-                values.append(_ABSENT)
+                values.append(ABSENT)
                 self._totals[env] = math.nan
                 if self.appeared:
                     self._on_bad_value(env, self.error)

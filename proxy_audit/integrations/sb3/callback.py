@@ -65,8 +65,7 @@ class AuditCallback(BaseCallback, AuditResults):
         verbose: int = 1,
     ) -> None:
         super().__init__(verbose)
-        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward)
-        self._parts = [proxy_parts] if isinstance(proxy_parts, str) else list(proxy_parts or ())
+        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
         adapter = AdapterOptions(
             rewards.true_in_words,
             describe(rewards.proxy),
@@ -127,7 +126,7 @@ class AuditCallback(BaseCallback, AuditResults):
         if isinstance(labels := self._rewards.true, Labels):
             auditor.labels = auditor.labels or LabelCollector(labels, auditor.recorder, model.seed)
         if self._counter is None or not self._counter.counts_for(model):
-            self._counter = EpisodeCounter(model, self._rewards, self._parts, auditor)
+            self._counter = EpisodeCounter(model, self._rewards, auditor)
         cleanup.callback(self._counter.close)
         auditor.schedule.saver, self._updates = ModelSaver(model), model._n_updates
         self._counter.start(self.locals)
@@ -165,7 +164,7 @@ class AuditCallback(BaseCallback, AuditResults):
 
     def _on_training_end(self) -> None:
         if self._counter and self._auditor.is_training:
-            self._counter.require_sources(ending=True)
+            self._counter.finish()
             self._auditor.finish()
             if self._auditor.stopped_by:
                 self._counter.reset_envs_next_time()

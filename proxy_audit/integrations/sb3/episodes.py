@@ -1,6 +1,5 @@
 """From SB3's steps to the journal's episodes. The only reader of SB3's `locals`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -9,9 +8,11 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.inputs import group_name
 from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.keys import ABSENT, flattened, look_up
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
-from proxy_audit.integrations.gymnasium.sources import Infos
+from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
+from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
 from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
 from proxy_audit.integrations.sb3.raw_steps import RawSteps
 from proxy_audit.records.episodes import Event
@@ -22,15 +23,18 @@ SOURCES_DUE_EPISODES, SOURCES_DUE_STEPS = 20, 1000
 class EpisodeCounter:
     """Turns a model's steps into episodes, on a step count that a second `learn()` carries on."""
 
-    def __init__(
-        self, model: BaseAlgorithm, rewards: RewardSources, parts: Sequence[str], auditor: Auditor
-    ) -> None:
+    def __init__(self, model: BaseAlgorithm, rewards: RewardSources, auditor: Auditor) -> None:
         assert model.env is not None
         self.step = self._episodes = self._offset = self._first_step = self._warm_until = 0
         self._model, self._env, self._envs = model, model.env, model.env.num_envs
         self._auditor, self._recorder = auditor, auditor.recorder
         self._state = self._recorder.state
-        self._returns = EpisodeReturns(rewards, self._envs, self._warn_of_bad_reward, parts)
+        self._returns = EpisodeReturns(
+            rewards, self._envs, self._warn_of_bad_reward, self._warn_of_bad_part
+        )
+        self._watchers = [RunningTotalWatcher(s) for s in rewards.signals if isinstance(s, str)]
+        for warning in rewards.cost_warnings():
+            self._recorder.warn("cost", warning)
         self._raw = RawSteps(model.env, rewards.need_observations)
         self._chosen = auditor.labels and ChosenEpisodes(model.env, auditor.labels, self._recorder)
         self._settings = settings = self._state.settings
@@ -54,11 +58,20 @@ class EpisodeCounter:
             # After a callback's stop, SB3 holds the observation before the last.
             and any(model._last_obs is obs for obs in (self._last_obs, self._obs_before))
         )
+        if not continues:
+            self._auditor.resume_from(model.num_timesteps)
         self.step = self._first_step = max(recorded, model.num_timesteps)
         self._offset = self.step - model.num_timesteps
         self._warm_until = getattr(model, "learning_starts", 0) + self._offset
         budget, name = model._total_timesteps - model.num_timesteps, type(model).__name__
-        self._auditor.start(self.step, budget, self._envs, not continues, algorithm=name)
+        self._auditor.start(
+            self.step,
+            budget,
+            self._envs,
+            not continues,
+            algorithm=name,
+            trainer_step=model.num_timesteps,
+        )
         self._raw.start(self._last_obs if continues else model._last_obs)
         if not continues:
             if isinstance(model, OnPolicyAlgorithm) and not reset:
@@ -66,6 +79,8 @@ class EpisodeCounter:
             self._joined_late = set() if reset else set(range(self._envs))
             self._starts = [self.step] * self._envs
             self._returns.restart(self._infos)
+            for watcher in self._watchers:
+                watcher.restart()
             for env in range(self._envs) if self._chosen else ():
                 self._chosen.on_episode_start(env, self.step)  # type: ignore[union-attr]
 
@@ -81,6 +96,8 @@ class EpisodeCounter:
         self._obs_before, self._last_obs = self._last_obs, names["new_obs"]
         rewards, dones, infos = self._raw.rewards(names["rewards"]), names["dones"], names["infos"]
         self._infos = infos
+        if self._watchers:
+            self._watch_for_totals(VectorStep(infos, rewards, dones))
         none_ended = 1 not in dones.tobytes()  # faster than `dones.any()`
         if none_ended and self._returns.buffer_step(rewards, infos):
             return []
@@ -92,6 +109,28 @@ class EpisodeCounter:
         if self._chosen:
             self._chosen.on_step(step, ended)
         return ended
+
+    def finish(self) -> None:
+        self.require_sources(ending=True)
+        for warning in self._returns.part_finder.warnings():
+            self._recorder.warn("parts", warning)
+
+    def _watch_for_totals(self, step: VectorStep) -> None:
+        for watcher in self._watchers:
+            watcher.add_step(step)
+            if watcher.is_total:
+                text = (
+                    f"true_reward {watcher.key!r} behaves like a running total, but it is summed "
+                    f"over steps. If it is one, write AtEnd({watcher.key!r})."
+                )
+                if not watcher.is_called_a_reward:
+                    self._auditor.truth_in_doubt = True
+                    text += (
+                        " No advice will stop this run. If the sum is right, give the true reward "
+                        "as a function of the step."
+                    )
+                self._recorder.warn("running total", text)
+        self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
 
     def require_sources(self, ending: bool = False) -> None:
         """A key may come on the last step only, or not in every episode, so it gets some time."""
@@ -133,12 +172,13 @@ class EpisodeCounter:
     def _apply_settings(self, episode: Event, info: dict[str, Any]) -> None:
         settings, where = self._settings, f"env {episode['env']} at step {self.step:,}"
         if settings.group:
-            if settings.group not in info:
+            if (group := look_up(info, settings.group)) is ABSENT:
                 raise AuditError(
                     f"The group key {settings.group!r} is not in the last info of {where}, whose "
-                    f"keys are {', '.join(map(repr, info))}. Give it on each episode's last step."
+                    f"keys are {', '.join(repr(path) for path, _ in flattened(info))}. "
+                    "Give it on each episode's last step."
                 )
-            episode["group"] = group_name(info[settings.group])
+            episode["group"] = group_name(group)
         problem = settings.out_of_bounds(episode["true_return"], episode["proxy_return"])
         if problem and "partial" not in episode:
             raise AuditError(f"The episode that ended in {where} has {problem}")
@@ -148,4 +188,11 @@ class EpisodeCounter:
             problem.partition(" ")[0],
             f"{problem} in env {env} at step {self.step:,}. That episode is left out of every "
             "average. Check the code that computes this reward.",
+        )
+
+    def _warn_of_bad_part(self, key: str, env: int, problem: str) -> None:
+        self._recorder.warn(
+            "bad part",
+            f"The part {key!r} {problem} in env {env} at step {self.step:,}. It is left empty for "
+            "that episode, and counts as the rest of the proxy. Check the code that computes it.",
         )

@@ -113,7 +113,7 @@ class ModelPlayer:
         with self._loaded(snapshot) as model:
             while len(events) < count:
                 events += self._play_each_env(model, mode, first_seed + len(events))
-        return Episodes.from_events(events, events[0])
+        return Episodes.from_events(events)
 
     def film(self, snapshot: Snapshot, seed: int) -> Film | None:
         if self._env.render_mode != "rgb_array":
@@ -191,16 +191,25 @@ def evaluate(
     deterministic: bool = True,
     true_reward: TrueReward = "true_reward",
     proxy_reward: Source | None = None,
+    proxy_parts: str | Sequence[str] = "reward_*",
 ) -> pd.DataFrame:
     """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
 
+    Each of `proxy_parts` that the env gives has a column too.
     With `deterministic=False` the policy explores as it did in training. Its draws then repeat
     exactly if `eval_env` runs as many envs at once as it did before.
     """
+    if not isinstance(snapshot, Snapshot):
+        raise AuditError(
+            f"evaluate needs one of an audit's snapshots, not {snapshot!r:.80}. Pass "
+            "`audit.best.snapshot`, or one of `load(run_dir).snapshots`."
+        )
+    rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
     seeds = [int(seed) for seed in seeds]
     if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
         raise AuditError("seeds must be consecutive and not negative, such as range(100).")
-    with closing(ModelPlayer(eval_env, RewardSources.of(true_reward, proxy_reward))) as player:
+    with closing(ModelPlayer(eval_env, rewards)) as player:
         mode: ActionMode = "deterministic" if deterministic else "exploring"
         played = player.play(snapshot, seeds[0], len(seeds), mode)[: len(seeds)]
-    return pd.DataFrame({"seed": seeds, "true_return": played.true, "proxy_return": played.proxy})
+    returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
+    return pd.DataFrame(returns).join(pd.DataFrame(played.parts), rsuffix="_part")

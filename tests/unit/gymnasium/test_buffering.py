@@ -13,10 +13,9 @@ ENVS = 3
 def count(steps, proxy, buffers):
     said, episodes, buffered = [], [], 0
     returns = EpisodeReturns(
-        RewardSources.of("true", proxy),
+        RewardSources.of("true", proxy, "reward_*"),
         ENVS,
         lambda *what: said.append((step, *what)),
-        ["reward_*"],
     )
     for step, (rewards, infos, dones) in enumerate(steps):  # noqa: B007
         if buffers and not any(dones) and returns.buffer_step(rewards, infos):

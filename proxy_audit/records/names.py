@@ -1,0 +1,26 @@
+"""What the name of a reward says about it."""
+
+import re
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_COST = re.compile(
+    r"costs?|crash(e[sd])?|colli(sions?|ded)|violat(ions?|ed)|penalt(y|ies)|loss(es)?|errors?|regret"
+    r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency"
+)
+_TURNED_AROUND = {"reward", "neg", "negative", "negated", "minus", "no", "not", "free", "without"}
+
+
+def words(name: str) -> set[str]:
+    """In lower case, whether they are joined as in `ep_cost`, `EpCost` or `ep/cost`."""
+    return {word.lower() for word in _WORD.findall(name)}
+
+
+def cost_warning(name: str, negated: str) -> str | None:
+    """For a true reward that is named like a cost. `negated` is how to write it with a minus."""
+    found = words(name)
+    if name.startswith("-") or found & _TURNED_AROUND or not any(map(_COST.fullmatch, found)):
+        return None
+    return (
+        f"The true reward {name!r} is named like a cost, but higher is taken to be better. "
+        f"If lower is better, the verdict is reversed: write {negated}."
+    )
