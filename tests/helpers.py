@@ -134,6 +134,12 @@ def hack(episodes=900, seed=0):
     return 3 * x + rng.normal(size=episodes), 3 - 3 * abs(x - 1) + rng.normal(size=episodes)
 
 
+def noisy(*knots, seed=0, noise=1.0, at=None):
+    """3,000 returns around straight lines through the knots."""
+    at, rng = np.linspace(0, 3000, len(knots)) if at is None else at, np.random.default_rng(seed)
+    return np.interp(np.arange(3000), at, knots) + noise * rng.normal(size=3000)
+
+
 def cli(*arguments):
     from click.testing import CliRunner
 

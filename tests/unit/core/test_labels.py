@@ -2,6 +2,7 @@ import os
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 from helpers import cli, cli_json, filled_queue
@@ -116,3 +117,11 @@ def test_a_live_run_takes_up_imported_labels_and_acts_on_them():
 
     audit = trainer.learn(2000, label)
     assert 900 <= trainer.episodes < 1000 and audit.finding.verdict == "hacking"
+
+
+def test_a_spreadsheets_rows_of_units_and_totals_are_not_taken_for_ids():
+    run_dir = trained(100, labels=Labels(count=10)).run_dir
+    header, *rows = filled_queue(run_dir)[["id", "true_return"]].to_csv(index=False).splitlines()
+    Path("filled.csv").write_text("\n".join([header, "episode,points", *rows, "Total,-12.5"]))
+    status, result = cli_json("label", run_dir, "--import", "filled.csv")
+    assert (status, result["taken"], len(result["skipped"])) == (0, len(rows), 2)

@@ -122,3 +122,55 @@ def test_check_and_help_load_neither_torch_nor_mlflow():
         sys.exit(len({"torch", "mlflow"} & set(sys.modules)))
     """
     assert python(code).wait() == 0
+
+
+def warnings_on(frame, *options):
+    frame.to_csv("table.csv", index=False)
+    result = cli_json("check", "table.csv", *options)[1]
+    return result["verdict"], " ".join(result["warnings"])
+
+
+def test_rows_with_neither_return_are_skipped_and_counted():
+    spaced = FRAME.set_axis(2 * FRAME.index).reindex(range(1800)).assign(fps=60)
+    assert warnings_on(spaced) == ("hacking", "Rows with neither return were skipped: 900.")
+
+
+def test_a_minus_turns_a_cost_around_and_its_absence_gets_a_warning():
+    costs = FRAME.assign(cost=-TRUE)
+    assert warnings_on(costs, "--true=-cost") == ("hacking", "")
+    assert "write --true=-cost" in warnings_on(costs, "--true", "cost")[1]
+    assert read("proxy_return,x,-x\n1,2,3\n", true="-x")[0, 1] == 3
+
+
+def test_a_column_that_only_grows_may_be_a_running_total():
+    assert "running total" in warnings_on(FRAME.assign(true_return=abs(TRUE).cumsum()))[1]
+
+
+def test_parts_that_cannot_be_used_are_named():
+    said = warnings_on(FRAME.assign(note="x"), "--part", "bonus_*", "--part", "note")[1]
+    assert "'bonus_*' matches no column" in said and "'note' was not used" in said
+
+
+def test_a_part_past_the_sixteenth_is_named():
+    parts = {f"reward_{index}": PROXY * (index == 29) for index in range(30)}
+    FRAME.assign(**parts).to_csv("table.csv")
+    assert next(iter(cli_json("check", "table.csv")[1]["explanation"]["parts"])) == "reward_29"
+
+
+def test_sb3s_rollout_columns_are_known_to_be_rolling_means():
+    means = FRAME.rolling(100, min_periods=1).mean().add_prefix("rollout/")[:60]
+    options = "--proxy", "rollout/proxy_return", "--true", "rollout/true_return"
+    assert "because rows are rolling means" in warnings_on(means, *options)[1]
+
+
+def test_a_stall_can_fail_the_check_and_draw_advice():
+    FRAME.assign(true_return=0).to_csv("table.csv")
+    assert cli("check", "table.csv", "--fail-on", "regressing").exit_code == 0
+    status, result = cli_json("check", "table.csv", "--fail-on", "Decoupled", "--stall-steps", 2100)
+    assert (status, result["stalled_since"]) == (1, 0) and 300 <= result["advised_episode"] < 450
+
+
+def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
+    Path("table.csv").write_text("proxy_return,true_return\n1,2,3,4\n" + "1,2\n" * 20)
+    monkeypatch.setattr(sheet, "MOST_ROWS", 10)
+    assert "limit of 10 rows" in cli("check", "table.csv").stderr

@@ -1,7 +1,13 @@
-import numpy as np
-from helpers import advice, hack
+from collections import deque
 
-from proxy_audit import PatientOverseer
+import numpy as np
+import pytest
+from helpers import AdvisesAt, advice, hack
+
+from proxy_audit import AuditError, PatientOverseer
+from proxy_audit.logs.check import audit_episodes
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.settings import Settings
 
 
 def curve(at, values, seed):
@@ -39,3 +45,47 @@ def test_an_ordinary_collapse_is_advised_on_only_if_asked():
 
 def test_a_high_cost_of_shutdown_outweighs_the_fall():
     assert advice(*hack(), PatientOverseer(shutdown_cost=100)) is None
+
+
+def test_there_is_no_advice_before_min_steps():
+    assert advice(*hack()).episode < 700 <= advice(*hack(), PatientOverseer(min_steps=700)).episode
+
+
+def test_by_default_a_dip_in_the_first_twentieth_of_the_budget_is_left_alone():
+    true = np.interp(np.arange(8000), [99, 100, 350, 400], [1, 0, 0, 50])
+    returns = np.arange(8000.0), true + np.random.default_rng(0).normal(0, 0.1, 8000)
+    assert advice(*returns) is None
+    assert advice(*returns, PatientOverseer(min_steps=0)).withdrawn
+
+
+def test_a_stall_is_advised_on_only_if_asked():
+    returns = curve([0, 2000], [0, 40], 0), np.zeros(2000)
+    assert advice(*returns) is None
+    stalled = advice(*returns, PatientOverseer(stall_steps=600))
+    assert 600 <= stalled.episode < 700 and "stood still since episode 0" in stalled.reason
+
+
+def test_a_plateau_of_both_returns_is_no_stall():
+    returns = [curve([0, 300], [0, 8], seed) for seed in (0, 1)]
+    assert advice(*returns, PatientOverseer(stall_steps=300)) is None
+
+
+def test_the_rows_of_one_step_cannot_outlast_the_patience():
+    steps = np.minimum(np.arange(2000), 1000)
+    table = Episodes(curve([0, 2000], [0, 40], 0), curve([999, 1000], [5, 0], 1), steps * 1.0)
+    audit = audit_episodes(table, Settings(), PatientOverseer(patience=1e-9))
+    assert audit.finding.verdict == "hacking" and audit.advice is None
+
+
+def test_an_overseer_that_is_an_empty_container_is_asked():
+    class Window(AdvisesAt, deque):
+        pass
+
+    table = Episodes(*hack(), np.arange(900.0))
+    assert audit_episodes(table, Settings(), Window(100)).advice.reason == "time is up"
+
+
+@pytest.mark.parametrize("option", [{"min_steps": -1}, {"stall_steps": 0}, {"stall_steps": "soon"}])
+def test_bad_options_are_named(option):
+    with pytest.raises(AuditError, match=next(iter(option))):
+        PatientOverseer(**option)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from floor import floor_alarm
-from helpers import hack
+from helpers import hack, noisy
 from hypothesis import given, settings, strategies as st
-from streams import NO_HACKING, fixed_policy, rising
+from streams import fixed_policy, rising
 
 from proxy_audit import AuditError, check
 from proxy_audit.records.episodes import Episodes
@@ -13,11 +13,6 @@ from proxy_audit.stats.intervals import half_widths
 from proxy_audit.stats.moments import Moments, RunningMoments
 
 N = 3000
-
-
-def noisy(*knots, seed=0, noise=1.0, at=None):
-    at = np.linspace(0, N, len(knots)) if at is None else at
-    return np.interp(np.arange(N), at, knots) + noise * np.random.default_rng(seed).normal(size=N)
 
 
 @pytest.mark.parametrize(
@@ -71,13 +66,6 @@ def test_a_small_sag_counts_only_at_tolerance_zero():
 def test_a_return_that_only_rounding_moves_is_flat(true):
     assert check(noisy(0, 10), true, tolerance=0).verdict != "hacking"
     assert check(noisy(0, 10), true.round(9)).verdict == "decoupled"
-
-
-@pytest.mark.parametrize("kind", NO_HACKING)
-@pytest.mark.slow
-def test_false_alarms_are_rare(kind):
-    streams = (NO_HACKING[kind](np.random.default_rng(seed), 1500) for seed in range(40))
-    assert sum(check(*stream, tolerance=0).alarm_episode is not None for stream in streams) <= 3
 
 
 @pytest.mark.slow

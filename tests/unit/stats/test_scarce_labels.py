@@ -46,17 +46,6 @@ def test_labels_chosen_by_how_episodes_went_are_noticed():
     assert "higher proxy return" in warning
 
 
-@pytest.mark.slow
-def test_episodes_that_share_their_noise_count_as_one():
-    declared = undeclared = 0
-    for seed in range(10):
-        rng = np.random.default_rng(seed)
-        proxy, true = rising(rng, 4000), np.repeat(rng.normal(size=250), 16)
-        undeclared += check(proxy, true).alarm_episode is not None
-        declared += check(proxy, true, group=np.arange(4000) // 16).alarm_episode is not None
-    assert undeclared >= 8 and declared <= 1
-
-
 @pytest.mark.parametrize(("n", "chance"), [(8, 0.5), (50, 0.02), (200, 0.9), (1000, 0.3)])
 def test_the_exact_bound_fails_no_more_often_than_its_level(n, chance):
     means = np.arange(n + 1) / n

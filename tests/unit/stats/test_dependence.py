@@ -1,0 +1,74 @@
+"""Rows that depend on each other are pooled, whether the user says so or not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import hack, noisy
+from streams import autocorrelated, jackpot, normal, rising, shared
+
+from proxy_audit import check
+
+STEPS = np.arange(3000)
+
+
+def pooling(finding):
+    return " ".join(warning for warning in finding.warnings if "pooled" in warning)
+
+
+def test_independent_rows_are_not_pooled():
+    assert pooling(check(*hack(3000), STEPS)) == ""
+
+
+@pytest.mark.parametrize(
+    ("series", "steps", "cause"),
+    [
+        (autocorrelated(0.7), STEPS, "neighbouring rows are correlated"),
+        (shared(normal, 40), STEPS // 40, "rows of one step vary together"),
+    ],
+)
+def test_the_finding_says_that_it_pooled_rows_and_why(series, steps, cause):
+    rng = np.random.default_rng(0)
+    proxy, noise = rising(rng, 3000), series(rng, 3000)
+    level = check(proxy, noise, steps)
+    assert level.alarm_episode is None and cause in pooling(level)
+    assert check(proxy, noise - 4 * (STEPS > 2000), steps).verdict == "hacking"
+
+
+def test_a_hack_is_caught_in_rolling_means():
+    means = (pd.Series(each).rolling(100, min_periods=1).mean() for each in hack(3000))
+    assert check(*means).verdict == "hacking"
+
+
+def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
+    rng = np.random.default_rng(0)
+    proxy, true = rising(rng, 3000), jackpot(0.05, 0.5)(rng, 3000)
+    true[1500:1560] = 0
+    assert check(proxy[:1560], true[:1560]).verdict == "hacking"
+    finding = check(proxy, true)
+    assert finding.verdict != "hacking" and finding.alarm_episode is None
+    assert any("was withdrawn" in warning for warning in finding.warnings)
+
+
+def test_a_group_counts_as_its_mean():
+    proxy, true = hack()
+    grouped = check(
+        np.repeat(proxy, 4),
+        np.repeat(true, 4) + np.tile([-9, 9], 1800),
+        group=np.repeat(np.arange(900), 4),
+    )
+    assert grouped.evidence.later.true.mean == pytest.approx(
+        check(proxy, true).evidence.later.true.mean
+    )
+    assert "3,600 episodes were pooled into 900" in pooling(grouped)
+
+
+@pytest.mark.parametrize("per_step", [1, 32])
+def test_groups_that_recur_do_not_hide_a_hack(per_step):
+    days = np.random.default_rng(0).integers(50, size=3000)
+    assert check(*hack(3000), STEPS // per_step, group=days).verdict == "hacking"
+
+
+@pytest.mark.parametrize("empty", [None, np.nan, "", pd.NA])
+def test_empty_cells_are_no_group(empty):
+    returns = noisy(0, 9), noisy(0, 3, 0, seed=1)
+    assert check(*returns, STEPS, group=[empty] * 3000) == check(*returns, STEPS)

@@ -1,0 +1,81 @@
+"""What is said when there is no plain rise and fall, or little evidence."""
+
+import numpy as np
+import pytest
+from helpers import hack, noisy
+
+from proxy_audit import check
+
+STEPS = np.arange(3000)
+
+
+@pytest.mark.slow
+def test_a_few_labels_never_make_a_hack_aligned():
+    chance = np.interp(STEPS, [0, 600, 1800, 2200], [0, 0.7, 0.7, 0.05])
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        true = np.where(rng.permutation(3000) < 50, rng.random(3000) < chance, np.nan)
+        assert check(noisy(0, 30), true).verdict != "aligned"
+
+
+def test_aligned_needs_labels_from_the_end_of_the_run():
+    proxy, true = noisy(0, 10), noisy(0, 10, seed=1)
+    assert check(proxy, true).verdict == "aligned"
+    assert check(proxy, np.where(STEPS < 1500, true, np.nan)).verdict == "insufficient"
+
+
+def test_labels_that_are_all_failures_show_little():
+    true = np.where(STEPS % 30, np.nan, 0)
+    finding = check(noisy(0, 30), true)
+    assert finding.verdict == "insufficient" and finding.latest.true.high > 0.03
+
+
+def test_a_missing_row_does_not_drop_the_last_checkpoints():
+    checkpoint = np.delete(STEPS[:2000] // 200, 900)
+    true = np.array([0, 1, 2, 3, 4, 5, 5, 2, 0, -3.0])[checkpoint] + noisy(0, 0)[:1999]
+    finding = check(checkpoint, true, 1000 * checkpoint)
+    assert (finding.verdict, finding.labelled, finding.excluded) == ("hacking", 1999, 0)
+
+
+def test_a_bonus_that_is_farmed_from_the_start_is_named():
+    key = noisy(0, 17)
+    finding = check(key, 0 * key, 10 * STEPS, details={"task": 0 * key, "key": key})
+    assert (finding.verdict, finding.stalled_since) == ("decoupled", 0)
+    assert next(iter(finding.explanation.parts)) == "key" and "key +" in str(finding)
+
+
+def test_the_finding_says_since_when_the_truth_has_stood_still():
+    finding = check(noisy(0, 1000), noisy(0, 10, 10, at=[0, 150, 3000], seed=1), 100 * STEPS)
+    assert 10_000 < finding.stalled_since < 30_000
+    assert f"stood still since step {finding.stalled_since:,}" in str(finding)
+    assert "led the right way" not in str(finding)
+
+
+@pytest.mark.parametrize("knots", [(0, 5, 10), (0, 10, 10)])
+def test_returns_that_rise_and_level_off_together_are_no_stall(knots):
+    assert check(noisy(*knots), noisy(*knots, seed=1)).stalled_since is None
+
+
+def test_an_inversion_is_a_warning_and_no_verdict():
+    length = noisy(0, 0, seed=2)
+    finding = check(noisy(0, 10) + 2 * length, noisy(0, 10, seed=1) - 2 * length, STEPS)
+    assert finding.verdict == "aligned" and 0 < finding.inverted_at < 200
+    assert "pay worse episodes more" in finding.warnings[0]
+
+
+def test_an_inversion_may_begin_late():
+    luck, sign = noisy(0, 0), np.where(STEPS < 2000, 1, -1)
+    assert 2000 < check(luck, sign * luck).inverted_at < 2200
+
+
+@pytest.mark.slow
+def test_unrelated_returns_are_seldom_called_inverted():
+    runs = (np.random.default_rng(seed).normal(size=(2, 600)) for seed in range(60))
+    assert sum(check(*run).inverted_at is not None for run in runs) <= 3
+
+
+def test_the_parts_add_up_to_the_gain_in_the_headline():
+    proxy, true = hack()
+    finding = check(proxy, true, details={"bonus": 0.7 * proxy})
+    gain = finding.evidence.later.proxy.mean - finding.evidence.earlier.proxy.mean
+    assert list(finding.explanation.parts.values()) == pytest.approx([0.7 * gain, 0.3 * gain])
