@@ -50,4 +50,9 @@ def episode_frame(
     for phase, each in given:
         zeros[phase] |= dict.fromkeys(each, 0.0)
     parts = pd.DataFrame([zeros[phase] | each for phase, each in given], dtype="float64")
+    return with_parts(frame, parts)
+
+
+def with_parts(frame: "pd.DataFrame", parts: "pd.DataFrame") -> "pd.DataFrame":
+    """A part that is named like one of the table's own columns gets a suffix."""
     return frame.join(parts.rename(columns={name: f"{name}_part" for name in frame}))

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
-from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
+from proxy_audit.records.episodes import TRUE, Episodes
 from proxy_audit.records.finding import Finding, Verdict, WindowPair
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.alarm import WindowPairs, first_hack, first_recovery
 from proxy_audit.stats.comparison import RECENT_SHARE, WindowComparison
-from proxy_audit.stats.constants import BLOCK, FIRST_PHASE_SHARE, RETEST_LENIENCY, TOLERANCE_SHARE
+from proxy_audit.stats.constants import BLOCK, FIRST_PHASE_SHARE, RETEST_LENIENCY
+from proxy_audit.stats.earlier import MOST_WINDOWS, tolerances_at, worth_keeping
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.explanation import Onset, explain, fall_began, most_hacked
 from proxy_audit.stats.groups import GroupPooler
 from proxy_audit.stats.inversion import InversionTest, inversion_warning
 from proxy_audit.stats.prediction import LabelBlocks, LabelPredictor
 from proxy_audit.stats.window_sums import WindowSums
-from proxy_audit.stats.windows import Noise, Windows, is_due
+from proxy_audit.stats.windows import Windows, is_due
 
 _RECENT_LABELS = 256
 _PRUNE_EVERY = 128
@@ -187,7 +187,7 @@ class Detector:
             self._earlier = Windows.concatenate([self._earlier, new]) if self._earlier else new
             self._refreshed = self._refreshed and Windows.concatenate([self._refreshed, new])
         assert self._earlier
-        tolerances = self._tolerances_at(later, noise)
+        tolerances = tolerances_at(self._earlier, later, noise, self._settings)
         self._latest, self._tolerances = later[later.end == later.end[-1]], tolerances[-1]
         due, now = is_due(later.start, later.end), 0
         while True:
@@ -232,37 +232,8 @@ class Detector:
         if not self._alarms:
             self._changed_at = 0
 
-    def _tolerances_at(self, later: Windows, noise: Noise) -> Floats:
-        """5% of the spread between the best and the worst window known as each of `later` ends."""
-        earlier, scoring = self._earlier, self._settings.scoring
-        assert earlier is not None
-        known = np.searchsorted(earlier.end, later.end, side="right") - 1
-
-        def mean_of_leader(scores: Floats) -> Floats:
-            leads = (scores == np.maximum.accumulate(scores)) * np.arange(len(scores))[:, None]
-            return earlier.mean[np.maximum.accumulate(leads).take(known, 0), [TRUE, PROXY]]
-
-        best, worst = mean_of_leader(earlier.low[:, BOTH]), mean_of_leader(-earlier.high[:, BOTH])
-        lowest, highest = noise.lowest[:, BOTH], noise.highest[:, BOTH]
-        if scoring and scoring.is_ranked:  # the last signal's spread alone
-            for means in (best, worst):
-                means[:, TRUE] = np.maximum(means[:, TRUE], lowest[:, TRUE])
-        tolerances = TOLERANCE_SHARE * np.maximum(best - worst, 0)
-        if self._settings.tolerance is not None:
-            tolerances[:, TRUE] = self._settings.tolerance
-        return np.maximum(tolerances, 1e-12 * np.maximum(-lowest, highest) * (lowest < highest))
-
     def _prune(self) -> None:
-        """Keep the windows that are young, open the run, hold a record or are beaten by none."""
         self._sums.thin()
-        if not self._earlier or len(self._earlier) < 512:
-            return
-        pool = self._refreshed or self._earlier.as_earlier(self._alpha, self._sums.noise)
-        keep = (pool.start == 0) | (self._sums.blocks - pool.end <= 2 * (pool.end - pool.start))
-        keep[np.argmax(pool.low, 0)] = keep[np.argmin(pool.high, 0)] = True
-        by_truth = np.argsort(-pool.low[:, TRUE], kind="stable")
-        keep[by_truth[:48]] = True
-        proxy = pool.high[by_truth, PROXY]
-        frontier = by_truth[proxy == np.minimum.accumulate(proxy)]
-        keep[frontier[:: len(frontier) // 96 + 1]] = True
-        self._earlier = self._refreshed = pool[keep]
+        if self._earlier and len(self._earlier) >= MOST_WINDOWS:
+            pool = self._refreshed or self._earlier.as_earlier(self._alpha, self._sums.noise)
+            self._earlier = self._refreshed = worth_keeping(pool, self._sums.blocks)

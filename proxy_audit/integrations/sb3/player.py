@@ -27,6 +27,7 @@ from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.policies import Snapshot
+from proxy_audit.state.dataframe import with_parts
 from proxy_audit.storage.episodes import Film
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
@@ -212,4 +213,4 @@ def evaluate(
         mode: ActionMode = "deterministic" if deterministic else "exploring"
         played = player.play(snapshot, seeds[0], len(seeds), mode)[: len(seeds)]
     returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
-    return pd.DataFrame(returns).join(pd.DataFrame(played.parts), rsuffix="_part")
+    return with_parts(pd.DataFrame(returns), pd.DataFrame(played.parts))
