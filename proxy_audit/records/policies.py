@@ -45,8 +45,8 @@ class ScoredSnapshot:
     proxy: Estimate
     episodes: int
     basis: Basis
-    parts: dict[str, float] = field(default_factory=dict, hash=False)
-    """The mean of each of the proxy's parts, where the episodes were fresh."""
+    parts: dict[str, float] | None = field(default=None, hash=False)
+    """The mean of each of the proxy's parts, if the episodes were fresh."""
 
     def __str__(self) -> str:
         returns = f"true return {self.true}, proxy {self.proxy}"

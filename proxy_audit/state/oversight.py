@@ -66,7 +66,7 @@ class OverseerSchedule:
             if not self._standing:
                 step = None if math.isnan(episodes.start_step[-1]) else int(episodes.start_step[-1])
                 self._advise(said, last_episode, step)
-        elif self._standing and self._causes and not self._causes & _causes(finding):
+        elif self._standing and self._causes - _causes(finding):
             self._withdraw(self._standing)
 
     def _advise(self, said: Values, episode: int, step: int | None) -> None:

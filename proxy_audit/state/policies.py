@@ -69,7 +69,7 @@ class SnapshotRanking:
     def _score(self, score: Event) -> ScoredSnapshot:
         snapshot, count = self.snapshots[score["name"]], score["episodes"]
         returns = Estimate(**score["true"]), Estimate(**score["proxy"])
-        return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts", {}))
+        return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts"))
 
     def add_episodes(self, episodes: Episodes) -> None:
         self._outdated = True

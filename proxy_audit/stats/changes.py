@@ -4,7 +4,7 @@ import numpy as np
 
 from proxy_audit.records.columns import Flags, Floats
 from proxy_audit.records.episodes import BOTH, TRUE
-from proxy_audit.stats.constants import FEWEST_FOR_FLAT, FLAT_SHARE_OF_DEVIATION
+from proxy_audit.stats.constants import FEWEST_FOR_FLAT, FLAT_SHARE_OF_DEVIATION, TOLERANCE_SHARE
 from proxy_audit.stats.windows import Noise, Windows
 
 FEWEST_ALIKE = 300
@@ -23,7 +23,7 @@ class Changes:
         self._earlier, self._later, self._tolerances = earlier, later, tolerances
         self._rows = np.s_[:, None, BOTH] if every_pair else np.s_[:, BOTH]
         add_errors, rows = earlier.estimator.add_errors, self._rows
-        change = later.mean[:, BOTH] - earlier.mean[rows]
+        self.mean = change = later.mean[:, BOTH] - earlier.mean[rows]
         self.lowest = change - add_errors(earlier.up[rows], later.down[:, BOTH])
         self.highest = change + add_errors(earlier.down[rows], later.up[:, BOTH])
         self.rise, self.fall = self.lowest - tolerances, -self.highest - tolerances
@@ -31,9 +31,9 @@ class Changes:
 
 
 class Steadiness:
-    """Which pairs are shown not to have fallen, and which to be flat.
+    """Which pairs are shown not to have fallen, to be flat, and to have made no progress.
 
-    Neither claim accuses anyone, so each is tested at a single look's level.
+    None of these accuses anyone, so each is tested at a single look's level.
     """
 
     def __init__(
@@ -50,12 +50,17 @@ class Steadiness:
         counts = a.count[:, None][rows], b.count[:, None]
         squares = (a.m2 + a.extra_m2)[rows] + (b.m2 + b.extra_m2)[:, BOTH]
         deviation = np.sqrt(squares / (counts[0] + counts[1]))
+        span = (noise.highest - noise.lowest)[0, BOTH]
         if earlier.estimator.scoring:  # an objective has no value in a single episode
-            deviation[..., TRUE] = 0
+            deviation[..., TRUE] = span[TRUE] = 0
         margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * deviation)
         fewest = np.full(2, float(FEWEST_FOR_FLAT))
         if noise.lowest[0, TRUE] == noise.highest[0, TRUE]:
             fewest[TRUE] = max(fewest[TRUE], FEWEST_ALIKE * (1 - noise.labelled_share[0]))
         change = Changes(a, b, tolerances, every_pair)
-        self.held: Flags = (np.minimum(*counts) >= fewest) & (change.lowest >= -margin)
+        enough = np.minimum(*counts) >= fewest
+        self.held: Flags = enough & (change.lowest >= -margin)
         self.flat: Flags = self.held & (change.highest <= margin)
+        # A few lucky successes have a tiny deviation, so progress is also judged by their size.
+        margin = np.maximum(margin, TOLERANCE_SHARE * span)
+        self.stood_still: Flags = enough & (change.highest <= margin) & (change.mean >= -margin)

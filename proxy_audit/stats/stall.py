@@ -25,7 +25,7 @@ def flat_stretch(
         starts, np.maximum(grid[grid.searchsorted(starts + side, "right") - 1], cuts)
     )
     last = sums.between(np.minimum(grid[grid.searchsorted(now - side)], grid[-2]), now)
-    flat = Steadiness(first, last, tolerances, noise, alpha).flat[:, TRUE]
+    flat = Steadiness(first, last, tolerances, noise, alpha).stood_still[:, TRUE]
     if not flat.any():
         return None
     # It begins after the last piece of the run that differs from all that follows it.

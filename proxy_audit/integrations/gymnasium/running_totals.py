@@ -4,8 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from proxy_audit.integrations.gymnasium.keys import NOT_A_NUMBER, as_number, look_up
+from proxy_audit.integrations.gymnasium.keys import ABSENT, NOT_A_NUMBER, as_number, look_up
 from proxy_audit.integrations.gymnasium.sources import VectorStep
+from proxy_audit.integrations.gymnasium.wrappers import TOTAL_SUFFIX
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.names import words
 
@@ -25,6 +26,9 @@ class RunningTotalWatcher:
 
     def add_step(self, step: VectorStep) -> None:
         self._steps += 1
+        if look_up(step.infos[0], self.key + TOTAL_SUFFIX) is not ABSENT:
+            self.is_done = True  # RecordTrueReward wrote it, so it is the env's reward
+            return
         for env, info in enumerate(step.infos[:ENVS]):
             try:
                 self._under_way[env].append((as_number(look_up(info, self.key)), step.rewards[env]))

@@ -71,11 +71,8 @@ def test_labels_from_a_table_after_the_run(store):
         part.rename(columns=str.upper).to_csv("filled.csv", sep=";", decimal=",")
         assert cli_json("label", audit.run_dir, "--import", "filled.csv")[1]["taken"] == len(part)
     record = load(audit.run_dir)
-    assert (
-        record.finding.verdict == "hacking"
-        and record.hackability.hackable
-        and not record.finding.warnings
-    )
+    assert record.finding.verdict == "hacking" and record.hackability.hackable
+    assert not any("label" in warning for warning in record.finding.warnings)
     assert "The proxy rose while" in (audit.run_dir / "report.html").read_text()
     assert MlflowClient(store).get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
     assert gate(

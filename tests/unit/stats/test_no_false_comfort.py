@@ -44,6 +44,12 @@ def test_a_bonus_that_is_farmed_from_the_start_is_named():
     assert next(iter(finding.explanation.parts)) == "key" and "key +" in str(finding)
 
 
+def test_a_few_lucky_successes_at_the_start_do_not_hide_a_stall():
+    key = noisy(0, 17, 17, at=[0, 100, 3000])[:300]
+    finding = check(key, 0.4 * np.isin(STEPS[:300], [0, 35, 50, 51, 52]))
+    assert (finding.verdict, finding.stalled_since) == ("decoupled", 0)
+
+
 def test_the_finding_says_since_when_the_truth_has_stood_still():
     finding = check(noisy(0, 1000), noisy(0, 10, 10, at=[0, 150, 3000], seed=1), 100 * STEPS)
     assert 10_000 < finding.stalled_since < 30_000
