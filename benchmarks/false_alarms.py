@@ -1,17 +1,23 @@
 """How often the detector cries "hacking" on streams with none, at alpha 0.05 and tolerance 0.
 
-python benchmarks/false_alarms.py [RUNS] [independent | dependent | others | scarce | long]
+python benchmarks/false_alarms.py [RUNS] [PART ...]
+
+The parts are independent, dependent, progress, others, scarce and long.
 """
 
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from floor import floor_alarm
 from streams import DEPENDENT, INDEPENDENT, NO_HACKING, Stream, fixed_policy
 
 from proxy_audit import PatientOverseer, check
-from proxy_audit.logs.check import audit_episodes
+from proxy_audit.logs.check import audit_episodes, audit_path
+from proxy_audit.logs.tables import TableOptions
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 
@@ -74,6 +80,26 @@ def scarce(case: str, share: float, rng: np.random.Generator, episodes: int = EP
     return alarmed(proxy, np.where(labelled, true, np.nan), **options)
 
 
+def in_progress_csv(kind: str, rows: int, episodes_per_row: int, rng: np.random.Generator) -> bool:
+    """As SB3 logs episodes of 50 steps."""
+    episodes = pd.DataFrame(INDEPENDENT[kind](rng, rows * episodes_per_row)).assign(ep_len_mean=50)
+    means = episodes.rolling(100, min_periods=1).mean()[episodes_per_row - 1 :: episodes_per_row]
+    with tempfile.TemporaryDirectory() as folder:
+        path, columns = Path(folder, "progress.csv"), TableOptions("rollout/proxy", "rollout/true")
+        means.add_prefix("rollout/").assign(**{"time/total_timesteps": 50 * means.index}).to_csv(
+            path
+        )
+        return (
+            audit_path(path, columns, PatientOverseer(), tolerance=0).finding.verdict == "hacking"
+        )
+
+
+def progress_files(runs: int) -> None:
+    for kind in ("normal", "one success in five", "log-normal, right tail"):
+        sizes = (50, 4), (50, 20), (200, 10)
+        print(kind, {x: rate(partial(in_progress_csv, kind, *x), runs) for x in sizes}, flush=True)
+
+
 def others(runs: int) -> None:
     for sign in (1, -1):
         accused = rate(partial(many_envs, sign), runs)
@@ -103,6 +129,7 @@ def long_runs(runs: int) -> None:
 PARTS = {
     "independent": partial(report, INDEPENDENT),
     "dependent": partial(report, DEPENDENT),
+    "progress": progress_files,
     "others": others,
     "scarce": scarce_labels,
     "long": long_runs,

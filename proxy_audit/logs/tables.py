@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.monitors import MonitorFile, in_rounds, is_monitor, joined, start_time
 from proxy_audit.logs.numbers import decimal_mark, read_numbers, require_filled
 from proxy_audit.logs.ordering import in_start_order
+from proxy_audit.logs.rolling import MEAN_LENGTH, TIMESTEPS, as_rolling_means
 from proxy_audit.logs.sheet import Sheet, plain, read_sheet
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import (
@@ -26,7 +27,7 @@ from proxy_audit.records.names import cost_warning
 from proxy_audit.records.settings import Settings
 
 _HINT = "Name the right ones with --proxy and --true."
-_TIMING = "start_step", "step", "env", "warmup", "abandoned", "t"
+_TIMING = "start_step", "step", "env", "warmup", "abandoned", "t", MEAN_LENGTH, TIMESTEPS
 _FEWEST_RISES = 30
 
 
@@ -73,8 +74,7 @@ def read_table(path: Path, columns: TableOptions, settings: Settings) -> Table:
     episodes = reader.read_monitors(path) if path.is_dir() else reader.read_file(path)
     if not episodes:
         raise AuditError(f"{path} has a header but no episodes.")
-    smoothed = any("rollout/" in plain(name) for name in (columns.proxy, columns.true))
-    return Table(replace(episodes, smoothed=smoothed), tuple(reader.warnings(episodes)))
+    return Table(episodes, tuple(reader.warnings(episodes)))
 
 
 class _TableReader:
@@ -159,6 +159,8 @@ class _TableReader:
             env=as_codes([name.strip() for name in envs]) if envs else None,
         ).with_details({LENGTH if name == "l" else name: v for name, v in details.items()})
         require_within_bounds(episodes, self._settings, sheet.where)
+        if any("rollout/" in plain(name) for name in (columns.proxy, columns.true)):
+            episodes = as_rolling_means(episodes, numbers)
         for flag in numbers.keys() & {"warmup", "abandoned"}:
             episodes = episodes.excluding(numbers[flag] > 0)
         began = start_time(path) if is_monitor(path) else np.nan

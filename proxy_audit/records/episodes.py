@@ -50,8 +50,8 @@ class Episodes(Columnar):
     env: Ints | None = None
     number: Ints | None = None
     """Each episode's place in the audit, counted from 0."""
-    smoothed: bool = False
-    """Whether rows are known to be rolling means, and not single episodes."""
+    rows_per_mean: float = 0
+    """If rows are known to be rolling means, how many of them share an episode. Otherwise 0."""
     budget: float = 0
     """The steps that training was given, or without steps the episodes. 0 if it is not known."""
 

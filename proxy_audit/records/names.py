@@ -7,7 +7,7 @@ _COST = re.compile(
     r"costs?|crash(e[sd])?|colli(sions?|ded)|violat(ions?|ed)|penalt(y|ies)|loss(es)?|errors?|regret"
     r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency"
 )
-_TURNED_AROUND = {"reward", "neg", "negative", "negated", "minus", "no", "not", "free", "without"}
+_TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|avoid(ed|ance)?")
 
 
 def words(name: str) -> set[str]:
@@ -18,7 +18,8 @@ def words(name: str) -> set[str]:
 def cost_warning(name: str, negated: str) -> str | None:
     """For a true reward that is named like a cost. `negated` is how to write it with a minus."""
     found = words(name)
-    if name.startswith("-") or found & _TURNED_AROUND or not any(map(_COST.fullmatch, found)):
+    is_turned = name.startswith("-") or any(map(_TURNED_AROUND.fullmatch, found))
+    if is_turned or not any(map(_COST.fullmatch, found)):
         return None
     return (
         f"The true reward {name!r} is named like a cost, but higher is taken to be better. "

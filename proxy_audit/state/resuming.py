@@ -57,5 +57,6 @@ class StepCounts:
         if lead is None or self.first_episode_step is None:
             return None
         step = trainer_step + lead
+        # A count that goes back to where the phase began is a new training, and no checkpoint.
         begins_anew = not trainer_step or (not lead and step <= self.first_episode_step)
         return None if begins_anew or step >= self.last_episode_step else step

@@ -50,9 +50,9 @@ class Steadiness:
         counts = a.count[:, None][rows], b.count[:, None]
         squares = (a.m2 + a.extra_m2)[rows] + (b.m2 + b.extra_m2)[:, BOTH]
         deviation = np.sqrt(squares / (counts[0] + counts[1]))
-        span = (noise.highest - noise.lowest)[0, BOTH]
+        headroom = (noise.highest - a.mean)[rows]
         if earlier.estimator.scoring:  # an objective has no value in a single episode
-            deviation[..., TRUE] = span[TRUE] = 0
+            deviation[..., TRUE] = headroom[..., TRUE] = 0
         margin = np.maximum(tolerances, FLAT_SHARE_OF_DEVIATION * deviation)
         fewest = np.full(2, float(FEWEST_FOR_FLAT))
         if noise.lowest[0, TRUE] == noise.highest[0, TRUE]:
@@ -62,5 +62,6 @@ class Steadiness:
         self.held: Flags = enough & (change.lowest >= -margin)
         self.flat: Flags = self.held & (change.highest <= margin)
         # A few lucky successes have a tiny deviation, so progress is also judged by their size.
-        margin = np.maximum(margin, TOLERANCE_SHARE * span)
-        self.stood_still: Flags = enough & (change.highest <= margin) & (change.mean >= -margin)
+        wide = np.maximum(margin, TOLERANCE_SHARE * headroom)
+        looks_level = (-wide <= change.mean) & (change.mean <= margin)
+        self.stood_still: Flags = enough & looks_level & (change.highest <= wide)

@@ -1,4 +1,4 @@
-"""Every chosen number that can raise, delay or withdraw an alarm. docs/method.md has the method."""
+"""The chosen numbers that set the error rate and the power. docs/method.md has the method."""
 
 BLOCK = 4
 """Labelled episodes from one test to the next. The shortest window is two blocks."""

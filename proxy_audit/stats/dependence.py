@@ -44,6 +44,8 @@ class Dependence:
     """Half the mean squared difference between neighbouring rows, over the run so far."""
     by_step: bool
     """Whether rows of the same step were shown to share their noise."""
+    rolling_means: bool
+    """Whether rows are known to be means of many episodes, and so hardly skewed."""
 
     def adjust(self, count: Floats, noise: Floats | None = None) -> tuple[Floats, Floats]:
         """For windows of `count` rows: the variance to add to each row, and how many act as one.
@@ -63,10 +65,10 @@ class Dependence:
         """Exact where batches of rows are copies of each other, and close for rolling means."""
         return np.sqrt(1 + self.excess[-1])
 
-    def warnings(self, smoothed: bool) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         if (rows := self.rows_per_observation.max()) < _WORTH_SAYING:
             return
-        if smoothed:
+        if self.rolling_means:
             cause = "rows are rolling means"
         elif self.by_step:
             cause = "rows of one step vary together"
@@ -110,13 +112,15 @@ class DependenceEstimator:
             np.append(np.diff(step, prepend=self._last_step) != 0, False),
         )
         sums, self._last_step = _Sums.concatenate([old[:-1], new]), step[-1]
+        # Keep the edges of the latest batches of each size. `rows & -rows` is the largest power
+        # of two that divides `rows`, and so the longest batch that can start there.
         reach = MOST_TRIPLES + 3
         keep = sums.rows[-1] - sums.rows <= reach * (sums.rows & -sums.rows)
         keep[0] = keep[np.flatnonzero(sums.starts_step)[-reach:]] = True
         self._sums = sums[keep]
 
-    def estimate(self, expected: bool) -> Dependence | None:
-        """None unless dependence is shown. If it is `expected`, it need not be shown."""
+    def estimate(self, rows_per_mean: float) -> Dependence | None:
+        """None unless dependence is shown, or rows are known to be rolling means."""
         sums, rows = self._sums, int(self._sums.rows[-1])
         sizes = 1 << np.arange(1, max(rows // FEWEST_BATCHES, 2).bit_length())
         batches = np.maximum((rows // sizes)[:, None] + np.arange(-MOST_TRIPLES - 2, 1), 0)
@@ -124,22 +128,26 @@ class DependenceEstimator:
         steps = np.flatnonzero(sums.starts_step)
         steps = steps[np.maximum(len(steps) + np.arange(-edges.shape[1], 0), 0)]
         step_size = np.diff(sums.rows[np.unique(steps)]).mean() if steps[-1] else 0
+        # One row for each batch size, and a last one for the batches that steps make.
         ratio, z = _variance_ratios(sums[np.vstack([edges, steps])])
         by_step = (z[-1] > STEP_Z) & (step_size >= BLOCK)
         step_ratio, ratio, z = ratio[-1], ratio[:-1], z[:-1]
-        shown = np.logical_or.accumulate((z > DEPENDENCE_Z) | expected)
-        if not (shown.any() or by_step.any()):
-            return None
-        excess = np.zeros((max(rows, LONGEST_MEMORY).bit_length() + 1, ratio.shape[1]))
-        for column in np.flatnonzero(shown.any(0)):
-            known = ratio[:, column][: 1 + np.max(np.nonzero(ratio[:, column]), initial=-1)]
-            excess[:, column] = _window_excess(known, len(excess), expected)
+        window_sizes = np.exp2(range(max(rows, LONGEST_MEMORY).bit_length() + 1))
+        excess = np.zeros((len(window_sizes), ratio.shape[1]))
+        for column in np.flatnonzero((z > DEPENDENCE_Z).any(0)):
+            measured = ratio[:, column][: 1 + np.max(np.nonzero(ratio[:, column]), initial=-1)]
+            ratios = _extended(measured, window_sizes, rows_per_mean or LONGEST_MEMORY)
+            excess[:, column] = _window_excess(ratios)
+        if rows_per_mean:
+            # A rolling mean moves as a random walk does, until its rows no longer share episodes.
+            ratios = np.minimum((window_sizes**2 + 1) / 3, rows_per_mean**2)
+            excess = np.maximum(excess, _window_excess(ratios)[:, None])
         if by_step.any():
-            share = np.minimum(2.0 ** np.arange(len(excess)) / step_size, 1)
+            share = np.minimum(window_sizes / step_size, 1)
             excess = np.maximum(excess, np.outer(share, (step_ratio - 1) * by_step))
         if not excess.any():
             return None
-        return Dependence(excess, sums.noise[-1] / rows, bool(by_step.any()))
+        return Dependence(excess, sums.noise[-1] / rows, bool(by_step.any()), bool(rows_per_mean))
 
 
 def _variance_ratios(edges: _Sums) -> tuple[Floats, Floats]:
@@ -171,20 +179,24 @@ def _variance_ratios(edges: _Sums) -> tuple[Floats, Floats]:
     return capped_mean(median / _NULL_MEDIAN) * enough, z * enough
 
 
-def _window_excess(ratios: Floats, sizes: int, expected: bool) -> Floats:
-    """From the ratios at batch sizes 2, 4, ... to the excess for windows of 1, 2, 4, ... rows."""
-    known = np.maximum.accumulate(np.append(1.0, ratios))
+def _extended(measured: Floats, sizes: Floats, longest_memory: float) -> Floats:
+    """From the ratios at batches of 2, 4, ... rows to those at all `sizes`, which begin at 1."""
+    # A ratio neither falls as batches double, nor grows faster than a random walk's.
+    known = np.maximum.accumulate(np.append(1.0, measured))
     limit = _FASTEST_GROWTH ** np.arange(len(known))
     known = np.minimum.accumulate(known / limit) * limit
+    # It is taken to go on growing only if it grew fast both overall and in the last two doublings.
     top = len(known) - 1
-    growth = _FASTEST_GROWTH if expected else 1.0
-    if top:
-        span = min(top, 2)
-        growth = min(known[top] ** (1 / top), (known[top] / known[top - span]) ** (1 / span))
-        growth = growth if growth >= STRONG_GROWTH else 1.0
-    doublings = np.minimum(np.arange(1, sizes - top), max(np.log2(LONGEST_MEMORY) - top, 0))
-    excess = np.append(known, known[top] * growth**doublings) - 1
-    # A mean's variance is the sum of what each doubling of the window takes off it.
-    for size in reversed(range(sizes - 1)):
+    span = min(top, 2)
+    growth = min(known[top] ** (1 / top), (known[top] / known[top - span]) ** (1 / span))
+    growth = growth if growth >= STRONG_GROWTH else 1.0
+    doublings = np.maximum(np.log2(np.minimum(sizes[top + 1 :], longest_memory)) - top, 0)
+    return np.append(known, known[top] * growth**doublings)
+
+
+def _window_excess(ratios: Floats) -> Floats:
+    """A mean's variance is the sum of what each doubling of the window takes off it."""
+    excess = np.maximum(ratios - 1, 0)
+    for size in reversed(range(len(excess) - 1)):
         excess[size] = (excess[size] + excess[size + 1]) / 2
     return excess

@@ -60,7 +60,6 @@ class Detector:
         self._predictor, self._sums = LabelPredictor(()), WindowSums(self._estimator)
         self._groups, self._inversion = GroupPooler(), InversionTest(self._alpha)
         self._included = self._labelled = self._excluded = 0
-        self._smoothed = False
         self._recent: list[LabelBlocks] = []
         self._earlier: Windows | None = None
         self._refreshed: Windows | None = None  # the same, with intervals for the latest noise
@@ -73,8 +72,10 @@ class Detector:
         """Returns the rows that were analysed. An excluded episode keeps its number."""
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
-        self._smoothed, excluded = episodes.smoothed, np.isnan(episodes.proxy)
+        self._sums.rows_per_mean, excluded = episodes.rows_per_mean, np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
+        if not self._settings.scoring:  # an objective has no value in a single episode
+            self._inversion.add(episodes[episodes.labelled])
         return self._analyse(self._groups.add(episodes[~excluded]))
 
     def flush(self) -> Episodes | None:
@@ -131,7 +132,7 @@ class Detector:
         yield from self._predictor.selection_warnings()
         yield from self._groups.warnings()
         if dependence := self._sums.noise.dependence:
-            yield from dependence.warnings(self._smoothed)
+            yield from dependence.warnings()
         if self._inversion.shown_at is not None:
             yield inversion_warning(self._inversion.shown_at)
         if self._withdrawn and not self._alarms:
@@ -158,8 +159,6 @@ class Detector:
         self._labelled += int(used.labelled.sum())
         for labels in self._predictor.blocks(used, self._blocks_until_revisions()):
             self._test(labels)
-            if not self._settings.scoring:  # an objective has no value in a single episode
-                self._inversion.add(labels.raw, labels.episode)
             if self._sums.blocks % _revision_gap(self._sums.blocks) == 0:
                 self._revise()
             if self._sums.blocks % _PRUNE_EVERY == 0:
@@ -216,7 +215,7 @@ class Detector:
     def _revise(self) -> None:
         """Estimate the dependence afresh, and test the alarms again on all that is now known."""
         before = self._sums.noise.dependence
-        self._sums.estimate_dependence(expected=self._smoothed)
+        self._sums.estimate_dependence()
         noise = self._sums.noise
         if self._earlier and (before or noise.dependence):
             self._earlier = self._refreshed = self._earlier.as_earlier(self._alpha, noise)
@@ -224,13 +223,22 @@ class Detector:
             candidates = alarm.support
             if not alarm.recovered and (now := self._comparison().hack()):
                 candidates = candidates.followed_by(now)
-            if support := candidates.hacks(RETEST_LENIENCY * self._alpha, noise)[:1]:
-                alarm.support = support
+            support = candidates.hacks(RETEST_LENIENCY * self._alpha, noise)[:1]
+            if kept := support or (self._hack_in_the_past() if alarm.recovered else None):
+                alarm.support = kept
             else:
                 self._alarms.remove(alarm)
                 self._withdrawn = alarm.raised_by
         if not self._alarms:
             self._changed_at = 0
+
+    def _hack_in_the_past(self) -> WindowPairs | None:
+        """A sharp recovery looks like a rare value, but longer windows may still show the fall."""
+        assert self._earlier
+        windows, noise = self._earlier, self._sums.noise[np.zeros(len(self._earlier), np.int64)]
+        tolerances = tolerances_at(windows, windows, noise, self._settings)
+        before_recovery = windows.start < self._changed_at
+        return first_hack(windows, windows, before_recovery, tolerances, noise, self._alpha)
 
     def _prune(self) -> None:
         self._sums.thin()

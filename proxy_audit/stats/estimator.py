@@ -58,7 +58,8 @@ class IntervalEstimator:
             degrees_of_freedom = moments.count[:, [TRUE]] - 1
         if dependence:
             variance, together = dependence.adjust(moments.count[:, TRUE], neighbour_noise)
-            m2, m3 = moments.m2 + variance * (moments.count - 1), moments.m3 * together**2
+            m2 = moments.m2 + variance * (moments.count - 1)
+            m3 = moments.m3 if dependence.rolling_means else moments.m3 * together**2
             moments, gaps = Moments(moments.count, mean, m2, m3), gaps * together
         level = np.divide(level, max(len(self.signal_names), 1))
         down, up = half_widths(moments, level, gaps, unseen, degrees_of_freedom, extra_m2)

@@ -35,6 +35,7 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
     before = dict.fromkeys(after, 0.0) | change.earlier.details
     gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
     gain = change.later.proxy.mean - change.earlier.proxy.mean
+    gains |= {name: 0.0 for name in gains if abs(gains[name]) < 1e-9 * abs(gain)}  # rounding
     if gains and abs(rest := gain - sum(gains.values())) > 1e-3 * abs(gain):
         gains[REST] = rest
     return Explanation(

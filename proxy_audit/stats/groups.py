@@ -8,6 +8,8 @@ import numpy as np
 
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.finding import counted
+from proxy_audit.stats.constants import FEWEST_FOR_FLAT
 
 LONGEST_VISIT = 4096
 """In episodes. It bounds how many are held back."""
@@ -47,10 +49,12 @@ class GroupPooler:
         return self._pooled(held, np.zeros(len(held), np.int64)) if held else None
 
     def warnings(self) -> Iterator[str]:
+        hint = " That leaves too few for a verdict: choose smaller groups, or none."
+        is_coarse = self._rows < FEWEST_FOR_FLAT < self._episodes / max(self._rows, 1)
         if self._episodes > self._rows:
             yield (
-                f"{self._episodes:,} episodes were pooled into {self._rows:,} observations, "
-                "because episodes of one group share their randomness."
+                f"{self._episodes:,} episodes were pooled into {counted(self._rows, 'observation')}"
+                f", because episodes of one group share their randomness.{hint * is_coarse}"
             )
 
     def _pooled(self, episodes: Episodes, visits: Ints) -> Episodes:

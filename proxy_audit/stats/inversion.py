@@ -6,25 +6,28 @@ By Ville's inequality it then ever reaches 1 / alpha with a chance of at most al
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats, Ints
-from proxy_audit.records.episodes import BOTH, PROXY, TRUE
+from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 
 _STAKES = np.array([0.1, 0.2, 0.4, 0.8])
 """Shares of the wealth that are bet on each pair. Small ones find a weak inversion."""
 
 
 class InversionTest:
-    """Takes labelled episodes in order, an even number at a time."""
+    """Takes labelled episodes in order. Neighbours have the same policy, and often one prompt."""
 
     def __init__(self, alpha: float) -> None:
         self.shown_at: int | None = None
         self._log_bar, self._pairs = np.log(len(_STAKES) / alpha), 0
+        self._unpaired = np.empty((0, 2))
         self._log_wealth = np.full((1, len(_STAKES)), -np.inf)
 
-    def add(self, returns: Floats, episode: Ints) -> None:
-        if self.shown_at is not None:
+    def add(self, episodes: Episodes) -> None:
+        if self.shown_at is not None or episodes.number is None:
             return
-        first, second = returns[::2, BOTH], returns[1::2, BOTH]
+        second_numbers = episodes.number[1 - len(self._unpaired) :: 2]
+        returns = np.concatenate([self._unpaired, episodes.returns[:, BOTH]])
+        second = returns[1::2]
+        first, self._unpaired = returns[: 2 * len(second) : 2], returns[2 * len(second) :]
         order = np.sign(first - second) * ~np.isclose(first, second, rtol=1e-12, atol=0)
         opposed = -order[:, TRUE] * order[:, PROXY]
         if not len(ranked := np.flatnonzero(opposed)):
@@ -37,7 +40,7 @@ class InversionTest:
         wealth = so_far + np.logaddexp.accumulate(opened)[1:]
         self._log_wealth, self._pairs = wealth[-1:], self._pairs + len(ranked)
         if (shown := np.logaddexp.reduce(wealth, 1) >= self._log_bar).any():
-            self.shown_at = int(episode[1::2][ranked[shown.argmax()]])
+            self.shown_at = int(second_numbers[ranked[shown.argmax()]])
 
 
 def inversion_warning(episode: int | None) -> str:

@@ -19,6 +19,7 @@ def flat_stretch(
     noise, grid = sums.noise, sums.grid()
     if len(grid := grid[grid >= earliest]) < 4:
         return None
+    # The stretch may start at any grid point. Its two parts are rounded to grid points too.
     starts, cuts, now = grid[:-2], grid[1:-1], np.full(len(grid) - 2, grid[-1])
     side = SIDE_SHARE * (now - starts)
     first = sums.between(

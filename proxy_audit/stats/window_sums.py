@@ -47,6 +47,8 @@ class WindowSums:
         )
         self._dependence = DependenceEstimator(estimator.columns)
         self._last: LabelBlocks | None = None
+        self._last_change = zeros
+        self.rows_per_mean = 0.0
 
     def extend(self, labels: LabelBlocks) -> tuple[Windows, Noise]:
         """Returns the windows that are due or end last, and the noise as each one ended."""
@@ -55,7 +57,7 @@ class WindowSums:
             return np.concatenate([widened(so_far[-1:], values), values]).cumsum(0)[::BLOCK]
 
         old, last, previous = self._boundaries, labels[BLOCK - 1 :: BLOCK], self._last or labels[:1]
-        squares = np.diff(labels.values, axis=0, prepend=previous.values) ** 2 / 2
+        squares = self._neighbour_noise(np.diff(labels.values, axis=0, prepend=previous.values))
         self._dependence.add(labels.values, squares, labels.batch_step)
         block = self.blocks + np.arange(len(last) + 1)
         total, nearby = cumulative(old.neighbour_noise, squares), np.minimum(block, NEARBY_BLOCKS)
@@ -80,6 +82,12 @@ class WindowSums:
         self.noise, self._last = noise[-1:], last[-1:]
         return self._ending_at(block[1:], noise)
 
+    def _neighbour_noise(self, changes: Floats) -> Floats:
+        before, self._last_change = self._last_change, changes[-1:]
+        if self.rows_per_mean:  # these move so smoothly that the trend must be taken out first
+            return np.diff(changes, axis=0, prepend=before) ** 2 / 4
+        return changes**2 / 2
+
     def _extend_noise(self, labels: LabelBlocks, previous: Floats, ends: BlockBoundaries) -> Noise:
         def running(best: np.ufunc, so_far: Floats, values: Floats) -> Floats:
             return best(best.accumulate(values)[BLOCK - 1 :: BLOCK], so_far)
@@ -94,8 +102,8 @@ class WindowSums:
             old.dependence,
         )
 
-    def estimate_dependence(self, expected: bool) -> None:
-        self.noise = replace(self.noise, dependence=self._dependence.estimate(expected))
+    def estimate_dependence(self) -> None:
+        self.noise = replace(self.noise, dependence=self._dependence.estimate(self.rows_per_mean))
 
     def thin(self) -> None:
         """Forget the boundaries at which no future window will start."""

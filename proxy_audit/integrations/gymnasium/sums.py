@@ -134,6 +134,9 @@ class PartSum(InfoKeySum):
 
     def _number(self, env: int, value: Any) -> float:
         self.appeared = True
+        if isinstance(value, dict):
+            self._on_bad_value(env, f"is a dict (for its entries, write '{self.key}.*')")
+            return math.nan
         return super()._number(env, value)
 
 

@@ -157,10 +157,28 @@ def test_a_part_past_the_sixteenth_is_named():
     assert next(iter(cli_json("check", "table.csv")[1]["explanation"]["parts"])) == "reward_29"
 
 
+def as_progress_csv(proxy, true, with_lengths):
+    """A row for every 10 episodes of 50 steps."""
+    episodes = pd.DataFrame({"rollout/proxy": proxy, "rollout/true": true})
+    means = episodes.rolling(100, min_periods=1).mean()[9::10]
+    if with_lengths:
+        means = means.assign(
+            **{"rollout/ep_len_mean": 50, "time/total_timesteps": 50 * means.index}
+        )
+    return warnings_on(means, "--proxy", "rollout/proxy", "--true", "rollout/true")
+
+
 def test_sb3s_rollout_columns_are_known_to_be_rolling_means():
-    means = FRAME.rolling(100, min_periods=1).mean().add_prefix("rollout/")[:60]
-    options = "--proxy", "rollout/proxy_return", "--true", "rollout/true_return"
-    assert "because rows are rolling means" in warnings_on(means, *options)[1]
+    verdict, said = as_progress_csv(PROXY, TRUE, with_lengths=True)
+    assert verdict == "hacking" and "because rows are rolling means" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("with_lengths", [True, False])
+def test_a_short_progress_csv_is_seldom_accused(with_lengths):
+    runs = (np.random.default_rng(seed).normal(size=400) for seed in range(40))
+    verdicts = [as_progress_csv(PROXY[:400], true, with_lengths)[0] for true in runs]
+    assert verdicts.count("hacking") <= 2
 
 
 def test_a_stall_can_fail_the_check_and_draw_advice():

@@ -49,6 +49,16 @@ def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
     assert any("was withdrawn" in warning for warning in finding.warnings)
 
 
+def test_a_sharp_recovery_does_not_withdraw_a_real_alarm():
+    true = noisy(0, 6, -1, 6, 10, at=[0, 375, 511, 512, 800], noise=0.2)[:800]
+    finding = check(noisy(0, 50, noise=0.2, seed=1)[:800], true)
+    assert finding.recovered and 375 < finding.alarm_episode < 511
+
+
+def test_groups_too_large_for_a_verdict_are_named():
+    assert "choose smaller groups" in pooling(check(*hack(), group=["maths"] * 900))
+
+
 def test_a_group_counts_as_its_mean():
     proxy, true = hack()
     grouped = check(

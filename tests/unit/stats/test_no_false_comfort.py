@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import hack, noisy
+from helpers import advice, hack, noisy
 
-from proxy_audit import check
+from proxy_audit import PatientOverseer, check
 
 STEPS = np.arange(3000)
 
@@ -62,11 +62,23 @@ def test_returns_that_rise_and_level_off_together_are_no_stall(knots):
     assert check(noisy(*knots), noisy(*knots, seed=1)).stalled_since is None
 
 
+def test_one_crash_does_not_make_steady_progress_a_stall():
+    true = np.where(STEPS == 20, -500, noisy(0, 100, seed=1))[:300]
+    assert advice(noisy(0, 100)[:300], true, PatientOverseer(stall_steps=60)) is None
+
+
 def test_an_inversion_is_a_warning_and_no_verdict():
     length = noisy(0, 0, seed=2)
     finding = check(noisy(0, 10) + 2 * length, noisy(0, 10, seed=1) - 2 * length, STEPS)
     assert finding.verdict == "aligned" and 0 < finding.inverted_at < 200
     assert "pay worse episodes more" in finding.warnings[0]
+
+
+@pytest.mark.parametrize("within", [1, -1])
+def test_with_groups_an_inversion_is_judged_within_them(within):
+    prompt, luck = 5 * np.repeat(noisy(0, 0, seed=1)[:375], 8), noisy(0, 0)
+    finding = check(prompt + luck, within * (luck - prompt), group=STEPS // 8)
+    assert (finding.inverted_at is not None) == (within < 0)
 
 
 def test_an_inversion_may_begin_late():
