@@ -54,6 +54,8 @@ DEPENDENT: dict[str, Stream] = {
     "one figure for 20 rows": stream(shared(exponential, 20)),
     "one figure for the 100 rows of a step": stream(shared(normal, 100), start_step=100),
     "24 rows of a step share some noise": stream(shared(normal, 24, 4), start_step=24),
+    "one figure for the 16 rows of a step": stream(shared(exponential, 16), start_step=16),
+    "48 rows of a step share some noise": stream(shared(normal, 48, 2.5), start_step=48),
     "uneven batches": stream(uneven_batches),
     "4 completions a prompt": stream(completions(4, 1)),
     "24 completions a prompt": stream(completions(24, 0.3)),

@@ -10,6 +10,8 @@ from proxy_audit.records.validation import WholeNumber, validated
 FEWEST_EPISODES, FEWEST_STEPS = 50, 4
 """A fall must last this many episodes, from this many different steps. The episodes of one step
 may all share one fluke."""
+FEWEST_STEPS_IN_PHASE = 16
+"""With fewer, the detector cannot yet tell whether the episodes of a step share their noise."""
 MIN_STEPS_SHARE = 0.05
 
 
@@ -49,7 +51,7 @@ class PatientOverseer:
         self._began: float | None = None
         self._shown_at: tuple[float, int] | None = None
         self._trough = np.inf
-        self._steps_since_shown = set[float]()
+        self._steps_since_shown, self._steps_in_phase = set[float](), set[float]()
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
         steps = episodes.start_step
@@ -58,6 +60,8 @@ class PatientOverseer:
             self._began = float(steps[0]) if by_step else 0.0
         position = float(steps[-1]) if by_step else finding.episodes
         now = position - self._began
+        if len(self._steps_in_phase) < FEWEST_STEPS_IN_PHASE:
+            self._steps_in_phase.update(episodes.batch_step.tolist())
         if finding.best is None or finding.latest is None:
             return None
         cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
@@ -87,8 +91,10 @@ class PatientOverseer:
         self._trough = min(self._trough, (latest.mean + latest.high) / 2)
         since, episode = self._shown_at
         waited = finding.episodes - episode
+        varied = len(self._steps_since_shown) >= FEWEST_STEPS
+        varied &= len(self._steps_in_phase) >= FEWEST_STEPS_IN_PHASE
         # Steps that are unknown, or never move, say nothing about what is shared.
-        varied = len(self._steps_since_shown) >= FEWEST_STEPS or np.isnan(steps[-1]) or not now
+        varied = varied or np.isnan(steps[-1]) or not now
         lasted = now >= since * (1 + self.patience) and waited >= FEWEST_EPISODES and varied
         if self.patience and not lasted:
             return None

@@ -141,7 +141,8 @@ class DependenceEstimator:
         if rows_per_mean:
             # A rolling mean moves as a random walk does, until its rows no longer share episodes.
             ratios = np.minimum((window_sizes**2 + 1) / 3, rows_per_mean**2)
-            excess = np.maximum(excess, _window_excess(ratios)[:, None])
+            known = _window_excess(ratios) / DEPENDENCE_MARGIN  # only an estimate needs the margin
+            excess = np.maximum(excess, known[:, None])
         if by_step.any():
             share = np.minimum(window_sizes / step_size, 1)
             excess = np.maximum(excess, np.outer(share, (step_ratio - 1) * by_step))
