@@ -31,11 +31,12 @@ def phase_share(phase: int) -> float:
 
 
 def _revision_gap(blocks: int) -> int:
-    """Blocks between estimates of the dependence: four to a doubling of the run.
+    """Blocks between estimates of the dependence: 4 as a young run doubles, and later 16.
 
     The places are fixed, so that the answer does not depend on how episodes are batched.
     """
-    return min(max(1 << blocks.bit_length() >> 3, 2), _PRUNE_EVERY)
+    octave = 1 << blocks.bit_length() >> 1
+    return max(min(octave // 4, _PRUNE_EVERY), octave // 16, 2)
 
 
 @dataclass(eq=False)
@@ -157,7 +158,7 @@ class Detector:
             self._predictor = LabelPredictor(used.detail_names)
         self._included += len(used)
         self._labelled += int(used.labelled.sum())
-        for labels in self._predictor.blocks(used, self._blocks_until_revisions()):
+        for labels in self._predictor.blocks(used, self._blocks_until_upkeep()):
             self._test(labels)
             if self._sums.blocks % _revision_gap(self._sums.blocks) == 0:
                 self._revise()
@@ -165,10 +166,12 @@ class Detector:
                 self._prune()
         return rows
 
-    def _blocks_until_revisions(self) -> Iterator[int]:
+    def _blocks_until_upkeep(self) -> Iterator[int]:
+        """Until each of the next revisions and prunings."""
         block = now = self._sums.blocks
         while True:
-            block += _revision_gap(block) - block % _revision_gap(block)
+            gap = min(_revision_gap(block), _PRUNE_EVERY)
+            block += gap - block % gap
             yield block - now
 
     def _test(self, labels: LabelBlocks) -> None:
