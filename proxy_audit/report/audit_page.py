@@ -15,7 +15,6 @@ from proxy_audit.report.plot import Plot
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
 from proxy_audit.stats.curve import CurvePoints
-from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.storage.files import REPORT_FILE, write_atomically
 
 HEADLINES = {
@@ -41,12 +40,8 @@ def refresh_report(audit: AuditState) -> None:
 
 def audit_page(audit: AuditState) -> str:
     finding = audit.finding
-    ranges = [phase.criteria.seen for phase in audit.phases]
-    lowest, highest = zip(*((each.lowest, each.highest) for each in ranges), strict=True)
-    seen = ReturnRange(np.min(lowest, 0), np.max(highest, 0))
-    estimates = [each for phase in audit.phases if (each := phase.criteria.dependence)]
-    dependence = max(estimates, key=lambda each: each.rows_per_observation[TRUE], default=None)
-    curves = [audit.curve.points(column, seen, dependence) for column in (TRUE, PROXY)]
+    criteria = [phase.criteria for phase in audit.phases]
+    curves = [audit.curve.points(column, criteria) for column in (TRUE, PROXY)]
     # After a redeployment, the hack that led to it is still the thing to show.
     hacked = next((p for p in reversed(audit.phases) if p.finding.witness), audit.phase)
     hackability = hacked.policies.hackability

@@ -88,9 +88,9 @@ class Detector:
         return rows
 
     def criteria(self) -> ComparisonCriteria:
-        noise = self._sums.noise
+        seen = self._sums.noise[0]
         return ComparisonCriteria(
-            self._estimator, self._alpha, noise[0], self._tolerances, noise.dependence
+            self._estimator, self._alpha, seen, self._tolerances, seen.dependence, seen.largest_jump
         )
 
     def finding(self) -> Finding:

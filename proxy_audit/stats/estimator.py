@@ -81,7 +81,8 @@ class IntervalEstimator:
     def range_for_display(self, seen: ReturnRange) -> ReturnRange:
         """A true return that has never varied may be a flag that has yet to flip."""
         lowest, highest = seen.lowest.copy(), seen.highest.copy()
-        if not self.scoring and (value := lowest[..., TRUE].min()) == highest[..., TRUE].max():
+        value = lowest[..., TRUE].min(initial=np.inf)
+        if not self.scoring and value == highest[..., TRUE].max(initial=-np.inf):
             reach = max(abs(value), 1)
             guess = (0, 1) if value in (0, 1) else (value - reach, value + reach)
             lowest[..., TRUE], highest[..., TRUE] = self.bounds.get(TRUE, guess)
@@ -99,6 +100,8 @@ class ComparisonCriteria:
     """Differences up to these do not count: one for the true return and one for the proxy."""
     dependence: Dependence | None = None
     """Between training episodes. Fresh ones have seeds of their own."""
+    largest_jump: Floats | float = np.inf
+    """Of each return, from one training episode to the next."""
 
     def estimates(
         self, returns: Floats, level: float, seen: ReturnRange | None = None
