@@ -100,7 +100,7 @@ class Auditor(AuditResults):
         self.stopped_by: Advice | None = None
         """The advice that ends the current period of training."""
         self.truth_in_doubt = False
-        """Whether the true return may be misread. Then the overseer's advice stops nothing."""
+        """Whether the true return may be misread. Then the overseer's advice is held back."""
         self._announcer = AdviceAnnouncer(recorder, self.say)
         self._state, self._adapter, self._verbose = recorder.state, adapter, verbose
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
@@ -307,10 +307,10 @@ class Auditor(AuditResults):
         if (episode := self._state.phase.finding.inverted_at) not in (None, self._inversion_said):
             self._inversion_said = episode
             self.say(f"Warning: {inversion_warning(episode)}")
-        advice = self._announcer.announce_overseer()
+        advice = None if self.truth_in_doubt else self._announcer.announce_overseer()
         if advice and advice.withdrawn:
             self.stopped_by = None
-        elif self.on_advice != "warn" and not self.truth_in_doubt:
+        elif self.on_advice != "warn":
             self.stopped_by = self.stopped_by or advice
         elif advice and not final and not self.stopped_by:
             self.evaluator.confirm_hackability()

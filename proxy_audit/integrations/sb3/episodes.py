@@ -126,8 +126,8 @@ class EpisodeCounter:
                 if not watcher.is_called_a_reward:
                     self._auditor.truth_in_doubt = True
                     text += (
-                        " No advice will stop this run. If the sum is right, give the true reward "
-                        "as a function of the step."
+                        " The overseer will not advise on this run. If the sum is right, give the "
+                        "true reward as a function of the step."
                     )
                 self._recorder.warn("running total", text)
         self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
