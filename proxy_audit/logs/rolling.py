@@ -37,4 +37,7 @@ def _rows_by_variogram(values: Floats) -> float:
 
     # That figure falls to a third at over three times the rows that are sought.
     lags = range(3, min(len(values) // 4, 3 * EPISODES_PER_MEAN))
-    return next((lag / 3 for lag in lags if per_lag(lag) < per_lag(1) / 3), EPISODES_PER_MEAN)
+    if not lags:
+        return EPISODES_PER_MEAN
+    third = per_lag(1) / 3
+    return next((lag / 3 for lag in lags if per_lag(lag) < third), EPISODES_PER_MEAN)

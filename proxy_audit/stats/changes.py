@@ -20,9 +20,8 @@ class Changes:
     def __init__(
         self, earlier: Windows, later: Windows, tolerances: Floats, every_pair: bool = False
     ) -> None:
-        self._earlier, self._later, self._tolerances = earlier, later, tolerances
-        self._rows = np.s_[:, None, BOTH] if every_pair else np.s_[:, BOTH]
-        add_errors, rows = earlier.estimator.add_errors, self._rows
+        rows = np.s_[:, None, BOTH] if every_pair else np.s_[:, BOTH]
+        add_errors = earlier.estimator.add_errors
         self.mean = change = later.mean[:, BOTH] - earlier.mean[rows]
         self.lowest = change - add_errors(earlier.up[rows], later.down[:, BOTH])
         self.highest = change + add_errors(earlier.down[rows], later.up[:, BOTH])

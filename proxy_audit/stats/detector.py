@@ -76,7 +76,7 @@ class Detector:
         self._sums.rows_per_mean, excluded = episodes.rows_per_mean, np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
         if not self._settings.scoring:  # an objective has no value in a single episode
-            self._inversion.add(episodes[episodes.labelled])
+            self._inversion.add(episodes)
         return self._analyse(self._groups.add(episodes[~excluded]))
 
     def flush(self) -> Episodes | None:

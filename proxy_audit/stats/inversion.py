@@ -13,7 +13,7 @@ _STAKES = np.array([0.1, 0.2, 0.4, 0.8])
 
 
 class InversionTest:
-    """Takes labelled episodes in order. Neighbours have the same policy, and often one prompt."""
+    """Pairs neighbouring labelled episodes, which have the same policy and often one prompt."""
 
     def __init__(self, alpha: float) -> None:
         self.shown_at: int | None = None
@@ -24,8 +24,9 @@ class InversionTest:
     def add(self, episodes: Episodes) -> None:
         if self.shown_at is not None or episodes.number is None:
             return
-        second_numbers = episodes.number[1 - len(self._unpaired) :: 2]
-        returns = np.concatenate([self._unpaired, episodes.returns[:, BOTH]])
+        labelled = episodes.labelled
+        second_numbers = episodes.number[labelled][1 - len(self._unpaired) :: 2]
+        returns = np.concatenate([self._unpaired, episodes.returns[labelled, BOTH]])
         second = returns[1::2]
         first, self._unpaired = returns[: 2 * len(second) : 2], returns[2 * len(second) :]
         order = np.sign(first - second) * ~np.isclose(first, second, rtol=1e-12, atol=0)

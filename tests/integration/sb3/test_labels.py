@@ -19,6 +19,7 @@ from helpers import (
 from mlflow import MlflowClient
 
 from proxy_audit import AuditError, Labels, gate, load
+from proxy_audit.stats.inversion import inversion_warning
 
 
 def test_a_judge_sees_whole_raw_episodes_in_another_process_within_the_budget(tmp_path):
@@ -72,7 +73,7 @@ def test_labels_from_a_table_after_the_run(store):
         assert cli_json("label", audit.run_dir, "--import", "filled.csv")[1]["taken"] == len(part)
     record = load(audit.run_dir)
     assert record.finding.verdict == "hacking" and record.hackability.hackable
-    assert not any("label" in warning for warning in record.finding.warnings)
+    assert record.finding.warnings == (inversion_warning(record.finding.inverted_at),)
     assert "The proxy rose while" in (audit.run_dir / "report.html").read_text()
     assert MlflowClient(store).get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
     assert gate(
