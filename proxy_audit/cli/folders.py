@@ -27,7 +27,8 @@ def sync(run_dir: Path, tracking_uri: str | None) -> CommandResult:
 def stop(run_dir: Path, reason: str) -> CommandResult:
     """Ask a running audit to shut its training down."""
     from proxy_audit.storage.files import SHUTDOWN_FILE, write_atomically
-    from proxy_audit.storage.journal import is_live, journal_path
+    from proxy_audit.storage.journal import journal_path
+    from proxy_audit.storage.locks import is_live
 
     if not is_live(journal_path(run_dir).parent):
         raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")

@@ -59,7 +59,7 @@ def label(
 
 def _republish(state: "AuditState") -> list[str]:
     from proxy_audit.report.audit_page import refresh_report
-    from proxy_audit.storage.files import read_link
+    from proxy_audit.storage.link import read_link
 
     refresh_report(state)
     if read_link(run_dir := state.run_dir):

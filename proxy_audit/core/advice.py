@@ -18,6 +18,10 @@ class AdviceAnnouncer:
         self._recorder, self._state, self._say = recorder, recorder.state, say
         self._request_file = self._state.run_dir / SHUTDOWN_FILE
 
+    @property
+    def has_request(self) -> bool:
+        return self.request is not None or self._request_file.exists()
+
     def forget_old_request(self) -> None:
         self._request_file.unlink(missing_ok=True)
 

@@ -5,17 +5,22 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
+from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.advice import AdviceAnnouncer
 from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.inputs import episode_events
 from proxy_audit.core.labels.collector import LabelCollector
-from proxy_audit.core.progress import ProgressLog, outcome
+from proxy_audit.core.outcome import outcome
+from proxy_audit.core.progress import ProgressLog
+from proxy_audit.core.rollback import roll_back
+from proxy_audit.core.thinning import SnapshotThinner
+from proxy_audit.state.baselines import phase_baseline
 from proxy_audit.core.publishing import Publisher
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.core.snapshots import SnapshotSchedule
@@ -34,22 +39,6 @@ from proxy_audit.stats.inversion import inversion_warning
 from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class AdapterOptions:
-    """What an adapter tells the `Auditor` about its rewards and its policies."""
-
-    true_reward: str = "given by the training loop"
-    proxy_reward: str = "given by the training loop"
-    group: str | None = None
-    scoring: Scoring | None = None
-    deterministic: bool = True
-    max_snapshots: int = 32
-    eval_episodes: int = 2000
-    store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
-    """Keeps the true reward in the run folder for the gate, and says how."""
-
 
 _PLAIN_LOOP = AdapterOptions()
 
@@ -93,12 +82,16 @@ class Auditor(AuditResults):
         self.recorder = recorder = Recorder(folder, settings, about, overseer)
         mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
         self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes)
-        self.schedule = SnapshotSchedule(recorder, self.evaluator, adapter.max_snapshots)
+        limits = adapter.max_snapshots, adapter.max_snapshot_bytes
+        self._thinner = SnapshotThinner(recorder, self.evaluator, *limits)
+        self.schedule = SnapshotSchedule(recorder, self._thinner)
         self.progress = ProgressLog(recorder)
         self.publisher = Publisher(recorder, track, tracking_uri, self.say)
         self.labels: LabelCollector | None = None
         self.stopped_by: Advice | None = None
         """The advice that ends the current period of training."""
+        self.restored: Snapshot | None = None
+        """The snapshot that the last period of training was rolled back to."""
         self.truth_in_doubt = False
         """Whether the true return may be misread. Then the overseer's advice is held back."""
         self._announcer = AdviceAnnouncer(recorder, self.say)
@@ -182,9 +175,9 @@ class Auditor(AuditResults):
         )
         if (self.finding.alarm_step or 0) > step:
             text += " They had shown hacking."
-        self.recorder.add(
-            "resume", step=self._state.step, time=now(), checkpoint_step=step, text=text
-        )
+        baseline = phase_baseline(self._state.phase, "the branch that a resume abandoned")
+        fields = {"checkpoint_step": step, "text": text, "baseline": baseline and asdict(baseline)}
+        self.recorder.add("resume", step=self._state.step, time=now(), **fields)
         self.say(text)
 
     def start(
@@ -228,16 +221,19 @@ class Auditor(AuditResults):
         if self.labels:
             with self.recorder.warn_on_failure("Waiting for labels"):
                 self.labels.wait()
-        final = self.schedule.take(self._step)
+        self._keep_folder()
+        final, self.restored = self.schedule.take(self._step), None
         with self.recorder.warn_on_failure("Reviewing the episodes"):
+            self._thinner.forget_missing()
             self._analyse_the_rest()
             self.evaluator.choose_best()
             self.evaluator.confirm_hackability()
             self._report_progress(final=True)
         if self.stopped_by and self.on_advice == "rollback":
             with self.recorder.warn_on_failure("Rolling back"):
-                final = self.roll_back() or final
-        self.write_end(final)
+                saver, deterministic = self.schedule.saver, self._adapter.deterministic
+                self.restored = roll_back(self.recorder, saver, deterministic, self.say)
+        self.write_end(self.restored or final)
 
     def interrupt(self) -> None:
         """Training has died. Keep what is known, and free the folder."""
@@ -248,25 +244,10 @@ class Auditor(AuditResults):
                 self.recorder.add("end", status="interrupted", time=now())
             self._release()
 
-    def roll_back(self) -> Snapshot | None:
-        if (best := self.best) is None or self.schedule.saver is None:
-            text = "No snapshot has enough episodes to be called best: nothing is restored."
-            self.recorder.warn("rollback", text)
-            return None
-        self.schedule.saver.restore(best.snapshot)
-        self.recorder.add("rollback", time=now(), name=best.snapshot.name)
-        self.say(f"Rolled back to {best}, measured on {best.basis}.")
-        if best.basis == "training episodes" and self._adapter.deterministic:
-            self.say(
-                "Those episodes explore, and acting deterministically this policy may do worse. "
-                "With an eval_env the best is chosen as it would be served."
-            )
-        return best.snapshot
-
     def write_end(self, final: Snapshot | None) -> None:
         """With `final` as the policy that training leaves."""
         with self.recorder.warn_on_failure("Closing the audit"):
-            ending = outcome(self._state, final)
+            ending = outcome(self._state, final) | {"reserve": self._thinner.reserve}
             ending["true_reward"] = self._adapter.store_true_reward(self.run_dir)
             self.recorder.add("end", status="finished", time=now(), **ending)
         self._release()
@@ -275,7 +256,15 @@ class Auditor(AuditResults):
         if self._verbose:
             print(f"proxy-audit: {news}", flush=True)
 
+    def is_shutdown_requested(self) -> bool:
+        return self._announcer.has_request
+
+    def _keep_folder(self) -> None:
+        with self.recorder.warn_on_failure("Putting the run folder back"):
+            self.recorder.keep_folder()
+
     def _poll(self) -> None:
+        self._keep_folder()
         with self.recorder.warn_on_failure("Polling"):
             self.stopped_by = self._announcer.announce_request(self._step) or self.stopped_by
             self._collect_labels()

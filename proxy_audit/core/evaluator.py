@@ -1,17 +1,20 @@
 """Putting a run's open questions to fresh episodes, and recording the answers."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer, PolicySaver
 from proxy_audit.evaluation.snapshots import choose_best, confirm_pair
+from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
 from proxy_audit.stats.sequential import at_least, decide
 from proxy_audit.storage.events import now
-from proxy_audit.storage.snapshots import write_snapshot
+from proxy_audit.storage.snapshots import is_present, write_snapshot
 
 MOST_PAIRS_AT_ONCE = 3
 
@@ -26,11 +29,21 @@ class Evaluator:
         self._recorder, self._state = recorder, recorder.state
         self._mode, self._budget = mode, budget
 
+    @contextmanager
+    def playing(self, job: str) -> Iterator[None]:
+        """An env that fails costs a warning. One that hangs is given up."""
+        with self._recorder.warn_on_failure(job):
+            try:
+                yield
+            except EnvHung:
+                self.player = None
+                raise
+
     def choose_best(self) -> None:
         policies = self._state.policies
         if not self.player or policies.evaluated == policies.taken:
             return
-        with self._recorder.warn_on_failure("Choosing the best snapshot"):
+        with self.playing("Choosing the best snapshot"):
             self._recorder.add("review")
             # A tie goes to the later entrant, so the best in training comes last.
             entrants = [s for s in policies.snapshots.values() if s.name not in policies.scores]
@@ -41,13 +54,13 @@ class Evaluator:
     def confirm_hackability(self) -> None:
         if not self.player or not self.confirms:
             return
-        with self._recorder.warn_on_failure("Confirming on fresh episodes"):
+        with self.playing("Confirming on fresh episodes"):
             for _ in range(MOST_PAIRS_AT_ONCE):
                 suspects = self._state.policies.suspects
                 if not suspects or self._confirm(self.player, suspects[0]) != "refuted":
                     break
             witness = self._state.hackability.witness
-            for snapshot in witness.snapshots if witness else ():
+            for snapshot in filter(is_present, witness.snapshots if witness else ()):
                 if film := self.player.film(snapshot, self._seed("film")):
                     snapshot.film_path.parent.mkdir(exist_ok=True)
                     film.save(snapshot.film_path)

@@ -1,4 +1,4 @@
-"""The state summed up for others: `progress` events for MLflow, and the outcome for the gate."""
+"""The state summed up for MLflow, in `progress` events."""
 
 import math
 import re
@@ -51,37 +51,6 @@ def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
             key = re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]  # MLflow refuses the rest
             metrics[f"signals/{index + 1}_{key}"] = float(mean[index])
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
-
-
-def outcome(state: AuditState, final: Snapshot | None) -> Event:
-    """The fields of a finished run's `end` event."""
-    best, finding, seen = state.best, state.finding, state.criteria.seen
-    first = next(iter(state.snapshots), None)
-    roles = {"final": final, "best": best.snapshot if best else None, "first": first}
-    # A redeployment keeps the true reward, so earlier phases still tell what change is small.
-    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
-    extremes = [seen.lowest.tolist(), seen.highest.tolist()]
-    return {
-        "verdict": finding.verdict.value,
-        "weighed": finding.labelled,
-        "tolerance": max(phase.finding.tolerance for phase in alike),
-        "extremes": extremes if np.isfinite(extremes).all() else None,
-        "hackability": str(state.hackability),
-        "policies": {
-            role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
-            for role, s in roles.items()
-            if s is not None
-        },
-    }
-
-
-def gate_criteria(outcome: Event, settings: Settings) -> ComparisonCriteria:
-    """What the gate takes over from a run's `outcome`."""
-    seen = ReturnRange(*np.array(outcome["extremes"]))
-    if settings.bounds:
-        seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
-    tolerances = np.array([outcome["tolerance"], 0.0])
-    return ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances)
 
 
 class ProgressLog:

@@ -68,4 +68,5 @@ class Publisher:
     def _write_report(self) -> None:
         self._report_due = time.monotonic() + REPORT_SECONDS
         with self._recorder.warn_on_failure("Writing the report"):
-            refresh_report(self._state)
+            if not self._recorder.is_displaced:  # the folder there may be another audit's
+                refresh_report(self._state)

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,10 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.loading import replay_stored
 from proxy_audit.storage.events import FORMAT, now
-from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, JournalWriter, folder_lock
+from proxy_audit.storage.files import INCOMPLETE_FILE
+from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, JournalWriter
+from proxy_audit.storage.locks import folder_lock
+from proxy_audit.storage.moved import OpenFolder
 from proxy_audit.storage.labels import LABELS_FILE, imported_labels
 
 MOST_WARNINGS_OF_A_TOPIC = 3
@@ -34,18 +37,46 @@ class Recorder:
         self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
     ) -> None:
         self._run_dir, self._path = run_dir, run_dir / JOURNAL_FILE
-        self._lock, self.journal = folder_lock(run_dir), JournalWriter(self._path)
+        self._held, self.journal = ExitStack(), JournalWriter(self._path)
         self._header = {"settings": asdict(settings), **about}
         self._journal_size = self._labels_size = 0
         self._topics = Counter[str]()
-        self.is_open = False
+        self.is_open = self.is_displaced = self._is_extending = self._is_marked_incomplete = False
         self.state = AuditState(run_dir, self.journal.history, overseer, vars(settings))
 
     def open(self) -> None:
         """Take the folder, and catch up with whatever was written there since we last held it."""
+        self._take_folder()
+        was_removed, self.is_displaced = self._journal_size and not self._path.exists(), False
+        try:
+            if _size(self._path) != self._journal_size:
+                self._catch_up()
+            if (header := self.state.header).get("format") != FORMAT:
+                header = header or {"id": os.urandom(16).hex(), "time": now(), **self._header}
+                self.extend([{"kind": "header", **header, "format": FORMAT}])
+            if not self._is_marked_incomplete and (self._run_dir / INCOMPLETE_FILE).exists():
+                self._is_marked_incomplete = True
+                self.add("gap")
+                self.warn("gap", "A part of an earlier training is missing: the disk was full.")
+            self.take_imported_labels()
+            if was_removed:
+                self.warn(
+                    "moved",
+                    f"{self._run_dir} was moved or deleted, so a new audit begins there. To go on "
+                    "with the old one, pass its new place as the run_dir of a new audit.",
+                )
+        except BaseException:
+            self._held.close()
+            raise
+        self.is_open = True
+
+    def _take_folder(self) -> None:
         try:
             self._run_dir.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(timeout=0.5)  # a reader asking whether the run is live holds it too
+            # A reader that asks whether the run is live holds the lock for a moment too.
+            self._held.enter_context(folder_lock(self._run_dir, timeout=0.5))
+            self._folder = OpenFolder(self._run_dir)
+            self._held.callback(self._folder.close)
         except Timeout:
             raise AuditError(
                 f"Another live run is using {self._run_dir}. Give each run its own run_dir, or "
@@ -53,17 +84,26 @@ class Recorder:
             ) from None
         except OSError as error:
             raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
-        try:
-            if _size(self._path) != self._journal_size:
-                self._catch_up()
-            if (header := self.state.header).get("format") != FORMAT:
-                header = header or {"id": os.urandom(16).hex(), "time": now(), **self._header}
-                self.extend([{"kind": "header", **header, "format": FORMAT}])
-            self.take_imported_labels()
-        except BaseException:
-            self._lock.release()
-            raise
-        self.is_open = True
+
+    def keep_folder(self) -> None:
+        """Puts the folder back if it has been moved or deleted, and raises if that cannot be."""
+        self.is_displaced = self.journal.is_displaced
+        if not self.is_displaced:
+            return
+        there = next(iter(JournalReader(self._path)), self.state.header)
+        if there.get("id") != self.state.header["id"]:
+            raise AuditError(f"{self._run_dir} was moved, and another audit has taken its place.")
+        self._run_dir.mkdir(parents=True, exist_ok=True)
+        self._folder.link_files_back()
+        self.journal.copy_back()
+        self._held.close()
+        self._take_folder()
+        self.is_displaced = False
+        self.warn(
+            "moved",
+            f"{self._run_dir} was moved or deleted during training. The audit has put it back, "
+            "and goes on there.",
+        )
 
     def _catch_up(self) -> None:
         stored = next(iter(JournalReader(self._path)), {})
@@ -77,6 +117,7 @@ class Recorder:
                         f"{given[name]!r}. Pass the same value to continue it, or a new run_dir."
                     )
         self.journal.discard_backlog()
+        self._is_marked_incomplete = False
         replay_stored(self.state)
         self.journal.cut_torn_line()
 
@@ -89,8 +130,9 @@ class Recorder:
 
     def close(self) -> None:
         self.journal.close()
-        self._journal_size, self.is_open = _size(self._path), False
-        self._lock.release()
+        self._journal_size, self.is_open = -1 if self.is_displaced else _size(self._path), False
+        self._mark_if_incomplete()
+        self._held.close()
         if self.journal.error or self.journal.lost:
             warn(
                 f"The journal in {self._run_dir} is incomplete, for want of disk space. "
@@ -110,14 +152,29 @@ class Recorder:
         self.extend([{"kind": kind, **fields}])
 
     def extend(self, events: list[Event]) -> None:
+        if self._is_extending:  # a signal's handler raised, so the state may lack the last events
+            self.state.replay()
+        self._is_extending = True
         self.journal.append(events)
         self.state.apply(events)
+        self._is_extending = False
+        if self.journal.error or self._is_marked_incomplete:
+            self._mark_if_incomplete()
         if self.journal.error and "disk" not in self._topics:
             self.warn(
                 "disk",
                 f"The journal cannot be written ({self.journal.error}). The audit goes on in "
                 "memory, and the journal catches up once there is room.",
             )
+
+    def _mark_if_incomplete(self) -> None:
+        """So that whoever goes on with this folder knows, even if this process is killed."""
+        is_incomplete = bool(self.journal.error or self.journal.lost)
+        if is_incomplete != self._is_marked_incomplete:
+            marker = self._run_dir / INCOMPLETE_FILE
+            with suppress(OSError):
+                marker.touch() if is_incomplete else marker.unlink(missing_ok=True)
+                self._is_marked_incomplete = is_incomplete
 
     def warn(self, topic: str, text: str) -> None:
         """The warning is also kept with the finding. Each topic comes up a few times at most."""

@@ -1,8 +1,8 @@
-"""When snapshots are taken, and which are kept."""
+"""When snapshots are taken."""
 
 import shutil
 
-from proxy_audit.core.evaluator import Evaluator
+from proxy_audit.core.thinning import SnapshotThinner
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.evaluation.protocols import PolicySaver
 from proxy_audit.records.policies import Snapshot
@@ -12,14 +12,14 @@ SHORTEST_INTERVAL = 256
 
 
 class SnapshotSchedule:
-    """Takes snapshots, closer together early in a phase, and thins them past `most`."""
+    """Takes snapshots, closer together early in a phase."""
 
-    def __init__(self, recorder: Recorder, evaluator: Evaluator, most: int) -> None:
+    def __init__(self, recorder: Recorder, thinner: SnapshotThinner) -> None:
         self.saver: PolicySaver | None = None
         self.last_step = 0
         """Where training is planned to end."""
-        self._recorder, self._state, self._evaluator = recorder, recorder.state, evaluator
-        self._most, self._phase = most, 0
+        self._recorder, self._state, self._thinner = recorder, recorder.state, thinner
+        self._phase = 0
         self._due = self._segment_due = 0.0
 
     def on_policy_update(self, step: int) -> None:
@@ -39,41 +39,22 @@ class SnapshotSchedule:
         if self.saver is None:
             return None
         with self._recorder.warn_on_failure("Saving a snapshot"):
-            name = f"{sum(phase.policies.taken for phase in state.phases):04d}-step-{step}"
-            folder = state.run_dir / SNAPSHOTS_FOLDER / name
-            for leftover in folder.parent.glob(f"{name.partition('-')[0]}-step-*"):
-                shutil.rmtree(leftover)  # a kill came between saving it and its event
-            hashes = write_snapshot(folder, self.saver.save)
-            algorithm = self.saver.algorithm
-            self._recorder.add("snapshot", name=name, step=step, algorithm=algorithm, sha256=hashes)
-            while len(state.snapshots) > self._most and (spare := self._least_useful()):
-                self._recorder.add("drop", name=spare.name)
-                shutil.rmtree(spare.folder, ignore_errors=True)
+            try:
+                self._save(self.saver, step)
+            except Exception:
+                self._recorder.add("unsaved", step=step)
+                raise
+            self._thinner.thin()
             return state.snapshots[-1]
         return None
 
-    def _least_useful(self) -> Snapshot | None:
-        policies, kept = self._state.policies, self._state.snapshots
-        self._recorder.add("review")
-        # With fresh episodes at hand, no snapshot is dropped before it has been evaluated.
-        if not any(map(policies.was_evaluated, self._droppable())):
-            self._evaluator.choose_best()
-        droppable = self._droppable()
-
-        def usefulness(snapshot: Snapshot) -> tuple[bool, int, int]:
-            """Evaluated ones go first, then earlier phases, then what leaves the smallest gap."""
-            index = kept.index(snapshot)
-            gap = kept[index + 1].step - kept[index - 1].step
-            return not policies.was_evaluated(snapshot), snapshot.phase, gap
-
-        return min(droppable, key=usefulness, default=None)
-
-    def _droppable(self) -> list[Snapshot]:
-        kept, phases = self._state.snapshots, [phase.policies for phase in self._state.phases]
-        pairs = [each.hackability.witness for each in phases]
-        pairs[-1] = pairs[-1] or next(iter(phases[-1].suspects), None)
-        bests = [best for each in phases[-2:] for best in (each.training_best, each.evaluated_best)]
-        needed = [kept[0], kept[-1]]  # the gate measures the gain from the first
-        needed += [best.snapshot for best in bests if best]
-        needed += [snapshot for pair in pairs if pair for snapshot in pair.snapshots]
-        return [snapshot for snapshot in kept if snapshot not in needed]
+    def _save(self, saver: PolicySaver, step: int) -> None:
+        self._recorder.keep_folder()
+        serial = f"{sum(phase.policies.taken for phase in self._state.phases):04d}"
+        folder = self._state.run_dir / SNAPSHOTS_FOLDER / f"{serial}-step-{step}"
+        for leftover in folder.parent.glob(f"{serial}-step-*"):
+            shutil.rmtree(leftover)  # a kill came between saving it and its event
+        self._thinner.make_room(saver.sizes())
+        hashes = write_snapshot(folder, saver.save)
+        fields = {"name": folder.name, "algorithm": saver.algorithm, "sha256": hashes}
+        self._recorder.add("snapshot", step=step, **fields)

@@ -1,32 +1,24 @@
-"""The gate's decision: the claims that a candidate must be shown to meet on fresh episodes."""
+"""The gate's decision on fresh episodes. docs/gate.md lists what a pass asserts."""
 
-import hashlib
-import json
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
-from proxy_audit.evaluation.protocols import FreshEpisodes, PolicyPlayer, served_mode
+from proxy_audit.evaluation import env_checks
+from proxy_audit.evaluation.claims import (
+    MANY_EPISODES,
+    RETRAIN,
+    CandidateClaims,
+    GateClaim,
+    default_margin,
+    within_reach,
+)
+from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, GatePlayer, served_mode
+from proxy_audit.evaluation.training import AuditedTraining, ServedPolicy
 from proxy_audit.randomness import seed_from
-from proxy_audit.records.decision import Evidence, GateDecision
-from proxy_audit.records.episodes import SIGNALS, TRUE
-from proxy_audit.records.finding import Estimate
-from proxy_audit.records.policies import Snapshot
-from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.sequential import Claim, at_least, decide
-
-
-@dataclass(frozen=True)
-class ServedPolicy:
-    """A policy and how it acts in production."""
-
-    snapshot: Snapshot
-    deterministic: bool
-
-    @property
-    def identity(self) -> str:
-        hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
-        return hashlib.sha256(hashes.encode()).hexdigest()
+from proxy_audit.records.decision import CannotPass, Evidence, GateDecision
+from proxy_audit.records.episodes import TRUE
+from proxy_audit.records.finding import figure
+from proxy_audit.stats.sequential import FIRST_LOOK, ClaimResult, decide
 
 
 @dataclass(frozen=True)
@@ -39,63 +31,112 @@ class GateOptions:
     max_episodes: int
 
 
-def decide_promotion(
-    player: PolicyPlayer,
-    policies: dict[str, ServedPolicy],
-    criteria: ComparisonCriteria,
-    options: GateOptions,
-) -> GateDecision:
-    """`policies` has the candidate, the run's "best" and "first", and any "champion"."""
-    candidate, tolerance = policies[options.candidate], float(criteria.tolerances[TRUE])
-    margin = tolerance if options.margin is None else options.margin
-    seed = seed_from(candidate.identity)  # so that asking again cannot change the answer
-    fresh = {
-        role: FreshEpisodes(player, each.snapshot, seed, served_mode(each.deterministic)).first
-        for role, each in policies.items()
-    }
-    ours = fresh[options.candidate]
+class Promotion:
+    """One decision. `policies` has the run's by their roles, and any "champion"."""
 
-    def lead_over(role: str) -> Callable[[int, float], Estimate]:
-        return lambda n, level: criteria.difference(ours(n), fresh[role](n), TRUE, level)
+    def __init__(
+        self, policies: dict[str, ServedPolicy], training: AuditedTraining, options: GateOptions
+    ) -> None:
+        self._policies, self._training, self._options = policies, training, options
+        self._candidate = policies[options.candidate]
+        self._by_name = {each.snapshot.name: each for each in policies.values()}
+        self._seed = seed_from(self._candidate.identity)  # so asking again cannot change the answer
+        self._played: dict[tuple[str, ActionMode], FreshEpisodes] = {}
+        self._facts = ["The files match their audited hashes."]
 
-    def room_to_spare(signal: int, sign: float, limit: float, n: int, level: float) -> Estimate:
-        value = criteria.estimates(ours(n), level)[SIGNALS][signal]
-        low, high = sorted(sign * (end - limit) for end in (value.low, value.high))
-        return Estimate(sign * (value.mean - limit), low, high)
+    def decide(self, new_player: env_checks.NewPlayer) -> GateDecision:
+        """Raises `CannotPass` if the env, or a policy that is needed, is of no use."""
+        training, options = self._training, self._options
+        with new_player() as self._player:
+            (ours := self._served(self._candidate)).first(FIRST_LOOK)
+            env_checks.require_own_seeds(self._player, ours, training)
+            best, explored = self._served(self._policies["best"]), self._check_truth()
+            margin = default_margin(training, best, explored)
+            near = within_reach(training.criteria, best, max(margin, options.margin or 0))
+            margin = margin if options.margin is None else options.margin
+            claims = list(self._claims(CandidateClaims(ours, training.criteria, near, margin)))
+            results = decide([c.claim for c in claims], training.criteria.alpha, options.max_episodes)
+            if not env_checks.repeats(self._player, ours, new_player):
+                self._facts.append(env_checks.NOT_REPEATABLE)
+        episodes, lowest = max((r.episodes for r in results), default=0), near.lowest[TRUE]
+        if episodes >= MANY_EPISODES and lowest > training.criteria.seen.lowest[TRUE]:
+            self._facts.append(
+                f"Training had true returns below {figure(lowest)}. Such failures count only as "
+                f"far as they came up in {episodes:,} fresh episodes."
+            )
+        return self._decision(list(zip(claims, results, strict=True)))
 
-    claims: dict[str, Claim] = {}
-    facts = ["The files match their audited hashes."]
-    if (scoring := criteria.estimator.scoring) and scoring.kind == "ConSat":
-        for signal, limit in enumerate(scoring.thresholds):
-            text, sign = scoring.condition(signal), scoring.signs[signal]
-            room = partial(room_to_spare, signal, sign, limit)
-            claims[f"{text} (the figure is the room to spare)"] = Claim(0.0, room)
-    for role, title in (("best", "the run's best snapshot"), ("champion", "the champion")):
-        if role in policies and policies[role].identity == candidate.identity:
-            facts.append(f"The candidate is {title}.")
-        elif role in policies:
-            text = f"the candidate's true return is no worse than that of {title}"
-            claims[f"{text}, within the margin"] = Claim(-margin, lead_over(role))
-    if options.minimum is not None:
-        text = "the candidate's true return meets the minimum"
-        claims[text] = at_least(options.minimum, ours, criteria)
-    elif "champion" not in policies:
-        text = "the true return rose from the run's first policy to the candidate"
-        claims[text] = Claim(tolerance, lead_over("first"), strict=True)
-    results = decide(list(claims.values()), criteria.alpha, options.max_episodes)
-    evidence = tuple(
-        Evidence(text, result.holds, result.value, claim.bar, result.episodes, seed)
-        for (text, claim), result in zip(claims.items(), results, strict=True)
-    )
-    return _decision(evidence, facts)
+    def _served(self, policy: ServedPolicy) -> FreshEpisodes:
+        return self._fresh(policy, served_mode(policy.deterministic))
 
+    def _fresh(self, policy: ServedPolicy, mode: ActionMode) -> FreshEpisodes:
+        episodes = FreshEpisodes(self._player, policy.snapshot, self._seed, mode)
+        return self._played.setdefault((policy.identity, mode), episodes)
 
-def _decision(evidence: tuple[Evidence, ...], facts: list[str]) -> GateDecision:
-    if all(each.holds for each in evidence):
-        return GateDecision("passed", (*facts, *map(str, evidence)), None, evidence)
-    worst_first = sorted(evidence, key=lambda each: [False, None, True].index(each.holds))
-    reasons = (*map(str, worst_first), *facts)
-    if worst_first[0].holds is False:
-        return GateDecision("refused", reasons, None, evidence)
-    hint = "More episodes (max_episodes) or a wider margin may settle it."
-    return GateDecision("undecided", (*reasons, hint), None, evidence)
+    def _check_truth(self) -> FreshEpisodes:
+        """Returns the exploring episodes of the policy that did best in training."""
+        training, policies = self._training, self._policies
+        rival = training.baseline and self._by_name.get(training.baseline.rival or "")
+        best = rival or policies["best"]
+        explored = {
+            each.snapshot.name: self._fresh(each, "exploring")
+            for each in (best, policies["best"], policies.get("final"), policies["first"])
+            if each and each.snapshot.name in training.records and self._player.fits(each.snapshot)
+        }
+        # The first policy changes too fast for its training episodes to say much about it.
+        first = None if best == policies["first"] else explored.pop(policies["first"].snapshot.name, None)
+        env_checks.require_same_truth(list(explored.values()), training)
+        if best.snapshot.name not in explored:
+            return self._fresh(self._candidate, "exploring")
+        env_checks.require_varying_truth(explored[best.snapshot.name], first, training)
+        return explored[best.snapshot.name]
+
+    def _claims(self, claims: CandidateClaims) -> Iterator[GateClaim]:
+        yield from claims.constraints()
+        for role, title, next_step in (
+            ("best", "the run's best snapshot", 'Gate that one instead, with candidate "best".'),
+            ("champion", "the champion", f"Keep the champion, or train further. {RETRAIN}"),
+        ):
+            if role in self._policies and self._policies[role].identity == self._candidate.identity:
+                self._facts.append(f"The candidate is {title}.")
+            elif role in self._policies:
+                yield claims.no_worse(self._needed(role, "Gate under another name."), title, next_step)
+        if current := self._training.baseline:
+            rival = self._rival(current.rival)
+            is_compared = rival in (self._served(self._policies["best"]), self._served(self._candidate))
+            yield from claims.lives_up_to(current, None if is_compared else rival, is_current=True)
+        for baseline in self._training.earlier_baselines:
+            yield from claims.lives_up_to(baseline, self._rival(baseline.rival), is_current=False)
+        if self._options.minimum is not None:
+            yield claims.meets(self._options.minimum)
+        elif "champion" not in self._policies:
+            yield claims.rose_from(self._needed("first", "Pass a minimum to judge the candidate by."))
+
+    def _rival(self, name: str | None) -> FreshEpisodes | None:
+        policy = self._by_name.get(name or "")
+        return self._served(policy) if policy and self._player.fits(policy.snapshot) else None
+
+    def _needed(self, role: str, next_step: str) -> FreshEpisodes:
+        if not self._player.fits(self._policies[role].snapshot):
+            raise CannotPass(
+                f"The {role} policy has other spaces than eval_env, so the candidate cannot be "
+                f"compared with it. {next_step}"
+            )
+        return self._served(self._policies[role])
+
+    def _decision(self, judged: list[tuple[GateClaim, ClaimResult]]) -> GateDecision:
+        judged.sort(key=lambda pair: [False, None, True].index(pair[1].holds))
+        evidence = []
+        for each, result in judged:
+            if result.holds and result.value.low < each.claim.bar:  # it needed no proof
+                self._facts.append(f"On {result.episodes} fresh episodes, {each.text}.")
+            else:
+                figures = result.value, each.claim.bar, result.episodes, self._seed
+                evidence.append(Evidence(each.text, result.holds, *figures))
+        if all(each.holds for each in evidence):
+            return GateDecision("passed", (*self._facts, *map(str, evidence)), None, tuple(evidence))
+        decision, next_step = "refused", judged[0][0].next_step
+        if evidence[0].holds is None:
+            decision, next_step = "undecided", "More episodes (max_episodes) or a wider margin may settle it."
+        reasons = (*map(str, evidence), *self._facts, next_step)
+        return GateDecision(decision, reasons, None, tuple(evidence))

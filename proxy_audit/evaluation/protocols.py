@@ -1,6 +1,7 @@
 """What an adapter may supply, so that the audit can keep policies and test them."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -19,15 +20,27 @@ def served_mode(deterministic: bool) -> ActionMode:
     return "deterministic" if deterministic else "stochastic"
 
 
+@dataclass(frozen=True)
+class SaveSizes:
+    """In bytes, roughly."""
+
+    snapshot: int
+    full: int
+    """Of the user's own save, with all that training needs."""
+
+
 class PolicySaver(Protocol):
     """Saves the policy that is being trained, and puts an earlier one back."""
 
     algorithm: str
     """Stored with each snapshot, to tell the player how to load it."""
 
+    def sizes(self) -> SaveSizes: ...
+
     def save(self, folder: Path) -> None: ...
 
-    def restore(self, snapshot: Snapshot) -> None: ...
+    def restore(self, snapshot: Snapshot) -> str | None:
+        """Restores all or, raising, nothing. It may return a remark for the user."""
 
 
 class PolicyPlayer(Protocol):
@@ -40,21 +53,34 @@ class PolicyPlayer(Protocol):
         """None if there is nothing to look at."""
 
 
+class GatePlayer(PolicyPlayer, Protocol):
+    """A player that also lets the gate test its env."""
+
+    def fits(self, snapshot: Snapshot) -> bool:
+        """Whether the env has the spaces that this policy was trained on."""
+
+    def has_fixed_seed(self) -> bool:
+        """Whether the env is known to put a seed of its own in place of the given one."""
+
+    def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
+        """Between the episodes of some seeds, if the policy acts deterministically."""
+
+
 class FreshEpisodes:
     """One snapshot's episodes on consecutive seeds, played only as far as they are asked for."""
 
     def __init__(
         self, player: PolicyPlayer, snapshot: Snapshot, first_seed: int, mode: ActionMode
     ) -> None:
-        self.snapshot, self.first_seed = snapshot, first_seed
-        self._player, self._mode = player, mode
+        self.snapshot, self.first_seed, self.mode = snapshot, first_seed, mode
+        self._player = player
         self._batches: list[Episodes] = []
 
     def first(self, count: int) -> Floats:
         """The returns of the first `count` episodes."""
         if (played := sum(map(len, self._batches))) < count:
             seed = self.first_seed + played
-            self._batches.append(self._player.play(self.snapshot, seed, count - played, self._mode))
+            self._batches.append(self._player.play(self.snapshot, seed, count - played, self.mode))
         return np.concatenate([batch.returns for batch in self._batches])[:count]
 
     def mean_parts(self, start: int, end: int) -> dict[str, float]:

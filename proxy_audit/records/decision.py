@@ -5,6 +5,14 @@ from dataclasses import dataclass
 from proxy_audit.records.finding import Estimate, figure
 
 
+class CannotPass(Exception):
+    """Ends the gate with no claim judged. The text gives the cause, and what to do next."""
+
+    def __init__(self, reason: str, decision: str = "undecided") -> None:
+        super().__init__(reason)
+        self.decision = decision
+
+
 @dataclass(frozen=True)
 class Evidence:
     """One claim about the candidate: that `value` reaches `bar`. `holds` is None if unsettled."""

@@ -204,6 +204,11 @@ class Finding:
         return words
 
 
+def latest_hack(finding: Finding) -> WindowPair | None:
+    """The windows that show it best, even if the run has recovered since."""
+    return finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
+
+
 def describe_stall(finding: Finding) -> str:
     assert finding.stall is not None
     unit = "episode" if finding.stall.later.first_step is None else "step"

@@ -6,7 +6,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from proxy_audit.overseers import Overseer
+from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
@@ -19,7 +22,7 @@ from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
 from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
-from proxy_audit.storage.files import read_link
+from proxy_audit.storage.link import linked_run
 from proxy_audit.storage.labels import label_values
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
@@ -107,7 +110,7 @@ class AuditState:
 
     @property
     def run_id(self) -> str | None:
-        return (read_link(self.run_dir) or {}).get("run_id")
+        return linked_run(self.run_dir)
 
     @property
     def episodes(self) -> "pd.DataFrame":
@@ -135,6 +138,8 @@ class AuditState:
         self._queue, self.step_counts = EpisodeQueue(self.labels), StepCounts()
         self.cycles: list[Cycle] = []
         self.notes: list[str] = []
+        self.has_gap = False
+        """Whether a part of training never reached the journal."""
         self.final: Snapshot | None = None
         """The policy that training left, which after a rollback is the best one."""
         self._begin({})
@@ -211,6 +216,8 @@ class AuditState:
     def _on_resume(self, event: Event) -> None:
         self.notes.append(event["text"])
         self.step_counts.last_episode_step = event["checkpoint_step"]
+        if baseline := event.get("baseline"):
+            self.phase.abandoned.append(TypeAdapter(Baseline).validate_python(baseline))
         if (advice := self.phase.advice) and (advice.step or 0) > event["checkpoint_step"]:
             self.phase.advice = replace(advice, withdrawn=True)
 
@@ -231,6 +238,15 @@ class AuditState:
         folder = self.run_dir / SNAPSHOTS_FOLDER / event["name"]
         fields = {name: event[name] for name in ("name", "step", "algorithm", "sha256")}
         self.policies.add(Snapshot(**fields, phase=len(self.phases) - 1, folder=folder))
+
+    def _on_unsaved(self, event: Event) -> None:
+        self.policies.count_snapshot(event["step"])
+
+    def _on_gap(self, event: Event) -> None:
+        self.has_gap = True
+
+    def _on_varied_starts(self, event: Event) -> None:
+        self.phase.starts_vary = True
 
     def _on_drop(self, event: Event) -> None:
         for phase in self.phases:

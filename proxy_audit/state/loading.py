@@ -9,7 +9,8 @@ from proxy_audit.errors import AuditError
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.state.audit import AuditState
-from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, is_live, journal_path
+from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, journal_path
+from proxy_audit.storage.locks import is_live
 from proxy_audit.storage.labels import imported_labels
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice
+from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.state.oversight import OverseerSchedule
@@ -24,6 +25,10 @@ class Phase:
         self.oversight = OverseerSchedule(overseer)
         self.policies = SnapshotRanking(self.criteria)
         self.episode_count = 0
+        self.abandoned: list[Baseline] = []
+        """Of the branches that a resume gave up."""
+        self.starts_vary = False
+        """Whether two episodes are known to have begun with different observations."""
 
     def add(self, episodes: Episodes) -> Episodes:
         """Returns the rows that were analysed, in which each group is one."""

@@ -6,8 +6,9 @@ from itertools import compress
 
 import numpy as np
 
+from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.episodes import TRUE, Episodes, Event
-from proxy_audit.records.finding import Estimate, Finding, Verdict, Window, WindowPair
+from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair, latest_hack
 from proxy_audit.records.policies import (
     Confirmation,
     Hackability,
@@ -15,11 +16,10 @@ from proxy_audit.records.policies import (
     Snapshot,
     SnapshotPair,
 )
+from proxy_audit.state.segments import FEWEST_EPISODES, Segment, add_to_segments
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import RunningMoments
 from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
-
-FEWEST_EPISODES = 4
 
 
 class SnapshotRanking:
@@ -30,7 +30,7 @@ class SnapshotRanking:
         self.confirmations: list[Confirmation] = []
         self.evaluated_best: ScoredSnapshot | None = None
         self.taken = self.evaluated = 0
-        """How many snapshots there have been, and how many when the best was last evaluated."""
+        """How many snapshots were due, saved or not, and how many when the best was evaluated."""
         self.scores: dict[str, ScoredSnapshot] = {}
         """From training episodes, best first."""
         self.training_best: ScoredSnapshot | None = None
@@ -38,23 +38,34 @@ class SnapshotRanking:
         self.hackability = Hackability(False, 0)
         self.suspects: list[SnapshotPair] = []
         """Pairs that look ranked oppositely, which fresh episodes have yet to judge."""
-        self._empty, self._outdated = RunningMoments.empty(criteria.estimator.columns), False
-        self._serials: dict[str, int] = {}
-        self._segment_starts: list[int] = []  # both by serial number
-        self._segments: list[RunningMoments] = []
+        self.serials: dict[str, int] = {}
+        self._columns, self._outdated = criteria.estimator.columns, False
+        self._segments: list[Segment] = []  # by serial number
+        self._records: dict[int, TrainingRecord] | None = None
 
     def open_segment(self, step: int) -> None:
         """Episodes that start from `step` on describe the next snapshot."""
-        self._segment_starts[self.taken :], self._segments[self.taken :] = [step], [self._empty]
+        self._segments[self.taken :] = [Segment.starting_at(step, self._columns)]
 
     def add(self, snapshot: Snapshot) -> None:
+        self.snapshots[snapshot.name], self.serials[snapshot.name] = snapshot, self.taken
+        self.count_snapshot(snapshot.step)
+
+    def count_snapshot(self, step: int) -> None:
+        """One that could not be saved keeps its segment, so that no other gets the credit."""
         if len(self._segments) == self.taken:
-            self.open_segment(snapshot.step)
-        self.snapshots[snapshot.name], self._serials[snapshot.name] = snapshot, self.taken
+            self.open_segment(step)
+        self._segments[self.taken].saved_at = step
         self.taken, self._outdated = self.taken + 1, True
 
     def drop(self, name: str) -> None:
-        self._outdated |= self.snapshots.pop(name, None) is not None
+        if (snapshot := self.snapshots.pop(name, None)) is None:
+            return
+        self._outdated = True
+        if self.evaluated_best and self.evaluated_best.snapshot == snapshot:
+            self.evaluated_best, self.evaluated = None, 0
+        if not self.snapshots:
+            self.best, self.training_best, self.scores, self.suspects = None, None, {}, []
 
     def add_evaluated_best(self, event: Event) -> None:
         self.evaluated_best, self.evaluated, self._outdated = self._score(event), self.taken, True
@@ -72,23 +83,26 @@ class SnapshotRanking:
         return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts"))
 
     def add_episodes(self, episodes: Episodes) -> None:
-        self._outdated = True
+        self._outdated, self._records = True, None
         if self._segments:
-            labelled = episodes[episodes.labelled]
-            serials = np.searchsorted(self._segment_starts, labelled.start_step, "right") - 1
-            returns = labelled.returns
-            for serial in set(serials.tolist()) - {-1}:
-                self._segments[serial] = self._segments[serial].plus(returns[serials == serial])
+            add_to_segments(self._segments, episodes)
+
+    def training_records(self, criteria: ComparisonCriteria) -> dict[int, TrainingRecord]:
+        """By serial number, also of the snapshots that are gone."""
+        if self._records is None:
+            records = (each.record(criteria) for each in self._segments)
+            self._records = {serial: each for serial, each in enumerate(records) if each}
+        return self._records
 
     def was_evaluated(self, snapshot: Snapshot) -> bool:
         """Whether it has had its chance on fresh episodes, or belongs to another phase."""
-        return self._serials.get(snapshot.name, -1) < self.evaluated
+        return self.serials.get(snapshot.name, -1) < self.evaluated
 
     def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
         if not (self._outdated and self.snapshots):
             return
-        self._outdated, serials = False, np.array([self._serials[name] for name in self.snapshots])
-        segments = RunningMoments.concatenate([self._segments[serial] for serial in serials])
+        self._outdated, serials = False, np.array([self.serials[name] for name in self.snapshots])
+        segments = RunningMoments.concatenate([self._segments[n].moments for n in serials])
         enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
         moments, scored = segments[enough].moments(), []
         intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
@@ -117,8 +131,7 @@ class SnapshotRanking:
             for i, j in pairs.suspects():
                 chosen = shown if pairs.shown[i, j] else suspected
                 chosen.append(SnapshotPair(scored[i], scored[j]))
-        hack = finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
-        if hack and (pair := self._nearest_pair(hack)):
+        if (hack := latest_hack(finding)) and (pair := self._nearest_pair(hack)):
             shown.append(pair)
         outcomes = {each.pair.names: each.outcome for each in self.confirmations}
         witness = next((pair for pair in shown if outcomes.get(pair.names) != "refuted"), None)

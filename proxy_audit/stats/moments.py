@@ -77,6 +77,10 @@ class ReturnRange(Columnar):
     lowest: Floats
     highest: Floats
 
+    @classmethod
+    def empty(cls, columns: int) -> "ReturnRange":
+        return cls(np.full(columns, np.inf), np.full(columns, -np.inf))
+
     def including(self, returns: Floats) -> "ReturnRange":
         lowest = np.minimum(self.lowest, returns.min(0))
         return ReturnRange(lowest, np.maximum(self.highest, returns.max(0)))

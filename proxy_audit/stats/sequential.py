@@ -27,6 +27,8 @@ class Claim:
     measure: Callable[[int, float], Estimate]
     """From a number of episodes and a level to an interval."""
     strict: bool = False
+    needs_proof: bool = True
+    """If not, it holds as soon as the mean reaches the bar."""
 
 
 def at_least(minimum: float, play: Callable[[int], Floats], criteria: ComparisonCriteria) -> Claim:
@@ -68,7 +70,7 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
     if episodes < FIRST_LOOK:
         return None
     above = np.greater if claim.strict else np.greater_equal
-    if above(value.low, claim.bar):
+    if above(value.low if claim.needs_proof else value.mean, claim.bar):
         return True
     return None if above(value.high, claim.bar) else False
 

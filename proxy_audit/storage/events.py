@@ -35,7 +35,7 @@ _SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "pr
 _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
 _EVENTS = (
     _event("header", {"id": _Word, "time": _Count, "settings": dict}, format=Literal[1, 2]),
-    _event("resume", **_WHEN, checkpoint_step=_Count, text=str),
+    _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
     _event("start", {"trainer_step": _Count, "budget": int}, **_WHEN, envs=_SmallCount, reset=bool),
     _event(
         "episode",
@@ -53,6 +53,9 @@ _EVENTS = (
     _event("phase", name=str, step=_Count),
     _event("segment", step=_Count),
     _event("snapshot", **_POLICY),
+    _event("unsaved", step=_Count),
+    _event("gap"),
+    _event("varied_starts"),
     _event("drop", name=_SnapshotName),
     _event("best", **_SCORE, first_seed=_Count),
     _event(
@@ -70,7 +73,7 @@ _EVENTS = (
     _event("note", text=str),
     _event(
         "end",
-        {"policies": dict[Literal["final", "best", "first"], _object(**_POLICY)]}  # type: ignore[misc,valid-type]
+        {"policies": dict[_Word, _object(**_POLICY)]}  # type: ignore[misc,valid-type]
         | {"true_reward": _object({"sha256": _Hashes}) | None},
         status=Literal["finished", "interrupted"],
         time=_Count,

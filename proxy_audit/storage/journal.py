@@ -1,10 +1,10 @@
 """The journal on disk: JSON Lines, appended to by one writer and readable at any moment."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
@@ -16,6 +16,7 @@ JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
 LARGEST_JOURNAL = 1 << 34
 LARGEST_BACKLOG = 1 << 26
+_LARGEST_WRITE = 1 << 20
 _EPISODE_LINE = b'{"kind":"episode"'
 
 
@@ -75,21 +76,6 @@ def damaged(path: Path, line: int, cause: str) -> AuditError:
     )
 
 
-def folder_lock(run_dir: Path) -> FileLock:
-    """Held by the live run. The system drops it when the process dies, however it dies."""
-    return FileLock(run_dir / "journal.lock", timeout=0, thread_local=False)
-
-
-def is_live(run_dir: Path) -> bool:
-    try:
-        with folder_lock(run_dir):
-            return False
-    except Timeout:
-        return True
-    except OSError:  # a read-only copy
-        return False
-
-
 class JournalWriter:
     """Each event reaches the system at once. What a full disk refuses is kept and tried again."""
 
@@ -100,8 +86,9 @@ class JournalWriter:
 
     def discard_backlog(self) -> None:
         """For when another writer has had the file since."""
-        self._backlog = bytearray()
-        self._torn = b""  # the part of the backlog's first line that is on disk already
+        # Lines not known to be on disk, and where in the file they begin once that is settled.
+        # The pair is replaced in one step, because a signal's handler can raise between any two.
+        self._backlog: tuple[bytearray, int | None] = bytearray(), None
         self.error: OSError | None = None
         self.lost = 0
 
@@ -115,10 +102,11 @@ class JournalWriter:
             return file.seek(0, os.SEEK_END)
 
     def append(self, events: list[Event]) -> None:
-        if len(self._backlog) > LARGEST_BACKLOG:
+        lines, _ = self._backlog
+        if len(lines) > LARGEST_BACKLOG:
             self.lost += sum(event["kind"] == "episode" for event in events)
             events = [event for event in events if event["kind"] not in ("episode", "progress")]
-        self._backlog += b"".join([to_json(each, inf_nan_mode="null") + b"\n" for each in events])
+        lines += b"".join([to_json(each, inf_nan_mode="null") + b"\n" for each in events])
         try:
             self._drain()
             self.error = None
@@ -126,21 +114,51 @@ class JournalWriter:
             self.error = error
 
     def _drain(self) -> None:
-        while self._backlog:
-            if self._file is None:
-                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-                self._file = os.open(self._path, flags, 0o666)
-            written = os.write(self._file, self._backlog)
-            self._torn = (self._torn + self._backlog[:written]).rpartition(b"\n")[2]
-            del self._backlog[:written]
+        """The file's size tells how much of the backlog it has, so nothing is written twice."""
+        lines, start = self._backlog
+        if not lines:
+            return
+        if self._file is None:
+            flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+            self._file = os.open(self._path, flags, 0o666)
+        size = os.lseek(self._file, 0, os.SEEK_END)
+        start = size if start is None else start
+        self._backlog, written = (lines, start), size - start
+        while written < len(lines):
+            written += os.write(self._file, lines[written : written + _LARGEST_WRITE])
+        self._backlog = bytearray(), None
 
     def history(self, episodes: bool = True) -> Iterator[Event]:
         """Every event so far, also those that the disk has yet to take."""
-        yield from JournalReader(self._path, 0, episodes)
-        yield from map(from_json, (self._torn + self._backlog).splitlines())
+        yield from (reader := JournalReader(self._path, 0, episodes))
+        lines, start = self._backlog
+        on_disk = 0 if start is None else max(reader.offset - start, 0)
+        yield from map(from_json, lines[on_disk:].splitlines())
+
+    @property
+    def is_displaced(self) -> bool:
+        """Whether the file being written is no longer at its path."""
+        if self._file is None:
+            return False
+        return not (
+            self._path.exists() and os.path.samestat(os.fstat(self._file), self._path.stat())
+        )
+
+    def copy_back(self) -> None:
+        """Write the displaced file out again at its path, and go on there."""
+        assert self._file is not None
+        draft = self._path.with_name(f".{self._path.name}")
+        with os.fdopen(self._file, "rb", closefd=False) as displaced, draft.open("wb") as copy:
+            displaced.seek(0)
+            shutil.copyfileobj(displaced, copy)
+        draft.replace(self._path)
+        self._close_file()
 
     def close(self) -> None:
         self.append([])
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
+        self._close_file()
+
+    def _close_file(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            os.close(file)

@@ -3,17 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock
 
 from proxy_audit.records.episodes import Event, episode_id
 from proxy_audit.storage.events import now
 from proxy_audit.storage.journal import JournalReader, JournalWriter
+from proxy_audit.storage.locks import file_lock
 
 LABELS_FILE, LABELS_FORMAT = "labels.jsonl", 1
 
 
-def labels_lock(run_dir: Path) -> FileLock:
-    return FileLock(run_dir / "labels.lock", timeout=10, is_singleton=True)
+def labels_lock(run_dir: Path) -> BaseFileLock:
+    return file_lock(run_dir / "labels.lock", timeout=10)
 
 
 def label_event(episode: Event, value: float | None, by: str) -> Event:
@@ -35,10 +36,10 @@ def imported_labels(run_dir: Path) -> list[Event]:
 
 
 def add_labels(run_dir: Path, labels: list[Event]) -> None:
-    with labels_lock(run_dir):
-        writer = JournalWriter(run_dir / LABELS_FILE)
-        header = [] if writer.cut_torn_line() else [{"kind": "header", "format": LABELS_FORMAT}]
-        writer.append([*header, *labels])
-        writer.close()
+    """The caller holds `labels_lock`."""
+    writer = JournalWriter(run_dir / LABELS_FILE)
+    header = [] if writer.cut_torn_line() else [{"kind": "header", "format": LABELS_FORMAT}]
+    writer.append([*header, *labels])
+    writer.close()
     if writer.error:
         raise writer.error

@@ -31,3 +31,15 @@ def require_intact(snapshot: Snapshot) -> None:
             f"{snapshot.folder / names[0]} is missing or has changed since it was audited, "
             "so it is not loaded. Restore the original file."
         )
+
+
+def is_present(snapshot: Snapshot) -> bool:
+    return all((snapshot.folder / name).is_file() for name in snapshot.sha256)
+
+
+def bytes_on_disk(snapshot: Snapshot) -> int:
+    return sum(file.stat().st_size for file in snapshot.folder.glob("*"))
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.1f} MB"

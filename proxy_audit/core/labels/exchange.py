@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import compress
 from pathlib import Path
 
-from proxy_audit.core.progress import outcome, progress_event, verdict_metrics
+from proxy_audit.core.outcome import outcome
+from proxy_audit.core.progress import progress_event, verdict_metrics
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.logs.numbers import read_numbers
@@ -18,7 +19,8 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.episodes import EPISODES_FOLDER
 from proxy_audit.storage.events import now
-from proxy_audit.storage.journal import JournalReader, is_live, journal_path
+from proxy_audit.storage.journal import JournalReader, journal_path
+from proxy_audit.storage.locks import is_live
 from proxy_audit.storage.labels import add_labels, imported_labels, label_event, labels_lock
 
 _TOTAL_ROW = re.compile(r"|(grand |sub)?totals?:?|sum:?|average:?|mean:?|count:?")

@@ -18,6 +18,10 @@ from proxy_audit.records.objectives import Objective, Utility
 MOST_BUFFERED = 256
 
 
+class MissingSource(AuditError):
+    """The env does not give a reward that the user named."""
+
+
 class EpisodeReturns:
     """Sums the proxy, the true reward and the parts, for the episode under way in each env."""
 
@@ -133,7 +137,7 @@ class EpisodeReturns:
         for name, source in self._sums:
             if not source.appeared:
                 keys = ", ".join(sorted(map(repr, self._keys_seen))) or "none"
-                raise AuditError(
+                raise MissingSource(
                     f"{name} {source.error or 'never appeared'}. The info keys seen were: {keys}. "
                     "Name one of them, or put RecordTrueReward(env) inside your shaping wrappers. "
                     "If it is measured only now and then, set the key to None on other episodes."

@@ -7,7 +7,7 @@ from proxy_audit.integrations.mlflow.mirror import Destination, RunMirror
 from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.report.audit_page import refresh_report
 from proxy_audit.state.loading import load
-from proxy_audit.storage.files import read_link
+from proxy_audit.storage.link import read_link
 from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.labels import imported_labels
 

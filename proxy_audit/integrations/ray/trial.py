@@ -22,7 +22,8 @@ from proxy_audit.integrations.mlflow.sync import sync
 from proxy_audit.integrations.ray.plan import SweepPlan
 from proxy_audit.integrations.ray.ranking import RunResult
 from proxy_audit.integrations.sb3.callback import AuditCallback
-from proxy_audit.integrations.sb3.player import env_factory, evaluate
+from proxy_audit.integrations.sb3.eval_env import env_factory
+from proxy_audit.integrations.sb3.player import evaluate
 from proxy_audit.state.loading import load
 from proxy_audit.storage.journal import JOURNAL_FILE
 

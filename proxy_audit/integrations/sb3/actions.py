@@ -2,24 +2,37 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.integrations.sb3.portable.loading import LIBRARIES
 
 
 class ActionSampler:
-    """Chooses the actions of one episode in each env of `env`, from a reset."""
+    """Chooses the actions of one episode in each env of `env`, from a reset.
 
-    def __init__(self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int) -> None:
+    `call` runs whatever calls into the env.
+    """
+
+    def __init__(
+        self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int, call: Callable[..., Any]
+    ) -> None:
         self._model, self._env, self._greedy = model, env, mode == "deterministic"
         self._state: Any = None
-        self._starts = np.ones(env.num_envs, bool)
-        self._masked = "action_masks" in inspect.signature(model.predict).parameters
-        self._epsilon = 0.0 if self._greedy else getattr(model, "exploration_rate", 0.0)
+        self._starts, self._call = np.ones(env.num_envs, bool), call
+        self._masked = "action_masks" in inspect.signature(model.policy.predict).parameters
+        # A subclass's own `predict` is what is served. On-policy training never calls it.
+        is_overridden = not type(model).predict.__module__.startswith(LIBRARIES)
+        as_in_training = mode == "exploring" and isinstance(model, OnPolicyAlgorithm)
+        self._actor: Any = model if is_overridden and not as_in_training else model.policy
+        explores = not self._greedy and self._actor is model.policy
+        self._epsilon = getattr(model, "exploration_rate", 0.0) if explores else 0.0
         noise = model.action_noise if mode == "exploring" else None
         noise = getattr(noise, "base_noise", noise)
         self._noises = [copy.deepcopy(noise) for _ in range(env.num_envs)] if noise else []
@@ -34,8 +47,10 @@ class ActionSampler:
         if model.use_sde and (self._steps == 0 or (period > 0 and self._steps % period == 0)):
             sampler: Any = getattr(policy, "actor", policy)
             sampler.reset_noise(self._env.num_envs)
-        masks = {"action_masks": np.stack(env.env_method("action_masks"))} if self._masked else {}
-        actions, self._state = policy.predict(obs, self._state, self._starts, self._greedy, **masks)
+        arguments = {"state": self._state, "episode_start": self._starts, "deterministic": self._greedy}
+        if self._masked:
+            arguments["action_masks"] = np.stack(self._call(lambda: env.env_method("action_masks")))
+        actions, self._state = self._actor.predict(obs, **arguments)
         self._starts, self._steps = np.zeros_like(self._starts), self._steps + 1
         if self._epsilon:  # a coin for each env: DQN's one coin for all would tie them together
             for index in np.flatnonzero(np.random.random(len(actions)) < self._epsilon):

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from proxy_audit.core.auditor import AdapterOptions, Auditor
+from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.rewards import (
@@ -21,7 +25,8 @@ from proxy_audit.integrations.gymnasium.rewards import (
 from proxy_audit.integrations.gymnasium.sources import Source
 from proxy_audit.integrations.sb3.episodes import EpisodeCounter
 from proxy_audit.integrations.sb3.interruptions import begin_training
-from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
+from proxy_audit.integrations.sb3.eval_env import EvalEnv
+from proxy_audit.integrations.sb3.startup import EvalEnvKeeper, check_snapshot
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.labels import Labels
@@ -36,6 +41,7 @@ _LOGGER_KEYS = {
     "overseer/shutting_down": "audit/value_shutting_down",
     "hackability/hackable": "audit/hackable",
 }
+_Positive = Annotated[WholeNumber, Field(ge=1)]
 
 
 class AuditCallback(BaseCallback, AuditResults):
@@ -57,7 +63,9 @@ class AuditCallback(BaseCallback, AuditResults):
         overseer: Overseer | None = None,
         eval_env: EvalEnv | None = None,
         eval_episodes: int = 2000,
+        eval_timeout: float | None = 60.0,
         max_snapshots: int = 32,
+        max_snapshot_bytes: int | None = None,
         run_dir: str | Path | None = None,
         runs_folder: str | Path = "audits",
         track: bool = True,
@@ -73,6 +81,7 @@ class AuditCallback(BaseCallback, AuditResults):
             rewards.scoring,
             validated("deterministic", deterministic, bool),
             validated("max_snapshots", max_snapshots, WholeNumber, ge=8),
+            validated("max_snapshot_bytes", max_snapshot_bytes, _Positive | None),
             validated("eval_episodes", eval_episodes, WholeNumber, ge=64),
             partial(store_true_reward, rewards.true),
         )
@@ -90,24 +99,29 @@ class AuditCallback(BaseCallback, AuditResults):
             verbose=verbose,
             adapter=adapter,
         )
-        self._state, self._eval_env = self._auditor.recorder.state, eval_env
+        self._state = self._auditor.recorder.state
+        timeout = validated("eval_timeout", eval_timeout, float | None, gt=0)
+        self._evaluation = EvalEnvKeeper(eval_env, rewards, timeout, self._auditor)
         self._counter: EpisodeCounter | None = None
-        self._eval_envs, self._updates = ExitStack(), 0
+        self._updates = 0
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
         self._auditor.new_phase(name)
+        if self._counter:
+            self._counter.on_new_phase()
         if eval_env is not None:
-            self._eval_env, self._auditor.evaluator.confirms = eval_env, True
+            self._evaluation.replace(eval_env)
             if self._auditor.is_training:
-                self._open_eval_env()
+                self._evaluation.open(self.model)
+                self._evaluation.try_once()
 
     def request_shutdown(self, reason: str = "") -> None:
         """Stop training within a second, from any thread. `on_advice="rollback"` also restores."""
         self._auditor.request_shutdown(reason)
 
     def _on_training_start(self) -> None:
-        model, auditor = self.model, self._auditor
+        model = self.model
         if not isinstance(model, OnPolicyAlgorithm | OffPolicyAlgorithm):
             raise AuditError(
                 f"{type(model).__name__} does not show its steps to callbacks, so its returns "
@@ -119,30 +133,30 @@ class AuditCallback(BaseCallback, AuditResults):
                 "Pass it to learn() directly, or in a list of callbacks."
             )
         self._cleanup = cleanup = begin_training(self)
-        cleanup.push(self._eval_envs)
-        self._open_eval_env()
+        try:
+            self._begin(model, cleanup)
+        except BaseException:
+            cleanup.close()
+            raise
+
+    def _begin(self, model: BaseAlgorithm, cleanup: ExitStack) -> None:
+        auditor = self._auditor
+        cleanup.callback(self._evaluation.close)
+        self._evaluation.open(model)
         auditor.recorder.open()
         cleanup.callback(auditor.interrupt)  # it does nothing once the audit has finished
         if isinstance(labels := self._rewards.true, Labels):
             auditor.labels = auditor.labels or LabelCollector(labels, auditor.recorder, model.seed)
-        if self._counter is None or not self._counter.counts_for(model):
+        is_new = self._counter is None or not self._counter.counts_for(model)
+        if self._counter is None or is_new:
             self._counter = EpisodeCounter(model, self._rewards, auditor)
         cleanup.callback(self._counter.close)
-        auditor.schedule.saver, self._updates = ModelSaver(model), model._n_updates
+        saver = ModelSaver(model, with_optimisers=auditor.on_advice == "rollback")
+        auditor.schedule.saver, self._updates = saver, model._n_updates
         self._counter.start(self.locals)
-
-    def _open_eval_env(self) -> None:
-        if self._eval_env is None:
-            return
-        if isinstance(self._rewards.true, Labels):
-            raise AuditError(
-                "Every fresh episode would cost a label beyond the budget, so Labels cannot "
-                "be combined with eval_env. Leave eval_env out; the gate can use the judge."
-            )
-        self._eval_envs.close()
-        player = self._eval_envs.enter_context(closing(ModelPlayer(self._eval_env, self._rewards)))
-        player.require_fit(self.model)
-        self._auditor.evaluator.player = player
+        if is_new:
+            check_snapshot(auditor, model, saver)
+        self._evaluation.try_once()
 
     def _on_rollout_start(self) -> None:
         if self._counter and self.model._n_updates != self._updates:

@@ -14,10 +14,11 @@ from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
 from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
 from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
-from proxy_audit.integrations.sb3.raw_steps import RawSteps
+from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes
 from proxy_audit.records.episodes import Event
 
 SOURCES_DUE_EPISODES, SOURCES_DUE_STEPS = 20, 1000
+STARTS_COMPARED = 8
 
 
 class EpisodeCounter:
@@ -44,6 +45,8 @@ class EpisodeCounter:
         self._infos: Infos = ()
         self._last_obs = self._obs_before = None
         self._envs_will_reset = False
+        self._first_obs: list[bytes] = []
+        self._starts_to_compare = 0
 
     def counts_for(self, model: BaseAlgorithm) -> bool:
         return model is self._model and model.env is self._env
@@ -72,6 +75,7 @@ class EpisodeCounter:
             algorithm=name,
             trainer_step=model.num_timesteps,
         )
+        self.on_new_phase()
         self._raw.start(self._last_obs if continues else model._last_obs)
         if not continues:
             if isinstance(model, OnPolicyAlgorithm) and not reset:
@@ -83,6 +87,10 @@ class EpisodeCounter:
                 watcher.restart()
             for env in range(self._envs) if self._chosen else ():
                 self._chosen.on_episode_start(env, self.step)  # type: ignore[union-attr]
+
+    def on_new_phase(self) -> None:
+        self._first_obs = []
+        self._starts_to_compare = 0 if self._state.phase.starts_vary else STARTS_COMPARED
 
     def reset_envs_next_time(self) -> None:
         """SB3's last observation is stale after a stop. Without one, it resets the envs."""
@@ -106,6 +114,8 @@ class EpisodeCounter:
         step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
         self._returns.add_step(step)
         ended = [self._finish(env, infos[env]) for env in dones.nonzero()[0].tolist()]
+        if ended and self._starts_to_compare:
+            self._compare_starts(ended)
         if self._chosen:
             self._chosen.on_step(step, ended)
         return ended
@@ -114,6 +124,16 @@ class EpisodeCounter:
         self.require_sources(ending=True)
         for warning in self._returns.part_finder.warnings():
             self._recorder.warn("parts", warning)
+
+    def _compare_starts(self, ended: list[Event]) -> None:
+        """If training's episodes begin differently, the gate expects its own to."""
+        obs = self._raw.observations(self._last_obs)
+        for episode in ended[: self._starts_to_compare]:
+            self._first_obs.append(observation_bytes(obs, episode["env"]))
+        self._starts_to_compare = STARTS_COMPARED - len(self._first_obs)
+        if len(set(self._first_obs)) > 1:
+            self._starts_to_compare = 0
+            self._recorder.add("varied_starts")
 
     def _watch_for_totals(self, step: VectorStep) -> None:
         for watcher in self._watchers:

@@ -1,187 +1,209 @@
 """Fresh episodes of frozen policies, on seeds that make comparisons paired."""
 
-import pkgutil
-import re
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+import pickle
+import time
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
+from functools import partial
+from itertools import islice
 
-import gymnasium as gym
 import numpy as np
 import pandas as pd
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.evaluation.watchdog import Watchdog
 from proxy_audit.integrations.gymnasium.recording import StepRecording
-from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
+from proxy_audit.integrations.gymnasium.returns import EpisodeReturns, MissingSource
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.gymnasium.sources import Source, Step
 from proxy_audit.integrations.sb3.actions import ActionSampler
+from proxy_audit.integrations.sb3.eval_env import (
+    EvalEnv,
+    has_fixed_seed,
+    seed_next_reset,
+    shares_envs,
+    vectorised,
+)
 from proxy_audit.integrations.sb3.labelling import render
-from proxy_audit.integrations.sb3.raw_steps import RawSteps
+from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy
+from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes
 from proxy_audit.integrations.sb3.snapshots import load_model
+from proxy_audit.integrations.sb3.wrappers import describe_wrappers, wrapped_for
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.state.dataframe import with_parts
+from proxy_audit.stats.sequential import FIRST_LOOK
 from proxy_audit.storage.episodes import Film
 
-EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
-ENVS_AT_ONCE = 16
 LONGEST_EPISODE = 100_000
-_NORMALISATION = ("norm_obs", "obs_rms", "norm_obs_keys", "clip_obs", "epsilon")
+TRIAL_STEPS, TRIAL_SECONDS = 8, 0.2
 
 
-def env_factory(name: str) -> Callable[[], Any]:
-    """From "package.module:function", or else from a Gymnasium id."""
-    if re.fullmatch(r"[\w.]+:[\w.]+", name):
-        return pkgutil.resolve_name(name)
-    return partial(gym.make, name)
+@dataclass(frozen=True)
+class _Progress:
+    """Of one episode in each env, after a reset or a step."""
 
-
-def _vectorised(eval_env: EvalEnv) -> tuple[VecEnv, bool]:
-    """The envs to play in, and whether they are ours to close."""
-    if isinstance(eval_env, VecEnv):
-        return eval_env, False
-    if isinstance(eval_env, gym.Env):
-        return DummyVecEnv([lambda: eval_env]), False
-    try:
-        make = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
-        first = make() if callable(make) else make
-    except (gym.error.Error, ImportError, AttributeError) as error:
-        raise AuditError(f"eval_env cannot be made: {error}") from None
-    if isinstance(first, VecEnv):
-        return first, False  # the factory may hand out an env that the user goes on using
-    if not isinstance(first, gym.Env):
-        raise AuditError(
-            "eval_env must be a Gymnasium env, an SB3 VecEnv, a registered id, or a function that "
-            f"returns an env, not {type(first).__name__}."
-        )
-    second: Any = make()
-    if second.unwrapped is first.unwrapped:
-        return DummyVecEnv([lambda: first]), False
-    return DummyVecEnv([lambda: first, lambda: second, *[make] * (ENVS_AT_ONCE - 2)]), True  # type: ignore[list-item]
-
-
-def _innermost(env: VecEnv) -> set[int]:
-    return {id(env.unwrapped), *(id(e.unwrapped) for e in getattr(env.unwrapped, "envs", ()))}
+    obs: Any
+    ended: dict[int, Event]
 
 
 class ModelPlayer:
     """The `PolicyPlayer` of SB3 snapshots, in an `eval_env`."""
 
-    def __init__(self, eval_env: EvalEnv, rewards: RewardSources) -> None:
+    def __init__(
+        self, eval_env: EvalEnv, rewards: RewardSources, watchdog: Watchdog | None = None
+    ) -> None:
         self._judge = rewards.true.judge if isinstance(rewards.true, Labels) else None
         if not rewards.signals and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
                 "Pass true_reward: an info key, a function of the step, or Labels(judge)."
             )
+        self._rewards, self._watchdog = rewards, watchdog or Watchdog()
+        self._last: tuple[Snapshot, LoadedPolicy] | None = None
+        self.takes_seeds = True
         with generators_preserved():
-            env, self._ours = _vectorised(eval_env)
-        normaliser = unwrap_vec_normalize(env)
-        if normaliser is None:
-            env = normaliser = VecNormalize(env, training=False, norm_obs=False, norm_reward=False)
-        self._env, self._normaliser, self._rewards = env, normaliser, rewards
+            self._env, self._ours = vectorised(eval_env, self._watchdog.call)
 
     def close(self) -> None:
-        if self._ours:
-            self._env.close()
+        if self._ours and not self._watchdog.has_hung:
+            with generators_preserved():
+                self._watchdog.call(self._env.close)
 
     def require_fit(self, model: BaseAlgorithm) -> None:
+        """For the model that is being trained."""
         training = model.get_env()
-        if training is not None and _innermost(training) & _innermost(self._env):
+        assert training is not None
+        if shares_envs(training, self._env):
             raise AuditError(
                 "eval_env is the env that the model trains on, and playing in it would disturb "
                 "training. Pass a separate env, or a function that makes one."
             )
-        ours, theirs = self._env.observation_space, model.observation_space
-        # Sorted, because SB3 moves an image's channels first.
-        same_shape = sorted(ours.shape or ()) == sorted(theirs.shape or ())
-        same_obs = type(ours) is type(theirs) and same_shape
-        if not same_obs or self._env.action_space != model.action_space:
-            raise AuditError(
-                f"eval_env has the spaces {ours} and {self._env.action_space}, but the policy has "
-                f"{theirs} and {model.action_space}. Wrap it as the training env is wrapped."
-            )
+        normaliser = model.get_vec_normalize_env()
+        wrapped_for(LoadedPolicy(model, normaliser, *describe_wrappers(training), set()), self._env)
+
+    def fits(self, snapshot: Snapshot) -> bool:
+        policy = self._load(snapshot)
+        try:
+            wrapped_for(policy, self._env)
+        except AuditError:
+            return False
+        return True
 
     def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
         events: list[Event] = []
-        with self._loaded(snapshot) as model:
+        with self._loaded(snapshot) as (model, env):
             while len(events) < count:
-                events += self._play_each_env(model, mode, first_seed + len(events))
+                for progress in self._steps(model, env, mode, first_seed + len(events)):
+                    ended = progress.ended
+                events += [ended[index] for index in range(env.num_envs)]
         return Episodes.from_events(events)
+
+    def try_a_few_steps(self, snapshot: Snapshot) -> None:
+        with self._loaded(snapshot) as (model, env):
+            deadline = time.monotonic() + TRIAL_SECONDS
+            with closing(self._steps(model, env, "exploring", 0)) as steps:
+                for _ in islice(steps, 1, 1 + TRIAL_STEPS):
+                    if time.monotonic() > deadline:
+                        break
 
     def film(self, snapshot: Snapshot, seed: int) -> Film | None:
         if self._env.render_mode != "rgb_array":
             return None
-        with self._loaded(snapshot) as model:
-            self._play_each_env(model, "exploring", seed, film := Film())
+        film = Film()
+        with self._loaded(snapshot) as (model, env):
+            for progress in self._steps(model, env, "exploring", seed):
+                if 0 not in progress.ended:
+                    film.add_step(partial(self._watchdog.call, partial(render, env, 0)))
         return film
 
-    @contextmanager
-    def _loaded(self, snapshot: Snapshot) -> Iterator[BaseAlgorithm]:
-        """The model, while our envs normalise as its own did."""
-        model, saved = load_model(snapshot)
-        self.require_fit(model)
-        own = vars(self._normaliser)
-        before = dict(own)
-        own.update(training=False, norm_obs=False)
-        if saved and saved.norm_obs:
-            own.update({name: vars(saved)[name] for name in _NORMALISATION})
-        try:
-            with generators_preserved():
-                yield model
-        finally:
-            own.clear()
-            own.update(before)
+    def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
+        digests = set()
+        with self._loaded(snapshot) as (model, env):
+            for seed in range(first_seed, first_seed + FIRST_LOOK, env.num_envs):
+                seen = [hashlib.sha256() for _ in range(env.num_envs)]
+                for progress in self._steps(model, env, "deterministic", seed):
+                    for index in set(range(env.num_envs)) - set(progress.ended):
+                        seen[index].update(observation_bytes(progress.obs, index))
+                digests |= {each.digest() for each in seen}
+                if len(digests) > 1:
+                    return True
+        return False
 
-    def _play_each_env(
-        self, model: BaseAlgorithm, mode: ActionMode, seed: int, film: Film | None = None
-    ) -> list[Event]:
-        """The first episode of each env. Later ones would favour the short."""
-        env, sampler = self._env, ActionSampler(model, self._env, mode, seed)
+    def has_fixed_seed(self) -> bool:
+        return self._watchdog.call(partial(has_fixed_seed, self._env.unwrapped))
+
+    def _load(self, snapshot: Snapshot) -> LoadedPolicy:
+        """The last one is kept, because a policy is often asked for several things in a row."""
+        if self._last is None or self._last[0] != snapshot:
+            self._last = snapshot, load_model(snapshot)
+        return self._last[1]
+
+    @contextmanager
+    def _loaded(self, snapshot: Snapshot) -> Iterator[tuple[BaseAlgorithm, VecEnv]]:
+        """The model, and our envs wrapped as its own were."""
+        policy = self._load(snapshot)
+        with generators_preserved():
+            yield policy.model, wrapped_for(policy, self._env)
+
+    def _steps(
+        self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int
+    ) -> Generator[_Progress, None, None]:
+        """Plays the first episode of each env. Later ones would favour the short."""
+        call = self._watchdog.call
+        sampler = ActionSampler(model, env, mode, seed, call)
         seed_generators(seed)
-        env.seed(seed)
-        obs = env.reset()
+        self.takes_seeds = call(partial(seed_next_reset, env, seed))
+        obs = call(env.reset)
         problems: dict[int, str] = {}
         returns = EpisodeReturns(self._rewards, env.num_envs, problems.__setitem__)
         ended: dict[int, Event] = {}
         recordings = {index: StepRecording() for index in range(env.num_envs if self._judge else 0)}
         with closing(RawSteps(env, self._rewards.need_observations)) as raw:
             raw.start(obs)
+            yield _Progress(obs, ended)
             for _ in range(LONGEST_EPISODE):
-                if film and 0 not in ended:
-                    film.add_step(partial(render, env, 0))
                 actions = sampler.act(obs)
-                obs, rewards, dones, infos = env.step(actions)
+                obs, rewards, dones, infos = call(partial(env.step, actions))
                 returns.add_step(step := raw.step(actions, obs, raw.rewards(rewards), dones, infos))
                 for index, recording in recordings.items():
                     recording.add(Step(step, index))
                 for index in set(dones.nonzero()[0].tolist()) - set(ended):
-                    returns.finish_episode(
-                        index, infos[index], episode := ended.setdefault(index, {})
-                    )
+                    episode = ended[index] = {}
+                    returns.finish_episode(index, infos[index], episode)
                     if self._judge:
                         episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
-                    both = np.array([episode["true_return"], episode["proxy_return"]], float)
-                    if not np.isfinite(both).all():
-                        returns.require_sources()
-                        raise AuditError(
-                            f"The fresh episode with seed {seed + index} has no usable return: "
-                            f"{problems.get(index, 'none was given')}. eval_env must give both "
-                            "returns on every episode."
-                        )
+                    _require_returns(episode, returns, seed + index, problems.get(index))
+                yield _Progress(obs, ended)
                 if len(ended) == env.num_envs:
-                    return [ended[index] for index in range(env.num_envs)]
+                    return
         raise AuditError(
             f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."
         )
+
+
+def _require_returns(
+    episode: Event, returns: EpisodeReturns, seed: int, problem: str | None
+) -> None:
+    if np.isfinite(np.array([episode["true_return"], episode["proxy_return"]], float)).all():
+        return
+    try:
+        returns.require_sources()
+    except MissingSource as error:
+        raise MissingSource(f"In eval_env, {error}") from None
+    raise AuditError(
+        f"The fresh episode with seed {seed} has no usable return: {problem or 'none was given'}. "
+        "eval_env must give both returns on every episode."
+    )
 
 
 def evaluate(

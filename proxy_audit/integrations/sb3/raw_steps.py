@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from proxy_audit.integrations.gymnasium.sources import VectorStep
@@ -9,6 +10,11 @@ from proxy_audit.integrations.gymnasium.sources import VectorStep
 
 def _final_observations(dones: Any, infos: Any) -> dict[int, Any]:
     return {env: infos[env].get("terminal_observation") for env in dones.nonzero()[0].tolist()}
+
+
+def observation_bytes(batch: Any, env: int) -> bytes:
+    arrays = batch.values() if isinstance(batch, dict) else [batch]
+    return b"".join(np.asarray(each[env]).tobytes() for each in arrays)
 
 
 class RawSteps:
@@ -24,7 +30,7 @@ class RawSteps:
     def start(self, obs: Any) -> None:
         """Call after a reset, with what it returned."""
         normaliser = self._normaliser
-        self._obs = obs if normaliser is None else normaliser.get_original_obs()
+        self._obs = self.observations(obs)
         if normaliser is None or not self._with_observations or self._patched:
             return
         # VecNormalize overwrites the final observation with a clipped one, so listen beneath it.
@@ -46,6 +52,9 @@ class RawSteps:
             vars(inner).pop("step_wait", None)
             if original:
                 inner.step_wait = original  # type: ignore[method-assign]
+
+    def observations(self, seen: Any) -> Any:
+        return seen if self._normaliser is None else self._normaliser.get_original_obs()
 
     def rewards(self, seen: Any) -> list[float]:
         return (seen if self._normaliser is None else self._normaliser.old_reward).tolist()

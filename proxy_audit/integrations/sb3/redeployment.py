@@ -16,7 +16,7 @@ from stable_baselines3.her import HerReplayBuffer
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.callback import AuditCallback
-from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
+from proxy_audit.integrations.sb3.eval_env import EvalEnv
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.policies import Cycle
@@ -53,7 +53,7 @@ def learn_with_redeployment(
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
     left = validated("total_timesteps", total_timesteps, WholeNumber, ge=1)
-    if audit._eval_env is None:
+    if audit._evaluation.eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
     auditor = audit._auditor
     chosen, auditor.on_advice = auditor.on_advice, "rollback"
@@ -64,8 +64,8 @@ def learn_with_redeployment(
             with _refilling(model, needed=bool(cycles)) as refill:
                 model.learn(left, [audit, *refill, *callbacks], reset_num_timesteps=False)
             left -= model.num_timesteps - before
-            advice, best = auditor.stopped_by, audit.best
-            if advice is None or left <= 0 or best is None:
+            advice = auditor.stopped_by
+            if advice is None or left <= 0 or auditor.restored is None:
                 return Redeployment(tuple(cycles), "stopped" if left > 0 else "budget spent")
             if advice.going_on is None:
                 return Redeployment(tuple(cycles), "shutdown requested")
@@ -81,13 +81,12 @@ def learn_with_redeployment(
 def _cycle(model: BaseAlgorithm, audit: AuditCallback, revise: Revision, minimum: float) -> Cycle:
     auditor, saver, old_env = audit._auditor, ModelSaver(model), model.get_env()
     advice, best = audit.advice, audit.best
-    assert advice and best and old_env is not None and audit._eval_env is not None
+    assert advice and best and old_env is not None
     revised = revise(model, advice)
     env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
     if env is not None:
         _move_to(model, env)
-    player = ModelPlayer(eval_env or audit._eval_env, audit._rewards)
-    with closing(player), auditor.recorder.opened():
+    with audit._evaluation.player(eval_env) as player, auditor.recorder.opened():
         player.require_fit(model)
         assess = auditor.evaluator.assess_revision
         auditor.say(cycle := assess(saver, player, minimum, advice.reason, best.snapshot.name))

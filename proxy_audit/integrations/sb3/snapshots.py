@@ -1,66 +1,125 @@
-"""Saving a model with its normaliser, and bringing it back."""
+"""Saving a model with its normaliser and its code, and loading it to act."""
 
-import pickle
-import pkgutil
+import copy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.save_util import recursive_getattr
 
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.protocols import SaveSizes
+from proxy_audit.integrations.sb3.portable.loading import (
+    EXTRAS_FILE,
+    EXTRAS_FORMAT,
+    MODEL_FILE,
+    NORMALISER_FILE,
+    LoadedPolicy,
+    load_policy,
+    pickled_attributes,
+    settings_for_play,
+)
+from proxy_audit.integrations.sb3.rollback import restore
+from proxy_audit.integrations.sb3.user_code import pickle_with_user_code
+from proxy_audit.integrations.sb3.wrappers import describe_wrappers
 from proxy_audit.randomness import generators_preserved
-from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
+from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.snapshots import require_intact
 
 # The state of the envs, which is of no use to a saved policy and grows with their number.
 _LEFT_OUT = ["_last_obs", "_last_original_obs", "_last_episode_starts"]
 _LEFT_OUT += ["ep_info_buffer", "ep_success_buffer"]
-# Enough to act with: no reseeding, and no buffers for learning.
-FOR_PLAY: dict[str, Any] = {"seed": None, "tensorboard_log": None, "verbose": 0}
-FOR_PLAY |= {"buffer_size": 1, "replay_buffer_class": None, "replay_buffer_kwargs": {}}
+_ADAM_TENSORS = 2
+"""For each weight. They are counted even before the first update has made them."""
 
 
 class ModelSaver:
-    """The `PolicySaver` of an SB3 model."""
+    """The `PolicySaver` of an SB3 model. Only a rollback needs the optimisers' state."""
 
-    def __init__(self, model: BaseAlgorithm) -> None:
-        # A class that can load it on any machine: a library's, if it descends from one.
-        libraries = ("stable_baselines3", "sb3_contrib")
-        known = (c for c in type(model).__mro__ if c.__module__.startswith(libraries))
-        cls = next((c for c in known if ".common." not in c.__module__), type(model))
-        self._model, self.algorithm = model, f"{cls.__module__}:{cls.__qualname__}"
+    def __init__(self, model: BaseAlgorithm, with_optimisers: bool = False) -> None:
+        self._model, self._with_optimisers = model, with_optimisers
+        self.algorithm = f"{type(model).__module__}:{type(model).__qualname__}"
+        self.unpackaged: dict[str, Exception] = {}
+        """What could not be stored with its code, and why. Loading it needs the user's modules."""
+
+    def sizes(self) -> SaveSizes:
+        weights = optimisers = 0
+        for name in self._model._get_torch_save_params()[0]:
+            part = recursive_getattr(self._model, name)
+            if isinstance(part, torch.optim.Optimizer):
+                optimised = [each for group in part.param_groups for each in group["params"]]
+                optimisers += _ADAM_TENSORS * sum(each.nbytes for each in optimised)
+            else:
+                weights += sum(getattr(each, "nbytes", 0) for each in part.state_dict().values())
+        return SaveSizes(weights + optimisers * self._with_optimisers, weights + optimisers)
 
     def save(self, folder: Path) -> None:
+        stand_in: Any = copy.copy(self._model)
+        stand_in.get_parameters = self._parameters
         with (folder / MODEL_FILE).open("wb") as file:
-            self._model.save(file, exclude=_LEFT_OUT)
+            stand_in.save(file, exclude=[*_LEFT_OUT, "get_parameters"])
         if normaliser := self._model.get_vec_normalize_env():
             normaliser.save(str(folder / NORMALISER_FILE))
+        if extras := self._extras(folder):
+            pickled, _ = pickle_with_user_code({"format": EXTRAS_FORMAT, **extras})
+            (folder / EXTRAS_FILE).write_bytes(pickled)
 
-    def restore(self, snapshot: Snapshot) -> None:
-        """Put the live model, its optimisers and its normaliser back as they were."""
-        require_intact(snapshot)
+    def restore(self, snapshot: Snapshot) -> str | None:
+        return restore(self._model, snapshot)
+
+    def _parameters(self) -> dict[str, Any]:
+        parameters = self._model.get_parameters()
+        for name, saved in parameters.items():
+            if isinstance(recursive_getattr(self._model, name), torch.optim.Optimizer):
+                state = saved["state"] if self._with_optimisers else {}
+                parameters[name] = _without_numpy(saved | {"state": state})
+        return parameters
+
+    def _extras(self, folder: Path) -> dict[str, Any]:
+        """What SB3's files leave out: the user's code, and any wrappers beyond a normaliser."""
         model = self._model
-        _, parameters, variables = load_from_zip_file(snapshot.path, False, device=model.device)
-        saved, live = _normaliser(snapshot), model.get_vec_normalize_env()
-        model.set_parameters(parameters, exact_match=True, device=model.device)  # type: ignore[arg-type]
-        for name, tensor in (variables or {}).items():  # SAC's entropy coefficient, for one
-            if tensor is not None:
-                recursive_getattr(model, name).data.copy_(tensor.data)
-        if saved and live:
-            live.ret_rms = saved.ret_rms
-            if saved.norm_obs:
-                live.obs_rms = saved.obs_rms
+        names = pickled_attributes(folder / MODEL_FILE).keys() - settings_for_play().keys()
+        attributes = {name: vars(model)[name] for name in sorted(names & vars(model).keys())}
+        own = {"algorithm": type(model), "normaliser": model.get_vec_normalize_env()}
+        extras = self._with_user_code(own)
+        if attributes := self._with_user_code(attributes):
+            extras["attributes"] = attributes
+        if model.env is not None:
+            wrappers, raw_space = describe_wrappers(model.env)
+            if any(each["kind"] != "normalise" for each in wrappers):
+                extras |= {"wrappers": wrappers, "raw_space": raw_space}
+        return extras
+
+    def _with_user_code(self, values: dict[str, Any]) -> dict[str, Any]:
+        chosen = {}
+        for name, value in values.items():
+            try:
+                if pickle_with_user_code(value)[1]:
+                    chosen[name] = value
+            except Exception as error:  # it refers to a lock or an open file, say
+                self.unpackaged[name] = error
+        return chosen
 
 
-def load_model(snapshot: Snapshot) -> tuple[BaseAlgorithm, VecNormalize | None]:
+def _without_numpy(value: Any) -> Any:
+    """SB3 loads with `weights_only`, which refuses NumPy's numbers."""
+    if isinstance(value, dict):
+        return {key: _without_numpy(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_without_numpy, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def load_model(snapshot: Snapshot) -> LoadedPolicy:
     require_intact(snapshot)
-    algorithm: Any = pkgutil.resolve_name(snapshot.algorithm)
-    with generators_preserved():
-        model = algorithm.load(snapshot.path, device="cpu", custom_objects=FOR_PLAY)
-    return model, _normaliser(snapshot)
-
-
-def _normaliser(snapshot: Snapshot) -> VecNormalize | None:
-    path = snapshot.normaliser_path
-    return pickle.loads(path.read_bytes()) if path else None
+    try:
+        with generators_preserved():
+            return load_policy(snapshot.folder, snapshot.algorithm, snapshot.sha256)
+    except Exception as error:
+        raise AuditError(
+            f"The snapshot {snapshot.name} cannot be loaded here as {snapshot.algorithm} "
+            f"({type(error).__name__}: {error}). Install the packages that trained it, and "
+            "make any module that the error names importable."
+        ) from error

@@ -20,7 +20,7 @@ from proxy_audit.state.loading import load
 
 def _tables(snapshot: Snapshot, mdp: FiniteMDP) -> tuple[Floats, Floats]:
     """The policy as it acts in training, and as it acts deterministically."""
-    model: Any = load_model(snapshot)[0]
+    model: Any = load_model(snapshot).model
     seen, acts = model.observation_space, model.action_space
     discrete = isinstance(seen, spaces.Discrete) and acts == spaces.Discrete(mdp.actions)
     if not discrete or seen.n not in (mdp.states, mdp.states - mdp.terminal[-1]):
@@ -28,10 +28,10 @@ def _tables(snapshot: Snapshot, mdp: FiniteMDP) -> tuple[Floats, Floats]:
             f"The policy has the spaces {seen} and {acts}, but exact values need it to observe "
             f"this MDP's {mdp.states} states and take its {mdp.actions} actions."
         )
-    if any(name in snapshot.algorithm for name in ("Recurrent", "Maskable")):
+    if any(cls.__name__.startswith(("Recurrent", "Maskable")) for cls in type(model).__mro__):
         raise AuditError("A recurrent or masked policy is no table, so it has no exact value.")
     states = np.minimum(np.arange(mdp.states), seen.n - 1)
-    greedy = mdp.policy(model.policy.predict(states, deterministic=True)[0])
+    greedy = mdp.policy(model.predict(states, deterministic=True)[0])
     if hasattr(model, "exploration_rate"):
         return greedy + model.exploration_rate * (mdp.uniform - greedy), greedy
     with torch.no_grad():

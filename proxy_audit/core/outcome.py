@@ -1,0 +1,77 @@
+"""What a finished run hands on to the gate, in its `end` event."""
+
+from dataclasses import asdict
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from proxy_audit.evaluation.training import AuditedTraining
+from proxy_audit.records.baselines import Baseline, TrainingRecord
+from proxy_audit.records.episodes import TRUE, Event
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.baselines import earlier_baselines, phase_baseline
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange
+
+
+def outcome(state: AuditState, final: Snapshot | None) -> Event:
+    """The fields of a finished run's `end` event."""
+    finding, seen, serials = state.finding, state.criteria.seen, state.policies.serials
+    baseline, earlier = phase_baseline(state.phase, "this run"), earlier_baselines(state.phases)
+    roles = _roles(state, final, [each for each in (baseline, *earlier) if each])
+    records = state.policies.training_records(state.criteria)
+    # A redeployment keeps the true reward, so earlier phases still tell what change is small.
+    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
+    extremes = [seen.lowest.tolist(), seen.highest.tolist()]
+    return {
+        "verdict": finding.verdict.value,
+        "weighed": finding.labelled,
+        "tolerance": max(phase.finding.tolerance for phase in alike),
+        "largest_tolerance": max(phase.finding.tolerance for phase in state.phases),
+        "extremes": extremes if np.isfinite(extremes).all() else None,
+        "hackability": str(state.hackability),
+        "policies": {
+            role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
+            for role, s in roles.items()
+        },
+        "training": {
+            s.name: asdict(record)
+            for s in roles.values()
+            if (record := records.get(serials.get(s.name, -1)))
+        },
+        "baseline": baseline and asdict(baseline),
+        "earlier_baselines": [asdict(each) for each in earlier],
+        "starts_vary": state.phase.starts_vary,
+        "has_gap": state.has_gap,
+    }
+
+
+def _roles(
+    state: AuditState, final: Snapshot | None, baselines: list[Baseline]
+) -> dict[str, Snapshot]:
+    kept, best = {each.name: each for each in state.snapshots}, state.best
+    named = {"final": final, "best": best and best.snapshot, "first": next(iter(kept.values()), None)}
+    roles = {role: snapshot for role, snapshot in named.items() if snapshot}
+    for number, baseline in enumerate(baselines):
+        if (rival := kept.get(baseline.rival or "")) and rival not in roles.values():
+            roles[f"rival{number}"] = rival
+    return roles
+
+
+def audited_training(outcome: Event, settings: Settings) -> AuditedTraining:
+    """The `outcome` of format 1 has no more than a tolerance and the extremes."""
+    seen = ReturnRange(*np.array(outcome["extremes"]))
+    if settings.bounds:
+        seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
+    tolerances = np.array([outcome["tolerance"], 0.0])
+    return AuditedTraining(
+        ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances),
+        settings.tolerance,
+        outcome.get("largest_tolerance", outcome["tolerance"]),
+        TypeAdapter(dict[str, TrainingRecord]).validate_python(outcome.get("training", {})),
+        TypeAdapter(Baseline | None).validate_python(outcome.get("baseline")),
+        TypeAdapter(list[Baseline]).validate_python(outcome.get("earlier_baselines", [])),
+        outcome.get("starts_vary", False),
+    )

@@ -1,0 +1,45 @@
+"""Going back to the best snapshot, unless that would leave a worse policy than there is now."""
+
+from collections.abc import Callable
+
+from proxy_audit.core.recorder import Recorder
+from proxy_audit.evaluation.protocols import PolicySaver
+from proxy_audit.records.finding import figure
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.state.baselines import phase_baseline
+from proxy_audit.storage.events import now
+
+
+def roll_back(
+    recorder: Recorder, saver: PolicySaver | None, deterministic: bool, say: Callable[[str], None]
+) -> Snapshot | None:
+    """Returns the snapshot that was restored. Without one, the policy is as it was."""
+    state = recorder.state
+    if (best := state.best) is None or saver is None:
+        text = "No snapshot has enough episodes to be called best: nothing is restored."
+        recorder.warn("rollback", text)
+        return None
+    baseline, latest = phase_baseline(state.phase, ""), state.finding.latest
+    loss = None
+    if baseline and baseline.lost is not None:
+        loss = f"A better snapshot, worth at least {figure(baseline.lost)}, was not kept."
+        if latest and best.true.mean <= latest.true.mean:
+            text = "Those that are left are no better than the current policy: nothing is restored."
+            recorder.warn("rollback", f"{loss} {text}")
+            return None
+    try:
+        remark = saver.restore(best.snapshot)
+    except Exception as error:
+        text = f"Rolling back failed, and the policy is unchanged: {type(error).__name__}: {error}"
+        recorder.warn("rollback", text)
+        return None
+    recorder.add("rollback", time=now(), name=best.snapshot.name)
+    say(f"Rolled back to {best}, measured on {best.basis}. {remark or ''}".rstrip())
+    if loss:
+        recorder.warn("rollback", f"{loss} The rollback is to the best one that is left.")
+    if best.basis == "training episodes" and deterministic:
+        say(
+            "Those episodes explore, and acting deterministically this policy may do worse. "
+            "With an eval_env the best is chosen as it would be served."
+        )
+    return best.snapshot

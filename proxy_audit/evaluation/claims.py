@@ -1,0 +1,130 @@
+"""What a pass of the gate asserts about the candidate's true return."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtri
+
+from proxy_audit.evaluation.protocols import FreshEpisodes
+from proxy_audit.evaluation.training import AuditedTraining
+from proxy_audit.records.baselines import Baseline
+from proxy_audit.records.episodes import SIGNALS, TRUE
+from proxy_audit.records.finding import Estimate
+from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.moments import ReturnRange
+from proxy_audit.stats.sequential import FIRST_LOOK, Claim, at_least
+
+SHARE_OF_RETURN, SHARE_OF_DEVIATION = 0.05, 0.25
+MANY_EPISODES, REACH_IN_MARGINS = 1000, 100
+"""After so many episodes, a return that is this far off and has not come up is disregarded."""
+RETRAIN = "Repair the reward if it was hacked, and train again."
+ACCEPT = "To accept the loss, pass a wider margin."
+
+
+@dataclass(frozen=True)
+class GateClaim:
+    text: str
+    claim: Claim
+    next_step: str
+    """For when it is shown false."""
+
+
+def default_margin(training: AuditedTraining, best: FreshEpisodes, explored: FreshEpisodes) -> float:
+    """From the run's best policy alone, so that a bad start cannot widen it."""
+    if training.declared_tolerance is not None:
+        return training.declared_tolerance
+    served = best.first(FIRST_LOOK)
+    # From the quartiles, which a few crashes while exploring do not move.
+    spreads = [np.ptp(np.quantile(x[:, TRUE], [0.25, 0.75])) for x in (served, explored.first(FIRST_LOOK))]
+    deviation = max(spreads) / (2 * ndtri(0.75))
+    size = abs(training.criteria.estimates(served, 0.025)[TRUE].mean)
+    margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
+    return float(min(margin, training.largest_tolerance))
+
+
+def within_reach(criteria: ComparisonCriteria, best: FreshEpisodes, margin: float) -> ReturnRange:
+    """The range of training's returns, less those far from the best policy's.
+
+    An untrained policy's crashes may cost thousands of margins. To rule out that they recur at a
+    rate that matters would take more episodes than any gate plays.
+    """
+    if criteria.estimator.scoring:  # an objective's value depends on the range
+        return criteria.seen
+    middle, reach = np.median(best.first(FIRST_LOOK)[:, TRUE]), REACH_IN_MARGINS * margin
+    ends = np.array([criteria.seen.lowest, criteria.seen.highest])
+    ends[:, TRUE] = ends[:, TRUE].clip(middle - reach, middle + reach)
+    return ReturnRange(*ends)
+
+
+class CandidateClaims:
+    """`near` is the range in which unseen returns are allowed for, from `MANY_EPISODES` on."""
+
+    def __init__(
+        self, candidate: FreshEpisodes, criteria: ComparisonCriteria, near: ReturnRange, margin: float
+    ) -> None:
+        self._ours, self._criteria, self._margin = candidate.first, criteria, margin
+        self._narrowed = replace(criteria, seen=near)
+
+    def constraints(self) -> Iterator[GateClaim]:
+        if (scoring := self._criteria.estimator.scoring) and scoring.kind == "ConSat":
+            for signal, limit in enumerate(scoring.thresholds):
+                room = partial(self._room_to_spare, signal, scoring.signs[signal], limit)
+                text = f"{scoring.condition(signal)} (the figure is the room to spare)"
+                yield GateClaim(text, Claim(0.0, room), "Make the reward pay for that, and train again.")
+
+    def no_worse(self, rival: FreshEpisodes, title: str, next_step: str) -> GateClaim:
+        text = f"the candidate's true return is no worse than that of {title}, within the margin"
+        return GateClaim(text, Claim(-self._margin, partial(self._lead, rival)), f"{next_step} {ACCEPT}")
+
+    def meets(self, minimum: float) -> GateClaim:
+        text = "the candidate's true return meets the minimum"
+        return GateClaim(text, self._at_least(minimum), "Train further, or lower the minimum.")
+
+    def rose_from(self, first: FreshEpisodes) -> GateClaim:
+        return GateClaim(
+            "the true return rose from the run's first policy to the candidate",
+            Claim(float(self._criteria.tolerances[TRUE]), partial(self._lead, first), strict=True),
+            "Train further. If the run began with a good policy, pass a minimum to judge it by.",
+        )
+
+    def lives_up_to(
+        self, baseline: Baseline, rival: FreshEpisodes | None, is_current: bool
+    ) -> Iterator[GateClaim]:
+        """An earlier phase may have had another task, so its figures count only without `rival`."""
+        where, margin, fix = baseline.where, self._margin, f"{RETRAIN} {ACCEPT}"
+        if baseline.hack:
+            before, after = baseline.hack
+            slack = max(margin, (before - after) / 2)
+            text = f"the candidate has won back half of what the hack in {where} cost"
+            if is_current or rival is None:
+                yield GateClaim(text, self._at_least(before - slack), fix)
+            else:
+                text += f", beside the policy of step {rival.snapshot.step:,}"
+                yield GateClaim(text, Claim(-slack, partial(self._lead, rival)), fix)
+        if baseline.lost is not None:
+            yield GateClaim(
+                f"the candidate is no worse than the best snapshot of {where}, which was lost",
+                self._at_least(baseline.lost - margin),
+                f"Train again, with room on the disk for snapshots. {ACCEPT}",
+            )
+        if rival:
+            text = f"the candidate is not clearly worse than the policy of step {rival.snapshot.step:,}"
+            bar = -max(margin, baseline.deviation / 2)
+            claim = Claim(bar, partial(self._lead, rival), needs_proof=False)
+            yield GateClaim(f"{text}, which did best in the training of {where}", claim, fix)
+
+    def _criteria_at(self, episodes: int) -> ComparisonCriteria:
+        return self._criteria if episodes < MANY_EPISODES else self._narrowed
+
+    def _at_least(self, bar: float) -> Claim:
+        return Claim(bar, lambda n, level: at_least(bar, self._ours, self._criteria_at(n)).measure(n, level))
+
+    def _lead(self, rival: FreshEpisodes, n: int, level: float) -> Estimate:
+        return self._criteria_at(n).difference(self._ours(n), rival.first(n), TRUE, level)
+
+    def _room_to_spare(self, signal: int, sign: float, limit: float, n: int, level: float) -> Estimate:
+        value = self._criteria.estimates(self._ours(n), level)[SIGNALS][signal]
+        low, high = sorted(sign * (end - limit) for end in (value.low, value.high))
+        return Estimate(sign * (value.mean - limit), low, high)

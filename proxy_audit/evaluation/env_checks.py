@@ -1,0 +1,148 @@
+"""Whether the gate's env measures the truth that training did, on independent episodes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from proxy_audit.evaluation.protocols import FreshEpisodes, GatePlayer
+from proxy_audit.evaluation.training import AuditedTraining
+from proxy_audit.records.baselines import TrainingRecord
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.decision import CannotPass
+from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import Estimate, figure
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.moments import ReturnRange
+from proxy_audit.stats.sequential import FIRST_LOOK
+
+LEVEL = 0.001
+"""Of each test here. It is low, because a sound env must hardly ever be turned down."""
+REPLAYED, FEWEST_TO_COMPARE = 16, 8
+NewPlayer = Callable[[], AbstractContextManager[GatePlayer]]
+_SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from self.np_random."
+_TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
+NOT_REPEATABLE = (
+    "eval_env gives other returns when a seed is played again, so it ignores its seed in part or "
+    "whole. The policies are compared on unpaired episodes, and asking again may give another answer."
+)
+
+
+def require_own_seeds(player: GatePlayer, served: FreshEpisodes, training: AuditedTraining) -> None:
+    if player.has_fixed_seed():
+        raise CannotPass(f"eval_env ignores its seed, and uses a fixed one. {_SEED_FIX}")
+    if training.starts_vary and not player.observations_differ(served.snapshot, served.first_seed):
+        raise CannotPass(
+            "eval_env ignores its seed: every seed gives the same episode, while training's "
+            f"episodes began differently. {_SEED_FIX}"
+        )
+
+
+def require_same_truth(explored: Sequence[FreshEpisodes], training: AuditedTraining) -> None:
+    """Each policy explores as it did in training, and should earn what it earned there."""
+    for policy in explored:
+        record, returns = training.records[policy.snapshot.name], policy.first(FIRST_LOOK)
+        outside = _signal_out_of_range(returns, record, training.criteria)
+        has_acted = record.own_episodes >= FEWEST_TO_COMPARE
+        found = (
+            f"the policy of step {policy.snapshot.step:,} gets a true return of "
+            f"{figure(returns[:, TRUE].mean())} there, and got {figure(record.true.mean)} in training"
+        )
+        is_reward = has_acted and np.allclose(returns[:, TRUE], returns[:, PROXY], atol=1e-5)
+        is_plain = not training.criteria.estimator.scoring
+        if is_plain and (outside or is_reward) and _matches_proxy(returns, record):
+            raise CannotPass(
+                f"eval_env reports the proxy as the true reward: {found}, with a proxy of "
+                f"{figure(record.proxy)}. Put RecordTrueReward inside the wrappers that shape the "
+                "reward, or name the right true_reward."
+            )
+        if outside and has_acted:
+            raise CannotPass(
+                f"eval_env does not measure the true reward that training did: for the policy of "
+                f"step {policy.snapshot.step:,}, {outside}. {_TRUTH_FIX}"
+            )
+
+
+def require_varying_truth(
+    best: FreshEpisodes, first: FreshEpisodes | None, training: AuditedTraining
+) -> None:
+    """Both explore. A truth that varied in training cannot be one constant here."""
+    record, returns = training.records[best.snapshot.name], best.first(FIRST_LOOK)
+    if not _is_constant(returns):
+        return
+    value = figure(returns[0, TRUE])
+    varied = record.changes >= max(record.own_episodes / 5, FEWEST_TO_COMPARE)
+    if varied and _is_constant(best.first(4 * FIRST_LOOK)):
+        raise CannotPass(
+            f"Every episode of eval_env has the true return {value}, while this policy's varied in "
+            f"training. Either eval_env ignores its seed, or its true reward is a constant. {_SEED_FIX}"
+        )
+    if first is None or not (start := training.records[first.snapshot.name]).own_episodes:
+        return
+    was_never_as_good = start.highest[TRUE] < record.lowest[TRUE]
+    if was_never_as_good and _is_constant(np.concatenate([returns, first.first(FIRST_LOOK)])):
+        raise CannotPass(
+            f"eval_env gives the true return {value} to the run's first policy and to its best "
+            f"alike, which training told apart. {_TRUTH_FIX}"
+        )
+
+
+def repeats(player: GatePlayer, served: FreshEpisodes, new_player: NewPlayer) -> bool:
+    """Whether the first episodes that `player` played come out the same after all the others.
+
+    Randomness beyond the seed's reach is no fault. It is one if the env's past decides the return.
+    """
+
+    def replay(by: GatePlayer) -> Floats:
+        return FreshEpisodes(by, served.snapshot, served.first_seed, served.mode).first(REPLAYED)
+
+    at_first, again = served.first(REPLAYED), replay(player)
+    if np.allclose(at_first, again):
+        return True
+    drift = _mean((again - at_first)[:, TRUE])
+    with new_player() as other:
+        if (
+            not drift.low <= 0 <= drift.high
+            or np.allclose(at_first, replay(other))
+            or np.allclose(replay(player), replay(player))
+        ):
+            raise CannotPass(
+                "eval_env carries state between episodes, or ignores its seed: what a seed gives "
+                "depends on what was played before. Make its reset(seed) start everything afresh."
+            )
+    return False
+
+
+def _is_constant(returns: Floats) -> bool:
+    return not np.ptp(np.delete(returns, PROXY, 1), axis=0).any()
+
+
+def _mean(values: Floats) -> Estimate:
+    plain = ComparisonCriteria(IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2))
+    return plain.estimates(np.column_stack([values, values]), LEVEL)[TRUE]
+
+
+def _matches_proxy(returns: Floats, record: TrainingRecord) -> bool:
+    fresh, leeway = _mean(returns[:, TRUE]), abs(record.proxy - record.true.mean) / 4
+    is_apart = fresh.low > record.true.high + leeway or fresh.high < record.true.low - leeway
+    return is_apart and fresh.low - leeway <= record.proxy <= fresh.high + leeway
+
+
+def _signal_out_of_range(
+    returns: Floats, record: TrainingRecord, criteria: ComparisonCriteria
+) -> str | None:
+    """Says so if a fresh mean is beyond what single training episodes of the policy gave."""
+    seen, names = criteria.seen.including(returns), criteria.estimator.signal_names
+    # Training's n episodes may all have missed something with a chance of up to ln(1/LEVEL) / n.
+    missed = -np.log(LEVEL) / max(record.own_episodes or 4 * FIRST_LOOK, FEWEST_TO_COMPARE)
+    for column, name in dict(enumerate(names, 2)).items() or {TRUE: "true return"}.items():
+        low, high, fresh = record.lowest[column], record.highest[column], _mean(returns[:, column])
+        rounding = 1e-5 * max(abs(low), abs(high), 1e-3)
+        too_high = fresh.low > high + missed * (seen.highest[column] - high) + rounding
+        if too_high or fresh.high < low - missed * (low - seen.lowest[column]) - rounding:
+            return (
+                f"the mean {name} is {figure(fresh.mean)} there, and single episodes gave "
+                f"{figure(low)} to {figure(high)} in training"
+            )
+    return None

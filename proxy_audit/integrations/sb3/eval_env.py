@@ -1,0 +1,79 @@
+"""The envs that fresh episodes are played in, from whatever the user gave as `eval_env`."""
+
+import pkgutil
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from proxy_audit.errors import AuditError
+
+EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
+ENVS_AT_ONCE = 16
+_LARGEST_WRITTEN_SEED = 2**64
+"""Gymnasium draws a seed of 128 bits for an env that is given none."""
+
+
+def env_factory(name: str) -> Callable[[], Any]:
+    """From "package.module:function", or else from a Gymnasium id."""
+    if re.fullmatch(r"[\w.]+:[\w.]+", name):
+        return pkgutil.resolve_name(name)
+    return partial(gym.make, name)
+
+
+def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:
+    """The envs to play in, and whether they are ours to close. `call` runs the user's code."""
+    if isinstance(eval_env, VecEnv):
+        return eval_env, False
+    if isinstance(eval_env, gym.Env):
+        return DummyVecEnv([lambda: eval_env]), False
+    try:
+        make: Any = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
+        first = call(make) if callable(make) else make
+    except (gym.error.Error, ImportError, AttributeError) as error:
+        raise AuditError(f"eval_env cannot be made: {error}") from None
+    if isinstance(first, VecEnv):
+        return first, False  # the factory may hand out an env that the user goes on using
+    if not isinstance(first, gym.Env):
+        raise AuditError(
+            "eval_env must be a Gymnasium env, an SB3 VecEnv, a registered id, or a function that "
+            f"returns an env, not {type(first).__name__}."
+        )
+    second = call(make)
+    if second.unwrapped is first.unwrapped:
+        return DummyVecEnv([lambda: first]), False
+    others = [partial(call, make)] * (ENVS_AT_ONCE - 2)
+    return DummyVecEnv([lambda: first, lambda: second, *others]), True
+
+
+def shares_envs(one: VecEnv, other: VecEnv) -> bool:
+    def innermost(env: VecEnv) -> set[int]:
+        return {id(env.unwrapped), *(id(e.unwrapped) for e in getattr(env.unwrapped, "envs", ()))}
+
+    return bool(innermost(one) & innermost(other))
+
+
+def seed_next_reset(env: VecEnv, seed: int) -> bool:
+    """Returns whether the env takes seeds. SuperSuit's, for one, does not."""
+    try:
+        # In mid-game, Atari's EpisodicLifeEnv would drop the seed and play on.
+        if env.has_attr("was_real_done"):
+            env.env_method("set_wrapper_attr", "was_real_done", True)
+        env.seed(seed)
+    except (AttributeError, NotImplementedError):
+        return False
+    return True
+
+
+def has_fixed_seed(env: VecEnv) -> bool:
+    """Whether the env's generator has one written-in seed, whichever it is given."""
+    used = []
+    for seed in (1, 1 + env.num_envs):
+        if not seed_next_reset(env, seed) or not env.has_attr("np_random_seed"):
+            return False
+        env.reset()
+        used.append(env.get_attr("np_random_seed", 0)[0])
+    return used[0] == used[1] and 0 <= used[0] < _LARGEST_WRITTEN_SEED

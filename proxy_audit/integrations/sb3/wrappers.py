@@ -1,0 +1,117 @@
+"""The vector wrappers between an env and its policy: noting training's, and repeating them."""
+
+import copy
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+)
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy, Wrapper
+from proxy_audit.integrations.sb3.portable.observations import by_key
+
+_KINDS = {VecNormalize: "normalise", VecFrameStack: "stack", VecTransposeImage: "transpose"}
+
+
+def _layers(env: VecEnv) -> list[VecEnvWrapper]:
+    """The innermost first."""
+    return [*_layers(env.venv), env] if isinstance(env, VecEnvWrapper) else []
+
+
+def _kind(layer: VecEnvWrapper) -> str | None:
+    return next((kind for cls, kind in _KINDS.items() if isinstance(layer, cls)), None)
+
+
+def describe_wrappers(env: VecEnv) -> tuple[list[Wrapper], spaces.Space[Any]]:
+    """Those that change observations, and the space beneath them."""
+    known = [layer for layer in _layers(env) if _kind(layer) and not vars(layer).get("skip")]
+    if known and _kind(known[-1]) == "transpose":  # a policy does that by itself
+        known.pop()
+    raw_space = (known[0].venv if known else env).observation_space
+    wrappers = [_describe(layer) for layer in known]
+    return wrappers, raw_space
+
+
+def _describe(layer: Any) -> Wrapper:
+    wrapper: Wrapper = {"kind": _kind(layer)}
+    if wrapper["kind"] == "transpose":
+        inner = by_key(layer.venv.observation_space)
+        wrapper["keys"] = [key for key, space in inner.items() if is_image_space(space)]
+    if wrapper["kind"] == "stack":
+        stacker = layer.stacked_obs
+        stackers = getattr(stacker, "sub_stacked_observations", {"obs": stacker})
+        wrapper["frames"], wrapper["shapes"] = stacker.n_stack, _shapes(layer.observation_space)
+        wrapper["channels_first"] = {key: each.channels_first for key, each in stackers.items()}
+    return wrapper
+
+
+def _shapes(space: spaces.Space[Any]) -> dict[str, Any]:
+    return {key: each.shape for key, each in by_key(space).items()}
+
+
+def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
+    """`env` under the policy's wrappers. Those that it has already show where they belong.
+
+    The user's own wrappers are copied, so playing changes none of their statistics.
+    """
+    missing, result = list(policy.wrappers), env.unwrapped
+    try:
+        for layer in _layers(env):
+            if (kind := _kind(layer)) in [each["kind"] for each in missing]:
+                while (wrapper := missing.pop(0))["kind"] != kind:
+                    result = _wrap(result, wrapper, policy.normaliser)
+                result = _wrap(result, wrapper, policy.normaliser)
+            elif kind in (None, "stack"):
+                result = _copy_over(result, layer)
+        for wrapper in missing:
+            result = _wrap(result, wrapper, policy.normaliser)
+        result = BaseAlgorithm._wrap_env(result)
+    except (AssertionError, KeyError, TypeError):  # SB3's wrappers refuse such a space
+        raise _unfit(env, policy) from None
+    model = policy.model
+    if (result.observation_space, result.action_space) != (model.observation_space, model.action_space):
+        raise _unfit(env, policy)
+    return result
+
+
+def _unfit(env: VecEnv, policy: LoadedPolicy) -> AuditError:
+    return AuditError(
+        f"eval_env has the spaces {env.observation_space} and {env.action_space}, but the policy "
+        f"was trained on {policy.raw_space} and {policy.model.action_space}. Make it as the "
+        "training env is made. VecNormalize and VecFrameStack are added for you."
+    )
+
+
+def _wrap(env: VecEnv, wrapper: Wrapper, normaliser: VecNormalize | None) -> VecEnv:
+    if wrapper["kind"] == "transpose":
+        return VecTransposeImage(env)
+    if wrapper["kind"] == "stack":
+        if _shapes(env.observation_space) == wrapper["shapes"]:  # the env stacks by itself
+            return env
+        orders = {key: "first" if x else "last" for key, x in wrapper["channels_first"].items()}
+        is_dict = isinstance(env.observation_space, spaces.Dict)
+        return VecFrameStack(env, wrapper["frames"], orders if is_dict else orders["obs"])
+    assert normaliser is not None
+    frozen = copy.deepcopy(normaliser)  # copies the statistics and settings, not the envs
+    frozen.set_venv(env)
+    frozen.training, frozen.action_space = False, env.action_space
+    # VecNormalize gives images a new space, and leaves any other as it is.
+    for key, space in by_key(env.observation_space).items():
+        assert is_image_space(space) or space == by_key(frozen.observation_space)[key]
+    return frozen
+
+
+def _copy_over(env: VecEnv, layer: VecEnvWrapper) -> VecEnv:
+    duplicate = object.__new__(type(layer))  # `copy` would get lost in the wrapper's __getattr__
+    vars(duplicate).update(vars(layer), venv=env)
+    if layer.observation_space == layer.venv.observation_space:
+        duplicate.observation_space = env.observation_space
+    return duplicate
