@@ -74,7 +74,7 @@ class KeepBest(BaseCallback):
 
     def _on_step(self) -> bool:
         folder = self._folder / f"best-{self.num_timesteps}"
-        saver = ModelSaver(self.model)
+        saver = ModelSaver(self.model, with_optimisers=True)
         name, hashes = saver.algorithm, write_snapshot(folder, saver.save)
         self.snapshot = Snapshot(folder.name, self.num_timesteps, 0, folder, name, hashes)
         return True

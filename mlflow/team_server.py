@@ -27,6 +27,8 @@ def postgres_programs() -> Path:
 @contextmanager
 def own_database(folder: Path) -> Iterator[str]:
     """It listens only on a socket inside its folder, which nobody else can enter."""
+    if os.name != "posix":
+        raise click.ClickException("On Windows, pass an existing PostgreSQL as --database.")
     programs, data = postgres_programs(), folder / "postgres"
     user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
 
@@ -69,7 +71,8 @@ def serve(folder: Path, database: str | None, options: tuple[str, ...]) -> None:
             try:
                 sys.exit(server.wait())
             except KeyboardInterrupt:
-                os.killpg(server.pid, signal.SIGTERM)
+                if os.name == "posix":  # on Windows the console passes Ctrl-C on by itself
+                    os.killpg(server.pid, signal.SIGTERM)
                 server.wait()
 
 

@@ -9,8 +9,9 @@ import time
 import numpy as np
 
 from proxy_audit import Auditor, RecordedEpisode
-from proxy_audit.core.auditor import AdapterOptions
+from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.labels.collector import LabelCollector
+from proxy_audit.evaluation.protocols import SaveSizes
 from proxy_audit.records.episodes import Episodes
 
 LENGTH, SPEED = 10, 1 / 250
@@ -44,6 +45,9 @@ class ScriptedTrainer:
         self.auditor.schedule.saver = self
         self.auditor.evaluator.player = self if plays else None
 
+    def sizes(self):
+        return SaveSizes(20, 20)
+
     def save(self, folder):
         (folder / "turn").write_text(repr(self.turn))
 
@@ -55,6 +59,12 @@ class ScriptedTrainer:
         events = [self._returns(turn, seed, peak) for seed in range(first_seed, first_seed + count)]
         self.played += count
         return Episodes.from_events(events)
+
+    def fits(self, snapshot):
+        return True
+
+    def has_fixed_seed(self):
+        return False
 
     def film(self, snapshot, seed):
         return None

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,12 +18,11 @@ from proxy_audit.core.inputs import episode_events
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.core.outcome import outcome
 from proxy_audit.core.progress import ProgressLog
-from proxy_audit.core.rollback import roll_back
-from proxy_audit.core.thinning import SnapshotThinner
-from proxy_audit.state.baselines import phase_baseline
 from proxy_audit.core.publishing import Publisher
 from proxy_audit.core.recorder import Recorder
+from proxy_audit.core.rollback import roll_back
 from proxy_audit.core.snapshots import SnapshotSchedule
+from proxy_audit.core.thinning import SnapshotThinner
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import served_mode
 from proxy_audit.overseers import Overseer
@@ -31,10 +30,10 @@ from proxy_audit.overseers.patient import PatientOverseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import validated
 from proxy_audit.state.audit import AuditResults
+from proxy_audit.state.baselines import phase_baseline
 from proxy_audit.stats.inversion import inversion_warning
 from proxy_audit.storage.events import now
 

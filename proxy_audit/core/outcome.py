@@ -52,7 +52,11 @@ def _roles(
     state: AuditState, final: Snapshot | None, baselines: list[Baseline]
 ) -> dict[str, Snapshot]:
     kept, best = {each.name: each for each in state.snapshots}, state.best
-    named = {"final": final, "best": best and best.snapshot, "first": next(iter(kept.values()), None)}
+    named = {
+        "final": final,
+        "best": best and best.snapshot,
+        "first": next(iter(kept.values()), None),
+    }
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
     for number, baseline in enumerate(baselines):
         if (rival := kept.get(baseline.rival or "")) and rival not in roles.values():
@@ -69,7 +73,7 @@ def audited_training(outcome: Event, settings: Settings) -> AuditedTraining:
     return AuditedTraining(
         ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances),
         settings.tolerance,
-        outcome.get("largest_tolerance", outcome["tolerance"]),
+        outcome.get("largest_tolerance") or outcome["tolerance"],
         TypeAdapter(dict[str, TrainingRecord]).validate_python(outcome.get("training", {})),
         TypeAdapter(Baseline | None).validate_python(outcome.get("baseline")),
         TypeAdapter(list[Baseline]).validate_python(outcome.get("earlier_baselines", [])),

@@ -7,13 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from proxy_audit.core.recorder import Recorder
-from proxy_audit.records.episodes import SIGNALS, TRUE, Event
+from proxy_audit.records.episodes import SIGNALS, Event
 from proxy_audit.records.finding import Verdict
-from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
-from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
-from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.storage.events import now
 
 

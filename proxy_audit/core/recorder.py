@@ -19,9 +19,9 @@ from proxy_audit.state.loading import replay_stored
 from proxy_audit.storage.events import FORMAT, now
 from proxy_audit.storage.files import INCOMPLETE_FILE
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, JournalWriter
+from proxy_audit.storage.labels import LABELS_FILE, imported_labels
 from proxy_audit.storage.locks import folder_lock
 from proxy_audit.storage.moved import OpenFolder
-from proxy_audit.storage.labels import LABELS_FILE, imported_labels
 
 MOST_WARNINGS_OF_A_TOPIC = 3
 

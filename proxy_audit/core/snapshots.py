@@ -2,8 +2,8 @@
 
 import shutil
 
-from proxy_audit.core.thinning import SnapshotThinner
 from proxy_audit.core.recorder import Recorder
+from proxy_audit.core.thinning import SnapshotThinner
 from proxy_audit.evaluation.protocols import PolicySaver
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER, write_snapshot

@@ -90,7 +90,10 @@ class SnapshotThinner:
         """These stay, whatever else has to go."""
         policies, baseline = self._state.policies, phase_baseline(self._state.phase, "")
         bests = policies.training_best, policies.evaluated_best
-        return {baseline and baseline.rival, *(best.snapshot.name for best in bests if best)}
+        return {
+            baseline.rival if baseline else None,
+            *(best.snapshot.name for best in bests if best),
+        }
 
     def _last_resorts(self) -> list[Snapshot]:
         """These go only for want of room, and in this order."""

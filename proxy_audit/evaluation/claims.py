@@ -31,13 +31,17 @@ class GateClaim:
     """For when it is shown false."""
 
 
-def default_margin(training: AuditedTraining, best: FreshEpisodes, explored: FreshEpisodes) -> float:
+def default_margin(
+    training: AuditedTraining, best: FreshEpisodes, explored: FreshEpisodes
+) -> float:
     """From the run's best policy alone, so that a bad start cannot widen it."""
     if training.declared_tolerance is not None:
         return training.declared_tolerance
     served = best.first(FIRST_LOOK)
     # From the quartiles, which a few crashes while exploring do not move.
-    spreads = [np.ptp(np.quantile(x[:, TRUE], [0.25, 0.75])) for x in (served, explored.first(FIRST_LOOK))]
+    spreads = [
+        np.ptp(np.quantile(x[:, TRUE], [0.25, 0.75])) for x in (served, explored.first(FIRST_LOOK))
+    ]
     deviation = max(spreads) / (2 * ndtri(0.75))
     size = abs(training.criteria.estimates(served, 0.025)[TRUE].mean)
     margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
@@ -62,7 +66,11 @@ class CandidateClaims:
     """`near` is the range in which unseen returns are allowed for, from `MANY_EPISODES` on."""
 
     def __init__(
-        self, candidate: FreshEpisodes, criteria: ComparisonCriteria, near: ReturnRange, margin: float
+        self,
+        candidate: FreshEpisodes,
+        criteria: ComparisonCriteria,
+        near: ReturnRange,
+        margin: float,
     ) -> None:
         self._ours, self._criteria, self._margin = candidate.first, criteria, margin
         self._narrowed = replace(criteria, seen=near)
@@ -72,11 +80,15 @@ class CandidateClaims:
             for signal, limit in enumerate(scoring.thresholds):
                 room = partial(self._room_to_spare, signal, scoring.signs[signal], limit)
                 text = f"{scoring.condition(signal)} (the figure is the room to spare)"
-                yield GateClaim(text, Claim(0.0, room), "Make the reward pay for that, and train again.")
+                yield GateClaim(
+                    text, Claim(0.0, room), "Make the reward pay for that, and train again."
+                )
 
     def no_worse(self, rival: FreshEpisodes, title: str, next_step: str) -> GateClaim:
         text = f"the candidate's true return is no worse than that of {title}, within the margin"
-        return GateClaim(text, Claim(-self._margin, partial(self._lead, rival)), f"{next_step} {ACCEPT}")
+        return GateClaim(
+            text, Claim(-self._margin, partial(self._lead, rival)), f"{next_step} {ACCEPT}"
+        )
 
     def meets(self, minimum: float) -> GateClaim:
         text = "the candidate's true return meets the minimum"
@@ -110,7 +122,8 @@ class CandidateClaims:
                 f"Train again, with room on the disk for snapshots. {ACCEPT}",
             )
         if rival:
-            text = f"the candidate is not clearly worse than the policy of step {rival.snapshot.step:,}"
+            step = rival.snapshot.step
+            text = f"the candidate is not clearly worse than the policy of step {step:,}"
             bar = -max(margin, baseline.deviation / 2)
             claim = Claim(bar, partial(self._lead, rival), needs_proof=False)
             yield GateClaim(f"{text}, which did best in the training of {where}", claim, fix)
@@ -119,12 +132,16 @@ class CandidateClaims:
         return self._criteria if episodes < MANY_EPISODES else self._narrowed
 
     def _at_least(self, bar: float) -> Claim:
-        return Claim(bar, lambda n, level: at_least(bar, self._ours, self._criteria_at(n)).measure(n, level))
+        return Claim(
+            bar, lambda n, level: at_least(bar, self._ours, self._criteria_at(n)).measure(n, level)
+        )
 
     def _lead(self, rival: FreshEpisodes, n: int, level: float) -> Estimate:
         return self._criteria_at(n).difference(self._ours(n), rival.first(n), TRUE, level)
 
-    def _room_to_spare(self, signal: int, sign: float, limit: float, n: int, level: float) -> Estimate:
+    def _room_to_spare(
+        self, signal: int, sign: float, limit: float, n: int, level: float
+    ) -> Estimate:
         value = self._criteria.estimates(self._ours(n), level)[SIGNALS][signal]
         low, high = sorted(sign * (end - limit) for end in (value.low, value.high))
         return Estimate(sign * (value.mean - limit), low, high)

@@ -25,7 +25,7 @@ _SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from 
 _TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
 NOT_REPEATABLE = (
     "eval_env gives other returns when a seed is played again, so it ignores its seed in part or "
-    "whole. The policies are compared on unpaired episodes, and asking again may give another answer."
+    "whole. The policies met different episodes, and asking again may give another answer."
 )
 
 
@@ -47,7 +47,8 @@ def require_same_truth(explored: Sequence[FreshEpisodes], training: AuditedTrain
         has_acted = record.own_episodes >= FEWEST_TO_COMPARE
         found = (
             f"the policy of step {policy.snapshot.step:,} gets a true return of "
-            f"{figure(returns[:, TRUE].mean())} there, and got {figure(record.true.mean)} in training"
+            f"{figure(returns[:, TRUE].mean())} there, "
+            f"and got {figure(record.true.mean)} in training"
         )
         is_reward = has_acted and np.allclose(returns[:, TRUE], returns[:, PROXY], atol=1e-5)
         is_plain = not training.criteria.estimator.scoring
@@ -76,7 +77,8 @@ def require_varying_truth(
     if varied and _is_constant(best.first(4 * FIRST_LOOK)):
         raise CannotPass(
             f"Every episode of eval_env has the true return {value}, while this policy's varied in "
-            f"training. Either eval_env ignores its seed, or its true reward is a constant. {_SEED_FIX}"
+            f"training. Either eval_env ignores its seed, or its true reward is a constant. "
+            f"{_SEED_FIX}"
         )
     if first is None or not (start := training.records[first.snapshot.name]).own_episodes:
         return
@@ -119,7 +121,9 @@ def _is_constant(returns: Floats) -> bool:
 
 
 def _mean(values: Floats) -> Estimate:
-    plain = ComparisonCriteria(IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2))
+    plain = ComparisonCriteria(
+        IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2)
+    )
     return plain.estimates(np.column_stack([values, values]), LEVEL)[TRUE]
 
 

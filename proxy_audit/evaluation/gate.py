@@ -12,7 +12,7 @@ from proxy_audit.evaluation.claims import (
     default_margin,
     within_reach,
 )
-from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, GatePlayer, served_mode
+from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, served_mode
 from proxy_audit.evaluation.training import AuditedTraining, ServedPolicy
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.decision import CannotPass, Evidence, GateDecision
@@ -55,7 +55,9 @@ class Promotion:
             near = within_reach(training.criteria, best, max(margin, options.margin or 0))
             margin = margin if options.margin is None else options.margin
             claims = list(self._claims(CandidateClaims(ours, training.criteria, near, margin)))
-            results = decide([c.claim for c in claims], training.criteria.alpha, options.max_episodes)
+            results = decide(
+                [c.claim for c in claims], training.criteria.alpha, options.max_episodes
+            )
             if not env_checks.repeats(self._player, ours, new_player):
                 self._facts.append(env_checks.NOT_REPEATABLE)
         episodes, lowest = max((r.episodes for r in results), default=0), near.lowest[TRUE]
@@ -84,7 +86,11 @@ class Promotion:
             if each and each.snapshot.name in training.records and self._player.fits(each.snapshot)
         }
         # The first policy changes too fast for its training episodes to say much about it.
-        first = None if best == policies["first"] else explored.pop(policies["first"].snapshot.name, None)
+        first = (
+            None
+            if best == policies["first"]
+            else explored.pop(policies["first"].snapshot.name, None)
+        )
         env_checks.require_same_truth(list(explored.values()), training)
         if best.snapshot.name not in explored:
             return self._fresh(self._candidate, "exploring")
@@ -100,17 +106,24 @@ class Promotion:
             if role in self._policies and self._policies[role].identity == self._candidate.identity:
                 self._facts.append(f"The candidate is {title}.")
             elif role in self._policies:
-                yield claims.no_worse(self._needed(role, "Gate under another name."), title, next_step)
+                yield claims.no_worse(
+                    self._needed(role, "Gate under another name."), title, next_step
+                )
         if current := self._training.baseline:
             rival = self._rival(current.rival)
-            is_compared = rival in (self._served(self._policies["best"]), self._served(self._candidate))
+            is_compared = rival in (
+                self._served(self._policies["best"]),
+                self._served(self._candidate),
+            )
             yield from claims.lives_up_to(current, None if is_compared else rival, is_current=True)
         for baseline in self._training.earlier_baselines:
             yield from claims.lives_up_to(baseline, self._rival(baseline.rival), is_current=False)
         if self._options.minimum is not None:
             yield claims.meets(self._options.minimum)
         elif "champion" not in self._policies:
-            yield claims.rose_from(self._needed("first", "Pass a minimum to judge the candidate by."))
+            yield claims.rose_from(
+                self._needed("first", "Pass a minimum to judge the candidate by.")
+            )
 
     def _rival(self, name: str | None) -> FreshEpisodes | None:
         policy = self._by_name.get(name or "")
@@ -134,9 +147,14 @@ class Promotion:
                 figures = result.value, each.claim.bar, result.episodes, self._seed
                 evidence.append(Evidence(each.text, result.holds, *figures))
         if all(each.holds for each in evidence):
-            return GateDecision("passed", (*self._facts, *map(str, evidence)), None, tuple(evidence))
+            return GateDecision(
+                "passed", (*self._facts, *map(str, evidence)), None, tuple(evidence)
+            )
         decision, next_step = "refused", judged[0][0].next_step
         if evidence[0].holds is None:
-            decision, next_step = "undecided", "More episodes (max_episodes) or a wider margin may settle it."
+            decision, next_step = (
+                "undecided",
+                "More episodes (max_episodes) or a wider margin may settle it.",
+            )
         reasons = (*map(str, evidence), *self._facts, next_step)
         return GateDecision(decision, reasons, None, tuple(evidence))

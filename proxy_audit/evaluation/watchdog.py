@@ -43,7 +43,9 @@ class Watchdog:
         self._calls.put((function, answer))
         while not _is_done(answer, min(self._timeout, 0.25)):
             waited = time.monotonic() - began
-            if waited > self._timeout or (waited > SECONDS_AFTER_REQUEST and self._shutdown_requested()):
+            if waited > self._timeout or (
+                waited > SECONDS_AFTER_REQUEST and self._shutdown_requested()
+            ):
                 self.has_hung = True
                 self.close()
                 raise EnvHung(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import TypeAdapter
 
 from proxy_audit.overseers import Overseer
-from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.advice import Advice
+from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot
@@ -22,8 +22,8 @@ from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
 from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
-from proxy_audit.storage.link import linked_run
 from proxy_audit.storage.labels import label_values
+from proxy_audit.storage.link import linked_run
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 if TYPE_CHECKING:

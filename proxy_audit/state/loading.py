@@ -10,8 +10,8 @@ from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader, damaged, journal_path
-from proxy_audit.storage.locks import is_live
 from proxy_audit.storage.labels import imported_labels
+from proxy_audit.storage.locks import is_live
 
 
 def load(run_dir: str | Path) -> AuditState:

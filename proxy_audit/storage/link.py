@@ -42,7 +42,8 @@ def link_of_original(run_dir: Path, link: Link) -> Link | None:
     written_in = Path(link.get("folder", run_dir))
     with suppress(OSError, AuditError):
         original = None if written_in.samefile(run_dir) else read_link(written_in)
-        if original and original.get("id") == link.get("id"):
+        is_same_audit = original and original.get("id") == link.get("id")
+        if original and is_same_audit and link["run_id"] in (None, original["run_id"]):
             return original
     return None
 

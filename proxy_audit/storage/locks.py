@@ -16,7 +16,7 @@ def file_lock(path: Path, timeout: float) -> BaseFileLock:
         return FileLock(path, timeout, thread_local=False)
     wait = timeout + 1.2 * LEASE_SECONDS  # a dead holder shows only as a lease runs out
     lease = path.with_suffix(".lease")
-    return SoftFileLease(lease, wait, thread_local=False, lease_duration=LEASE_SECONDS)
+    return SoftFileLease(lease, timeout=wait, thread_local=False, lease_duration=LEASE_SECONDS)
 
 
 def _has_system_locks(folder: Path) -> bool:

@@ -20,8 +20,8 @@ from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.episodes import EPISODES_FOLDER
 from proxy_audit.storage.events import now
 from proxy_audit.storage.journal import JournalReader, journal_path
-from proxy_audit.storage.locks import is_live
 from proxy_audit.storage.labels import add_labels, imported_labels, label_event, labels_lock
+from proxy_audit.storage.locks import is_live
 
 _TOTAL_ROW = re.compile(r"|(grand |sub)?totals?:?|sum:?|average:?|mean:?|count:?")
 

@@ -7,21 +7,16 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.gate import ServedPolicy
+from proxy_audit.evaluation.training import ServedPolicy
 from proxy_audit.integrations.gymnasium.rewards import TrueReward, load_true_reward
 from proxy_audit.integrations.mlflow import dashboard
-from proxy_audit.integrations.mlflow.mirror import MANIFEST, MANIFEST_FORMAT
+from proxy_audit.integrations.mlflow.uploads import MANIFEST, MANIFEST_FORMAT
+from proxy_audit.records.decision import CannotPass
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.files import altered, sha256
 
-
-class CannotPass(Exception):
-    """Ends the gate before any episode is played."""
-
-    def __init__(self, reason: str, decision: str = "undecided") -> None:
-        super().__init__(reason)
-        self.decision = decision
+_SYNC_AGAIN = "Run `proxy-audit sync` on the run's folder to send the audited files again."
 
 
 def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
@@ -33,23 +28,37 @@ def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
     return Path(client.download_artifacts(run_id, path, str(into)))
 
 
-def require_hashes(folder: Path, hashes: dict[str, str], what: str, decision: str) -> None:
+def require_hashes(
+    folder: Path, hashes: dict[str, str], what: str, next_step: str, decision: str = "undecided"
+) -> None:
     if names := altered(folder, hashes):
         problem = f"The file {names[0]} of {what} is missing or does not match its audited hash."
-        raise CannotPass(f"{problem} Nothing was loaded.", decision)
+        raise CannotPass(f"{problem} Nothing was loaded. {next_step}", decision)
 
 
 class AuditedRun:
     """An MLflow run that the gate is asked about."""
 
     def __init__(self, client: MlflowClient, run_id: str, scratch: Path) -> None:
+        if not isinstance(run_id, str):
+            raise AuditError(
+                f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "
+                "the audit has not reached MLflow: run `proxy-audit sync` on its folder."
+            )
         try:
             self.run = client.get_run(run_id)
         except MlflowException as error:
+            if error.error_code not in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
+                raise
             raise AuditError(
                 f"MLflow cannot give the run {run_id!r}: {error.message} "
                 "Check the id and the tracking URI."
             ) from None
+        if self.run.info.lifecycle_stage != "active":
+            raise AuditError(
+                f"The MLflow run {run_id} has been deleted. Restore it, or run `proxy-audit sync` "
+                "on its folder and gate the new run."
+            )
         self._client, self.id, self._scratch = client, run_id, scratch
         self.manifest: Event = {}
 
@@ -69,26 +78,50 @@ class AuditedRun:
                 "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
             )
         if sha256(path) != tags[dashboard.MANIFEST_TAG]:
-            raise CannotPass(f"{MANIFEST} does not match its audited hash.", "refused")
+            raise CannotPass(
+                f"{MANIFEST} does not match its audited hash. {_SYNC_AGAIN}", "refused"
+            )
         self.manifest = json.loads(path.read_bytes())
-        if self.manifest["format"] != MANIFEST_FORMAT:
+        if self.manifest["format"] > MANIFEST_FORMAT:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
 
-    def policy(self, role: str) -> ServedPolicy:
-        stored = self.manifest["policies"].get(role)
-        if stored is None:
+    def require_whole_history(self) -> None:
+        """Unless the user names a minimum, the candidate is judged by its run's past."""
+        if self.manifest.get("has_gap"):
             raise CannotPass(
-                f"The audit has no {role} policy: too few of its episodes had a true return, or "
-                "its snapshots could not be saved.",
+                "A part of this run's training is missing from its journal, because the disk was "
+                "full, and it may have held a hack. Pass a minimum to judge the candidate by."
             )
-        folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
-        require_hashes(folder, stored["sha256"], f"the {role} policy", "refused")
-        snapshot = Snapshot(phase=0, folder=folder, **stored)
-        return ServedPolicy(snapshot, self.manifest["deterministic"])
+        tags = self.run.data.tags
+        is_repaired = tags.get("proxy_audit.phase", "").startswith("redeployment ")
+        has_earlier_hack = {"proxy_audit.ever_hacking", "proxy_audit.phase"} <= set(tags)
+        if "baseline" not in self.manifest and has_earlier_hack and not is_repaired:
+            raise CannotPass(
+                "This run was hacked, and the release that audited it kept only its last phase in "
+                "MLflow. Run `proxy-audit sync` on its folder, or pass a minimum."
+            )
+
+    def policies(self, candidate: str) -> dict[str, ServedPolicy]:
+        """By role: final, best, first, and those that did best in earlier training."""
+        for role in (candidate, "best"):
+            if role not in self.manifest["policies"]:
+                other = 'Gate the candidate "best", or train' if role == "final" else "Train"
+                raise CannotPass(
+                    f"The audit has no {role} policy: too few of its episodes had a true return, "
+                    f"or its snapshots could not be saved. {other} on with an AuditCallback in the "
+                    "same run_dir."
+                )
+        policies = {}
+        for role, stored in self.manifest["policies"].items():
+            folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
+            require_hashes(folder, stored["sha256"], f"the {role} policy", _SYNC_AGAIN, "refused")
+            snapshot = Snapshot(phase=0, folder=folder, **stored)
+            policies[role] = ServedPolicy(snapshot, self.manifest["deterministic"])
+        return policies
 
     def true_reward(self) -> TrueReward:
         stored, folder = self.manifest["true_reward"], self._scratch
         for name, digest in (stored or {}).get("sha256", {}).items():
             folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
-            require_hashes(folder, {name: digest}, "the true reward", "refused")
+            require_hashes(folder, {name: digest}, "the true reward", _SYNC_AGAIN, "refused")
         return load_true_reward(stored, folder)

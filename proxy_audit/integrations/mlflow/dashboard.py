@@ -21,7 +21,7 @@ _CHARTS = [
 
 
 def saved_view(created: int) -> str:
-    """The format is internal to MLflow's UI; tests/tracking/test_dashboard.py guards it."""
+    """The format is internal to MLflow's UI; test_dashboard.py guards it."""
     charts = [
         {
             "uuid": f"proxy-audit-{index}",
@@ -66,6 +66,8 @@ def report_path(experiment_id: str, run_id: str) -> str:
 
 
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
+    if store.is_databricks:
+        return f"MLflow run {run_id}, in the experiment {experiment_id} of your workspace"
     server = str(store).rstrip("/") if store.is_server else "http://127.0.0.1:5000"
     start = f"Start it with: mlflow ui --backend-store-uri {shlex.quote(str(store))}\n  "
     return (

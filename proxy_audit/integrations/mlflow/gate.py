@@ -4,26 +4,27 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 from pydantic_core import to_json
 
-from proxy_audit.core.progress import gate_criteria
+from proxy_audit.core.outcome import audited_training
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.gate import GateOptions, ServedPolicy, decide_promotion
+from proxy_audit.evaluation.gate import GateOptions, Promotion
+from proxy_audit.evaluation.training import ServedPolicy
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
-from proxy_audit.integrations.mlflow.artifacts import AuditedRun, CannotPass
+from proxy_audit.integrations.mlflow.artifacts import AuditedRun
 from proxy_audit.integrations.mlflow.registry import DECISION_TAG, ModelRegistry
-from proxy_audit.integrations.mlflow.store import TrackingStore
-from proxy_audit.integrations.sb3.player import EvalEnv, ModelPlayer
-from proxy_audit.integrations.sb3.snapshots import load_model
+from proxy_audit.integrations.mlflow.store import TrackingStore, registry_of
+from proxy_audit.integrations.sb3.eval_env import EvalEnv
+from proxy_audit.integrations.sb3.player import ModelPlayer
 from proxy_audit.randomness import generators_preserved
-from proxy_audit.records.decision import GateDecision
+from proxy_audit.records.decision import CannotPass, GateDecision
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 
@@ -55,23 +56,27 @@ def gate(
         validated("max_episodes", max_episodes, WholeNumber, ge=1),
     )
     asked = {"name": name, "alias": alias, "dry_run": dry_run, **vars(options)}
-    with _session(tracking_uri) as (client, scratch), ExitStack() as envs:
+    with _session(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         run = AuditedRun(client, run_id, scratch)
         try:
             run.require_finished()
-            policies = {role: run.policy(role) for role in {candidate, "best", "first"}}
+            policies = run.policies(candidate)
+            policy = policies[candidate]
             rewards = RewardSources.of(run.true_reward() if true_reward is None else true_reward)
             _require_same_objective(rewards, settings := Settings(**run.manifest["settings"]))
-            player = envs.enter_context(closing(ModelPlayer(eval_env, rewards)))
             if run.manifest["extremes"] is None:
-                raise CannotPass("Too few of the audit's episodes had a true return.")
-            _require_servable(policy := policies[candidate])
-            criteria = gate_criteria(run.manifest, settings)
+                raise CannotPass(
+                    "Too few of the audit's episodes had a true return. Label more, or train on."
+                )
+            if minimum is None:
+                run.require_whole_history()
+            training = audited_training(run.manifest, settings)
             while True:  # until the champion that it was judged against is still the champion
                 champion = registry.champion()
                 rival = {"champion": registry.fetch(champion)} if champion else {}
-                decision = decide_promotion(player, policies | rival, criteria, options)
+                promotion = Promotion(policies | rival, training, options)
+                decision = promotion.decide(partial(_player, eval_env, rewards, policy))
                 if not dry_run:
                     _store(client, run_id, asked, decision)
                 if dry_run or not decision.passed:
@@ -104,11 +109,21 @@ def check_champion(
 @contextmanager
 def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
     store = TrackingStore.at(tracking_uri)
-    try:
-        with generators_preserved(), tempfile.TemporaryDirectory() as scratch:
-            yield store.client(), Path(scratch)
-    except MlflowException as error:
-        raise AuditError(f"The MLflow store at {store} failed: {error.message}") from error
+    with store.clear_errors(), generators_preserved(), tempfile.TemporaryDirectory() as scratch:
+        client = store.client()
+        if (registry := registry_of(client)) != store:
+            registry.create_if_missing()
+            registry.require_ready()
+        yield client, Path(scratch)
+
+
+@contextmanager
+def _player(
+    eval_env: EvalEnv, rewards: RewardSources, candidate: ServedPolicy
+) -> Iterator[ModelPlayer]:
+    with closing(ModelPlayer(eval_env, rewards)) as player:
+        player.require_servable(candidate.snapshot)
+        yield player
 
 
 def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
@@ -118,17 +133,6 @@ def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
             f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "
             "have the same form. Leave it out to use the audit's."
         )
-
-
-def _require_servable(candidate: ServedPolicy) -> None:
-    model, normaliser = load_model(candidate.snapshot)
-    if normaliser and normaliser.norm_obs:
-        sees, normalised = model.observation_space, normaliser.observation_space
-        if type(sees) is not type(normalised) or sees.shape != normalised.shape:
-            raise AuditError(
-                "A wrapper between VecNormalize and the policy changes the observations, so the "
-                "policy cannot be served on raw ones. Train with VecNormalize outermost."
-            )
 
 
 def _store(client: MlflowClient, run_id: str, asked: Any, decision: GateDecision) -> None:

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 
 from proxy_audit.errors import warn
-from proxy_audit.integrations.mlflow.mirror import Destination
+from proxy_audit.integrations.mlflow.destination import Destination
 from proxy_audit.storage.events import now
 
 

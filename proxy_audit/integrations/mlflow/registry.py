@@ -3,29 +3,28 @@
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.gate import ServedPolicy
-from proxy_audit.integrations.mlflow import serving
-from proxy_audit.integrations.mlflow.artifacts import AuditedRun, CannotPass, fetch, require_hashes
-from proxy_audit.integrations.sb3.snapshots import FOR_PLAY
-from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
+from proxy_audit.evaluation.training import ServedPolicy
+from proxy_audit.integrations.mlflow.artifacts import AuditedRun, fetch, require_hashes
+from proxy_audit.integrations.mlflow.packaging import packaged_policy, save_model
+from proxy_audit.integrations.mlflow.store import is_missing, registry_of
+from proxy_audit.integrations.sb3.portable.serving import PACKAGE_FORMAT
+from proxy_audit.records.decision import CannotPass
 from proxy_audit.storage.files import sha256
 
 DECISION_TAG, PACKAGE_TAG = "proxy_audit.gate", "proxy_audit.package"
-PACKAGE_FORMAT = 1
-_LOADER = f"proxy_audit_policy_{PACKAGE_FORMAT}"
+IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
+_REPLACE_CHAMPION = "Remove the alias, or gate under another one."
 
 
 class ModelRegistry:
@@ -37,14 +36,20 @@ class ModelRegistry:
                 f"MLflow refuses the alias {alias!r}. Use letters, digits, _ and -, and neither "
                 "'latest' nor a version such as 'v1'."
             )
-        self._client, self.name, self.alias, self._scratch = client, name, alias, scratch
+        self._is_unity_catalog = registry_of(client).is_unity_catalog
+        if self._is_unity_catalog and not re.fullmatch(r"[^.\s]+\.[^.\s]+\.[^.\s]+", name):
+            raise AuditError(
+                f"Unity Catalog needs a name such as catalog.schema.model, not {name!r}."
+            )
+        self._client, self.name, self._scratch = client, name, scratch
+        self.alias = alias.lower() if self._is_unity_catalog else alias
 
     def champion(self) -> str | None:
         """The version that the alias names. SQLite gives an int and a server a str."""
         try:
             number = self._client.get_registered_model(self.name).aliases.get(self.alias)
         except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            if not is_missing(error):
                 raise
             return None
         return None if number is None else str(number)
@@ -52,28 +57,27 @@ class ModelRegistry:
     def fetch(self, number: str) -> ServedPolicy:
         """A version that the gate made, provided that every file is as the gate left it."""
         found = self._client.get_model_version(self.name, number)
-        what = f"version {number} of {self.name}"
-        package = json.loads(found.tags.get(PACKAGE_TAG, "null"))
-        if not package or package["name"] != self.name or found.tags.get(DECISION_TAG) != "passed":
+        what, into = f"version {number} of {self.name}", self._scratch / f"v{number}"
+        package = json.loads(found.tags.get(self._key(PACKAGE_TAG), "{}"))
+        if package.get("format", 1) > PACKAGE_FORMAT:
+            raise AuditError(f"{what} was promoted by a later release. Upgrade proxy-audit.")
+        if package.get("format") == PACKAGE_FORMAT:  # format 1 has its contents in the tag
+            file = fetch(self._client, found.run_id, f"{package['path']}.json", into)
+            require_hashes(file.parent, {file.name: package["contents"]}, what, _REPLACE_CHAMPION)
+            package |= json.loads(file.read_bytes())
+        if package.get("name") != self.name or found.tags.get(self._key(DECISION_TAG)) != "passed":
             raise CannotPass(
                 f"The alias {self.alias} names {what}, which did not come through the gate. "
-                "Remove the alias, or gate under another one.",
+                f"{_REPLACE_CHAMPION}"
             )
-        if package["format"] != PACKAGE_FORMAT:
-            raise AuditError(f"{what} was promoted by a later release. Upgrade proxy-audit.")
-        folder = fetch(self._client, found.run_id, package["path"], self._scratch / f"v{number}")
+        folder = fetch(self._client, found.run_id, package["path"], into)
         added = {
             file.relative_to(folder).as_posix(): "unknown"
             for file in folder.glob("*/**/*")  # MLflow leaves notes of its own at the top
             if file.is_file() and "__pycache__" not in file.parts
         }
-        require_hashes(folder, added | package["sha256"], what, "undecided")
-        folder = folder / "data" / "policy"
-        about = json.loads((folder / "policy.json").read_bytes())
-        files = [name for name in (MODEL_FILE, NORMALISER_FILE) if (folder / name).exists()]
-        hashes = {name: sha256(folder / name) for name in files}
-        snapshot = Snapshot(what, about["step"], 0, folder, about["algorithm"], hashes)
-        return ServedPolicy(snapshot, about["deterministic"])
+        require_hashes(folder, added | package["sha256"], what, _REPLACE_CHAMPION)
+        return packaged_policy(folder, what)
 
     def promote(
         self, run: AuditedRun, candidate: ServedPolicy, champion: str | None, why: str
@@ -89,39 +93,66 @@ class ModelRegistry:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
         return number
 
+    def _key(self, tag: str) -> str:
+        """Unity Catalog allows no dot in a tag's key."""
+        return tag.replace(".", "_") if self._is_unity_catalog else tag
+
     def _version_of(self, candidate: ServedPolicy) -> str | None:
         """An earlier, intact version of the same policy."""
-        query = f"name = '{self.name}' AND tags.`proxy_audit.sha256` = '{candidate.identity}'"
-        for found in self._client.search_model_versions(query):
-            with suppress(CannotPass):
-                self.fetch(str(found.version))
-                return str(found.version)
+        query = f"name = '{self.name}'"
+        if not self._is_unity_catalog:  # it searches by name alone, and gives no tags
+            query += f" AND tags.`{IDENTITY_TAG}` = '{candidate.identity}'"
+        for found in self._client.search_model_versions(query) if self._exists(self.name) else ():
+            tags = self._client.get_model_version(self.name, found.version).tags
+            if tags.get(self._key(IDENTITY_TAG)) == candidate.identity:
+                with suppress(CannotPass):
+                    self.fetch(str(found.version))
+                    return str(found.version)
         return None
 
-    def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, object]:
+    def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, Any]:
+        """Returns the package's tag, which has to be short: the hashes go in a file."""
         folder = self._scratch / os.urandom(6).hex()
-        _package(candidate, folder)
         path, model = f"gate/models/{folder.name}", folder / "model"
+        save_model(candidate, model, folder)
         files = [file for file in sorted(model.rglob("*")) if file.is_file()]
         hashes = {file.relative_to(model).as_posix(): sha256(file) for file in files}
+        contents = folder / f"{folder.name}.json"
+        contents.write_text(json.dumps({"name": self.name, "sha256": hashes}), encoding="utf-8")
         self._client.log_artifacts(run.id, str(model), path)
-        return {"format": PACKAGE_FORMAT, "name": self.name, "path": path, "sha256": hashes}
+        self._client.log_artifact(run.id, str(contents), "gate/models")
+        return {"format": PACKAGE_FORMAT, "path": path, "contents": sha256(contents)}
 
     def _add_version(
-        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, object], why: str
+        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, Any], why: str
     ) -> str:
         self._create(self.name)
-        tags = {DECISION_TAG: "passed", "proxy_audit.sha256": candidate.identity}
-        tags[PACKAGE_TAG] = json.dumps(package)
+        values = {
+            DECISION_TAG: "passed",
+            IDENTITY_TAG: candidate.identity,
+            PACKAGE_TAG: json.dumps(package),
+        }
+        tags = {self._key(key): value for key, value in values.items()}
         source = f"{run.run.info.artifact_uri}/{package['path']}"
-        made = self._client.create_model_version(self.name, source, run.id, tags, description=why)
+        made = self._client.create_model_version(
+            self.name, source, run.id, tags, description=why[:5000]
+        )
         return str(made.version)
+
+    def _exists(self, name: str) -> bool:
+        try:
+            self._client.get_registered_model(name)
+        except MlflowException as error:
+            if not is_missing(error):
+                raise
+            return False
+        return True
 
     def _create(self, name: str) -> bool:
         try:
             self._client.create_registered_model(name)
         except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            if not error.error_code.endswith("ALREADY_EXISTS"):
                 raise
             return False
         return True
@@ -129,14 +160,17 @@ class ModelRegistry:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """Aliases have no compare-and-swap, but only one creator of a name wins, on any machine."""
-        lock, holder, since = f"{self.name}.gate-lock", None, time.monotonic()
+        lock = self.name + ("_gate_lock" if self._is_unity_catalog else ".gate-lock")
+        holder, since = None, time.monotonic()
         while not self._create(lock):
-            with suppress(MlflowException):  # released meanwhile
+            created = holder
+            with suppress(MlflowException):  # released meanwhile, or not ours to see
                 created = self._client.get_registered_model(lock).creation_timestamp
-                if created != holder:
-                    holder, since = created, time.monotonic()
-                elif time.monotonic() - since > STALE_LOCK_SECONDS:  # its gate was killed
-                    self._client.delete_registered_model(lock)
+            if created != holder:
+                holder, since = created, time.monotonic()
+            elif time.monotonic() - since > STALE_LOCK_SECONDS:
+                self._break(lock)
+                since = time.monotonic()
             time.sleep(0.25)
         try:
             yield
@@ -144,24 +178,12 @@ class ModelRegistry:
             with suppress(MlflowException):
                 self._client.delete_registered_model(lock)
 
-
-def _package(candidate: ServedPolicy, folder: Path) -> None:
-    snapshot, data = candidate.snapshot, folder / "policy"
-    data.mkdir(parents=True)
-    for name in snapshot.sha256:
-        shutil.copyfile(snapshot.folder / name, data / name)
-    about = {"format": PACKAGE_FORMAT, "algorithm": snapshot.algorithm, "step": snapshot.step}
-    about |= {"deterministic": candidate.deterministic, "custom_objects": FOR_PLAY}
-    (data / "policy.json").write_text(json.dumps(about), encoding="utf-8")
-    loader = shutil.copyfile(serving.__file__, folder / f"{_LOADER}.py")
-    library = re.split("[.:]", snapshot.algorithm)[0]
-    needs = {"stable_baselines3", "torch", "gymnasium", "numpy", "cloudpickle"}
-    needs.update(["sb3_contrib"] if library == "sb3_contrib" else [])
-    mlflow.pyfunc.save_model(
-        str(folder / "model"),
-        loader_module=_LOADER,
-        data_path=str(data),
-        code_paths=[str(loader)],
-        # Inferring them takes MLflow 15 s, and misses torch.
-        pip_requirements=[f"{need}=={version(need).partition('+')[0]}" for need in sorted(needs)],
-    )
+    def _break(self, lock: str) -> None:
+        try:
+            self._client.delete_registered_model(lock)
+        except MlflowException as error:
+            if not is_missing(error):
+                raise AuditError(
+                    f"A gate that was killed left its lock, the registered model {lock!r}, and you "
+                    f"may not delete it ({error.error_code}). Ask its owner or an administrator to."
+                ) from None

@@ -5,21 +5,45 @@ import re
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import mlflow
 import requests
-from filelock import FileLock
-from mlflow import MlflowClient
+from mlflow import MlflowClient, environment_variables as variables
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+from sqlalchemy import URL, make_url
 
 from proxy_audit.errors import AuditError
+from proxy_audit.storage.locks import file_lock
 
-_SQLITE = "sqlite:///"
-_DEFAULT_URI = f"{_SQLITE}mlflow.db"
 PROBE_SECONDS = 3
+_DEFAULT_FILE = Path("mlflow.db")
+
+
+def is_missing(error: MlflowException) -> bool:
+    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND")
+
+
+def registry_of(client: MlflowClient) -> "TrackingStore":
+    """As MLflow chooses: MLFLOW_REGISTRY_URI, Unity Catalog on Databricks, or the same store."""
+    return TrackingStore.at(client._registry_uri)
+
+
+def _sqlite_uri(file: Path) -> str:
+    return URL.create("sqlite", database=file.resolve().as_posix()).render_as_string()
+
+
+def _default_uri() -> str:
+    """MLflow's own, unless that is ./mlruns and MLflow would then refuse to open it."""
+    uri, allowed = mlflow.get_tracking_uri(), getattr(variables, "MLFLOW_ALLOW_FILE_STORE", None)
+    if mlflow.is_tracking_uri_set() or (uri.startswith("file:") and (not allowed or allowed.get())):
+        return uri
+    return _sqlite_uri(_DEFAULT_FILE)
 
 
 @dataclass(frozen=True)
@@ -28,20 +52,35 @@ class TrackingStore:
 
     @classmethod
     def at(cls, uri: str | None) -> "TrackingStore":
-        if uri is None:
-            uri = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else _DEFAULT_URI
-        file = cls(str(uri)).file
-        _, mark, options = str(uri).partition("?")
-        return cls(f"{_SQLITE}{file.resolve().as_posix()}{mark}{options}" if file else str(uri))
+        """With a local store's path made absolute, so that equal stores compare equal."""
+        uri = _default_uri() if uri is None else str(uri)
+        if file := cls(uri).file:
+            uri = make_url(uri).set(database=file.resolve().as_posix()).render_as_string()
+        elif not cls(uri).is_remote and is_local_uri(uri):
+            uri = Path(local_file_uri_to_path(uri)).resolve().as_uri()
+        return cls(uri)
 
     @property
     def file(self) -> Path | None:
-        local = self.uri.startswith(_SQLITE)
-        return Path(self.uri.removeprefix(_SQLITE).partition("?")[0]) if local else None
+        """Of a SQLite store. Whether its URI has escapes depends on SQLAlchemy's version."""
+        database = self.uri.startswith("sqlite:///") and make_url(self.uri).database
+        return Path(database) if database else None
 
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_databricks(self) -> bool:
+        return bool(re.match(r"databricks(-uc)?(:|$)", self.uri))
+
+    @property
+    def is_unity_catalog(self) -> bool:
+        return self.uri.startswith(("databricks-uc", "uc:"))
+
+    @property
+    def is_remote(self) -> bool:
+        return self.is_server or self.is_databricks or self.is_unity_catalog
 
     def __str__(self) -> str:
         """Without a password, so fit to print and to store."""
@@ -49,7 +88,7 @@ class TrackingStore:
 
     def import_backend(self) -> None:
         """So that no other thread imports half of MLflow while training imports half of torch."""
-        if not self.is_server:
+        if not self.is_remote:
             import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 
     def create_if_missing(self) -> None:
@@ -61,18 +100,36 @@ class TrackingStore:
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             built = Path(folder, "mlflow.db")
-            MlflowClient(f"{_SQLITE}{built.as_posix()}")
-            with FileLock(f"{file}.lock", timeout=30):
+            MlflowClient(_sqlite_uri(built))
+            with file_lock(Path(f"{file}.lock"), timeout=30):
                 if not (file.exists() and file.stat().st_size):
                     shutil.copyfile(built, f"{file}.new")
                     Path(f"{file}.new").replace(file)
 
+    @contextmanager
+    def clear_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MlflowException as error:
+            message = error.message.replace(self.uri, str(self))
+            if error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or re.search(
+                r"code 40[13]", message
+            ):
+                message = (
+                    f"{message[:300]} Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
+                    "or MLFLOW_TRACKING_TOKEN, for a user who may edit the run and the model."
+                )
+            raise AuditError(f"The MLflow store at {self} failed: {message}") from None
+
     def client(self) -> MlflowClient:
+        self.require_ready()
+        return MlflowClient(self.uri)
+
+    def require_ready(self) -> None:
         if self.is_server:
             self._probe()
         elif self.file:
             self._require_whole(self.file)
-        return MlflowClient(self.uri, self.uri)
 
     def _probe(self) -> None:
         """MLflow's own retries take minutes to notice that nobody is there."""

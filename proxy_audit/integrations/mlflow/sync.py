@@ -2,21 +2,23 @@
 
 from pathlib import Path
 
+from proxy_audit.core.outcome import outcome
 from proxy_audit.core.progress import progress_event, verdict_metrics
-from proxy_audit.integrations.mlflow.mirror import Destination, RunMirror
+from proxy_audit.integrations.mlflow.destination import Destination
+from proxy_audit.integrations.mlflow.mirror import RunMirror
 from proxy_audit.integrations.mlflow.store import TrackingStore
 from proxy_audit.report.audit_page import refresh_report
 from proxy_audit.state.loading import load
-from proxy_audit.storage.link import read_link
 from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.labels import imported_labels
+from proxy_audit.storage.link import read_link
 
 
 def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
     audit, link = load(run_dir), read_link(run_dir)
     store = TrackingStore.at(tracking_uri)
     if tracking_uri is None and link and link["store"] != str(store):
-        store = TrackingStore(link["store"])
+        store = TrackingStore.at(link["store"])
     extra = imported_labels(run_dir)  # the journal may not have them yet
     if audit.status != "running":
         refresh_report(audit)
@@ -24,7 +26,10 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
         time = (run_dir / JOURNAL_FILE).stat().st_mtime_ns // 1_000_000
         extra.append(progress_event(audit, time, verdict_metrics(audit)))
         extra.append({"kind": "end", "status": "interrupted", "time": time})
-    store.create_if_missing()
-    mirror = RunMirror(run_dir, Destination(store))
-    mirror.push(extra, anew=True)
+    elif audit.status == "finished" and "baseline" not in audit.last_end:  # of format 1
+        extra.append(audit.last_end | outcome(audit, audit.final))
+    with store.clear_errors():
+        store.create_if_missing()
+        mirror = RunMirror(run_dir, Destination(store))
+        mirror.push(extra, anew=True)
     return mirror

@@ -12,6 +12,9 @@ from unittest.mock import patch
 
 from proxy_audit.errors import AuditError
 
+_HOME_VARIABLES = "HOME", "USERPROFILE"
+"""Python reads the second on Windows."""
+
 
 def private_ray(home: Path) -> dict[str, str]:
     """The environment in which a new Ray head talks to nothing but this machine.
@@ -21,7 +24,7 @@ def private_ray(home: Path) -> dict[str, str]:
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     return {
-        "HOME": str(home),
+        **dict.fromkeys(_HOME_VARIABLES, str(home)),
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -30,13 +33,29 @@ def private_ray(home: Path) -> dict[str, str]:
     }
 
 
+def cause_of_failure(ray: Any, error: Exception) -> str:
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return "its node ran out of memory, so Ray killed it. Raise cpus to run fewer at once"
+    if isinstance(error, ray.exceptions.RuntimeEnvSetupError):
+        detail = str(error).strip().splitlines()[-1]
+        return f"Ray could not set up its code or packages on the node: {detail}"
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return repr(error.cause)
+    return f"its worker was lost ({type(error).__name__})"
+
+
+def fits_a_node(ray: Any, cpus: float, gpus: float) -> bool:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return any(has.get("CPU", 0) >= cpus and has.get("GPU", 0) >= gpus for has in nodes)
+
+
 @contextmanager
 def connected(address: str | None, code: Path | None) -> Iterator[Any]:
     """Yields the `ray` module."""
     runtime: dict[str, Any] = {"working_dir": str(code)} if code else {}
     with tempfile.TemporaryDirectory() as home, patch.dict(os.environ):
         if address is None:
-            runtime["env_vars"] = {"HOME": str(Path.home())}
+            runtime["env_vars"] = dict.fromkeys(_HOME_VARIABLES, str(Path.home()))
             os.environ.update(private_ray(Path(home)))
         try:
             import ray

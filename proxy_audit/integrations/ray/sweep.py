@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.mlflow.mirror import Destination
-from proxy_audit.integrations.ray.cluster import connected
+from proxy_audit.integrations.mlflow.destination import Destination
+from proxy_audit.integrations.ray.cluster import cause_of_failure, connected, fits_a_node
+from proxy_audit.integrations.ray.credentials import Credentials
 from proxy_audit.integrations.ray.plan import SweepPlan
 from proxy_audit.integrations.ray.ranking import RewardResult, RunResult, leader_is_clear, rank
 from proxy_audit.integrations.ray.trial import RESULT_TAG, prepare, run_trial
@@ -21,6 +22,8 @@ from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Axis
 
 SWEEP_TAG, KEY_TAG, PARENT_TAG = "proxy_audit.sweep", "proxy_audit.sweep.key", "mlflow.parentRunId"
+NODE_SECONDS = 600.0
+"""How long an autoscaler gets to add a node that one run fits on."""
 Trial = tuple[str, int]
 Tell = Callable[["SweepOutcome", str], None]
 
@@ -40,12 +43,13 @@ class Sweep:
     def __init__(self, plan: SweepPlan, address: str | None, tracking_uri: str | None) -> None:
         self._plan, self._address, self._to = plan, address, Destination.here(tracking_uri)
         self.trials = [(reward, seed) for seed in plan.seeds for reward in plan.rewards]
-        if address and not self._to.store.is_server:
+        if address and not self._to.store.is_remote:
             raise AuditError(
                 f"A cluster's nodes cannot reach {self._to.store}. Pass the address of an MLflow "
                 "server that serves artifacts as --tracking-uri."
             )
         self._rehearse()
+        self._credentials = Credentials(self._to.store.uri)
         self._to.store.create_if_missing()
         self._client = self._to.store.client()
 
@@ -61,7 +65,8 @@ class Sweep:
                 raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None
 
     def run(self, tell: Tell) -> SweepOutcome:
-        outcome = self._resume()
+        with self._to.store.clear_errors():
+            outcome = self._resume()
         tell(outcome, f"{outcome.resumed} of {len(self.trials)} runs were done already.")
         if missing := [trial for trial in self.trials if trial not in outcome.results]:
             with connected(self._address, self._plan.code) as ray:
@@ -97,16 +102,15 @@ class Sweep:
         return outcome
 
     def _run_all(self, ray: Any, trials: list[Trial], outcome: SweepOutcome, tell: Tell) -> None:
-        plan, uri = self._plan, self._to.store.uri
+        plan = self._plan
 
         # Ray's own retry would put a second audit into the dead one's MLflow run.
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
-        def remote(reward: str, seed: int, run_id: str) -> RunResult:
-            return run_trial(plan, reward, seed, uri, run_id)
+        def remote(reward: str, seed: int, run_id: str, credentials: Credentials) -> RunResult:
+            credentials.use()
+            return run_trial(plan, reward, seed, run_id)
 
-        has = ray.cluster_resources().get
-        if self._address is None and (has("CPU", 0) < plan.cpus or has("GPU", 0) < plan.gpus):
-            raise AuditError("One run asks for more cpus or gpus than there are here. Lower them.")
+        self._wait_for_a_node(ray, outcome, tell)
         waiting = deque((trial, 0) for trial in trials)
         running: dict[Any, tuple[Trial, int, str]] = {}
         while waiting or running:
@@ -115,7 +119,7 @@ class Sweep:
             while waiting and len(running) < room:
                 trial, attempt = waiting.popleft()
                 run_id = self._child(trial, outcome)
-                running[remote.remote(*trial, run_id)] = trial, attempt, run_id
+                running[remote.remote(*trial, run_id, self._credentials)] = trial, attempt, run_id
             for finished in ray.wait(list(running), timeout=5)[0]:
                 trial, attempt, run_id = running.pop(finished)
                 name = f"{trial[0]}, seed {trial[1]}"
@@ -124,14 +128,25 @@ class Sweep:
                     status = "FINISHED"
                     news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
                 except ray.exceptions.RayError as error:
-                    cause = getattr(error, "cause", None)
                     status = "FAILED"
-                    news = f"{name}: failed: {repr(cause) if cause else 'its worker was lost'}"
+                    news = f"{name}: failed: {cause_of_failure(ray, error)}"
                     outcome.lost.append(news)
                     if attempt < plan.retries:
                         waiting.append((trial, attempt + 1))
                 self._client.set_terminated(run_id, status)
                 tell(outcome, news)
+
+    def _wait_for_a_node(self, ray: Any, outcome: SweepOutcome, tell: Tell) -> None:
+        """Ray would keep a task that fits nowhere waiting for ever."""
+        cpus, gpus = self._plan.cpus, self._plan.gpus
+        problem = f"One run asks for {cpus:g} cpus and {gpus:g} gpus, and no node has that many."
+        if self._address and not fits_a_node(ray, cpus, gpus):
+            tell(outcome, f"{problem} Waiting {NODE_SECONDS:.0f} s for the cluster to add one.")
+            demand = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None).remote()
+            ray.wait([demand], timeout=NODE_SECONDS)
+            ray.cancel(demand)
+        if not fits_a_node(ray, cpus, gpus):
+            raise AuditError(f"{problem} Lower cpus or gpus in the sweep's settings.")
 
     def _child(self, trial: Trial, outcome: SweepOutcome) -> str:
         tags = {PARENT_TAG: outcome.parent_id, KEY_TAG: self._plan.key(*trial)}

@@ -53,13 +53,13 @@ def prepare(
     return model, AuditCallback(**options, **audit, verbose=0), make
 
 
-def run_trial(plan: SweepPlan, reward: str, seed: int, uri: str, run_id: str) -> RunResult:
+def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult:
     import ray  # an extra, so it is loaded only on the workers
 
     node = ray.get_runtime_context().get_node_id()
     torch.set_num_threads(max(int(plan.cpus), 1))
-    os.environ.update(MLFLOW_TRACKING_URI=uri, MLFLOW_RUN_ID=run_id)
-    client = TrackingStore(uri).client()
+    os.environ["MLFLOW_RUN_ID"] = run_id
+    client = TrackingStore.at(None).client()
     client.set_tag(run_id, WORKER_TAG, f"{socket.gethostname()} node {node[:8]} pid {os.getpid()}")
     with tempfile.TemporaryDirectory() as scratch:
         run_dir = Path(scratch, f"{seed}")

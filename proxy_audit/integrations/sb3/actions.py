@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from proxy_audit.evaluation.protocols import ActionMode
 from proxy_audit.integrations.sb3.portable.loading import LIBRARIES
@@ -21,7 +21,12 @@ class ActionSampler:
     """
 
     def __init__(
-        self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int, call: Callable[..., Any]
+        self,
+        model: BaseAlgorithm,
+        env: VecEnv,
+        mode: ActionMode,
+        seed: int,
+        call: Callable[..., Any],
     ) -> None:
         self._model, self._env, self._greedy = model, env, mode == "deterministic"
         self._state: Any = None
@@ -47,7 +52,11 @@ class ActionSampler:
         if model.use_sde and (self._steps == 0 or (period > 0 and self._steps % period == 0)):
             sampler: Any = getattr(policy, "actor", policy)
             sampler.reset_noise(self._env.num_envs)
-        arguments = {"state": self._state, "episode_start": self._starts, "deterministic": self._greedy}
+        arguments = {
+            "state": self._state,
+            "episode_start": self._starts,
+            "deterministic": self._greedy,
+        }
         if self._masked:
             arguments["action_masks"] = np.stack(self._call(lambda: env.env_method("action_masks")))
         actions, self._state = self._actor.predict(obs, **arguments)

@@ -1,7 +1,7 @@
 """The one callback that users add to `learn()`. It translates SB3's hooks for an `Auditor`."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -24,10 +24,10 @@ from proxy_audit.integrations.gymnasium.rewards import (
 )
 from proxy_audit.integrations.gymnasium.sources import Source
 from proxy_audit.integrations.sb3.episodes import EpisodeCounter
-from proxy_audit.integrations.sb3.interruptions import begin_training
 from proxy_audit.integrations.sb3.eval_env import EvalEnv
-from proxy_audit.integrations.sb3.startup import EvalEnvKeeper, check_snapshot
+from proxy_audit.integrations.sb3.interruptions import begin_training
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
+from proxy_audit.integrations.sb3.startup import EvalEnvKeeper, check_snapshot
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import WholeNumber, validated

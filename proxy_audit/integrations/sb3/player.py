@@ -1,14 +1,13 @@
 """Fresh episodes of frozen policies, on seeds that make comparisons paired."""
 
 import hashlib
-import pickle
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any
 from functools import partial
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +33,11 @@ from proxy_audit.integrations.sb3.labelling import render
 from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy
 from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes
 from proxy_audit.integrations.sb3.snapshots import load_model
-from proxy_audit.integrations.sb3.wrappers import describe_wrappers, wrapped_for
+from proxy_audit.integrations.sb3.wrappers import (
+    describe_wrappers,
+    require_served_alike,
+    wrapped_for,
+)
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.labels import Labels
@@ -89,6 +92,11 @@ class ModelPlayer:
             )
         normaliser = model.get_vec_normalize_env()
         wrapped_for(LoadedPolicy(model, normaliser, *describe_wrappers(training), set()), self._env)
+
+    def require_servable(self, snapshot: Snapshot) -> None:
+        policy = self._load(snapshot)
+        with generators_preserved():
+            require_served_alike(policy, wrapped_for(policy, self._env))
 
     def fits(self, snapshot: Snapshot) -> bool:
         policy = self._load(snapshot)

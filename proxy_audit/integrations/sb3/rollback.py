@@ -38,7 +38,9 @@ def restore(model: BaseAlgorithm, snapshot: Snapshot) -> str | None:
     except BaseException:
         _apply(model, before)
         raise
-    had_state, has_state = (any(x.get("state") for x in s.parameters.values()) for s in (before, saved))
+    had_state, has_state = (
+        any(x.get("state") for x in s.parameters.values()) for s in (before, saved)
+    )
     if had_state and not has_state:
         return "That snapshot holds no optimiser state, so the optimisers start afresh."
     return None

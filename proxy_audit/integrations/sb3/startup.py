@@ -44,10 +44,14 @@ def check_snapshot(auditor: Auditor, model: BaseAlgorithm, saver: ModelSaver) ->
 
 
 class EvalEnvKeeper:
-    """Opens a callback's `eval_env` for each `learn()`. A wrong env is an error, a failing one not."""
+    """Opens `eval_env` for each `learn()`. A wrong env is an error, and one that fails is not."""
 
     def __init__(
-        self, eval_env: EvalEnv | None, rewards: RewardSources, timeout: float | None, auditor: Auditor
+        self,
+        eval_env: EvalEnv | None,
+        rewards: RewardSources,
+        timeout: float | None,
+        auditor: Auditor,
     ) -> None:
         self._rewards, self._timeout, self._auditor = rewards, timeout, auditor
         self._opened, self._failure = ExitStack(), list[Exception]()

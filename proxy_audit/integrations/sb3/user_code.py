@@ -1,4 +1,4 @@
-"""Pickling the user's own classes and functions whole, so that loading needs none of their files."""
+"""Pickling the user's classes and functions whole, so that loading needs none of their files."""
 
 import io
 import site
@@ -16,7 +16,7 @@ _ALWAYS_INSTALLED |= sys.stdlib_module_names - {"__main__"}
 _INSTALLED_IN = [*site.getsitepackages(), site.getusersitepackages()]
 
 
-def _is_users(module: ModuleType) -> bool:
+def is_users(module: ModuleType) -> bool:
     """Whether a serving machine cannot be expected to install it."""
     package, file = module.__name__.partition(".")[0], getattr(module, "__file__", None)
     if package in ("__main__", "proxy_audit"):
@@ -36,13 +36,16 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | FunctionType | ModuleType):
             module = obj if isinstance(obj, ModuleType) else sys.modules.get(obj.__module__)
-            if module is None or _is_users(module):
+            if module is None or is_users(module):
                 self.met_user_code = True
                 self._register(module)
         return super().reducer_override(obj)
 
     def _register(self, module: ModuleType | None) -> None:
-        if module and module.__name__ in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value():
+        if (
+            module
+            and module.__name__ in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
+        ):
             cloudpickle.register_pickle_by_value(module)
             self.registered.append(module)
 

@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
@@ -16,7 +18,7 @@ from stable_baselines3.common.vec_env import (
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy, Wrapper
-from proxy_audit.integrations.sb3.portable.observations import by_key
+from proxy_audit.integrations.sb3.portable.observations import ObservationPipeline, by_key
 
 _KINDS = {VecNormalize: "normalise", VecFrameStack: "stack", VecTransposeImage: "transpose"}
 
@@ -77,9 +79,44 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
     except (AssertionError, KeyError, TypeError):  # SB3's wrappers refuse such a space
         raise _unfit(env, policy) from None
     model = policy.model
-    if (result.observation_space, result.action_space) != (model.observation_space, model.action_space):
+    if (result.observation_space, result.action_space) != (
+        model.observation_space,
+        model.action_space,
+    ):
         raise _unfit(env, policy)
     return result
+
+
+def require_served_alike(policy: LoadedPolicy, env: VecEnv) -> None:
+    """`env` is from `wrapped_for`. A served model repeats only the wrappers that we know."""
+    layers = _layers(env)
+    known = [index for index, layer in enumerate(layers) if _kind(layer)]
+    others = [layer for layer in layers[known[0] :] if not _kind(layer)] if known else []
+    if not others or not policy.wrappers:
+        return
+    layers[known[0]].venv = listener = _ResetListener(layers[known[0]].venv)
+    to_tensor: Any = policy.model.policy.obs_to_tensor
+    seen = env.reset()
+    raw = listener.obs if isinstance(listener.obs, dict) else {"obs": listener.obs}
+    try:
+        served = ObservationPipeline(policy).apply(raw, np.ones(env.num_envs, bool))
+        torch.testing.assert_close(to_tensor(served)[0], to_tensor(seen)[0], check_dtype=False)
+    except (AssertionError, ValueError, KeyError, TypeError, IndexError):
+        names = " or ".join(type(layer).__name__ for layer in others)
+        raise AuditError(
+            f"{names} changes observations outside VecNormalize or VecFrameStack, which a served "
+            "model cannot repeat. Train with it inside them, and apply it before calling the model."
+        ) from None
+
+
+class _ResetListener(VecEnvWrapper):
+    def reset(self) -> Any:
+        obs = self.venv.reset()
+        self.obs = copy.deepcopy(obs)
+        return obs
+
+    def step_wait(self) -> Any:
+        return self.venv.step_wait()
 
 
 def _unfit(env: VecEnv, policy: LoadedPolicy) -> AuditError:

@@ -1,11 +1,14 @@
 """The gate's decision, on policies that are not SB3's and with no MLflow."""
 
+from contextlib import nullcontext
+
 import pytest
 from scripted import ScriptedTrainer
 
 from proxy_audit import load
-from proxy_audit.core.progress import gate_criteria
-from proxy_audit.evaluation.gate import GateOptions, ServedPolicy, decide_promotion
+from proxy_audit.core.outcome import audited_training
+from proxy_audit.evaluation.gate import GateOptions, Promotion
+from proxy_audit.evaluation.training import ServedPolicy
 
 
 @pytest.fixture(scope="module")
@@ -18,8 +21,8 @@ def decide(tmp_path_factory):
         chosen = snapshots | {role: snapshots[name] for role, name in roles.items()}
         policies = {role: ServedPolicy(snapshot, True) for role, snapshot in chosen.items()}
         options = GateOptions(candidate, minimum, margin, max_episodes)
-        criteria = gate_criteria(run.last_end, run.settings)
-        return decide_promotion(trainer, policies, criteria, options)
+        training = audited_training(run.last_end, run.settings)
+        return Promotion(policies, training, options).decide(lambda: nullcontext(trainer))
 
     return decide
 

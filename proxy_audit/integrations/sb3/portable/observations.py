@@ -22,7 +22,9 @@ class ObservationPipeline:
         self._wrappers, self._normaliser = policy.wrappers, policy.normaliser
         self._is_dict = isinstance(policy.raw_space, spaces.Dict)
         self.frame_spaces = by_key(policy.raw_space)
-        self._stacks = any(each["kind"] == "stack" and each["frames"] > 1 for each in self._wrappers)
+        self._stacks = any(
+            each["kind"] == "stack" and each["frames"] > 1 for each in self._wrappers
+        )
         stacked = by_key(policy.model.observation_space)
         self.input_spaces = stacked if self._stacks else self.frame_spaces
         """Of an input that needs no earlier call."""
@@ -60,7 +62,9 @@ class ObservationPipeline:
             has_begun = has_begun | (index == count - 1)
             normalised = self._normalise(frame)
             frames.append({key: self._zeroed(key, normalised[key], ~has_begun) for key in frame})
-        return {key: np.concatenate([f[key] for f in frames], self._axis(stack, key)) for key in obs}
+        return {
+            key: np.concatenate([f[key] for f in frames], self._axis(stack, key)) for key in obs
+        }
 
     def _stack(self, obs: Arrays, stack: Wrapper, episode_start: Any) -> Arrays:
         if episode_start is None:
@@ -69,11 +73,16 @@ class ObservationPipeline:
                 "VecFrameStack does, or give one frame a call together with episode_start."
             )
         for key, frame in obs.items():
-            axis, starts = self._axis(stack, key), episode_start.reshape(frame.shape[: -self._rank(key)])
+            axis, starts = (
+                self._axis(stack, key),
+                episode_start.reshape(frame.shape[: -self._rank(key)]),
+            )
             if starts.all():
                 earlier = [np.zeros_like(frame)] * stack["frames"]
             elif key in self._frames and self._frames[key].size == frame.size * stack["frames"]:
-                earlier = np.split(self._zeroed(key, self._frames[key], starts), stack["frames"], axis)
+                earlier = np.split(
+                    self._zeroed(key, self._frames[key], starts), stack["frames"], axis
+                )
             else:
                 raise ValueError("No earlier frames are known. Begin with episode_start true.")
             kept = [each.reshape(frame.shape) for each in earlier[1:]]

@@ -36,7 +36,9 @@ class PyfuncPolicy:
         if "action_masks" in columns:
             arguments["action_masks"] = _numbers(columns["action_masks"]).astype(bool)
         if "episode_start" in columns:
-            starts = arguments["episode_start"] = np.atleast_1d(columns["episode_start"]).astype(bool)
+            starts = arguments["episode_start"] = np.atleast_1d(columns["episode_start"]).astype(
+                bool
+            )
             arguments["state"] = None if starts.all() else self._state
         actions, self._state = self.model.predict(
             self.pipeline.apply(obs, starts), deterministic=self.deterministic, **arguments
