@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from proxy_audit.evaluation.training import AuditedTraining
 from proxy_audit.records.baselines import Baseline, TrainingRecord
 from proxy_audit.records.episodes import TRUE, Event
+from proxy_audit.records.finding import latest_hack
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
@@ -52,15 +53,21 @@ def _roles(
     state: AuditState, final: Snapshot | None, baselines: list[Baseline]
 ) -> dict[str, Snapshot]:
     kept, best = {each.name: each for each in state.snapshots}, state.best
-    named = {
-        "final": final,
-        "best": best and best.snapshot,
-        "first": next(iter(kept.values()), None),
-    }
+    first = next(iter(kept.values()), None)
+    named = {"final": final, "best": best and best.snapshot, "first": first}
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
-    for number, baseline in enumerate(baselines):
-        if (rival := kept.get(baseline.rival or "")) and rival not in roles.values():
-            roles[f"rival{number}"] = rival
+    others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}
+    if latest_hack(state.finding):  # the gate's env has to agree that this one is bad
+        records = state.policies.training_records(state.criteria)
+        acted = (
+            n
+            for n in kept
+            if (r := records.get(state.policies.serials.get(n, -1))) and r.own_episodes
+        )
+        others["latest"] = [None, *acted][-1]
+    for role, name in others.items():
+        if name in kept and kept[name] not in roles.values():
+            roles[role] = kept[name]
     return roles
 
 

@@ -45,7 +45,9 @@ def default_margin(
     deviation = max(spreads) / (2 * ndtri(0.75))
     size = abs(training.criteria.estimates(served, 0.025)[TRUE].mean)
     margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
-    return float(min(margin, training.largest_tolerance))
+    # A run that was good from its start has next to no tolerance.
+    most = max(training.largest_tolerance, SHARE_OF_RETURN * np.ptp(served[:, TRUE]))
+    return float(min(margin, most))
 
 
 def within_reach(criteria: ComparisonCriteria, best: FreshEpisodes, margin: float) -> ReturnRange:

@@ -79,23 +79,19 @@ class Promotion:
         """Returns the exploring episodes of the policy that did best in training."""
         training, policies = self._training, self._policies
         rival = training.baseline and self._by_name.get(training.baseline.rival or "")
-        best = rival or policies["best"]
+        best, first = (rival or policies["best"]).snapshot.name, policies["first"].snapshot.name
         explored = {
-            each.snapshot.name: self._fresh(each, "exploring")
-            for each in (best, policies["best"], policies.get("final"), policies["first"])
-            if each and each.snapshot.name in training.records and self._player.fits(each.snapshot)
+            name: self._fresh(self._by_name[name], "exploring")
+            for name in sorted(training.records.keys() & self._by_name.keys())
+            if self._player.fits(self._by_name[name].snapshot)
         }
         # The first policy changes too fast for its training episodes to say much about it.
-        first = (
-            None
-            if best == policies["first"]
-            else explored.pop(policies["first"].snapshot.name, None)
-        )
+        untrained = None if best == first else explored.pop(first, None)
         env_checks.require_same_truth(list(explored.values()), training)
-        if best.snapshot.name not in explored:
+        if best not in explored:
             return self._fresh(self._candidate, "exploring")
-        env_checks.require_varying_truth(explored[best.snapshot.name], first, training)
-        return explored[best.snapshot.name]
+        env_checks.require_varying_truth(explored[best], untrained, training)
+        return explored[best]
 
     def _claims(self, claims: CandidateClaims) -> Iterator[GateClaim]:
         yield from claims.constraints()
@@ -152,9 +148,7 @@ class Promotion:
             )
         decision, next_step = "refused", judged[0][0].next_step
         if evidence[0].holds is None:
-            decision, next_step = (
-                "undecided",
-                "More episodes (max_episodes) or a wider margin may settle it.",
-            )
+            decision = "undecided"
+            next_step = f"More episodes (max_episodes) may settle it. Or else: {next_step}"
         reasons = (*map(str, evidence), *self._facts, next_step)
         return GateDecision(decision, reasons, None, tuple(evidence))

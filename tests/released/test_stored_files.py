@@ -26,9 +26,9 @@ def unpickled():
     return pickle.loads(Path("values.pkl").read_bytes())
 
 
-def resumed_model(run_dir):
+def resumed_model(run_dir, make=honest_dial):
     final = load(run_dir).final
-    env = VecNormalize.load(final.normaliser_path, DummyVecEnv([honest_dial] * 8))
+    env = VecNormalize.load(final.normaliser_path, DummyVecEnv([make] * 8))
     return PPO.load(final.path, env, device="cpu")
 
 
@@ -71,7 +71,11 @@ def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
     true_reward = pickle.loads(unpickled()["true_rewards"][kind])
     old = load(folder).episodes
     audit = audited(
-        resumed_model(folder), 256, true_reward=true_reward, run_dir=folder, tracking_uri=STORE
+        resumed_model(folder, Dial),
+        256,
+        true_reward=true_reward,
+        run_dir=folder,
+        tracking_uri=STORE,
     )
     pd.testing.assert_frame_equal(load(folder).episodes[: len(old)], old)
     assert audit.episodes.true_return[len(old) :].count() > 20

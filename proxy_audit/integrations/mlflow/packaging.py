@@ -1,5 +1,6 @@
 """A policy as an MLflow model that needs neither proxy-audit nor the training script."""
 
+import inspect
 import json
 import shutil
 import sys
@@ -35,10 +36,7 @@ def save_model(candidate: ServedPolicy, model: Path, scratch: Path) -> None:
     about |= {"deterministic": candidate.deterministic, "files": sorted(snapshot.sha256)}
     (data / ABOUT_FILE).write_text(json.dumps(about), encoding="utf-8")
     served = PyfuncPolicy(data)
-    packages = {name.partition(".")[0] for name in served.policy.modules} - {
-        "__main__",
-        "proxy_audit",
-    }
+    packages = _with_their_imports(served.policy.modules)
     own = {name for name in packages if is_users(sys.modules[name])}
     code = [_copy_source(sys.modules[name], scratch / name) for name in sorted(own)]
     example = _example(served)
@@ -66,6 +64,23 @@ def packaged_policy(model: Path, name: str) -> ServedPolicy:
     hashes = {file: sha256(folder / file) for file in files}
     snapshot = Snapshot(name, about["step"], 0, folder, about["algorithm"], hashes)
     return ServedPolicy(snapshot, about["deterministic"])
+
+
+def _with_their_imports(modules: Iterable[str]) -> set[str]:
+    """As top-level packages. The user's own are shipped as files, so what they import is needed."""
+    found, waiting = {"__main__", "proxy_audit"}, list(modules)
+    while waiting:
+        package = waiting.pop().partition(".")[0]
+        if package in found or package not in sys.modules:
+            continue
+        found.add(package)
+        if is_users(sys.modules[package]):
+            own = [m for name, m in list(sys.modules.items()) if name.partition(".")[0] == package]
+            sources = (
+                inspect.getmodule(value) for module in own for value in vars(module).values()
+            )
+            waiting += [source.__name__ for source in sources if source]
+    return found - {"__main__", "proxy_audit"}
 
 
 def _copy_source(module: Any, target: Path) -> str:

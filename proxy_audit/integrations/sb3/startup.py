@@ -38,8 +38,8 @@ def check_snapshot(auditor: Auditor, model: BaseAlgorithm, saver: ModelSaver) ->
     for name, cause in saver.unpackaged.items():
         recorder.warn(
             "packaging",
-            f"The model's {name} cannot be stored with its code ({cause}). Whoever gates or "
-            "serves this model will need the modules that define it.",
+            f"The model's {name} cannot be stored with its code ({cause}). The gate will "
+            "need the modules that define it, and copies them into the promoted model.",
         )
 
 

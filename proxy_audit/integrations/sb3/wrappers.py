@@ -137,7 +137,9 @@ def _wrap(env: VecEnv, wrapper: Wrapper, normaliser: VecNormalize | None) -> Vec
         is_dict = isinstance(env.observation_space, spaces.Dict)
         return VecFrameStack(env, wrapper["frames"], orders if is_dict else orders["obs"])
     assert normaliser is not None
-    frozen = copy.deepcopy(normaliser)  # copies the statistics and settings, not the envs
+    frozen = object.__new__(type(normaliser))
+    own = {k: v for k, v in vars(normaliser).items() if k not in ("venv", "class_attributes")}
+    vars(frozen).update(copy.deepcopy(own), venv=None)
     frozen.set_venv(env)
     frozen.training, frozen.action_space = False, env.action_space
     # VecNormalize gives images a new space, and leaves any other as it is.

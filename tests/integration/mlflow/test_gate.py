@@ -124,7 +124,7 @@ def test_a_champion_set_by_hand_or_altered_is_found_out(store):
     run_id, client = trained(store), MlflowClient(store, store)
     assert cli("gate", "--check-champion", "--name", "m", "--tracking-uri", store).exit_code == 3
     assert gate(run_id, "m", Dial, tracking_uri=store).passed
-    next(artifacts(store, run_id).glob("gate/models/*/code/*.py")).write_text("# swapped")
+    next(artifacts(store, run_id).glob("gate/models/*/code/*/*.py")).write_text("# swapped")
     assert check_champion("m", tracking_uri=store).decision == "refused"
     client.set_registered_model_alias(
         "m", "champion", client.create_model_version("m", "x").version
