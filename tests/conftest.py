@@ -1,14 +1,11 @@
 import io
 import os
 import shutil
-import subprocess
 import sys
-import time
 from contextlib import redirect_stdout
 
 import pytest
-import requests
-from helpers import ROOT, audited, dial_model, free_port
+from helpers import ROOT, answers, audited, dial_model, free_port, service, wait_until
 from hypothesis import settings
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -63,30 +60,15 @@ def store(empty_store, tmp_path):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """CI's server on PostgreSQL, or else one on SQLite."""
-    uri, process = os.environ.get("PROXY_AUDIT_TEST_SERVER"), None
-    if not uri:
-        port = free_port()
-        uri = f"http://127.0.0.1:{port}"
-        process = subprocess.Popen(
-            [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"],
-            cwd=tmp_path_factory.mktemp("server"),
-            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-            start_new_session=True,
-        )
-    try:
-        for _ in range(360):
-            try:
-                requests.get(f"{uri}/health", timeout=5).raise_for_status()
-                break
-            except requests.RequestException:
-                time.sleep(0.5)
-        else:
-            pytest.fail(f"No MLflow server came up at {uri}.")
+    if uri := os.environ.get("PROXY_AUDIT_TEST_SERVER"):
+        wait_until(lambda: answers(f"{uri}/health"), 240)
         yield uri
-    finally:
-        if process:
-            os.killpg(process.pid, 15)
-            process.wait()
+        return
+    uri = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with service(command, f"{uri}/health", tmp_path_factory.mktemp("server"), settings):
+        yield uri
 
 
 @pytest.fixture

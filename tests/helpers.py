@@ -3,11 +3,13 @@
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
 import sys
 import textwrap
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -173,6 +175,33 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def answers(url):
+    import requests
+
+    with suppress(requests.RequestException):
+        return requests.get(url, timeout=5).ok
+
+
+@contextmanager
+def service(command, url, folder, settings, stop=signal.SIGTERM):
+    """Runs a server in `folder`, from when `url` answers."""
+
+    def is_up():
+        assert process.poll() is None, (folder / "service.log").read_text()[-3000:]
+        return answers(url)
+
+    with (folder / "service.log").open("w") as log:
+        apart = {"cwd": folder, "stdout": log, "stderr": log, "start_new_session": True}
+        process = subprocess.Popen(command, env=os.environ | settings, **apart)
+    try:
+        wait_until(is_up, 240)
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, stop)
+        process.wait()
 
 
 def advice(proxy, true, overseer=None):

@@ -6,7 +6,9 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import click
 import pytest
 import yaml
 from helpers import ROOT, Dial, audited, dial_model, honest_dial
@@ -50,6 +52,13 @@ def test_mlflow_run_trains_and_gates(store, tmp_path):
     assert load(next(Path("audits").iterdir())).run_id == trained.info.run_id
     mlflow_run("gate", run_id=trained.info.run_id, name="m", minimum=-5, candidate="best")
     assert list(MlflowClient(store, store).get_registered_model("m").aliases) == ["champion"]
+
+
+def test_the_team_server_asks_for_a_database_on_windows(monkeypatch):
+    own_database = example("mlflow/team_server.py", monkeypatch=monkeypatch)["own_database"]
+    monkeypatch.setitem(own_database.__wrapped__.__globals__, "os", SimpleNamespace(name="nt"))
+    with pytest.raises(click.ClickException, match="--database"), own_database(Path()):
+        pass
 
 
 def test_the_zoo_set_up(store):

@@ -57,7 +57,7 @@ class BackgroundMirror:
             if time.monotonic() > sender.deadline(closed_at):
                 sender.give_up()
                 return self._trouble or f"{sender.store} is slow to answer"
-        if self._trouble and sender.heard_at < closed_at:
+        if self._trouble and time.monotonic() - max(closed_at, sender.heard_at) > 1:  # timed out
             sender.give_up()
         return self._trouble
 

@@ -111,15 +111,20 @@ class TrackingStore:
         try:
             yield
         except MlflowException as error:
-            message = error.message.replace(self.uri, str(self))
-            if error.error_code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or re.search(
-                r"code 40[13]", message
-            ):
-                message = (
-                    f"{message[:300]} Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, "
-                    "or MLFLOW_TRACKING_TOKEN, for a user who may edit the run and the model."
-                )
-            raise AuditError(f"The MLflow store at {self} failed: {message}") from None
+            raise self._failure(error.message, error.get_http_status_code()) from None
+        except requests.HTTPError as error:  # MLflow passes these on from its artifact server
+            if not str(error.response.url).startswith(self.uri):
+                raise
+            raise self._failure(str(error), error.response.status_code) from None
+
+    def _failure(self, message: str, status: int) -> AuditError:
+        message = message.replace(self.uri, str(self))[:400]
+        if status in (401, 403):
+            message += (
+                "\nSet MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or "
+                "MLFLOW_TRACKING_TOKEN, for a user who may edit the run and the model."
+            )
+        return AuditError(f"The MLflow store at {self} failed: {message}")
 
     def client(self) -> MlflowClient:
         self.require_ready()

@@ -133,7 +133,7 @@ def test_it_needs_neither_proxy_audit_nor_the_users_modules(promote, monkeypatch
     )
     Path("code/own_code.py").write_text(OWN_CODE.format(**lock))
     Path("code/own_layers.py").write_text(
-        "import scipy.special\ndef squash(x):\n    return x.tanh() * scipy.special.expit(1).item()\n"
+        "from scipy import special\ndef squash(x):\n    return x * special.expit(1).item()\n"
     )
     monkeypatch.syspath_prepend(Path("code").resolve())
     own = importlib.import_module("own_code")

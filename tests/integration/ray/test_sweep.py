@@ -1,79 +1,27 @@
 import json
+import ntpath
 import os
+import posixpath
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-import yaml
-from helpers import ROOT, cli, cli_json, free_port, wait_until
+from helpers import ROOT, cli, cli_json, wait_until
 from mlflow import MlflowClient
+from sweeps import ray_cluster, write_plan
 
-from proxy_audit.integrations.ray.cluster import private_ray
+from proxy_audit.integrations.ray.cluster import cause_of_failure, private_ray
 from proxy_audit.integrations.ray.plan import read_plan
 from proxy_audit.integrations.ray.ranking import rank
-
-PLAN = {
-    "name": "dials",
-    "code": "code",
-    "rewards": {
-        "<b>near": {"env": "helpers:Dial", "kwargs": {"proxy_peak": 2.0}},
-        "honest": "helpers:honest_dial",
-    },
-    "seeds": 2,
-    "steps": 4000,
-    "envs": 8,
-    "normalise": True,
-    "hyperparameters": {
-        "n_steps": 16,
-        "batch_size": 128,
-        "n_epochs": 4,
-        "learning_rate": "1e-2",
-        "policy_kwargs": {"net_arch": [8], "log_std_init": -0.7},
-    },
-}
-
-
-def write_plan(**changes):
-    Path("code").mkdir(exist_ok=True)
-    Path("code/helpers.py").write_bytes((ROOT / "tests/helpers.py").read_bytes())
-    Path("plan.yml").write_text(yaml.safe_dump(PLAN | changes, sort_keys=False))
-    return "plan.yml"
 
 
 @pytest.fixture
 def two_nodes(tmp_path):
-    port, nodes = free_port(), []
-    env = os.environ | private_ray(tmp_path)
-    start = [
-        str(Path(sys.executable).with_name("ray")),
-        "start",
-        "--block",
-        "--num-cpus=1",
-        "--object-store-memory=100000000",
-    ]
-    # Sockets need short paths.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as short:
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={short}"]
-        try:
-            for index, options in enumerate((head, [f"--address=127.0.0.2:{port}"])):
-                options.append(f"--node-ip-address=127.0.0.{index + 2}")  # both on loopback
-                log = tmp_path / f"node{index}.log"
-                own = {"PYTHONUNBUFFERED": "1", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(index)}
-                with log.open("w") as out:
-                    apart = {"cwd": short, "stdout": out, "stderr": out, "start_new_session": True}
-                    nodes.append(subprocess.Popen(start + options, env=env | own, **apart))
-                wait_until(
-                    lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll()
-                )
-            yield f"127.0.0.2:{port}", env
-        finally:
-            for node in reversed(nodes):
-                node.terminate()
-                node.wait()
+    with ray_cluster(tmp_path) as cluster:
+        yield cluster
 
 
 def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
@@ -146,3 +94,17 @@ def test_the_example_plan_is_valid():
     from proxy_audit.integrations.ray.sweep import Sweep
 
     assert len(Sweep(read_plan(ROOT / "examples/sweep/rewards.yml"), None, None).trials) == 9
+
+
+def test_rays_own_failures_are_named():
+    import ray
+
+    errors = ray.exceptions
+    assert "out of memory" in cause_of_failure(ray, errors.OutOfMemoryError("killed"))
+    assert "no space" in cause_of_failure(ray, errors.RuntimeEnvSetupError("unzip\nno space"))
+    assert "worker was lost" in cause_of_failure(ray, errors.WorkerCrashedError())
+
+
+def test_a_private_ray_has_its_home_on_windows_too(tmp_path):
+    with patch.dict(os.environ, private_ray(tmp_path)):
+        assert ntpath.expanduser("~") == posixpath.expanduser("~") == str(tmp_path)
