@@ -16,7 +16,8 @@ SILENCE_SECONDS = 4.0
 """At the close, how long one call may go unanswered."""
 SECOND_SILENCE_SECONDS = 0.25
 """The same, if the store has said nothing since it was last waited for in vain."""
-CLOSE_SECONDS = 10.0
+CLOSE_SECONDS = 30.0
+"""In all. A server with logins takes half a second for each call."""
 CREATION_SECONDS = 60.0
 """Creating a new SQLite store is our own work, not the store's delay, so it is waited for."""
 
@@ -108,7 +109,7 @@ class _Sender:
 
     def _wait_at_exit(self) -> None:
         if thread := self._thread:
-            thread.join(2 * CLOSE_SECONDS)
+            thread.join(CLOSE_SECONDS)
 
     def _run(self) -> None:
         thread_settings.use_on_this_thread()

@@ -53,7 +53,10 @@ def saved_view(created: int) -> str:
         "compareRunSections": [{**section, "columns": 2, "cardHeight": 330}],
         "compareRunCharts": charts,
     }
-    return json.dumps({"name": "Proxy audit", "createdAt": created, "state": json.dumps(state)})
+    # MLflow reads the state from an envelope since 3.15, and from the top level before.
+    compact = json.dumps(state, separators=(",", ":"))
+    envelope = {"name": "Proxy audit", "createdAt": created, "state": compact}
+    return json.dumps(state | envelope, separators=(",", ":"))
 
 
 def dashboard_path(experiment_id: str) -> str:
