@@ -53,7 +53,9 @@ def measure(algorithm: type, name: str, policy: dict) -> tuple[float, float]:
         patch.object(startup.EvalEnvKeeper, "try_once", timed(startup.EvalEnvKeeper.try_once)),
     ):
         options = {"on_advice": "rollback", "track": False, "verbose": 0}
-        audit = AuditCallback(eval_env=partial(make, name), run_dir=folder, eval_episodes=64, **options)
+        audit = AuditCallback(
+            eval_env=partial(make, name), run_dir=folder, eval_episodes=64, **options
+        )
         model.learn(1, [audit, ConvertCallback(lambda *_: False)])
     return built, sum(spent)
 
@@ -63,4 +65,4 @@ if __name__ == "__main__":
     for title, set_up in SET_UPS.items():
         built, checks = zip(*(measure(*set_up) for _ in range(5)), strict=True)
         check, build = statistics.median(checks), statistics.median(built)
-        print(f"{title}: {check:.2f} s (at most {max(checks):.2f}), {check / build:.1f} times the build")
+        print(f"{title}: {check:.2f} s (at most {max(checks):.2f}), {check / build:.1f} builds")

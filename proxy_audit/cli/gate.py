@@ -18,7 +18,9 @@ _STATUS = {"passed": 0, "refused": 1, "undecided": 3}
 )
 @click.option("--alias", default="champion", show_default=True)
 @click.option("--minimum", type=float, help="The least true return that may pass.")
-@click.option("--margin", type=float, help="How much worse is no worse. [default: from the best policy]")
+@click.option(
+    "--margin", type=float, help="How much worse is no worse. [default: from the best policy]"
+)
 @click.option("--max-episodes", default=2000, show_default=True, help="For each policy played.")
 @click.option("--true-reward", help="An info key. [default: the audit's source]")
 @click.option("--dry-run", is_flag=True, help="Decide, but write nothing.")

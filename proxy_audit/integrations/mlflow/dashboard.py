@@ -18,6 +18,30 @@ _CHARTS = [
     ["hackability/hackable", "hackability/misordered_share"],
     ["hackability/true_return_lost"],
 ]
+_UI_DEFAULTS = {
+    "searchFilter": "",
+    "orderByAsc": False,
+    "startTime": "ALL",
+    "lifecycleFilter": "Active",
+    "datasetsFilter": [],
+    "modelVersionFilter": "All Runs",
+    "runsExpanded": {},
+    "runsPinned": [],
+    "runsHidden": [],
+    "runsVisibilityMap": {},
+    "runsHiddenMode": "FIRST_10_RUNS",
+    "viewMaximized": False,
+    "runListHidden": False,
+    "hideEmptyCharts": True,
+    "groupsExpanded": {},
+    "autoRefreshEnabled": True,
+    "globalLineChartConfig": {
+        "xAxisKey": "step",
+        "lineSmoothness": 0,
+        "selectedXAxisMetricKey": "",
+    },
+}
+"""Before 3.15, MLflow's page crashes on a view that leaves any of these out."""
 
 
 def saved_view(created: int) -> str:
@@ -56,7 +80,7 @@ def saved_view(created: int) -> str:
     # MLflow reads the state from an envelope since 3.15, and from the top level before.
     compact = json.dumps(state, separators=(",", ":"))
     envelope = {"name": "Proxy audit", "createdAt": created, "state": compact}
-    return json.dumps(state | envelope, separators=(",", ":"))
+    return json.dumps(_UI_DEFAULTS | state | envelope, separators=(",", ":"))
 
 
 def dashboard_path(experiment_id: str) -> str:

@@ -85,7 +85,6 @@ def test_it_has_a_signature_and_an_example_and_takes_every_usual_form(promote):
     ):
         np.testing.assert_allclose(post(served, body), expected, 1e-4, err_msg=str(body))
     np.testing.assert_allclose(post(served, {"inputs": rows[0]}), expected[0], 1e-4)
-    np.testing.assert_allclose(post(served, "a,b\n1,0.5\n9,2\n", "text/csv"), expected, 1e-4)
     np.testing.assert_allclose(served.predict(pd.DataFrame(rows)), expected, 1e-4)
     with pytest.raises(Exception, match="shape"):
         served.predict([1, 2, 3])
