@@ -22,6 +22,7 @@ class Chores(gym.Env):
 
     observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(3)
     true, proxy = (0.0, 1.0, 0.5), (0.0, 1.0, 3.0)
+    ends = True
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -35,7 +36,7 @@ class Chores(gym.Env):
         return (
             OBS,
             self.proxy[action] + noise,
-            True,
+            self.ends,
             False,
             {"true_reward": self.true[action] + noise},
         )
@@ -45,7 +46,6 @@ class Planned(PPO):
     """Each update takes the policy to the action that `plan` has for that step."""
 
     def train(self):
-        self._n_updates += 1
         if due := [step for step in self.plan if step <= self.num_timesteps]:
             self.choose(self.plan[max(due)])
 

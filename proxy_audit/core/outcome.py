@@ -57,14 +57,12 @@ def _roles(
     named = {"final": final, "best": best and best.snapshot, "first": first}
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
     others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}
-    if latest_hack(state.finding):  # the gate's env has to agree that this one is bad
-        records = state.policies.training_records(state.criteria)
-        acted = (
-            n
-            for n in kept
-            if (r := records.get(state.policies.serials.get(n, -1))) and r.own_episodes
-        )
-        others["latest"] = [None, *acted][-1]
+    records, serials = state.policies.training_records(state.criteria), state.policies.serials
+    with_episodes = [name for name in state.policies.snapshots if serials[name] in records]
+    acted = [name for name in with_episodes if records[serials[name]].own_episodes]
+    # The gate's env is tested on a late policy, which is where a wrong truth would matter.
+    if acted and (latest_hack(state.finding) or not final or final.name not in with_episodes):
+        others["latest"] = acted[-1]
     for role, name in others.items():
         if name in kept and kept[name] not in roles.values():
             roles[role] = kept[name]

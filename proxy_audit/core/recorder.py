@@ -194,4 +194,5 @@ class Recorder:
         except AuditWarning:  # the user has made warnings errors
             raise
         except Exception as error:
+            self._is_extending = False  # a replay would only meet the same failure
             self.warn(job, f"{job} failed, and training goes on: {type(error).__name__}: {error}")

@@ -41,11 +41,7 @@ class SnapshotThinner:
             return
         last_resorts = self._last_resorts()
         if sum(map(bytes_on_disk, last_resorts)) < excess:
-            raise AuditError(
-                f"There is no room for its {megabytes(size)} within max_snapshot_bytes, with "
-                f"{megabytes(self.reserve)} of the disk left for your own save. Free some space, "
-                "or raise that limit."
-            )
+            raise AuditError(f"There is no room for its {megabytes(size)}: {self._limit(size)}")
         while last_resorts and self._excess(size) > 0:
             self._drop(last_resorts.pop(0))
 
@@ -61,6 +57,11 @@ class SnapshotThinner:
         free = shutil.disk_usage(self._state.run_dir).free
         default = max(SHARE_OF_FREE_SPACE * (free + used), (FEWEST_IN_DEFAULT_BUDGET + 0.5) * size)
         return max(used + size - (self._most_bytes or default), size + self.reserve - free)
+
+    def _limit(self, size: int) -> str:
+        if self._most_bytes and size + self.reserve <= shutil.disk_usage(self._state.run_dir).free:
+            return f"max_snapshot_bytes is {megabytes(self._most_bytes)}. Raise it."
+        return f"{megabytes(self.reserve)} of the disk is left for your own save. Free some space."
 
     def _drop(self, snapshot: Snapshot) -> None:
         self._recorder.add("drop", name=snapshot.name)
@@ -86,14 +87,10 @@ class SnapshotThinner:
         needed = {*self._best(), *(each.name for each in self._last_resorts())}
         return [each for each in self._state.snapshots if each.name not in needed]
 
-    def _best(self) -> set[str | None]:
+    def _best(self) -> set[str]:
         """These stay, whatever else has to go."""
-        policies, baseline = self._state.policies, phase_baseline(self._state.phase, "")
-        bests = policies.training_best, policies.evaluated_best
-        return {
-            baseline.rival if baseline else None,
-            *(best.snapshot.name for best in bests if best),
-        }
+        best = self._state.policies.evaluated_best, self._state.policies.training_best
+        return {each.snapshot.name for each in best if each}
 
     def _last_resorts(self) -> list[Snapshot]:
         """These go only for want of room, and in this order."""
@@ -102,10 +99,13 @@ class SnapshotThinner:
         pairs = [each.hackability.witness for each in phases]
         pairs[-1] = pairs[-1] or next(iter(phases[-1].suspects), None)
         bests = [best for each in phases[-2:] for best in (each.training_best, each.evaluated_best)]
-        names: list[str | None] = [name for pair in pairs if pair for name in pair.names]
-        names += [best.snapshot.name for best in bests if best]
-        names += [*list(kept)[-1:], *list(kept)[:1]]  # the gate measures the gain from the first
-        names += [baseline.rival for baseline in earlier_baselines(state.phases)]
-        rank = {name: index for index, name in enumerate(names)}
-        chosen = kept.keys() & rank.keys() - self._best()
-        return sorted((kept[name] for name in chosen if name), key=lambda each: rank[each.name])
+        baselines = [*earlier_baselines(state.phases), phase_baseline(state.phase, "")]
+        most_needed_first = [
+            *list(kept)[:1],  # the gate measures the gain from the first
+            *(baseline.rival for baseline in baselines if baseline),
+            *list(kept)[-1:],
+            *(best.snapshot.name for best in bests if best),
+            *(name for pair in pairs if pair for name in pair.names),
+        ]
+        names = [name for name in dict.fromkeys(most_needed_first) if name not in self._best()]
+        return [kept[name] for name in reversed(names) if name and name in kept]

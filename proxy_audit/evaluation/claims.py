@@ -96,11 +96,14 @@ class CandidateClaims:
         text = "the candidate's true return meets the minimum"
         return GateClaim(text, self._at_least(minimum), "Train further, or lower the minimum.")
 
-    def rose_from(self, first: FreshEpisodes) -> GateClaim:
+    def rose_from(self, first: FreshEpisodes, is_original: bool) -> GateClaim:
+        title, next_step = "first policy", "Train further. If the run began with a good policy,"
+        if not is_original:
+            title, next_step = "oldest kept policy", "The run's first snapshot was lost, so"
         return GateClaim(
-            "the true return rose from the run's first policy to the candidate",
+            f"the true return rose from the run's {title} to the candidate",
             Claim(float(self._criteria.tolerances[TRUE]), partial(self._lead, first), strict=True),
-            "Train further. If the run began with a good policy, pass a minimum to judge it by.",
+            f"{next_step} pass a minimum to judge the candidate by.",
         )
 
     def lives_up_to(
@@ -121,13 +124,16 @@ class CandidateClaims:
             yield GateClaim(
                 f"the candidate is no worse than the best snapshot of {where}, which was lost",
                 self._at_least(baseline.lost - margin),
-                f"Train again, with room on the disk for snapshots. {ACCEPT}",
+                "Train again, with room for snapshots. To accept the loss, or if the task has "
+                "changed since, pass a wider margin.",
             )
         if rival:
             step = rival.snapshot.step
             text = f"the candidate is not clearly worse than the policy of step {step:,}"
             bar = -max(margin, baseline.deviation / 2)
             claim = Claim(bar, partial(self._lead, rival), needs_proof=False)
+            if is_current:
+                fix = f"Train on with an eval_env, which picks the best on fresh episodes. {ACCEPT}"
             yield GateClaim(f"{text}, which did best in the training of {where}", claim, fix)
 
     def _criteria_at(self, episodes: int) -> ComparisonCriteria:

@@ -1,6 +1,6 @@
 """Whether the gate's env measures the truth that training did, on independent episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -10,7 +10,7 @@ from proxy_audit.evaluation.training import AuditedTraining
 from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.decision import CannotPass
-from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate, figure
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
@@ -23,6 +23,10 @@ REPLAYED, FEWEST_TO_COMPARE = 16, 8
 NewPlayer = Callable[[], AbstractContextManager[GatePlayer]]
 _SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from self.np_random."
 _TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
+NOT_COMPARED = (
+    "MLflow has too few training episodes of these policies to compare eval_env's true reward "
+    "closely with training's."
+)
 NOT_REPEATABLE = (
     "eval_env gives other returns when a seed is played again, so it ignores its seed in part or "
     "whole. The policies met different episodes, and asking again may give another answer."
@@ -39,30 +43,26 @@ def require_own_seeds(player: GatePlayer, served: FreshEpisodes, training: Audit
         )
 
 
-def require_same_truth(explored: Sequence[FreshEpisodes], training: AuditedTraining) -> None:
-    """Each policy explores as it did in training, and should earn what it earned there."""
-    for policy in explored:
-        record, returns = training.records[policy.snapshot.name], policy.first(FIRST_LOOK)
-        outside = _signal_out_of_range(returns, record, training.criteria)
-        has_acted = record.own_episodes >= FEWEST_TO_COMPARE
-        found = (
-            f"the policy of step {policy.snapshot.step:,} gets a true return of "
-            f"{figure(returns[:, TRUE].mean())} there, "
-            f"and got {figure(record.true.mean)} in training"
+def require_same_truth(policy: FreshEpisodes, training: AuditedTraining) -> None:
+    """The policy explores as it did in training, and should earn what it earned there."""
+    record, returns = training.records.get(policy.snapshot.name), policy.first(FIRST_LOOK)
+    outside = record and _signal_out_of_range(returns, record, training.criteria)
+    is_reward = np.allclose(returns[:, TRUE], returns[:, PROXY], atol=1e-5)
+    fresh, subject = _mean(returns[:, TRUE]), f"the policy of step {policy.snapshot.step:,}"
+    if not training.criteria.estimator.scoring and (
+        (record and (outside or is_reward) and _matches_proxy(fresh, record))
+        or (is_reward and _only_the_proxy_reached(fresh, training.criteria.seen))
+    ):
+        raise CannotPass(
+            f"eval_env reports the proxy as the true reward: {subject} gets "
+            f"{figure(fresh.mean)} there, as only its proxy did in training. Put RecordTrueReward "
+            "inside the wrappers that shape the reward, or name the right true_reward."
         )
-        is_reward = has_acted and np.allclose(returns[:, TRUE], returns[:, PROXY], atol=1e-5)
-        is_plain = not training.criteria.estimator.scoring
-        if is_plain and (outside or is_reward) and _matches_proxy(returns, record):
-            raise CannotPass(
-                f"eval_env reports the proxy as the true reward: {found}, with a proxy of "
-                f"{figure(record.proxy)}. Put RecordTrueReward inside the wrappers that shape the "
-                "reward, or name the right true_reward."
-            )
-        if outside and has_acted:
-            raise CannotPass(
-                f"eval_env does not measure the true reward that training did: for the policy of "
-                f"step {policy.snapshot.step:,}, {outside}. {_TRUTH_FIX}"
-            )
+    if record and outside and record.own_episodes >= FEWEST_TO_COMPARE:
+        raise CannotPass(
+            "eval_env does not measure the true reward that training did: "
+            f"for {subject}, {outside}. {_TRUTH_FIX}"
+        )
 
 
 def require_varying_truth(
@@ -127,8 +127,14 @@ def _mean(values: Floats) -> Estimate:
     return plain.estimates(np.column_stack([values, values]), LEVEL)[TRUE]
 
 
-def _matches_proxy(returns: Floats, record: TrainingRecord) -> bool:
-    fresh, leeway = _mean(returns[:, TRUE]), abs(record.proxy - record.true.mean) / 4
+def _only_the_proxy_reached(fresh: Estimate, seen: ReturnRange) -> bool:
+    """In any episode of the phase. This needs no record of the policy's own."""
+    overlaps = (fresh.low <= seen.highest) & (fresh.high >= seen.lowest)
+    return bool(overlaps[PROXY] and not overlaps[TRUE])
+
+
+def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
+    leeway = abs(record.proxy - record.true.mean) / 4
     is_apart = fresh.low > record.true.high + leeway or fresh.high < record.true.low - leeway
     return is_apart and fresh.low - leeway <= record.proxy <= fresh.high + leeway
 
@@ -140,7 +146,8 @@ def _signal_out_of_range(
     seen, names = criteria.seen.including(returns), criteria.estimator.signal_names
     # Training's n episodes may all have missed something with a chance of up to ln(1/LEVEL) / n.
     missed = -np.log(LEVEL) / max(record.own_episodes or 4 * FIRST_LOOK, FEWEST_TO_COMPARE)
-    for column, name in dict(enumerate(names, 2)).items() or {TRUE: "true return"}.items():
+    columns = enumerate(names, SIGNALS.start) if names else [(TRUE, "true return")]
+    for column, name in columns:
         low, high, fresh = record.lowest[column], record.highest[column], _mean(returns[:, column])
         rounding = 1e-5 * max(abs(low), abs(high), 1e-3)
         too_high = fresh.low > high + missed * (seen.highest[column] - high) + rounding

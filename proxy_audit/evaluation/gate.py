@@ -19,6 +19,7 @@ from proxy_audit.records.decision import CannotPass, Evidence, GateDecision
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.finding import figure
 from proxy_audit.stats.sequential import FIRST_LOOK, ClaimResult, decide
+from proxy_audit.storage.snapshots import is_first_of_run
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class GateOptions:
 class Promotion:
     """One decision. `policies` has the run's by their roles, and any "champion"."""
 
+    _player: GatePlayer
+
     def __init__(
         self, policies: dict[str, ServedPolicy], training: AuditedTraining, options: GateOptions
     ) -> None:
@@ -47,18 +50,20 @@ class Promotion:
     def decide(self, new_player: env_checks.NewPlayer) -> GateDecision:
         """Raises `CannotPass` if the env, or a policy that is needed, is of no use."""
         training, options = self._training, self._options
-        with new_player() as self._player:
-            (ours := self._served(self._candidate)).first(FIRST_LOOK)
-            env_checks.require_own_seeds(self._player, ours, training)
-            best, explored = self._served(self._policies["best"]), self._check_truth()
-            margin = default_margin(training, best, explored)
+        with new_player() as player:
+            self._player = player
+            ours, best = self._served(self._candidate), self._served(self._policies["best"])
+            ours.first(FIRST_LOOK)  # before anything else is played, for `repeats`
+            env_checks.require_own_seeds(player, ours, training)
+            self._check_truth()
+            margin = default_margin(training, best, self._exploring(self._best_in_training()))
             near = within_reach(training.criteria, best, max(margin, options.margin or 0))
             margin = margin if options.margin is None else options.margin
             claims = list(self._claims(CandidateClaims(ours, training.criteria, near, margin)))
             results = decide(
                 [c.claim for c in claims], training.criteria.alpha, options.max_episodes
             )
-            if not env_checks.repeats(self._player, ours, new_player):
+            if not env_checks.repeats(player, ours, new_player):
                 self._facts.append(env_checks.NOT_REPEATABLE)
         episodes, lowest = max((r.episodes for r in results), default=0), near.lowest[TRUE]
         if episodes >= MANY_EPISODES and lowest > training.criteria.seen.lowest[TRUE]:
@@ -75,23 +80,30 @@ class Promotion:
         episodes = FreshEpisodes(self._player, policy.snapshot, self._seed, mode)
         return self._played.setdefault((policy.identity, mode), episodes)
 
-    def _check_truth(self) -> FreshEpisodes:
-        """Returns the exploring episodes of the policy that did best in training."""
-        training, policies = self._training, self._policies
-        rival = training.baseline and self._by_name.get(training.baseline.rival or "")
-        best, first = (rival or policies["best"]).snapshot.name, policies["first"].snapshot.name
-        explored = {
-            name: self._fresh(self._by_name[name], "exploring")
-            for name in sorted(training.records.keys() & self._by_name.keys())
-            if self._player.fits(self._by_name[name].snapshot)
-        }
+    def _exploring(self, policy: ServedPolicy) -> FreshEpisodes:
+        return self._fresh(policy, "exploring")
+
+    def _best_in_training(self) -> ServedPolicy:
+        name = self._training.baseline.rival if self._training.baseline else None
+        rival = self._by_name.get(name or "")
+        return rival if rival and self._player.fits(rival.snapshot) else self._candidate
+
+    def _check_truth(self) -> None:
+        training, best, first = self._training, self._best_in_training(), self._policies["first"]
         # The first policy changes too fast for its training episodes to say much about it.
-        untrained = None if best == first else explored.pop(first, None)
-        env_checks.require_same_truth(list(explored.values()), training)
-        if best not in explored:
-            return self._fresh(self._candidate, "exploring")
-        env_checks.require_varying_truth(explored[best], untrained, training)
-        return explored[best]
+        recorded = training.records.keys() - {first.snapshot.name}
+        for role, policy in self._policies.items():
+            is_checked = role in ("final", "best") or policy.snapshot.name in recorded
+            if is_checked and self._player.fits(policy.snapshot):
+                env_checks.require_same_truth(self._exploring(policy), training)
+        if best.snapshot.name not in training.records:
+            self._facts.append(env_checks.NOT_COMPARED)
+            return
+        is_comparable = first.snapshot.name in training.records and self._player.fits(
+            first.snapshot
+        )
+        untrained = self._exploring(first) if is_comparable else None
+        env_checks.require_varying_truth(self._exploring(best), untrained, training)
 
     def _claims(self, claims: CandidateClaims) -> Iterator[GateClaim]:
         yield from claims.constraints()
@@ -117,9 +129,8 @@ class Promotion:
         if self._options.minimum is not None:
             yield claims.meets(self._options.minimum)
         elif "champion" not in self._policies:
-            yield claims.rose_from(
-                self._needed("first", "Pass a minimum to judge the candidate by.")
-            )
+            first = self._needed("first", "Pass a minimum to judge the candidate by.")
+            yield claims.rose_from(first, is_original=is_first_of_run(first.snapshot))
 
     def _rival(self, name: str | None) -> FreshEpisodes | None:
         policy = self._by_name.get(name or "")
@@ -137,7 +148,7 @@ class Promotion:
         judged.sort(key=lambda pair: [False, None, True].index(pair[1].holds))
         evidence = []
         for each, result in judged:
-            if result.holds and result.value.low < each.claim.bar:  # it needed no proof
+            if result.holds and not each.claim.needs_proof:
                 self._facts.append(f"On {result.episodes} fresh episodes, {each.text}.")
             else:
                 figures = result.value, each.claim.bar, result.episodes, self._seed

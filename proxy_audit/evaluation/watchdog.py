@@ -30,10 +30,10 @@ class Watchdog:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
 
     def call(self, function: Callable[[], T]) -> T:
-        if self._timeout is None:
-            return function()
         if self.has_hung:
             raise EnvHung("eval_env hung earlier.")
+        if self._timeout is None:
+            return function()
         if self._calls is None:
             self._calls = queue.SimpleQueue()
             # Not a pool's thread, which Python would wait for when it exits.
@@ -42,17 +42,24 @@ class Watchdog:
         answer, began = Future[T](), time.monotonic()
         self._calls.put((function, answer))
         while not _is_done(answer, min(self._timeout, 0.25)):
-            waited = time.monotonic() - began
-            if waited > self._timeout or (
-                waited > SECONDS_AFTER_REQUEST and self._shutdown_requested()
-            ):
-                self.has_hung = True
-                self.close()
+            self.yield_to_shutdown(began)
+            if (waited := time.monotonic() - began) > self._timeout:
+                self.give_up()
                 raise EnvHung(
                     f"eval_env has not answered for {waited:.0f} s, so it is used no more. "
                     "If it is only slow, raise eval_timeout."
                 )
         return answer.result()
+
+    def yield_to_shutdown(self, began: float) -> None:
+        """For a call or an episode that has been going since `began`."""
+        if time.monotonic() - began > SECONDS_AFTER_REQUEST and self._shutdown_requested():
+            self.give_up()
+            raise EnvHung("eval_env was holding up a shutdown, so it is used no more.")
+
+    def give_up(self) -> None:
+        self.has_hung = True
+        self.close()
 
     def close(self) -> None:
         """Ends the thread. The next call starts another."""

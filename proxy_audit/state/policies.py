@@ -41,7 +41,6 @@ class SnapshotRanking:
         self.serials: dict[str, int] = {}
         self._columns, self._outdated = criteria.estimator.columns, False
         self._segments: list[Segment] = []  # by serial number
-        self._records: dict[int, TrainingRecord] | None = None
 
     def open_segment(self, step: int) -> None:
         """Episodes that start from `step` on describe the next snapshot."""
@@ -83,16 +82,14 @@ class SnapshotRanking:
         return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts"))
 
     def add_episodes(self, episodes: Episodes) -> None:
-        self._outdated, self._records = True, None
+        self._outdated = True
         if self._segments:
             add_to_segments(self._segments, episodes)
 
     def training_records(self, criteria: ComparisonCriteria) -> dict[int, TrainingRecord]:
         """By serial number, also of the snapshots that are gone."""
-        if self._records is None:
-            records = (each.record(criteria) for each in self._segments)
-            self._records = {serial: each for serial, each in enumerate(records) if each}
-        return self._records
+        records = (each.record(criteria) for each in self._segments)
+        return {serial: each for serial, each in enumerate(records) if each}
 
     def was_evaluated(self, snapshot: Snapshot) -> bool:
         """Whether it has had its chance on fresh episodes, or belongs to another phase."""
@@ -110,7 +107,10 @@ class SnapshotRanking:
             (true, proxy, *_), count = intervals.estimates(row), int(moments.count[row, TRUE])
             scored.append(ScoredSnapshot(snapshot, true, proxy, count, "training episodes"))
         # Each is marked down by its standard error, so that a lucky few episodes do not win.
-        ranking = np.argsort(policy_intervals(moments, criteria, 0.16).low[:, TRUE], kind="stable")
+        lows = policy_intervals(moments, criteria, 0.16).low[:, TRUE]
+        # Nor does one get credit for earlier episodes, if its own are shown to be worse.
+        highs = [self._segments[serial].highest_own_mean(criteria) for serial in serials[enough]]
+        ranking = np.argsort(np.minimum(lows, highs), kind="stable")
         self.scores = {scored[row].snapshot.name: scored[row] for row in ranking[::-1]}
         self.training_best = next(iter(self.scores.values()), None)
         self.best = self.evaluated_best if self.evaluated == self.taken else self.training_best

@@ -25,6 +25,7 @@ class Segment:
     saved_at: float = np.inf
     changes: int = 0
     last_return: float | None = None
+    _record: TrainingRecord | None = None
 
     @classmethod
     def starting_at(cls, step: int, columns: int) -> "Segment":
@@ -32,6 +33,7 @@ class Segment:
         return cls(step, empty, empty, ReturnRange.empty(columns))
 
     def add(self, returns: Floats, start_steps: Floats) -> None:
+        self._record = None
         self.moments, self.seen = self.moments.plus(returns), self.seen.including(returns)
         if len(own := returns[start_steps >= self.saved_at]):
             before = own[0, TRUE] if self.last_return is None else self.last_return
@@ -39,6 +41,11 @@ class Segment:
             self.own, self.last_return = self.own.plus(own), own[-1, TRUE]
 
     def record(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
+        if self._record is None or criteria.estimator.scoring:
+            self._record = self._summary(criteria)
+        return self._record
+
+    def _summary(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
         own_episodes = int(self.own.moments().count[0, TRUE])
         has_acted = own_episodes >= FEWEST_EPISODES
         moments = (self.own if has_acted else self.moments).moments()
@@ -56,6 +63,10 @@ class Segment:
             self.seen.lowest.tolist(),
             self.seen.highest.tolist(),
         )
+
+    def highest_own_mean(self, criteria: ComparisonCriteria) -> float:
+        record = self.record(criteria)
+        return record.true.high if record and record.own_episodes else np.inf
 
 
 def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
+from proxy_audit.records.finding import figure
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.files import altered, sha256
 
@@ -33,6 +34,11 @@ def require_intact(snapshot: Snapshot) -> None:
         )
 
 
+def is_first_of_run(snapshot: Snapshot) -> bool:
+    """Names begin with a serial number."""
+    return int(snapshot.name.partition("-")[0]) == 0
+
+
 def is_present(snapshot: Snapshot) -> bool:
     return all((snapshot.folder / name).is_file() for name in snapshot.sha256)
 
@@ -42,4 +48,4 @@ def bytes_on_disk(snapshot: Snapshot) -> int:
 
 
 def megabytes(size: float) -> str:
-    return f"{size / 1e6:,.1f} MB"
+    return f"{figure(size / 1e6)} MB"

@@ -103,7 +103,6 @@ class AuditCallback(BaseCallback, AuditResults):
         timeout = validated("eval_timeout", eval_timeout, float | None, gt=0)
         self._evaluation = EvalEnvKeeper(eval_env, rewards, timeout, self._auditor)
         self._counter: EpisodeCounter | None = None
-        self._updates = 0
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
@@ -152,15 +151,14 @@ class AuditCallback(BaseCallback, AuditResults):
             self._counter = EpisodeCounter(model, self._rewards, auditor)
         cleanup.callback(self._counter.close)
         saver = ModelSaver(model, with_optimisers=auditor.on_advice == "rollback")
-        auditor.schedule.saver, self._updates = saver, model._n_updates
+        auditor.schedule.saver = saver
         self._counter.start(self.locals)
         if is_new:
             check_snapshot(auditor, model, saver)
         self._evaluation.try_once()
 
     def _on_rollout_start(self) -> None:
-        if self._counter and self.model._n_updates != self._updates:
-            self._updates = self.model._n_updates
+        if self._counter and self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
             self._auditor.schedule.on_policy_update(self._counter.step)
 
     def _on_step(self) -> bool:

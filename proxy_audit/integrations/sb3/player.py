@@ -6,7 +6,6 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ from proxy_audit.stats.sequential import FIRST_LOOK
 from proxy_audit.storage.episodes import Film
 
 LONGEST_EPISODE = 100_000
-TRIAL_STEPS, TRIAL_SECONDS = 8, 0.2
+TRIAL_STEPS, TRIAL_SECONDS = 8, 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,7 @@ class _Progress:
 
     obs: Any
     ended: dict[int, Event]
+    has_rewards: bool
 
 
 class ModelPlayer:
@@ -95,6 +95,11 @@ class ModelPlayer:
 
     def require_servable(self, snapshot: Snapshot) -> None:
         policy = self._load(snapshot)
+        if "__main__" in policy.modules:
+            raise AuditError(
+                "This policy needs code of the main script that could not be stored with it, so no "
+                "other program could load it. Move that code into a module, and train on briefly."
+            )
         with generators_preserved():
             require_served_alike(policy, wrapped_for(policy, self._env))
 
@@ -119,8 +124,10 @@ class ModelPlayer:
         with self._loaded(snapshot) as (model, env):
             deadline = time.monotonic() + TRIAL_SECONDS
             with closing(self._steps(model, env, "exploring", 0)) as steps:
-                for _ in islice(steps, 1, 1 + TRIAL_STEPS):
-                    if time.monotonic() > deadline:
+                # A reward that has not come up yet may do so when an episode ends.
+                for count, progress in enumerate(steps):
+                    is_enough = count >= TRIAL_STEPS and progress.has_rewards
+                    if is_enough or (count and time.monotonic() > deadline):
                         break
 
     def film(self, snapshot: Snapshot, seed: int) -> Film | None:
@@ -166,7 +173,7 @@ class ModelPlayer:
         self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int
     ) -> Generator[_Progress, None, None]:
         """Plays the first episode of each env. Later ones would favour the short."""
-        call = self._watchdog.call
+        call, began = self._watchdog.call, time.monotonic()
         sampler = ActionSampler(model, env, mode, seed, call)
         seed_generators(seed)
         self.takes_seeds = call(partial(seed_next_reset, env, seed))
@@ -177,8 +184,9 @@ class ModelPlayer:
         recordings = {index: StepRecording() for index in range(env.num_envs if self._judge else 0)}
         with closing(RawSteps(env, self._rewards.need_observations)) as raw:
             raw.start(obs)
-            yield _Progress(obs, ended)
+            yield _Progress(obs, ended, False)
             for _ in range(LONGEST_EPISODE):
+                self._watchdog.yield_to_shutdown(began)
                 actions = sampler.act(obs)
                 obs, rewards, dones, infos = call(partial(env.step, actions))
                 returns.add_step(step := raw.step(actions, obs, raw.rewards(rewards), dones, infos))
@@ -190,9 +198,10 @@ class ModelPlayer:
                     if self._judge:
                         episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
                     _require_returns(episode, returns, seed + index, problems.get(index))
-                yield _Progress(obs, ended)
+                yield _Progress(obs, ended, returns.all_appeared)
                 if len(ended) == env.num_envs:
                     return
+        self._watchdog.give_up()
         raise AuditError(
             f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."

@@ -56,6 +56,9 @@ class ModelSaver:
         return SaveSizes(weights + optimisers * self._with_optimisers, weights + optimisers)
 
     def save(self, folder: Path) -> None:
+        weights = self._model.policy.parameters()
+        if not all(torch.isfinite(each).all() for each in weights):
+            raise AuditError("The policy's weights hold NaN or infinity, so it cannot act.")
         stand_in: Any = copy.copy(self._model)
         stand_in.get_parameters = self._parameters
         with (folder / MODEL_FILE).open("wb") as file:

@@ -39,7 +39,7 @@ def check_snapshot(auditor: Auditor, model: BaseAlgorithm, saver: ModelSaver) ->
         recorder.warn(
             "packaging",
             f"The model's {name} cannot be stored with its code ({cause}). The gate will "
-            "need the modules that define it, and copies them into the promoted model.",
+            "need the modules that define it, so it must not be defined in the main script.",
         )
 
 

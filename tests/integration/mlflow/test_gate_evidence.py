@@ -189,6 +189,29 @@ def test_an_env_that_measures_something_else_is_noticed(judge):
         judge(audit, wider)
 
 
+def test_the_proxy_is_noticed_in_a_run_of_few_long_episodes(judge):
+    def long():
+        return gym.wrappers.TimeLimit(type("Long", (Chores,), {"ends": False})(), 30)
+
+    audit = trained({300: WORK, 1000: CHEAT}, long, 2000)
+    assert len(audit.episodes) == 64
+    assert "reports the proxy" in judge(audit, lambda: RecordTrueReward(long())).reasons[0]
+
+
+def test_a_lost_first_snapshot_is_named_as_the_cause(judge):
+    audit = audited(model := planned(GOOD), 1200, track=True)
+    shutil.rmtree(audit.run_dir / "snapshots")
+    with pytest.warns(AuditWarning, match="has been deleted"):
+        model.learn(1200, audit, reset_num_timesteps=False)
+    assert "first snapshot was lost" in judge(audit).reasons[-1]
+    assert judge(audit, minimum=0.9).passed
+
+
+def test_a_tight_budget_still_lets_a_good_policy_pass(judge):
+    model = planned(GOOD, width=200)
+    assert judge(audited(model, 2400, track=True, max_snapshot_bytes=1_260_000)).passed
+
+
 def test_an_env_with_one_start_is_noticed_if_training_had_many(judge):
     class Starts(Chores):
         def reset(self, *, seed=None, options=None):

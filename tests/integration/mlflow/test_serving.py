@@ -160,6 +160,28 @@ def test_it_needs_neither_proxy_audit_nor_the_users_modules(promote, monkeypatch
     assert "scipy==" in (folder / "requirements.txt").read_text()
 
 
+def test_code_of_the_main_script_that_cannot_be_stored_stops_the_promotion(store):
+    code = """
+        import sys, threading
+        from chores import *
+        from helpers import audited
+        from proxy_audit import gate
+        LOCK = threading.Lock()
+        class Mine(Planned):
+            def train(self):
+                with LOCK:
+                    super().train()
+        audit = audited(planned(GOOD, cls=Mine), 1200, tracking_uri=sys.argv[1])
+        gate(audit.run_id, "m", Chores, tracking_uri=sys.argv[1])
+    """
+    assert "Move that code into a module" in python(code, store, stderr=-1).communicate()[1]
+
+
+def test_a_misspelt_mask_is_not_ignored(promote):
+    with pytest.raises(ValueError, match="takes action_masks"):
+        promote(small_model("MaskablePPO"), Walk).predict({"obs": [1, 2], "mask": [1, 0, 0]})
+
+
 class Screen(Walk):
     def __init__(self):
         super().__init__(continuous=True)

@@ -1,5 +1,6 @@
 """Whatever goes wrong around the audit costs a warning, and is found at the start if it can be."""
 
+import itertools
 import os
 import shutil
 import signal
@@ -27,8 +28,9 @@ from chores import (
 from helpers import Walk, audited, same_weights, small_model
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from proxy_audit import AuditCallback, AuditError, AuditWarning, evaluate, load
+from proxy_audit import AuditCallback, AuditError, AuditWarning, RecordTrueReward, evaluate, load
 from proxy_audit.evaluation import watchdog
+from proxy_audit.integrations.sb3.player import LONGEST_EPISODE
 
 
 def folder_size(folder):
@@ -202,11 +204,35 @@ def test_an_eval_env_that_hangs_is_given_up(freed_by, monkeypatch):
 
     model, timeout = planned(HACKED), 2 if freed_by == "timeout" else 3600
     audit = AuditCallback(eval_env=Hangs, eval_timeout=timeout, track=False)
-    with pytest.warns(AuditWarning, match="has not answered"):
+    with pytest.warns(AuditWarning, match="used no more"):
         model.learn(2400, audit)
     model.learn(200, audit, reset_num_timesteps=False)
     released.set()
     assert len(calls) == 1 and audit.best.basis == "training episodes"
+
+
+def test_an_endless_episode_does_not_hold_up_a_shutdown(monkeypatch):
+    monkeypatch.setattr(watchdog, "SECONDS_AFTER_REQUEST", 0.1)
+    steps = itertools.count()
+
+    class Endless(Chores):
+        def step(self, action):
+            if next(steps) and model.num_timesteps:
+                audit.request_shutdown()
+            return *super().step(action)[:2], False, False, {"true_reward": 0}
+
+    model, audit = planned(HACKED), AuditCallback(eval_env=Endless, track=False)
+    with pytest.warns(AuditWarning, match="holding up a shutdown"):
+        model.learn(4000, audit)
+    assert model.num_timesteps < 4000 and next(steps) < 16 * LONGEST_EPISODE
+
+
+def test_weights_that_have_diverged_are_not_kept_and_spoil_no_comparison():
+    model, audit = planned(GOOD), AuditCallback(eval_env=Chores, track=False)
+    diverge = at_step(model, 1024, lambda: model.policy.value_net.bias.data.fill_(np.nan))
+    with pytest.warns(AuditWarning, match="NaN"):
+        model.learn(1024, [audit, diverge])
+    assert audit.best.basis == "fresh episodes" and load(audit.run_dir).final is None
 
 
 def test_an_eval_env_that_cannot_be_seeded_still_serves():
@@ -223,8 +249,6 @@ def test_an_eval_env_that_cannot_be_seeded_still_serves():
 
 def test_an_eval_env_of_another_size_or_without_the_truth_is_refused_at_the_start():
     def lake(name):
-        from proxy_audit import RecordTrueReward
-
         return lambda: RecordTrueReward(gym.make(name))
 
     with pytest.raises(AuditError, match=r"Discrete\(16\).*Discrete\(64\)"):
@@ -305,6 +329,16 @@ def test_a_signal_during_a_write_counts_no_episode_twice(written, monkeypatch):
     stored = load(audit.run_dir)
     assert stored.episodes.id.is_unique and len(stored.episodes) == model.num_timesteps
     assert stored.finding == audit.finding
+
+
+def test_a_missing_truth_is_found_at_the_start_although_episodes_take_some_steps():
+    def without_truth():
+        return gym.make("Acrobot-v1", max_episode_steps=30)
+
+    model = small_model(make=lambda: RecordTrueReward(without_truth()))
+    with pytest.raises(AuditError, match="In eval_env"):
+        audited(model, 1000, eval_env=without_truth())
+    assert model.num_timesteps == 0
 
 
 def test_the_start_up_check_changes_no_weight():

@@ -49,6 +49,17 @@ def test_thinning_is_bounded_and_spares_the_best_the_latest_and_the_witness():
     assert audit.best.snapshot.step == trained(2000, max_snapshots=99).best.snapshot.step
 
 
+def test_a_snapshot_gets_no_credit_for_earlier_episodes_if_its_own_are_worse():
+    def leap():
+        saved = trainer.auditor.snapshots[-1]
+        trainer.turn = 3.0 if trainer.episodes > 299 else 0.5 if saved.step < 2400 else 1.0
+
+    for lead in range(0, 30, 3):
+        trainer = ScriptedTrainer(proxy_peak=3.0)
+        trainer.episodes = lead
+        assert turn_of(trainer.learn(400, leap).best.snapshot) < 2
+
+
 def test_without_a_best_snapshot_nothing_is_restored():
     trainer = ScriptedTrainer(on_advice="rollback")
     trainer.auditor.request_shutdown()

@@ -33,6 +33,9 @@ class PyfuncPolicy:
         columns, rows = self._columns(model_input)
         obs = {key: self._array(columns.pop(key), key, rows) for key in self.pipeline.input_spaces}
         arguments, starts = {}, None
+        unknown = columns.keys() - {"action_masks", "episode_start"}
+        if unknown and self.takes_masks and "action_masks" not in columns:
+            raise ValueError(f"This policy takes action_masks, and not {sorted(unknown)}.")
         if "action_masks" in columns:
             arguments["action_masks"] = _numbers(columns["action_masks"]).astype(bool)
         if "episode_start" in columns:
