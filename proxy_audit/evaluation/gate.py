@@ -12,7 +12,7 @@ from proxy_audit.evaluation.claims import (
     default_margin,
     within_reach,
 )
-from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, served_mode
+from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, GatePlayer, served_mode
 from proxy_audit.evaluation.training import AuditedTraining, ServedPolicy
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.decision import CannotPass, Evidence, GateDecision

@@ -50,14 +50,20 @@ def test_thinning_is_bounded_and_spares_the_best_the_latest_and_the_witness():
 
 
 def test_a_snapshot_gets_no_credit_for_earlier_episodes_if_its_own_are_worse():
-    def leap():
-        saved = trainer.auditor.snapshots[-1]
-        trainer.turn = 3.0 if trainer.episodes > 299 else 0.5 if saved.step < 2400 else 1.0
+    before, saved_at = [each.step for each in trained(1200).snapshots][-3:-1]
 
-    for lead in range(0, 30, 3):
-        trainer = ScriptedTrainer(proxy_peak=3.0)
-        trainer.episodes = lead
-        assert turn_of(trainer.learn(400, leap).best.snapshot) < 2
+    def follow_plan():
+        step = trainer.episodes * 10
+        trainer.turn = 0.0 if step < (before + saved_at) / 2 else 1.0
+        if step >= saved_at - 10:
+            trainer.turn = 2.5
+        if step == saved_at + 60:
+            trainer.auditor.request_shutdown()
+
+    trainer = ScriptedTrainer()
+    audit = trainer.learn(1200, follow_plan)
+    assert saved_at in [each.step for each in audit.snapshots]
+    assert turn_of(audit.best.snapshot) < 2
 
 
 def test_without_a_best_snapshot_nothing_is_restored():
