@@ -57,7 +57,7 @@ def test_a_snapshot_gets_no_credit_for_earlier_episodes_if_its_own_are_worse():
         trainer.turn = 0.0 if step < (before + saved_at) / 2 else 1.0
         if step >= saved_at - 10:
             trainer.turn = 2.5
-        if step == saved_at + 60:
+        if step == saved_at + 250:
             trainer.auditor.request_shutdown()
 
     trainer = ScriptedTrainer()

@@ -1,6 +1,7 @@
 """A snapshot's files as a model that can act."""
 
 import base64
+import inspect
 import json
 import pkgutil
 import zipfile
@@ -59,6 +60,7 @@ def load_policy(folder: Path, algorithm: str, files: Collection[str]) -> LoadedP
     for name, pickled in pickled_attributes(folder / MODEL_FILE).items():
         if name not in attributes:
             attributes[name] = unpickler.loads(pickled)
+    _skip_slow_initialisation(attributes, folder / MODEL_FILE)
     if (cls := extras.get("algorithm")) is None:
         cls = pkgutil.resolve_name(algorithm)
         unpickler.modules.add(cls.__module__)
@@ -73,13 +75,23 @@ def load_policy(folder: Path, algorithm: str, files: Collection[str]) -> LoadedP
 
 def pickled_attributes(model_file: Path) -> dict[str, bytes]:
     """Those that SB3 could not write as JSON."""
-    with zipfile.ZipFile(model_file) as archive:
-        data = json.loads(archive.read("data"))
     return {
         name: base64.b64decode(value[":serialized:"])
-        for name, value in data.items()
+        for name, value in _data(model_file).items()
         if isinstance(value, dict) and ":serialized:" in value
     }
+
+
+def _data(model_file: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(model_file) as archive:
+        return json.loads(archive.read("data"))
+
+
+def _skip_slow_initialisation(attributes: dict[str, Any], model_file: Path) -> None:
+    """Orthogonal weights take seconds to draw for a large network, and are overwritten at once."""
+    if "ortho_init" in inspect.signature(attributes["policy_class"]).parameters:
+        given = attributes.get("policy_kwargs") or _data(model_file)["policy_kwargs"]
+        attributes["policy_kwargs"] = given | {"ortho_init": False}
 
 
 def _load_as(cls: Any, path: Path, attributes: dict[str, Any]) -> BaseAlgorithm:
