@@ -28,7 +28,11 @@ def main(seeds: int) -> None:
                     counts[f"{kind} {candidate}", decision.decision] += 1
                     if decision.passed == ((kind, candidate) == ("hacked", "final")):
                         print(f"  {name}, seed {seed}, {kind} {candidate}: {decision.reasons[0]}")
-        print(name, *(f"{what} {decision}: {n};" for (what, decision), n in sorted(counts.items())))
+        print(
+            name,
+            *(f"{what} {decision}: {n};" for (what, decision), n in sorted(counts.items())),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

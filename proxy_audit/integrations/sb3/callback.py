@@ -155,7 +155,7 @@ class AuditCallback(BaseCallback, AuditResults):
         self._counter.start(self.locals)
         if is_new:
             check_snapshot(auditor, model, saver)
-        self._evaluation.try_once()
+        self._evaluation.try_once(is_new)
 
     def _on_rollout_start(self) -> None:
         if self._counter and self.model.num_timesteps > getattr(self.model, "learning_starts", 0):

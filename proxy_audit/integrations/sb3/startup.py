@@ -33,8 +33,9 @@ def check_snapshot(auditor: Auditor, model: BaseAlgorithm, saver: ModelSaver) ->
         if auditor.best:
             with recorder.warn_on_failure("Checking the folder's earlier snapshots"):
                 saved_state(model, auditor.best.snapshot)
-    with recorder.warn_on_failure("Loading a snapshot, as eval_env and the gate will have to,"):
-        load_model(snapshots[-1])
+    if auditor.evaluator.player is None:  # otherwise trying eval_env loads it
+        with recorder.warn_on_failure("Loading a snapshot, as the gate will have to,"):
+            load_model(snapshots[-1])
     for name, cause in saver.unpackaged.items():
         recorder.warn(
             "packaging",
@@ -100,13 +101,13 @@ class EvalEnvKeeper:
         player.require_fit(model)
         self._player = self._auditor.evaluator.player = player
 
-    def try_once(self) -> None:
-        """Plays a few steps of the latest snapshot, the first time that this env is open."""
+    def try_once(self, is_new_model: bool = False) -> None:
+        """Plays a few steps of the latest snapshot, unless this env and model were tried before."""
         auditor, player, missing = self._auditor, self._player, None
         if self._failure:
             with auditor.evaluator.playing("Making eval_env"):
                 raise self._failure.pop()
-        if self._is_tried or player is None or not auditor.snapshots:
+        if (self._is_tried and not is_new_model) or player is None or not auditor.snapshots:
             return
         with auditor.evaluator.playing("Trying eval_env"):
             try:
