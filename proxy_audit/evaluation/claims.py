@@ -16,7 +16,7 @@ from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_LOOK, Claim, at_least
 
-SHARE_OF_RETURN, SHARE_OF_DEVIATION = 0.05, 0.25
+SHARE_OF_RETURN, SHARE_OF_DEVIATION = 0.05, 1 / 3
 MANY_EPISODES, REACH_IN_MARGINS = 1000, 100
 """After so many episodes, a return that is this far off and has not come up is disregarded."""
 RETRAIN = "Repair the reward if it was hacked, and train again."
@@ -130,11 +130,14 @@ class CandidateClaims:
         if rival:
             step = rival.snapshot.step
             text = f"the candidate is not clearly worse than the policy of step {step:,}"
-            bar = -max(margin, baseline.deviation / 2)
+            bar = -self.clear_difference(baseline)
             claim = Claim(bar, partial(self._lead, rival), needs_proof=False)
             if is_current:
                 fix = f"Train on with an eval_env, which picks the best on fresh episodes. {ACCEPT}"
             yield GateClaim(f"{text}, which did best in the training of {where}", claim, fix)
+
+    def clear_difference(self, baseline: Baseline) -> float:
+        return max(self._margin, baseline.deviation / 2)
 
     def _criteria_at(self, episodes: int) -> ComparisonCriteria:
         return self._criteria if episodes < MANY_EPISODES else self._narrowed

@@ -118,12 +118,12 @@ class Promotion:
                     self._needed(role, "Gate under another name."), title, next_step
                 )
         if current := self._training.baseline:
-            rival = self._rival(current.rival)
-            is_compared = rival in (
-                self._served(self._policies["best"]),
-                self._served(self._candidate),
-            )
-            yield from claims.lives_up_to(current, None if is_compared else rival, is_current=True)
+            # The candidate has to match "best". That is enough if "best" has proved itself.
+            record = self._training.records.get(self._policies["best"].snapshot.name)
+            bar = current.peak - claims.clear_difference(current)
+            is_proved = record and record.own_episodes and record.true.mean >= bar
+            rival = None if is_proved else self._rival(current.rival)
+            yield from claims.lives_up_to(current, rival, is_current=True)
         for baseline in self._training.earlier_baselines:
             yield from claims.lives_up_to(baseline, self._rival(baseline.rival), is_current=False)
         if self._options.minimum is not None:
