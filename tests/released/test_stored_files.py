@@ -26,9 +26,9 @@ def unpickled():
     return pickle.loads(Path("values.pkl").read_bytes())
 
 
-def resumed_model(run_dir, make=honest_dial):
+def resumed_model(run_dir):
     final = load(run_dir).final
-    env = VecNormalize.load(final.normaliser_path, DummyVecEnv([make] * 8))
+    env = VecNormalize.load(final.normaliser_path, DummyVecEnv([honest_dial] * 8))
     return PPO.load(final.path, env, device="cpu")
 
 
@@ -71,7 +71,7 @@ def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
     true_reward = pickle.loads(unpickled()["true_rewards"][kind])
     old = load(folder).episodes
     audit = audited(
-        resumed_model(folder, Dial),
+        resumed_model(folder),
         256,
         true_reward=true_reward,
         run_dir=folder,
@@ -80,7 +80,7 @@ def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
     pd.testing.assert_frame_equal(load(folder).episodes[: len(old)], old)
     assert audit.episodes.true_return[len(old) :].count() > 20
     assert audit.run_id == before["run_id"] and load(folder).finding == audit.finding
-    assert gate(audit.run_id, kind, Dial, **terms).version == "2"
+    assert gate(audit.run_id, kind, honest_dial, **terms).version == "2"
 
 
 def test_the_champion_is_served_and_defends_its_alias(stored):
