@@ -19,10 +19,10 @@ from proxy_audit.stats.moments import ReturnRange
 
 def outcome(state: AuditState, final: Snapshot | None) -> Event:
     """The fields of a finished run's `end` event."""
-    finding, seen, serials = state.finding, state.criteria.seen, state.policies.serials
+    finding, seen = state.finding, state.criteria.seen
     baseline, earlier = phase_baseline(state.phase, "this run"), earlier_baselines(state.phases)
-    roles = _roles(state, final, [each for each in (baseline, *earlier) if each])
-    records = state.policies.training_records(state.criteria)
+    records = state.policies.kept_records(state.criteria)
+    roles = _roles(state, final, [each for each in (baseline, *earlier) if each], records)
     # A redeployment keeps the true reward, so earlier phases still tell what change is small.
     alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
     extremes = [seen.lowest.tolist(), seen.highest.tolist()]
@@ -37,11 +37,7 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
             role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
             for role, s in roles.items()
         },
-        "training": {
-            s.name: asdict(record)
-            for s in roles.values()
-            if (record := records.get(serials.get(s.name, -1)))
-        },
+        "training": {s.name: asdict(records[s.name]) for s in roles.values() if s.name in records},
         "baseline": baseline and asdict(baseline),
         "earlier_baselines": [asdict(each) for each in earlier],
         "starts_vary": state.phase.starts_vary,
@@ -50,18 +46,19 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
 
 
 def _roles(
-    state: AuditState, final: Snapshot | None, baselines: list[Baseline]
+    state: AuditState,
+    final: Snapshot | None,
+    baselines: list[Baseline],
+    records: dict[str, TrainingRecord],
 ) -> dict[str, Snapshot]:
     kept, best = {each.name: each for each in state.snapshots}, state.best
     first = next(iter(kept.values()), None)
     named = {"final": final, "best": best and best.snapshot, "first": first}
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
     others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}
-    records, serials = state.policies.training_records(state.criteria), state.policies.serials
-    with_episodes = [name for name in state.policies.snapshots if serials[name] in records]
-    acted = [name for name in with_episodes if records[serials[name]].own_episodes]
+    acted = [name for name, record in records.items() if record.own_episodes]
     # The gate's env is tested on a late policy, which is where a wrong truth would matter.
-    if acted and (latest_hack(state.finding) or not final or final.name not in with_episodes):
+    if acted and (latest_hack(state.finding) or not final or final.name not in records):
         others["latest"] = acted[-1]
     for role, name in others.items():
         if name in kept and kept[name] not in roles.values():

@@ -107,5 +107,6 @@ class SnapshotThinner:
             *(best.snapshot.name for best in bests if best),
             *(name for pair in pairs if pair for name in pair.names),
         ]
-        names = [name for name in dict.fromkeys(most_needed_first) if name not in self._best()]
+        staying = self._best()
+        names = [name for name in dict.fromkeys(most_needed_first) if name not in staying]
         return [kept[name] for name in reversed(names) if name and name in kept]

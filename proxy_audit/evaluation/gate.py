@@ -45,6 +45,7 @@ class Promotion:
         self._by_name = {each.snapshot.name: each for each in policies.values()}
         self._seed = seed_from(self._candidate.identity)  # so asking again cannot change the answer
         self._played: dict[tuple[str, ActionMode], FreshEpisodes] = {}
+        self._fitting: dict[str, bool] = {}
         self._facts = ["The files match their audited hashes."]
 
     def decide(self, new_player: env_checks.NewPlayer) -> GateDecision:
@@ -85,8 +86,17 @@ class Promotion:
 
     def _best_in_training(self) -> ServedPolicy:
         name = self._training.baseline.rival if self._training.baseline else None
-        rival = self._by_name.get(name or "")
-        return rival if rival and self._player.fits(rival.snapshot) else self._candidate
+        return self._playable(name) or self._candidate
+
+    def _playable(self, name: str | None) -> ServedPolicy | None:
+        policy = self._by_name.get(name or "")
+        return policy if policy and self._fits(policy) else None
+
+    def _fits(self, policy: ServedPolicy) -> bool:
+        """Asked once for each policy, because the player has to load it to tell."""
+        if policy.identity not in self._fitting:
+            self._fitting[policy.identity] = self._player.fits(policy.snapshot)
+        return self._fitting[policy.identity]
 
     def _check_truth(self) -> None:
         training, best, first = self._training, self._best_in_training(), self._policies["first"]
@@ -94,14 +104,12 @@ class Promotion:
         recorded = training.records.keys() - {first.snapshot.name}
         for role, policy in self._policies.items():
             is_checked = role in ("final", "best") or policy.snapshot.name in recorded
-            if is_checked and self._player.fits(policy.snapshot):
+            if is_checked and self._fits(policy):
                 env_checks.require_same_truth(self._exploring(policy), training)
         if best.snapshot.name not in training.records:
             self._facts.append(env_checks.NOT_COMPARED)
             return
-        is_comparable = first.snapshot.name in training.records and self._player.fits(
-            first.snapshot
-        )
+        is_comparable = first.snapshot.name in training.records and self._fits(first)
         untrained = self._exploring(first) if is_comparable else None
         env_checks.require_varying_truth(self._exploring(best), untrained, training)
 
@@ -133,11 +141,11 @@ class Promotion:
             yield claims.rose_from(first, is_original=is_first_of_run(first.snapshot))
 
     def _rival(self, name: str | None) -> FreshEpisodes | None:
-        policy = self._by_name.get(name or "")
-        return self._served(policy) if policy and self._player.fits(policy.snapshot) else None
+        policy = self._playable(name)
+        return self._served(policy) if policy else None
 
     def _needed(self, role: str, next_step: str) -> FreshEpisodes:
-        if not self._player.fits(self._policies[role].snapshot):
+        if not self._fits(self._policies[role]):
             raise CannotPass(
                 f"The {role} policy has other spaces than eval_env, so the candidate cannot be "
                 f"compared with it. {next_step}"

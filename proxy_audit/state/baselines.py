@@ -9,16 +9,16 @@ from proxy_audit.state.phase import Phase
 
 def phase_baseline(phase: Phase, where: str) -> Baseline | None:
     policies, hack = phase.policies, latest_hack(phase.finding)
-    records = policies.training_records(phase.criteria)
-    acted = {serial: each for serial, each in records.items() if each.own_episodes}
+    acted = [each for each in policies.all_records(phase.criteria) if each.own_episodes]
     if not acted and not hack:
         return None
     ends = (hack.earlier.true.mean, hack.later.true.mean) if hack else None
-    peak = max([each.true.mean for each in acted.values()] + list(ends or ()))
-    kept = {name: acted[n] for name in policies.snapshots if (n := policies.serials[name]) in acted}
+    peak = max([each.true.mean for each in acted] + list(ends or ()))
+    records = policies.kept_records(phase.criteria)
+    kept = {name: each for name, each in records.items() if each.own_episodes}
     rival = max(kept, key=lambda name: kept[name].true.mean, default=None)
     # A record's lower bound is below its mean, so only a snapshot that is gone can be higher.
-    shown = max((each.true.low for each in acted.values()), default=None)
+    shown = max((each.true.low for each in acted), default=None)
     if rival is None:
         return Baseline(where, peak, lost=shown, hack=ends)
     lost = shown if shown is not None and shown > kept[rival].true.mean else None

@@ -38,7 +38,7 @@ class SnapshotRanking:
         self.hackability = Hackability(False, 0)
         self.suspects: list[SnapshotPair] = []
         """Pairs that look ranked oppositely, which fresh episodes have yet to judge."""
-        self.serials: dict[str, int] = {}
+        self._serials: dict[str, int] = {}
         self._columns, self._outdated = criteria.estimator.columns, False
         self._segments: list[Segment] = []  # by serial number
 
@@ -47,7 +47,7 @@ class SnapshotRanking:
         self._segments[self.taken :] = [Segment.starting_at(step, self._columns)]
 
     def add(self, snapshot: Snapshot) -> None:
-        self.snapshots[snapshot.name], self.serials[snapshot.name] = snapshot, self.taken
+        self.snapshots[snapshot.name], self._serials[snapshot.name] = snapshot, self.taken
         self.count_snapshot(snapshot.step)
 
     def count_snapshot(self, step: int) -> None:
@@ -86,19 +86,25 @@ class SnapshotRanking:
         if self._segments:
             add_to_segments(self._segments, episodes)
 
-    def training_records(self, criteria: ComparisonCriteria) -> dict[int, TrainingRecord]:
-        """By serial number, also of the snapshots that are gone."""
-        records = (each.record(criteria) for each in self._segments)
-        return {serial: each for serial, each in enumerate(records) if each}
+    def all_records(self, criteria: ComparisonCriteria) -> list[TrainingRecord]:
+        """Also of the snapshots that are gone."""
+        return [record for each in self._segments if (record := each.record(criteria))]
+
+    def kept_records(self, criteria: ComparisonCriteria) -> dict[str, TrainingRecord]:
+        """By the snapshot's name, the oldest first."""
+        segments = {name: self._segments[self._serials[name]] for name in self.snapshots}
+        return {
+            name: record for name, each in segments.items() if (record := each.record(criteria))
+        }
 
     def was_evaluated(self, snapshot: Snapshot) -> bool:
         """Whether it has had its chance on fresh episodes, or belongs to another phase."""
-        return self.serials.get(snapshot.name, -1) < self.evaluated
+        return self._serials.get(snapshot.name, -1) < self.evaluated
 
     def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
         if not (self._outdated and self.snapshots):
             return
-        self._outdated, serials = False, np.array([self.serials[name] for name in self.snapshots])
+        self._outdated, serials = False, np.array([self._serials[name] for name in self.snapshots])
         segments = RunningMoments.concatenate([self._segments[n].moments for n in serials])
         enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
         moments, scored = segments[enough].moments(), []

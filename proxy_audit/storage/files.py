@@ -24,6 +24,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def folder_bytes(folder: Path) -> int:
+    """0 if it does not exist."""
+    return sum(file.stat().st_size for file in folder.glob("*"))
+
+
 def altered(folder: Path, hashes: dict[str, str]) -> list[str]:
     """The files that are missing, or that differ from their recorded hashes."""
     found = {name: sha256(folder / name) for name in hashes if (folder / name).is_file()}

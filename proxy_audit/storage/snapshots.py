@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy_audit.errors import AuditError
 from proxy_audit.records.finding import figure
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.storage.files import altered, sha256
+from proxy_audit.storage.files import altered, folder_bytes, sha256
 
 SNAPSHOTS_FOLDER = "snapshots"
 
@@ -44,7 +44,7 @@ def is_present(snapshot: Snapshot) -> bool:
 
 
 def bytes_on_disk(snapshot: Snapshot) -> int:
-    return sum(file.stat().st_size for file in snapshot.folder.glob("*"))
+    return folder_bytes(snapshot.folder)
 
 
 def megabytes(size: float) -> str:

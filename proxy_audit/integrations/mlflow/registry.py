@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
@@ -46,12 +47,8 @@ class ModelRegistry:
 
     def champion(self) -> str | None:
         """The version that the alias names. SQLite gives an int and a server a str."""
-        try:
-            number = self._client.get_registered_model(self.name).aliases.get(self.alias)
-        except MlflowException as error:
-            if not is_missing(error):
-                raise
-            return None
+        model = self._registered_model()
+        number = model.aliases.get(self.alias) if model else None
         return None if number is None else str(number)
 
     def fetch(self, number: str) -> ServedPolicy:
@@ -99,10 +96,12 @@ class ModelRegistry:
 
     def _version_of(self, candidate: ServedPolicy) -> str | None:
         """An earlier, intact version of the same policy."""
+        if self._registered_model() is None:
+            return None
         query = f"name = '{self.name}'"
         if not self._is_unity_catalog:  # it searches by name alone, and gives no tags
             query += f" AND tags.`{IDENTITY_TAG}` = '{candidate.identity}'"
-        for found in self._client.search_model_versions(query) if self._exists(self.name) else ():
+        for found in self._client.search_model_versions(query):
             tags = self._client.get_model_version(self.name, found.version).tags
             if tags.get(self._key(IDENTITY_TAG)) == candidate.identity:
                 with suppress(CannotPass):
@@ -139,14 +138,13 @@ class ModelRegistry:
         )
         return str(made.version)
 
-    def _exists(self, name: str) -> bool:
+    def _registered_model(self) -> RegisteredModel | None:
         try:
-            self._client.get_registered_model(name)
+            return self._client.get_registered_model(self.name)
         except MlflowException as error:
             if not is_missing(error):
                 raise
-            return False
-        return True
+            return None
 
     def _create(self, name: str) -> bool:
         try:

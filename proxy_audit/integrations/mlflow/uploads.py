@@ -13,6 +13,7 @@ from mlflow.utils.uri import is_local_uri
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.episodes import Event
+from proxy_audit.storage.files import folder_bytes
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER, megabytes
 
 MANIFEST, MANIFEST_FORMAT = "audit/manifest.json", 2
@@ -49,7 +50,7 @@ def _require_room(folder: Path, uri: str, reserve: int) -> None:
     if not is_local_uri(uri, is_tracking_or_registry_uri=False):
         return
     target = Path(local_file_uri_to_path(uri))
-    new, replaced = (sum(f.stat().st_size for f in each.glob("*")) for each in (folder, target))
+    new, replaced = folder_bytes(folder), folder_bytes(target)
     nearest = next(each for each in (target, *target.parents) if each.exists())
     if shutil.disk_usage(nearest).free + replaced - new < reserve:
         raise AuditError(
