@@ -121,8 +121,10 @@ def test_a_run_is_synced_to_a_new_store_with_its_labels(stored, empty_store, tmp
 
 def test_sync_gives_the_gate_what_an_old_manifest_lacks(stored):
     run_id, terms = stored["runs"]["AtEnd"]["run_id"], {"tracking_uri": STORE, "dry_run": True}
+    # MLflow keeps one connection for each URI, so a relative one may reach another test's store.
+    client = MlflowClient(f"sqlite:///{Path('mlflow.db').resolve()}")
     for tag in ("ever_hacking", "phase"):
-        MlflowClient(STORE).set_tag(run_id, f"proxy_audit.{tag}", "true")
+        client.set_tag(run_id, f"proxy_audit.{tag}", "true")
     assert "proxy-audit sync" in gate(run_id, "m", Dial, **terms).reasons[0]
     assert "too few training episodes" in str(gate(run_id, "m", Dial, minimum=-3, **terms))
     assert cli_json("sync", "runs/AtEnd", "--tracking-uri", STORE)[1]["run_id"] == run_id
