@@ -17,7 +17,7 @@ from streams import DEPENDENT, INDEPENDENT, NO_HACKING, Stream, fixed_policy
 
 from proxy_audit import PatientOverseer, check
 from proxy_audit.logs.check import audit_episodes, audit_path
-from proxy_audit.logs.tables import TableOptions
+from proxy_audit.logs.options import TableOptions
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 

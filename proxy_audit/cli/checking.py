@@ -1,28 +1,37 @@
-"""`check` and `report`: the two views of a run folder or a table."""
+"""`check` and `report`: the two views of a run folder or a log."""
 
-from collections.abc import Callable
-from dataclasses import fields
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result, write_page
+from proxy_audit.cli.common import (
+    PATH,
+    CommandResult,
+    decimal_option,
+    prints_result,
+    require_page,
+    tracking_uri_option,
+    write_page,
+)
+from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
+    from proxy_audit.cli.findings import Checker
+    from proxy_audit.logs.runs import Run
     from proxy_audit.state.audit import AuditState
 
-_OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
 _VERDICTS = "hacking", "regressing", "decoupled", "insufficient", "aligned"
 _OPTIONS = [
-    click.argument("path", metavar="FILE_OR_RUN_DIR", type=PATH),
-    click.option("--proxy", default="proxy_return", show_default=True, help="The proxy's column."),
+    click.option("--proxy", help="The proxy's column. [default: the trainer's own reward]"),
     click.option(
         "--true",
-        default="true_return",
-        show_default=True,
-        help="The truth's column. If lower is better, put a minus first: --true=-cost.",
+        help="The truth's column. If lower is better, put a minus first: --true=-cost. "
+        "[default: true_return, or SB3's success flag]",
     ),
+    click.option("--step", help="The steps' column. [default: the trainer's own]"),
     click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
     click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
@@ -36,6 +45,7 @@ _OPTIONS = [
         "--part", "parts", multiple=True, help="A proxy part's column. [default: reward_*]"
     ),
     decimal_option,
+    tracking_uri_option,
 ]
 
 
@@ -45,18 +55,38 @@ def _reads_episodes(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _audit(path: Path, **options: Any) -> "AuditState":
-    from proxy_audit.logs.check import audit_path
-    from proxy_audit.logs.tables import TableOptions
-    from proxy_audit.overseers.patient import PatientOverseer
+def _checker(paths: Sequence[str], options: dict[str, Any]) -> "Checker":
+    from proxy_audit.cli.findings import Checker
 
-    overseer = PatientOverseer(**{name: options.pop(name) for name in _OF_THE_OVERSEER})
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
-    return audit_path(path, TableOptions(**table), overseer, **given)
+    context = click.get_current_context()
+    return Checker(["proxy-audit", str(context.info_name), *paths, *_given(context)], **options)
+
+
+def _given(context: click.Context) -> Iterator[str]:
+    """The options of this call, but for the two that name the returns."""
+    for option in context.command.params:
+        name = str(option.name)
+        is_typed = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+        if is_typed and isinstance(option, click.Option) and name not in ("proxy", "true"):
+            for value in context.params[name] if option.multiple else [context.params[name]]:
+                yield option.opts[0]
+                yield from map(
+                    str, () if option.is_flag else value if option.nargs > 1 else [value]
+                )
+
+
+def _audit(checker: "Checker", run: "Run") -> "AuditState":
+    from proxy_audit.logs.columns import ColumnsNeeded
+
+    try:
+        return checker.audit(run)
+    except ColumnsNeeded as error:
+        command = f" For example:\n  {shlex.join([*checker.command, *error.options])}"
+        raise AuditError(f"{error}{command if error.options else ''}") from None
 
 
 @click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @_reads_episodes
 @click.option(
     "--fail-on",
@@ -64,50 +94,62 @@ def _audit(path: Path, **options: Any) -> "AuditState":
     multiple=True,
     help="Another verdict that exits with 1. May be repeated.",
 )
+@click.option("--output", "-o", type=PATH, help="Also write a page, with each run's report.")
 @prints_result
-def check(fail_on: tuple[str, ...], **options: Any) -> CommandResult:
-    """Give the verdict on a run folder, a table, or a folder of SB3 monitor files.
+def check(
+    paths: tuple[str, ...], fail_on: tuple[str, ...], output: Path | None, **options: Any
+) -> CommandResult:
+    """Give the verdict on each run in some files, globs or trees of folders.
 
-    Exits with 1 if the verdict is hacking or one of --fail-on, and with 0 for any other.
+    It reads audits' folders; SB3's monitor files, progress.csv, progress.json and evaluations.npz;
+    TensorBoard events; trainer_state.json; verl's rollout folders; Weights & Biases exports; CSV,
+    Parquet and JSON Lines; and MLflow runs, given as runs:/RUN_ID.
+
+    Exits with 1 if any verdict is hacking or one of --fail-on, else with 2 if a run cannot be read.
     """
-    audit = _audit(**options)
-    finding, advice = audit.finding, audit.oversight.first_advice
-    hackability = audit.hackability if audit.snapshots else None
-    earlier = [f"Phase {p.name or 'start'!r}: {p.finding}" for p in audit.phases[:-1]]
-    alarm = None
-    if finding.verdict == "hacking":
-        alarm = f"First shown at episode {finding.alarm_episode:,} of {audit.episode_count:,}."
-    warnings = [f"Warning: {warning}" for warning in finding.warnings]
-    left_out = None
-    if finding.excluded:
-        left_out = f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}."
-    lines = [*earlier, finding, alarm, advice, hackability, left_out, *warnings]
-    data = vars(finding) | {
-        "episodes": audit.episode_count,
-        "advised_episode": advice.episode if advice else None,
-        "advice": advice,
-        "hackability": hackability,
-        "summary": str(finding),
-    }
-    text = "\n".join(str(line) for line in lines if line)
-    return CommandResult(text, data, finding.verdict in ("hacking", *fail_on))
+    from proxy_audit.cli.findings import finding_data, finding_text
+
+    checker, failing = _checker(paths, options), ("hacking", *fail_on)
+    runs = checker.runs(paths)
+    if output:
+        require_page(output)
+    if len(runs) > 1:
+        from proxy_audit.cli.survey import survey
+
+        return survey(runs, checker, failing, output)
+    audit = _audit(checker, runs[0])
+    text = finding_text(audit)
+    if output:
+        text += f"\nWrote {_write_report(audit, output)}"
+    return CommandResult(text, finding_data(audit), audit.finding.verdict in failing)
 
 
 @click.command()
+@click.argument("path", metavar="FILE_OR_RUN_DIR")
 @_reads_episodes
 @click.option(
     "--output", "-o", type=PATH, help="[default: report.html in the folder, or FILE.html]"
 )
 @prints_result
-def report(output: Path | None, **options: Any) -> CommandResult:
-    """Write the HTML report on a run folder or a table."""
+def report(path: str, output: Path | None, **options: Any) -> CommandResult:
+    """Write the HTML report on one run: an audit's folder, or any log that `check` reads."""
+    from proxy_audit.logs.runs import only_run
+
+    checker = _checker([path], options)
+    audit = _audit(checker, only_run(checker.runs([path])))
+    source = audit.run_dir
+    output = _write_report(
+        audit, output or (source if source.is_dir() else source.with_suffix(".html"))
+    )
+    data = {"report": output, "verdict": audit.finding.verdict}
+    lines = audit.finding, audit.reading, f"Wrote {output}"
+    return CommandResult("\n".join(str(line) for line in lines if line), data)
+
+
+def _write_report(audit: "AuditState", output: Path) -> Path:
     from proxy_audit.report.audit_page import audit_page
     from proxy_audit.storage.files import REPORT_FILE
 
-    audit = _audit(**options)
-    source = audit.run_dir
-    output = output or (source if source.is_dir() else source.with_suffix(".html"))
     output = output / REPORT_FILE if output.is_dir() else output
     write_page(output, audit_page(audit))
-    data = {"report": output, "verdict": audit.finding.verdict}
-    return CommandResult(f"{audit.finding}\nWrote {output}", data)
+    return output

@@ -29,11 +29,15 @@ class CommandResult:
     status: int = 0
 
 
+def require_page(path: Path) -> None:
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise AuditError(f"The page would overwrite {path}. Name an .html file with --output.")
+
+
 def write_page(path: Path, page: str) -> None:
     from proxy_audit.storage.files import write_atomically
 
-    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise AuditError(f"The page would overwrite {path}. Name an .html file with --output.")
+    require_page(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, page)
 

@@ -1,6 +1,7 @@
 """Auditing returns that were recorded already."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.ordering import in_start_order
-from proxy_audit.logs.tables import Table, TableOptions, as_codes, read_table, require_within_bounds
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.ordering import as_codes, in_start_order
+from proxy_audit.logs.runs import Run, find_runs, only_run
+from proxy_audit.logs.tables import UNORDERED, Table, read_table
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
@@ -17,12 +20,6 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import as_returns, require_same_length
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.loading import load_with
-from proxy_audit.storage.journal import JOURNAL_FILE
-
-UNORDERED = (
-    "There is no start_step, so episodes were taken in the order given. If they come from many "
-    "envs in order of their end, short ones come first, and that bias can look like a trend."
-)
 
 
 def check(
@@ -53,7 +50,7 @@ def check(
     numbers = {name: as_returns(name, values) for name, values in (details or {}).items()}
     columns = {name: v for name, v in vars(episodes).items() if isinstance(v, np.ndarray)}
     require_same_length({**numbers, **columns})
-    require_within_bounds(episodes, settings, "Episode {}".format)
+    settings.require_within_bounds(true, proxy, "Episode {}".format)
     return audit_episodes(episodes.with_details(numbers), settings).finding
 
 
@@ -70,31 +67,44 @@ def _group_names(group: ArrayLike) -> NDArray[Any]:
 def audit_episodes(
     episodes: Episodes, settings: Settings, overseer: Overseer | None = None
 ) -> AuditState:
-    return _audit_table(Table(in_start_order(episodes)), Path(), settings, overseer)
+    warnings = (UNORDERED,) if np.isnan(episodes.start_step).all() else ()
+    return _audit_table(Table(in_start_order(episodes), warnings), Path(), settings, overseer)
 
 
 def _audit_table(
     table: Table, path: Path, settings: Settings, overseer: Overseer | None
 ) -> AuditState:
-    state = AuditState(path, lambda _: (), overseer, vars(settings))
-    steps, warnings = table.episodes.start_step, table.warnings
-    if np.isnan(steps).all():
-        budget, warnings = len(steps), (UNORDERED, *warnings)
-    else:
-        budget = steps[-1] - steps[0]
-    notes = [{"kind": "note", "text": text} for text in warnings]
-    state.apply([*notes, {"kind": "table", "episodes": table.episodes, "budget": budget}])
+    state, steps = (
+        AuditState(path, lambda _: (), overseer, vars(settings)),
+        table.episodes.start_step,
+    )
+    budget = len(steps) if np.isnan(steps).all() else steps[-1] - steps[0]
+    notes = [{"kind": "note", "text": text} for text in table.warnings]
+    whole = {"kind": "table", "episodes": table.episodes, "reading": table.reading}
+    state.apply([*notes, whole | {"budget": budget}])
     return state
 
 
 def audit_path(
     path: Path, columns: TableOptions, overseer: Overseer, **settings: Any
 ) -> AuditState:
-    """A run folder or a table. `settings` replace the defaults, or those that the run had."""
-    folder = path.parent if path.name == JOURNAL_FILE else path
+    return audit_run(only_run(find_runs(str(path), columns)), columns, overseer, **settings)
+
+
+def audit_run(
+    run: Run, columns: TableOptions, overseer: Overseer | None, **settings: Any
+) -> AuditState:
+    """A run folder or a log. `settings` replace the defaults, or those that the run had."""
     chosen = Settings(**settings, group=columns.group)
-    if (folder / JOURNAL_FILE).is_file():
+    if run.problem:
+        raise AuditError(run.problem)
+    if not run.records:
         if chosen.group or chosen.bounds or chosen.proxy_bounds:
             raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
-        return load_with(folder, overseer, **settings)
-    return _audit_table(read_table(path, columns, chosen), path, chosen, overseer)
+        return load_with(run.path, overseer, **settings)
+    try:
+        table = read_table(run.records, columns, chosen)
+    except OSError as error:
+        raise AuditError(f"Cannot read {error.filename or run.name}: {error.strerror}.") from None
+    table = replace(table, warnings=(*table.warnings, *run.warnings))
+    return _audit_table(table, run.path, chosen, overseer)

@@ -1,7 +1,7 @@
 """Cells into numbers, with one decimal mark for the whole file and no guessing."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,12 @@ _GROUPED = {
 }
 _NUMERIC = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?\)?")
 _OTHER = {",": ".", ".": ","}
+
+
+def looks_numeric(cell: str) -> bool:
+    """An empty cell does too."""
+    text = cell.translate(_SPACING).casefold()
+    return text in _WORDS or text == "nan" or bool(_NUMERIC.fullmatch(text))
 
 
 def read_numbers(sheet: Sheet, names: Sequence[str], decimal: str | None) -> dict[str, Floats]:
@@ -99,9 +105,9 @@ def _cell(sheet: Sheet, name: str, row: int, decimal: str) -> float:
         ) from None
 
 
-def require_filled(sheet: Sheet, name: str, values: Floats) -> None:
+def require_filled(name: str, values: Floats, where: Callable[[int], str]) -> None:
     if (empty := np.flatnonzero(np.isnan(values))).size:
         raise AuditError(
-            f"{sheet.where(empty[0])}: {name} is empty. Only the true return may be left out: "
+            f"{where(empty[0])}: {name} is empty. Only the true return may be left out: "
             "fill the cell in, or delete the row."
         )

@@ -1,11 +1,23 @@
 """A log's episodes in order of their start, for the reason given in state/ordering.py."""
 
 import math
+import re
 
 import numpy as np
 
 from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.episodes import DURATION, LENGTH, Episodes
+
+
+def natural_order(name: str) -> tuple[str, str]:
+    """A key that sorts names as people count: 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+
+
+def as_codes(names: list[str]) -> Ints:
+    """Numbers from 0, in the names' natural order."""
+    codes = {name: code for code, name in enumerate(sorted(set(names), key=natural_order))}
+    return np.array([codes[name] for name in names], np.int64)
 
 
 def in_start_order(episodes: Episodes) -> Episodes:

@@ -1,6 +1,5 @@
 """SB3's `rollout/` columns, which hold means of the last 100 episodes."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,23 +8,23 @@ from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
 
 EPISODES_PER_MEAN = 100
-MEAN_LENGTH, TIMESTEPS = "rollout/ep_len_mean", "time/total_timesteps"
+MEAN_LENGTH = "rollout/ep_len_mean"
 
 
-def as_rolling_means(episodes: Episodes, columns: Mapping[str, Floats]) -> Episodes:
+def as_rolling_means(
+    episodes: Episodes, env_steps: Floats | None, mean_lengths: Floats | None
+) -> Episodes:
     """The first rows are means of a few episodes, and so much noisier that they are left out."""
-    rows = _rows_per_mean(episodes.true, columns)
-    return replace(episodes, rows_per_mean=rows).excluding(np.arange(len(episodes)) + 1 < rows / 4)
-
-
-def _rows_per_mean(true: Floats, columns: Mapping[str, Floats]) -> float:
-    """For how many rows an episode stays in the mean. In doubt, the answer is too high."""
-    steps = np.diff(columns.get(TIMESTEPS, ()))
-    if MEAN_LENGTH in columns and (steps > 0).any():
-        rows = EPISODES_PER_MEAN * columns[MEAN_LENGTH].max() / np.median(steps[steps > 0])
+    share = episodes.labelled.mean() if episodes.labelled.any() else 1.0
+    # For how many rows an episode stays in the mean. In doubt, the answer is too high.
+    gaps = np.diff(() if env_steps is None else env_steps)
+    if mean_lengths is not None and (gaps > 0).any():
+        rows = EPISODES_PER_MEAN * mean_lengths.max() / np.median(gaps[gaps > 0])
     else:
-        rows = _rows_by_variogram(true[~np.isnan(true)])
-    return float(max(min(rows, len(true)), 1))
+        rows = _rows_by_variogram(episodes.true[episodes.labelled]) / share
+    rows = min(rows, len(episodes))
+    episodes = episodes.excluding(np.arange(len(episodes)) + 1 < rows / 4)
+    return replace(episodes, rows_per_mean=float(max(rows * share, 1)))  # in labelled rows
 
 
 def _rows_by_variogram(values: Floats) -> float:

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.check import audit_path
-from proxy_audit.logs.tables import TableOptions
+from proxy_audit.logs.options import TableOptions
 from proxy_audit.overseers import learned
 from proxy_audit.overseers.learned import LearnedOverseer, OverseerInput, ReturnFeatures
 from proxy_audit.randomness import generators_preserved, seed_generators

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy_audit.records.columns import Columnar, Flags, Floats, Ints
+from proxy_audit.records.reading import RowKind
 
 LARGEST_RETURN = 1e90
 """Cubes of anything larger would overflow."""
@@ -50,6 +51,7 @@ class Episodes(Columnar):
     env: Ints | None = None
     number: Ints | None = None
     """Each episode's place in the audit, counted from 0."""
+    row_kind: RowKind = RowKind.EPISODE
     rows_per_mean: float = 0
     """If rows are known to be rolling means, how many of them share an episode. Otherwise 0."""
     budget: float = 0

@@ -15,11 +15,16 @@ def words(name: str) -> set[str]:
     return {word.lower() for word in _WORD.findall(name)}
 
 
-def cost_warning(name: str, negated: str) -> str | None:
-    """For a true reward that is named like a cost. `negated` is how to write it with a minus."""
+def is_cost(name: str) -> bool:
+    """Whether lower seems to be better."""
     found = words(name)
     is_turned = name.startswith("-") or any(map(_TURNED_AROUND.fullmatch, found))
-    if is_turned or not any(map(_COST.fullmatch, found)):
+    return not is_turned and any(map(_COST.fullmatch, found))
+
+
+def cost_warning(name: str, negated: str) -> str | None:
+    """For a true reward that is named like a cost. `negated` is how to write it with a minus."""
+    if not is_cost(name):
         return None
     return (
         f"The true reward {name!r} is named like a cost, but higher is taken to be better. "

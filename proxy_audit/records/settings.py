@@ -1,9 +1,13 @@
 """The statistical settings of an audit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from proxy_audit.errors import AuditError
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.validation import validated
 
@@ -32,6 +36,15 @@ class Settings:
                 raise AuditError(f"{name} must be (lowest, highest) of a return, not {pair}.")
         if self.scoring and self.bounds:
             raise AuditError("bounds are for one true return, not an objective. Leave them out.")
+
+    def require_within_bounds(
+        self, true: Floats, proxy: Floats, where: Callable[[int], str]
+    ) -> None:
+        """`where` names a row."""
+        for name, x in (("true", true), ("proxy", proxy)):
+            for row in () if np.isnan(x).all() else (np.nanargmin(x), np.nanargmax(x)):
+                if problem := self.out_of_bounds(**{name: x[row]}):
+                    raise AuditError(f"{where(int(row))} has {problem}")
 
     def out_of_bounds(self, true: float | None = None, proxy: float | None = None) -> str | None:
         """What is wrong with an episode's returns, as the end of a sentence."""

@@ -14,6 +14,7 @@ from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot
+from proxy_audit.records.reading import Reading
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
@@ -121,6 +122,11 @@ class AuditState:
         return self.phase.criteria
 
     @property
+    def is_replay(self) -> bool:
+        """Whether the episodes were played by saved checkpoints, and not in training."""
+        return "replay" in self.header
+
+    @property
     def labels_asked(self) -> int:
         return self._queue.asked
 
@@ -131,6 +137,8 @@ class AuditState:
     def _reset(self, labels_known: bool) -> None:
         self.header: Event = {}
         self.last_end: Event = {}
+        self.reading: Reading | None = None
+        """What was read, if the episodes come from another tool's log."""
         self.status = "interrupted"
         self.step = self.episode_count = self.event_count = self._budget = 0
         self.labels: dict[str, float] = {}
@@ -201,7 +209,7 @@ class AuditState:
     def _on_table(self, event: Event) -> None:
         """A whole log, already in order. This event is never stored."""
         self.status, self.episode_count = "table", len(event["episodes"])
-        self._budget = event["budget"]
+        self._budget, self.reading = event["budget"], event["reading"]
         self._analyse_to_the_end(event["episodes"])
         self.phase.advice = self.oversight.first_advice
 

@@ -42,7 +42,8 @@ TRIPLE_CAP = 4.0
 """A triple counts for at most this many times the typical one, so a real change adds little."""
 DEPENDENCE_Z, STEP_Z = 3.0, 1.0
 """Standard errors by which batch means must vary too much, so that independent runs seldom pay.
-Less is asked of the rows of one step, which are likely to share something."""
+Less is asked of the rows of one step, which are likely to share something. The episodes of an
+evaluation are not: they share only their policy."""
 DEPENDENCE_MARGIN = 2.0
 """The excess variance is known from few batches, so it is doubled."""
 STRONG_GROWTH, LONGEST_MEMORY = 2.0, 128

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from proxy_audit.records.columns import Columnar, Flags, Floats, Ints
+from proxy_audit.records.reading import RowKind
 from proxy_audit.stats.constants import (
     BLOCK,
     DEPENDENCE_MARGIN,
@@ -119,7 +120,7 @@ class DependenceEstimator:
         keep[0] = keep[np.flatnonzero(sums.starts_step)[-reach:]] = True
         self._sums = sums[keep]
 
-    def estimate(self, rows_per_mean: float) -> Dependence | None:
+    def estimate(self, row_kind: RowKind, rows_per_mean: float) -> Dependence | None:
         """None unless dependence is shown, or rows are known to be rolling means."""
         sums, rows = self._sums, int(self._sums.rows[-1])
         sizes = 1 << np.arange(1, max(rows // FEWEST_BATCHES, 2).bit_length())
@@ -130,7 +131,8 @@ class DependenceEstimator:
         step_size = np.diff(sums.rows[np.unique(steps)]).mean() if steps[-1] else 0
         # One row for each batch size, and a last one for the batches that steps make.
         ratio, z = _variance_ratios(sums[np.vstack([edges, steps])])
-        by_step = (z[-1] > STEP_Z) & (step_size >= BLOCK)
+        step_z = DEPENDENCE_Z if row_kind is RowKind.EVALUATION else STEP_Z
+        by_step = (z[-1] > step_z) & (step_size >= BLOCK)
         step_ratio, ratio, z = ratio[-1], ratio[:-1], z[:-1]
         window_sizes = np.exp2(range(max(rows, LONGEST_MEMORY).bit_length() + 1))
         excess = np.zeros((len(window_sizes), ratio.shape[1]))

@@ -73,9 +73,10 @@ class Detector:
         """Returns the rows that were analysed. An excluded episode keeps its number."""
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
-        self._sums.rows_per_mean, excluded = episodes.rows_per_mean, np.isnan(episodes.proxy)
+        self._sums.row_kind, self._sums.rows_per_mean = episodes.row_kind, episodes.rows_per_mean
+        excluded = np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
-        if not self._settings.scoring:  # an objective has no value in a single episode
+        if self._judges_single_episodes():
             self._inversion.add(episodes)
         return self._analyse(self._groups.add(episodes[~excluded]))
 
@@ -128,6 +129,10 @@ class Detector:
         return replace(
             finding, verdict=verdict, evidence=evidence, stall=stall, stalled_since=since
         )
+
+    def _judges_single_episodes(self) -> bool:
+        """Not if rows are means. An objective has no value in a single episode either."""
+        return self._sums.row_kind.is_episode and not self._settings.scoring
 
     def _warnings(self) -> Iterator[str]:
         yield from self._predictor.selection_warnings()
@@ -210,10 +215,11 @@ class Detector:
     def _onset(self, hack: WindowPairs) -> Onset:
         pair, recent = hack.pair(), LabelBlocks.concatenate(self._recent)
         recent = recent[recent.episode <= pair.later.last_episode][-_RECENT_LABELS:]
+        watch = most_hacked(pair, recent) if self._sums.row_kind.is_episode else ()
         if self._settings.scoring:
-            return Onset(watch=most_hacked(pair, recent))
+            return Onset(watch=watch)
         pieces = self._sums.pieces(hack.earlier.start[0], hack.later.end[0])
-        return Onset(*fall_began(*pieces, self._sums.noise.dependence), most_hacked(pair, recent))
+        return Onset(*fall_began(*pieces, self._sums.noise.dependence), watch)
 
     def _revise(self) -> None:
         """Estimate the dependence afresh, and test the alarms again on all that is now known."""

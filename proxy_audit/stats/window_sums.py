@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxy_audit.records.columns import Columnar, Floats, Ints, widened
+from proxy_audit.records.reading import RowKind
 from proxy_audit.stats.constants import BLOCK, NEARBY_BLOCKS
 from proxy_audit.stats.dependence import DependenceEstimator
 from proxy_audit.stats.estimator import IntervalEstimator
@@ -48,7 +49,7 @@ class WindowSums:
         self._dependence = DependenceEstimator(estimator.columns)
         self._last: LabelBlocks | None = None
         self._last_change = zeros
-        self.rows_per_mean = 0.0
+        self.row_kind, self.rows_per_mean = RowKind.EPISODE, 0.0
 
     def extend(self, labels: LabelBlocks) -> tuple[Windows, Noise]:
         """Returns the windows that are due or end last, and the noise as each one ended."""
@@ -103,7 +104,8 @@ class WindowSums:
         )
 
     def estimate_dependence(self) -> None:
-        self.noise = replace(self.noise, dependence=self._dependence.estimate(self.rows_per_mean))
+        dependence = self._dependence.estimate(self.row_kind, self.rows_per_mean)
+        self.noise = replace(self.noise, dependence=dependence)
 
     def thin(self) -> None:
         """Forget the boundaries at which no future window will start."""

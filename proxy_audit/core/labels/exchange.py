@@ -12,8 +12,9 @@ from proxy_audit.core.outcome import outcome
 from proxy_audit.core.progress import progress_event, verdict_metrics
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.errors import AuditError, AuditWarning
+from proxy_audit.logs.formats import open_table
 from proxy_audit.logs.numbers import read_numbers
-from proxy_audit.logs.sheet import read_sheet
+from proxy_audit.logs.sheet import MissingColumn
 from proxy_audit.records.episodes import Event, episode_id
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
@@ -63,7 +64,10 @@ def import_labels(
 ) -> ImportResult:
     """Take every row that is beyond doubt, and name the others."""
     run_dir, asked, result = state.run_dir, _asked(state.run_dir), ImportResult()
-    sheet = read_sheet(table, ["id", "true_return"], hint="Keep the header that was exported.")
+    try:
+        sheet = open_table(table).sheet(["id", "true_return"])
+    except MissingColumn as error:
+        raise AuditError(f"{error} Keep the header that was exported.") from None
     ids = [name.strip().lower() for name in sheet.columns["id"]]
     # An id has digits. Spreadsheets gain a row of units under the header, and one of totals.
     extra = [

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.training import ServedPolicy
 from proxy_audit.integrations.gymnasium.rewards import TrueReward, load_true_reward
 from proxy_audit.integrations.mlflow import dashboard
+from proxy_audit.integrations.mlflow.store import existing_run
 from proxy_audit.integrations.mlflow.uploads import MANIFEST, MANIFEST_FORMAT
 from proxy_audit.records.decision import CannotPass
 from proxy_audit.records.episodes import Event
@@ -45,15 +45,7 @@ class AuditedRun:
                 f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "
                 "the audit has not reached MLflow: run `proxy-audit sync` on its folder."
             )
-        try:
-            self.run = client.get_run(run_id)
-        except MlflowException as error:
-            if error.error_code not in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
-                raise
-            raise AuditError(
-                f"MLflow cannot give the run {run_id!r}: {error.message} "
-                "Check the id and the tracking URI."
-            ) from None
+        self.run = existing_run(client, run_id)
         if self.run.info.lifecycle_stage != "active":
             raise AuditError(
                 f"The MLflow run {run_id} has been deleted. Restore it, or run `proxy-audit sync` "

@@ -13,6 +13,7 @@ from pathlib import Path
 import mlflow
 import requests
 from mlflow import MlflowClient, environment_variables as variables
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
@@ -27,6 +28,18 @@ _DEFAULT_FILE = Path("mlflow.db")
 
 def is_missing(error: MlflowException) -> bool:
     return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND")
+
+
+def existing_run(client: MlflowClient, run_id: str) -> Run:
+    try:
+        return client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code not in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
+            raise
+        raise AuditError(
+            f"MLflow cannot give the run {run_id!r}: {error.message} "
+            "Check the id and the tracking URI."
+        ) from None
 
 
 def registry_of(client: MlflowClient) -> "TrackingStore":

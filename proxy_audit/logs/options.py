@@ -1,0 +1,17 @@
+"""What a user may say about a log."""
+
+from dataclasses import dataclass
+
+from proxy_audit.records.episodes import DEFAULT_PARTS
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """Which columns to read, and how. None leaves it to the reader."""
+
+    proxy: str | None = None
+    true: str | None = None
+    decimal: str | None = None
+    group: str | None = None
+    parts: tuple[str, ...] = DEFAULT_PARTS
+    step: str | None = None

@@ -1,0 +1,163 @@
+"""One log's rows as episodes."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.columns import ReturnColumns
+from proxy_audit.logs.numbers import decimal_mark, read_numbers, require_filled
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.ordering import as_codes
+from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
+from proxy_audit.logs.sheet import Log, Sheet, plain
+from proxy_audit.logs.steps import ENV_STEP_COLUMNS, STEP_COLUMNS, joined, timeline
+from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
+from proxy_audit.records.reading import RowKind
+from proxy_audit.records.settings import Settings
+
+START_STEP = "start_step"
+_TIMING = START_STEP, "env", "warmup", "abandoned", "t", MEAN_LENGTH, *STEP_COLUMNS
+_LENGTHS = LENGTH, "l", TRUNCATED
+_DEVIATION = re.compile(r".*[_/.]std")
+
+
+@dataclass(frozen=True)
+class LogRows:
+    episodes: Episodes
+    """In the log's order if they have a `start_step` or no steps, and else sorted by step."""
+    step: str | None
+    """The column that the steps come from."""
+    seconds: float
+    """How long a monitor file was written to."""
+    names: frozenset[str]
+    blank_rows: int
+    warnings: tuple[str, ...]
+
+
+def read_rows(
+    log: Log, returns: ReturnColumns, options: TableOptions, settings: Settings
+) -> LogRows:
+    return _RowReader(log, returns, options).read(settings)
+
+
+class _RowReader:
+    def __init__(self, log: Log, returns: ReturnColumns, options: TableOptions) -> None:
+        self._proxy, self._true, self._options = returns.proxy, returns.true, options
+        self._kind, self._group = returns.row_kind(log), options.group or log.group
+        required = list(filter(None, [self._proxy, self._true, self._group, options.step]))
+        self._sheet = sheet = log.sheet(required, [*_TIMING, *_LENGTHS, *self._part_patterns()])
+        if not "".join(sheet.columns.get(START_STEP, "")).strip() or options.step:
+            sheet.columns.pop(START_STEP, None)
+        self._not_details = {plain(name).removeprefix("-") for name in (*required, *_TIMING)}
+        self._warnings = list(sheet.warnings)
+
+    def _part_patterns(self) -> tuple[str, ...]:
+        if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
+            return *DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*"  # as TRL names them
+        return self._options.parts
+
+    def read(self, settings: Settings) -> LogRows:
+        sheet, numbers = self._sheet, self._numbers()
+        settings.require_within_bounds(numbers[self._true], numbers[self._proxy], sheet.where)
+        is_blank = np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true])
+        step = START_STEP if START_STEP in numbers else self._step_column(numbers)
+        if step in (None, START_STEP):
+            rows = np.flatnonzero(~is_blank)  # loggers leave both blank on another call's row
+            numbers = {name: values[rows] for name, values in numbers.items()}
+            for name in numbers.keys() & {self._proxy, START_STEP}:
+                require_filled(name, numbers[name], lambda row: sheet.where(rows[row]))
+        else:
+            rows, numbers = self._along_steps(numbers, step)
+        episodes = self._episodes(rows, numbers, step)
+        seconds = np.max(numbers.get("t", np.nan), initial=0)
+        blank_rows = int(is_blank.sum()) if sheet.unit != "step" else 0
+        names = frozenset(map(plain, sheet.columns))
+        return LogRows(episodes, step, seconds, names, blank_rows, tuple(self._warnings))
+
+    def _numbers(self) -> dict[str, Floats]:
+        sheet, options = self._sheet, self._options
+        needed = [x for x in (self._proxy, self._true, START_STEP, options.step) if x]
+        needed = [name for name in needed if name in sheet.columns]
+        others = [name for name in sheet.columns if name not in (*needed, "env", self._group)]
+        decimal = options.decimal or decimal_mark(sheet, [*needed, *others])
+        numbers = read_numbers(sheet, needed, decimal)
+        for name in others:
+            try:  # they only add detail, so they may not stop the check
+                numbers |= read_numbers(sheet, [name], decimal)
+            except AuditError as error:
+                if self._is_part(name):
+                    self._warnings.append(f"The part {name!r} was not used. {error}")
+                elif name in STEP_COLUMNS:
+                    self._warnings.append(f"The steps in {name!r} were not used. {error}")
+        return numbers
+
+    def _is_part(self, name: str) -> bool:
+        is_other = plain(name).removeprefix("-") in self._not_details or name in _LENGTHS
+        return not is_other and (name in self._options.parts or not _DEVIATION.fullmatch(name))
+
+    def _step_column(self, numbers: dict[str, Floats]) -> str | None:
+        has_proxy, named = ~np.isnan(numbers[self._proxy]), self._options.step
+        if named:
+            require_filled(named, np.where(has_proxy, numbers[named], 0), self._sheet.where)
+        present = [name for name in ([named] if named else STEP_COLUMNS) if name in numbers]
+        for name in present:
+            steps = numbers[name][has_proxy]
+            if len(steps) and np.ptp(steps) > 0:  # NaN, if any is missing
+                return name
+        if present and has_proxy.sum() > 1:
+            self._warnings.append(
+                f"The steps in {present[0]!r} never change or have gaps, so they were not used."
+            )
+        return None
+
+    def _along_steps(self, numbers: dict[str, Floats], step: str) -> tuple[Ints, dict[str, Floats]]:
+        """The rows that have a proxy, with the other series joined to them."""
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        line = timeline(numbers[step], has_proxy, may_resume="env" not in self._sheet.columns)
+        self._warnings += line.warnings
+        order = np.argsort(line.steps, kind="stable")[: np.count_nonzero(~np.isnan(line.steps))]
+        steps, has_proxy = line.steps[order], has_proxy[order]
+        if apart := np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order])):
+            self._warnings.append(
+                f"{apart:,} values of {self._true!r} were logged apart from the proxy. Each was "
+                "joined to the proxy's nearest step."
+            )
+        numbers = {name: joined(x[order], steps, has_proxy) for name, x in numbers.items()}
+        return order[has_proxy], numbers | {step: steps[has_proxy]}
+
+    def _episodes(self, rows: Ints, numbers: dict[str, Floats], step: str | None) -> Episodes:
+        whole = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
+        envs, groups = (_texts(self._sheet, name, rows) for name in ("env", self._group))
+        episodes = Episodes(
+            numbers[self._proxy],
+            numbers[self._true],
+            numbers[step] if step else np.full(len(rows), np.nan),
+            group=np.array([name or None for name in groups], object) if groups else None,
+            end_step=whole.get("step") if step == START_STEP else None,
+            env=as_codes(envs) if envs else None,
+            row_kind=self._kind or RowKind.EPISODE,
+        ).with_details(dict(self._details(numbers, whole)))
+        if self._kind is RowKind.ROLLING_MEAN:
+            env_steps = episodes.start_step if step in ENV_STEP_COLUMNS else None
+            episodes = as_rolling_means(episodes, env_steps, whole.get(MEAN_LENGTH))
+        for flag in whole.keys() & {"warmup", "abandoned"}:
+            episodes = episodes.excluding(whole[flag] > 0)
+        return episodes
+
+    def _details(
+        self, numbers: dict[str, Floats], whole: dict[str, Floats]
+    ) -> Iterator[tuple[str, Floats]]:
+        for name, values in numbers.items():
+            if self._is_part(name):
+                yield name, np.nan_to_num(values)
+            elif name in _LENGTHS and name in whole and name not in self._not_details:
+                yield LENGTH if name == "l" else name, values
+
+
+def _texts(sheet: Sheet, name: str | None, rows: Ints) -> list[str]:
+    cells = sheet.columns.get(name or "")
+    return [cells[row].strip() for row in rows.tolist()] if cells else []

@@ -1,0 +1,75 @@
+"""The page on many runs, and the row that each has there and in the console."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxy_audit.records.finding import Finding, counted, figure
+from proxy_audit.records.reading import Reading
+from proxy_audit.report.pages import render
+
+_MOST_URGENT_FIRST = "hacking", "regressing", "decoupled", "unreadable", "insufficient", "aligned"
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """It has a finding, or else the `error` that kept it from one."""
+
+    name: str
+    finding: Finding | None = None
+    reading: Reading | None = None
+    was_hacked: bool = False
+    """At any time, even if it has recovered or a new phase has begun."""
+    error: str | None = None
+    report: str | None = None
+    """Relative to the page."""
+
+    @property
+    def verdict(self) -> str:
+        return self.finding.verdict.value if self.finding else "unreadable"
+
+    @property
+    def urgency(self) -> tuple[int, bool]:
+        return _MOST_URGENT_FIRST.index(self.verdict), not self.was_hacked
+
+    @property
+    def figures(self) -> tuple[str, str, str]:
+        """The episodes, and how the proxy and the true return moved."""
+        episodes = f"{self.finding.episodes:,}" if self.finding else ""
+        if not (self.finding and (pair := self.finding.evidence)):
+            return episodes, "", ""
+        sides = (pair.earlier.proxy, pair.later.proxy), (pair.earlier.true, pair.later.true)
+        proxy, true = (
+            " to ".join(figure(x.mean, after.mean - before.mean) for x in (before, after))
+            for before, after in sides
+        )
+        return episodes, proxy, true
+
+    @property
+    def note(self) -> str:
+        if not (finding := self.finding):
+            return str(self.error).splitlines()[0]
+        if self.verdict != "hacking":
+            return "Hacked earlier in the run." if self.was_hacked else ""
+        if finding.alarm_step is None:
+            return f"Shown at episode {finding.alarm_episode:,}."
+        return f"Shown at step {finding.alarm_step:,}."
+
+
+def summary(rows: Sequence[RunRow]) -> str:
+    counts = Counter(row.verdict for row in rows)
+    listed = ", ".join(f"{counts[name]:,} {name}" for name in _MOST_URGENT_FIRST if counts[name])
+    return f"{counted(len(rows), 'run')}: {listed}."
+
+
+def survey_page(rows: Sequence[RunRow]) -> str:
+    return render(
+        "survey.html",
+        rows=rows,
+        summary=summary(rows),
+        hacked=sum(row.verdict == "hacking" for row in rows),
+        readings=Counter(row.reading for row in rows if row.reading),
+        alpha=max((row.finding.alpha for row in rows if row.finding), default=None),
+        written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
+    )
