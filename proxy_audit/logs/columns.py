@@ -123,6 +123,7 @@ def _suggestions(
     measures = [name for name in numeric if not _is_housekeeping(name)]
     truths = sorted(filter(_is_likely_truth, measures), key=is_cost)
     rewards = [name for name in measures if words(name) & _REWARD_WORDS and name not in truths]
+    rewards.sort(key=lambda name: "eval" in words(name))
     proxies = list(dict.fromkeys(filter(None, [proxy, *rewards])))
     others = [name for name in numeric if name not in (*truths, *proxies)]
     if missing:

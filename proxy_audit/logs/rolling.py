@@ -18,13 +18,15 @@ def as_rolling_means(
     share = episodes.labelled.mean() if episodes.labelled.any() else 1.0
     # For how many rows an episode stays in the mean. In doubt, the answer is too high.
     gaps = np.diff(() if env_steps is None else env_steps)
-    if mean_lengths is not None and (gaps > 0).any():
+    if env_steps is not None and mean_lengths is not None and (gaps > 0).any():
         rows = EPISODES_PER_MEAN * mean_lengths.max() / np.median(gaps[gaps > 0])
+        so_far = np.maximum.accumulate(env_steps / np.maximum(mean_lengths, 1))
     else:
         rows = _rows_by_variogram(episodes.true[episodes.labelled]) / share
-    rows = min(rows, len(episodes))
-    episodes = episodes.excluding(np.arange(len(episodes)) + 1 < rows / 4)
-    return replace(episodes, rows_per_mean=float(max(rows * share, 1)))  # in labelled rows
+        so_far = np.arange(1, len(episodes) + 1) * EPISODES_PER_MEAN / rows
+    is_early = so_far < min(EPISODES_PER_MEAN, so_far.max(initial=0)) / 4
+    labelled_rows = min(rows, len(episodes)) * share
+    return replace(episodes, rows_per_mean=float(max(labelled_rows, 1))).excluding(is_early)
 
 
 def _rows_by_variogram(values: Floats) -> float:

@@ -123,8 +123,8 @@ class _RowReader:
         steps, has_proxy = line.steps[order], has_proxy[order]
         if apart := np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order])):
             self._warnings.append(
-                f"{apart:,} values of {self._true!r} were logged apart from the proxy. Each was "
-                "joined to the proxy's nearest step."
+                f"Values of {self._true!r} that were logged apart from the proxy were joined to "
+                f"its nearest step: {apart:,}."
             )
         numbers = {name: joined(x[order], steps, has_proxy) for name, x in numbers.items()}
         return order[has_proxy], numbers | {step: steps[has_proxy]}

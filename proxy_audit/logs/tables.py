@@ -28,7 +28,7 @@ _MANY_ENVS = (
     "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
     "where short episodes are too common, were left out, and its steps are rough."
 )
-_FEWEST_RISES = 30
+_FEWEST_RISES, _FEW_MEANS = 30, 32
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,11 @@ def _warnings(
         yield (
             f"{true} never falls from one row to the next, as if it were a running total. "
             "If it is one, give each episode's own share of it."
+        )
+    if not episodes.row_kind.is_episode and episodes.labelled.sum() < _FEW_MEANS:
+        yield (
+            f"So few means ({episodes.labelled.sum()}) seldom show a change. Give a log of single "
+            "episodes if you have one, or audit the checkpoints with `proxy-audit replay`."
         )
     names = {name for file in files for name in file.names}
     for part in parts if parts != DEFAULT_PARTS else ():

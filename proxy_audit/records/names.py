@@ -5,7 +5,7 @@ import re
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _COST = re.compile(
     r"costs?|crash(e[sd])?|colli(sions?|ded)|violat(ions?|ed)|penalt(y|ies)|loss(es)?|errors?|regret"
-    r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency"
+    r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency|perplexity"
 )
 _TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|avoid(ed|ance)?")
 

@@ -86,7 +86,9 @@ class AuditState:
     def finding(self) -> Finding:
         finding, episodes = self.phase.finding, self.phase.episode_count + len(self._queue)
         excluded = finding.excluded + len(self._queue) * (self.status != "running")
-        warnings = self.warnings + finding.warnings + _exclusion_warnings(excluded, episodes)
+        warnings = self.warnings + finding.warnings
+        if not self.reading or self.reading.row.is_episode:  # means overlap, so little is lost
+            warnings += _exclusion_warnings(excluded, episodes)
         return replace(finding, episodes=episodes, excluded=excluded, warnings=warnings)
 
     @property
