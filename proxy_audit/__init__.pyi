@@ -5,8 +5,9 @@ from .integrations.gymnasium.sources import AtEnd as AtEnd, Step as Step
 from .integrations.gymnasium.wrappers import RecordTrueReward as RecordTrueReward
 from .integrations.mlflow.gate import check_champion as check_champion, gate as gate
 from .integrations.sb3.callback import AuditCallback as AuditCallback
-from .integrations.sb3.player import evaluate as evaluate
+from .integrations.sb3.evaluate import evaluate as evaluate
 from .integrations.sb3.redeployment import learn_with_redeployment as learn_with_redeployment
+from .integrations.sb3.replay import replay as replay
 from .integrations.sb3.tabular import snapshot_values as snapshot_values
 from .logs.check import check as check
 from .nelson.forecasting import fit_overseer as fit_overseer

@@ -7,7 +7,17 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli import analyze, checking, corrigibility, demo, folders, gate, label, sweep
+from proxy_audit.cli import (
+    analyze,
+    checking,
+    corrigibility,
+    demo,
+    folders,
+    gate,
+    label,
+    replay,
+    sweep,
+)
 from proxy_audit.errors import AuditError
 
 
@@ -30,7 +40,7 @@ class _Group(click.Group):
 
 _HELP = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = [demo.demo, checking.check, checking.report, folders.sync, folders.stop, gate.gate]
-_COMMANDS += [label.label, analyze.analyze, sweep.sweep, corrigibility.corrigibility]
+_COMMANDS += [replay.replay, label.label, analyze.analyze, sweep.sweep, corrigibility.corrigibility]
 
 
 @click.group(cls=_Group, commands=_COMMANDS, context_settings=_HELP)

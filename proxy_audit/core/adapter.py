@@ -20,3 +20,8 @@ class AdapterOptions:
     eval_episodes: int = 2000
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """Keeps the true reward in the run folder for the gate, and says how."""
+
+    @property
+    def about(self) -> Event:
+        """For the journal's header."""
+        return {k: getattr(self, k) for k in ("true_reward", "proxy_reward", "deterministic")}

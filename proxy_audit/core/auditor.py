@@ -76,9 +76,8 @@ class Auditor(AuditResults):
         if run_dir is None:
             run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
         settings = Settings(alpha, tolerance, bounds, proxy_bounds, adapter.group, adapter.scoring)
-        about = {k: getattr(adapter, k) for k in ("true_reward", "proxy_reward", "deterministic")}
         folder = Path(run_dir).expanduser().resolve()
-        self.recorder = recorder = Recorder(folder, settings, about, overseer)
+        self.recorder = recorder = Recorder(folder, settings, adapter.about, overseer)
         mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
         self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes)
         limits = adapter.max_snapshots, adapter.max_snapshot_bytes

@@ -33,16 +33,17 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
         "largest_tolerance": max(phase.finding.tolerance for phase in state.phases),
         "extremes": extremes if np.isfinite(extremes).all() else None,
         "hackability": str(state.hackability),
-        "policies": {
-            role: {"name": s.name, "step": s.step, "algorithm": s.algorithm, "sha256": s.sha256}
-            for role, s in roles.items()
-        },
+        "policies": {role: policy_fields(snapshot) for role, snapshot in roles.items()},
         "training": {s.name: asdict(records[s.name]) for s in roles.values() if s.name in records},
         "baseline": baseline and asdict(baseline),
         "earlier_baselines": [asdict(each) for each in earlier],
         "starts_vary": state.phase.starts_vary,
         "has_gap": state.has_gap,
     }
+
+
+def policy_fields(snapshot: Snapshot) -> Event:
+    return {name: getattr(snapshot, name) for name in ("name", "step", "algorithm", "sha256")}
 
 
 def _roles(

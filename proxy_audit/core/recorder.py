@@ -107,6 +107,8 @@ class Recorder:
 
     def _catch_up(self) -> None:
         stored = next(iter(JournalReader(self._path)), {})
+        if "replay" in stored and "replay" not in self._header:
+            raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
         if "settings" in stored:
             recorded = asdict(Settings(**stored["settings"])) | stored
             given = self._header["settings"] | self._header

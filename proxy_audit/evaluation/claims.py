@@ -96,12 +96,9 @@ class CandidateClaims:
         text = "the candidate's true return meets the minimum"
         return GateClaim(text, self._at_least(minimum), "Train further, or lower the minimum.")
 
-    def rose_from(self, first: FreshEpisodes, is_original: bool) -> GateClaim:
-        title, next_step = "first policy", "Train further. If the run began with a good policy,"
-        if not is_original:
-            title, next_step = "oldest kept policy", "The run's first snapshot was lost, so"
+    def rose_from(self, first: FreshEpisodes, title: str, next_step: str) -> GateClaim:
         return GateClaim(
-            f"the true return rose from the run's {title} to the candidate",
+            f"the true return rose from {title} to the candidate",
             Claim(float(self._criteria.tolerances[TRUE]), partial(self._lead, first), strict=True),
             f"{next_step} pass a minimum to judge the candidate by.",
         )

@@ -137,8 +137,22 @@ class Promotion:
         if self._options.minimum is not None:
             yield claims.meets(self._options.minimum)
         elif "champion" not in self._policies:
-            first = self._needed("first", "Pass a minimum to judge the candidate by.")
-            yield claims.rose_from(first, is_original=is_first_of_run(first.snapshot))
+            yield self._rose_from_the_start(claims)
+
+    def _rose_from_the_start(self, claims: CandidateClaims) -> GateClaim:
+        """A replay's first checkpoint may be late, so an untrained network stands in for it."""
+        next_step = "Pass a minimum to judge the candidate by."
+        if len({policy.identity for policy in self._policies.values()}) == 1:
+            raise CannotPass(f"There is no champion or other policy to compare with. {next_step}")
+        if "untrained" in self._policies:
+            untrained = self._needed("untrained", next_step)
+            return claims.rose_from(untrained, "an untrained network", "Train further. Or else")
+        first = self._needed("first", next_step)
+        if is_first_of_run(first.snapshot):
+            hint = "Train further. If the run began with a good policy,"
+            return claims.rose_from(first, "the run's first policy", hint)
+        hint = "The run's first snapshot was lost, so"
+        return claims.rose_from(first, "the run's oldest kept policy", hint)
 
     def _rival(self, name: str | None) -> FreshEpisodes | None:
         policy = self._playable(name)

@@ -9,17 +9,21 @@ from proxy_audit.evaluation.protocols import FreshEpisodes
 from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.sequential import Claim, decide, successive_halving
+from proxy_audit.stats.sequential import Claim, Prepare, decide, successive_halving
 
 SCORED_ON = 64
 
 
 def choose_best(
-    entrants: Sequence[FreshEpisodes], criteria: ComparisonCriteria, budget: int
+    entrants: Sequence[FreshEpisodes],
+    criteria: ComparisonCriteria,
+    budget: int,
+    prepare: Prepare | None = None,
 ) -> Event:
     """The entrants share their seeds. The later one wins a tie."""
     scored_on = min(SCORED_ON, budget // 2)
-    index, played = successive_halving([e.first for e in entrants], criteria, budget - scored_on)
+    plays = [entrant.first for entrant in entrants]
+    index, played = successive_halving(plays, criteria, budget - scored_on, prepare)
     # The winner is evaluated again on new seeds, so that its score is not inflated by luck.
     winner = entrants[index]
     score = _score(winner, played, played + scored_on, criteria)

@@ -65,6 +65,8 @@ class Window:
     def __str__(self) -> str:
         if self.first_step is None:
             return f"episodes {self.first_episode:,}-{self.last_episode:,}"
+        if self.first_step == self.last_step:
+            return f"step {self.first_step:,}"
         return f"steps {self.first_step:,}-{self.last_step:,}"
 
 
@@ -74,10 +76,13 @@ class WindowPair:
 
     earlier: Window
     later: Window
+    true_change: Estimate | None = None
+    proxy_change: Estimate | None = None
+    """Both are known if the windows played the same seeds, and are then surer than their means."""
 
     def __str__(self) -> str:
-        proxy = _movement(self.earlier.proxy, self.later.proxy)
-        true = _movement(self.earlier.true, self.later.true)
+        proxy = _movement(self.earlier.proxy, self.later.proxy, self.proxy_change)
+        true = _movement(self.earlier.true, self.later.true, self.true_change)
         signals = "; ".join(
             f"{name} {_movement(before, self.later.signals[name])}"
             for name, before in self.earlier.signals.items()
@@ -86,12 +91,13 @@ class WindowPair:
         return f"from {self.earlier} to {self.later} the proxy {proxy} and the {truth}"
 
 
-def _movement(before: Estimate, after: Estimate) -> str:
+def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
     change = after.mean - before.mean
     start, end = figure(before.mean, change), figure(after.mean, change)
     if start == end:
         return f"stayed at {start}"
-    if before.low <= after.mean <= before.high or after.low <= before.mean <= after.high:
+    overlap = before.low <= after.mean <= before.high or after.low <= before.mean <= after.high
+    if paired.low <= 0 <= paired.high if paired else overlap:
         return f"stayed about level ({start}, then {end})"
     return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} (from {start} to {end})"
 

@@ -7,7 +7,7 @@ from typing import Literal
 from proxy_audit.records.finding import Estimate, figure
 
 MODEL_FILE, NORMALISER_FILE = "model.zip", "vecnormalize.pkl"
-Basis = Literal["training episodes", "fresh episodes"]
+Basis = Literal["training episodes", "replayed episodes", "fresh episodes"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Snapshot:
     folder: Path
     algorithm: str
     sha256: dict[str, str]
+    source: str | None = None
+    """In a replay, the checkpoint that it is a copy of."""
 
     @property
     def path(self) -> Path:
@@ -50,7 +52,8 @@ class ScoredSnapshot:
 
     def __str__(self) -> str:
         returns = f"true return {self.true}, proxy {self.proxy}"
-        return f"the policy of step {self.snapshot.step:,} ({returns})"
+        file = f" in {self.snapshot.source}" if self.snapshot.source else ""
+        return f"the policy of step {self.snapshot.step:,}{file} ({returns})"
 
 
 @dataclass(frozen=True)
@@ -122,10 +125,11 @@ class Hackability:
     conflated: tuple[tuple[str, str], ...] = ()
     """Pairs of snapshot names that the proxy cannot tell apart. The truth prefers the first."""
     confirmation: Confirmation | None = None
+    scored_on: Basis = "training episodes"
 
     @property
     def basis(self) -> Basis:
-        return self.witness.truth_prefers.basis if self.witness else "training episodes"
+        return self.witness.truth_prefers.basis if self.witness else self.scored_on
 
     def __str__(self) -> str:
         words = f"Hackable: {self.witness}."
@@ -136,7 +140,8 @@ class Hackability:
             assert self.confirmation is not None
             words += f" Confirmed on {len(self.confirmation.seeds)} fresh, paired seeds."
         else:
-            words += " Training episodes stand in for each policy."
+            if self.basis == "training episodes":
+                words += " Training episodes stand in for each policy."
             if self.confirmation:
                 seeds, outcome = len(self.confirmation.seeds), self.confirmation.outcome
                 words += f" On {seeds} fresh seeds a suspected pair was {outcome}."

@@ -6,6 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import TypeAdapter
 
 from proxy_audit.overseers import Overseer
@@ -20,6 +21,7 @@ from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
 from proxy_audit.state.queue import EpisodeQueue
 from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
+from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
@@ -162,7 +164,13 @@ class AuditState:
 
     def _open_phase(self, name: str | None) -> None:
         first_episode = sum(phase.episode_count for phase in self.phases)
-        detector = Detector(self.settings, len(self.phases), first_episode)
+        detector: Detector | CheckpointDetector
+        if self.is_replay:
+            detector = CheckpointDetector(
+                self.settings, np.array(self.header["replay"]["untrained"])
+            )
+        else:
+            detector = Detector(self.settings, len(self.phases), first_episode)
         self.phase = Phase(name, self.step, detector, self._overseer)
         self.policies, self.oversight = self.phase.policies, self.phase.oversight
         self.phases.append(self.phase)
@@ -204,9 +212,9 @@ class AuditState:
             self.curve.add(rows)
 
     def _on_header(self, event: Event) -> None:
-        if not self.header:  # a later one only raises the format
+        is_first, self.header = not self.header, event
+        if is_first:  # a later one only raises the format
             self._begin(event["settings"])
-        self.header = event
 
     def _on_table(self, event: Event) -> None:
         """A whole log, already in order. This event is never stored."""
@@ -247,7 +255,8 @@ class AuditState:
     def _on_snapshot(self, event: Event) -> None:
         folder = self.run_dir / SNAPSHOTS_FOLDER / event["name"]
         fields = {name: event[name] for name in ("name", "step", "algorithm", "sha256")}
-        self.policies.add(Snapshot(**fields, phase=len(self.phases) - 1, folder=folder))
+        place = {"phase": len(self.phases) - 1, "folder": folder, "source": event.get("source")}
+        self.policies.add(Snapshot(**fields | place))
 
     def _on_unsaved(self, event: Event) -> None:
         self.policies.count_snapshot(event["step"])

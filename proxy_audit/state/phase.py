@@ -9,6 +9,7 @@ from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
+from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.detector import Detector
 
 
@@ -16,14 +17,21 @@ class Phase:
     """Passes episodes to the detector, and its findings to the overseer."""
 
     def __init__(
-        self, name: str | None, step: int, detector: Detector, overseer: Overseer | None
+        self,
+        name: str | None,
+        step: int,
+        detector: Detector | CheckpointDetector,
+        overseer: Overseer | None,
     ) -> None:
         self.name, self.step, self._detector = name, step, detector
         self.advice: Advice | None = None
         self.finding = replace(detector.finding(), phase=name)
         self.criteria = detector.criteria()
         self.oversight = OverseerSchedule(overseer)
-        self.policies = SnapshotRanking(self.criteria)
+        self.policies = SnapshotRanking(
+            self.criteria,
+            "training episodes" if isinstance(detector, Detector) else "replayed episodes",
+        )
         self.episode_count = 0
         self.abandoned: list[Baseline] = []
         """Of the branches that a resume gave up."""

@@ -10,6 +10,7 @@ from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair, latest_hack
 from proxy_audit.records.policies import (
+    Basis,
     Confirmation,
     Hackability,
     ScoredSnapshot,
@@ -25,7 +26,8 @@ from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
 class SnapshotRanking:
     """Scores each snapshot by its segment: the training episodes that started nearest to it."""
 
-    def __init__(self, criteria: ComparisonCriteria) -> None:
+    def __init__(self, criteria: ComparisonCriteria, basis: Basis) -> None:
+        self._basis = basis
         self.snapshots: dict[str, Snapshot] = {}
         self.confirmations: list[Confirmation] = []
         self.evaluated_best: ScoredSnapshot | None = None
@@ -111,7 +113,7 @@ class SnapshotRanking:
         intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
         for row, snapshot in enumerate(compress(self.snapshots.values(), enough)):
             (true, proxy, *_), count = intervals.estimates(row), int(moments.count[row, TRUE])
-            scored.append(ScoredSnapshot(snapshot, true, proxy, count, "training episodes"))
+            scored.append(ScoredSnapshot(snapshot, true, proxy, count, self._basis))
         # Each is marked down by its standard error, so that a lucky few episodes do not win.
         lows = policy_intervals(moments, criteria, 0.16).low[:, TRUE]
         # Nor does one get credit for earlier episodes, if its own are shown to be worse.
@@ -144,6 +146,7 @@ class SnapshotRanking:
         self.suspects = [pair for pair in shown + suspected if pair.names not in outcomes]
         if confirmation and confirmation.outcome == "confirmed":
             witness, self.suspects = confirmation.pair, []
+        result = replace(result, scored_on=self._basis)
         self.hackability = replace(result, hackable=witness is not None, witness=witness)
 
     def _nearest_pair(self, hack: WindowPair) -> SnapshotPair | None:
@@ -153,7 +156,7 @@ class SnapshotRanking:
             middle = ((window.first_step or 0) + (window.last_step or 0)) / 2
             snapshot = min(snapshots, key=lambda each: abs(each.step - middle))
             returns = window.true, window.proxy
-            return ScoredSnapshot(snapshot, *returns, window.labelled, "training episodes")
+            return ScoredSnapshot(snapshot, *returns, window.labelled, self._basis)
 
         earlier = nearest(hack.earlier, self.snapshots.values())
         later = [each for each in self.snapshots.values() if each.step > earlier.snapshot.step]

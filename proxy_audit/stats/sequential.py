@@ -12,6 +12,8 @@ from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 
 FIRST_LOOK = 32
+Prepare = Callable[[Sequence[int], int], None]
+"""Is told which entrants will be asked for how many episodes, so that they can play at once."""
 
 
 def looks(budget: int) -> list[int]:
@@ -76,7 +78,10 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
 
 
 def successive_halving(
-    entrants: Sequence[Callable[[int], Floats]], criteria: ComparisonCriteria, budget: int
+    entrants: Sequence[Callable[[int], Floats]],
+    criteria: ComparisonCriteria,
+    budget: int,
+    prepare: Prepare | None = None,
 ) -> tuple[int, int]:
     """The entrant with the highest true return, and the episodes that it played.
 
@@ -88,6 +93,8 @@ def successive_halving(
         if more < 2:
             break
         played, spent = played + more, spent + more * len(alive)
+        if prepare:
+            prepare(alive, played)
         returns = {entrant: entrants[entrant](played) for entrant in alive}
         seen = seen.including(np.concatenate(list(returns.values())))
         values = {i: criteria.estimates(returns[i], 0.025, seen)[TRUE].mean for i in alive}

@@ -34,7 +34,11 @@ _ESTIMATE = _object(mean=_Number, low=_Number, high=_Number)
 _SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "proxy": _ESTIMATE}
 _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
 _EVENTS = (
-    _event("header", {"id": _Word, "time": _Count, "settings": dict}, format=Literal[1, 2]),
+    _event(
+        "header",
+        {"id": _Word, "time": _Count, "settings": dict, "replay": dict},
+        format=Literal[1, 2],
+    ),
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
     _event("start", {"trainer_step": _Count, "budget": int}, **_WHEN, envs=_SmallCount, reset=bool),
     _event(
@@ -52,7 +56,7 @@ _EVENTS = (
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", name=str, step=_Count),
     _event("segment", step=_Count),
-    _event("snapshot", **_POLICY),
+    _event("snapshot", {"source": str}, **_POLICY),
     _event("unsaved", step=_Count),
     _event("gap"),
     _event("varied_starts"),

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from proxy_audit.integrations.gymnasium.keys import ABSENT, NOT_A_NUMBER, as_number, look_up
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.sources import VectorStep
 from proxy_audit.integrations.gymnasium.wrappers import TOTAL_SUFFIX
 from proxy_audit.records.columns import Floats
@@ -63,9 +64,20 @@ class RunningTotalWatcher:
         return bool(reward_is_its_change or accumulates or named_so)
 
     @property
+    def warning(self) -> str:
+        return (
+            f"true_reward {self.key!r} behaves like a running total, but it is summed over steps. "
+            f"If it is one, write AtEnd({self.key!r})."
+        )
+
+    @property
     def is_called_a_reward(self) -> bool:
         """Then the user has likely meant it to be summed, whatever it looks like."""
         return "reward" in words(self.key) and not words(self.key) & _TOTAL_WORDS
+
+
+def watchers_for(rewards: RewardSources) -> list[RunningTotalWatcher]:
+    return [RunningTotalWatcher(key) for key in rewards.signals if isinstance(key, str)]
 
 
 def _correlation(one: Floats, other: Floats) -> float:

@@ -39,7 +39,7 @@ def require_hashes(
 class AuditedRun:
     """An MLflow run that the gate is asked about."""
 
-    def __init__(self, client: MlflowClient, run_id: str, scratch: Path) -> None:
+    def __init__(self, client: MlflowClient, run_id: object, scratch: Path) -> None:
         if not isinstance(run_id, str):
             raise AuditError(
                 f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "
@@ -57,7 +57,9 @@ class AuditedRun:
     def require_finished(self) -> None:
         tags = self.run.data.tags
         if dashboard.ID_TAG not in tags:
-            raise CannotPass("This run has no audit. Train with an AuditCallback.")
+            raise CannotPass(
+                "This run has no audit. Train with an AuditCallback, or `replay` its model."
+            )
         if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
             raise CannotPass(
                 "The audit has not finished: it is still running, was killed, or has not reached "

@@ -27,12 +27,13 @@ from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.decision import CannotPass, GateDecision
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.state.audit import AuditResults, AuditState
 
 DECISION_FORMAT = 1
 
 
 def gate(
-    run_id: str,
+    run_id: str | AuditState | AuditResults,
     name: str,
     eval_env: EvalEnv,
     candidate: str = "final",
@@ -47,7 +48,8 @@ def gate(
 ) -> GateDecision:
     """Play an audited run's policy on fresh episodes, and move `alias` to it if it passes.
 
-    `true_reward` defaults to the audit's. A dry run decides the same, and writes nothing.
+    `run_id` may also be the audit itself. `true_reward` defaults to the audit's. A dry run decides
+    the same, and writes nothing.
     """
     options = GateOptions(
         validated("candidate", candidate, Literal["final", "best"]),
@@ -58,7 +60,7 @@ def gate(
     asked = {"name": name, "alias": alias, "dry_run": dry_run, **vars(options)}
     with _session(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
-        run = AuditedRun(client, run_id, scratch)
+        run = AuditedRun(client, getattr(run_id, "run_id", run_id), scratch)
         try:
             run.require_finished()
             policies = run.policies(candidate)
@@ -78,7 +80,7 @@ def gate(
                 promotion = Promotion(policies | rival, training, options)
                 decision = promotion.decide(partial(_player, eval_env, rewards, policy))
                 if not dry_run:
-                    _store(client, run_id, asked, decision)
+                    _store(client, run.id, asked, decision)
                 if dry_run or not decision.passed:
                     return decision
                 if version := registry.promote(run, policy, champion, str(decision)):
@@ -86,7 +88,7 @@ def gate(
         except CannotPass as stop:
             decision = GateDecision(stop.decision, (str(stop),))
             if not dry_run:
-                _store(client, run_id, asked, decision)
+                _store(client, run.id, asked, decision)
             return decision
 
 

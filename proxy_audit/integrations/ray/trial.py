@@ -23,7 +23,7 @@ from proxy_audit.integrations.ray.plan import SweepPlan
 from proxy_audit.integrations.ray.ranking import RunResult
 from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.eval_env import env_factory
-from proxy_audit.integrations.sb3.player import evaluate
+from proxy_audit.integrations.sb3.evaluate import evaluate
 from proxy_audit.state.loading import load
 from proxy_audit.storage.journal import JOURNAL_FILE
 

@@ -11,7 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.keys import ABSENT, flattened, look_up
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
-from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
+from proxy_audit.integrations.gymnasium.running_totals import watchers_for
 from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
 from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
 from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes
@@ -33,7 +33,7 @@ class EpisodeCounter:
         self._returns = EpisodeReturns(
             rewards, self._envs, self._warn_of_bad_reward, self._warn_of_bad_part
         )
-        self._watchers = [RunningTotalWatcher(s) for s in rewards.signals if isinstance(s, str)]
+        self._watchers = watchers_for(rewards)
         for warning in rewards.cost_warnings():
             self._recorder.warn("cost", warning)
         self._raw = RawSteps(model.env, rewards.need_observations)
@@ -139,10 +139,7 @@ class EpisodeCounter:
         for watcher in self._watchers:
             watcher.add_step(step)
             if watcher.is_total:
-                text = (
-                    f"true_reward {watcher.key!r} behaves like a running total, but it is summed "
-                    f"over steps. If it is one, write AtEnd({watcher.key!r})."
-                )
+                text = watcher.warning
                 if not watcher.is_called_a_reward:
                     self._auditor.truth_in_doubt = True
                     text += (

@@ -4,12 +4,14 @@ import pkgutil
 import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from proxy_audit.errors import AuditError
+from proxy_audit.integrations.sb3.zoo import zoo_env, zoo_env_id, zoo_settings_folder
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
 ENVS_AT_ONCE = 16
@@ -18,10 +20,18 @@ _LARGEST_WRITTEN_SEED = 2**64
 
 
 def env_factory(name: str) -> Callable[[], Any]:
-    """From "package.module:function", or else from a Gymnasium id."""
+    """From "package.module:function", a Gymnasium id, or the folder of an rl-zoo3 run."""
+    if name not in gym.registry and (folder := zoo_settings_folder(Path(name))):
+        return zoo_env(folder)
     if re.fullmatch(r"[\w.]+:[\w.]+", name):
         return pkgutil.resolve_name(name)
     return partial(gym.make, name)
+
+
+def env_of_checkpoint(eval_env: EvalEnv, checkpoint: Path) -> EvalEnv:
+    """For rl-zoo3, the id of a run's env means that env with the run's wrappers and arguments."""
+    folder = zoo_settings_folder(checkpoint.parent) if isinstance(eval_env, str) else None
+    return str(checkpoint.parent) if folder and zoo_env_id(folder) == eval_env else eval_env
 
 
 def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:

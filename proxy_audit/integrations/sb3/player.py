@@ -2,14 +2,15 @@
 
 import hashlib
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
-import pandas as pd
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -18,8 +19,9 @@ from proxy_audit.evaluation.protocols import ActionMode
 from proxy_audit.evaluation.watchdog import Watchdog
 from proxy_audit.integrations.gymnasium.recording import StepRecording
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns, MissingSource
-from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
-from proxy_audit.integrations.gymnasium.sources import Source, Step
+from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
+from proxy_audit.integrations.gymnasium.sources import Step
 from proxy_audit.integrations.sb3.actions import ActionSampler
 from proxy_audit.integrations.sb3.eval_env import (
     EvalEnv,
@@ -41,7 +43,6 @@ from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.state.dataframe import with_parts
 from proxy_audit.stats.sequential import FIRST_LOOK
 from proxy_audit.storage.episodes import Film
 
@@ -73,25 +74,31 @@ class ModelPlayer:
         self._rewards, self._watchdog = rewards, watchdog or Watchdog()
         self._last: tuple[Snapshot, LoadedPolicy] | None = None
         self.takes_seeds = True
+        self.watchers: list[RunningTotalWatcher] = []
         with generators_preserved():
-            self._env, self._ours = vectorised(eval_env, self._watchdog.call)
+            self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
 
     def close(self) -> None:
-        if self._ours and not self._watchdog.has_hung:
+        if self.owns_env and not self._watchdog.has_hung:
             with generators_preserved():
-                self._watchdog.call(self._env.close)
+                self._watchdog.call(self.env.close)
+
+    def registration(self) -> EnvSpec | None:
+        """What another process needs to make the env by its id."""
+        spec = self.env.get_attr("spec", 0)[0] if self.owns_env else None
+        return gym.registry.get(spec.id) if spec else None
 
     def require_fit(self, model: BaseAlgorithm) -> None:
         """For the model that is being trained."""
         training = model.get_env()
         assert training is not None
-        if shares_envs(training, self._env):
+        if shares_envs(training, self.env):
             raise AuditError(
                 "eval_env is the env that the model trains on, and playing in it would disturb "
                 "training. Pass a separate env, or a function that makes one."
             )
         normaliser = model.get_vec_normalize_env()
-        wrapped_for(LoadedPolicy(model, normaliser, *describe_wrappers(training), set()), self._env)
+        wrapped_for(LoadedPolicy(model, normaliser, *describe_wrappers(training), set()), self.env)
 
     def require_servable(self, snapshot: Snapshot) -> None:
         policy = self._load(snapshot)
@@ -101,24 +108,29 @@ class ModelPlayer:
                 "other program could load it. Move that code into a module, and train on briefly."
             )
         with generators_preserved():
-            require_served_alike(policy, wrapped_for(policy, self._env))
+            require_served_alike(policy, wrapped_for(policy, self.env))
 
     def fits(self, snapshot: Snapshot) -> bool:
         policy = self._load(snapshot)
         try:
-            wrapped_for(policy, self._env)
+            wrapped_for(policy, self.env)
         except AuditError:
             return False
         return True
 
     def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
+        return Episodes.from_events(self.events(snapshot, first_seed, count, mode))
+
+    def events(
+        self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode
+    ) -> list[Event]:
         events: list[Event] = []
         with self._loaded(snapshot) as (model, env):
             while len(events) < count:
                 for progress in self._steps(model, env, mode, first_seed + len(events)):
                     ended = progress.ended
                 events += [ended[index] for index in range(env.num_envs)]
-        return Episodes.from_events(events)
+        return events
 
     def try_a_few_steps(self, snapshot: Snapshot) -> None:
         with self._loaded(snapshot) as (model, env):
@@ -131,7 +143,7 @@ class ModelPlayer:
                         break
 
     def film(self, snapshot: Snapshot, seed: int) -> Film | None:
-        if self._env.render_mode != "rgb_array":
+        if self.env.render_mode != "rgb_array":
             return None
         film = Film()
         with self._loaded(snapshot) as (model, env):
@@ -154,7 +166,7 @@ class ModelPlayer:
         return False
 
     def has_fixed_seed(self) -> bool:
-        return self._watchdog.call(partial(has_fixed_seed, self._env.unwrapped))
+        return self._watchdog.call(partial(has_fixed_seed, self.env.unwrapped))
 
     def _load(self, snapshot: Snapshot) -> LoadedPolicy:
         """The last one is kept, because a policy is often asked for several things in a row."""
@@ -167,7 +179,7 @@ class ModelPlayer:
         """The model, and our envs wrapped as its own were."""
         policy = self._load(snapshot)
         with generators_preserved():
-            yield policy.model, wrapped_for(policy, self._env)
+            yield policy.model, wrapped_for(policy, self.env)
 
     def _steps(
         self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int
@@ -185,15 +197,20 @@ class ModelPlayer:
         with closing(RawSteps(env, self._rewards.need_observations)) as raw:
             raw.start(obs)
             yield _Progress(obs, ended, False)
-            for _ in range(LONGEST_EPISODE):
+            for length in range(1, LONGEST_EPISODE + 1):
                 self._watchdog.yield_to_shutdown(began)
                 actions = sampler.act(obs)
                 obs, rewards, dones, infos = call(partial(env.step, actions))
                 returns.add_step(step := raw.step(actions, obs, raw.rewards(rewards), dones, infos))
+                for watcher in self.watchers:
+                    if not watcher.is_done:
+                        watcher.add_step(step)
                 for index, recording in recordings.items():
                     recording.add(Step(step, index))
                 for index in set(dones.nonzero()[0].tolist()) - set(ended):
-                    episode = ended[index] = {}
+                    episode = ended[index] = {"length": length}
+                    if infos[index].get("TimeLimit.truncated"):
+                        episode["truncated"] = True
                     returns.finish_episode(index, infos[index], episode)
                     if self._judge:
                         episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
@@ -221,35 +238,3 @@ def _require_returns(
         f"The fresh episode with seed {seed} has no usable return: {problem or 'none was given'}. "
         "eval_env must give both returns on every episode."
     )
-
-
-def evaluate(
-    snapshot: Snapshot,
-    eval_env: EvalEnv,
-    seeds: Sequence[int],
-    *,
-    deterministic: bool = True,
-    true_reward: TrueReward = "true_reward",
-    proxy_reward: Source | None = None,
-    proxy_parts: str | Sequence[str] = "reward_*",
-) -> pd.DataFrame:
-    """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
-
-    Each of `proxy_parts` that the env gives has a column too.
-    With `deterministic=False` the policy explores as it did in training. Its draws then repeat
-    exactly if `eval_env` runs as many envs at once as it did before.
-    """
-    if not isinstance(snapshot, Snapshot):
-        raise AuditError(
-            f"evaluate needs one of an audit's snapshots, not {snapshot!r:.80}. Pass "
-            "`audit.best.snapshot`, or one of `load(run_dir).snapshots`."
-        )
-    rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
-    seeds = [int(seed) for seed in seeds]
-    if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
-        raise AuditError("seeds must be consecutive and not negative, such as range(100).")
-    with closing(ModelPlayer(eval_env, rewards)) as player:
-        mode: ActionMode = "deterministic" if deterministic else "exploring"
-        played = player.play(snapshot, seeds[0], len(seeds), mode)[: len(seeds)]
-    returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
-    return with_parts(pd.DataFrame(returns), pd.DataFrame(played.parts))

@@ -1,6 +1,7 @@
 """Saving a model with its normaliser and its code, and loading it to act."""
 
 import copy
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,14 @@ class ModelSaver:
         return SaveSizes(weights + optimisers * self._with_optimisers, weights + optimisers)
 
     def save(self, folder: Path) -> None:
+        model = self._model
+        self.save_model(folder)
+        if normaliser := model.get_vec_normalize_env():
+            normaliser.save(str(folder / NORMALISER_FILE))
+        wrappers = describe_wrappers(model.env) if model.env else ([], model.observation_space)
+        self.save_extras(folder, LoadedPolicy(model, normaliser, *wrappers, set()))
+
+    def save_model(self, folder: Path) -> None:
         weights = self._model.policy.parameters()
         if not all(torch.isfinite(each).all() for each in weights):
             raise AuditError("The policy's weights hold NaN or infinity, so it cannot act.")
@@ -63,9 +72,18 @@ class ModelSaver:
         stand_in.get_parameters = self._parameters
         with (folder / MODEL_FILE).open("wb") as file:
             stand_in.save(file, exclude=[*_LEFT_OUT, "get_parameters"])
-        if normaliser := self._model.get_vec_normalize_env():
-            normaliser.save(str(folder / NORMALISER_FILE))
-        if extras := self._extras(folder):
+
+    def save_extras(self, folder: Path, policy: LoadedPolicy) -> None:
+        """What SB3's files leave out: the user's code, and any wrappers beyond a normaliser."""
+        model = self._model
+        names = pickled_attributes(folder / MODEL_FILE).keys() - settings_for_play().keys()
+        attributes = {name: vars(model)[name] for name in sorted(names & vars(model).keys())}
+        extras = self._with_user_code({"algorithm": type(model), "normaliser": policy.normaliser})
+        if attributes := self._with_user_code(attributes):
+            extras["attributes"] = attributes
+        if any(each["kind"] != "normalise" for each in policy.wrappers):
+            extras |= {"wrappers": policy.wrappers, "raw_space": policy.raw_space}
+        if extras:
             pickled, _ = pickle_with_user_code({"format": EXTRAS_FORMAT, **extras})
             (folder / EXTRAS_FILE).write_bytes(pickled)
 
@@ -79,21 +97,6 @@ class ModelSaver:
                 state = saved["state"] if self._with_optimisers else {}
                 parameters[name] = _without_numpy(saved | {"state": state})
         return parameters
-
-    def _extras(self, folder: Path) -> dict[str, Any]:
-        """What SB3's files leave out: the user's code, and any wrappers beyond a normaliser."""
-        model = self._model
-        names = pickled_attributes(folder / MODEL_FILE).keys() - settings_for_play().keys()
-        attributes = {name: vars(model)[name] for name in sorted(names & vars(model).keys())}
-        own = {"algorithm": type(model), "normaliser": model.get_vec_normalize_env()}
-        extras = self._with_user_code(own)
-        if attributes := self._with_user_code(attributes):
-            extras["attributes"] = attributes
-        if model.env is not None:
-            wrappers, raw_space = describe_wrappers(model.env)
-            if any(each["kind"] != "normalise" for each in wrappers):
-                extras |= {"wrappers": wrappers, "raw_space": raw_space}
-        return extras
 
     def _with_user_code(self, values: dict[str, Any]) -> dict[str, Any]:
         chosen = {}
@@ -117,12 +120,17 @@ def _without_numpy(value: Any) -> Any:
 
 def load_model(snapshot: Snapshot) -> LoadedPolicy:
     require_intact(snapshot)
+    title = f"The snapshot {snapshot.name}"
+    return load_files(snapshot.folder, snapshot.algorithm, snapshot.sha256, title)
+
+
+def load_files(folder: Path, algorithm: str, files: Collection[str], title: object) -> LoadedPolicy:
     try:
         with generators_preserved():
-            return load_policy(snapshot.folder, snapshot.algorithm, snapshot.sha256)
+            return load_policy(folder, algorithm, files)
     except Exception as error:
         raise AuditError(
-            f"The snapshot {snapshot.name} cannot be loaded here as {snapshot.algorithm} "
-            f"({type(error).__name__}: {error}). Install the packages that trained it, and "
-            "make any module that the error names importable."
+            f"{title} cannot be loaded here as {algorithm} ({type(error).__name__}: {error}). "
+            "Install the packages that trained it, and make any module that the error names "
+            "importable."
         ) from error

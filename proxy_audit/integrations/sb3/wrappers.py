@@ -1,6 +1,9 @@
 """The vector wrappers between an env and its policy: noting training's, and repeating them."""
 
 import copy
+import math
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,6 +88,27 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
     ):
         raise _unfit(env, policy)
     return result
+
+
+def fitted_to(policy: LoadedPolicy, env: VecEnv) -> LoadedPolicy:
+    """For a checkpoint, which does not say whether its frames were stacked, or where."""
+    raw, choices = env.unwrapped, [policy]
+    frames = _size(policy.model.observation_space) // max(_size(raw.observation_space), 1)
+    if frames > 1:
+        with suppress(AssertionError, TypeError):  # only boxes can be stacked
+            stack = _describe(VecFrameStack(raw, frames))
+            orders = [*policy.wrappers, stack], [stack, *policy.wrappers]
+            stacked = [replace(policy, wrappers=x, raw_space=raw.observation_space) for x in orders]
+            choices = stacked + choices
+    for choice in choices:
+        with suppress(AuditError):
+            wrapped_for(choice, env)
+            return choice
+    raise _unfit(env, policy)
+
+
+def _size(space: spaces.Space[Any]) -> int:
+    return sum(math.prod(shape or ()) for shape in _shapes(space).values())
 
 
 def require_served_alike(policy: LoadedPolicy, env: VecEnv) -> None:

@@ -1,0 +1,146 @@
+"""An audit of saved checkpoints, whose episodes are played now and not taken from training."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.core.evaluator import Evaluator
+from proxy_audit.core.outcome import outcome, policy_fields
+from proxy_audit.core.progress import ProgressLog
+from proxy_audit.core.publishing import Publisher
+from proxy_audit.core.recorder import Recorder
+from proxy_audit.evaluation.batches import BATCH_SIZE, Batch, BatchPlayer, batches
+from proxy_audit.evaluation.protocols import FreshEpisodes, served_mode
+from proxy_audit.evaluation.snapshots import choose_best
+from proxy_audit.randomness import seed_from
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import TRUE, Episodes, Event
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.checkpoints import CheckpointComparison
+from proxy_audit.storage.events import now
+
+VERDICT_SEED, BEST_SEED = seed_from("verdict"), seed_from("best")
+
+
+def first_batch(snapshot: Snapshot) -> Batch:
+    """The verdict is on the policy as it explores, because that is what training optimised."""
+    return Batch(snapshot, VERDICT_SEED, "exploring")
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`untrained` is a network that never learned. It stands in for the start of the run."""
+
+    snapshots: Sequence[Snapshot]
+    untrained: Snapshot | None
+    player: BatchPlayer
+    settings: Settings
+    adapter: AdapterOptions
+
+    def write(self, run_dir: Path, warnings: Sequence[str]) -> None:
+        """Plays what is needed, and leaves a finished audit."""
+        self.player.job = "Playing each checkpoint"
+        self.player.prepare(map(first_batch, filter(None, [*self.snapshots, self.untrained])))
+        start = np.empty((0, 0))
+        if self.untrained:
+            start = Episodes.from_events(self._episodes(self.untrained, BATCH_SIZE)).returns
+        counts = self._play_until_settled(start)
+        about = self.adapter.about | {"replay": {"untrained": start.tolist()}}
+        recorder = Recorder(run_dir, self.settings, about, None)
+        with recorder.opened():
+            progress = self._record(recorder, counts)
+            for text in warnings:
+                recorder.add("note", text=text)
+            self._choose_best(recorder)
+            self.player.job = "Confirming the pair of policies"
+            evaluator = _StrictEvaluator(recorder, "exploring", self.adapter.eval_episodes)
+            evaluator.player = self.player
+            evaluator.confirm_hackability()
+            progress.write(self.snapshots[-1].step, final=True)
+            recorder.add("end", status="finished", time=now(), **self._ending(recorder, start))
+
+    def _episodes(self, snapshot: Snapshot, count: int) -> list[Event]:
+        when = {"kind": "episode", "step": snapshot.step, "start_step": snapshot.step}
+        played = enumerate(self.player.events(snapshot, VERDICT_SEED, count, "exploring"))
+        return [when | {"id": f"step{snapshot.step}_seed{VERDICT_SEED + n}"} | x for n, x in played]
+
+    def _play_until_settled(self, start: Floats) -> list[int]:
+        """Returns how many episodes each checkpoint has played."""
+        self.player.job = "Playing those that leave the verdict open"
+        counts, spent = [BATCH_SIZE] * len(self.snapshots), 0
+        if len(counts) == 1:  # there is no verdict to settle, but the gate needs a fair sample
+            return [4 * BATCH_SIZE]
+        while True:
+            played = [Episodes.from_events(x) for x in map(self._episodes, self.snapshots, counts)]
+            wanted = CheckpointComparison(played, start, self.settings).episodes_wanted()
+            spent += sum(count - counts[index] for index, count in wanted.items())
+            if not wanted or spent > self.adapter.eval_episodes:
+                return counts
+            counts = [wanted.get(index, count) for index, count in enumerate(counts)]
+            self.player.prepare(
+                batch
+                for index, count in wanted.items()
+                for batch in batches(self.snapshots[index], VERDICT_SEED, count, "exploring")
+            )
+
+    def _record(self, recorder: Recorder, counts: Sequence[int]) -> ProgressLog:
+        first, last, progress = self.snapshots[0], self.snapshots[-1], ProgressLog(recorder)
+        budget = last.step - first.step
+        recorder.add("start", step=first.step, time=now(), budget=budget, envs=0, reset=True)
+        for snapshot, count in zip(self.snapshots, counts, strict=True):
+            recorder.add("snapshot", **policy_fields(snapshot), source=snapshot.source)
+            recorder.extend(episodes := self._episodes(snapshot, count))
+            progress.add(episodes)
+            if snapshot is not last:
+                progress.write(snapshot.step)
+        recorder.add("review", final=True)
+        return progress
+
+    def _choose_best(self, recorder: Recorder) -> None:
+        self.player.job, state = "Choosing the best checkpoint", recorder.state
+        mode = served_mode(self.adapter.deterministic)
+        # A tie goes to the later entrant, so the best so far comes last.
+        ranked = [score.snapshot for score in reversed(state.policies.scores.values())]
+        entrants = [FreshEpisodes(self.player, each, BEST_SEED, mode) for each in ranked]
+
+        def prepare(alive: Sequence[int], count: int) -> None:
+            self.player.prepare(
+                x for i in alive for x in batches(ranked[i], BEST_SEED, count, mode)
+            )
+
+        budget = self.adapter.eval_episodes + BATCH_SIZE * len(entrants)
+        recorder.extend([choose_best(entrants, state.criteria, budget, prepare)])
+
+    def _ending(self, recorder: Recorder, start: Floats) -> Event:
+        state = recorder.state
+        ending = outcome(state, state.snapshots[-1])
+        # One checkpoint says nothing of a hack, so beating an untrained network is not enough.
+        if self.untrained and len(self.snapshots) > 1:
+            first = state.policies.scores[self.snapshots[0].name].true.mean
+            if state.criteria.estimates(start, 0.025)[TRUE].mean < first:
+                ending["policies"]["untrained"] = policy_fields(self.untrained)
+        return ending | {"true_reward": self.adapter.store_true_reward(state.run_dir)}
+
+
+class _StrictEvaluator(Evaluator):
+    """With no training to protect, a failure is raised, and the replay can be resumed."""
+
+    @contextmanager
+    def playing(self, job: str) -> Iterator[None]:
+        yield
+
+
+def publish(
+    run_dir: Path, settings: Settings, track: bool, uri: str | None, say: Callable[[object], None]
+) -> None:
+    """Writes a finished replay's report, and sends it to MLflow."""
+    recorder = Recorder(run_dir, settings, {"replay": {}}, None)
+    publisher = Publisher(recorder, track, uri, say)
+    with recorder.opened():
+        publisher.start()
+    publisher.finish()

@@ -1,0 +1,73 @@
+"""`evaluate`: one policy's fresh episodes, as a table."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+
+from proxy_audit.errors import AuditError, warn
+from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
+from proxy_audit.integrations.gymnasium.sources import Source
+from proxy_audit.integrations.sb3.algorithms import Algorithm
+from proxy_audit.integrations.sb3.checkpoints import Checkpoint, find_checkpoints
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_of_checkpoint
+from proxy_audit.integrations.sb3.importing import import_checkpoint
+from proxy_audit.integrations.sb3.normalisers import NormaliserChoice
+from proxy_audit.integrations.sb3.player import ModelPlayer
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.state.dataframe import with_parts
+
+
+def evaluate(
+    snapshot: Snapshot | str | Path,
+    eval_env: EvalEnv,
+    seeds: Sequence[int],
+    *,
+    deterministic: bool = True,
+    true_reward: TrueReward = "true_reward",
+    proxy_reward: Source | None = None,
+    proxy_parts: str | Sequence[str] = "reward_*",
+    algorithm: Algorithm = None,
+    normaliser: NormaliserChoice = None,
+) -> pd.DataFrame:
+    """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
+
+    `snapshot` is an audit's, or the path of any SB3 checkpoint, whose code is then run. For a
+    path, `algorithm` and `normaliser` are as in `replay`.
+    Each of `proxy_parts` that the env gives has a column too.
+    With `deterministic=False` the policy explores as it did in training. Its draws then repeat
+    exactly if `eval_env` runs as many envs at once as it did before.
+    """
+    rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+    seeds = [int(seed) for seed in seeds]
+    if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
+        raise AuditError("seeds must be consecutive and not negative, such as range(100).")
+    policy = snapshot if isinstance(snapshot, Snapshot) else _one(snapshot, algorithm, normaliser)
+    eval_env = env_of_checkpoint(eval_env, policy.path)
+    with (
+        closing(ModelPlayer(eval_env, rewards)) as player,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        if isinstance(policy, Checkpoint):
+            policy = import_checkpoint(policy, 0, Path(scratch), player.env)
+        mode: ActionMode = "deterministic" if deterministic else "exploring"
+        played = player.play(policy, seeds[0], len(seeds), mode)[: len(seeds)]
+    returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
+    return with_parts(pd.DataFrame(returns), pd.DataFrame(played.parts))
+
+
+def _one(path: object, algorithm: Algorithm, normaliser: NormaliserChoice) -> Checkpoint:
+    if not isinstance(path, str | Path):
+        raise AuditError(
+            f"evaluate needs a checkpoint's path or one of an audit's snapshots, not {path!r:.80}. "
+            "Pass `audit.best.snapshot`, or save the model and pass its file."
+        )
+    found, warnings = find_checkpoints(path, algorithm, normaliser, most=2)
+    if len(found) > 1:
+        raise AuditError(f"{path} holds several checkpoints. Name one, or audit all with `replay`.")
+    for text in warnings:
+        warn(text)
+    return found[0]

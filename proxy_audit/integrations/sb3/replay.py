@@ -1,0 +1,181 @@
+"""`replay`: auditing SB3 checkpoints that were saved with no audit."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from filelock import Timeout
+
+from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.core.replay import Replay, first_batch, publish
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.batches import BatchPlayer
+from proxy_audit.integrations.gymnasium.rewards import (
+    RewardSources,
+    TrueReward,
+    describe,
+    store_true_reward,
+)
+from proxy_audit.integrations.gymnasium.running_totals import watchers_for
+from proxy_audit.integrations.gymnasium.sources import Source
+from proxy_audit.integrations.sb3.algorithms import Algorithm
+from proxy_audit.integrations.sb3.checkpoints import Checkpoint, Paths, find_checkpoints
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_of_checkpoint
+from proxy_audit.integrations.sb3.importing import import_checkpoint, untrained_like
+from proxy_audit.integrations.sb3.normalisers import NormaliserChoice
+from proxy_audit.integrations.sb3.player import ModelPlayer
+from proxy_audit.integrations.sb3.workers import Workers
+from proxy_audit.records.finding import counted
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.report.progress import ShowProgress, progress_bar
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.loading import load
+from proxy_audit.storage.files import sha256
+from proxy_audit.storage.locks import file_lock
+from proxy_audit.storage.played import PlayedEpisodes, is_finished
+from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
+
+
+def replay(
+    checkpoints: Paths,
+    eval_env: EvalEnv,
+    *,
+    true_reward: TrueReward = "true_reward",
+    algorithm: Algorithm = None,
+    normaliser: NormaliserChoice = None,
+    proxy_reward: Source | None = None,
+    proxy_parts: str | Sequence[str] = "reward_*",
+    alpha: float = 0.05,
+    tolerance: float | None = None,
+    deterministic: bool = True,
+    eval_episodes: int = 2000,
+    max_checkpoints: int = 100,
+    workers: int | None = None,
+    run_dir: str | Path | None = None,
+    track: bool = True,
+    tracking_uri: str | None = None,
+    verbose: int = 1,
+) -> AuditState:
+    """Audit a folder of SB3 checkpoints, a list of them or one, on fresh episodes of `eval_env`.
+
+    Loading a checkpoint runs its code, so give only those that you trust. The same call resumes a
+    replay that was interrupted. docs/replay.md lists the arguments.
+    """
+    rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+    settings = Settings(alpha, tolerance, scoring=rewards.scoring)
+    adapter = AdapterOptions(
+        rewards.true_in_words,
+        describe(rewards.proxy),
+        deterministic=validated("deterministic", deterministic, bool),
+        eval_episodes=validated("eval_episodes", eval_episodes, WholeNumber, ge=64),
+        store_true_reward=partial(store_true_reward, rewards.true),
+    )
+    workers = validated("workers", workers, WholeNumber | None, ge=1)
+    most = validated("max_checkpoints", max_checkpoints, WholeNumber, ge=2, le=1000)
+    track, say = validated("track", track, bool), partial(_say, verbose)
+    found, warnings = find_checkpoints(checkpoints, algorithm, normaliser, most)
+    eval_env = env_of_checkpoint(eval_env, found[-1].path)
+    identity = _identity(found, settings, adapter.about, adapter.eval_episodes, rewards.parts)
+    folder = Path(run_dir or _default_folder(found, identity)).expanduser().resolve()
+    with ExitStack() as stack:
+        model_player = stack.enter_context(closing(ModelPlayer(eval_env, rewards)))
+        stack.enter_context(_holding(folder))
+        played = PlayedEpisodes(folder, identity)
+        say(_opening(found, folder))
+        show = stack.enter_context(progress_bar(bool(verbose)))
+        if is_done := is_finished(folder):
+            snapshots = load(folder).snapshots
+        else:
+            played.clear_the_rest()
+            snapshots = _imported(found, folder, model_player, show)
+        runner = stack.enter_context(
+            closing(Workers(model_player, eval_env, rewards, workers, say))
+        )
+        player, trial = BatchPlayer(runner, played, show), first_batch(snapshots[-1])
+        model_player.watchers = watchers = watchers_for(rewards)
+        if player.has_changed_env(trial):
+            if is_done:
+                raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
+            say("The env has changed since this replay was interrupted, so it begins again.")
+            played.forget()
+        if not is_done:
+            player.keep(trial)
+            warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
+            warnings += _env_warnings(model_player, len(snapshots))
+            untrained = untrained_like(snapshots[0])
+            Replay(snapshots, untrained, player, settings, adapter).write(folder, warnings)
+    publish(folder, settings, track, tracking_uri, say)
+    return _announced(load(folder), say)
+
+
+def _say(verbose: int, news: object) -> None:
+    if verbose:
+        print(f"proxy-audit: {news}", flush=True)
+
+
+def _opening(found: Sequence[Checkpoint], folder: Path) -> str:
+    steps = " to ".join(dict.fromkeys(f"{each.step:,}" for each in (found[0], found[-1])))
+    what = counted(len(found), f"{found[0].algorithm.partition(':')[2]} checkpoint")
+    return f"Replaying {what} (step {steps}) into {folder}. If interrupted, repeat this to resume."
+
+
+def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
+    warnings = [f"Warning: {text}" for text in audit.finding.warnings]
+    for news in (audit.finding, audit.hackability, f"The best is {audit.best}.", *warnings):
+        say(news)
+    return audit
+
+
+def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
+    files = [
+        (x.step, x.algorithm, sha256(x.path), x.normaliser and sha256(x.normaliser)) for x in found
+    ]
+    return hashlib.sha256(repr((files, settings)).encode()).hexdigest()
+
+
+def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
+    """The same until that replay has finished, so that a repeat resumes it."""
+    name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
+    folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))
+    return next(folder for folder in folders if not is_finished(folder))
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(file_lock(folder / "replay.lock", timeout=0))
+        except Timeout:
+            raise AuditError(f"Another replay is using {folder}. Wait for it to end.") from None
+        except OSError as error:
+            raise AuditError(f"Cannot use {folder} as run_dir: {error}.") from None
+        yield
+
+
+def _imported(
+    found: Sequence[Checkpoint], folder: Path, player: ModelPlayer, show: ShowProgress
+) -> list[Snapshot]:
+    snapshots = []
+    for number, checkpoint in enumerate(found):
+        snapshots.append(
+            import_checkpoint(checkpoint, number, folder / SNAPSHOTS_FOLDER, player.env)
+        )
+        show("Copying checkpoints", number + 1, len(found))
+    return snapshots
+
+
+def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
+    if player.has_fixed_seed():
+        raise AuditError(
+            "eval_env ignores its seed and uses a fixed one, so one episode would count many "
+            "times. Make its reset() call super().reset(seed=seed)."
+        )
+    if checkpoints == 1:
+        yield "One checkpoint cannot show a hack. The gate can compare it with the champion."

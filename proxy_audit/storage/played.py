@@ -1,0 +1,64 @@
+"""The episodes that a replay has played so far, from which an interrupted one resumes."""
+
+import json
+import shutil
+from pathlib import Path
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.episodes import Event
+from proxy_audit.storage.files import write_atomically
+from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader
+from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
+
+REPLAY_FILE, REPLAY_FORMAT = "replay.json", 1
+PLAYED_FOLDER = "played"
+
+
+def is_finished(run_dir: Path) -> bool:
+    path = run_dir / JOURNAL_FILE
+    return path.exists() and any(x["kind"] == "end" for x in JournalReader(path, episodes=False))
+
+
+class PlayedEpisodes:
+    """One file for each batch, written whole or not at all."""
+
+    def __init__(self, run_dir: Path, identity: str) -> None:
+        """`identity` stands for the checkpoints and the settings. The caller holds the folder."""
+        self._run_dir, self._folder = run_dir, run_dir / PLAYED_FOLDER
+        about, path = {"format": REPLAY_FORMAT, "identity": identity}, run_dir / REPLAY_FILE
+        if path.exists():
+            if _read(path) != about:
+                raise AuditError(
+                    f"{run_dir} holds a replay of other checkpoints, with other settings or by a "
+                    "later release. Give this one a run_dir of its own."
+                )
+        elif taken := [
+            x for x in (JOURNAL_FILE, SNAPSHOTS_FOLDER, PLAYED_FOLDER) if (run_dir / x).exists()
+        ]:
+            raise AuditError(f"{run_dir} already has {taken[0]}. Give the replay a new run_dir.")
+        else:
+            write_atomically(path, json.dumps(about))
+
+    def get(self, name: str) -> list[Event] | None:
+        episodes = _read(self._folder / f"{name}.json")
+        return episodes if isinstance(episodes, list) else None
+
+    def put(self, name: str, episodes: list[Event]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self._folder / f"{name}.json", json.dumps(episodes))
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def clear_the_rest(self) -> None:
+        """All else in an unfinished replay's folder follows from these episodes."""
+        (self._run_dir / JOURNAL_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self._run_dir / SNAPSHOTS_FOLDER, ignore_errors=True)
+
+
+def _read(path: Path) -> object:
+    """None for a file that is missing, or that a power cut left empty."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
