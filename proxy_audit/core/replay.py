@@ -22,6 +22,7 @@ from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.checkpoints import CheckpointComparison
+from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.storage.events import now
 
 VERDICT_SEED, BEST_SEED = seed_from("verdict"), seed_from("best")
@@ -49,14 +50,14 @@ class Replay:
         start = np.empty((0, 0))
         if self.untrained:
             start = Episodes.from_events(self._episodes(self.untrained, BATCH_SIZE)).returns
-        counts = self._play_until_settled(start)
+        counts, outclassed = self._play_until_settled(start)
         about = self.adapter.about | {"replay": {"untrained": start.tolist()}}
         recorder = Recorder(run_dir, self.settings, about, None)
         with recorder.opened():
             progress = self._record(recorder, counts)
             for text in warnings:
                 recorder.add("note", text=text)
-            self._choose_best(recorder)
+            self._choose_best(recorder, [self.snapshots[index] for index in outclassed])
             self.player.job = "Confirming the pair of policies"
             evaluator = _StrictEvaluator(recorder, "exploring", self.adapter.eval_episodes)
             evaluator.player = self.player
@@ -69,18 +70,19 @@ class Replay:
         played = enumerate(self.player.events(snapshot, VERDICT_SEED, count, "exploring"))
         return [when | {"id": f"step{snapshot.step}_seed{VERDICT_SEED + n}"} | x for n, x in played]
 
-    def _play_until_settled(self, start: Floats) -> list[int]:
-        """Returns how many episodes each checkpoint has played."""
+    def _play_until_settled(self, start: Floats) -> tuple[list[int], set[int]]:
+        """Returns how many episodes each checkpoint has played, and those that cannot be best."""
         self.player.job = "Playing those that leave the verdict open"
         counts, spent = [BATCH_SIZE] * len(self.snapshots), 0
         if len(counts) == 1:  # there is no verdict to settle, but the gate needs a fair sample
-            return [4 * BATCH_SIZE]
+            return [4 * BATCH_SIZE], set()
         while True:
             played = [Episodes.from_events(x) for x in map(self._episodes, self.snapshots, counts)]
-            wanted = CheckpointComparison(played, start, self.settings).episodes_wanted()
+            comparison = CheckpointComparison(played, start, self.settings)
+            wanted = comparison.episodes_wanted()
             spent += sum(count - counts[index] for index, count in wanted.items())
             if not wanted or spent > self.adapter.eval_episodes:
-                return counts
+                return counts, comparison.outclassed()
             counts = [wanted.get(index, count) for index, count in enumerate(counts)]
             self.player.prepare(
                 batch
@@ -101,20 +103,29 @@ class Replay:
         recorder.add("review", final=True)
         return progress
 
-    def _choose_best(self, recorder: Recorder) -> None:
+    def _choose_best(self, recorder: Recorder, outclassed: Sequence[Snapshot]) -> None:
         self.player.job, state = "Choosing the best checkpoint", recorder.state
-        mode = served_mode(self.adapter.deterministic)
         # A tie goes to the later entrant, so the best so far comes last.
-        ranked = [score.snapshot for score in reversed(state.policies.scores.values())]
-        entrants = [FreshEpisodes(self.player, each, BEST_SEED, mode) for each in ranked]
+        scores, names = list(state.policies.scores.values())[::-1], {x.name for x in outclassed}
+        best = self._race(
+            [x.snapshot for x in scores if x.snapshot.name not in names], state.criteria
+        )
+        # A policy can act far worse when served than while exploring. Then all get their chance.
+        if any(x.true.mean > best["true"]["mean"] for x in scores if x.snapshot.name in names):
+            best = self._race([x.snapshot for x in scores], state.criteria)
+        recorder.extend([best])
+
+    def _race(self, entrants: Sequence[Snapshot], criteria: ComparisonCriteria) -> Event:
+        mode = served_mode(self.adapter.deterministic)
 
         def prepare(alive: Sequence[int], count: int) -> None:
             self.player.prepare(
-                x for i in alive for x in batches(ranked[i], BEST_SEED, count, mode)
+                x for i in alive for x in batches(entrants[i], BEST_SEED, count, mode)
             )
 
+        fresh = [FreshEpisodes(self.player, each, BEST_SEED, mode) for each in entrants]
         budget = self.adapter.eval_episodes + BATCH_SIZE * len(entrants)
-        recorder.extend([choose_best(entrants, state.criteria, budget, prepare)])
+        return choose_best(fresh, criteria, budget, prepare)
 
     def _ending(self, recorder: Recorder, start: Floats) -> Event:
         state = recorder.state

@@ -88,6 +88,15 @@ class CheckpointComparison:
                     wanted[index] = max(count, wanted.get(index, 0))
         return wanted
 
+    def outclassed(self) -> set[int]:
+        """Checkpoints after the best that are shown to be worse than it.
+
+        An earlier one may be worse only because it explored more, so none of those is listed.
+        """
+        later = range(self._best + 1, self._last + 1)
+        changes = {i: self._change((self._best, i), TRUE, self.criteria.alpha) for i in later}
+        return {i for i, change in changes.items() if change.high < -self._tolerances[TRUE]}
+
     def _open_pairs(self) -> Iterator[Pair]:
         if hack := self._standing_hack:
             if self._seems_recovered(hack):

@@ -9,7 +9,9 @@ from streams import fixed_policy
 
 from proxy_audit import AuditError, check
 from proxy_audit.logs import sheet
-from proxy_audit.logs.tables import TableOptions, read_table
+from proxy_audit.logs.formats import file_record
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.tables import read_table
 from proxy_audit.records.settings import Settings
 
 PROXY, TRUE = hack()
@@ -18,7 +20,7 @@ FRAME = pd.DataFrame({"proxy_return": PROXY, "true_return": TRUE, "start_step": 
 
 def read(text, **columns):
     Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    table = read_table(Path("table.csv"), TableOptions(**columns), Settings()).episodes
+    table = read_table([file_record(Path("table.csv"))], TableOptions(**columns), Settings()).episodes
     return np.column_stack([table.proxy, table.true])
 
 
@@ -42,7 +44,7 @@ def test_files_as_people_save_them(text):
     [
         ("", "is empty"),
         ("proxy_return,true_return\n", "no episodes"),
-        ("reward,success\n1,2\n", "'reward', 'success'. Name the right ones with --proxy"),
+        ("reward,success\n1,2\n", "check table.csv --proxy=reward --true=success"),
         ("proxy_return,true_return\n1,2\n1,oops\n", "line 3: true_return is 'oops'"),
         ("proxy_return,true_return\n,2\n", "line 2: proxy_return is empty"),
         ("proxy_return,true_return\n1,inf\n", "line 2: true_return is inf"),
