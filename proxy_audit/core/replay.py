@@ -21,6 +21,7 @@ from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
+from proxy_audit.state.audit import AuditState
 from proxy_audit.stats.checkpoints import CheckpointComparison
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.storage.events import now
@@ -63,7 +64,7 @@ class Replay:
             evaluator.player = self.player
             evaluator.confirm_hackability()
             progress.write(self.snapshots[-1].step, final=True)
-            recorder.add("end", status="finished", time=now(), **self._ending(recorder, start))
+            recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
     def _episodes(self, snapshot: Snapshot, count: int) -> list[Event]:
         when = {"kind": "episode", "step": snapshot.step, "start_step": snapshot.step}
@@ -127,14 +128,16 @@ class Replay:
         budget = self.adapter.eval_episodes + BATCH_SIZE * len(entrants)
         return choose_best(fresh, criteria, budget, prepare)
 
-    def _ending(self, recorder: Recorder, start: Floats) -> Event:
-        state = recorder.state
-        ending = outcome(state, state.snapshots[-1])
+    def _ending(self, state: AuditState) -> Event:
+        def served(snapshot: Snapshot) -> float:
+            mode = served_mode(self.adapter.deterministic)
+            returns = self.player.play(snapshot, BEST_SEED, BATCH_SIZE, mode).returns
+            return state.criteria.estimates(returns, 0.025)[TRUE].mean
+
+        ending, first = outcome(state, state.snapshots[-1]), self.snapshots[0]
         # One checkpoint says nothing of a hack, so beating an untrained network is not enough.
-        if self.untrained and len(self.snapshots) > 1:
-            first = state.policies.scores[self.snapshots[0].name].true.mean
-            if state.criteria.estimates(start, 0.025)[TRUE].mean < first:
-                ending["policies"]["untrained"] = policy_fields(self.untrained)
+        if self.untrained and len(self.snapshots) > 1 and served(self.untrained) < served(first):
+            ending["policies"]["untrained"] = policy_fields(self.untrained)
         return ending | {"true_reward": self.adapter.store_true_reward(state.run_dir)}
 
 

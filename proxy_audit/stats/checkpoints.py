@@ -102,10 +102,12 @@ class CheckpointComparison:
             if self._seems_recovered(hack):
                 yield hack[0], self._last
             return
-        unproved = [
-            x for x in self._suspects if x not in self._hacks and not self._seems_recovered(x)
-        ]
-        yield from unproved[:MOST_SUSPECTS]
+        unproved = [pair for pair in self._suspects if pair not in self._hacks]
+        yield from [pair for pair in unproved if not self._seems_recovered(pair)][:MOST_SUSPECTS]
+        # A hack that is over leaves the verdict as it is, so it is worth only a few episodes.
+        largest = min(unproved, key=lambda pair: self._gap(pair)[TRUE], default=None)
+        if largest and not self._hacks and self._shared(largest) < ENOUGH_TO_GIVE_UP:
+            yield largest
         if self.finding.verdict is Verdict.INSUFFICIENT:
             for pair in (0, self._last), (self._best, self._last):
                 has_moved = abs(self._gap(pair)[TRUE]) > self._tolerances[TRUE]

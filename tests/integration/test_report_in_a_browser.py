@@ -1,3 +1,9 @@
+from pathlib import Path
+
+import pandas as pd
+from helpers import cli, hack
+
+
 def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
     (_, audit, _), fetched = hacked_run, []
     page.on("request", lambda request: fetched.append(request.url))
@@ -8,3 +14,16 @@ def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
     assert {"peak", "alarm", "advice"} <= set(page.locator("svg .label").all_text_contents())
     assert page.locator("svg .witness").count() == 2
     assert page.locator("tr.key").filter(has_text="witness").count() == 2
+
+
+def test_the_page_on_many_runs_links_to_each_report(page):
+    proxy, true = hack(300)
+    names = "<img src=x onerror=alert(1)> #1.csv", "honest.csv"
+    for name, truth in zip(names, (true, proxy), strict=True):
+        pd.DataFrame({"proxy_return": proxy, "true_return": truth}).to_csv(name)
+    assert cli("check", *names, "gone.csv", "--output", "out/all #1.html").exit_code == 1
+    page.goto(Path("out/all #1.html").resolve().as_uri())
+    assert page.locator(".badge").all_text_contents() == ["hacking", "unreadable", "aligned"]
+    assert not page.locator("img").count()
+    page.get_by_role("link", name=names[0]).click()
+    assert "true return fell" in page.locator("h1").inner_text()

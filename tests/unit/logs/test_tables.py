@@ -20,7 +20,9 @@ FRAME = pd.DataFrame({"proxy_return": PROXY, "true_return": TRUE, "start_step": 
 
 def read(text, **columns):
     Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    table = read_table([file_record(Path("table.csv"))], TableOptions(**columns), Settings()).episodes
+    table = read_table(
+        [file_record(Path("table.csv"))], TableOptions(**columns), Settings()
+    ).episodes
     return np.column_stack([table.proxy, table.true])
 
 
