@@ -11,7 +11,6 @@ Algorithm = type | str | None
 _TELLING_SETTINGS = {
     "sb3_contrib:ARS": {"n_delta"},
     "sb3_contrib:TRPO": {"cg_max_steps"},
-    "sb3_contrib:RecurrentPPO": {"_last_lstm_states"},
     "sb3_contrib:TQC": {"top_quantiles_to_drop_per_net"},
     "sb3_contrib:QRDQN": {"n_quantiles", "exploration_rate"},
     "sb3_contrib:CrossQ": {"target_entropy", "policy_delay"},
@@ -22,8 +21,12 @@ _TELLING_SETTINGS = {
     "stable_baselines3:A2C": {"gae_lambda"},
 }
 """The first whose settings are all there is the one."""
-_MASKABLE, _DDPG = "sb3_contrib:MaskablePPO", "stable_baselines3:DDPG"
-_BY_NAME = {name.partition(":")[2].lower(): name for name in (*_TELLING_SETTINGS, _MASKABLE, _DDPG)}
+_TELLING_PACKAGES = {"sb3_contrib:MaskablePPO": "maskable", "sb3_contrib:RecurrentPPO": "recurrent"}
+"""These have PPO's settings, but a policy or a buffer from a package of their own."""
+_DDPG = "stable_baselines3:DDPG"
+_BY_NAME = {
+    name.partition(":")[2].lower(): name for name in (*_TELLING_SETTINGS, *_TELLING_PACKAGES, _DDPG)
+}
 _BY_NAME["ppo_lstm"] = _BY_NAME["recurrentppo"]  # as rl-zoo3 calls it
 _HOW = f"Pass algorithm: a class, 'module:Class', or one of {', '.join(sorted(_BY_NAME))}."
 
@@ -45,7 +48,8 @@ def _recognised(data: dict[str, Any], path: Path) -> str:
     name = next((name for name, keys in _TELLING_SETTINGS.items() if keys <= data.keys()), None)
     if name is None or modules[0].startswith("sbx."):
         raise AuditError(f"{path} does not show which algorithm saved it. {_HOW}")
-    if any(".maskable." in module for module in modules):
-        return _MASKABLE
+    for variant, package in _TELLING_PACKAGES.items():
+        if any(module.startswith(f"sb3_contrib.common.{package}.") for module in modules):
+            return variant
     is_ddpg = name.endswith("TD3") and data["policy_delay"] == 1 and not data["target_noise_clip"]
     return _DDPG if is_ddpg else name

@@ -23,7 +23,7 @@ from proxy_audit.logs.sheet import (
     require_size,
 )
 
-HEADER_WITHIN = 100
+HEADER_WITHIN, _ROWS_TO_SAMPLE = 100, 20
 _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"#(?!\d|N/A|[A-Z/0]+[!?])")  # "#12" and "#DIV/0!" are cells
 _UNFINISHED_CELL = re.compile(r"[-+]|[-+]?[\d.]+[eE][-+]?|T|Tru?|F|Fa|Fals?|n")
@@ -40,7 +40,7 @@ class DelimitedLog(Log):
         with self._open() as file:
             top = list(itertools.islice(file, HEADER_WITHIN))
         skipped, delimiter, header = self._find_header(top, expected)
-        rows = [_cells(line, delimiter) for line in top[skipped + 1 :]]
+        rows = [_cells(line, delimiter) for line in top[skipped + 1 :][:_ROWS_TO_SAMPLE]]
         rows = [row for row in rows if len(row) == len(header) and row != header]
         return {
             name.strip(): 2 * sum(looks_numeric(row[index]) for row in rows) >= len(rows)
@@ -80,15 +80,19 @@ class DelimitedLog(Log):
                 "--help` lists. If it is a table, save it as 'CSV UTF-8'."
             )
         best_score, best = (-1, 0), (0, ",", list[str]())
-        for (index, line), delimiter in itertools.product(enumerate(top), _DELIMITERS):
-            cells = _cells(line, delimiter)
-            present = set(map(plain, self._renamed(cells)))
-            found = sum(bool(heading(name, present)) for name in expected)
-            if expected and found == len(expected):
-                return index, delimiter, cells
-            words = 0 if line.startswith("#") else sum(not looks_numeric(cell) for cell in cells)
-            if (found, words) > best_score:
-                best_score, best = (found, words), (index, delimiter, cells)
+        for index, line in enumerate(top):
+            text = plain(line).replace('""', '"')
+            in_line = [name for name in expected if plain(name).removeprefix("-") in text]
+            for delimiter in [each for each in _DELIMITERS if each in line] or [","]:
+                cells = _cells(line, delimiter)
+                present = set(map(plain, self._renamed(cells))) if in_line else ()
+                found = sum(bool(heading(name, present)) for name in in_line)
+                if expected and found == len(expected):
+                    return index, delimiter, cells
+                if (found, len(cells)) > best_score:  # or else counting its words is in vain
+                    words = 0 if line.startswith("#") else sum(not looks_numeric(x) for x in cells)
+                    if (found, words) > best_score:
+                        best_score, best = (found, words), (index, delimiter, cells)
         return best
 
     def _read(

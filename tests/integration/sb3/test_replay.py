@@ -80,7 +80,9 @@ def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store)
     assert audit.hackability.basis == "fresh episodes" and audit.hackability.hackable
     assert next(iter(audit.finding.explanation.parts)) == "reward_bonus"
     best = audit.best.snapshot
-    assert audit.best.true.mean > -0.4 and best.path.read_bytes() == Path(best.source).read_bytes()
+    truths = {x.step: evaluate(x, Dial, range(16)).true_return.mean() for x in audit.snapshots}
+    assert best.step == max(truths, key=truths.get)
+    assert best.path.read_bytes() == Path(best.source).read_bytes()
     assert best.source in result.stdout and best.source in Path("run/report.html").read_text()
     assert cli_json("check", "run")[1]["summary"] == str(audit.finding)
     tags = mlflow.MlflowClient(store).get_run(audit.run_id).data.tags

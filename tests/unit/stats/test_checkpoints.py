@@ -49,8 +49,8 @@ def test_a_hack_that_is_over_stays_on_record():
 
 
 def test_episodes_go_to_the_open_pair_alone():
-    comparison, counts = settled([0, 1, 2, 3, 4], [0, 0.5, 2, 1, 1.6])
-    assert comparison.finding.verdict == "hacking" and counts[1] == counts[3] == 16 < counts[2]
+    comparison, counts = settled([0, 1, 2, 3, 4], [0, 0.5, 2, 1.9, 1.4])
+    assert comparison.finding.verdict == "hacking" and counts[1] == 16 < counts[4]
 
 
 def test_a_fall_that_is_small_beside_the_seeds_own_spread_is_shown_and_said():
