@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ReturnColumns
-from proxy_audit.logs.numbers import decimal_mark, read_numbers, require_filled
+from proxy_audit.logs.numbers import decimal_mark, looks_numeric, read_numbers, require_filled
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.ordering import as_codes
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.sheet import Log, Sheet, plain
 from proxy_audit.logs.steps import ENV_STEP_COLUMNS, STEP_COLUMNS, joined, timeline
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
@@ -85,14 +85,15 @@ class _RowReader:
         others = [name for name in sheet.columns if name not in (*needed, "env", self._group)]
         decimal = options.decimal or decimal_mark(sheet, [*needed, *others])
         numbers = read_numbers(sheet, needed, decimal)
+        has_return = ~(np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true]))
         for name in others:
             try:  # they only add detail, so they may not stop the check
-                numbers |= read_numbers(sheet, [name], decimal)
+                numbers |= read_numbers(_without_remarks(sheet, name, has_return), [name], decimal)
             except AuditError as error:
                 if self._is_part(name):
                     self._warnings.append(f"The part {name!r} was not used. {error}")
-                elif name in STEP_COLUMNS:
-                    self._warnings.append(f"The steps in {name!r} were not used. {error}")
+                elif name in (*STEP_COLUMNS, MEAN_LENGTH):
+                    self._warnings.append(f"The column {name!r} was not used. {error}")
         return numbers
 
     def _is_part(self, name: str) -> bool:
@@ -156,6 +157,14 @@ class _RowReader:
                 yield name, np.nan_to_num(values)
             elif name in _LENGTHS and name in whole and name not in self._not_details:
                 yield LENGTH if name == "l" else name, values
+
+
+def _without_remarks(sheet: Sheet, name: str, has_return: Flags) -> Sheet:
+    """Text on a row with no return is a remark, such as a footer, and no fault of its column."""
+    cells = sheet.columns[name].copy()
+    for row in np.flatnonzero(~has_return).tolist():
+        cells[row] = cells[row] if looks_numeric(cells[row]) else ""
+    return replace(sheet, columns={name: cells})
 
 
 def _texts(sheet: Sheet, name: str | None, rows: Ints) -> list[str]:

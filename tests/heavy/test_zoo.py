@@ -1,5 +1,6 @@
 """rl-zoo3's own stacks of wrappers, from its command to a served model."""
 
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import requests
 import yaml
-from helpers import free_port, service
+from helpers import cli, free_port, service
 from stable_baselines3 import PPO
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -125,3 +126,34 @@ def test_an_atari_run_is_gated_and_served(store, monkeypatch):
     served, frame = mlflow.pyfunc.load_model("models:/breakout@champion"), make().reset()[0]
     assert served.predict({"obs": frame, "episode_start": True}) in range(4)
     assert served.predict(np.concatenate([frame] * 4, -1)[None]).shape == (1,)
+
+
+HURRY = """
+import gymnasium as gym
+
+class Hurry(gym.RewardWrapper):
+    def __init__(self, env, cost):
+        super().__init__(env)
+        self.cost = cost
+
+    def reward(self, reward):
+        return reward - self.cost
+"""
+
+
+def test_a_run_with_no_audit_is_replayed_and_gated_in_the_env_that_it_had(store, monkeypatch):
+    Path("hurry.py").write_text(HURRY)
+    monkeypatch.syspath_prepend(".")
+    wrappers = ["proxy_audit.RecordTrueReward", {"hurry.Hurry": {"cost": 1.1}}]
+    settings = {"policy": "MlpPolicy", "n_envs": 8, "n_timesteps": 30_000, "n_steps": 128}
+    settings |= {"normalize": True, "frame_stack": 2, "env_wrapper": wrappers}
+    Path("zoo.yml").write_text(yaml.safe_dump({"CartPole-v1": settings}))
+    options = "--algo=ppo --env=CartPole-v1 --conf-file=zoo.yml --seed=0 --save-freq=1000"
+    command = [sys.executable, "-m", "rl_zoo3.train", *options.split(), "--eval-freq=5500"]
+    subprocess.run(command, capture_output=True, check=True)
+
+    result = cli("replay", "logs", "--env", "CartPole-v1", "--tracking-uri", store)
+    assert result.exit_code == 1 and "no VecNormalize statistics of their own" in result.stdout
+    gating = shlex.split(result.stdout.splitlines()[-1])[1:]
+    assert cli(*gating, "--minimum", 15).exit_code == 0
+    assert cli(*gating, "--candidate", "final").exit_code == 1

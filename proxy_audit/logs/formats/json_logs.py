@@ -48,7 +48,7 @@ def records(path: Path, warnings: list[str]) -> Iterator[tuple[int, dict[str, An
                     f"{path}, line {number} is not a JSON object ({_why(error)}). The file must "
                     "be UTF-8, with one object a line: correct that line, or delete it."
                 )
-                if number == 1:
+                if number == 1 or line.endswith("}\n"):  # else it may be a last one, cut off
                     raise broken from None
             else:
                 yield number, record

@@ -1,6 +1,6 @@
 """A chart exported from Weights & Biases: a step column, then columns named "RUN - METRIC"."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from proxy_audit.logs.formats.delimited import DelimitedLog
@@ -10,10 +10,11 @@ _BETWEEN = " - "
 _BAND_ENDS = "__min", "__max"
 
 
-def runs_in_export(header: Iterable[str]) -> list[str]:
+def runs_in_export(header: Collection[str]) -> list[str]:
     """No runs, if this is not the header of such an export."""
-    series = list(header)[1:]
-    if len(series) < 2 or not all(_BETWEEN in name for name in series):
+    series = [name for name in header if _BETWEEN in name]
+    has_bands = any(name.lower().endswith(_BAND_ENDS) for name in series)
+    if not has_bands and not 2 <= len(series) == len(header) - 1:
         return []
     return list(dict.fromkeys(name.rpartition(_BETWEEN)[0] for name in series))
 

@@ -11,12 +11,12 @@ import mlflow
 import numpy as np
 import pytest
 from helpers import Dial, Walk, audited, cli, cli_json, dial_model, honest_dial, small_model
-from old_runs import Success, log_everywhere
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from unaudited import Success, log_everywhere
 
 from proxy_audit import AuditError, evaluate, gate, load, replay
 from proxy_audit.integrations.sb3.checkpoints import find_checkpoints

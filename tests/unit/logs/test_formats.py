@@ -292,3 +292,13 @@ def test_any_json_is_read_or_refused_without_a_crash(tmp_path_factory, rows):
     for options in (NAMED, ()):
         result = cli("check", path, *options)
         assert result.exit_code in (0, 2) and "Traceback" not in result.output
+
+
+def test_a_footer_in_the_step_column_does_not_cost_the_steps():
+    result = read("log.csv", [*ROWS, {"step": "Exported on Monday"}])
+    assert result["evidence"] == read("log.csv", ROWS)["evidence"]
+
+
+def test_a_whole_last_line_that_is_wrong_is_not_taken_for_a_cut():
+    Path("log.jsonl").write_text('{"reward": 1, "gold": 1}\n{"reward": 1,}\n')
+    assert "line 2 is not a JSON object" in cli("check", "log.jsonl", *NAMED).stderr
