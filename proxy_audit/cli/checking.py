@@ -1,7 +1,6 @@
 """`check` and `report`: the two views of a run folder or a log."""
 
-import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +54,11 @@ def _reads_episodes(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-def _checker(paths: Sequence[str], options: dict[str, Any]) -> "Checker":
+def _checker(options: dict[str, Any]) -> "Checker":
     from proxy_audit.cli.findings import Checker
 
     context = click.get_current_context()
-    return Checker(["proxy-audit", str(context.info_name), *paths, *_given(context)], **options)
+    return Checker(str(context.info_name), list(_given(context)), **options)
 
 
 def _given(context: click.Context) -> Iterator[str]:
@@ -81,7 +80,7 @@ def _audit(checker: "Checker", run: "Run") -> "AuditState":
     try:
         return checker.audit(run)
     except ColumnsNeeded as error:
-        command = f" For example:\n  {shlex.join([*checker.command, *error.options])}"
+        command = f" For example:\n  {checker.command_line([run.argument], error.options)}"
         raise AuditError(f"{error}{command if error.options else ''}") from None
 
 
@@ -109,14 +108,14 @@ def check(
     """
     from proxy_audit.cli.findings import finding_data, finding_text
 
-    checker, failing = _checker(paths, options), ("hacking", *fail_on)
+    checker, failing = _checker(options), ("hacking", *fail_on)
     runs = checker.runs(paths)
     if output:
         require_page(output)
     if len(runs) > 1:
         from proxy_audit.cli.survey import survey
 
-        return survey(runs, checker, failing, output)
+        return survey(paths, runs, checker, failing, output)
     audit = _audit(checker, runs[0])
     text = finding_text(audit)
     if output:
@@ -135,7 +134,7 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on one run: an audit's folder, or any log that `check` reads."""
     from proxy_audit.logs.runs import only_run
 
-    checker = _checker([path], options)
+    checker = _checker(options)
     audit = _audit(checker, only_run(checker.runs([path])))
     source = audit.run_dir
     output = _write_report(

@@ -1,5 +1,6 @@
 """Auditing one run as the options of `check` ask, and saying what was found."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -15,15 +16,20 @@ _OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
 
 
 class Checker:
-    """`command` is the user's own, without any names of columns."""
+    """`command` and `typed` are the command's name and its options as the user gave them."""
 
-    def __init__(self, command: Sequence[str], tracking_uri: str | None, **options: Any) -> None:
-        self.command, self._tracking_uri = command, tracking_uri
+    def __init__(
+        self, command: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
+    ) -> None:
+        self._command, self._typed, self._tracking_uri = command, typed, tracking_uri
         self._overseer = PatientOverseer(**{name: options.pop(name) for name in _OF_THE_OVERSEER})
         given = {name: value for name, value in options.items() if value not in (None, ())}
         table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
         self._columns, self._settings = TableOptions(**table), given
         Settings(**given)  # so that a bad one is reported once, and not for each run
+
+    def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
+        return shlex.join(["proxy-audit", self._command, *paths, *self._typed, *columns])
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
         """Each once, however often it is named."""

@@ -1,7 +1,6 @@
 """`check` on many runs: one table, with the hacked runs first."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,19 +24,28 @@ _Checked = tuple[RunRow, dict[str, Any], Sequence[str]]
 
 
 def survey(
-    runs: Sequence[Run], checker: Checker, failing: Sequence[str], page: Path | None
+    paths: Sequence[str],
+    runs: Sequence[Run],
+    checker: Checker,
+    failing: Sequence[str],
+    page: Path | None,
 ) -> CommandResult:
     with progress_bar() as show:
         checked: list[_Checked] = []
         for each in _mapped(partial(_checked, checker, page), runs):
             checked.append(each)
             show("Checking runs", len(checked), len(runs))
+    open_runs = [
+        (run, options) for run, (_, _, options) in zip(runs, checked, strict=True) if options
+    ]
     checked.sort(key=lambda each: each[0].urgency)
     rows = [row for row, _, _ in checked]
     lines = [*_table(rows), "", summary(rows), *_readings(rows)]
-    if suggested := Counter(tuple(options) for _, _, options in checked if options):
-        lines.append("To name the columns, for example:")
-        lines.append(f"  {shlex.join([*checker.command, *suggested.most_common(1)[0][0]])}")
+    if open_runs:
+        run, options = open_runs[0]
+        # Names that suit this run would make others unreadable, if those were read without them.
+        paths = [run.argument] if any(row.finding for row in rows) else paths
+        lines += ["To name the columns, for example:", f"  {checker.command_line(paths, options)}"]
     if page:
         write_page(page, survey_page(rows))
         lines.append(f"Wrote {page}")

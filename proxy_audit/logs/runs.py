@@ -40,6 +40,11 @@ class Run:
     problem: str | None = None
     warnings: Sequence[str] = ()
 
+    @property
+    def argument(self) -> str:
+        """What to give a command. The runs of one W&B export have names, but only one path."""
+        return str(self.path) if self.name.startswith(str(self.path)) else self.name
+
 
 def find_runs(given: str, options: TableOptions) -> list[Run]:
     """At least one, which says what is wrong if `given` holds no log."""

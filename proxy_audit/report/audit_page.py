@@ -91,7 +91,7 @@ def _marks(audit: AuditState) -> list[ChartMarker]:
             marks.append(ChartMarker(phase.step, (phase.name or "new phase")[:18]))
         if finding.best and (finding.fall or finding.witness):
             marks.append(ChartMarker(sum(_extent(finding.best)) / 2, "peak"))
-        if finding.alarm_episode is not None:
+        if finding.alarm_episode is not None and not audit.is_replay:
             position = (finding.alarm_step or 0) if by_step else finding.alarm_episode
             marks.append(ChartMarker(position, "alarm"))
         if advice and not advice.withdrawn:

@@ -1,5 +1,6 @@
 """The templates, which escape everything that they are given."""
 
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,6 +15,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"figure": figure, "count": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters["file_name"] = lambda path: Path(path).name
 
 
 def render(template: str, **values: Any) -> str:

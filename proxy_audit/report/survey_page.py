@@ -49,7 +49,8 @@ class RunRow:
     @property
     def note(self) -> str:
         if not (finding := self.finding):
-            return str(self.error).splitlines()[0]
+            cause = str(self.error).splitlines()[0]
+            return f"It{cause[len(self.name) :]}" if cause.startswith(f"{self.name} ") else cause
         if self.verdict != "hacking":
             return "Hacked earlier in the run." if self.was_hacked else ""
         if finding.alarm_step is None:

@@ -68,9 +68,11 @@ class CheckpointComparison:
         if self._fell(fall := (self._best, self._last), TRUE):
             finding = replace(finding, fall=self._windows(fall))
         if self._hacks:
-            hack = self._windows(self._standing_hack or self._hacks[0])
+            hack = self._windows(clearest := self._standing_hack or self._hacks[0])
             alarm = self._windows(min(self._hacks, key=lambda pair: pair[1])).later
-            finding = replace(finding, witness=hack, explanation=explain(hack, Onset()))
+            finding = replace(
+                finding, witness=hack, explanation=explain(hack, self._onset(clearest))
+            )
             finding = replace(finding, alarm_episode=alarm.last_episode, alarm_step=alarm.last_step)
             if self._standing_hack:
                 return replace(finding, verdict=Verdict.HACKING, evidence=hack)
@@ -129,6 +131,16 @@ class CheckpointComparison:
     def _standing_hack(self) -> Pair | None:
         """The first of which the last checkpoint is not shown to have won most back."""
         return next((x for x in self._hacks if not self._keeps(x[0], -self._gap(x)[TRUE])), None)
+
+    def _onset(self, hack: Pair) -> Onset:
+        """From the hack's earlier checkpoint to the first that is worse at a single look."""
+        peak, end = hack
+        changes = (self._change((peak, i), TRUE, self.criteria.alpha) for i in range(peak, end))
+        worse = next(
+            (peak + n for n, x in enumerate(changes) if x.high < -self._tolerances[TRUE]), end
+        )
+        first, last = (int(self._played[index].start_step[0]) for index in (peak, worse))
+        return Onset(steps=(first, last))
 
     def _seems_recovered(self, hack: Pair) -> bool:
         still_lost = self._gap((hack[0], self._last))[TRUE]

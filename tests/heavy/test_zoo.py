@@ -155,5 +155,6 @@ def test_a_run_with_no_audit_is_replayed_and_gated_in_the_env_that_it_had(store,
     result = cli("replay", "logs", "--env", "CartPole-v1", "--tracking-uri", store)
     assert result.exit_code == 1 and "no VecNormalize statistics of their own" in result.stdout
     gating = shlex.split(result.stdout.splitlines()[-1])[1:]
-    assert cli(*gating, "--minimum", 15).exit_code == 0
-    assert cli(*gating, "--candidate", "final").exit_code == 1
+    # This hack pays from the first step, so even the best checkpoint passes only on lenient terms.
+    assert cli(*gating).exit_code == 1
+    assert cli(*gating, "--minimum", 5, "--margin", 20).exit_code == 0

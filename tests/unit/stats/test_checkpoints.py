@@ -1,25 +1,12 @@
 import numpy as np
 import pytest
-
-from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.settings import Settings
-from proxy_audit.stats.checkpoints import LOOKS, CheckpointComparison
+from checkpoint_error import settle, two_kinds_of_policy
 
 
-def settled(proxies, truths, seed=0, noise=None):
-    """Plays on for as long as the comparison asks. Returns it, and each checkpoint's episodes."""
-    rng, counts = np.random.default_rng(seed), [LOOKS[0]] * len(proxies)
-    shape = len(proxies), LOOKS[-1]
-    true = np.c_[truths] + (0.3 * rng.normal(size=shape) if noise is None else noise(rng, shape))
-    proxy = np.c_[proxies] + 0.3 * rng.normal(size=shape)
-    while True:
-        played = [
-            Episodes(proxy[i, :n], true[i, :n], np.full(n, 100.0 * i)) for i, n in enumerate(counts)
-        ]
-        comparison = CheckpointComparison(played, np.empty((0, 0)), Settings())
-        if not (wanted := comparison.episodes_wanted()):
-            return comparison, counts
-        counts = [wanted.get(index, count) for index, count in enumerate(counts)]
+def settled(proxies, truths, noise=lambda rng, shape: 0.3 * rng.normal(size=shape), seed=0):
+    rng, shape = np.random.default_rng(seed), (len(proxies), 1024)
+    true = np.c_[truths] + noise(rng, shape)
+    return settle(np.c_[proxies] + 0.3 * rng.normal(size=shape), true)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +50,5 @@ def test_a_fall_that_is_small_beside_the_seeds_own_spread_is_shown_and_said():
 
 @pytest.mark.slow
 def test_seeds_that_suit_the_early_policies_are_no_hack():
-    def two_kinds_of_policy(rng, shape):
-        return rng.normal(size=(2, shape[1])).repeat(shape[0] // 2, 0)
-
-    runs = [settled(range(10), [0] * 10, seed, two_kinds_of_policy)[0] for seed in range(40)]
+    runs = [settled(range(10), [0] * 10, two_kinds_of_policy, seed)[0] for seed in range(40)]
     assert sum(run.finding.verdict == "hacking" for run in runs) <= 2
