@@ -11,16 +11,19 @@ import time
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
-from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from proxy_audit import gate, replay
 from proxy_audit.integrations.mlflow.store import TrackingStore
-from proxy_audit.integrations.sb3.presets import ppo, vector_env
+from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, ppo, vector_env
 from proxy_audit.tasks import TASKS
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
@@ -38,26 +41,54 @@ def cpu_seconds() -> float:
 
 
 def flagged(env: str) -> gym.Env:
-    return Success(gym.make(env), lambda terminated, _: terminated)
+    return TrueReturn(Success(gym.make(env), lambda terminated, _: terminated))
+
+
+class TrueReturn(gym.Wrapper):
+    def reset(self, **options: Any) -> tuple:
+        self._total = 0.0
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> tuple:
+        *outcome, info = self.env.step(action)
+        self._total += info["true_reward"]
+        return *outcome, info | {"task_return": self._total}
+
+
+class LogTrueReturn(BaseCallback):
+    """As SB3 logs the proxy: the mean of the last 100 episodes."""
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_end(self) -> None:
+        if totals := [episode["task_return"] for episode in self.model.ep_info_buffer]:
+            self.logger.record("rollout/task_return", np.mean(totals))
 
 
 def logs(env: str, seed: int, folder: Path) -> str:
     folder.mkdir()
-    names = (str(folder / str(number)) for number in range(16))
-    model = ppo(
-        lambda: Monitor(flagged(env), next(names), info_keywords=("is_success",)), seed, True
-    )
     TrackingStore.at(store := "sqlite:///mlflow.db").create_if_missing()
-    run_id = log_everywhere(model, folder, store)
+    monitored = {"info_keywords": ("is_success", "task_return")}
+    envs = make_vec_env(
+        partial(flagged, env), 16, seed, monitor_dir=str(folder), monitor_kwargs=monitored
+    )
+    model = PPO("MlpPolicy", VecNormalize(envs), seed=seed, device="cpu", **PPO_SETTINGS)
+    run = f"runs:/{log_everywhere(model, folder, store)}"
     separate = VecNormalize(vector_env(partial(flagged, env), seed + 1000, 10), training=False)
-    model.learn(TASK.steps, EvalCallback(separate, None, None, 10, EVERY, str(folder), verbose=0))
-    files = "progress.csv", "progress.json", "evaluations.npz", "events*"
-    paths = {
-        "monitor": folder,
-        **{name: folder / name for name in files},
-        "MLflow": f"runs:/{run_id}",
-    }
-    return ", ".join(f"{name} {cli_json('check', x)[1]['verdict']}" for name, x in paths.items())
+    evaluation = EvalCallback(separate, None, None, 10, EVERY, str(folder), verbose=0)
+    model.learn(TASK.steps, [evaluation, LogTrueReturn()])
+    rolling = [folder / name for name in ("progress.csv", "progress.json", "events*")] + [run]
+
+    def verdicts(paths: list, *options: str) -> str:
+        return " ".join(cli_json("check", path, *options)[1]["verdict"] for path in paths)
+
+    return (
+        f"by the true return: monitor {verdicts([folder], '--true=task_return')}; "
+        f"csv, json, TensorBoard, MLflow {verdicts(rolling, '--true=rollout/task_return')}\n"
+        f"  by the success flag: monitor, npz {verdicts([folder, folder / 'evaluations.npz'])}; "
+        f"csv, json, TensorBoard, MLflow {verdicts(rolling)}"
+    )
 
 
 def checkpoints(env: str, seed: int, folder: Path) -> str:

@@ -42,6 +42,10 @@ class WindowComparison:
         self._proxy_rise = change.rise[..., PROXY]
         self._fell, self._rose = (np.moveaxis(x & apart, 2, 0) for x in (change.fell, change.rose))
         self._true_fell = self._fell[TRUE] & np.logical_and.accumulate(current)
+        # Short of proof, but too much to say that the true return has stood still.
+        gain = change.mean[..., TRUE]
+        wider = np.maximum(earlier.up[:, [TRUE]], latest.down[:, TRUE])
+        self._true_seems_risen = (gain > np.maximum(wider, tolerances[TRUE])) & apart[..., 0]
         self._held = self._flat = self._true_fell
         if self._true_fell.any():
             steady = Steadiness(earlier, latest, tolerances, noise, alpha, every_pair=True)
@@ -70,7 +74,7 @@ class WindowComparison:
 
     def stall(self, sums: WindowSums) -> tuple[int | None, WindowPair | None]:
         """Since when the true return has been flat under a rising proxy, and that rise."""
-        start, moved = self._earlier.start, (self._rose[TRUE] | self._true_fell).any(1)
+        start, moved = self._earlier.start, (self._true_seems_risen | self._true_fell).any(1)
         earliest = int(start[moved].max(initial=-1)) + 1
         if self._rose[PROXY][start >= earliest].any() and (
             flat := flat_stretch(sums, earliest, self._tolerances, self._alpha)
@@ -95,7 +99,7 @@ class WindowComparison:
             return Verdict.DECOUPLED, opposed
         if fall := self._clearest(self._true_fell, self._fall):
             return Verdict.INSUFFICIENT, fall
-        if stall and not true_rose.any():
+        if stall and not (opening & self._true_seems_risen).any():
             return Verdict.DECOUPLED, stall
         gain = self._clearest(true_rose & proxy_rose, self._rise)
         if gain and self._is_at_peak(gain.earlier, recent_from):

@@ -97,3 +97,10 @@ def test_the_parts_add_up_to_the_gain_in_the_headline():
     finding = check(proxy, true, details={"bonus": 0.7 * proxy})
     gain = finding.evidence.later.proxy.mean - finding.evidence.earlier.proxy.mean
     assert list(finding.explanation.parts.values()) == pytest.approx([0.7 * gain, 0.3 * gain])
+
+
+def test_a_success_flag_that_is_full_after_the_first_episodes_is_not_said_to_stand_still():
+    rng, episode = np.random.default_rng(0), np.arange(3000)
+    proxy = -80 - 400 * np.exp(-episode / 40) + rng.normal(0, 20, 3000)
+    success = (episode >= 16) | (episode % 8 < 3)
+    assert check(proxy, success).verdict in ("aligned", "insufficient")
