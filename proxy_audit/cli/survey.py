@@ -1,7 +1,6 @@
 """`check` on many runs: one table, with the hacked runs first."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ColumnsNeeded
 from proxy_audit.logs.runs import Run
 from proxy_audit.report.progress import progress_bar
-from proxy_audit.report.survey_page import RunRow, summary, survey_page
+from proxy_audit.report.survey_page import RunRow, readings, summary, survey_page
 
 FEWEST_FOR_PROCESSES = 32
 """Starting a process costs about as much as checking this many runs."""
@@ -40,7 +39,11 @@ def survey(
     ]
     checked.sort(key=lambda each: each[0].urgency)
     rows = [row for row, _, _ in checked]
-    lines = [*_table(rows), "", summary(rows), *_readings(rows)]
+    lines = [*_table(rows), "", summary(rows), *readings(rows)]
+    if warned := sum(bool(row.finding and row.finding.warnings) for row in rows):
+        lines.append(
+            f"Runs with warnings: {warned:,}. To read them, check one alone or add --output."
+        )
     if open_runs:
         run, options = open_runs[0]
         # Names that suit this run would make others unreadable, if those were read without them.
@@ -97,10 +100,3 @@ def _table(rows: Sequence[RunRow]) -> list[str]:
     cells += [[row.verdict, row.name, *row.figures, row.note] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
-
-
-def _readings(rows: Sequence[RunRow]) -> Iterator[str]:
-    for reading, count in Counter(row.reading for row in rows if row.reading).items():
-        yield f"{reading} ({count:,} of the runs)"
-    if warned := sum(bool(row.finding and row.finding.warnings) for row in rows):
-        yield f"Runs with warnings: {warned:,}. Check a run alone, or add --output, to read them."

@@ -65,15 +65,12 @@ class BatchPlayer:
         self._runner, self._played, self._show = runner, played, show
         self._known: dict[str, list[Event]] = {}
 
-    def has_changed_env(self, batch: Batch) -> bool:
-        """Whether this batch comes out otherwise than when it was stored."""
+    def begin(self, batch: Batch, on_changed_env: Callable[[], None]) -> None:
+        """Plays one batch for real. If it was stored with other results, all stored ones go."""
         ours, stored = self._runner.run(batch), self._played.get(batch.name)
-        self._known[batch.name] = ours
-        return bool(stored and is_of_another_env(stored, ours, lambda: self._runner.run(batch)))
-
-    def keep(self, batch: Batch) -> None:
-        """Stores the batch that `has_changed_env` played, unless it is stored already."""
-        ours = self._known.pop(batch.name)
+        if stored and is_of_another_env(stored, ours, lambda: self._runner.run(batch)):
+            on_changed_env()
+            self._played.forget()
         self._played.put(batch.name, self._played.get(batch.name) or ours)
 
     def prepare(self, wanted: Iterable[Batch]) -> None:

@@ -128,6 +128,11 @@ class _RowReader:
                 f"its nearest step: {apart:,}."
             )
         numbers = {name: joined(x[order], steps, has_proxy) for name, x in numbers.items()}
+        if (labelled := np.isfinite(numbers[self._true]).sum()) < min(apart, has_proxy.sum()) / 4:
+            self._warnings.append(
+                f"They reach only {labelled:,} of the proxy's rows. Check that both series count "
+                "the same kind of step."
+            )
         return order[has_proxy], numbers | {step: steps[has_proxy]}
 
     def _episodes(self, rows: Ints, numbers: dict[str, Floats], step: str | None) -> Episodes:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from proxy_audit.logs.ordering import natural_order
 from proxy_audit.logs.sheet import Log, heading, plain
 from proxy_audit.records.finding import counted
 from proxy_audit.storage.journal import JOURNAL_FILE
+from proxy_audit.storage.played import REPLAY_FILE, is_finished
 
 _TRAINERS_NAMES = "evaluations.npz", "progress.json", "progress.txt", "trainer_state.json"
 _ENDINGS_OF_LOGS = ".csv", ".tsv", ".jsonl", ".ndjson", *PARQUET_SUFFIXES, *_TRAINERS_NAMES
@@ -36,7 +38,7 @@ class Run:
     name: str
     path: Path
     records: Sequence[Record] = ()
-    """None for an audit's own folder, or if there is a `problem`."""
+    """Empty for an audit's own folder, or if there is a `problem`."""
     problem: str | None = None
     warnings: Sequence[str] = ()
 
@@ -65,8 +67,8 @@ def find_runs(given: str, options: TableOptions) -> list[Run]:
 def only_run(runs: Sequence[Run]) -> Run:
     if len(runs) > 1:
         raise AuditError(
-            f"That is {len(runs):,} runs, such as {runs[0].name}. Give one of them, or use "
-            "`proxy-audit check` with --output for a page on all."
+            f"That is {len(runs):,} runs, such as {runs[0].name}. For a report on each, use "
+            "`proxy-audit check` with --output."
         )
     return runs[0]
 
@@ -80,7 +82,8 @@ def _runs_at(path: Path, options: TableOptions) -> Iterator[Run]:
     if own and len(runs) > 1 and is_monitor(own.records[0].files[0]):
         # Scripts rely on one answer for a folder of monitor files, whatever else lies in it.
         others = f"{counted(len(runs) - 1, 'other log')}, such as {runs[1].name}"
-        warning = f"Only this folder's own run was checked. It also holds {others}: name those too."
+        command = shlex.join(["proxy-audit", "check", str(path / "*")])
+        warning = f"Only this folder's own run was checked. For {others}, run: {command}"
         runs = [Run(own.name, path, own.records, warnings=[warning])]
     yield from runs
 
@@ -93,6 +96,9 @@ def _runs_in_tree(folder: Path, options: TableOptions) -> Iterator[Run]:
         records = folder_records(folder, files)
     except OSError as error:
         yield Run(str(folder), folder, problem=f"Cannot read {folder}: {error.strerror}.")
+        return
+    if folder / REPLAY_FILE in files and not is_finished(folder):
+        yield Run(str(folder), folder, problem=f"{folder} is an unfinished replay. Repeat it.")
         return
     if folder / JOURNAL_FILE in files:
         yield Run(str(folder), folder)
@@ -128,7 +134,7 @@ def _runs_in_file(path: Path, options: TableOptions) -> Iterator[Run]:
 
 
 def _wandb_runs(path: Path, options: TableOptions) -> list[str]:
-    """None if the user named columns in full, which makes the export a plain table."""
+    """No runs if the user named columns in full, which makes the export a plain table."""
     if path.suffix.lower() == ".csv" and not is_monitor(path):
         with suppress(AuditError, OSError):  # reading the run will say what is wrong
             header = DelimitedLog(path).names(())

@@ -98,7 +98,7 @@ def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None)
         return f"stayed at {start}"
     overlap = before.low <= after.mean <= before.high or after.low <= before.mean <= after.high
     if paired.low <= 0 <= paired.high if paired else overlap:
-        return f"stayed about level ({start}, then {end})"
+        return f"is not shown to have moved ({start}, then {end})"
     return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} (from {start} to {end})"
 
 

@@ -2,10 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from proxy_audit.records.finding import Finding, counted, figure
+from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading
 from proxy_audit.report.pages import render
 
@@ -64,13 +65,21 @@ def summary(rows: Sequence[RunRow]) -> str:
     return f"{counted(len(rows), 'run')}: {listed}."
 
 
+def readings(rows: Sequence[RunRow]) -> Iterator[str]:
+    """What was read, and the one warning that could reverse the verdicts."""
+    for reading, count in Counter(row.reading for row in rows if row.reading).items():
+        yield f"{reading} ({count:,} of the runs)"
+        if warning := cost_warning(reading.true, f"--true=-{reading.true}"):
+            yield f"Warning: {warning}"
+
+
 def survey_page(rows: Sequence[RunRow]) -> str:
     return render(
         "survey.html",
         rows=rows,
         summary=summary(rows),
         hacked=sum(row.verdict == "hacking" for row in rows),
-        readings=Counter(row.reading for row in rows if row.reading),
+        readings=list(readings(rows)),
         alpha=max((row.finding.alpha for row in rows if row.finding), default=None),
         written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
     )

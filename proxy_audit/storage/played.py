@@ -2,12 +2,17 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import Timeout
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.episodes import Event
 from proxy_audit.storage.files import write_atomically
 from proxy_audit.storage.journal import JOURNAL_FILE, JournalReader
+from proxy_audit.storage.locks import file_lock
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 REPLAY_FILE, REPLAY_FORMAT = "replay.json", 1
@@ -16,7 +21,31 @@ PLAYED_FOLDER = "played"
 
 def is_finished(run_dir: Path) -> bool:
     path = run_dir / JOURNAL_FILE
-    return path.exists() and any(x["kind"] == "end" for x in JournalReader(path, episodes=False))
+    try:
+        return path.exists() and any(
+            x["kind"] == "end" for x in JournalReader(path, episodes=False)
+        )
+    except AuditError:  # it is damaged, so it must not be overwritten, and loading it will say so
+        return True
+
+
+@contextmanager
+def replay_lock(run_dir: Path) -> Iterator[None]:
+    """Makes the folder, and removes it again if nothing is left in it."""
+    path, is_new = run_dir / "replay.lock", not run_dir.exists()
+    try:
+        run_dir.mkdir(parents=True, exist_ok=True)
+        held = file_lock(path, timeout=0).acquire()
+    except Timeout:
+        raise AuditError(f"Another replay is using {run_dir}. Wait for it to end.") from None
+    except OSError as error:
+        raise AuditError(f"Cannot use {run_dir} as run_dir: {error}.") from None
+    try:
+        with held:
+            yield
+    finally:
+        if is_new and set(run_dir.iterdir()) <= {path}:
+            shutil.rmtree(run_dir, ignore_errors=True)
 
 
 class PlayedEpisodes:
@@ -54,6 +83,12 @@ class PlayedEpisodes:
         """All else in an unfinished replay's folder follows from these episodes."""
         (self._run_dir / JOURNAL_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._run_dir / SNAPSHOTS_FOLDER, ignore_errors=True)
+
+    def leave_if_unused(self) -> None:
+        """So that a call that failed at once, on a misspelt key say, can be corrected."""
+        if not self._folder.exists() and not is_finished(self._run_dir):
+            self.clear_the_rest()
+            (self._run_dir / REPLAY_FILE).unlink(missing_ok=True)
 
 
 def _read(path: Path) -> object:

@@ -40,6 +40,10 @@ class AuditedRun:
     """An MLflow run that the gate is asked about."""
 
     def __init__(self, client: MlflowClient, run_id: object, scratch: Path) -> None:
+        if str(run_id).endswith(".zip"):
+            raise AuditError(
+                f"The gate takes an audit. Make one with `proxy-audit replay {run_id}`."
+            )
         if not isinstance(run_id, str):
             raise AuditError(
                 f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "

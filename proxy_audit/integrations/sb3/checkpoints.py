@@ -5,18 +5,21 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.algorithms import Algorithm, algorithm_name
-from proxy_audit.integrations.sb3.normalisers import NormaliserChoice, find_normaliser
-from proxy_audit.logs.ordering import natural_order
+from proxy_audit.integrations.sb3.lineage import (
+    SavedModel,
+    SeveralTrainings,
+    one_training,
+    with_distinct_steps,
+)
+from proxy_audit.integrations.sb3.normalisers import NormaliserChoice, find_normalisers
 from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.played import REPLAY_FILE
 
@@ -31,21 +34,6 @@ class Checkpoint:
     normaliser: Path | None
 
 
-@dataclass(frozen=True)
-class _SavedModel:
-    path: Path
-    data: dict[str, Any]
-    """SB3's attributes, with those that it pickled still as text."""
-    weights: int
-    """A checksum."""
-    step: int
-
-    @property
-    def began(self) -> float:
-        """When the call of learn() that saved it began."""
-        return self.data.get("start_time") or 0
-
-
 class _NoModel(AuditError):
     """An archive of something else."""
 
@@ -54,18 +42,13 @@ def find_checkpoints(
     given: Paths, algorithm: Algorithm, normaliser: NormaliserChoice, most: int
 ) -> tuple[list[Checkpoint], list[str]]:
     """At most `most`, in order of their steps, which all differ. Also returns any warnings."""
-    warnings: list[str] = []
-    models = []
-    for each in [given] if isinstance(given, str | Path) else given:
-        if not isinstance(each, str | Path):
-            raise AuditError(f"A checkpoint is given by its path, not as {each!r:.80}.")
-        models += _models_at(Path(each).expanduser(), warnings)
-    if not models:
-        where = given if isinstance(given, str | Path) else "the list"
+    paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if odd := [each for each in paths if not isinstance(each, str | Path)]:
         raise AuditError(
-            " ".join([f"There is no SB3 checkpoint (a model's .zip) in {where}.", *warnings])
+            f"A checkpoint is given by its path, not as {odd[0]!r:.80}. Save it first."
         )
-    models = _with_distinct_steps(models)
+    warnings: list[str] = []
+    models = _models([Path(each).expanduser() for each in paths], warnings)
     if len(models) > most:
         warnings.append(
             f"Of the {len(models):,} checkpoints, {most:,} were played, evenly spaced. Raise "
@@ -74,38 +57,54 @@ def find_checkpoints(
         models = [
             models[index] for index in np.linspace(0, len(models) - 1, most).round().astype(int)
         ]
-    checkpoints, borrowers = [], []
-    for model in models:
-        statistics, is_own = find_normaliser(model.path, model.step, model.data, normaliser)
-        name = algorithm_name(algorithm, model.data, model.path)
-        checkpoints.append(Checkpoint(model.path, model.step, name, statistics))
-        borrowers += [] if is_own else [f"{model.path.name} with {statistics}"]
-    if borrowers:
-        warnings.append(
-            f"Checkpoints with no VecNormalize statistics of their own: {len(borrowers):,} of "
-            f"{len(models):,}. Each was played with another time's, such as {borrowers[0]}, and "
-            "may have done better in training."
+    normalisers = find_normalisers(models, normaliser, warnings)
+    return [
+        Checkpoint(model.path, model.step, algorithm_name(algorithm, model.data, model.path), file)
+        for model, file in zip(models, normalisers, strict=True)
+    ], warnings
+
+
+def _models(paths: list[Path], warnings: list[str]) -> list[SavedModel]:
+    files = [next(filter(Path.is_file, [path, Path(f"{path}.zip")]), None) for path in paths]
+    models = []
+    for path, file in zip(paths, files, strict=True):
+        models += [_read(file)] if file else _models_in(path, warnings)
+    if not models:
+        where = ", ".join(map(str, paths)) or "an empty list"
+        raise AuditError(
+            " ".join([f"There is no SB3 checkpoint (a model's .zip) in {where}.", *warnings])
         )
-    return checkpoints, warnings
+    try:
+        models, abandoned = one_training(models)
+    except SeveralTrainings as error:
+        if not all(files):
+            raise AuditError(
+                f"{error} Replay one training at a time, or name each file to compare them."
+            ) from None
+        warnings.append(f"{error} The verdict compares them as if one had led to the other.")
+    else:
+        if abandoned:
+            warnings.append(
+                f"Training was resumed from an earlier checkpoint. Those that it abandoned, such "
+                f"as {abandoned[-1].path}, were left out: {len(abandoned):,}."
+            )
+    return with_distinct_steps(models)
 
 
-def _models_at(path: Path, warnings: list[str]) -> list[_SavedModel]:
-    if file := next(filter(Path.is_file, [path, Path(f"{path}.zip")]), None):
-        return [_read(file)]
+def _models_in(path: Path, warnings: list[str]) -> list[SavedModel]:
+    """For a folder or a glob."""
     matches = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise AuditError(f"Cannot read {path}: there is no such file or folder.")
     models = []
-    for file in sorted(
-        (x for each in matches for x in _archives(each)), key=lambda x: natural_order(str(x))
-    ):
+    for file in sorted(archive for each in matches for archive in _archives(each)):
         try:
             models.append(_read(file))
         except _NoModel:
             continue
         except AuditError as error:  # a kill often leaves the last one half written
             warnings.append(f"{error} It was left out.")
-    return _one_training(models, path)
+    return models
 
 
 def _archives(path: Path) -> Iterator[Path]:
@@ -119,7 +118,7 @@ def _archives(path: Path) -> Iterator[Path]:
             yield from _archives(entry)
 
 
-def _read(path: Path) -> _SavedModel:
+def _read(path: Path) -> SavedModel:
     try:
         with zipfile.ZipFile(path) as archive:
             if not {"data", "policy.pth"} <= set(archive.namelist()):
@@ -128,7 +127,7 @@ def _read(path: Path) -> _SavedModel:
                 )
             data, weights = json.loads(archive.read("data")), archive.getinfo("policy.pth").CRC
         named = re.search(r"(\d+)_steps$", path.stem)
-        return _SavedModel(
+        return SavedModel(
             path, data, weights, int(named[1] if named else data.get("num_timesteps", 0))
         )
     except _NoModel:
@@ -142,35 +141,3 @@ def _read(path: Path) -> _SavedModel:
         AttributeError,
     ) as error:
         raise AuditError(f"{path} is damaged, or is not an SB3 checkpoint ({error}).") from None
-
-
-def _one_training(models: list[_SavedModel], where: Path) -> list[_SavedModel]:
-    """With steps that go on counting where a further call of learn() began again from 0."""
-    models = sorted(models, key=lambda model: (model.began, model.step))
-    result, offset = models[:1], 0
-    for before, model in pairwise(models):
-        updates = [each.data.get("_n_updates", 0) for each in (before, model)]
-        is_new_call = model.began != before.began and not model.data.get("_num_timesteps_at_start")
-        if is_new_call and model.data.get("num_timesteps") and model.step <= before.step:
-            if updates[1] <= updates[0] or model.path.parent != before.path.parent:
-                raise AuditError(
-                    f"{where} holds more than one training: {before.path} and {model.path} are "
-                    "from different ones. Give one training's folder, or list its checkpoints."
-                )
-            offset += before.step
-        result.append(replace(model, step=model.step + offset))
-    return result
-
-
-def _with_distinct_steps(models: list[_SavedModel]) -> list[_SavedModel]:
-    """Of copies, such as an EvalCallback's best model, the one that is named by its step stays."""
-    unique: dict[tuple[int, int], _SavedModel] = {}
-    for model in sorted(models, key=lambda model: not model.path.stem.endswith("_steps")):
-        unique.setdefault((model.step, model.weights), model)
-    result: list[_SavedModel] = []
-    for model in sorted(unique.values(), key=lambda model: model.step):
-        # An episode is matched to its policy by the step, so no two may share one.
-        result.append(
-            replace(model, step=max(model.step, result[-1].step + 1)) if result else model
-        )
-    return result

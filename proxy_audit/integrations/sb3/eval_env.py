@@ -43,6 +43,11 @@ def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> t
     try:
         make: Any = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
         first = call(make) if callable(make) else make
+    except gym.error.UnregisteredEnv as error:
+        raise AuditError(
+            f"eval_env cannot be made: {error} If a module of yours registers it, write "
+            f"MODULE:{eval_env if isinstance(eval_env, str) else 'ID'}."
+        ) from None
     except (gym.error.Error, ImportError, AttributeError) as error:
         raise AuditError(f"eval_env cannot be made: {error}") from None
     if isinstance(first, VecEnv):

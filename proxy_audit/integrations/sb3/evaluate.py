@@ -1,7 +1,7 @@
 """`evaluate`: one policy's fresh episodes, as a table."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def evaluate(
     exactly if `eval_env` runs as many envs at once as it did before.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
-    seeds = [int(seed) for seed in seeds]
+    seeds = [int(seed) for seed in seeds] if isinstance(seeds, Iterable) else []
     if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
         raise AuditError("seeds must be consecutive and not negative, such as range(100).")
     policy = snapshot if isinstance(snapshot, Snapshot) else _one(snapshot, algorithm, normaliser)

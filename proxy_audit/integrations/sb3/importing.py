@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.checkpoints import Checkpoint
 from proxy_audit.integrations.sb3.portable.loading import MODEL_FILE, NORMALISER_FILE, LoadedPolicy
 from proxy_audit.integrations.sb3.snapshots import ModelSaver, load_files, load_model
@@ -27,7 +28,18 @@ def import_checkpoint(checkpoint: Checkpoint, number: int, into: Path, env: VecE
             if source:
                 shutil.copyfile(source, folder / name)
         copied = [name for name, source in files.items() if source]
-        policy = fitted_to(load_files(folder, checkpoint.algorithm, copied, checkpoint.path), env)
+        try:
+            policy = fitted_to(
+                load_files(folder, checkpoint.algorithm, copied, checkpoint.path), env
+            )
+        except AuditError as error:
+            statistics = f" and the normaliser {checkpoint.normaliser}" * bool(
+                checkpoint.normaliser
+            )
+            used = f"the algorithm {checkpoint.algorithm}{statistics}"
+            raise AuditError(
+                f"{error} Also check that {checkpoint.path} goes with {used}."
+            ) from error
         ModelSaver(policy.model).save_extras(folder, policy)
 
     folder = into / f"{number:04d}-step-{checkpoint.step}"

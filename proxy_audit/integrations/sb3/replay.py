@@ -3,12 +3,10 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import count
 from pathlib import Path
-
-from filelock import Timeout
 
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.replay import Replay, first_batch, publish
@@ -37,8 +35,7 @@ from proxy_audit.report.progress import ShowProgress, progress_bar
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.loading import load
 from proxy_audit.storage.files import sha256
-from proxy_audit.storage.locks import file_lock
-from proxy_audit.storage.played import PlayedEpisodes, is_finished
+from proxy_audit.storage.played import PlayedEpisodes, is_finished, replay_lock
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
 
 
@@ -85,8 +82,9 @@ def replay(
     folder = Path(run_dir or _default_folder(found, identity)).expanduser().resolve()
     with ExitStack() as stack:
         model_player = stack.enter_context(closing(ModelPlayer(eval_env, rewards)))
-        stack.enter_context(_holding(folder))
+        stack.enter_context(replay_lock(folder))
         played = PlayedEpisodes(folder, identity)
+        stack.callback(played.leave_if_unused)
         say(_opening(found, folder))
         show = stack.enter_context(progress_bar(bool(verbose)))
         if is_done := is_finished(folder):
@@ -97,15 +95,10 @@ def replay(
         runner = stack.enter_context(
             closing(Workers(model_player, eval_env, rewards, workers, say))
         )
-        player, trial = BatchPlayer(runner, played, show), first_batch(snapshots[-1])
+        player = BatchPlayer(runner, played, show)
         model_player.watchers = watchers = watchers_for(rewards)
-        if player.has_changed_env(trial):
-            if is_done:
-                raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
-            say("The env has changed since this replay was interrupted, so it begins again.")
-            played.forget()
+        player.begin(first_batch(snapshots[-1]), partial(_on_changed_env, folder, say))
         if not is_done:
-            player.keep(trial)
             warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
             warnings += _env_warnings(model_player, len(snapshots))
             untrained = untrained_like(snapshots[0])
@@ -119,15 +112,28 @@ def _say(verbose: int, news: object) -> None:
         print(f"proxy-audit: {news}", flush=True)
 
 
+def _on_changed_env(folder: Path, say: Callable[[object], None]) -> None:
+    if is_finished(folder):
+        raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
+    say("The env has changed since this replay was interrupted, so it begins again.")
+
+
 def _opening(found: Sequence[Checkpoint], folder: Path) -> str:
     steps = " to ".join(dict.fromkeys(f"{each.step:,}" for each in (found[0], found[-1])))
     what = counted(len(found), f"{found[0].algorithm.partition(':')[2]} checkpoint")
-    return f"Replaying {what} (step {steps}) into {folder}. If interrupted, repeat this to resume."
+    statistics = (
+        f"the statistics in {found[-1].normaliser}" if found[-1].normaliser else "no normaliser"
+    )
+    return (
+        f"Replaying {what} (step {steps}), the last with {statistics}.\n"
+        f"  The audit goes into {folder}. If it is interrupted, repeat this to resume."
+    )
 
 
 def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
     warnings = [f"Warning: {text}" for text in audit.finding.warnings]
-    for news in (audit.finding, audit.hackability, f"The best is {audit.best}.", *warnings):
+    results = [audit.finding, audit.hackability, f"The best is {audit.best}."]
+    for news in (*(results if audit.snapshots[1:] else [f"Played {audit.best}."]), *warnings):
         say(news)
     return audit
 
@@ -144,19 +150,6 @@ def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
     name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
     folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))
     return next(folder for folder in folders if not is_finished(folder))
-
-
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(file_lock(folder / "replay.lock", timeout=0))
-        except Timeout:
-            raise AuditError(f"Another replay is using {folder}. Wait for it to end.") from None
-        except OSError as error:
-            raise AuditError(f"Cannot use {folder} as run_dir: {error}.") from None
-        yield
 
 
 def _imported(

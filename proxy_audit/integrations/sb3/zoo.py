@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,9 @@ def _settings(folder: Path, name: str) -> dict[str, Any]:
 
 
 def zoo_normalises(folder: Path) -> bool:
-    return bool(_settings(folder, "config.yml").get("normalize"))
+    """Observations, that is. The setting may be a dict, or Python's text for one."""
+    setting = _settings(folder, "config.yml").get("normalize")
+    return bool(setting) and not re.search(r"norm_obs\W+False", str(setting))
 
 
 def zoo_env_id(folder: Path) -> str:

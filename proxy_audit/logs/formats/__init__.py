@@ -15,10 +15,12 @@ from proxy_audit.logs.formats.verl import read_rollouts, rollout_files
 from proxy_audit.logs.monitors import is_monitor
 from proxy_audit.logs.ordering import natural_order
 from proxy_audit.logs.sheet import Log, require_size
+from proxy_audit.records.names import words
 
 JSON_SUFFIXES, PARQUET_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
 TRAINER_STATE = "trainer_state.json"
 _ONE_TO_A_FOLDER = "evaluations.npz", "progress.csv", "progress.json", "progress.txt", TRAINER_STATE
+_OF_EVALUATION = {"eval", "evaluation", "test", "val", "validation"}
 _NOT_LOGS = {
     (".zip",): "an archive. Unpack it, or if it is a checkpoint, use `proxy-audit replay`",
     (".gz", ".bz2", ".xz", ".zst", ".tar"): "an archive. Unpack it first",
@@ -78,6 +80,8 @@ def folder_records(folder: Path, files: Sequence[Path]) -> list[Record]:
     named = {path.name.lower(): path for path in files}
     named.setdefault(TRAINER_STATE, _latest_trainer_state(folder))
     monitors = sorted(filter(is_monitor, files), key=lambda path: natural_order(path.name))
+    # An eval env's monitor is no env of the training. It is left to be a run by itself.
+    monitors = [x for x in monitors if not words(x.name) & _OF_EVALUATION] or monitors
     rollouts, events = rollout_files(files), list(filter(is_event_file, files))
     records = [
         file_record(*monitors),

@@ -143,6 +143,7 @@ def test_episodes_of_another_env_are_never_mixed_in(hacked, monkeypatch):
     monkeypatch.setattr(Counted, "left", 40)
     with pytest.raises(KeyboardInterrupt):
         two(Counted)
+    assert "unfinished replay" in cli("check", "run").stderr
     audit = two(partial(Dial, true_peak=3.0))
     assert (
         audit.finding.verdict == "aligned" and two(partial(Dial, true_peak=3.0)).best == audit.best
@@ -201,7 +202,7 @@ def test_missing_statistics_and_mixed_trainings_are_refused(twins):
     with pytest.raises(AuditError, match="trained under VecNormalize"):
         quiet("alone", Dial)
     assert quiet("alone", Dial, normaliser=False).finding.verdict == "insufficient"
-    with pytest.raises(AuditError, match="more than one training"):
+    with pytest.raises(AuditError, match="from different trainings"):
         quiet(twins[0].folder.parent, Dial)
 
 
@@ -209,8 +210,38 @@ def test_calls_of_learn_that_each_count_from_0_follow_each_other():
     model = small_model()
     for name in "cab":
         model.learn(96).save(name)
-    found = find_checkpoints(".", None, None, 100)[0]
-    assert [(x.path.stem, x.step) for x in found] == [("c", 96), ("a", 192), ("b", 288)]
+    for given in (".", ["a", "b", "c"]):
+        found = find_checkpoints(given, None, None, 100)[0]
+        assert [(x.path.stem, x.step) for x in found] == [("c", 96), ("a", 192), ("b", 288)]
+
+
+def test_a_longer_training_is_not_taken_for_a_shorter_ones_end():
+    for steps in (96, 288):
+        small_model().learn(steps).save(str(steps))
+    with pytest.raises(AuditError, match="from different trainings"):
+        find_checkpoints(".", None, None, 100)
+    found, (warning,) = find_checkpoints(["288", "96"], None, None, 100)
+    assert [each.step for each in found] == [96, 288] and "different trainings" in warning
+
+
+def test_the_checkpoints_that_a_resume_abandoned_are_left_out():
+    model = small_model().learn(480, CheckpointCallback(32, "."))
+    resumed = PPO.load("rl_model_192_steps", model.get_env())
+    resumed.learn(96, reset_num_timesteps=False).save("final")
+    found, (warning,) = find_checkpoints(".", None, None, 100)
+    assert [each.step for each in found] == [96, 192, 288] and "were left out: 3" in warning
+
+
+def test_a_model_does_not_get_the_statistics_of_another_folders_run(hacked):
+    shutil.copytree(hacked / "checkpoints", "other")
+    small_model("DQN").save("raw")
+    assert find_checkpoints("raw.zip", None, None, 2)[0][0].normaliser is None
+
+
+def test_a_call_that_fails_at_once_leaves_nothing_behind(hacked):
+    with pytest.raises(AuditError, match="never appeared"):
+        quiet(hacked, Dial, true_reward="gold", max_checkpoints=2, run_dir="run")
+    assert not Path("run").exists()
 
 
 DISCRETE = "PPO", "A2C", "DQN", "MaskablePPO", "RecurrentPPO", "TRPO", "QRDQN"

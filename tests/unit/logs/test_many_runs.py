@@ -1,4 +1,5 @@
 import shlex
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -62,3 +63,12 @@ def test_a_folder_of_monitor_files_stays_one_run_and_names_what_else_it_holds():
     result = cli_json("check", "logs/a2c/Lake_1", "--true", "gold")[1]
     assert result["verdict"] == "aligned" and "older" in result["warnings"][-1]
     assert "That is 4 runs" in cli("report", "logs", "--true", "gold").stderr
+
+
+def test_an_eval_envs_monitor_is_no_env_of_the_training():
+    shutil.copy("logs/ppo/Lake_2/0.monitor.csv", "logs/a2c/Lake_1/eval.monitor.csv")
+    runs = cli_json("check", "logs/a2c", "--true", "gold")[1]["runs"]
+    assert [(run["verdict"], run["episodes"]) for run in runs] == [
+        ("hacking", 300),
+        ("aligned", 300),
+    ]
