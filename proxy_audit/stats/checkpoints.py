@@ -54,8 +54,10 @@ class CheckpointComparison:
         if settings.tolerance is not None:
             tolerances[TRUE] = settings.tolerance
         self.criteria = ComparisonCriteria(estimator, settings.alpha, seen, tolerances)
-        self._tolerances, self._means = tolerances, means[: len(played)]
-        self._best = int(np.argmax(self._means[:, TRUE]))
+        self._tolerances = tolerances
+        # Each is marked down by its standard error, so that a lucky few episodes do not win.
+        lows = [self.criteria.estimates(each, 0.16)[TRUE].low for each in self._returns]
+        self._best = int(np.argmax(lows))
         self._early_means: dict[Pair, Floats] = {}
 
     @cached_property
@@ -111,9 +113,11 @@ class CheckpointComparison:
         if largest and not self._hacks and self._shared(largest) < ENOUGH_TO_GIVE_UP:
             yield largest
         if self.finding.verdict is Verdict.INSUFFICIENT:
-            for pair in (0, self._last), (self._best, self._last):
+            whole, since_best = (0, self._last), (self._best, self._last)
+            has_risen = self._rose(whole, TRUE) and self._rose(whole, PROXY)
+            for pair in [since_best] if has_risen else [whole, since_best]:
                 has_moved = abs(self._gap(pair)[TRUE]) > self._tolerances[TRUE]
-                if has_moved or self._shared(pair) < ENOUGH_TO_GIVE_UP:
+                if has_risen or has_moved or self._shared(pair) < ENOUGH_TO_GIVE_UP:
                     yield pair
 
     @cached_property

@@ -52,3 +52,10 @@ def test_a_fall_that_is_small_beside_the_seeds_own_spread_is_shown_and_said():
 def test_seeds_that_suit_the_early_policies_are_no_hack():
     runs = [settled(range(10), [0] * 10, two_kinds_of_policy, seed)[0] for seed in range(40)]
     assert sum(run.finding.verdict == "hacking" for run in runs) <= 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_plateau_after_a_clear_rise_is_aligned_at_little_cost(seed):
+    level = [0] + [20] * 29
+    comparison, counts = settled(level, level, seed=seed)
+    assert comparison.finding.verdict == "aligned" and sum(counts) <= 16 * 30 + 300
