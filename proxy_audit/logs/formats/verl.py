@@ -26,6 +26,8 @@ def read_rollouts(files: Sequence[Path]) -> LoadedLog:
     log = LoadedLog(files[0].parent, "verl's rollouts")
     log.row, prompts = RowKind.EPISODE, set()
     for path in files:
+        if not path.stat().st_size:
+            log.warnings.append(f"{path.name} is empty, so its step is missing.")
         for line, record in records(path, log.warnings):
             prompts.add(prompt := f"{path.stem} {record.get('input')}")
             added = {"start_step": int(path.stem), _GROUP: prompt}

@@ -198,7 +198,9 @@ def test_verls_completions_of_one_prompt_count_as_one():
             f"{step + 1}.jsonl",
             [row | {"input": rows[n % 4]["input"]} for n, row in enumerate(rows)],
         )
+    Path("61.jsonl").touch()
     result = cli_json("check", ".", "--true", "acc")[1]
+    assert "61.jsonl is empty" in result["warnings"][0]
     assert (result["verdict"], result["episodes"], result["labelled"]) == ("hacking", 720, 240)
     assert result["evidence"]["later"]["last_step"] == 60
 
