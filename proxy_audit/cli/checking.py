@@ -85,7 +85,7 @@ def _audit(checker: "Checker", run: "Run") -> "AuditState":
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("path", metavar="PATH...", nargs=-1, required=True)
 @_reads_episodes
 @click.option(
     "--fail-on",
@@ -96,7 +96,7 @@ def _audit(checker: "Checker", run: "Run") -> "AuditState":
 @click.option("--output", "-o", type=PATH, help="Also write a page, with each run's report.")
 @prints_result
 def check(
-    paths: tuple[str, ...], fail_on: tuple[str, ...], output: Path | None, **options: Any
+    path: tuple[str, ...], fail_on: tuple[str, ...], output: Path | None, **options: Any
 ) -> CommandResult:
     """Give the verdict on each run in some files, globs or trees of folders.
 
@@ -109,13 +109,13 @@ def check(
     from proxy_audit.cli.findings import finding_data, finding_text
 
     checker, failing = _checker(options), ("hacking", *fail_on)
-    runs = checker.runs(paths)
+    runs = checker.runs(path)
     if output:
         require_page(output)
     if len(runs) > 1:
         from proxy_audit.cli.survey import survey
 
-        return survey(paths, runs, checker, failing, output)
+        return survey(path, runs, checker, failing, output)
     audit = _audit(checker, runs[0])
     text = finding_text(audit)
     if output:

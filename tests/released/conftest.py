@@ -34,6 +34,9 @@ def unpacked(release, tmp_path_factory):
 @pytest.fixture
 def stored(unpacked, tmp_path):
     """Puts a release's files in the working folder. Returns what that release read in them."""
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()  # it goes by run ids, which every copy of these files shares
     shutil.copytree(unpacked, tmp_path, dirs_exist_ok=True)
     expected = json.loads(Path("expected.json").read_text())
     moved = expected["folder"], str(tmp_path)  # MLflow stores absolute paths

@@ -56,7 +56,7 @@ def test_fresh_episodes_have_parts():
     played = evaluate(audit.best.snapshot, Dial, range(4))
     assert (played.reward_task + played.reward_bonus).tolist() == pytest.approx(played.proxy_return)
     with pytest.raises(AuditError, match=r"audit\.best\.snapshot"):
-        evaluate("model.zip", Dial, range(4))
+        evaluate(audit.best, Dial, range(4))
 
 
 def test_an_honest_run_that_resumes_from_an_older_checkpoint_is_not_accused():

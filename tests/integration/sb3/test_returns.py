@@ -305,4 +305,5 @@ def test_sb3_monitor_files(tmp_path):
     assert (status, folder["episodes"]) == (1, 3072)
     assert folder["warnings"] == [inversion_warning(folder["inverted_at"])]
     status, single = cli_json("check", "0.monitor.csv", "--proxy", "r", "--true", "is_success")
-    assert (status, single["verdict"]) == (0, "aligned") and "start_step" in single["warnings"][0]
+    assert (status, single["verdict"]) == (0, "aligned")
+    assert single["latest"]["last_step"] == 383  # from the lengths of its 384 episodes
