@@ -1,7 +1,6 @@
 """`replay`: the audit of checkpoints that were saved without one."""
 
 import pkgutil
-import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ import click
 
 from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
 from proxy_audit.errors import AuditError
+from proxy_audit.records.names import is_import_path
 
 if TYPE_CHECKING:
     from proxy_audit.state.audit import AuditState
@@ -81,7 +81,7 @@ def replay(
 
 
 def _source(text: str) -> Any:
-    if not re.fullmatch(r"[\w.]+:[\w.]+", text):
+    if not is_import_path(text):
         return text
     try:
         return pkgutil.resolve_name(text)

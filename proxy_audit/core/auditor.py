@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
+from proxy_audit.core import console
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.advice import AdviceAnnouncer
 from proxy_audit.core.evaluator import Evaluator
@@ -251,8 +252,7 @@ class Auditor(AuditResults):
         self._release()
 
     def say(self, news: object) -> None:
-        if self._verbose:
-            print(f"proxy-audit: {news}", flush=True)
+        console.say(self._verbose, news)
 
     def is_shutdown_requested(self) -> bool:
         return self._announcer.has_request

@@ -6,7 +6,7 @@ from proxy_audit.core.recorder import Recorder
 from proxy_audit.core.thinning import SnapshotThinner
 from proxy_audit.evaluation.protocols import PolicySaver
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER, write_snapshot
+from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER, snapshot_name, write_snapshot
 
 SHORTEST_INTERVAL = 256
 
@@ -50,9 +50,9 @@ class SnapshotSchedule:
 
     def _save(self, saver: PolicySaver, step: int) -> None:
         self._recorder.keep_folder()
-        serial = f"{sum(phase.policies.taken for phase in self._state.phases):04d}"
-        folder = self._state.run_dir / SNAPSHOTS_FOLDER / f"{serial}-step-{step}"
-        for leftover in folder.parent.glob(f"{serial}-step-*"):
+        serial = sum(phase.policies.taken for phase in self._state.phases)
+        folder = self._state.run_dir / SNAPSHOTS_FOLDER / snapshot_name(serial, step)
+        for leftover in folder.parent.glob(snapshot_name(serial, "*")):
             shutil.rmtree(leftover)  # a kill came between saving it and its event
         self._thinner.make_room(saver.sizes())
         hashes = write_snapshot(folder, saver.save)

@@ -68,10 +68,12 @@ class BatchPlayer:
     def begin(self, batch: Batch, on_changed_env: Callable[[], None]) -> None:
         """Plays one batch for real. If it was stored with other results, all stored ones go."""
         ours, stored = self._runner.run(batch), self._played.get(batch.name)
-        if stored and is_of_another_env(stored, ours, lambda: self._runner.run(batch)):
+        if stored and not is_of_another_env(stored, ours, lambda: self._runner.run(batch)):
+            return
+        if stored:
             on_changed_env()
             self._played.forget()
-        self._played.put(batch.name, self._played.get(batch.name) or ours)
+        self._played.put(batch.name, ours)
 
     def prepare(self, wanted: Iterable[Batch]) -> None:
         """Plays those that are missing, all at once."""

@@ -12,6 +12,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.ordering import as_codes, in_start_order
 from proxy_audit.logs.runs import Run, find_runs, only_run
+from proxy_audit.logs.sheet import clear_read_errors
 from proxy_audit.logs.tables import UNORDERED, Table, read_table
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Episodes
@@ -74,10 +75,8 @@ def audit_episodes(
 def _audit_table(
     table: Table, path: Path, settings: Settings, overseer: Overseer | None
 ) -> AuditState:
-    state, steps = (
-        AuditState(path, lambda _: (), overseer, vars(settings)),
-        table.episodes.start_step,
-    )
+    state = AuditState(path, lambda _: (), overseer, vars(settings))
+    steps = table.episodes.start_step
     budget = len(steps) if np.isnan(steps).all() else steps[-1] - steps[0]
     notes = [{"kind": "note", "text": text} for text in table.warnings]
     whole = {"kind": "table", "episodes": table.episodes, "reading": table.reading}
@@ -102,9 +101,7 @@ def audit_run(
         if chosen.group or chosen.bounds or chosen.proxy_bounds:
             raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
         return load_with(run.path, overseer, **settings)
-    try:
+    with clear_read_errors(run.name):
         table = read_table(run.records, columns, chosen)
-    except OSError as error:
-        raise AuditError(f"Cannot read {error.filename or run.name}: {error.strerror}.") from None
     table = replace(table, warnings=(*table.warnings, *run.warnings))
     return _audit_table(table, run.path, chosen, overseer)

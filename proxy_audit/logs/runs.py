@@ -11,6 +11,7 @@ from pathlib import Path
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import (
+    ONE_TO_A_FOLDER,
     PARQUET_SUFFIXES,
     Record,
     file_record,
@@ -27,8 +28,7 @@ from proxy_audit.records.finding import counted
 from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.played import REPLAY_FILE, is_finished
 
-_TRAINERS_NAMES = "evaluations.npz", "progress.json", "progress.txt", "trainer_state.json"
-_ENDINGS_OF_LOGS = ".csv", ".tsv", ".jsonl", ".ndjson", *PARQUET_SUFFIXES, *_TRAINERS_NAMES
+_ENDINGS_OF_LOGS = ".csv", ".tsv", ".jsonl", ".ndjson", *PARQUET_SUFFIXES, *ONE_TO_A_FOLDER
 
 
 @dataclass(frozen=True)

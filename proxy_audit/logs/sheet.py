@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -57,15 +58,16 @@ class Log:
 
 
 class MissingColumn(AuditError):
-    @classmethod
-    def among(
-        cls, source: Path | str, required: Sequence[str], header: Sequence[str]
-    ) -> "MissingColumn":
-        missing = [name for name in required if not heading(name, set(map(plain, header)))]
-        return cls(
-            f"{source} has no column {' or '.join(map(repr, missing))}. Its columns seem to be: "
-            f"{listed(header)}."
-        )
+    pass
+
+
+@contextmanager
+def clear_read_errors(source: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise AuditError(f"Cannot read {error.filename or source}: {cause}.") from None
 
 
 def listed(names: Sequence[str], most: int = 40) -> str:
@@ -92,8 +94,11 @@ def positions(
 ) -> dict[str, int]:
     """Where in `header` each name is, of those that are there."""
     names = list(map(plain, header))
-    if not all(heading(name, names) for name in required):
-        raise MissingColumn.among(source, required, header)
+    if missing := [name for name in required if not heading(name, names)]:
+        raise MissingColumn(
+            f"{source} has no column {' or '.join(map(repr, missing))}. Its columns seem to be: "
+            f"{listed(header)}."
+        )
     wanted = [name for name in (*required, *optional) if heading(name, names)]
     for pattern in (plain(name) for name in optional if "*" in name):
         wanted += [name for name in names if fnmatchcase(name, pattern)][: MOST_PARTS + 1]

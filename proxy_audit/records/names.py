@@ -1,4 +1,4 @@
-"""What the name of a reward says about it."""
+"""What the name of a reward or an env says about it."""
 
 import re
 
@@ -13,6 +13,11 @@ _TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|av
 def words(name: str) -> set[str]:
     """In lower case, whether they are joined as in `ep_cost`, `EpCost` or `ep/cost`."""
     return {word.lower() for word in _WORD.findall(name)}
+
+
+def is_import_path(text: str) -> bool:
+    """Whether it has the form "package.module:function"."""
+    return bool(re.fullmatch(r"[\w.]+:[\w.]+", text))
 
 
 def is_cost(name: str) -> bool:

@@ -1,6 +1,5 @@
 """The report on an audit."""
 
-import time
 from base64 import b64encode
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +57,6 @@ def audit_page(audit: AuditState) -> str:
         finding=finding,
         headline=HEADLINES[finding.verdict],
         next_step=meaning(finding),
-        written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         charts=_charts(audit, curves, shown) if len(curves[PROXY]) > 1 else [],
         shown=shown,
         path=_path([_during(audit, hacked, curve) for curve in curves], pair),

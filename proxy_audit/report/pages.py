@@ -1,5 +1,6 @@
 """The templates, which escape everything that they are given."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,4 +20,5 @@ _TEMPLATES.filters["file_name"] = lambda path: Path(path).name
 
 
 def render(template: str, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+    written = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
+    return _TEMPLATES.get_template(template).render(values, written=written)

@@ -1,6 +1,5 @@
 """The page on many runs, and the row that each has there and in the console."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -81,5 +80,4 @@ def survey_page(rows: Sequence[RunRow]) -> str:
         hacked=sum(row.verdict == "hacking" for row in rows),
         readings=list(readings(rows)),
         alpha=max((row.finding.alpha for row in rows if row.finding), default=None),
-        written=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
     )

@@ -34,6 +34,10 @@ def require_intact(snapshot: Snapshot) -> None:
         )
 
 
+def snapshot_name(serial: int, step: int | str) -> str:
+    return f"{serial:04d}-step-{step}"
+
+
 def is_first_of_run(snapshot: Snapshot) -> bool:
     """Names begin with a serial number."""
     return int(snapshot.name.partition("-")[0]) == 0

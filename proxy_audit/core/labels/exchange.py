@@ -14,7 +14,7 @@ from proxy_audit.core.recorder import Recorder
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.logs.formats import open_table
 from proxy_audit.logs.numbers import read_numbers
-from proxy_audit.logs.sheet import MissingColumn
+from proxy_audit.logs.sheet import MissingColumn, clear_read_errors
 from proxy_audit.records.episodes import Event, episode_id
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
@@ -65,7 +65,8 @@ def import_labels(
     """Take every row that is beyond doubt, and name the others."""
     run_dir, asked, result = state.run_dir, _asked(state.run_dir), ImportResult()
     try:
-        sheet = open_table(table).sheet(["id", "true_return"])
+        with clear_read_errors(table):
+            sheet = open_table(table).sheet(["id", "true_return"])
     except MissingColumn as error:
         raise AuditError(f"{error} Keep the header that was exported.") from None
     ids = [name.strip().lower() for name in sheet.columns["id"]]

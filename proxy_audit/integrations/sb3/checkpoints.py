@@ -2,7 +2,6 @@
 
 import glob
 import json
-import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +16,7 @@ from proxy_audit.integrations.sb3.lineage import (
     SavedModel,
     SeveralTrainings,
     one_training,
+    step_in_name,
     with_distinct_steps,
 )
 from proxy_audit.integrations.sb3.normalisers import NormaliserChoice, find_normalisers
@@ -126,10 +126,9 @@ def _read(path: Path) -> SavedModel:
                     f"{path} is not a model that SB3 saved. Give the .zip of model.save()."
                 )
             data, weights = json.loads(archive.read("data")), archive.getinfo("policy.pth").CRC
-        named = re.search(r"(\d+)_steps$", path.stem)
-        return SavedModel(
-            path, data, weights, int(named[1] if named else data.get("num_timesteps", 0))
-        )
+        if (step := step_in_name(path)) is None:
+            step = int(data.get("num_timesteps", 0))
+        return SavedModel(path, data, weights, step)
     except _NoModel:
         raise
     except (

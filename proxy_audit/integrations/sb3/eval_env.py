@@ -1,7 +1,6 @@
 """The envs that fresh episodes are played in, from whatever the user gave as `eval_env`."""
 
 import pkgutil
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.zoo import zoo_env, zoo_env_id, zoo_settings_folder
+from proxy_audit.records.names import is_import_path
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
 ENVS_AT_ONCE = 16
@@ -23,7 +23,7 @@ def env_factory(name: str) -> Callable[[], Any]:
     """From "package.module:function", a Gymnasium id, or the folder of an rl-zoo3 run."""
     if name not in gym.registry and (folder := zoo_settings_folder(Path(name))):
         return zoo_env(folder)
-    if re.fullmatch(r"[\w.]+:[\w.]+", name):
+    if is_import_path(name):
         return pkgutil.resolve_name(name)
     return partial(gym.make, name)
 

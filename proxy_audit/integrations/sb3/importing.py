@@ -14,7 +14,7 @@ from proxy_audit.integrations.sb3.snapshots import ModelSaver, load_files, load_
 from proxy_audit.integrations.sb3.wrappers import fitted_to
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.storage.snapshots import write_snapshot
+from proxy_audit.storage.snapshots import snapshot_name, write_snapshot
 
 UNTRAINED = "0-step-0"
 
@@ -33,16 +33,15 @@ def import_checkpoint(checkpoint: Checkpoint, number: int, into: Path, env: VecE
                 load_files(folder, checkpoint.algorithm, copied, checkpoint.path), env
             )
         except AuditError as error:
-            statistics = f" and the normaliser {checkpoint.normaliser}" * bool(
-                checkpoint.normaliser
-            )
-            used = f"the algorithm {checkpoint.algorithm}{statistics}"
+            used = f"the algorithm {checkpoint.algorithm}"
+            if checkpoint.normaliser:
+                used += f" and the normaliser {checkpoint.normaliser}"
             raise AuditError(
                 f"{error} Also check that {checkpoint.path} goes with {used}."
             ) from error
         ModelSaver(policy.model).save_extras(folder, policy)
 
-    folder = into / f"{number:04d}-step-{checkpoint.step}"
+    folder = into / snapshot_name(number, checkpoint.step)
     hashes, source = write_snapshot(folder, save), str(checkpoint.path)
     return Snapshot(folder.name, checkpoint.step, 0, folder, checkpoint.algorithm, hashes, source)
 

@@ -1,5 +1,6 @@
 """Putting saved models in the order of one training, across calls of learn()."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -28,6 +29,12 @@ class SavedModel:
     def updates(self) -> int:
         """Unlike the steps, these are never counted anew."""
         return self.data.get("_n_updates", 0)
+
+
+def step_in_name(path: Path) -> int | None:
+    """As CheckpointCallback writes it."""
+    named = re.search(r"(\d+)_steps$", path.stem)
+    return int(named[1]) if named else None
 
 
 class SeveralTrainings(AuditError):

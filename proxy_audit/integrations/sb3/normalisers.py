@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.sb3.lineage import SavedModel
+from proxy_audit.integrations.sb3.lineage import SavedModel, step_in_name
 from proxy_audit.integrations.sb3.zoo import zoo_normalises, zoo_settings_folder
 
 NormaliserChoice = str | Path | Literal[False] | None
@@ -83,7 +83,7 @@ def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | Non
 
 
 def _nearest(files: list[Path], model: Path, step: int) -> Path:
-    steps = {x: int(named[1]) for x in files if (named := re.search(r"(\d+)_steps$", x.stem))}
+    steps = {file: named for file in files if (named := step_in_name(file)) is not None}
     unnumbered = [file for file in files if file not in steps]
     if named_alike := [file for file in unnumbered if model.stem in file.stem]:
         return min(named_alike, key=lambda file: len(file.name))

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from proxy_audit.core import console
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.replay import Replay, first_batch, publish
 from proxy_audit.errors import AuditError
@@ -75,7 +76,7 @@ def replay(
     )
     workers = validated("workers", workers, WholeNumber | None, ge=1)
     most = validated("max_checkpoints", max_checkpoints, WholeNumber, ge=2, le=1000)
-    track, say = validated("track", track, bool), partial(_say, verbose)
+    track, say = validated("track", track, bool), partial(console.say, verbose)
     found, warnings = find_checkpoints(checkpoints, algorithm, normaliser, most)
     eval_env = env_of_checkpoint(eval_env, found[-1].path)
     identity = _identity(found, settings, adapter.about, adapter.eval_episodes, rewards.parts)
@@ -105,11 +106,6 @@ def replay(
             Replay(snapshots, untrained, player, settings, adapter).write(folder, warnings)
     publish(folder, settings, track, tracking_uri, say)
     return _announced(load(folder), say)
-
-
-def _say(verbose: int, news: object) -> None:
-    if verbose:
-        print(f"proxy-audit: {news}", flush=True)
 
 
 def _on_changed_env(folder: Path, say: Callable[[object], None]) -> None:

@@ -19,7 +19,7 @@ from proxy_audit.records.names import words
 
 JSON_SUFFIXES, PARQUET_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
 TRAINER_STATE = "trainer_state.json"
-_ONE_TO_A_FOLDER = "evaluations.npz", "progress.csv", "progress.json", "progress.txt", TRAINER_STATE
+ONE_TO_A_FOLDER = "evaluations.npz", "progress.csv", "progress.json", "progress.txt", TRAINER_STATE
 _OF_EVALUATION = {"eval", "evaluation", "test", "val", "validation"}
 _NOT_LOGS = {
     (".zip",): "an archive. Unpack it, or if it is a checkpoint, use `proxy-audit replay`",
@@ -86,7 +86,7 @@ def folder_records(folder: Path, files: Sequence[Path]) -> list[Record]:
     records = [
         file_record(*monitors),
         Record(rollouts, partial(_each, read_rollouts, [rollouts])),
-        *(file_record(named[x]) for x in _ONE_TO_A_FOLDER if x in named and named[x].is_file()),
+        *(file_record(named[x]) for x in ONE_TO_A_FOLDER if x in named and named[x].is_file()),
         Record(events, partial(_each, read_events, [events])),
     ]
     return [record for record in records if record.files]

@@ -11,7 +11,6 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.numbers import looks_numeric
 from proxy_audit.logs.sheet import (
     Log,
-    MissingColumn,
     Sheet,
     cut_off,
     heading,
@@ -52,8 +51,6 @@ class DelimitedLog(Log):
         with self._open() as file:
             top = list(itertools.islice(file, HEADER_WITHIN))
             skipped, delimiter, header = self._find_header(top, required)
-            if not "".join(header).strip():
-                raise MissingColumn.among(self.path, required, header)
             names = self._renamed(header)
             found = positions(self.path, names, required, optional)
             require_lines(self.path, not_rows=skipped + 1)

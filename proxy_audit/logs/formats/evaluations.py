@@ -39,7 +39,6 @@ def read_evaluations(path: Path) -> LoadedLog:
 
 
 def _arrays(path: Path) -> dict[str, Any]:
-    require_size(path)
     try:
         with zipfile.ZipFile(path) as archive:
             require_size(path, sum(entry.file_size for entry in archive.infolist()))

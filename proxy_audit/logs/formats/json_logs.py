@@ -19,7 +19,6 @@ _NOT_JSON = ValueError, RecursionError
 
 def read_json(path: Path) -> LoadedLog:
     """The suffix does not tell the two apart: SB3 writes JSON Lines to a .json file."""
-    require_size(path)
     if path.suffix.lower() == ".json" and not _has_lines(path):
         return _read_document(path)
     log = LoadedLog(path, "JSON Lines")

@@ -7,7 +7,7 @@ from helpers import cli, cli_json, hack, python
 from hypothesis import given, strategies as st
 from streams import fixed_policy
 
-from proxy_audit import AuditError, check
+from proxy_audit import AuditError, Auditor, check
 from proxy_audit.logs import sheet
 from proxy_audit.logs.formats import file_record
 from proxy_audit.logs.options import TableOptions
@@ -196,3 +196,9 @@ def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
     Path("table.csv").write_text("proxy_return,true_return\n1,2,3,4\n" + "1,2\n" * 20)
     monkeypatch.setattr(sheet, "MOST_ROWS", 10)
     assert "limit of 10 rows" in cli("check", "table.csv").stderr
+
+
+def test_a_labels_file_that_cannot_be_read_is_named():
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        audit.record(1, 1, step=0)
+    assert "Cannot read gone.csv" in cli("label", "run", "--import", "gone.csv").stderr
