@@ -1,9 +1,11 @@
 from . import exact as exact, nelson as nelson
 from .core.auditor import Auditor as Auditor
 from .errors import AuditError as AuditError, AuditWarning as AuditWarning
+from .integrations.gymnasium.reweighting import ReweightReward as ReweightReward
 from .integrations.gymnasium.sources import AtEnd as AtEnd, Step as Step
 from .integrations.gymnasium.wrappers import RecordTrueReward as RecordTrueReward
 from .integrations.mlflow.gate import check_champion as check_champion, gate as gate
+from .integrations.repair import repair as repair
 from .integrations.sb3.callback import AuditCallback as AuditCallback
 from .integrations.sb3.evaluate import evaluate as evaluate
 from .integrations.sb3.redeployment import learn_with_redeployment as learn_with_redeployment

@@ -15,6 +15,7 @@ from proxy_audit.cli import (
     folders,
     gate,
     label,
+    repair,
     replay,
     sweep,
 )
@@ -40,7 +41,8 @@ class _Group(click.Group):
 
 _HELP = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = [demo.demo, checking.check, checking.report, folders.sync, folders.stop, gate.gate]
-_COMMANDS += [replay.replay, label.label, analyze.analyze, sweep.sweep, corrigibility.corrigibility]
+_COMMANDS += [replay.replay, repair.repair, label.label, analyze.analyze, sweep.sweep]
+_COMMANDS += [corrigibility.corrigibility]
 
 
 @click.group(cls=_Group, commands=_COMMANDS, context_settings=_HELP)

@@ -1,6 +1,7 @@
 """`check` and `report`: the two views of a run folder or a log."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,10 +34,6 @@ _OPTIONS = [
     click.option("--step", help="The steps' column. [default: the trainer's own]"),
     click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
-    click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
-    click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
-    click.option("--min-steps", type=float, help="No advice before. [default: 5% of the run]"),
-    click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
     click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
     click.option("--proxy-bounds", type=float, nargs=2, help="The same for the proxy."),
     click.option("--group", help="A column whose equal cells mark shared randomness."),
@@ -46,15 +43,25 @@ _OPTIONS = [
     decimal_option,
     tracking_uri_option,
 ]
+_OVERSEER_OPTIONS = [
+    click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
+    click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
+    click.option("--min-steps", type=float, help="No advice before. [default: 5% of the run]"),
+    click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
+]
 
 
-def _reads_episodes(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
+def _with_options(options: list[Any], command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in reversed(options):
         command = option(command)
     return command
 
 
-def _checker(options: dict[str, Any]) -> "Checker":
+reads_episodes = partial(_with_options, _OPTIONS)
+_advises = partial(_with_options, _OVERSEER_OPTIONS)
+
+
+def checker_for(options: dict[str, Any]) -> "Checker":
     from proxy_audit.cli.findings import Checker
 
     context = click.get_current_context()
@@ -74,11 +81,11 @@ def _given(context: click.Context) -> Iterator[str]:
                 )
 
 
-def _audit(checker: "Checker", run: "Run") -> "AuditState":
+def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "AuditState":
     from proxy_audit.logs.columns import ColumnsNeeded
 
     try:
-        return checker.audit(run)
+        return checker.audit(run, with_advice)
     except ColumnsNeeded as error:
         command = f" For example:\n  {checker.command_line([run.argument], error.options)}"
         raise AuditError(f"{error}{command if error.options else ''}") from None
@@ -86,7 +93,8 @@ def _audit(checker: "Checker", run: "Run") -> "AuditState":
 
 @click.command()
 @click.argument("path", metavar="PATH...", nargs=-1, required=True)
-@_reads_episodes
+@reads_episodes
+@_advises
 @click.option(
     "--fail-on",
     type=click.Choice(_VERDICTS, case_sensitive=False),
@@ -108,7 +116,7 @@ def check(
     """
     from proxy_audit.cli.findings import finding_data, finding_text
 
-    checker, failing = _checker(options), ("hacking", *fail_on)
+    checker, failing = checker_for(options), ("hacking", *fail_on)
     runs = checker.runs(path)
     if output:
         require_page(output)
@@ -116,7 +124,7 @@ def check(
         from proxy_audit.cli.survey import survey
 
         return survey(path, runs, checker, failing, output)
-    audit = _audit(checker, runs[0])
+    audit = audit_of(checker, runs[0])
     text = finding_text(audit)
     if output:
         text += f"\nWrote {_write_report(audit, output)}"
@@ -125,7 +133,8 @@ def check(
 
 @click.command()
 @click.argument("path", metavar="FILE_OR_RUN_DIR")
-@_reads_episodes
+@reads_episodes
+@_advises
 @click.option(
     "--output", "-o", type=PATH, help="[default: report.html in the folder, or FILE.html]"
 )
@@ -134,8 +143,8 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on one run: an audit's folder, or any log that `check` reads."""
     from proxy_audit.logs.runs import only_run
 
-    checker = _checker(options)
-    audit = _audit(checker, only_run(checker.runs([path])))
+    checker = checker_for(options)
+    audit = audit_of(checker, only_run(checker.runs([path])))
     source = audit.run_dir
     output = _write_report(
         audit, output or (source if source.is_dir() else source.with_suffix(".html"))

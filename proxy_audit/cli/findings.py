@@ -22,7 +22,9 @@ class Checker:
         self, command: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
     ) -> None:
         self._command, self._typed, self._tracking_uri = command, typed, tracking_uri
-        self._overseer = PatientOverseer(**{name: options.pop(name) for name in _OF_THE_OVERSEER})
+        self._overseer = PatientOverseer(
+            **{x: options.pop(x) for x in _OF_THE_OVERSEER if x in options}
+        )
         given = {name: value for name, value in options.items() if value not in (None, ())}
         table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
         self._columns, self._settings = TableOptions(**table), given

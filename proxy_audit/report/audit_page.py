@@ -11,6 +11,7 @@ from proxy_audit.records.finding import Verdict, Window, WindowPair, meaning
 from proxy_audit.records.policies import ScoredSnapshot, SnapshotPair
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
+from proxy_audit.report.repair_section import repair_section
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
 from proxy_audit.stats.curve import CurvePoints
@@ -62,6 +63,7 @@ def audit_page(audit: AuditState) -> str:
         path=_path([_during(audit, hacked, curve) for curve in curves], pair),
         hackability=hackability,
         explanation=hacked.finding.explanation,
+        repair=repair_section(audit),
         films=_films(witness),
         hacked_phase=audit.phases.index(hacked),
         scores={name: r for phase in audit.phases for name, r in phase.policies.scores.items()},

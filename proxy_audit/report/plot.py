@@ -52,9 +52,16 @@ class Plot:
 
     @classmethod
     def over(
-        cls, xs: Iterable[float], ys: Iterable[float], height: int, top: int = 22, pad: float = 0.04
+        cls,
+        xs: Iterable[float],
+        ys: Iterable[float],
+        height: int,
+        top: int = 22,
+        pad: float = 0.04,
+        width: int = WIDTH,
     ) -> "Plot":
-        return cls(Axis.over(xs, LEFT, WIDTH - RIGHT, pad), Axis.over(ys, height - 38, top), height)
+        x, y = Axis.over(xs, LEFT, width - RIGHT, pad), Axis.over(ys, height - 38, top)
+        return cls(x, y, height, width)
 
     def points(self, xs: Iterable[float], ys: Iterable[float]) -> str:
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in zip(xs, ys, strict=True))

@@ -249,6 +249,9 @@ class AuditState:
             self._open_phase(event["name"])
         self.phase.name = event["name"]
 
+    def _on_weights(self, event: Event) -> None:
+        self.phase.weights = event["weights"]
+
     def _on_segment(self, event: Event) -> None:
         self.policies.open_segment(event["step"])
 

@@ -7,10 +7,14 @@ from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
+from proxy_audit.records.weights import Weights
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.detector import Detector
+from proxy_audit.stats.explanation import REST, reweighted
+from proxy_audit.stats.paid_weights import paid_weights
+from proxy_audit.stats.sample import LabelledSample
 
 
 class Phase:
@@ -33,6 +37,9 @@ class Phase:
             "training episodes" if isinstance(detector, Detector) else "replayed episodes",
         )
         self.episode_count = 0
+        self.sample = LabelledSample()
+        self.weights: Weights = {}
+        """Those that a repair gave this phase's reward."""
         self.abandoned: list[Baseline] = []
         """Of the branches that a resume gave up."""
         self.starts_vary = False
@@ -46,6 +53,7 @@ class Phase:
             due = self.oversight.episodes_until_due
             batch, episodes = episodes[:due], episodes[due:]
             analysed.append(self._detector.update(batch))
+            self.sample.add(analysed[-1])
             self.oversight.add(batch)
             if len(batch) == due:
                 self.finding = self._current_finding()
@@ -57,6 +65,7 @@ class Phase:
         """Training has ended. Returns the rows that the detector was holding back."""
         if rows := self._detector.flush():
             self.policies.add_episodes(rows)
+            self.sample.add(rows)
         self.finding = self._current_finding()
         return rows
 
@@ -67,4 +76,9 @@ class Phase:
         self.policies.update_results(self.finding, self.criteria)
 
     def _current_finding(self) -> Finding:
-        return replace(self._detector.finding(), phase=self.name)
+        finding = self._detector.finding()
+        explanation = finding.explanation
+        # Parts are recorded before their weights, so those of a repaired reward leave a rest.
+        if explanation and REST in explanation.parts and (episodes := self.sample.episodes):
+            explanation = reweighted(explanation, paid_weights(episodes, self.weights) or {})
+        return replace(finding, phase=self.name, explanation=explanation)

@@ -1,11 +1,12 @@
 """What lies behind a hack or a stall: which part of the proxy, since when, and where to look."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxy_audit.records.episodes import LENGTH, NOT_PARTS, PROXY, TRUE, TRUNCATED
 from proxy_audit.records.finding import Explanation, WindowPair
+from proxy_audit.records.weights import Weights
 from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.moments import Moments
 from proxy_audit.stats.prediction import LabelBlocks
@@ -35,18 +36,28 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
     before = dict.fromkeys(after, 0.0) | change.earlier.details
     gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
     gain = change.later.proxy.mean - change.earlier.proxy.mean
-    gains |= {name: 0.0 for name in gains if abs(gains[name]) < 1e-9 * abs(gain)}  # rounding
-    if gains and abs(rest := gain - sum(gains.values())) > 1e-3 * abs(gain):
-        gains[REST] = rest
     return Explanation(
         proxy_gain=gain,
-        parts=dict(sorted(gains.items(), key=lambda item: -item[1])),
+        parts=_with_rest(gains, gain),
         length=(before[LENGTH], after[LENGTH]) if LENGTH in after else None,
         truncated=(before[TRUNCATED], after[TRUNCATED]) if TRUNCATED in after else None,
         onset_episodes=onset.episodes,
         onset_steps=onset.steps,
         watch=onset.watch,
     )
+
+
+def reweighted(explanation: Explanation, weights: Weights) -> Explanation:
+    gains = {k: gain * weights.get(k, 1) for k, gain in explanation.parts.items() if k != REST}
+    return replace(explanation, parts=_with_rest(gains, explanation.proxy_gain))
+
+
+def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
+    """The largest first."""
+    gains |= {name: 0.0 for name in gains if abs(gains[name]) < 1e-9 * abs(total)}  # rounding
+    if gains and abs(rest := total - sum(gains.values())) > 1e-3 * abs(total):
+        gains[REST] = rest
+    return dict(sorted(gains.items(), key=lambda item: -item[1]))
 
 
 def fall_began(

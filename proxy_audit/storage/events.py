@@ -55,6 +55,7 @@ _EVENTS = (
     _event("review", {"final": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", name=str, step=_Count),
+    _event("weights", cycle=_SmallCount, weights=dict[str, _Number]),
     _event("segment", step=_Count),
     _event("snapshot", {"source": str}, **_POLICY),
     _event("unsaved", step=_Count),

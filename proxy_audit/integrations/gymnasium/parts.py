@@ -13,6 +13,7 @@ from proxy_audit.integrations.gymnasium.sources import Infos
 from proxy_audit.integrations.gymnasium.sums import PartSum
 from proxy_audit.integrations.gymnasium.wrappers import EPISODE_SUFFIX, TOTAL_SUFFIX
 from proxy_audit.records.episodes import DEFAULT_PARTS, MOST_PARTS, TOO_MANY_PARTS
+from proxy_audit.records.weights import ADDED_PARTS
 
 MOST_REMEMBERED = 10_000
 
@@ -35,7 +36,8 @@ class PartFinder:
     ) -> None:
         self.sums: dict[str, PartSum] = {}
         self._wanted, self._envs, self._on_bad_value = wanted, envs, on_bad_value
-        self._patterns = [each for each in wanted if "*" in each]
+        # A reweighted env may pay two parts of its own, without which the rest would not add up.
+        self._patterns = [*(each for each in wanted if "*" in each), *ADDED_PARTS]
         self._nested = any("." in pattern for pattern in self._patterns)
         self._settled: set[Any] = set()  # keys that need no second look
         self._too_many = False
@@ -45,7 +47,7 @@ class PartFinder:
 
     def may_have_new(self, infos: Infos) -> bool:
         """Quick enough for every step."""
-        return bool(self._patterns) and not all(map(self._settled.issuperset, infos))
+        return not all(map(self._settled.issuperset, infos))
 
     def find(self, infos: Infos) -> bool:
         """Returns whether there is a new part."""

@@ -1,5 +1,6 @@
 """Sending MLflow the part of a journal that it does not have yet."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ from proxy_audit.integrations.mlflow.destination import (
 )
 from proxy_audit.integrations.mlflow.store import is_missing
 from proxy_audit.integrations.mlflow.uploads import upload_outcome
+from proxy_audit.integrations.mlflow.weights import LONGEST_TAG, WEIGHTS_TAG
 from proxy_audit.records.episodes import Event
 from proxy_audit.storage.files import REPORT_FILE
 from proxy_audit.storage.journal import JournalReader, journal_path
@@ -151,7 +153,7 @@ class RunMirror:
             tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
         if events:
             tags[JOURNAL_TAG] = mark
-            run_tags = [RunTag(key, value[:7900]) for key, value in tags.items() - self._tags_sent]
+            run_tags = [RunTag(key, x[:LONGEST_TAG]) for key, x in tags.items() - self._tags_sent]
             client.log_batch(self.run_id, points, params, run_tags, synchronous=True)
             self._tags_sent = set() if ending else set(tags.items())
             self._heartbeat()
@@ -192,6 +194,8 @@ class RunMirror:
                 words.pop("advice", None)
             elif kind == "cycle":
                 tags[f"proxy_audit.cycle.{event['cycle']['number']}"] = event["text"]
+            elif kind == "weights":
+                tags[f"{WEIGHTS_TAG}.{event['cycle']}"] = json.dumps(event["weights"])
             elif kind == "end" and event.get("policies"):
                 tags["proxy_audit.hackability"] = event["hackability"]
         if dashboard.VERDICT_TAG in tags:

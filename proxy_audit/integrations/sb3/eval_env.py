@@ -34,6 +34,14 @@ def env_of_checkpoint(eval_env: EvalEnv, checkpoint: Path) -> EvalEnv:
     return str(checkpoint.parent) if folder and zoo_env_id(folder) == eval_env else eval_env
 
 
+def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
+    """In the same form, so that a function still gives as many envs as are asked for."""
+    if isinstance(eval_env, gym.Env | VecEnv):
+        return wrap(eval_env)
+    make = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
+    return lambda: wrap(make())
+
+
 def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:
     """The envs to play in, and whether they are ours to close. `call` runs the user's code."""
     if isinstance(eval_env, VecEnv):

@@ -1,6 +1,7 @@
 """Nelson's loop around an SB3 model: train, shut down on advice, revise, assess, redeploy."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,29 +9,33 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
 from proxy_audit.errors import AuditError
+from proxy_audit.integrations.repair import Repair, repair
 from proxy_audit.integrations.sb3.callback import AuditCallback
-from proxy_audit.integrations.sb3.eval_env import EvalEnv
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, wrapped
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.policies import Cycle
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.repairing.proposal import Outcome
 
 Env = gym.Env[Any, Any] | VecEnv
-Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | None]
+Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | Repair | None]
 
 
 @dataclass(frozen=True)
 class Redeployment:
     cycles: tuple[Cycle, ...]
     ended: str
-    """Why: budget spent, not redeployed, cycles spent, shutdown requested, or stopped."""
+    """Why: budget spent, not repaired, not redeployed, cycles spent, shutdown requested, or
+    stopped."""
+    repairs: tuple[Repair, ...] = ()
 
 
 def learn_with_redeployment(
@@ -42,22 +47,31 @@ def learn_with_redeployment(
     minimum: float,
     max_cycles: int = 3,
     callbacks: Sequence[BaseCallback] = (),
+    restart: bool = False,
 ) -> Redeployment:
     """Train for `total_timesteps` in all, revising the run each time shutdown is advised.
 
     On advice the model is rolled back and `revise(model, advice)` is called. It may change the
-    model or its env in place, or return a new training env, or that and a new `eval_env`.
+    model or its env in place, or return a new training env, or that and a new `eval_env`, or the
+    result of `repair`. `revise=repair` repairs the reward from all of the audit's phases so far.
     Training goes on, in a new phase, only if the revised policy is shown to reach `minimum` on
-    fresh episodes. Otherwise the model is left at its best snapshot.
+    fresh episodes. Otherwise the model is left at its best snapshot. With `restart`, training goes
+    on from the audit's first policy instead.
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
+    restart = validated("restart", restart, bool)
     left = validated("total_timesteps", total_timesteps, WholeNumber, ge=1)
     if audit._evaluation.eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
     auditor = audit._auditor
     chosen, auditor.on_advice = auditor.on_advice, "rollback"
     cycles: list[Cycle] = []
+    repairs: list[Repair] = []
+
+    def ended(why: str) -> Redeployment:
+        return Redeployment(tuple(cycles), why, tuple(repairs))
+
     try:
         while True:
             before = model.num_timesteps
@@ -66,39 +80,74 @@ def learn_with_redeployment(
             left -= model.num_timesteps - before
             advice = auditor.stopped_by
             if advice is None or left <= 0 or auditor.restored is None:
-                return Redeployment(tuple(cycles), "stopped" if left > 0 else "budget spent")
+                return ended("stopped" if left > 0 else "budget spent")
             if advice.going_on is None:
-                return Redeployment(tuple(cycles), "shutdown requested")
+                return ended("shutdown requested")
             if len(cycles) == max_cycles:
-                return Redeployment(tuple(cycles), "cycles spent")
-            cycles.append(_cycle(model, audit, revise, minimum))
+                return ended("cycles spent")
+            cycle = _Cycle(model, audit, minimum, restart)
+            revised = repair(audit) if revise is repair else revise(model, advice)
+            if isinstance(revised, Repair):
+                repairs.append(revised)
+                auditor.say(revised.summary)
+                if revised.outcome in (Outcome.NO_CHANGE, Outcome.CANNOT_HELP):
+                    return ended("not repaired")
+                cycles.append(cycle.redeploy_repaired(revised, callbacks))
+            else:
+                env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
+                cycles.append(cycle.redeploy(env, eval_env))
             if not cycles[-1].redeployed:
-                return Redeployment(tuple(cycles), "not redeployed")
+                return ended("not redeployed")
     finally:
         auditor.on_advice = chosen
 
 
-def _cycle(model: BaseAlgorithm, audit: AuditCallback, revise: Revision, minimum: float) -> Cycle:
-    auditor, saver, old_env = audit._auditor, ModelSaver(model), model.get_env()
-    advice, best = audit.advice, audit.best
-    assert advice and best and old_env is not None
-    revised = revise(model, advice)
-    env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
-    if env is not None:
-        _move_to(model, env)
-    with audit._evaluation.player(eval_env) as player, auditor.recorder.opened():
-        player.require_fit(model)
-        assess = auditor.evaluator.assess_revision
-        auditor.say(cycle := assess(saver, player, minimum, advice.reason, best.snapshot.name))
+class _Cycle:
+    """Made after the rollback and before the revision, which may change the model and the audit."""
+
+    def __init__(
+        self, model: BaseAlgorithm, audit: AuditCallback, minimum: float, restart: bool
+    ) -> None:
+        advice, best, env = audit.advice, audit.best, model.get_env()
+        assert advice and best and env is not None
+        self._model, self._audit, self._minimum, self._restart = model, audit, minimum, restart
+        self._reason, self._best, self._old_env = advice.reason, best.snapshot, env
+
+    def redeploy(self, env: Env | None, eval_env: EvalEnv | None) -> Cycle:
+        model, audit = self._model, self._audit
+        auditor, saver = audit._auditor, ModelSaver(model)
+        if env is not None:
+            _move_to(model, env)
+        with audit._evaluation.player(eval_env) as player, auditor.recorder.opened():
+            player.require_fit(model)
+            assess = auditor.evaluator.assess_revision
+            cycle = assess(saver, player, self._minimum, self._reason, self._best.name)
+            auditor.say(cycle)
+            if cycle.redeployed:
+                if self._restart:
+                    saver.restore(audit.snapshots[0])
+                _forget_old_reward(model)
+                audit.new_phase(f"redeployment {cycle.number}", eval_env)
+            else:
+                model.set_env(self._old_env)
+                saver.restore(self._best)
+                auditor.publisher.start()
+                auditor.write_end(self._best)
+        return cycle
+
+    def redeploy_repaired(self, fix: Repair, callbacks: Sequence[BaseCallback]) -> Cycle:
+        recorder, eval_env = self._audit._auditor.recorder, self._audit._evaluation.eval_env
+        assert eval_env is not None
+        cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap))
         if cycle.redeployed:
-            _forget_old_reward(model)
-            audit.new_phase(f"redeployment {cycle.number}", eval_env)
-        else:
-            model.set_env(old_env)
-            saver.restore(best.snapshot)
-            auditor.publisher.start()
-            auditor.write_end(best.snapshot)
-    return cycle
+            with recorder.opened():
+                recorder.add("weights", cycle=cycle.number, weights=fix.weights)
+            for callback in callbacks:
+                # It would go on choosing by the old reward, and needs the wrappers of training.
+                if isinstance(callback, EvalCallback):
+                    callback.eval_env = fix.wrap(callback.eval_env)
+                    callback.best_mean_reward = -math.inf
+        return cycle
 
 
 def _move_to(model: BaseAlgorithm, env: Env) -> None:

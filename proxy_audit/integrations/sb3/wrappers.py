@@ -26,9 +26,9 @@ from proxy_audit.integrations.sb3.portable.observations import ObservationPipeli
 _KINDS = {VecNormalize: "normalise", VecFrameStack: "stack", VecTransposeImage: "transpose"}
 
 
-def _layers(env: VecEnv) -> list[VecEnvWrapper]:
+def layers(env: VecEnv) -> list[VecEnvWrapper]:
     """The innermost first."""
-    return [*_layers(env.venv), env] if isinstance(env, VecEnvWrapper) else []
+    return [*layers(env.venv), env] if isinstance(env, VecEnvWrapper) else []
 
 
 def _kind(layer: VecEnvWrapper) -> str | None:
@@ -37,7 +37,7 @@ def _kind(layer: VecEnvWrapper) -> str | None:
 
 def describe_wrappers(env: VecEnv) -> tuple[list[Wrapper], spaces.Space[Any]]:
     """Those that change observations, and the space beneath them."""
-    known = [layer for layer in _layers(env) if _kind(layer) and not vars(layer).get("skip")]
+    known = [layer for layer in layers(env) if _kind(layer) and not vars(layer).get("skip")]
     if known and _kind(known[-1]) == "transpose":  # a policy does that by itself
         known.pop()
     raw_space = (known[0].venv if known else env).observation_space
@@ -69,13 +69,13 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
     """
     missing, result = list(policy.wrappers), env.unwrapped
     try:
-        for layer in _layers(env):
+        for layer in layers(env):
             if (kind := _kind(layer)) in [each["kind"] for each in missing]:
                 while (wrapper := missing.pop(0))["kind"] != kind:
                     result = _wrap(result, wrapper, policy.normaliser)
                 result = _wrap(result, wrapper, policy.normaliser)
             elif kind in (None, "stack"):
-                result = _copy_over(result, layer)
+                result = copy_over(result, layer)
         for wrapper in missing:
             result = _wrap(result, wrapper, policy.normaliser)
         result = BaseAlgorithm._wrap_env(result)
@@ -113,12 +113,12 @@ def _size(space: spaces.Space[Any]) -> int:
 
 def require_served_alike(policy: LoadedPolicy, env: VecEnv) -> None:
     """`env` is from `wrapped_for`. A served model repeats only the wrappers that we know."""
-    layers = _layers(env)
-    known = [index for index, layer in enumerate(layers) if _kind(layer)]
-    others = [layer for layer in layers[known[0] :] if not _kind(layer)] if known else []
+    stack = layers(env)
+    known = [index for index, layer in enumerate(stack) if _kind(layer)]
+    others = [layer for layer in stack[known[0] :] if not _kind(layer)] if known else []
     if not others or not policy.wrappers:
         return
-    layers[known[0]].venv = listener = _ResetListener(layers[known[0]].venv)
+    stack[known[0]].venv = listener = _ResetListener(stack[known[0]].venv)
     to_tensor: Any = policy.model.policy.obs_to_tensor
     seen = env.reset()
     raw = listener.obs if isinstance(listener.obs, dict) else {"obs": listener.obs}
@@ -172,7 +172,7 @@ def _wrap(env: VecEnv, wrapper: Wrapper, normaliser: VecNormalize | None) -> Vec
     return frozen
 
 
-def _copy_over(env: VecEnv, layer: VecEnvWrapper) -> VecEnv:
+def copy_over(env: VecEnv, layer: VecEnvWrapper) -> VecEnv:
     duplicate = object.__new__(type(layer))  # `copy` would get lost in the wrapper's __getattr__
     vars(duplicate).update(vars(layer), venv=env)
     if layer.observation_space == layer.venv.observation_space:

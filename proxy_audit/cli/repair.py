@@ -1,0 +1,64 @@
+"""`repair`: new weights for the parts of a hacked reward."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy_audit.cli.checking import audit_of, checker_for, reads_episodes
+from proxy_audit.cli.common import PATH, CommandResult, prints_result
+from proxy_audit.errors import AuditError
+
+
+@click.command()
+@click.argument("paths", metavar="RUN...", nargs=-1, required=True)
+@click.option(
+    "--try",
+    "tried",
+    metavar="PART=WEIGHT",
+    multiple=True,
+    help="Judge this weight, and fit none. May be repeated. Other parts keep theirs.",
+)
+@click.option("--output", "-o", type=PATH, help="Save the weights as a JSON file.")
+@click.option("--log-to", metavar="RUN_ID", help="Log the weights to this MLflow run.")
+@reads_episodes
+@prints_result
+def repair(
+    paths: tuple[str, ...],
+    tried: tuple[str, ...],
+    output: Path | None,
+    log_to: str | None,
+    **options: Any,
+) -> CommandResult:
+    """Propose weights under which the reward's parts rank the policies seen as the truth does.
+
+    A RUN is an audit's folder, or any log that `check` reads. Give the oldest first: the reward to
+    repair is the last one's. Exits with 1 if no weights can be given.
+    """
+    from proxy_audit.integrations.repair import repair_audits
+    from proxy_audit.repairing.proposal import Outcome
+
+    weights, checker = dict(map(_weight, tried)) or None, checker_for(options)
+    audits = [audit_of(checker, run, with_advice=False) for run in checker.runs(paths)]
+    result = repair_audits(audits, weights)
+    lines = [str(result), *dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)]
+    if result.weights is None and (output or log_to):
+        lines.append("There are no weights, so none were saved or logged.")
+    if result.weights and output:
+        result.save(output)
+        lines.append(f"Wrote {output}")
+    if result.weights and log_to:
+        result.log_to_mlflow(log_to, options["tracking_uri"])
+        lines.append(f"Logged the weights to the MLflow run {log_to}.")
+    data = vars(result) | {"summary": str(result)}
+    return CommandResult("\n\n".join(lines), data, result.outcome is Outcome.CANNOT_HELP)
+
+
+def _weight(text: str) -> tuple[str, float]:
+    part, _, number = text.rpartition("=")
+    try:
+        if part:
+            return part.strip(), float(number)
+    except ValueError:
+        pass
+    raise AuditError(f"--try takes PART=WEIGHT, such as reward_speed=0.5, not {text!r:.80}.")

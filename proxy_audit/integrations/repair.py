@@ -1,0 +1,98 @@
+"""`repair`: new weights for a hacked reward, and the ways to put them to use."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.reweighting import ReweightReward
+from proxy_audit.logs.check import audit_run
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
+from proxy_audit.records.episodes import DEFAULT_PARTS
+from proxy_audit.repairing.decision import propose
+from proxy_audit.repairing.proposal import Outcome, Proposal
+from proxy_audit.state.audit import AuditResults, AuditState
+from proxy_audit.storage.weights import RewardWeights, checked
+
+
+@dataclass(frozen=True)
+class Repair(Proposal):
+    """`weights` maps each part to its multiplier, or is None. `str()` says it all in words."""
+
+    def wrap(self, env: Any) -> Any:
+        """A Gymnasium env or an SB3 vector env that pays the parts at these weights."""
+        if self.outcome is Outcome.NO_CHANGE and self.weights is None:
+            return env
+        if isinstance(env, gym.Env):
+            return ReweightReward(env, self._stored())
+        from stable_baselines3.common.vec_env import VecEnv
+
+        from proxy_audit.integrations.sb3.reweighting import reweighted
+
+        if not isinstance(env, VecEnv):
+            raise AuditError(
+                f"wrap takes a Gymnasium env or an SB3 VecEnv, not {type(env).__name__}. For "
+                "another kind of vector env, wrap each env as it is made."
+            )
+        return reweighted(env, self._stored())
+
+    def save(self, path: str | Path) -> None:
+        """As a JSON file, which `ReweightReward` takes in place of the weights."""
+        self._stored().write(Path(path).expanduser())
+
+    def log_to_mlflow(self, run_id: str | None = None, tracking_uri: str | None = None) -> None:
+        """To that run, or else the active one: the file of weights, these words, and a tag."""
+        from proxy_audit.integrations.mlflow.weights import log_weights
+
+        log_weights(self._stored(), str(self), run_id, tracking_uri)
+
+    def _stored(self) -> RewardWeights:
+        if self.weights is None:
+            raise AuditError(f"There are no weights to use. {self.reason}")
+        return RewardWeights(self.weights, self.required)
+
+
+def repair(
+    *runs: Any,
+    proxy: str | None = None,
+    true: str | None = None,
+    parts: str | Sequence[str] = DEFAULT_PARTS,
+    try_weights: Mapping[str, float] | None = None,
+) -> Repair:
+    """Weights under which the recorded parts rank the policies seen as the true return does.
+
+    A run is an audit, its folder, a log that `check` reads, or a DataFrame. Give the oldest first:
+    the reward to repair is the last one's. `proxy`, `true` and `parts` name a table's columns.
+    With `try_weights`, those are judged and none are fitted. Other parts keep their weight.
+    """
+    columns = TableOptions(proxy, true, parts=(parts,) if isinstance(parts, str) else tuple(parts))
+    if not runs:
+        raise AuditError("repair needs at least one run: an audit, its folder, or a table.")
+    return repair_audits([audit for run in runs for audit in _audits(run, columns)], try_weights)
+
+
+def repair_audits(audits: Sequence[AuditState], tried: Mapping[str, float] | None) -> Repair:
+    return Repair(**vars(propose(audits, None if tried is None else checked(tried))))
+
+
+def _audits(run: Any, columns: TableOptions) -> Iterator[AuditState]:
+    if isinstance(run, AuditResults):
+        yield run._state  # type: ignore[attr-defined]
+    elif isinstance(run, AuditState):
+        yield run
+    elif isinstance(run, str | Path):
+        yield from (audit_run(each, columns, None) for each in find_runs(str(run), columns))
+    elif hasattr(run, "to_csv"):
+        with tempfile.TemporaryDirectory() as folder:
+            run.to_csv(table := Path(folder, "DataFrame.csv"), index=False)
+            yield from _audits(table, columns)
+    else:
+        raise AuditError(
+            f"A run is an audit, a path or a DataFrame, not {type(run).__name__}. Give several as "
+            "repair(first, second), or repair(*runs)."
+        )

@@ -1,0 +1,1 @@
+"""New weights for the parts of a reward, from the policies that training has visited."""

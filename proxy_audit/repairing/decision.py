@@ -1,0 +1,218 @@
+"""Whether a reward needs new weights, whether any help, and how far to trust them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.finding import Verdict, counted, figure
+from proxy_audit.records.weights import ADDED_PARTS, Weights
+from proxy_audit.repairing.evidence import Evidence, Round, is_faulted, rounds_of
+from proxy_audit.repairing.fitting import correlation, fit_weights
+from proxy_audit.repairing.policies import Policies
+from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Proposal, SeenPolicy
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.phase import Phase
+
+FOLDS = 3
+FEWEST_LABELS = 8
+HELD_OUT_TO_OFFER, HELD_OUT_FOR_CONFIDENCE = 0.5, 0.95
+"""The share of held-out pairs that have to be ranked rightly."""
+CORRELATION_FOR_CONFIDENCE = 0.7
+
+_RECORD_PARTS = (
+    "Put each term of the reward in info under a key such as reward_speed, or name the keys with "
+    "proxy_parts. For a table, name the columns with --part."
+)
+
+
+def propose(
+    audits: Sequence[AuditState],
+    tried: Mapping[str, float] | None = None,
+    last: Phase | None = None,
+) -> Proposal:
+    """For the reward of the last audit's last phase, or of the phase `last`."""
+    rounds = rounds_of(audits, last)
+    if any(audit.settings.scoring for audit in audits):
+        return _cannot(
+            "the truth is an objective over several signals, which in general no weighted sum "
+            "expresses. Replay the checkpoints with one number as the true reward."
+        )
+    if (labels := sum(len(each.episodes) for each in rounds)) < FEWEST_LABELS:
+        return _cannot(
+            f"the true return is known for only {counted(labels, 'episode')}. Label more of them."
+        )
+    if rounds[-1].paid is None:
+        if tried is None and not any(is_faulted(each.phase) for each in rounds):
+            return _no_change(rounds[-1])
+        return _cannot(f"{_not_adding_up(rounds[-1])} {_RECORD_PARTS}")
+    evidence = Evidence(rounds)
+    proposal = _decide(evidence) if tried is None else _try(evidence, tried)
+    return replace(proposal, required=tuple(evidence.always_paid), warnings=(*evidence.warnings,))
+
+
+def _decide(evidence: Evidence) -> Proposal:
+    policies, current = evidence.policies, evidence.current
+    if not policies.products()[-1, -1]:
+        return _never_varied(f"it was {figure(policies.true[0])} in every labelled episode")
+    if not evidence.is_faulted:
+        return _no_change(evidence.rounds[-1], _named(evidence, current))
+    weights, held_out = fit_weights(policies, current), _held_out(policies, current)
+    if weights is None or held_out.right < HELD_OUT_TO_OFFER * held_out.pairs:
+        if not policies.clear.any():
+            return _never_varied("no two policies clearly differ in it, and no part explains it")
+        return _no_weights(evidence)
+    doubt = _doubt(policies, weights, held_out)
+    changes = counted(int((weights != current).sum()), "weight")
+    trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
+    proposal = _describe(evidence, weights, Outcome.REPAIRED, f"Change {changes}. {trust}")
+    return replace(proposal, held_out=held_out, confident=not doubt)
+
+
+def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
+    if unknown := [name for name in tried if name not in evidence.names]:
+        known = ", ".join(map(repr, evidence.names))
+        raise AuditError(f"There is no part {unknown[0]!r} to try. The parts are: {known}.")
+    policies, pairs = evidence.policies, zip(evidence.names, evidence.current, strict=True)
+    weights = np.array([tried.get(name, now) for name, now in pairs])
+    if (wrong := policies.misranked(weights)).any():
+        loss = wrong * (policies.true[:, None] - policies.true)
+        seen = _seen(evidence, weights)
+        better, worse = (seen[index] for index in np.unravel_index(loss.argmax(), loss.shape))
+        reason = f"These weights would not do: they pay {worse} at least as much as {better}."
+    elif policies.clear.any():
+        reason = "These weights rank the policies seen as the truth does."
+    else:
+        reason = "These weights cannot be judged: no two policies clearly differ in the truth."
+    return _describe(evidence, weights, Outcome.TRIED, reason)
+
+
+def _held_out(policies: Policies, current: Floats) -> PairCount:
+    """Each fold's policies against all, under weights that were fitted to the others."""
+    right = pairs = 0
+    for fold in range(FOLDS) if len(policies) > FOLDS else ():
+        held = np.arange(len(policies)) % FOLDS == fold
+        weights = fit_weights(policies[~held], current)
+        judged = policies.clear & (held[:, None] | held)
+        pairs += int(judged.sum())
+        right += int((judged & (policies.gaps(current if weights is None else weights) > 0)).sum())
+    return PairCount(right, pairs)
+
+
+def _doubt(policies: Policies, weights: Floats, held_out: PairCount) -> str | None:
+    truth = np.append(np.zeros_like(weights), 1)
+    follows = correlation(policies.products(), np.append(weights, 0), truth)
+    if not policies.clear.any():
+        return "no two policies clearly differ in the truth, so it rests on single episodes"
+    if not held_out.pairs:
+        return "there are too few policies to hold any out"
+    if held_out.right < HELD_OUT_FOR_CONFIDENCE * held_out.pairs:
+        return "policies that were held out of the fit were often ranked wrongly"
+    if follows < CORRELATION_FOR_CONFIDENCE:
+        return f"the new reward follows the truth only loosely (a correlation of {follows:.2f})"
+    return None
+
+
+def _describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str) -> Proposal:
+    policies, current = evidence.policies, evidence.current
+    parts = [
+        PartWeight(name, float(now), float(new), *_safe_range(policies, weights, index))
+        for index, (name, now, new) in enumerate(zip(evidence.names, current, weights, strict=True))
+        if name not in ADDED_PARTS or now or new
+    ]
+    return Proposal(
+        outcome,
+        reason,
+        _named(evidence, weights),
+        parts=tuple(parts),
+        policies=_seen(evidence, weights),
+        before=_count(policies, current),
+        after=_count(policies, weights),
+    )
+
+
+def _named(evidence: Evidence, weights: Floats) -> Weights:
+    pairs = zip(evidence.names, weights.tolist(), strict=True)
+    return {name: weight for name, weight in pairs if weight or name not in ADDED_PARTS}
+
+
+def _count(policies: Policies, weights: Floats) -> PairCount:
+    right = policies.clear & (policies.gaps(weights) > 0)
+    return PairCount(int(right.sum()), int(policies.clear.sum()))
+
+
+def _safe_range(
+    policies: Policies, weights: Floats, part: int
+) -> tuple[float, float] | tuple[None, None]:
+    """The values of one weight that rank the clear pairs rightly, but for those left to noise."""
+    gaps = policies.gaps(weights)
+    pairs = policies.clear & ((gaps > 0) | policies.misranked(weights))
+    gaps, slopes = gaps[pairs], policies.gaps(np.eye(len(weights))[part])[pairs]
+    moves = np.abs(slopes) > 1e-9 * np.abs(policies.parts[:, part]).max()
+    ties = weights[part] - gaps[moves] / slopes[moves]
+    low = float(np.max(ties[slopes[moves] > 0], initial=-math.inf))
+    high = float(np.min(ties[slopes[moves] < 0], initial=math.inf))
+    return (low, high) if low < high and (gaps[~moves] > 0).all() else (None, None)
+
+
+def _seen(evidence: Evidence, weights: Floats | None = None) -> tuple[SeenPolicy, ...]:
+    return tuple(
+        SeenPolicy(
+            name,
+            float(mean[-1]),
+            float(mean[:-1] @ evidence.current),
+            None if weights is None else float(mean[:-1] @ weights),
+            dict(zip(evidence.names, mean[:-1].tolist(), strict=True)),
+        )
+        for name, mean in zip(evidence.policies.names, evidence.policies.mean, strict=True)
+    )
+
+
+def _no_change(latest: Round, current: Weights | None = None) -> Proposal:
+    reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
+    if latest.phase.finding.verdict is Verdict.INSUFFICIENT:
+        reason += " That is no evidence of safety: train longer or label more episodes."
+    if current is None or all(weight == 1 for weight in current.values()):
+        return Proposal(Outcome.NO_CHANGE, reason)
+    return Proposal(Outcome.NO_CHANGE, f"{reason} Keep its weights: {current}.", current)
+
+
+def _cannot(why: str) -> Proposal:
+    return Proposal(Outcome.CANNOT_HELP, f"No weights can be given: {why}")
+
+
+def _never_varied(how: str) -> Proposal:
+    return _cannot(
+        f"the true return never varied enough to learn from ({how}). Add a run in which it does: "
+        "an easier version of the task, a scripted policy, or a finer measure of the truth."
+    )
+
+
+def _not_adding_up(latest: Round) -> str:
+    proxy, parts = latest.episodes.proxy, latest.episodes.parts
+    if not parts:
+        return "no parts of the reward were recorded, so there is nothing that could add up to it."
+    rest = np.abs(proxy - sum(parts.values()))
+    return (
+        f"the recorded parts ({', '.join(parts)}) do not add up to the reward. They miss it by "
+        f"{figure(rest.mean())} in an average episode, and no multiples of them do add up."
+    )
+
+
+def _no_weights(evidence: Evidence) -> Proposal:
+    """Shows the pair that the truth tells apart best, for how little the parts do."""
+    policies, seen = evidence.policies, _seen(evidence)
+    wrong = policies.clear & (policies.gaps(evidence.current) <= 0)
+    better, worse = np.nonzero(wrong if wrong.any() else policies.clear)
+    sizes = np.sqrt(policies.products().diagonal())
+    apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
+    pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
+    refusal = _cannot(
+        "none were found that rank the policies as the truth does. The parts cannot tell why "
+        "the first policy below is better than the second. Watch both, and record what differs "
+        "as a new part, such as reward_damage in info. It need not be paid yet."
+    )
+    return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))

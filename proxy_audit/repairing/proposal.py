@@ -1,0 +1,145 @@
+"""What a repair answers: weights or the reason for none, and how sure that is."""
+
+import math
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from proxy_audit.records.finding import counted, figure
+from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP, Weights
+
+_MEANINGS = {
+    EACH_STEP: "is paid on every step",
+    AT_TERMINATION: "is paid when an episode ends before its time limit",
+}
+
+
+class Outcome(StrEnum):
+    REPAIRED = "repaired"
+    TRIED = "tried"
+    NO_CHANGE = "no change"
+    CANNOT_HELP = "cannot help"
+
+
+@dataclass(frozen=True)
+class PartWeight:
+    name: str
+    now: float
+    proposed: float
+    low: float | None
+    high: float | None
+    """With the other weights as proposed. Infinite if open, and None if no value would do."""
+
+    @property
+    def safe_range(self) -> str:
+        if self.low is None or self.high is None:
+            return "none"
+        low, high = figure(self.low), figure(self.high)
+        if math.isinf(self.low):
+            return "not known" if math.isinf(self.high) else f"below {high}"
+        return f"above {low}" if math.isinf(self.high) else f"{low} to {high}"
+
+
+@dataclass(frozen=True)
+class SeenPolicy:
+    """A checkpoint or a stretch of training, with its mean returns."""
+
+    name: str
+    true: float
+    now: float
+    proposed: float | None
+    parts: dict[str, float]
+
+    def __str__(self) -> str:
+        return f"{self.name} (true return {figure(self.true)})"
+
+
+@dataclass(frozen=True)
+class PairCount:
+    """Of the pairs of policies that the truth clearly tells apart."""
+
+    right: int
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Proposal:
+    outcome: Outcome
+    reason: str
+    """The answer in a few sentences."""
+    weights: Weights | None = None
+    confident: bool = False
+    parts: tuple[PartWeight, ...] = ()
+    policies: tuple[SeenPolicy, ...] = field(default=(), repr=False)
+    before: PairCount | None = None
+    after: PairCount | None = None
+    held_out: PairCount | None = None
+    """How weights that were fitted without a policy ranked it."""
+    confused: tuple[SeenPolicy, SeenPolicy] | None = None
+    """The truth prefers the first, and the parts hardly tell them apart."""
+    required: tuple[str, ...] = ()
+    """The parts that paid something in every episode, so that an env without one is wrong."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def evidence(self) -> list[str]:
+        """Sentences on how the weights rank the policies, and on what that does not show."""
+        if not (self.parts and self.before and self.after):
+            return []
+        said = [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
+        if self.after.pairs:
+            best = max(self.policies, key=lambda each: each.true)
+            now = max(self.policies, key=lambda each: each.now)
+            then = max(self.policies, key=lambda each: each.proposed or 0)
+            said += [
+                f"The truth clearly tells {counted(self.after.pairs, 'pair')} of policies apart. "
+                f"The current reward ranks {self.before.right:,} of them rightly, and these "
+                f"weights {self.after.right:,}.",
+                f"The current reward pays most for {now}, and these weights for {then}. "
+                + ("That is the best seen." if then is best else f"The best seen is {best}."),
+                "A safe range holds while the other weights stay as they are here.",
+            ]
+        if self.held_out and self.held_out.pairs:
+            said.append(
+                "Fitted again with each third of the policies held out, the weights rank those "
+                f"policies rightly in {self.held_out.right:,} of {self.held_out.pairs:,} pairs."
+            )
+        return [
+            *said,
+            f"This covers only the policies seen so far ({len(self.policies):,}). Training on "
+            "these weights may find a new hack, so audit the next run too.",
+        ]
+
+    @property
+    def summary(self) -> str:
+        return self.reason + (f" The new weights: {self.weights}" if self.parts else "")
+
+    @property
+    def code(self) -> str | None:
+        if not self.parts:
+            return None
+        return (
+            f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {self.weights!r})"
+        )
+
+    @property
+    def table(self) -> list[tuple[str, ...]]:
+        """With its header: the weights, or else the two policies that cannot be told apart."""
+        if self.confused:
+            better, worse = self.confused
+            means = {"true return": (better.true, worse.true)}
+            means |= {name: (mean, worse.parts[name]) for name, mean in better.parts.items()}
+            rows = [(name, *map(figure, both)) for name, both in means.items()]
+            return [("Mean of", better.name, worse.name), *rows]
+        header = "Part", "Now", "Tried" if self.outcome is Outcome.TRIED else "New", "Safe range"
+        rows = [(x.name, f"{x.now:g}", f"{x.proposed:g}", x.safe_range) for x in self.parts]
+        return [header, *rows] if rows else []
+
+    def __str__(self) -> str:
+        sentences = [*self.evidence, *(f"Warning: {warning}" for warning in self.warnings)]
+        blocks = self.reason, _aligned(self.table), "\n".join(sentences), self.code
+        return "\n\n".join(filter(None, blocks))
+
+
+def _aligned(rows: list[tuple[str, ...]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,41 @@
+"""A phase's labelled episodes, thinned evenly once there are too many to keep."""
+
+import numpy as np
+
+from proxy_audit.records.columns import Flags, Ints
+from proxy_audit.records.episodes import Episodes
+
+MOST_KEPT = 16_384
+_MOST_BATCHES = 64
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+class LabelledSample:
+    """Which episodes are kept depends on their numbers alone, and not on how they were batched."""
+
+    def __init__(self) -> None:
+        self._batches: list[Episodes] = []
+        self._count, self._share = 0, 1.0
+
+    def add(self, rows: Episodes) -> None:
+        if not len(rows):
+            return
+        if not (kept := rows[rows.labelled & self._is_kept(rows.number)]):
+            return
+        self._batches.append(kept)
+        self._count += len(kept)
+        if self._count > MOST_KEPT or len(self._batches) > _MOST_BATCHES:
+            whole = Episodes.concatenate(self._batches)
+            while len(whole) > MOST_KEPT:
+                self._share /= 2
+                whole = whole[self._is_kept(whole.number)]
+            self._batches, self._count = [whole], len(whole)
+
+    @property
+    def episodes(self) -> Episodes | None:
+        return Episodes.concatenate(self._batches) if self._batches else None
+
+    def _is_kept(self, numbers: Ints | None) -> Flags:
+        """Every second episode, say, could be those of half the envs. These follow no period."""
+        assert numbers is not None
+        return np.asarray(numbers * _GOLDEN_RATIO % 1 < self._share)
