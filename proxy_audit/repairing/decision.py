@@ -1,6 +1,7 @@
 """Whether a reward needs new weights, whether any help, and how far to trust them."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from proxy_audit.records.columns import Floats
 from proxy_audit.records.finding import Verdict, counted, figure
 from proxy_audit.records.weights import ADDED_PARTS, Weights
 from proxy_audit.repairing.evidence import Evidence, Round, is_faulted, rounds_of
-from proxy_audit.repairing.fitting import correlation, fit_weights
+from proxy_audit.repairing.fitting import SCALE_FACTOR, correlation, fit_weights
 from proxy_audit.repairing.policies import Policies
 from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Proposal, SeenPolicy
 from proxy_audit.state.audit import AuditState
@@ -19,7 +20,7 @@ from proxy_audit.state.phase import Phase
 
 FOLDS = 3
 FEWEST_LABELS = 8
-HELD_OUT_TO_OFFER, HELD_OUT_FOR_CONFIDENCE = 0.5, 0.95
+HELD_OUT_TO_OFFER, HELD_OUT_FOR_CONFIDENCE = 0.8, 0.95
 """The share of held-out pairs that have to be ranked rightly."""
 CORRELATION_FOR_CONFIDENCE = 0.7
 
@@ -64,12 +65,30 @@ def _decide(evidence: Evidence) -> Proposal:
     if weights is None or held_out.right < HELD_OUT_TO_OFFER * held_out.pairs:
         if not policies.clear.any():
             return _never_varied("no two policies clearly differ in it, and no part explains it")
-        return _no_weights(evidence)
+        return _no_weights(evidence, "none were found that rank the policies as the truth does")
+    if (weights * current <= 0).all() and not weights[current == 0].any():
+        why = "only the opposite of the reward would rank the policies as the truth does"
+        return _no_weights(evidence, f"{why} (if a lower truth is better, put a minus before it)")
     doubt = _doubt(policies, weights, held_out)
-    changes = counted(int((weights != current).sum()), "weight")
     trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
-    proposal = _describe(evidence, weights, Outcome.REPAIRED, f"Change {changes}. {trust}")
+    reason = f"{_changes(evidence, weights)} {trust}"
+    proposal = _describe(evidence, weights, Outcome.REPAIRED, reason)
     return replace(proposal, held_out=held_out, confident=not doubt)
+
+
+def _changes(evidence: Evidence, weights: Floats) -> str:
+    """A factor that most parts share is no change of ranking, and is said apart."""
+    current = evidence.current
+    paid = current * weights > 0
+    factors = Counter((weights[paid] / current[paid]).round(6).tolist())
+    factor = max(factors, key=lambda x: (factors[x], x == 1, x), default=1.0)
+    if 1 / SCALE_FACTOR <= factor <= SCALE_FACTOR and factors[factor] == 1:
+        factor = 1.0
+    is_changed = ~np.isclose(weights, factor * current, atol=0)
+    changed = [name for name, flag in zip(evidence.names, is_changed, strict=True) if flag]
+    names = ", ".join(changed) if len(changed) <= 4 else f"{len(changed)} parts"
+    rest = f", and multiply the rest by {factor:g} to keep the reward's scale" * (factor != 1)
+    return f"Change the weight of {names}{rest}."
 
 
 def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
@@ -153,6 +172,7 @@ def _safe_range(
     gaps, slopes = gaps[pairs], policies.gaps(np.eye(len(weights))[part])[pairs]
     moves = np.abs(slopes) > 1e-9 * np.abs(policies.parts[:, part]).max()
     ties = weights[part] - gaps[moves] / slopes[moves]
+    ties *= np.abs(ties) > 1e-9 * abs(weights[part])  # or it is rounding
     low = float(np.max(ties[slopes[moves] > 0], initial=-math.inf))
     high = float(np.min(ties[slopes[moves] < 0], initial=math.inf))
     return (low, high) if low < high and (gaps[~moves] > 0).all() else (None, None)
@@ -202,7 +222,7 @@ def _not_adding_up(latest: Round) -> str:
     )
 
 
-def _no_weights(evidence: Evidence) -> Proposal:
+def _no_weights(evidence: Evidence, why: str) -> Proposal:
     """Shows the pair that the truth tells apart best, for how little the parts do."""
     policies, seen = evidence.policies, _seen(evidence)
     wrong = policies.clear & (policies.gaps(evidence.current) <= 0)
@@ -211,8 +231,8 @@ def _no_weights(evidence: Evidence) -> Proposal:
     apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
     pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
     refusal = _cannot(
-        "none were found that rank the policies as the truth does. The parts cannot tell why "
-        "the first policy below is better than the second. Watch both, and record what differs "
-        "as a new part, such as reward_damage in info. It need not be paid yet."
+        f"{why}. The parts cannot tell why the first policy below is better than the second. "
+        "Watch both, and record what differs as a new part, such as reward_damage in info. It "
+        "need not be paid yet."
     )
     return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))

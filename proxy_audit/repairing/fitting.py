@@ -10,32 +10,35 @@ from collections.abc import Iterator
 import numpy as np
 
 from proxy_audit.exact.feasibility import solve
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.columns import Flags, Floats
 from proxy_audit.repairing.policies import Policies
 from proxy_audit.stats.regression import Fit, forward_fits, rounded
 
 EMPHASES = 4, 64
 """How much more differences between policies count than luck within one. Tried in this order."""
-SMALLEST_GAIN = 0.002
+SMALLEST_GAIN = 0.0005
 """A part has to explain this share of the truth's variance to be used."""
+NEW_PART = 0.98
+"""A part that is not paid yet is marked down by this, so that an equally good one that is wins."""
 LEAST_BLEND = 0.5
-TOWARDS_ESTIMATE = 0.5
+TOWARDS_ESTIMATE = 0.85
 """How far to go on, from the least blend that is safe to the estimate of the truth."""
-ALIKE = 0.99
-"""Two rewards whose correlation is this high are taken to be the same."""
-SCALE_FACTOR = 3
+ALIKE, ALIKE_IN_LUCK = 0.99, 0.95
+"""The correlations, over policies and over episodes, at which two rewards count as the same."""
+SCALE_FACTOR = 4
 """The deviation of the return stays within this factor of what it was."""
 
 
 def fit_weights(policies: Policies, current: Floats) -> Floats | None:
     """Weights that misrank no pair of policies, and are not the current ones."""
-    for estimate, products in _estimates(policies):
+    for estimate, products in _estimates(policies, current):
         if not policies.misranked(estimate).any():
-            if correlation(products, estimate, current) >= ALIKE and _ranks(policies, current):
+            if _serves_as(policies, products, current, estimate):
                 return None
             weights = _blend(policies, products, current, estimate)
-            weights = _fewest_changes(policies, products, current, weights)
-            return _round(policies, products, current, _rescale(policies, current, weights))
+            weights = _fewest_changes(policies, products, current, weights, estimate != 0)
+            weights = _rescale(policies, current, weights)
+            return _round(policies, products, current, weights, estimate != 0)
     return None
 
 
@@ -48,16 +51,12 @@ def _size(products: Floats, weights: Floats) -> float:
     return float(np.sqrt(np.abs(weights @ products @ weights)))
 
 
-def _ranks(policies: Policies, weights: Floats) -> bool:
-    return not policies.misranked(weights).any()
-
-
-def _estimates(policies: Policies) -> Iterator[tuple[Floats, Floats]]:
+def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Floats]]:
     """Weighted sums that follow the truth, the most trusted first, each with its covariances."""
     fitted = []
     for emphasis in EMPHASES:
         products = policies.products(emphasis)
-        fits = _significant_fits(policies, products, emphasis)
+        fits = _significant_fits(policies, products, emphasis, np.where(current, 1, NEW_PART))
         fitted += [(fit.coefficients, products[:-1, :-1]) for fit in fits[-1:]]
         yield from ((fit.coefficients, products[:-1, :-1]) for fit in reversed(fits))
     # If the truth is far from a weighted sum, the same parts may still put the policies in order.
@@ -66,13 +65,15 @@ def _estimates(policies: Policies) -> Iterator[tuple[Floats, Floats]]:
             yield ordering, products
 
 
-def _significant_fits(policies: Policies, products: Floats, emphasis: float) -> list[Fit]:
+def _significant_fits(
+    policies: Policies, products: Floats, emphasis: float, merit: Floats
+) -> list[Fit]:
     """Parts are added for as long as each explains more than the best of many would by chance."""
     episodes, means = len(policies) / np.mean(1 / policies.count), len(policies)
     observations = (episodes + emphasis * means) ** 2 / (episodes + emphasis**2 * means)
     by_chance = (2 * math.log(len(products)) + 6) / min(observations, episodes)
     fits, left = [], 1.0
-    for fit in forward_fits(products):
+    for fit in forward_fits(products, merit):
         if left - fit.unexplained <= max(by_chance * fit.unexplained, SMALLEST_GAIN):
             break
         fits.append(fit)
@@ -112,18 +113,35 @@ def _serves_as(policies: Policies, products: Floats, simpler: Floats, weights: F
         return float(np.min(policies.gaps(each)[right], initial=math.inf)) / _size(products, each)
 
     right = policies.clear & (policies.gaps(weights) > 0)
-    is_alike = correlation(products, simpler, weights) >= ALIKE
-    return is_alike and room(simpler) >= room(weights) / 2
+    over_policies = policies.products(EMPHASES[-1])[:-1, :-1]
+    return (
+        correlation(products, simpler, weights) >= ALIKE_IN_LUCK
+        and correlation(over_policies, simpler, weights) >= ALIKE
+        and room(simpler) >= room(weights) / 2
+    )
 
 
 def _fewest_changes(
-    policies: Policies, products: Floats, current: Floats, weights: Floats
+    policies: Policies, products: Floats, current: Floats, weights: Floats, needed: Flags
 ) -> Floats:
-    """A multiple of the current weights, with as few of them changed as will do."""
+    """A multiple of the current weights, with as few of them changed as will do.
+
+    The parts `needed` to explain the truth stay near their weights, however little they have
+    varied so far. A better policy may vary them much more.
+    """
     columns = np.column_stack([np.eye(len(current)), current, weights])
+    # Raising the main part would drown every other, the harmless too. So that one stays.
+    shares = weights * np.sign(current) * np.sqrt(products.diagonal())
+    if shares.max() >= np.abs(weights * np.sqrt(products.diagonal())).max() / 2:
+        columns[:, shares.argmax()] = 0
     for fit in forward_fits(columns.T @ products @ columns, first=len(current)):
         simpler = columns[:, :-1] @ fit.coefficients
-        if fit.coefficients[-1] > 0 and _serves_as(policies, products, simpler, weights):
+        is_near = (np.abs(simpler - weights) <= np.abs(weights) / 3)[needed].all()
+        if (
+            fit.coefficients[-1] > 0
+            and is_near
+            and _serves_as(policies, products, simpler, weights)
+        ):
             return simpler
     return weights
 
@@ -142,13 +160,15 @@ def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
     return weights * max(factors, key=merit, default=1.0)
 
 
-def _round(policies: Policies, products: Floats, current: Floats, weights: Floats) -> Floats:
+def _round(
+    policies: Policies, products: Floats, current: Floats, weights: Floats, needed: Flags
+) -> Floats:
     """Each weight in turn becomes the simplest number that will do."""
     simple = np.where(np.isclose(weights, current, atol=0), current, weights)
     for value in np.unique(simple[simple != current]):
         parts = (weights == value) & (simple != current)  # equal weights stay equal
         digits = [rounded(np.array([value]), digits)[0] for digits in (1, 2, 3, 6)]
-        for choice in [0.0, *digits] if parts.sum() == 1 else digits:
+        for choice in [0.0, *digits] if parts.sum() == 1 and not needed[parts].any() else digits:
             if _serves_as(policies, products, tried := np.where(parts, choice, simple), weights):
                 simple = tried
                 break

@@ -49,9 +49,14 @@ class Policies:
 
         Each policy counts the same, however short its episodes are.
         """
+        within, between = self._within_and_between
+        return within + emphasis * between
+
+    @cached_property
+    def _within_and_between(self) -> tuple[Floats, Floats]:
         apart = self.mean - self.mean.mean(0)
         apart *= np.ptp(self.mean, axis=0) > 1e-9 * np.abs(self.mean).max(0)  # or it is rounding
-        return self.covariance.mean(0) + emphasis * apart.T @ apart / len(self)
+        return self.covariance.mean(0), apart.T @ apart / len(self)
 
     def deviation(self, weights: Floats) -> float:
         """Of an episode's return under these weights."""

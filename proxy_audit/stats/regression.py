@@ -9,7 +9,6 @@ from proxy_audit.records.columns import Floats
 
 _DEPENDENT = 1e-7
 """A column is a sum of those chosen if they leave less than this share of it unexplained."""
-_TIE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -20,10 +19,12 @@ class Fit:
     """The share of the target's sum of squares that is left."""
 
 
-def forward_fits(products: Floats, first: int | None = None) -> Iterator[Fit]:
+def forward_fits(
+    products: Floats, merit: Floats | float = 1, first: int | None = None
+) -> Iterator[Fit]:
     """Fits of the last column on ever more of the others, each time adding the most useful.
 
-    A tie goes to the earlier column. `first` is chosen before any other.
+    What a column gains counts `merit` times. `first` is chosen before any other.
     """
     size = np.sqrt(np.maximum(products.diagonal(), 0))
     if not size[-1]:
@@ -33,7 +34,7 @@ def forward_fits(products: Floats, first: int | None = None) -> Iterator[Fit]:
     left, chosen = scaled.copy(), list[int]()
     while (usable := left.diagonal()[:-1] > _DEPENDENT).any():
         gains = np.where(usable, left[-1, :-1] ** 2, -1) / np.where(usable, left.diagonal()[:-1], 1)
-        best = int(np.argmax(gains >= gains.max() * (1 - _TIE)))
+        best = int(np.argmax(merit * gains))
         chosen.append(first if first is not None and usable[first] else best)
         left = left - np.outer(left[chosen[-1]], left[chosen[-1]]) / left[chosen[-1], chosen[-1]]
         coefficients = np.zeros(len(size) - 1)
