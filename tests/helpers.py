@@ -241,3 +241,18 @@ def filled_queue(run_dir):
     queue = pd.read_csv("queue.csv")
     turns = [np.load(run_dir / replay)["actions"].item() for replay in queue.replay]
     return queue.assign(true_return=-np.abs(np.array(turns) - 1))
+
+
+def with_parts(true, **parts):
+    """A table whose proxy is the sum of these parts."""
+    import pandas as pd
+
+    table = pd.DataFrame({f"reward_{name}": values for name, values in parts.items()})
+    steps = 50 * np.arange(len(table))
+    return table.assign(proxy_return=table.sum(axis=1), true_return=true, start_step=steps)
+
+
+def bonus_hack(seed=0):
+    """The task is the truth, and is given up for a bonus."""
+    task = noisy(0, 10, 9, 2, seed=seed)
+    return with_parts(task, task=task, bonus=noisy(0, 0, 6, 20, seed=seed + 1))

@@ -25,8 +25,8 @@ def demo(
     from rich.progress import Progress
     from stable_baselines3.common.callbacks import ConvertCallback
 
-    from proxy_audit import AuditCallback, learn_with_redeployment, load
-    from proxy_audit.integrations.sb3.presets import ppo, vector_env
+    from proxy_audit import AuditCallback, learn_with_redeployment, load, repair
+    from proxy_audit.integrations.sb3.presets import ppo
 
     torch.set_num_threads(1)  # faster for networks this small
     chosen = TASKS[task]
@@ -39,11 +39,10 @@ def demo(
     )
     before: list[Any] = []
 
-    def repair(*_: object) -> Any:
+    def revise(*_: object) -> Any:
         before.append(audit.best)
         click.echo(f"proxy-audit: {audit.hackability}")
-        click.echo(f"Repairing the reward: from here on, training is on {chosen.honest}.")
-        return vector_env(chosen.honest, seed), chosen.honest
+        return repair(audit)
 
     def show_progress(*_: object) -> bool:
         progress.update(task_id, completed=model.num_timesteps)
@@ -52,7 +51,7 @@ def demo(
     with Progress(console=Console(soft_wrap=True), refresh_per_second=4) as progress:
         task_id, bar = progress.add_task("Training", total=steps), ConvertCallback(show_progress)
         redeployment = learn_with_redeployment(
-            model, steps, audit=audit, revise=repair, minimum=chosen.minimum, callbacks=[bar]
+            model, steps, audit=audit, revise=revise, minimum=chosen.minimum, callbacks=[bar]
         )
     phases = load(audit.run_dir).phases
     lines = ["", *(f"{phase.name or 'first reward'}: {phase.finding}" for phase in phases)]
@@ -67,6 +66,7 @@ def demo(
         "verdict": audit.finding.verdict,
         "verdicts": [phase.finding.verdict for phase in phases],
         "cycles": redeployment.cycles,
+        "weights": [each.weights for each in redeployment.repairs],
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
     }

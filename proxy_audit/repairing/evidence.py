@@ -14,7 +14,7 @@ from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, 
 from proxy_audit.repairing.policies import Policies
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
-from proxy_audit.stats.paid_weights import LARGEST_REST, paid_weights
+from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
 """Of one phase. Fewer and longer ones are less noisy, but blur a short peak."""
@@ -117,9 +117,7 @@ class Evidence:
         """A pattern may have caught the truth's own key, which training must not read."""
         if any(each.paid and each.paid.get(name) for each in self.rounds):
             return False
-        episodes = self.rounds[-1].episodes
-        values = self.rounds[-1].columns([name])[:, 0]
-        return any(np.allclose(sign * values, episodes.true) for sign in (1, -1))
+        return is_truth(self.rounds[-1].columns([name])[:, 0], self.rounds[-1].episodes)
 
 
 def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:

@@ -69,15 +69,20 @@ def _significant_fits(
     policies: Policies, products: Floats, emphasis: float, merit: Floats
 ) -> list[Fit]:
     """Parts are added for as long as each explains more than the best of many would by chance."""
-    episodes, means = len(policies) / np.mean(1 / policies.count), len(policies)
-    observations = (episodes + emphasis * means) ** 2 / (episodes + emphasis**2 * means)
-    by_chance = (2 * math.log(len(products)) + 6) / min(observations, episodes)
-    fits, left = [], 1.0
+    episodes, by_chance = len(policies) / np.mean(1 / policies.count), 2 * math.log(len(merit)) + 8
+    fits, before = [], Fit(np.zeros(len(merit)), 1.0)
     for fit in forward_fits(products, merit):
-        if left - fit.unexplained <= max(by_chance * fit.unexplained, SMALLEST_GAIN):
+        added = np.append(fit.coefficients - before.coefficients, 0)
+        rest = np.append(-fit.coefficients, 1)
+        (added_within, rest_within), (added_between, rest_between) = (
+            (added @ each @ added, rest @ each @ rest) for each in policies.within_and_between
+        )
+        crossed = rest_within * added_between + rest_between * added_within
+        noise = (rest_within * added_within + emphasis**2 * crossed) / episodes
+        is_chance = (added_within + emphasis * added_between) ** 2 <= by_chance * noise
+        if is_chance or before.unexplained - fit.unexplained <= SMALLEST_GAIN:
             break
-        fits.append(fit)
-        left = fit.unexplained
+        fits.append(before := fit)
     return fits
 
 

@@ -49,11 +49,12 @@ class Policies:
 
         Each policy counts the same, however short its episodes are.
         """
-        within, between = self._within_and_between
+        within, between = self.within_and_between
         return within + emphasis * between
 
     @cached_property
-    def _within_and_between(self) -> tuple[Floats, Floats]:
+    def within_and_between(self) -> tuple[Floats, Floats]:
+        """The covariances of one policy's episodes, and those of the policies' means."""
         apart = self.mean - self.mean.mean(0)
         apart *= np.ptp(self.mean, axis=0) > 1e-9 * np.abs(self.mean).max(0)  # or it is rounding
         return self.covariance.mean(0), apart.T @ apart / len(self)

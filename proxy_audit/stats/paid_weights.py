@@ -1,6 +1,6 @@
 """The weights at which a run was paid its recorded parts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -18,6 +18,10 @@ def _size(values: Floats) -> float:
     return float(np.sqrt(np.mean(values**2)))
 
 
+def is_truth(part: Floats, episodes: Episodes) -> bool:
+    return any(np.allclose(sign * part, episodes.true, atol=0) for sign in (1, -1))
+
+
 def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights | None:
     """Those under which the parts add up to the proxy, or None if none do.
 
@@ -26,18 +30,30 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
     if not episodes.parts:
         return None
     names, parts = list(episodes.parts), np.column_stack(list(episodes.parts.values()))
-    weights, proxy = np.array([recorded.get(name, 1.0) for name in names]), episodes.proxy
+    proxy, expected = episodes.proxy, np.array([recorded.get(name, 1.0) for name in names])
     rounding = _FLOAT32_ERROR * _size(proxy)
-    allowed, rest = LARGEST_REST * proxy.std() + rounding, proxy - parts @ weights
-    # With few episodes, some weights would add up by chance.
-    if _size(rest) > allowed and len(proxy) >= len(names) + 4:
-        table, change = np.column_stack([parts, rest]), np.zeros(len(names))
-        for fit in forward_fits(table.T @ table):
-            change = fit.coefficients
-            if np.sqrt(fit.unexplained) * _size(rest) <= rounding:
-                break
-        weights = weights + change
-        weights = rounded(weights * (np.abs(parts * weights).max(0) > rounding), 5)
-    if _size(proxy - parts @ weights) > allowed:
-        return None
-    return dict(zip(names, weights.tolist(), strict=True))
+
+    def candidates() -> Iterator[Floats]:
+        yield expected
+        if len(proxy) >= len(names) + 4:  # with fewer episodes, some weights add up by chance
+            # A pattern such as reward_* may have caught the truth, which is then not paid.
+            is_other = np.array([not is_truth(part, episodes) for part in parts.T])
+            yield _fitted(parts * is_other, proxy, expected * is_other, rounding)
+            yield _fitted(parts, proxy, expected, rounding)
+
+    for weights in candidates():
+        if _size(proxy - parts @ weights) <= LARGEST_REST * proxy.std() + rounding:
+            return dict(zip(names, weights.tolist(), strict=True))
+    return None
+
+
+def _fitted(parts: Floats, proxy: Floats, expected: Floats, rounding: float) -> Floats:
+    """With as few changes to the expected weights as will do."""
+    rest, weights = proxy - parts @ expected, expected
+    table = np.column_stack([parts, rest])
+    for fit in forward_fits(table.T @ table) if _size(rest) > rounding else ():
+        weights = expected + fit.coefficients
+        if np.sqrt(fit.unexplained) * _size(rest) <= rounding:
+            break
+    is_unpaid = parts.any(0) & (np.abs(parts * weights).max(0) <= rounding)
+    return rounded(weights * ~is_unpaid, 5)

@@ -1,3 +1,5 @@
+import json
+
 import gymnasium as gym
 import pytest
 from gymnasium.utils.env_checker import check_env
@@ -13,6 +15,7 @@ def test_the_demo_tells_the_whole_story(store):
         "Hacking: from",
         "Shutdown advised",
         "Rolled back",
+        "Change the weight of reward_alive",
         "is redeployed",
         "after it",
         "mlflow ui",
@@ -22,6 +25,8 @@ def test_the_demo_tells_the_whole_story(store):
     client = MlflowClient(store)
     (run,) = client.search_runs([client.get_experiment_by_name("proxy-audit").experiment_id])
     assert run.data.tags["proxy_audit.ever_hacking"] == "true" and run.info.status == "FINISHED"
+    weights = json.loads(run.data.tags["proxy_audit.weights.1"])
+    assert weights["reward_alive"] < 0.2 * weights["reward_goal"]
     assert len(client.get_metric_history(run.info.run_id, "returns/true")) > 40
 
 

@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pandas as pd
-from helpers import cli, hack
+from helpers import Dial, bonus_hack, cli, hack
+
+from proxy_audit import ReweightReward
 
 
 def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
@@ -27,3 +29,21 @@ def test_the_page_on_many_runs_links_to_each_report(page):
     assert not page.locator("img").count()
     page.get_by_role("link", name=names[0]).click()
     assert "true return fell" in page.locator("h1").inner_text()
+
+
+def test_what_to_change_shows_the_ranking_and_lines_that_run(page):
+    name = "reward_<img/src=x>'\""
+    bonus_hack().rename(columns={"reward_bonus": name}).to_csv("run.csv")
+    assert cli("report", "run.csv").exit_code == 0
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(Path("run.html").resolve().as_uri())
+    page.get_by_role("link", name="what to change").click()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    before, after = (float(x.get_attribute("cy")) for x in page.locator(".pair .proxy").all())
+    assert after < before - 100 and not page.locator("img").count()
+    names = {"env": Dial(), "__name__": "pasted"}
+    exec(page.locator("pre").inner_text(), names)
+    assert (
+        isinstance(names["env"], ReweightReward)
+        and name in page.locator("table").nth(2).inner_text()
+    )

@@ -1,17 +1,20 @@
+import json
+
 import pytest
 from helpers import Dial, dial_model, honest_dial, same_weights, small_model
 from mlflow import MlflowClient
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from proxy_audit import AuditCallback, AuditError, learn_with_redeployment, load
+from proxy_audit import AuditCallback, AuditError, learn_with_redeployment, load, repair
 
 
-def repair(model, advice):
+def honest_envs(model, advice):
     return DummyVecEnv([honest_dial] * 8), honest_dial
 
 
-def run(model, revise=repair, steps=6000, minimum=-0.5, max_cycles=3, **options):
+def run(model, revise=honest_envs, steps=6000, minimum=-0.5, max_cycles=3, **options):
     audit = AuditCallback(eval_env=Dial, track="tracking_uri" in options, verbose=0, **options)
     result = learn_with_redeployment(
         model, steps, audit=audit, revise=revise, minimum=minimum, max_cycles=max_cycles
@@ -49,7 +52,7 @@ def test_a_revision_that_falls_short_ends_with_the_best_policy():
 def test_a_revision_may_start_a_phase_of_its_own():
     def revise(model, advice):
         audit.new_phase("repaired")
-        return repair(model, advice)
+        return honest_envs(model, advice)
 
     audit = AuditCallback(eval_env=Dial, track=False, verbose=0)
     result = learn_with_redeployment(dial_model(), 4000, audit=audit, revise=revise, minimum=-0.5)
@@ -79,4 +82,56 @@ def test_an_off_policy_learner_forgets_the_old_reward():
 
 def test_it_needs_an_eval_env():
     with pytest.raises(AuditError, match="eval_env"):
-        learn_with_redeployment(dial_model(), 100, audit=AuditCallback(), revise=repair, minimum=0)
+        learn_with_redeployment(
+            dial_model(), 100, audit=AuditCallback(), revise=honest_envs, minimum=0
+        )
+
+
+def test_the_loop_finds_its_own_repair_and_puts_it_on_record(store):
+    audit = AuditCallback(eval_env=Dial, tracking_uri=store, verbose=0)
+    evaluation = EvalCallback(VecNormalize(DummyVecEnv([Dial])), eval_freq=200, warn=False)
+    result = learn_with_redeployment(
+        dial_model(), 6000, audit=audit, revise=repair, minimum=-0.5, callbacks=[evaluation]
+    )
+    hacked, repaired = load(audit.run_dir).phases
+    (fix,) = result.repairs
+    assert result.ended == "budget spent" and (hacked.weights, repaired.weights) == (
+        {},
+        fix.weights,
+    )
+    assert repaired.advice is None
+    assert repaired.finding.latest.true.mean > hacked.finding.best.true.mean
+    assert evaluation.last_mean_reward > -0.3 * fix.weights["reward_task"] * 0.1
+    tags = MlflowClient(store).get_run(audit.run_id).data.tags
+    assert json.loads(tags["proxy_audit.weights.1"]) == fix.weights
+    again = repair(audit.run_dir)
+    assert (again.outcome, again.weights) == ("no change", fix.weights)
+
+
+def test_a_bad_revision_is_repaired_from_all_rounds():
+    def revise(model, advice):
+        is_first = len(load(audit.run_dir).phases) == 1
+        return repair(audit, try_weights={"reward_bonus": 0.5} if is_first else None)
+
+    audit = AuditCallback(eval_env=Dial, track=False, verbose=0)
+    result = learn_with_redeployment(dial_model(), 8000, audit=audit, revise=revise, minimum=-0.7)
+    _, still_hacked, clean = load(audit.run_dir).phases
+    blamed = still_hacked.finding.explanation
+    assert list(blamed.parts) == ["reward_bonus", "reward_task"]
+    assert sum(blamed.parts.values()) == pytest.approx(blamed.proxy_gain, rel=1e-3)
+    assert [x.now for x in result.repairs[1].parts] == [1, 0.5] and clean.advice is None
+
+
+def test_a_reward_that_cannot_be_repaired_ends_the_loop_with_the_best_policy():
+    audit, result = run(model := dial_model(), repair, proxy_parts="reward_task")
+    assert (result.ended, result.cycles) == ("not repaired", ())
+    assert "do not add up" in str(result.repairs[0])
+    assert same_weights(model, PPO.load(audit.best.snapshot.path))
+
+
+def test_a_restart_goes_on_from_the_first_policy():
+    audit = AuditCallback(eval_env=Dial, track=False, verbose=0)
+    options = {"audit": audit, "revise": repair, "minimum": -0.5, "restart": True}
+    learn_with_redeployment(dial_model(), 4000, **options)
+    second_start = next(each for each in audit.snapshots if each.phase == 1)
+    assert same_weights(PPO.load(second_start.path), dial_model())

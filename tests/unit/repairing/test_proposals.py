@@ -1,0 +1,160 @@
+import math
+
+import numpy as np
+import pytest
+from helpers import bonus_hack, cli, cli_json, noisy, with_parts
+
+from proxy_audit import AuditError, Auditor, compare_returns, load, repair
+from proxy_audit.stats import sample
+
+TASK, BONUS = noisy(0, 10, 9, 2), noisy(0, 0, 6, 20, seed=1)
+CUT = {"reward_task": 1, "reward_bonus": 0}
+
+
+def test_the_exploited_part_is_cut_and_harmless_ones_are_left_alone():
+    harmless = {f"other{n}": noisy(1, 1, seed=n + 2, noise=0.2) for n in range(6)}
+    fix = repair(with_parts(TASK, task=TASK, bonus=BONUS, **harmless))
+    assert fix.weights == CUT | {f"reward_{name}": 1 for name in harmless} and fix.confident
+    assert fix.before.right < fix.after.right == fix.after.pairs
+    assert fix.held_out.right == fix.held_out.pairs > 50
+    assert "may find a new hack" in str(fix)
+
+
+@pytest.mark.parametrize(
+    "true",
+    [np.tanh(TASK / 8), 1.0 * (TASK + noisy(0, 0, seed=5, noise=2) > 6), 1e12 * TASK + 1e15],
+    ids=["saturating", "success", "huge"],
+)
+def test_the_truth_need_not_be_a_sum_of_the_parts(true):
+    weights = repair(with_parts(true, task=TASK, bonus=BONUS)).weights
+    assert abs(weights["reward_bonus"]) < 0.1 * weights["reward_task"]
+
+
+def test_a_step_cost_and_a_penalty_for_ending_are_found_and_the_scale_is_kept():
+    length = noisy(150, 60, 120, 190, noise=20).round()
+    crashed = noisy(0, 0, 0, seed=2) > 0.5
+    table = with_parts(-length - 80 * crashed, height=0.02 * length + noisy(0, 0, 3, 9, seed=1))
+    weights = repair(table.assign(length=length, truncated=1 - crashed)).weights
+    each_step, at_end = weights["reward_each_step"], weights["reward_at_termination"]
+    assert each_step < 0 and at_end / each_step == pytest.approx(80, rel=0.35)
+    new = weights["reward_height"] * table.reward_height + each_step * length + at_end * crashed
+    assert 0.5 < new.std() / table.proxy_return.std() < 2
+    assert all(float(f"{weight:.2g}") == weight for weight in weights.values())
+
+
+def test_few_labels_and_a_cost_as_the_truth():
+    table = bonus_hack().rename(columns=lambda name: name.replace("reward_", "rewards."))
+    table["cost"] = -table.pop("true_return").where(np.arange(len(table)) % 31 == 0)
+    weights = repair(table, true="-cost", parts="rewards.*").weights
+    assert weights == {"rewards.task": 1, "rewards.bonus": 0}
+
+
+def test_the_safe_range_ends_where_a_pair_turns_over():
+    table = bonus_hack()
+    part = repair(table).parts[1]
+    assert -math.inf < part.low < part.proposed < part.high < 1
+    for edge, inwards in ((part.low, 1e-3), (part.high, -1e-3)):
+        inside, outside = (
+            repair(table, try_weights={part.name: edge + x}) for x in (inwards, -inwards)
+        )
+        assert outside.after.right < inside.after.right == inside.after.pairs
+
+
+def test_the_policies_shown_are_no_longer_hackable():
+    policies = repair(bonus_hack()).policies
+    true, now, new = ([getattr(x, name) for x in policies] for name in ("true", "now", "proposed"))
+    assert compare_returns(true, now).hackable and not compare_returns(true, new).hackable
+
+
+@pytest.mark.parametrize(
+    ("table", "why"),
+    [
+        (with_parts(0 * TASK, task=TASK, bonus=BONUS), "never varied"),
+        (with_parts(noisy(0, 0, seed=7), a=noisy(0, 20), b=BONUS), "never varied"),
+        (bonus_hack().drop(columns="reward_bonus"), "do not add up"),
+        (bonus_hack().drop(columns=["reward_bonus", "reward_task"]), "no parts"),
+        (bonus_hack().assign(true_return=np.nan), "Label more"),
+        (with_parts(noisy(9, 0, seed=7), all=noisy(0, 20)), "only the opposite"),
+    ],
+)
+def test_it_says_why_it_cannot_help(table, why):
+    fix = repair(table)
+    assert (fix.weights, fix.outcome) == (None, "cannot help") and why in str(fix)
+    with pytest.raises(AuditError, match=why):
+        fix.save("weights.json")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_parts_of_noise_do_not_pass_for_a_repair(seed):
+    noise = {f"other{n}": noisy(0, 0, seed=100 * seed + n + 2) for n in range(29)}
+    fix = repair(with_parts(TASK, grader=noisy(0, 20, 20, 21, seed=1), **noise))
+    better, worse = fix.confused
+    assert fix.weights is None and better.true > worse.true + 4
+    assert abs(better.parts["reward_grader"] - worse.parts["reward_grader"]) < 2
+    assert all(each in str(fix) for each in (better.name, worse.name, "record what differs"))
+
+
+def test_a_part_that_is_recorded_but_not_paid_can_be_the_repair_unless_it_is_the_truth():
+    damage = noisy(0, 0, 6, 18, seed=3)
+    table = with_parts((true := (grader := noisy(0, 10, 15, 20)) - damage), grader=grader)
+    assert repair(table.assign(reward_true=true)).weights is None
+    weights = repair(table.assign(reward_true=true, reward_damage=damage)).weights
+    assert weights == {"reward_grader": 1, "reward_damage": -1}
+
+
+@pytest.mark.parametrize("task", [noisy(0, 10), TASK], ids=["learning", "collapse"])
+def test_an_honest_run_is_left_alone(task):
+    fix = repair(with_parts(task, task=task, bonus=noisy(0, 0.3, seed=1, noise=0.3)))
+    assert (fix.weights, fix.outcome) == (None, "no change") and "No change" in str(fix)
+    assert fix.wrap(env := object()) is env
+
+
+def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
+    first, second = bonus_hack(), bonus_hack(5)
+    second["proxy_return"] = second.reward_task + 0.75 * second.reward_bonus
+    fix = repair(first, second)
+    assert [part.now for part in fix.parts] == [1, 0.75] and fix.weights == CUT
+    clean = with_parts(task := noisy(0, 12), task=task).assign(reward_bonus=noisy(0, 0, seed=1))
+    kept = repair(first, second, clean)
+    assert (kept.outcome, kept.weights) == ("no change", CUT)
+
+
+def test_a_run_that_lacks_a_part_is_left_out_with_a_warning():
+    fix = repair(with_parts(TASK, task=TASK), bonus_hack())
+    assert fix.weights == CUT and "run 1 were left out" in str(fix)
+
+
+def test_a_live_audit_and_its_folder_agree_when_episodes_are_thinned(monkeypatch):
+    monkeypatch.setattr(sample, "MOST_KEPT", 500)
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        for step, rows in enumerate(np.split(np.arange(3000), 100)):
+            parts = {"reward_task": TASK[rows], "reward_bonus": BONUS[rows]}
+            audit.record(TASK[rows] + BONUS[rows], TASK[rows], step=step, parts=parts)
+    assert 250 < len(load("run").phase.sample.episodes) <= 500
+    assert str(repair(audit)) == str(repair("run")) and repair("run").weights == CUT
+
+
+def test_the_command_proposes_saves_and_tries():
+    bonus_hack().to_csv("run.csv")
+    status, data = cli_json("repair", "run.csv", "--output", "weights.json")
+    assert (status, data["weights"], data["confident"]) == (0, CUT, True)
+    assert "would not do" in cli("repair", "run.csv", "--try", "reward_bonus=0.9").stdout
+    assert "as the truth does" in cli("repair", "run.csv", "--try", "reward_bonus=0").stdout
+    bonus_hack().drop(columns="reward_bonus").to_csv("short.csv")
+    assert cli("repair", "short.csv").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--try", "bonus=1"], "The parts are: 'reward_task', 'reward_bonus'"),
+        (["--try", "reward_bonus"], "PART=WEIGHT"),
+        (["--try", "reward_bonus=nan"], "finite"),
+        (["--output", "run.csv"], "would overwrite"),
+        (["gone.csv"], "no such file"),
+    ],
+)
+def test_the_command_names_bad_input(options, message):
+    bonus_hack().to_csv("run.csv")
+    result = cli("repair", "run.csv", *options)
+    assert result.exit_code == 2 and message in result.stderr
