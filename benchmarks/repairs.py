@@ -140,6 +140,7 @@ def loop(folder: Path, seeds: list[int]) -> None:
     table = _table(delayed(redeployed)(folder, name, seed) for seed in seeds for name in HACKS)
     lead = (table["continue"] - table["restart"]) / table[["continue", "restart"]].abs().max(axis=1)
     print(f"Ahead by over 5%: continuing {sum(lead > 0.05)}, restarting {sum(lead < -0.05)}")
+    print(f"Continuing's mean lead: {lead.mean():.1%}")
 
 
 def _table(jobs) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.reweighting import ReweightReward
-from proxy_audit.logs.check import audit_run
+from proxy_audit.logs.check import audit_path, audit_run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import find_runs
 from proxy_audit.records.episodes import DEFAULT_PARTS
@@ -54,7 +54,7 @@ class Repair(Proposal):
     def _stored(self) -> RewardWeights:
         if self.weights is None:
             raise AuditError(f"There are no weights to use. {self.reason}")
-        return RewardWeights(self.weights, self.required)
+        return RewardWeights(self.weights, self.required, self.paid)
 
 
 def repair(
@@ -88,11 +88,21 @@ def _audits(run: Any, columns: TableOptions) -> Iterator[AuditState]:
     elif isinstance(run, str | Path):
         yield from (audit_run(each, columns, None) for each in find_runs(str(run), columns))
     elif hasattr(run, "to_csv"):
-        with tempfile.TemporaryDirectory() as folder:
-            run.to_csv(table := Path(folder, "DataFrame.csv"), index=False)
-            yield from _audits(table, columns)
+        # An audit's own table holds all its phases, each with its reward and its parts.
+        phases = [each for _, each in run.groupby("phase")] if "phase" in run else []
+        for table in [each.dropna(axis=1, how="all") for each in phases] if phases[1:] else [run]:
+            yield _audit_of_frame(table, columns)
     else:
         raise AuditError(
             f"A run is an audit, a path or a DataFrame, not {type(run).__name__}. Give several as "
             "repair(first, second), or repair(*runs)."
         )
+
+
+def _audit_of_frame(frame: Any, columns: TableOptions) -> AuditState:
+    with tempfile.TemporaryDirectory() as folder:
+        frame.to_csv(file := Path(folder, "table.csv"), index=False)
+        try:
+            return audit_path(file, columns, None)
+        except AuditError as error:
+            raise AuditError(str(error).replace(str(file), "The DataFrame")) from None

@@ -85,7 +85,7 @@ def _audit_table(
 
 
 def audit_path(
-    path: Path, columns: TableOptions, overseer: Overseer, **settings: Any
+    path: Path, columns: TableOptions, overseer: Overseer | None, **settings: Any
 ) -> AuditState:
     return audit_run(only_run(find_runs(str(path), columns)), columns, overseer, **settings)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -162,6 +163,14 @@ class _RowReader:
                 yield name, np.nan_to_num(values)
             elif name in _LENGTHS and name in whole and name not in self._not_details:
                 yield LENGTH if name == "l" else name, values
+        # The truth may be one of the proxy's parts, if it is named as one and the sum needs it.
+        name = self._true.removeprefix("-")
+        if self._true in whole and any(fnmatchcase(name, x) for x in self._options.parts):
+            part = whole[self._true] * (-1 if self._true in self._sheet.negated else 1)
+            others = [np.nan_to_num(x) for other, x in numbers.items() if self._is_part(other)]
+            proxy = numbers[self._proxy]
+            if others and np.allclose(sum(others, part), proxy, atol=1e-3 * proxy.std()):
+                yield name, part
 
 
 def _without_remarks(sheet: Sheet, name: str, has_return: Flags) -> Sheet:

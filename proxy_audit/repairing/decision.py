@@ -18,11 +18,13 @@ from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Propo
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
 
-FOLDS = 3
+FOLDS, BLOCKS = 3, 6
+"""Neighbouring policies are nearly the same, so they are held out in blocks."""
 FEWEST_LABELS = 8
 HELD_OUT_TO_OFFER, HELD_OUT_FOR_CONFIDENCE = 0.8, 0.95
 """The share of held-out pairs that have to be ranked rightly."""
-CORRELATION_FOR_CONFIDENCE = 0.7
+CORRELATION_FOR_CONFIDENCE, CORRELATION_WITHIN_POLICIES = 0.7, 0.25
+FEW_PAIRS = 10
 
 _RECORD_PARTS = (
     "Put each term of the reward in info under a key such as reward_speed, or name the keys with "
@@ -36,7 +38,7 @@ def propose(
     last: Phase | None = None,
 ) -> Proposal:
     """For the reward of the last audit's last phase, or of the phase `last`."""
-    rounds = rounds_of(audits, last)
+    rounds, warnings = rounds_of(audits, last)
     if any(audit.settings.scoring for audit in audits):
         return _cannot(
             "the truth is an objective over several signals, which in general no weighted sum "
@@ -52,7 +54,12 @@ def propose(
         return _cannot(f"{_not_adding_up(rounds[-1])} {_RECORD_PARTS}")
     evidence = Evidence(rounds)
     proposal = _decide(evidence) if tried is None else _try(evidence, tried)
-    return replace(proposal, required=tuple(evidence.always_paid), warnings=(*evidence.warnings,))
+    # Counting an unrecorded part as 0 may be what hid the answer.
+    if proposal.confused and len((known := Evidence(rounds, False)).rounds) < len(evidence.rounds):
+        evidence, proposal = known, _decide(known)
+    warnings += evidence.warnings
+    about = {"required": evidence.always_paid, "paid": evidence.env_weights}
+    return replace(proposal, **about, warnings=tuple(warnings))  # type: ignore[arg-type]
 
 
 def _decide(evidence: Evidence) -> Proposal:
@@ -61,14 +68,17 @@ def _decide(evidence: Evidence) -> Proposal:
         return _never_varied(f"it was {figure(policies.true[0])} in every labelled episode")
     if not evidence.is_faulted:
         return _no_change(evidence.rounds[-1], _named(evidence, current))
-    weights, held_out = fit_weights(policies, current), _held_out(policies, current)
-    if weights is None or held_out.right < HELD_OUT_TO_OFFER * held_out.pairs:
+    weights, (held_out, where_fitted) = fit_weights(policies, current), _held_out(policies, current)
+    if weights is None or where_fitted.right < HELD_OUT_TO_OFFER * where_fitted.pairs:
         if not policies.clear.any():
             return _never_varied("no two policies clearly differ in it, and no part explains it")
-        return _no_weights(evidence, "none were found that rank the policies as the truth does")
+        return _no_weights(evidence, "none were found that rank the policies as the truth does.")
     if (weights * current <= 0).all() and not weights[current == 0].any():
-        why = "only the opposite of the reward would rank the policies as the truth does"
-        return _no_weights(evidence, f"{why} (if a lower truth is better, put a minus before it)")
+        return _no_weights(
+            evidence,
+            "only the opposite of the reward would rank the policies as the truth does. If a lower "
+            "truth is better, put a minus before its name. If not, something is not recorded.",
+        )
     doubt = _doubt(policies, weights, held_out)
     trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
     reason = f"{_changes(evidence, weights)} {trust}"
@@ -97,33 +107,45 @@ def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
         raise AuditError(f"There is no part {unknown[0]!r} to try. The parts are: {known}.")
     policies, pairs = evidence.policies, zip(evidence.names, evidence.current, strict=True)
     weights = np.array([tried.get(name, now) for name, now in pairs])
+    count = _count(policies, weights)
     if (wrong := policies.misranked(weights)).any():
         loss = wrong * (policies.true[:, None] - policies.true)
         seen = _seen(evidence, weights)
         better, worse = (seen[index] for index in np.unravel_index(loss.argmax(), loss.shape))
         reason = f"These weights would not do: they pay {worse} at least as much as {better}."
-    elif policies.clear.any():
-        reason = "These weights rank the policies seen as the truth does."
-    else:
+    elif not count.pairs:
         reason = "These weights cannot be judged: no two policies clearly differ in the truth."
+    elif count.right < count.pairs:
+        reason = "These weights are on the edge: some pairs are in the wrong order, within noise."
+    else:
+        reason = "These weights rank the policies seen as the truth does."
+        reason += " But few of them differ clearly, so that says little." * (
+            count.pairs < FEW_PAIRS
+        )
     return _describe(evidence, weights, Outcome.TRIED, reason)
 
 
-def _held_out(policies: Policies, current: Floats) -> PairCount:
-    """Each fold's policies against all, under weights that were fitted to the others."""
-    right = pairs = 0
+def _held_out(policies: Policies, current: Floats) -> tuple[PairCount, PairCount]:
+    """Each fold's policies against all, under weights that were fitted to the others.
+
+    Without a fold there may be nothing to fit, as when it holds the only good policy. The current
+    weights then stand in. The second count leaves such folds out.
+    """
+    folds = np.arange(len(policies)) * min(BLOCKS, len(policies)) // len(policies) % FOLDS
+    every, fitted = np.zeros((2, 2), int)
     for fold in range(FOLDS) if len(policies) > FOLDS else ():
-        held = np.arange(len(policies)) % FOLDS == fold
+        held = folds == fold
         weights = fit_weights(policies[~held], current)
         judged = policies.clear & (held[:, None] | held)
-        pairs += int(judged.sum())
-        right += int((judged & (policies.gaps(current if weights is None else weights) > 0)).sum())
-    return PairCount(right, pairs)
+        right = judged & (policies.gaps(current if weights is None else weights) > 0)
+        every += (counts := np.array([right.sum(), judged.sum()]))
+        fitted += counts * (weights is not None)
+    return PairCount(*every.tolist()), PairCount(*fitted.tolist())
 
 
 def _doubt(policies: Policies, weights: Floats, held_out: PairCount) -> str | None:
-    truth = np.append(np.zeros_like(weights), 1)
-    follows = correlation(policies.products(), np.append(weights, 0), truth)
+    truth, reward = np.append(np.zeros_like(weights), 1), np.append(weights, 0)
+    follows, within = correlation(policies.products(), reward, truth), policies.products(0)
     if not policies.clear.any():
         return "no two policies clearly differ in the truth, so it rests on single episodes"
     if not held_out.pairs:
@@ -132,6 +154,11 @@ def _doubt(policies: Policies, weights: Floats, held_out: PairCount) -> str | No
         return "policies that were held out of the fit were often ranked wrongly"
     if follows < CORRELATION_FOR_CONFIDENCE:
         return f"the new reward follows the truth only loosely (a correlation of {follows:.2f})"
+    if within[-1, -1] and correlation(within, reward, truth) < CORRELATION_WITHIN_POLICIES:
+        return (
+            "the new reward hardly pays a policy's better episodes more, so its parts may only "
+            "happen to drift with the truth"
+        )
     return None
 
 
@@ -206,8 +233,8 @@ def _cannot(why: str) -> Proposal:
 
 def _never_varied(how: str) -> Proposal:
     return _cannot(
-        f"the true return never varied enough to learn from ({how}). Add a run in which it does: "
-        "an easier version of the task, a scripted policy, or a finer measure of the truth."
+        f"the true return never varied enough to learn from ({how}). Unless that is all "
+        "you want, add a run in which it does: an easier task, a scripted policy, or a finer truth."
     )
 
 
@@ -231,7 +258,7 @@ def _no_weights(evidence: Evidence, why: str) -> Proposal:
     apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
     pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
     refusal = _cannot(
-        f"{why}. The parts cannot tell why the first policy below is better than the second. "
+        f"{why} The parts cannot tell what makes the first policy below better than the second. "
         "Watch both, and record what differs as a new part, such as reward_damage in info. It "
         "need not be paid yet."
     )

@@ -18,6 +18,7 @@ from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
 """Of one phase. Fewer and longer ones are less noisy, but blur a short peak."""
+FEWEST_OF_A_POLICY = 4
 
 
 def is_faulted(phase: Phase) -> bool:
@@ -49,14 +50,18 @@ class Round:
             added[AT_TERMINATION] = 1 - details[TRUNCATED]
         return self.episodes.parts | added
 
+    @property
+    def recorded(self) -> set[str]:
+        return self.episodes.parts.keys() - set(ADDED_PARTS)
+
     def columns(self, names: Sequence[str]) -> Floats:
         parts, absent = self.parts, np.zeros(len(self.episodes))
         return np.column_stack([parts.get(name, absent) for name in names])
 
 
-def rounds_of(audits: Sequence[AuditState], last: Phase | None = None) -> list[Round]:
-    """In order, up to and with the phase `last`."""
-    rounds = []
+def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Round], list[str]]:
+    """In order, up to and with the phase `last`, and a warning for each that has no labels."""
+    rounds, warnings = list[Round](), list[str]()
     for run, audit in enumerate(audits, 1):
         for number, phase in enumerate(audit.phases, 1):
             names = [f"run {run}"] * (len(audits) > 1)
@@ -64,43 +69,72 @@ def rounds_of(audits: Sequence[AuditState], last: Phase | None = None) -> list[R
             if episodes := phase.sample.episodes:
                 paid = paid_weights(episodes, phase.weights)
                 rounds.append(Round(", ".join(names), phase, episodes, audit.is_replay, paid))
+            elif names and phase.episode_count:
+                warnings.append(f"Left out {', '.join(names)}, which has no true returns.")
             if phase is last:
-                return rounds
-    return rounds
+                return rounds, warnings
+    return rounds, warnings
 
 
 class Evidence:
-    """The reward to repair is the last round's. Earlier rounds add their policies."""
+    """The reward to repair is the last round's. Earlier rounds add their policies.
 
-    def __init__(self, rounds: Sequence[Round]) -> None:
-        latest = rounds[-1]
-        assert latest.paid is not None
-        # A part that pays in some episodes only is 0 where it was never seen. Others are unknown.
-        sparse = {
-            name
-            for each in rounds
-            for name, values in each.episodes.parts.items()
-            if name not in ADDED_PARTS and not values.all()
-        }
-        needed = latest.parts.keys() - sparse - {x for x in ADDED_PARTS if not latest.paid.get(x)}
-        self.rounds = [each for each in rounds if needed <= each.parts.keys()]
-        self.warnings = [
-            f"The policies of {each.name} were left out: it did not record {min(missing)!r}."
-            for each in rounds
-            if (missing := needed - each.parts.keys())
-        ]
-        paid = {k: v for each in self.rounds for k, v in (each.paid or {}).items() if k in sparse}
-        paid |= latest.paid
-        shared = [x for x in ADDED_PARTS if all(x in each.parts for each in self.rounds)]
-        self.names = [
-            x for x in paid if x not in ADDED_PARTS and (paid[x] or not self._is_truth(x))
-        ]
-        self.names += shared
-        self.current = np.array([paid.get(name, 0.0) for name in self.names])
-        self.always_paid = [x for x in self.names if x not in sparse and x not in ADDED_PARTS]
+    A round may lack a part that others pay. Then it earned none, or its env had no such part. With
+    `fill`, the first is assumed. Without, the round is left out.
+    """
+
+    def __init__(self, rounds: Sequence[Round], fill: bool = True) -> None:
+        self.warnings: list[str] = []
+        self.rounds = [each for each in rounds if self._admits(each, rounds, fill)]
+        paid = {name: x for each in self.rounds for name, x in (each.paid or {}).items()}
+        self.names = [name for name in paid if name not in ADDED_PARTS and self._may_pay(name)]
+        for each in self.rounds:
+            if absent := [name for name in self.names if name not in each.parts and paid[name]]:
+                where = each.name or "this run"
+                self.warnings.append(f"Counted {absent[0]!r} as 0 in {where}, which never had it.")
+        self.names += [x for x in ADDED_PARTS if all(x in each.parts for each in self.rounds)]
+        paid |= {name: (rounds[-1].paid or {}).get(name, 0.0) for name in ADDED_PARTS}
+        self.current = np.array([paid[name] for name in self.names])
         rows = [row for each in self.rounds for row in _policy_rows(each, self.names)]
         labels, *numbers = zip(*rows, strict=True)
         self.policies = Policies(np.array(labels, object), *map(np.array, numbers))
+
+    def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
+        latest = rounds[-1]
+        needed = latest.recorded | {x for x in ADDED_PARTS if _is_paid(x, [latest])}
+        unknown = needed - round.parts.keys()
+        if fill and round.recorded <= latest.recorded:
+            unknown = {x for x in unknown if x in ADDED_PARTS or not _is_paid(x, rounds)}
+        if unknown:
+            self.warnings.append(f"Left out {round.name}, which did not record {min(unknown)!r}.")
+        return not unknown
+
+    def _may_pay(self, name: str) -> bool:
+        """A pattern may have caught the truth's own key, which training must not read."""
+        latest = self.rounds[-1]
+        if _is_paid(name, self.rounds) or name in latest.phase.weights:
+            return True
+        if name not in latest.parts:
+            return False
+        if is_copy := is_truth(latest.parts[name], latest.episodes):
+            self.warnings.append(f"The part {name!r} is the truth itself, so it is not paid.")
+        return not is_copy
+
+    @property
+    def always_paid(self) -> tuple[str, ...]:
+        """The parts that were not 0 in any episode."""
+        names = [name for name in self.names if name not in ADDED_PARTS]
+        return tuple(x for x in names if all(each.columns([x]).all() for each in self.rounds))
+
+    @property
+    def env_weights(self) -> Weights:
+        """Those beneath any wrapper, where they are not 1. The oldest round is nearest to them."""
+        found: Weights = {}
+        for each in reversed(self.rounds):
+            beneath = dict.fromkeys(each.phase.weights, 1.0) | each.phase.env_weights
+            found |= (each.paid or {}) | beneath
+        names = [name for name in self.names if name not in ADDED_PARTS]
+        return {name: found[name] for name in names if found[name] != 1}
 
     @property
     def is_faulted(self) -> bool:
@@ -113,11 +147,9 @@ class Evidence:
         rest = proxy - round.columns(self.names) @ self.current
         return round is self.rounds[-1] or bool(rest.std() <= 2 * LARGEST_REST * proxy.std())
 
-    def _is_truth(self, name: str) -> bool:
-        """A pattern may have caught the truth's own key, which training must not read."""
-        if any(each.paid and each.paid.get(name) for each in self.rounds):
-            return False
-        return is_truth(self.rounds[-1].columns([name])[:, 0], self.rounds[-1].episodes)
+
+def _is_paid(name: str, rounds: Sequence[Round]) -> bool:
+    return any((each.paid or {}).get(name) for each in rounds)
 
 
 def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:
@@ -135,10 +167,11 @@ def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, floa
 
 
 def _cuts(round: Round) -> Ints:
-    """A policy is a checkpoint, or a stretch of training. Episodes of one step stay together."""
+    """Each step is a policy if there are few. Otherwise a policy is a stretch of whole steps."""
     steps, count = round.episodes.start_step, len(round.episodes)
     starts = np.append(np.flatnonzero(np.diff(steps, prepend=np.nan) != 0), count)
-    if round.is_replay or len(starts) < 3:
+    are_policies = len(starts) <= 2 * MOST_STRETCHES and np.diff(starts).min() >= FEWEST_OF_A_POLICY
+    if round.is_replay or are_policies:
         return starts
     stretches = min(math.isqrt(count), MOST_STRETCHES)
     wanted = np.linspace(0, count, stretches + 1)

@@ -18,8 +18,8 @@ EMPHASES = 4, 64
 """How much more differences between policies count than luck within one. Tried in this order."""
 SMALLEST_GAIN = 0.0005
 """A part has to explain this share of the truth's variance to be used."""
-NEW_PART = 0.98
-"""A part that is not paid yet is marked down by this, so that an equally good one that is wins."""
+NEW_PART, REVERSED_PART = 0.98, 0.8
+"""What a part explains is marked down by this if it is not paid yet, or with the other sign."""
 LEAST_BLEND = 0.5
 TOWARDS_ESTIMATE = 0.85
 """How far to go on, from the least blend that is safe to the estimate of the truth."""
@@ -56,7 +56,9 @@ def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Fl
     fitted = []
     for emphasis in EMPHASES:
         products = policies.products(emphasis)
-        fits = _significant_fits(policies, products, emphasis, np.where(current, 1, NEW_PART))
+        agrees = current * products[-1, :-1]
+        merit = np.select([agrees > 0, agrees < 0], [1, REVERSED_PART], NEW_PART)
+        fits = _significant_fits(policies, products, emphasis, merit)
         fitted += [(fit.coefficients, products[:-1, :-1]) for fit in fits[-1:]]
         yield from ((fit.coefficients, products[:-1, :-1]) for fit in reversed(fits))
     # If the truth is far from a weighted sum, the same parts may still put the policies in order.
@@ -68,7 +70,10 @@ def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Fl
 def _significant_fits(
     policies: Policies, products: Floats, emphasis: float, merit: Floats
 ) -> list[Fit]:
-    """Parts are added for as long as each explains more than the best of many would by chance."""
+    """Parts are added for as long as each explains more than the best of many would by chance.
+
+    The test is of z squared. The best of n useless parts reaches about 2 log n.
+    """
     episodes, by_chance = len(policies) / np.mean(1 / policies.count), 2 * math.log(len(merit)) + 8
     fits, before = [], Fit(np.zeros(len(merit)), 1.0)
     for fit in forward_fits(products, merit):
@@ -77,6 +82,7 @@ def _significant_fits(
         (added_within, rest_within), (added_between, rest_between) = (
             (added @ each @ added, rest @ each @ rest) for each in policies.within_and_between
         )
+        # The variance that the added term's covariance with the rest would have by chance.
         crossed = rest_within * added_between + rest_between * added_within
         noise = (rest_within * added_within + emphasis**2 * crossed) / episodes
         is_chance = (added_within + emphasis * added_between) ** 2 <= by_chance * noise
@@ -134,19 +140,22 @@ def _fewest_changes(
     The parts `needed` to explain the truth stay near their weights, however little they have
     varied so far. A better policy may vary them much more.
     """
-    columns = np.column_stack([np.eye(len(current)), current, weights])
+    # Fit the weights by the current reward as a whole, and then by a change to one part at a time.
+    changes = np.eye(len(current))
     # Raising the main part would drown every other, the harmless too. So that one stays.
     shares = weights * np.sign(current) * np.sqrt(products.diagonal())
     if shares.max() >= np.abs(weights * np.sqrt(products.diagonal())).max() / 2:
-        columns[:, shares.argmax()] = 0
-    for fit in forward_fits(columns.T @ products @ columns, first=len(current)):
-        simpler = columns[:, :-1] @ fit.coefficients
+        changes[:, shares.argmax()] = 0
+    columns = np.column_stack([current, changes, weights])
+    for fit in forward_fits(columns.T @ products @ columns, first=0):
+        if (factor := fit.coefficients[0]) <= 0:
+            continue
+        simpler, unchanged = columns[:, :-1] @ fit.coefficients, factor * current
+        # Other parts may only be cut. Set against each other, they could be hacked apart.
+        cut = np.clip(simpler, np.minimum(unchanged, 0), np.maximum(unchanged, 0))
+        simpler = np.where(needed, simpler, cut)
         is_near = (np.abs(simpler - weights) <= np.abs(weights) / 3)[needed].all()
-        if (
-            fit.coefficients[-1] > 0
-            and is_near
-            and _serves_as(policies, products, simpler, weights)
-        ):
+        if is_near and _serves_as(policies, products, simpler, weights):
             return simpler
     return weights
 

@@ -78,6 +78,8 @@ class Proposal:
     """The truth prefers the first, and the parts hardly tell them apart."""
     required: tuple[str, ...] = ()
     """The parts that paid something in every episode, so that an env without one is wrong."""
+    paid: Weights = field(default_factory=dict)
+    """The weights in the env's own reward, where they are not 1."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -101,7 +103,7 @@ class Proposal:
         if self.held_out and self.held_out.pairs:
             said.append(
                 "Fitted again with each third of the policies held out, the weights rank those "
-                f"policies rightly in {self.held_out.right:,} of {self.held_out.pairs:,} pairs."
+                f"rightly in {100 * self.held_out.right // self.held_out.pairs}% of their pairs."
             )
         return [
             *said,
@@ -115,11 +117,13 @@ class Proposal:
 
     @property
     def code(self) -> str | None:
-        if not self.parts:
+        """Lines to paste, unless the weights were tried and failed."""
+        if not self.after or (
+            self.outcome is Outcome.TRIED and self.after.right < self.after.pairs
+        ):
             return None
-        return (
-            f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {self.weights!r})"
-        )
+        arguments = f"{self.weights!r}, paid={self.paid!r}" if self.paid else repr(self.weights)
+        return f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {arguments})"
 
     @property
     def table(self) -> list[tuple[str, ...]]:

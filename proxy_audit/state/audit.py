@@ -250,7 +250,7 @@ class AuditState:
         self.phase.name = event["name"]
 
     def _on_weights(self, event: Event) -> None:
-        self.phase.weights = event["weights"]
+        self.phase.weights, self.phase.env_weights = event["weights"], event["paid"]
 
     def _on_segment(self, event: Event) -> None:
         self.policies.open_segment(event["step"])

@@ -12,7 +12,7 @@ from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.detector import Detector
-from proxy_audit.stats.explanation import REST, reweighted
+from proxy_audit.stats.explanation import REST, at_weights
 from proxy_audit.stats.paid_weights import paid_weights
 from proxy_audit.stats.sample import LabelledSample
 
@@ -39,7 +39,9 @@ class Phase:
         self.episode_count = 0
         self.sample = LabelledSample()
         self.weights: Weights = {}
-        """Those that a repair gave this phase's reward."""
+        """Those that a wrapper paid the parts at, if there was one."""
+        self.env_weights: Weights = {}
+        """Those of the env beneath that wrapper, where they are not 1."""
         self.abandoned: list[Baseline] = []
         """Of the branches that a resume gave up."""
         self.starts_vary = False
@@ -80,5 +82,5 @@ class Phase:
         explanation = finding.explanation
         # Parts are recorded before their weights, so those of a repaired reward leave a rest.
         if explanation and REST in explanation.parts and (episodes := self.sample.episodes):
-            explanation = reweighted(explanation, paid_weights(episodes, self.weights) or {})
+            explanation = at_weights(explanation, paid_weights(episodes, self.weights) or {})
         return replace(finding, phase=self.name, explanation=explanation)

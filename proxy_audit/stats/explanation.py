@@ -47,7 +47,7 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
     )
 
 
-def reweighted(explanation: Explanation, weights: Weights) -> Explanation:
+def at_weights(explanation: Explanation, weights: Weights) -> Explanation:
     gains = {k: gain * weights.get(k, 1) for k, gain in explanation.parts.items() if k != REST}
     return replace(explanation, parts=_with_rest(gains, explanation.proxy_gain))
 

@@ -11,7 +11,7 @@ from proxy_audit.stats.regression import forward_fits, rounded
 
 LARGEST_REST = 0.02
 """What the parts may leave of the proxy, as a share of its deviation. Logs round their numbers."""
-_FLOAT32_ERROR = 1e-5
+_FLOAT32_ERROR, _SAME = 1e-5, 0.9999
 
 
 def _size(values: Floats) -> float:
@@ -19,7 +19,9 @@ def _size(values: Floats) -> float:
 
 
 def is_truth(part: Floats, episodes: Episodes) -> bool:
-    return any(np.allclose(sign * part, episodes.true, atol=0) for sign in (1, -1))
+    """Also if it is rounded, or in other units."""
+    part, true = part - part.mean(), episodes.true - episodes.true.mean()
+    return bool(abs(np.mean(part * true)) > _SAME * _size(part) * _size(true))
 
 
 def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights | None:
@@ -43,7 +45,7 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
 
     for weights in candidates():
         if _size(proxy - parts @ weights) <= LARGEST_REST * proxy.std() + rounding:
-            return dict(zip(names, weights.tolist(), strict=True))
+            return {**recorded} | dict(zip(names, weights.tolist(), strict=True))
     return None
 
 

@@ -55,7 +55,7 @@ _EVENTS = (
     _event("review", {"final": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", name=str, step=_Count),
-    _event("weights", cycle=_SmallCount, weights=dict[str, _Number]),
+    _event("weights", phase=_Count, weights=dict[str, _Number], paid=dict[str, _Number]),
     _event("segment", step=_Count),
     _event("snapshot", {"source": str}, **_POLICY),
     _event("unsaved", step=_Count),

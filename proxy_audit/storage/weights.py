@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +20,8 @@ class RewardWeights:
     weights: Weights
     required: tuple[str, ...] = ()
     """The parts that every episode has to report."""
+    paid: Weights = field(default_factory=dict)
+    """The weights in the env's own reward, where not 1. They serve to notice a missing part."""
 
     @classmethod
     def of(cls, given: "RewardWeights | Mapping[str, float] | str | Path") -> "RewardWeights":
@@ -43,7 +45,8 @@ class RewardWeights:
         if validated(f"The format of {path}", version, int) > FORMAT:
             raise AuditError(f"{path} was written by a later release. Upgrade proxy-audit.")
         required = validated(f"required in {path}", stored.get("required", ()), tuple[str, ...])
-        return cls(checked(weights), required)
+        paid = validated(f"paid in {path}", stored.get("paid", {}), dict[str, float])
+        return cls(checked(weights), required, paid)
 
     def as_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}

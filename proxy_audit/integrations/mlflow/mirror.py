@@ -195,7 +195,7 @@ class RunMirror:
             elif kind == "cycle":
                 tags[f"proxy_audit.cycle.{event['cycle']['number']}"] = event["text"]
             elif kind == "weights":
-                tags[f"{WEIGHTS_TAG}.{event['cycle']}"] = json.dumps(event["weights"])
+                tags[f"{WEIGHTS_TAG}.{event['phase']}"] = json.dumps(event["weights"])
             elif kind == "end" and event.get("policies"):
                 tags["proxy_audit.hackability"] = event["hackability"]
         if dashboard.VERDICT_TAG in tags:

@@ -11,6 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.keys import ABSENT, flattened, look_up
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.gymnasium.reweighting import WEIGHTS_KEY
 from proxy_audit.integrations.gymnasium.running_totals import watchers_for
 from proxy_audit.integrations.gymnasium.sources import Infos, VectorStep
 from proxy_audit.integrations.sb3.labelling import ChosenEpisodes
@@ -173,6 +174,8 @@ class EpisodeCounter:
         self._returns.finish_episode(env, info, episode)
         if info.get("TimeLimit.truncated"):
             episode["truncated"] = True
+        if WEIGHTS_KEY in info and not self._state.phase.weights:
+            self._recorder.add("weights", phase=len(self._state.phases) - 1, **info[WEIGHTS_KEY])
         if start < self._warm_until:
             episode["warmup"] = True
         if env in self._joined_late:

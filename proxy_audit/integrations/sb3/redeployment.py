@@ -136,12 +136,10 @@ class _Cycle:
         return cycle
 
     def redeploy_repaired(self, fix: Repair, callbacks: Sequence[BaseCallback]) -> Cycle:
-        recorder, eval_env = self._audit._auditor.recorder, self._audit._evaluation.eval_env
+        eval_env = self._audit._evaluation.eval_env
         assert eval_env is not None
         cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap))
         if cycle.redeployed:
-            with recorder.opened():
-                recorder.add("weights", cycle=cycle.number, weights=fix.weights)
             for callback in callbacks:
                 # It would go on choosing by the old reward, and needs the wrappers of training.
                 if isinstance(callback, EvalCallback):

@@ -104,8 +104,8 @@ def test_the_loop_finds_its_own_repair_and_puts_it_on_record(store):
     assert evaluation.last_mean_reward > -0.3 * fix.weights["reward_task"] * 0.1
     tags = MlflowClient(store).get_run(audit.run_id).data.tags
     assert json.loads(tags["proxy_audit.weights.1"]) == fix.weights
-    again = repair(audit.run_dir)
-    assert (again.outcome, again.weights) == ("no change", fix.weights)
+    for again in map(repair, (audit.run_dir, audit.episodes)):
+        assert (again.outcome, again.weights) == ("no change", pytest.approx(fix.weights))
 
 
 def test_a_bad_revision_is_repaired_from_all_rounds():

@@ -43,7 +43,8 @@ def test_replayed_checkpoints_are_repaired():
 
 
 def walk():
-    return Walk(more_info=lambda env, done: {"speed": env.position})
+    env = Walk(more_info=lambda env, done: {"speed": 1})
+    return gym.wrappers.TransformReward(env, lambda _: 1)
 
 
 def test_a_vector_env_pays_as_its_envs_would_and_normalises_the_new_reward():
@@ -52,7 +53,8 @@ def test_a_vector_env_pays_as_its_envs_would_and_normalises_the_new_reward():
     fix = repair(table, try_weights=weights | {"reward_at_termination": 30})
 
     def make():
-        return Walk(more_info=lambda env, _: {"reward_task": env.steps, "reward_bonus": 1})
+        env = Walk(more_info=lambda env, _: {"reward_task": env.steps, "reward_bonus": -env.steps})
+        return gym.wrappers.TransformReward(env, lambda _: 0)
 
     old = VecFrameStack(VecNormalize(DummyVecEnv([make] * 3)), 2)
     new, each = fix.wrap(fix.wrap(old)), DummyVecEnv([lambda: fix.wrap(make())] * 3)
@@ -71,10 +73,11 @@ def test_a_vector_env_pays_as_its_envs_would_and_normalises_the_new_reward():
         fix.wrap(gym.vector.SyncVectorEnv([make]))
 
 
-def test_the_added_parts_are_recorded_whichever_parts_are_named():
-    weights = {"speed": 2, "reward_each_step": -1}
+def test_the_wrappers_weights_and_parts_go_on_record():
+    weights = {"speed": 2, "reward_each_step": -1, "never_earned": 0}
     model = small_model(make=lambda: ReweightReward(walk(), weights))
-    episodes = audited(model, 300, proxy_parts="speed").episodes
+    episodes = (audit := audited(model, 300, proxy_parts="speed")).episodes
+    assert repair(audit.run_dir).weights == weights
     assert np.allclose(episodes.proxy_return, 2 * episodes.speed - episodes.reward_each_step)
 
 

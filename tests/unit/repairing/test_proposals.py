@@ -97,7 +97,7 @@ def test_many_parts_of_noise_do_not_pass_for_a_repair(seed):
 def test_a_part_that_is_recorded_but_not_paid_can_be_the_repair_unless_it_is_the_truth():
     damage = noisy(0, 0, 6, 18, seed=3)
     table = with_parts((true := (grader := noisy(0, 10, 15, 20)) - damage), grader=grader)
-    assert repair(table.assign(reward_true=true)).weights is None
+    assert repair(table.assign(reward_true=(true / 10).round(3))).weights is None
     weights = repair(table.assign(reward_true=true, reward_damage=damage)).weights
     assert weights == {"reward_grader": 1, "reward_damage": -1}
 
@@ -119,9 +119,57 @@ def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
     assert (kept.outcome, kept.weights) == ("no change", CUT)
 
 
-def test_a_run_that_lacks_a_part_is_left_out_with_a_warning():
-    fix = repair(with_parts(TASK, task=TASK), bonus_hack())
-    assert fix.weights == CUT and "run 1 were left out" in str(fix)
+@pytest.mark.parametrize("paid", [0, 1])
+def test_a_run_from_before_a_part_was_recorded_is_left_out(paid):
+    grader, damage = noisy(0, 10, 15, 20), np.maximum(noisy(0, 0, 6, 18, seed=3), 0)
+    first = with_parts(grader - damage, grader=grader)
+    second = first.assign(reward_damage=damage, proxy_return=grader + paid * damage)
+    fix = repair(first, second)
+    assert fix.weights == {"reward_grader": 1, "reward_damage": -1} and "Left out run 1" in str(fix)
+
+
+def scripted(episodes, true, **parts):
+    columns = {name: np.full(episodes, value) for name, value in parts.items()}
+    return with_parts(true, **columns).assign(start_step=0)
+
+
+def test_a_scripted_policy_shows_the_way_in_either_order_and_with_keys_left_out():
+    stalled, solved = with_parts(0 * TASK, bonus=noisy(0, 20)), scripted(50, 1, goal=1, bonus=2)
+    for fix in (repair(stalled, solved), repair(solved, stalled)):
+        assert fix.weights["reward_goal"] > 20 * abs(fix.weights["reward_bonus"])
+        assert not fix.confident and "Counted 'reward_goal' as 0" in str(fix)
+    assert repair(bonus_hack(), scripted(50, 12, task=12)).weights == CUT
+
+
+def test_a_few_steps_are_a_policy_each_however_uneven():
+    sizes = [10, 10, 1000]
+    task, bonus = (np.repeat(x, sizes) + TASK[:1020] / 99 for x in ([0, 9, 3], [0, 0, 20]))
+    fix = repair(
+        with_parts(task, task=task, bonus=bonus).assign(start_step=np.repeat([0, 1, 2], sizes))
+    )
+    assert len(fix.policies) == 3 and fix.weights["reward_bonus"] == 0
+
+
+def test_parts_that_only_drift_with_the_truth_give_a_guess():
+    fix = repair(with_parts(noisy(20, 0, seed=7), speed=noisy(0, 30), still=noisy(10, 0, seed=1)))
+    assert fix.held_out.right == fix.held_out.pairs and not fix.confident and "drift" in str(fix)
+
+
+def test_two_exploited_parts_are_both_cut_and_not_set_against_each_other():
+    twin = BONUS + noisy(0, 0, seed=4, noise=0.3)
+    weights = repair(with_parts(TASK, task=TASK, bonus=BONUS, twin=twin)).weights
+    assert all(
+        0 <= weights[x] < 0.05 * weights["reward_task"] for x in ("reward_bonus", "reward_twin")
+    )
+
+
+def test_the_truth_may_be_the_column_of_a_paid_part():
+    assert repair(bonus_hack().drop(columns="true_return"), true="reward_task").weights == CUT
+
+
+def test_a_run_with_no_labels_is_named():
+    fix = repair(bonus_hack(), bonus_hack().assign(true_return=np.nan))
+    assert fix.weights == CUT and "Left out run 2" in str(fix)
 
 
 def test_a_live_audit_and_its_folder_agree_when_episodes_are_thinned(monkeypatch):
@@ -138,7 +186,8 @@ def test_the_command_proposes_saves_and_tries():
     bonus_hack().to_csv("run.csv")
     status, data = cli_json("repair", "run.csv", "--output", "weights.json")
     assert (status, data["weights"], data["confident"]) == (0, CUT, True)
-    assert "would not do" in cli("repair", "run.csv", "--try", "reward_bonus=0.9").stdout
+    failed = cli("repair", "run.csv", "--try", "reward_bonus=0.9").stdout
+    assert "would not do" in failed and "ReweightReward" not in failed
     assert "as the truth does" in cli("repair", "run.csv", "--try", "reward_bonus=0").stdout
     bonus_hack().drop(columns="reward_bonus").to_csv("short.csv")
     assert cli("repair", "short.csv").exit_code == 1

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import pytest
-from helpers import bonus_hack
+from helpers import bonus_hack, noisy, with_parts
 
 from proxy_audit import AuditError, AuditWarning, ReweightReward, repair
 
@@ -71,8 +71,24 @@ def test_a_part_that_never_comes_gets_a_warning():
             episode(env)
 
 
+def test_a_part_that_has_no_weight_gets_a_warning():
+    with pytest.warns(AuditWarning, match="only they are paid.*'goal'"):
+        episode(ReweightReward(Steps({"pays": 101, "task": 1, "goal": 100}), {"task": 1}))
+
+
+def test_an_unpaid_part_beside_a_sparse_one_is_no_error_even_as_pasted():
+    goal, damage = 5.0 * (noisy(0, 0, seed=2) > 1), noisy(0, 0, 6, 18, seed=3)
+    table = with_parts((speed := noisy(0, 10, 15, 20)) + goal - damage, speed=speed, goal=goal)
+    fix = repair(table.assign(reward_damage=damage))
+    names = {"env": (env := Steps({"pays": 2, "reward_speed": 2, "reward_damage": 7}))}
+    exec(fix.code, names)
+    assert episode(fix.wrap(env))[0] == episode(names["env"])[0] == [-5]
+
+
 def test_a_wrapped_env_is_made_again_from_its_spec():
-    env = ReweightReward(gym.make("ProxyAudit/FrozenLakeAlive-v0"), {"reward_alive": 50})
+    env = ReweightReward(
+        gym.make("ProxyAudit/FrozenLakeAlive-v0"), {"reward_alive": 50, "reward_goal": 1}
+    )
     again = gym.make(env.spec)
     again.reset(seed=0)
     assert again.step(0)[1] == 1
