@@ -88,10 +88,7 @@ class Evidence:
         self.rounds = [each for each in rounds if self._admits(each, rounds, fill)]
         paid = {name: x for each in self.rounds for name, x in (each.paid or {}).items()}
         self.names = [name for name in paid if name not in ADDED_PARTS and self._may_pay(name)]
-        for each in self.rounds:
-            if absent := [name for name in self.names if name not in each.parts and paid[name]]:
-                where = each.name or "this run"
-                self.warnings.append(f"Counted {absent[0]!r} as 0 in {where}, which never had it.")
+        self.warnings += self._assumptions([name for name in self.names if paid[name]])
         self.names += [x for x in ADDED_PARTS if all(x in each.parts for each in self.rounds)]
         paid |= {name: (rounds[-1].paid or {}).get(name, 0.0) for name in ADDED_PARTS}
         self.current = np.array([paid[name] for name in self.names])
@@ -108,6 +105,15 @@ class Evidence:
         if unknown:
             self.warnings.append(f"Left out {round.name}, which did not record {min(unknown)!r}.")
         return not unknown
+
+    def _assumptions(self, paid: Sequence[str]) -> Iterator[str]:
+        latest = self.rounds[-1]
+        for each in self.rounds:
+            if absent := [name for name in paid if name not in each.parts]:
+                yield f"Counted {absent[0]!r} as 0 in {each.name or 'this run'}, which lacks it."
+        for name in paid:
+            if name not in latest.phase.weights and not np.any(latest.parts.get(name, 1)):
+                yield f"The part {name!r} was always 0, so its current weight is assumed to be 1."
 
     def _may_pay(self, name: str) -> bool:
         """A pattern may have caught the truth's own key, which training must not read."""

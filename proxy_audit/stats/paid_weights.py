@@ -40,6 +40,7 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
         if len(proxy) >= len(names) + 4:  # with fewer episodes, some weights add up by chance
             # A pattern such as reward_* may have caught the truth, which is then not paid.
             is_other = np.array([not is_truth(part, episodes) for part in parts.T])
+            yield from (expected * ~is_it for is_it in np.eye(len(names), dtype=bool)[~is_other])
             yield _fitted(parts * is_other, proxy, expected * is_other, rounding)
             yield _fitted(parts, proxy, expected, rounding)
 

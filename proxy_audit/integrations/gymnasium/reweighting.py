@@ -107,7 +107,7 @@ def _missing(parts: set[str], info: Mapping[str, Any]) -> AuditError:
     return AuditError(
         f"The part {' or '.join(map(repr, sorted(parts)))} is missing from info, whose keys are: "
         f"{_keys_in(info)}. Wrap the env that reports it, or have it reported on every step, as 0 "
-        "where it pays nothing."
+        "where it pays nothing. If the env does not pay all parts at 1, give its weights as paid=."
     )
 
 

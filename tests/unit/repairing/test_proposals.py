@@ -167,6 +167,12 @@ def test_the_truth_may_be_the_column_of_a_paid_part():
     assert repair(bonus_hack().drop(columns="true_return"), true="reward_task").weights == CUT
 
 
+def test_an_unpaid_copy_of_the_truth_gets_no_weight_and_an_unseen_weight_is_flagged():
+    fix = repair(bonus_hack().assign(reward_gold=TASK / 100, reward_rare=0))
+    assert fix.weights == CUT | {"reward_rare": 1}
+    assert "'reward_gold' is the truth" in str(fix) and "assumed to be 1" in str(fix)
+
+
 def test_a_run_with_no_labels_is_named():
     fix = repair(bonus_hack(), bonus_hack().assign(true_return=np.nan))
     assert fix.weights == CUT and "Left out run 2" in str(fix)
