@@ -35,17 +35,20 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
     proxy, expected = episodes.proxy, np.array([recorded.get(name, 1.0) for name in names])
     rounding = _FLOAT32_ERROR * _size(proxy)
 
+    def missed(weights: Floats) -> float:
+        return _size(proxy - parts @ weights)
+
     def candidates() -> Iterator[Floats]:
-        yield expected
+        # A pattern such as reward_* may have caught the truth, which is then not paid.
+        is_other = np.array([not is_truth(part, episodes) for part in parts.T])
+        but_one = expected * (1 - np.eye(len(names))[~is_other])
+        yield min([expected, *but_one], key=missed)
         if len(proxy) >= len(names) + 4:  # with fewer episodes, some weights add up by chance
-            # A pattern such as reward_* may have caught the truth, which is then not paid.
-            is_other = np.array([not is_truth(part, episodes) for part in parts.T])
-            yield from (expected * ~is_it for is_it in np.eye(len(names), dtype=bool)[~is_other])
             yield _fitted(parts * is_other, proxy, expected * is_other, rounding)
             yield _fitted(parts, proxy, expected, rounding)
 
     for weights in candidates():
-        if _size(proxy - parts @ weights) <= LARGEST_REST * proxy.std() + rounding:
+        if missed(weights) <= LARGEST_REST * proxy.std() + rounding:
             return {**recorded} | dict(zip(names, weights.tolist(), strict=True))
     return None
 

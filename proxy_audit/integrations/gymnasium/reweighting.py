@@ -51,10 +51,10 @@ class Reweighter:
             self._report_unseen(info)
         added = {EACH_STEP: 1.0, AT_TERMINATION: float(terminated)}
         added = {key: value for key, value in added.items() if key in self._weights}
-        paid = sum(self._weights[key] * value for key, value in (parts | added).items())
-        return paid, {**info, **added, OWN_REWARD_KEY: own} | (
-            {WEIGHTS_KEY: self._record} if done else {}
-        )
+        new_info = {**info, **added, OWN_REWARD_KEY: own}
+        if done:
+            new_info[WEIGHTS_KEY] = self._record
+        return sum(self._weights[key] * x for key, x in (parts | added).items()), new_info
 
     def _number(self, key: str, value: Any) -> float:
         if value is ABSENT:
