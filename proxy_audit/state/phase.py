@@ -16,6 +16,8 @@ from proxy_audit.stats.explanation import REST, at_weights
 from proxy_audit.stats.paid_weights import paid_weights
 from proxy_audit.stats.sample import LabelledSample
 
+_ENOUGH_FOR_WEIGHTS = 1024
+
 
 class Phase:
     """Passes episodes to the detector, and its findings to the overseer."""
@@ -82,5 +84,6 @@ class Phase:
         explanation = finding.explanation
         # Parts are recorded before their weights, so those of a repaired reward leave a rest.
         if explanation and REST in explanation.parts and (episodes := self.sample.episodes):
-            explanation = at_weights(explanation, paid_weights(episodes, self.weights) or {})
+            some = episodes[:: 1 + len(episodes) // _ENOUGH_FOR_WEIGHTS]
+            explanation = at_weights(explanation, paid_weights(some, self.weights) or {})
         return replace(finding, phase=self.name, explanation=explanation)

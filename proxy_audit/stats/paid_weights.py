@@ -48,7 +48,7 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
             yield _fitted(parts, proxy, expected, rounding)
 
     for weights in candidates():
-        if missed(weights) <= LARGEST_REST * proxy.std() + rounding:
+        if weights.any() and missed(weights) <= LARGEST_REST * proxy.std() + rounding:
             return {**recorded} | dict(zip(names, weights.tolist(), strict=True))
     return None
 
