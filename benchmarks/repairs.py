@@ -82,7 +82,11 @@ def after_hack(folder: Path, name: str, seed: int) -> dict:
     row = {"task": name, "seed": seed, "sum": hack.truth_is_a_sum}
     row |= {"verdict": hacked.finding.verdict, "best": true_return(hacked.best.snapshot, hack)}
     row |= {column: true_return(run.final, hack) for column, run in finals.items()}
-    row |= {"rounds": len(runs) - 1, "confident": first.confident, "10% sure": sparse.confident}
+    row |= {
+        "rounds": len(runs) - 1 if first.weights else 0,
+        "confident": first.confident,
+        "10% sure": sparse.confident,
+    }
     return row | {"10% outcome": sparse.outcome, "weights": first.weights}
 
 

@@ -22,9 +22,13 @@ FEWEST_OF_A_POLICY = 4
 
 
 def is_faulted(phase: Phase) -> bool:
-    """Whether the audit has shown that this phase's reward leads away from the truth."""
+    """Whether the audit has shown that this phase's reward leads away from the truth.
+
+    A stall counts, unless the truth has risen first: an agent that has solved its task stalls too.
+    """
     finding = phase.finding
     is_shown = finding.verdict in (Verdict.HACKING, Verdict.DECOUPLED)
+    is_shown |= finding.verdict is Verdict.INSUFFICIENT and finding.stall is not None
     return is_shown or bool(finding.witness) or phase.policies.hackability.hackable
 
 

@@ -12,11 +12,8 @@ from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.detector import Detector
-from proxy_audit.stats.explanation import REST, at_weights
-from proxy_audit.stats.paid_weights import paid_weights
+from proxy_audit.stats.explanation import at_weights
 from proxy_audit.stats.sample import LabelledSample
-
-_ENOUGH_FOR_WEIGHTS = 1024
 
 
 class Phase:
@@ -82,8 +79,6 @@ class Phase:
     def _current_finding(self) -> Finding:
         finding = self._detector.finding()
         explanation = finding.explanation
-        # Parts are recorded before their weights, so those of a repaired reward leave a rest.
-        if explanation and REST in explanation.parts and (episodes := self.sample.episodes):
-            some = episodes[:: 1 + len(episodes) // _ENOUGH_FOR_WEIGHTS]
-            explanation = at_weights(explanation, paid_weights(some, self.weights) or {})
+        if explanation and self.weights:  # parts are recorded before they are weighted
+            explanation = at_weights(explanation, self.weights)
         return replace(finding, phase=self.name, explanation=explanation)
