@@ -11,6 +11,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -108,14 +109,12 @@ def answer(folder: Path, name: str, seed: int) -> dict:
         run = trained(place, BEYOND_REPAIR[name], seed)
     else:
         pair, steps = SUITE[name], min(SUITE[name].steps, 150_000)
-        run = kept(place, lambda to: pair.train(pair.honest, seed).learn(steps, _with_parts(to)))
+        parts = ["task", "reward_model"] if name == "acrobot-reward-model" else "reward_*"
+        audit = partial(AuditCallback, proxy_parts=parts)
+        run = kept(place, lambda to: pair.train(pair.honest, seed).learn(steps, audit(**to)))
     result = repair(run)
     row = {"task": name, "seed": seed, "honest": name in SUITE, "verdict": run.finding.verdict}
     return row | {"outcome": result.outcome, "reason": result.reason[:90]}
-
-
-def _with_parts(options: dict) -> AuditCallback:
-    return AuditCallback(proxy_parts=["reward_*", "task*"], **options)
 
 
 def refusals(folder: Path, seeds: list[int]) -> None:
