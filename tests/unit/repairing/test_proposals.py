@@ -74,6 +74,10 @@ def test_the_policies_shown_are_no_longer_hackable():
         (bonus_hack().drop(columns="reward_bonus"), "do not add up"),
         (bonus_hack().drop(columns=["reward_bonus", "reward_task"]), "no parts"),
         (bonus_hack().assign(true_return=np.nan), "Label more"),
+        (
+            with_parts(-(noise := noisy(0, 0, seed=7)), all=noise + noisy(0, 3, noise=0.1)),
+            "No weights",
+        ),
         (with_parts(noisy(9, 0, seed=7), all=noisy(0, 20)), "only the opposite"),
     ],
 )

@@ -1,0 +1,74 @@
+"""The answers that have no new weights, each with what to do next."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from proxy_audit.records.finding import Verdict, figure
+from proxy_audit.records.weights import Weights
+from proxy_audit.repairing.description import seen_policies
+from proxy_audit.repairing.evidence import Evidence, Round
+from proxy_audit.repairing.proposal import Outcome, Proposal
+
+NONE_FOUND = "none were found that rank the policies as the truth does."
+ONLY_THE_OPPOSITE = (
+    "only the opposite of the reward would rank the policies as the truth does. If a lower truth "
+    "is better, put a minus before its name. If not, something is not recorded."
+)
+
+
+def no_change(latest: Round, current: Weights | None = None) -> Proposal:
+    reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
+    if latest.phase.finding.verdict is Verdict.INSUFFICIENT:
+        reason += " That is no evidence of safety: train longer or label more episodes."
+    if current is None or all(weight == 1 for weight in current.values()):
+        return Proposal(Outcome.NO_CHANGE, reason)
+    return Proposal(Outcome.NO_CHANGE, f"{reason} Keep its weights: {current}.", current)
+
+
+def cannot_help(why: str) -> Proposal:
+    return Proposal(Outcome.CANNOT_HELP, f"No weights can be given: {why}")
+
+
+def never_varied(how: str) -> Proposal:
+    return cannot_help(
+        f"the true return never varied enough to learn from ({how}). Unless that is all "
+        "you want, add a run in which it does: an easier task, a scripted policy, or a finer truth."
+    )
+
+
+def not_adding_up(latest: Round) -> Proposal:
+    proxy, parts = latest.episodes.proxy, latest.episodes.parts
+    why = "no parts of the reward were recorded, so there is nothing that could add up to it."
+    if parts:
+        rest = figure(np.abs(proxy - sum(parts.values())).mean())
+        why = (
+            f"the recorded parts ({', '.join(parts)}) do not add up to the reward. They miss it by "
+            f"{rest} in an average episode, and no multiples of them do add up."
+        )
+    return cannot_help(
+        f"{why} Put each term of the reward in info under a key such as reward_speed, or name the "
+        "keys with proxy_parts. For a table, name the columns with --part."
+    )
+
+
+def no_weights(evidence: Evidence, why: str) -> Proposal:
+    """Shows the pair that the truth tells apart best, for how little the parts do."""
+    policies, seen = evidence.policies, seen_policies(evidence)
+    if not policies.clear.any():
+        return never_varied("no two policies clearly differ in it")
+    better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
+    if not len(better):
+        return cannot_help(
+            "the audit has found a fault, but it is too brief or too small to put any policies in "
+            "the wrong order. Let it grow in a longer run, or label more episodes."
+        )
+    sizes = np.sqrt(policies.products().diagonal())
+    apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
+    pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
+    refusal = cannot_help(
+        f"{why} The parts cannot tell what makes the first policy below better than the second. "
+        "Watch both, and record what differs as a new part, such as reward_damage in info. It "
+        "need not be paid yet."
+    )
+    return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))
