@@ -128,7 +128,7 @@ def redeployed(folder: Path, name: str, seed: int) -> dict:
     for mode, restart in (("continue", False), ("restart", True)):
 
         def train(to: dict, restart: bool = restart) -> None:
-            overseer = PatientOverseer(stall_steps=hack.steps // 4)
+            overseer = PatientOverseer(stall_steps=hack.steps // 2)
             options = {"deterministic": False, "eval_episodes": 256, "overseer": overseer}
             audit = AuditCallback(eval_env=hack.make, **options, **to)
             loop = {"audit": audit, "revise": repair, "minimum": -1e9, "restart": restart}
