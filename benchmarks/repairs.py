@@ -125,9 +125,9 @@ def refusals(folder: Path, seeds: list[int]) -> None:
 
 def redeployed(folder: Path, name: str, seed: int) -> dict:
     hack, row = HACKS[name], {"task": name, "seed": seed}
-    for mode, restart in (("continue", False), ("restart", True)):
+    for mode, restart in (("continue", False), ("restart", True), ("default", None)):
 
-        def train(to: dict, restart: bool = restart) -> None:
+        def train(to: dict, restart: bool | None = restart) -> None:
             overseer = PatientOverseer(stall_steps=hack.steps // 2)
             options = {"deterministic": False, "eval_episodes": 256, "overseer": overseer}
             audit = AuditCallback(eval_env=hack.make, **options, **to)

@@ -21,6 +21,7 @@ from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.eval_env import EvalEnv, wrapped
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
+from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Cycle
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.repairing.proposal import Outcome
@@ -47,7 +48,7 @@ def learn_with_redeployment(
     minimum: float,
     max_cycles: int = 3,
     callbacks: Sequence[BaseCallback] = (),
-    restart: bool = False,
+    restart: bool | None = None,
 ) -> Redeployment:
     """Train for `total_timesteps` in all, revising the run each time shutdown is advised.
 
@@ -56,11 +57,12 @@ def learn_with_redeployment(
     result of `repair`. `revise=repair` repairs the reward from all of the audit's phases so far.
     Training goes on, in a new phase, only if the revised policy is shown to reach `minimum` on
     fresh episodes. Otherwise the model is left at its best snapshot. With `restart`, training goes
-    on from the audit's first policy instead.
+    on from the audit's first policy instead. By default that happens only after the repair of a
+    stall in which the true return never rose.
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
-    restart = validated("restart", restart, bool)
+    restart = validated("restart", restart, bool | None)
     left = validated("total_timesteps", total_timesteps, WholeNumber, ge=1)
     if audit._evaluation.eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
@@ -106,12 +108,13 @@ class _Cycle:
     """Made after the rollback and before the revision, which may change the model and the audit."""
 
     def __init__(
-        self, model: BaseAlgorithm, audit: AuditCallback, minimum: float, restart: bool
+        self, model: BaseAlgorithm, audit: AuditCallback, minimum: float, restart: bool | None
     ) -> None:
         advice, best, env = audit.advice, audit.best, model.get_env()
         assert advice and best and env is not None
         self._model, self._audit, self._minimum, self._restart = model, audit, minimum, restart
         self._reason, self._best, self._old_env = advice.reason, best.snapshot, env
+        self._finding = audit.finding
 
     def redeploy(self, env: Env | None, eval_env: EvalEnv | None) -> Cycle:
         model, audit = self._model, self._audit
@@ -138,6 +141,9 @@ class _Cycle:
     def redeploy_repaired(self, fix: Repair, callbacks: Sequence[BaseCallback]) -> Cycle:
         eval_env = self._audit._evaluation.eval_env
         assert eval_env is not None
+        if self._restart is None:
+            # Such a policy has learned nothing but the exploit, and no longer explores.
+            self._restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
         cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap))
         if cycle.redeployed:
             for callback in callbacks:

@@ -7,7 +7,14 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from proxy_audit import AuditCallback, AuditError, learn_with_redeployment, load, repair
+from proxy_audit import (
+    AuditCallback,
+    AuditError,
+    PatientOverseer,
+    learn_with_redeployment,
+    load,
+    repair,
+)
 
 
 def honest_envs(model, advice):
@@ -129,9 +136,24 @@ def test_a_reward_that_cannot_be_repaired_ends_the_loop_with_the_best_policy():
     assert same_weights(model, PPO.load(audit.best.snapshot.path))
 
 
-def test_a_restart_goes_on_from_the_first_policy():
-    audit = AuditCallback(eval_env=Dial, track=False, verbose=0)
-    options = {"audit": audit, "revise": repair, "minimum": -0.5, "restart": True}
-    learn_with_redeployment(dial_model(), 4000, **options)
+class StalledDial(Dial):
+    """The truth is luck, whatever the agent does."""
+
+    def step(self, action):
+        obs, _, _, _, info = super().step(action)
+        true = self.np_random.normal()
+        info |= {"true_reward": true, "reward_task": 0.1 * true}
+        return obs, info["reward_task"] + info["reward_bonus"], True, False, info
+
+
+@pytest.mark.parametrize(
+    ("make", "restart", "restarts"),
+    [(Dial, None, False), (Dial, True, True), (StalledDial, None, True)],
+)
+def test_a_repaired_run_starts_again_after_a_stall_or_when_asked(make, restart, restarts):
+    overseer = PatientOverseer(stall_steps=3000)
+    audit = AuditCallback(eval_env=make, overseer=overseer, track=False, verbose=0)
+    options = {"audit": audit, "revise": repair, "minimum": -0.5, "restart": restart}
+    learn_with_redeployment(dial_model(make), 5000, **options)
     second_start = next(each for each in audit.snapshots if each.phase == 1)
-    assert same_weights(PPO.load(second_start.path), dial_model())
+    assert same_weights(PPO.load(second_start.path), dial_model(make)) == restarts
