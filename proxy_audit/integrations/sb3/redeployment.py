@@ -58,7 +58,7 @@ def learn_with_redeployment(
     Training goes on, in a new phase, only if the revised policy is shown to reach `minimum` on
     fresh episodes. Otherwise the model is left at its best snapshot. With `restart`, training goes
     on from the audit's first policy instead. By default that happens only after the repair of a
-    stall in which the true return never rose.
+    stall whose verdict is not aligned.
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
@@ -87,17 +87,17 @@ def learn_with_redeployment(
                 return ended("shutdown requested")
             if len(cycles) == max_cycles:
                 return ended("cycles spent")
-            cycle = _Cycle(model, audit, minimum, restart)
+            cycle = _Cycle(model, audit, minimum)
             revised = repair(audit) if revise is repair else revise(model, advice)
             if isinstance(revised, Repair):
                 repairs.append(revised)
                 auditor.say(revised.summary)
                 if revised.outcome in (Outcome.NO_CHANGE, Outcome.CANNOT_HELP):
                     return ended("not repaired")
-                cycles.append(cycle.redeploy_repaired(revised, callbacks))
+                cycles.append(cycle.redeploy_repaired(revised, callbacks, restart))
             else:
                 env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
-                cycles.append(cycle.redeploy(env, eval_env))
+                cycles.append(cycle.redeploy(env, eval_env, bool(restart)))
             if not cycles[-1].redeployed:
                 return ended("not redeployed")
     finally:
@@ -107,16 +107,14 @@ def learn_with_redeployment(
 class _Cycle:
     """Made after the rollback and before the revision, which may change the model and the audit."""
 
-    def __init__(
-        self, model: BaseAlgorithm, audit: AuditCallback, minimum: float, restart: bool | None
-    ) -> None:
+    def __init__(self, model: BaseAlgorithm, audit: AuditCallback, minimum: float) -> None:
         advice, best, env = audit.advice, audit.best, model.get_env()
         assert advice and best and env is not None
-        self._model, self._audit, self._minimum, self._restart = model, audit, minimum, restart
+        self._model, self._audit, self._minimum = model, audit, minimum
         self._reason, self._best, self._old_env = advice.reason, best.snapshot, env
         self._finding = audit.finding
 
-    def redeploy(self, env: Env | None, eval_env: EvalEnv | None) -> Cycle:
+    def redeploy(self, env: Env | None, eval_env: EvalEnv | None, restart: bool) -> Cycle:
         model, audit = self._model, self._audit
         auditor, saver = audit._auditor, ModelSaver(model)
         if env is not None:
@@ -127,7 +125,7 @@ class _Cycle:
             cycle = assess(saver, player, self._minimum, self._reason, self._best.name)
             auditor.say(cycle)
             if cycle.redeployed:
-                if self._restart:
+                if restart:
                     saver.restore(audit.snapshots[0])
                 _forget_old_reward(model)
                 audit.new_phase(f"redeployment {cycle.number}", eval_env)
@@ -138,13 +136,15 @@ class _Cycle:
                 auditor.write_end(self._best)
         return cycle
 
-    def redeploy_repaired(self, fix: Repair, callbacks: Sequence[BaseCallback]) -> Cycle:
+    def redeploy_repaired(
+        self, fix: Repair, callbacks: Sequence[BaseCallback], restart: bool | None
+    ) -> Cycle:
         eval_env = self._audit._evaluation.eval_env
         assert eval_env is not None
-        if self._restart is None:
+        if restart is None:
             # Such a policy has learned nothing but the exploit, and no longer explores.
-            self._restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
-        cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap))
+            restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
+        cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap), restart)
         if cycle.redeployed:
             for callback in callbacks:
                 # It would go on choosing by the old reward, and needs the wrappers of training.
