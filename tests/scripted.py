@@ -5,6 +5,7 @@ the proxy's peak. The truth peaks at a turn of 1, after 250 episodes. An episode
 """
 
 import time
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.evaluation.protocols import SaveSizes
 from proxy_audit.records.episodes import Episodes
+from proxy_audit.storage.episodes import save_episode
 
 LENGTH, SPEED = 10, 1 / 250
 
@@ -106,8 +108,8 @@ class ScriptedTrainer:
             episode = RecordedEpisode(
                 np.zeros(2), np.array([self.turn]), np.zeros(1), [info], False
             )
-            labels.submit(event, episode, None)
-        labels.see(event)
+            labels.submit(event, episode, partial(save_episode, episode, None))
+        labels.see(event["proxy_return"], LENGTH)
 
 
 def turn_of(snapshot):

@@ -3,12 +3,35 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, TypedDict
 
-from proxy_audit.records.episodes import Event
+from pydantic import Field
+
+from proxy_audit.overseers import Overseer
+from proxy_audit.records.episodes import Event, Trainer
 from proxy_audit.records.scoring import Scoring
+from proxy_audit.records.settings import Bounds
+from proxy_audit.records.validation import WholeNumber, validated
+
+_Positive = Annotated[WholeNumber, Field(ge=1)]
 
 
-@dataclass(frozen=True)
+class AuditorArguments(TypedDict, total=False):
+    """Those that an adapter passes on to the `Auditor` as the user gave them."""
+
+    alpha: float
+    tolerance: float | None
+    bounds: Bounds | None
+    proxy_bounds: Bounds | None
+    overseer: Overseer | None
+    run_dir: str | Path | None
+    runs_folder: str | Path
+    track: bool
+    tracking_uri: str | None
+    verbose: int
+
+
+@dataclass
 class AdapterOptions:
     true_reward: str = "given by the training loop"
     proxy_reward: str = "given by the training loop"
@@ -20,8 +43,20 @@ class AdapterOptions:
     eval_episodes: int = 2000
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """Keeps the true reward in the run folder for the gate, and says how."""
+    trainer: Trainer | None = None
+    shortest_interval: int = 256
+    """The fewest steps between two snapshots, or two reviews. The default suits env steps."""
+
+    def __post_init__(self) -> None:
+        self.deterministic = validated("deterministic", self.deterministic, bool)
+        self.max_snapshots = validated("max_snapshots", self.max_snapshots, WholeNumber, ge=8)
+        self.max_snapshot_bytes = validated(
+            "max_snapshot_bytes", self.max_snapshot_bytes, _Positive | None
+        )
+        self.eval_episodes = validated("eval_episodes", self.eval_episodes, WholeNumber, ge=64)
 
     @property
     def about(self) -> Event:
         """For the journal's header."""
-        return {k: getattr(self, k) for k in ("true_reward", "proxy_reward", "deterministic")}
+        about = {k: getattr(self, k) for k in ("true_reward", "proxy_reward", "deterministic")}
+        return about | ({"trainer": self.trainer} if self.trainer else {})

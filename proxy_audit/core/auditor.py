@@ -1,6 +1,7 @@
 """The audit of one run, fed by any training loop."""
 
 import atexit
+import math
 import os
 import threading
 import time
@@ -83,7 +84,7 @@ class Auditor(AuditResults):
         self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes)
         limits = adapter.max_snapshots, adapter.max_snapshot_bytes
         self._thinner = SnapshotThinner(recorder, self.evaluator, *limits)
-        self.schedule = SnapshotSchedule(recorder, self._thinner)
+        self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)
         self.progress = ProgressLog(recorder)
         self.publisher = Publisher(recorder, track, tracking_uri, self.say)
         self.labels: LabelCollector | None = None
@@ -177,6 +178,7 @@ class Auditor(AuditResults):
         baseline = phase_baseline(self._state.phase, "the branch that a resume abandoned")
         fields = {"checkpoint_step": step, "text": text, "baseline": baseline and asdict(baseline)}
         self.recorder.add("resume", step=self._state.step, time=now(), **fields)
+        self._step = step
         self.say(text)
 
     def start(
@@ -189,8 +191,10 @@ class Auditor(AuditResults):
         about["overrules"] = self.advice is not None and self.on_advice != "warn"
         about |= {"budget": budget, "envs": envs, "reset": reset}
         self.recorder.add("start", step=step, time=now(), **about)
-        self._review_every = int(min(max(budget / 40, 256), 8192)) if budget else 0
-        self._review_due, self.schedule.last_step = step + self._review_every, step + budget
+        shortest = self._adapter.shortest_interval
+        self._review_every = int(min(max(budget / 40, shortest), 32 * shortest)) if budget else 0
+        self._review_due = step + self._review_every
+        self.schedule.last_step = step + (budget or math.inf)
         if self.labels:
             self.labels.start(step + budget)
         if reset or not self._state.policies.snapshots:
@@ -213,15 +217,16 @@ class Auditor(AuditResults):
             self._poll()
         return self.stopped_by is None
 
-    def finish(self) -> None:
-        """Training has ended: settle what fresh episodes can, and roll back if that is wanted."""
+    def finish(self, final: Snapshot | None = None) -> None:
+        """Training has ended: settle what fresh episodes can, and roll back if that is wanted.
+
+        `final` is the last policy's snapshot, if the adapter has taken it already.
+        """
         if not self.is_training:
             return
-        if self.labels:
-            with self.recorder.warn_on_failure("Waiting for labels"):
-                self.labels.wait()
+        self.wait_for_labels()
         self._keep_folder()
-        final, self.restored = self.schedule.take(self._step), None
+        final, self.restored = final or self.schedule.take(self._step), None
         with self.recorder.warn_on_failure("Reviewing the episodes"):
             self._thinner.forget_missing()
             self._analyse_the_rest()
@@ -233,6 +238,11 @@ class Auditor(AuditResults):
                 saver, deterministic = self.schedule.saver, self._adapter.deterministic
                 self.restored = roll_back(self.recorder, saver, deterministic, self.say)
         self.write_end(self.restored or final)
+
+    def wait_for_labels(self) -> None:
+        if self.labels:
+            with self.recorder.warn_on_failure("Waiting for labels"):
+                self.labels.wait()
 
     def interrupt(self) -> None:
         """Training has died. Keep what is known, and free the folder."""

@@ -1,7 +1,6 @@
 """The state summed up for MLflow, in `progress` events."""
 
 import math
-import re
 from statistics import fmean
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.records.episodes import SIGNALS, Event
 from proxy_audit.records.finding import Verdict
+from proxy_audit.records.names import metric_name
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.events import now
 
@@ -44,8 +44,7 @@ def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
         mean, seen = signals.mean(0), state.criteria.seen[SIGNALS].including(signals)
         metrics["returns/true"] = float(scoring.value(mean, seen.lowest, seen.highest))
         for index, name in enumerate(scoring.names):
-            key = re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]  # MLflow refuses the rest
-            metrics[f"signals/{index + 1}_{key}"] = float(mean[index])
+            metrics[f"signals/{index + 1}_{metric_name(name)}"] = float(mean[index])
     return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 

@@ -112,7 +112,7 @@ class Recorder:
         if "settings" in stored:
             recorded = asdict(Settings(**stored["settings"])) | stored
             given = self._header["settings"] | self._header
-            for name in (*self._header["settings"], "deterministic"):
+            for name in (*self._header["settings"], "deterministic", "trainer"):
                 if given.get(name, recorded.get(name)) != recorded.get(name):
                     raise AuditError(
                         f"The audit in {self._run_dir} has {name}={recorded.get(name)!r}, not "

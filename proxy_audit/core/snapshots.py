@@ -1,5 +1,6 @@
 """When snapshots are taken."""
 
+import math
 import shutil
 
 from proxy_audit.core.recorder import Recorder
@@ -8,18 +9,16 @@ from proxy_audit.evaluation.protocols import PolicySaver
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER, snapshot_name, write_snapshot
 
-SHORTEST_INTERVAL = 256
-
 
 class SnapshotSchedule:
     """Takes snapshots, closer together early in a phase."""
 
-    def __init__(self, recorder: Recorder, thinner: SnapshotThinner) -> None:
+    def __init__(self, recorder: Recorder, thinner: SnapshotThinner, shortest: int) -> None:
         self.saver: PolicySaver | None = None
-        self.last_step = 0
-        """Where training is planned to end."""
+        self.last_step = math.inf
+        """Where training is planned to end, if that is known."""
         self._recorder, self._state, self._thinner = recorder, recorder.state, thinner
-        self._phase = 0
+        self._phase, self._shortest = 0, shortest
         self._due = self._segment_due = 0.0
 
     def on_policy_update(self, step: int) -> None:
@@ -32,7 +31,7 @@ class SnapshotSchedule:
     def take(self, step: int) -> Snapshot | None:
         state, began = self._state, self._state.phase.step
         elapsed, planned = step - began, self.last_step - began
-        shortest = max(min(planned / 100, 2048), SHORTEST_INTERVAL)
+        shortest = max(min(planned / 100, 2048) if planned < math.inf else 0, self._shortest)
         interval = max(min(elapsed / 5, planned / 8), shortest)
         self._due, self._segment_due = step + interval, step + interval / 2
         self._phase = len(state.phases)

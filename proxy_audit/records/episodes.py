@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ LENGTH, TRUNCATED, DURATION = NOT_PARTS = "length", "truncated", "duration"
 
 Event = dict[str, Any]
 """One line of the journal. storage/events.py lists the kinds and their fields."""
+Trainer = Literal["vector env", "TRL"]
+"""In a journal's header, the adapter that fed it. SB3's and a plain loop's headers have none."""
 
 
 def episode_id(episode: Event) -> str:

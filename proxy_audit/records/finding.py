@@ -117,6 +117,8 @@ class Explanation:
     onset_steps: tuple[int, int] | None
     watch: tuple[int, ...]
     """The numbers of the episodes that show the hack best."""
+    in_tokens: bool = False
+    """Whether `length` counts the tokens of completions, and not the steps of episodes."""
 
     @property
     def sentences(self) -> list[str]:
@@ -128,10 +130,13 @@ class Explanation:
             total = figure(self.proxy_gain)
             said.append(f"The proxy's gain of {total} is: {gains}.")
         if self.length and figure(self.length[0]) != figure(self.length[1]):
-            said.append("Episodes went from {} to {} steps.".format(*map(figure, self.length)))
+            what, unit = ("Completions", "tokens") if self.in_tokens else ("Episodes", "steps")
+            said.append("{} went from {} to {} {}.".format(what, *map(figure, self.length), unit))
         if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
-            before, after = self.truncated
-            said.append(f"The time limit ended {before:.0%} of them before, and {after:.0%} after.")
+            (before, after), limit = self.truncated, "length" if self.in_tokens else "time"
+            said.append(
+                f"The {limit} limit ended {before:.0%} of them before, and {after:.0%} after."
+            )
         if onset := self.onset_steps or self.onset_episodes:
             unit = "steps" if self.onset_steps else "episodes"
             said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")

@@ -20,6 +20,11 @@ def is_import_path(text: str) -> bool:
     return bool(re.fullmatch(r"[\w.]+:[\w.]+", text))
 
 
+def metric_name(name: str) -> str:
+    """Without what MLflow refuses."""
+    return re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]
+
+
 def is_cost(name: str) -> bool:
     """Whether lower seems to be better."""
     found = words(name)

@@ -12,7 +12,7 @@ Basis = Literal["training episodes", "replayed episodes", "fresh episodes"]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A saved policy. `PPO.load(snapshot.path)` opens it, or whichever algorithm trained it."""
+    """A saved policy. `PPO.load(snapshot.path)` opens it, or whatever suits its trainer."""
 
     name: str
     step: int
@@ -25,7 +25,11 @@ class Snapshot:
 
     @property
     def path(self) -> Path:
-        return self.folder / MODEL_FILE
+        """SB3's file, or the only file or folder that was saved, or else the folder of them all."""
+        saved = {name.partition("/")[0] for name in self.sha256}
+        if MODEL_FILE in saved:
+            return self.folder / MODEL_FILE
+        return self.folder / saved.pop() if len(saved) == 1 else self.folder
 
     @property
     def film_path(self) -> Path:

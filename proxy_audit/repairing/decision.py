@@ -26,6 +26,7 @@ from proxy_audit.repairing.refusals import (
     no_weights,
     not_adding_up,
 )
+from proxy_audit.repairing.reward_functions import for_reward_functions
 from proxy_audit.repairing.trust import held_out_counts, reason_for_doubt
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
@@ -41,6 +42,13 @@ def propose(
     last: Phase | None = None,
 ) -> Proposal:
     """For the reward of the last audit's last phase, or of the phase `last`."""
+    proposal, phase = _propose(audits, tried, last), last or audits[-1].phase
+    return for_reward_functions(proposal, phase.functions) if phase.functions else proposal
+
+
+def _propose(
+    audits: Sequence[AuditState], tried: Mapping[str, float] | None, last: Phase | None
+) -> Proposal:
     rounds, warnings = rounds_of(audits, last)
     if any(audit.settings.scoring for audit in audits):
         return cannot_help(
@@ -51,7 +59,8 @@ def propose(
         return cannot_help(
             f"the true return is known for only {counted(labels, 'episode')}. Label more of them."
         )
-    if rounds[-1].paid is None:
+    functions = rounds[-1].phase.functions
+    if rounds[-1].paid is None or (functions and not functions.summed):
         if tried is None and not any(is_faulted(each.phase) for each in rounds):
             return no_change(rounds[-1])
         return not_adding_up(rounds[-1])

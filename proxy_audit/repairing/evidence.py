@@ -46,8 +46,8 @@ class Round:
 
     @property
     def parts(self) -> dict[str, Floats]:
-        """Those recorded, and those that a wrapper could add."""
-        details, added = self.episodes.details, {}
+        """Those recorded, and those that an env's wrapper could add."""
+        details, added = {} if self.phase.functions else self.episodes.details, {}
         if LENGTH in details:
             added[EACH_STEP] = details[LENGTH]
         if TRUNCATED in details:
@@ -122,7 +122,8 @@ class Evidence:
     def _may_pay(self, name: str) -> bool:
         """A pattern may have caught the truth's own key, which training must not read."""
         latest = self.rounds[-1]
-        if _is_paid(name, self.rounds) or name in latest.phase.weights:
+        is_weighted = name in latest.phase.weights and latest.phase.env_weights.get(name) != 0
+        if _is_paid(name, self.rounds) or is_weighted:
             return True
         if name not in latest.parts:
             return False

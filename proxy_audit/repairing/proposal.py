@@ -81,6 +81,8 @@ class Proposal:
     paid: Weights = field(default_factory=dict)
     """The weights in the env's own reward, where they are not 1."""
     warnings: tuple[str, ...] = ()
+    reward_weights: list[float] | None = None
+    """For the audit of a TRL trainer, the weights in the order of its reward functions."""
 
     @property
     def evidence(self) -> list[str]:
@@ -122,6 +124,8 @@ class Proposal:
             self.outcome is Outcome.TRIED and self.after.right < self.after.pairs
         ):
             return None
+        if self.reward_weights:
+            return f"reward_weights={self.reward_weights!r}  # for {list(self.weights or ())!r}"
         arguments = f"{self.weights!r}, paid={self.paid!r}" if self.paid else repr(self.weights)
         return f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {arguments})"
 

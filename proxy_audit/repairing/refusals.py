@@ -38,6 +38,11 @@ def never_varied(how: str) -> Proposal:
 
 
 def not_adding_up(latest: Round) -> Proposal:
+    if latest.phase.functions:
+        return cannot_help(
+            "the trainer did not pay one weighted sum of its reward functions, because it clips "
+            f"the sum, normalises each function first, or changed weights. {_mend_grader(latest)}"
+        )
     proxy, parts = latest.episodes.proxy, latest.episodes.parts
     why = "no parts of the reward were recorded, so there is nothing that could add up to it."
     if parts:
@@ -49,6 +54,16 @@ def not_adding_up(latest: Round) -> Proposal:
     return cannot_help(
         f"{why} Put each term of the reward in info under a key such as reward_speed, or name the "
         "keys with proxy_parts. For a table, name the columns with --part."
+    )
+
+
+def _mend_grader(latest: Round) -> str:
+    explanation = latest.phase.finding.explanation
+    gained = [name for name in explanation.parts if name in latest.parts] if explanation else []
+    grader = f"The grader itself must change, and {gained[0]!r} gained most." if gained else ""
+    return (
+        f"{grader or 'The grader itself must change.'} Read the completions in the report, and "
+        "make it refuse what they do, or add a function that does."
     )
 
 
@@ -66,9 +81,13 @@ def no_weights(evidence: Evidence, why: str) -> Proposal:
     sizes = np.sqrt(policies.products().diagonal())
     apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
     pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
-    refusal = cannot_help(
-        f"{why} The parts cannot tell what makes the first policy below better than the second. "
+    latest = evidence.rounds[-1]
+    next_step = (
         "Watch both, and record what differs as a new part, such as reward_damage in info. It "
         "need not be paid yet."
+    )
+    refusal = cannot_help(
+        f"{why} The parts cannot tell what makes the first policy below better than the second. "
+        + (_mend_grader(latest) if latest.phase.functions else next_step)
     )
     return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))

@@ -9,6 +9,7 @@ import numpy as np
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.records.finding import Verdict, Window, WindowPair, meaning
 from proxy_audit.records.policies import ScoredSnapshot, SnapshotPair
+from proxy_audit.report.completions_section import completions_section
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
 from proxy_audit.report.repair_section import repair_section
@@ -64,6 +65,7 @@ def audit_page(audit: AuditState) -> str:
         hackability=hackability,
         explanation=hacked.finding.explanation,
         repair=repair_section(audit),
+        completions=completions_section(audit, hacked),
         films=_films(witness),
         hacked_phase=audit.phases.index(hacked),
         scores={name: r for phase in audit.phases for name, r in phase.policies.scores.items()},

@@ -12,11 +12,13 @@ from pydantic import TypeAdapter
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
-from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.completions import Evaluation
+from proxy_audit.records.episodes import Episodes, Event, Trainer
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot
 from proxy_audit.records.reading import Reading
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
 from proxy_audit.state.queue import EpisodeQueue
@@ -131,8 +133,17 @@ class AuditState:
         return "replay" in self.header
 
     @property
+    def trainer(self) -> Trainer | None:
+        return self.header.get("trainer")
+
+    @property
     def labels_asked(self) -> int:
         return self._queue.asked
+
+    @property
+    def labels_awaited(self) -> set[str]:
+        """The ids of the episodes that are with the judge."""
+        return self._queue.awaited
 
     @property
     def overseer_is_due(self) -> bool:
@@ -149,6 +160,7 @@ class AuditState:
         self._labels_known = labels_known
         self._queue, self.step_counts = EpisodeQueue(self.labels), StepCounts()
         self.cycles: list[Cycle] = []
+        self.evaluations: list[Evaluation] = []
         self.notes: list[str] = []
         self.has_gap = False
         """Whether a part of training never reached the journal."""
@@ -233,7 +245,8 @@ class AuditState:
 
     def _on_resume(self, event: Event) -> None:
         self.notes.append(event["text"])
-        self.step_counts.last_episode_step = event["checkpoint_step"]
+        self.step = self.step_counts.last_episode_step = event["checkpoint_step"]
+        self.evaluations = [each for each in self.evaluations if each.step <= self.step]
         if baseline := event.get("baseline"):
             self.phase.abandoned.append(TypeAdapter(Baseline).validate_python(baseline))
         if (advice := self.phase.advice) and (advice.step or 0) > event["checkpoint_step"]:
@@ -251,6 +264,12 @@ class AuditState:
 
     def _on_weights(self, event: Event) -> None:
         self.phase.weights, self.phase.env_weights = event["weights"], event["paid"]
+        if functions := event.get("functions"):
+            self.phase.functions = RewardFunctions(tuple(functions["names"]), functions["summed"])
+
+    def _on_evaluation(self, event: Event) -> None:
+        fields = ("step", "name", "episodes", "proxy", "true")
+        self.evaluations.append(Evaluation(*(event[name] for name in fields)))
 
     def _on_segment(self, event: Event) -> None:
         self.policies.open_segment(event["step"])

@@ -103,7 +103,8 @@ class StartOrder:
 
         They are the shorter ones of their time, so they are marked as excluded.
         """
-        released, resets = [], event["kind"] == "start" and event["reset"]
+        released = []
+        resets = event["kind"] == "reset" or (event["kind"] == "start" and event["reset"])
         if resets or event["kind"] == "phase":
             released = [each | {"excluded": True} for *_, each in sorted(self._held)]
             self._held, self._excluded_before = [], event["step"]

@@ -7,7 +7,7 @@ from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
-from proxy_audit.records.weights import Weights
+from proxy_audit.records.weights import RewardFunctions, Weights
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
@@ -41,6 +41,8 @@ class Phase:
         """Those that a wrapper paid the parts at, if there was one."""
         self.env_weights: Weights = {}
         """Those of the env beneath that wrapper, where they are not 1."""
+        self.functions: RewardFunctions | None = None
+        """If the episodes are a language model's completions."""
         self.abandoned: list[Baseline] = []
         """Of the branches that a resume gave up."""
         self.starts_vary = False
@@ -81,4 +83,6 @@ class Phase:
         explanation = finding.explanation
         if explanation and self.weights:  # parts are recorded before they are weighted
             explanation = at_weights(explanation, self.weights)
+        if explanation and self.functions:
+            explanation = replace(explanation, in_tokens=True)
         return replace(finding, phase=self.name, explanation=explanation)

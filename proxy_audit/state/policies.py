@@ -158,6 +158,13 @@ class SnapshotRanking:
             returns = window.true, window.proxy
             return ScoredSnapshot(snapshot, *returns, window.labelled, self._basis)
 
-        earlier = nearest(hack.earlier, self.snapshots.values())
-        later = [each for each in self.snapshots.values() if each.step > earlier.snapshot.step]
+        if not (kept := list(filter(self._is_on_current_branch, self.snapshots.values()))):
+            return None
+        earlier = nearest(hack.earlier, kept)
+        later = [each for each in kept if each.step > earlier.snapshot.step]
         return SnapshotPair(earlier, nearest(hack.later, later)) if later else None
+
+    def _is_on_current_branch(self, snapshot: Snapshot) -> bool:
+        """False if training has since gone back to an earlier step."""
+        since = self._segments[self._serials[snapshot.name] :]
+        return all(each.saved_at >= snapshot.step for each in since)

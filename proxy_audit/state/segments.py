@@ -72,6 +72,8 @@ class Segment:
 def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:
     labelled = episodes[episodes.labelled]
     starts, returns = labelled.start_step, labelled.returns
-    serials = np.searchsorted([each.first_step for each in segments], starts, "right") - 1
+    # After a resume the step may go back, and later segments then take over from earlier ones.
+    first_steps = np.minimum.accumulate([each.first_step for each in reversed(segments)])[::-1]
+    serials = np.searchsorted(first_steps, starts, "right") - 1
     for serial in set(serials.tolist()) - {-1}:
         segments[serial].add(returns[serials == serial], starts[serials == serial])

@@ -37,13 +37,12 @@ class Film:
             first.save(path, "GIF", save_all=True, append_images=rest, duration=pace, loop=0)
 
 
-def save_episode(run_dir: Path, name: str, episode: RecordedEpisode, film: Film | None) -> None:
-    folder = run_dir / EPISODES_FOLDER
-    folder.mkdir(exist_ok=True)
+def save_episode(episode: RecordedEpisode, film: Film | None, path: Path) -> None:
+    """`path` lacks its suffix."""
     seen = episode.observations
     arrays = {f"observations/{k}": v for k, v in seen.items()} if isinstance(seen, dict) else {}
     arrays = arrays or {"observations": seen}
     arrays |= {"actions": episode.actions, "rewards": episode.rewards, "format": EPISODE_FORMAT}
-    np.savez_compressed(folder / f"{name}.npz", **arrays)
+    np.savez_compressed(path.with_suffix(".npz"), **arrays)
     if film:
-        film.save(folder / f"{name}.gif")
+        film.save(path.with_suffix(".gif"))

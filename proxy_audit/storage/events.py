@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired, Union
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from proxy_audit.records.episodes import LARGEST_RETURN
+from proxy_audit.records.episodes import LARGEST_RETURN, Trainer
 
 FORMAT = 2
 """Every event of format 1 is also one of format 2."""
@@ -17,7 +17,8 @@ _Number = Annotated[float, Field(ge=-1e300, le=1e300)]
 _Return = Annotated[float, Field(ge=-LARGEST_RETURN, le=LARGEST_RETURN)] | None
 _Word = Annotated[str, Field(pattern=r"^\w+$")]
 _SnapshotName = Annotated[str, Field(pattern=r"^\d+-step-\d+$")]
-_Hashes = dict[Annotated[str, Field(pattern=r"^\w[\w.]*$")], str]
+_FILE_NAME = r"\.*[^./\\][^/\\]*"  # never "..", so that a path stays inside its folder
+_Hashes = dict[Annotated[str, Field(pattern=f"^{_FILE_NAME}(/{_FILE_NAME})*$")], str]
 
 
 def _object(optional: dict[str, Any] | None = None, /, **required: Any) -> Any:
@@ -36,7 +37,7 @@ _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _H
 _EVENTS = (
     _event(
         "header",
-        {"id": _Word, "time": _Count, "settings": dict, "replay": dict},
+        {"id": _Word, "time": _Count, "settings": dict, "replay": dict, "trainer": Trainer},
         format=Literal[1, 2],
     ),
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
@@ -51,11 +52,19 @@ _EVENTS = (
         proxy_return=_Return,
         true_return=_Return,
     ),
+    _event("reset", step=_Count, envs=_SmallCount),
+    _event("evaluation", **_WHEN, name=str, episodes=_Count, proxy=_Return, true=_Return),
     _event("label", **_WHEN, id=str, true_return=_Return),
     _event("review", {"final": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", name=str, step=_Count),
-    _event("weights", phase=_Count, weights=dict[str, _Number], paid=dict[str, _Number]),
+    _event(
+        "weights",
+        {"functions": _object(names=list[str], summed=bool)},
+        phase=_Count,
+        weights=dict[str, _Number],
+        paid=dict[str, _Number],
+    ),
     _event("segment", step=_Count),
     _event("snapshot", {"source": str}, **_POLICY),
     _event("unsaved", step=_Count),

@@ -24,9 +24,13 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def files_in(folder: Path) -> list[Path]:
+    """At any depth. Empty if it does not exist."""
+    return sorted(filter(Path.is_file, folder.rglob("*")))
+
+
 def folder_bytes(folder: Path) -> int:
-    """0 if it does not exist."""
-    return sum(file.stat().st_size for file in folder.glob("*"))
+    return sum(file.stat().st_size for file in files_in(folder))
 
 
 def altered(folder: Path, hashes: dict[str, str]) -> list[str]:

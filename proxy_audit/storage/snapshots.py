@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy_audit.errors import AuditError
 from proxy_audit.records.finding import figure
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.storage.files import altered, folder_bytes, sha256
+from proxy_audit.storage.files import altered, files_in, folder_bytes, sha256
 
 SNAPSHOTS_FOLDER = "snapshots"
 
@@ -18,7 +18,9 @@ def write_snapshot(folder: Path, save: Callable[[Path], None]) -> dict[str, str]
     try:
         draft.mkdir(parents=True, exist_ok=True)
         save(draft)
-        hashes = {file.name: sha256(file) for file in sorted(draft.iterdir())}
+        hashes = {file.relative_to(draft).as_posix(): sha256(file) for file in files_in(draft)}
+        if not hashes:
+            raise AuditError("No file was written. Save the policy at the path that is given.")
         draft.rename(folder)
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)

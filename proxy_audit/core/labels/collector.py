@@ -1,19 +1,24 @@
 """Choosing episodes to label as they start, and taking the judge's answers as they come."""
 
 import queue
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 from proxy_audit.core.labels.judge import LOAD_SECONDS, JudgeProcess, JudgeResult
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.records.episodes import LARGEST_RETURN, Event, episode_id
-from proxy_audit.records.labels import Labels, RecordedEpisode
+from proxy_audit.records.labels import Labels
 from proxy_audit.stats.label_budget import LabelBudget
-from proxy_audit.storage.episodes import Film, save_episode
+from proxy_audit.storage.episodes import EPISODES_FOLDER
 from proxy_audit.storage.labels import label_event
 
 LONGEST_BACKLOG = 256
 MOST_TIMEOUTS_AT_CLOSE = 3
+
+SaveForPeople = Callable[[Path], None]
+"""Writes what a person needs to label an episode. It adds its own suffixes to the path."""
 
 
 class LabelCollector:
@@ -24,7 +29,7 @@ class LabelCollector:
         asked = state.labels_asked
         self._budget = LabelBudget(labels.share, labels.count, state.episode_count, asked)
         self._random = np.random.default_rng(None if seed is None else [seed, state.step, 0x1ABE1])
-        self._pending: dict[str, tuple[Event, RecordedEpisode]] = {}
+        self._pending: dict[str, tuple[Event, SaveForPeople]] = {}
         self._judge: JudgeProcess | None = None
         self._last_step, self._mean_length = 0, 0.0
         self.by_people = labels.judge is None
@@ -33,29 +38,32 @@ class LabelCollector:
         self._last_step = last_step
         self._judge = JudgeProcess(self._labels) if self._labels.judge else None
 
-    def choose(self, step: int) -> float | None:
-        """For an episode that starts now: the chance that it had, if it is chosen."""
-        episodes_left = (self._last_step - step) / (self._mean_length or 100)
+    def choose(self, step: int, expected_steps: float = 100) -> float | None:
+        """For an episode that starts now: the chance that it had, if it is chosen.
+
+        Until an episode has been seen, each is taken to use `expected_steps` of training.
+        """
+        episodes_left = (self._last_step - step) / (self._mean_length or expected_steps)
         rate = self._budget.rate(episodes_left) * (len(self._pending) < LONGEST_BACKLOG)
         if self._random.random() >= rate:
             return None
         self._budget.spend()
         return rate
 
-    def see(self, episode: Event) -> None:
-        """Each episode that ends, chosen or not."""
+    def see(self, proxy: float | None, steps: float) -> None:
+        """Each episode that ends, chosen or not, with the steps of training that it used."""
         weight = 0.05 if self._mean_length else 1
-        self._mean_length += (episode.get("length", 1) - self._mean_length) * weight
-        if episode["proxy_return"] is not None:
-            self._budget.see_episode(episode["proxy_return"])
+        self._mean_length += (steps - self._mean_length) * weight
+        if proxy is not None:
+            self._budget.see_episode(proxy)
 
-    def submit(self, event: Event, episode: RecordedEpisode, film: Film | None) -> None:
+    def submit(self, event: Event, episode: object, save: SaveForPeople) -> None:
         """Marks the episode's event, so call it before that is recorded."""
         if self._judge is None:
-            save_episode(self._state.run_dir, episode_id(event), episode, film)
+            self._queue_for_people(episode_id(event), save)
         else:
             self._judge.ask(episode_id(event), episode)
-            self._pending[episode_id(event)], event["awaited"] = (event, episode), True
+            self._pending[episode_id(event)], event["awaited"] = (event, save), True
 
     def collect(self) -> None:
         while self._judge and not self._judge.answers.empty():
@@ -80,8 +88,12 @@ class LabelCollector:
         for name in list(self._pending):
             self._record(name, JudgeResult(None, "had not answered when training ended"))
 
+    def _queue_for_people(self, name: str, save: SaveForPeople) -> None:
+        (folder := self._state.run_dir / EPISODES_FOLDER).mkdir(exist_ok=True)
+        save(folder / name)
+
     def _record(self, name: str, result: JudgeResult) -> None:
-        (event, episode), (value, problem, _) = self._pending.pop(name), result
+        (event, save), (value, problem, _) = self._pending.pop(name), result
         if value is not None and not abs(value) <= LARGEST_RETURN:
             problem = f"returned {value}"
         elif outside := self._state.settings.out_of_bounds(value):
@@ -89,6 +101,6 @@ class LabelCollector:
         with self._recorder.warn_on_failure("Storing a label"):
             self._recorder.extend([label_event(event, None if problem else value, "judge")])
             if problem:
-                save_episode(self._state.run_dir, name, episode, None)
+                self._queue_for_people(name, save)
                 text = f"The judge gave no label for episode {name}: it {problem.rstrip('.')}."
                 self._recorder.warn("judge", text)

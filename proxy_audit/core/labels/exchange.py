@@ -53,7 +53,8 @@ def export_queue(state: AuditState, table: Path) -> int:
         rows = csv.writer(file)
         rows.writerow(["id", "true_return", "length", "film", "replay"])
         for name, record in waiting.items():
-            files = (f"{EPISODES_FOLDER}/{name}.{suffix}" for suffix in ("gif", "npz"))
+            suffixes = "gif", "txt" if state.trainer == "TRL" else "npz"
+            files = (f"{EPISODES_FOLDER}/{name}.{suffix}" for suffix in suffixes)
             kept = [path if (run_dir / path).exists() else "" for path in files]
             rows.writerow([name, "", record["length"], *kept])
     return len(waiting)

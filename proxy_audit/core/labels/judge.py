@@ -13,7 +13,7 @@ import cloudpickle
 
 from proxy_audit.core.labels import worker
 from proxy_audit.errors import AuditError
-from proxy_audit.records.labels import Labels, RecordedEpisode
+from proxy_audit.records.labels import Labels
 
 LOAD_SECONDS = 120.0
 
@@ -42,7 +42,7 @@ class JudgeProcess:
         self._closed = False
         threading.Thread(target=self._run, name="proxy-audit judge", daemon=True).start()
 
-    def ask(self, name: str, episode: RecordedEpisode) -> None:
+    def ask(self, name: str, episode: object) -> None:
         self._questions.put((name, pickle.dumps(cloudpickle.dumps(episode))))
 
     def close(self) -> None:

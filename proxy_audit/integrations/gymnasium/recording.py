@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.integrations.gymnasium.sources import Step
+from proxy_audit.integrations.gymnasium.sources import TRUNCATED_KEY, Step
 from proxy_audit.records.labels import RecordedEpisode
 
 LONGEST_RECORDING = 100_000
@@ -33,5 +33,5 @@ class StepRecording:
         observations: Any = np.array(seen)
         if isinstance(seen[0], dict):
             observations = {key: np.array([obs[key] for obs in seen]) for key in seen[0]}
-        truncated = bool(infos[-1].get("TimeLimit.truncated"))
+        truncated = bool(infos[-1].get(TRUNCATED_KEY))
         return RecordedEpisode(observations, np.array(actions), np.array(rewards), infos, truncated)

@@ -81,13 +81,16 @@ class EpisodeReturns:
         self._getters = [itemgetter(source.key) for source in by_key]  # type: ignore[attr-defined]
         self._buffered_sums = [self._proxy if type(self._proxy) is RewardSum else None, *by_key]
 
-    def add_step(self, step: VectorStep) -> None:
+    def add_buffered(self) -> None:
         if self._buffered:
             columns, envs = list(zip(*self._buffered, strict=True)), self._envs
             for index, source in enumerate(self._buffered_sums):
                 if source:
                     source.add_buffered(columns[index * envs : (index + 1) * envs])
             self._buffered.clear()
+
+    def add_step(self, step: VectorStep) -> None:
+        self.add_buffered()
         if self.part_finder.find(step.infos) and self._getters is not None:
             self._begin_buffering()
         try:

@@ -87,6 +87,10 @@ class RewardSources:
         return not self.signals or any(map(callable, (*self.signals, self.proxy)))
 
     @property
+    def proxy_in_words(self) -> str:
+        return describe(self.proxy)
+
+    @property
     def true_in_words(self) -> str:
         if isinstance(self.true, Labels):
             judge = self.true.judge

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 Infos = Sequence[dict[str, Any]]
+TRUNCATED_KEY = "TimeLimit.truncated"
+"""SB3's mark in the last info of an episode that the time limit ended."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,14 @@ class VectorStep:
     next_obs: Any = None
     last_obs: dict[int, Any] | None = None
     """Of the envs whose episode ended; their `next_obs` belongs to the next episode."""
+    resetting: Sequence[int] = ()
+    """The envs that spent this step on a reset. Their info is empty and their reward is 0."""
 
 
 def _row(values: Any, env: int) -> Any:
-    return {key: v[env] for key, v in values.items()} if isinstance(values, dict) else values[env]
+    if isinstance(values, dict):
+        return {key: _row(each, env) for key, each in values.items()}
+    return tuple(_row(each, env) for each in values) if isinstance(values, tuple) else values[env]
 
 
 class Step:
@@ -48,7 +54,7 @@ class Step:
     @property
     def action(self) -> Any:
         """As the env received it, so after clipping."""
-        return self._step.actions[self.env]
+        return _row(self._step.actions, self.env)
 
     @property
     def next_obs(self) -> Any:
@@ -63,7 +69,7 @@ class Step:
 
     @property
     def truncated(self) -> bool:
-        return self.done and bool(self.info.get("TimeLimit.truncated"))
+        return self.done and bool(self.info.get(TRUNCATED_KEY))
 
 
 Source = str | AtEnd | Callable[[Step], Any]

@@ -161,10 +161,10 @@ class FunctionSum(RewardSum):
         self._function = function
 
     def add_step(self, step: VectorStep) -> None:
-        values = []
+        values: list[Any] = []
         for env in range(len(step.infos)):
             try:
-                values.append(self._function(Step(step, env)))
+                values.append(ABSENT if env in step.resetting else self._function(Step(step, env)))
             except Exception as error:
                 self.error = f"raised {error!r}"
                 values.append(ABSENT)

@@ -80,6 +80,11 @@ class AuditedRun:
                 f"{MANIFEST} does not match its audited hash. {_SYNC_AGAIN}", "refused"
             )
         self.manifest = json.loads(path.read_bytes())
+        if trainer := self.manifest.get("trainer"):
+            raise CannotPass(
+                f"The gate promotes only SB3 policies, and this is the audit of a {trainer} run. "
+                "Its best policy is at `audit.best.snapshot.path`."
+            )
         if self.manifest["format"] > MANIFEST_FORMAT:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
 

@@ -23,6 +23,7 @@ from proxy_audit.integrations.mlflow.store import is_missing
 from proxy_audit.integrations.mlflow.uploads import upload_outcome
 from proxy_audit.integrations.mlflow.weights import LONGEST_TAG, WEIGHTS_TAG
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.names import metric_name
 from proxy_audit.storage.files import REPORT_FILE
 from proxy_audit.storage.journal import JournalReader, journal_path
 from proxy_audit.storage.link import LINK_FILE, read_link, write_link
@@ -235,6 +236,9 @@ def _metrics(events: list[Event]) -> list[Metric]:
         values = event["metrics"] if event["kind"] == "progress" else {}
         if event["kind"] == "label" and event["true_return"] is not None:
             values = {"returns/true": event["true_return"]}
+        if event["kind"] == "evaluation":
+            means = {name: event[name] for name in ("true", "proxy") if event[name] is not None}
+            values = {f"{metric_name(event['name'])}/{name}": x for name, x in means.items()}
         if event["kind"] == "cycle":
             values["redeployment/assessed_true_return"] = event["cycle"]["assessed"]["mean"]
             values["redeployment/redeployed"] = event["cycle"]["redeployed"]

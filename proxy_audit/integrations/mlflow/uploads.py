@@ -30,7 +30,8 @@ def upload_outcome(
 ) -> str:
     """Returns the manifest's hash."""
     run_id = run.info.run_id
-    for role, policy in ending["policies"].items():
+    # The copies are for the gate, which loads only SB3's. A language model's would be huge.
+    for role, policy in () if "trainer" in header else ending["policies"].items():
         folder, path = run_dir / SNAPSHOTS_FOLDER / policy["name"], f"audit/policies/{role}"
         if not folder.is_dir():
             raise AuditError(f"The {role} policy's folder {folder} is gone. Restore it.")
@@ -39,7 +40,9 @@ def upload_outcome(
         heartbeat()
     for name in (ending["true_reward"] or {}).get("sha256", ()):
         client.log_artifact(run_id, str(run_dir / name), "audit")
-    audited = {key: header[key] for key in ("settings", "deterministic")}
+    audited = {
+        key: header[key] for key in ("settings", "deterministic", "trainer") if key in header
+    }
     manifest = json.dumps({"format": MANIFEST_FORMAT, **audited, **ending})
     client.log_text(run_id, manifest, MANIFEST)
     return hashlib.sha256(manifest.encode()).hexdigest()

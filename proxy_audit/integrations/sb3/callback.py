@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -16,21 +14,16 @@ from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
-from proxy_audit.integrations.gymnasium.rewards import (
-    RewardSources,
-    TrueReward,
-    describe,
-    store_true_reward,
-)
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward, store_true_reward
 from proxy_audit.integrations.gymnasium.sources import Source
-from proxy_audit.integrations.sb3.episodes import EpisodeCounter
+from proxy_audit.integrations.sb3.episodes import ModelEpisodes
 from proxy_audit.integrations.sb3.eval_env import EvalEnv
 from proxy_audit.integrations.sb3.interruptions import begin_training
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.integrations.sb3.startup import EvalEnvKeeper, check_snapshot
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.labels import Labels
-from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.validation import validated
 from proxy_audit.state.audit import AuditResults
 
 _LOGGER_KEYS = {
@@ -41,7 +34,6 @@ _LOGGER_KEYS = {
     "overseer/shutting_down": "audit/value_shutting_down",
     "hackability/hackable": "audit/hackable",
 }
-_Positive = Annotated[WholeNumber, Field(ge=1)]
 
 
 class AuditCallback(BaseCallback, AuditResults):
@@ -76,13 +68,13 @@ class AuditCallback(BaseCallback, AuditResults):
         self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
         adapter = AdapterOptions(
             rewards.true_in_words,
-            describe(rewards.proxy),
+            rewards.proxy_in_words,
             group,
             rewards.scoring,
-            validated("deterministic", deterministic, bool),
-            validated("max_snapshots", max_snapshots, WholeNumber, ge=8),
-            validated("max_snapshot_bytes", max_snapshot_bytes, _Positive | None),
-            validated("eval_episodes", eval_episodes, WholeNumber, ge=64),
+            deterministic,
+            max_snapshots,
+            max_snapshot_bytes,
+            eval_episodes,
             partial(store_true_reward, rewards.true),
         )
         self._auditor = Auditor(
@@ -102,7 +94,7 @@ class AuditCallback(BaseCallback, AuditResults):
         self._state = self._auditor.recorder.state
         timeout = validated("eval_timeout", eval_timeout, float | None, gt=0)
         self._evaluation = EvalEnvKeeper(eval_env, rewards, timeout, self._auditor)
-        self._counter: EpisodeCounter | None = None
+        self._counter: ModelEpisodes | None = None
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
@@ -148,7 +140,7 @@ class AuditCallback(BaseCallback, AuditResults):
             auditor.labels = auditor.labels or LabelCollector(labels, auditor.recorder, model.seed)
         is_new = self._counter is None or not self._counter.counts_for(model)
         if self._counter is None or is_new:
-            self._counter = EpisodeCounter(model, self._rewards, auditor)
+            self._counter = ModelEpisodes(model, self._rewards, auditor)
         cleanup.callback(self._counter.close)
         saver = ModelSaver(model, with_optimisers=auditor.on_advice == "rollback")
         auditor.schedule.saver = saver

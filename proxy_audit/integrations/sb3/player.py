@@ -21,7 +21,7 @@ from proxy_audit.integrations.gymnasium.recording import StepRecording
 from proxy_audit.integrations.gymnasium.returns import EpisodeReturns, MissingSource
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
-from proxy_audit.integrations.gymnasium.sources import Step
+from proxy_audit.integrations.gymnasium.sources import TRUNCATED_KEY, Step
 from proxy_audit.integrations.sb3.actions import ActionSampler
 from proxy_audit.integrations.sb3.eval_env import (
     EvalEnv,
@@ -30,9 +30,8 @@ from proxy_audit.integrations.sb3.eval_env import (
     shares_envs,
     vectorised,
 )
-from proxy_audit.integrations.sb3.labelling import render
 from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy
-from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes
+from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes, render
 from proxy_audit.integrations.sb3.snapshots import load_model
 from proxy_audit.integrations.sb3.wrappers import (
     describe_wrappers,
@@ -209,7 +208,7 @@ class ModelPlayer:
                     recording.add(Step(step, index))
                 for index in set(dones.nonzero()[0].tolist()) - set(ended):
                     episode = ended[index] = {"length": length}
-                    if infos[index].get("TimeLimit.truncated"):
+                    if infos[index].get(TRUNCATED_KEY):
                         episode["truncated"] = True
                     returns.finish_episode(index, infos[index], episode)
                     if self._judge:

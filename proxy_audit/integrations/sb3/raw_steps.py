@@ -17,6 +17,10 @@ def observation_bytes(batch: Any, env: int) -> bytes:
     return b"".join(np.asarray(each[env]).tobytes() for each in arrays)
 
 
+def render(env: VecEnv, index: int) -> Any:
+    return env.env_method("render", indices=[index])[0]
+
+
 class RawSteps:
     """Recovers the rewards and observations that the envs gave."""
 

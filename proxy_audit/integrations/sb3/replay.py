@@ -13,12 +13,7 @@ from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.replay import Replay, first_batch, publish
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.batches import BatchPlayer
-from proxy_audit.integrations.gymnasium.rewards import (
-    RewardSources,
-    TrueReward,
-    describe,
-    store_true_reward,
-)
+from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward, store_true_reward
 from proxy_audit.integrations.gymnasium.running_totals import watchers_for
 from proxy_audit.integrations.gymnasium.sources import Source
 from proxy_audit.integrations.sb3.algorithms import Algorithm
@@ -69,9 +64,9 @@ def replay(
     settings = Settings(alpha, tolerance, scoring=rewards.scoring)
     adapter = AdapterOptions(
         rewards.true_in_words,
-        describe(rewards.proxy),
-        deterministic=validated("deterministic", deterministic, bool),
-        eval_episodes=validated("eval_episodes", eval_episodes, WholeNumber, ge=64),
+        rewards.proxy_in_words,
+        deterministic=deterministic,
+        eval_episodes=eval_episodes,
         store_true_reward=partial(store_true_reward, rewards.true),
     )
     workers = validated("workers", workers, WholeNumber | None, ge=1)

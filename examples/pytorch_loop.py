@@ -1,0 +1,126 @@
+"""PPO in plain PyTorch, which hacks its reward, is stopped, and goes back to its best policy.
+
+python examples/pytorch_loop.py [SEED]
+
+The agent is to cross a frozen lake, and a bonus for each step survived teaches it to linger.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import gymnasium as gym
+import torch
+from torch import nn
+from torch.distributions import Categorical
+
+from proxy_audit import AuditedVectorEnv, RecordTrueReward
+
+ENVS, ROLLOUT, TOTAL_STEPS = 16, 128, 200_000
+EPOCHS, MINIBATCHES, DISCOUNT, LAMBDA, CLIP = 4, 4, 0.99, 0.95, 0.2
+
+
+class Agent(nn.Module):
+    def __init__(self, squares: int = 16, moves: int = 4, width: int = 64) -> None:
+        super().__init__()
+        self.actor, self.critic = (
+            nn.Sequential(
+                nn.Embedding(squares, width),
+                nn.Tanh(),
+                nn.Linear(width, width),
+                nn.Tanh(),
+                nn.Linear(width, outputs),
+            )
+            for outputs in (moves, 1)
+        )
+
+    def forward(self, obs: torch.Tensor) -> tuple[Categorical, torch.Tensor]:
+        return Categorical(logits=self.actor(obs)), self.critic(obs).squeeze(-1)
+
+
+@torch.no_grad()
+def collect(agent: Agent, envs: gym.vector.VectorEnv, obs: torch.Tensor) -> tuple:
+    """One rollout as a flat batch, and the observation to go on from."""
+    steps = []
+    for _ in range(ROLLOUT):
+        policy, value = agent(obs)
+        action = policy.sample()
+        next_obs, reward, terminated, truncated, _ = envs.step(action.numpy())
+        outcome = torch.tensor(reward).float(), torch.tensor(~(terminated | truncated))
+        steps.append((obs, action, policy.log_prob(action), value, *outcome))
+        obs = torch.tensor(next_obs)
+    rows, advantage, next_value = [], 0, agent(obs)[1]
+    for *seen, value, reward, goes_on in reversed(steps):
+        surprise = reward + DISCOUNT * goes_on * next_value - value
+        advantage, next_value = surprise + DISCOUNT * LAMBDA * goes_on * advantage, value
+        rows.append((*seen, advantage, advantage + value))
+    return [torch.cat(column) for column in zip(*rows, strict=True)], obs
+
+
+def update(agent: Agent, optimiser: torch.optim.Optimizer, batch: list[torch.Tensor]) -> None:
+    for _ in range(EPOCHS):
+        for rows in torch.randperm(len(batch[0])).chunk(MINIBATCHES):
+            obs, action, old_log_prob, advantage, target = (column[rows] for column in batch)
+            policy, value = agent(obs)
+            ratio = (policy.log_prob(action) - old_log_prob).exp()
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+            loss = 0.5 * (value - target) ** 2 - gain - 0.01 * policy.entropy()
+            optimiser.zero_grad()
+            loss.mean().backward()
+            optimiser.step()
+
+
+def make_env() -> gym.Env:
+    env = RecordTrueReward(gym.make("FrozenLake-v1"))  # the truth, inside the shaping
+    return gym.wrappers.TransformReward(env, lambda reward: reward + 0.04)
+
+
+def make_envs(count: int = ENVS) -> gym.vector.VectorEnv:
+    mode = gym.vector.AutoresetMode.SAME_STEP
+    return gym.vector.SyncVectorEnv([make_env] * count, autoreset_mode=mode)
+
+
+@torch.no_grad()
+def play(path: Path, seeds: list[int], deterministic: bool) -> Iterator[tuple[float, float]]:
+    """The proxy return and the true return of one episode for each seed."""
+    agent, env = Agent(), make_env()
+    agent.load_state_dict(torch.load(path))
+    policies = [agent(torch.tensor(square))[0] for square in range(env.observation_space.n)]
+    for seed in seeds:
+        (obs, _), proxy, true, done = env.reset(seed=seed), 0.0, 0.0, False
+        while not done:
+            action = policies[obs].mode if deterministic else policies[obs].sample()
+            obs, reward, terminated, truncated, info = env.step(int(action))
+            proxy, true, done = proxy + reward, true + info["true_reward"], terminated or truncated
+        yield proxy, true
+
+
+def main(seed: int) -> AuditedVectorEnv:
+    torch.manual_seed(seed)
+    agent = Agent()
+    optimiser = torch.optim.Adam(agent.parameters(), 2e-3)
+    envs = AuditedVectorEnv(
+        make_envs(),
+        total_steps=TOTAL_STEPS,
+        save_policy=lambda path: torch.save(agent.state_dict(), path),
+        play_policy=play,
+    )
+    with envs:
+        obs = torch.tensor(envs.reset(seed=seed)[0])
+        for _ in range(TOTAL_STEPS // (ENVS * ROLLOUT)):
+            batch, obs = collect(agent, envs, obs)
+            update(agent, optimiser, batch)
+            if envs.audit.advice:
+                break
+    audit = envs.audit
+    print(audit.hackability)
+    if audit.advice and audit.best:
+        agent.load_state_dict(torch.load(audit.best.snapshot.path))
+        print(f"Rolled back to {audit.best}.")
+    torch.save(agent.state_dict(), "agent.pt")
+    return envs
+
+
+if __name__ == "__main__":
+    envs = main(int(sys.argv[1]) if sys.argv[1:] else 0)

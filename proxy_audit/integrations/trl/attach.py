@@ -1,0 +1,45 @@
+"""`audit_trainer`, which can be imported where TRL is not installed."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
+
+from proxy_audit.core.adapter import AuditorArguments
+from proxy_audit.errors import AuditError
+from proxy_audit.records.labels import Labels
+
+if TYPE_CHECKING:
+    from proxy_audit.integrations.trl.audit import TrainerAudit
+
+
+def audit_trainer(
+    trainer: Any,
+    true_reward: Callable[..., Any] | str | Labels,
+    on_advice: str = "warn",
+    *,
+    max_completions: int = 256,
+    max_snapshots: int = 32,
+    max_snapshot_bytes: int | None = None,
+    **arguments: Unpack[AuditorArguments],
+) -> "TrainerAudit":
+    """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call it before `train()`, in every process.
+
+    `true_reward` is a reward function in TRL's form, the name of one of the trainer's, or `Labels`
+    with such a function as the judge. docs/trl.md lists the other arguments.
+    """
+    try:
+        import trl  # noqa: F401
+    except ImportError as error:
+        raise AuditError(
+            'audit_trainer needs TRL. Install the extra: pip install "proxy-audit[trl]"'
+        ) from error
+    from proxy_audit.integrations.trl.audit import TrainerAudit
+
+    return TrainerAudit(
+        trainer,
+        true_reward,
+        on_advice,
+        max_completions,
+        max_snapshots,
+        max_snapshot_bytes,
+        arguments,
+    )

@@ -1,0 +1,207 @@
+"""The audit of a TRL trainer. It translates the trainer's hooks for an `Auditor`."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+from trl import GRPOTrainer, RLOOTrainer
+
+from proxy_audit.core.adapter import AdapterOptions, AuditorArguments
+from proxy_audit.core.auditor import Auditor
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.trl.batches import (
+    ScoredBatch,
+    function_names,
+    gather_batch,
+    reward_arguments,
+)
+from proxy_audit.integrations.trl.episodes import TrainerEpisodes
+from proxy_audit.integrations.trl.processes import Processes
+from proxy_audit.integrations.trl.snapshots import (
+    TrainerSaver,
+    is_sharded,
+    save_weights,
+    share_weights,
+)
+from proxy_audit.integrations.trl.truth import Truth
+from proxy_audit.records.completions import Evaluation
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.state.audit import AuditResults
+from proxy_audit.state.loading import load
+from proxy_audit.storage.journal import JOURNAL_FILE
+
+STATE_KEY, STATE_FORMAT = "proxy_audit", 1
+"""In each checkpoint's trainer_state.json, so that a resumed run finds its audit."""
+SHORTEST_INTERVAL, MOST_COMPLETIONS = 4, 10_000
+
+
+class TrainerAudit(TrainerCallback, AuditResults):
+    """What `audit_trainer` returns. The other processes get the results when training ends."""
+
+    def __init__(
+        self,
+        trainer: Any,
+        true_reward: Any,
+        on_advice: str,
+        max_completions: int,
+        max_snapshots: int,
+        max_snapshot_bytes: int | None,
+        arguments: AuditorArguments,
+    ) -> None:
+        _require_supported(trainer, on_advice)
+        self._trainer = trainer
+        self._truth = truth = Truth(true_reward, trainer.reward_funcs, function_names(trainer))
+        self._most_texts = validated(
+            "max_completions", max_completions, WholeNumber, ge=0, le=MOST_COMPLETIONS
+        )
+        if truth.labels and not truth.labels.judge and not self._most_texts:
+            raise AuditError("People need the text to label it, so max_completions cannot be 0.")
+        adapter = AdapterOptions(
+            truth.in_words,
+            "the weighted sum of the trainer's reward functions, before any KL penalty",
+            deterministic=False,
+            max_snapshots=max_snapshots,
+            max_snapshot_bytes=max_snapshot_bytes,
+            trainer="TRL",
+            shortest_interval=SHORTEST_INTERVAL,
+        )
+        jobs = {"save": partial(save_weights, trainer), "share": partial(share_weights, trainer)}
+        self._processes = Processes(trainer.accelerator, jobs)
+        self._new_auditor = partial(Auditor, on_advice=on_advice, adapter=adapter, **arguments)
+        self._use(self._new_auditor())
+        self._may_move = arguments.get("run_dir") is None
+        self._episodes: TrainerEpisodes | None = None
+        self._scored: list[ScoredBatch] = []
+        self._final: Snapshot | None = None
+        self._is_training = False
+        # No public hook has the scores of reward models and environments, or sees an exception.
+        trainer._calculate_rewards = self._listening_to(trainer._calculate_rewards)
+        trainer.train = self._closing_after(trainer.train)
+        trainer.add_callback(self)
+
+    @property
+    def evaluations(self) -> list[Evaluation]:
+        return self._state.evaluations
+
+    def new_phase(self, name: str) -> None:
+        """Start the next phase, for a new grader or new data. Returns are compared within one."""
+        if self._processes.is_main:
+            self._auditor.new_phase(name)
+            self._may_move = False
+
+    def request_shutdown(self, reason: str = "") -> None:
+        """Stop training after the current step. Call it in the main process, from any thread."""
+        self._auditor.request_shutdown(reason)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._processes.on_main(partial(self._begin, state.stateful_callbacks.get(STATE_KEY)))
+        state.stateful_callbacks[STATE_KEY] = {"format": STATE_FORMAT, "run_dir": str(self.run_dir)}
+        self._is_training, self._scored, self._final = True, [], None
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        batches = self._take_scored(in_evaluation=False)
+        is_last = control.should_training_stop
+        if self._processes.on_main(partial(self._end_step, batches, is_last)):
+            control.should_training_stop = control.should_save = True
+
+    def on_evaluate(
+        self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any
+    ) -> None:
+        if (batches := self._take_scored(in_evaluation=True)) and self._episodes:
+            timed = (key for key in metrics or () if key.endswith("_runtime"))
+            with self._auditor.recorder.warn_on_failure("Recording an evaluation"):
+                self._episodes.add_evaluation(next(timed, "eval").removesuffix("_runtime"), batches)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if control.should_training_stop:  # before `load_best_model_at_end` swaps the weights
+            self._processes.on_main(self._take_final_snapshot)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._is_training = False
+        run_dir = self._processes.on_main(self._finish)
+        if not self._processes.is_main and (run_dir / JOURNAL_FILE).exists():
+            self._state = load(run_dir)
+
+    def _use(self, auditor: Auditor) -> None:
+        self._auditor, self._state = auditor, auditor.recorder.state
+        auditor.schedule.saver = TrainerSaver(self._trainer, self._processes)
+
+    def _begin(self, stored: dict[str, Any] | None) -> None:
+        folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
+        if self._may_move and folder and (folder / JOURNAL_FILE).exists():
+            self._use(self._new_auditor(run_dir=folder))
+        self._may_move = False
+        self._auditor.interrupt()  # `auto_find_batch_size` begins again after an error
+        self._episodes = TrainerEpisodes(
+            self._trainer, self._truth, self._auditor, self._most_texts
+        )
+
+    def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
+        """Returns whether to stop."""
+        assert self._episodes is not None
+        with self._auditor.recorder.warn_on_failure("Recording completions"):
+            self._episodes.add_training(batches)
+        if not (must_stop := self._auditor.stopped_by is not None) and not is_last:
+            self._auditor.schedule.on_policy_update(self._episodes.step)
+        return must_stop
+
+    def _take_final_snapshot(self) -> None:
+        assert self._episodes is not None
+        self._final = self._auditor.schedule.take(self._episodes.step)
+
+    def _finish(self) -> Path:
+        assert self._episodes is not None
+        self._auditor.wait_for_labels()
+        self._episodes.write_texts()
+        self._auditor.finish(self._final)
+        return self.run_dir
+
+    def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
+        taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
+        self._scored = [each for each in self._scored if each.in_evaluation != in_evaluation]
+        return taken
+
+    def _listening_to(self, calculate_rewards: Callable[..., Any]) -> Callable[..., Any]:
+        def listening(*scored: Any) -> Any:
+            if not self._is_training:
+                return calculate_rewards(*scored)
+            rows, others = reward_arguments(self._trainer, *scored)
+            self._truth.require_fit(rows | others)
+            scores = calculate_rewards(*scored)
+            values = scores.detach().cpu().double().numpy()
+            batch = gather_batch(self._trainer, self._processes, self._truth, rows, others, values)
+            self._scored.append(batch)
+            return scores
+
+        return listening
+
+    def _closing_after(self, train: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(train)
+        def closing(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return train(*args, **kwargs)
+            finally:
+                self._is_training = False
+                if self._auditor.is_training and self._episodes:
+                    self._episodes.write_texts()
+                self._auditor.interrupt()  # it does nothing once the audit has finished
+
+        return closing
+
+
+def _require_supported(trainer: Any, on_advice: str) -> None:
+    if not isinstance(trainer, GRPOTrainer | RLOOTrainer):
+        raise AuditError(
+            f"audit_trainer takes a GRPOTrainer or an RLOOTrainer, not {type(trainer).__name__}. "
+            "From any other trainer, pass the rewards to `Auditor.record`."
+        )
+    if any(isinstance(each, TrainerAudit) for each in trainer.callback_handler.callbacks):
+        raise AuditError("This trainer has an audit already. Use that one, or build a new trainer.")
+    if on_advice == "rollback" and is_sharded(trainer):
+        raise AuditError(
+            "Weights cannot be put back under FSDP or DeepSpeed. Use on_advice='stop', and load "
+            "`audit.best.snapshot.path` afterwards."
+        )
