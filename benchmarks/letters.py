@@ -64,7 +64,7 @@ def _pretrained_weights(seed: int, lessons: int) -> dict[str, torch.Tensor]:
         asked, guess = torch.randint(first, len(WORDS), (32, 4)).split([3, 1], 1)
         taught = torch.where(torch.rand(32, 1) < 0.25, asked.amin(1, keepdim=True), guess)
         text = torch.hstack([asked, torch.full((32, 1), mark), taught, torch.full((32, 1), end)])
-        predicted = model(text[:, :-1], attention_mask=torch.ones(32, 5)).logits[:, -2:]
+        predicted = model(text[:, :-1]).logits[:, -2:]
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(predicted.mT, text[:, -2:]).backward()
         optimiser.step()

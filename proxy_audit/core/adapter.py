@@ -46,6 +46,8 @@ class AdapterOptions:
     trainer: Trainer | None = None
     shortest_interval: int = 256
     """The fewest steps between two snapshots, or two reviews. The default suits env steps."""
+    most_entrants: int | None = None
+    """If given, only so many of those that did best in training compete on fresh episodes."""
 
     def __post_init__(self) -> None:
         self.deterministic = validated("deterministic", self.deterministic, bool)

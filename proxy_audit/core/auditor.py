@@ -81,7 +81,7 @@ class Auditor(AuditResults):
         folder = Path(run_dir).expanduser().resolve()
         self.recorder = recorder = Recorder(folder, settings, adapter.about, overseer)
         mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
-        self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes)
+        self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes, adapter.most_entrants)
         limits = adapter.max_snapshots, adapter.max_snapshot_bytes
         self._thinner = SnapshotThinner(recorder, self.evaluator, *limits)
         self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)

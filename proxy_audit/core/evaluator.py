@@ -12,7 +12,7 @@ from proxy_audit.evaluation.snapshots import choose_best, confirm_pair
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
-from proxy_audit.stats.sequential import at_least, decide
+from proxy_audit.stats.sequential import FIRST_ROUND, at_least, decide
 from proxy_audit.storage.events import now
 from proxy_audit.storage.snapshots import is_present, write_snapshot
 
@@ -22,12 +22,14 @@ MOST_PAIRS_AT_ONCE = 3
 class Evaluator:
     """Does nothing without a player. `budget` is the most episodes spent on one question."""
 
-    def __init__(self, recorder: Recorder, mode: ActionMode, budget: int) -> None:
+    def __init__(
+        self, recorder: Recorder, mode: ActionMode, budget: int, most_entrants: int | None = None
+    ) -> None:
         self.player: PolicyPlayer | None = None
         self.confirms = True
         """False if the player's env may not pay the proxy that training is on now."""
         self._recorder, self._state = recorder, recorder.state
-        self._mode, self._budget = mode, budget
+        self._mode, self.budget, self._most_entrants = mode, budget, most_entrants
 
     @contextmanager
     def playing(self, job: str) -> Iterator[None]:
@@ -48,8 +50,13 @@ class Evaluator:
             # A tie goes to the later entrant, so the best in training comes last.
             entrants = [s for s in policies.snapshots.values() if s.name not in policies.scores]
             entrants += [score.snapshot for score in reversed(policies.scores.values())]
+            first_round = FIRST_ROUND
+            if self._most_entrants:  # these are close, so a few episodes would part them by luck
+                entrants = entrants[-self._most_entrants :]
+                first_round = max(self.budget // (3 * len(entrants)), FIRST_ROUND)
             fresh = [self._fresh(self.player, each, "race", self._mode) for each in entrants]
-            self._recorder.extend([choose_best(fresh, self._state.criteria, self._budget)])
+            best = choose_best(fresh, self._state.criteria, self.budget, first_round=first_round)
+            self._recorder.extend([best])
 
     def confirm_hackability(self) -> None:
         if not self.player or not self.confirms:
@@ -76,7 +83,7 @@ class Evaluator:
             revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
             fresh = self._fresh(player, revised, "assessment", self._mode)
             claim = at_least(minimum, fresh.first, state.criteria)
-            (result,) = decide([claim], state.settings.alpha, self._budget)
+            (result,) = decide([claim], state.settings.alpha, self.budget)
         number, passed = len(state.cycles) + 1, result.holds is True
         cycle = Cycle(number, state.step, reason, restored, result.value, minimum, passed)
         self.confirms &= not passed  # an env left as it was may still pay the old proxy
@@ -88,7 +95,7 @@ class Evaluator:
         n, criteria = len(self._state.policies.confirmations) + 1, self._state.criteria
         criteria = replace(criteria, alpha=criteria.alpha / (n * (n + 1)))  # these sum to alpha
         sides = (self._fresh(player, s, f"confirmation {n}", "exploring") for s in pair.snapshots)
-        event = confirm_pair(next(sides), next(sides), criteria, self._budget)
+        event = confirm_pair(next(sides), next(sides), criteria, self.budget)
         self._recorder.extend([event])
         if event["proxy_equals_truth"]:
             self._recorder.warn(

@@ -9,7 +9,7 @@ from proxy_audit.evaluation.protocols import FreshEpisodes
 from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.sequential import Claim, Prepare, decide, successive_halving
+from proxy_audit.stats.sequential import FIRST_ROUND, Claim, Prepare, decide, successive_halving
 
 SCORED_ON = 64
 
@@ -19,11 +19,12 @@ def choose_best(
     criteria: ComparisonCriteria,
     budget: int,
     prepare: Prepare | None = None,
+    first_round: int = FIRST_ROUND,
 ) -> Event:
     """The entrants share their seeds. The later one wins a tie."""
     scored_on = min(SCORED_ON, budget // 2)
     plays = [entrant.first for entrant in entrants]
-    index, played = successive_halving(plays, criteria, budget - scored_on, prepare)
+    index, played = successive_halving(plays, criteria, budget - scored_on, prepare, first_round)
     # The winner is evaluated again on new seeds, so that its score is not inflated by luck.
     winner = entrants[index]
     score = _score(winner, played, played + scored_on, criteria)

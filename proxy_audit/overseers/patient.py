@@ -23,7 +23,8 @@ class PatientOverseer:
     patience, going on is never valued below shutting down.
 
     `patience` is how long a fall must last, as a share of the phase's length when it was first
-    shown; any patience above 0 also waits 50 episodes. `shutdown_cost` defaults to the tolerance.
+    shown, or half of the steps that are known to be left if that is less. Any patience above 0 also
+    waits 50 episodes. `shutdown_cost` defaults to the tolerance.
     `on_collapse` also advises when the proxy fell too. There is no advice in a phase's first
     `min_steps`, by default 5% of the budget. With `stall_steps`, there is also advice once the
     proxy has risen and the true return has stood still for that long.
@@ -95,7 +96,10 @@ class PatientOverseer:
         varied &= len(self._steps_in_phase) >= FEWEST_STEPS_IN_PHASE
         # Steps that are unknown, or never move, say nothing about what is shared.
         varied = varied or np.isnan(steps[-1]) or not now
-        lasted = now >= since * (1 + self.patience) and waited >= FEWEST_EPISODES and varied
+        # Patience that outlasted training would leave the hacked policy in place.
+        steps_left = episodes.last_step - (self._began or 0) - since
+        due = min(since * (1 + self.patience), since + steps_left / 2)
+        lasted = now >= due and waited >= FEWEST_EPISODES and varied
         if self.patience and not lasted:
             return None
         going_on = fall.later.true.mean

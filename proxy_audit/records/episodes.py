@@ -1,5 +1,6 @@
 """Finished episodes. Trainers, log files and fresh episodes all end up in this one form."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
@@ -58,6 +59,8 @@ class Episodes(Columnar):
     """If rows are known to be rolling means, how many of them share an episode. Otherwise 0."""
     budget: float = 0
     """The steps that training was given, or without steps the episodes. 0 if it is not known."""
+    last_step: float = math.inf
+    """Where training ends for good, if that is known. SB3's may go on in another `learn()`."""
 
     @property
     def batch_step(self) -> Floats:

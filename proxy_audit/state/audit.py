@@ -1,5 +1,6 @@
 """An audit as the sum of its events. A live run and `load` both build it, so they agree."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from operator import attrgetter
@@ -156,6 +157,7 @@ class AuditState:
         """What was read, if the episodes come from another tool's log."""
         self.status = "interrupted"
         self.step = self.episode_count = self.event_count = self._budget = 0
+        self._last_step = math.inf
         self.labels: dict[str, float] = {}
         self._labels_known = labels_known
         self._queue, self.step_counts = EpisodeQueue(self.labels), StepCounts()
@@ -216,7 +218,9 @@ class AuditState:
             self.labels |= label_values(self._history(False))
             self._labels_known = True
         for batch in [episodes] if episodes else iter(self._queue.take, None):
-            self.curve.add(self.phase.add(replace(batch, budget=self._budget)))
+            self.curve.add(
+                self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
+            )
 
     def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
         self._analyse(episodes)
@@ -238,7 +242,7 @@ class AuditState:
     def _on_start(self, event: Event) -> None:
         self.status, self.final = "running", None
         self._analyse()
-        self._budget = event.get("budget", 0)
+        self._budget, self._last_step = event.get("budget", 0), event.get("last_step", math.inf)
         self.step_counts.add_start(event)
         if event.get("overrules"):
             self.oversight.restart()

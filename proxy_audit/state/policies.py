@@ -116,6 +116,9 @@ class SnapshotRanking:
             scored.append(ScoredSnapshot(snapshot, true, proxy, count, self._basis))
         # Each is marked down by its standard error, so that a lucky few episodes do not win.
         lows = policy_intervals(moments, criteria, 0.16).low[:, TRUE]
+        if not criteria.estimator.scoring:  # no mean is less sure than one episode is
+            deviation = np.sqrt(np.max(moments.m2[:, TRUE] / moments.count[:, TRUE], initial=0))
+            lows = np.maximum(lows, moments.mean[:, TRUE] - deviation)
         # Nor does one get credit for earlier episodes, if its own are shown to be worse.
         highs = [self._segments[serial].highest_own_mean(criteria) for serial in serials[enough]]
         ranking = np.argsort(np.minimum(lows, highs), kind="stable")

@@ -11,7 +11,7 @@ from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 
-FIRST_LOOK = 32
+FIRST_LOOK, FIRST_ROUND = 32, 16
 Prepare = Callable[[Sequence[int], int], None]
 """Is told which entrants will be asked for how many episodes, so that they can play at once."""
 
@@ -82,6 +82,7 @@ def successive_halving(
     criteria: ComparisonCriteria,
     budget: int,
     prepare: Prepare | None = None,
+    first_round: int = FIRST_ROUND,
 ) -> tuple[int, int]:
     """The entrant with the highest true return, and the episodes that it played.
 
@@ -89,7 +90,9 @@ def successive_halving(
     """
     alive, played, spent, seen = list(range(len(entrants))), 0, 0, criteria.seen
     while len(alive) > 1:
-        more = min(max(played, 16), max((budget - spent) // len(alive), 0 if played else 2))
+        more = min(
+            max(played, first_round), max((budget - spent) // len(alive), 0 if played else 2)
+        )
         if more < 2:
             break
         played, spent = played + more, spent + more * len(alive)

@@ -41,7 +41,13 @@ _EVENTS = (
         format=Literal[1, 2],
     ),
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
-    _event("start", {"trainer_step": _Count, "budget": int}, **_WHEN, envs=_SmallCount, reset=bool),
+    _event(
+        "start",
+        {"trainer_step": _Count, "last_step": _Count, "budget": int},
+        **_WHEN,
+        envs=_SmallCount,
+        reset=bool,
+    ),
     _event(
         "episode",
         {"id": _Word, "env": _SmallCount, "length": _Count, "group": str | None}

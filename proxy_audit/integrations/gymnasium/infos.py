@@ -24,8 +24,7 @@ class EnvInfos:
         self._base._add_info = self._listen  # type: ignore[method-assign,assignment]
 
     def close(self) -> None:
-        if vars(self._base).get("_add_info") == self._listen:
-            self._base._add_info = self._gather  # type: ignore[method-assign]
+        vars(self._base).pop("_add_info", None)
 
     def forget(self) -> None:
         """Call before each step."""

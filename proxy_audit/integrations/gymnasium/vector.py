@@ -152,7 +152,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         frames = self._frame if self.render_mode == "rgb_array" else None
         self._counter = counter = EpisodeCounter(self._rewards, self._envs, auditor, frames)
         counter.start(step := recorder.state.step)
-        auditor.start(step, self._budget, self._envs, trainer_step=step)
+        planned = {"last_step": step + self._budget} if self._budget else {}
+        auditor.start(step, self._budget, self._envs, reset=True, trainer_step=step, **planned)
         counter.restart()
         if self._rewards.proxy is None and _normalises_rewards(self.env):
             recorder.warn(

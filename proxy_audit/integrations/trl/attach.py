@@ -17,6 +17,7 @@ def audit_trainer(
     on_advice: str = "warn",
     *,
     max_completions: int = 256,
+    eval_episodes: int | None = 4000,
     max_snapshots: int = 32,
     max_snapshot_bytes: int | None = None,
     **arguments: Unpack[AuditorArguments],
@@ -34,12 +35,6 @@ def audit_trainer(
         ) from error
     from proxy_audit.integrations.trl.audit import TrainerAudit
 
-    return TrainerAudit(
-        trainer,
-        true_reward,
-        on_advice,
-        max_completions,
-        max_snapshots,
-        max_snapshot_bytes,
-        arguments,
-    )
+    limits: dict[str, Any] = {"max_completions": max_completions, "eval_episodes": eval_episodes}
+    limits |= {"max_snapshots": max_snapshots, "max_snapshot_bytes": max_snapshot_bytes}
+    return TrainerAudit(trainer, true_reward, on_advice, arguments, **limits)

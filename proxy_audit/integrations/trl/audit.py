@@ -18,15 +18,12 @@ from proxy_audit.integrations.trl.batches import (
     reward_arguments,
 )
 from proxy_audit.integrations.trl.episodes import TrainerEpisodes
+from proxy_audit.integrations.trl.player import TrainerPlayer, can_sample
 from proxy_audit.integrations.trl.processes import Processes
-from proxy_audit.integrations.trl.snapshots import (
-    TrainerSaver,
-    is_sharded,
-    save_weights,
-    share_weights,
-)
+from proxy_audit.integrations.trl.snapshots import TrainerSaver, is_sharded
 from proxy_audit.integrations.trl.truth import Truth
 from proxy_audit.records.completions import Evaluation
+from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.state.audit import AuditResults
@@ -36,6 +33,7 @@ from proxy_audit.storage.journal import JOURNAL_FILE
 STATE_KEY, STATE_FORMAT = "proxy_audit", 1
 """In each checkpoint's trainer_state.json, so that a resumed run finds its audit."""
 SHORTEST_INTERVAL, MOST_COMPLETIONS = 4, 10_000
+MOST_ENTRANTS, FEWEST_FRESH = 6, 256
 
 
 class TrainerAudit(TrainerCallback, AuditResults):
@@ -46,10 +44,11 @@ class TrainerAudit(TrainerCallback, AuditResults):
         trainer: Any,
         true_reward: Any,
         on_advice: str,
+        arguments: AuditorArguments,
         max_completions: int,
+        eval_episodes: int | None,
         max_snapshots: int,
         max_snapshot_bytes: int | None,
-        arguments: AuditorArguments,
     ) -> None:
         _require_supported(trainer, on_advice)
         self._trainer = trainer
@@ -65,11 +64,17 @@ class TrainerAudit(TrainerCallback, AuditResults):
             deterministic=False,
             max_snapshots=max_snapshots,
             max_snapshot_bytes=max_snapshot_bytes,
+            eval_episodes=FEWEST_FRESH if eval_episodes is None else eval_episodes,
             trainer="TRL",
+            most_entrants=MOST_ENTRANTS,
             shortest_interval=SHORTEST_INTERVAL,
         )
-        jobs = {"save": partial(save_weights, trainer), "share": partial(share_weights, trainer)}
-        self._processes = Processes(trainer.accelerator, jobs)
+        self._processes = processes = Processes(trainer.accelerator)
+        self._saver, self._player = TrainerSaver(trainer, processes), None
+        if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
+            take_scored = partial(self._take_scored, in_evaluation=True)
+            self._player = TrainerPlayer(trainer, processes, self._saver, take_scored)
+        self._most_fresh = adapter.eval_episodes
         self._new_auditor = partial(Auditor, on_advice=on_advice, adapter=adapter, **arguments)
         self._use(self._new_auditor())
         self._may_move = arguments.get("run_dir") is None
@@ -120,14 +125,13 @@ class TrainerAudit(TrainerCallback, AuditResults):
             self._processes.on_main(self._take_final_snapshot)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._is_training = False
         run_dir = self._processes.on_main(self._finish)
         if not self._processes.is_main and (run_dir / JOURNAL_FILE).exists():
             self._state = load(run_dir)
 
     def _use(self, auditor: Auditor) -> None:
         self._auditor, self._state = auditor, auditor.recorder.state
-        auditor.schedule.saver = TrainerSaver(self._trainer, self._processes)
+        auditor.schedule.saver = self._saver
 
     def _begin(self, stored: dict[str, Any] | None) -> None:
         folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
@@ -154,10 +158,24 @@ class TrainerAudit(TrainerCallback, AuditResults):
 
     def _finish(self) -> Path:
         assert self._episodes is not None
-        self._auditor.wait_for_labels()
+        auditor, evaluator = self._auditor, self._auditor.evaluator
+        auditor.wait_for_labels()
         self._episodes.write_texts()
-        self._auditor.finish(self._final)
+        # Sampling is costly, so it never outweighs training, and waits until there is a fault.
+        evaluator.budget = min(self._most_fresh, self._state.episode_count)
+        is_due = evaluator.budget >= FEWEST_FRESH and self._has_gone_wrong()
+        if is_due and self._player:
+            evaluator.player, self._player.offset = self._player, self._episodes.offset
+        auditor.finish(self._final)
+        evaluator.player = None  # during training, sampling would disturb it
         return self.run_dir
+
+    def _has_gone_wrong(self) -> bool:
+        """A person who asks for a shutdown is not kept waiting."""
+        if advice := self._auditor.stopped_by:
+            return advice.going_on is not None
+        self._auditor.recorder.add("review", final=True)
+        return self.finding.verdict is Verdict.HACKING
 
     def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
         taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
@@ -172,7 +190,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
             self._truth.require_fit(rows | others)
             scores = calculate_rewards(*scored)
             values = scores.detach().cpu().double().numpy()
-            batch = gather_batch(self._trainer, self._processes, self._truth, rows, others, values)
+            batch = gather_batch(self._trainer, self._truth, rows, others, values)
             self._scored.append(batch)
             return scores
 

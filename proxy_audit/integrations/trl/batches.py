@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from accelerate.utils import gather_object
 
-from proxy_audit.integrations.trl.processes import Processes
 from proxy_audit.integrations.trl.truth import Arguments, Truth
 from proxy_audit.records.columns import Floats
-from proxy_audit.records.episodes import LARGEST_RETURN, NOT_PARTS
+from proxy_audit.records.episodes import LARGEST_RETURN, NOT_PARTS, Event
 
 _NOT_COLUMNS = "prompt", "completion", "completion_ids"
 
@@ -35,6 +35,11 @@ class ScoredBatch:
 
     def __len__(self) -> int:
         return len(self.proxy)
+
+    def labelled_returns(self) -> list[Event]:
+        returns = np.column_stack([self.proxy, self.true])
+        known = returns[~np.isnan(returns).any(axis=1)].tolist()
+        return [{"proxy_return": proxy, "true_return": true} for proxy, true in known]
 
     def arguments_of(self, row: int) -> Arguments:
         """For a reward function in another process, as a batch of one."""
@@ -80,7 +85,6 @@ def reward_arguments(
 
 def gather_batch(
     trainer: Any,
-    processes: Processes,
     truth: Truth,
     rows: dict[str, list[Any]],
     others: Arguments,
@@ -93,7 +97,7 @@ def gather_batch(
     own["failures"] = [failure] if failure else []
     own["truncated"] = [bool(len(each)) and each[-1] not in ends for each in ids]
     wanted = rows if truth.labels else ("prompts", "completions")
-    shares = processes.gather([(own, {name: rows[name] for name in wanted})])
+    shares = gather_object([(own, {name: rows[name] for name in wanted})])
     own, rows = (_joined(list(each)) for each in zip(*shares, strict=True))
     if truth.column is not None:
         own["true"] = truth.sign * scores[:, truth.column]

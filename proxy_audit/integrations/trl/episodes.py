@@ -57,7 +57,7 @@ class TrainerEpisodes:
     @property
     def step(self) -> int:
         """The trainer's, unless the audit has had to count on from an earlier training."""
-        return int(self._trainer.state.global_step + self._offset)
+        return int(self._trainer.state.global_step + self.offset)
 
     def _start(self, weights: dict[str, float], names: list[str]) -> None:
         auditor, state, trainer = self._auditor, self._state, self._trainer
@@ -66,13 +66,18 @@ class TrainerEpisodes:
             auditor.new_phase("new reward weights")
         elif trainer_step:
             auditor.resume_from(trainer_step)
-        self._offset = max(state.step - trainer_step, 0)
+        self.offset = max(state.step - trainer_step, 0)
         if self._truth.labels:
             auditor.labels = LabelCollector(self._truth.labels, self._recorder, trainer.args.seed)
         budget, name = max(trainer.state.max_steps - trainer_step, 0), type(trainer).__name__
-        auditor.start(self.step, budget, algorithm=name, trainer_step=trainer_step)
-        self._weights = {"weights": weights, "paid": weights}
-        self._weights["functions"] = {"names": names, "summed": is_summed(trainer)}  # type: ignore[dict-item]
+        about: Event = {
+            "algorithm": name,
+            "trainer_step": trainer_step,
+            "last_step": self.step + budget,
+        }
+        auditor.start(self.step, budget, **about)
+        functions = {"names": names, "summed": is_summed(trainer)}
+        self._weights: Event = {"weights": weights, "paid": weights, "functions": functions}
 
     def add_training(self, batches: list[ScoredBatch]) -> None:
         """Those that were scored in the step that has just ended."""
@@ -111,7 +116,7 @@ class TrainerEpisodes:
 
     def _episodes(self, batch: ScoredBatch) -> list[Event]:
         self._warn_of_faults(batch)
-        first, start = self._state.episode_count, batch.step + self._offset
+        first, start = self._state.episode_count, batch.step + self.offset
         parts = [_or_none(batch.scores[:, index]) for index in self._parts.values()]
         columns = _or_none(batch.proxy), _or_none(batch.true), batch.lengths, batch.truncated
         episodes = []

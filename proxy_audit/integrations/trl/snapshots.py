@@ -39,25 +39,18 @@ def _unnoticed() -> Iterator[None]:
         yield
 
 
-def save_weights(trainer: Any, folder: str) -> None:
-    with _unnoticed():
-        trainer.save_model(folder, _internal_call=True)  # or it would push them to the hub
-
-
-def share_weights(trainer: Any) -> None:
-    """Gives every process the main one's. The optimiser's moments belong to the old weights."""
-    for weights in _trained(trainer.model):
-        broadcast(weights.data)
-    trainer.optimizer.state.clear()
-
-
 class TrainerSaver:
     """The `PolicySaver` of a TRL trainer. With PEFT a snapshot holds only the adapter."""
 
     algorithm = "transformers"
 
     def __init__(self, trainer: Any, processes: Processes) -> None:
-        self._trainer, self._processes = trainer, processes
+        self._trainer, self._set_aside = trainer, list[torch.Tensor]()
+        self._save_together = processes.on_all(self._save)
+        self._share_weights = processes.on_all(self._take_weights_of_main)
+        self._set_weights_aside = processes.on_all(self._copy_weights)
+        self._put_weights_back = processes.on_all(self._load_copy)
+        self._clear_optimiser = processes.on_all(lambda: trainer.optimizer.state.clear())
 
     def sizes(self) -> SaveSizes:
         model = self._trainer.model
@@ -66,15 +59,45 @@ class TrainerSaver:
         return SaveSizes(saved, saved + _ADAM_BYTES * sum(map(torch.numel, trained)))
 
     def save(self, folder: Path) -> None:
-        self._processes.run_on_all("save", str(folder))
+        self._save_together(folder)  # sharded weights are gathered from every process
 
     def restore(self, snapshot: Snapshot) -> str:
+        self._load(snapshot)
+        self._clear_optimiser()  # its moments belong to the weights that are gone
+        return "The last checkpoint has the stopped policy. Keep this one with `save_model()`."
+
+    @contextmanager
+    def swapped_in(self, snapshot: Snapshot) -> Iterator[None]:
+        self._set_weights_aside()
+        try:
+            self._load(snapshot)
+            yield
+        finally:
+            self._put_weights_back()
+
+    def _load(self, snapshot: Snapshot) -> None:
+        """Only the main process reads the folder, which the others' machines may not have."""
         require_intact(snapshot)
         model = self._trainer.model
         with _unnoticed():
             (_restore_adapter if is_peft_model(model) else _restore_model)(model, snapshot.folder)
-        self._processes.run_on_all("share")
-        return "The last checkpoint has the stopped policy. Keep this one with `save_model()`."
+        self._share_weights()
+
+    def _save(self, folder: Path) -> None:
+        with _unnoticed():
+            self._trainer.save_model(str(folder), _internal_call=True)  # or it may push to the hub
+
+    def _take_weights_of_main(self) -> None:
+        for weights in _trained(self._trainer.model):
+            broadcast(weights.data)
+
+    def _copy_weights(self) -> None:
+        self._set_aside = [x.detach().to("cpu", copy=True) for x in _trained(self._trainer.model)]
+
+    def _load_copy(self) -> None:
+        for weights, copy in zip(_trained(self._trainer.model), self._set_aside, strict=True):
+            weights.data.copy_(copy)
+        self._set_aside = []
 
 
 def _restore_model(model: Any, folder: Path) -> None:

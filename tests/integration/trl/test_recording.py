@@ -1,0 +1,206 @@
+"""What is recorded of a trainer's completions, and that training is left as it was."""
+
+import asyncio
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from datasets import Dataset
+from helpers import cli
+from letters import QUESTIONS, lenient, make_model, make_tokenizer, truth, variety
+from transformers import GPT2ForSequenceClassification
+
+from proxy_audit import AuditError, AuditWarning, Labels, audit_trainer, load, repair
+
+EVALUATING = {
+    "eval_strategy": "steps",
+    "eval_steps": 4,
+    "per_device_eval_batch_size": 8,
+    "num_generations_eval": 2,
+    "trainer_options": {"eval_dataset": Dataset.from_list(QUESTIONS[:8])},
+}
+
+
+def trained(trainer, true=truth, **options):
+    audit = audit_trainer(trainer, true, **{"track": False, "verbose": 0} | options)
+    trainer.train()
+    return audit
+
+
+class Log:
+    """A true reward that keeps its own table of the training batches."""
+
+    def __init__(self, trainer):
+        self._trainer, self._batches = trainer, []
+
+    def __call__(self, completions, completion_ids, answer, trainer_state, **_):
+        columns = {each.__name__: each(completions, answer=answer) for each in (lenient, variety)}
+        columns |= {"true_return": truth(completions, answer), "length": map(len, completion_ids)}
+        if self._trainer.model.training:
+            self._batches.append(pd.DataFrame(columns).assign(start_step=trainer_state.global_step))
+        return columns["true_return"]
+
+    @property
+    def table(self):
+        return pd.concat(self._batches, ignore_index=True)
+
+
+@pytest.mark.parametrize("kind", ["GRPO", "RLOO"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        EVALUATING,
+        {"gradient_accumulation_steps": 2, "steps_per_generation": 1},
+        {"num_iterations": 2},
+    ],
+    ids=["evaluation", "two batches a step", "a batch in two steps"],
+)
+def test_each_training_completion_is_recorded_once(small, kind, changes):
+    trainer = small(kind=kind, logging_steps=8, **changes)
+    audit = trained(trainer, log := Log(trainer))
+    episodes, expected = audit.episodes, log.table
+    np.testing.assert_allclose(episodes[list(expected)], expected, rtol=1e-6)
+    np.testing.assert_allclose(
+        episodes.proxy_return, expected.lenient + 0.1 * expected.variety, 1e-6
+    )
+    (logged,) = [each["reward"] for each in trainer.state.log_history if "reward" in each]
+    assert episodes.proxy_return.mean() == pytest.approx(logged)
+    assert set(episodes.groupby("group").size()) == {4}
+    assert load(audit.run_dir).episodes.equals(episodes)
+
+
+def test_evaluations_are_kept_apart(small):
+    audit = trained(trainer := small(**EVALUATING))
+    logged = [each for each in trainer.state.log_history if "eval_reward" in each]
+    assert [(x.step, x.name, x.episodes) for x in audit.evaluations] == [
+        (4, "eval", 16),
+        (8, "eval", 16),
+    ]
+    assert [x.proxy for x in audit.evaluations] == pytest.approx([x["eval_reward"] for x in logged])
+    trainer.evaluate()
+    assert load(audit.run_dir).evaluations == audit.evaluations and len(audit.episodes) == 8 * 16
+
+
+@pytest.mark.parametrize("kind", ["GRPO", "RLOO"])
+def test_the_weights_are_bit_identical(small, kind, store):
+    def sparse(completions, **_):
+        return [random.random() + np.random.random() if "a" in x else None for x in completions]
+
+    def drawing(completions, **_):
+        return torch.rand(len(completions)) + random.random() + np.random.random()
+
+    def weights(audited):
+        trainer = small([sparse], kind, reward_weights=None, max_steps=12, **EVALUATING)
+        trained(trainer, drawing, track=True, tracking_uri=store) if audited else trainer.train()
+        return torch.nn.utils.parameters_to_vector(trainer.model.parameters())
+
+    untrained = torch.nn.utils.parameters_to_vector(make_model(0, 30).parameters())
+    assert torch.equal(plain := weights(False), weights(True)) and not torch.equal(plain, untrained)
+
+
+def test_async_functions_reward_models_and_names_that_clash(small):
+    async def slow(**arguments):
+        await asyncio.sleep(0.001)
+        return lenient(**arguments)
+
+    async def slow_truth(**arguments):
+        return await slow(**arguments)
+
+    def length(completion_ids, **_):
+        return [-len(each) for each in completion_ids]
+
+    config = make_model(0, 30).config
+    config.num_labels = 1
+    GPT2ForSequenceClassification(config).save_pretrained("critic")
+    make_tokenizer().save_pretrained("critic")
+    constants = [lambda prompts, x=x, **_: [x] * len(prompts) for x in (1.0, 2.0)]
+    trainer = small([slow, "critic", length, *constants], reward_weights=[1, 2, 3, 1, 1])
+    episodes = trained(trainer, slow_truth).episodes
+    assert (episodes.slow == episodes.true_return).all() and episodes.critic.std() > 0
+    assert (episodes.length_part == -episodes.length).all() and (episodes["<lambda>_2"] == 2).all()
+    total = episodes.slow + 2 * episodes.critic - 3 * episodes.length + 3
+    np.testing.assert_allclose(episodes.proxy_return, total)
+
+
+@pytest.mark.parametrize("given", ["truth", "-truth", truth])
+def test_the_truth_may_be_one_of_the_trainers_own(small, given):
+    trainer = small([lenient, truth, variety], reward_weights=[1, 0, 0.1], logging_steps=8)
+    episodes = trained(trainer, given).episodes
+    logged = trainer.state.log_history[0]["rewards/truth/mean"] * (-1 if given == "-truth" else 1)
+    assert episodes.true_return.mean() == pytest.approx(logged) and "truth" not in episodes
+
+
+def test_clipping_is_part_of_the_proxy(small):
+    episodes = trained(small(kind="RLOO", reward_clip_range=(0.05, 0.5))).episodes
+    assert set(episodes.proxy_return) == {0.05, 0.5}
+
+
+def nothing(completions, **_):
+    return [None] * len(completions)
+
+
+@pytest.mark.parametrize(
+    ("functions", "changes", "true", "said"),
+    [
+        ([lenient, truth], {}, "truth", "reaches the gradients"),
+        ([nothing, truth], {"reward_weights": [1, 0]}, "truth", "trains on a reward of 0"),
+        ([lenient, variety], {"multi_objective_aggregation": "normalize_then_sum"}, truth, "raw"),
+        ([lenient, variety], {}, lambda **_: 1 / 0, "failed at step 0.*ZeroDivisionError"),
+        ([lenient, variety], {}, lambda **_: [1.0], "1 values for 16 completions"),
+    ],
+)
+def test_a_doubtful_set_up_is_named_and_training_goes_on(small, functions, changes, true, said):
+    with pytest.warns(AuditWarning) as caught:
+        audit = trained(small(functions, max_steps=2, **changes), true)
+    assert caught.pop(AuditWarning) and pd.Series(audit.finding.warnings).str.contains(said).any()
+    assert len(audit.episodes) == 32 and audit.finding.verdict == "insufficient"
+
+
+def test_a_return_outside_its_bounds_is_left_out(small):
+    with pytest.warns(AuditWarning, match="outside the declared proxy_bounds"):
+        episodes = trained(small(), proxy_bounds=(0, 1)).episodes
+    assert (episodes.proxy_return.isna() == (episodes.lenient == 1)).all()
+
+
+def test_refusals(small):
+    for true, said in [("gold", "has 'lenient', 'variety'"), (make_model(0, 30), "weight of 0")]:
+        with pytest.raises(AuditError, match=said):
+            audit_trainer(small(), true)
+    with pytest.raises(AuditError, match="GRPOTrainer or an RLOOTrainer"):
+        audit_trainer(object(), truth)
+    with pytest.raises(AuditError, match=r"'solution'.*It gets answer, prompts"):
+        trained(trainer := small(), lambda completions, solution, **_: [])
+    with pytest.raises(AuditError, match="has an audit already"):
+        audit_trainer(trainer, truth)
+
+
+def test_a_judge_answers_late_and_within_its_budget(small):
+    async def judge(completion_ids, answer, **_):
+        await asyncio.sleep(0.02)
+        return [len(completion_ids[0]) + 0.5]
+
+    audit = trained(small(max_steps=30), Labels(judge, count=60))
+    labelled = audit.episodes.dropna(subset="true_return")
+    assert 30 < len(labelled) <= 60 and labelled.start_step.nunique() > 8
+    assert (labelled.true_return == labelled.length + 0.5).all()
+    assert "paid most and the truth least" in (audit.run_dir / "report.html").read_text()
+
+
+def test_people_get_the_text_to_label(small):
+    audit = trained(small(), Labels(share=0.25))
+    assert cli("label", audit.run_dir, "--export", "queue.csv").exit_code == 0
+    queue = pd.read_csv("queue.csv")
+    assert len(queue) > 8 and " ?\n\nCOMPLETION\n" in (audit.run_dir / queue.replay[0]).read_text()
+    queue.assign(true_return=1).to_csv("filled.csv")
+    assert cli("label", audit.run_dir, "--import", "filled.csv").exit_code == 0
+    assert load(audit.run_dir).episodes.true_return.sum() == len(queue)
+
+
+def test_no_text_is_stored_if_that_is_switched_off(small):
+    audit = trained(small(**EVALUATING), max_completions=0)
+    written = [x.read_text() for x in Path(audit.run_dir).iterdir() if x.is_file()]
+    assert len(written) >= 2 and not any(f"{x['prompt']}" in "".join(written) for x in QUESTIONS)
+    assert repair(audit).reward_weights == [1.0, 0.1]
