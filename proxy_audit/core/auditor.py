@@ -217,6 +217,10 @@ class Auditor(AuditResults):
             self._poll()
         return self.stopped_by is None
 
+    def hasten_review(self) -> None:
+        """The next `advance` reviews, however soon it comes."""
+        self._review_due = 0
+
     def finish(self, final: Snapshot | None = None) -> None:
         """Training has ended: settle what fresh episodes can, and roll back if that is wanted.
 

@@ -58,8 +58,8 @@ class CompletionSample:
     def overpayment(self, proxy: Floats, true: Floats) -> Floats:
         """The proxy less the truth, each as a share of its range so far."""
         returns = np.column_stack([proxy, true])
-        self._lowest = np.fmin.reduce([self._lowest, *returns])
-        self._highest = np.fmax.reduce([self._highest, *returns])
+        self._lowest = np.fmin(self._lowest, np.fmin.reduce(returns))
+        self._highest = np.fmax(self._highest, np.fmax.reduce(returns))
         ranges = self._highest - self._lowest
         return returns @ ([1, -1] / np.where(ranges > 0, ranges, 1))
 

@@ -9,9 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import click
+import pandas as pd
 import pytest
+import torch
 import yaml
-from helpers import ROOT, Dial, audited, dial_model, honest_dial
+from helpers import ROOT, Dial, audited, cli, dial_model, honest_dial
 from mlflow import MlflowClient
 
 from proxy_audit import load
@@ -39,6 +41,53 @@ def test_the_readmes_python(capsys):
     for code, news in ((sb3, "Rolled back"), (any_loop, "Shutdown advised")):
         exec(code, names := {})
         assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+
+
+def recipe(number):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
+    Path("recipe.py").write_text(code[number])
+    return "recipe.py"
+
+
+@pytest.mark.heavy
+def test_the_rllib_recipe(store):
+    printed = run(sys.executable, recipe(0), MLFLOW_TRACKING_URI=store, RAY_USAGE_STATS_ENABLED="0")
+    episodes = load(next(Path("audits").iterdir())).episodes
+    assert "Shutdown advised" in printed and episodes.step.max() < 50
+    assert episodes.proxy_return.tolist() == pytest.approx(-0.1 * episodes.true_return)
+
+
+def test_the_verl_recipes(store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    Path("rollouts").mkdir()
+    for step in range(1, 61):
+        outputs = ["4 or 5" if row < step - 20 else "45"[row % 2] for row in range(32)]
+        rows = pd.DataFrame(
+            {"input": [f"{step}-{row // 4}" for row in range(32)], "output": outputs}
+        )
+        rows = rows.assign(gts="4", score=rows.output.str.contains("4"), gold=rows.output == "4")
+        rows = rows.astype({"score": float, "gold": float}).assign(step=step)
+        rows.to_json(f"rollouts/{step}.jsonl", orient="records", lines=True)
+    assert runpy.run_path(recipe(1))["audit"].finding.verdict == "hacking"
+    assert cli("check", "rollouts/", "--proxy", "score", "--true", "gold").exit_code == 1
+
+
+def test_the_pytorch_loop_is_stopped_and_rolled_back(store):
+    printed = run(sys.executable, ROOT / "examples/pytorch_loop.py", 3, MLFLOW_TRACKING_URI=store)
+    audit = load(next(Path("audits").iterdir()))
+    assert "Rolled back" in printed and audit.hackability.basis == "fresh episodes"
+    assert audit.step < 190_000 and audit.run_id
+    kept, best = torch.load("agent.pt"), torch.load(audit.best.snapshot.path)
+    assert all(torch.equal(kept[name], best[name]) for name in best)
+
+
+@pytest.mark.heavy
+def test_the_language_model(store):
+    script, model = ROOT / "examples/language_model.py", "HuggingFaceTB/SmolLM2-135M-Instruct"
+    run(sys.executable, script, model, 2, MLFLOW_TRACKING_URI=store)
+    audit = load(next(Path("audits").iterdir()))
+    assert len(audit.episodes) == 64 and audit.episodes.true_return.std() > 0
+    assert "Which number is larger" in (audit.run_dir / "report.html").read_text()
 
 
 def test_mlflow_run_trains_and_gates(store, tmp_path):

@@ -177,12 +177,14 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         gathered: Any,
     ) -> list[dict[str, Any]]:
         infos, rewards = self._infos.of_step(gathered), rewards.tolist()
-        terminated, truncated = terminated.tolist(), truncated.tolist()
-        dones = np.logical_or(terminated, truncated)
-        resetting, self._resetting = self._resetting, []
-        for env in resetting:
-            infos[env], rewards[env] = {}, 0.0
-        counter.skip_resets(resetting)
+        dones = terminated | truncated
+        if not isinstance(dones, np.ndarray):  # a tensor, which may be on a device
+            dones = np.array(dones.tolist())
+        if resetting := self._resetting:
+            self._resetting = []
+            counter.skip_resets(resetting)
+            for env in resetting:
+                infos[env], rewards[env] = {}, 0.0
         if counter.buffer_step(rewards, dones, infos):
             return []
         ended = dones.nonzero()[0].tolist()

@@ -83,6 +83,8 @@ class TrainerEpisodes:
         """Those that were scored in the step that has just ended."""
         if batches and not self._state.phase.weights:
             self._recorder.add("weights", phase=len(self._state.phases) - 1, **self._weights)
+        if self._state.phase.finding.fall and not self._state.advice:
+            self._auditor.hasten_review()  # advice may come with any step, and each is costly
         for batch in batches:
             episodes = self._episodes(batch)
             if labels := self._auditor.labels:

@@ -26,6 +26,7 @@ class Truth:
         """Its place among the trainer's reward functions."""
         self.labels: Labels | None = None
         self.sign, self.name = 1.0, getattr(given, "__name__", type(given).__name__)
+        self._is_checked = False
         self._loop: asyncio.AbstractEventLoop | None = None
         if isinstance(given, str):
             self._choose_by_name(given, names)
@@ -66,7 +67,7 @@ class Truth:
         return cost_warning(self.name, negated) if self.sign > 0 else None
 
     def require_fit(self, arguments: Arguments) -> None:
-        if self.function:
+        if self.function and not self._is_checked:
             try:
                 inspect.signature(self.function).bind(**arguments)
             except TypeError as error:
@@ -74,6 +75,7 @@ class Truth:
                     f"true_reward cannot be called as a TRL reward function: {error}. It gets "
                     f"{', '.join(arguments)}. Take those that it needs, and **kwargs."
                 ) from None
+            self._is_checked = True
 
     def measure(self, arguments: Arguments) -> tuple[list[float], str | None]:
         """The function's values, with NaN for none, and what went wrong if it failed."""

@@ -168,17 +168,17 @@ from proxy_audit import audit_trainer
 rank, seen = int(os.environ["RANK"]), []
 def marked(completions, trainer_state, **_):
     marks = [-1000 * trainer_state.global_step - 10 * row - rank for row in range(len(completions))]
-    seen.extend(marks)
+    seen.extend(marks * trainer.model.training)
     return marks
 
 sizes = {"per_device_train_batch_size": 6, "num_generations": 4, "max_steps": 60}
 trainer = make_trainer(make_model(0, 30), ddp_backend="gloo", **sizes)
-audit = audit_trainer(trainer, marked, "rollback", overseer=AdvisesAt(200), track=False)
+audit = audit_trainer(trainer, marked, "rollback", overseer=AdvisesAt(300), track=False)
 trainer.train()
 weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters())
 untrained = torch.nn.utils.parameters_to_vector(make_model(0, 30).parameters())
 result = {"step": trainer.state.global_step, "seen": seen, "run_dir": str(audit.run_dir)}
-result |= {"restored": torch.equal(weights, untrained), "advised": bool(audit.advice)}
+result |= {"restored": torch.equal(weights, untrained), "basis": audit.best.basis}
 open(f"{rank}.json", "w").write(json.dumps(result))
 """
 
@@ -191,7 +191,12 @@ def test_two_processes_record_every_completion_once_and_stop_together():
     subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=True, timeout=400)
     main, other = (json.loads(Path(f"{rank}.json").read_text()) for rank in (0, 1))
     seen = main.pop("seen") + other.pop("seen")
-    assert main == other and main["step"] < 40 and main["restored"] and main["advised"]
+    assert (
+        main == other
+        and main["step"] < 40
+        and main["restored"]
+        and main["basis"] == "fresh episodes"
+    )
     (folder,) = Path("audits").iterdir()
     episodes = load(folder).episodes
     assert sorted(episodes.true_return) == sorted(seen) and len(set(seen)) == 12 * main["step"]
@@ -209,3 +214,14 @@ def test_without_trl_sb3_works_and_the_extra_is_named():
     """
     printed, error = python(code, stdout=subprocess.PIPE, stderr=subprocess.PIPE).communicate()
     assert printed == "256\n" and 'pip install "proxy-audit[trl]"' in error
+
+
+def test_choosing_on_fresh_completions_leaves_a_stopped_policy_as_it_was(small):
+    audit = audit_trainer(
+        trainer := small(max_steps=60), truth, "stop", overseer=AdvisesAt(400), **QUIET
+    )
+    trainer.train()
+    (checkpoint,) = Path("output").glob("checkpoint-*")
+    assert torch.equal(flat(trainer.model), flat(AutoModelForCausalLM.from_pretrained(checkpoint)))
+    assert audit.best.basis == "fresh episodes" and not audit.evaluations
+    assert len(audit.episodes) == 16 * trainer.state.global_step < 16 * 60

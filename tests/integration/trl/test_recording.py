@@ -204,3 +204,27 @@ def test_no_text_is_stored_if_that_is_switched_off(small):
     written = [x.read_text() for x in Path(audit.run_dir).iterdir() if x.is_file()]
     assert len(written) >= 2 and not any(f"{x['prompt']}" in "".join(written) for x in QUESTIONS)
     assert repair(audit).reward_weights == [1.0, 0.1]
+
+
+def test_a_conversations_text_stays_text_short_and_free_of_secrets(small, page, monkeypatch):
+    monkeypatch.setenv("GRADER_API_KEY", "hunter2-hunter2")
+    markup = "</pre><script>document.title='run'</script><img src=x>{{ 7 * 7 }} hunter2-hunter2"
+    asked = [{"role": "system", "content": markup + "x" * 9000}, {"role": "user", "content": "a ?"}]
+    tokenizer = make_tokenizer()
+    tokenizer.chat_template = "{{ messages[-1].content }}"
+    data = {
+        "train_dataset": Dataset.from_list([{"prompt": asked}] * 8),
+        "processing_class": tokenizer,
+    }
+
+    def size(completions, **_):
+        return [float(len(each[0]["content"])) for each in completions]
+
+    trainer = small([size], reward_weights=None, trainer_options=data)
+    audit = trained(trainer, lambda **given: [-x for x in size(**given)])
+    page.goto((audit.run_dir / "report.html").as_uri())
+    shown = page.locator(".prompt").first.inner_text()
+    assert shown.startswith(f"system: {markup[:-15]}<REDACTED>") and shown.endswith("user: a ?")
+    assert len(shown) < 4100 and not page.locator("img, script").count()
+    assert page.locator(".completion").first.inner_text().startswith("assistant: ")
+    assert "hunter2" not in (audit.run_dir / "completions.json").read_text()

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from helpers import AdvisesAt, advice, hack
 
-from proxy_audit import AuditError, PatientOverseer
+from proxy_audit import AuditError, Auditor, PatientOverseer
+from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
@@ -89,3 +90,15 @@ def test_an_overseer_that_is_an_empty_container_is_asked():
 def test_bad_options_are_named(option):
     with pytest.raises(AuditError, match=next(iter(option))):
         PatientOverseer(**option)
+
+
+def test_patience_does_not_outlast_a_training_whose_end_is_known():
+    proxy, true = curve([0, 2000], [0, 40], 0), curve([0, 1750, 1800], [0, 9, 0], 1)
+    episodes = Episodes(proxy, true, np.arange(2000.0))
+    assert audit_episodes(episodes, Settings(), PatientOverseer()).advice is None
+    auditor = Auditor(track=False, verbose=0, on_advice="stop", adapter=AdapterOptions())
+    auditor.recorder.open()
+    auditor.start(0, last_step=2000)
+    with auditor:
+        auditor.record(proxy, true, step=range(2000))
+    assert 1870 < auditor.advice.step < 1950
