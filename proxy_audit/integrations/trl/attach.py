@@ -31,7 +31,7 @@ def audit_trainer(
         import trl  # noqa: F401
     except ImportError as error:
         raise AuditError(
-            'audit_trainer needs TRL. Install the extra: pip install "proxy-audit[trl]"'
+            'audit_trainer needs TRL. Install the extra: pip install ".[trl]"'
         ) from error
     from proxy_audit.integrations.trl.audit import TrainerAudit
 

@@ -213,7 +213,7 @@ def test_without_trl_sb3_works_and_the_extra_is_named():
         audit_trainer(None, "gold")
     """
     printed, error = python(code, stdout=subprocess.PIPE, stderr=subprocess.PIPE).communicate()
-    assert printed == "256\n" and 'pip install "proxy-audit[trl]"' in error
+    assert printed == "256\n" and 'pip install ".[trl]"' in error
 
 
 def test_choosing_on_fresh_completions_leaves_a_stopped_policy_as_it_was(small):
