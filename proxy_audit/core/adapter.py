@@ -7,6 +7,7 @@ from typing import Annotated, TypedDict
 
 from pydantic import Field
 
+from proxy_audit.errors import AuditError
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Event, Trainer
 from proxy_audit.records.scoring import Scoring
@@ -29,6 +30,11 @@ class AuditorArguments(TypedDict, total=False):
     track: bool
     tracking_uri: str | None
     verbose: int
+
+
+def require_known(arguments: AuditorArguments, taker: str, manual: str) -> None:
+    if unknown := set(arguments) - set(AuditorArguments.__annotations__):
+        raise AuditError(f"{taker} has no argument {min(unknown)!r}. {manual} lists what it takes.")
 
 
 @dataclass

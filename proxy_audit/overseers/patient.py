@@ -97,8 +97,9 @@ class PatientOverseer:
         # Steps that are unknown, or never move, say nothing about what is shared.
         varied = varied or np.isnan(steps[-1]) or not now
         # Patience that outlasted training would leave the hacked policy in place.
-        steps_left = episodes.last_step - (self._began or 0) - since
-        due = min(since * (1 + self.patience), since + steps_left / 2)
+        end, due = episodes.last_step - (self._began or 0), since * (1 + self.patience)
+        if now <= end:  # past it, the plan was wrong and the end is unknown
+            due = min(due, (since + end) / 2)
         lasted = now >= due and waited >= FEWEST_EPISODES and varied
         if self.patience and not lasted:
             return None

@@ -140,7 +140,7 @@ class Explanation:
         if onset := self.onset_steps or self.onset_episodes:
             unit = "steps" if self.onset_steps else "episodes"
             said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
-        if self.watch:
+        if self.watch and not self.in_tokens:  # the report shows the completions themselves
             said.append(f"Episodes to watch: {', '.join(map(str, self.watch))}.")
         return said
 

@@ -17,3 +17,5 @@ class RewardFunctions:
     """In the order of the trainer's `reward_weights`. An unpaid truth is among them."""
     summed: bool
     """False if the trainer clips their weighted sum, or normalises each before it is weighted."""
+    truth: str
+    """The true reward that they are audited against, in words."""

@@ -269,7 +269,8 @@ class AuditState:
     def _on_weights(self, event: Event) -> None:
         self.phase.weights, self.phase.env_weights = event["weights"], event["paid"]
         if functions := event.get("functions"):
-            self.phase.functions = RewardFunctions(tuple(functions["names"]), functions["summed"])
+            names, summed = tuple(functions["names"]), functions["summed"]
+            self.phase.functions = RewardFunctions(names, summed, functions["truth"])
 
     def _on_evaluation(self, event: Event) -> None:
         fields = ("step", "name", "episodes", "proxy", "true")

@@ -66,7 +66,7 @@ _EVENTS = (
     _event("phase", name=str, step=_Count),
     _event(
         "weights",
-        {"functions": _object(names=list[str], summed=bool)},
+        {"functions": _object(names=list[str], summed=bool, truth=str)},
         phase=_Count,
         weights=dict[str, _Number],
         paid=dict[str, _Number],

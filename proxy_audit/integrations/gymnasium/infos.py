@@ -10,7 +10,7 @@ _FINAL_INFO, FINAL_OBS = "final_info", "final_obs"
 
 
 class EnvInfos:
-    """Listens while the vector env gathers its envs' infos.
+    """Replaces the vector env's private `_add_info`, to see each info before it is gathered.
 
     The gathered arrays are not exact. The first env to report a key sets its dtype, so one integer
     0 cuts the fractions off all the other envs' values, and a None among floats becomes NaN.

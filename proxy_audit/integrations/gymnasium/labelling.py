@@ -30,9 +30,10 @@ class ChosenEpisodes:
 
     def on_step(self, step: VectorStep, ended: list[Event]) -> None:
         with self._recorder.warn_on_failure("Recording an episode"):
-            for env, (_, steps, film) in self._chosen.items():
+            for env, (_, steps, _) in self._chosen.items():
                 if env not in step.resetting:
                     steps.add(Step(step, env))
+            for env, (_, _, film) in self._chosen.items():  # last, so that a failure loses no step
                 if film and self._render and not step.dones[env]:  # or it may show the next episode
                     film.add_step(partial(self._render, env))
         for episode in ended:

@@ -142,6 +142,7 @@ class EpisodeReturns:
                 keys = ", ".join(sorted(map(repr, self._keys_seen))) or "none"
                 raise MissingSource(
                     f"{name} {source.error or 'never appeared'}. The info keys seen were: {keys}. "
-                    "Name one of them, or put RecordTrueReward(env) inside your shaping wrappers. "
+                    "Name one of them, pass a function of the step, or put RecordTrueReward(env) "
+                    "inside each env's shaping wrappers. "
                     "If it is measured only now and then, set the key to None on other episodes."
                 )

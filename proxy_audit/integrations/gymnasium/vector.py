@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeReward
 
-from proxy_audit.core.adapter import AdapterOptions, AuditorArguments
+from proxy_audit.core.adapter import AdapterOptions, AuditorArguments, require_known
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
@@ -67,6 +67,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
                 f"envs must be a Gymnasium vector env, not {type(envs).__name__}. Wrap one env as "
                 "gym.vector.SyncVectorEnv([lambda: env]). For SB3, use AuditCallback."
             )
+        require_known(arguments, "AuditedVectorEnv", "docs/gymnasium.md")
         super().__init__(envs)
         self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
         self._budget = validated("total_steps", total_steps, WholeNumber | None, ge=1) or 0
@@ -80,14 +81,14 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         if isinstance(rewards.true, Labels) and rewards.true.count and not self._budget:
             raise AuditError("Labels(count=...) are spread over the run, so pass total_steps.")
         adapter = AdapterOptions(
-            rewards.true_in_words,
-            rewards.proxy_in_words,
-            group,
-            rewards.scoring,
-            deterministic,
-            max_snapshots,
-            max_snapshot_bytes,
-            eval_episodes,
+            true_reward=rewards.true_in_words,
+            proxy_reward=rewards.proxy_in_words,
+            group=group,
+            scoring=rewards.scoring,
+            deterministic=deterministic,
+            max_snapshots=max_snapshots,
+            max_snapshot_bytes=max_snapshot_bytes,
+            eval_episodes=eval_episodes,
             trainer="vector env",
         )
         self._auditor = auditor = Auditor(on_advice="stop", adapter=adapter, **arguments)
@@ -97,7 +98,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             auditor.evaluator.player = FunctionPlayer(play, rewards)
         self.audit = VectorAudit(auditor)
         self._resets_on_next_step = _autoreset_mode(envs) is AutoresetMode.NEXT_STEP
-        self._envs, self._infos = envs.num_envs, EnvInfos(envs)
+        self._env_count, self._infos = envs.num_envs, EnvInfos(envs)
         self._counter: EpisodeCounter | None = None
         self._resetting: list[int] = []
         self._obs: Any = None
@@ -109,7 +110,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         self._obs = deepcopy(obs) if self._rewards.need_observations else None
         self._seed = seed if isinstance(seed, int) else self._seed
         if self._counter and self._auditor.is_training:
-            reset = range(self._envs) if mask is None else mask.nonzero()[0].tolist()
+            reset = range(self._env_count) if mask is None else mask.nonzero()[0].tolist()
             self._on_reset(self._counter, reset)
         return obs, infos
 
@@ -120,7 +121,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         auditor.schedule.on_policy_update(counter.step)
         self._infos.forget()
         result = self.env.step(actions)
-        counter.step += self._envs
+        counter.step += self._env_count
         auditor.advance(counter.step, self._count(counter, actions, *result))
         return result
 
@@ -149,11 +150,11 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         recorder.open()
         if isinstance(true, Labels):
             auditor.labels = LabelCollector(true, recorder, self._seed)
-        frames = self._frame if self.render_mode == "rgb_array" else None
-        self._counter = counter = EpisodeCounter(self._rewards, self._envs, auditor, frames)
+        frames = self._frame if _all_render(self.unwrapped) else None
+        self._counter = counter = EpisodeCounter(self._rewards, self._env_count, auditor, frames)
         counter.start(step := recorder.state.step)
         planned = {"last_step": step + self._budget} if self._budget else {}
-        auditor.start(step, self._budget, self._envs, reset=True, trainer_step=step, **planned)
+        auditor.start(step, self._budget, self._env_count, reset=True, trainer_step=step, **planned)
         counter.restart()
         if self._rewards.proxy is None and _normalises_rewards(self.env):
             recorder.warn(
@@ -199,8 +200,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
     def _on_reset(self, counter: EpisodeCounter, reset: Sequence[int]) -> None:
         self._resetting = [env for env in self._resetting if env not in reset]
         cut_short = list(filter(counter.is_under_way, reset))
-        if cut_short and len(reset) == self._envs:
-            self._auditor.recorder.add("reset", step=counter.step, envs=self._envs)
+        if cut_short and len(reset) == self._env_count:
+            self._auditor.recorder.add("reset", step=counter.step, envs=self._env_count)
             counter.restart()
         elif cut_short:
             self._auditor.advance(counter.step, [counter.abandon(env) for env in cut_short])
@@ -214,6 +215,12 @@ def _autoreset_mode(envs: Any) -> AutoresetMode:
     # The attribute comes first: some versions share one `metadata` among vector envs of one task.
     declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+
+
+def _all_render(envs: Any) -> bool:
+    """CleanRL lets only the first env render."""
+    modes = envs.call("render_mode") if hasattr(envs, "call") else [envs.render_mode]
+    return set(modes) == {"rgb_array"}
 
 
 def _normalises_rewards(envs: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from transformers import TrainerCallback
 from trl import GRPOTrainer, RLOOTrainer
 
-from proxy_audit.core.adapter import AdapterOptions, AuditorArguments
+from proxy_audit.core.adapter import AdapterOptions, AuditorArguments, require_known
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.trl.batches import (
@@ -51,8 +51,9 @@ class TrainerAudit(TrainerCallback, AuditResults):
         max_snapshot_bytes: int | None,
     ) -> None:
         _require_supported(trainer, on_advice)
+        require_known(arguments, "audit_trainer", "docs/trl.md")
         self._trainer = trainer
-        self._truth = truth = Truth(true_reward, trainer.reward_funcs, function_names(trainer))
+        self._truth = truth = Truth(true_reward, trainer, function_names(trainer))
         self._most_texts = validated(
             "max_completions", max_completions, WholeNumber, ge=0, le=MOST_COMPLETIONS
         )
@@ -77,9 +78,11 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._most_fresh = adapter.eval_episodes
         self._new_auditor = partial(Auditor, on_advice=on_advice, adapter=adapter, **arguments)
         self._use(self._new_auditor())
-        self._may_move = arguments.get("run_dir") is None
+        self._takes_checkpoints_folder = arguments.get("run_dir") is None
+        self._next_phase: str | None = None
         self._episodes: TrainerEpisodes | None = None
         self._scored: list[ScoredBatch] = []
+        self._failure_to_read: Exception | None = None
         self._final: Snapshot | None = None
         self._is_training = False
         # No public hook has the scores of reward models and environments, or sees an exception.
@@ -93,9 +96,10 @@ class TrainerAudit(TrainerCallback, AuditResults):
 
     def new_phase(self, name: str) -> None:
         """Start the next phase, for a new grader or new data. Returns are compared within one."""
-        if self._processes.is_main:
+        if not self._is_training:  # a checkpoint may yet name the audit's folder
+            self._next_phase = name
+        elif self._processes.is_main:
             self._auditor.new_phase(name)
-            self._may_move = False
 
     def request_shutdown(self, reason: str = "") -> None:
         """Stop training after the current step. Call it in the main process, from any thread."""
@@ -135,12 +139,13 @@ class TrainerAudit(TrainerCallback, AuditResults):
 
     def _begin(self, stored: dict[str, Any] | None) -> None:
         folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
-        if self._may_move and folder and (folder / JOURNAL_FILE).exists():
+        if self._takes_checkpoints_folder and folder and (folder / JOURNAL_FILE).exists():
             self._use(self._new_auditor(run_dir=folder))
-        self._may_move = False
+        self._takes_checkpoints_folder = False
         self._auditor.interrupt()  # `auto_find_batch_size` begins again after an error
+        phase, self._next_phase = self._next_phase, None
         self._episodes = TrainerEpisodes(
-            self._trainer, self._truth, self._auditor, self._most_texts
+            self._trainer, self._truth, self._auditor, self._most_texts, phase
         )
 
     def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
@@ -148,6 +153,9 @@ class TrainerAudit(TrainerCallback, AuditResults):
         assert self._episodes is not None
         with self._auditor.recorder.warn_on_failure("Recording completions"):
             self._episodes.add_training(batches)
+            failure, self._failure_to_read = self._failure_to_read, None
+            if failure:
+                raise failure
         if not (must_stop := self._auditor.stopped_by is not None) and not is_last:
             self._auditor.schedule.on_policy_update(self._episodes.step)
         return must_stop
@@ -183,18 +191,24 @@ class TrainerAudit(TrainerCallback, AuditResults):
         return taken
 
     def _listening_to(self, calculate_rewards: Callable[..., Any]) -> Callable[..., Any]:
-        def listening(*scored: Any) -> Any:
-            if not self._is_training:
-                return calculate_rewards(*scored)
-            rows, others = reward_arguments(self._trainer, *scored)
-            self._truth.require_fit(rows | others)
-            scores = calculate_rewards(*scored)
-            values = scores.detach().cpu().double().numpy()
-            batch = gather_batch(self._trainer, self._truth, rows, others, values)
-            self._scored.append(batch)
+        def listening(*args: Any, **kwargs: Any) -> Any:
+            scores = calculate_rewards(*args, **kwargs)
+            if self._is_training:
+                self._read_batch(scores, *args, **kwargs)
             return scores
 
         return listening
+
+    def _read_batch(self, scores: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            rows, others = reward_arguments(self._trainer, *args, **kwargs)
+            self._truth.require_fit(rows | others)
+            values = scores.detach().cpu().double().numpy()
+            self._scored.append(gather_batch(self._trainer, self._truth, rows, others, values))
+        except AuditError:  # a wrong set-up, on the first batch
+            raise
+        except Exception as error:  # a newer TRL may have changed what is read here
+            self._failure_to_read = error
 
     def _closing_after(self, train: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(train)

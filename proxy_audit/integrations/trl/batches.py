@@ -71,11 +71,11 @@ def is_normalised_first(trainer: Any) -> bool:
 
 
 def reward_arguments(
-    trainer: Any, inputs: list[dict[str, Any]], prompts: Any, completions: Any, ids: Any
+    trainer: Any, inputs: list[Any], prompts: Any, completions: Any, completion_ids_list: Any
 ) -> tuple[dict[str, list[Any]], Arguments]:
     """What the trainer passes to its own functions: those with a value a row, and the others."""
     rows = {key: [each[key] for each in inputs] for key in inputs[0] if key not in _NOT_COLUMNS}
-    rows |= {"prompts": prompts, "completions": completions, "completion_ids": ids}
+    rows |= {"prompts": prompts, "completions": completions, "completion_ids": completion_ids_list}
     others = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
     others["log_extra"] = trainer._log_completion_extra
     if (environments := getattr(trainer, "environments", None)) is not None:
@@ -98,21 +98,21 @@ def gather_batch(
     own["truncated"] = [bool(len(each)) and each[-1] not in ends for each in ids]
     wanted = rows if truth.labels else ("prompts", "completions")
     shares = gather_object([(own, {name: rows[name] for name in wanted})])
-    own, rows = (_joined(list(each)) for each in zip(*shares, strict=True))
+    gathered, all_rows = (_joined(list(each)) for each in zip(*shares, strict=True))
     if truth.column is not None:
-        own["true"] = truth.sign * scores[:, truth.column]
+        gathered["true"] = truth.sign * scores[:, truth.column]
     in_evaluation = not trainer.model.training
     return ScoredBatch(
-        trainer.state.global_step,
-        in_evaluation,
-        trainer.num_generations_eval if in_evaluation else trainer.num_generations,
-        _finite(scores),
-        _finite(_total(trainer, scores)),
-        np.full(len(scores), np.nan) if truth.labels else _finite(np.array(own["true"])),
-        own["lengths"],
-        own["truncated"],
-        rows,
-        next(iter(own["failures"]), None),
+        step=trainer.state.global_step,
+        in_evaluation=in_evaluation,
+        per_prompt=trainer.num_generations_eval if in_evaluation else trainer.num_generations,
+        scores=_finite(scores),
+        proxy=_finite(_total(trainer, scores)),
+        true=np.full(len(scores), np.nan) if truth.labels else _finite(np.array(gathered["true"])),
+        lengths=gathered["lengths"],
+        truncated=gathered["truncated"],
+        rows=all_rows,
+        truth_failure=next(iter(gathered["failures"]), None),
     )
 
 

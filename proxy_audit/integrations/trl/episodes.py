@@ -29,15 +29,26 @@ def _or_none(values: Any) -> list[float | None]:
 class TrainerEpisodes:
     """One call of `train()`. Each completion is an episode, and each update is a step."""
 
-    def __init__(self, trainer: Any, truth: Truth, auditor: Auditor, most_texts: int) -> None:
-        """Opens the audit's folder, and starts the audit."""
+    def __init__(
+        self, trainer: Any, truth: Truth, auditor: Auditor, most_texts: int, phase: str | None
+    ) -> None:
+        """Opens the audit's folder, and starts the audit. `phase` names a new one."""
         self._trainer, self._truth, self._auditor = trainer, truth, auditor
         self._recorder, self._state = auditor.recorder, auditor.recorder.state
         names, weights = function_names(trainer), reward_weights(trainer).tolist()
         is_truth_paid = truth.column is not None and weights[truth.column] != 0
         self._parts = {n: i for i, n in enumerate(names) if i != truth.column or is_truth_paid}
+        paid = {name: weights[index] for name, index in self._parts.items()}
+        functions = {"names": names, "summed": is_summed(trainer), "truth": truth.in_words}
+        self._weights_event: Event = {"weights": paid, "paid": paid, "functions": functions}
         self._recorder.open()
-        self._start({name: weights[index] for name, index in self._parts.items()}, names)
+        if phase := phase or self._what_changed(paid):
+            auditor.new_phase(phase)
+        elif trainer.state.global_step:
+            auditor.resume_from(trainer.state.global_step)
+        self.offset = max(self._state.step - trainer.state.global_step, 0)
+        """How far the audit's step is ahead of the trainer's."""
+        self._start()
         self._texts = TextKeeper(self._state, most_texts) if most_texts else None
         if warning := truth.cost_warning:
             self._recorder.warn("cost", warning)
@@ -59,14 +70,16 @@ class TrainerEpisodes:
         """The trainer's, unless the audit has had to count on from an earlier training."""
         return int(self._trainer.state.global_step + self.offset)
 
-    def _start(self, weights: dict[str, float], names: list[str]) -> None:
-        auditor, state, trainer = self._auditor, self._state, self._trainer
+    def _what_changed(self, weights: dict[str, float]) -> str | None:
+        """Returns on another reward cannot be compared with the earlier ones."""
+        phase, truth = self._state.phase, self._truth.in_words
+        if phase.functions and phase.functions.truth != truth:
+            return f"the true reward is now {truth}"
+        return None if phase.weights in ({}, weights) else "new reward weights"
+
+    def _start(self) -> None:
+        auditor, trainer = self._auditor, self._trainer
         trainer_step = trainer.state.global_step
-        if state.phase.weights not in ({}, weights):
-            auditor.new_phase("new reward weights")
-        elif trainer_step:
-            auditor.resume_from(trainer_step)
-        self.offset = max(state.step - trainer_step, 0)
         if self._truth.labels:
             auditor.labels = LabelCollector(self._truth.labels, self._recorder, trainer.args.seed)
         budget, name = max(trainer.state.max_steps - trainer_step, 0), type(trainer).__name__
@@ -76,13 +89,11 @@ class TrainerEpisodes:
             "last_step": self.step + budget,
         }
         auditor.start(self.step, budget, **about)
-        functions = {"names": names, "summed": is_summed(trainer)}
-        self._weights: Event = {"weights": weights, "paid": weights, "functions": functions}
 
     def add_training(self, batches: list[ScoredBatch]) -> None:
         """Those that were scored in the step that has just ended."""
         if batches and not self._state.phase.weights:
-            self._recorder.add("weights", phase=len(self._state.phases) - 1, **self._weights)
+            self._recorder.add("weights", phase=len(self._state.phases) - 1, **self._weights_event)
         if self._state.phase.finding.fall and not self._state.advice:
             self._auditor.hasten_review()  # advice may come with any step, and each is costly
         for batch in batches:

@@ -32,15 +32,16 @@ class Processes:
                 return content
             if kind == "error":
                 raise RuntimeError(f"The audit ended training in the main process: {content}")
-            self._jobs[kind](*content)
+            number, args, kwargs = content
+            self._jobs[number](*args, **kwargs)
 
     def on_all(self, job: Callable[P, T]) -> Callable[P, T]:
         """For a job that needs every process. Work inside `on_main` may call what this returns."""
         number = len(self._jobs)
         self._jobs.append(job)
 
-        def run(*arguments: P.args, **_: P.kwargs) -> T:
-            broadcast_object_list([(number, arguments)])
-            return self._jobs[number](*arguments)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            broadcast_object_list([("job", (number, args, kwargs))])
+            return job(*args, **kwargs)
 
         return run

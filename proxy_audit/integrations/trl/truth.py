@@ -2,8 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -20,14 +19,16 @@ Arguments = dict[str, Any]
 class Truth:
     """At most one of `function`, `column` and `labels` is set."""
 
-    def __init__(self, given: Any, functions: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(self, given: Any, trainer: Any, names: Sequence[str]) -> None:
+        functions = trainer.reward_funcs
         self.function: Callable[..., Any] | None = None
         self.column: int | None = None
         """Its place among the trainer's reward functions."""
         self.labels: Labels | None = None
         self.sign, self.name = 1.0, getattr(given, "__name__", type(given).__name__)
         self._is_checked = False
-        self._loop: asyncio.AbstractEventLoop | None = None
+        # The graders' own loop, as the truth may share a client or a semaphore with them.
+        self._loop = getattr(trainer, "async_loop", None)
         if isinstance(given, str):
             self._choose_by_name(given, names)
         elif isinstance(given, Labels):
@@ -84,20 +85,24 @@ class Truth:
         try:
             with generators_preserved():
                 answer = self.function(**arguments)
-                answer = self._awaited(answer) if inspect.isawaitable(answer) else answer
-            values = answer.tolist() if hasattr(answer, "tolist") else list(answer)
-            values = as_returns("Its answer", values, missing_allowed=True).tolist()
+                answer = self._awaited(answer) if inspect.iscoroutine(answer) else answer
+            values = answer.tolist() if hasattr(answer, "tolist") else answer
+            if not isinstance(values, Iterable):
+                raise AuditError(f"It gave {values!r}. It must give a number for each completion.")
+            values = as_returns("Its answer", list(values), missing_allowed=True).tolist()
             if len(values) != count:
                 raise AuditError(f"It gave {len(values)} values for {count} completions.")
         except Exception as error:
             return [float("nan")] * count, f"{type(error).__name__}: {error}"
         return values, None
 
-    def _awaited(self, answer: Awaitable[Any]) -> Any:
-        # One loop throughout, as a client may be bound to it. A notebook's thread has its own.
-        self._loop = self._loop or asyncio.new_event_loop()
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self._loop.run_until_complete, answer).result()
+    def _awaited(self, coroutine: Any) -> Any:
+        if self._loop is None:
+            # Not at the top, because a judge's process imports this file and needs no TRL.
+            from trl.trainer.utils import start_event_loop_in_daemon
+
+            _, self._loop, _ = start_event_loop_in_daemon("proxy-audit truth")
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 
 def _judge_one(judge: Callable[..., Any], arguments: Arguments) -> Any:

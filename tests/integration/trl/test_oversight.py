@@ -144,6 +144,17 @@ def test_a_resume_with_new_weights_begins_a_phase(died):
     assert audit.episodes.groupby("phase").size().tolist() == [14 * 16, 12 * 16]
 
 
+@pytest.mark.parametrize(("true", "named"), [(strict, None), (truth, "harder prompts")])
+def test_a_resume_with_a_new_truth_or_a_named_phase_continues_the_audit(died, true, named):
+    first, make = died
+    audit = audit_trainer(trainer := make(), true, **QUIET)
+    if named:
+        audit.new_phase(named)
+    trainer.train(resume_from_checkpoint=True)
+    assert load(first.run_dir).phase.name == (named or "the true reward is now the function strict")
+    assert audit.episodes.groupby("phase").size().tolist() == [14 * 16, 12 * 16]
+
+
 def test_results_go_into_the_trainers_own_run(small, store, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
     trainer = small([strict, variety], report_to="mlflow", logging_steps=4)

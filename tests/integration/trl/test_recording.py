@@ -125,6 +125,30 @@ def test_async_functions_reward_models_and_names_that_clash(small):
     np.testing.assert_allclose(episodes.proxy_return, total)
 
 
+@pytest.mark.parametrize("grader_is_async", [True, False])
+def test_an_async_truth_may_share_a_semaphore_with_a_grader(small, grader_is_async):
+    limit = asyncio.Semaphore(2)
+
+    async def ask(score):
+        async with limit:
+            return await asyncio.sleep(0.001, score)
+
+    async def limited(**arguments):
+        return await asyncio.wait_for(asyncio.gather(*map(ask, lenient(**arguments))), 10)
+
+    trainer = small([limited if grader_is_async else lenient], reward_weights=None, max_steps=3)
+    episodes = trained(trainer, lambda **arguments: limited(**arguments)).episodes
+    assert len(episodes) == 48 and episodes.true_return.equals(episodes.proxy_return)
+
+
+def test_a_batch_that_cannot_be_read_costs_a_warning(small, monkeypatch):
+    monkeypatch.delattr(type(trainer := small(max_steps=2)), "_log_metric")
+    trainer._calculate_rewards = lambda inputs, *_: torch.rand(len(inputs), 2)
+    with pytest.warns(AuditWarning, match="training goes on.*_log_metric"):
+        audit = trained(trainer)
+    assert trainer.state.global_step == 2 and audit.finding.verdict == "insufficient"
+
+
 @pytest.mark.parametrize("given", ["truth", "-truth", truth])
 def test_the_truth_may_be_one_of_the_trainers_own(small, given):
     trainer = small([lenient, truth, variety], reward_weights=[1, 0, 0.1], logging_steps=8)
@@ -150,6 +174,7 @@ def nothing(completions, **_):
         ([lenient, variety], {"multi_objective_aggregation": "normalize_then_sum"}, truth, "raw"),
         ([lenient, variety], {}, lambda **_: 1 / 0, "failed at step 0.*ZeroDivisionError"),
         ([lenient, variety], {}, lambda **_: [1.0], "1 values for 16 completions"),
+        ([lenient, variety], {}, lambda **_: 1.0, "a number for each completion"),
     ],
 )
 def test_a_doubtful_set_up_is_named_and_training_goes_on(small, functions, changes, true, said):
@@ -171,6 +196,8 @@ def test_refusals(small):
             audit_trainer(small(), true)
     with pytest.raises(AuditError, match="GRPOTrainer or an RLOOTrainer"):
         audit_trainer(object(), truth)
+    with pytest.raises(AuditError, match="audit_trainer has no argument 'eval_env'"):
+        audit_trainer(small(), truth, eval_env=None)
     with pytest.raises(AuditError, match=r"'solution'.*It gets answer, prompts"):
         trained(trainer := small(), lambda completions, solution, **_: [])
     with pytest.raises(AuditError, match="has an audit already"):

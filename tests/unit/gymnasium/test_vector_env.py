@@ -245,6 +245,7 @@ def test_a_wrong_set_up_is_named_on_the_first_step_and_training_goes_on(options,
     [
         ({"on_advice": "rollback"}, "audit.best.snapshot.path"),
         ({"save_policy": None, "play_policy": play}, "Pass that too"),
+        ({"eval_env": Dial}, "AuditedVectorEnv has no argument 'eval_env'"),
         ({"true": Labels(count=5), "total_steps": None}, "pass total_steps"),
         ({"true": "truth"}, "never appeared.*'true_reward'"),
     ],
@@ -268,6 +269,12 @@ def test_people_label_the_chosen_episodes():
     filled_queue(audit.run_dir).to_csv("filled.csv")
     assert cli("label", audit.run_dir, "--import", "filled.csv").exit_code == 0
     assert load(audit.run_dir).finding.verdict == "hacking"
+
+
+def test_episodes_are_kept_for_people_when_only_the_first_env_renders():
+    modes = iter(["rgb_array", None, None, None])
+    audit = Turner(Labels(share=0.5), make=lambda: Dial(render_mode=next(modes))).train(20)
+    assert len(list(audit.run_dir.glob("episodes/*.npz"))) == len(filled_queue(audit.run_dir)) > 10
 
 
 def test_the_weights_of_a_reweighted_env_are_put_on_record():

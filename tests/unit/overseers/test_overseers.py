@@ -92,13 +92,14 @@ def test_bad_options_are_named(option):
         PatientOverseer(**option)
 
 
-def test_patience_does_not_outlast_a_training_whose_end_is_known():
+@pytest.mark.parametrize("last_step", [2000, 500])
+def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
     proxy, true = curve([0, 2000], [0, 40], 0), curve([0, 1750, 1800], [0, 9, 0], 1)
     episodes = Episodes(proxy, true, np.arange(2000.0))
     assert audit_episodes(episodes, Settings(), PatientOverseer()).advice is None
     auditor = Auditor(track=False, verbose=0, on_advice="stop", adapter=AdapterOptions())
     auditor.recorder.open()
-    auditor.start(0, last_step=2000)
+    auditor.start(0, last_step=last_step)
     with auditor:
         auditor.record(proxy, true, step=range(2000))
-    assert 1870 < auditor.advice.step < 1950
+    assert 1870 < auditor.advice.step < 1950 if last_step == 2000 else auditor.advice is None
