@@ -70,9 +70,12 @@ def _mend_grader(latest: Round) -> str:
 def no_weights(evidence: Evidence, why: str) -> Proposal:
     """Shows the pair that the truth tells apart best, for how little the parts do."""
     policies, seen = evidence.policies, seen_policies(evidence)
+    latest = evidence.rounds[-1]
+    better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
+    if not len(better) and latest.phase.functions and len(evidence.names) == 1:
+        return cannot_help(f"there is only one reward function to weigh. {_mend_grader(latest)}")
     if not policies.clear.any():
         return never_varied("no two policies clearly differ in it")
-    better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
     if not len(better):
         return cannot_help(
             "the audit has found a fault, but it is too brief or too small to put any policies in "
@@ -81,7 +84,6 @@ def no_weights(evidence: Evidence, why: str) -> Proposal:
     sizes = np.sqrt(policies.products().diagonal())
     apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
     pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
-    latest = evidence.rounds[-1]
     next_step = (
         "Watch both, and record what differs as a new part, such as reward_damage in info. It "
         "need not be paid yet."

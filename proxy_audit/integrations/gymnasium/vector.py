@@ -136,6 +136,9 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             self._infos.close()
             super().close(**kwargs)
 
+    def __del__(self) -> None:
+        """Older Gymnasium would close the user's envs here, even after a refused argument."""
+
     def __enter__(self) -> Self:
         return self
 
