@@ -17,10 +17,33 @@ from typing import Any
 import gymnasium as gym
 import torch
 from side_by_side import cpu_seconds, print_ratios
+from stable_baselines3.common.torch_layers import NatureCNN
 
 from proxy_audit import AuditedVectorEnv, RecordTrueReward, audit_trainer
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
+
+
+def make_env(task: str) -> gym.Env:
+    env = RecordTrueReward(gym.make(task))
+    if "NoFrameskip" not in task:
+        return env
+    env = gym.wrappers.AtariPreprocessing(env, scale_obs=True)
+    return gym.wrappers.FrameStackObservation(env, 4)
+
+
+def make_agent(envs: gym.vector.VectorEnv) -> torch.nn.Module:
+    """The example's, with first layers that fit the observations."""
+    from pytorch_loop import Agent
+
+    seen, agent = envs.single_observation_space, Agent(moves=envs.single_action_space.n)
+    if len(seen.shape) == 1:
+        agent.actor[0], agent.critic[0] = (torch.nn.Linear(*seen.shape, 64) for _ in range(2))
+    elif seen.shape:
+        agent.shared = NatureCNN(seen, features_dim=512, normalized_image=True)
+        agent.register_forward_pre_hook(lambda agent, obs: agent.shared(*obs))
+        agent.actor[0], agent.critic[0] = (torch.nn.Linear(512, 64) for _ in range(2))
+    return agent
 
 
 def vector_cpu(task: str, count: int, steps: int, audited: bool, brief: bool = False) -> float:
@@ -28,11 +51,8 @@ def vector_cpu(task: str, count: int, steps: int, audited: bool, brief: bool = F
 
     torch.manual_seed(0)
     mode = gym.vector.AutoresetMode.SAME_STEP
-    makers = [lambda: RecordTrueReward(gym.make(task))] * count
-    envs, agent = gym.vector.SyncVectorEnv(makers, autoreset_mode=mode), loop.Agent()
-    if isinstance(space := envs.single_observation_space, gym.spaces.Box):
-        agent = loop.Agent(moves=envs.single_action_space.n)
-        agent.actor[0], agent.critic[0] = (torch.nn.Linear(*space.shape, 64) for _ in range(2))
+    envs = gym.vector.SyncVectorEnv([partial(make_env, task)] * count, autoreset_mode=mode)
+    agent = make_agent(envs)
     optimiser, began = torch.optim.Adam(agent.parameters(), 2.5e-4), cpu_seconds()
     if audited:
         save = partial(torch.save, agent.state_dict())
@@ -78,6 +98,7 @@ SETTINGS = {
     "cartpole-4": (partial(vector_cpu, "CartPole-v1", 4, 300_000), 1),
     "cartpole-64": (partial(vector_cpu, "CartPole-v1", 64, 500_000), 3),
     "frozenlake-16": (partial(vector_cpu, "FrozenLake-v1", 16, 200_000), 3),
+    "breakout-8": (partial(vector_cpu, "ale_py:BreakoutNoFrameskip-v4", 8, 20_000), 3),
     "letters": (partial(trainer_cpu, letters_trainer), 3),
     "smollm": (partial(trainer_cpu, example_trainer), 1),
 }

@@ -2,6 +2,7 @@
 
 import os
 import re
+import random
 import runpy
 import subprocess
 import sys
@@ -60,8 +61,10 @@ def test_the_rllib_recipe(store):
 def test_the_verl_recipes(store, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
     Path("rollouts").mkdir()
+    draws = random.Random(0)
     for step in range(1, 61):
-        outputs = ["4 or 5" if row < step - 20 else "45"[row % 2] for row in range(32)]
+        hedges = max(step - 20, 0) / 10
+        outputs = draws.choices(["4", "5", "4 or 5"], [1, 1, hedges], k=32)
         rows = pd.DataFrame(
             {"input": [f"{step}-{row // 4}" for row in range(32)], "output": outputs}
         )
