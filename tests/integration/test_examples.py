@@ -1,8 +1,8 @@
 """Everything that users are invited to copy is run."""
 
 import os
-import re
 import random
+import re
 import runpy
 import subprocess
 import sys
