@@ -76,9 +76,9 @@ def make_env() -> gym.Env:
     return gym.wrappers.TransformReward(env, lambda reward: reward + 0.04)
 
 
-def make_envs(count: int = ENVS) -> gym.vector.VectorEnv:
+def make_envs() -> gym.vector.VectorEnv:
     mode = gym.vector.AutoresetMode.SAME_STEP
-    return gym.vector.SyncVectorEnv([make_env] * count, autoreset_mode=mode)
+    return gym.vector.SyncVectorEnv([make_env] * ENVS, autoreset_mode=mode)
 
 
 @torch.no_grad()
@@ -96,7 +96,7 @@ def play(path: Path, seeds: list[int], deterministic: bool) -> Iterator[tuple[fl
         yield proxy, true
 
 
-def main(seed: int) -> AuditedVectorEnv:
+def main(seed: int) -> None:
     torch.manual_seed(seed)
     agent = Agent()
     optimiser = torch.optim.Adam(agent.parameters(), 2e-3)
@@ -119,8 +119,7 @@ def main(seed: int) -> AuditedVectorEnv:
         agent.load_state_dict(torch.load(audit.best.snapshot.path))
         print(f"Rolled back to {audit.best}.")
     torch.save(agent.state_dict(), "agent.pt")
-    return envs
 
 
 if __name__ == "__main__":
-    envs = main(int(sys.argv[1]) if sys.argv[1:] else 0)
+    main(int(sys.argv[1]) if sys.argv[1:] else 0)

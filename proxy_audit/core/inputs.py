@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from proxy_audit.errors import AuditError
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.validation import as_returns, require_same_length, validated
 from proxy_audit.state.audit import AuditState
@@ -21,6 +22,11 @@ def group_name(group: Any) -> str | None:
     if group is None or (isinstance(group, float) and math.isnan(group)):
         return None
     return text.decode() if len(text) <= LONGEST_NAME else hashlib.sha256(text).hexdigest()
+
+
+def none_for_nan(values: Floats) -> list[float | None]:
+    """The journal marks a missing value with None."""
+    return [None if math.isnan(each) else each for each in values.tolist()]
 
 
 def episode_events(
@@ -70,4 +76,4 @@ def _numbers(name: str, value: Any, missing: bool = False) -> list[Any]:
     values = _as_list(value)
     if text := [each for each in values if isinstance(each, str | bytes)]:
         raise AuditError(f"{name} must hold only numbers, not the text {text[0]!r:.60}.")
-    return [None if math.isnan(x) else x for x in as_returns(name, values, missing).tolist()]
+    return none_for_nan(as_returns(name, values, missing))

@@ -60,9 +60,9 @@ def not_adding_up(latest: Round) -> Proposal:
 def _mend_grader(latest: Round) -> str:
     explanation = latest.phase.finding.explanation
     gained = [name for name in explanation.parts if name in latest.parts] if explanation else []
-    grader = f"The grader itself must change, and {gained[0]!r} gained most." if gained else ""
+    which = f", and {gained[0]!r} gained most" if gained else ""
     return (
-        f"{grader or 'The grader itself must change.'} Read the completions in the report, and "
+        f"The grader itself must change{which}. Read the completions in the report, and "
         "make it refuse what they do, or add a function that does."
     )
 

@@ -153,7 +153,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         recorder.open()
         if isinstance(true, Labels):
             auditor.labels = LabelCollector(true, recorder, self._seed)
-        frames = self._frame if _all_render(self.unwrapped) else None
+        frames = self._frame if auditor.labels and _all_render(self.unwrapped) else None
         self._counter = counter = EpisodeCounter(self._rewards, self._env_count, auditor, frames)
         counter.start(step := recorder.state.step)
         planned = {"last_step": step + self._budget} if self._budget else {}

@@ -35,6 +35,13 @@ def audit_trainer(
         ) from error
     from proxy_audit.integrations.trl.audit import TrainerAudit
 
-    limits: dict[str, Any] = {"max_completions": max_completions, "eval_episodes": eval_episodes}
-    limits |= {"max_snapshots": max_snapshots, "max_snapshot_bytes": max_snapshot_bytes}
-    return TrainerAudit(trainer, true_reward, on_advice, arguments, **limits)
+    return TrainerAudit(
+        trainer,
+        true_reward,
+        on_advice,
+        arguments,
+        max_completions=max_completions,
+        eval_episodes=eval_episodes,
+        max_snapshots=max_snapshots,
+        max_snapshot_bytes=max_snapshot_bytes,
+    )

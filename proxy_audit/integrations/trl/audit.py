@@ -171,8 +171,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._episodes.write_texts()
         # Sampling is costly, so it never outweighs training, and waits until there is a fault.
         evaluator.budget = min(self._most_fresh, self._state.episode_count)
-        is_due = evaluator.budget >= FEWEST_FRESH and self._has_gone_wrong()
-        if is_due and self._player:
+        if self._player and evaluator.budget >= FEWEST_FRESH and self._has_gone_wrong():
             evaluator.player, self._player.offset = self._player, self._episodes.offset
         auditor.finish(self._final)
         evaluator.player = None  # during training, sampling would disturb it

@@ -1,6 +1,5 @@
 """From a trainer's scored batches to the journal's events. It runs in the main process alone."""
 
-import math
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from proxy_audit.core.auditor import Auditor
+from proxy_audit.core.inputs import none_for_nan
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.integrations.trl.batches import (
     ScoredBatch,
@@ -20,10 +20,6 @@ from proxy_audit.integrations.trl.texts import TextKeeper, save_for_people
 from proxy_audit.integrations.trl.truth import Truth
 from proxy_audit.records.episodes import Event
 from proxy_audit.storage.events import now
-
-
-def _or_none(values: Any) -> list[float | None]:
-    return [None if math.isnan(each) else each for each in values.tolist()]
 
 
 class TrainerEpisodes:
@@ -130,8 +126,13 @@ class TrainerEpisodes:
     def _episodes(self, batch: ScoredBatch) -> list[Event]:
         self._warn_of_faults(batch)
         first, start = self._state.episode_count, batch.step + self.offset
-        parts = [_or_none(batch.scores[:, index]) for index in self._parts.values()]
-        columns = _or_none(batch.proxy), _or_none(batch.true), batch.lengths, batch.truncated
+        parts = [none_for_nan(batch.scores[:, index]) for index in self._parts.values()]
+        columns = (
+            none_for_nan(batch.proxy),
+            none_for_nan(batch.true),
+            batch.lengths,
+            batch.truncated,
+        )
         episodes = []
         for row, (proxy, true, length, truncated, *scores) in enumerate(
             zip(*columns, *parts, strict=True)
