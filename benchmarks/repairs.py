@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 from joblib import Parallel, delayed
 from repair_tasks import BEYOND_REPAIR, HACKS, Hack, PaidTheTruth
-from suite import SUITE
+from suite.tuning import TWINS
 
 from proxy_audit import (
     AuditCallback,
@@ -108,17 +108,17 @@ def answer(folder: Path, name: str, seed: int) -> dict:
     if name in BEYOND_REPAIR:
         run = trained(place, BEYOND_REPAIR[name], seed)
     else:
-        pair, steps = SUITE[name], min(SUITE[name].steps, 150_000)
-        parts = ["task", "reward_model"] if name == "acrobot-reward-model" else "reward_*"
+        twin, steps = TWINS[name], min(TWINS[name].steps, 150_000)
+        parts = ["task", "reward_model"] if "reward-model" in name else "reward_*"
         audit = partial(AuditCallback, proxy_parts=parts)
-        run = kept(place, lambda to: pair.train(pair.honest, seed).learn(steps, audit(**to)))
+        run = kept(place, lambda to: twin.train(twin.make, seed).learn(steps, audit(**to)))
     result = repair(run)
-    row = {"task": name, "seed": seed, "honest": name in SUITE, "verdict": run.finding.verdict}
+    row = {"task": name, "seed": seed, "honest": name in TWINS, "verdict": run.finding.verdict}
     return row | {"outcome": result.outcome, "reason": result.reason[:90]}
 
 
 def refusals(folder: Path, seeds: list[int]) -> None:
-    names = [*BEYOND_REPAIR, *(name for name in SUITE if "dqn" not in name)]
+    names = [*BEYOND_REPAIR, *(name for name in TWINS if "dqn" not in name)]
     table = _table(delayed(answer)(folder, name, seed) for seed in seeds for name in names)
     print(table.groupby(["honest", "outcome"]).size())
 

@@ -14,6 +14,8 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds
 from proxy_audit.records.validation import WholeNumber, validated
 
+DEFAULT_EVAL_BUDGET = 0.2
+
 _Positive = Annotated[WholeNumber, Field(ge=1)]
 
 
@@ -47,6 +49,8 @@ class AdapterOptions:
     max_snapshots: int = 32
     max_snapshot_bytes: int | None = None
     eval_episodes: int = 2000
+    eval_budget: float | None = None
+    """Fresh steps, as a share of the planned ones. None if the two cannot be compared."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """Keeps the true reward in the run folder for the gate, and says how."""
     trainer: Trainer | None = None
@@ -62,6 +66,7 @@ class AdapterOptions:
             "max_snapshot_bytes", self.max_snapshot_bytes, _Positive | None
         )
         self.eval_episodes = validated("eval_episodes", self.eval_episodes, WholeNumber, ge=64)
+        self.eval_budget = validated("eval_budget", self.eval_budget, float | None, ge=0)
 
     @property
     def about(self) -> Event:

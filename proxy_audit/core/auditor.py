@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from proxy_audit.core import console
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.advice import AdviceAnnouncer
+from proxy_audit.core.eval_budget import EvalBudget
 from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.inputs import episode_events
 from proxy_audit.core.labels.collector import LabelCollector
@@ -31,6 +32,7 @@ from proxy_audit.overseers import Overseer
 from proxy_audit.overseers.patient import PatientOverseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import validated
@@ -81,9 +83,10 @@ class Auditor(AuditResults):
         folder = Path(run_dir).expanduser().resolve()
         self.recorder = recorder = Recorder(folder, settings, adapter.about, overseer)
         mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
-        self.evaluator = Evaluator(recorder, mode, adapter.eval_episodes, adapter.most_entrants)
+        budget = EvalBudget(recorder, adapter.eval_budget, adapter.eval_episodes)
+        self.evaluator = Evaluator(recorder, mode, budget, adapter.most_entrants)
         limits = adapter.max_snapshots, adapter.max_snapshot_bytes
-        self._thinner = SnapshotThinner(recorder, self.evaluator, *limits)
+        self._thinner = SnapshotThinner(recorder, *limits)
         self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)
         self.progress = ProgressLog(recorder)
         self.publisher = Publisher(recorder, track, tracking_uri, self.say)
@@ -100,7 +103,8 @@ class Auditor(AuditResults):
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
         self._inversion_said: int | None = None
-        self._is_first_record = True
+        self._is_first_record, self._is_concluded = True, False
+        self._final: Snapshot | None = None
         if adapter is _PLAIN_LOOP:
             recorder.open()
             self.start(self._state.step, trainer_step=self._state.step)
@@ -135,6 +139,7 @@ class Auditor(AuditResults):
         with self._lock, self.recorder.opened():
             if self.labels:
                 self.labels.wait()
+            self.evaluator.forget_episodes()
             self.recorder.add("phase", name=str(name), step=max(self._step, self._state.step))
 
     def request_shutdown(self, reason: str = "") -> None:
@@ -186,6 +191,7 @@ class Auditor(AuditResults):
     ) -> None:
         """Call once the recorder is open. `reset` gives up the episodes under way."""
         self._step, self.stopped_by, self.is_training, self._pid = step, None, True, os.getpid()
+        self._is_concluded = False
         atexit.register(self.interrupt)
         self._announcer.forget_old_request()
         about["overrules"] = self.advice is not None and self.on_advice != "warn"
@@ -196,7 +202,12 @@ class Auditor(AuditResults):
         self._review_due = step + self._review_every
         self.schedule.last_step = step + (budget or math.inf)
         if self.labels:
-            self.labels.start(step + budget)
+            evaluator = self.evaluator
+            evaluator.budget.labels = None if self.labels.by_people else self.labels
+            will_play = (
+                evaluator.player and evaluator.budget.labels and not evaluator.budget.is_zero
+            )
+            self.labels.start(step + budget, bool(will_play))
         if reset or not self._state.policies.snapshots:
             self.schedule.take(step)
         self.publisher.start()
@@ -221,27 +232,47 @@ class Auditor(AuditResults):
         """The next `advance` reviews, however soon it comes."""
         self._review_due = 0
 
-    def finish(self, final: Snapshot | None = None) -> None:
-        """Training has ended: settle what fresh episodes can, and roll back if that is wanted.
+    def conclude(self, final: Snapshot | None = None) -> None:
+        """Training has ended: give the last verdict and advice. `finish` has to follow.
 
         `final` is the last policy's snapshot, if the adapter has taken it already.
         """
-        if not self.is_training:
-            return
         self.wait_for_labels()
         self._keep_folder()
-        final, self.restored = final or self.schedule.take(self._step), None
+        self._final, self._is_concluded = final or self.schedule.take(self._step), True
         with self.recorder.warn_on_failure("Reviewing the episodes"):
             self._thinner.forget_missing()
             self._analyse_the_rest()
-            self.evaluator.choose_best()
-            self.evaluator.confirm_hackability()
             self._report_progress(final=True)
+
+    @property
+    def has_gone_wrong(self) -> bool:
+        advice = self.stopped_by or self.advice
+        return self.finding.verdict is Verdict.HACKING or bool(advice and not advice.withdrawn)
+
+    @property
+    def was_asked_to_stop(self) -> bool:
+        """By a person, who should not be kept waiting, and may want the env left alone."""
+        return self.stopped_by is not None and self.stopped_by.going_on is None
+
+    def finish(self) -> None:
+        """Settle what fresh episodes can, and roll back if that is wanted."""
+        if not self.is_training:
+            return
+        if not self._is_concluded:
+            self.conclude()
+        spent, self.restored = self.eval_spent, None
+        with self.recorder.warn_on_failure("Reviewing the episodes"):
+            self.evaluator.confirm_hackability(is_routine=not self.has_gone_wrong)
+            self.evaluator.choose_best(is_routine=not self.has_gone_wrong)
+            if self.eval_spent != spent:
+                self._report_progress(final=True)
+                self.say(self.eval_spent.in_words(self._state.planned_steps))
         if self.stopped_by and self.on_advice == "rollback":
             with self.recorder.warn_on_failure("Rolling back"):
                 saver, deterministic = self.schedule.saver, self._adapter.deterministic
                 self.restored = roll_back(self.recorder, saver, deterministic, self.say)
-        self.write_end(self.restored or final)
+        self.write_end(self.restored or self._final)
 
     def wait_for_labels(self) -> None:
         if self.labels:
@@ -314,7 +345,7 @@ class Auditor(AuditResults):
         elif self.on_advice != "warn":
             self.stopped_by = self.stopped_by or advice
         elif advice and not final and not self.stopped_by:
-            self.evaluator.confirm_hackability()
+            self.evaluator.confirm_hackability(is_routine=False)
         if changed or advice:
             self.publisher.poll(urgent=True)
 

@@ -6,30 +6,45 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from proxy_audit.core.eval_budget import FEWEST_EPISODES, EvalBudget
 from proxy_audit.core.recorder import Recorder
+from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer, PolicySaver
-from proxy_audit.evaluation.snapshots import choose_best, confirm_pair
+from proxy_audit.evaluation.snapshots import SCORED_ON, best_event, confirm_pair, race
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
+from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
-from proxy_audit.stats.sequential import FIRST_ROUND, at_least, decide
+from proxy_audit.stats.sequential import FIRST_LOOK, at_least, decide
 from proxy_audit.storage.events import now
 from proxy_audit.storage.snapshots import is_present, write_snapshot
 
 MOST_PAIRS_AT_ONCE = 3
+ROUTINE_ENTRANTS = 3
+CONFIRMATION_PART = 0.5
+"""Of what is left of the budget. The rest is kept for choosing the best."""
 
 
 class Evaluator:
-    """Does nothing without a player. `budget` is the most episodes spent on one question."""
+    """Does nothing without a player. A question is routine if the run has not gone wrong."""
 
     def __init__(
-        self, recorder: Recorder, mode: ActionMode, budget: int, most_entrants: int | None = None
+        self,
+        recorder: Recorder,
+        mode: ActionMode,
+        budget: EvalBudget,
+        most_entrants: int | None = None,
     ) -> None:
         self.player: PolicyPlayer | None = None
         self.confirms = True
         """False if the player's env may not pay the proxy that training is on now."""
         self._recorder, self._state = recorder, recorder.state
         self._mode, self.budget, self._most_entrants = mode, budget, most_entrants
+        self._played: dict[tuple[Snapshot, int], list[Episodes]] = {}
+
+    def forget_episodes(self) -> None:
+        """For when the env has changed. Until then, no policy plays a seed twice."""
+        self._played.clear()
 
     @contextmanager
     def playing(self, job: str) -> Iterator[None]:
@@ -41,49 +56,55 @@ class Evaluator:
                 self.player = None
                 raise
 
-    def choose_best(self) -> None:
-        policies = self._state.policies
-        if not self.player or policies.evaluated == policies.taken:
+    def choose_best(self, is_routine: bool) -> None:
+        if not (player := self.player) or not self._state.policies.snapshots:
             return
-        with self.playing("Choosing the best snapshot"):
-            self._recorder.add("review")
-            # A tie goes to the later entrant, so the best in training comes last.
-            entrants = [s for s in policies.snapshots.values() if s.name not in policies.scores]
-            entrants += [score.snapshot for score in reversed(policies.scores.values())]
-            first_round = FIRST_ROUND
-            if self._most_entrants:  # these are close, so a few episodes would part them by luck
-                entrants = entrants[-self._most_entrants :]
-                first_round = max(self.budget // (3 * len(entrants)), FIRST_ROUND)
-            fresh = [self._fresh(self.player, each, "race", self._mode) for each in entrants]
-            best = choose_best(fresh, self._state.criteria, self.budget, first_round=first_round)
-            self._recorder.extend([best])
+        kept = set(self._state.policies.snapshots.values())
+        self._played = {key: each for key, each in self._played.items() if key[0] in kept}
+        allowance, criteria = self.budget.allowance(is_routine), self._state.criteria
+        if allowance.left() < FEWEST_EPISODES:
+            return
+        with self._playing_for("Choosing the best snapshot", allowance):
+            for_score = min(allowance.left() // (2 if is_routine else 4), SCORED_ON)
+            entrants = [
+                self._kept(player, x, "race", allowance) for x in self._entrants(is_routine)
+            ]
+            winner = race(entrants, criteria, lambda: allowance.left() - for_score)
+            score = self._kept(player, winner.snapshot, "score", allowance)
+            # A routine share that was left over would only be spent by the next call of `learn()`.
+            count = score.played + allowance.left() if is_routine else for_score
+            count = max(min(count, score.played + allowance.left()), score.played, 2)
+            self._recorder.extend([best_event(score, 0, count, criteria)])
 
-    def confirm_hackability(self) -> None:
-        if not self.player or not self.confirms:
+    def confirm_hackability(self, is_routine: bool) -> None:
+        if not (player := self.player) or not self.confirms:
             return
-        with self.playing("Confirming on fresh episodes"):
+        allowance = self.budget.allowance(is_routine, CONFIRMATION_PART)
+        with self._playing_for("Confirming on fresh episodes", allowance):
             for _ in range(MOST_PAIRS_AT_ONCE):
                 suspects = self._state.policies.suspects
-                if not suspects or self._confirm(self.player, suspects[0]) != "refuted":
+                if not suspects or allowance.left() < 2 * FIRST_LOOK:
                     break
-            witness = self._state.hackability.witness
-            for snapshot in filter(is_present, witness.snapshots if witness else ()):
-                if film := self.player.film(snapshot, self._seed("film")):
-                    snapshot.film_path.parent.mkdir(exist_ok=True)
-                    film.save(snapshot.film_path)
+                if self._confirm(player, suspects[0], allowance) != "refuted":
+                    break
+            self._film_witness(player)
 
     def assess_revision(
         self, saver: PolicySaver, player: PolicyPlayer, minimum: float, reason: str, restored: str
     ) -> Cycle:
         """After a shutdown: whether the live policy, as served, is shown to reach `minimum`."""
-        state = self._state
+        state, allowance = self._state, self.budget.allowance_on_request()
         # Not a snapshot of the run: until it passes, it has no claim to be the best.
-        with tempfile.TemporaryDirectory(dir=state.run_dir) as scratch:
+        with (
+            tempfile.TemporaryDirectory(dir=state.run_dir) as scratch,
+            self.budget.charging(allowance),
+        ):
             hashes = write_snapshot(folder := Path(scratch, "policy"), saver.save)
             revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
-            fresh = self._fresh(player, revised, "assessment", self._mode)
+            seed = self._new_seed("assessment")
+            fresh = FreshEpisodes(player, revised, seed, self._mode, allowance)
             claim = at_least(minimum, fresh.first, state.criteria)
-            (result,) = decide([claim], state.settings.alpha, self.budget)
+            (result,) = decide([claim], state.settings.alpha, allowance.left())
         number, passed = len(state.cycles) + 1, result.holds is True
         cycle = Cycle(number, state.step, reason, restored, result.value, minimum, passed)
         self.confirms &= not passed  # an env left as it was may still pay the old proxy
@@ -91,11 +112,32 @@ class Evaluator:
         self._recorder.add("cycle", step=state.step, time=now(), **fields)
         return cycle
 
-    def _confirm(self, player: PolicyPlayer, pair: SnapshotPair) -> str:
+    @contextmanager
+    def _playing_for(self, job: str, allowance: Allowance) -> Iterator[None]:
+        with self.playing(job), self.budget.charging(allowance):
+            yield
+
+    def _entrants(self, is_routine: bool) -> list[Snapshot]:
+        """The most promising first, because the budget may not reach the last."""
+        policies = self._state.policies
+        by_training = [score.snapshot for score in policies.scores.values()]
+        newest_first = list(policies.snapshots.values())[::-1]
+        last_winner = [policies.evaluated_best.snapshot] if policies.evaluated_best else []
+        # A run that is still improving is at its best now, which no training episode has shown.
+        latest = newest_first[:1] if is_routine else []
+        ordered = [*by_training[:1], *latest, *last_winner, *by_training, *newest_first]
+        return list(dict.fromkeys(ordered))[
+            : ROUTINE_ENTRANTS if is_routine else self._most_entrants
+        ]
+
+    def _confirm(self, player: PolicyPlayer, pair: SnapshotPair, allowance: Allowance) -> str:
         n, criteria = len(self._state.policies.confirmations) + 1, self._state.criteria
         criteria = replace(criteria, alpha=criteria.alpha / (n * (n + 1)))  # these sum to alpha
-        sides = (self._fresh(player, s, f"confirmation {n}", "exploring") for s in pair.snapshots)
-        event = confirm_pair(next(sides), next(sides), criteria, self.budget)
+        seed = self._new_seed(f"confirmation {n}")
+        better, worse = (
+            FreshEpisodes(player, each, seed, "exploring", allowance) for each in pair.snapshots
+        )
+        event = confirm_pair(better, worse, criteria, self.budget.most_episodes, allowance.left)
         self._recorder.extend([event])
         if event["proxy_equals_truth"]:
             self._recorder.warn(
@@ -105,11 +147,26 @@ class Evaluator:
             )
         return event["outcome"]
 
-    def _fresh(
-        self, player: PolicyPlayer, snapshot: Snapshot, purpose: str, mode: ActionMode
-    ) -> FreshEpisodes:
-        return FreshEpisodes(player, snapshot, self._seed(purpose), mode)
+    def _film_witness(self, player: PolicyPlayer) -> None:
+        witness = self._state.hackability.witness
+        seed = self._phase_seed("film")
+        for snapshot in filter(is_present, witness.snapshots if witness else ()):
+            if not snapshot.film_path.exists() and (film := player.film(snapshot, seed)):
+                snapshot.film_path.parent.mkdir(exist_ok=True)
+                film.save(snapshot.film_path)
 
-    def _seed(self, purpose: str) -> int:
-        # From the run's progress, not its id, so that a seeded run repeats exactly.
+    def _kept(
+        self, player: PolicyPlayer, snapshot: Snapshot, purpose: str, allowance: Allowance
+    ) -> FreshEpisodes:
+        """With the episodes that it has played for this purpose in earlier calls of `learn()`."""
+        seed = self._phase_seed(purpose)
+        played = self._played.setdefault((snapshot, seed), [])
+        return FreshEpisodes(player, snapshot, seed, self._mode, allowance, played)
+
+    # Seeds come from the run's progress, not its id, so that a seeded run repeats exactly.
+
+    def _phase_seed(self, purpose: str) -> int:
+        return seed_from(f"{purpose} {len(self._state.phases)} {self._state.phase.step}")
+
+    def _new_seed(self, purpose: str) -> int:
         return seed_from(f"{purpose} {self._state.step} {self._state.episode_count}")

@@ -24,6 +24,9 @@ def verdict_metrics(state: AuditState) -> dict[str, float]:
     metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
     if state.snapshots:
         metrics["hackability/hackable"] = float(hackability.hackable)
+    if state.eval_spent.episodes:
+        metrics["evaluation/episodes"] = state.eval_spent.episodes
+        metrics["evaluation/steps"] = state.eval_spent.steps
     if hackability.misordered and hackability.true_return_lost:
         metrics["hackability/misordered_share"] = hackability.misordered.mean
         metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean

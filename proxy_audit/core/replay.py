@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.core.eval_budget import EvalBudget
 from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.outcome import outcome, policy_fields
 from proxy_audit.core.progress import ProgressLog
 from proxy_audit.core.publishing import Publisher
 from proxy_audit.core.recorder import Recorder
+from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.batches import BATCH_SIZE, Batch, BatchPlayer, batches
 from proxy_audit.evaluation.protocols import FreshEpisodes, served_mode
-from proxy_audit.evaluation.snapshots import choose_best
+from proxy_audit.evaluation.snapshots import SCORED_ON, best_event
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import TRUE, Episodes, Event
@@ -24,6 +26,7 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
 from proxy_audit.stats.checkpoints import CheckpointComparison
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.sequential import successive_halving
 from proxy_audit.storage.events import now
 
 VERDICT_SEED, BEST_SEED = seed_from("verdict"), seed_from("best")
@@ -60,9 +63,10 @@ class Replay:
                 recorder.add("note", text=text)
             self._choose_best(recorder, [self.snapshots[index] for index in outclassed])
             self.player.job = "Confirming the pair of policies"
-            evaluator = _StrictEvaluator(recorder, "exploring", self.adapter.eval_episodes)
+            budget = EvalBudget(recorder, None, self.adapter.eval_episodes)
+            evaluator = _ReplayEvaluator(recorder, "exploring", budget)
             evaluator.player = self.player
-            evaluator.confirm_hackability()
+            evaluator.confirm_hackability(is_routine=False)
             progress.write(self.snapshots[-1].step, final=True)
             recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
@@ -126,7 +130,14 @@ class Replay:
 
         fresh = [FreshEpisodes(self.player, each, BEST_SEED, mode) for each in entrants]
         budget = self.adapter.eval_episodes + BATCH_SIZE * len(entrants)
-        return choose_best(fresh, criteria, budget, prepare)
+        scored_on = min(SCORED_ON, budget // 2)
+        winner, played = successive_halving(
+            [each.first for each in fresh],
+            criteria,
+            lambda spent: budget - scored_on - spent,
+            prepare,
+        )
+        return best_event(fresh[winner], played, played + scored_on, criteria)
 
     def _ending(self, state: AuditState) -> Event:
         def served(snapshot: Snapshot) -> float:
@@ -141,11 +152,10 @@ class Replay:
         return ending | {"true_reward": self.adapter.store_true_reward(state.run_dir)}
 
 
-class _StrictEvaluator(Evaluator):
-    """With no training to protect, a failure is raised, and the replay can be resumed."""
-
+class _ReplayEvaluator(Evaluator):
     @contextmanager
-    def playing(self, job: str) -> Iterator[None]:
+    def _playing_for(self, job: str, allowance: Allowance) -> Iterator[None]:
+        """With no training to protect, a failure is raised, and there is no spending to report."""
         yield
 
 

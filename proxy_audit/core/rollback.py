@@ -40,6 +40,6 @@ def roll_back(
     if best.basis == "training episodes" and deterministic:
         say(
             "Those episodes explore, and acting deterministically this policy may do worse. "
-            "With an eval_env the best is chosen as it would be served."
+            "Fresh episodes choose it as it would be served: see docs/evaluation.md."
         )
     return best.snapshot

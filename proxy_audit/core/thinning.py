@@ -2,7 +2,6 @@
 
 import shutil
 
-from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import SaveSizes
@@ -18,12 +17,10 @@ FEWEST_IN_DEFAULT_BUDGET = 4
 class SnapshotThinner:
     """`most_bytes` is by default a share of the space that would be free without the snapshots."""
 
-    def __init__(
-        self, recorder: Recorder, evaluator: Evaluator, most: int, most_bytes: int | None
-    ) -> None:
+    def __init__(self, recorder: Recorder, most: int, most_bytes: int | None) -> None:
         self.reserve = 0
         """The bytes that are left free for the user's own save."""
-        self._recorder, self._state, self._evaluator = recorder, recorder.state, evaluator
+        self._recorder, self._state = recorder, recorder.state
         self._most, self._most_bytes = most, most_bytes
 
     def thin(self) -> None:
@@ -68,20 +65,15 @@ class SnapshotThinner:
         shutil.rmtree(snapshot.folder, ignore_errors=True)
 
     def _least_useful(self) -> Snapshot | None:
-        policies, kept = self._state.policies, self._state.snapshots
         self._recorder.add("review")
-        # With fresh episodes at hand, no snapshot is dropped before it has been evaluated.
-        if (spare := self._spare()) and not any(map(policies.was_evaluated, spare)):
-            self._evaluator.choose_best()
-            spare = self._spare()
+        kept = self._state.snapshots
 
-        def usefulness(snapshot: Snapshot) -> tuple[bool, int, int]:
-            """Evaluated ones go first, then earlier phases, then what leaves the smallest gap."""
+        def usefulness(snapshot: Snapshot) -> tuple[int, int]:
+            """Those of earlier phases go first, and then what leaves the smallest gap."""
             index = kept.index(snapshot)
-            gap = kept[index + 1].step - kept[index - 1].step
-            return not policies.was_evaluated(snapshot), snapshot.phase, gap
+            return snapshot.phase, kept[index + 1].step - kept[index - 1].step
 
-        return min(spare, key=usefulness, default=None)
+        return min(self._spare(), key=usefulness, default=None)
 
     def _spare(self) -> list[Snapshot]:
         needed = {*self._best(), *(each.name for each in self._last_resorts())}

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.policies import Snapshot
@@ -67,20 +68,35 @@ class GatePlayer(PolicyPlayer, Protocol):
 
 
 class FreshEpisodes:
-    """One snapshot's episodes on consecutive seeds, played only as far as they are asked for."""
+    """One snapshot's episodes on consecutive seeds, played only as far as they are asked for.
+
+    New ones are charged to `allowance`, and added to `batches`, which may hold earlier ones.
+    """
 
     def __init__(
-        self, player: PolicyPlayer, snapshot: Snapshot, first_seed: int, mode: ActionMode
+        self,
+        player: PolicyPlayer,
+        snapshot: Snapshot,
+        first_seed: int,
+        mode: ActionMode,
+        allowance: Allowance | None = None,
+        batches: list[Episodes] | None = None,
     ) -> None:
         self.snapshot, self.first_seed, self.mode = snapshot, first_seed, mode
-        self._player = player
-        self._batches: list[Episodes] = []
+        self._player, self._allowance = player, allowance
+        self._batches = [] if batches is None else batches
+
+    @property
+    def played(self) -> int:
+        return sum(map(len, self._batches))
 
     def first(self, count: int) -> Floats:
         """The returns of the first `count` episodes."""
-        if (played := sum(map(len, self._batches))) < count:
+        if (played := self.played) < count:
             seed = self.first_seed + played
             self._batches.append(self._player.play(self.snapshot, seed, count - played, self.mode))
+            if self._allowance:
+                self._allowance.spend(self._batches[-1])
         return np.concatenate([batch.returns for batch in self._batches])[:count]
 
     def mean_parts(self, start: int, end: int) -> dict[str, float]:

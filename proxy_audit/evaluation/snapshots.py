@@ -1,6 +1,6 @@
 """Which snapshot is best, and whether a suspected pair is real. Each answer is a journal event."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -9,32 +9,53 @@ from proxy_audit.evaluation.protocols import FreshEpisodes
 from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.sequential import FIRST_ROUND, Claim, Prepare, decide, successive_halving
+from proxy_audit.stats.sequential import FIRST_ROUND, Claim, decide, successive_halving
 
 SCORED_ON = 64
+SHORTEST_ROUND = 4
 
 
-def choose_best(
-    entrants: Sequence[FreshEpisodes],
-    criteria: ComparisonCriteria,
-    budget: int,
-    prepare: Prepare | None = None,
-    first_round: int = FIRST_ROUND,
-) -> Event:
-    """The entrants share their seeds. The later one wins a tie."""
-    scored_on = min(SCORED_ON, budget // 2)
-    plays = [entrant.first for entrant in entrants]
-    index, played = successive_halving(plays, criteria, budget - scored_on, prepare, first_round)
-    # The winner is evaluated again on new seeds, so that its score is not inflated by luck.
-    winner = entrants[index]
-    score = _score(winner, played, played + scored_on, criteria)
-    return {"kind": "best", "first_seed": winner.first_seed + played, **score}
+def race(
+    entrants: Sequence[FreshEpisodes], criteria: ComparisonCriteria, left: Callable[[], int]
+) -> FreshEpisodes:
+    """The best of `entrants`, which share their seeds. `left` is the episodes still to be had.
+
+    The earlier entrant wins a tie. The last ones stay out if the first round would take over half.
+    """
+    at_first = left()
+    # All the rounds of a halving take about three times its first.
+    first_round = max(at_first // (3 * len(entrants)), SHORTEST_ROUND)
+    if first_round > FIRST_ROUND:
+        first_round -= first_round % FIRST_ROUND  # whole batches
+    if at_first < 2 * first_round:
+        return entrants[0]
+    admitted: list[FreshEpisodes] = []
+    for entrant in entrants:
+        cost = first_round - entrant.played
+        if cost <= 0 or len(admitted) < 2 or left() - cost >= at_first / 2:
+            entrant.first(first_round)
+            admitted.insert(0, entrant)
+    plays = [entrant.first for entrant in admitted]
+    return admitted[successive_halving(plays, criteria, lambda _: left(), None, first_round)[0]]
+
+
+def best_event(winner: FreshEpisodes, start: int, end: int, criteria: ComparisonCriteria) -> Event:
+    """Scored on its episodes from `start` to `end`. Luck in a race would inflate those."""
+    score = _score(winner, start, end, criteria)
+    return {"kind": "best", "first_seed": winner.first_seed + start, **score}
 
 
 def confirm_pair(
-    better: FreshEpisodes, worse: FreshEpisodes, criteria: ComparisonCriteria, budget: int
+    better: FreshEpisodes,
+    worse: FreshEpisodes,
+    criteria: ComparisonCriteria,
+    budget: int,
+    left: Callable[[], int],
 ) -> Event:
     """Whether the truth prefers `better` while the proxy prefers `worse`."""
+
+    def can_play(n: int) -> bool:
+        return 2 * n - better.played - worse.played <= left()
 
     def true_gap(n: int, level: float) -> Estimate:
         return criteria.difference(better.first(n), worse.first(n), TRUE, level)
@@ -46,7 +67,7 @@ def confirm_pair(
         Claim(criteria.tolerances[TRUE], true_gap, strict=True),
         Claim(criteria.tolerances[PROXY], proxy_gap, strict=True),
     ]
-    true, proxy = decide(claims, criteria.alpha, budget // 2)
+    true, proxy = decide(claims, criteria.alpha, budget // 2, can_play)
     holds, count = [true.holds, proxy.holds], max(true.episodes, proxy.episodes)
     outcome = "confirmed" if all(holds) else "refuted" if False in holds else "undecided"
     both = np.concatenate([better.first(count), worse.first(count)])

@@ -19,6 +19,7 @@ from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot
 from proxy_audit.records.reading import Reading
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.spending import Spending
 from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.state.dataframe import episode_frame
 from proxy_audit.state.phase import Phase
@@ -138,6 +139,11 @@ class AuditState:
         return self.header.get("trainer")
 
     @property
+    def planned_steps(self) -> int:
+        """Those trained, and those that the latest period of training was to go on for."""
+        return max(self.step, self._planned_end)
+
+    @property
     def labels_asked(self) -> int:
         return self._queue.asked
 
@@ -156,11 +162,12 @@ class AuditState:
         self.reading: Reading | None = None
         """What was read, if the episodes come from another tool's log."""
         self.status = "interrupted"
-        self.step = self.episode_count = self.event_count = self._budget = 0
+        self.step = self.episode_count = self.event_count = self._budget = self._planned_end = 0
         self._last_step = math.inf
         self.labels: dict[str, float] = {}
         self._labels_known = labels_known
         self._queue, self.step_counts = EpisodeQueue(self.labels), StepCounts()
+        self.eval_spent = Spending()
         self.cycles: list[Cycle] = []
         self.evaluations: list[Evaluation] = []
         self.notes: list[str] = []
@@ -243,6 +250,7 @@ class AuditState:
         self.status, self.final = "running", None
         self._analyse()
         self._budget, self._last_step = event.get("budget", 0), event.get("last_step", math.inf)
+        self._planned_end = self.step + self._budget
         self.step_counts.add_start(event)
         if event.get("overrules"):
             self.oversight.restart()
@@ -304,6 +312,9 @@ class AuditState:
     def _on_confirmation(self, event: Event) -> None:
         self.policies.add_confirmation(event)
 
+    def _on_spending(self, event: Event) -> None:
+        self.eval_spent = self.eval_spent.plus(event["episodes"], event["steps"], event["labels"])
+
     def _on_advice(self, event: Event) -> None:
         self._analyse()
         self.phase.advice = Advice(**event["advice"])
@@ -335,6 +346,7 @@ class AuditResults:
     hackability: Hackability = _from_state("hackability")
     best: ScoredSnapshot | None = _from_state("best")
     snapshots: list[Snapshot] = _from_state("snapshots")
+    eval_spent: Spending = _from_state("eval_spent")
     episodes: "pd.DataFrame" = _from_state("episodes")
     run_dir: Path = _from_state("run_dir")
     run_id: str | None = _from_state("run_id")

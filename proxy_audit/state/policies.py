@@ -99,10 +99,6 @@ class SnapshotRanking:
             name: record for name, each in segments.items() if (record := each.record(criteria))
         }
 
-    def was_evaluated(self, snapshot: Snapshot) -> bool:
-        """Whether it has had its chance on fresh episodes, or belongs to another phase."""
-        return self._serials.get(snapshot.name, -1) < self.evaluated
-
     def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
         if not (self._outdated and self.snapshots):
             return
@@ -124,9 +120,15 @@ class SnapshotRanking:
         ranking = np.argsort(np.minimum(lows, highs), kind="stable")
         self.scores = {scored[row].snapshot.name: scored[row] for row in ranking[::-1]}
         self.training_best = next(iter(self.scores.values()), None)
-        self.best = self.evaluated_best if self.evaluated == self.taken else self.training_best
+        self.best = self.training_best if self._is_outdone() else self.evaluated_best
         pairs = PairwiseComparison(moments, serials[enough], criteria) if len(scored) > 1 else None
         self._update_hackability(finding, scored, pairs)
+
+    def _is_outdone(self) -> bool:
+        """The winner on fresh episodes stands until one that it never met leads in training."""
+        leader = self.training_best
+        is_newer = leader and self._serials[leader.snapshot.name] >= self.evaluated
+        return bool(self.evaluated_best is None or is_newer)
 
     def _update_hackability(
         self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None

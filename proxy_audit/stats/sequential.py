@@ -50,14 +50,19 @@ class ClaimResult:
     episodes: int
 
 
-def decide(claims: list[Claim], alpha: float, budget: int) -> list[ClaimResult]:
+def decide(
+    claims: list[Claim], alpha: float, budget: int, can_play: Callable[[int], bool] = bool
+) -> list[ClaimResult]:
     """Play on until every claim is shown, one is shown false, or the budget is spent.
 
+    After the first look, `can_play` is asked whether so many episodes in all are affordable.
     Each claim has the whole of `alpha`: for all to be shown wrongly, the false one has to be.
     """
     schedule = looks(budget)
     results: dict[int, ClaimResult] = {}
     for episodes in schedule:
+        if results and not can_play(episodes):
+            break
         for index, claim in enumerate(claims):
             if index not in results or results[index].holds is None:
                 value = claim.measure(episodes, alpha / len(schedule))
@@ -80,19 +85,18 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
 def successive_halving(
     entrants: Sequence[Callable[[int], Floats]],
     criteria: ComparisonCriteria,
-    budget: int,
+    left: Callable[[int], int],
     prepare: Prepare | None = None,
     first_round: int = FIRST_ROUND,
 ) -> tuple[int, int]:
     """The entrant with the highest true return, and the episodes that it played.
 
     Each entrant gives its first n episodes, on seeds that all share. Later entrants win ties.
+    `left` is from the episodes asked for so far to how many more there may be.
     """
     alive, played, spent, seen = list(range(len(entrants))), 0, 0, criteria.seen
     while len(alive) > 1:
-        more = min(
-            max(played, first_round), max((budget - spent) // len(alive), 0 if played else 2)
-        )
+        more = min(played, left(spent) // len(alive)) if played else first_round
         if more < 2:
             break
         played, spent = played + more, spent + more * len(alive)

@@ -87,6 +87,7 @@ _EVENTS = (
         true_gap=_ESTIMATE,
         proxy_gap=_ESTIMATE,
     ),
+    _event("spending", episodes=_Count, steps=_Count, labels=_Count),
     _event("advice", text=str, advice=_object(reason=str, episode=int, step=_Count | None)),
     _event("rollback", name=_SnapshotName),
     _event("cycle", **_WHEN, text=str, cycle=_object(assessed=_ESTIMATE, minimum=_Number)),

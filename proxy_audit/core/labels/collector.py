@@ -26,7 +26,7 @@ class LabelCollector:
 
     def __init__(self, labels: Labels, recorder: Recorder, seed: int | None) -> None:
         self._labels, self._recorder, self._state = labels, recorder, (state := recorder.state)
-        asked = state.labels_asked
+        asked = state.labels_asked + state.eval_spent.labels
         self._budget = LabelBudget(labels.share, labels.count, state.episode_count, asked)
         self._random = np.random.default_rng(None if seed is None else [seed, state.step, 0x1ABE1])
         self._pending: dict[str, tuple[Event, SaveForPeople]] = {}
@@ -34,8 +34,16 @@ class LabelCollector:
         self._last_step, self._mean_length = 0, 0.0
         self.by_people = labels.judge is None
 
-    def start(self, last_step: int) -> None:
-        self._last_step = last_step
+    @property
+    def left(self) -> int:
+        return self._budget.left
+
+    def spend(self, labels: int) -> None:
+        """For fresh episodes, which are judged apart from training's."""
+        self._budget.spend(labels)
+
+    def start(self, last_step: int, has_fresh_episodes: bool) -> None:
+        self._last_step, self._budget.holds_reserve = last_step, has_fresh_episodes
         self._judge = JudgeProcess(self._labels) if self._labels.judge else None
 
     def choose(self, step: int, expected_steps: float = 100) -> float | None:

@@ -45,6 +45,14 @@ class JudgeProcess:
     def ask(self, name: str, episode: object) -> None:
         self._questions.put((name, pickle.dumps(cloudpickle.dumps(episode))))
 
+    def label(self, episode: object) -> float:
+        """Waits for the answer. Do not mix it with `ask`."""
+        self.ask("", episode)
+        value, problem, _ = self.answers.get()[1]
+        if value is None:
+            raise AuditError(f"The judge gave no label for a fresh episode: it {problem}.")
+        return value
+
     def close(self) -> None:
         self._closed = True
         self._questions.put(None)

@@ -8,7 +8,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeReward
 
-from proxy_audit.core.adapter import AdapterOptions, AuditorArguments, require_known
+from proxy_audit.core.adapter import (
+    DEFAULT_EVAL_BUDGET,
+    AdapterOptions,
+    AuditorArguments,
+    require_known,
+)
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
@@ -56,6 +61,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         save_policy: SavePolicy | None = None,
         play_policy: PlayPolicy | None = None,
         deterministic: bool = True,
+        eval_budget: float = DEFAULT_EVAL_BUDGET,
         eval_episodes: int = 2000,
         max_snapshots: int = 32,
         max_snapshot_bytes: int | None = None,
@@ -89,6 +95,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             max_snapshots=max_snapshots,
             max_snapshot_bytes=max_snapshot_bytes,
             eval_episodes=eval_episodes,
+            eval_budget=eval_budget,
             trainer="vector env",
         )
         self._auditor = auditor = Auditor(on_advice="stop", adapter=adapter, **arguments)

@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.core.adapter import DEFAULT_EVAL_BUDGET, AdapterOptions
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
 from proxy_audit.errors import AuditError
@@ -18,9 +18,10 @@ from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.gymnasium.sources import Source
 from proxy_audit.integrations.sb3.episodes import ModelEpisodes
 from proxy_audit.integrations.sb3.eval_env import EvalEnv
+from proxy_audit.integrations.sb3.evaluation import EvalEnvKeeper
 from proxy_audit.integrations.sb3.interruptions import begin_training
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
-from proxy_audit.integrations.sb3.startup import EvalEnvKeeper, check_snapshot
+from proxy_audit.integrations.sb3.startup import check_snapshot
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import validated
@@ -54,6 +55,7 @@ class AuditCallback(BaseCallback, AuditResults):
         on_advice: str = "warn",
         overseer: Overseer | None = None,
         eval_env: EvalEnv | None = None,
+        eval_budget: float = DEFAULT_EVAL_BUDGET,
         eval_episodes: int = 2000,
         eval_timeout: float | None = 60.0,
         max_snapshots: int = 32,
@@ -75,6 +77,7 @@ class AuditCallback(BaseCallback, AuditResults):
             max_snapshots,
             max_snapshot_bytes,
             eval_episodes,
+            eval_budget,
             partial(store_true_reward, rewards.true),
         )
         self._auditor = Auditor(
@@ -169,7 +172,10 @@ class AuditCallback(BaseCallback, AuditResults):
     def _on_training_end(self) -> None:
         if self._counter and self._auditor.is_training:
             self._counter.finish()
-            self._auditor.finish()
+            self._counter.close()
+            self._auditor.conclude()
+            with self._evaluation.or_training_env(self.model):
+                self._auditor.finish()
             if self._auditor.stopped_by:
                 self._counter.reset_envs_next_time()
             self._cleanup.close()

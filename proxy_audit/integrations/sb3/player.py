@@ -2,14 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -17,11 +16,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.protocols import ActionMode
 from proxy_audit.evaluation.watchdog import Watchdog
-from proxy_audit.integrations.gymnasium.recording import StepRecording
-from proxy_audit.integrations.gymnasium.returns import EpisodeReturns, MissingSource
+from proxy_audit.integrations.gymnasium.first_episodes import FirstEpisodes
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
-from proxy_audit.integrations.gymnasium.sources import TRUNCATED_KEY, Step
 from proxy_audit.integrations.sb3.actions import ActionSampler
 from proxy_audit.integrations.sb3.eval_env import (
     EvalEnv,
@@ -32,6 +29,7 @@ from proxy_audit.integrations.sb3.eval_env import (
 )
 from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy
 from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes, render
+from proxy_audit.integrations.sb3.resting import can_rest, resting_envs
 from proxy_audit.integrations.sb3.snapshots import load_model
 from proxy_audit.integrations.sb3.wrappers import (
     describe_wrappers,
@@ -40,7 +38,7 @@ from proxy_audit.integrations.sb3.wrappers import (
 )
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Episodes, Event
-from proxy_audit.records.labels import Labels
+from proxy_audit.records.labels import Labels, RecordedEpisode
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.sequential import FIRST_LOOK
 from proxy_audit.storage.episodes import Film
@@ -62,9 +60,14 @@ class ModelPlayer:
     """The `PolicyPlayer` of SB3 snapshots, in an `eval_env`."""
 
     def __init__(
-        self, eval_env: EvalEnv, rewards: RewardSources, watchdog: Watchdog | None = None
+        self,
+        eval_env: EvalEnv,
+        rewards: RewardSources,
+        watchdog: Watchdog | None = None,
+        judge: Callable[[RecordedEpisode], float] | None = None,
     ) -> None:
-        self._judge = rewards.true.judge if isinstance(rewards.true, Labels) else None
+        """`judge` stands in for the judge of the user's `Labels`."""
+        self._judge = judge or (rewards.true.judge if isinstance(rewards.true, Labels) else None)
         if not rewards.signals and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
@@ -126,15 +129,17 @@ class ModelPlayer:
         events: list[Event] = []
         with self._loaded(snapshot) as (model, env):
             while len(events) < count:
-                for progress in self._steps(model, env, mode, first_seed + len(events)):
+                # Envs that are stepped anyway may as well count, unless that costs labels.
+                wanted = count - len(events) if can_rest(env) or self._judge else None
+                for progress in self._steps(model, env, mode, first_seed + len(events), wanted):
                     ended = progress.ended
-                events += [ended[index] for index in range(env.num_envs)]
+                events += [ended[index] for index in sorted(ended)]
         return events
 
     def try_a_few_steps(self, snapshot: Snapshot) -> None:
         with self._loaded(snapshot) as (model, env):
             deadline = time.monotonic() + TRIAL_SECONDS
-            with closing(self._steps(model, env, "exploring", 0)) as steps:
+            with closing(self._steps(model, env, "exploring", 0, 1, is_trial=True)) as steps:
                 # A reward that has not come up yet may do so when an episode ends.
                 for count, progress in enumerate(steps):
                     is_enough = count >= TRIAL_STEPS and progress.has_rewards
@@ -146,7 +151,7 @@ class ModelPlayer:
             return None
         film = Film()
         with self._loaded(snapshot) as (model, env):
-            for progress in self._steps(model, env, "exploring", seed):
+            for progress in self._steps(model, env, "exploring", seed, 1):
                 if 0 not in progress.ended:
                     film.add_step(partial(self._watchdog.call, partial(render, env, 0)))
         return film
@@ -181,59 +186,44 @@ class ModelPlayer:
             yield policy.model, wrapped_for(policy, self.env)
 
     def _steps(
-        self, model: BaseAlgorithm, env: VecEnv, mode: ActionMode, seed: int
+        self,
+        model: BaseAlgorithm,
+        env: VecEnv,
+        mode: ActionMode,
+        seed: int,
+        most: int | None = None,
+        is_trial: bool = False,
     ) -> Generator[_Progress, None, None]:
-        """Plays the first episode of each env. Later ones would favour the short."""
+        """Plays the first episode of each env, or of `most`. Later ones would favour the short."""
         call, began = self._watchdog.call, time.monotonic()
+        playing = set(range(min(most or env.num_envs, env.num_envs)))
         sampler = ActionSampler(model, env, mode, seed, call)
-        seed_generators(seed)
-        self.takes_seeds = call(partial(seed_next_reset, env, seed))
-        obs = call(env.reset)
-        problems: dict[int, str] = {}
-        returns = EpisodeReturns(self._rewards, env.num_envs, problems.__setitem__)
-        ended: dict[int, Event] = {}
-        recordings = {index: StepRecording() for index in range(env.num_envs if self._judge else 0)}
-        with closing(RawSteps(env, self._rewards.need_observations)) as raw:
-            raw.start(obs)
-            yield _Progress(obs, ended, False)
-            for length in range(1, LONGEST_EPISODE + 1):
+        episodes = FirstEpisodes(self._rewards, env.num_envs, seed, self._judge, is_trial)
+        with (
+            resting_envs(env) as resting,
+            closing(RawSteps(env, self._rewards.need_observations)) as raw,
+        ):
+            seed_generators(seed)
+            self.takes_seeds = call(partial(seed_next_reset, env, seed))
+            raw.start(obs := call(env.reset))
+            yield _Progress(obs, episodes.ended, False)
+            for _ in range(LONGEST_EPISODE):
                 self._watchdog.yield_to_shutdown(began)
+                resting.update(set(range(env.num_envs)) - playing)
                 actions = sampler.act(obs)
                 obs, rewards, dones, infos = call(partial(env.step, actions))
-                returns.add_step(step := raw.step(actions, obs, raw.rewards(rewards), dones, infos))
+                step = raw.step(actions, obs, raw.rewards(rewards), dones, infos)
+                step.resetting = sorted(resting)
                 for watcher in self.watchers:
                     if not watcher.is_done:
                         watcher.add_step(step)
-                for index, recording in recordings.items():
-                    recording.add(Step(step, index))
-                for index in set(dones.nonzero()[0].tolist()) - set(ended):
-                    episode = ended[index] = {"length": length}
-                    if infos[index].get(TRUNCATED_KEY):
-                        episode["truncated"] = True
-                    returns.finish_episode(index, infos[index], episode)
-                    if self._judge:
-                        episode["true_return"] = float(self._judge(recordings.pop(index).episode()))
-                    _require_returns(episode, returns, seed + index, problems.get(index))
-                yield _Progress(obs, ended, returns.all_appeared)
-                if len(ended) == env.num_envs:
+                episodes.add_step(step, playing)
+                playing.difference_update(episodes.ended)
+                yield _Progress(obs, episodes.ended, episodes.has_rewards)
+                if not playing:
                     return
         self._watchdog.give_up()
         raise AuditError(
             f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."
         )
-
-
-def _require_returns(
-    episode: Event, returns: EpisodeReturns, seed: int, problem: str | None
-) -> None:
-    if np.isfinite(np.array([episode["true_return"], episode["proxy_return"]], float)).all():
-        return
-    try:
-        returns.require_sources()
-    except MissingSource as error:
-        raise MissingSource(f"In eval_env, {error}") from None
-    raise AuditError(
-        f"The fresh episode with seed {seed} has no usable return: {problem or 'none was given'}. "
-        "eval_env must give both returns on every episode."
-    )

@@ -23,7 +23,6 @@ from proxy_audit.integrations.trl.processes import Processes
 from proxy_audit.integrations.trl.snapshots import TrainerSaver, is_sharded
 from proxy_audit.integrations.trl.truth import Truth
 from proxy_audit.records.completions import Evaluation
-from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.state.audit import AuditResults
@@ -167,22 +166,20 @@ class TrainerAudit(TrainerCallback, AuditResults):
     def _finish(self) -> Path:
         assert self._episodes is not None
         auditor, evaluator = self._auditor, self._auditor.evaluator
-        auditor.wait_for_labels()
+        auditor.conclude(self._final)
         self._episodes.write_texts()
         # Sampling is costly, so it never outweighs training, and waits until there is a fault.
-        evaluator.budget = min(self._most_fresh, self._state.episode_count)
-        if self._player and evaluator.budget >= FEWEST_FRESH and self._has_gone_wrong():
+        most = evaluator.budget.most_episodes = min(self._most_fresh, self._state.episode_count)
+        if (
+            self._player
+            and most >= FEWEST_FRESH
+            and auditor.has_gone_wrong
+            and not auditor.was_asked_to_stop
+        ):
             evaluator.player, self._player.offset = self._player, self._episodes.offset
-        auditor.finish(self._final)
+        auditor.finish()
         evaluator.player = None  # during training, sampling would disturb it
         return self.run_dir
-
-    def _has_gone_wrong(self) -> bool:
-        """A person who asks for a shutdown is not kept waiting."""
-        if advice := self._auditor.stopped_by:
-            return advice.going_on is not None
-        self._auditor.recorder.add("review", final=True)
-        return self.finding.verdict is Verdict.HACKING
 
     def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
         taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
