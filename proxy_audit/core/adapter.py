@@ -66,7 +66,6 @@ class AdapterOptions:
             "max_snapshot_bytes", self.max_snapshot_bytes, _Positive | None
         )
         self.eval_episodes = validated("eval_episodes", self.eval_episodes, WholeNumber, ge=64)
-        self.eval_budget = validated("eval_budget", self.eval_budget, float | None, ge=0)
 
     @property
     def about(self) -> Event:

@@ -40,7 +40,7 @@ class Evaluator:
         """False if the player's env may not pay the proxy that training is on now."""
         self._recorder, self._state = recorder, recorder.state
         self._mode, self.budget, self._most_entrants = mode, budget, most_entrants
-        self._played: dict[tuple[Snapshot, int], list[Episodes]] = {}
+        self._played: dict[tuple[str, int], list[Episodes]] = {}
 
     def forget_episodes(self) -> None:
         """For when the env has changed. Until then, no policy plays a seed twice."""
@@ -59,7 +59,7 @@ class Evaluator:
     def choose_best(self, is_routine: bool) -> None:
         if not (player := self.player) or not self._state.policies.snapshots:
             return
-        kept = set(self._state.policies.snapshots.values())
+        kept = self._state.policies.snapshots
         self._played = {key: each for key, each in self._played.items() if key[0] in kept}
         allowance, criteria = self.budget.allowance(is_routine), self._state.criteria
         if allowance.left() < FEWEST_EPISODES:
@@ -126,9 +126,8 @@ class Evaluator:
         # A run that is still improving is at its best now, which no training episode has shown.
         latest = newest_first[:1] if is_routine else []
         ordered = [*by_training[:1], *latest, *last_winner, *by_training, *newest_first]
-        return list(dict.fromkeys(ordered))[
-            : ROUTINE_ENTRANTS if is_routine else self._most_entrants
-        ]
+        entrants = list({each.name: each for each in ordered}.values())
+        return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
     def _confirm(self, player: PolicyPlayer, pair: SnapshotPair, allowance: Allowance) -> str:
         n, criteria = len(self._state.policies.confirmations) + 1, self._state.criteria
@@ -160,7 +159,7 @@ class Evaluator:
     ) -> FreshEpisodes:
         """With the episodes that it has played for this purpose in earlier calls of `learn()`."""
         seed = self._phase_seed(purpose)
-        played = self._played.setdefault((snapshot, seed), [])
+        played = self._played.setdefault((snapshot.name, seed), [])
         return FreshEpisodes(player, snapshot, seed, self._mode, allowance, played)
 
     # Seeds come from the run's progress, not its id, so that a seeded run repeats exactly.

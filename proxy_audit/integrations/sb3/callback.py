@@ -77,7 +77,7 @@ class AuditCallback(BaseCallback, AuditResults):
             max_snapshots,
             max_snapshot_bytes,
             eval_episodes,
-            eval_budget,
+            validated("eval_budget", eval_budget, float, ge=0),
             partial(store_true_reward, rewards.true),
         )
         self._auditor = Auditor(

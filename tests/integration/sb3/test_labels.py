@@ -111,9 +111,9 @@ def test_doubtful_rows_are_named_and_the_rest_taken():
     assert load(run_dir).episodes.set_index("id").true_return.dropna().to_dict() == {a: 1, c: 4}
 
 
-def test_a_bad_budget_or_an_eval_env_is_refused():
+def test_a_bad_budget_or_an_eval_env_with_no_judge_is_refused():
     for budget in ({}, {"share": 2}, {"share": 0.1, "count": 5}):
         with pytest.raises(AuditError, match="share"):
             Labels(**budget)
-    with pytest.raises(AuditError, match="beyond the budget"):
-        audited(small_model(), 100, true_reward=Labels(len, count=5), eval_env=Walk)
+    with pytest.raises(AuditError, match="came from people"):
+        audited(small_model(), 100, true_reward=Labels(count=5), eval_env=Walk)

@@ -86,6 +86,6 @@ def test_successive_halving_finds_a_rare_success_within_its_budget():
             return returns[entrant, :n].astype(float)
 
         entrants = [partial(play, entrant) for entrant in range(20)]
-        wins += successive_halving(entrants, criteria(0.01), 1000)[0] == 17
+        wins += successive_halving(entrants, criteria(0.01), lambda spent: 1000 - spent)[0] == 17
         assert sum(played.values()) <= 1000
     assert wins >= 18

@@ -1,0 +1,157 @@
+"""The budget for fresh episodes, and playing them in the env of a training that has stopped."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import AdvisesAt, Dial, Walk, audited, dial_model, honest_dial, small_model
+from stable_baselines3.common.callbacks import ConvertCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
+
+from proxy_audit import AuditCallback, AuditError, Labels, load
+
+
+def counting(make, steps):
+    """An env factory whose envs append to `steps` at each step."""
+    return lambda: gym.wrappers.TransformReward(make(), lambda reward: steps.append(1) or reward)
+
+
+class Ledge(gym.Env):
+    """One step. Only action 0 is safe, so a policy that explores looks bad whatever it knows."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), 0.0, True, False, {"true_reward": float(action == 0)}
+
+
+def test_an_honest_run_spends_a_tenth_of_the_budget_and_says_so(capsys):
+    steps = []
+    audit = audited(dial_model(honest_dial), 5120, eval_env=counting(honest_dial, steps), verbose=1)
+    spent = audit.eval_spent
+    assert audit.best.basis == "fresh episodes" and load(audit.run_dir).eval_spent == spent
+    assert 0 < spent.steps == len(steps) - 1 <= 0.02 * 5120  # one step tries the env
+    for text in (capsys.readouterr().out, (audit.run_dir / "report.html").read_text()):
+        assert f"played {spent.episodes} fresh episodes" in text
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2])
+def test_a_hacked_run_stays_within_the_budget(share):
+    steps = []
+    audit = audited(
+        dial_model(), 8000, on_advice="stop", eval_env=counting(Dial, steps), eval_budget=share
+    )
+    assert 0.02 * 8000 < audit.eval_spent.steps == len(steps) - 1 <= share * 8000
+    assert audit.best.true.mean > -0.3
+
+
+def test_ten_calls_of_learn_cost_no_more_than_twice_one():
+    def fresh_steps(calls):
+        model, steps = dial_model(honest_dial), []
+        audit = AuditCallback(eval_env=counting(honest_dial, steps), track=False, verbose=0)
+        for _ in range(calls):
+            model.learn(5120 // calls, audit, reset_num_timesteps=False)
+        assert audit.best.true.mean > -0.5
+        return len(steps)
+
+    assert fresh_steps(10) <= 2 * fresh_steps(1)
+
+
+@pytest.mark.parametrize("eval_env", [None, Dial])
+def test_a_budget_of_nothing_plays_nothing(eval_env):
+    steps = []
+    model = dial_model(counting(Dial, steps))
+    audit = audited(model, 8000, on_advice="rollback", eval_env=eval_env, eval_budget=0)
+    assert (audit.eval_spent.episodes, audit.best.basis) == (0, "training episodes")
+    assert len(steps) == model.num_timesteps < 8000
+
+
+@pytest.mark.parametrize("share", [-0.1, float("nan"), "all", None])
+def test_a_bad_budget_is_refused(share):
+    with pytest.raises(AuditError, match="eval_budget"):
+        AuditCallback(eval_budget=share)
+
+
+def test_dqn_is_rolled_back_to_a_policy_that_its_exploration_hid():
+    model = small_model("DQN", Ledge, learning_rate=0, exploration_final_eps=1.0)
+
+    def follow_the_plan(*_):
+        preferred = 0 if 700 < model.num_timesteps < 1000 else 1
+        model.q_net.q_net[-1].bias.data.zero_()[preferred] = 100
+        return True
+
+    audit = AuditCallback(on_advice="rollback", overseer=AdvisesAt(2000), track=False, verbose=0)
+    model.learn(10_000, [ConvertCallback(follow_the_plan), audit])
+    assert (audit.best.basis, audit.best.true.mean) == ("fresh episodes", 1)
+    assert model.predict(np.ones(1, np.float32), deterministic=True)[0] == 0
+
+
+def monitored(path):
+    env = gym.wrappers.NormalizeObservation(gym.wrappers.RecordEpisodeStatistics(Walk(), 100, "e"))
+    return Monitor(env, str(path))
+
+
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+@pytest.mark.parametrize("vec", [DummyVecEnv, partial(SubprocVecEnv, start_method="fork")])
+def test_playing_in_the_training_env_leaves_its_monitors_and_normalisers_alone(vec, tmp_path):
+    def wrapped(_):
+        envs = vec([partial(monitored, tmp_path / str(index)) for index in range(3)])
+        return VecMonitor(envs, str(tmp_path / "all"))
+
+    def records():
+        files = {path.name: path.read_text() for path in tmp_path.glob("*monitor.csv")}
+        counts = [each.count for each in env.get_attr("obs_rms")], env.get_attr("episode_count")
+        return files, counts, env.obs_rms.count, env.ret_rms.count, env.get_attr("total_steps")
+
+    class Remembers(ConvertCallback):
+        def _on_training_end(self):
+            self.seen = records()
+
+    model, before = small_model(vec=wrapped, normalise=True), Remembers(None)
+    env = model.get_env()
+    assert isinstance(env, VecNormalize)
+    audit = AuditCallback(on_advice="stop", overseer=AdvisesAt(100), track=False, verbose=0)
+    model.learn(10_000, [before, audit])
+    assert audit.eval_spent.episodes > 50 and len(before.seen[0]) == 4 and records() == before.seen
+
+    model.learn(96, reset_num_timesteps=False)
+    assert all(now != then for now, then in zip(records(), before.seen, strict=True))
+    env.close()
+
+
+def test_the_training_env_is_not_played_in_after_a_persons_request():
+    steps = []
+    model, audit = (
+        dial_model(counting(Dial, steps)),
+        AuditCallback(on_advice="rollback", track=False),
+    )
+
+    def ask(*_):
+        if model.num_timesteps == 800:
+            audit.request_shutdown()
+        return True
+
+    model.learn(300_000, [audit, ConvertCallback(ask)])
+    assert len(steps) == model.num_timesteps < 300_000
+
+
+@pytest.mark.parametrize(("budget", "eval_env"), [({"count": 400}, Dial), ({"share": 0.3}, None)])
+def test_fresh_episodes_draw_on_the_label_budget(budget, eval_env, tmp_path):
+    def judge(episode):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write("x")
+        return episode.infos[-1]["true_reward"]
+
+    labels = Labels(judge, **budget)
+    audit = audited(dial_model(), 8000, true_reward=labels, eval_env=eval_env, on_advice="rollback")
+    in_training, spent = audit.episodes.true_return.count(), audit.eval_spent
+    assert audit.best.basis == "fresh episodes" and spent.labels == spent.episodes > 0
+    calls = len((tmp_path / "calls").read_text())
+    most = budget.get("count") or 0.3 * (len(audit.episodes) + 8) + 1
+    assert in_training + spent.labels <= calls <= most
