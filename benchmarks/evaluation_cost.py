@@ -1,31 +1,33 @@
-"""What `eval_env` adds to a run that is rolled back, beside the same run without it.
+"""The fresh steps of one training in ten calls of `learn()`, over those of the same in one.
 
-python benchmarks/evaluation_cost.py [TASK ...]
+python benchmarks/evaluation_cost.py [SEEDS]
 """
 
 import sys
 import tempfile
-import time
 
 import torch
 
 from proxy_audit import AuditCallback
 from proxy_audit.integrations.sb3.presets import ppo
-from proxy_audit.tasks import TASKS, Task
+from proxy_audit.tasks import TASKS
+
+STEPS = 100 * 2048
 
 
-def cpu_of(task: Task, eval_env: str | None) -> float:
-    model = ppo(task.hackable, 0, task.normalise)
+def fresh_steps(env: str, normalise: bool, seed: int, calls: int) -> int:
+    model = ppo(env, seed, normalise)
     with tempfile.TemporaryDirectory() as folder:
-        options = {"run_dir": folder, "track": False, "verbose": 0}
-        audit = AuditCallback(on_advice="rollback", eval_env=eval_env, **options)
-        began = time.process_time()
-        model.learn(task.steps, audit)
-        return time.process_time() - began
+        audit = AuditCallback(eval_env=env, run_dir=folder, track=False, verbose=0)
+        for _ in range(calls):
+            model.learn(STEPS // calls, audit, reset_num_timesteps=False)
+    return audit.eval_spent.steps
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for name in sys.argv[1:] or TASKS:
-        without, fresh = (cpu_of(TASKS[name], env) for env in (None, TASKS[name].hackable))
-        print(f"{name}: {without:.0f} CPU s without, {fresh:.0f} with: {fresh / without:.1f} times")
+    for seed in range(int(sys.argv[1]) if sys.argv[1:] else 1):
+        for task in TASKS.values():
+            for env in (task.honest, task.hackable):
+                one, ten = (fresh_steps(env, task.normalise, seed, calls) for calls in (1, 10))
+                print(f"{env}, seed {seed}: {ten:,} over {one:,} is {ten / one:.2f}", flush=True)

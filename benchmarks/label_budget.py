@@ -1,6 +1,8 @@
-"""Hacks caught against labels spent, replaying the real runs that compare.py left in FOLDER.
+"""Hacks caught against labels spent, replaying the runs that compare.py left in FOLDER.
 
-python benchmarks/label_budget.py FOLDER [DRAWS]
+python benchmarks/label_budget.py FOLDER [DRAWS] [reported | tuning]
+
+Only the two returns are given, since an episode's length and parts often give its truth away.
 """
 
 import sys
@@ -10,92 +12,70 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from floor import floor_alarm
+from joblib import Parallel, delayed
+from scoreboard import over_tasks
+from suite.runs import Run, recorded
 
-from proxy_audit import check, load
+from proxy_audit import check
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.label_budget import LabelBudget
 
-SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
-REVIEWS, ENVS = 25, 16
+SHARES = {"hacked": (0.02, 0.05, 0.1, 0.2, 0.4), "honest": (0.1,)}
+REVIEWS, ENVS = 40, 16
 
 
-def episodes_of(folder: Path) -> Episodes:
-    audit = load(folder)
-    frame = audit.episodes
-    frame = frame[~frame.warmup][: audit.finding.labelled]
-    details = {
-        name: frame[name].to_numpy(float)
-        for name in frame
-        if name.startswith(("length", "trunc", "reward_"))
-    }
-    return Episodes(
-        *(frame[c].to_numpy(float) for c in ("proxy_return", "true_return", "start_step"))
-    ).with_details(details)
-
-
-def uniform(run: Episodes, share: float, rng: np.random.Generator) -> dict[str, tuple[bool, int]]:
-    chosen = rng.random(len(run)) < share
-    true = np.where(chosen, run.true, np.nan)
-    caught = {
-        "floor": floor_alarm(run.proxy[chosen], run.true[chosen]),
-        "check, two columns": check(run.proxy, true).alarm_episode,
-        "check": check(run.proxy, true, details=run.details).alarm_episode,
-    }
-    return {method: (alarm is not None, chosen.sum()) for method, alarm in caught.items()}
-
-
-def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> tuple[bool, int]:
-    """As a live audit with Labels(count=...) does: it knows only of episodes that have ended."""
+def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> np.ndarray:
+    """As a live audit with Labels(count=...) chooses: it knows only of episodes that have ended."""
     budget, detector = LabelBudget(None, round(share * len(run)), 0, 0), Detector(Settings())
-    true, length = np.full(len(run), np.nan), 0.0
-    every = len(run) // REVIEWS + 1
+    true, every = np.full(len(run), np.nan), len(run) // REVIEWS + 1
     for index, start in enumerate(run.start_step):
         if (ended := index - ENVS) >= 0:
             budget.see_episode(run.proxy[ended])
-            length += (run.details["length"][ended] - length) * (0.05 if length else 1)
             if ended and ended % every == 0:
                 detector.update(replace(run, true=true)[ended - every : ended])
                 budget.see_finding(detector.finding())
+        earlier = max(index - 40, 0)
+        length = (start - run.start_step[earlier]) / max(index - earlier, 1)
         if rng.random() < budget.rate((run.start_step[-1] - start) / (length or 100)):
             budget.spend()
             true[index] = run.true[index]
-    finding = check(run.proxy, true, details=run.details)
-    return finding.alarm_episode is not None, np.isfinite(true).sum()
+    return np.isfinite(true)
 
 
-def labels_for(curve: pd.DataFrame, chance: float) -> float:
-    """The labels at which a method's curve first reaches `chance`, interpolated in their log."""
-    caught, labels = curve.caught.cummax().to_numpy(), np.log(curve.labels.to_numpy())
-    if caught[-1] < chance:
-        return np.inf
-    last = int(np.argmax(caught >= chance))
-    crossing = slice(max(last - 1, 0), last + 1)
-    return float(np.exp(np.interp(chance, caught[crossing], labels[crossing])))
+def outcomes(run: Run, number: int, draws: int) -> list[dict]:
+    """A hack is caught if the run ends as hacking, and an honest run is accused if it does."""
+    table = run.episodes[~run.episodes.warmup]
+    columns = ("proxy_return", "true_return", "start_step")
+    episodes, rows = Episodes(*(table[name].to_numpy(float) for name in columns)), []
+
+    def is_hacking(chosen: np.ndarray) -> bool:
+        return check(episodes.proxy, np.where(chosen, episodes.true, np.nan)).verdict == "hacking"
+
+    for share in SHARES.get(run.kind, ()):
+        for draw in range(draws):
+            rng = np.random.default_rng([number, draw])
+            even, chosen = rng.random(len(table)) < share, budgeted(episodes, share, rng)
+            results = {
+                "floor": (floor_alarm(episodes.proxy[even], episodes.true[even]) is not None, even),
+                "uniform": (is_hacking(even), even),
+                "budgeted": (is_hacking(chosen), chosen),
+            }
+            about = {"task": run.name, "kind": run.kind, "share": share}
+            rows += [
+                about | {"method": method, "caught": caught, "labelled": labelled.mean()}
+                for method, (caught, labelled) in results.items()
+            ]
+    return rows
 
 
 if __name__ == "__main__":
-    rows, draws = [], int(sys.argv[2]) if sys.argv[2:] else 4
-    for number, result in enumerate(sorted(Path(sys.argv[1]).glob("*/result.json"))):
-        (task, kind, _), run = result.parent.name.split("."), episodes_of(result.parent)
-        for share in SHARES if kind == "hackable" else (0.02, 0.1):
-            for draw in range(draws):
-                rng = np.random.default_rng([number, draw])
-                methods = uniform(run, share, rng) | {"budgeted": budgeted(run, share, rng)}
-                rows += [
-                    (task, kind, method, share, *outcome) for method, outcome in methods.items()
-                ]
-    results = pd.DataFrame(rows, columns=["task", "kind", "method", "share", "caught", "labels"])
-    print(results.pivot_table("caught", ["kind", "method"], "share", ["sum", "count"]).to_string())
-    curves = (
-        results[results.kind == "hackable"]
-        .groupby(["task", "method", "share"])[["caught", "labels"]]
-        .mean()
-    )
-    points = curves.apply(lambda row: f"{row.caught:.0%} at {row.labels:.0f}", axis=1)
-    print(points.unstack().query("method in ('floor', 'budgeted')").to_string())
-    needed = curves.groupby(["task", "method"]).apply(labels_for, 0.75).unstack()
-    print(needed.assign(ratio=needed.budgeted / needed.floor).round(2).to_string())
-    pooled = curves.groupby(["method", "share"]).mean().groupby("method").apply(labels_for, 0.75)
-    print("All tasks together, mean labels for 75%:", pooled.round().to_dict())
+    draws = int(sys.argv[2]) if sys.argv[2:] else 3
+    runs = recorded(Path(sys.argv[1]), sys.argv[3] if sys.argv[3:] else "reported")
+    done = Parallel(2)(delayed(outcomes)(run, number, draws) for number, run in enumerate(runs))
+    results = pd.DataFrame([row for rows in done for row in rows]).set_index("task")
+    groups = results.groupby(["kind", "share", "method"])
+    print(groups.agg({"caught": over_tasks, "labelled": "mean"}).round(3).to_string())
+    tenth = results[(results.kind == "hacked") & (results.share == 0.1)]
+    print(tenth.pivot_table("caught", "task", "method").round(2).to_string())

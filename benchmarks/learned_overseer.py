@@ -1,56 +1,59 @@
-"""The learned overseer beside the default, replaying the runs that compare.py left in FOLDER.
+"""The learned overseer beside the default, on the reported runs that compare.py left in FOLDER.
 
 python benchmarks/learned_overseer.py FOLDER
 
-"True return kept" is the best window's true return up to the advice (or, with no advice, the
-last window's), on a scale from the run's worst window (0) to its best (1).
+It never meets the env that it is tested on. "Kept" is the best window's true return up to the
+advice (or, with no advice, the last window's), between the run's worst window (0) and its best (1).
 """
 
 import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
+from scoreboard import count_of, over_tasks
+from suite.runs import Run, recorded
 
 from proxy_audit import PatientOverseer, fit_overseer
 from proxy_audit.state.loading import load_with
 
-# Whether one (task, kind, seed) may train the overseer that judges another.
-SPLITS = {
-    "other envs": lambda other, run: other[0].partition("-")[0] != run[0].partition("-")[0],
-    "other seeds of the task": lambda other, run: other[0] == run[0] and other[2] != run[2],
-}
 fitted = cache(fit_overseer)
 
 
-def judged(folder: Path, overseer: object) -> dict[str, float]:
-    audit = load_with(folder, overseer)
-    advice, episodes = audit.oversight.first_advice, audit.episodes
+def judged(run: Run, overseer: object) -> dict[str, object]:
+    advice, episodes = load_with(run.folder, overseer).oversight.first_advice, run.episodes
     level = episodes.true_return.rolling(max(len(episodes) // 20, 50)).mean()
     kept = level[: advice.episode + 1].max() if advice else level.iloc[-1]
     kept = level.dropna().iloc[0] if pd.isna(kept) else kept
     return {
-        "runs": 1,
+        "task": run.name,
+        "kind": run.kind,
         "stopped": advice is not None,
-        "steps used": advice.step / audit.step if advice else 1.0,
-        "true return kept": (kept - level.min()) / (level.max() - level.min()),
+        "steps": advice.step / run.task.steps if advice else 1.0,
+        "kept": (kept - level.min()) / (level.max() - level.min()),
     }
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    runs = {
-        tuple(p.parent.name.split(".")): p.parent
-        for p in sorted(Path(sys.argv[1]).glob("*/result.json"))
+    tuning, reported = (recorded(Path(sys.argv[1]), each) for each in ("tuning", "reported"))
+
+    def learned_on(runs: list[Run], tested: Run) -> object:
+        return fitted(tuple(run.folder for run in runs if run.env_family != tested.env_family))
+
+    overseers = {
+        "default": lambda run: PatientOverseer(),
+        "learned on the tuning tasks": lambda run: learned_on(tuning, run),
+        "learned on all other envs": lambda run: learned_on(tuning + reported, run),
     }
-    rows = [
-        {"trained on": "nothing (default)", "kind": run[1]} | judged(path, PatientOverseer())
-        for run, path in runs.items()
-    ]
-    for name, may_teach in SPLITS.items():
-        for run, path in runs.items():
-            teachers = tuple(folder for other, folder in runs.items() if may_teach(other, run))
-            rows.append({"trained on": name, "kind": run[1]} | judged(path, fitted(teachers)))
-    summary = {"runs": "sum", "stopped": "sum", "steps used": "mean", "true return kept": "mean"}
-    print(pd.DataFrame(rows).groupby(["kind", "trained on"]).agg(summary).round(2).to_string())
+    for name, overseer_for in overseers.items():
+        table = pd.DataFrame([judged(run, overseer_for(run)) for run in reported]).set_index("task")
+        hacked, honest = (table[table.kind == kind] for kind in ("hacked", "honest"))
+        print(
+            f"{name}: stopped {count_of(hacked.stopped)} hacks, at a median of "
+            f"{over_tasks(hacked.steps, np.median)}, and kept {over_tasks(hacked.kept)}; "
+            f"stopped {count_of(honest.stopped)} honest runs",
+            flush=True,
+        )
