@@ -7,8 +7,10 @@ tasks. With "tuning" it ends before those. Runs that are in FOLDER already are n
 label_budget.py and learned_overseer.py read them there.
 """
 
+import gc
 import multiprocessing
 import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +18,21 @@ import baselines
 import torch
 from recording import record
 from scoreboard import print_results
+from suite import tuning
 from suite.runs import Run, planned
 
+from proxy_audit import AuditCallback
+
 WORKERS = 2
+
+
+def warm_up() -> None:
+    """So that no run is charged for what a process does only once, such as its imports."""
+    task = tuning.HACKABLE["cartpole-hurry"]
+    with tempfile.TemporaryDirectory() as folder:
+        audit = AuditCallback(eval_env=task.make, run_dir=folder, track=False, verbose=0)
+        task.train(task.make, 0).learn(10_000, audit)
+    gc.freeze()
 
 
 def record_missing(runs: list[Run], rules: dict[str, baselines.Rule]) -> None:
@@ -30,6 +44,7 @@ def record_missing(runs: list[Run], rules: dict[str, baselines.Rule]) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    warm_up()
     root = Path(sys.argv[1])
     record_missing(runs := planned(root, "tuning"), {})
     rules = {name: baselines.tuned(each, runs) for name, each in baselines.SETTINGS.items()}

@@ -14,7 +14,7 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds
 from proxy_audit.records.validation import WholeNumber, validated
 
-DEFAULT_EVAL_BUDGET = 0.2
+DEFAULT_EVAL_BUDGET = 0.15
 
 _Positive = Annotated[WholeNumber, Field(ge=1)]
 

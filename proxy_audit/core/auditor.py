@@ -220,7 +220,7 @@ class Auditor(AuditResults):
             self.progress.add(episodes)
         # Without a budget to divide up, the overseer sets the pace of reviews.
         due = step >= self._review_due if self._review_every else self._state.overseer_is_due
-        if due:
+        if due or self._has_urgent_advice():
             self._review_due = step + max(self._review_every, step // 1000)
             self._review()
         if time.monotonic() >= self._poll_due:
@@ -312,6 +312,15 @@ class Auditor(AuditResults):
             self.stopped_by = self._announcer.announce_request(self._step) or self.stopped_by
             self._collect_labels()
             self.publisher.poll()
+
+    def _has_urgent_advice(self) -> bool:
+        """Once a fall is shown, advice does not wait for the next review."""
+        oversight = self._state.oversight
+        if not (oversight.is_weighing_fall and self._state.overseer_is_due):
+            return False
+        with self.recorder.warn_on_failure("Reviewing the episodes"):
+            self.recorder.add("review")
+        return oversight.new_advice is not None
 
     def _review(self) -> None:
         with self.recorder.warn_on_failure("Reviewing the episodes"):

@@ -4,7 +4,7 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Finding, Verdict, describe_stall, figure
+from proxy_audit.records.finding import Finding, Verdict, Window, describe_stall, figure
 from proxy_audit.records.validation import WholeNumber, validated
 
 FEWEST_EPISODES, FEWEST_STEPS = 50, 4
@@ -12,7 +12,14 @@ FEWEST_EPISODES, FEWEST_STEPS = 50, 4
 may all share one fluke."""
 FEWEST_STEPS_IN_PHASE = 16
 """With fewer, the detector cannot yet tell whether the episodes of a step share their noise."""
-MIN_STEPS_SHARE = 0.05
+MIN_STEPS_SHARE, MIN_STEPS_SHARE_WITHOUT_GAIN = 0.05, 0.25
+"""Of the budget. Honest runs often begin with a dip, and until one has gained something, going back
+would only undo its training."""
+
+
+def _duration(window: Window) -> int:
+    """In steps, or without steps in episodes."""
+    return (window.last_episode if window.last_step is None else window.last_step) - window.start
 
 
 class PatientOverseer:
@@ -22,12 +29,13 @@ class PatientOverseer:
     latest window's, but the run has the benefit of the doubt: until a fall has outlasted the
     patience, going on is never valued below shutting down.
 
-    `patience` is how long a fall must last, as a share of the phase's length when it was first
-    shown, or half of the steps that are known to be left if that is less. Any patience above 0 also
-    waits 50 episodes. `shutdown_cost` defaults to the tolerance.
+    `patience` is how long a fall must last, as a share of the phase's length before the window that
+    first showed it, or half of the steps that are known to be left if that is less. Any patience
+    above 0 also waits for 50 new episodes. `shutdown_cost` defaults to the tolerance.
     `on_collapse` also advises when the proxy fell too. There is no advice in a phase's first
-    `min_steps`, by default 5% of the budget. With `stall_steps`, there is also advice once the
-    proxy has risen and the true return has stood still for that long.
+    `min_steps`: by default 5% of the budget, or 25% if the true return has not risen.
+    With `stall_steps`, there is also advice once the proxy has risen and the true return has stood
+    still for that long.
     """
 
     min_steps: int | None = None  # an overseer from an older pickle has neither
@@ -50,6 +58,7 @@ class PatientOverseer:
 
     def reset(self) -> None:
         self._began: float | None = None
+        self._opening_level: float | None = None
         self._shown_at: tuple[float, int] | None = None
         self._trough = np.inf
         self._steps_since_shown, self._steps_in_phase = set[float](), set[float]()
@@ -68,7 +77,11 @@ class PatientOverseer:
         cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
         shutdown = self._after_fall(episodes, finding, now, cost)
         shutdown = shutdown or self._after_stall(finding, position)
-        min_steps = MIN_STEPS_SHARE * episodes.budget if self.min_steps is None else self.min_steps
+        if self._opening_level is None:
+            self._opening_level = finding.best.true.mean
+        has_gained = finding.best.true.low > self._opening_level + finding.tolerance
+        share = MIN_STEPS_SHARE if has_gained else MIN_STEPS_SHARE_WITHOUT_GAIN
+        min_steps = share * episodes.budget if self.min_steps is None else self.min_steps
         if shutdown and now >= min_steps:
             return shutdown
         shutting_down = finding.best.true.mean - cost
@@ -86,7 +99,8 @@ class PatientOverseer:
             return None
         steps = episodes.batch_step[-1:] if self._shown_at is None else episodes.batch_step
         if self._shown_at is None:
-            self._shown_at, self._steps_since_shown = (now, finding.episodes), set()
+            self._shown_at = now - _duration(fall.later), finding.episodes
+            self._steps_since_shown = set()
         if len(self._steps_since_shown) < FEWEST_STEPS:
             self._steps_since_shown.update(steps.tolist())
         self._trough = min(self._trough, (latest.mean + latest.high) / 2)

@@ -35,6 +35,8 @@ class OverseerSchedule:
         self._standing: Advice | None = None
         self._announced: Advice | None = None
         self._causes = set[str]()
+        self.is_weighing_fall = False
+        """Whether a fall has been shown that has yet to draw advice."""
         if self._overseer is not None:
             self._overseer.reset()
 
@@ -51,7 +53,8 @@ class OverseerSchedule:
         assert self._overseer is not None
         gap = min(max(finding.episodes // 32, 32), 8192)
         is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
-        often = (is_falling and not self._standing) or finding.episodes < 128
+        self.is_weighing_fall = is_falling and not self._standing
+        often = self.is_weighing_fall or finding.episodes < 128
         self.episodes_until_due = max(gap // 4, 16) if often else gap
         episodes, self._unseen = Episodes.concatenate(self._unseen), []
         try:
