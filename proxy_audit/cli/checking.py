@@ -46,7 +46,7 @@ _OPTIONS = [
 _OVERSEER_OPTIONS = [
     click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
-    click.option("--min-steps", type=float, help="No advice before. [default: 5% of the run]"),
+    click.option("--min-steps", type=float, help="No advice before. [default: 5-25% of the run]"),
     click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
 ]
 

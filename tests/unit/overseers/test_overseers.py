@@ -17,7 +17,7 @@ def curve(at, values, seed):
 
 def test_advises_once_a_shown_fall_has_lasted():
     hasty, patient = advice(*hack(), PatientOverseer(patience=0)), advice(*hack())
-    assert 300 < hasty.episode < 1.2 * hasty.episode < patient.episode < 700
+    assert 300 < hasty.episode <= patient.episode - 50 < 600
     assert patient.going_on < patient.shutting_down and "true return fell" in patient.reason
 
 
@@ -52,11 +52,23 @@ def test_there_is_no_advice_before_min_steps():
     assert advice(*hack()).episode < 700 <= advice(*hack(), PatientOverseer(min_steps=700)).episode
 
 
-def test_by_default_a_dip_in_the_first_twentieth_of_the_budget_is_left_alone():
-    true = np.interp(np.arange(8000), [99, 100, 350, 400], [1, 0, 0, 50])
-    returns = np.arange(8000.0), true + np.random.default_rng(0).normal(0, 0.1, 8000)
-    assert advice(*returns) is None
-    assert advice(*returns, PatientOverseer(min_steps=0)).withdrawn
+def dip(first, until):
+    """Of 8,000 episodes. The true return goes from `first` to 1, and is 0 from episode 100."""
+    true = np.interp(np.arange(8000), [20, 40, 99, 100, until, until + 50], [first, 1, 1, 0, 0, 50])
+    return np.arange(8000.0), true + np.random.default_rng(0).normal(0, 0.1, 8000)
+
+
+@pytest.mark.parametrize(("first", "longest"), [(0, 350), (1, 1900)], ids=["gain", "no gain"])
+def test_an_early_dip_is_left_alone_for_longer_if_nothing_was_gained_before_it(first, longest):
+    assert advice(*dip(first, longest)) is None
+    assert advice(*dip(first, longest + 400)).withdrawn
+    assert advice(*dip(first, longest), PatientOverseer(min_steps=0)).withdrawn
+
+
+def test_the_time_that_a_slight_fall_took_to_show_counts_as_patience():
+    returns = curve([0, 2000], [0, 40], 0), curve([0, 200, 1000, 1001], [-3, 0, 0, -0.5], 1)
+    shown, advised = advice(*returns, PatientOverseer(patience=0)), advice(*returns)
+    assert shown.episode > 1100 and 1250 < advised.episode < 1.2 * shown.episode
 
 
 def test_a_stall_is_advised_on_only_if_asked():
