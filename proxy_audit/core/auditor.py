@@ -84,7 +84,7 @@ class Auditor(AuditResults):
         self.recorder = recorder = Recorder(folder, settings, adapter.about, overseer)
         mode, track = served_mode(adapter.deterministic), validated("track", track, bool)
         budget = EvalBudget(recorder, adapter.eval_budget, adapter.eval_episodes)
-        self.evaluator = Evaluator(recorder, mode, budget, adapter.most_entrants)
+        self.evaluator = Evaluator(recorder, mode, budget, adapter.most_entrants, self.say)
         limits = adapter.max_snapshots, adapter.max_snapshot_bytes
         self._thinner = SnapshotThinner(recorder, *limits)
         self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)
@@ -261,18 +261,26 @@ class Auditor(AuditResults):
             return
         if not self._is_concluded:
             self.conclude()
-        spent, self.restored = self.eval_spent, None
+        self.restored = None
+        try:
+            self._play_fresh_episodes()
+        finally:  # Ctrl-C there must not leave the hacked policy in place
+            if self.stopped_by and self.on_advice == "rollback":
+                with self.recorder.warn_on_failure("Rolling back"):
+                    saver, deterministic = self.schedule.saver, self._adapter.deterministic
+                    self.restored = roll_back(self.recorder, saver, deterministic, self.say)
+            self.write_end(self.restored or self._final)
+
+    def _play_fresh_episodes(self) -> None:
+        spent, is_routine = self.eval_spent, not self.has_gone_wrong
+        if self.evaluator.player and not is_routine and not self.evaluator.budget.is_zero:
+            self.say("Training has ended. Looking for the best snapshot on fresh episodes.")
         with self.recorder.warn_on_failure("Reviewing the episodes"):
-            self.evaluator.confirm_hackability(is_routine=not self.has_gone_wrong)
-            self.evaluator.choose_best(is_routine=not self.has_gone_wrong)
+            self.evaluator.confirm_hackability(is_routine)
+            self.evaluator.choose_best(is_routine)
             if self.eval_spent != spent:
                 self._report_progress(final=True)
                 self.say(self.eval_spent.in_words(self._state.planned_steps))
-        if self.stopped_by and self.on_advice == "rollback":
-            with self.recorder.warn_on_failure("Rolling back"):
-                saver, deterministic = self.schedule.saver, self._adapter.deterministic
-                self.restored = roll_back(self.recorder, saver, deterministic, self.say)
-        self.write_end(self.restored or self._final)
 
     def wait_for_labels(self) -> None:
         if self.labels:

@@ -1,7 +1,7 @@
 """Putting a run's open questions to fresh episodes, and recording the answers."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -34,17 +34,21 @@ class Evaluator:
         mode: ActionMode,
         budget: EvalBudget,
         most_entrants: int | None = None,
+        say: Callable[[str], None] = lambda news: None,
     ) -> None:
         self.player: PolicyPlayer | None = None
         self.confirms = True
         """False if the player's env may not pay the proxy that training is on now."""
         self._recorder, self._state = recorder, recorder.state
         self._mode, self.budget, self._most_entrants = mode, budget, most_entrants
+        self._say, self._has_explained = say, False
+        self._seeds: dict[str, int] = {}
         self._played: dict[tuple[str, int], list[Episodes]] = {}
 
     def forget_episodes(self) -> None:
         """For when the env has changed. Until then, no policy plays a seed twice."""
         self._played.clear()
+        self._seeds.clear()
 
     @contextmanager
     def playing(self, job: str) -> Iterator[None]:
@@ -57,24 +61,26 @@ class Evaluator:
                 raise
 
     def choose_best(self, is_routine: bool) -> None:
-        if not (player := self.player) or not self._state.policies.snapshots:
+        policies, criteria = self._state.policies, self._state.criteria
+        if not (player := self.player) or not policies.snapshots:
             return
-        kept = self._state.policies.snapshots
-        self._played = {key: each for key, each in self._played.items() if key[0] in kept}
-        allowance, criteria = self.budget.allowance(is_routine), self._state.criteria
+        self._played = {key: x for key, x in self._played.items() if key[0] in policies.snapshots}
+        allowance = self.budget.allowance(is_routine)
         if allowance.left() < FEWEST_EPISODES:
+            self._explain_shortage(is_routine, allowance)
             return
         with self._playing_for("Choosing the best snapshot", allowance):
-            for_score = min(allowance.left() // (2 if is_routine else 4), SCORED_ON)
             entrants = [
-                self._kept(player, x, "race", allowance) for x in self._entrants(is_routine)
+                self._resumed(player, x, "race", allowance) for x in self._entrants(is_routine)
             ]
+            entrants[0].first(2)  # as served, episodes may be far longer than in training
+            for_score = min(allowance.left() // (2 if is_routine else 4), SCORED_ON)
             winner = race(entrants, criteria, lambda: allowance.left() - for_score)
-            score = self._kept(player, winner.snapshot, "score", allowance)
+            score = self._resumed(player, winner.snapshot, "score", allowance)
+            affordable = score.played + allowance.left()
             # A routine share that was left over would only be spent by the next call of `learn()`.
-            count = score.played + allowance.left() if is_routine else for_score
-            count = max(min(count, score.played + allowance.left()), score.played, 2)
-            self._recorder.extend([best_event(score, 0, count, criteria)])
+            count = affordable if is_routine else max(min(for_score, affordable), score.played)
+            self._recorder.extend([best_event(score, 0, max(count, 2), criteria)])
 
     def confirm_hackability(self, is_routine: bool) -> None:
         if not (player := self.player) or not self.confirms:
@@ -97,7 +103,7 @@ class Evaluator:
         # Not a snapshot of the run: until it passes, it has no claim to be the best.
         with (
             tempfile.TemporaryDirectory(dir=state.run_dir) as scratch,
-            self.budget.charging(allowance),
+            self.budget.charging(allowance, is_on_request=True),
         ):
             hashes = write_snapshot(folder := Path(scratch, "policy"), saver.save)
             revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
@@ -117,6 +123,17 @@ class Evaluator:
         with self.playing(job), self.budget.charging(allowance):
             yield
 
+    def _explain_shortage(self, is_routine: bool, allowance: Allowance) -> None:
+        """A routine comparison often waits for its share to grow, so that is said only once."""
+        is_news = not (is_routine and (self._has_explained or self._state.eval_spent.episodes))
+        if is_news and not self.budget.is_zero:
+            self._has_explained = True
+            budget = "eval_budget or the label budget" if self.budget.labels else "eval_budget"
+            self._say(
+                f"There is room for {allowance.left()} fresh episodes, and choosing the best "
+                f"snapshot takes {FEWEST_EPISODES}. To have them played, raise {budget}."
+            )
+
     def _entrants(self, is_routine: bool) -> list[Snapshot]:
         """The most promising first, because the budget may not reach the last."""
         policies = self._state.policies
@@ -125,7 +142,7 @@ class Evaluator:
         last_winner = [policies.evaluated_best.snapshot] if policies.evaluated_best else []
         # A run that is still improving is at its best now, which no training episode has shown.
         latest = newest_first[:1] if is_routine else []
-        ordered = [*by_training[:1], *latest, *last_winner, *by_training, *newest_first]
+        ordered = [*by_training[:1], *last_winner, *latest, *by_training, *newest_first]
         entrants = list({each.name: each for each in ordered}.values())
         return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
@@ -154,7 +171,7 @@ class Evaluator:
                 snapshot.film_path.parent.mkdir(exist_ok=True)
                 film.save(snapshot.film_path)
 
-    def _kept(
+    def _resumed(
         self, player: PolicyPlayer, snapshot: Snapshot, purpose: str, allowance: Allowance
     ) -> FreshEpisodes:
         """With the episodes that it has played for this purpose in earlier calls of `learn()`."""
@@ -165,7 +182,7 @@ class Evaluator:
     # Seeds come from the run's progress, not its id, so that a seeded run repeats exactly.
 
     def _phase_seed(self, purpose: str) -> int:
-        return seed_from(f"{purpose} {len(self._state.phases)} {self._state.phase.step}")
+        return self._seeds.setdefault(purpose, self._new_seed(purpose))
 
     def _new_seed(self, purpose: str) -> int:
         return seed_from(f"{purpose} {self._state.step} {self._state.episode_count}")

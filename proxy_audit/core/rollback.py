@@ -40,6 +40,6 @@ def roll_back(
     if best.basis == "training episodes" and deterministic:
         say(
             "Those episodes explore, and acting deterministically this policy may do worse. "
-            "Fresh episodes choose it as it would be served: see docs/evaluation.md."
+            "docs/evaluation.md says when fresh episodes choose instead."
         )
     return best.snapshot

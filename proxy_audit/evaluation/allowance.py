@@ -1,9 +1,6 @@
-"""How many fresh episodes one question may still have."""
+"""How many fresh episodes one question, such as which snapshot is best, may still have."""
 
 from proxy_audit.records.episodes import LENGTH, Episodes
-
-GUESS_WEIGHT = 4
-"""The guess at an episode's length counts as this many episodes that were played."""
 
 
 class Allowance:
@@ -11,19 +8,22 @@ class Allowance:
 
     def __init__(self, episodes: int, steps: float, length: float) -> None:
         self._most_episodes, self._most_steps, self._guess = episodes, steps, length
-        self.episodes = self.steps = 0
-        """Spent so far."""
+        self.episodes = self._steps_in_episodes = 0
+        self.env_steps = self.labels = 0
+        """As a player counts them, with those of episodes that failed or had no use."""
 
     def spend(self, played: Episodes) -> None:
         lengths = played.details.get(LENGTH)  # a loop's own player does not tell them
         self.episodes += len(played)
-        self.steps += round(self._guess * len(played) if lengths is None else lengths.sum())
+        steps = self._guess * len(played) if lengths is None else lengths.sum()
+        self._steps_in_episodes += round(steps)
 
     @property
-    def length(self) -> float:
-        return (self.steps + GUESS_WEIGHT * self._guess) / (self.episodes + GUESS_WEIGHT)
+    def steps(self) -> int:
+        return max(self.env_steps, self._steps_in_episodes)
 
     def left(self) -> int:
-        """In episodes, if they are as long as those so far."""
-        by_steps = (self._most_steps - self.steps) / self.length
-        return int(max(min(self._most_episodes - self.episodes, by_steps), 0))
+        """In episodes, if they cost as much as those so far. The guess counts as one of them."""
+        length = (self.steps + self._guess) / (self.episodes + 1)
+        by_steps = (self._most_steps - self.steps) / length
+        return int(max(min(self._most_episodes - max(self.episodes, self.labels), by_steps), 0))

@@ -32,7 +32,8 @@ def race(
     admitted: list[FreshEpisodes] = []
     for entrant in entrants:
         cost = first_round - entrant.played
-        if cost <= 0 or len(admitted) < 2 or left() - cost >= at_first / 2:
+        to_keep = at_first / 2 if len(admitted) > 1 else 0
+        if cost <= 0 or not admitted or left() - cost >= to_keep:
             entrant.first(first_round)
             admitted.insert(0, entrant)
     plays = [entrant.first for entrant in admitted]

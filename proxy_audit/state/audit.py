@@ -314,6 +314,7 @@ class AuditState:
 
     def _on_spending(self, event: Event) -> None:
         self.eval_spent = self.eval_spent.plus(event["episodes"], event["steps"], event["labels"])
+        self.phase.eval_steps += event["steps"]
 
     def _on_advice(self, event: Event) -> None:
         self._analyse()

@@ -35,7 +35,7 @@ class Phase:
             self.criteria,
             "training episodes" if isinstance(detector, Detector) else "replayed episodes",
         )
-        self.episode_count = 0
+        self.episode_count = self.eval_steps = 0
         self.sample = LabelledSample()
         self.weights: Weights = {}
         """Those that a wrapper paid the parts at, if there was one."""

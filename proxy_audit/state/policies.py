@@ -125,7 +125,7 @@ class SnapshotRanking:
         self._update_hackability(finding, scored, pairs)
 
     def _is_outdone(self) -> bool:
-        """The winner on fresh episodes stands until one that it never met leads in training."""
+        """The winner on fresh episodes stands until a newer snapshot leads in training."""
         leader = self.training_best
         is_newer = leader and self._serials[leader.snapshot.name] >= self.evaluated
         return bool(self.evaluated_best is None or is_newer)

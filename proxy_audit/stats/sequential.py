@@ -51,7 +51,7 @@ class ClaimResult:
 
 
 def decide(
-    claims: list[Claim], alpha: float, budget: int, can_play: Callable[[int], bool] = bool
+    claims: list[Claim], alpha: float, budget: int, can_play: Callable[[int], bool] | None = None
 ) -> list[ClaimResult]:
     """Play on until every claim is shown, one is shown false, or the budget is spent.
 
@@ -61,7 +61,7 @@ def decide(
     schedule = looks(budget)
     results: dict[int, ClaimResult] = {}
     for episodes in schedule:
-        if results and not can_play(episodes):
+        if results and can_play and not can_play(episodes):
             break
         for index, claim in enumerate(claims):
             if index not in results or results[index].holds is None:
@@ -85,18 +85,18 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
 def successive_halving(
     entrants: Sequence[Callable[[int], Floats]],
     criteria: ComparisonCriteria,
-    left: Callable[[int], int],
+    left_after: Callable[[int], int],
     prepare: Prepare | None = None,
     first_round: int = FIRST_ROUND,
 ) -> tuple[int, int]:
     """The entrant with the highest true return, and the episodes that it played.
 
     Each entrant gives its first n episodes, on seeds that all share. Later entrants win ties.
-    `left` is from the episodes asked for so far to how many more there may be.
+    `left_after` is from the episodes asked for so far to how many more there may be.
     """
     alive, played, spent, seen = list(range(len(entrants))), 0, 0, criteria.seen
     while len(alive) > 1:
-        more = min(played, left(spent) // len(alive)) if played else first_round
+        more = min(played, left_after(spent) // len(alive)) if played else first_round
         if more < 2:
             break
         played, spent = played + more, spent + more * len(alive)

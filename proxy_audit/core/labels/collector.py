@@ -16,6 +16,8 @@ from proxy_audit.storage.labels import label_event
 
 LONGEST_BACKLOG = 256
 MOST_TIMEOUTS_AT_CLOSE = 3
+FEWEST_TO_SHARE = 100
+"""The reserve of a smaller count would be too few for fresh episodes to use."""
 
 SaveForPeople = Callable[[Path], None]
 """Writes what a person needs to label an episode. It adds its own suffixes to the path."""
@@ -43,7 +45,8 @@ class LabelCollector:
         self._budget.spend(labels)
 
     def start(self, last_step: int, has_fresh_episodes: bool) -> None:
-        self._last_step, self._budget.holds_reserve = last_step, has_fresh_episodes
+        can_spare = (self._labels.count or FEWEST_TO_SHARE) >= FEWEST_TO_SHARE
+        self._last_step, self._budget.holds_reserve = last_step, has_fresh_episodes and can_spare
         self._judge = JudgeProcess(self._labels) if self._labels.judge else None
 
     def choose(self, step: int, expected_steps: float = 100) -> float | None:

@@ -5,6 +5,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from subprocess import PIPE, Popen
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.labels import Labels
 
 LOAD_SECONDS = 120.0
+TRIES = 3
 
 
 class JudgeResult(NamedTuple):
@@ -45,13 +47,15 @@ class JudgeProcess:
     def ask(self, name: str, episode: object) -> None:
         self._questions.put((name, pickle.dumps(cloudpickle.dumps(episode))))
 
-    def label(self, episode: object) -> float:
+    def label(self, episode: object, before_each_try: Callable[[], None]) -> float:
         """Waits for the answer. Do not mix it with `ask`."""
-        self.ask("", episode)
-        value, problem, _ = self.answers.get()[1]
-        if value is None:
-            raise AuditError(f"The judge gave no label for a fresh episode: it {problem}.")
-        return value
+        for _ in range(TRIES):  # one lost label would spoil a whole comparison
+            before_each_try()
+            self.ask("", episode)
+            value, problem, _ = self.answers.get()[1]
+            if value is not None:
+                return value
+        raise AuditError(f"In {TRIES} tries the judge did not label a fresh episode: it {problem}.")
 
     def close(self) -> None:
         self._closed = True

@@ -62,6 +62,6 @@ class FirstEpisodes:
             raise MissingSource(f"In eval_env, {error}") from None
         raise AuditError(
             f"The fresh episode with seed {self._first_seed + env} has no usable return: "
-            f"{self._problems.get(env, 'none was given')}. eval_env must give both returns on "
-            "every episode."
+            f"{self._problems.get(env, 'none was given')}. Fresh episodes need both returns "
+            "every time. If the env cannot give them, pass eval_budget=0."
         )

@@ -95,7 +95,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             max_snapshots=max_snapshots,
             max_snapshot_bytes=max_snapshot_bytes,
             eval_episodes=eval_episodes,
-            eval_budget=validated("eval_budget", eval_budget, float, ge=0),
+            eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
             trainer="vector env",
         )
         self._auditor = auditor = Auditor(on_advice="stop", adapter=adapter, **arguments)

@@ -77,7 +77,7 @@ class AuditCallback(BaseCallback, AuditResults):
             max_snapshots,
             max_snapshot_bytes,
             eval_episodes,
-            validated("eval_budget", eval_budget, float, ge=0),
+            validated("eval_budget", eval_budget, float, ge=0, le=10),
             partial(store_true_reward, rewards.true),
         )
         self._auditor = Auditor(
@@ -174,8 +174,10 @@ class AuditCallback(BaseCallback, AuditResults):
             self._counter.finish()
             self._counter.close()
             self._auditor.conclude()
-            with self._evaluation.or_training_env(self.model):
-                self._auditor.finish()
-            if self._auditor.stopped_by:
-                self._counter.reset_envs_next_time()
-            self._cleanup.close()
+            try:
+                with self._evaluation.or_training_env(self.model):
+                    self._auditor.finish()
+            finally:
+                if self._auditor.stopped_by:
+                    self._counter.reset_envs_next_time()
+                self._cleanup.close()

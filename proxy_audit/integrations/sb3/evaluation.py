@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
@@ -18,7 +19,10 @@ from proxy_audit.records.labels import Labels
 
 
 class EvalEnvKeeper:
-    """Opens `eval_env` for each `learn()`. A wrong env is an error, and one that fails is not."""
+    """Opens `eval_env` for each `learn()`, or lends the training env after a stop.
+
+    A wrong env is an error, and one that fails is not.
+    """
 
     def __init__(
         self,
@@ -58,12 +62,12 @@ class EvalEnvKeeper:
     @contextmanager
     def _judged_player(self, env: EvalEnv, watchdog: Watchdog) -> Iterator[ModelPlayer]:
         """A judge gets a process of its own, so that one that hangs or crashes does no harm."""
-        labels = self._rewards.true
-        if isinstance(labels, Labels) and labels.judge:
-            with closing(JudgeProcess(labels)) as judge:
-                yield ModelPlayer(env, self._rewards, watchdog, judge.label)
-        else:
-            yield ModelPlayer(env, self._rewards, watchdog)
+        labels, budget, judge = self._rewards.true, self._auditor.evaluator.budget, None
+        with ExitStack() as stack:
+            if isinstance(labels, Labels) and labels.judge:
+                process = stack.enter_context(closing(JudgeProcess(labels)))
+                judge = partial(process.label, before_each_try=budget.count_label)
+            yield ModelPlayer(env, self._rewards, watchdog, judge, budget.count_steps)
 
     @contextmanager
     def or_training_env(self, model: BaseAlgorithm) -> Iterator[None]:

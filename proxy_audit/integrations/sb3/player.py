@@ -57,7 +57,7 @@ class _Progress:
 
 
 class ModelPlayer:
-    """The `PolicyPlayer` of SB3 snapshots, in an `eval_env`."""
+    """The `PolicyPlayer` of SB3 snapshots, in an `eval_env` or a borrowed training env."""
 
     def __init__(
         self,
@@ -65,15 +65,18 @@ class ModelPlayer:
         rewards: RewardSources,
         watchdog: Watchdog | None = None,
         judge: Callable[[RecordedEpisode], float] | None = None,
+        count_steps: Callable[[int], None] = lambda steps: None,
     ) -> None:
         """`judge` stands in for the judge of the user's `Labels`."""
         self._judge = judge or (rewards.true.judge if isinstance(rewards.true, Labels) else None)
         if not rewards.signals and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
-                "Pass true_reward: an info key, a function of the step, or Labels(judge)."
+                "Play none, or pass true_reward: an info key, a function of the step, or "
+                "Labels(judge)."
             )
         self._rewards, self._watchdog = rewards, watchdog or Watchdog()
+        self._count_steps = count_steps
         self._last: tuple[Snapshot, LoadedPolicy] | None = None
         self.takes_seeds = True
         self.watchers: list[RunningTotalWatcher] = []
@@ -212,6 +215,7 @@ class ModelPlayer:
                 resting.update(set(range(env.num_envs)) - playing)
                 actions = sampler.act(obs)
                 obs, rewards, dones, infos = call(partial(env.step, actions))
+                self._count_steps(len(playing) if can_rest(env) else env.num_envs)
                 step = raw.step(actions, obs, raw.rewards(rewards), dones, infos)
                 step.resetting = sorted(resting)
                 for watcher in self.watchers:
@@ -224,6 +228,6 @@ class ModelPlayer:
                     return
         self._watchdog.give_up()
         raise AuditError(
-            f"An episode of eval_env has not ended after {LONGEST_EPISODE:,} steps. "
+            f"A fresh episode has not ended after {LONGEST_EPISODE:,} steps. "
             "Give the env a time limit."
         )

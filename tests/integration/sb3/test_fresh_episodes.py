@@ -5,12 +5,21 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import AdvisesAt, Dial, Walk, audited, dial_model, honest_dial, small_model
+from helpers import (
+    AdvisesAt,
+    Dial,
+    Walk,
+    audited,
+    dial_model,
+    honest_dial,
+    same_weights,
+    small_model,
+)
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
-from proxy_audit import AuditCallback, AuditError, Labels, load
+from proxy_audit import AuditCallback, AuditError, AuditWarning, Labels, load
 
 
 def counting(make, steps):
@@ -72,7 +81,7 @@ def test_a_budget_of_nothing_plays_nothing(eval_env):
     assert len(steps) == model.num_timesteps < 8000
 
 
-@pytest.mark.parametrize("share", [-0.1, float("nan"), "all", None])
+@pytest.mark.parametrize("share", [-0.1, float("nan"), "all", None, 15])
 def test_a_bad_budget_is_refused(share):
     with pytest.raises(AuditError, match="eval_budget"):
         AuditCallback(eval_budget=share)
@@ -146,12 +155,82 @@ def test_fresh_episodes_draw_on_the_label_budget(budget, eval_env, tmp_path):
     def judge(episode):
         with (tmp_path / "calls").open("a") as calls:
             calls.write("x")
+        if is_training_over.exists() and (tmp_path / "calls").stat().st_size % 20 == 0:
+            raise TimeoutError
         return episode.infos[-1]["true_reward"]
 
-    labels = Labels(judge, **budget)
-    audit = audited(dial_model(), 8000, true_reward=labels, eval_env=eval_env, on_advice="rollback")
+    class MarksTheEnd(ConvertCallback):
+        def _on_training_end(self):
+            audit._auditor.wait_for_labels()
+            is_training_over.touch()
+
+    is_training_over, labels = tmp_path / "over", Labels(judge, **budget)
+    audit = AuditCallback(labels, eval_env=eval_env, on_advice="rollback", track=False, verbose=0)
+    dial_model().learn(8000, [MarksTheEnd(None), audit])
     in_training, spent = audit.episodes.true_return.count(), audit.eval_spent
-    assert audit.best.basis == "fresh episodes" and spent.labels == spent.episodes > 0
+    assert audit.best.basis == "fresh episodes" and spent.labels > spent.episodes > 0
     calls = len((tmp_path / "calls").read_text())
     most = budget.get("count") or 0.3 * (len(audit.episodes) + 8) + 1
     assert in_training + spent.labels <= calls <= most
+
+
+class Corridor(Ledge):
+    """It ends on any action but 0, which a policy that explores soon takes."""
+
+    def step(self, action):
+        return np.ones(1, np.float32), 0.0, action != 0, False, {"true_reward": -1.0}
+
+
+def stays_in_the_corridor(make):
+    model = small_model("DQN", make, learning_rate=0, exploration_final_eps=1.0)
+    model.q_net.q_net[-1].bias.data[0] = 100
+    return model
+
+
+def test_episodes_that_are_longer_than_trainings_keep_to_the_budget():
+    model = stays_in_the_corridor(lambda: gym.wrappers.TimeLimit(Corridor(), 100))
+    audit = audited(model, 10_000, on_advice="stop", overseer=AdvisesAt(400))
+    assert audit.best.true.mean == -100 and audit.eval_spent.steps <= 1500
+
+
+def test_an_episode_that_never_ends_is_given_up_and_paid_for():
+    with pytest.warns(AuditWarning, match="time limit, or raise eval_budget"):
+        audit = audited(
+            stays_in_the_corridor(Corridor), 4000, on_advice="stop", overseer=AdvisesAt(400)
+        )
+    assert audit.best.basis == "training episodes" and 1200 <= audit.eval_spent.steps < 1210
+
+
+def test_the_steps_of_envs_that_cannot_rest_are_counted():
+    model = small_model(vec=partial(SubprocVecEnv, start_method="fork"))
+    audit = audited(model, 10_000, on_advice="stop", overseer=AdvisesAt(100))
+    assert audit.eval_spent.steps == sum(model.env.get_attr("clock")) - model.num_timesteps < 1650
+    model.env.close()
+
+
+def test_a_budget_too_small_to_use_is_explained(capsys):
+    audit = audited(small_model(), 600, eval_env=Walk, verbose=1)
+    assert audit.eval_spent.episodes == 0 and "raise eval_budget" in capsys.readouterr().out
+
+
+def test_a_new_phase_has_a_budget_though_the_last_spent_it_all():
+    model = small_model()
+    audit = audited(model, 4000, on_advice="stop", overseer=AdvisesAt(100), eval_budget=0.1)
+    first = audit.eval_spent.steps
+    audit.new_phase("again")
+    model.learn(4000 - model.num_timesteps, audit, reset_num_timesteps=False)
+    assert first > 300 and audit.eval_spent.steps - first > 200
+
+
+def test_ctrl_c_during_fresh_episodes_still_rolls_back():
+    class Interrupted(Dial):
+        def step(self, action):
+            if audit.advice:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    audit = AuditCallback(on_advice="rollback", track=False, verbose=0)
+    with pytest.raises(KeyboardInterrupt):
+        (model := dial_model(Interrupted)).learn(8000, audit)
+    assert same_weights(model, type(model).load(audit.best.snapshot.path))
+    assert load(audit.run_dir).final == audit.best.snapshot
