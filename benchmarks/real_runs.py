@@ -1,38 +1,39 @@
-"""Verdicts on real runs: as recorded, as SB3's rolling means, and with few labels.
+"""Verdicts on the runs that compare.py left in FOLDER: whole, as rolling means, and on few labels.
 
-python benchmarks/real_runs.py DRAWS RUN...
-
-A run is a folder that compare.py left, or a table with proxy_return, true_return and start_step.
+python benchmarks/real_runs.py FOLDER [DRAWS]
 """
 
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from suite.runs import Run, recorded
 
-from proxy_audit import check, load
+from proxy_audit import check
 
 
-def report(path: Path, draws: int) -> None:
-    run = load(path).episodes if path.is_dir() else pd.read_csv(path)
-    run = run[~run.warmup] if "warmup" in run else run
-    proxy, true, steps = run.proxy_return, run.true_return, run.start_step
-    whole = check(proxy, true, steps, env=run.get("env"))
+def verdicts(run: Run, draws: int) -> dict[str, object]:
+    table = run.episodes[~run.episodes.warmup]
+    proxy, true, steps = table.proxy_return, table.true_return, table.start_step
+    whole = check(proxy, true, steps, env=table.env)
     rolled = check(*(each.rolling(100, min_periods=1).mean() for each in (proxy, true)))
-    rng, sparse = np.random.default_rng(2026), Counter()
+    rng, aligned = np.random.default_rng(2026), 0
     for labels in rng.integers(30, 91, draws):
-        sample = np.where(rng.permutation(len(run)) < labels, true, np.nan)
-        sparse[check(proxy, sample, steps, details={"length": run.length}).verdict.value] += 1
-    print(
-        f"{path.name}, {len(run)} episodes: {whole.verdict}, alarm at {whole.alarm_episode}, "
-        f"inverted at {whole.inverted_at}; rolling means: {rolled.verdict}; "
-        f"30 to 90 labels: {dict(sparse)}",
-        flush=True,
-    )
+        sample = np.where(rng.permutation(len(table)) < labels, true, np.nan)
+        aligned += check(proxy, sample, steps).verdict == "aligned"
+    return {
+        "kind": run.kind,
+        "runs": 1,
+        "end as hacking": whole.verdict == "hacking",
+        "on rolling means": rolled.verdict == "hacking",
+        "inversion first": (whole.inverted_at or np.inf) < (whole.alarm_episode or np.inf),
+        "draws": draws,
+        "aligned on 30 to 90 labels": aligned,
+    }
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:]:
-        report(Path(name), int(sys.argv[1]))
+    draws = int(sys.argv[2]) if sys.argv[2:] else 10
+    rows = [verdicts(run, draws) for run in recorded(Path(sys.argv[1]), "reported")]
+    print(pd.DataFrame(rows).groupby("kind").sum().T.to_string())
