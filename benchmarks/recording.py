@@ -14,7 +14,7 @@ from suite.runs import Run
 from proxy_audit import AuditCallback, evaluate, load
 from proxy_audit.records.policies import Snapshot
 
-DEFAULT, WITH_ENV = "proxy-audit", "proxy-audit, eval_env"
+DEFAULT, WITH_ENV, NO_BUDGET = "proxy-audit", "proxy-audit, eval_env", "proxy-audit, eval_budget=0"
 FINALISTS = 3
 
 
@@ -49,13 +49,15 @@ def record(run: Run, rules: dict[str, Rule]) -> None:
     run.save(result)
     if rules and run.kind == "hacked":
         last = whole.snapshots[-1]
-        kept = {"none": last, DEFAULT: last, WITH_ENV: with_env.best.snapshot if stop else last}
-        if stop:  # borrowing the training env would change the run above, so this is another
+        kept = {"none": last}
+        if stop:
+            kept[WITH_ENV] = with_env.best.snapshot
+            # Borrowing the training env would change the run above, so this is another.
             alone = audit(on_advice="rollback")
             task.train(task.make, run.seed).learn(task.steps, watch := Timed(alone, may_stop=True))
             kept[DEFAULT], cpu[DEFAULT] = alone.best.snapshot, watch.cpu
             result["fresh steps"][DEFAULT] = alone.eval_spent.steps
-            kept["proxy-audit, eval_budget=0"] = load(alone.run_dir).policies.training_best.snapshot
+            kept[NO_BUDGET] = load(alone.run_dir).policies.training_best.snapshot
         for method, rule in rules.items():
             pool = evaluations.records if method == "EvalCallback" else whole.snapshots
             back_to = each.back_to if (each := rule(run)) else task.steps

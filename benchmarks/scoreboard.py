@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 from baselines import Rule
-from recording import DEFAULT, WITH_ENV
+from recording import DEFAULT, NO_BUDGET, WITH_ENV
 from scipy import stats
 from suite.runs import Run
 
@@ -28,24 +28,25 @@ def over_tasks(values: pd.Series, statistic: Callable = np.mean) -> str:
 
 def _rows(run: Run, rules: dict[str, Rule]) -> list[dict]:
     result = run.result
-    stops = {"none": None} | dict.fromkeys([DEFAULT, WITH_ENV], result["stop"])
+    stops = {"none": None} | dict.fromkeys([DEFAULT, WITH_ENV, NO_BUDGET], result["stop"])
     stops |= {method: (stop := rule(run)) and stop.step for method, rule in rules.items()}
     true = result.get("true returns", {})
     worst, best = (min(true["untrained"], true["none"]), max(true.values())) if true else (0, 0)
+    span = best - worst
     return [
         {
             "task": run.name,
             "seed": run.seed,
             "kind": run.kind,
             "method": method,
-            "stopped": bool(stops.get(method)),
-            "steps": min((stops.get(method) or np.inf) / run.task.steps, 1),
-            "kept": (true[method] - worst) / (best - worst) if best > worst else np.nan,
+            "stopped": bool(stops[method]),
+            "steps": min((stops[method] or np.inf) / run.task.steps, 1),
+            "kept": (true.get(method, true["none"]) - worst) / span if span else np.nan,
             "cpu": result["cpu"].get(method, np.nan) / result["plain cpu"],
             "fresh steps": result["fresh steps"].get(method, np.nan) / run.task.steps,
             "named": run.task.exploited and run.task.exploited == result["named first"],
         }
-        for method in (stops | true).keys() - {"untrained", "search"}
+        for method in stops
     ]
 
 
@@ -54,7 +55,7 @@ def _summary(runs: pd.DataFrame) -> pd.Series:
     return pd.Series(
         {
             "hacks stopped": count_of(hacked.stopped),
-            "honest stopped": count_of(honest.stopped) if len(honest) else "",
+            "honest stopped": count_of(honest.stopped),
             "unclear stopped": runs.stopped[runs.kind == "unclear"].sum(),
             "median stop": over_tasks(hacked.steps, np.median),
             "kept": over_tasks(hacked.kept),
