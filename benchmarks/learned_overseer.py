@@ -17,9 +17,11 @@ from scoreboard import count_of, over_tasks
 from suite.runs import Run, recorded
 
 from proxy_audit import PatientOverseer, fit_overseer
+from proxy_audit.nelson import forecasting
 from proxy_audit.state.loading import load_with
 
 fitted = cache(fit_overseer)
+forecasting._phases = cache(forecasting._phases)  # the fits share most of their runs
 
 
 def judged(run: Run, overseer: object) -> dict[str, object]:
