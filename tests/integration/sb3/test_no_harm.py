@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -30,7 +31,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, RecordTrueReward, evaluate, load
 from proxy_audit.evaluation import watchdog
-from proxy_audit.integrations.sb3.player import LONGEST_EPISODE
 
 
 def folder_size(folder):
@@ -219,12 +219,13 @@ def test_an_endless_episode_does_not_hold_up_a_shutdown(monkeypatch):
         def step(self, action):
             if next(steps) and model.num_timesteps:
                 audit.request_shutdown()
+                time.sleep(0.01)  # so that the wait runs out before the budget, on any machine
             return *super().step(action)[:2], False, False, {"true_reward": 0}
 
     model, audit = planned(HACKED), AuditCallback(eval_env=Endless, track=False)
     with pytest.warns(AuditWarning, match="holding up a shutdown"):
         model.learn(4000, audit)
-    assert model.num_timesteps < 4000 and next(steps) < 16 * LONGEST_EPISODE
+    assert model.num_timesteps < 4000 and next(steps) < 100
 
 
 def test_weights_that_have_diverged_are_not_kept_and_spoil_no_comparison():
