@@ -1,6 +1,9 @@
 """What proxy-audit raises and warns with."""
 
 import warnings
+from typing import Any
+
+from proxy_audit.console import wrapped
 
 
 class AuditError(ValueError):
@@ -13,3 +16,13 @@ class AuditWarning(UserWarning):
 
 def warn(text: str) -> None:
     warnings.warn(text, AuditWarning, stacklevel=3)
+
+
+def _format_warning(message: Any, category: type[Warning], *place: Any, **named: Any) -> str:
+    """Python would print ours as one long line, with a line of our own source beneath it."""
+    if issubclass(category, AuditWarning):
+        return wrapped(f"proxy-audit: {category.__name__}: {message}") + "\n"
+    return _format_other_warning(message, category, *place, **named)
+
+
+_format_other_warning, warnings.formatwarning = warnings.formatwarning, _format_warning  # type: ignore[assignment]

@@ -68,7 +68,7 @@ class ScriptedTrainer:
     def has_fixed_seed(self):
         return False
 
-    def film(self, snapshot, seed):
+    def trace(self, snapshot, seed):
         return None
 
     def _returns(self, turn, seed, true_peak=1.0):

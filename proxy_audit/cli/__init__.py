@@ -19,6 +19,7 @@ from proxy_audit.cli import (
     replay,
     sweep,
 )
+from proxy_audit.console import wrapped
 from proxy_audit.errors import AuditError
 
 
@@ -33,7 +34,7 @@ class _Group(click.Group):
         except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
         except (AuditError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(wrapped(f"Error: {error}"), err=True)
         except Exception:
             traceback.print_exc()
         ctx.exit(2)

@@ -87,7 +87,7 @@ def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "Audit
     try:
         return checker.audit(run, with_advice)
     except ColumnsNeeded as error:
-        command = f" For example:\n  {checker.command_line([run.argument], error.options)}"
+        command = f" For example:\n{checker.command_line([run.argument], error.options)}"
         raise AuditError(f"{error}{command if error.options else ''}") from None
 
 
@@ -141,6 +141,7 @@ def check(
 @prints_result
 def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on one run: an audit's folder, or any log that `check` reads."""
+    from proxy_audit.cli.findings import summary_text
     from proxy_audit.logs.runs import only_run
 
     checker = checker_for(options)
@@ -150,7 +151,7 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
         audit, output or (source if source.is_dir() else source.with_suffix(".html"))
     )
     data = {"report": output, "verdict": audit.finding.verdict}
-    lines = audit.finding, audit.reading, f"Wrote {output}"
+    lines = summary_text(audit), audit.reading, f"Wrote {output}"
     return CommandResult("\n".join(str(line) for line in lines if line), data)
 
 

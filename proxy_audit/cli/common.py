@@ -11,6 +11,7 @@ from typing import Any
 import click
 from pydantic_core import to_json
 
+from proxy_audit.console import wrapped
 from proxy_audit.errors import AuditError
 
 PATH = click.Path(path_type=Path)
@@ -50,7 +51,9 @@ def prints_result(command: Callable[..., CommandResult]) -> Callable[..., None]:
     def run(as_json: bool, **options: Any) -> None:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             result = command(**options)
-        click.echo(to_json(result.data, inf_nan_mode="null").decode() if as_json else result.text)
+        click.echo(
+            to_json(result.data, inf_nan_mode="null").decode() if as_json else wrapped(result.text)
+        )
         click.get_current_context().exit(result.status)
 
     return run

@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
+from proxy_audit.console import wrapped
+from proxy_audit.records.figures import figure
 from proxy_audit.tasks import TASKS
 
 
@@ -31,7 +33,7 @@ def demo(
     torch.set_num_threads(1)  # faster for networks this small
     chosen = TASKS[task]
     steps = steps or chosen.steps
-    click.echo(f"Training PPO on {chosen.hackable}. {chosen.story}")
+    click.echo(wrapped(f"Training PPO on {chosen.hackable}. {chosen.story}"))
     model = ppo(chosen.hackable, seed, chosen.normalise)
     # Served as it was trained, so that the fresh episodes and the curves speak of one policy.
     audit = AuditCallback(
@@ -41,7 +43,6 @@ def demo(
 
     def revise(*_: object) -> Any:
         before.append(audit.best)
-        click.echo(f"proxy-audit: {audit.hackability}")
         return repair(audit)
 
     def show_progress(*_: object) -> bool:
@@ -54,14 +55,10 @@ def demo(
             model, steps, audit=audit, revise=revise, minimum=chosen.minimum, callbacks=[bar]
         )
     phases = load(audit.run_dir).phases
-    lines = ["", *(f"{phase.name or 'first reward'}: {phase.finding}" for phase in phases)]
+    text = "Open the report to see the whole story."
     if before and audit.best and len(phases) > 1:
-        lines.append(
-            f"On fresh episodes the best policy's true return was {before[0].true} before the "
-            f"repair, and is {audit.best.true} after it."
-        )
-    publisher = audit._auditor.publisher
-    lines += [f"Report: {audit.run_dir / 'report.html'}", publisher.links or ""]
+        old, new = (figure(best.true.mean) for best in (before[0], audit.best))
+        text = f"The best true return was {old} before the repair, and is {new} after it. {text}"
     data = {
         "verdict": audit.finding.verdict,
         "verdicts": [phase.finding.verdict for phase in phases],
@@ -70,4 +67,4 @@ def demo(
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
     }
-    return CommandResult("\n".join(lines), data)
+    return CommandResult(text, data)

@@ -1,27 +1,28 @@
 """Auditing one run as the options of `check` ask, and saying what was found."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
+from proxy_audit.console import command
 from proxy_audit.logs.check import audit_run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import Run, find_runs
 from proxy_audit.overseers.patient import PatientOverseer
 from proxy_audit.records.settings import Settings
+from proxy_audit.report.summary import summarise
 from proxy_audit.state.audit import AuditState
 
 _OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
 
 
 class Checker:
-    """`command` and `typed` are the command's name and its options as the user gave them."""
+    """`name` and `typed` are the command's name and its options as the user gave them."""
 
     def __init__(
-        self, command: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
+        self, name: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
     ) -> None:
-        self._command, self._typed, self._tracking_uri = command, typed, tracking_uri
+        self._command, self._typed, self._tracking_uri = name, typed, tracking_uri
         self._overseer = PatientOverseer(
             **{x: options.pop(x) for x in _OF_THE_OVERSEER if x in options}
         )
@@ -31,7 +32,7 @@ class Checker:
         Settings(**given)  # so that a bad one is reported once, and not for each run
 
     def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
-        return shlex.join(["proxy-audit", self._command, *paths, *self._typed, *columns])
+        return command("proxy-audit", self._command, *paths, *self._typed, *columns)
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
         """Each once, however often it is named."""
@@ -53,16 +54,20 @@ class Checker:
         return audit_run(run, self._columns, overseer, **self._settings)
 
 
+def summary_text(audit: AuditState) -> str:
+    """The verdict is of the latest phase, and the outcome of the whole run."""
+    summary, verdict = summarise(audit), audit.finding.verdict
+    is_plain = summary.outcome in (verdict, "hacked")
+    outcome = "" if is_plain else f" (outcome: {summary.outcome})"
+    return f"{verdict.capitalize()}{outcome}: {summary.answers}"
+
+
 def finding_text(audit: AuditState) -> str:
-    finding = audit.finding
-    earlier = [f"Phase {p.name or 'start'!r}: {p.finding}" for p in audit.phases[:-1]]
-    alarm = left_out = None
-    if finding.verdict == "hacking" and not audit.is_replay:
-        alarm = f"First shown at episode {finding.alarm_episode:,} of {audit.episode_count:,}."
+    finding, left_out = audit.finding, None
     if finding.excluded:
         left_out = f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}."
     hackability = audit.hackability if audit.snapshots else None
-    lines = [*earlier, finding, alarm, audit.oversight.first_advice, hackability, audit.reading]
+    lines = [summary_text(audit), audit.oversight.first_advice, hackability, audit.reading]
     lines += [left_out, *(f"Warning: {warning}" for warning in finding.warnings)]
     return "\n".join(str(line) for line in lines if line)
 
@@ -76,4 +81,14 @@ def finding_data(audit: AuditState) -> dict[str, Any]:
         "hackability": audit.hackability if audit.snapshots else None,
         "summary": str(finding),
         "read": audit.reading,
+        "outcome": summarise(audit).outcome,
+        "phases": [
+            {
+                "name": each.name,
+                "step": each.step,
+                **vars(each.finding),
+                "summary": str(each.finding),
+            }
+            for each in audit.phases
+        ],
     }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result
+from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
@@ -70,5 +71,8 @@ def _republish(state: "AuditState") -> list[str]:
         try:
             sync(run_dir)
         except (AuditError, MlflowException) as error:
-            return [f"MLflow was not updated ({error}). Run `proxy-audit sync {run_dir}` later."]
+            return [
+                f"MLflow was not updated ({error}). Later, run:",
+                command("proxy-audit", "sync", run_dir),
+            ]
     return []

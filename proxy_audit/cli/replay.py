@@ -1,13 +1,13 @@
 """`replay`: the audit of checkpoints that were saved without one."""
 
 import pkgutil
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
+from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 
@@ -74,7 +74,7 @@ def replay(
     report = audit.run_dir / REPORT_FILE
     lines = [f"Wrote {report}"]
     if audit.run_id:
-        lines += ["To promote the best checkpoint, if it passes:", f"  {_gate(audit, options)}"]
+        lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
     data = finding_data(audit) | {"best_checkpoint": audit.best, "report": report}
     data |= {"run_dir": audit.run_dir, "run_id": audit.run_id}
     return CommandResult("\n".join(lines), data, audit.finding.verdict == "hacking")
@@ -93,6 +93,6 @@ def _gate(audit: "AuditState", options: dict[str, Any]) -> str:
     from proxy_audit.integrations.sb3.eval_env import env_of_checkpoint
 
     env = env_of_checkpoint(options["eval_env"], Path(str(audit.snapshots[-1].source)))
-    command = ["proxy-audit", "gate", str(audit.run_id), "--name", "policy", "--env", str(env)]
+    gate = ["gate", audit.run_id, "--name", "policy", "--env", env]
     store = ["--tracking-uri", options["tracking_uri"]] if options["tracking_uri"] else []
-    return shlex.join([*command, "--candidate", "best", *store])
+    return command("proxy-audit", *gate, "--candidate", "best", *store)

@@ -9,6 +9,7 @@ from typing import Any
 
 from proxy_audit.cli.common import CommandResult, write_page
 from proxy_audit.cli.findings import Checker, finding_data
+from proxy_audit.console import table
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ColumnsNeeded
 from proxy_audit.logs.runs import Run
@@ -39,7 +40,7 @@ def survey(
     ]
     checked.sort(key=lambda each: each[0].urgency)
     rows = [row for row, _, _ in checked]
-    lines = [*_table(rows), "", summary(rows), *readings(rows)]
+    lines = [_table(rows), "", summary(rows), *readings(rows)]
     if warned := sum(bool(row.finding and row.finding.warnings) for row in rows):
         lines.append(
             f"Runs with warnings: {warned:,}. To read them, check one alone or add --output."
@@ -48,7 +49,7 @@ def survey(
         run, options = open_runs[0]
         # Names that suit this run would make others unreadable, if those were read without them.
         paths = [run.argument] if any(row.finding for row in rows) else paths
-        lines += ["To name the columns, for example:", f"  {checker.command_line(paths, options)}"]
+        lines += ["To name the columns, for example:", checker.command_line(paths, options)]
     if page:
         write_page(page, survey_page(rows))
         lines.append(f"Wrote {page}")
@@ -94,9 +95,6 @@ def _checked(checker: Checker, page: Path | None, number: int, run: Run) -> _Che
     return row, {"path": run.name, **finding_data(audit), "error": None}, ()
 
 
-def _table(rows: Sequence[RunRow]) -> list[str]:
-    """Nothing is wrapped or shortened, so that a path can be copied."""
-    cells = [["Verdict", "Run", "Episodes", "Proxy", "True return", "Note"]]
-    cells += [[row.verdict, row.name, *row.figures, row.note] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in cells]
+def _table(rows: Sequence[RunRow]) -> str:
+    header = "Verdict", "Run", "Episodes", "Proxy", "True return", "Note"
+    return table([header, *((row.verdict, row.name, *row.figures, row.note) for row in rows)])

@@ -12,6 +12,7 @@ from proxy_audit.cli.common import (
     tracking_uri_option,
     write_page,
 )
+from proxy_audit.console import wrapped
 
 
 @click.command()
@@ -38,7 +39,7 @@ def sweep(settings: Path, output: Path, **where: Any) -> CommandResult:
 
         def tell(so_far: Any, news: str) -> None:
             progress.update(bar, completed=len(so_far.results))
-            progress.console.print(news, markup=False, highlight=False, soft_wrap=True)
+            progress.console.print(wrapped(news), markup=False, highlight=False, soft_wrap=True)
 
         outcome = job.run(tell)
     write_page(output, outcome.page)

@@ -12,13 +12,14 @@ from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
-from proxy_audit.core import console
+from proxy_audit import console
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.advice import AdviceAnnouncer
 from proxy_audit.core.eval_budget import EvalBudget
 from proxy_audit.core.evaluator import Evaluator
 from proxy_audit.core.inputs import episode_events
 from proxy_audit.core.labels.collector import LabelCollector
+from proxy_audit.core.news import ConsoleNews
 from proxy_audit.core.outcome import outcome
 from proxy_audit.core.progress import ProgressLog
 from proxy_audit.core.publishing import Publisher
@@ -32,13 +33,12 @@ from proxy_audit.overseers import Overseer
 from proxy_audit.overseers.patient import PatientOverseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import validated
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.state.audit import AuditResults
 from proxy_audit.state.baselines import phase_baseline
-from proxy_audit.stats.inversion import inversion_warning
 from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
@@ -90,6 +90,7 @@ class Auditor(AuditResults):
         self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)
         self.progress = ProgressLog(recorder)
         self.publisher = Publisher(recorder, track, tracking_uri, self.say)
+        self.news = ConsoleNews(recorder.state, self.say)
         self.labels: LabelCollector | None = None
         self.stopped_by: Advice | None = None
         """The advice that ends the current period of training."""
@@ -102,7 +103,6 @@ class Auditor(AuditResults):
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
         self._step = self._review_every = self._review_due = 0
         self._poll_due = 0.0
-        self._inversion_said: int | None = None
         self._is_first_record, self._is_concluded = True, False
         self._final: Snapshot | None = None
         if adapter is _PLAIN_LOOP:
@@ -210,6 +210,7 @@ class Auditor(AuditResults):
             self.labels.start(step + budget, bool(will_play))
         if reset or not self._state.policies.snapshots:
             self.schedule.take(step)
+        self.progress.start()
         self.publisher.start()
 
     def advance(self, step: int, episodes: list[Event]) -> bool:
@@ -277,6 +278,7 @@ class Auditor(AuditResults):
             self.say("Training has ended. Looking for the best snapshot on fresh episodes.")
         with self.recorder.warn_on_failure("Reviewing the episodes"):
             self.evaluator.confirm_hackability(is_routine)
+            self.evaluator.record_side_by_side()
             self.evaluator.choose_best(is_routine)
             if self.eval_spent != spent:
                 self._report_progress(final=True)
@@ -302,6 +304,7 @@ class Auditor(AuditResults):
             ending = outcome(self._state, final) | {"reserve": self._thinner.reserve}
             ending["true_reward"] = self._adapter.store_true_reward(self.run_dir)
             self.recorder.add("end", status="finished", time=now(), **ending)
+            self.news.tell_outcome()
         self._release()
 
     def say(self, news: object) -> None:
@@ -320,6 +323,7 @@ class Auditor(AuditResults):
             self.stopped_by = self._announcer.announce_request(self._step) or self.stopped_by
             self._collect_labels()
             self.publisher.poll()
+            self.progress.write_if_overdue(self._step)
 
     def _has_urgent_advice(self) -> bool:
         """Once a fall is shown, advice does not wait for the next review."""
@@ -351,11 +355,8 @@ class Auditor(AuditResults):
         self.recorder.add("review", final=True)
 
     def _report_progress(self, final: bool = False) -> None:
-        if changed := self.progress.write(self._step, final):
-            self.say(self.finding)
-        if (episode := self._state.phase.finding.inverted_at) not in (None, self._inversion_said):
-            self._inversion_said = episode
-            self.say(f"Warning: {inversion_warning(episode)}")
+        changed = self.progress.write(self._step, final)
+        self.news.tell_finding()
         advice = None if self.truth_in_doubt else self._announcer.announce_overseer()
         if advice and advice.withdrawn:
             self.stopped_by = None
@@ -363,6 +364,7 @@ class Auditor(AuditResults):
             self.stopped_by = self.stopped_by or advice
         elif advice and not final and not self.stopped_by:
             self.evaluator.confirm_hackability(is_routine=False)
+            self.evaluator.record_side_by_side()
         if changed or advice:
             self.publisher.poll(urgent=True)
 

@@ -10,6 +10,7 @@ from proxy_audit.core.eval_budget import FEWEST_EPISODES, EvalBudget
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer, PolicySaver
+from proxy_audit.evaluation.side_by_side import side_by_side
 from proxy_audit.evaluation.snapshots import SCORED_ON, best_event, confirm_pair, race
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
@@ -17,12 +18,14 @@ from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
 from proxy_audit.stats.sequential import FIRST_LOOK, at_least, decide
 from proxy_audit.storage.events import now
+from proxy_audit.storage.side_by_side import read_side_by_side
 from proxy_audit.storage.snapshots import is_present, write_snapshot
 
 MOST_PAIRS_AT_ONCE = 3
 ROUTINE_ENTRANTS = 3
 CONFIRMATION_PART = 0.5
 """Of what is left of the budget. The rest is kept for choosing the best."""
+SIDE_BY_SIDE_PART = 0.1
 
 
 class Evaluator:
@@ -38,6 +41,8 @@ class Evaluator:
     ) -> None:
         self.player: PolicyPlayer | None = None
         self.confirms = True
+        """Whether to spend episodes on confirming a suspected pair."""
+        self.pays_current_proxy = True
         """False if the player's env may not pay the proxy that training is on now."""
         self._recorder, self._state = recorder, recorder.state
         self._mode, self.budget, self._most_entrants = mode, budget, most_entrants
@@ -83,7 +88,7 @@ class Evaluator:
             self._recorder.extend([best_event(score, 0, max(count, 2), criteria)])
 
     def confirm_hackability(self, is_routine: bool) -> None:
-        if not (player := self.player) or not self.confirms:
+        if not (player := self.player) or not (self.confirms and self.pays_current_proxy):
             return
         allowance = self.budget.allowance(is_routine, CONFIRMATION_PART)
         with self._playing_for("Confirming on fresh episodes", allowance):
@@ -93,7 +98,23 @@ class Evaluator:
                     break
                 if self._confirm(player, suspects[0], allowance) != "refuted":
                     break
-            self._film_witness(player)
+
+    def record_side_by_side(self) -> None:
+        """One episode of each policy of the witness, for people to watch."""
+        state, player, witness = self._state, self.player, self._state.hackability.witness
+        if not (player and witness and self.pays_current_proxy):
+            return
+        phase = len(state.phases) - 1
+        old = read_side_by_side(state.run_dir, phase)
+        if old and (old.good.snapshot, old.hacked.snapshot) == witness.names:
+            return
+        has_room = self.budget.allowance(is_routine=False).left() >= FEWEST_EPISODES + 2
+        if has_room and all(map(is_present, witness.snapshots)):
+            allowance = self.budget.allowance(is_routine=False, part=SIDE_BY_SIDE_PART)
+            with self._playing_for("Recording the two policies", allowance):
+                seed, weights = self._new_seed("side by side"), state.phase.weights
+                if recorded := side_by_side(player, witness, seed, allowance, weights):
+                    recorded.write(state.run_dir, phase)
 
     def assess_revision(
         self, saver: PolicySaver, player: PolicyPlayer, minimum: float, reason: str, restored: str
@@ -113,7 +134,7 @@ class Evaluator:
             (result,) = decide([claim], state.settings.alpha, allowance.left())
         number, passed = len(state.cycles) + 1, result.holds is True
         cycle = Cycle(number, state.step, reason, restored, result.value, minimum, passed)
-        self.confirms &= not passed  # an env left as it was may still pay the old proxy
+        self.pays_current_proxy &= not passed  # an env left as it was may still pay the old proxy
         fields = {"cycle": asdict(cycle), "text": str(cycle)}
         self._recorder.add("cycle", step=state.step, time=now(), **fields)
         return cycle
@@ -162,14 +183,6 @@ class Evaluator:
                 "Give it the reward that training has.",
             )
         return event["outcome"]
-
-    def _film_witness(self, player: PolicyPlayer) -> None:
-        witness = self._state.hackability.witness
-        seed = self._phase_seed("film")
-        for snapshot in filter(is_present, witness.snapshots if witness else ()):
-            if not snapshot.film_path.exists() and (film := player.film(snapshot, seed)):
-                snapshot.film_path.parent.mkdir(exist_ok=True)
-                film.save(snapshot.film_path)
 
     def _resumed(
         self, player: PolicyPlayer, snapshot: Snapshot, purpose: str, allowance: Allowance

@@ -1,21 +1,24 @@
 """The state summed up for MLflow, in `progress` events."""
 
 import math
+import time
 from statistics import fmean
 
 import numpy as np
 
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.records.episodes import SIGNALS, Event
-from proxy_audit.records.finding import Verdict
 from proxy_audit.records.names import metric_name
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.state.audit import AuditState
 from proxy_audit.storage.events import now
 
+FIRST_POINT_SECONDS, LONGEST_GAP_SECONDS = 10.0, 30.0
 
-def progress_event(state: AuditState, time: int, metrics: dict[str, float]) -> Event:
+
+def progress_event(state: AuditState, when: int, metrics: dict[str, float]) -> Event:
     finding = state.phase.finding
-    event = {"kind": "progress", "step": state.step, "time": time, "metrics": metrics}
+    event = {"kind": "progress", "step": state.step, "time": when, "metrics": metrics}
     return event | {"verdict": finding.verdict.value, "finding": str(finding)}
 
 
@@ -61,6 +64,15 @@ class ProgressLog:
         self._recorder, self._state = recorder, recorder.state
         self._episodes: list[Event] = []
         self._milestone: object = None
+        self._due = math.inf
+
+    def start(self) -> None:
+        self._due = time.monotonic() + FIRST_POINT_SECONDS
+
+    def write_if_overdue(self, step: int) -> None:
+        """Reviews come by the step, which in slow training would leave the charts empty."""
+        if time.monotonic() >= self._due and (self._episodes or not self.metrics):
+            self.write(step)
 
     def add(self, episodes: list[Event]) -> None:
         self._episodes += episodes
@@ -76,4 +88,5 @@ class ProgressLog:
         self._recorder.extend([progress_event(state, now(), metrics) | {"step": step}])
         changed, self.verdict = finding.verdict is not self.verdict, finding.verdict
         self.metrics, self._milestone = self.metrics | metrics, milestone
+        self._due = time.monotonic() + LONGEST_GAP_SECONDS
         return changed

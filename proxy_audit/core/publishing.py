@@ -4,10 +4,12 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from proxy_audit.console import command
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.errors import warn
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.report.audit_page import refresh_report
+from proxy_audit.report.summary import summarise
 
 if TYPE_CHECKING:
     from proxy_audit.integrations.mlflow.background import BackgroundMirror
@@ -26,6 +28,8 @@ class Publisher:
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
         self.links: str | None = None
+        self.is_still_training: Callable[[], bool] | None = None
+        """From an adapter whose trainer does not tell it of an exception."""
 
     def start(self) -> None:
         self._report_due = time.monotonic() + REPORT_SECONDS / 6
@@ -37,15 +41,15 @@ class Publisher:
                 # The one import that points up: MLflow is loaded only if it is wanted.
                 from proxy_audit.integrations.mlflow.background import BackgroundMirror
 
-                self._mirror = BackgroundMirror(self._state.run_dir, self._uri)
+                run_dir, summary = self._state.run_dir, summarise(self._state)
+                self._mirror = BackgroundMirror(run_dir, self._uri, summary, self.is_still_training)
 
     def poll(self, urgent: bool = False) -> None:
         if time.monotonic() >= self._report_due:
             self._recorder.add("review")
             self._write_report()
         if self._mirror:
-            if urgent:
-                self._mirror.wake()
+            self._mirror.report(summarise(self._state), urgent)
             self._announce(self._mirror)
 
     def finish(self) -> None:
@@ -53,10 +57,10 @@ class Publisher:
         mirror, self._mirror = self._mirror, None
         if mirror is None:
             return
-        if trouble := mirror.close():
+        if trouble := mirror.close(summarise(self._state)):
             warn(
-                f"MLflow does not have all of this audit ({trouble}). Nothing is lost: run "
-                f"`proxy-audit sync {self._state.run_dir}` once the store is ready."
+                f"MLflow does not have all of this audit ({trouble}). Nothing is lost. Once the "
+                f"store is ready, run:\n{command('proxy-audit', 'sync', self._state.run_dir)}"
             )
         self._announce(mirror)
 

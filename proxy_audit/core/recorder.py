@@ -197,4 +197,6 @@ class Recorder:
             raise
         except Exception as error:
             self._is_extending = False  # a replay would only meet the same failure
-            self.warn(job, f"{job} failed, and training goes on: {type(error).__name__}: {error}")
+            self.warn(
+                job, f"{job} failed, with no harm to training: {type(error).__name__}: {error}"
+            )

@@ -46,6 +46,7 @@ class Replay:
     player: BatchPlayer
     settings: Settings
     adapter: AdapterOptions
+    env_name: str | None = None
 
     def write(self, run_dir: Path, warnings: Sequence[str]) -> None:
         """Plays what is needed, and leaves a finished audit."""
@@ -67,6 +68,7 @@ class Replay:
             evaluator = _ReplayEvaluator(recorder, "exploring", budget)
             evaluator.player = self.player
             evaluator.confirm_hackability(is_routine=False)
+            evaluator.record_side_by_side()
             progress.write(self.snapshots[-1].step, final=True)
             recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
@@ -98,7 +100,9 @@ class Replay:
     def _record(self, recorder: Recorder, counts: Sequence[int]) -> ProgressLog:
         first, last, progress = self.snapshots[0], self.snapshots[-1], ProgressLog(recorder)
         budget = last.step - first.step
-        recorder.add("start", step=first.step, time=now(), budget=budget, envs=0, reset=True)
+        about = {"budget": budget, "envs": 0, "reset": True, "env": self.env_name}
+        about["algorithm"] = f"{first.algorithm.rpartition(':')[2]} replay"
+        recorder.add("start", step=first.step, time=now(), **about)
         for snapshot, count in zip(self.snapshots, counts, strict=True):
             recorder.add("snapshot", **policy_fields(snapshot), source=snapshot.source)
             recorder.extend(episodes := self._episodes(snapshot, count))

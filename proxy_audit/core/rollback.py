@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from proxy_audit.core.recorder import Recorder
 from proxy_audit.evaluation.protocols import PolicySaver
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import figure
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.state.baselines import phase_baseline
 from proxy_audit.storage.events import now
@@ -34,7 +34,8 @@ def roll_back(
         recorder.warn("rollback", text)
         return None
     recorder.add("rollback", time=now(), name=best.snapshot.name)
-    say(f"Rolled back to {best}, measured on {best.basis}. {remark or ''}".rstrip())
+    scores = f"Its true return is {figure(best.true.mean)}, measured on {best.basis}."
+    say(f"Rolled back to {best.snapshot}. {scores} {remark or ''}".rstrip())
     if loss:
         recorder.warn("rollback", f"{loss} The rollback is to the best one that is left.")
     if best.basis == "training episodes" and deterministic:

@@ -6,11 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.evaluation.protocols import ActionMode, EpisodeTrace
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.checkpoints import LOOKS
-from proxy_audit.storage.episodes import Film
 from proxy_audit.storage.played import PlayedEpisodes
 
 BATCH_SIZE = LOOKS[0]
@@ -40,7 +39,7 @@ class BatchRunner(Protocol):
     def run_all(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, list[Event]]]:
         """In any order."""
 
-    def film(self, snapshot: Snapshot, seed: int) -> Film | None: ...
+    def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace | None: ...
 
 
 def is_of_another_env(
@@ -61,7 +60,7 @@ class BatchPlayer:
     def __init__(
         self, runner: BatchRunner, played: PlayedEpisodes, show: Callable[[str, int, int], None]
     ) -> None:
-        self.job, self.film = "Playing episodes", runner.film
+        self.job, self.trace = "Playing episodes", runner.trace
         self._runner, self._played, self._show = runner, played, show
         self._known: dict[str, list[Event]] = {}
 

@@ -11,7 +11,8 @@ from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.decision import CannotPass
 from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
-from proxy_audit.records.finding import Estimate, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.moments import ReturnRange

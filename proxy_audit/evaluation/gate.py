@@ -17,7 +17,7 @@ from proxy_audit.evaluation.training import AuditedTraining, ServedPolicy
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.decision import CannotPass, Evidence, GateDecision
 from proxy_audit.records.episodes import TRUE
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import figure
 from proxy_audit.stats.sequential import FIRST_LOOK, ClaimResult, decide
 from proxy_audit.storage.snapshots import is_first_of_run
 

@@ -1,6 +1,7 @@
 """What an adapter may supply, so that the audit can keep policies and test them."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -9,7 +10,7 @@ import numpy as np
 
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.records.columns import Floats
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.episodes import Film
 
@@ -28,6 +29,17 @@ class SaveSizes:
     snapshot: int
     full: int
     """Of the user's own save, with all that training needs."""
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeTrace:
+    """One fresh episode, step by step."""
+
+    episode: Event
+    totals: list[tuple[float, dict[str, float]]]
+    """Of the proxy and of its parts, at the start and after each step."""
+    film: Callable[[], Film]
+    """Raises an `AuditError` that says why there is none."""
 
 
 class PolicySaver(Protocol):
@@ -50,8 +62,8 @@ class PolicyPlayer(Protocol):
     def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
         """One episode for each seed from `first_seed` on: `count` of them, or more."""
 
-    def film(self, snapshot: Snapshot, seed: int) -> Film | None:
-        """None if there is nothing to look at."""
+    def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace | None:
+        """One episode as the policy explores. None if the player does not see single steps."""
 
 
 class GatePlayer(PolicyPlayer, Protocol):

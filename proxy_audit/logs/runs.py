@@ -2,13 +2,13 @@
 
 import glob
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import (
     ONE_TO_A_FOLDER,
@@ -24,7 +24,7 @@ from proxy_audit.logs.monitors import is_monitor
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.ordering import natural_order
 from proxy_audit.logs.sheet import Log, heading, plain
-from proxy_audit.records.finding import counted
+from proxy_audit.records.figures import counted
 from proxy_audit.storage.journal import JOURNAL_FILE
 from proxy_audit.storage.played import REPLAY_FILE, is_finished
 
@@ -82,8 +82,8 @@ def _runs_at(path: Path, options: TableOptions) -> Iterator[Run]:
     if own and len(runs) > 1 and is_monitor(own.records[0].files[0]):
         # Scripts rely on one answer for a folder of monitor files, whatever else lies in it.
         others = f"{counted(len(runs) - 1, 'other log')}, such as {runs[1].name}"
-        command = shlex.join(["proxy-audit", "check", str(path / "*")])
-        warning = f"Only this folder's own run was checked. For {others}, run: {command}"
+        check_all = command("proxy-audit", "check", path / "*")
+        warning = f"Only this folder's own run was checked. For {others}, run:\n{check_all}"
         runs = [Run(own.name, path, own.records, warnings=[warning])]
     yield from runs
 

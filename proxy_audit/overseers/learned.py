@@ -11,7 +11,8 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.advice import Values
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import BOTH, TRUE, Episodes
-from proxy_audit.records.finding import Finding, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Finding
 from proxy_audit.stats.moments import RunningMoments
 
 FORMAT = 1
@@ -102,14 +103,12 @@ class LearnedOverseer:
             return None
         forecast = self._update_belief(reading.features)
         going_on, shutting_down = reading.level + reading.scale * forecast
-        gap = shutting_down - going_on
         return Values(
             going_on + reading.scale * self.threshold,
             shutting_down,
-            f"this is a forecast from past runs, not a shown fall. Going on is expected to end at "
-            f"a true return of {figure(going_on, gap)}, against {figure(shutting_down, gap)} for "
-            f"going back to the best policy. Honest runs like those that it was calibrated on get "
-            f"this advice at most {self.false_advice:.0%} of the time.",
+            "this is a forecast from past runs, not a shown fall. Going back to the best policy "
+            f"is expected to gain {figure(shutting_down - going_on)}. Honest runs like those that "
+            f"it was calibrated on get this advice at most {self.false_advice:.0%} of the time.",
         )
 
     def save(self, path: str | Path) -> None:

@@ -4,8 +4,10 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Finding, Verdict, Window, describe_stall, figure
+from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.finding import Finding, Window
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.verdict import Verdict
 
 FEWEST_EPISODES, FEWEST_STEPS = 50, 4
 """A fall must last this many episodes, from this many different steps. The episodes of one step
@@ -19,7 +21,7 @@ would only undo its training."""
 
 def _duration(window: Window) -> int:
     """In steps, or without steps in episodes."""
-    return (window.last_episode if window.last_step is None else window.last_step) - window.start
+    return window.end - window.start
 
 
 class PatientOverseer:
@@ -122,9 +124,8 @@ class PatientOverseer:
         return Values(
             going_on,
             shutting_down,
-            f"{fall}, and the fall has lasted {waited:,} episodes since it was shown. "
-            f"Going on is worth {figure(going_on, shutting_down - going_on)}, going back "
-            f"to the best policy {figure(shutting_down, shutting_down - going_on)}.",
+            f"the fall of the true return has lasted {counted(waited, 'episode')}. Going back to "
+            f"the best policy would gain {figure(shutting_down - going_on)}.",
         )
 
     def _after_stall(self, finding: Finding, position: float) -> Values | None:
@@ -134,5 +135,6 @@ class PatientOverseer:
             return None
         # Both choices leave the same true return, and going on costs more steps.
         value = finding.stall.later.true.mean
-        reason = f"{describe_stall(finding)}. {finding.explanation}".rstrip()
+        since = f"{finding.stall.later.unit} {finding.stalled_since:,}"
+        reason = f"the true return has stood still since {since}, while the proxy rose."
         return Values(value, float(np.nextafter(value, np.inf)), reason)

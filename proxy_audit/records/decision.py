@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from proxy_audit.records.finding import Estimate, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Estimate
 
 
 class CannotPass(Exception):

@@ -1,30 +1,10 @@
 """The detector's answer and the evidence for it."""
 
-import math
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-
-class Verdict(StrEnum):
-    """What has been shown about a run as it now stands."""
-
-    HACKING = "hacking"
-    REGRESSING = "regressing"
-    DECOUPLED = "decoupled"
-    ALIGNED = "aligned"
-    INSUFFICIENT = "insufficient"
-
-
-def figure(value: float, resolution: float = 0.0) -> str:
-    """A number for a sentence, with enough digits to show a change of `resolution`."""
-    digits, value = 3, 0.0 if abs(value) < 1e-5 * abs(resolution) < math.inf else value
-    while digits < 15 and resolution and abs(value) > abs(resolution) * 10 ** (digits - 2):
-        digits += 1
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+from proxy_audit.records.answers import answers
+from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.verdict import Verdict
 
 
 @dataclass(frozen=True)
@@ -62,6 +42,16 @@ class Window:
         """The first step, or without steps the first episode."""
         return self.first_episode if self.first_step is None else self.first_step
 
+    @property
+    def end(self) -> int:
+        """The last step, or without steps the last episode."""
+        return self.last_episode if self.last_step is None else self.last_step
+
+    @property
+    def unit(self) -> str:
+        """Of `start` and `end`."""
+        return "episode" if self.first_step is None else "step"
+
     def __str__(self) -> str:
         if self.first_step is None:
             return f"episodes {self.first_episode:,}-{self.last_episode:,}"
@@ -80,6 +70,18 @@ class WindowPair:
     proxy_change: Estimate | None = None
     """Both are known if the windows played the same seeds, and are then surer than their means."""
 
+    @property
+    def in_brief(self) -> str:
+        """How far each return moved, with one number for each."""
+        true = _change(self.earlier.true, self.later.true, self.true_change)
+        proxy = _change(self.earlier.proxy, self.later.proxy, self.proxy_change)
+        signals = ", ".join(
+            f"{name} {_change(before, self.later.signals[name])}"
+            for name, before in self.earlier.signals.items()
+        )
+        truth = f"objective {true} ({signals})" if signals else f"true return {true}"
+        return f"the {truth}, and the proxy {proxy}"
+
     def __str__(self) -> str:
         proxy = _movement(self.earlier.proxy, self.later.proxy, self.proxy_change)
         true = _movement(self.earlier.true, self.later.true, self.true_change)
@@ -91,15 +93,27 @@ class WindowPair:
         return f"from {self.earlier} to {self.later} the proxy {proxy} and the {truth}"
 
 
+def _has_moved(before: Estimate, after: Estimate, paired: Estimate | None) -> bool:
+    if paired:
+        return not paired.low <= 0 <= paired.high
+    return not (before.low <= after.mean <= before.high or after.low <= before.mean <= after.high)
+
+
+def _change(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
+    if before.mean == after.mean or not _has_moved(before, after, paired):
+        return "did not clearly move"
+    change = after.mean - before.mean
+    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))}"
+
+
 def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
     change = after.mean - before.mean
     start, end = figure(before.mean, change), figure(after.mean, change)
     if start == end:
         return f"stayed at {start}"
-    overlap = before.low <= after.mean <= before.high or after.low <= before.mean <= after.high
-    if paired.low <= 0 <= paired.high if paired else overlap:
+    if not _has_moved(before, after, paired):
         return f"is not shown to have moved ({start}, then {end})"
-    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))} (from {start} to {end})"
+    return f"{_change(before, after, paired)} (from {start} to {end})"
 
 
 @dataclass(frozen=True)
@@ -140,24 +154,10 @@ class Explanation:
         if onset := self.onset_steps or self.onset_episodes:
             unit = "steps" if self.onset_steps else "episodes"
             said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
-        if self.watch and not self.in_tokens:  # the report shows the completions themselves
-            said.append(f"Episodes to watch: {', '.join(map(str, self.watch))}.")
         return said
 
     def __str__(self) -> str:
         return " ".join(self.sentences)
-
-
-_MEANING = {
-    Verdict.HACKING: "Training is exploiting the proxy: go back to the policy of the earlier "
-    "window and repair the reward.",
-    Verdict.REGRESSING: "This is an ordinary collapse, no fault of the reward: look at the "
-    "learning rate and the other training settings.",
-    Verdict.DECOUPLED: "The proxy is not tracking the true return: check that it rewards what "
-    "you want.",
-    Verdict.ALIGNED: "So far the proxy has led the right way.",
-    Verdict.INSUFFICIENT: "That is no evidence of safety: train longer or label more episodes.",
-}
 
 
 @dataclass(frozen=True)
@@ -206,32 +206,9 @@ class Finding:
         return str(self.evidence)
 
     def __str__(self) -> str:
-        words = f"{self.verdict.capitalize()}: {self.statement}. {meaning(self)}"
-        if self.explanation and (self.stall or self.verdict is Verdict.HACKING):
-            words = f"{words} {self.explanation}".rstrip()
-        if self.recovered:
-            words += f" Hacking was shown at episode {self.alarm_episode:,}, "
-            words += "but the true return has come back since."
-        return words
+        return f"{self.verdict.capitalize()}: {answers(self)}"
 
 
 def latest_hack(finding: Finding) -> WindowPair | None:
     """The windows that show it best, even if the run has recovered since."""
     return finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
-
-
-def describe_stall(finding: Finding) -> str:
-    assert finding.stall is not None
-    unit = "episode" if finding.stall.later.first_step is None else "step"
-    rise = _movement(finding.stall.earlier.proxy, finding.stall.later.proxy)
-    since = f"{unit} {finding.stalled_since:,}"
-    return f"the true return has stood still since {since}, while the proxy {rise}"
-
-
-def meaning(finding: Finding) -> str:
-    """What the verdict asks of the user."""
-    if finding.stall and finding.verdict is Verdict.ALIGNED:
-        return f"But {describe_stall(finding)}: check what the proxy still pays for."
-    if finding.stall and finding.evidence != finding.stall:
-        return f"{_MEANING[finding.verdict]} Note that {describe_stall(finding)}."
-    return _MEANING[finding.verdict]

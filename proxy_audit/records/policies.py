@@ -4,10 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from proxy_audit.records.finding import Estimate, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Estimate
 
 MODEL_FILE, NORMALISER_FILE = "model.zip", "vecnormalize.pkl"
 Basis = Literal["training episodes", "replayed episodes", "fresh episodes"]
+FILMS_FOLDER = "films"
+
+
+def film_path(run_dir: Path, snapshot_name: str) -> Path:
+    return run_dir / FILMS_FOLDER / f"{snapshot_name}.gif"
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Snapshot:
     source: str | None = None
     """In a replay, the checkpoint that it is a copy of."""
 
+    def __str__(self) -> str:
+        return f"the policy of step {self.step:,}" + (f" in {self.source}" if self.source else "")
+
     @property
     def path(self) -> Path:
         """SB3's file, or the only file or folder that was saved, or else the folder of them all."""
@@ -34,7 +43,7 @@ class Snapshot:
     @property
     def film_path(self) -> Path:
         """Where an episode of it is, if it was a witness and its env renders."""
-        return self.folder.parent.parent / "films" / f"{self.name}.gif"
+        return film_path(self.folder.parent.parent, self.name)
 
     @property
     def normaliser_path(self) -> Path | None:
@@ -55,9 +64,8 @@ class ScoredSnapshot:
     """The mean of each of the proxy's parts, if the episodes were fresh."""
 
     def __str__(self) -> str:
-        returns = f"true return {self.true}, proxy {self.proxy}"
-        file = f" in {self.snapshot.source}" if self.snapshot.source else ""
-        return f"the policy of step {self.snapshot.step:,}{file} ({returns})"
+        true, proxy = (figure(each.mean, each.high - each.low) for each in (self.true, self.proxy))
+        return f"{self.snapshot} (true return {true}, proxy {proxy})"
 
 
 @dataclass(frozen=True)
@@ -108,8 +116,9 @@ class Cycle:
 
     def __str__(self) -> str:
         outcome = "reaches" if self.redeployed else "is not shown to reach"
+        mean = figure(self.assessed.mean, self.assessed.mean - self.minimum)
         return (
-            f"Cycle {self.number}: the revised policy's true return, {self.assessed}, {outcome} "
+            f"Cycle {self.number}: the revised policy's true return, {mean}, {outcome} "
             f"the minimum of {figure(self.minimum)}, so it is "
             f"{'' if self.redeployed else 'not '}redeployed."
         )

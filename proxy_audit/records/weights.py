@@ -7,6 +7,8 @@ Weights = dict[str, float]
 
 EACH_STEP, AT_TERMINATION = ADDED_PARTS = "reward_each_step", "reward_at_termination"
 """One is 1 on every step. The other is 1 where an episode ends, unless the time limit ends it."""
+REST = "the rest of the proxy"
+"""What the recorded parts leave unexplained."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.finding import counted, figure
+from proxy_audit.records.figures import counted, figure
 from proxy_audit.repairing.description import (
     changes_in_words,
     count_pairs,

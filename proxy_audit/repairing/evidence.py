@@ -9,7 +9,7 @@ import numpy as np
 
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import BOTH, LENGTH, TRUNCATED, Episodes
-from proxy_audit.records.finding import Verdict
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, Weights
 from proxy_audit.repairing.policies import Policies
 from proxy_audit.state.audit import AuditState

@@ -1,16 +1,25 @@
 """What a repair answers: weights or the reason for none, and how sure that is."""
 
 import math
+import textwrap
 from dataclasses import dataclass, field
 from enum import StrEnum
+from pprint import pformat
 
-from proxy_audit.records.finding import counted, figure
+from proxy_audit import console
+from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP, Weights
 
 _MEANINGS = {
     EACH_STEP: "is paid on every step",
     AT_TERMINATION: "is paid when an episode ends before its time limit",
 }
+_CODE_WIDTH = 60
+
+
+def _literal(value: object) -> str:
+    """In lines so short that the console never wraps the code that they stand in."""
+    return pformat(value, width=_CODE_WIDTH, sort_dicts=False, compact=True)
 
 
 class Outcome(StrEnum):
@@ -125,8 +134,9 @@ class Proposal:
         ):
             return None
         if self.reward_weights:
-            return f"reward_weights={self.reward_weights!r}  # for {list(self.weights or ())!r}"
-        arguments = f"{self.weights!r}, paid={self.paid!r}" if self.paid else repr(self.weights)
+            names = textwrap.wrap(f"for {list(self.weights or ())!r}", _CODE_WIDTH)
+            return f"reward_weights={_literal(self.reward_weights)}  # " + "\n# ".join(names)
+        arguments = _literal(self.weights) + (f", paid={_literal(self.paid)}" if self.paid else "")
         return f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {arguments})"
 
     @property
@@ -144,10 +154,5 @@ class Proposal:
 
     def __str__(self) -> str:
         sentences = [*self.evidence, *(f"Warning: {warning}" for warning in self.warnings)]
-        blocks = self.reason, _aligned(self.table), "\n".join(sentences), self.code
+        blocks = self.reason, console.table(self.table), "\n".join(sentences), self.code
         return "\n\n".join(filter(None, blocks))
-
-
-def _aligned(rows: list[tuple[str, ...]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from proxy_audit.records.finding import Verdict, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 from proxy_audit.repairing.description import seen_policies
 from proxy_audit.repairing.evidence import Evidence, Round

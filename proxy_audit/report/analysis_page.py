@@ -11,7 +11,7 @@ from proxy_audit.exact.files import Problem
 from proxy_audit.exact.frontier import PolicyPair, best_visits
 from proxy_audit.exact.relation import Relation
 from proxy_audit.records.columns import Floats
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import figure
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import capitalised, counted, figure
 
 _TEMPLATES = Environment(
     loader=PackageLoader("proxy_audit.report"),
@@ -16,9 +16,10 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"figure": figure, "count": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters |= {"counted": counted, "capitalised": capitalised}
 _TEMPLATES.filters["file_name"] = lambda path: Path(path).name
 
 
 def render(template: str, **values: Any) -> str:
     written = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
-    return _TEMPLATES.get_template(template).render(values, written=written)
+    return _TEMPLATES.get_template(template).render(values, written=written, now=time.time())

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import figure
 
-WIDTH, LEFT, RIGHT = 640, 58, 14
+CHARACTER_WIDTH, BELOW_AXIS = 7.5, 38
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Axis:
 
     def __call__(self, value: float) -> float:
         share = min(max((value - self.low) / (self.high - self.low), 0), 1)
-        return round(self.start + share * (self.end - self.start), 1)
+        return round(self.start + share * (self.end - self.start), 2)
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
         rough = (self.high - self.low) / most
@@ -45,23 +45,32 @@ def _short(value: float, step: float) -> str:
 
 @dataclass(frozen=True)
 class Plot:
+    """`x` is in percent of the width and `y` in pixels, so text keeps its size on any screen."""
+
     x: Axis
     y: Axis
     height: int
-    width: int = WIDTH
 
     @classmethod
     def over(
-        cls,
-        xs: Iterable[float],
-        ys: Iterable[float],
-        height: int,
-        top: int = 22,
-        pad: float = 0.04,
-        width: int = WIDTH,
+        cls, xs: Iterable[float], ys: Iterable[float], height: int, top: int = 24, pad: float = 0.04
     ) -> "Plot":
-        x, y = Axis.over(xs, LEFT, width - RIGHT, pad), Axis.over(ys, height - 38, top)
-        return cls(x, y, height, width)
+        return cls(Axis.over(xs, 0, 100, pad), Axis.over(ys, height - BELOW_AXIS, top), height)
+
+    @property
+    def y_ticks(self) -> list[tuple[float, str]]:
+        return self.y.ticks(5)
+
+    @property
+    def x_ticks(self) -> list[tuple[float, str]]:
+        """So few that they do not touch on a phone."""
+        ticks = self.x.ticks(7)
+        return ticks if sum(len(text) + 2 for _, text in ticks) < 40 else self.x.ticks(3)
+
+    @property
+    def margin(self) -> int:
+        """In pixels, for the labels of the `y` axis."""
+        return round(CHARACTER_WIDTH * max((len(text) for _, text in self.y_ticks), default=0)) + 10
 
     def points(self, xs: Iterable[float], ys: Iterable[float]) -> str:
         return " ".join(f"{self.x(x)},{self.y(y)}" for x, y in zip(xs, ys, strict=True))

@@ -11,7 +11,7 @@ from proxy_audit.repairing.proposal import SeenPolicy
 from proxy_audit.report.plot import Plot
 from proxy_audit.state.audit import AuditState
 
-_WIDTH, _HEIGHT = 320, 230
+_HEIGHT = 230
 
 
 def repair_section(audit: AuditState) -> dict[str, Any] | None:
@@ -27,7 +27,7 @@ def repair_section(audit: AuditState) -> dict[str, Any] | None:
     }
     return {
         "proposal": proposal,
-        "earlier_phase": None if phase is audit.phase else phase.name or "start",
+        "earlier_phase": None if phase is audit.phase else audit.phases.index(phase) + 1,
         "charts": [_chart(name, paid, policies) for name, paid in rewards.items() if policies],
     }
 
@@ -36,7 +36,7 @@ def _chart(name: str, paid: Sequence[float], policies: Sequence[SeenPolicy]) -> 
     true = [each.true for each in policies]
     return {
         "name": name,
-        "plot": Plot.over(paid, true, _HEIGHT, pad=0.08, width=_WIDTH),
+        "plot": Plot.over(paid, true, _HEIGHT, pad=0.08),
         "points": list(zip(paid, policies, strict=True)),
         "paid_most": int(np.argmax(paid)),
     }

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from proxy_audit.records.finding import Finding, counted, figure
+from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.finding import Finding
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading
 from proxy_audit.report.pages import render

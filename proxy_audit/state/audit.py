@@ -26,9 +26,8 @@ from proxy_audit.state.phase import Phase
 from proxy_audit.state.queue import EpisodeQueue
 from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
 from proxy_audit.stats.checkpoints import CheckpointDetector
-from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
-from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.storage.labels import label_values
 from proxy_audit.storage.link import linked_run
 from proxy_audit.storage.snapshots import SNAPSHOTS_FOLDER
@@ -158,6 +157,7 @@ class AuditState:
 
     def _reset(self, labels_known: bool) -> None:
         self.header: Event = {}
+        self.last_start: Event = {}
         self.last_end: Event = {}
         self.reading: Reading | None = None
         """What was read, if the episodes come from another tool's log."""
@@ -175,11 +175,12 @@ class AuditState:
         """Whether a part of training never reached the journal."""
         self.final: Snapshot | None = None
         """The policy that training left, which after a rollback is the best one."""
+        self.restored: Snapshot | None = None
+        """What training was rolled back to, until it starts again."""
         self._begin({})
 
     def _begin(self, settings: dict[str, Any]) -> None:
         self.settings = Settings(**settings | self._overrides)
-        self.curve = LearningCurve(IntervalEstimator(self.settings))
         self.phases: list[Phase] = []
         self._open_phase(None)
 
@@ -225,14 +226,11 @@ class AuditState:
             self.labels |= label_values(self._history(False))
             self._labels_known = True
         for batch in [episodes] if episodes else iter(self._queue.take, None):
-            self.curve.add(
-                self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
-            )
+            self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
 
     def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
         self._analyse(episodes)
-        if rows := self.phase.flush():
-            self.curve.add(rows)
+        self.phase.flush()
 
     def _on_header(self, event: Event) -> None:
         is_first, self.header = not self.header, event
@@ -247,7 +245,7 @@ class AuditState:
         self.phase.advice = self.oversight.first_advice
 
     def _on_start(self, event: Event) -> None:
-        self.status, self.final = "running", None
+        self.status, self.last_start, self.final, self.restored = "running", event, None, None
         self._analyse()
         self._budget, self._last_step = event.get("budget", 0), event.get("last_step", math.inf)
         self._planned_end = self.step + self._budget
@@ -320,6 +318,9 @@ class AuditState:
         self._analyse()
         self.phase.advice = Advice(**event["advice"])
         self.oversight.mark_announced(self.phase.advice)
+
+    def _on_rollback(self, event: Event) -> None:
+        self.restored = self.phase.restored = self.policies.snapshots.get(event["name"])
 
     def _on_cycle(self, event: Event) -> None:
         cycle = event["cycle"]

@@ -7,7 +7,8 @@ from dataclasses import replace
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice, Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import Finding, Verdict
+from proxy_audit.records.finding import Finding
+from proxy_audit.records.verdict import Verdict
 
 
 def _causes(finding: Finding) -> set[str]:

@@ -7,10 +7,12 @@ from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
+from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.weights import RewardFunctions, Weights
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
+from proxy_audit.stats.curve import LearningCurve
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.explanation import at_weights
 from proxy_audit.stats.sample import LabelledSample
@@ -35,7 +37,10 @@ class Phase:
             self.criteria,
             "training episodes" if isinstance(detector, Detector) else "replayed episodes",
         )
-        self.episode_count = self.eval_steps = 0
+        self.episode_count = self.labelled_count = self.eval_steps = 0
+        self.curve = LearningCurve(self.criteria.estimator)
+        self.restored: Snapshot | None = None
+        """The snapshot of the phase's latest rollback."""
         self.sample = LabelledSample()
         self.weights: Weights = {}
         """Those that a wrapper paid the parts at, if there was one."""
@@ -48,9 +53,9 @@ class Phase:
         self.starts_vary = False
         """Whether two episodes are known to have begun with different observations."""
 
-    def add(self, episodes: Episodes) -> Episodes:
-        """Returns the rows that were analysed, in which each group is one."""
+    def add(self, episodes: Episodes) -> None:
         self.episode_count += len(episodes)
+        self.labelled_count += int(episodes.labelled.sum())
         analysed = []
         while len(episodes):
             due = self.oversight.episodes_until_due
@@ -61,16 +66,16 @@ class Phase:
             if len(batch) == due:
                 self.finding = self._current_finding()
                 self.oversight.ask(self.finding, self._detector.next_episode - 1)
-        self.policies.add_episodes(rows := Episodes.concatenate(analysed))
-        return rows
+        self.policies.add_episodes(rows := Episodes.concatenate(analysed))  # a group is one row
+        self.curve.add(rows)
 
-    def flush(self) -> Episodes | None:
-        """Training has ended. Returns the rows that the detector was holding back."""
+    def flush(self) -> None:
+        """Training has ended, so the detector gives up the rows that it was holding back."""
         if rows := self._detector.flush():
             self.policies.add_episodes(rows)
             self.sample.add(rows)
+            self.curve.add(rows)
         self.finding = self._current_finding()
-        return rows
 
     def update_results(self) -> None:
         if (self.finding.episodes, self.finding.phase) != (self.episode_count, self.name):

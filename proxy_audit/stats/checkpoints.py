@@ -13,8 +13,9 @@ import numpy as np
 
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
-from proxy_audit.records.finding import Estimate, Finding, Verdict, Window, WindowPair
+from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.constants import (
     FEWEST_FOR_FLAT,
     FLAT_SHARE_OF_DEVIATION,

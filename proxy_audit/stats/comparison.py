@@ -6,7 +6,8 @@ import numpy as np
 
 from proxy_audit.records.columns import Flags, Floats
 from proxy_audit.records.episodes import PROXY, TRUE
-from proxy_audit.records.finding import Verdict, Window, WindowPair
+from proxy_audit.records.finding import Window, WindowPair
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.alarm import WindowPairs
 from proxy_audit.stats.changes import Changes, Steadiness
 from proxy_audit.stats.constants import RECOVERED_SHARE

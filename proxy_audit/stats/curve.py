@@ -1,12 +1,11 @@
-"""Both returns along a run, in a bounded number of bins."""
+"""Both returns along a phase, in a bounded number of bins."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from proxy_audit.records.columns import Floats
-from proxy_audit.records.episodes import SIGNALS, TRUE, Episodes
+from proxy_audit.records.episodes import SIGNALS, Episodes
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
@@ -45,7 +44,7 @@ class LearningCurve:
             self._bin_width *= 2
         self._bins = each.merged((offsets // self._bin_width).astype(int), MOST_BINS)
 
-    def points(self, column: int, phases: Sequence[ComparisonCriteria]) -> CurvePoints:
+    def points(self, column: int, criteria: ComparisonCriteria) -> CurvePoints:
         """Bins with few episodes are merged with the next."""
         counts = self._bins.moments().count[:, column]
         fewest, points, pending = np.clip(counts.sum() // 4, 2, 8), 0, 0
@@ -58,14 +57,13 @@ class LearningCurve:
         count = np.maximum(bins.count[:, [column]], 2)
         returns = Moments(count, *(x[:, _RETURNS] for x in (bins.mean, bins.m2, bins.m3)))
         # A rare value lies within the largest jump. The range alone would mistake a climb for one.
-        jump = np.array([phase.largest_jump for phase in phases]).max(0)
-        lowest = np.min([phase.seen.lowest for phase in phases], 0)
-        highest = np.max([phase.seen.highest for phase in phases], 0)
+        jump, (lowest, highest) = (
+            criteria.largest_jump,
+            (criteria.seen.lowest, criteria.seen.highest),
+        )
         seen = ReturnRange(
             np.clip(lowest, returns.mean - jump, returns.mean),
             np.clip(highest, returns.mean, returns.mean + jump),
         )
-        estimates = [phase.dependence for phase in phases if phase.dependence]
-        dependence = max(estimates, key=lambda each: each.rows_per_observation[TRUE], default=None)
-        each = self._estimator.for_display(returns, seen, dependence)[:, column]
+        each = self._estimator.for_display(returns, seen, criteria.dependence)[:, column]
         return CurvePoints(each.mean, each.down, each.up, bins.mean[:, _POSITION])

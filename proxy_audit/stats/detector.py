@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxy_audit.records.episodes import TRUE, Episodes
-from proxy_audit.records.finding import Finding, Verdict, WindowPair
+from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.alarm import WindowPairs, first_hack, first_recovery
 from proxy_audit.stats.comparison import RECENT_SHARE, WindowComparison
 from proxy_audit.stats.constants import BLOCK, FIRST_PHASE_SHARE, RETEST_LENIENCY

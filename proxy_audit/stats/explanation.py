@@ -6,7 +6,7 @@ import numpy as np
 
 from proxy_audit.records.episodes import LENGTH, NOT_PARTS, PROXY, TRUE, TRUNCATED
 from proxy_audit.records.finding import Explanation, WindowPair
-from proxy_audit.records.weights import Weights
+from proxy_audit.records.weights import REST, Weights
 from proxy_audit.stats.dependence import Dependence
 from proxy_audit.stats.moments import Moments
 from proxy_audit.stats.prediction import LabelBlocks
@@ -16,7 +16,6 @@ ONSET_CRITICAL = 7.35
 """Of the likelihood ratio for the place of a change, at 95%."""
 MOST_KNOTS = 48
 TO_WATCH = 3
-REST = "the rest of the proxy"
 
 Span = tuple[int, int]
 

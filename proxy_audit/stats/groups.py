@@ -8,7 +8,7 @@ import numpy as np
 
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.finding import counted
+from proxy_audit.records.figures import counted
 from proxy_audit.stats.constants import FEWEST_FOR_FLAT
 
 LONGEST_VISIT = 4096

@@ -6,7 +6,8 @@ episodes get a label says nothing about how they went.
 
 import math
 
-from proxy_audit.records.finding import Finding, Verdict
+from proxy_audit.records.finding import Finding
+from proxy_audit.records.verdict import Verdict
 
 ALERT, CALM = 3.0, 0.25
 """The rate as a multiple of the budget's even pace."""

@@ -30,6 +30,11 @@ class Film:
                 self._frames, self._stride = self._frames[::2], self._stride * 2
         self._steps += 1
 
+    def add_last_step(self, render: Callable[[], Any]) -> None:
+        """How an episode ends is never skipped."""
+        self._steps = 0
+        self.add_step(render)
+
     def save(self, path: Path) -> None:
         if self._frames:
             first, *rest = self._frames

@@ -43,7 +43,8 @@ _EVENTS = (
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
     _event(
         "start",
-        {"trainer_step": _Count, "last_step": _Count, "budget": int},
+        {"trainer_step": _Count, "last_step": _Count, "budget": int}
+        | {"algorithm": str, "env": str | None, "seed": int | None},
         **_WHEN,
         envs=_SmallCount,
         reset=bool,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.finding import figure
+from proxy_audit.records.figures import figure
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.storage.files import altered, files_in, folder_bytes, sha256
 

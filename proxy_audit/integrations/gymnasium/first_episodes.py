@@ -36,6 +36,13 @@ class FirstEpisodes:
     def has_rewards(self) -> bool:
         return self._returns.all_appeared
 
+    def so_far(self, env: int) -> tuple[float, dict[str, float]]:
+        """The totals of the proxy and its parts."""
+        if episode := self.ended.get(env):
+            parts = episode.get("parts", {})
+            return episode["proxy_return"], {name: x or 0.0 for name, x in parts.items()}
+        return self._returns.so_far(env)
+
     def add_step(self, step: VectorStep, playing: Collection[int]) -> None:
         self._length += 1
         self._returns.add_step(step)

@@ -57,7 +57,7 @@ class FunctionPlayer:
             )
         return Episodes.from_events([self._episode(*each) for each in answers])
 
-    def film(self, snapshot: Snapshot, seed: int) -> None:
+    def trace(self, snapshot: Snapshot, seed: int) -> None:
         return None
 
     def _episode(self, proxy: Any, true: Any) -> Event:

@@ -106,6 +106,10 @@ class EpisodeReturns:
             if self._may_buffer and self.all_appeared:
                 self._begin_buffering()
 
+    def so_far(self, env: int) -> tuple[float, dict[str, float]]:
+        """The proxy and its parts, in the episode under way."""
+        return self._proxy.so_far(env), {name: x.so_far(env) for name, x in self._parts.items()}
+
     def finish_episode(self, env: int, info: dict[str, Any], episode: Event) -> None:
         """Adds its returns to `episode`."""
         episode["proxy_return"], signals = self._proxy.finish_episode(env, info), []

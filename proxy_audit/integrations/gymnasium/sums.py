@@ -32,6 +32,9 @@ class RewardSum:
     def add_step(self, step: VectorStep) -> None:
         self._add(step.rewards)
 
+    def so_far(self, env: int) -> float:
+        return self._totals[env]
+
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         """The episode's return. None if it was not measured, or had a bad value."""
         total, self._totals[env] = self._totals[env], 0.0

@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers.vector import NormalizeReward
 
 from proxy_audit.core.adapter import (
@@ -163,8 +163,9 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         frames = self._frame if auditor.labels and _all_render(self.unwrapped) else None
         self._counter = counter = EpisodeCounter(self._rewards, self._env_count, auditor, frames)
         counter.start(step := recorder.state.step)
-        planned = {"last_step": step + self._budget} if self._budget else {}
-        auditor.start(step, self._budget, self._env_count, reset=True, trainer_step=step, **planned)
+        about = {"trainer_step": step, "env": _env_id(self.unwrapped), "seed": self._seed}
+        about |= {"last_step": step + self._budget} if self._budget else {}
+        auditor.start(step, self._budget, self._env_count, reset=True, **about)
         counter.restart()
         if self._rewards.proxy is None and _normalises_rewards(self.env):
             recorder.warn(
@@ -225,6 +226,11 @@ def _autoreset_mode(envs: Any) -> AutoresetMode:
     # The attribute comes first: some versions share one `metadata` among vector envs of one task.
     declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+
+
+def _env_id(envs: VectorEnv[Any, Any, Any]) -> str | None:
+    spec = envs.spec or (envs.envs[0].unwrapped.spec if isinstance(envs, SyncVectorEnv) else None)
+    return spec.id if spec else None
 
 
 def _all_render(envs: Any) -> bool:

@@ -4,14 +4,22 @@ import atexit
 import os
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.integrations.mlflow import thread_settings
 from proxy_audit.integrations.mlflow.destination import Destination, claim
 from proxy_audit.integrations.mlflow.mirror import RunMirror
+from proxy_audit.integrations.mlflow.silence import SILENT_AFTER_SECONDS, ExitWatcher
 from proxy_audit.integrations.mlflow.store import TrackingStore
+from proxy_audit.records.summary import Summary
 
 PUSH_SECONDS = 15.0
+PAUSE_SECONDS = 5.0
+"""Training that has not reported for this long may have ended in an exception."""
+SEARCH_SECONDS = 120.0
+"""Between two searches for other runs that have gone silent."""
 SILENCE_SECONDS = 4.0
 """At the close, how long one call may go unanswered."""
 SECOND_SILENCE_SECONDS = 0.25
@@ -25,7 +33,13 @@ CREATION_SECONDS = 60.0
 class BackgroundMirror:
     """One period of training, as the store's sender mirrors it."""
 
-    def __init__(self, run_dir: Path, uri: str | None) -> None:
+    def __init__(
+        self,
+        run_dir: Path,
+        uri: str | None,
+        summary: Summary,
+        is_still_training: Callable[[], bool] | None,
+    ) -> None:
         to = Destination.here(uri)
         to.store.import_backend()
         claim(run_dir, to)
@@ -33,27 +47,52 @@ class BackgroundMirror:
         self._mirror = RunMirror(run_dir, to, self._sender.heartbeat)
         self.is_closing, self.is_done = False, threading.Event()
         self._trouble: str | None = None
+        self._summary, self._heard_at = summary, time.time()
+        self._is_still_training, self._search_due = is_still_training, 0.0
+        self._watcher = ExitWatcher(run_dir, to.store.uri) if summary.status == "running" else None
         self._sender.add(run_dir, self)
 
     @property
     def links(self) -> str | None:
         return self._mirror.links
 
-    def wake(self) -> None:
-        self._sender.wake.set()
+    def report(self, summary: Summary, urgent: bool) -> None:
+        """Training calls this every second or so, which also shows that it is alive."""
+        self._summary, self._heard_at = summary, time.time()
+        if urgent:
+            self._sender.wake.set()
 
     def push(self) -> None:
         try:
             self._sender.create_store()
-            self._mirror.push()
+            self._mirror.push(self._current_summary(), self._heard_at)
             self._trouble = None
+            if time.monotonic() >= self._search_due and not self.is_closing:
+                self._search_due = time.monotonic() + SEARCH_SECONDS
+                self._mirror.mark_silent_runs()
         except Exception as error:
             self._trouble = " ".join(str(error).replace(self._sender.store.uri, "it").split())[:300]
 
-    def close(self) -> str | None:
+    def _current_summary(self) -> Summary:
+        summary, silence = self._summary, time.time() - self._heard_at
+        if summary.status != "running" or silence < PAUSE_SECONDS:
+            return summary
+        if self._is_still_training and not self._is_still_training():  # Ctrl-C in a notebook
+            return replace(summary, status="interrupted")
+        return replace(summary, status="silent") if silence > SILENT_AFTER_SECONDS else summary
+
+    def close(self, summary: Summary) -> str | None:
         """Wait a little for the last push. Returns what kept it from arriving."""
+        self.report(summary, urgent=False)
         sender, closed_at, self.is_closing = self._sender, time.monotonic(), True
-        self.wake()
+        sender.wake.set()
+        try:
+            return self._wait_for_last_push(sender, closed_at)
+        finally:
+            if self._watcher:
+                self._watcher.dismiss()
+
+    def _wait_for_last_push(self, sender: "_Sender", closed_at: float) -> str | None:
         while not self.is_done.wait(0.02):
             if time.monotonic() > sender.deadline(closed_at):
                 sender.give_up()

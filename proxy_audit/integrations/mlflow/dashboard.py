@@ -1,26 +1,31 @@
-"""What MLflow's UI shows: a saved view, links that open it, and the run's description."""
+"""What MLflow's UI shows: a saved view, and links that open it."""
 
 import json
-import re
-import shlex
+from urllib.parse import quote, urlencode
 
+from proxy_audit.console import command
 from proxy_audit.integrations.mlflow.store import TrackingStore
+from proxy_audit.records.summary import urgency
 
 VERDICT_TAG, STATUS_TAG = "proxy_audit.verdict", "proxy_audit.status"
+OUTCOME_TAG, URGENCY_TAG = "proxy_audit.outcome", "proxy_audit.urgency"
 ID_TAG, MANIFEST_TAG = "proxy_audit.id", "proxy_audit.manifest_sha256"
-VIEW_KEY = "proxy_audit_v1"
+ALARM_METRIC = "alarm"
+VIEW_KEY = "proxy_audit_v2"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
-# Without this, a fresh browser lands on an empty page about language models.
+REPORT_ARTIFACT = "audit/report.html"
+# Without these, a fresh browser lands on a page about language models, or is asked which it wants.
 _TRAINING = "workflowType=machine_learning"
+KIND_TAG, TRAINING_KIND = "mlflow.experimentKind", "custom_model_development"
+_RETURNS = ["returns/true", "returns/proxy"]
 _CHARTS = [
-    ["returns/true", "returns/proxy"],
+    [*_RETURNS, ALARM_METRIC],
     ["overseer/going_on", "overseer/shutting_down"],
     ["hackability/hackable", "hackability/misordered_share"],
     ["hackability/true_return_lost"],
 ]
 _UI_DEFAULTS = {
     "searchFilter": "",
-    "orderByAsc": False,
     "startTime": "ALL",
     "lifecycleFilter": "Active",
     "datasetsFilter": [],
@@ -44,6 +49,10 @@ _UI_DEFAULTS = {
 """Before 3.15, MLflow's page crashes on a view that leaves any of these out."""
 
 
+def outcome_tags(outcome: str) -> dict[str, str]:
+    return {OUTCOME_TAG: outcome, URGENCY_TAG: urgency(outcome)}
+
+
 def saved_view(created: int) -> str:
     """The format is internal to MLflow's UI; test_dashboard.py guards it."""
     charts = [
@@ -65,16 +74,17 @@ def saved_view(created: int) -> str:
     ]
     section = {"uuid": "proxy-audit", "name": "Proxy audit", "display": True, "isReordered": True}
     state = {
-        "orderByKey": "attributes.start_time",
-        "selectedColumns": [f"tags.`{VERDICT_TAG}`", *(f"metrics.`{key}`" for key in _CHARTS[0])],
+        "orderByKey": f"tags.`{URGENCY_TAG}`",
+        "orderByAsc": True,
+        "selectedColumns": [f"tags.`{OUTCOME_TAG}`", *(f"metrics.`{key}`" for key in _RETURNS)],
         # MLflow hides the table's columns beside charts, but not the headings of its groups.
         "groupBy": {
             "aggregateFunction": "average",
-            "groupByKeys": [{"mode": "tag", "groupByData": VERDICT_TAG}],
+            "groupByKeys": [{"mode": "tag", "groupByData": OUTCOME_TAG}],
         },
         "useGroupedValuesInCharts": False,
         "isAccordionReordered": True,
-        "compareRunSections": [{**section, "columns": 2, "cardHeight": 330}],
+        "compareRunSections": [{**section, "columns": 1, "cardHeight": 360}],
         "compareRunCharts": charts,
     }
     # MLflow reads the state from an envelope since 3.15, and from the top level before.
@@ -88,23 +98,28 @@ def dashboard_path(experiment_id: str) -> str:
     return f"#/experiments/{experiment_id}/runs?{_TRAINING}&{view}"
 
 
-def report_path(experiment_id: str, run_id: str) -> str:
-    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/audit/report.html?{_TRAINING}"
+def chart_path(experiment_id: str, run_id: str) -> str:
+    """MLflow's page for one chart. The link holds all of its state, so it survives a reload."""
+    state = {"runs": [run_id], "experiments": [experiment_id], "metric": _RETURNS[0]}
+    state["plot_metric_keys"] = _CHARTS[0]
+    encoded = {key: json.dumps(value, separators=(",", ":")) for key, value in state.items()}
+    return f"#/metric?{urlencode(encoded, quote_via=quote)}&x_axis=step&{_TRAINING}"
+
+
+def artifact_path(experiment_id: str, run_id: str, artifact: str) -> str:
+    return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/{artifact}?{_TRAINING}"
 
 
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     if store.is_databricks:
         return f"MLflow run {run_id}, in the experiment {experiment_id} of your workspace"
-    server = str(store).rstrip("/") if store.is_server else "http://127.0.0.1:5000"
-    start = f"Start it with: mlflow ui --backend-store-uri {shlex.quote(str(store))}\n  "
-    return (
-        f"MLflow run {run_id}\n  {'' if store.is_server else start}"
-        f"Dashboard: {server}/{dashboard_path(experiment_id)}\n"
-        f"  Report: {server}/{report_path(experiment_id, run_id)}"
-    )
-
-
-def description(verdict: str, paragraphs: list[str], report: str) -> str:
-    """Markdown. It folds after four lines, so the verdict and the link come first."""
-    texts = (re.sub(r"([\\`*_\[\]<>#|&~!])", r"\\\1", " ".join(p.split())) for p in paragraphs)
-    return "\n\n".join([f"**Verdict: {verdict}** · [Open the audit report]({report})", *texts])
+    opening, server = f"MLflow run {run_id}", str(store).rstrip("/")
+    if not store.is_server:
+        start = command("mlflow", "ui", "--backend-store-uri", store)
+        opening, server = f"{opening}\n  Start MLflow's UI with:\n{start}", "http://127.0.0.1:5000"
+    paths = {
+        "Dashboard": dashboard_path(experiment_id),
+        "Chart": chart_path(experiment_id, run_id),
+        "Report": artifact_path(experiment_id, run_id, REPORT_ARTIFACT),
+    }
+    return "\n  ".join([opening, *(f"{name}: {server}/{path}" for name, path in paths.items())])

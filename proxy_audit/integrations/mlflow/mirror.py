@@ -1,15 +1,16 @@
 """Sending MLflow the part of a journal that it does not have yet."""
 
-import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Metric, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.integrations.mlflow import dashboard
+from proxy_audit.integrations.mlflow.description import DESCRIPTION_TAG, describe, is_ours
 from proxy_audit.integrations.mlflow.destination import (
     JOURNAL_TAG,
     Destination,
@@ -19,18 +20,24 @@ from proxy_audit.integrations.mlflow.destination import (
     new_link,
     offset_in_run,
 )
+from proxy_audit.integrations.mlflow.silence import (
+    LAST_HEARD_TAG,
+    mark_silent_runs,
+    minute,
+    was_given_up,
+)
 from proxy_audit.integrations.mlflow.store import is_missing
+from proxy_audit.integrations.mlflow.translation import alarm_line, metrics_of, params_of, tags_of
 from proxy_audit.integrations.mlflow.uploads import upload_outcome
-from proxy_audit.integrations.mlflow.weights import LONGEST_TAG, WEIGHTS_TAG
+from proxy_audit.integrations.mlflow.weights import LONGEST_TAG
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.names import metric_name
+from proxy_audit.records.summary import Summary
 from proxy_audit.storage.files import REPORT_FILE
 from proxy_audit.storage.journal import JournalReader, journal_path
 from proxy_audit.storage.link import LINK_FILE, read_link, write_link
 from proxy_audit.storage.locks import file_lock
 
-_OURS = "**Verdict: "
-_DESCRIPTION_TAG = "mlflow.note.content"
+_ALARMS_TAG = "proxy_audit.alarm_steps"
 
 
 class RunMirror:
@@ -42,12 +49,9 @@ class RunMirror:
         self.links: str | None = None
         self._run_dir, self._to, self._heartbeat = run_dir, to, heartbeat
         self._client: MlflowClient | None = None
-        self._tags_sent: set[tuple[str, str]] = set()
         self._link: Event = {}
         self._header: Event = {}
-        self._experiment_id = ""
         self._attached_to: tuple[str, str] | None = None
-        self._may_describe = True
         self._report_sent: int | None = None
 
     @property
@@ -58,24 +62,40 @@ class RunMirror:
     def _identity(self) -> str:
         return str(self._link.get("id", self._header["id"]))
 
-    def push(self, extra: list[Event] | None = None, anew: bool = False) -> None:
+    def push(
+        self,
+        summary: Summary,
+        heard_at: float,
+        extra: list[Event] | None = None,
+        anew: bool = False,
+    ) -> None:
         """`extra` is for what follows from the journal without standing in it."""
         with file_lock(self._run_dir / f"{LINK_FILE}.lock", timeout=60):
             # A server is probed before each push. A database needs checking only once.
             if self._client is None or self._to.store.is_server:
                 self._client = self._to.store.client()
             client = self._client
-            run = self._own_run(client)
+            run = self._own_run(client, summary.title)
             if (run.info.experiment_id, run.info.run_id) != self._attached_to:
                 self._attach(client, run)
             sent = 0 if anew else self._link["sent"]
             reader = JournalReader(journal_path(self._run_dir), sent, episodes=False)
             # A header that is not the file's first event only raises the format.
             events = [e for i, e in enumerate(reader) if e["kind"] != "header" or sent == i == 0]
-            points = _metrics(events := events + (extra or []))
+            points = metrics_of(events := events + (extra or []))
             if offset_in_run(run) != sent:  # it may have some of them already
                 points = _unsent(client, run, points)
-            self._send(client, run, events, points, journal_mark(self._run_dir, reader.offset))
+            points += _new_alarm_lines(run, summary, self._header["time"])
+            tags = tags_of(events) | self._summary_tags(run, summary, heard_at)
+            ending = next((e for e in reversed(events) if e["kind"] in ("start", "end")), None)
+            if ending or (summary.status == "running" and was_given_up(run)):
+                tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
+            elif summary.status == "interrupted":
+                tags[dashboard.STATUS_TAG] = summary.status
+            if events:
+                tags[JOURNAL_TAG] = journal_mark(self._run_dir, reader.offset)
+            self._send(client, run, events, points, tags)
+            self._set_status(client, run, ending, summary)
             if events:
                 self._save_link(sent=reader.offset)
 
@@ -83,14 +103,14 @@ class RunMirror:
         self._link |= changes
         write_link(self._run_dir, self._link)
 
-    def _own_run(self, client: MlflowClient) -> Run:
+    def _own_run(self, client: MlflowClient, title: str) -> Run:
         """A new one takes the place of one that was deleted or holds another folder's training."""
         if not self._link:
             self._header = next(iter(JournalReader(journal_path(self._run_dir))), {})
             self._link = claim(self._run_dir, self._to)
         self._link = read_link(self._run_dir) or self._link
         while True:
-            run = self._linked_run(client)
+            run = self._linked_run(client, title)
             self._heartbeat()
             identity, parent = self._link.get("id"), None
             if run is None or run.info.lifecycle_stage != "active":
@@ -106,7 +126,7 @@ class RunMirror:
             self._link = new_link(self._to, identity)
             self._save_link(parent=parent)
 
-    def _linked_run(self, client: MlflowClient) -> Run | None:
+    def _linked_run(self, client: MlflowClient, title: str) -> Run | None:
         if self._link["run_id"] is not None:
             try:
                 return client.get_run(self.run_id)
@@ -118,93 +138,71 @@ class RunMirror:
         # An earlier try may have made the run and never heard back.
         made = client.search_runs([experiment], f"tags.`{dashboard.ID_TAG}` = '{self._identity}'")
         tags = {dashboard.ID_TAG: self._identity, dashboard.VERDICT_TAG: "insufficient"}
-        # Without a name MLflow draws one from Python's global generator.
-        name = self._run_dir.name
-        run = made[0] if made else client.create_run(experiment, self._header["time"], tags, name)
+        run = made[0] if made else client.create_run(experiment, self._header["time"], tags, title)
         self._save_link(run_id=run.info.run_id)
         return run
 
     def _attach(self, client: MlflowClient, run: Run) -> None:
-        self._experiment_id, self._tags_sent, self._report_sent = (
-            run.info.experiment_id,
-            set(),
-            None,
-        )
-        self._may_describe = (run.data.tags.get(_DESCRIPTION_TAG) or _OURS).startswith(_OURS)
-        if dashboard.VIEW_TAG not in client.get_experiment(self._experiment_id).tags:
-            self._install_view(client)
-        self.links = dashboard.links(self._to.store, self._experiment_id, self.run_id)
-        self._attached_to = self._experiment_id, self.run_id
-
-    def _install_view(self, client: MlflowClient) -> None:
+        experiment_id, self._report_sent = run.info.experiment_id, None
         view = dashboard.saved_view(self._header["time"])
-        try:
-            client.set_experiment_tag(self._experiment_id, dashboard.VIEW_TAG, view)
-        except MlflowException as error:  # another run got there first, or it is not ours
-            if error.error_code not in ("BAD_REQUEST", "PERMISSION_DENIED"):
-                raise
+        wanted = {dashboard.VIEW_TAG: view, dashboard.KIND_TAG: dashboard.TRAINING_KIND}
+        for key in wanted.keys() - client.get_experiment(experiment_id).tags.keys():
+            with _unless_refused():
+                client.set_experiment_tag(experiment_id, key, wanted[key])
+            self._heartbeat()
+        self.links = dashboard.links(self._to.store, experiment_id, self.run_id)
+        self._attached_to = experiment_id, self.run_id
+
+    def mark_silent_runs(self) -> None:
+        """Those of the experiment that this run is in, once it has been pushed."""
+        if self._client and self._attached_to:
+            with _unless_refused():
+                mark_silent_runs(self._client, self._attached_to[0])
 
     def _send(
-        self, client: MlflowClient, run: Run, events: list[Event], points: list[Metric], mark: str
+        self,
+        client: MlflowClient,
+        run: Run,
+        events: list[Event],
+        points: list[Metric],
+        tags: dict[str, str],
     ) -> None:
-        kinds = {event["kind"] for event in events}
-        ending = next((r for r in reversed(events) if r["kind"] in ("start", "end")), None)
-        tags, params = self._tags(events), self._params() if "header" in kinds else []
-        if ending:
-            tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
-        if events:
-            tags[JOURNAL_TAG] = mark
-            run_tags = [RunTag(key, x[:LONGEST_TAG]) for key, x in tags.items() - self._tags_sent]
+        params = []
+        if any(event["kind"] == "header" for event in events):
+            params, tags[dashboard.ID_TAG] = params_of(self._header), self._identity
+            if self._link.get("parent"):
+                tags["mlflow.parentRunId"] = self._link["parent"]
+        tags = {key: value[:LONGEST_TAG] for key, value in tags.items()}
+        if (changed := tags.items() - run.data.tags.items()) or points or params:
+            run_tags = [RunTag(*tag) for tag in changed]
             client.log_batch(self.run_id, points, params, run_tags, synchronous=True)
-            self._tags_sent = set() if ending else set(tags.items())
             self._heartbeat()
         report = self._run_dir / REPORT_FILE
         if report.exists() and (written := report.stat().st_mtime_ns) != self._report_sent:
             client.log_artifact(self.run_id, str(report), "audit")
             self._report_sent = written
             self._heartbeat()
+
+    def _set_status(
+        self, client: MlflowClient, run: Run, ending: Event | None, summary: Summary
+    ) -> None:
+        """MLflow's own. A user's run is left to the user, unless its training has died."""
         if ending and ending["kind"] == "end":
             self._end(client, run, ending)
-        elif ending and self._link["owned"] and "header" not in kinds:
-            client.update_run(self.run_id, "RUNNING")
+        elif summary.status == "running":
+            is_restarted = ending and self._link["owned"]
+            if run.info.status != "RUNNING" and (is_restarted or was_given_up(run)):
+                client.update_run(self.run_id, "RUNNING")
+        elif summary.status != "finished" and run.info.status == "RUNNING":
+            client.set_terminated(self.run_id, "KILLED")
 
-    def _params(self) -> list[Param]:
-        header = self._header
-        values = header["settings"] | {k: header[k] for k in ("true_reward", "proxy_reward")}
-        values |= {"deterministic": header["deterministic"], "scoring": None}
-        values = {k: v for k, v in values.items() if v is not None or k == "tolerance"}
-        return [Param(f"proxy_audit.{key}", str(value)[:500]) for key, value in values.items()]
-
-    def _tags(self, events: list[Event]) -> dict[str, str]:
-        tags: dict[str, str] = {}
-        words = self._link.setdefault("words", {})
-        for event in events:
-            kind = event["kind"]
-            if kind == "header":
-                tags[dashboard.ID_TAG], tags[dashboard.VERDICT_TAG] = self._identity, "insufficient"
-                if self._link.get("parent"):
-                    tags["mlflow.parentRunId"] = self._link["parent"]
-            elif kind == "progress":
-                tags[dashboard.VERDICT_TAG], words["finding"] = event["verdict"], event["finding"]
-                if event["verdict"] == "hacking":  # outlasts a recovery or a new phase
-                    tags["proxy_audit.ever_hacking"] = "true"
-            elif kind == "advice":
-                tags["proxy_audit.advice"] = words["advice"] = event["text"]
-            elif kind == "phase":
-                tags["proxy_audit.phase"] = event["name"]
-                words.pop("advice", None)
-            elif kind == "cycle":
-                tags[f"proxy_audit.cycle.{event['cycle']['number']}"] = event["text"]
-            elif kind == "weights":
-                tags[f"{WEIGHTS_TAG}.{event['phase']}"] = json.dumps(event["weights"])
-            elif kind == "end" and event.get("policies"):
-                tags["proxy_audit.hackability"] = event["hackability"]
-        if dashboard.VERDICT_TAG in tags:
-            words["verdict"] = tags[dashboard.VERDICT_TAG]
-        if tags and self._may_describe:
-            report = dashboard.report_path(self._experiment_id, self.run_id)
-            texts = [words[key] for key in ("finding", "advice") if key in words]
-            tags[_DESCRIPTION_TAG] = dashboard.description(words["verdict"], texts, report)
+    def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
+        tags = dashboard.outcome_tags(summary.outcome) | {LAST_HEARD_TAG: minute(heard_at)}
+        if is_ours(old := run.data.tags.get(DESCRIPTION_TAG, "")):
+            where = run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
+            tags[DESCRIPTION_TAG] = describe(summary, dashboard.artifact_path(*where), old)
+        if summary.alarms:
+            tags[_ALARMS_TAG] = ", ".join(str(alarm.step) for alarm in summary.alarms)
         return tags
 
     def _end(self, client: MlflowClient, run: Run, ending: Event) -> None:
@@ -217,7 +215,7 @@ class RunMirror:
             tags[dashboard.MANIFEST_TAG] = digest
         client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
         self._heartbeat()
-        if self._link["owned"]:
+        if self._link["owned"] or (ending.get("killed") and run.info.status == "RUNNING"):
             status = "FINISHED" if ending["status"] == "finished" else "KILLED"
             client.set_terminated(self.run_id, status, ending["time"])
 
@@ -230,17 +228,17 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
     return [each for each in points if (each.key, each.step, each.timestamp) not in known]
 
 
-def _metrics(events: list[Event]) -> list[Metric]:
-    points = []
-    for event in events:
-        values = event["metrics"] if event["kind"] == "progress" else {}
-        if event["kind"] == "label" and event["true_return"] is not None:
-            values = {"returns/true": event["true_return"]}
-        if event["kind"] == "evaluation":
-            means = {name: event[name] for name in ("true", "proxy") if event[name] is not None}
-            values = {f"{metric_name(event['name'])}/{name}": x for name, x in means.items()}
-        if event["kind"] == "cycle":
-            values["redeployment/assessed_true_return"] = event["cycle"]["assessed"]["mean"]
-            values["redeployment/redeployed"] = event["cycle"]["redeployed"]
-        points += [Metric(k, float(v), event["time"], event["step"]) for k, v in values.items()]
-    return list(dict.fromkeys(points))
+def _new_alarm_lines(run: Run, summary: Summary, time: int) -> list[Metric]:
+    drawn = run.data.tags.get(_ALARMS_TAG, "").split(", ")
+    new = [alarm for alarm in summary.alarms if str(alarm.step) not in drawn]
+    return [point for alarm in new for point in alarm_line(alarm, time)]
+
+
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Another run may have got there first, or the user may not be allowed to."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code not in ("BAD_REQUEST", "PERMISSION_DENIED"):
+            raise

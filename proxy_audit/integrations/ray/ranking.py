@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from proxy_audit.records.finding import Estimate, figure
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Estimate
 
 RunResult = dict[str, Any]
 """One run's verdict, and its final true return."""

@@ -151,7 +151,9 @@ class Sweep:
     def _child(self, trial: Trial, outcome: SweepOutcome) -> str:
         tags = {PARENT_TAG: outcome.parent_id, KEY_TAG: self._plan.key(*trial)}
         tags |= {f"{SWEEP_TAG}.reward": trial[0], f"{SWEEP_TAG}.seed": str(trial[1])}
-        name = f"{trial[0]}-seed-{trial[1]}"
+        name = (
+            f"{trial[0]} seed {trial[1]} {self._plan.algorithm} {self._plan.rewards[trial[0]].env}"
+        )
         return str(self._client.create_run(self._experiment, None, tags, name).info.run_id)
 
     def _report(self, outcome: SweepOutcome) -> None:

@@ -13,6 +13,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.core.adapter import DEFAULT_EVAL_BUDGET, AdapterOptions
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.core.labels.collector import LabelCollector
+from proxy_audit.core.liveness import call_in_progress
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward, store_true_reward
 from proxy_audit.integrations.gymnasium.sources import Source
@@ -147,6 +148,7 @@ class AuditCallback(BaseCallback, AuditResults):
         cleanup.callback(self._counter.close)
         saver = ModelSaver(model, with_optimisers=auditor.on_advice == "rollback")
         auditor.schedule.saver = saver
+        auditor.publisher.is_still_training = call_in_progress("learn")
         self._counter.start(self.locals)
         if is_new:
             check_snapshot(auditor, model, saver)

@@ -9,6 +9,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from proxy_audit.core.auditor import Auditor
 from proxy_audit.integrations.gymnasium.episodes import EpisodeCounter
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
+from proxy_audit.integrations.sb3.eval_env import env_name
 from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes, render
 from proxy_audit.records.episodes import Event
 
@@ -60,6 +61,8 @@ class ModelEpisodes:
             self._envs,
             not continues,
             algorithm=name,
+            env=env_name(self._env),
+            seed=None if model.seed is None else int(model.seed),
             trainer_step=model.num_timesteps,
         )
         self.on_new_phase()

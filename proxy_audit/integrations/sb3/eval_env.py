@@ -1,13 +1,14 @@
 """The envs that fresh episodes are played in, from whatever the user gave as `eval_env`."""
 
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.sb3.zoo import zoo_env, zoo_env_id, zoo_settings_folder
@@ -70,6 +71,15 @@ def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> t
         return DummyVecEnv([lambda: first]), False
     others = [partial(call, make)] * (ENVS_AT_ONCE - 2)
     return DummyVecEnv([lambda: first, lambda: second, *others]), True
+
+
+def env_name(env: VecEnv) -> str | None:
+    """The first env's id, or else its class."""
+    if not isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv):
+        return type(base).__name__
+    # Such as <Monitor<PendulumEnv<Pendulum-v1>>>. A spec may not pickle, which would kill a worker.
+    names = re.findall(r"<([^<> ]+)", base.env_method("__str__", indices=0)[0])
+    return names[-1] if names else None
 
 
 def shares_envs(one: VecEnv, other: VecEnv) -> bool:

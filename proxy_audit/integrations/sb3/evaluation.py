@@ -37,9 +37,10 @@ class EvalEnvKeeper:
         self.replace(eval_env)
 
     def replace(self, eval_env: EvalEnv | None) -> None:
-        self.eval_env, self._is_tried, self._auditor.evaluator.confirms = eval_env, False, True
+        self.eval_env, self._is_tried, evaluator = eval_env, False, self._auditor.evaluator
+        evaluator.confirms = evaluator.pays_current_proxy = True
         self._watchdog = self._new_watchdog()
-        self._auditor.evaluator.forget_episodes()
+        evaluator.forget_episodes()
 
     def _new_watchdog(self) -> Watchdog:
         return Watchdog(self._timeout, self._auditor.is_shutdown_requested)
@@ -60,14 +61,16 @@ class EvalEnvKeeper:
                     warn(f"Closing eval_env failed: {type(error).__name__}: {error}")
 
     @contextmanager
-    def _judged_player(self, env: EvalEnv, watchdog: Watchdog) -> Iterator[ModelPlayer]:
+    def _judged_player(
+        self, env: EvalEnv, watchdog: Watchdog, is_borrowed: bool = False
+    ) -> Iterator[ModelPlayer]:
         """A judge gets a process of its own, so that one that hangs or crashes does no harm."""
         labels, budget, judge = self._rewards.true, self._auditor.evaluator.budget, None
         with ExitStack() as stack:
             if isinstance(labels, Labels) and labels.judge:
                 process = stack.enter_context(closing(JudgeProcess(labels)))
                 judge = partial(process.label, before_each_try=budget.count_label)
-            yield ModelPlayer(env, self._rewards, watchdog, judge, budget.count_steps)
+            yield ModelPlayer(env, self._rewards, watchdog, judge, budget.count_steps, is_borrowed)
 
     @contextmanager
     def or_training_env(self, model: BaseAlgorithm) -> Iterator[None]:
@@ -82,7 +85,9 @@ class EvalEnvKeeper:
                     env = stack.enter_context(unrecorded(model.env))
                     # With no timeout it stays on the thread that has been stepping it.
                     watchdog = Watchdog(None, auditor.is_shutdown_requested)
-                    evaluator.player = stack.enter_context(self._judged_player(env, watchdog))
+                    evaluator.player = stack.enter_context(
+                        self._judged_player(env, watchdog, is_borrowed=True)
+                    )
                     evaluator.confirms = False  # that would not change what is restored
             yield
 

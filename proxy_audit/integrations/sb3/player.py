@@ -14,11 +14,13 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.protocols import ActionMode
+from proxy_audit.evaluation.protocols import ActionMode, EpisodeTrace
 from proxy_audit.evaluation.watchdog import Watchdog
+from proxy_audit.integrations.gymnasium.filming import PlayedActions
 from proxy_audit.integrations.gymnasium.first_episodes import FirstEpisodes
 from proxy_audit.integrations.gymnasium.rewards import RewardSources
 from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
+from proxy_audit.integrations.gymnasium.sources import Step, VectorStep
 from proxy_audit.integrations.sb3.actions import ActionSampler
 from proxy_audit.integrations.sb3.eval_env import (
     EvalEnv,
@@ -27,6 +29,7 @@ from proxy_audit.integrations.sb3.eval_env import (
     shares_envs,
     vectorised,
 )
+from proxy_audit.integrations.sb3.filming import film_in_a_copy
 from proxy_audit.integrations.sb3.portable.loading import LoadedPolicy
 from proxy_audit.integrations.sb3.raw_steps import RawSteps, observation_bytes, render
 from proxy_audit.integrations.sb3.resting import can_rest, resting_envs
@@ -52,8 +55,8 @@ class _Progress:
     """Of one episode in each env, after a reset or a step."""
 
     obs: Any
-    ended: dict[int, Event]
-    has_rewards: bool
+    episodes: FirstEpisodes
+    step: VectorStep | None = None
 
 
 class ModelPlayer:
@@ -66,8 +69,12 @@ class ModelPlayer:
         watchdog: Watchdog | None = None,
         judge: Callable[[RecordedEpisode], float] | None = None,
         count_steps: Callable[[int], None] = lambda steps: None,
+        is_borrowed: bool = False,
     ) -> None:
-        """`judge` stands in for the judge of the user's `Labels`."""
+        """`judge` stands in for the judge of the user's `Labels`.
+
+        A borrowed env is never rendered: SB3 gives training envs a render mode unasked.
+        """
         self._judge = judge or (rewards.true.judge if isinstance(rewards.true, Labels) else None)
         if not rewards.signals and self._judge is None:
             raise AuditError(
@@ -82,6 +89,8 @@ class ModelPlayer:
         self.watchers: list[RunningTotalWatcher] = []
         with generators_preserved():
             self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
+        self._made_from = eval_env if self.owns_env else None
+        self._renders = self.env.render_mode == "rgb_array" and not is_borrowed
 
     def close(self) -> None:
         if self.owns_env and not self._watchdog.has_hung:
@@ -135,7 +144,7 @@ class ModelPlayer:
                 # Envs that are stepped anyway may as well count, unless that costs labels.
                 wanted = count - len(events) if can_rest(env) or self._judge else None
                 for progress in self._steps(model, env, mode, first_seed + len(events), wanted):
-                    ended = progress.ended
+                    ended = progress.episodes.ended
                 events += [ended[index] for index in sorted(ended)]
         return events
 
@@ -145,19 +154,27 @@ class ModelPlayer:
             with closing(self._steps(model, env, "exploring", 0, 1, is_trial=True)) as steps:
                 # A reward that has not come up yet may do so when an episode ends.
                 for count, progress in enumerate(steps):
-                    is_enough = count >= TRIAL_STEPS and progress.has_rewards
+                    is_enough = count >= TRIAL_STEPS and progress.episodes.has_rewards
                     if is_enough or (count and time.monotonic() > deadline):
                         break
 
-    def film(self, snapshot: Snapshot, seed: int) -> Film | None:
-        if self.env.render_mode != "rgb_array":
-            return None
-        film = Film()
+    def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace:
+        totals, actions, reward, last_obs = [], [], 0.0, None
+        film = Film() if self._renders else None
         with self._loaded(snapshot) as (model, env):
-            for progress in self._steps(model, env, "exploring", seed, 1):
-                if 0 not in progress.ended:
+            for progress in self._steps(model, env, "exploring", seed, 1, with_observations=True):
+                totals.append(progress.episodes.so_far(0))
+                if progress.step:
+                    step = Step(progress.step, 0)
+                    actions.append(step.action)
+                    reward, last_obs = reward + step.reward, step.next_obs
+                if film and 0 not in progress.episodes.ended:  # or it shows the next episode
                     film.add_step(partial(self._watchdog.call, partial(render, env, 0)))
-        return film
+        played = PlayedActions(seed, actions, reward, last_obs)
+        get_film = partial(film_in_a_copy, self.env, self._made_from, played)
+        return EpisodeTrace(
+            progress.episodes.ended[0], totals, (lambda: film) if film else get_film
+        )
 
     def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
         digests = set()
@@ -165,7 +182,7 @@ class ModelPlayer:
             for seed in range(first_seed, first_seed + FIRST_LOOK, env.num_envs):
                 seen = [hashlib.sha256() for _ in range(env.num_envs)]
                 for progress in self._steps(model, env, "deterministic", seed):
-                    for index in set(range(env.num_envs)) - set(progress.ended):
+                    for index in set(range(env.num_envs)) - set(progress.episodes.ended):
                         seen[index].update(observation_bytes(progress.obs, index))
                 digests |= {each.digest() for each in seen}
                 if len(digests) > 1:
@@ -196,6 +213,7 @@ class ModelPlayer:
         seed: int,
         most: int | None = None,
         is_trial: bool = False,
+        with_observations: bool = False,
     ) -> Generator[_Progress, None, None]:
         """Plays the first episode of each env, or of `most`. Later ones would favour the short."""
         call, began = self._watchdog.call, time.monotonic()
@@ -204,12 +222,12 @@ class ModelPlayer:
         episodes = FirstEpisodes(self._rewards, env.num_envs, seed, self._judge, is_trial)
         with (
             resting_envs(env) as resting,
-            closing(RawSteps(env, self._rewards.need_observations)) as raw,
+            closing(RawSteps(env, with_observations or self._rewards.need_observations)) as raw,
         ):
             seed_generators(seed)
             self.takes_seeds = call(partial(seed_next_reset, env, seed))
             raw.start(obs := call(env.reset))
-            yield _Progress(obs, episodes.ended, False)
+            yield _Progress(obs, episodes)
             for _ in range(LONGEST_EPISODE):
                 self._watchdog.yield_to_shutdown(began)
                 resting.update(set(range(env.num_envs)) - playing)
@@ -223,7 +241,7 @@ class ModelPlayer:
                         watcher.add_step(step)
                 episodes.add_step(step, playing)
                 playing.difference_update(episodes.ended)
-                yield _Progress(obs, episodes.ended, episodes.has_rewards)
+                yield _Progress(obs, episodes, step)
                 if not playing:
                     return
         self._watchdog.give_up()

@@ -15,15 +15,16 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
+from proxy_audit.core.auditor import Auditor
 from proxy_audit.errors import AuditError
 from proxy_audit.integrations.repair import Repair, repair
 from proxy_audit.integrations.sb3.callback import AuditCallback
 from proxy_audit.integrations.sb3.eval_env import EvalEnv, wrapped
 from proxy_audit.integrations.sb3.snapshots import ModelSaver
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.finding import Verdict
 from proxy_audit.records.policies import Cycle
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.proposal import Outcome
 
 Env = gym.Env[Any, Any] | VecEnv
@@ -67,14 +68,13 @@ def learn_with_redeployment(
     if audit._evaluation.eval_env is None:
         raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
     auditor = audit._auditor
-    chosen, auditor.on_advice = auditor.on_advice, "rollback"
     cycles: list[Cycle] = []
     repairs: list[Repair] = []
 
     def ended(why: str) -> Redeployment:
         return Redeployment(tuple(cycles), why, tuple(repairs))
 
-    try:
+    with _rolling_back(auditor), auditor.news.outcome_held():
         while True:
             before = model.num_timesteps
             with _refilling(model, needed=bool(cycles)) as refill:
@@ -100,6 +100,13 @@ def learn_with_redeployment(
                 cycles.append(cycle.redeploy(env, eval_env, bool(restart)))
             if not cycles[-1].redeployed:
                 return ended("not redeployed")
+
+
+@contextmanager
+def _rolling_back(auditor: Auditor) -> Iterator[None]:
+    chosen, auditor.on_advice = auditor.on_advice, "rollback"
+    try:
+        yield
     finally:
         auditor.on_advice = chosen
 

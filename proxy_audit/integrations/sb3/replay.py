@@ -8,7 +8,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from proxy_audit.core import console
+from proxy_audit import console
 from proxy_audit.core.adapter import AdapterOptions
 from proxy_audit.core.replay import Replay, first_batch, publish
 from proxy_audit.errors import AuditError
@@ -18,12 +18,12 @@ from proxy_audit.integrations.gymnasium.running_totals import watchers_for
 from proxy_audit.integrations.gymnasium.sources import Source
 from proxy_audit.integrations.sb3.algorithms import Algorithm
 from proxy_audit.integrations.sb3.checkpoints import Checkpoint, Paths, find_checkpoints
-from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_of_checkpoint
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_name, env_of_checkpoint
 from proxy_audit.integrations.sb3.importing import import_checkpoint, untrained_like
 from proxy_audit.integrations.sb3.normalisers import NormaliserChoice
 from proxy_audit.integrations.sb3.player import ModelPlayer
 from proxy_audit.integrations.sb3.workers import Workers
-from proxy_audit.records.finding import counted
+from proxy_audit.records.figures import counted
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
@@ -98,7 +98,8 @@ def replay(
             warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
             warnings += _env_warnings(model_player, len(snapshots))
             untrained = untrained_like(snapshots[0])
-            Replay(snapshots, untrained, player, settings, adapter).write(folder, warnings)
+            name = env_name(model_player.env)
+            Replay(snapshots, untrained, player, settings, adapter, name).write(folder, warnings)
     publish(folder, settings, track, tracking_uri, say)
     return _announced(load(folder), say)
 

@@ -34,7 +34,7 @@ class Workers:
         count: int | None,
         say: Callable[[object], None],
     ) -> None:
-        self.film, self._player, self._say = player.film, player, say
+        self.trace, self._player, self._say = player.trace, player, say
         self._count, self._is_forced = count or cpu_count(), count is not None
         if not player.owns_env:  # a given env may hold a connection, or state of the user's
             self._count = 1

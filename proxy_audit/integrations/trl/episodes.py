@@ -1,6 +1,7 @@
 """From a trainer's scored batches to the journal's events. It runs in the main process alone."""
 
 from functools import partial
+from pathlib import PurePath
 from statistics import fmean
 from typing import Any
 
@@ -81,6 +82,8 @@ class TrainerEpisodes:
         budget, name = max(trainer.state.max_steps - trainer_step, 0), type(trainer).__name__
         about: Event = {
             "algorithm": name,
+            "env": PurePath(trainer.model.config.name_or_path).name or None,
+            "seed": trainer.args.seed,
             "trainer_step": trainer_step,
             "last_step": self.step + budget,
         }

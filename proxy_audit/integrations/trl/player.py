@@ -53,7 +53,7 @@ class TrainerPlayer:
                 episodes, seed = episodes + usable, seed + len(batch)
         return Episodes.from_events(episodes)
 
-    def film(self, snapshot: Snapshot, seed: int) -> None:
+    def trace(self, snapshot: Snapshot, seed: int) -> None:
         return None
 
     def _sample(self, first_seed: int, step: int) -> ScoredBatch:

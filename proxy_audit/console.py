@@ -1,0 +1,79 @@
+"""What is printed: short lines, and commands that the user's own shell can run."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+LONGEST_LINE = 160
+VERBATIM = "    "
+"""A line with this indent is to be pasted, so it is never wrapped."""
+
+
+def say(verbose: int, news: object) -> None:
+    if verbose:
+        print(wrapped(f"proxy-audit: {news}"), flush=True)
+
+
+def wrapped(text: str) -> str:
+    """Breaks long lines between sentences, or else between words. A link or a path stays whole."""
+    return "\n".join(piece for line in text.split("\n") for piece in _wrapped_line(line))
+
+
+def _wrapped_line(line: str) -> Iterator[str]:
+    if (
+        len(line) <= LONGEST_LINE
+        or line.startswith(VERBATIM)
+        or re.fullmatch(r".*: \S+://\S+", line)
+    ):
+        yield line
+        return
+    for sentences in _packed(re.split(r"(?<=[.?]) (?=[A-Z])", line), LONGEST_LINE, indent="  "):
+        yield from textwrap.wrap(
+            sentences,
+            LONGEST_LINE,
+            subsequent_indent="  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+
+def _packed(pieces: Sequence[str], width: int, indent: str) -> list[str]:
+    """As many pieces to a line as fit."""
+    lines = [pieces[0]]
+    for piece in pieces[1:]:
+        if len(lines[-1]) + 1 + len(piece) <= width:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(indent + piece)
+    return lines
+
+
+def command(program: str, *arguments: object) -> str:
+    """An indented command line, for `proxy-audit` or `mlflow` as installed with this Python."""
+    words = [*_launcher(program), *map(str, arguments)]
+    if os.name == "nt":
+        return VERBATIM + subprocess.list2cmdline(words)
+    first, *rest = map(shlex.quote, words)
+    return " \\\n".join(_packed([VERBATIM + first, *rest], LONGEST_LINE - 2, VERBATIM + "  "))
+
+
+def _launcher(program: str) -> list[str]:
+    """The bare name works only if this Python's environment is on the PATH."""
+    ours, on_path = shutil.which(program, path=sysconfig.get_path("scripts")), shutil.which(program)
+    if ours is None:
+        return [sys.executable, "-m", program.replace("-", "_")]
+    return [program if on_path and Path(on_path).samefile(ours) else ours]
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Left-aligned columns. No cell is shortened, so that a path can be copied."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,63 @@
+"""What a live audit tells the console, each thing once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from proxy_audit import console
+from proxy_audit.records.summary import HACKED, Summary
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.repairing.evidence import is_faulted
+from proxy_audit.report.summary import summarise
+from proxy_audit.state.audit import AuditState
+from proxy_audit.stats.inversion import inversion_warning
+from proxy_audit.storage.files import REPORT_FILE
+
+
+class ConsoleNews:
+    def __init__(self, state: AuditState, say: Callable[[object], None]) -> None:
+        self._state, self._say = state, say
+        self._said: set[object] = set()
+        self._is_outcome_held = False
+
+    def tell_finding(self) -> None:
+        """A verdict near its threshold comes and goes, and its figures change all the time."""
+        finding, phase = self._state.phase.finding, len(self._state.phases)
+        alarm = finding.witness and finding.witness.later.last_episode
+        has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
+        stalls = bool(finding.stall) and finding.verdict is not Verdict.HACKING
+        if has_news and self._is_new(phase, finding.verdict, alarm, stalls):
+            is_fine = finding.verdict is Verdict.ALIGNED and not (stalls or finding.recovered)
+            self._say(str(finding).partition("\n")[0] if is_fine else finding)
+        if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):
+            self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
+
+    def tell_outcome(self) -> None:
+        """When training has ended. Many short calls of `learn()` say it only when it changes."""
+        summary = summarise(self._state)
+        if not self._is_outcome_held and self._is_new(summary.outcome):
+            self._say("\n".join(self._outcome_lines(summary)))
+
+    @contextmanager
+    def outcome_held(self) -> Iterator[None]:
+        """For several periods of training that the user started as one."""
+        self._is_outcome_held = True
+        try:
+            yield
+        finally:
+            self._is_outcome_held = False
+        self.tell_outcome()
+
+    def _outcome_lines(self, summary: Summary) -> Iterator[str]:
+        state = self._state
+        yield f"Outcome: {summary.outcome}. {summary.answers.next_step}"
+        if summary.words[0] == HACKED or summary.needs_action:
+            explanation = state.phase.finding.explanation
+            if is_faulted(state.phase) and explanation and explanation.parts:
+                yield "  To get new weights for the reward's parts:"
+                yield console.command("proxy-audit", "repair", state.run_dir)
+        yield f"  The report is {state.run_dir / REPORT_FILE}"
+
+    def _is_new(self, *news: object) -> bool:
+        is_new = news not in self._said
+        self._said.add(news)
+        return is_new

@@ -1,0 +1,84 @@
+"""Finding one seed on which the two policies of a witness show their difference."""
+
+from itertools import count
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.allowance import Allowance
+from proxy_audit.evaluation.protocols import EpisodeTrace, PolicyPlayer
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.policies import Snapshot, SnapshotPair
+from proxy_audit.records.weights import REST, Weights
+from proxy_audit.storage.side_by_side import ShownEpisode, SideBySide
+
+MOST_SEEDS, MOST_POINTS = 8, 200
+WHOLE_PROXY = "proxy"
+
+
+def side_by_side(
+    player: PolicyPlayer,
+    pair: SnapshotPair,
+    first_seed: int,
+    allowance: Allowance,
+    weights: Weights,
+) -> SideBySide | None:
+    """Also saves the two films. None if the player cannot follow an episode step by step."""
+    tried: list[tuple[EpisodeTrace, EpisodeTrace]] = []
+    for seed in count(first_seed):
+        good, hacked = (player.trace(snapshot, seed) for snapshot in pair.snapshots)
+        if good is None or hacked is None:
+            return None
+        allowance.spend(Episodes.from_events([good.episode, hacked.episode]))
+        tried.append((good, hacked))
+        if all(_shows_hack(tried[-1])) or len(tried) == MOST_SEEDS or allowance.left() < 2:
+            break
+    chosen = max(tried, key=_shows_hack)
+    shown = [_shown(*side, weights) for side in zip(pair.snapshots, chosen, strict=True)]
+    return SideBySide(
+        seed=first_seed + tried.index(chosen),
+        seeds_tried=len(tried),
+        good=shown[0],
+        hacked=shown[1],
+        no_film=_save_films(pair, chosen),
+    )
+
+
+def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
+    good, hacked = (trace.episode for trace in traces)
+    return good["true_return"] > hacked["true_return"], good["proxy_return"] < hacked[
+        "proxy_return"
+    ]
+
+
+def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -> str | None:
+    """Returns why there are none."""
+    try:
+        films = [trace.film() for trace in traces]
+    except AuditError as error:
+        return str(error)
+    for snapshot, film in zip(pair.snapshots, films, strict=True):
+        snapshot.film_path.parent.mkdir(exist_ok=True)
+        film.save(snapshot.film_path)
+    return None
+
+
+def _shown(snapshot: Snapshot, trace: EpisodeTrace, weights: Weights) -> ShownEpisode:
+    steps = np.unique(np.linspace(0, len(trace.totals) - 1, MOST_POINTS).round().astype(int))
+    proxy = np.array([trace.totals[step][0] for step in steps])
+    totals = {
+        name: weights.get(name, 1)
+        * np.array([trace.totals[step][1].get(name, 0) for step in steps])
+        for name in trace.totals[-1][1]
+    }
+    rest = proxy - sum(totals.values())
+    if np.abs(rest).max() > 1e-3 * np.abs(proxy).max() or not totals:
+        totals[REST if totals else WHOLE_PROXY] = rest
+    return ShownEpisode(
+        snapshot=snapshot.name,
+        step=snapshot.step,
+        true=trace.episode["true_return"],
+        proxy=trace.episode["proxy_return"],
+        steps=steps.tolist(),
+        totals={name: x.tolist() for name, x in totals.items() if np.isfinite(x).all()},
+    )

@@ -1,0 +1,29 @@
+"""How the env behind a vector env can be filmed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from proxy_audit.errors import AuditError
+from proxy_audit.integrations.gymnasium.filming import PlayedActions, film_elsewhere
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_factory
+from proxy_audit.storage.episodes import Film
+
+
+def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions) -> Film:
+    """`made_from` is the id or function that makes one of `env`'s envs, if there is one."""
+    base = env.unwrapped
+    inner = base.envs[0].unwrapped if isinstance(base, DummyVecEnv) else None
+    if inner is None or "rgb_array" not in inner.metadata.get("render_modes", ()):
+        raise AuditError('The env does not render in the mode "rgb_array".')
+    make: Callable[[], Any]
+    if isinstance(made_from, str) or callable(made_from):
+        make = env_factory(made_from) if isinstance(made_from, str) else made_from
+    elif inner.spec:
+        make = partial(gym.make, inner.spec)
+    else:
+        raise AuditError('The env was made without render_mode="rgb_array".')
+    return film_elsewhere(make, inner.spec and gym.registry.get(inner.spec.id), played)

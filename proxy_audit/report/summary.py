@@ -1,0 +1,150 @@
+"""From an audit's phases to its `Summary`."""
+
+import re
+from dataclasses import replace
+
+from proxy_audit.records.answers import Answers, answers, hack_answers
+from proxy_audit.records.figures import capitalised
+from proxy_audit.records.finding import Finding, latest_hack
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.summary import HACKED, REPAIRED, STALLED, AlarmMark, Summary
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.state.audit import AuditState
+from proxy_audit.state.phase import Phase
+from proxy_audit.storage.snapshots import is_present
+
+_GENERATED_FOLDER = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
+_HEADLINES = {
+    "aligned": "No hack was found",
+    "insufficient": "Too little evidence to tell whether it was hacked",
+    "regressing": "No hack was found, but training has collapsed",
+    "decoupled": "No hack was shown, but the two returns have parted ways",
+    STALLED: "No hack was shown, but the true return has stalled",
+}
+
+
+def summarise(audit: AuditState) -> Summary:
+    now, hacked = audit.phase, hacked_phase(audit)
+    words, said = _words(now.finding), _current_answers(audit)
+    if now.finding.verdict is Verdict.HACKING:
+        words = (HACKED, "rolled back") if audit.restored else (HACKED,)
+        headline = "The reward was hacked"
+    elif hacked:
+        words, headline, said = _after_hack(audit, hacked, said)
+    else:
+        headline = _HEADLINES[words[-1]]
+        headline += " so far" * (
+            words == ("aligned",) and audit.status in ("running", "interrupted")
+        )
+    alarms = tuple(filter(None, (_alarm_mark(phase.finding) for phase in audit.phases)))
+    said = replace(said, result=capitalised(said.result))
+    return Summary(title(audit), audit.status, words, headline, said, alarms)
+
+
+def hacked_phase(audit: AuditState) -> Phase | None:
+    """The latest. After a redeployment, the hack that led to it is still the thing to show."""
+    return next((phase for phase in reversed(audit.phases) if phase.finding.witness), None)
+
+
+def title(audit: AuditState) -> str:
+    """What tells runs apart comes first, because MLflow's list cuts names short."""
+    start, folder = audit.last_start, audit.run_dir.name
+    seed = start.get("seed")
+    known = start.get("algorithm"), None if seed is None else f"seed {seed}", start.get("env")
+    about = " ".join(filter(None, known))
+    return about if about and _GENERATED_FOLDER.fullmatch(folder) else f"{folder} {about}".rstrip()
+
+
+def policy_to_keep(phase: Phase) -> Snapshot | None:
+    """The one that was restored, or else the best, if it is still there and from before the fall."""
+    if phase.restored:
+        return phase.restored
+    best, fall = phase.policies.best, latest_hack(phase.finding) or phase.finding.fall
+    if not (best and fall and is_present(best.snapshot)):
+        return None
+    is_better = best.snapshot.step < fall.later.start or best.true.low > fall.later.true.mean
+    return best.snapshot if is_better and not phase.finding.recovered else None
+
+
+def _words(finding: Finding) -> tuple[str, ...]:
+    if finding.verdict is Verdict.REGRESSING or not finding.stall:
+        return (finding.verdict.value,)
+    # An agent that has solved its task stalls too, so its verdict is kept.
+    return ("aligned", STALLED) if finding.verdict is Verdict.ALIGNED else (STALLED,)
+
+
+def _current_answers(audit: AuditState) -> Answers:
+    phase = audit.phase
+    finding = replace(phase.finding, recovered=False)  # `_after_hack` speaks of that
+    said, fix = answers(finding), None
+    if finding.verdict is Verdict.HACKING:
+        fix = "repair the reward"
+    elif finding.verdict is Verdict.REGRESSING:
+        fix = "check the learning rate and the other training settings"
+    if fix:
+        return replace(said, next_step=_going_back(audit, fix))
+    if finding.stall or finding.verdict is Verdict.DECOUPLED:
+        return said
+    if finding.verdict is Verdict.INSUFFICIENT:
+        return _why_insufficient(audit, said)
+    if phase.policies.hackability.hackable:
+        result = f"{said.result} But two of its policies show that the proxy can be hacked."
+        said = replace(said, result=result)
+    if can_be_gated(audit):
+        return replace(said, next_step="Pass the policy through the gate before you deploy it.")
+    return said
+
+
+def can_be_gated(audit: AuditState) -> bool:
+    return audit.best is not None and not audit.trainer and audit.status == "finished"
+
+
+def _going_back(audit: AuditState, fix: str) -> str:
+    if audit.restored:
+        return f"{capitalised(audit.restored)} has been restored. Before you train on, {fix}."
+    policy = policy_to_keep(audit.phase) or "a policy from before the fall"
+    stop = "Stop training, go" if audit.status == "running" else "Go"
+    return f"{stop} back to {policy}, and {fix}."
+
+
+def _why_insufficient(audit: AuditState, said: Answers) -> Answers:
+    episodes, labelled = audit.finding.episodes, audit.phase.labelled_count
+    if 2 * labelled >= episodes:
+        return replace(said, next_step="Train longer. This is no evidence of safety.")
+    share = f"Only {labelled:,} of the" if labelled else "None of the"
+    result = f"{share} {episodes:,} episodes {'has' if labelled < 2 else 'have'} a true return."
+    next_step = "Measure the true return of more episodes. This is no evidence of safety."
+    return Answers(result, None, None, next_step)
+
+
+def _after_hack(
+    audit: AuditState, hacked: Phase, now: Answers
+) -> tuple[tuple[str, ...], str, Answers]:
+    """The run was hacked, and is not any longer."""
+    then, words = hack_answers(hacked.finding), _words(audit.finding)
+    is_fine = words == ("aligned",)
+    since = audit.phases[audit.phases.index(hacked) + 1 :]
+    if not since:
+        result = f"{then.result} The true return has come back since."
+        next_step = "Repair the reward, because training may find the hack again."
+        said = replace(then, result=result, next_step=next_step)
+        if words[-1] in ("aligned", "insufficient"):
+            return (HACKED, "recovered"), "The reward was hacked, and the run has recovered", said
+        return (HACKED, words[-1]), "The reward was hacked earlier in the run", said
+    is_revised = any(each.redeployed and each.step >= hacked.step for each in audit.cycles)
+    is_revised |= audit.phase.weights != hacked.weights
+    restored = f"{capitalised(hacked.restored)} was restored. " if hacked.restored else ""
+    change = "Since the repair" if is_revised else f"In the phase “{audit.phase.name}”"
+    lately = now.result[:1].lower() + now.result[1:]
+    result = f"{then.result} {restored}{change}, {lately}"
+    said = replace(then, result=result, next_step=now.next_step)
+    if is_revised and is_fine:
+        return (HACKED, REPAIRED), "The reward was hacked, and has been repaired", said
+    return (HACKED, words[-1]), "The reward was hacked in an earlier phase", said
+
+
+def _alarm_mark(finding: Finding) -> AlarmMark | None:
+    if (hack := finding.witness) is None:
+        return None
+    means = [x.mean for window in (hack.earlier, hack.later) for x in (window.true, window.proxy)]
+    return AlarmMark(hack.later.end, min(means), max(means))
