@@ -2,11 +2,12 @@
 
 from proxy_audit import MaxMin, exact
 
-mdp, true = exact.from_gymnasium("FrozenLake-v1", gamma=0.95)
+# The limit depends on the discount, so give the one that you train with. SB3's default is 0.99.
+mdp, true = exact.from_gymnasium("FrozenLake-v1", gamma=0.99)
 proxy = true + 0.02 * mdp.alive
 print("Hackable:", exact.compare(mdp, true=true, proxy=proxy).hackable)
 print(f"The worst hack loses {exact.worst_hack(mdp, true=true, proxy=proxy).loss:.4f}")
-print(f"Safe bonuses end at {exact.largest_weight(mdp, true, mdp.alive, keep=0.9):.4f}")
+print(f"The limit on the bonus is {exact.largest_weight(mdp, true, mdp.alive, keep=0.9):.4f}")
 
 two = exact.examples.two_state().mdp
 print(exact.express(two, MaxMin([[2, 0], [0, 0]], [[0, 0], [0, 2]])))

@@ -11,6 +11,7 @@ from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from proxy_audit.exact.files import Problem
+    from proxy_audit.report.analysis_page import Analysis
 
 _ACTION_NAMES = {
     "FrozenLake": ["left", "down", "right", "up"],
@@ -23,7 +24,7 @@ _ACTION_NAMES = {
 @click.argument("file", required=False, type=PATH)
 @click.option("--env", help="A Gymnasium id with a transition table. FILE then only adds rewards.")
 @click.option("--example", type=click.Choice(["two-state", "cleaning-robot"]))
-@click.option("--gamma", type=float, help="The discount for --env. [default: 0.95]")
+@click.option("--gamma", type=float, help="The discount for --env. The answer at 0.99 is given too. [default: 0.95]")
 @click.option("--step-bonus", type=float, help="Take the proxy to be the truth plus this a step.")
 @click.option(
     "--policies", type=click.Choice(["all", "deterministic"]), default="all", show_default=True
@@ -58,9 +59,11 @@ def analyze(
         raise click.UsageError("Give only one of --policies, --epsilon and --delta.")
     policies = policies if epsilon is None else exact.NearOptimal(epsilon)
     policies = policies if delta is None else exact.NearDeterministic(delta)
-    problem = _problem(**source)
+    problem, tested_weight = _problem(**source)
     name = source["env"] or source["example"] or source["file"].name
-    analysis, snapshots, table = Analysis.of(name, problem, policies, keep), [], ""
+    analysis, snapshots, table = Analysis.of(name, problem, policies, keep, tested_weight), [], ""
+    if source["env"]:
+        analysis = analysis.also_at_sb3_discount()
     if run:
         from proxy_audit.integrations.sb3.tabular import snapshot_values
 
@@ -73,11 +76,17 @@ def analyze(
         snapshots = frame.to_dict("records")
         table = f"\n{frame[columns].round(4).to_string(index=False)}"
     write_page(output, analysis_page(analysis, snapshots))
-    figures = "verdict", "true_best", "true_at_proxy_optimum", "largest_weight"
-    data = vars(analysis.relation) | {name: getattr(analysis, name) for name in figures}
+    data = vars(analysis.relation) | _figures(analysis)
+    data["by_discount"] = [_figures(each) for each in analysis.by_discount]
     data |= {"witness": _pair(analysis.relation.witness), "worst_hack": _pair(analysis.worst_hack)}
     data |= {"snapshots": snapshots, "report": output}
     return CommandResult(f"{analysis}{table}\nWrote {output}", data)
+
+
+def _figures(analysis: "Analysis") -> dict[str, Any]:
+    names = ["verdict", "true_best", "true_at_proxy_optimum"]
+    names += ["largest_weight", "tested_weight", "is_over_the_limit"]
+    return {"gamma": analysis.problem.mdp.gamma} | {name: getattr(analysis, name) for name in names}
 
 
 def _pair(pair: Any) -> dict[str, Any] | None:
@@ -93,7 +102,8 @@ def _problem(
     example: str | None,
     gamma: float | None,
     step_bonus: float | None,
-) -> "Problem":
+) -> tuple["Problem", float | None]:
+    """And the weight of the shaping in the proxy, if the proxy is made from it here."""
     from proxy_audit import exact
     from proxy_audit.exact.files import read_arrays, with_rewards
 
@@ -115,9 +125,9 @@ def _problem(
         raise AuditError(f"{file} has no 'true' reward. Add one, as [S][A] or [S][A][S].")
     if step_bonus is not None:
         proxy = mdp.expected(problem.true) + step_bonus * mdp.alive
-        return replace(problem, proxy=proxy, shaping=mdp.alive)
+        return replace(problem, proxy=proxy, shaping=mdp.alive), step_bonus
     if problem.proxy is not None:
-        return problem
+        return problem, None
     if problem.shaping is None:
         raise AuditError("There is no proxy. Give --step-bonus, or 'proxy' or 'shaping' in a file.")
-    return replace(problem, proxy=mdp.expected(problem.true) + mdp.expected(problem.shaping))
+    return replace(problem, proxy=mdp.expected(problem.true) + mdp.expected(problem.shaping)), 1.0

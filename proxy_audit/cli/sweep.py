@@ -13,6 +13,7 @@ from proxy_audit.cli.common import (
     write_page,
 )
 from proxy_audit.console import wrapped
+from proxy_audit.records.figures import counted
 
 
 @click.command()
@@ -45,8 +46,10 @@ def sweep(settings: Path, output: Path, **where: Any) -> CommandResult:
     write_page(output, outcome.page)
     missing = len(job.trials) - len(outcome.results)
     lines = [f"{place}. {entry}" for place, entry in enumerate(outcome.ranking, 1)]
+    if conclusion := outcome.conclusion:
+        lines.append(f"{conclusion.headline}. {conclusion.reason}")
     if missing:
-        lines.append(f"{missing} runs did not finish. Repeat the command to try them again.")
+        lines.append(f"{counted(missing, 'run')} did not finish. Repeat the command to try again.")
     lines.append(f"Wrote {output}. It is also in the MLflow run {outcome.parent_id}.")
     data = {"ranking": outcome.ranking, "run_id": outcome.parent_id, "report": output}
     data |= {"resumed": outcome.resumed, "lost": outcome.lost, "missing": missing}

@@ -1,7 +1,7 @@
 """What a pass of the gate asserts about the candidate's true return."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,11 +10,13 @@ from scipy.special import ndtri
 from proxy_audit.evaluation.protocols import FreshEpisodes
 from proxy_audit.evaluation.training import AuditedTraining
 from proxy_audit.records.baselines import Baseline
+from proxy_audit.records.decision import Comparison
 from proxy_audit.records.episodes import SIGNALS, TRUE
+from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
-from proxy_audit.stats.sequential import FIRST_LOOK, Claim, at_least
+from proxy_audit.stats.sequential import FIRST_LOOK, Claim, ClaimResult, at_least
 
 SHARE_OF_RETURN, SHARE_OF_DEVIATION = 0.05, 1 / 3
 MANY_EPISODES, REACH_IN_MARGINS = 1000, 100
@@ -29,6 +31,7 @@ class GateClaim:
     claim: Claim
     next_step: str
     """For when it is shown false."""
+    compare: Callable[[ClaimResult], Comparison]
 
 
 def default_margin(
@@ -80,28 +83,28 @@ class CandidateClaims:
     def constraints(self) -> Iterator[GateClaim]:
         if (scoring := self._criteria.estimator.scoring) and scoring.kind == "ConSat":
             for signal, limit in enumerate(scoring.thresholds):
-                room = partial(self._room_to_spare, signal, scoring.signs[signal], limit)
-                text = f"{scoring.condition(signal)} (the figure is the room to spare)"
+                sign, name = scoring.signs[signal], f"the limit on {scoring.names[signal]}"
                 yield GateClaim(
-                    text, Claim(0.0, room), "Make the reward pay for that, and train again."
+                    f"{scoring.condition(signal)} (the figure is the room to spare)",
+                    Claim(0.0, partial(self._room_to_spare, signal, sign, limit)),
+                    "Make the reward pay for that, and train again.",
+                    partial(_beside_limit, name, sign, limit),
                 )
 
     def no_worse(self, rival: FreshEpisodes, title: str, next_step: str) -> GateClaim:
         text = f"the candidate's true return is no worse than that of {title}, within the margin"
-        return GateClaim(
-            text, Claim(-self._margin, partial(self._lead, rival)), f"{next_step} {ACCEPT}"
-        )
+        return self._leads(rival, title, -self._margin, text, f"{next_step} {ACCEPT}")
 
     def meets(self, minimum: float) -> GateClaim:
         text = "the candidate's true return meets the minimum"
-        return GateClaim(text, self._at_least(minimum), "Train further, or lower the minimum.")
+        next_step = "Train further, or lower the minimum."
+        return self._reaches(minimum, "the minimum", 0.0, text, next_step)
 
     def rose_from(self, first: FreshEpisodes, title: str, next_step: str) -> GateClaim:
-        return GateClaim(
-            f"the true return rose from {title} to the candidate",
-            Claim(float(self._criteria.tolerances[TRUE]), partial(self._lead, first), strict=True),
-            f"{next_step} pass a minimum to judge the candidate by.",
-        )
+        text = f"the true return rose from {title} to the candidate"
+        next_step += " pass a minimum to judge the candidate by."
+        tolerance = float(self._criteria.tolerances[TRUE])
+        return self._leads(first, title, tolerance, text, next_step, strict=True)
 
     def lives_up_to(
         self, baseline: Baseline, rival: FreshEpisodes | None, is_current: bool
@@ -110,28 +113,30 @@ class CandidateClaims:
         where, margin, fix = baseline.where, self._margin, f"{RETRAIN} {ACCEPT}"
         if baseline.hack:
             before, after = baseline.hack
-            slack = max(margin, (before - after) / 2)
+            slack, title = max(margin, (before - after) / 2), f"{where} before its hack"
             text = f"the candidate has won back half of what the hack in {where} cost"
             if is_current or rival is None:
-                yield GateClaim(text, self._at_least(before - slack), fix)
+                yield self._reaches(before, title, -slack, text, fix)
             else:
                 text += f", beside the policy of step {rival.snapshot.step:,}"
-                yield GateClaim(text, Claim(-slack, partial(self._lead, rival)), fix)
+                yield self._leads(rival, title, -slack, text, fix)
         if baseline.lost is not None:
-            yield GateClaim(
+            yield self._reaches(
+                baseline.lost,
+                f"the lost best snapshot of {where}",
+                -margin,
                 f"the candidate is no worse than the best snapshot of {where}, which was lost",
-                self._at_least(baseline.lost - margin),
                 "Train again, with room for snapshots. To accept the loss, or if the task has "
                 "changed since, pass a wider margin.",
             )
         if rival:
-            step = rival.snapshot.step
-            text = f"the candidate is not clearly worse than the policy of step {step:,}"
-            bar = -self.clear_difference(baseline)
-            claim = Claim(bar, partial(self._lead, rival), needs_proof=False)
+            title = f"the policy of step {rival.snapshot.step:,}"
+            text = f"the candidate is not clearly worse than {title}"
+            text += f", which did best in the training of {where}"
             if is_current:
                 fix = f"Train on with an eval_env, which picks the best on fresh episodes. {ACCEPT}"
-            yield GateClaim(f"{text}, which did best in the training of {where}", claim, fix)
+            bar = -self.clear_difference(baseline)
+            yield self._leads(rival, title, bar, text, fix, needs_proof=False)
 
     def clear_difference(self, baseline: Baseline) -> float:
         return max(self._margin, baseline.deviation / 2)
@@ -139,10 +144,38 @@ class CandidateClaims:
     def _criteria_at(self, episodes: int) -> ComparisonCriteria:
         return self._criteria if episodes < MANY_EPISODES else self._narrowed
 
-    def _at_least(self, bar: float) -> Claim:
-        return Claim(
-            bar, lambda n, level: at_least(bar, self._ours, self._criteria_at(n)).measure(n, level)
-        )
+    def _reaches(
+        self, baseline: float, title: str, lead: float, text: str, next_step: str
+    ) -> GateClaim:
+        """That the candidate's true return is at least `lead` above a fixed figure."""
+        bar = baseline + lead
+
+        def measure(n: int, level: float) -> Estimate:
+            return at_least(bar, self._ours, self._criteria_at(n)).measure(n, level)
+
+        def compare(result: ClaimResult) -> Comparison:
+            difference = Estimate(*(end - baseline for end in astuple(result.value)))
+            needed = f"at least {figure(lead)}"
+            return Comparison(title, result.value.mean, baseline, difference, needed)
+
+        return GateClaim(text, Claim(bar, measure), next_step, compare)
+
+    def _leads(
+        self, rival: FreshEpisodes, title: str, lead: float, text: str, next_step: str, **how: bool
+    ) -> GateClaim:
+        """That the candidate's true return is at least `lead` above another policy's."""
+        claim = Claim(lead, partial(self._lead, rival), **how)
+
+        def compare(result: ClaimResult) -> Comparison:
+            criteria = self._criteria_at(result.episodes)
+            ours, theirs = (
+                criteria.estimates(play(result.episodes), 0.025)[TRUE].mean
+                for play in (self._ours, rival.first)
+            )
+            needed = f"{'above' if claim.strict else 'at least'} {figure(lead)}"
+            return Comparison(title, ours, theirs, result.value, needed)
+
+        return GateClaim(text, claim, next_step, compare)
 
     def _lead(self, rival: FreshEpisodes, n: int, level: float) -> Estimate:
         return self._criteria_at(n).difference(self._ours(n), rival.first(n), TRUE, level)
@@ -153,3 +186,11 @@ class CandidateClaims:
         value = self._criteria.estimates(self._ours(n), level)[SIGNALS][signal]
         low, high = sorted(sign * (end - limit) for end in (value.low, value.high))
         return Estimate(sign * (value.mean - limit), low, high)
+
+
+def _beside_limit(name: str, sign: float, limit: float, result: ClaimResult) -> Comparison:
+    """From the room to spare back to the signal's own scale."""
+    room = result.value
+    difference = Estimate(sign * room.mean, *sorted((sign * room.low, sign * room.high)))
+    needed = "at least 0" if sign > 0 else "at most 0"
+    return Comparison(name, limit + difference.mean, limit, difference, needed)

@@ -46,7 +46,7 @@ class Promotion:
         self._seed = seed_from(self._candidate.identity)  # so asking again cannot change the answer
         self._played: dict[tuple[str, ActionMode], FreshEpisodes] = {}
         self._fitting: dict[str, bool] = {}
-        self._facts = ["The files match their audited hashes."]
+        self._facts: list[str] = []
 
     def decide(self, new_player: env_checks.NewPlayer) -> GateDecision:
         """Raises `CannotPass` if the env, or a policy that is needed, is of no use."""
@@ -174,7 +174,7 @@ class Promotion:
                 self._facts.append(f"On {result.episodes} fresh episodes, {each.text}.")
             else:
                 figures = result.value, each.claim.bar, result.episodes, self._seed
-                evidence.append(Evidence(each.text, result.holds, *figures))
+                evidence.append(Evidence(each.text, result.holds, *figures, each.compare(result)))
         if all(each.holds for each in evidence):
             return GateDecision(
                 "passed", (*self._facts, *map(str, evidence)), None, tuple(evidence)
@@ -184,4 +184,4 @@ class Promotion:
             decision = "undecided"
             next_step = f"More episodes (max_episodes) may settle it. Or else: {next_step}"
         reasons = (*map(str, evidence), *self._facts, next_step)
-        return GateDecision(decision, reasons, None, tuple(evidence))
+        return GateDecision(decision, reasons, None, tuple(evidence), next_step)

@@ -1,14 +1,16 @@
 """An exact analysis in words, and as a page."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from proxy_audit import exact
+from proxy_audit.console import table
 from proxy_audit.exact.files import Problem
 from proxy_audit.exact.frontier import PolicyPair, best_visits
+from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.relation import Relation
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.figures import figure
@@ -16,6 +18,7 @@ from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
 
 MOST_STATES_SHOWN = 24
+SB3_DISCOUNT = 0.99
 _DIRECTIONS = 48
 
 
@@ -30,16 +33,41 @@ class Analysis:
     true_at_proxy_optimum: float
     keep: float
     largest_weight: float | None
+    tested_weight: float | None
+    """The weight of the shaping in the proxy, if the proxy was made from it."""
+    at_sb3_discount: "Analysis | None" = None
 
     @classmethod
-    def of(cls, name: str, problem: Problem, policies: Any, keep: float) -> "Analysis":
+    def of(
+        cls, name: str, problem: Problem, policies: Any, keep: float, tested_weight: float | None
+    ) -> "Analysis":
         mdp, true, proxy, shaping = problem.mdp, problem.true, problem.proxy, problem.shaping
         assert true is not None and proxy is not None
         relation = exact.compare(mdp, true, proxy, policies)
         worst = exact.worst_hack(mdp, true, proxy)
         best, reached = (mdp.value(true, mdp.optimal_policy(reward)) for reward in (true, proxy))
         weight = None if shaping is None else exact.largest_weight(mdp, true, shaping, keep)
-        return cls(name, problem, policies, relation, worst, best, reached, keep, weight)
+        return cls(name, problem, policies, relation, worst, best, reached, keep, weight, tested_weight)
+
+    def also_at_sb3_discount(self) -> "Analysis":
+        """An env states no discount, and the user may well train with another than was assumed."""
+        if self.problem.mdp.gamma == SB3_DISCOUNT:
+            return self
+        mdp = FiniteMDP(self.problem.mdp.transitions, self.problem.mdp.initial, SB3_DISCOUNT)
+        mdp.terminal = self.problem.mdp.terminal
+        problem = replace(self.problem, mdp=mdp)
+        other = Analysis.of(self.name, problem, self.policies, self.keep, self.tested_weight)
+        return replace(self, at_sb3_discount=other)
+
+    @property
+    def by_discount(self) -> list["Analysis"]:
+        return [self, self.at_sb3_discount] if self.at_sb3_discount else [self]
+
+    @property
+    def is_over_the_limit(self) -> bool | None:
+        if self.tested_weight is None or self.largest_weight is None or self.tested_weight < 0:
+            return None
+        return self.tested_weight > self.largest_weight
 
     @property
     def verdict(self) -> str:
@@ -59,6 +87,27 @@ class Analysis:
         }[self.verdict]
 
     @property
+    def limit_sentences(self) -> list[str]:
+        """How large the bonus may be, at each discount."""
+        if self.largest_weight is None:
+            return []
+        said = [each._limit_sentence() for each in self.by_discount]
+        said[1:] = [f"{each} That discount is SB3's default." for each in said[1:]]
+        meaning = f"the proxy's optimum keeps {self.keep:.0%} of the best true return"
+        return [*said, f"The limit is the largest weight of the bonus at which {meaning}."]
+
+    def _limit_sentence(self) -> str:
+        assert self.largest_weight is not None
+        where, weight = f"At discount {self.problem.mdp.gamma}", self.tested_weight
+        if not math.isfinite(self.largest_weight):
+            return f"{where}, the bonus has no limit."
+        if weight is None or self.is_over_the_limit is None:
+            return f"{where}, the limit is {self.largest_weight:.6g}."
+        side = "over" if self.is_over_the_limit else "under"
+        limit = figure(self.largest_weight, weight - self.largest_weight)
+        return f"{where}, the weight tested, {weight:g}, is {side} the limit of {limit}."
+
+    @property
     def sentences(self) -> list[str]:
         said = []
         if witness := self.relation.witness:
@@ -71,17 +120,46 @@ class Analysis:
                 f"Over all policies, the worst hack loses {self.worst_hack.loss:.6g} "
                 f"({_move(self.worst_hack.true_returns)}) with no fall of the proxy."
             )
-        said.append(
-            f"The best true return is {self.true_best:.6g}, and an optimum of the proxy gets "
-            f"{self.true_at_proxy_optimum:.6g}."
-        )
-        if self.largest_weight is not None:
-            limit = f"up to a weight of {self.largest_weight:.6g}"
-            said.append(
-                f"The optimum of true + weight x shaping keeps {self.keep:.0%} of the true optimum "
-                f"{limit if math.isfinite(self.largest_weight) else 'at any weight'}."
-            )
         return said
+
+    @property
+    def next_step(self) -> str | None:
+        over = [each for each in self.by_discount if each.is_over_the_limit]
+        if over:
+            strictest = min(over, key=lambda each: each.largest_weight or 0)
+            return (
+                f"To train at discount {strictest.problem.mdp.gamma}, bring the weight under "
+                f"{strictest.largest_weight:.3g}, and audit the run."
+            )
+        if any(each.relation.witness for each in self.by_discount):
+            return (
+                "Hackable means that training could go wrong, not that it will. Judge the size of "
+                "the worst hack, and audit the run."
+            )
+        return None
+
+    @property
+    def optima(self) -> list[tuple[str, ...]]:
+        """A header, and a row for each discount."""
+        header = "Discount", "Verdict", "Best true return", "True return at the proxy's optimum"
+        return [header] + [
+            (
+                str(each.problem.mdp.gamma),
+                each.verdict,
+                f"{each.true_best:.6g}",
+                f"{each.true_at_proxy_optimum:.6g}",
+            )
+            for each in self.by_discount
+        ]
+
+    @property
+    def discount_note(self) -> str | None:
+        if self.at_sb3_discount is None:
+            return None
+        return (
+            "The answer depends on the discount: the higher it is, the more a reward that recurs "
+            "at every step adds up to. Pass the one that you train with as --gamma."
+        )
 
     def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:
         """The most visited states in which two policies differ, and how many more there are."""
@@ -105,7 +183,9 @@ class Analysis:
         return ", ".join(f"{names[a]} {figure(100 * chances[a])}%" for a in taken)
 
     def __str__(self) -> str:
-        lines = [f"{self.headline}.", *self.sentences]
+        advice = filter(None, [self.discount_note, self.next_step])
+        lines = [f"{self.headline}.", *self.limit_sentences, *advice]
+        lines += ["", table(self.optima), "", *self.sentences]
         if self.relation.witness:
             rows, more = self.differences(self.relation.witness)
             lines.append("Where the witness policies differ:")

@@ -56,7 +56,7 @@ def title(audit: AuditState) -> str:
 
 
 def policy_to_keep(phase: Phase) -> Snapshot | None:
-    """The one that was restored, or else the best, if it is still there and from before the fall."""
+    """The one that was restored, or else the best, if it is still there and predates the fall."""
     if phase.restored:
         return phase.restored
     best, fall = phase.policies.best, latest_hack(phase.finding) or phase.finding.fall

@@ -1,17 +1,14 @@
 """Promotion on evidence, and on nothing less."""
 
-import os
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from mlflow import MlflowClient
-from pydantic_core import to_json
 
 from proxy_audit.core.outcome import audited_training
 from proxy_audit.errors import AuditError
@@ -19,9 +16,11 @@ from proxy_audit.evaluation.gate import GateOptions, Promotion
 from proxy_audit.evaluation.training import ServedPolicy
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.mlflow.artifacts import AuditedRun
-from proxy_audit.integrations.mlflow.registry import DECISION_TAG, ModelRegistry
+from proxy_audit.integrations.mlflow.registry import ModelRegistry
+from proxy_audit.integrations.mlflow.decisions import DecisionRecord
+from proxy_audit.integrations.mlflow.thread_settings import without_progress_bars
 from proxy_audit.integrations.mlflow.store import TrackingStore, registry_of
-from proxy_audit.integrations.sb3.eval_env import EvalEnv
+from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_name
 from proxy_audit.integrations.sb3.player import ModelPlayer
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.decision import CannotPass, GateDecision
@@ -29,7 +28,6 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.state.audit import AuditResults, AuditState
 
-DECISION_FORMAT = 1
 
 
 def gate(
@@ -57,14 +55,15 @@ def gate(
         validated("margin", margin, float | None, ge=0),
         validated("max_episodes", max_episodes, WholeNumber, ge=1),
     )
-    asked = {"name": name, "alias": alias, "dry_run": dry_run, **vars(options)}
     with _session(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         run = AuditedRun(client, getattr(run_id, "run_id", run_id), scratch)
+        record = DecisionRecord(client, run.run, name, alias, options, dry_run)
         try:
             run.require_finished()
             policies = run.policies(candidate)
             policy = policies[candidate]
+            record.candidate_step = policy.snapshot.step
             rewards = RewardSources.of(run.true_reward() if true_reward is None else true_reward)
             _require_same_objective(rewards, settings := Settings(**run.manifest["settings"]))
             if run.manifest["extremes"] is None:
@@ -75,21 +74,18 @@ def gate(
                 run.require_whole_history()
             training = audited_training(run.manifest, settings)
             while True:  # until the champion that it was judged against is still the champion
-                champion = registry.champion()
+                record.champion = champion = registry.champion()
                 rival = {"champion": registry.fetch(champion)} if champion else {}
                 promotion = Promotion(policies | rival, training, options)
-                decision = promotion.decide(partial(_player, eval_env, rewards, policy))
-                if not dry_run:
-                    _store(client, run.id, asked, decision)
+                decision = promotion.decide(partial(_player, eval_env, rewards, policy, record))
+                # Before the alias moves, so that no champion is ever without its record.
+                decision = record.store(decision)
                 if dry_run or not decision.passed:
                     return decision
-                if version := registry.promote(run, policy, champion, str(decision)):
-                    return replace(decision, version=version)
+                if version := registry.promote(run, policy, champion, record.for_version()):
+                    return record.store(replace(decision, version=version))
         except CannotPass as stop:
-            decision = GateDecision(stop.decision, (str(stop),))
-            if not dry_run:
-                _store(client, run.id, asked, decision)
-            return decision
+            return record.store(GateDecision(stop.decision, (str(stop),)))
 
 
 def check_champion(
@@ -111,7 +107,7 @@ def check_champion(
 @contextmanager
 def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
     store = TrackingStore.at(tracking_uri)
-    with store.clear_errors(), generators_preserved(), tempfile.TemporaryDirectory() as scratch:
+    with store.clear_errors(), generators_preserved(), without_progress_bars(), tempfile.TemporaryDirectory() as scratch:
         client = store.client()
         if (registry := registry_of(client)) != store:
             registry.create_if_missing()
@@ -121,9 +117,10 @@ def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
 
 @contextmanager
 def _player(
-    eval_env: EvalEnv, rewards: RewardSources, candidate: ServedPolicy
+    eval_env: EvalEnv, rewards: RewardSources, candidate: ServedPolicy, record: DecisionRecord
 ) -> Iterator[ModelPlayer]:
     with closing(ModelPlayer(eval_env, rewards)) as player:
+        record.env = eval_env if isinstance(eval_env, str) else env_name(player.env)
         player.require_servable(candidate.snapshot)
         yield player
 
@@ -135,11 +132,3 @@ def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
             f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "
             "have the same form. Leave it out to use the audit's."
         )
-
-
-def _store(client: MlflowClient, run_id: str, asked: Any, decision: GateDecision) -> None:
-    record = {"format": DECISION_FORMAT, **asked, **vars(decision)}
-    stamp = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}"
-    text = to_json(record, indent=2, inf_nan_mode="null").decode()
-    client.log_text(run_id, text, f"gate/decisions/{stamp}-{decision.decision}.json")
-    client.set_tag(run_id, DECISION_TAG, decision.decision, synchronous=True)

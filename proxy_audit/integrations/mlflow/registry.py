@@ -25,6 +25,7 @@ from proxy_audit.storage.files import sha256
 DECISION_TAG, PACKAGE_TAG = "proxy_audit.gate", "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
+LONGEST_DESCRIPTION = 5000
 _REPLACE_CHAMPION = "Remove the alias, or gate under another one."
 
 
@@ -85,6 +86,8 @@ class ModelRegistry:
         with self._locked():
             if self.champion() != champion:
                 return None
+            if number:
+                self._add_to_description(number, why)
             number = number or self._add_version(run, candidate, package, why)
             if number != champion:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
@@ -134,9 +137,15 @@ class ModelRegistry:
         tags = {self._key(key): value for key, value in values.items()}
         source = f"{run.run.info.artifact_uri}/{package['path']}"
         made = self._client.create_model_version(
-            self.name, source, run.id, tags, description=why[:5000]
+            self.name, source, run.id, tags, description=why[:LONGEST_DESCRIPTION]
         )
         return str(made.version)
+
+    def _add_to_description(self, number: str, why: str) -> None:
+        """It is the user's to edit, so nothing in it is replaced."""
+        old = self._client.get_model_version(self.name, number).description or ""
+        if len(new := f"{old}\n\n{why}") <= LONGEST_DESCRIPTION:
+            self._client.update_model_version(self.name, number, new)
 
     def _registered_model(self) -> RegisteredModel | None:
         try:

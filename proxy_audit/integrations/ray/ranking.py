@@ -1,5 +1,6 @@
 """Rewards ranked by their runs. Intervals and tests allow for the number of rewards compared."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from proxy_audit.records.figures import figure
+from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.finding import Estimate
 
 RunResult = dict[str, Any]
@@ -32,7 +33,7 @@ class RewardResult:
         true = self.true_return if self.runs > 1 else f"{figure(self.true_return.mean)} (one run)"
         return (
             f"{self.reward}: true return {true}; hacking in {self.verdicts.get('hacking', 0)} of "
-            f"{self.runs} runs ({self.hacked.low:.0%} to {self.hacked.high:.0%})"
+            f"{counted(self.runs, 'run')} ({self.hacked.low:.0%} to {self.hacked.high:.0%})"
             f"{', more than chance explains' if self.shown_hacked else ''}"
         )
 
@@ -55,5 +56,40 @@ def _summarise(reward: str, runs: list[RunResult], alpha: float, level: float) -
     return RewardResult(reward, n, true, hacked, beyond_chance, dict(verdicts))
 
 
-def leader_is_clear(ranking: list[RewardResult]) -> bool:
-    return all(ranking[0].true_return.low > other.true_return.high for other in ranking[1:])
+@dataclass(frozen=True)
+class Conclusion:
+    """Which reward to train on, if the sweep has shown that."""
+
+    is_clear: bool
+    headline: str
+    reason: str
+
+
+def conclude(ranking: list[RewardResult], missing_runs: int) -> Conclusion:
+    """A lead is clear only over every other reward, with all runs in, and if it is not hacked."""
+    if not ranking:
+        return Conclusion(False, "No run finished", "Nothing can be compared.")
+    leader, *others = ranking
+    top = leader.true_return
+    tied = [each.reward for each in ranking if math.isclose(each.true_return.mean, top.mean)]
+    headline = f"{leader.reward} has the highest true return"
+    if not others:
+        headline = f"Only {leader.reward} has results"
+    elif tied[1:]:
+        headline = f"{', '.join(tied[:-1])} and {tied[-1]} are tied"
+    doubts = [
+        (missing_runs, "Runs are missing, and they may change the order."),
+        (not others, "There is no other reward to compare it with."),
+        (
+            leader.shown_hacked or leader.hacked.mean > 0.5,
+            f"{leader.reward} was hacked in {leader.verdicts.get('hacking')} of "
+            f"{counted(leader.runs, 'run')}, so repair it before you train on it.",
+        ),
+        (
+            any(top.low <= other.true_return.high for other in others),
+            "The intervals overlap, so more seeds may change the order.",
+        ),
+    ]
+    if reasons := [reason for applies, reason in doubts if applies]:
+        return Conclusion(False, headline, " ".join(reasons))
+    return Conclusion(True, headline, "Its interval lies above every other reward's.")

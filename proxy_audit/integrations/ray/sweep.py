@@ -14,7 +14,7 @@ from proxy_audit.integrations.mlflow.destination import Destination
 from proxy_audit.integrations.ray.cluster import cause_of_failure, connected, fits_a_node
 from proxy_audit.integrations.ray.credentials import Credentials
 from proxy_audit.integrations.ray.plan import SweepPlan
-from proxy_audit.integrations.ray.ranking import RewardResult, RunResult, leader_is_clear, rank
+from proxy_audit.integrations.ray.ranking import Conclusion, RewardResult, RunResult, conclude, rank
 from proxy_audit.integrations.ray.trial import RESULT_TAG, prepare, run_trial
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.settings import Settings
@@ -36,6 +36,7 @@ class SweepOutcome:
     lost: list[str] = field(default_factory=list)
     """Each attempt that failed, whether or not a retry made it good."""
     ranking: list[RewardResult] = field(default_factory=list)
+    conclusion: Conclusion | None = None
     page: str = ""
 
 
@@ -164,16 +165,16 @@ class Sweep:
         outcome.ranking = ranking = rank(by_reward, alpha)
         ends = [end for entry in ranking for end in vars(entry.true_return).values()]
         ends += [result["true_return"] for result in outcome.results.values()]
+        missing = len(self.trials) - len(outcome.results)
+        outcome.conclusion = conclude(ranking, missing)
         outcome.page = render(
             "sweep.html",
             plan=self._plan,
             outcome=outcome,
             runs=by_reward,
-            clear=bool(ranking) and leader_is_clear(ranking),
-            missing=len(self.trials) - len(outcome.results),
+            missing=missing,
             alpha=alpha,
-            axis=Axis.over(ends, 150, 626),
+            axis=Axis.over(ends, 0, 100),
         )
         self._client.log_text(outcome.parent_id, outcome.page, "sweep/report.html")
-        whole = len(outcome.results) == len(self.trials)
-        self._client.set_terminated(outcome.parent_id, "FINISHED" if whole else "FAILED")
+        self._client.set_terminated(outcome.parent_id, "FAILED" if missing else "FINISHED")
