@@ -24,7 +24,11 @@ _ACTION_NAMES = {
 @click.argument("file", required=False, type=PATH)
 @click.option("--env", help="A Gymnasium id with a transition table. FILE then only adds rewards.")
 @click.option("--example", type=click.Choice(["two-state", "cleaning-robot"]))
-@click.option("--gamma", type=float, help="The discount for --env. The answer at 0.99 is given too. [default: 0.95]")
+@click.option(
+    "--gamma",
+    type=float,
+    help="The discount for --env. The answer at 0.99 is given too. [default: 0.95]",
+)
 @click.option("--step-bonus", type=float, help="Take the proxy to be the truth plus this a step.")
 @click.option(
     "--policies", type=click.Choice(["all", "deterministic"]), default="all", show_default=True

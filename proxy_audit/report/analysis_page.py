@@ -47,7 +47,9 @@ class Analysis:
         worst = exact.worst_hack(mdp, true, proxy)
         best, reached = (mdp.value(true, mdp.optimal_policy(reward)) for reward in (true, proxy))
         weight = None if shaping is None else exact.largest_weight(mdp, true, shaping, keep)
-        return cls(name, problem, policies, relation, worst, best, reached, keep, weight, tested_weight)
+        return cls(
+            name, problem, policies, relation, worst, best, reached, keep, weight, tested_weight
+        )
 
     def also_at_sb3_discount(self) -> "Analysis":
         """An env states no discount, and the user may well train with another than was assumed."""

@@ -16,10 +16,10 @@ from proxy_audit.evaluation.gate import GateOptions, Promotion
 from proxy_audit.evaluation.training import ServedPolicy
 from proxy_audit.integrations.gymnasium.rewards import RewardSources, TrueReward
 from proxy_audit.integrations.mlflow.artifacts import AuditedRun
-from proxy_audit.integrations.mlflow.registry import ModelRegistry
 from proxy_audit.integrations.mlflow.decisions import DecisionRecord
-from proxy_audit.integrations.mlflow.thread_settings import without_progress_bars
+from proxy_audit.integrations.mlflow.registry import ModelRegistry
 from proxy_audit.integrations.mlflow.store import TrackingStore, registry_of
+from proxy_audit.integrations.mlflow.thread_settings import without_progress_bars
 from proxy_audit.integrations.sb3.eval_env import EvalEnv, env_name
 from proxy_audit.integrations.sb3.player import ModelPlayer
 from proxy_audit.randomness import generators_preserved
@@ -27,7 +27,6 @@ from proxy_audit.records.decision import CannotPass, GateDecision
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.state.audit import AuditResults, AuditState
-
 
 
 def gate(
@@ -107,7 +106,12 @@ def check_champion(
 @contextmanager
 def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
     store = TrackingStore.at(tracking_uri)
-    with store.clear_errors(), generators_preserved(), without_progress_bars(), tempfile.TemporaryDirectory() as scratch:
+    with (
+        store.clear_errors(),
+        generators_preserved(),
+        without_progress_bars(),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         client = store.client()
         if (registry := registry_of(client)) != store:
             registry.create_if_missing()
