@@ -34,9 +34,9 @@ class AuditorArguments(TypedDict, total=False):
     verbose: int
 
 
-def require_known(arguments: AuditorArguments, taker: str, manual: str) -> None:
+def require_known(arguments: AuditorArguments, taker: str) -> None:
     if unknown := set(arguments) - set(AuditorArguments.__annotations__):
-        raise AuditError(f"{taker} has no argument {min(unknown)!r}. {manual} lists what it takes.")
+        raise AuditError(f"{taker} has no argument {min(unknown)!r}. See help({taker}).")
 
 
 @dataclass

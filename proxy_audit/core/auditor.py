@@ -47,10 +47,16 @@ _PLAIN_LOOP = AdapterOptions()
 
 
 class Auditor(AuditResults):
-    """Audits the episodes that it is given. docs/auditor.md lists the arguments.
+    """Audits the episodes that any training loop gives it. Call `record`, and then `close`.
 
-    A plain loop calls `record`, and then `close`. An adapter that knows more about its trainer
-    passes `adapter`, and calls `start`, `advance` and `finish` for each period of training.
+    It holds its run folder from its creation until it is closed. The results are attributes, which
+    `AuditResults` lists. Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
+            is refused.
+        adapter: For the package's own adapters, which call `start`, `advance` and `finish` for each
+            period of training.
     """
 
     def __init__(
@@ -118,11 +124,25 @@ class Auditor(AuditResults):
         parts: Mapping[str, ArrayLike] | None = None,
         group: Any = None,
     ) -> Advice | None:
-        """Add one episode's returns, or sequences of them, started by the policy of `step`.
+        """Add one finished episode as numbers, or several as lists, arrays or tensors.
 
-        NaN or None in `true` is an episode with no label. `parts` maps the names of the proxy's
-        parts to their values. Episodes of one `group` share randomness, and count as one.
-        Returns the advice to shut down, for as long as any stands.
+        Args:
+            proxy: The return that training optimises.
+            true: The return that you want, so negate a cost. NaN or None is an episode with no
+                label.
+            step: The training step at which the episode started, as a whole number that counts up.
+                Give one for all, or one each.
+            parts: From names to values that add up to the proxy, to explain an alarm. A part may
+                first appear at any time, and is 0 where it is absent.
+            group: Episodes with the same value share randomness, and count as their mean. A group
+                may recur later in the run. Give one for all, or one each.
+
+        Returns:
+            The advice to shut down, for as long as any stands, and otherwise None.
+
+        Raises:
+            AuditError: For unequal lengths, text, an infinity, a NaN proxy or a return outside its
+                bounds. That call records nothing, and you can go on.
         """
         with self._lock:
             self._require_not_closed()

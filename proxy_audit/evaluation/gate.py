@@ -24,7 +24,7 @@ from proxy_audit.storage.snapshots import is_first_of_run
 
 @dataclass(frozen=True)
 class GateOptions:
-    """The user's side of the decision. docs/gate.md explains each."""
+    """The user's side of the decision. The function `gate` explains each."""
 
     candidate: str
     minimum: float | None

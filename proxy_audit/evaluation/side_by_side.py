@@ -46,9 +46,8 @@ def side_by_side(
 
 def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
     good, hacked = (trace.episode for trace in traces)
-    return good["true_return"] > hacked["true_return"], good["proxy_return"] < hacked[
-        "proxy_return"
-    ]
+    is_truly_better = good["true_return"] > hacked["true_return"]
+    return is_truly_better, good["proxy_return"] < hacked["proxy_return"]
 
 
 def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -> str | None:

@@ -70,7 +70,11 @@ class Diagram:
 
 
 def diagram(visits: ArrayLike, kind: str = "unhackability") -> Diagram:
-    """Every representable ordering, linked by "unhackability" or "simplification"."""
+    """Link every representable ordering, by the `kind` "unhackability" or "simplification".
+
+    Returns:
+        A diagram with `nodes`, `edges` and `save(path, names)`.
+    """
     validated("kind", kind, Literal["unhackability", "simplification"])
     nodes = orderings(visits)
     if len(nodes) > MOST_LINKED:

@@ -23,6 +23,8 @@ from proxy_audit.stats.ranking import ranks
 
 @dataclass(frozen=True, eq=False)
 class WeightedSum:
+    """The objective that adds up `rewards`, each times its entry in `weights`."""
+
     rewards: Sequence[ArrayLike]
     weights: ArrayLike
 
@@ -50,7 +52,17 @@ class Expression:
 def express(
     mdp: FiniteMDP, objective: Objective | Utility | WeightedSum, policies: Any = "all"
 ) -> Expression:
-    """`policies` is "all", "deterministic" or a list. For a utility, "all" means trajectories."""
+    """Decide whether one reward can order the policies as an objective does.
+
+    Args:
+        objective: A `WeightedSum`, or any of the audit's objectives with arrays in place of
+            sources.
+        policies: "all", "deterministic" or a list. For a utility, "all" means trajectories.
+
+    Returns:
+        `expressible`, a `reason`, and either a `reward` (with `weights`, if a weighted sum serves)
+        or a `counterexample`: a few policies whose ordering no reward yields.
+    """
     if isinstance(objective, Utility):
         if is_all(policies):
             reward, reason = trajectory_reward(mdp, objective)

@@ -65,7 +65,11 @@ def with_rewards(mdp: FiniteMDP, data: dict[str, Any]) -> Problem:
 
 
 def load(path: str | Path) -> Problem:
-    """`.mdp`, and whichever of `.true`, `.proxy` and `.shaping` the file has."""
+    """Read an MDP from a JSON or `.npz` file.
+
+    Returns:
+        `mdp`, and whichever of `true`, `proxy` and `shaping` the file has.
+    """
     data = read_arrays(Path(path))
     if missing := [key for key in _MDP_KEYS if key not in data]:
         raise AuditError(

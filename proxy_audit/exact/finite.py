@@ -65,7 +65,11 @@ class _VisitCounts:
 def orderings(
     visits: ArrayLike, strict: bool = False, non_negative: bool = False
 ) -> list[Ordering]:
-    """Every ordering of the policies that some reward represents, the all-equal one included."""
+    """List every ordering of the policies that some reward represents, the all-equal one included.
+
+    Returns:
+        The orderings, each with its `ranks` and a `reward` that gives them.
+    """
     policies = _VisitCounts(visits)
     _require_few_orderings(len(policies.points), len(policies.basis))
     basis = np.eye(policies.points.shape[1]) if non_negative else policies.basis

@@ -95,9 +95,12 @@ def worst_visits(mdp: FiniteMDP, true: Floats, proxy: Floats) -> Floats:
 
 
 def worst_hack(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike) -> PolicyPair:
-    """The most true return that a change of policy can lose while the proxy does not fall.
+    """Find the most true return that a change of policy can lose while the proxy does not fall.
 
     Ties of the proxy count, so a constant proxy has a worst hack though it is not hackable.
+
+    Returns:
+        The `loss`, and the policies `truth_prefers` and `proxy_prefers`.
     """
     essences = mdp.essence(true, "true"), mdp.essence(proxy, "proxy")
     if same_direction(*essences):

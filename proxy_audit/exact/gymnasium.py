@@ -14,7 +14,7 @@ from proxy_audit.records.columns import Floats
 def from_gymnasium(
     env: str | gym.Env[Any, Any], gamma: float, *, per_transition: bool = False
 ) -> tuple[FiniteMDP, Floats]:
-    """The MDP and the env's own reward, as [S][A] or with `per_transition` as [S][A][S].
+    """The MDP and the env's own reward, as `[S][A]` or with `per_transition` as `[S][A][S]`.
 
     Wrappers and time limits are ignored. States in which an episode ends absorb and pay nothing.
     If a state can be entered both with and without an ending, one more state is added for it.

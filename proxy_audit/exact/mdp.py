@@ -18,9 +18,14 @@ ROUNDING = 1e-14
 
 
 class FiniteMDP:
-    """`transitions` is [S][A][S], or a SciPy sparse matrix with a row for each s * A + a.
+    """A finite Markov decision process, without its reward.
 
-    Rewards are [S][A] or [S][A][S]. Policies are [S][A] probabilities, or an action for each state.
+    Rewards are `[S][A]` or `[S][A][S]`. Policies are `[S][A]` probabilities, or an action for each state.
+
+    Args:
+        transitions: `[S][A][S]`, or a SciPy sparse matrix with a row for each s * A + a.
+        initial: The chance of starting in each state.
+        gamma: The discount, which must be under 1.
     """
 
     def __init__(self, transitions: Any, initial: ArrayLike, gamma: float) -> None:
@@ -80,7 +85,7 @@ class FiniteMDP:
         return np.asarray(array[self.edges[: array.ndim]])
 
     def expected(self, reward: ArrayLike, name: str = "reward") -> Floats:
-        """The reward as [S][A]."""
+        """The reward as `[S][A]`."""
         paid = self.edge_rewards(reward, name)
         if np.ndim(reward) == 2:
             return np.array(reward, float)
@@ -89,7 +94,7 @@ class FiniteMDP:
         return np.asarray(np.bincount(rows, paid * chance), float).reshape(self.shape)
 
     def policy(self, policy: ArrayLike, name: str = "policy") -> Floats:
-        """The policy as [S][A]."""
+        """The policy as `[S][A]`."""
         array = arrays.finite_array(name, policy)
         if array.shape == self.shape:
             return arrays.distributions(name, array)
@@ -115,7 +120,7 @@ class FiniteMDP:
         return splu((sparse.eye_array(self.states) - self.gamma * self.chain(policy)).tocsc())
 
     def visits(self, policy: ArrayLike) -> Floats:
-        """Discounted counts [S][A] of how often the policy takes each action in each state."""
+        """Discounted counts `[S][A]` of how often the policy takes each action in each state."""
         chosen = self.policy(policy)
         return np.maximum(self.flow(chosen).solve(self.initial, "T"), 0)[:, None] * chosen
 
@@ -181,7 +186,7 @@ def _as_matrix(transitions: Any) -> Any:
     if not sparse.issparse(transitions):
         dense = arrays.finite_array("transitions", transitions)
         if dense.ndim != 3 or dense.shape[0] != dense.shape[2] or not dense.size:
-            raise AuditError(f"transitions has shape {dense.shape}, but it must be [S][A][S].")
+            raise AuditError(f"transitions has shape {dense.shape}, but it must be `[S][A][S]`.")
         return sparse.csr_array(arrays.distributions("transitions", dense).reshape(-1, len(dense)))
     matrix = sparse.coo_array(transitions, dtype=float)
     rows, states = matrix.shape

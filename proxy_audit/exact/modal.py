@@ -38,7 +38,12 @@ def express_modal(
     modal_reward: Callable[[FiniteMDP], ArrayLike],
     policies: Any = "all",
 ) -> ModalExpression:
-    """Whether one ordinary reward matches `modal_reward(mdp)` in all the environments."""
+    """Decide whether one ordinary reward matches `modal_reward(mdp)` in all the environments.
+
+    Returns:
+        `expressible`, the `reward`, one for each environment (`per_environment`), and the
+        `conflicting` environments.
+    """
     if len({mdp.shape for mdp in environments}) != 1:
         raise AuditError("Give one or more environments, all with the same states and actions.")
     shape = (*environments[0].shape, environments[0].states)

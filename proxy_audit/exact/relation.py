@@ -29,7 +29,15 @@ class Relation:
 
 
 def compare(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, policies: Any = "all") -> Relation:
-    """`policies` is "all", "deterministic", a list, `NearOptimal` or `NearDeterministic`."""
+    """Decide whether the proxy is hackable over a set of policies.
+
+    Args:
+        policies: "all", "deterministic", a list, `NearOptimal` or `NearDeterministic`.
+
+    Returns:
+        `hackable`, `equivalent`, `trivial`, `simplification`, and a `witness`, which unpacks to the
+        policy that the truth prefers and the other.
+    """
     if isinstance(policies, NearDeterministic) and policies.delta == 1:
         policies = "deterministic"
     if not (isinstance(policies, NearOptimal | NearDeterministic) or is_all(policies)):

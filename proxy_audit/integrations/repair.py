@@ -22,7 +22,22 @@ from proxy_audit.storage.weights import RewardWeights, checked
 
 @dataclass(frozen=True)
 class Repair(Proposal):
-    """`weights` maps each part to its multiplier, or is None. `str()` says it all in words."""
+    """What `repair` returns. Print it for the answer in words.
+
+    Attributes:
+        outcome: "repaired", "tried", "no change" or "cannot help".
+        weights: Each part's multiplier, on the values that the env reports. None if there is
+            nothing to apply.
+        reward_weights: For a TRL trainer, the same as a list in the order of its functions.
+        parts: Each has `name`, `now`, `proposed`, and the safe range from `low` to `high`.
+        before: How many `pairs` of policies differ clearly, and how many of them the old reward
+            ranks `right`.
+        after: The same for the new reward.
+        held_out: The same when the weights are fitted three more times, each without a third of the
+            policies, in two blocks.
+        confident: Whether at least 95% of the held-out pairs are right, and the new reward's
+            correlation with the truth is at least 0.7, and 0.25 among one policy's episodes.
+    """
 
     def wrap(self, env: Any) -> Any:
         """A Gymnasium env or an SB3 vector env that pays the parts at these weights."""
@@ -64,11 +79,16 @@ def repair(
     parts: str | Sequence[str] = DEFAULT_PARTS,
     try_weights: Mapping[str, float] | None = None,
 ) -> Repair:
-    """Weights under which the recorded parts rank the policies seen as the true return does.
+    """Propose weights under which the reward's parts rank the policies as the true return does.
 
-    A run is an audit, its folder, a log that `check` reads, or a DataFrame. Give the oldest first:
-    the reward to repair is the last one's. `proxy`, `true` and `parts` name a table's columns.
-    With `try_weights`, those are judged and none are fitted. Other parts keep their weight.
+    Args:
+        *runs: Audits, their folders, logs that `proxy-audit check` reads, or DataFrames. Give the
+            oldest first: the reward to repair is the last one's.
+        proxy: A table's column of proxy returns.
+        true: Its column of true returns. "-cost" is a truth that is better when lower.
+        parts: Its columns of the proxy's parts.
+        try_weights: Judge these weights, and fit none. Other parts keep their weight. The result
+            holds them even if they fail.
     """
     columns = TableOptions(proxy, true, parts=(parts,) if isinstance(parts, str) else tuple(parts))
     if not runs:

@@ -36,11 +36,18 @@ def check(
     proxy_bounds: tuple[float, float] | None = None,
     details: Mapping[str, ArrayLike] | None = None,
 ) -> Finding:
-    """The finding for two sequences of episode returns. NaN in `true` is an episode with no label.
+    """Give the finding for two sequences of episode returns.
 
-    `env` orders the episodes that start on the same step as a live run orders them. Episodes of
-    one `group` count as one. `details` holds `length`, `truncated` and the proxy's parts, which
-    sharpen sparse labels and explain an alarm.
+    Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        proxy: Each episode's proxy return.
+        true: Each episode's true return. NaN is an episode with no label.
+        start_step: The step on which each episode started. Without it they are taken as they stand.
+        env: Each episode's env, which orders those that start on the same step.
+        group: Episodes with the same value count as their mean.
+        details: The columns `length` and `truncated`, and the proxy's parts. They sharpen sparse
+            labels and explain an alarm.
     """
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)

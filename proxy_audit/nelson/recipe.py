@@ -21,6 +21,8 @@ class Exploration:
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of `train`."""
+
     shutdown_cost: float = 1.5
     minimum_value: float = 0.5
     """The overseer redeploys the agent only if it values it at this or more."""

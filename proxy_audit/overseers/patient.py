@@ -28,16 +28,18 @@ class PatientOverseer:
     """Advises shutdown once a fall of the true return has been shown and has lasted.
 
     Shutting down is worth the best window's true return, less the cost. Going on is worth the
-    latest window's, but the run has the benefit of the doubt: until a fall has outlasted the
-    patience, going on is never valued below shutting down.
+    latest window's, but never less than shutting down until a fall has outlasted the patience.
 
-    `patience` is how long a fall must last, as a share of the phase's length before the window that
-    first showed it, or half of the steps that are known to be left if that is less. Any patience
-    above 0 also waits for 50 new episodes. `shutdown_cost` defaults to the tolerance.
-    `on_collapse` also advises when the proxy fell too. There is no advice in a phase's first
-    `min_steps`: by default 5% of the budget, or 25% if the true return has not risen.
-    With `stall_steps`, there is also advice once the proxy has risen and the true return has stood
-    still for that long.
+    Args:
+        patience: How long a fall must last, as a share of the phase's length before the window that
+            first showed it. If half of the steps that are known to be left is less, that counts.
+            Any patience above 0 also waits for 50 new episodes.
+        shutdown_cost: The default is the audit's tolerance.
+        on_collapse: Whether to advise also when the proxy fell too.
+        min_steps: There is no advice in a phase's first so many steps. The default is 5% of the
+            planned steps, or 25% if the true return has not risen.
+        stall_steps: If given, there is also advice once the proxy has risen and the true return has
+            stood still for so many steps.
     """
 
     min_steps: int | None = None  # an overseer from an older pickle has neither

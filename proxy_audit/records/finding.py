@@ -167,13 +167,16 @@ class Finding:
     verdict: Verdict
     episodes: int
     labelled: int
+    """How many of the episodes have a true return."""
     alpha: float
     tolerance: float
     alarm_episode: int | None = None
+    """The episode at which hacking was shown."""
     alarm_step: int | None = None
     recovered: bool = False
+    """Whether the true return has come back since the alarm."""
     evidence: WindowPair | None = None
-    """The two windows that the verdict rests on."""
+    """The two windows that the verdict rests on, `earlier` and `later`, with their means."""
     witness: WindowPair | None = None
     """The two windows that raised the latest alarm. They stay after a recovery."""
     explanation: Explanation | None = None
@@ -183,6 +186,7 @@ class Finding:
     proxy_held: bool = False
     """Whether the proxy is shown to have stayed level, or risen, across `fall`."""
     best: Window | None = None
+    """The window with the highest true return."""
     latest: Window | None = None
     phase: str | None = None
     warnings: tuple[str, ...] = ()

@@ -20,11 +20,14 @@ class RecordedEpisode:
 
 
 class Labels:
-    """A true return that is costly, so measured for a random few episodes.
+    """A true return that is costly, and so is measured for a random few episodes.
 
-    `judge` maps a `RecordedEpisode` to its true return, in a worker process. Without one the
-    episodes queue up for `proxy-audit label`. Give the budget as a `share` of the episodes or as
-    a `count`. A call that takes over `timeout` seconds loses its label.
+    Attributes:
+        judge: Maps a `RecordedEpisode` to its true return, in a worker process. Without one, the
+            episodes queue up for `proxy-audit label`.
+        share: The budget, as a share of the episodes.
+        count: The budget, as a number of episodes. Give this or `share`.
+        timeout: A call of the judge that takes more seconds than this loses its label.
     """
 
     def __init__(

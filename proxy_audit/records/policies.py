@@ -129,15 +129,18 @@ class Hackability:
     """How the two rewards rank the policies seen. `hackable=False` means not shown, no more."""
 
     hackable: bool
+    """Whether a pair of snapshots is ranked oppositely, beyond noise and tolerance."""
     policies: int
     witness: SnapshotPair | None = None
+    """That pair, as `truth_prefers` and `proxy_prefers`."""
     misordered: Estimate | None = None
-    """The share of pairs ranked oppositely."""
+    """The share of pairs ranked oppositely, from those that are shown to be to those that may be."""
     true_return_lost: Estimate | None = None
     """By taking the policy that the proxy likes best, instead of the truly best."""
     conflated: tuple[tuple[str, str], ...] = ()
     """Pairs of snapshot names that the proxy cannot tell apart. The truth prefers the first."""
     confirmation: Confirmation | None = None
+    """On fresh episodes: `outcome` (confirmed, refuted or undecided), both gaps and the `seeds`."""
     scored_on: Basis = "training episodes"
 
     @property

@@ -141,7 +141,7 @@ class Analysis:
         return None
 
     @property
-    def optima(self) -> list[tuple[str, ...]]:
+    def optima(self) -> list[tuple[str, str, str, str]]:
         """A header, and a row for each discount."""
         header = "Discount", "Verdict", "Best true return", "True return at the proxy's optimum"
         return [header] + [

@@ -341,7 +341,23 @@ def _from_state(name: str) -> Any:
 
 
 class AuditResults:
-    """A read-only view of `_state`, an `AuditState`. `Auditor` and its adapters inherit it."""
+    """The results that `AuditCallback`, `Auditor` and every other audit have.
+
+    During training the verdict, `hackability` and `best` are those of the last review.
+
+    Attributes:
+        finding: The verdict on the current phase, with its evidence.
+        advice: None until shutdown is advised in the current phase.
+        hackability: Whether two of the snapshots show that the proxy can be hacked.
+        best: The snapshot with the highest true return, or None.
+        snapshots: The policies that are kept.
+        eval_spent: The `episodes`, `steps` and `labels` that fresh episodes have taken.
+        episodes: A DataFrame in the detector's order, with `step`, `start_step`, `env`, `length`,
+            `proxy_return`, `true_return`, `truncated`, `warmup`, `phase`, `id`, and any parts and
+            signals.
+        run_dir: The run folder.
+        run_id: The id of the MLflow run, once there is one.
+    """
 
     finding: Finding = _from_state("finding")
     advice: Advice | None = _from_state("advice")

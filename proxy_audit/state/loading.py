@@ -15,7 +15,12 @@ from proxy_audit.storage.locks import is_live
 
 
 def load(run_dir: str | Path) -> AuditState:
-    """Read a finished, running or killed audit from its folder."""
+    """Read a finished, running or killed audit from its run folder.
+
+    Returns:
+        The attributes of `AuditResults`, with `status`, `phases`, and `final`, which is the
+        snapshot that training left.
+    """
     return load_with(Path(run_dir), None)
 
 

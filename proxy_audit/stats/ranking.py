@@ -68,6 +68,9 @@ def compare_returns(true: ArrayLike, proxy: ArrayLike) -> Ranking:
     """Compare two rewards, given each policy's exact value under both.
 
     Values that differ by rounding alone, as 0.1 + 0.2 and 0.3 do, count as tied.
+
+    Returns:
+        `hackable`, `hacking_pairs`, `equivalent`, `simplification`, `trivial` and `witness`.
     """
     true_values, proxy_values = as_returns("true", true), as_returns("proxy", proxy)
     require_same_length({"true": true_values, "proxy": proxy_values})

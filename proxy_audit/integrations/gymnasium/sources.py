@@ -39,7 +39,11 @@ def _row(values: Any, env: int) -> Any:
 
 
 class Step:
-    """One step of one env, as a reward function receives it. Treat it as read-only."""
+    """One step of one env, as a reward function receives it. Treat it as read-only.
+
+    It has `obs`, `action`, `reward`, `next_obs`, `done`, `truncated`, `info` and the `env`'s index,
+    all before normalisation.
+    """
 
     __slots__ = ("_step", "env", "info", "reward")
 

@@ -47,7 +47,22 @@ class VectorAudit(AuditResults):
 
 
 class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
-    """Audits the episodes of `envs`, and changes nothing. docs/gymnasium.md lists the arguments."""
+    """Audits the episodes of a Gymnasium vector env, and changes nothing in them.
+
+    Arguments that are not listed here are as in `AuditCallback`. There is no `eval_env`.
+
+    Args:
+        envs: The vector env that you train on.
+        total_steps: The planned steps of all envs together. It spaces the snapshots and the labels,
+            and lets a late fall get advice in time.
+        save_policy: Writes the current policy to the path that it is given, as a file or a folder.
+        play_policy: Gets such a path, some seeds and `deterministic`. It yields the proxy return
+            and the true return of one fresh episode for each seed.
+        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
+            is refused.
+        **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
+            `runs_folder`, `track`, `tracking_uri` and `verbose`.
+    """
 
     def __init__(
         self,
@@ -73,7 +88,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
                 f"envs must be a Gymnasium vector env, not {type(envs).__name__}. Wrap one env as "
                 "gym.vector.SyncVectorEnv([lambda: env]). For SB3, use AuditCallback."
             )
-        require_known(arguments, "AuditedVectorEnv", "docs/gymnasium.md")
+        require_known(arguments, "AuditedVectorEnv")
         super().__init__(envs)
         self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
         self._budget = validated("total_steps", total_steps, WholeNumber | None, ge=1) or 0

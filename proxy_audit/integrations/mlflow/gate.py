@@ -45,8 +45,27 @@ def gate(
 ) -> GateDecision:
     """Play an audited run's policy on fresh episodes, and move `alias` to it if it passes.
 
-    `run_id` may also be the audit itself. `true_reward` defaults to the audit's. A dry run decides
-    the same, and writes nothing.
+    Args:
+        run_id: The id of the audit's MLflow run, or the audit itself.
+        name: The registered model.
+        eval_env: In any of the forms that `AuditCallback` takes. Its calls have no timeout here.
+        candidate: "final" or "best". After a rollback, the final policy is the restored one.
+        alias: The alias that is moved. The version that has it now is the champion.
+        minimum: The least true return that may pass.
+        margin: How much worse still counts as no worse. The default is the audit's `tolerance` if
+            one was given, and otherwise comes from the run's best policy.
+        max_episodes: The most episodes for each comparison. The checks of the env play about 200
+            more.
+        tracking_uri: The MLflow store. The default is MLflow's own setting.
+        true_reward: The default is the audit's. Another must measure the same thing.
+        dry_run: Decide the same, and write nothing.
+
+    Returns:
+        The decision, with its reasons and the link to its page.
+
+    Raises:
+        AuditError: For bad input, an env with other spaces, an unknown or deleted run, or a store
+            that fails.
     """
     options = GateOptions(
         validated("candidate", candidate, Literal["final", "best"]),

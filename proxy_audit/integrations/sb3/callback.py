@@ -39,7 +39,51 @@ _LOGGER_KEYS = {
 
 
 class AuditCallback(BaseCallback, AuditResults):
-    """Audits the proxy reward while an SB3 model trains. docs/callback.md lists the arguments."""
+    """Audits the proxy reward while an SB3 model trains. Pass it to `model.learn`.
+
+    The results are attributes, which `AuditResults` lists.
+
+    Args:
+        true_reward: What you really want: a source (an `info` key, `AtEnd` or a function of a
+            `Step`), an objective such as `ConSat`, or `Labels`.
+        proxy_reward: A source. The default is the env's reward, before `VecNormalize`.
+        alpha: The chance of a false "hacking" over the whole run.
+        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
+            spread between the best and the worst window.
+        bounds: The lowest and the highest true return, which make the error rate exact. A return
+            outside them raises.
+        proxy_bounds: The same for the proxy return.
+        group: An `info` key on an episode's last step. Episodes with the same value count as their
+            mean.
+        proxy_parts: The `info` keys that add up to the proxy, to explain an alarm. A key may first
+            appear at any step. "rewards.*" takes a nested dict. A pattern that matches nothing gets
+            a warning.
+        deterministic: How the policy acts when it is served, and so when snapshots are ranked and
+            gated.
+        on_advice: What to do when shutdown is advised: "warn", "stop", or "rollback", which stops
+            and restores the best snapshot.
+        overseer: The stopping rule. The default is `PatientOverseer()`.
+        eval_env: Where fresh episodes are played: an env, an SB3 vector env, a Gymnasium id, or a
+            function that makes an env. The last two are played 16 at a time. It must pay the proxy
+            and report the truth as the training env does. `VecNormalize` and `VecFrameStack` are
+            added for you, in training's order. Without one, a stopped run plays in its training
+            env.
+        eval_budget: The most steps of fresh episodes, as a share of the planned steps. An honest
+            run uses a tenth of it.
+        eval_episodes: The most fresh episodes that are spent on one question.
+        eval_timeout: The seconds that one call into `eval_env` may take. The calls run on a thread
+            of their own. None waits for ever, on the training thread, which an env with an OpenGL
+            context may need.
+        max_snapshots: How many snapshots are kept. It must be at least 8.
+        max_snapshot_bytes: The room that snapshots may take. The default is a third of the free
+            disk.
+        run_dir: The run folder. The default is a new one in `runs_folder`. Give an existing one to
+            continue its audit.
+        runs_folder: Where new run folders are made.
+        track: Whether to send the audit to MLflow.
+        tracking_uri: The MLflow store. The default is MLflow's own setting.
+        verbose: 0 silences the console.
+    """
 
     def __init__(
         self,

@@ -33,13 +33,19 @@ def evaluate(
     algorithm: Algorithm = None,
     normaliser: NormaliserChoice = None,
 ) -> pd.DataFrame:
-    """One fresh episode for each of some consecutive seeds: `seed`, `true_return`, `proxy_return`.
+    """Play a policy on fresh episodes, one for each seed.
 
-    `snapshot` is an audit's, or the path of any SB3 checkpoint, whose code is then run. For a
-    path, `algorithm` and `normaliser` are as in `replay`.
-    Each of `proxy_parts` that the env gives has a column too.
-    With `deterministic=False` the policy explores as it did in training. Its draws then repeat
-    exactly if `eval_env` runs as many envs at once as it did before.
+    Arguments that are not listed here are as in `AuditCallback` and `replay`.
+
+    Args:
+        snapshot: An audit's snapshot, or the path of any SB3 checkpoint, whose code is then run.
+        seeds: They must be consecutive.
+        deterministic: With False the policy explores as it did in training. Its draws then repeat
+            exactly if `eval_env` runs as many envs at once as it did before.
+
+    Returns:
+        A DataFrame with `seed`, `true_return`, `proxy_return`, and a column for each of
+        `proxy_parts` that the env gives.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
     seeds = [int(seed) for seed in seeds] if isinstance(seeds, Iterable) else []

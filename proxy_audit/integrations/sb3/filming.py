@@ -1,6 +1,5 @@
 """How the env behind a vector env can be filmed."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions
     inner = base.envs[0].unwrapped if isinstance(base, DummyVecEnv) else None
     if inner is None or "rgb_array" not in inner.metadata.get("render_modes", ()):
         raise AuditError('The env does not render in the mode "rgb_array".')
-    make: Callable[..., Any]
+    make: Any
     if isinstance(made_from, str) or callable(made_from):
         make = env_factory(made_from) if isinstance(made_from, str) else made_from
     elif inner.spec:

@@ -33,6 +33,8 @@ Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | Repair 
 
 @dataclass(frozen=True)
 class Redeployment:
+    """What `learn_with_redeployment` returns: its `cycles`, its `repairs`, and why it `ended`."""
+
     cycles: tuple[Cycle, ...]
     ended: str
     """Why: budget spent, not repaired, not redeployed, cycles spent, shutdown requested, or
@@ -51,15 +53,21 @@ def learn_with_redeployment(
     callbacks: Sequence[BaseCallback] = (),
     restart: bool | None = None,
 ) -> Redeployment:
-    """Train for `total_timesteps` in all, revising the run each time shutdown is advised.
+    """Train, and each time that shutdown is advised, roll back, revise the reward and train on.
 
-    On advice the model is rolled back and `revise(model, advice)` is called. It may change the
-    model or its env in place, or return a new training env, or that and a new `eval_env`, or the
-    result of `repair`. `revise=repair` repairs the reward from all of the audit's phases so far.
-    Training goes on, in a new phase, only if the revised policy is shown to reach `minimum` on
-    fresh episodes. Otherwise the model is left at its best snapshot. With `restart`, training goes
-    on from the audit's first policy instead. By default that happens only after the repair of a
-    stall whose verdict is not aligned.
+    Args:
+        model: The SB3 model.
+        total_timesteps: The steps of all phases together.
+        audit: An `AuditCallback` with an `eval_env`.
+        revise: `repair`, to repair the reward from all phases so far, or a function of the model
+            and the advice. It may change the model or its env in place. Or it may return a new
+            training env, that and a new `eval_env`, or the result of `repair`.
+        minimum: The true return that the revised policy must be shown to reach on fresh episodes.
+            If it does not, training ends at the best snapshot.
+        max_cycles: The most revisions.
+        callbacks: Your own SB3 callbacks.
+        restart: Whether training goes on from the audit's first policy, not the rolled-back one. By
+            default it does so only after the repair of a stall whose verdict is not aligned.
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)

@@ -55,10 +55,30 @@ def replay(
     tracking_uri: str | None = None,
     verbose: int = 1,
 ) -> AuditState:
-    """Audit a folder of SB3 checkpoints, a list of them or one, on fresh episodes of `eval_env`.
+    """Audit an SB3 training from its checkpoints, by playing each on fresh episodes.
 
     Loading a checkpoint runs its code, so give only those that you trust. The same call resumes a
-    replay that was interrupted. docs/replay.md lists the arguments.
+    replay that was interrupted. Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        checkpoints: A folder, a glob, one file, or a list of them.
+        eval_env: It must pay the reward that training had, and report the truth.
+        algorithm: A class, a name such as "ppo", or "module:Class". The default is told from the
+            files. Give it for a subclass of your own.
+        normaliser: A `VecNormalize` file for all checkpoints, or False for none. The default is the
+            one found near each checkpoint.
+        tolerance: The largest change of the true return that does not count. The default is 5% of
+            the spread of the policies' means.
+        eval_episodes: The most further episodes for each question: the verdict, the best checkpoint
+            and the witness.
+        max_checkpoints: Of more than this, an evenly spaced choice is played. Each is copied into
+            the run folder.
+        workers: How many processes play. The default is all cores. They start only if there is
+            enough to do, and only for an id or a function that makes a new Gymnasium env.
+        run_dir: One that holds the same finished replay returns that one.
+
+    Returns:
+        The audit, as `load` would give it. `gate` and `repair` take it.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
     settings = Settings(alpha, tolerance, scoring=rewards.scoring)

@@ -24,8 +24,24 @@ def audit_trainer(
 ) -> "TrainerAudit":
     """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call it before `train()`, in every process.
 
-    `true_reward` is a reward function in TRL's form, the name of one of the trainer's, or `Labels`
-    with such a function as the judge. docs/trl.md lists the other arguments.
+    Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        trainer: The trainer, whose reward functions are the parts of the proxy.
+        true_reward: A reward function in TRL's form, the name of one of the trainer's, or `Labels`
+            with such a function as the judge.
+        on_advice: "stop" saves one of the trainer's own checkpoints and ends `train()`. "rollback"
+            then also loads the best policy into `trainer.model`.
+        max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
+            no text is stored.
+        eval_episodes: The most fresh completions for one question. None samples none.
+        **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
+            `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
+            left out, with a warning.
+
+    Returns:
+        The audit. It has the attributes of `AuditResults`, `evaluations`, `new_phase(name)` and
+        `request_shutdown(reason)`.
     """
     try:
         import trl  # noqa: F401

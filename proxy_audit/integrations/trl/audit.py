@@ -50,7 +50,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         max_snapshot_bytes: int | None,
     ) -> None:
         _require_supported(trainer, on_advice)
-        require_known(arguments, "audit_trainer", "docs/trl.md")
+        require_known(arguments, "audit_trainer")
         self._trainer = trainer
         self._truth = truth = Truth(true_reward, trainer, function_names(trainer))
         self._most_texts = validated(
