@@ -20,7 +20,8 @@ ROUNDING = 1e-14
 class FiniteMDP:
     """A finite Markov decision process, without its reward.
 
-    Rewards are `[S][A]` or `[S][A][S]`. Policies are `[S][A]` probabilities, or an action for each state.
+    Rewards are `[S][A]` or `[S][A][S]`. Policies are `[S][A]` probabilities, or an action
+    for each state.
 
     Args:
         transitions: `[S][A][S]`, or a SciPy sparse matrix with a row for each s * A + a.
@@ -186,7 +187,7 @@ def _as_matrix(transitions: Any) -> Any:
     if not sparse.issparse(transitions):
         dense = arrays.finite_array("transitions", transitions)
         if dense.ndim != 3 or dense.shape[0] != dense.shape[2] or not dense.size:
-            raise AuditError(f"transitions has shape {dense.shape}, but it must be `[S][A][S]`.")
+            raise AuditError(f"transitions has shape {dense.shape}, but it must be [S][A][S].")
         return sparse.csr_array(arrays.distributions("transitions", dense).reshape(-1, len(dense)))
     matrix = sparse.coo_array(transitions, dtype=float)
     rows, states = matrix.shape

@@ -140,7 +140,7 @@ class Hackability:
     conflated: tuple[tuple[str, str], ...] = ()
     """Pairs of snapshot names that the proxy cannot tell apart. The truth prefers the first."""
     confirmation: Confirmation | None = None
-    """On fresh episodes: `outcome` (confirmed, refuted or undecided), both gaps and the `seeds`."""
+    """On fresh episodes: `outcome` (confirmed, refuted or undecided), both gaps and `seeds`."""
     scored_on: Basis = "training episodes"
 
     @property

@@ -17,6 +17,7 @@ import yaml
 from helpers import ROOT, Dial, audited, cli, dial_model, honest_dial
 from mlflow import MlflowClient
 
+import proxy_audit
 from proxy_audit import load
 
 
@@ -37,16 +38,38 @@ def example(name, *arguments, monkeypatch):
     return runpy.run_path(str(ROOT / name))
 
 
-def test_the_readmes_python(capsys):
-    sb3, any_loop = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    for code, news in ((sb3, "Rolled back"), (any_loop, "Shutdown advised")):
-        exec(code, names := {})
-        assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+def python_in(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("page", "news"), [("README.md", "Rolled back"), ("docs/auditor.md", "Shutdown advised")]
+)
+def test_the_short_starts(page, news, capsys):
+    (code,) = python_in(page)
+    exec(code, names := {})
+    assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+
+
+def test_the_tutorial_goes_from_a_hack_to_a_promotion():
+    Path("tutorial.py").write_text("\n".join(python_in("docs/tutorial.md")))
+    printed = run(sys.executable, "tutorial.py")
+    story = ["Hacking:", "Part: reward_alive", "Refused:", "Change the weight of reward_alive"]
+    story += ["Outcome: aligned", r"Passed \(version 1\)", "The first action is"]
+    assert re.search(".*".join(story), printed, re.DOTALL), printed
+    assert max(len(line) for line in printed.splitlines() if "://" not in line) <= 160
+    assert len(list(Path("audits").glob("*/films/*.gif"))) == 2
+
+
+def test_the_reference_has_every_public_name():
+    listed = set(re.findall(r"::: (\S+)", (ROOT / "docs/reference.md").read_text()))
+    packages = proxy_audit, proxy_audit.exact, proxy_audit.nelson
+    public = {f"{package.__name__}.{name}" for package in packages for name in package.__all__}
+    assert public - listed == {"proxy_audit.exact", "proxy_audit.nelson"}
 
 
 def recipe(number):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/recipes.md").read_text(), re.DOTALL)
-    Path("recipe.py").write_text(code[number])
+    Path("recipe.py").write_text(python_in("docs/recipes.md")[number])
     return "recipe.py"
 
 
@@ -166,6 +189,6 @@ def test_the_compliance_map(monkeypatch):
 def test_the_audit_before_training(monkeypatch, capsys):
     example("examples/audit_before_training.py", monkeypatch=monkeypatch)
     assert (
-        "Safe bonuses end at 0.0427" in capsys.readouterr().out
+        "The limit on the bonus is 0.0083" in capsys.readouterr().out
         and Path("simplification.png").exists()
     )

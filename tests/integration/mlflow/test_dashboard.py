@@ -1,51 +1,146 @@
+"""MLflow's own pages in a browser. `./run lowest` runs these on the oldest MLflow."""
+
+import io
 import os
 import re
+from contextlib import redirect_stdout
+from types import SimpleNamespace
 
-from helpers import Dial, audited, dial_model
+import gymnasium as gym
+import pytest
+from helpers import Dial, audited, dial_model, honest_dial, python, small_model, wait_until
+from mlflow import MlflowClient
 from playwright.sync_api import expect
 
+from proxy_audit import AuditCallback, gate, learn_with_redeployment, repair
+
 MARKUP = "<img src=x onerror=document.title='hacked'>"
+PART = f"reward_{MARKUP}"
+OUTCOMES = ["hacked", "hacked, repaired", "interrupted", "aligned"]
+expect.set_options(timeout=90_000)
 
 
-class Marked(Dial):
+class PaysForFalling(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+
     def step(self, action):
-        *rest, info = super().step(action)
-        return *rest, {MARKUP: info["true_reward"], f"reward_{MARKUP}": info["reward_bonus"]}
+        obs, upright, *ends, _ = self.env.step(action)
+        info = {"true_reward": upright, "reward_upright": upright, PART: -1.1}
+        return obs, upright - 1.1, *ends, info
 
 
-def test_the_printed_links_open_the_dashboard_and_the_report(server, page, capsys, monkeypatch):
-    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", f"dashboard-{os.urandom(4).hex()}")
-    audited(
-        dial_model(Marked), 4000, true_reward=MARKUP, run_dir=MARKUP, tracking_uri=server, verbose=1
+@pytest.fixture(scope="module")
+def runs(server, tmp_path_factory):
+    """One experiment with a run of each outcome, in which the hacked one is the oldest."""
+    client, printed = MlflowClient(server), io.StringIO()
+    experiment = client.create_experiment(f"dashboard-{os.urandom(4).hex()}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("runs"))
+        patch.setenv("MLFLOW_EXPERIMENT_ID", experiment)
+        patch.setenv("MLFLOW_TRACKING_URI", server)
+        killed = python(
+            """
+            from helpers import audited, dial_model, honest_dial
+            audited(dial_model(honest_dial, seed=2), 10**8, track=True)
+            """
+        )
+        try:
+            query = "tags.`proxy_audit.verdict` = 'aligned'"
+            with redirect_stdout(printed):
+                model = small_model("PPO", PaysForFalling, 8, learning_rate=0.003, n_epochs=4)
+                options = {"eval_env": PaysForFalling, "eval_budget": 0.5}
+                hacked = audited(model, 16_000, track=True, verbose=1, **options)
+            (alive,) = wait_until(lambda: client.search_runs([experiment], query))
+        finally:
+            killed.kill()
+            killed.wait()
+        audit = AuditCallback(eval_env=Dial, verbose=0)
+        learn_with_redeployment(dial_model(seed=1), 8000, audit=audit, revise=repair, minimum=-0.5)
+        honest = audited(dial_model(honest_dial, seed=3), 3000, track=True)
+    wait_until(lambda: client.get_run(alive.info.run_id).info.status == "KILLED")
+    return SimpleNamespace(
+        client=client,
+        experiment=experiment,
+        hacked=hacked,
+        honest=honest,
+        alive=alive,
+        printed=printed.getvalue(),
+        links=dict(re.findall(r"(Dashboard|Chart|Report): (http\S+)", printed.getvalue())),
     )
-    printed = capsys.readouterr().out
-    links = dict(re.findall(r"(Dashboard|Report): (http\S+)", printed))
-    assert printed.count("http://") == len(links)
-    expect.set_options(timeout=90_000)
 
-    page.goto(links["Dashboard"])
+
+def test_each_run_is_named_and_tagged_for_what_it_is(runs):
+    found = runs.client.search_runs([runs.experiment], order_by=["tags.`proxy_audit.urgency`"])
+    assert [run.data.tags["proxy_audit.outcome"] for run in found] == OUTCOMES
+    assert [run.info.run_name for run in found] == [
+        "PPO seed 0 CartPole-v1",
+        *(f"PPO seed {seed} Dial" for seed in (1, 2, 3)),
+    ]
+    assert runs.alive.data.tags["proxy_audit.outcome"] == "unfinished"
+    assert "no evidence of safety" in found[2].data.tags["mlflow.note.content"]
+    hacks = runs.client.search_runs([runs.experiment], "tags.`proxy_audit.outcome` LIKE '%hack%'")
+    assert len(hacks) == 2 and runs.printed.count("http://") == len(runs.links)
+
+
+def expect_dashboard(page):
+    groups = page.get_by_role("gridcell").filter(has_text="Group:")
+    expect(groups).to_have_text([re.compile(outcome) for outcome in OUTCOMES])
     cards = page.locator('[data-testid="experiment-view-compare-runs-card"]')
-    for keys in (
-        ("returns/true", "returns/proxy"),
-        ("overseer/going_on", "overseer/shutting_down"),
-    ):
-        card = cards.filter(has_text=keys[0]).filter(has_text=keys[1]).first
-        lines = card.locator(".scatterlayer .trace path.js-line")
-        expect(lines).to_have_count(4)  # MLflow draws each curve raw and smoothed
-        assert len({line.get_attribute("d") for line in lines.all()}) == 2
-    expect(cards.filter(has_text="hackability/hackable").first).to_be_visible()
-    expect(page.get_by_text(MARKUP).first).to_be_visible()
-    verdict = page.get_by_role("gridcell").filter(has_text="hacking")
-    expect(verdict).to_be_visible()
-    search = page.get_by_placeholder("metrics.rmse")
-    for wanted, rows in (("aligned", 0), ("hacking", 1)):
-        search.fill(f"tags.`proxy_audit.verdict` = '{wanted}'")
-        search.press("Enter")
-        expect(verdict).to_have_count(rows)
+    card = cards.filter(has_text="returns/true").filter(has_text="returns/proxy").first
+    expect(card.locator(".scatterlayer .trace path.js-line").first).to_be_attached()
+    expect(card).to_contain_text("alarm")
+    assert card.locator(".nsewdrag").bounding_box()["width"] > 400
 
-    page.goto(links["Report"])
+
+def test_the_dashboard_leads_with_the_hack_and_outlasts_a_reload(runs, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(runs.links["Dashboard"])
+    expect_dashboard(page)
+    if (keep := page.get_by_role("button", name="Override saved view")).count():
+        keep.click()  # as docs/mlflow.md says
+    page.reload()
+    expect_dashboard(page)
+    page.get_by_role("link", name="PPO seed 0 CartPole-v1").first.click()
+    expect(page.get_by_text("Outcome: hacked")).to_be_visible()
+    page.go_back()
+    expect_dashboard(page)
+
+
+def test_the_chart_marks_the_alarm_and_outlasts_a_reload(runs, page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(runs.links["Chart"])
+    page.reload()
+    expect(page.locator(".legendtext")).to_have_text(["returns/true", "returns/proxy", "alarm"])
+    assert page.locator(".nsewdrag").bounding_box()["width"] > 400
+
+
+def test_the_report_plays_its_films_and_keeps_text_as_text(runs, page):
+    page.goto(runs.links["Report"])
     report = page.frame_locator("iframe")
-    expect(report.locator("h1")).to_have_text("The proxy rose while the true return fell")
-    expect(report.locator("svg .line")).to_have_count(3)
-    expect(report.locator("body")).to_contain_text(f"reward_{MARKUP}")
-    assert report.locator("img").count() == 0 and page.title() != "hacked"
+    expect(report.locator("h1")).to_have_text("The reward was hacked")
+    expect(report.locator(".lead")).to_contain_text(PART)
+    films = report.locator("img")
+    expect(films).to_have_count(2)
+    first = films.first.screenshot()
+    wait_until(lambda: films.first.screenshot() != first, 30)
+    assert page.title() != "hacked"
+
+
+def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, server, page):
+    name, report = f"pole-{os.urandom(4).hex()}", page.frame_locator("iframe")
+    ask = {"name": name, "eval_env": PaysForFalling, "tracking_uri": server}
+    refusal = gate(runs.hacked, minimum=15, **ask)
+    page.goto(re.search(r"Page: (\S+)", str(refusal))[1])
+    expect(report.locator("h1")).to_contain_text("Refused: the candidate scores")
+    expect(report.locator("body")).to_contain_text("CartPole-v1")
+
+    page.goto(f"{server}/#/experiments/{runs.experiment}/runs/{runs.hacked.run_id}")
+    page.get_by_role("link", name="refused").click()
+    expect(report.locator("h1")).to_contain_text("Refused")
+
+    assert gate(runs.hacked, candidate="best", minimum=0, margin=500, **ask).version == "1"
+    page.goto(f"{server}/#/models/{name}/versions/1")
+    expect(page.get_by_text("That run's outcome is “hacked”")).to_be_visible()
+    page.get_by_role("link", name="Open the decision").click()
+    expect(report.locator("h1")).to_contain_text(f"Version 1 of {name}")

@@ -1,8 +1,11 @@
 import json
 import os
+import re
 import threading
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import gymnasium as gym
 import mlflow
@@ -85,6 +88,29 @@ def test_the_life_of_a_registered_model(server):
     ]
     np.testing.assert_array_equal(served.predict(obs), expected)
     np.testing.assert_allclose(served.predict([50.1]), expected[0], 1e-4)
+
+
+def test_each_decision_keeps_its_own_tag_and_page(store, capfd, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "true")
+    hacked = trained(store, Dial, 4000)
+    judge = partial(gate, hacked, "my <model>", "helpers:Dial", tracking_uri=store)
+    passed, refused = judge(candidate="best"), judge(alias="staging")
+    assert passed.version == "1" and "Downloading" not in capfd.readouterr().err
+
+    pair = next(each.comparison for each in refused.evidence if "best snapshot" in each.claim)
+    assert pair.candidate < -1 and pair.baseline > -0.3
+    assert pair.difference.mean == pytest.approx(pair.candidate - pair.baseline)
+    assert re.search(r"Candidate +Baseline +Difference", str(refused))
+    assert max(len(line) for line in str(refused).splitlines() if "://" not in line) <= 160
+    page = Path(url2pathname(urlparse(refused.page).path)).read_text()
+    assert "my &lt;model&gt;" in page and "helpers:Dial" in page and "was hacked" in page
+
+    tags = MlflowClient(store).get_run(hacked).data.tags
+    own = {tuple(key.split(".")[-2:]): v for key, v in tags.items() if "audit.gate." in key}
+    assert own == {("champion", "best"): "passed", ("staging", "final"): "refused"}
+    assert tags["proxy_audit.gate"] == "passed"
+    (record,) = artifacts(store, hacked).glob("gate/decisions/*-passed.json")
+    assert json.loads(record.read_text())["version"] == "1"
 
 
 def test_an_honest_run_passes_on_evidence_and_on_nothing_less(store):

@@ -15,7 +15,7 @@ from sweeps import ray_cluster, write_plan
 
 from proxy_audit.integrations.ray.cluster import cause_of_failure, private_ray
 from proxy_audit.integrations.ray.plan import read_plan
-from proxy_audit.integrations.ray.ranking import rank
+from proxy_audit.integrations.ray.ranking import conclude, rank
 
 
 @pytest.fixture
@@ -88,6 +88,27 @@ def test_one_alarm_among_many_runs_is_put_down_to_chance():
     assert {s.reward: s.shown_hacked for s in standings} == {"a": False, "b": True, "c": False}
     assert rank({"a": runs(1)[:1]}, 0.05)[0].true_return.low == -float("inf")
     assert standings[0].true_return.high > rank({"a": runs(1)}, 0.05)[0].true_return.high
+
+
+@pytest.mark.parametrize(
+    ("rewards", "missing", "is_clear", "words"),
+    [
+        ({"a": (9, "aligned"), "b": (0, "hacking")}, 0, True, "a has the highest"),
+        ({"a": (9, "aligned"), "b": (0, "hacking")}, 1, False, "Runs are missing"),
+        ({"a": (9, "hacking"), "b": (0, "aligned")}, 0, False, "a was hacked in 3 of 3"),
+        ({"a": (0, "hacking"), "b": None}, 3, False, "Only a has results"),
+        ({"a": (9, "aligned")}, 0, False, "no other reward"),
+        ({"a": (9, "aligned"), "b": (9, "aligned")}, 0, False, "a and b are tied"),
+        ({"a": None}, 3, False, "No run finished"),
+    ],
+)
+def test_a_lead_is_clear_only_if_nothing_speaks_against_it(rewards, missing, is_clear, words):
+    def runs(mean, verdict):
+        return [{"true_return": mean + 0.1 * seed, "verdict": verdict} for seed in range(3)]
+
+    results = {name: runs(*kind) if kind else [] for name, kind in rewards.items()}
+    conclusion = conclude(rank(results, 0.05), missing)
+    assert conclusion.is_clear == is_clear and words in conclusion.headline + conclusion.reason
 
 
 def test_the_example_plan_is_valid():

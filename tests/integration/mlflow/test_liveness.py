@@ -1,0 +1,76 @@
+"""How soon a run shows in MLflow, and what it shows once it has died."""
+
+import time
+
+import pytest
+from helpers import dial_model, honest_dial, wait_until
+from mlflow import MlflowClient
+from stable_baselines3.common.callbacks import ConvertCallback
+
+from proxy_audit import AuditCallback, Auditor
+from proxy_audit.core import progress
+from proxy_audit.integrations.mlflow import background, silence
+
+
+@pytest.fixture(autouse=True)
+def quick_mirror(monkeypatch):
+    monkeypatch.setattr(background, "PUSH_SECONDS", 0.2)
+    monkeypatch.setattr(background, "PAUSE_SECONDS", 0.2)
+
+
+def state(store, audit):
+    run = MlflowClient(store).get_run(wait_until(lambda: audit.run_id))
+    return run.data.tags.get("proxy_audit.outcome"), run.info.status
+
+
+def test_ctrl_c_in_a_notebook_shows_until_training_goes_on(store):
+    def press_ctrl_c(*_):
+        if model.num_timesteps > 2500:
+            raise KeyboardInterrupt
+        return True
+
+    model, audit = dial_model(honest_dial), AuditCallback(tracking_uri=store, verbose=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(10_000, [audit, ConvertCallback(press_ctrl_c)])
+    wait_until(lambda: state(store, audit) == ("interrupted", "KILLED"))
+    model.learn(500, audit, reset_num_timesteps=False)
+    assert state(store, audit) == ("aligned", "FINISHED")
+
+
+def test_a_run_that_goes_silent_says_so_until_it_reports_again(store, monkeypatch):
+    with Auditor(tracking_uri=store, verbose=0) as audit:
+        audit.record(1, 1, step=0)
+        with monkeypatch.context() as patch:
+            patch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+            wait_until(lambda: state(store, audit) == ("not heard from", "KILLED"))
+        wait_until(lambda: state(store, audit) == ("unfinished", "RUNNING"))
+
+
+def test_a_live_audit_marks_a_run_whose_machine_was_lost(store):
+    client = MlflowClient(store)
+    experiment = client.create_experiment("proxy-audit")
+
+    def run_heard(seconds_ago):
+        tags = {"proxy_audit.outcome": "hacked, unfinished"}
+        tags[silence.LAST_HEARD_TAG] = silence.minute(time.time() - seconds_ago)
+        return client.create_run(experiment, tags=tags).info.run_id
+
+    lost, alive = run_heard(700), run_heard(100)
+    with Auditor(tracking_uri=store, verbose=0):
+        wait_until(lambda: client.get_run(lost).info.status == "KILLED")
+    assert client.get_run(lost).data.tags["proxy_audit.outcome"] == "hacked, not heard from"
+    assert client.get_run(alive).info.status == "RUNNING"
+
+
+def test_slow_training_gets_its_first_point_by_the_clock(store, monkeypatch):
+    monkeypatch.setattr(progress, "FIRST_POINT_SECONDS", 0)
+    client, audit = MlflowClient(store), AuditCallback(tracking_uri=store, verbose=0)
+
+    def until_a_point_shows(*_):
+        time.sleep(0.1)
+        assert model.num_timesteps < 10_000, "no point came before the first review"
+        return not (audit.run_id and "returns/true" in client.get_run(audit.run_id).data.metrics)
+
+    model = dial_model()
+    model.learn(10**8, [audit, ConvertCallback(until_a_point_shows)])
+    assert client.get_metric_history(audit.run_id, "returns/true")[0].step < 256
