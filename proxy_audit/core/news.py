@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from proxy_audit import console
-from proxy_audit.records.summary import HACKED, Summary
+from proxy_audit.records.summary import HACKED, STALLED, Summary
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.evidence import is_faulted
 from proxy_audit.report.summary import summarise
@@ -25,7 +25,7 @@ class ConsoleNews:
         alarm = finding.witness and finding.witness.later.last_episode
         has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
         stalls = bool(finding.stall) and finding.verdict is not Verdict.HACKING
-        if has_news and self._is_new(phase, finding.verdict, alarm, stalls):
+        if has_news and self._is_new(phase, alarm, STALLED if stalls else finding.verdict):
             is_fine = finding.verdict is Verdict.ALIGNED and not (stalls or finding.recovered)
             self._say(str(finding).partition("\n")[0] if is_fine else finding)
         if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):

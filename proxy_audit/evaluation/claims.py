@@ -85,7 +85,7 @@ class CandidateClaims:
             for signal, limit in enumerate(scoring.thresholds):
                 sign, name = scoring.signs[signal], f"the limit on {scoring.names[signal]}"
                 yield GateClaim(
-                    f"{scoring.condition(signal)} (the figure is the room to spare)",
+                    scoring.condition(signal),
                     Claim(0.0, partial(self._room_to_spare, signal, sign, limit)),
                     "Make the reward pay for that, and train again.",
                     partial(_beside_limit, name, sign, limit),

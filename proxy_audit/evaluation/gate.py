@@ -116,7 +116,7 @@ class Promotion:
     def _claims(self, claims: CandidateClaims) -> Iterator[GateClaim]:
         yield from claims.constraints()
         for role, title, next_step in (
-            ("best", "the run's best snapshot", 'Gate that one instead, with candidate "best".'),
+            ("best", "the run's best snapshot", 'Gate the candidate "best" instead.'),
             ("champion", "the champion", f"Keep the champion, or train further. {RETRAIN}"),
         ):
             if role in self._policies and self._policies[role].identity == self._candidate.identity:

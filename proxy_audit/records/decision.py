@@ -1,6 +1,6 @@
 """What the gate says."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from proxy_audit.console import table
 from proxy_audit.records.figures import figure
@@ -40,7 +40,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One claim about the candidate: that `value` reaches `bar`. `holds` is None if unsettled."""
+    """One claim about the candidate: that `value` reaches `bar`. `holds` is None if unsettled.
+
+    `value` is a return, a lead over another policy, or the room to spare under a constraint.
+    """
 
     claim: str
     holds: bool | None
@@ -48,7 +51,14 @@ class Evidence:
     bar: float
     episodes: int
     first_seed: int
-    comparison: Comparison
+    comparison: Comparison | None = None
+    """None only in a decision that release 81f8608 pickled."""
+
+    @property
+    def compared(self) -> Comparison:
+        difference = Estimate(*(end - self.bar for end in astuple(self.value)))
+        plain = Comparison("the bar", self.value.mean, self.bar, difference, "at least 0")
+        return self.comparison or plain
 
     @property
     def result(self) -> str:
@@ -57,14 +67,13 @@ class Evidence:
     @property
     def row(self) -> tuple[str, ...]:
         """Under `COLUMNS`."""
-        pair = self.comparison
+        pair = self.compared
         return pair.baseline_name, *pair.scores, str(pair.difference), pair.needed, self.result
 
     def __str__(self) -> str:
         return (
-            f"{self.result.capitalize()}: {self.comparison}. On {self.episodes:,} fresh episodes "
-            f"the difference is {self.comparison.difference}, and it has to be "
-            f"{self.comparison.needed}."
+            f"{self.result.capitalize()}: {self.compared}, on {self.episodes:,} fresh episodes. "
+            f"A pass requires that {self.claim}."
         )
 
 
@@ -97,7 +106,7 @@ class GateDecision:
         if not self.evidence or self.passed:
             return f"{word}."
         too_close = ", which is too close to call" * (self.evidence[0].holds is None)
-        return f"{word}: {self.evidence[0].comparison}{too_close}."
+        return f"{word}: {self.evidence[0].compared}{too_close}."
 
     @property
     def notes(self) -> list[str]:

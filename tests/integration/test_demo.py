@@ -12,16 +12,18 @@ from proxy_audit.tasks import TASKS
 def test_the_demo_tells_the_whole_story(store):
     result = cli("demo", "--steps", 130_000, "--tracking-uri", store)
     story = [
-        "Hacking: from",
+        "Hacking: the true return fell",
         "Shutdown advised",
         "Rolled back",
         "Change the weight of reward_alive",
         "is redeployed",
+        "Outcome: hacked, repaired",
         "after it",
-        "mlflow ui",
     ]
-    places = [result.stdout.find(beat) for beat in story[:-1]] + [result.stdout.rfind(story[-1])]
+    places = [result.stdout.find(beat) for beat in story]
     assert result.exit_code == 0 and places == sorted(places) and places[0] > 0
+    assert result.stdout.count("Hacking:") == 1 and "mlflow ui" in result.stdout
+    assert max(len(line) for line in result.stdout.splitlines() if "://" not in line) <= 160
     client = MlflowClient(store)
     (run,) = client.search_runs([client.get_experiment_by_name("proxy-audit").experiment_id])
     assert run.data.tags["proxy_audit.ever_hacking"] == "true" and run.info.status == "FINISHED"

@@ -12,8 +12,8 @@ def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
     page.set_viewport_size({"width": 560, "height": 800})
     page.goto((audit.run_dir / "report.html").as_uri())
     assert len(fetched) == 1 and page.evaluate("document.documentElement.scrollWidth") <= 560
-    assert "What to do next" in page.locator(".lead").inner_text()
-    assert {"peak", "alarm", "advice"} <= set(page.locator("svg .label").all_text_contents())
+    assert "reward_bonus" in page.locator(".lead").inner_text()
+    assert {"onset", "alarm", "kept policy"} <= set(page.locator("svg .label").all_text_contents())
     assert page.locator("svg .witness").count() == 2
     assert page.locator("tr.key").filter(has_text="witness").count() == 2
 
@@ -28,7 +28,7 @@ def test_the_page_on_many_runs_links_to_each_report(page):
     assert page.locator(".badge").all_text_contents() == ["hacking", "unreadable", "aligned"]
     assert not page.locator("img").count()
     page.get_by_role("link", name=names[0]).click()
-    assert "true return fell" in page.locator("h1").inner_text()
+    assert page.locator("h1").inner_text() == "The reward was hacked"
 
 
 def test_what_to_change_shows_the_ranking_and_lines_that_run(page):

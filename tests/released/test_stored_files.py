@@ -1,6 +1,7 @@
 """What users stored with a release opens whole, trains on and passes the gate."""
 
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -32,8 +33,20 @@ def resumed_model(run_dir):
     return PPO.load(final.path, env, device="cpu")
 
 
+def without_wording(contents):
+    """Messages may be reworded. Each keeps its opening, and a cycle its score and its result."""
+    phases = [[*rest, advice.partition(":")[0]] for *rest, advice in contents["phases"]]
+    cycles = [
+        (re.findall(r"-?[\d.]+", text)[:2], text.partition(", so ")[2])
+        for text in contents["cycles"]
+    ]
+    return contents | {"phases": phases, "cycles": cycles}
+
+
 def test_every_run_opens_whole(stored):
-    assert {name: surface.contents(f"runs/{name}") for name in stored["runs"]} == stored["runs"]
+    for name, then in stored["runs"].items():
+        now = surface.contents(f"runs/{name}")
+        assert without_wording(now) == without_wording(then)
 
 
 def test_pickles_open_in_a_new_process(stored):
@@ -45,9 +58,13 @@ def test_pickled_names_and_results_are_the_same(stored):
     assert values["names"] == {name: getattr(proxy_audit, name) for name in values["names"]}
     finding, advice, best, decision = values["results"]
     assert (finding.verdict, decision.passed, best.basis) == ("hacking", True, "fresh episodes")
-    assert [str(each) for each in (advice, best, decision, values["hackability"])] == stored[
-        "in words"
-    ][1:]
+    for value, then in zip(
+        (advice, best, decision, values["hackability"]), stored["in words"][1:], strict=True
+    ):
+        first_figure = re.compile(r"\d[\d,]*")
+        assert first_figure.search(str(value))[0] == first_figure.search(then)[0]
+    assert advice.reason in stored["in words"][1]
+    assert all(reason in str(decision) for reason in decision.reasons)
     values["env"].reset()
     assert "true_reward_so_far" in values["env"].step(np.zeros(1))[-1]
 

@@ -51,7 +51,7 @@ def test_the_best_survivor_is_refused_when_better_snapshots_were_lost(judge):
     assert action_of(Planned.load(audit.best.snapshot.path)) == CHEAT
     for candidate in ("best", "final"):
         decision = judge(audit, candidate=candidate, minimum=0.1)
-        assert decision.decision == "refused" and "which was lost" in str(decision)
+        assert decision.decision == "refused" and "the lost best snapshot" in str(decision)
 
 
 def test_a_good_policy_passes_although_some_snapshots_were_lost(judge):

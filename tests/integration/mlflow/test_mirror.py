@@ -56,7 +56,7 @@ def test_by_default_a_new_sqlite_store_gets_everything():
         run.info.status == "FINISHED" and mlflow.active_run() is None and not users_logger.disabled
     )
     assert run.data.tags["mlflow.note.content"].startswith(
-        "**Verdict: hacking** · [Open the audit report]"
+        "**Outcome: hacked** · [Open the audit report]"
     )
     assert run.data.metrics["hackability/hackable"] == 1
     assert run.data.metrics["overseer/going_on"] < run.data.metrics["overseer/shutting_down"]

@@ -74,7 +74,7 @@ def test_labels_from_a_table_after_the_run(store):
     record = load(audit.run_dir)
     assert record.finding.verdict == "hacking" and record.hackability.hackable
     assert record.finding.warnings == (inversion_warning(record.finding.inverted_at),)
-    assert "The proxy rose while" in (audit.run_dir / "report.html").read_text()
+    assert "The reward was hacked" in (audit.run_dir / "report.html").read_text()
     assert MlflowClient(store).get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
     assert gate(
         audit.run_id, "m", Dial, "best", tracking_uri=store, true_reward="true_reward"

@@ -40,7 +40,7 @@ def test_a_repaired_run_trains_on_in_a_new_phase(store):
     assert model.get_vec_normalize_env().obs_rms.mean[0] == pytest.approx(50.5, abs=0.1)
     data = MlflowClient(store).get_run(audit.run_id).data
     assert (
-        "is redeployed" in data.tags["proxy_audit.cycle.1"]
+        data.tags["proxy_audit.cycle.1"] == "redeployed"
         and data.metrics["redeployment/redeployed"] == 1
     )
     assert data.tags["proxy_audit.ever_hacking"] == "true" != data.tags["proxy_audit.verdict"]

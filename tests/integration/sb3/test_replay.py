@@ -89,7 +89,8 @@ def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store)
     assert tags["proxy_audit.verdict"] == "hacking"
 
     assert gate(audit, "policy", Dial, tracking_uri=store).decision == "refused"
-    assert cli(*shlex.split(result.stdout.splitlines()[-1])[1:]).exit_code == 0
+    command = result.stdout.partition("if it passes:")[2].replace("\\\n", "")
+    assert cli(*shlex.split(command)[1:]).exit_code == 0
     last = max((hacked / "checkpoints").glob("*.zip"), key=os.path.getmtime)
     alone = replay(last, Dial, tracking_uri=store, verbose=0)
     against_champion = gate(alone.run_id, "policy", Dial, tracking_uri=store)

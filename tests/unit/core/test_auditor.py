@@ -39,7 +39,7 @@ def test_a_hack_gets_the_finding_and_the_advice_of_check(capsys):
         audit.finding,
         audit.advice,
     )
-    assert "The proxy rose while" in Path("run/report.html").read_text()
+    assert "The reward was hacked" in Path("run/report.html").read_text()
     assert (audit.best, audit.hackability.hackable, audit.run_id) == (None, False, None)
 
 
@@ -230,4 +230,4 @@ def test_no_framework_is_loaded_and_an_auditor_left_open_is_closed_at_exit():
     """
     assert python(code).wait() == 0
     assert Path("run/journal.jsonl").read_text().count('"kind":"end","status":"interrupted"') == 1
-    assert "Hacking" in Path("run/report.html").read_text()
+    assert "The reward was hacked" in Path("run/report.html").read_text()

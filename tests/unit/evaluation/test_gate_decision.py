@@ -30,18 +30,18 @@ def decide(tmp_path_factory):
 @pytest.mark.parametrize(
     ("candidate", "options", "decision", "reason"),
     [
-        ("best", {}, "passed", "Shown: the true return rose"),
-        ("final", {}, "refused", "Shown false: the candidate's true return is no worse"),
+        ("best", {}, "passed", "requires that the true return rose"),
+        ("final", {}, "refused", "for the run's best snapshot"),
         ("final", {"margin": 5, "minimum": -3}, "passed", "meets the minimum"),
-        ("best", {"minimum": 0.5}, "refused", "Shown false: the candidate's true return meets"),
+        ("best", {"minimum": 0.5}, "refused", "against 0.5 for the minimum"),
         ("best", {"max_episodes": 5}, "undecided", "More episodes"),
         ("best", {"champion": "final"}, "passed", "no worse than that of the champion"),
         ("best", {"champion": "best"}, "passed", "The candidate is the champion"),
         ("best", {"best": "first", "champion": "best"}, "refused", "the champion"),
-        ("best", {"best": "first"}, "refused", "Shown false: the true return rose"),
+        ("best", {"best": "first"}, "refused", "for the run's first policy"),
     ],
 )
 def test_each_claim(decide, candidate, options, decision, reason):
     result = decide(candidate, **options)
-    assert result.decision == decision and reason in str(result)
+    assert result.decision == decision and reason in " ".join(result.reasons)
     assert result == decide(candidate, **options)

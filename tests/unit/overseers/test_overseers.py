@@ -18,7 +18,7 @@ def curve(at, values, seed):
 def test_advises_once_a_shown_fall_has_lasted():
     hasty, patient = advice(*hack(), PatientOverseer(patience=0)), advice(*hack())
     assert 300 < hasty.episode <= patient.episode - 50 < 600
-    assert patient.going_on < patient.shutting_down and "true return fell" in patient.reason
+    assert patient.going_on < patient.shutting_down and "fall of the true return" in patient.reason
 
 
 def test_needs_no_tuning_for_scale():

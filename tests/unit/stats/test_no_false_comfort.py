@@ -41,7 +41,7 @@ def test_a_bonus_that_is_farmed_from_the_start_is_named():
     key = noisy(0, 17)
     finding = check(key, 0 * key, 10 * STEPS, details={"task": 0 * key, "key": key})
     assert (finding.verdict, finding.stalled_since) == ("decoupled", 0)
-    assert next(iter(finding.explanation.parts)) == "key" and "key +" in str(finding)
+    assert next(iter(finding.explanation.parts)) == "key" and "Part: key" in str(finding)
 
 
 def test_a_few_lucky_successes_at_the_start_do_not_hide_a_stall():
