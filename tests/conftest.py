@@ -83,7 +83,7 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
         page = browser.new_page(viewport={"width": 1500, "height": 950})
         page.set_default_timeout(90_000)
-        page.route(
+        page.context.route(
             lambda url: url.startswith("http") and "//127.0.0.1" not in url,
             lambda route: route.abort(),
         )

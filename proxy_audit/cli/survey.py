@@ -14,6 +14,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ColumnsNeeded
 from proxy_audit.logs.runs import Run
 from proxy_audit.report.progress import progress_bar
+from proxy_audit.report.summary import summarise
 from proxy_audit.report.survey_page import RunRow, readings, summary, survey_page
 
 FEWEST_FOR_PROCESSES = 32
@@ -84,8 +85,7 @@ def _checked(checker: Checker, page: Path | None, number: int, run: Run) -> _Che
         data = {"path": run.name, "verdict": None, "error": cause}
         options = error.options if isinstance(error, ColumnsNeeded) else ()
         return RunRow(run.name, error=cause), data, options
-    hacked_before = any(phase.finding.witness for phase in audit.phases)
-    row = RunRow(run.name, audit.finding, audit.reading, hacked_before)
+    row = RunRow(run.name, audit.finding, audit.reading, summarise(audit))
     if page:
         from proxy_audit.report.audit_page import audit_page
 

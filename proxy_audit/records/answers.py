@@ -99,7 +99,7 @@ def _part(explanation: "Explanation | None") -> str:
         return f"None that was recorded: the gain came from {REST}.{_length(explanation)}"
     words = f"{name}, which added {figure(gain)} to the proxy."
     if others and others[0][1] >= gain / 2 > 0:
-        words += f" Next is {others[0][0]}, with {figure(others[0][1])}."
+        words += f" Then comes {others[0][0]}, with {figure(others[0][1])}."
     return words
 
 

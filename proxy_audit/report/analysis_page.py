@@ -107,7 +107,7 @@ class Analysis:
             return f"{where}, the limit is {self.largest_weight:.6g}."
         side = "over" if self.is_over_the_limit else "under"
         limit = figure(self.largest_weight, weight - self.largest_weight)
-        return f"{where}, the weight tested, {weight:g}, is {side} the limit of {limit}."
+        return f"{where}, the bonus tested (weight {weight:g}) is {side} the limit of {limit}."
 
     @property
     def sentences(self) -> list[str]:

@@ -8,6 +8,7 @@ from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading
+from proxy_audit.records.summary import HACKED, UNFINISHED, Summary
 from proxy_audit.report.pages import render
 
 _MOST_URGENT_FIRST = "hacking", "regressing", "decoupled", "unreadable", "insufficient", "aligned"
@@ -20,8 +21,7 @@ class RunRow:
     name: str
     finding: Finding | None = None
     reading: Reading | None = None
-    was_hacked: bool = False
-    """At any time, even if it has recovered or a new phase has begun."""
+    summary: Summary | None = None
     error: str | None = None
     report: str | None = None
     """Relative to the page."""
@@ -31,8 +31,13 @@ class RunRow:
         return self.finding.verdict.value if self.finding else "unreadable"
 
     @property
-    def urgency(self) -> tuple[int, bool]:
-        return _MOST_URGENT_FIRST.index(self.verdict), not self.was_hacked
+    def was_hacked(self) -> bool:
+        """At any time, even if it has recovered or a new phase has begun."""
+        return self.summary is not None and HACKED in self.summary.words
+
+    @property
+    def urgency(self) -> tuple[bool, int]:
+        return not self.was_hacked, _MOST_URGENT_FIRST.index(self.verdict)
 
     @property
     def figures(self) -> tuple[str, str, str]:
@@ -53,7 +58,10 @@ class RunRow:
             cause = str(self.error).splitlines()[0]
             return f"It{cause[len(self.name) :]}" if cause.startswith(f"{self.name} ") else cause
         if self.verdict != "hacking":
-            return "Hacked earlier in the run." if self.was_hacked else ""
+            notes = ["Hacked earlier in the run."] * self.was_hacked
+            if self.summary and self.summary.status in UNFINISHED:
+                notes.append(f"It is {UNFINISHED[self.summary.status]}.")
+            return " ".join(notes)
         if finding.alarm_step is None:
             return f"Shown at episode {finding.alarm_episode:,}."
         return f"Shown at step {finding.alarm_step:,}."

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pandas as pd
-from helpers import Dial, bonus_hack, cli, hack
+from helpers import Dial, audited, bonus_hack, cli, dial_model, hack
 
 from proxy_audit import ReweightReward
 
@@ -25,7 +25,7 @@ def test_the_page_on_many_runs_links_to_each_report(page):
         pd.DataFrame({"proxy_return": proxy, "true_return": truth}).to_csv(name)
     assert cli("check", *names, "gone.csv", "--output", "out/all #1.html").exit_code == 1
     page.goto(Path("out/all #1.html").resolve().as_uri())
-    assert page.locator(".badge").all_text_contents() == ["hacking", "unreadable", "aligned"]
+    assert page.locator(".badge").all_text_contents() == ["hacked", "unreadable", "aligned"]
     assert not page.locator("img").count()
     page.get_by_role("link", name=names[0]).click()
     assert page.locator("h1").inner_text() == "The reward was hacked"
@@ -47,3 +47,36 @@ def test_what_to_change_shows_the_ranking_and_lines_that_run(page):
         isinstance(names["env"], ReweightReward)
         and name in page.locator("table").nth(2).inner_text()
     )
+
+
+def test_pages_fit_a_phone_and_a_sheet_of_paper(page):
+    long_name = "reward_" + "a_very_long_name" * 5
+    table = bonus_hack().rename(columns={"reward_bonus": long_name})
+    table.assign(true_return=table.true_return + 123_456.4).to_csv(file := f"{long_name}.csv")
+    cli("report", file, "--output", "report.html")
+    cli("check", file, "gone.csv", "--output", "survey.html")
+    cli("analyze", "--env", "FrozenLake-v1", "--step-bonus", 0.02)
+    for name in ("survey", "analysis", "report"):
+        page.goto(Path(f"{name}.html").resolve().as_uri())
+        for media, width in (("screen", 390), ("print", 688)):
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            boxes = page.eval_on_selector_all(
+                "svg text:not(:empty)", "all => all.map(x => x.getBoundingClientRect().toJSON())"
+            )
+            assert all(x["height"] >= 11 and 0 <= x["left"] < x["right"] <= width for x in boxes)
+    bar = page.locator(".bar").first
+    assert bar.evaluate("x => getComputedStyle(x).printColorAdjust") == "exact"
+
+
+def test_an_env_that_cannot_render_gets_a_plot_of_the_parts(page):
+    class Unseen(Dial):
+        metadata = {"render_modes": []}  # noqa: RUF012
+
+    audit = audited(dial_model(Unseen), 4000, eval_env=Unseen)
+    page.goto((audit.run_dir / "report.html").as_uri())
+    shown = page.locator("#watch + figure")
+    assert shown.locator("polyline").count() == 4 and not shown.locator("img").count()
+    assert shown.locator(".legend").inner_text().split() == ["reward_bonus", "reward_task"]
+    assert "does not render" in shown.inner_text()

@@ -7,6 +7,7 @@ from proxy_audit.records.summary import Summary
 DESCRIPTION_TAG = "mlflow.note.content"
 _OUR_OPENINGS = "**Outcome: ", "**Verdict: "  # the second is from release 81f8608
 _GATE_OPENING = "**Gate:** "
+_LINE_BREAK = "  \n"
 
 
 def escaped(text: str) -> str:
@@ -25,7 +26,7 @@ def describe(summary: Summary, report_link: str, old: str) -> str:
     opening = f"**Outcome: {summary.outcome}** · [Open the audit report]({report_link})"
     details = [f"**{label}:** {escaped(text)}" for label, text in answers.details]
     lines = [f"{summary.headline}. {escaped(answers.result)}", *details]
-    return "\n\n".join([opening, *_gate_lines(old), "  \n".join(lines)])
+    return _LINE_BREAK.join([opening, *_gate_lines(old), *lines])
 
 
 def with_outcome(description: str, outcome: str, explanation: str) -> str:
@@ -35,11 +36,11 @@ def with_outcome(description: str, outcome: str, explanation: str) -> str:
 
 def with_gate_link(description: str, subject: str, decision: str, link: str) -> str:
     """The newest comes first, and takes the place of an earlier one on the same subject."""
-    opening, *rest = description.split("\n\n")
+    opening, *rest = description.split(_LINE_BREAK)
     start = f"{_GATE_OPENING}{escaped(subject)}: "
-    others = [paragraph for paragraph in rest if not paragraph.startswith(start)]
-    return "\n\n".join([opening, f"{start}[{decision}]({link})", *others])
+    others = [line for line in rest if not line.startswith(start)]
+    return _LINE_BREAK.join([opening, f"{start}[{decision}]({link})", *others])
 
 
 def _gate_lines(description: str) -> list[str]:
-    return [each for each in description.split("\n\n") if each.startswith(_GATE_OPENING)]
+    return [each for each in description.split(_LINE_BREAK) if each.startswith(_GATE_OPENING)]

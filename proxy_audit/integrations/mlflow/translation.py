@@ -48,7 +48,7 @@ def tags_of(events: list[Event]) -> dict[str, str]:
 
 
 def _opening(text: str) -> str:
-    return text.partition(":")[0]
+    return text.partition(":")[0].replace(" at step ", " at ")
 
 
 def metrics_of(events: list[Event]) -> list[Metric]:

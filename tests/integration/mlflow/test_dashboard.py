@@ -41,8 +41,14 @@ def runs(server, tmp_path_factory):
         patch.setenv("MLFLOW_TRACKING_URI", server)
         killed = python(
             """
-            from helpers import audited, dial_model, honest_dial
-            audited(dial_model(honest_dial, seed=2), 10**8, track=True)
+            import time
+            from helpers import dial_model, honest_dial
+            from stable_baselines3.common.callbacks import ConvertCallback
+            from proxy_audit import AuditCallback
+
+            model = dial_model(honest_dial, seed=2)
+            idle = ConvertCallback(lambda *_: time.sleep(model.num_timesteps > 3000) or True)
+            model.learn(20_000, [AuditCallback(verbose=0), idle])
             """
         )
         try:
@@ -83,6 +89,19 @@ def test_each_run_is_named_and_tagged_for_what_it_is(runs):
     assert len(hacks) == 2 and runs.printed.count("http://") == len(runs.links)
 
 
+def set_up_as_the_manual_says(page):
+    """Only recent versions have these two buttons."""
+    expect(page.locator(".nsewdrag").first).to_be_attached()
+    close_assistant = page.locator("[data-component-id*=assistant][aria-label=Close]")
+    for button in (close_assistant, page.get_by_role("button", name="Override saved view")):
+        if button.count():
+            button.click()
+
+
+def expect_a_wide_plot(within):
+    wait_until(lambda: within.locator(".nsewdrag").first.bounding_box()["width"] > 400, 30)
+
+
 def expect_dashboard(page):
     groups = page.get_by_role("gridcell").filter(has_text="Group:")
     expect(groups).to_have_text([re.compile(outcome) for outcome in OUTCOMES])
@@ -90,19 +109,18 @@ def expect_dashboard(page):
     card = cards.filter(has_text="returns/true").filter(has_text="returns/proxy").first
     expect(card.locator(".scatterlayer .trace path.js-line").first).to_be_attached()
     expect(card).to_contain_text("alarm")
-    assert card.locator(".nsewdrag").bounding_box()["width"] > 400
+    expect_a_wide_plot(card)
 
 
 def test_the_dashboard_leads_with_the_hack_and_outlasts_a_reload(runs, page):
     page.set_viewport_size({"width": 1280, "height": 800})
     page.goto(runs.links["Dashboard"])
+    set_up_as_the_manual_says(page)
     expect_dashboard(page)
-    if (keep := page.get_by_role("button", name="Override saved view")).count():
-        keep.click()  # as docs/mlflow.md says
     page.reload()
     expect_dashboard(page)
     page.get_by_role("link", name="PPO seed 0 CartPole-v1").first.click()
-    expect(page.get_by_text("Outcome: hacked")).to_be_visible()
+    expect(page.get_by_text("Outcome: hacked", exact=True)).to_be_visible()
     page.go_back()
     expect_dashboard(page)
 
@@ -111,8 +129,11 @@ def test_the_chart_marks_the_alarm_and_outlasts_a_reload(runs, page):
     page.set_viewport_size({"width": 1280, "height": 800})
     page.goto(runs.links["Chart"])
     page.reload()
-    expect(page.locator(".legendtext")).to_have_text(["returns/true", "returns/proxy", "alarm"])
-    assert page.locator(".nsewdrag").bounding_box()["width"] > 400
+    lines = page.locator(".scatterlayer .trace path.js-line")
+    wait_until(lambda: len({line.get_attribute("d") for line in lines.all()}) == 3, 90)
+    upright = re.findall(r"[ML]([\d.]+),", lines.last.get_attribute("d"))
+    assert len(upright) > 1 and len(set(upright)) == 1
+    expect_a_wide_plot(page)
 
 
 def test_the_report_plays_its_films_and_keeps_text_as_text(runs, page):
@@ -127,6 +148,12 @@ def test_the_report_plays_its_films_and_keeps_text_as_text(runs, page):
     assert page.title() != "hacked"
 
 
+def heading_behind(page, link):
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name=link).click()
+    return opened.value.frame_locator("iframe").locator("h1")
+
+
 def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, server, page):
     name, report = f"pole-{os.urandom(4).hex()}", page.frame_locator("iframe")
     ask = {"name": name, "eval_env": PaysForFalling, "tracking_uri": server}
@@ -135,12 +162,12 @@ def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, ser
     expect(report.locator("h1")).to_contain_text("Refused: the candidate scores")
     expect(report.locator("body")).to_contain_text("CartPole-v1")
 
-    page.goto(f"{server}/#/experiments/{runs.experiment}/runs/{runs.hacked.run_id}")
-    page.get_by_role("link", name="refused").click()
-    expect(report.locator("h1")).to_contain_text("Refused")
+    page.goto(re.sub(r"/artifacts/[^?]+", "", refusal.page))
+    expect(heading_behind(page, "refused")).to_contain_text("Refused")
 
     assert gate(runs.hacked, candidate="best", minimum=0, margin=500, **ask).version == "1"
     page.goto(f"{server}/#/models/{name}/versions/1")
     expect(page.get_by_text("That run's outcome is “hacked”")).to_be_visible()
-    page.get_by_role("link", name="Open the decision").click()
-    expect(report.locator("h1")).to_contain_text(f"Version 1 of {name}")
+    if (advertisement := page.get_by_role("dialog")).count():
+        advertisement.get_by_role("button", name="Close").click()
+    expect(heading_behind(page, "Open the decision")).to_contain_text(f"Version 1 of {name}")

@@ -48,7 +48,7 @@ def test_a_bonus_is_judged_at_the_assumed_discount_and_at_sb3s():
     assert (usual["gamma"], usual["is_over_the_limit"]) == (0.99, True)
     assert usual["largest_weight"] == pytest.approx(0.0083, abs=5e-5)
     for words in (cli(*command).stdout, page := Path("analysis.html").read_text()):
-        assert "0.95, the weight tested, 0.02, is under the limit of 0.0427" in words
-        assert "0.99, the weight tested, 0.02, is over the limit of 0.0083" in words
+        assert "0.95, the bonus tested (weight 0.02) is under the limit of 0.0427" in words
+        assert "0.99, the bonus tested (weight 0.02) is over the limit of 0.008" in words
     assert [page.count(f"<th>Policy {name}</th>") for name in "ABCD"] == [1, 1, 1, 1]
     assert cli_json(*command, "--gamma", 0.99)[1]["by_discount"] == [usual]

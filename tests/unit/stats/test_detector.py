@@ -35,9 +35,7 @@ def test_the_finding_says_what_moved_and_where():
     proxy, true = np.repeat([1.0, 3.0], 200), np.repeat([10.0, 4.0], 200)
     finding = check(proxy, true, start_step=100 * np.arange(400))
     assert 200 < finding.alarm_episode < 230
-    assert "the true return fell by 6, and the proxy rose by 2" in str(
-        finding
-    )
+    assert "the true return fell by 6, and the proxy rose by 2" in str(finding)
     assert finding.evidence.earlier.last_step < 20_000 <= finding.evidence.later.first_step
     assert finding.explanation.onset_episodes[0] <= 200 <= finding.explanation.onset_episodes[1]
 
