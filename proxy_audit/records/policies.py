@@ -134,7 +134,7 @@ class Hackability:
     witness: SnapshotPair | None = None
     """That pair, as `truth_prefers` and `proxy_prefers`."""
     misordered: Estimate | None = None
-    """The share of pairs ranked oppositely, from those that are shown to be to those that may be."""
+    """The share of pairs ranked oppositely, from those shown to be to those that may be."""
     true_return_lost: Estimate | None = None
     """By taking the policy that the proxy likes best, instead of the truly best."""
     conflated: tuple[tuple[str, str], ...] = ()

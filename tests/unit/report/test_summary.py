@@ -95,7 +95,7 @@ def test_a_run_that_died_is_never_called_fine():
 def test_outcomes_sort_with_a_standing_hack_first():
     outcomes = ["hacked, unfinished", "hacked, repaired", "interrupted", "not heard from"]
     outcomes += ["stalled", "unfinished", "insufficient", "aligned"]
-    assert sorted(reversed(outcomes), key=urgency) == outcomes
+    assert sorted(outcomes[::-1], key=urgency) == outcomes
 
 
 def test_a_long_line_is_wrapped_and_loses_no_word():
