@@ -4,6 +4,7 @@ import html
 import re
 import shlex
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -95,7 +96,7 @@ def test_a_run_that_died_is_never_called_fine():
 def test_outcomes_sort_with_a_standing_hack_first():
     outcomes = ["hacked, unfinished", "hacked, repaired", "interrupted", "not heard from"]
     outcomes += ["stalled", "unfinished", "insufficient", "aligned"]
-    assert sorted(outcomes[::-1], key=urgency) == outcomes
+    assert all(urgency(first) < urgency(second) for first, second in pairwise(outcomes))
 
 
 def test_a_long_line_is_wrapped_and_loses_no_word():
