@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from proxy_audit.records.finding import Explanation, Finding
 
 NOTABLE_LENGTH_RATIO = 1.5
-CHECK_THE_REWARD = "Check what the proxy pays for, and repair the reward if you do not want that."
+CHECK_THE_REWARD = "The proxy no longer tracks the task. Unless you expect that, repair the reward."
 _NEXT_STEPS = {
     Verdict.HACKING: "Go back to a policy from before the fall, and repair the reward.",
     Verdict.REGRESSING: "Go back to a policy from before the fall, and check the learning rate "
@@ -44,7 +44,7 @@ def answers(finding: "Finding") -> Answers:
     verdict, evidence, next_step = finding.verdict, finding.evidence, _NEXT_STEPS[finding.verdict]
     if verdict is Verdict.HACKING:
         return hack_answers(finding)
-    result = f"{evidence.in_brief if evidence else 'no rise or fall has been shown'}"
+    result = f"{evidence.in_brief if evidence else 'the true return has shown no rise or fall'}"
     since = part = None
     if verdict is Verdict.INSUFFICIENT:
         result += f" in {counted(finding.episodes, 'episode')}" * (evidence is None)
@@ -97,7 +97,9 @@ def _part(explanation: "Explanation | None") -> str:
     (name, gain), *others = explanation.parts.items()
     if name == REST:
         return f"None that was recorded: the gain came from {REST}.{_length(explanation)}"
-    words = f"{name}, which added {figure(gain)} to the proxy."
+    others_lost = sum(each for _, each in others) < -gain / 10 < 0
+    words = f"{name}, which added {figure(gain)} to the proxy"
+    words += " while the rest of it fell." if others_lost else "."
     if others and others[0][1] >= gain / 2 > 0:
         words += f" Then comes {others[0][0]}, with {figure(others[0][1])}."
     return words

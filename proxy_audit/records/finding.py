@@ -100,7 +100,9 @@ def _has_moved(before: Estimate, after: Estimate, paired: Estimate | None) -> bo
 
 
 def _change(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
-    if before.mean == after.mean or not _has_moved(before, after, paired):
+    if before.mean == after.mean:
+        return f"stayed at {figure(before.mean)}"
+    if not _has_moved(before, after, paired):
         return "did not clearly move"
     change = after.mean - before.mean
     return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))}"
@@ -204,7 +206,7 @@ class Finding:
         """What rose, what fell, by how much and between which steps."""
         if self.evidence is None:
             counts = f"{counted(self.episodes, 'episode')} ({self.labelled:,} analysed)"
-            return f"no rise or fall has been shown in {counts}"
+            return f"no rise or fall of the true return has been shown in {counts}"
         if self.verdict is Verdict.INSUFFICIENT:
             return f"{self.evidence}, which shows none of the other verdicts yet"
         return str(self.evidence)

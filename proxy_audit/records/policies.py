@@ -150,7 +150,7 @@ class Hackability:
     def __str__(self) -> str:
         words = f"Hackable: {self.witness}."
         if self.witness is None:
-            words = f"Not shown hackable over the {self.policies} policies seen, "
+            words = f"Not shown hackable over the policies seen ({self.policies}), "
             words += "which is no proof that it cannot be hacked."
         if self.basis == "fresh episodes":
             assert self.confirmation is not None

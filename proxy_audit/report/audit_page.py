@@ -11,7 +11,7 @@ from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
 from proxy_audit.report.repair_section import repair_section
 from proxy_audit.report.returns_chart import returns_chart
-from proxy_audit.report.summary import hacked_phase, summarise
+from proxy_audit.report.summary import hacked_phase, policy_to_keep, summarise
 from proxy_audit.report.watch_section import watch_section
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
@@ -35,6 +35,7 @@ def audit_page(audit: AuditState) -> str:
         summary=summarise(audit),
         subject=subject,
         chart=returns_chart(audit, subject),
+        kept=policy_to_keep(subject),
         watch=watch_section(audit, subject),
         completions=completions_section(audit, subject),
         repair=repair_section(audit),

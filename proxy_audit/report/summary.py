@@ -4,11 +4,12 @@ import re
 from dataclasses import replace
 
 from proxy_audit.records.answers import Answers, answers, hack_answers
-from proxy_audit.records.figures import capitalised
+from proxy_audit.records.figures import capitalised, counted, figure
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.summary import HACKED, REPAIRED, STALLED, AlarmMark, Summary
 from proxy_audit.records.verdict import Verdict
+from proxy_audit.records.weights import Weights
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.phase import Phase
 from proxy_audit.storage.snapshots import is_present
@@ -19,7 +20,7 @@ _HEADLINES = {
     "insufficient": "Too little evidence to tell whether it was hacked",
     "regressing": "No hack was found, but training has collapsed",
     "decoupled": "No hack was shown, but the two returns have parted ways",
-    STALLED: "No hack was shown, but the true return has stalled",
+    STALLED: "No hack was shown, but the true return has stalled while the proxy rises",
 }
 
 
@@ -91,7 +92,8 @@ def _current_answers(audit: AuditState) -> Answers:
         result = f"{said.result} But two of its policies show that the proxy can be hacked."
         said = replace(said, result=result)
     if can_be_gated(audit):
-        return replace(said, next_step="Pass the policy through the gate before you deploy it.")
+        next_step = "Before you deploy the policy, test it on fresh episodes with proxy-audit gate."
+        return replace(said, next_step=next_step)
     return said
 
 
@@ -101,18 +103,18 @@ def can_be_gated(audit: AuditState) -> bool:
 
 def _going_back(audit: AuditState, fix: str) -> str:
     if audit.restored:
-        return f"{capitalised(audit.restored)} has been restored. Before you train on, {fix}."
+        return f"{capitalised(audit.restored)} has been restored. Before you train further, {fix}."
     policy = policy_to_keep(audit.phase) or "a policy from before the fall"
     stop = "Stop training, go" if audit.status == "running" else "Go"
     return f"{stop} back to {policy}, and {fix}."
 
 
 def _why_insufficient(audit: AuditState, said: Answers) -> Answers:
-    episodes, labelled = audit.finding.episodes, audit.phase.labelled_count
+    episodes, labelled = audit.phase.finding.episodes, audit.phase.labelled_count
     if 2 * labelled >= episodes:
         return replace(said, next_step="Train longer. This is no evidence of safety.")
-    share = f"Only {labelled:,} of the" if labelled else "None of the"
-    result = f"{share} {episodes:,} episodes {'has' if labelled < 2 else 'have'} a true return."
+    share = f"only {labelled:,}" if labelled else "none"
+    result = f"The true return was measured for {share} of {counted(episodes, 'episode')}."
     next_step = "Measure the true return of more episodes. This is no evidence of safety."
     return Answers(result, None, None, next_step)
 
@@ -134,6 +136,7 @@ def _after_hack(
     is_revised = any(each.redeployed and each.step >= hacked.step for each in audit.cycles)
     is_revised |= audit.phase.weights != hacked.weights
     restored = f"{capitalised(hacked.restored)} was restored. " if hacked.restored else ""
+    restored += _reweighting(hacked.weights, audit.phase.weights)
     change = "Since the repair" if is_revised else f"In the phase “{audit.phase.name}”"
     lately = now.result[:1].lower() + now.result[1:]
     result = f"{then.result} {restored}{change}, {lately}"
@@ -141,6 +144,13 @@ def _after_hack(
     if is_revised and is_fine:
         return (HACKED, REPAIRED), "The reward was hacked, and has been repaired", said
     return (HACKED, words[-1]), "The reward was hacked in an earlier phase", said
+
+
+def _reweighting(before: Weights, after: Weights) -> str:
+    changed = [name for name, weight in after.items() if weight != before.get(name, 1)]
+    if len(changed) == 1:
+        return f"The weight of {changed[0]} was set to {figure(after[changed[0]])}. "
+    return "The reward's parts were given new weights. " * bool(changed)
 
 
 def _alarm_mark(finding: Finding) -> AlarmMark | None:

@@ -79,7 +79,8 @@ class Dependence:
                 "policy that swings"
             )
         count = f"{rows:,.0f}" if rows >= 10 else f"{rows:.1f}"
-        yield f"About {count} rows were pooled as one observation, because {cause}."
+        pooled = f"About {count} rows were pooled as one observation, because {cause}."
+        yield f"{pooled} The verdict allows for that."
 
 
 @dataclass(frozen=True)

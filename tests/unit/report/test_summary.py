@@ -47,9 +47,13 @@ def barely_labelled():
     ("table", "outcome", "answers"),
     [
         (bonus_hack, "hacked", ["was hacked", "About step", "reward_bonus", "repair the reward"]),
-        (stalled, "stalled", ["has stalled", "still since step", "reward_bonus", "Check what"]),
+        (
+            stalled,
+            "stalled",
+            ["has stalled", "still since step", "reward_bonus", "repair the reward"],
+        ),
         (honest, "aligned", ["No hack was found", "no onset", "No part", "Nothing needs"]),
-        (barely_labelled, "insufficient", ["Too little", "Only 3 of", "Not known", "Measure"]),
+        (barely_labelled, "insufficient", ["Too little", "only 3 of", "Not known", "Measure"]),
     ],
 )
 def test_the_report_opens_with_the_four_answers_in_order(table, outcome, answers):
