@@ -1,6 +1,8 @@
 """What proxy-audit raises and warns with."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from proxy_audit.console import wrapped
@@ -18,11 +20,13 @@ def warn(text: str) -> None:
     warnings.warn(text, AuditWarning, stacklevel=3)
 
 
-def _format_warning(message: Any, category: type[Warning], *place: Any, **named: Any) -> str:
+def _format_warning(
+    usual: Callable[..., str], message: Any, category: type[Warning], *place: Any, **named: Any
+) -> str:
     """Python would print ours as one long line, with a line of our own source beneath it."""
     if issubclass(category, AuditWarning):
         return wrapped(f"proxy-audit: {category.__name__}: {message}") + "\n"
-    return _format_other_warning(message, category, *place, **named)
+    return usual(message, category, *place, **named)
 
 
-_format_other_warning, warnings.formatwarning = warnings.formatwarning, _format_warning  # type: ignore[assignment]
+warnings.formatwarning = partial(_format_warning, warnings.formatwarning)

@@ -58,8 +58,8 @@ def summary_text(audit: AuditState) -> str:
     """The verdict is of the latest phase, and the outcome of the whole run."""
     summary, verdict = summarise(audit), audit.finding.verdict
     is_plain = summary.outcome in (verdict, "hacked")
-    outcome = "" if is_plain else f" (outcome: {summary.outcome})"
-    return f"{verdict.capitalize()}{outcome}: {summary.answers}"
+    opening = verdict if is_plain else f"{summary.outcome} (latest verdict: {verdict})"
+    return f"{opening.capitalize()}: {summary.answers}"
 
 
 def finding_text(audit: AuditState) -> str:

@@ -316,6 +316,7 @@ class Auditor(AuditResults):
                 self._analyse_the_rest()
                 self._report_progress(final=True)
                 self.recorder.add("end", status="interrupted", time=now())
+                self.news.tell_outcome()
             self._release()
 
     def write_end(self, final: Snapshot | None) -> None:

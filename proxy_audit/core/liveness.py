@@ -7,16 +7,16 @@ from traceback import walk_stack
 
 
 def call_in_progress(function: str) -> Callable[[], bool] | None:
-    """A test of whether the call of this name that we are now inside has yet to return.
-
-    It keeps no frame, because that would keep the model alive.
-    """
-    callers = (frame.f_code for frame, _ in walk_stack(sys._getframe()))
-    code = next((each for each in callers if each.co_name == function), None)
+    """A test of whether the call of this name that we are now inside has yet to return."""
+    callers = (frame for frame, _ in walk_stack(sys._getframe().f_back))
+    call = next((frame for frame in callers if frame.f_code.co_name == function), None)
     thread = threading.get_ident()
 
     def is_in_progress() -> bool:
+        nonlocal call
         top = sys._current_frames().get(thread)
-        return top is not None and any(frame.f_code is code for frame, _ in walk_stack(top))
+        if top is None or all(frame is not call for frame, _ in walk_stack(top)):
+            call = None  # or its frame would keep the model alive
+        return call is not None
 
-    return is_in_progress if code else None
+    return is_in_progress if call else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from proxy_audit import console
+from proxy_audit.records.answers import answers
 from proxy_audit.records.summary import HACKED, STALLED, Summary
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.evidence import is_faulted
@@ -12,29 +13,34 @@ from proxy_audit.state.audit import AuditState
 from proxy_audit.stats.inversion import inversion_warning
 from proxy_audit.storage.files import REPORT_FILE
 
+_FALLS = Verdict.HACKING, Verdict.REGRESSING
+
 
 class ConsoleNews:
     def __init__(self, state: AuditState, say: Callable[[object], None]) -> None:
         self._state, self._say = state, say
         self._said: set[object] = set()
         self._is_outcome_held = False
+        self._last_outcome: str | None = None
 
     def tell_finding(self) -> None:
         """A verdict near its threshold comes and goes, and its figures change all the time."""
         finding, phase = self._state.phase.finding, len(self._state.phases)
         alarm = finding.witness and finding.witness.later.last_episode
         has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
-        stalls = bool(finding.stall) and finding.verdict is not Verdict.HACKING
+        stalls = bool(finding.stall) and finding.verdict not in _FALLS
         if has_news and self._is_new(phase, alarm, STALLED if stalls else finding.verdict):
             is_fine = finding.verdict is Verdict.ALIGNED and not (stalls or finding.recovered)
-            self._say(str(finding).partition("\n")[0] if is_fine else finding)
+            news = f"Stalled: {answers(finding)}" if stalls else str(finding)
+            self._say(news.partition("\n")[0] if is_fine else news)
         if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):
             self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
 
     def tell_outcome(self) -> None:
         """When training has ended. Many short calls of `learn()` say it only when it changes."""
         summary = summarise(self._state)
-        if not self._is_outcome_held and self._is_new(summary.outcome):
+        if not self._is_outcome_held and summary.outcome != self._last_outcome:
+            self._last_outcome = summary.outcome
             self._say("\n".join(self._outcome_lines(summary)))
 
     @contextmanager

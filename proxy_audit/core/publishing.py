@@ -29,9 +29,10 @@ class Publisher:
         self._report_due = 0.0
         self.links: str | None = None
         self.is_still_training: Callable[[], bool] | None = None
-        """From an adapter whose trainer does not tell it of an exception."""
+        """From an adapter whose trainer does not tell it of an exception. `start` takes it over."""
 
     def start(self) -> None:
+        is_still_training, self.is_still_training = self.is_still_training, None
         self._report_due = time.monotonic() + REPORT_SECONDS / 6
         if self._track:
             with (
@@ -42,7 +43,7 @@ class Publisher:
                 from proxy_audit.integrations.mlflow.background import BackgroundMirror
 
                 run_dir, summary = self._state.run_dir, summarise(self._state)
-                self._mirror = BackgroundMirror(run_dir, self._uri, summary, self.is_still_training)
+                self._mirror = BackgroundMirror(run_dir, self._uri, summary, is_still_training)
 
     def poll(self, urgent: bool = False) -> None:
         if time.monotonic() >= self._report_due:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 NOTABLE_LENGTH_RATIO = 1.5
 CHECK_THE_REWARD = "The proxy no longer tracks the task. Unless you expect that, repair the reward."
+REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
 _NEXT_STEPS = {
     Verdict.HACKING: "Go back to a policy from before the fall, and repair the reward.",
     Verdict.REGRESSING: "Go back to a policy from before the fall, and check the learning rate "
@@ -60,6 +61,7 @@ def answers(finding: "Finding") -> Answers:
         part, next_step = _part(finding.explanation), CHECK_THE_REWARD
     if finding.recovered:
         result += f". It was hacked by {_alarm(finding)}, but the true return has come back"
+        next_step = REPAIR_ANYWAY
     return Answers(f"{result}.", since, part, next_step)
 
 

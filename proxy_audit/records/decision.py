@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
-from proxy_audit.console import table
+from proxy_audit.console import table, wrapped
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
 
@@ -52,7 +52,7 @@ class Evidence:
     episodes: int
     first_seed: int
     comparison: Comparison | None = None
-    """None only in a decision that release 81f8608 pickled."""
+    """None only in a decision that the first release pickled."""
 
     @property
     def compared(self) -> Comparison:
@@ -121,4 +121,4 @@ class GateDecision:
         lines += self.notes
         lines += [f"Next: {self.next_step}"] * bool(self.next_step)
         lines += [f"Page: {self.page}"] * bool(self.page)
-        return "\n".join(lines)
+        return wrapped("\n".join(lines))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from proxy_audit.records.answers import Answers
+from proxy_audit.records.verdict import Verdict
 
 Tone = Literal["bad", "caution", "unknown", "good"]
 HACKED, REPAIRED, STALLED, SILENT = "hacked", "repaired", "stalled", "not heard from"
@@ -48,7 +49,8 @@ class Summary:
     def outcome(self) -> str:
         """For the tag `proxy_audit.outcome`. A run that has not finished is never called fine."""
         if self.status not in UNFINISHED:
-            return ", ".join(self.words)
+            is_past = self.words[0] == HACKED and self.words[-1] in list(Verdict)
+            return (", now " if is_past else ", ").join(self.words)
         faults = [word for word in self.words if word not in _NO_FAULT]
         return ", ".join([*faults, UNFINISHED[self.status]])
 

@@ -96,14 +96,20 @@ class Analysis:
         said = [each._limit_sentence() for each in self.by_discount]
         said[1:] = [f"{each} That discount is SB3's default." for each in said[1:]]
         meaning = f"the proxy's optimum keeps {self.keep:.0%} of the best true return"
-        return [*said, f"The limit is the largest weight of the bonus at which {meaning}."]
+        return [*said, f"A bonus's limit is the largest weight at which {meaning}."]
 
     def _limit_sentence(self) -> str:
         assert self.largest_weight is not None
         where, weight = f"At discount {self.problem.mdp.gamma}", self.tested_weight
+        if weight is not None and weight < 0:
+            return (
+                f"{where}, the bonus tested (weight {weight:g}) is a penalty. Its optimum gets a "
+                f"true return of {figure(self.true_at_proxy_optimum)}, and the best is "
+                f"{figure(self.true_best)}."
+            )
         if not math.isfinite(self.largest_weight):
             return f"{where}, the bonus has no limit."
-        if weight is None or self.is_over_the_limit is None:
+        if weight is None:
             return f"{where}, the limit is {self.largest_weight:.6g}."
         side = "over" if self.is_over_the_limit else "under"
         limit = figure(self.largest_weight, weight - self.largest_weight)
@@ -160,7 +166,7 @@ class Analysis:
             return None
         return (
             "The answer depends on the discount: the higher it is, the more a reward that recurs "
-            "at every step adds up to. Pass the one that you train with as --gamma."
+            "at every step adds up to. Go by the one that you train with, which --gamma sets."
         )
 
     def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:

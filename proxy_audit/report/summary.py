@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from proxy_audit.records.answers import Answers, answers, hack_answers
+from proxy_audit.records.answers import REPAIR_ANYWAY, Answers, answers, hack_answers
 from proxy_audit.records.figures import capitalised, counted, figure
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import Snapshot
@@ -32,6 +32,8 @@ def summarise(audit: AuditState) -> Summary:
         headline = "The reward was hacked"
     elif hacked:
         words, headline, said = _after_hack(audit, hacked, said)
+    elif falls := [x.hack for phase in audit.phases for x in phase.abandoned if x.hack]:
+        words, headline, said = _after_resume(falls[-1], words, said)
     else:
         headline = _HEADLINES[words[-1]]
         headline += " so far" * (
@@ -128,8 +130,7 @@ def _after_hack(
     since = audit.phases[audit.phases.index(hacked) + 1 :]
     if not since:
         result = f"{then.result} The true return has come back since."
-        next_step = "Repair the reward, because training may find the hack again."
-        said = replace(then, result=result, next_step=next_step)
+        said = replace(then, result=result, next_step=REPAIR_ANYWAY)
         if words[-1] in ("aligned", "insufficient"):
             return (HACKED, "recovered"), "The reward was hacked, and the run has recovered", said
         return (HACKED, words[-1]), "The reward was hacked earlier in the run", said
@@ -140,10 +141,22 @@ def _after_hack(
     change = "Since the repair" if is_revised else f"In the phase “{audit.phase.name}”"
     lately = now.result[:1].lower() + now.result[1:]
     result = f"{then.result} {restored}{change}, {lately}"
-    said = replace(then, result=result, next_step=now.next_step)
+    reminder = "" if is_revised else " If the reward is still the same, repair it."
+    said = replace(then, result=result, next_step=now.next_step + reminder)
     if is_revised and is_fine:
         return (HACKED, REPAIRED), "The reward was hacked, and has been repaired", said
     return (HACKED, words[-1]), "The reward was hacked in an earlier phase", said
+
+
+def _after_resume(
+    fall: tuple[float, float], words: tuple[str, ...], now: Answers
+) -> tuple[tuple[str, ...], str, Answers]:
+    """The hack is in steps that no longer count towards the verdict, but the reward is the same."""
+    lately = now.result[:1].lower() + now.result[1:]
+    result = f"The true return fell by {figure(fall[0] - fall[1])}. Without those steps, {lately}"
+    said = Answers(result, "In steps that a resume has abandoned.", None, REPAIR_ANYWAY)
+    word = "resumed" if words[-1] in ("aligned", "insufficient") else words[-1]
+    return (HACKED, word), "The reward was hacked before training was resumed", said
 
 
 def _reweighting(before: Weights, after: Weights) -> str:

@@ -47,7 +47,7 @@ def _parts_that_differ_most(good: ShownEpisode, hacked: ShownEpisode) -> list[st
 
 
 def _older_films(phase: Phase) -> dict[str, Any] | None:
-    """Release 81f8608 kept the two films, and nothing else."""
+    """The first release kept the two films, and nothing else."""
     witness = phase.policies.hackability.witness
     sides = [
         {"step": each.step, "episode": None, "film": _film(each.film_path)}

@@ -64,6 +64,11 @@ class AuditedRun:
             raise CannotPass(
                 "This run has no audit. Train with an AuditCallback, or `replay` its model."
             )
+        if tags.get(dashboard.STATUS_TAG) == "interrupted":
+            raise CannotPass(
+                "The audit has not finished, because training was killed or failed. Resume it in "
+                "the same run folder, or `replay` its checkpoints and gate that."
+            )
         if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
             raise CannotPass(
                 "The audit has not finished: it is still running, was killed, or has not reached "

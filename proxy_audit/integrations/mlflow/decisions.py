@@ -97,6 +97,8 @@ class DecisionRecord:
         own = ".".join([DECISION_TAG, *map(_fit_for_a_key, subject)])
         others = [v for key, v in tags.items() if key.startswith(f"{DECISION_TAG}.") and key != own]
         new = {own: decision.decision}
+        if tags.get(own) != "passed":  # a pass under the first release has no tag of its own
+            others.append(tags.get(DECISION_TAG))
         new[DECISION_TAG] = "passed" if "passed" in others else decision.decision
         if (old := tags.get(DESCRIPTION_TAG)) and is_ours(old):
             about = "{}@{}, {} policy".format(*subject)

@@ -5,7 +5,7 @@ import re
 from proxy_audit.records.summary import Summary
 
 DESCRIPTION_TAG = "mlflow.note.content"
-_OUR_OPENINGS = "**Outcome: ", "**Verdict: "  # the second is from release 81f8608
+_OUR_OPENINGS = "**Outcome: ", "**Verdict: "  # the second is from the first release
 _GATE_OPENING = "**Gate:** "
 _LINE_BREAK = "  \n"
 
@@ -26,7 +26,8 @@ def describe(summary: Summary, report_link: str, old: str) -> str:
     opening = f"**Outcome: {summary.outcome}** · [Open the audit report]({report_link})"
     details = [f"**{label}:** {escaped(text)}" for label, text in answers.details]
     lines = [f"{summary.headline}. {escaped(answers.result)}", *details]
-    return _LINE_BREAK.join([opening, *_gate_lines(old), *lines])
+    gates = _gate_lines(old)
+    return _LINE_BREAK.join([opening, *gates[:1], *lines, *gates[1:]])
 
 
 def with_outcome(description: str, outcome: str, explanation: str) -> str:
@@ -35,10 +36,11 @@ def with_outcome(description: str, outcome: str, explanation: str) -> str:
 
 
 def with_gate_link(description: str, subject: str, decision: str, link: str) -> str:
-    """The newest comes first, and takes the place of an earlier one on the same subject."""
+    """Only the newest stands above the answers. It replaces any on the same subject."""
     opening, *rest = description.split(_LINE_BREAK)
     start = f"{_GATE_OPENING}{escaped(subject)}: "
     others = [line for line in rest if not line.startswith(start)]
+    others.sort(key=lambda line: line.startswith(_GATE_OPENING))
     return _LINE_BREAK.join([opening, f"{start}[{decision}]({link})", *others])
 
 

@@ -194,7 +194,9 @@ class RunMirror:
             if run.info.status != "RUNNING" and (is_restarted or was_given_up(run)):
                 client.update_run(self.run_id, "RUNNING")
         elif summary.status != "finished" and run.info.status == "RUNNING":
-            client.set_terminated(self.run_id, "KILLED")
+            # The user's own run may be busy with other work while the audit hears nothing.
+            if summary.status != "silent" or self._link["owned"]:
+                client.set_terminated(self.run_id, "KILLED")
 
     def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
         tags = dashboard.outcome_tags(summary.outcome) | {LAST_HEARD_TAG: minute(heard_at)}
@@ -215,7 +217,8 @@ class RunMirror:
             tags[dashboard.MANIFEST_TAG] = digest
         client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
         self._heartbeat()
-        if self._link["owned"] or (ending.get("killed") and run.info.status == "RUNNING"):
+        is_ours_to_end = self._link["owned"] or (was_given_up(run) and run.info.status == "KILLED")
+        if is_ours_to_end or (ending.get("killed") and run.info.status == "RUNNING"):
             status = "FINISHED" if ending["status"] == "finished" else "KILLED"
             client.set_terminated(self.run_id, status, ending["time"])
 

@@ -1,6 +1,5 @@
 """How the env behind a vector env can be filmed."""
 
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -18,11 +17,8 @@ def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions
     inner = base.envs[0].unwrapped if isinstance(base, DummyVecEnv) else None
     if inner is None or "rgb_array" not in inner.metadata.get("render_modes", ()):
         raise AuditError('The env does not render in the mode "rgb_array".')
-    make: Any
-    if isinstance(made_from, str) or callable(made_from):
-        make = env_factory(made_from) if isinstance(made_from, str) else made_from
-    elif inner.spec:
-        make = partial(gym.make, inner.spec)
-    else:
-        raise AuditError('The env was made without render_mode="rgb_array".')
+    if not (isinstance(made_from, str) or callable(made_from)):
+        # A simulator may hold a port or a licence, so copies are made only if the user offers them.
+        raise AuditError("To get them, give eval_env as an id or as a function that makes an env.")
+    make: Any = env_factory(made_from) if isinstance(made_from, str) else made_from
     return film_elsewhere(make, inner.spec and gym.registry.get(inner.spec.id), played)

@@ -2,6 +2,7 @@
 
 import time
 
+import mlflow
 import pytest
 from helpers import dial_model, honest_dial, wait_until
 from mlflow import MlflowClient
@@ -33,6 +34,13 @@ def test_ctrl_c_in_a_notebook_shows_until_training_goes_on(store):
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, [audit, ConvertCallback(press_ctrl_c)])
     wait_until(lambda: state(store, audit) == ("interrupted", "KILLED"))
+
+    def stays_dead_for_a_while(*_):
+        time.sleep(0.1)
+        assert state(store, audit) == ("interrupted", "KILLED")
+        return True
+
+    dial_model().learn(1, ConvertCallback(stays_dead_for_a_while))
     model.learn(500, audit, reset_num_timesteps=False)
     assert state(store, audit) == ("aligned", "FINISHED")
 
@@ -44,6 +52,15 @@ def test_a_run_that_goes_silent_says_so_until_it_reports_again(store, monkeypatc
             patch.setattr(background, "SILENT_AFTER_SECONDS", 0)
             wait_until(lambda: state(store, audit) == ("not heard from", "KILLED"))
         wait_until(lambda: state(store, audit) == ("unfinished", "RUNNING"))
+
+
+def test_silence_does_not_end_a_run_that_the_user_opened(store, monkeypatch):
+    monkeypatch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+    mlflow.set_tracking_uri(store)
+    with mlflow.start_run():
+        with Auditor(verbose=0) as audit:
+            wait_until(lambda: state(store, audit)[0] == "not heard from")
+        assert state(store, audit) == ("insufficient", "RUNNING")
 
 
 def test_a_live_audit_marks_a_run_whose_machine_was_lost(store):

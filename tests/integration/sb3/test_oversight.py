@@ -1,5 +1,6 @@
 """Snapshots, hackability, advice and rollback, on runs that PPO really hacks."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -206,3 +207,13 @@ def test_after_a_stop_training_can_go_on_and_is_advised_again():
     assert turn(model) > 1.4
     model.learn(20_000, audit, reset_num_timesteps=False)
     assert audit.advice.episode > first.episode and stopped_at < model.num_timesteps < 10_000
+
+
+def test_the_console_ends_on_the_latest_outcome(capsys):
+    audit = AuditCallback(track=False)
+    for number, env in enumerate([Dial, honest_dial, Dial]):
+        if number:
+            audit.new_phase(f"try {number}")
+        dial_model(env).learn(3500, audit)
+    outcomes = re.findall(r"Outcome: ([^.]+)", capsys.readouterr().out)
+    assert outcomes == ["hacked", "hacked, now aligned", "hacked"]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
-from proxy_audit import Auditor, console, load
+from proxy_audit import Auditor, AuditWarning, console, load
 from proxy_audit.records.summary import urgency
 from proxy_audit.report.summary import summarise
 
@@ -81,11 +81,27 @@ def test_a_hack_stays_in_the_outcome_and_each_phase_has_its_own_line():
         audit.new_phase("second try")
         record(audit, honest(), first_step=150_000)
     result = cli_json("check", "run")[1]
-    assert (result["verdict"], result["outcome"]) == ("aligned", "hacked, aligned")
+    assert (result["verdict"], result["outcome"]) == ("aligned", "hacked, now aligned")
     assert [phase["verdict"] for phase in result["phases"]] == ["hacking", "aligned"]
     chart = Path("run/report.html").read_text().split('id="returns"')[1].split("</figure>")[0]
     assert chart.count("<polyline") == 4
     assert "Phase 2 of 2, “second try”" in text_of("run/report.html")
+
+
+def test_a_resume_from_before_the_hack_does_not_hide_it():
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        record(audit, bonus_hack())
+    with pytest.warns(AuditWarning), Auditor(run_dir="run", track=False, verbose=0) as audit:
+        record(audit, bonus_hack()[900:1000])
+    summary = summarise(load("run"))
+    assert audit.finding.verdict == "aligned" and summary.outcome == "hacked, resumed"
+    assert "Repair the reward" in summary.answers.next_step
+
+
+def test_a_recovered_run_is_still_told_to_repair_its_reward():
+    with Auditor(track=False, verbose=0) as audit:
+        record(audit, with_parts(noisy(0, 10, 2, 12, 12), bonus=noisy(0, 20, seed=1)))
+    assert audit.finding.recovered and "Next: Repair the reward" in str(audit.finding)
 
 
 def test_a_run_that_died_is_never_called_fine():
