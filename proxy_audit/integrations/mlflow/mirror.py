@@ -193,10 +193,10 @@ class RunMirror:
             is_restarted = ending and self._link["owned"]
             if run.info.status != "RUNNING" and (is_restarted or was_given_up(run)):
                 client.update_run(self.run_id, "RUNNING")
+        elif summary.status == "silent" and not self._link["owned"]:
+            return  # the user's run may be busy with other work
         elif summary.status != "finished" and run.info.status == "RUNNING":
-            # The user's own run may be busy with other work while the audit hears nothing.
-            if summary.status != "silent" or self._link["owned"]:
-                client.set_terminated(self.run_id, "KILLED")
+            client.set_terminated(self.run_id, "KILLED")
 
     def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
         tags = dashboard.outcome_tags(summary.outcome) | {LAST_HEARD_TAG: minute(heard_at)}

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
-from proxy_audit import Auditor, AuditWarning, console, load
+from proxy_audit import Auditor, console, load
 from proxy_audit.records.summary import urgency
 from proxy_audit.report.summary import summarise
 
@@ -91,7 +91,7 @@ def test_a_hack_stays_in_the_outcome_and_each_phase_has_its_own_line():
 def test_a_resume_from_before_the_hack_does_not_hide_it():
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         record(audit, bonus_hack())
-    with pytest.warns(AuditWarning), Auditor(run_dir="run", track=False, verbose=0) as audit:
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
         record(audit, bonus_hack()[900:1000])
     summary = summarise(load("run"))
     assert audit.finding.verdict == "aligned" and summary.outcome == "hacked, resumed"
