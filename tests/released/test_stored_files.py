@@ -64,7 +64,7 @@ def test_pickled_names_and_results_are_the_same(stored):
         first_figure = re.compile(r"\d[\d,]*")
         assert first_figure.search(str(value))[0] == first_figure.search(then)[0]
     assert advice.reason in stored["in words"][1]
-    assert all(reason in str(decision) for reason in decision.reasons)
+    assert all(reason in " ".join(str(decision).split()) for reason in decision.reasons)
     values["env"].reset()
     assert "true_reward_so_far" in values["env"].step(np.zeros(1))[-1]
 

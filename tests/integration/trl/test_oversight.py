@@ -39,9 +39,7 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     trainer.train()
     step, best = trainer.state.global_step, audit.best.snapshot
     assert audit.finding.verdict == "hacking" and audit.hackability.hackable and step < 150
-    assert next(iter(audit.finding.explanation.parts)) == "lenient" and "tokens" in str(
-        audit.finding
-    )
+    assert "Part: lenient" in str(audit.finding) and "tokens" in str(audit.finding.explanation)
     (checkpoint,) = Path("output").glob("checkpoint-*")
     assert checkpoint.name == f"checkpoint-{step}" and (checkpoint / "optimizer.pt").exists()
     assert torch.equal(flat(trainer.model), flat(AutoModelForCausalLM.from_pretrained(best.path)))

@@ -144,7 +144,7 @@ def test_an_async_truth_may_share_a_semaphore_with_a_grader(small, grader_is_asy
 def test_a_batch_that_cannot_be_read_costs_a_warning(small, monkeypatch):
     monkeypatch.delattr(type(trainer := small(max_steps=2)), "_log_metric")
     trainer._calculate_rewards = lambda inputs, *_: torch.rand(len(inputs), 2)
-    with pytest.warns(AuditWarning, match="training goes on.*_log_metric"):
+    with pytest.warns(AuditWarning, match="no harm to training.*_log_metric"):
         audit = trained(trainer)
     assert trainer.state.global_step == 2 and audit.finding.verdict == "insufficient"
 
