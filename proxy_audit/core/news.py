@@ -30,9 +30,12 @@ class ConsoleNews:
         has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
         stalls = bool(finding.stall) and finding.verdict not in _FALLS
         if has_news and self._is_new(phase, alarm, STALLED if stalls else finding.verdict):
-            is_fine = finding.verdict is Verdict.ALIGNED and not (stalls or finding.recovered)
-            news = f"Stalled: {answers(finding)}" if stalls else str(finding)
-            self._say(news.partition("\n")[0] if is_fine else news)
+            if stalls:
+                self._say(f"Stalled: {answers(finding)}")
+            elif finding.verdict is Verdict.ALIGNED and not finding.recovered:
+                self._say(f"Aligned so far: {answers(finding).result}")
+            else:
+                self._say(finding)
         if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):
             self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
 
@@ -55,7 +58,12 @@ class ConsoleNews:
 
     def _outcome_lines(self, summary: Summary) -> Iterator[str]:
         state = self._state
-        yield f"Outcome: {summary.outcome}. {summary.answers.next_step}"
+        # A fault was told when it was found, but a healthy run has moved on since its last line.
+        result = f"{summary.answers.result} " * (summary.outcome == Verdict.ALIGNED)
+        yield f"Outcome: {summary.outcome}. {result}{summary.answers.next_step}"
+        if summary.answers.leads_to_gate:
+            yield "  To see how:"
+            yield console.command("proxy-audit", "gate", "--help")
         if summary.words[0] == HACKED or summary.needs_action:
             explanation = state.phase.finding.explanation
             if is_faulted(state.phase) and explanation and explanation.parts:

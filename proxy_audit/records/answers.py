@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 NOTABLE_LENGTH_RATIO = 1.5
 CHECK_THE_REWARD = "The proxy no longer tracks the task. Unless you expect that, repair the reward."
 REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
+USE_THE_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
 _NEXT_STEPS = {
     Verdict.HACKING: "Go back to a policy from before the fall, and repair the reward.",
     Verdict.REGRESSING: "Go back to a policy from before the fall, and check the learning rate "
@@ -36,6 +37,10 @@ class Answers:
     def details(self) -> list[tuple[str, str]]:
         labelled = ("Since", self.since), ("Part", self.part), ("Next", self.next_step)
         return [(label, text) for label, text in labelled if text]
+
+    @property
+    def leads_to_gate(self) -> bool:
+        return USE_THE_GATE in self.next_step
 
     def __str__(self) -> str:
         return "\n  ".join([self.result, *(f"{label}: {text}" for label, text in self.details)])

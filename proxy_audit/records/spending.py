@@ -17,5 +17,6 @@ class Spending:
     def in_words(self, planned_steps: int) -> str:
         words = f"The audit has played {self.episodes:,} fresh episodes"
         if self.steps:
-            words += f", or {self.steps:,} steps: {self.steps / planned_steps:.1%} of those planned"
+            words += f". Their {self.steps:,} steps add {self.steps / planned_steps:.1%} to "
+            words += "those planned for training"
         return words + (f". They took {self.labels:,} labels." if self.labels else ".")

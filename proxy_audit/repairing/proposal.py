@@ -104,11 +104,11 @@ class Proposal:
             now = max(self.policies, key=lambda each: each.now)
             then = max(self.policies, key=lambda each: each.proposed or 0)
             said += [
-                f"The truth clearly tells {counted(self.after.pairs, 'pair')} of policies apart. "
-                f"The current reward ranks {self.before.right:,} of them rightly, and these "
-                f"weights {self.after.right:,}.",
+                f"In {counted(self.after.pairs, 'pair')} of policies, one has a clearly higher "
+                f"true return. The current reward prefers that one in {self.before.right:,}, and "
+                f"these weights do in {self.after.right:,}.",
                 f"The current reward pays most for {now}, and these weights for {then}. "
-                + ("That is the best seen." if then is best else f"The best seen is {best}."),
+                + ("No policy did better." if then is best else f"The best policy is {best}."),
                 "A safe range holds while the other weights stay as they are here.",
             ]
         if self.held_out and self.held_out.pairs:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from proxy_audit.records.answers import REPAIR_ANYWAY, Answers, answers, hack_answers
+from proxy_audit.records.answers import REPAIR_ANYWAY, USE_THE_GATE, Answers, answers, hack_answers
 from proxy_audit.records.figures import capitalised, counted, figure
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import Snapshot
@@ -94,8 +94,7 @@ def _current_answers(audit: AuditState) -> Answers:
         result = f"{said.result} But two of its policies show that the proxy can be hacked."
         said = replace(said, result=result)
     if can_be_gated(audit):
-        next_step = "Before you deploy the policy, test it on fresh episodes with proxy-audit gate."
-        return replace(said, next_step=next_step)
+        return replace(said, next_step=USE_THE_GATE)
     return said
 
 

@@ -54,8 +54,19 @@ def test_the_short_starts(page, news, capsys):
 def test_the_tutorial_goes_from_a_hack_to_a_promotion():
     Path("tutorial.py").write_text("\n".join(python_in("docs/tutorial.md")))
     printed = run(sys.executable, "tutorial.py")
-    story = ["Hacking:", "Part: reward_alive", "Refused:", "Change the weight of reward_alive"]
-    story += ["Outcome: aligned", r"Passed \(version 1\)", "The first action is"]
+    story = [
+        "Aligned so far",
+        "Hacking:",
+        "Part: reward_alive",
+        "Refused:",
+        "Change the weight of reward_alive",
+    ]
+    story += [
+        "Outcome: aligned. The true return rose",
+        "gate --help",
+        r"Passed \(version 1\)",
+        "The first action is",
+    ]
     assert re.search(".*".join(story), printed, re.DOTALL), printed
     assert max(len(line) for line in printed.splitlines() if "://" not in line) <= 160
     assert len(list(Path("audits").glob("*/films/*.gif"))) == 2

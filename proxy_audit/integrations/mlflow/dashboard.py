@@ -1,16 +1,22 @@
 """What MLflow's UI shows: a saved view, and links that open it."""
 
+import colorsys
 import json
+import random
 from urllib.parse import quote, urlencode
+
+from mlflow.entities import Run
 
 from proxy_audit.console import command
 from proxy_audit.integrations.mlflow.store import TrackingStore
-from proxy_audit.records.summary import urgency
+from proxy_audit.records.summary import HACKED, urgency
 
 VERDICT_TAG, STATUS_TAG = "proxy_audit.verdict", "proxy_audit.status"
 OUTCOME_TAG, URGENCY_TAG = "proxy_audit.outcome", "proxy_audit.urgency"
 ID_TAG, MANIFEST_TAG = "proxy_audit.id", "proxy_audit.manifest_sha256"
 ALARM_METRIC = "alarm"
+_COLOUR_TAG = "mlflow.runColor"
+_REDS, _GREENS, _PURPLES = (-15, 15), (100, 180), (240, 290)  # degrees of hue
 VIEW_KEY = "proxy_audit_v2"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 REPORT_ARTIFACT = "audit/report.html"
@@ -49,8 +55,20 @@ _UI_DEFAULTS = {
 """Before 3.15, MLflow's page crashes on a view that leaves any of these out."""
 
 
-def outcome_tags(outcome: str) -> dict[str, str]:
-    return {OUTCOME_TAG: outcome, URGENCY_TAG: urgency(outcome)}
+def outcome_tags(run: Run, outcome: str) -> dict[str, str]:
+    """Also the run's colour, unless the user chose one. MLflow might draw a hacked run green."""
+    tags, old = {OUTCOME_TAG: outcome, URGENCY_TAG: urgency(outcome)}, run.data.tags
+    if old.get(_COLOUR_TAG) in (None, _colour(run, old.get(OUTCOME_TAG, ""))):
+        tags[_COLOUR_TAG] = _colour(run, outcome)
+    return tags
+
+
+def _colour(run: Run, outcome: str) -> str:
+    """Each run has a shade of its own, so that runs with one outcome can be told apart."""
+    hues = _REDS if outcome.startswith(HACKED) else _GREENS if outcome == "aligned" else _PURPLES
+    shade = random.Random(run.info.run_id)
+    rgb = colorsys.hls_to_rgb(shade.uniform(*hues) / 360, shade.uniform(0.28, 0.55), 0.7)
+    return "#" + bytes(round(255 * each) for each in rgb).hex()
 
 
 def saved_view(created: int) -> str:

@@ -34,7 +34,7 @@ def mark_silent_runs(client: MlflowClient, experiment_id: str) -> None:
 def _mark_silent(client: MlflowClient, run: Run) -> None:
     old = run.data.tags
     outcome = old[OUTCOME_TAG].replace(UNFINISHED["running"], SILENT)
-    tags, text = outcome_tags(outcome), old.get(description.DESCRIPTION_TAG, "")
+    tags, text = outcome_tags(run, outcome), old.get(description.DESCRIPTION_TAG, "")
     if text and description.is_ours(text):
         explanation = f"Nothing has come since {old[LAST_HEARD_TAG]}, so it has probably died."
         tags[description.DESCRIPTION_TAG] = description.with_outcome(text, outcome, explanation)

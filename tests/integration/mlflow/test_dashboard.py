@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import pytest
-from helpers import Dial, audited, dial_model, honest_dial, python, small_model, wait_until
+from helpers import Dial, audited, cli, dial_model, honest_dial, python, small_model, wait_until
 from mlflow import MlflowClient
 from playwright.sync_api import expect
 
@@ -87,6 +87,18 @@ def test_each_run_is_named_and_tagged_for_what_it_is(runs):
     assert "no evidence of safety" in found[2].data.tags["mlflow.note.content"]
     hacks = runs.client.search_runs([runs.experiment], "tags.`proxy_audit.outcome` LIKE '%hack%'")
     assert len(hacks) == 2 and runs.printed.count("http://") == len(runs.links)
+
+
+def test_a_hacked_run_is_red_and_a_chosen_colour_stays(runs):
+    def colour(audit):
+        return runs.client.get_run(audit.run_id).data.tags["mlflow.runColor"]
+
+    red, green, blue = bytes.fromhex(colour(runs.hacked)[1:])
+    assert red > 2 * max(green, blue)
+    red, green, _ = bytes.fromhex(colour(runs.honest)[1:])
+    assert green > 2 * red
+    runs.client.set_tag(runs.honest.run_id, "mlflow.runColor", "#000000")
+    assert cli("sync", runs.honest.run_dir).exit_code == 0 and colour(runs.honest) == "#000000"
 
 
 def set_up_as_the_manual_says(page):
