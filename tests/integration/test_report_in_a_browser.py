@@ -15,7 +15,7 @@ def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
     assert "reward_bonus" in page.locator(".lead").inner_text()
     assert {"onset", "alarm", "kept policy"} <= set(page.locator("svg .label").all_text_contents())
     assert page.locator("svg .witness").count() == 2
-    assert page.locator("tr.key").filter(has_text="witness").count() == 2
+    assert page.locator("tr.key").filter(has_text="shows the hack").count() == 2
 
 
 def test_the_page_on_many_runs_links_to_each_report(page):
