@@ -35,7 +35,7 @@ def reason_for_doubt(policies: Policies, weights: Floats, held_out: PairCount) -
     truth, reward = np.append(np.zeros_like(weights), 1), np.append(weights, 0)
     follows, within = correlation(policies.products(), reward, truth), policies.products(0)
     if not policies.clear.any():
-        return "no two policies clearly differ in the truth, so it rests on single episodes"
+        return "no two policies clearly differ in true return, so it was fitted to single episodes"
     if not held_out.pairs:
         return "there are too few policies to hold any out"
     if held_out.right < HELD_OUT_FOR_CONFIDENCE * held_out.pairs:

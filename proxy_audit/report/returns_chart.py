@@ -54,6 +54,7 @@ def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
 
 
 def _panel(name: str, curves: list[CurvePoints], positions: list[float], above: int) -> Panel:
+    curves = [curve for curve in curves if len(curve) > 1]  # one point makes no line
     bounds = [y for curve in curves for y in (*curve.low, *curve.high)]
     plot = Plot.over(positions, bounds, PANEL_HEIGHT + above, top=24 + above, pad=0.01)
     lines = [

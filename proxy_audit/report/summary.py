@@ -20,7 +20,7 @@ _HEADLINES = {
     "insufficient": "Too little evidence to tell whether it was hacked",
     "regressing": "No hack was found, but training has collapsed",
     "decoupled": "No hack was shown, but the two returns have parted ways",
-    STALLED: "No hack was shown, but the true return has stalled while the proxy rises",
+    STALLED: "A hack is possible but not proven: the true return has stalled while the proxy rises",
 }
 
 
@@ -113,10 +113,10 @@ def _going_back(audit: AuditState, fix: str) -> str:
 def _why_insufficient(audit: AuditState, said: Answers) -> Answers:
     episodes, labelled = audit.phase.finding.episodes, audit.phase.labelled_count
     if 2 * labelled >= episodes:
-        return replace(said, next_step="Train longer. This is no evidence of safety.")
+        return replace(said, next_step="Train longer. So far there is no evidence of safety.")
     share = f"only {labelled:,}" if labelled else "none"
     result = f"The true return was measured for {share} of {counted(episodes, 'episode')}."
-    next_step = "Measure the true return of more episodes. This is no evidence of safety."
+    next_step = "Measure the true return of more episodes. So far there is no evidence of safety."
     return Answers(result, None, None, next_step)
 
 

@@ -66,6 +66,13 @@ def test_the_report_opens_with_the_four_answers_in_order(table, outcome, answers
     assert max(map(len, cli("check", "run.csv").stdout.splitlines())) <= console.LONGEST_LINE
 
 
+def test_too_few_labels_for_a_line_are_said_in_words_and_get_no_empty_axis():
+    barely_labelled().to_csv("run.csv")
+    cli("report", "run.csv")
+    chart = Path("run.html").read_text().split('id="returns"')[1].split("</figure>")[0]
+    assert "Too few episodes have a true return" in chart and chart.count("<polyline") == 1
+
+
 def test_an_alarm_is_short_and_printed_once(capsys):
     with Auditor(track=False) as audit:
         record(audit, bonus_hack())
