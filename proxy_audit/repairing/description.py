@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from proxy_audit.records.columns import Floats
+from proxy_audit.records.figures import figure
 from proxy_audit.records.weights import ADDED_PARTS, Weights
 from proxy_audit.repairing.evidence import Evidence
 from proxy_audit.repairing.fitting import SCALE_FACTOR
@@ -42,8 +43,9 @@ def changes_in_words(evidence: Evidence, weights: Floats) -> str:
     is_changed = ~np.isclose(weights, factor * current, atol=0)
     changed = [name for name, flag in zip(evidence.names, is_changed, strict=True) if flag]
     names = ", ".join(changed) if len(changed) <= 4 else f"{len(changed)} parts"
+    value = f" to {figure(weights[is_changed][0])}" if len(changed) == 1 else ""
     rest = f", and multiply the rest by {factor:g} to keep the reward's scale" * (factor != 1)
-    return f"Change the weight of {names}{rest}."
+    return f"Change the weight of {names}{value}{rest}."
 
 
 def named(evidence: Evidence, weights: Floats) -> Weights:

@@ -34,6 +34,8 @@ class ReturnsChart:
     phases: list[tuple[float, float, Phase]]
     """Where each begins and ends, if there are several."""
     margin: int
+    are_equal: bool
+    """If so, no hack can show, and the user may have logged one return twice."""
 
 
 def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
@@ -50,7 +52,8 @@ def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
     panels = [_panel("true", true, positions, above), _panel("proxy", proxy, positions, 0)]
     spans = zip(starts, [*starts[1:], max(positions)], audit.phases, strict=True)
     margin = max(panel.plot.margin for panel in panels)
-    return ReturnsChart(panels, marks, list(spans) if starts[1:] else [], margin)
+    are_equal = [list(x.mean) for x in true] == [list(x.mean) for x in proxy]
+    return ReturnsChart(panels, marks, list(spans) if starts[1:] else [], margin, are_equal)
 
 
 def _panel(name: str, curves: list[CurvePoints], positions: list[float], above: int) -> Panel:

@@ -59,7 +59,7 @@ def test_the_tutorial_goes_from_a_hack_to_a_promotion():
         "Hacking:",
         "Part: reward_alive",
         "Refused:",
-        "Change the weight of reward_alive",
+        "Change the weight of reward_alive to 0.",
     ]
     story += [
         "Outcome: aligned. The true return rose",

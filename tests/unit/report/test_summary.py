@@ -73,6 +73,13 @@ def test_too_few_labels_for_a_line_are_said_in_words_and_get_no_empty_axis():
     assert "Too few episodes have a true return" in chart and chart.count("<polyline") == 1
 
 
+@pytest.mark.parametrize(("table", "is_copy"), [(honest, True), (bonus_hack, False)])
+def test_the_report_points_out_a_true_return_that_equals_the_proxy(table, is_copy):
+    table().to_csv("run.csv")
+    cli("report", "run.csv")
+    assert ("not a copy of the proxy" in text_of("run.html")) == is_copy
+
+
 def test_an_alarm_is_short_and_printed_once(capsys):
     with Auditor(track=False) as audit:
         record(audit, bonus_hack())
