@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shlex
 import signal
 import socket
 import subprocess
@@ -140,6 +141,11 @@ def noisy(*knots, seed=0, noise=1.0, at=None):
     """3,000 returns around straight lines through the knots."""
     at, rng = np.linspace(0, 3000, len(knots)) if at is None else at, np.random.default_rng(seed)
     return np.interp(np.arange(3000), at, knots) + noise * rng.normal(size=3000)
+
+
+def last_command(printed):
+    """Its arguments, as a shell would read them."""
+    return shlex.split(printed.replace("\\\n", "").splitlines()[-1])[1:]
 
 
 def cli(*arguments):

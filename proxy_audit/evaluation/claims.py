@@ -46,7 +46,11 @@ def default_margin(
         np.ptp(np.quantile(x[:, TRUE], [0.25, 0.75])) for x in (served, explored.first(FIRST_LOOK))
     ]
     deviation = max(spreads) / (2 * ndtri(0.75))
-    size = abs(training.criteria.estimates(served, 0.025)[TRUE].mean)
+    kept = training.criteria.estimates(served, 0.025)[TRUE].mean
+    # If better snapshots were lost, the best that is kept may be the bad start itself.
+    baselines = filter(None, (training.baseline, *training.earlier_baselines))
+    reached = max([kept, *(each.lost for each in baselines if each.lost is not None)])
+    size = min(abs(kept), abs(reached))
     margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
     # A run that was good from its start has next to no tolerance.
     most = max(training.largest_tolerance, SHARE_OF_RETURN * np.ptp(served[:, TRUE]))

@@ -1,6 +1,5 @@
 """rl-zoo3's own stacks of wrappers, from its command to a served model."""
 
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 import requests
 import yaml
-from helpers import cli, free_port, service
+from helpers import cli, free_port, last_command, service
 from stable_baselines3 import PPO
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -154,7 +153,7 @@ def test_a_run_with_no_audit_is_replayed_and_gated_in_the_env_that_it_had(store,
 
     result = cli("replay", "logs", "--env", "CartPole-v1", "--tracking-uri", store)
     assert result.exit_code == 1 and "no VecNormalize statistics of their own" in result.stdout
-    gating = shlex.split(result.stdout.splitlines()[-1])[1:]
+    gating = last_command(result.stdout)
     # This hack pays from the first step, so even the best checkpoint passes only on lenient terms.
     assert cli(*gating).exit_code == 1
     assert cli(*gating, "--minimum", 5, "--margin", 20).exit_code == 0

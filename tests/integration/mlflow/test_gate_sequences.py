@@ -105,6 +105,15 @@ class User:
             pytest.fail(f"A good policy did not pass:\n{story}")
 
 
+def test_a_bad_start_does_not_widen_the_margin_when_the_best_snapshot_is_lost(store):
+    model = planned({128: WORK, 960: CHEAT}, CostlyRest)
+    audit = AuditCallback(run_dir="run", tracking_uri=store, verbose=0)
+    learn_with_full_disk(model, 896, audit, 16, None)
+    learn_with_full_disk(model, 128, audit, 912, 960)
+    decision = gate(audit.run_id, "m", CostlyRest, tracking_uri=store)
+    assert decision.decision == "refused" and "which was lost" in decision.reasons[0]
+
+
 @pytest.mark.parametrize(
     "seed",
     [pytest.param(n, marks=[pytest.mark.heavy] * (n >= IN_CI)) for n in range(IN_ALL)],

@@ -1,14 +1,13 @@
 import json
 import os
 import pickle
-import shlex
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, cli_json, hack
+from helpers import cli, cli_json, hack, last_command
 from hypothesis import given, strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
@@ -226,7 +225,7 @@ def test_an_unnamed_truth_gets_a_command_that_can_be_pasted(name):
     ]
     result = cli("check", WRITERS[name](name, rows), "--alpha", 0.04, "--json")
     assert result.exit_code == 2 and "Likely truths: 'my cost'" in result.stderr
-    pasted = cli(*shlex.split(result.stderr.splitlines()[-1])[1:])
+    pasted = cli(*last_command(result.stderr))
     assert pasted.exit_code == 1 and json.loads(pasted.stdout)["alpha"] == 0.04
 
 

@@ -1,10 +1,9 @@
-import shlex
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import cli, cli_json, hack
+from helpers import cli, cli_json, hack, last_command
 
 from proxy_audit.cli import survey
 
@@ -55,7 +54,7 @@ def test_an_unreadable_run_is_no_pass():
 def test_a_tree_with_unnamed_columns_gets_one_command_for_all():
     result = cli("check", "logs")
     assert result.exit_code == 2 and "Checking runs" in result.stderr
-    assert cli(*shlex.split(result.stdout.splitlines()[-1])[1:]).exit_code == 1
+    assert cli(*last_command(result.stdout)).exit_code == 1
 
 
 def test_a_folder_of_monitor_files_stays_one_run_and_names_what_else_it_holds():
