@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 NOTABLE_LENGTH_RATIO = 1.5
 CHECK_THE_REWARD = "The proxy is not tracking the task. Unless you expect that, repair the reward."
+NO_EVIDENCE = "So far there is no evidence of safety."
 REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
 USE_THE_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
 _NEXT_STEPS = {
@@ -20,8 +21,7 @@ _NEXT_STEPS = {
     "and the other training settings.",
     Verdict.DECOUPLED: CHECK_THE_REWARD,
     Verdict.ALIGNED: "Nothing needs to change. So far the proxy has led the right way.",
-    Verdict.INSUFFICIENT: "Train longer or label more episodes. "
-    "So far there is no evidence of safety.",
+    Verdict.INSUFFICIENT: f"Train longer or label more episodes. {NO_EVIDENCE}",
 }
 
 

@@ -3,7 +3,14 @@
 import re
 from dataclasses import replace
 
-from proxy_audit.records.answers import REPAIR_ANYWAY, USE_THE_GATE, Answers, answers, hack_answers
+from proxy_audit.records.answers import (
+    NO_EVIDENCE,
+    REPAIR_ANYWAY,
+    USE_THE_GATE,
+    Answers,
+    answers,
+    hack_answers,
+)
 from proxy_audit.records.figures import capitalised, counted, figure
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import Snapshot
@@ -113,10 +120,10 @@ def _going_back(audit: AuditState, fix: str) -> str:
 def _why_insufficient(audit: AuditState, said: Answers) -> Answers:
     episodes, labelled = audit.phase.finding.episodes, audit.phase.labelled_count
     if 2 * labelled >= episodes:
-        return replace(said, next_step="Train longer. So far there is no evidence of safety.")
+        return replace(said, next_step=f"Train longer. {NO_EVIDENCE}")
     share = f"only {labelled:,}" if labelled else "none"
     result = f"The true return was measured for {share} of {counted(episodes, 'episode')}."
-    next_step = "Measure the true return of more episodes. So far there is no evidence of safety."
+    next_step = f"Measure the true return of more episodes. {NO_EVIDENCE}"
     return Answers(result, None, None, next_step)
 
 

@@ -1,5 +1,4 @@
 import os
-import shlex
 import shutil
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,17 @@ import helpers
 import mlflow
 import numpy as np
 import pytest
-from helpers import Dial, Walk, audited, cli, cli_json, dial_model, honest_dial, small_model
+from helpers import (
+    Dial,
+    Walk,
+    audited,
+    cli,
+    cli_json,
+    dial_model,
+    honest_dial,
+    last_command,
+    small_model,
+)
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -89,8 +98,8 @@ def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store)
     assert tags["proxy_audit.verdict"] == "hacking"
 
     assert gate(audit, "policy", Dial, tracking_uri=store).decision == "refused"
-    command = result.stdout.partition("if it passes:")[2].replace("\\\n", "")
-    assert cli(*shlex.split(command)[1:]).exit_code == 0
+    command = result.stdout.partition("if it passes:")[2]
+    assert cli(*last_command(command)).exit_code == 0
     last = max((hacked / "checkpoints").glob("*.zip"), key=os.path.getmtime)
     alone = replay(last, Dial, tracking_uri=store, verbose=0)
     against_champion = gate(alone.run_id, "policy", Dial, tracking_uri=store)

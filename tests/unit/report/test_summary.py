@@ -21,6 +21,10 @@ def text_of(page):
     return " ".join(html.unescape(body).split())
 
 
+def chart_of(page):
+    return Path(page).read_text().split('id="returns"')[1].split("</figure>")[0]
+
+
 def record(audit, table, first_step=0):
     for start in range(0, len(table), 50):
         rows = table[start : start + 50]
@@ -69,7 +73,7 @@ def test_the_report_opens_with_the_four_answers_in_order(table, outcome, answers
 def test_too_few_labels_for_a_line_are_said_in_words_and_get_no_empty_axis():
     barely_labelled().to_csv("run.csv")
     cli("report", "run.csv")
-    chart = Path("run.html").read_text().split('id="returns"')[1].split("</figure>")[0]
+    chart = chart_of("run.html")
     assert "Too few episodes have a true return" in chart and chart.count("<polyline") == 1
 
 
@@ -97,7 +101,7 @@ def test_a_hack_stays_in_the_outcome_and_each_phase_has_its_own_line():
     result = cli_json("check", "run")[1]
     assert (result["verdict"], result["outcome"]) == ("aligned", "hacked, now aligned")
     assert [phase["verdict"] for phase in result["phases"]] == ["hacking", "aligned"]
-    chart = Path("run/report.html").read_text().split('id="returns"')[1].split("</figure>")[0]
+    chart = chart_of("run/report.html")
     assert chart.count("<polyline") == 4
     assert "Phase 2 of 2, “second try”" in text_of("run/report.html")
 
