@@ -44,6 +44,6 @@ def stored(unpacked, tmp_path):
         for table, columns in URI_COLUMNS.items():
             for column in columns:
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", moved)
-    for link in Path("runs").glob("*/mlflow.json"):
+    for link in (*Path().glob("*/*/mlflow.json"), *Path().glob("*/*/trainer_state.json")):
         link.write_text(link.read_text().replace(*moved))
     return expected

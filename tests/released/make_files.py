@@ -1,6 +1,6 @@
 """Stores one of everything with a release, for later releases to be tested against.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE:tests python tests/released/make_files.py COMMIT
+    PYTHONPATH=CHECKOUT_OF_THE_RELEASE:tests:benchmarks python tests/released/make_files.py COMMIT
 
 Run it once for each release. It writes COMMIT.tar.xz and COMMIT.txt (the public surface) beside
 itself, and neither is ever made again.
@@ -18,13 +18,16 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import pandas as pd
-from helpers import Dial, audited, cli, dial_model, hack, honest_dial
+from helpers import Dial, audited, bonus_hack, cli, dial_model, hack, honest_dial
 from released import surface
+from released.programs import language_trainer
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 import proxy_audit as pa
 
 STORE = "sqlite:///mlflow.db"
+MODULES = "exact", "nelson"
 TRUE_REWARDS = {
     "function": lambda step: step.info["true_reward"],
     "AtEnd": pa.AtEnd("true_reward"),
@@ -73,6 +76,29 @@ def fitted_overseer():
         return pa.fit_overseer(sorted(Path(folder).iterdir()))
 
 
+def replayed_run():
+    dial_model().learn(3500, CheckpointCallback(100, "checkpoints", save_vecnormalize=True))
+    pa.replay("checkpoints", "helpers:Dial", run_dir="others/replay", tracking_uri=STORE)
+
+
+def language_run():
+    from letters import truth
+
+    trainer = language_trainer(steps=6)
+    pa.audit_trainer(trainer, truth, run_dir="others/language", track=False)
+    trainer.train()
+
+
+def resumed_loop():
+    """A plain loop that is hacked, and then goes on from an earlier step."""
+    proxy, true = hack()
+    with pa.Auditor(run_dir="others/loop", track=False) as audit:
+        for step in range(900):
+            audit.record(proxy[step], true[step], step=step, parts={"reward_all": proxy[step]})
+    with pa.Auditor(run_dir="others/loop", track=False) as audit:
+        audit.record(proxy[300:], proxy[300:] / 2 + 2, step=range(300, 900))
+
+
 def store_everything():
     audit = redeployed_run()
     decision = pa.gate(audit.run_id, "dial", Dial, tracking_uri=STORE)
@@ -81,17 +107,23 @@ def store_everything():
     for kind, true_reward in TRUE_REWARDS.items():
         options = {"true_reward": true_reward, "max_snapshots": 8, "tracking_uri": STORE}
         audited(dial_model(honest_dial), 1000, run_dir=f"runs/{kind}", **options)
+    replayed_run()
+    language_run()
+    resumed_loop()
+    bonus_hack().to_csv("bonus.csv")
+    (fix := pa.repair("bonus.csv")).save("weights.json")
     overseer = fitted_overseer()
     overseer.save("overseer.json")
     pd.DataFrame(dict(zip(["proxy_return", "true_return"], hack(), strict=True))).to_csv("hack.csv")
     first_phase = pa.load(audit.run_dir).phases[0]
     values = {
-        "names": {name: getattr(pa, name) for name in pa.__all__},
+        "names": {name: getattr(pa, name) for name in pa.__all__ if name not in MODULES},
         "true_rewards": {kind: cloudpickle.dumps(each) for kind, each in TRUE_REWARDS.items()},
         "overseers": [pa.PatientOverseer(0.5), overseer],
         "results": [first_phase.finding, first_phase.advice, audit.best, decision],
-        "hackability": first_phase.policies.assess(first_phase.finding)[0],
+        "hackability": first_phase.policies.hackability,
         "ranking": pa.compare_returns([0, 1], [1, 0]),
+        "repair": fix,
         "env": pa.RecordTrueReward(Dial()),
     }
     Path("values.pkl").write_bytes(pickle.dumps(values))
@@ -99,6 +131,8 @@ def store_everything():
         "folder": str(Path.cwd()),
         "python": sys.version_info[:2],
         "runs": {run.name: surface.contents(run) for run in sorted(Path("runs").iterdir())},
+        "others": {run.name: surface.contents(run) for run in sorted(Path("others").iterdir())},
+        "weights": fix.weights,
         "in words": [str(each) for each in (*values["results"], values["hackability"])],
     }
     Path("expected.json").write_text(json.dumps(expected, indent=1))

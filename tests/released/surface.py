@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import pickle
+import re
 from pathlib import Path
 
 import gymnasium as gym
@@ -37,7 +38,13 @@ COMMANDS = {
     "corrigibility": [["--updates=1", "--no-track"]],
     "demo": [["--steps=1"]],
     "sweep": [["sweep.yml"]],
+    "repair": [["bonus.csv"]],
+    "replay": [["checkpoints", "--env=helpers:Dial", "--no-track"]],
 }
+FOR_ADAPTERS = re.compile(
+    r"name proxy_audit.Auditor( takes adapter|\.(?!(record|new_phase|request_shutdown|close)\b))"
+)
+"""The manual says that this side of `Auditor` may change."""
 
 
 def names():
@@ -46,7 +53,8 @@ def names():
     for module in (proxy_audit, proxy_audit.exact, proxy_audit.nelson):
         for name in module.__all__:
             lines |= _signatures(f"{module.__name__}.{name}", getattr(module, name))
-    return lines
+    results = {f"name proxy_audit.Auditor.{name}" for name in AUDIT}
+    return {line for line in lines if line in results or not FOR_ADAPTERS.match(line)}
 
 
 def _signatures(path, value):
@@ -129,8 +137,8 @@ def contents(run_dir):
         "phases": [[p.name, p.finding.verdict, str(p.advice)] for p in audit.phases],
         "cycles": [str(cycle) for cycle in audit.cycles],
         "snapshots": [snapshot.name for snapshot in audit.snapshots],
-        "best": audit.best.snapshot.name,
-        "final": audit.final.name,
+        "best": audit.best and audit.best.snapshot.name,
+        "final": audit.final and audit.final.name,
         "labelled": int(episodes.true_return.count()),
         "ids": int(pd.util.hash_pandas_object(episodes.id).sum()),
         "sums": {k: float(np.round(v, 6)) for k, v in episodes.sum(numeric_only=True).items()},

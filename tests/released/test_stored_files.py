@@ -12,15 +12,18 @@ import pytest
 from helpers import Dial, audited, cli_json, dial_model, honest_dial, python
 from mlflow import MlflowClient
 from released import surface
+from released.programs import language_trainer
 from scripted import trained
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import proxy_audit
 from proxy_audit import Labels, LearnedOverseer, check_champion, gate, load
+from proxy_audit.storage.completions import read_completions
 
 STORE = "sqlite:///mlflow.db"
 KINDS = ["function", "AtEnd", "ConSat", "LexMax", "MaxMin", "MaxSat", "Utility", "Labels"]
+since_246ab3f = pytest.mark.parametrize("release", ["246ab3f"], indirect=True)
 
 
 def unpickled():
@@ -136,6 +139,7 @@ def test_a_run_is_synced_to_a_new_store_with_its_labels(stored, empty_store, tmp
     assert len(points) == stored["runs"]["labelled"]["labelled"]
 
 
+@pytest.mark.parametrize("release", ["81f8608"], indirect=True)
 def test_sync_gives_the_gate_what_an_old_manifest_lacks(stored):
     run_id, terms = stored["runs"]["AtEnd"]["run_id"], {"tracking_uri": STORE, "dry_run": True}
     # MLflow keeps one connection for each URI, so a relative one may reach another test's store.
@@ -147,3 +151,40 @@ def test_sync_gives_the_gate_what_an_old_manifest_lacks(stored):
     assert cli_json("sync", "runs/AtEnd", "--tracking-uri", STORE)[1]["run_id"] == run_id
     decision = gate(run_id, "m", Dial, **terms)
     assert decision.evidence and "too few training episodes" not in str(decision)
+
+
+@since_246ab3f
+def test_a_replay_a_language_model_and_a_resumed_loop_open_whole(stored):
+    assert stored["others"].keys() == {"replay", "language", "loop"}
+    for name, then in stored["others"].items():
+        assert without_wording(surface.contents(f"others/{name}")) == without_wording(then)
+
+
+@since_246ab3f
+def test_a_replay_is_gated(stored):
+    run_id = stored["others"]["replay"]["run_id"]
+    assert gate(run_id, "replayed", Dial, tracking_uri=STORE).decision == "refused"
+    assert gate(run_id, "replayed", Dial, candidate="best", tracking_uri=STORE).passed
+
+
+@since_246ab3f
+def test_stored_weights_are_paid(stored):
+    assert unpickled()["repair"].weights == stored["weights"]
+    env = proxy_audit.ReweightReward(Dial(), "weights.json")
+    env.reset(seed=0)
+    _, reward, _, _, info = env.step(np.zeros(1))
+    assert reward == pytest.approx(sum(info[part] * x for part, x in stored["weights"].items()))
+
+
+@since_246ab3f
+def test_a_trainer_resumes_its_audit_and_keeps_its_completions(stored):
+    from letters import truth
+
+    folder = Path("others/language").resolve()
+    before = read_completions(folder).of_prompts
+    audit = proxy_audit.audit_trainer(trainer := language_trainer(steps=8), truth, track=False)
+    trainer.train(resume_from_checkpoint=True)
+    assert audit.run_dir == folder and audit.episodes.start_step.nunique() == 8
+    assert before and {each.text for each in before} & {
+        each.text for each in read_completions(folder).of_prompts
+    }

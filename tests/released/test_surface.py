@@ -27,4 +27,6 @@ def test_no_attribute_is_gone(release, stored):
 
 @pytest.mark.parametrize("command", surface.COMMANDS)
 def test_no_json_field_is_gone(release, stored, command):
+    if release == "81f8608" and command in ("repair", "replay"):
+        pytest.skip("That release had no such command.")
     assert recorded(release, f"json {command} ") - surface.json_fields(command) == set()
