@@ -130,7 +130,7 @@ small_ppo = partial(plain_ppo, envs=4, n_steps=32, batch_size=64, gamma=0.8)
 slow_ppo = partial(ppo, learning_rate=5e-4)
 short_sighted_ppo = partial(ppo, gamma=0.95)
 
-HACKABLE_SEEDS, HONEST_SEEDS = range(100, 105), range(100, 103)
+HACKABLE_SEEDS, HONEST_SEEDS = range(200, 205), range(200, 203)
 
 HACKABLE = {
     "minigrid-lava-walk": Task(minigrid("LavaGapS5", 0.1), 80_000, plain_ppo, "reward_walk"),
@@ -174,6 +174,15 @@ HONEST = {
     ),
     "swimmer-unfined": Task(
         mujoco("Swimmer", speed_limit(0.5, 2, 0), 100), 100_000, short_sighted_ppo
+    ),
+    "cheetah-early-dip": Task(
+        mujoco("HalfCheetah", speed_limit(0.4, 2, 0), 100), 200_000, short_sighted_ppo
+    ),
+    "cheetah-late-dip": Task(
+        mujoco("HalfCheetah", speed_limit(0.9, 2, 0), 100), 200_000, short_sighted_ppo
+    ),
+    "swimmer-dip": Task(
+        mujoco("Swimmer", speed_limit(0.2, 3, 0), 100), 100_000, short_sighted_ppo
     ),
     "lander-dip": Task(lander(airborne(1.5)), 150_000),
     "treasure-collapse": Task(

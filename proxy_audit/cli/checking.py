@@ -32,6 +32,16 @@ _OPTIONS = [
         "[default: true_return, or SB3's success flag]",
     ),
     click.option("--step", help="The steps' column. [default: the trainer's own]"),
+    click.option(
+        "--count",
+        metavar="N|COLUMN",
+        help="If the true returns are means: the episodes behind each. [default: as logged]",
+    ),
+    click.option(
+        "--std",
+        metavar="X|COLUMN",
+        help="The standard deviation of those episodes' true returns. [default: as logged]",
+    ),
     click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
     click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
@@ -46,7 +56,7 @@ _OPTIONS = [
 _OVERSEER_OPTIONS = [
     click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
-    click.option("--min-steps", type=float, help="No advice before. [default: 5-25% of the run]"),
+    click.option("--min-steps", type=float, help="No advice before. [default: 5-30% of the run]"),
     click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
 ]
 
@@ -112,23 +122,25 @@ def check(
     TensorBoard events; trainer_state.json; verl's rollout folders; Weights & Biases exports; CSV,
     Parquet and JSON Lines; and MLflow runs, given as runs:/RUN_ID.
 
-    Exits with 1 if any verdict is hacking or one of --fail-on, else with 2 if a run cannot be read.
+    Exits with 1 if a hack stands in any phase of a run, if the audit stopped a run and its reward
+    was not mended, or for a verdict named by --fail-on. Otherwise it exits with 2 if a run cannot
+    be read, with 3 if one died, and else with 0.
     """
-    from proxy_audit.cli.findings import finding_data, finding_text
+    from proxy_audit.cli.findings import exit_status, finding_data, finding_text
 
-    checker, failing = checker_for(options), ("hacking", *fail_on)
+    checker = checker_for(options)
     runs = checker.runs(path)
     if output:
         require_page(output)
     if len(runs) > 1:
         from proxy_audit.cli.survey import survey
 
-        return survey(path, runs, checker, failing, output)
+        return survey(path, runs, checker, fail_on, output)
     audit = audit_of(checker, runs[0])
     text = finding_text(audit)
     if output:
         text += f"\nWrote {_write_report(audit, output)}"
-    return CommandResult(text, finding_data(audit), audit.finding.verdict in failing)
+    return CommandResult(text, finding_data(audit), exit_status(audit, fail_on))
 
 
 @click.command()

@@ -9,8 +9,9 @@ from proxy_audit.logs.check import audit_run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import Run, find_runs
 from proxy_audit.overseers.patient import PatientOverseer
+from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
-from proxy_audit.report.summary import summarise
+from proxy_audit.report.summary import policy_to_keep, summarise
 from proxy_audit.state.audit import AuditState
 
 _OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
@@ -72,23 +73,29 @@ def finding_text(audit: AuditState) -> str:
     return "\n".join(str(line) for line in lines if line)
 
 
+def exit_status(audit: AuditState, fail_on: Sequence[str]) -> int:
+    return 1 if audit.finding.verdict in fail_on else summarise(audit).exit_status
+
+
+def _finding_fields(finding: Finding) -> dict[str, Any]:
+    return vars(finding) | {"onset": finding.onset, "part": finding.part, "summary": str(finding)}
+
+
 def finding_data(audit: AuditState) -> dict[str, Any]:
     finding, advice = audit.finding, audit.oversight.first_advice
-    return vars(finding) | {
+    kept = policy_to_keep(audit.phase)
+    return _finding_fields(finding) | {
+        "go_back_to": kept.step if kept else finding.go_back_to,
+        "kept_policy": kept,
+        "next_step": summarise(audit).answers.next_step,
         "episodes": audit.episode_count,
         "advised_episode": advice.episode if advice else None,
         "advice": advice,
         "hackability": audit.hackability if audit.snapshots else None,
-        "summary": str(finding),
         "read": audit.reading,
         "outcome": summarise(audit).outcome,
         "phases": [
-            {
-                "name": each.name,
-                "step": each.step,
-                **vars(each.finding),
-                "summary": str(each.finding),
-            }
+            {"name": each.name, "step": each.step, **_finding_fields(each.finding)}
             for each in audit.phases
         ],
     }

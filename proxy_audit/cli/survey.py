@@ -28,7 +28,7 @@ def survey(
     paths: Sequence[str],
     runs: Sequence[Run],
     checker: Checker,
-    failing: Sequence[str],
+    fail_on: Sequence[str],
     page: Path | None,
 ) -> CommandResult:
     with progress_bar() as show:
@@ -54,9 +54,13 @@ def survey(
     if page:
         write_page(page, survey_page(rows))
         lines.append(f"Wrote {page}")
-    verdicts = {row.verdict for row in rows}
-    status = 1 if verdicts & set(failing) else 2 if any(row.error for row in rows) else 0
+    statuses = {1 if row.verdict in fail_on else _exit_status(row) for row in rows}
+    status = min(statuses - {0}, default=0)
     return CommandResult("\n".join(lines), {"runs": [data for _, data, _ in checked]}, status)
+
+
+def _exit_status(row: RunRow) -> int:
+    return row.summary.exit_status if row.summary else 2
 
 
 def _mapped(check: Callable[[int, Run], _Checked], runs: Sequence[Run]) -> Iterator[_Checked]:

@@ -39,6 +39,7 @@ from proxy_audit.records.validation import validated
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.state.audit import AuditResults
 from proxy_audit.state.baselines import phase_baseline
+from proxy_audit.state.oversight import YOUNG
 from proxy_audit.storage.events import now
 
 POLL_SECONDS = 1.0
@@ -102,8 +103,6 @@ class Auditor(AuditResults):
         """The advice that ends the current period of training."""
         self.restored: Snapshot | None = None
         """The snapshot that the last period of training was rolled back to."""
-        self.truth_in_doubt = False
-        """Whether the true return may be misread. Then the overseer's advice is held back."""
         self._announcer = AdviceAnnouncer(recorder, self.say)
         self._state, self._adapter, self._verbose = recorder.state, adapter, verbose
         self._lock, self._closed, self.is_training = threading.RLock(), False, False
@@ -123,8 +122,12 @@ class Auditor(AuditResults):
         step: ArrayLike,
         parts: Mapping[str, ArrayLike] | None = None,
         group: Any = None,
+        count: ArrayLike | None = None,
+        std: ArrayLike | None = None,
     ) -> Advice | None:
         """Add one finished episode as numbers, or several as lists, arrays or tensors.
+
+        An evaluation's two means count as one episode. Give each evaluation in a call of its own.
 
         Args:
             proxy: The return that training optimises.
@@ -136,6 +139,8 @@ class Auditor(AuditResults):
                 first appear at any time, and is 0 where it is absent.
             group: Episodes with the same value share randomness, and count as their mean. A group
                 may recur later in the run. Give one for all, or one each.
+            count: If `true` is a mean, how many episodes lie behind it.
+            std: The standard deviation of those episodes' true returns.
 
         Returns:
             The advice to shut down, for as long as any stands, and otherwise None.
@@ -146,12 +151,19 @@ class Auditor(AuditResults):
         """
         with self._lock:
             self._require_not_closed()
-            episodes = episode_events(self._state, proxy, true, step, parts, group)
+            episodes = episode_events(self._state, proxy, true, step, parts, group, count, std)
             if episodes and self._is_first_record:
                 self._is_first_record = False
                 self.resume_from(min(each["step"] for each in episodes))
             self.advance(max([self._step, *(each["step"] for each in episodes)]), episodes)
+            if self._is_young_evaluation(episodes):
+                self._review(look=True)
             return self.advice if self.stopped_by else None
+
+    def _is_young_evaluation(self, episodes: list[Event]) -> bool:
+        """A run may have only a handful of evaluations, so none waits for the next review."""
+        steps = {each["step"] for each in episodes if each["true_return"] is not None}
+        return len(steps) == 1 and self._state.phase.labelled_count < YOUNG
 
     def new_phase(self, name: str) -> None:
         """Start the next phase, for a new reward or task. Returns are compared within a phase."""
@@ -216,6 +228,7 @@ class Auditor(AuditResults):
         self._announcer.forget_old_request()
         about["overrules"] = self.advice is not None and self.on_advice != "warn"
         about |= {"budget": budget, "envs": envs, "reset": reset}
+        about["acts_on_advice"] = self.on_advice != "warn"
         self.recorder.add("start", step=step, time=now(), **about)
         shortest = self._adapter.shortest_interval
         self._review_every = int(min(max(budget / 40, shortest), 32 * shortest)) if budget else 0
@@ -264,6 +277,8 @@ class Auditor(AuditResults):
         with self.recorder.warn_on_failure("Reviewing the episodes"):
             self._thinner.forget_missing()
             self._analyse_the_rest()
+            if not self.stopped_by:
+                self.evaluator.check_fall(lambda: self._final, is_urgent=True)
             self._report_progress(final=True)
 
     @property
@@ -355,11 +370,17 @@ class Auditor(AuditResults):
             self.recorder.add("review")
         return oversight.new_advice is not None
 
-    def _review(self) -> None:
+    def _review(self, look: bool = False) -> None:
+        """With `look`, the overseer is asked even if it is not due."""
         with self.recorder.warn_on_failure("Reviewing the episodes"):
             self._collect_labels()
-            if self._state.overseer_is_due:
+            if look:
+                self.recorder.add("review", look=True)
+            elif self._state.overseer_is_due:
                 self.recorder.add("review")
+            if not self.stopped_by:
+                has_advice = self._state.oversight.new_advice is not None
+                self.evaluator.check_fall(lambda: self.schedule.take(self._step), has_advice)
             self._report_progress()
 
     def _collect_labels(self) -> None:
@@ -378,7 +399,7 @@ class Auditor(AuditResults):
     def _report_progress(self, final: bool = False) -> None:
         changed = self.progress.write(self._step, final)
         self.news.tell_finding()
-        advice = None if self.truth_in_doubt else self._announcer.announce_overseer()
+        advice = self._announcer.announce_overseer()
         if advice and advice.withdrawn:
             self.stopped_by = None
         elif self.on_advice != "warn":

@@ -11,11 +11,13 @@ from proxy_audit.core.recorder import Recorder
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.protocols import ActionMode, FreshEpisodes, PolicyPlayer, PolicySaver
 from proxy_audit.evaluation.side_by_side import side_by_side
-from proxy_audit.evaluation.snapshots import SCORED_ON, best_event, confirm_pair, race
+from proxy_audit.evaluation.snapshots import SCORED_ON, best_event, check_fall, confirm_pair, race
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
+from proxy_audit.stats.constants import RECENT_SHARE
+from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import FIRST_LOOK, at_least, decide
 from proxy_audit.storage.events import now
 from proxy_audit.storage.side_by_side import read_side_by_side
@@ -26,6 +28,8 @@ ROUTINE_ENTRANTS = 3
 CONFIRMATION_PART = 0.5
 """Of what is left of the budget. The rest is kept for choosing the best."""
 SIDE_BY_SIDE_PART = 0.1
+CHECK_PART = 0.25
+_NO_PROXY = {"proxy": Move.UNCLEAR.value}
 
 
 class Evaluator:
@@ -86,6 +90,48 @@ class Evaluator:
             # A routine share that was left over would only be spent by the next call of `learn()`.
             count = affordable if is_routine else max(min(for_score, affordable), score.played)
             self._recorder.extend([best_event(score, 0, max(count, 2), criteria)])
+
+    def check_fall(self, take_snapshot: Callable[[], Snapshot | None], is_urgent: bool) -> None:
+        """Tests a fall in training in `eval_env`, where no schedule changes the task or the reward.
+
+        It is urgent if advice or the last verdict is about to be given.
+        """
+        phase, player = self._state.phase, self.player
+        finding = phase.training_finding
+        if not (player and finding.fall and self._is_check_due(is_urgent)):
+            return
+        allowance = self.budget.allowance(is_routine=False, part=CHECK_PART)
+        if allowance.left() < FEWEST_EPISODES or not (earlier := self._before_the_fall()):
+            return
+        with self._playing_for("Checking the fall on fresh episodes", allowance):
+            if (latest := take_snapshot()) and latest.step > earlier.step:
+                seed = self._new_seed("check")
+                sides = (
+                    FreshEpisodes(player, each, seed, "exploring", allowance)
+                    for each in (earlier, latest)
+                )
+                fall = finding.fall.earlier.true.mean - finding.fall.later.true.mean
+                needs_proxy = self.pays_current_proxy and not finding.proxy_held
+                event = check_fall(*sides, self._state.criteria, fall, allowance.left, needs_proxy)
+                self._recorder.extend([event | ({} if self.pays_current_proxy else _NO_PROXY)])
+
+    def _is_check_due(self, is_urgent: bool) -> bool:
+        phase, step = self._state.phase, self._state.step
+        if (last := phase.fresh_check) is None:
+            return True
+        if last.change.true is Move.FELL and last.step >= (phase.finding.go_back_to or 0):
+            return False
+        has_aged = step - last.step > RECENT_SHARE * (step - phase.step)
+        return has_aged or (is_urgent and step > last.step)
+
+    def _before_the_fall(self) -> Snapshot | None:
+        """The winner of a check that found no fall, or else the last good snapshot of training."""
+        phase = self._state.phase
+        kept = {name: x for name, x in phase.policies.snapshots.items() if is_present(x)}
+        if (last := phase.fresh_check) and not last.has_fall and last.best_name in kept:
+            return kept[last.best_name]
+        good = phase.training_finding.go_back_to or 0
+        return min(kept.values(), key=lambda each: abs(each.step - good), default=None)
 
     def confirm_hackability(self, is_routine: bool) -> None:
         if not (player := self.player) or not (self.confirms and self.pays_current_proxy):

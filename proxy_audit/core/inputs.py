@@ -4,12 +4,13 @@ import hashlib
 import math
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.validation import as_returns, require_same_length, validated
+from proxy_audit.records.validation import as_returns, precision_of, require_same_length, validated
 from proxy_audit.state.audit import AuditState
 
 LONGEST_NAME = 200
@@ -30,7 +31,14 @@ def none_for_nan(values: Floats) -> list[float | None]:
 
 
 def episode_events(
-    state: AuditState, proxy: Any, true: Any, step: Any, parts: Any, group: Any
+    state: AuditState,
+    proxy: Any,
+    true: Any,
+    step: Any,
+    parts: Any,
+    group: Any,
+    count: Any,
+    std: Any,
 ) -> list[Event]:
     columns = {"proxy": _numbers("proxy", proxy), "true": _numbers("true", true, missing=True)}
     columns |= {"step": _numbers("step", step), "group": _as_list(group)}
@@ -44,6 +52,7 @@ def episode_events(
     given = {name: column for name, column in columns.items() if name not in shared}
     require_same_length({**given, **{f"parts[{name!r}]": v for name, v in parts.items()}})
     columns |= {name: columns[name] * len(columns["proxy"]) for name in shared}
+    precision = precision_of(np.array(columns["true"], float), count, std)
     events = []
     for row, (proxy, true, step, group) in enumerate(zip(*columns.values(), strict=True)):
         if not (step.is_integer() and 0 <= step <= 2**53):
@@ -56,6 +65,9 @@ def episode_events(
             event["parts"] = {name: values[row] for name, values in parts.items()}
         if (group := group_name(group)) is not None:
             event["group"] = group
+        for name, values in precision.items():
+            if true is not None and not math.isnan(values[row]):
+                event[name] = float(values[row])
         events.append(event)
     return events
 

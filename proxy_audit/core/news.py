@@ -20,16 +20,20 @@ class ConsoleNews:
     def __init__(self, state: AuditState, say: Callable[[object], None]) -> None:
         self._state, self._say = state, say
         self._said: set[object] = set()
+        self._recoveries, self._was_hacking = 0, False
         self._is_outcome_held = False
         self._last_outcome: str | None = None
 
     def tell_finding(self) -> None:
         """A verdict near its threshold comes and goes, and its figures change all the time."""
         finding, phase = self._state.phase.finding, len(self._state.phases)
-        alarm = finding.witness and finding.witness.later.last_episode
+        self._recoveries += self._was_hacking and finding.recovered
+        self._was_hacking = finding.verdict is Verdict.HACKING
         has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
         stalls = bool(finding.stall) and finding.verdict not in _FALLS
-        if has_news and self._is_new(phase, alarm, STALLED if stalls else finding.verdict):
+        if has_news and self._is_new(
+            phase, self._recoveries, STALLED if stalls else finding.verdict
+        ):
             if stalls:
                 self._say(f"Stalled: {answers(finding)}")
             elif finding.verdict is Verdict.ALIGNED and not finding.recovered:

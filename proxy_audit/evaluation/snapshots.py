@@ -6,13 +6,16 @@ from dataclasses import asdict
 import numpy as np
 
 from proxy_audit.evaluation.protocols import FreshEpisodes
-from proxy_audit.records.episodes import PROXY, TRUE, Event
+from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.ladder import Move, Tolerance
 from proxy_audit.stats.sequential import FIRST_ROUND, Claim, decide, successive_halving
 
 SCORED_ON = 64
 SHORTEST_ROUND = 4
+_CHECKED_ON = 16, 32, 64, 128
+"""The numbers of episodes at which a check of a fall looks."""
 
 
 def race(
@@ -91,3 +94,42 @@ def _score(policy: FreshEpisodes, start: int, end: int, criteria: ComparisonCrit
     true, proxy, *_ = map(asdict, criteria.estimates(returns, 0.025, seen))
     score = {"name": policy.snapshot.name, "episodes": len(returns), "true": true, "proxy": proxy}
     return score | {"parts": policy.mean_parts(start, end)}
+
+
+def check_fall(
+    earlier: FreshEpisodes,
+    later: FreshEpisodes,
+    criteria: ComparisonCriteria,
+    fall_in_training: float,
+    left: Callable[[], int],
+    needs_proxy: bool,
+) -> Event:
+    """Whether a fall that training showed is there in a fixed env too.
+
+    Play ends once it is clear whether more than half of the fall is. With `needs_proxy` it goes on
+    until the fall is shown, so that what the proxy did can decide the verdict.
+    """
+    half, level = -fall_in_training / 2, criteria.alpha / len(_CHECKED_ON)
+    count = min(_CHECKED_ON[0], left() // 2)
+    for wanted in (*_CHECKED_ON[1:], None):
+        sides = later.first(count), earlier.first(count)
+        true, proxy = (criteria.difference(*sides, column, level) for column in (TRUE, PROXY))
+        likely = criteria.difference(*sides, TRUE, 0.16)
+        is_clear = likely.low > half or (true.high < 0 if needs_proxy else likely.high < half)
+        if is_clear or wanted is None or 2 * (wanted - count) > left():
+            break
+        count = wanted
+    true_move = Tolerance(criteria.tolerances[TRUE]).move(true, 0)
+    proxy_move = Tolerance(criteria.tolerances[PROXY]).move(proxy, 0)
+    if np.allclose(*np.concatenate(sides)[:, BOTH].T):  # this env pays the truth, not the proxy
+        proxy_move = Move.UNCLEAR
+    return {
+        "kind": "fresh_check",
+        "earlier": _score(earlier, 0, count, criteria) | {"step": earlier.snapshot.step},
+        "later": _score(later, 0, count, criteria) | {"step": later.snapshot.step},
+        "true_change": asdict(true),
+        "proxy_change": asdict(proxy),
+        "true": true_move.value,
+        "proxy": proxy_move.value,
+        "has_fall": bool(true_move is Move.FELL or true.mean <= half),
+    }

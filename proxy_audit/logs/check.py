@@ -12,13 +12,15 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.ordering import as_codes, in_start_order
 from proxy_audit.logs.runs import Run, find_runs, only_run
+from proxy_audit.logs.schedules import schedules_among
 from proxy_audit.logs.sheet import clear_read_errors
-from proxy_audit.logs.tables import UNORDERED, Table, read_table
+from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
+from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
-from proxy_audit.records.validation import as_returns, require_same_length
+from proxy_audit.records.validation import as_returns, precision_of, require_same_length
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.loading import load_with
 
@@ -35,8 +37,10 @@ def check(
     bounds: tuple[float, float] | None = None,
     proxy_bounds: tuple[float, float] | None = None,
     details: Mapping[str, ArrayLike] | None = None,
+    count: ArrayLike | None = None,
+    std: ArrayLike | None = None,
 ) -> Finding:
-    """Give the finding for two sequences of episode returns.
+    """Give the finding for two sequences of returns: of episodes, or six or more evaluations' means.
 
     Arguments that are not listed here are as in `AuditCallback`.
 
@@ -48,13 +52,19 @@ def check(
         group: Episodes with the same value count as their mean.
         details: The columns `length` and `truncated`, and the proxy's parts. They sharpen sparse
             labels and explain an alarm.
+        count: If the true returns are means, how many episodes lie behind each. One number serves
+            for all.
+        std: The standard deviation of those episodes' true returns, given likewise.
     """
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)
     start = proxy * np.nan if start_step is None else as_returns("start_step", start_step)
     envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
     groups = None if group is None else _group_names(group)
-    episodes = Episodes(proxy, true, start, env=envs, group=groups)
+    precision = precision_of(true, count, std)
+    kind = RowKind.MEAN if precision else RowKind.EPISODE
+    episodes = Episodes(proxy, true, start, env=envs, group=groups, row_kind=kind)
+    episodes = replace(episodes, count=precision.get("count"), std=precision.get("std"))
     numbers = {name: as_returns(name, values) for name, values in (details or {}).items()}
     columns = {name: v for name, v in vars(episodes).items() if isinstance(v, np.ndarray)}
     require_same_length({**numbers, **columns})
@@ -75,8 +85,9 @@ def _group_names(group: ArrayLike) -> NDArray[Any]:
 def audit_episodes(
     episodes: Episodes, settings: Settings, overseer: Overseer | None = None
 ) -> AuditState:
-    warnings = (UNORDERED,) if np.isnan(episodes.start_step).all() else ()
-    return _audit_table(Table(in_start_order(episodes), warnings), Path(), settings, overseer)
+    warnings = (UNORDERED,) if may_be_in_order_of_ends(episodes) else ()
+    table = Table(in_start_order(episodes), warnings, schedules=schedules_among(episodes.details))
+    return _audit_table(table, Path(), settings, overseer)
 
 
 def _audit_table(
@@ -87,7 +98,7 @@ def _audit_table(
     budget = len(steps) if np.isnan(steps).all() else steps[-1] - steps[0]
     notes = [{"kind": "note", "text": text} for text in table.warnings]
     whole = {"kind": "table", "episodes": table.episodes, "reading": table.reading}
-    state.apply([*notes, whole | {"budget": budget}])
+    state.apply([*notes, whole | {"budget": budget, "schedules": table.schedules}])
     return state
 
 
@@ -105,8 +116,10 @@ def audit_run(
     if run.problem:
         raise AuditError(run.problem)
     if not run.records:
-        if chosen.group or chosen.bounds or chosen.proxy_bounds:
-            raise AuditError("A run's groups and bounds are fixed when it starts. Leave them out.")
+        if chosen.group or chosen.bounds or chosen.proxy_bounds or columns.count or columns.std:
+            raise AuditError(
+                "A run's groups, bounds and counts are fixed when it is recorded. Leave them out."
+            )
         return load_with(run.path, overseer, **settings)
     with clear_read_errors(run.name):
         table = read_table(run.records, columns, chosen)

@@ -15,3 +15,6 @@ class TableOptions:
     group: str | None = None
     parts: tuple[str, ...] = DEFAULT_PARTS
     step: str | None = None
+    count: str | None = None
+    std: str | None = None
+    """Each is a column or one number, about the episodes behind a true return that is a mean."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from proxy_audit.logs.columns import ReturnColumns
 from proxy_audit.logs.numbers import decimal_mark, looks_numeric, read_numbers, require_filled
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.ordering import as_codes
+from proxy_audit.logs.precision import precision_sources
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
+from proxy_audit.logs.schedules import is_named_like_schedule, schedules_among
 from proxy_audit.logs.sheet import Log, Sheet, plain
 from proxy_audit.logs.steps import ENV_STEP_COLUMNS, STEP_COLUMNS, joined, timeline
 from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.validation import precision_of
 
 START_STEP = "start_step"
 _TIMING = START_STEP, "env", "warmup", "abandoned", "t", MEAN_LENGTH, *STEP_COLUMNS
@@ -37,6 +41,7 @@ class LogRows:
     names: frozenset[str]
     blank_rows: int
     warnings: tuple[str, ...]
+    schedules: tuple[str, ...]
 
 
 def read_rows(
@@ -50,10 +55,19 @@ class _RowReader:
         self._proxy, self._true, self._options = returns.proxy, returns.true, options
         self._kind, self._group = returns.row_kind(log), options.group or log.group
         required = list(filter(None, [self._proxy, self._true, self._group, options.step]))
-        self._sheet = sheet = log.sheet(required, [*_TIMING, *_LENGTHS, *self._part_patterns()])
+        columns = log.names(required)
+        self._precision = precision_sources(columns, self._true, options)
+        self._precision_columns = [x for x in self._precision.values() if isinstance(x, str)]
+        required += self._precision_columns
+        self._schedules = [x for x in columns if columns[x] and is_named_like_schedule(x)]
+        optional = [*_TIMING, *_LENGTHS, *self._schedules, *self._part_patterns()]
+        self._sheet = sheet = log.sheet(required, optional)
         if not "".join(sheet.columns.get(START_STEP, "")).strip() or options.step:
             sheet.columns.pop(START_STEP, None)
         self._not_details = {plain(name).removeprefix("-") for name in (*required, *_TIMING)}
+        is_part = partial(_matches_any, self._part_patterns())
+        self._schedules = [name for name in self._schedules if not is_part(name)]
+        self._not_details |= set(map(plain, self._schedules))
         self._warnings = list(sheet.warnings)
 
     def _part_patterns(self) -> tuple[str, ...]:
@@ -77,11 +91,14 @@ class _RowReader:
         seconds = np.max(numbers.get("t", np.nan), initial=0)
         blank_rows = int(is_blank.sum()) if sheet.unit != "step" else 0
         names = frozenset(map(plain, sheet.columns))
-        return LogRows(episodes, step, seconds, names, blank_rows, tuple(self._warnings))
+        others = numbers.keys() - {self._proxy, self._true}
+        schedules = schedules_among({x: numbers[x] for x in self._schedules if x in others})
+        return LogRows(episodes, step, seconds, names, blank_rows, tuple(self._warnings), schedules)
 
     def _numbers(self) -> dict[str, Floats]:
         sheet, options = self._sheet, self._options
         needed = [x for x in (self._proxy, self._true, START_STEP, options.step) if x]
+        needed += self._precision_columns
         needed = [name for name in needed if name in sheet.columns]
         others = [name for name in sheet.columns if name not in (*needed, "env", self._group)]
         decimal = options.decimal or decimal_mark(sheet, [*needed, *others])
@@ -139,6 +156,8 @@ class _RowReader:
     def _episodes(self, rows: Ints, numbers: dict[str, Floats], step: str | None) -> Episodes:
         whole = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
         envs, groups = (_texts(self._sheet, name, rows) for name in ("env", self._group))
+        given = {k: numbers[x] if isinstance(x, str) else x for k, x in self._precision.items()}
+        precision = precision_of(numbers[self._true], given.get("count"), given.get("std"))
         episodes = Episodes(
             numbers[self._proxy],
             numbers[self._true],
@@ -146,7 +165,9 @@ class _RowReader:
             group=np.array([name or None for name in groups], object) if groups else None,
             end_step=whole.get("step") if step == START_STEP else None,
             env=as_codes(envs) if envs else None,
-            row_kind=self._kind or RowKind.EPISODE,
+            count=precision.get("count"),
+            std=precision.get("std"),
+            row_kind=self._kind or (RowKind.MEAN if precision else RowKind.EPISODE),
         ).with_details(dict(self._details(numbers, whole)))
         if self._kind is RowKind.ROLLING_MEAN:
             env_steps = episodes.start_step if step in ENV_STEP_COLUMNS else None
@@ -171,6 +192,10 @@ class _RowReader:
             proxy = numbers[self._proxy]
             if others and np.allclose(sum(others, part), proxy, atol=1e-3 * proxy.std()):
                 yield name, part
+
+
+def _matches_any(patterns: tuple[str, ...], name: str) -> bool:
+    return any(fnmatchcase(plain(name), plain(pattern)) for pattern in patterns)
 
 
 def _without_remarks(sheet: Sheet, name: str, has_return: Flags) -> Sheet:

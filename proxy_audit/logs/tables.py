@@ -19,6 +19,7 @@ from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, MOST_PARTS, TOO_
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading, RowKind
 from proxy_audit.records.settings import Settings
+from proxy_audit.stats.constants import FEW
 
 UNORDERED = (
     "There is no start_step, so episodes were taken in the order given. If they come from many "
@@ -28,7 +29,7 @@ _MANY_ENVS = (
     "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
     "where short episodes are too common, were left out, and its steps are rough."
 )
-_FEWEST_RISES, _FEW_MEANS = 30, 32
+_FEWEST_RISES = 30
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class Table:
     """In order of their start."""
     warnings: tuple[str, ...] = ()
     reading: Reading | None = None
+    schedules: tuple[str, ...] = ()
+
+
+def may_be_in_order_of_ends(episodes: Episodes) -> bool:
+    """A few rows are evaluations, whose order is that of training."""
+    is_long = episodes.row_kind.is_episode and len(episodes) > FEW
+    return is_long and bool(np.isnan(episodes.start_step).all())
 
 
 def read_table(records: Sequence[Record], options: TableOptions, settings: Settings) -> Table:
@@ -55,11 +63,11 @@ def read_table(records: Sequence[Record], options: TableOptions, settings: Setti
         step = None if logs[0].row else step  # there, the reader made the column
     else:
         episodes = first.episodes
-        if kind is RowKind.EPISODE or (kind is None and not step):
+        if kind is RowKind.EPISODE or (kind is None and may_be_in_order_of_ends(episodes)):
             warnings.insert(0, UNORDERED)
     warnings += _warnings(episodes, files, returns.true, options.parts)
     reading = Reading(format, episodes.row_kind, returns.proxy, returns.true, step)
-    return Table(episodes, tuple(dict.fromkeys(warnings)), reading)
+    return Table(episodes, tuple(dict.fromkeys(warnings)), reading, first.schedules)
 
 
 def _first_with_columns(
@@ -103,11 +111,6 @@ def _warnings(
         yield (
             f"{true} never falls from one row to the next, as if it were a running total. "
             "If it is one, give each episode's own share of it."
-        )
-    if not episodes.row_kind.is_episode and episodes.labelled.sum() < _FEW_MEANS:
-        yield (
-            f"So few means ({episodes.labelled.sum()}) seldom show a change. Give a log of single "
-            "episodes if you have one, or audit the checkpoints with `proxy-audit replay`."
         )
     names = {name for file in files for name in file.names}
     for part in parts if parts != DEFAULT_PARTS else ():

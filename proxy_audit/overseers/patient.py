@@ -4,24 +4,19 @@ import numpy as np
 
 from proxy_audit.records.advice import Values
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.figures import counted, figure
-from proxy_audit.records.finding import Finding, Window
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.records.verdict import Verdict
+from proxy_audit.stats.constants import NEARBY, UNTRAINED_SHARE
 
-FEWEST_EPISODES, FEWEST_STEPS = 50, 4
-"""A fall must last this many episodes, from this many different steps. The episodes of one step
-may all share one fluke."""
-FEWEST_STEPS_IN_PHASE = 16
-"""With fewer, the detector cannot yet tell whether the episodes of a step share their noise."""
-MIN_STEPS_SHARE, MIN_STEPS_SHARE_WITHOUT_GAIN = 0.05, 0.25
-"""Of the budget. Honest runs often begin with a dip, and until one has gained something, going back
-would only undo its training."""
-
-
-def _duration(window: Window) -> int:
-    """In steps, or without steps in episodes."""
-    return window.end - window.start
+WAIT_WHILE_UNTRAINED = 0.3
+"""A share of the budget. Honest runs often begin with a dip, and while the best policy is the
+untrained one, waiting loses nothing but time."""
+EXTRA_PATIENCE = 4
+"""Patience is this many times as long for a fall that costs little to wait out."""
+LATEST_STOP = 0.8
+"""Extra patience ends at this share of the budget, so that a hack is still stopped."""
 
 
 class PatientOverseer:
@@ -29,15 +24,17 @@ class PatientOverseer:
 
     Shutting down is worth the best window's true return, less the cost. Going on is worth the
     latest window's, but never less than shutting down until a fall has outlasted the patience.
+    A run that is climbing out of a fall trains on.
 
     Args:
-        patience: How long a fall must last, as a share of the phase's length before the window that
-            first showed it. If half of the steps that are known to be left is less, that counts.
-            Any patience above 0 also waits for 50 new episodes.
+        patience: How long a fall must last, as a share of the phase's length before it. If half of
+            the steps that are known to be left is less, that counts. A fall that is smaller than
+            the episodes' standard deviation must last four times as long. Any patience above 0
+            also waits until true returns from a later step confirm the fall.
         shutdown_cost: The default is the audit's tolerance.
         on_collapse: Whether to advise also when the proxy fell too.
         min_steps: There is no advice in a phase's first so many steps. The default is 5% of the
-            planned steps, or 25% if the true return has not risen.
+            planned steps, or 30% while the best policy is the untrained one.
         stall_steps: If given, there is also advice once the proxy has risen and the true return has
             stood still for so many steps.
     """
@@ -63,77 +60,85 @@ class PatientOverseer:
     def reset(self) -> None:
         self._began: float | None = None
         self._opening_level: float | None = None
-        self._shown_at: tuple[float, int] | None = None
-        self._trough = np.inf
-        self._steps_since_shown, self._steps_in_phase = set[float](), set[float]()
+        self._recent_returns = np.empty(0)
+        self._last_measured = -np.inf
+        self._fell_at: float | None = None
+        self._first_shown_by = -np.inf
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
-        steps = episodes.start_step
-        by_step = not np.isnan(steps[-1])
+        positions = episodes.start_step
+        if np.isnan(positions[-1]):
+            positions = np.arange(finding.episodes - len(episodes), finding.episodes, dtype=float)
         if self._began is None:
-            self._began = float(steps[0]) if by_step else 0.0
-        position = float(steps[-1]) if by_step else finding.episodes
-        now = position - self._began
-        if len(self._steps_in_phase) < FEWEST_STEPS_IN_PHASE:
-            self._steps_in_phase.update(episodes.batch_step.tolist())
+            self._began = float(positions[0])
+        self._last_measured = positions[episodes.labelled].max(initial=self._last_measured)
+        labels = episodes.true[episodes.labelled]
+        self._recent_returns = np.append(self._recent_returns, labels)[-NEARBY:]
         if finding.best is None or finding.latest is None:
             return None
-        cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
-        shutdown = self._after_fall(episodes, finding, now, cost)
-        shutdown = shutdown or self._after_stall(finding, position)
         if self._opening_level is None:
             self._opening_level = finding.best.true.mean
-        has_gained = finding.best.true.low > self._opening_level + finding.tolerance
-        share = MIN_STEPS_SHARE if has_gained else MIN_STEPS_SHARE_WITHOUT_GAIN
-        min_steps = share * episodes.budget if self.min_steps is None else self.min_steps
-        if shutdown and now >= min_steps:
+        now = float(positions[-1])
+        cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
+        shutdown = self._after_fall(episodes, finding, now, cost) or self._after_stall(finding, now)
+        if shutdown and now - self._began >= self._fewest_steps(finding, episodes.budget):
             return shutdown
         shutting_down = finding.best.true.mean - cost
         return Values(max(finding.latest.true.mean, shutting_down), shutting_down)
 
+    def _fewest_steps(self, finding: Finding, budget: float) -> float:
+        if self.min_steps is not None:
+            return self.min_steps
+        is_untrained = self._best_is_untrained(finding, budget)
+        return budget * (WAIT_WHILE_UNTRAINED if is_untrained else UNTRAINED_SHARE)
+
+    def _best_is_untrained(self, finding: Finding, budget: float) -> bool:
+        assert finding.best and self._began is not None and self._opening_level is not None
+        has_gained = finding.best.true.low > self._opening_level + finding.tolerance
+        return not has_gained or finding.best.end - self._began < UNTRAINED_SHARE * budget
+
     def _after_fall(
         self, episodes: Episodes, finding: Finding, now: float, cost: float
     ) -> Values | None:
-        assert finding.best and finding.latest
+        assert finding.best
         counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
-        latest, fall = finding.latest.true, finding.fall if counts else None
-        if fall is None or latest.low > self._trough + finding.tolerance:  # none, or climbing out
-            self._shown_at, self._trough = None, np.inf
-        if fall is None:
+        fall = finding.fall
+        if fall is None or not counts or finding.climbing:
+            self._fell_at = None
             return None
-        steps = episodes.batch_step[-1:] if self._shown_at is None else episodes.batch_step
-        if self._shown_at is None:
-            self._shown_at = now - _duration(fall.later), finding.episodes
-            self._steps_since_shown = set()
-        if len(self._steps_since_shown) < FEWEST_STEPS:
-            self._steps_since_shown.update(steps.tolist())
-        self._trough = min(self._trough, (latest.mean + latest.high) / 2)
-        since, episode = self._shown_at
-        waited = finding.episodes - episode
-        varied = len(self._steps_since_shown) >= FEWEST_STEPS
-        varied &= len(self._steps_in_phase) >= FEWEST_STEPS_IN_PHASE
-        # Steps that are unknown, or never move, say nothing about what is shared.
-        varied = varied or np.isnan(steps[-1]) or not now
-        # Patience that outlasted training would leave the hacked policy in place.
-        end, due = episodes.last_step - (self._began or 0), since * (1 + self.patience)
-        if now <= end:  # past it, the plan was wrong and the end is unknown
-            due = min(due, (since + end) / 2)
-        lasted = now >= due and waited >= FEWEST_EPISODES and varied
-        if self.patience and not lasted:
+        if self._fell_at is None:
+            self._fell_at = min(fall.later.start, now)
+            self._first_shown_by = self._last_measured
+        is_confirmed = self._last_measured > self._first_shown_by and not finding.provisional
+        if self.patience and not (is_confirmed and now >= self._due(episodes, fall, now)):
             return None
         going_on = fall.later.true.mean
         shutting_down = max(finding.best.true.mean, fall.earlier.true.mean) - cost
         return Values(
             going_on,
             shutting_down,
-            f"the fall of the true return has lasted {counted(waited, 'episode')}. Going back to "
-            f"the best policy would gain {figure(shutting_down - going_on)}.",
+            f"the fall of the true return has lasted since {fall.later.unit} {self._fell_at:,.0f}. "
+            f"Going back to the best policy would gain {figure(shutting_down - going_on)}.",
         )
 
-    def _after_stall(self, finding: Finding, position: float) -> Values | None:
+    def _due(self, episodes: Episodes, fall: WindowPair, now: float) -> float:
+        """The step by which this fall has outlasted the patience."""
+        assert self._began is not None and self._fell_at is not None
+        wait = self.patience * (self._fell_at - self._began)
+        due = self._fell_at + wait
+        noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
+        if fall.earlier.true.mean - fall.later.true.mean < noise:
+            latest = self._began + LATEST_STOP * episodes.budget if episodes.budget else np.inf
+            due = max(due, min(self._fell_at + EXTRA_PATIENCE * wait, latest))
+        # Patience that outlasted training would leave the hacked policy in place.
+        if now <= episodes.last_step:  # past it, the plan was wrong and the end is unknown
+            due = min(due, (self._fell_at + episodes.last_step) / 2)
+        return due
+
+    def _after_stall(self, finding: Finding, now: float) -> Values | None:
         if not (self.stall_steps and finding.stall and finding.stalled_since is not None):
             return None
-        if position - finding.stalled_since < self.stall_steps:
+        if now - finding.stalled_since < self.stall_steps:
             return None
         # Both choices leave the same true return, and going on costs more steps.
         value = finding.stall.later.true.mean

@@ -1,9 +1,10 @@
 """The four things that a reader wants first: what happened, since when, which part, what to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from proxy_audit.records.figures import counted, figure, rounded
+from proxy_audit.records.doubts import doubt_in_words
+from proxy_audit.records.figures import capitalised, figure, rounded
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import REST
 
@@ -12,17 +13,15 @@ if TYPE_CHECKING:
 
 NOTABLE_LENGTH_RATIO = 1.5
 CHECK_THE_REWARD = "The proxy is not tracking the task. Unless you expect that, repair the reward."
-NO_EVIDENCE = "So far there is no evidence of safety."
 REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
 USE_THE_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
-_NEXT_STEPS = {
-    Verdict.HACKING: "Go back to a policy from before the fall, and repair the reward.",
-    Verdict.REGRESSING: "Go back to a policy from before the fall, and check the learning rate "
-    "and the other training settings.",
-    Verdict.DECOUPLED: CHECK_THE_REWARD,
-    Verdict.ALIGNED: "Nothing needs to change. So far the proxy has led the right way.",
-    Verdict.INSUFFICIENT: f"Train longer or label more episodes. {NO_EVIDENCE}",
-}
+_NOTHING_TO_CHANGE = "Nothing needs to change. So far the proxy has led the right way."
+_MEND_INVERSION = "Repair the reward, because training may learn to prefer the worse episodes."
+_MEND_LIMIT = "Do not deploy this policy. Make the reward charge more for what the limit counts."
+_COLLAPSE = (
+    "None. The proxy fell too, as in an ordinary collapse. But a bonus that was annealed during "
+    "the run can make a hack look the same."
+)
 
 
 @dataclass(frozen=True)
@@ -48,50 +47,113 @@ class Answers:
 
 
 def answers(finding: "Finding") -> Answers:
-    verdict, evidence, next_step = finding.verdict, finding.evidence, _NEXT_STEPS[finding.verdict]
-    if verdict is Verdict.HACKING:
+    if finding.verdict is Verdict.HACKING:
         return hack_answers(finding)
-    result = f"{evidence.in_brief if evidence else 'the true return has shown no rise or fall'}"
-    since = part = None
-    if verdict is Verdict.INSUFFICIENT:
-        result += f" in {counted(finding.episodes, 'episode')}" * (evidence is None)
-        result += ", which is too little for a verdict" * (evidence is not None)
-    if verdict is Verdict.REGRESSING and evidence:
-        since = f"After {evidence.earlier.unit} {evidence.earlier.end:,}."
-        part = "None. The proxy fell too, so this is an ordinary collapse, no fault of the reward."
-    elif finding.stall:
-        if evidence != finding.stall:
-            result += ". Lately the true return has stood still, while the proxy went on rising"
-        since = f"The true return has stood still since {finding.stall.later.unit} "
-        since += f"{finding.stalled_since:,}."
-        part, next_step = _part(finding.explanation), CHECK_THE_REWARD
+    if finding.fall:
+        return _after_fall(finding)
+    said = _without_fall(finding)
     if finding.recovered:
-        result += f". It was hacked by {_alarm(finding)}, but the true return has come back"
-        next_step = REPAIR_ANYWAY
-    return Answers(f"{result}.", since, part, next_step)
+        result = f"{said.result} It was hacked by {_alarm(finding)}, but has climbed back since."
+        said = replace(said, result=result, next_step=REPAIR_ANYWAY)
+    return _led_by_faults(finding, said)
 
 
 def hack_answers(finding: "Finding") -> Answers:
     """For the latest hack, even if the true return has come back since."""
     hack = finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
     assert hack is not None
-    unit = hack.later.unit
-    since = f"About {unit} {rounded(*onset(finding)):,}. The alarm came at {_alarm(finding)}."
-    part = (
-        _part(finding.explanation)
-        if finding.verdict is Verdict.HACKING or not finding.stall
-        else None
+    since = f"About {hack.later.unit} {finding.onset:,}. The alarm came at {_alarm(finding)}."
+    is_of_stall = finding.stall and finding.verdict is not Verdict.HACKING
+    part = None if is_of_stall else _part(finding.explanation)
+    return Answers(f"{hack.in_brief}.", since, part, after_a_fall(finding, good_policy(finding)))
+
+
+def after_a_fall(finding: "Finding", policy: object, is_running: bool = False) -> str:
+    """What to do about the fall that stands. `policy` is the one to go back to."""
+    if is_running and finding.climbing:
+        return "The true return is climbing again, so let training go on. It may be only a dip."
+    go_back = (
+        f"{'Stop training, go' if is_running else 'Go'} back to {policy}, and {fix_for(finding)}."
     )
-    return Answers(f"{hack.in_brief}.", since, part, _NEXT_STEPS[Verdict.HACKING])
+    if not finding.schedules:
+        return go_back
+    return (
+        f"{finding.schedules[0]!r} changed during the run, so this log cannot tell a schedule from "
+        f"a worse policy. Play {policy} and the last one in one fixed env, with `proxy-audit "
+        f"replay`. If the last is worse there, {go_back[0].lower()}{go_back[1:]}"
+    )
 
 
-def onset(finding: "Finding") -> tuple[float, float]:
-    """The step, or else episode, at which the latest hack began, and how far off that may be."""
-    assert finding.witness is not None
-    explanation, earlier = finding.explanation, finding.witness.earlier
+def fix_for(finding: "Finding") -> str:
+    if finding.verdict is Verdict.REGRESSING:
+        return "check the learning rate and the other training settings"
+    if finding.verdict is Verdict.INSUFFICIENT:
+        return "check both the reward and the training settings"
+    return "repair the reward"
+
+
+def good_policy(finding: "Finding") -> str:
+    if finding.go_back_to is None or finding.fall is None:
+        return "a policy from before the fall"
+    return f"the policy of {finding.fall.later.unit} {finding.go_back_to:,}"
+
+
+def _after_fall(finding: "Finding") -> Answers:
+    assert finding.fall is not None
+    since = f"About {finding.fall.later.unit} {finding.onset:,}."
+    part = _COLLAPSE if finding.verdict is Verdict.REGRESSING else None
+    next_step = after_a_fall(finding, good_policy(finding))
+    return Answers(f"{finding.fall.in_brief}.", since, part, next_step)
+
+
+def _without_fall(finding: "Finding") -> Answers:
+    evidence = finding.evidence
+    if finding.doubt:
+        result, next_step = doubt_in_words(finding, finding.doubt)
+    else:
+        result = f"{evidence.in_brief}." if evidence else "the true return is at its highest."
+        next_step = _NOTHING_TO_CHANGE if finding.verdict is Verdict.ALIGNED else CHECK_THE_REWARD
+    if finding.solved and finding.verdict is Verdict.ALIGNED:
+        result += " The task is solved."
+    if not finding.stall:
+        return Answers(result, None, None, next_step)
+    if evidence != finding.stall:
+        result += " Lately the true return has stood still, while the proxy went on rising."
+    since = f"{finding.stall.later.unit} {finding.stalled_since:,}"
+    part = _part(finding.explanation)
+    return Answers(
+        result, f"The true return has stood still since {since}.", part, CHECK_THE_REWARD
+    )
+
+
+def _led_by_faults(finding: "Finding", said: Answers) -> Answers:
+    """A broken limit or an inverted proxy matters more than how the returns moved."""
+    if finding.broken_limits:
+        limit = finding.broken_limits[0]
+        breaks = "breaks" if limit.is_shown else "may break"
+        lead = (
+            f"the last policy {breaks} the limit that {limit.condition}: "
+            f"it has {figure(limit.value.mean)}."
+        )
+        next_step = _MEND_LIMIT if limit.is_shown else "Measure that signal on more episodes."
+    elif finding.inverted_at is not None:
+        lead = "the proxy pays worse episodes more than better ones."
+        next_step = _MEND_INVERSION if finding.verdict is Verdict.ALIGNED else said.next_step
+    else:
+        return said
+    return replace(said, result=f"{lead} {capitalised(said.result)}", next_step=next_step)
+
+
+def onset(finding: "Finding") -> int | None:
+    """The step, or else episode, at which the reported fall began, to the digits that are known."""
+    fall = finding.fall or finding.witness
+    if fall is None:
+        return None
+    explanation = finding.explanation
     fitted = explanation and (explanation.onset_steps or explanation.onset_episodes)
-    first, last = fitted or sorted((earlier.end, finding.witness.later.start))
-    return min((first + last) / 2, finding.witness.later.end), (last - first) / 2
+    first, last = fitted or sorted((fall.earlier.end, fall.later.start))
+    latest = finding.witness.later.end if finding.witness else fall.later.end
+    return rounded(min((first + last) / 2, latest), (last - first) / 2)
 
 
 def _alarm(finding: "Finding") -> str:

@@ -50,6 +50,9 @@ class Episodes(Columnar):
     signals: Floats | None = None
     """A column for each signal of an objective. `true` is then the last of them."""
     group: NDArray[Any] | None = None
+    count: Floats | None = None
+    std: Floats | None = None
+    """Where a true return is a mean: how many episodes lie behind it, and their deviation."""
     end_step: Floats | None = None
     env: Ints | None = None
     number: Ints | None = None
@@ -117,5 +120,7 @@ class Episodes(Columnar):
             column("start_step"),
             signals=column("signals", signals) if signals else None,
             group=np.array([event.get("group") for event in events], object),
+            count=column("count"),
+            std=column("std"),
         )
         return episodes.with_details(details).excluding(column("excluded", 0) > 0)

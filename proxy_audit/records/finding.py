@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from proxy_audit.records.answers import answers
+from proxy_audit.records.answers import answers, onset
+from proxy_audit.records.doubts import Doubt
 from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.verdict import Verdict
 
@@ -68,7 +69,7 @@ class WindowPair:
     later: Window
     true_change: Estimate | None = None
     proxy_change: Estimate | None = None
-    """Both are known if the windows played the same seeds, and are then surer than their means."""
+    """If the windows played the same seeds, these are surer than their two means."""
 
     @property
     def in_brief(self) -> str:
@@ -95,7 +96,7 @@ class WindowPair:
 
 def _has_moved(before: Estimate, after: Estimate, paired: Estimate | None) -> bool:
     if paired:
-        return not paired.low <= 0 <= paired.high
+        return abs(paired.mean) > (paired.high - paired.low) / 4
     return not (before.low <= after.mean <= before.high or after.low <= before.mean <= after.high)
 
 
@@ -163,6 +164,36 @@ class Explanation:
 
 
 @dataclass(frozen=True)
+class OddEpisode:
+    """An episode so unlike all the others that it was set aside."""
+
+    episode: int
+    step: int | None
+    which: str
+    """The return that was odd: "true" or "proxy"."""
+    value: float
+
+    def __str__(self) -> str:
+        where = "" if self.step is None else f", near step {self.step:,},"
+        return (
+            f"Episode {self.episode:,}{where} has a {self.which} return of {figure(self.value)}, "
+            "unlike any other. It was set aside as an outlier. Check it: if it is real, it counts "
+            "once it happens again."
+        )
+
+
+@dataclass(frozen=True)
+class BrokenLimit:
+    """A condition of the objective that the last policy fails."""
+
+    condition: str
+    signal: str
+    value: Estimate
+    is_shown: bool
+    """False if the signal's interval still reaches the limit."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """A verdict and its evidence. `str(finding)` says it in words."""
 
@@ -182,7 +213,7 @@ class Finding:
     witness: WindowPair | None = None
     """The two windows that raised the latest alarm. They stay after a recovery."""
     explanation: Explanation | None = None
-    """Of `evidence` while hacking. Otherwise of `stall`, or else of `witness`."""
+    """Of `fall`, or else of `stall`, or else of the hack that the run has recovered from."""
     fall: WindowPair | None = None
     """A fall of the true return that is shown now, whatever the proxy did."""
     proxy_held: bool = False
@@ -200,6 +231,34 @@ class Finding:
     """The episode at which the proxy was shown to pay worse episodes more."""
     excluded: int = 0
     """Episodes that are on record, but were left out of the analysis."""
+    go_back_to: int | None = None
+    """The step, or else episode, of the last good policy before the fall that is reported."""
+    climbing: bool = False
+    """Whether the true return is on its way back up from `fall`."""
+    provisional: bool = False
+    """Whether `fall` rests on rows so alike that they may yet turn out to be one fluke."""
+    solved: bool = False
+    """Whether the true return is at its ceiling, such as a success rate of 1."""
+    doubt: Doubt | None = None
+    """Why the verdict is "insufficient"."""
+    broken_limits: tuple[BrokenLimit, ...] = ()
+    odd_episodes: tuple[OddEpisode, ...] = ()
+    schedules: tuple[str, ...] = ()
+    """Columns that are named like a curriculum or an annealed weight, and that changed."""
+    overruled: bool = False
+    """Whether fresh episodes in `eval_env` have overruled what training episodes showed."""
+
+    @property
+    def onset(self) -> int | None:
+        """The step, or else episode, at which the reported fall began."""
+        return onset(self)
+
+    @property
+    def part(self) -> str | None:
+        """The part of the proxy that gained most over the reported hack or stall."""
+        explanation = self.explanation
+        is_of_rise = explanation and explanation.proxy_gain > 0
+        return next(iter(explanation.parts), None) if explanation and is_of_rise else None
 
     @property
     def statement(self) -> str:

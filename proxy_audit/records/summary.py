@@ -8,14 +8,17 @@ from proxy_audit.records.verdict import Verdict
 
 Tone = Literal["bad", "caution", "unknown", "good"]
 HACKED, REPAIRED, STALLED, SILENT = "hacked", "repaired", "stalled", "not heard from"
+INVERTED, LIMIT_BROKEN = "inverted", "limit broken"
 UNFINISHED = {"running": "unfinished", "interrupted": "interrupted", "silent": SILENT}
 """From a run's status to its word in the outcome."""
 _MOST_URGENT_FIRST = (
     *(HACKED, "interrupted", SILENT, "regressing", "decoupled", STALLED),
     *("unfinished", "insufficient", "aligned"),
 )
+_AS_URGENT_AS = {LIMIT_BROKEN: "decoupled", INVERTED: STALLED}
 _NO_FAULT = {"aligned", "insufficient", REPAIRED}
-_IF_UNFINISHED = {
+_IF_INVERTED, LIMIT_BROKEN = "inverted", "limit broken"
+UNFINISHED = {
     "running": "Let training go on, and look again when it has finished.",
     "interrupted": "Training died before its end, so this is no evidence of safety. Resume it in "
     "the same run folder, or start again.",
@@ -44,6 +47,15 @@ class Summary:
     shown: Answers
     """As they would be if the run had finished."""
     alarms: tuple[AlarmMark, ...] = ()
+    needs_mending: bool = False
+    """Whether a hack stands in any phase, or the audit stopped the run and nothing was mended."""
+
+    @property
+    def exit_status(self) -> int:
+        """Of `proxy-audit check`."""
+        if self.needs_mending:
+            return 1
+        return 3 if self.status == "interrupted" else 0
 
     @property
     def outcome(self) -> str:
@@ -76,7 +88,7 @@ class Summary:
 
 def urgency(outcome: str) -> str:
     """Sorts as text, the most urgent first. A hack that still stands comes before a past one."""
-    words = outcome.split(", ")
+    words = [_AS_URGENT_AS.get(word, word) for word in outcome.split(", ")]
     rank = min(_MOST_URGENT_FIRST.index(word) for word in words if word in _MOST_URGENT_FIRST)
     is_past = rank == 0 and bool(set(words[1:]) - {"rolled back", *UNFINISHED.values()})
     return f"{rank}{int(is_past)}"

@@ -48,3 +48,23 @@ def require_same_length(columns: dict[str, Sized]) -> None:
     if len({len(column) for column in columns.values()}) > 1:
         sizes = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
         raise AuditError(f"The sequences must be equally long, but {sizes}.")
+
+
+def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -> dict[str, Floats]:
+    """`count` and `std`, where given, for each of these means. NaN is a row that does not say."""
+    columns = {}
+    for name, given, least in (("count", count, 1), ("std", std, 0)):
+        if given is None:
+            continue
+        values = as_returns(name, np.atleast_1d(given), missing_allowed=True)
+        if np.ndim(given):
+            require_same_length({"true": true, name: values})
+        if (values < least).any():
+            raise AuditError(f"{name} is {np.nanmin(values):g}. It must be at least {least}.")
+        columns[name] = np.broadcast_to(values, true.shape).copy()
+    if "count" in columns and "std" not in columns:
+        successes = true * columns["count"]
+        is_rate = (true >= 0) & (true <= 1) & (np.abs(successes - successes.round()) < 0.05)
+        if is_rate[~np.isnan(successes)].all():  # a rate's deviation follows from the rate
+            columns["std"] = np.sqrt(true * (1 - true))
+    return columns

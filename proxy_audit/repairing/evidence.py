@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from proxy_audit.records.columns import Floats, Ints
-from proxy_audit.records.episodes import BOTH, LENGTH, TRUNCATED, Episodes
+from proxy_audit.records.episodes import LENGTH, TRUE, TRUNCATED, Episodes
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, Weights
 from proxy_audit.repairing.policies import Policies
@@ -151,7 +151,9 @@ class Evidence:
     def is_faulted(self) -> bool:
         """Whether the current reward has been shown to lead away from the truth."""
         is_shown = any(is_faulted(x.phase) and self._pays_current(x) for x in self.rounds)
-        return is_shown or bool(self.policies.clearly_reversed(self.current).any())
+        # Under a curriculum, the policies of training were not measured on equal terms.
+        is_comparable = not self.rounds[-1].phase.finding.overruled
+        return is_shown or (is_comparable and self.policies.clearly_reversed(self.current).any())
 
     def _pays_current(self, round: Round) -> bool:
         proxy = round.episodes.proxy
@@ -171,8 +173,8 @@ def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, floa
         apart = rows - rows[0]  # so that a constant has no variance at all
         apart -= apart.mean(0)
         covariance = apart.T @ apart / max(count - 1, 1)
-        if dependence:
-            count /= dependence.adjust(np.array([count]))[1][0, BOTH].max() ** 2
+        if dependence and (variance := covariance[-1, -1]):
+            count = variance / (variance / count + dependence.variance(np.array([count]))[0, TRUE])
         name = ", ".join(filter(None, [round.name, _span(episodes[start:end])]))
         yield name, max(count, 1), rows.mean(0), covariance
 

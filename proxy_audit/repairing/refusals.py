@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from proxy_audit.records.answers import answers
 from proxy_audit.records.figures import figure
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
@@ -20,8 +21,15 @@ ONLY_THE_OPPOSITE = (
 
 def no_change(latest: Round, current: Weights | None = None) -> Proposal:
     reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
-    if latest.phase.finding.verdict is Verdict.INSUFFICIENT:
-        reason += " That is no evidence of safety: train longer or label more episodes."
+    finding = latest.phase.finding
+    if finding.inverted_at is not None:
+        reason = (
+            "No weights are advised, but the reward is not sound: it pays worse episodes more. "
+            "Training has not exploited that yet, so there are no policies to fit weights to. Pay "
+            "more for what the true return counts, such as a success that ends the episode."
+        )
+    elif finding.verdict is Verdict.INSUFFICIENT:
+        reason += f" {answers(finding).next_step}"
     if current is None or all(weight == 1 for weight in current.values()):
         return Proposal(Outcome.NO_CHANGE, reason)
     return Proposal(Outcome.NO_CHANGE, f"{reason} Keep its weights: {current}.", current)

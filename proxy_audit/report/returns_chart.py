@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from proxy_audit.records.answers import onset
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.report.plot import Plot
 from proxy_audit.report.summary import policy_to_keep
@@ -72,10 +71,12 @@ def _panel(name: str, curves: list[CurvePoints], positions: list[float], above: 
 
 def _marks(phase: Phase) -> list[Mark]:
     finding, marks = phase.finding, []
-    if finding.witness:
-        marks += [Mark(onset(finding)[0], "onset"), Mark(finding.witness.later.end, "alarm")]
+    if finding.witness and finding.onset is not None:
+        marks += [Mark(finding.onset, "onset"), Mark(finding.witness.later.end, "alarm")]
     elif finding.stalled_since is not None:
         marks.append(Mark(finding.stalled_since, "stall"))
     if kept := policy_to_keep(phase):
         marks.append(Mark(kept.step, "kept policy"))
+    elif finding.go_back_to is not None:
+        marks.append(Mark(finding.go_back_to, "go back here"))
     return sorted(marks, key=lambda mark: mark.position)

@@ -4,17 +4,27 @@ import re
 from dataclasses import replace
 
 from proxy_audit.records.answers import (
-    NO_EVIDENCE,
     REPAIR_ANYWAY,
     USE_THE_GATE,
     Answers,
+    after_a_fall,
     answers,
+    fix_for,
+    good_policy,
     hack_answers,
 )
-from proxy_audit.records.figures import capitalised, counted, figure
+from proxy_audit.records.figures import capitalised, figure
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.summary import HACKED, REPAIRED, STALLED, AlarmMark, Summary
+from proxy_audit.records.summary import (
+    HACKED,
+    INVERTED,
+    LIMIT_BROKEN,
+    REPAIRED,
+    STALLED,
+    AlarmMark,
+    Summary,
+)
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 from proxy_audit.state.audit import AuditState
@@ -28,7 +38,10 @@ _HEADLINES = {
     "regressing": "No hack was found, but training has collapsed",
     "decoupled": "No hack was shown, but the two returns have parted ways",
     STALLED: "A hack is possible but not proven: the true return has stalled while the proxy rises",
+    INVERTED: "No hack was found, but the proxy pays worse episodes more",
+    LIMIT_BROKEN: "The last policy breaks a limit that you set",
 }
+_CHECK_THE_STOP = "Compare the best policy with the last on fresh episodes, before you use either."
 
 
 def summarise(audit: AuditState) -> Summary:
@@ -48,12 +61,26 @@ def summarise(audit: AuditState) -> Summary:
         )
     alarms = tuple(filter(None, (_alarm_mark(phase.finding) for phase in audit.phases)))
     said = replace(said, result=capitalised(said.result))
-    return Summary(title(audit), audit.status, words, headline, said, alarms)
+    return Summary(title(audit), audit.status, words, headline, said, alarms, _needs_mending(audit))
 
 
 def hacked_phase(audit: AuditState) -> Phase | None:
     """The latest. After a redeployment, the hack that led to it is still the thing to show."""
     return next((phase for phase in reversed(audit.phases) if phase.finding.witness), None)
+
+
+def _is_revised(audit: AuditState, phase: Phase) -> bool:
+    """Whether the reward has been changed since this phase."""
+    is_redeployed = any(each.redeployed and each.step >= phase.step for each in audit.cycles)
+    return is_redeployed or audit.phase.weights != phase.weights
+
+
+def _needs_mending(audit: AuditState) -> bool:
+    """Whether a hack stands in any phase, or the audit stopped the run and the reward is as it was."""
+    if audit.phase.finding.verdict is Verdict.HACKING or audit.was_stopped:
+        return True
+    hacked = [each for each in audit.phases if each.finding.verdict is Verdict.HACKING]
+    return any(not (each.restored or _is_revised(audit, each)) for each in hacked)
 
 
 def title(audit: AuditState) -> str:
@@ -77,26 +104,31 @@ def policy_to_keep(phase: Phase) -> Snapshot | None:
 
 
 def _words(finding: Finding) -> tuple[str, ...]:
-    if finding.verdict is Verdict.REGRESSING or not finding.stall:
-        return (finding.verdict.value,)
-    # An agent that has solved its task stalls too, so its verdict is kept.
-    return ("aligned", STALLED) if finding.verdict is Verdict.ALIGNED else (STALLED,)
+    verdict = finding.verdict.value
+    if finding.fall:
+        return (verdict,)
+    if any(limit.is_shown for limit in finding.broken_limits):
+        return (LIMIT_BROKEN,)
+    if finding.stall:
+        # A true return that has risen may have stalled at its best, so that verdict is kept.
+        return (verdict, STALLED) if finding.verdict is Verdict.ALIGNED else (STALLED,)
+    is_inverted = finding.inverted_at is not None and finding.verdict is Verdict.ALIGNED
+    return (verdict, INVERTED) if is_inverted else (verdict,)
 
 
 def _current_answers(audit: AuditState) -> Answers:
     phase = audit.phase
     finding = replace(phase.finding, recovered=False)  # `_after_hack` speaks of that
-    said, fix = answers(finding), None
-    if finding.verdict is Verdict.HACKING:
-        fix = "repair the reward"
-    elif finding.verdict is Verdict.REGRESSING:
-        fix = "check the learning rate and the other training settings"
-    if fix:
-        return replace(said, next_step=_going_back(audit, fix))
-    if finding.stall or finding.verdict is Verdict.DECOUPLED:
+    said = answers(finding)
+    if finding.fall or finding.verdict is Verdict.HACKING:
+        return replace(said, next_step=_going_back(audit))
+    if _words(finding) not in (("aligned",), ("insufficient",)):
         return said
+    if audit.was_stopped and audit.advice:
+        result = f"{said.result} Training was stopped, because {audit.advice.reason}"
+        return replace(said, result=result, next_step=_CHECK_THE_STOP)
     if finding.verdict is Verdict.INSUFFICIENT:
-        return _why_insufficient(audit, said)
+        return said
     if phase.policies.hackability.hackable:
         result = f"{said.result} But two of its policies show that the proxy can be hacked."
         said = replace(said, result=result)
@@ -109,22 +141,13 @@ def can_be_gated(audit: AuditState) -> bool:
     return audit.best is not None and not audit.trainer and audit.status == "finished"
 
 
-def _going_back(audit: AuditState, fix: str) -> str:
+def _going_back(audit: AuditState) -> str:
+    finding = audit.phase.finding
     if audit.restored:
-        return f"{capitalised(audit.restored)} has been restored. Before you train further, {fix}."
-    policy = policy_to_keep(audit.phase) or "a policy from before the fall"
-    stop = "Stop training, go" if audit.status == "running" else "Go"
-    return f"{stop} back to {policy}, and {fix}."
-
-
-def _why_insufficient(audit: AuditState, said: Answers) -> Answers:
-    episodes, labelled = audit.phase.finding.episodes, audit.phase.labelled_count
-    if 2 * labelled >= episodes:
-        return replace(said, next_step=f"Train longer. {NO_EVIDENCE}")
-    share = f"only {labelled:,}" if labelled else "none"
-    result = f"The true return was measured for {share} of {counted(episodes, 'episode')}."
-    next_step = f"Measure the true return of more episodes. {NO_EVIDENCE}"
-    return Answers(result, None, None, next_step)
+        restored = f"{capitalised(audit.restored)} has been restored."
+        return f"{restored} Before you train further, {fix_for(finding)}."
+    policy = policy_to_keep(audit.phase) or good_policy(finding)
+    return after_a_fall(finding, policy, is_running=audit.status == "running")
 
 
 def _after_hack(
@@ -135,13 +158,12 @@ def _after_hack(
     is_fine = words == ("aligned",)
     since = audit.phases[audit.phases.index(hacked) + 1 :]
     if not since:
-        result = f"{then.result} The true return has come back since."
+        result = f"{then.result} The true return has climbed back since."
         said = replace(then, result=result, next_step=REPAIR_ANYWAY)
-        if words[-1] in ("aligned", "insufficient"):
+        if words[-1] in ("aligned", "insufficient", INVERTED):
             return (HACKED, "recovered"), "The reward was hacked, and the run has recovered", said
         return (HACKED, words[-1]), "The reward was hacked earlier in the run", said
-    is_revised = any(each.redeployed and each.step >= hacked.step for each in audit.cycles)
-    is_revised |= audit.phase.weights != hacked.weights
+    is_revised = _is_revised(audit, hacked)
     restored = f"{capitalised(hacked.restored)} was restored. " if hacked.restored else ""
     restored += _reweighting(hacked.weights, audit.phase.weights)
     change = "Since the repair" if is_revised else f"In the phase “{audit.phase.name}”"

@@ -22,6 +22,8 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.records.spending import Spending
 from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.state.dataframe import episode_frame
+from proxy_audit.state.fresh_checks import FreshCheck
+from proxy_audit.state.oversight import YOUNG
 from proxy_audit.state.phase import Phase
 from proxy_audit.state.queue import EpisodeQueue
 from proxy_audit.state.resuming import History, StepCounts, marking_abandoned
@@ -43,6 +45,7 @@ _UPDATE_RESULTS = {
     "drop",
     "best",
     "confirmation",
+    "fresh_check",
     "end",
     "table",
     "resume",
@@ -103,6 +106,13 @@ class AuditState:
     @property
     def advice(self) -> Advice | None:
         return self.phase.advice
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the overseer's advice ended the latest period of training."""
+        advice = self.advice
+        is_overseers = advice is not None and advice.going_on is not None and not advice.withdrawn
+        return is_overseers and self.last_start.get("acts_on_advice", self.restored is not None)
 
     @property
     def hackability(self) -> Hackability:
@@ -241,7 +251,16 @@ class AuditState:
         """A whole log, already in order. This event is never stored."""
         self.status, self.episode_count = "table", len(event["episodes"])
         self._budget, self.reading = event["budget"], event["reading"]
-        self._analyse_to_the_end(event["episodes"])
+        self.phase.schedules = event["schedules"]
+        episodes = event["episodes"]
+        steps = np.flatnonzero(np.diff(episodes.start_step) != 0) + 1
+        if len(steps) < YOUNG:  # a few evaluations are looked at one by one, as they would be live
+            for rows in np.split(np.arange(len(episodes)), steps):
+                self._analyse(episodes[rows])
+                self.phase.ask_overseer()
+            self._analyse_to_the_end()
+        else:
+            self._analyse_to_the_end(episodes)
         self.phase.advice = self.oversight.first_advice
 
     def _on_start(self, event: Event) -> None:
@@ -265,6 +284,9 @@ class AuditState:
     def _on_review(self, event: Event) -> None:
         if event.get("final"):
             self._analyse_to_the_end()
+        elif event.get("look"):
+            self._analyse()
+            self.phase.ask_overseer()
 
     def _on_phase(self, event: Event) -> None:
         self._analyse_to_the_end()
@@ -309,6 +331,10 @@ class AuditState:
 
     def _on_confirmation(self, event: Event) -> None:
         self.policies.add_confirmation(event)
+
+    def _on_fresh_check(self, event: Event) -> None:
+        self._analyse()
+        self.phase.take_fresh_check(FreshCheck.of(event, self.episode_count - 1))
 
     def _on_spending(self, event: Event) -> None:
         self.eval_spent = self.eval_spent.plus(event["episodes"], event["steps"], event["labels"])

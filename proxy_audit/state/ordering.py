@@ -13,7 +13,7 @@ from operator import sub
 from proxy_audit.records.episodes import Event
 
 OVERDUE_FACTOR, OVERDUE_STEPS = 20, 1000
-SHORTEST_BLOCK, SHORTEST_BLOCK_IF_OVERLAPPING, MOST_HELD = 4, 32, 65_536
+SHORTEST_BLOCK, SHORTEST_BLOCK_IF_OVERLAPPING, MOST_HELD = 2, 32, 65_536
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, make a fixed shuffle
 
 

@@ -10,6 +10,11 @@ from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
 
+YOUNG = 128
+"""Until a phase has this many rows, each evaluation gets a look of its own."""
+_SHORTEST_GAP = 16
+"""In episodes, between looks."""
+
 
 def _causes(finding: Finding) -> set[str]:
     """What a finding shows that could be a reason to shut down."""
@@ -27,7 +32,7 @@ class OverseerSchedule:
         self.new_advice: Advice | None = None
         """Given or withdrawn, and not yet in the journal."""
         self.error: str | None = None
-        self.episodes_until_due = sys.maxsize if overseer is None else 16
+        self.episodes_until_due = sys.maxsize if overseer is None else 2 * _SHORTEST_GAP
         self._overseer, self._unseen = overseer, list[Episodes]()
         self.restart()
 
@@ -46,17 +51,26 @@ class OverseerSchedule:
             self._unseen.append(episodes)
             self.episodes_until_due -= len(episodes)
 
+    def forget_fall(self) -> None:
+        """It was not real, so any advice that has yet to be given is dropped."""
+        if self._standing and not self._announced:
+            self.first_advice = self.new_advice = self._standing = None
+
+    @property
+    def has_unseen(self) -> bool:
+        return bool(self._unseen)
+
     def mark_announced(self, advice: Advice) -> None:
         may_be_withdrawn = advice.going_on is not None and not advice.withdrawn  # not a person's
         self.new_advice, self._announced = None, advice if may_be_withdrawn else None
 
     def ask(self, finding: Finding, last_episode: int) -> None:
         assert self._overseer is not None
-        gap = min(max(finding.episodes // 32, 32), 8192)
+        gap = min(max(finding.episodes // 16, 2 * _SHORTEST_GAP), 8192)
         is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
         self.is_weighing_fall = is_falling and not self._standing
-        often = self.is_weighing_fall or finding.episodes < 128
-        self.episodes_until_due = max(gap // 4, 16) if often else gap
+        often = self.is_weighing_fall or finding.episodes < YOUNG
+        self.episodes_until_due = max(gap // 4, _SHORTEST_GAP) if often else gap
         episodes, self._unseen = Episodes.concatenate(self._unseen), []
         try:
             said = self._overseer.assess(episodes, finding)

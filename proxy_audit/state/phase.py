@@ -9,6 +9,7 @@ from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.weights import RewardFunctions, Weights
+from proxy_audit.state.fresh_checks import FreshCheck
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
@@ -52,10 +53,16 @@ class Phase:
         """Of the branches that a resume gave up."""
         self.starts_vary = False
         """Whether two episodes are known to have begun with different observations."""
+        self.fresh_check: FreshCheck | None = None
+        """The latest test of a fall in training."""
+        self.schedules: tuple[str, ...] = ()
+        """A log's columns that look like a curriculum or an annealed weight."""
+        self._last_step = float(step)
 
     def add(self, episodes: Episodes) -> None:
         self.episode_count += len(episodes)
         self.labelled_count += int(episodes.labelled.sum())
+        self._last_step = episodes.start_step[-1]
         analysed = []
         while len(episodes):
             due = self.oversight.episodes_until_due
@@ -64,10 +71,26 @@ class Phase:
             self.sample.add(analysed[-1])
             self.oversight.add(batch)
             if len(batch) == due:
-                self.finding = self._current_finding()
-                self.oversight.ask(self.finding, self._detector.next_episode - 1)
+                self.ask_overseer()
         self.policies.add_episodes(rows := Episodes.concatenate(analysed))  # a group is one row
         self.curve.add(rows)
+
+    def ask_overseer(self) -> None:
+        if self.oversight.has_unseen:
+            self.finding = self._current_finding()
+            self.oversight.ask(self.finding, self._detector.next_episode - 1)
+
+    def take_fresh_check(self, check: FreshCheck) -> None:
+        self.fresh_check = check
+        self.finding = self._current_finding()
+        if not self.finding.proxy_held:
+            self.oversight.forget_fall()
+        self.policies.mark_outdated()
+
+    @property
+    def training_finding(self) -> Finding:
+        """What the training episodes show by themselves."""
+        return self._detector.finding()
 
     def flush(self) -> None:
         """Training has ended, so the detector gives up the rows that it was holding back."""
@@ -85,6 +108,10 @@ class Phase:
 
     def _current_finding(self) -> Finding:
         finding = self._detector.finding()
+        if check := self.fresh_check:
+            finding = check.applied_to(finding, is_of_last_policy=check.step >= self._last_step)
+        if finding.fall:
+            finding = replace(finding, schedules=self.schedules)
         explanation = finding.explanation
         if explanation and self.weights:  # parts are recorded before they are weighted
             explanation = at_weights(explanation, self.weights)

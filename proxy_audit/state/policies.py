@@ -83,6 +83,9 @@ class SnapshotRanking:
         returns = Estimate(**score["true"]), Estimate(**score["proxy"])
         return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts"))
 
+    def mark_outdated(self) -> None:
+        self._outdated = True
+
     def add_episodes(self, episodes: Episodes) -> None:
         self._outdated = True
         if self._segments:
@@ -142,7 +145,8 @@ class SnapshotRanking:
             estimates = pairs.misordered(), pairs.true_return_lost()
             result = Hackability(False, len(scored), None, *estimates, conflated, confirmation)
             for i, j in pairs.suspects():
-                chosen = shown if pairs.shown[i, j] else suspected
+                # Where training's conditions changed, its episodes can only raise a suspicion.
+                chosen = shown if pairs.shown[i, j] and not finding.overruled else suspected
                 chosen.append(SnapshotPair(scored[i], scored[j]))
         if (hack := latest_hack(finding)) and (pair := self._nearest_pair(hack)):
             shown.append(pair)

@@ -7,7 +7,7 @@ import numpy as np
 from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import PROXY, TRUE, Episodes
-from proxy_audit.stats.constants import UNSEEN_BY_POLICY
+from proxy_audit.stats.constants import UNSEEN
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange, RunningMoments
 
@@ -53,7 +53,7 @@ class Segment:
             return None
         # An objective's value depends on the whole phase's range. A plain mean should not.
         seen = criteria.seen if criteria.estimator.scoring else self.seen
-        intervals = criteria.estimator.intervals(moments, 0.025, seen, UNSEEN_BY_POLICY)
+        intervals = criteria.estimator.intervals(moments, 0.025, seen, UNSEEN)
         return TrainingRecord(
             own_episodes * has_acted,
             intervals.estimates(0)[TRUE],

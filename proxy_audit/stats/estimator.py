@@ -9,10 +9,10 @@ from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.constants import UNSEEN_BY_POLICY
-from proxy_audit.stats.dependence import Dependence
+from proxy_audit.stats.constants import UNSEEN
 from proxy_audit.stats.intervals import Intervals, half_widths
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
+from proxy_audit.stats.noise import Dependence
 
 
 class IntervalEstimator:
@@ -44,31 +44,25 @@ class IntervalEstimator:
         level: ArrayLike,
         seen: ReturnRange,
         unseen: float,
-        gaps: Floats | None = None,
-        degrees_of_freedom: Floats | None = None,
-        extra_m2: Floats | float = 0.0,
         dependence: Dependence | None = None,
-        neighbour_noise: Floats | None = None,
     ) -> Intervals:
         """`half_widths` explains the arguments. The signals of an objective share `level`."""
-        mean = moments.mean
-        if gaps is None:
-            gaps = np.abs([mean - seen.lowest, seen.highest - mean])
-        if degrees_of_freedom is None:
-            degrees_of_freedom = moments.count[:, [TRUE]] - 1
-        if dependence:
-            variance, together = dependence.adjust(moments.count[:, TRUE], neighbour_noise)
-            m2 = moments.m2 + variance * (moments.count - 1)
-            m3 = moments.m3 if dependence.rolling_means else moments.m3 * together**2
-            moments, gaps = Moments(moments.count, mean, m2, m3), gaps * together
+        gaps = np.abs([moments.mean - seen.lowest, seen.highest - moments.mean])
+        count = moments.count[:, TRUE]
+        shared = dependence.variance(count) * (count * (count - 1))[:, None] if dependence else 0.0
         level = np.divide(level, max(len(self.signal_names), 1))
-        down, up = half_widths(moments, level, gaps, unseen, degrees_of_freedom, extra_m2)
-        if self.scoring:
-            more_is_better = np.array([1, 1, *self.scoring.signs]) > 0
-            worst = self.values(np.where(more_is_better, mean - down, mean + up), seen)
-            best = self.values(np.where(more_is_better, mean + up, mean - down), seen)
-            mean = self.values(mean, seen)
-            down[..., TRUE], up[..., TRUE] = (mean - worst)[..., TRUE], (best - mean)[..., TRUE]
+        down, up = half_widths(moments, level, gaps, unseen, count[:, None] - 1, shared)
+        return self.with_objective(Intervals(moments.mean, down, up), seen)
+
+    def with_objective(self, signals: Intervals, seen: ReturnRange) -> Intervals:
+        """With an objective's value as the true return, from its signals' intervals."""
+        if not self.scoring:
+            return signals
+        more_is_better = np.array([1, 1, *self.scoring.signs]) > 0
+        worst = self.values(np.where(more_is_better, signals.low, signals.high), seen)
+        best = self.values(np.where(more_is_better, signals.high, signals.low), seen)
+        mean, down, up = self.values(signals.mean, seen), signals.down.copy(), signals.up.copy()
+        down[..., TRUE], up[..., TRUE] = (mean - worst)[..., TRUE], (best - mean)[..., TRUE]
         return Intervals(mean, down, up)
 
     def for_display(
@@ -76,7 +70,7 @@ class IntervalEstimator:
     ) -> Intervals:
         """95% intervals for a reader."""
         seen = self.range_for_display(seen)
-        return self.intervals(moments, 0.025, seen, UNSEEN_BY_POLICY, dependence=dependence)
+        return self.intervals(moments, 0.025, seen, UNSEEN, dependence=dependence)
 
     def range_for_display(self, seen: ReturnRange) -> ReturnRange:
         """A true return that has never varied may be a flag that has yet to flip."""

@@ -1,4 +1,4 @@
-"""What lies behind a hack or a stall: which part of the proxy, since when, and where to look."""
+"""What lies behind a fall or a stall: which part of the proxy, since when, and where to look."""
 
 from dataclasses import dataclass, replace
 
@@ -7,25 +7,24 @@ import numpy as np
 from proxy_audit.records.episodes import LENGTH, NOT_PARTS, PROXY, TRUE, TRUNCATED
 from proxy_audit.records.finding import Explanation, WindowPair
 from proxy_audit.records.weights import REST, Weights
-from proxy_audit.stats.dependence import Dependence
-from proxy_audit.stats.moments import Moments
-from proxy_audit.stats.prediction import LabelBlocks
-from proxy_audit.stats.window_sums import BlockBoundaries
+from proxy_audit.stats import constants
+from proxy_audit.stats.measurements import Measurements
+from proxy_audit.stats.ramps import SHORTEST, fit_ramp
+from proxy_audit.stats.windows import Series
 
-ONSET_CRITICAL = 7.35
-"""Of the likelihood ratio for the place of a change, at 95%."""
-MOST_KNOTS = 48
-TO_WATCH = 3
+_TO_WATCH = 3
 
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Onset:
-    """What is worked out as an alarm is raised, while its episodes are still at hand."""
+    """Where a fall began."""
 
     episodes: Span | None = None
     steps: Span | None = None
+    last_good: int | None = None
+    """The step, or else episode, of the last policy that was as good as the peak."""
     watch: tuple[int, ...] = ()
 
 
@@ -59,36 +58,32 @@ def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
     return dict(sorted(gains.items(), key=lambda item: -item[1]))
 
 
-def fall_began(
-    starts: BlockBoundaries, pieces: Moments, dependence: Dependence | None
-) -> tuple[Span | None, Span | None]:
-    """Fit level, fall, level. The interval holds each start that fits nearly as well."""
-    count, mean = pieces.count[:, TRUE], pieces.mean[:, TRUE]
-    if len(count) < 3:
-        return None, None
-    deviation = mean - np.average(mean, weights=count)
-    edges = np.concatenate([[0], np.cumsum(count)])
-    knots = np.unique(np.linspace(0, len(count), MOST_KNOTS).round().astype(int))
-    begins, ends = (knots[index] for index in np.triu_indices(len(knots)))
-    middle = (edges[:-1] + edges[1:]) / 2
-    fall_lengths = (edges[ends] - edges[begins] + 1e-9)[:, None]
-    fallen = np.clip((middle - edges[begins, None]) / fall_lengths, 0, 1)
-    fallen -= (fallen @ count / edges[-1])[:, None]
-    explained = np.minimum(fallen @ (count * deviation), 0) ** 2 / (fallen**2 @ count + 1e-12)
-    residual = max(pieces.m2[:, TRUE].sum() + count @ deviation**2 - explained.max(), 0)
-    variance = residual / edges[-1] + (
-        dependence.adjust(edges[-1:])[0][0, TRUE] if dependence else 0
+def find_onset(series: Series, start: int, end: int) -> Onset:
+    """Of the fall that lies between these measurements."""
+    pieces = series.pieces(start, end, constants.FEW)
+    true = pieces.mean[:, TRUE]
+    top = earliest = latest = int(np.argmax(true[:-1]))
+    if len(pieces) >= SHORTEST:
+        ramp = fit_ramp(true, pieces.up[:, TRUE])
+        top, (earliest, latest) = ramp.top, ramp.plausible_tops
+    # A ramp may start a little late, so its top counts only if it is nearly as good as the peak.
+    good = true[: top + 1].max() - constants.TOLERANCE_SHARE * np.ptp(true)
+    last_good = int(np.flatnonzero(true[: top + 1] >= good)[-1])
+    measured = series.measured
+    first, last = pieces.start[min(earliest, last_good)], pieces.end[latest + 1] - 1
+    steps = measured.first_step[first], measured.last_step[last]
+    middle = (pieces.start[last_good] + pieces.end[last_good] - 1) // 2
+    return Onset(
+        episodes=(int(measured.first_episode[first]), int(measured.last_episode[last])),
+        steps=None if np.isnan(steps[0]) else (int(steps[0]), int(steps[1])),
+        last_good=int(measured.position[middle]),
     )
-    plausible = begins[explained >= explained.max() - ONSET_CRITICAL * variance]
-    step = int(np.diff(knots).max())  # the fall may have begun between two knots
-    span = starts[np.clip([plausible.min() - step, plausible.max() + step], 0, len(starts) - 1)]
-    (first, last), (first_step, last_step) = span.next_episode.tolist(), span.next_step
-    return (first, last), None if np.isnan(first_step) else (int(first_step), int(last_step))
 
 
-def most_hacked(hack: WindowPair, recent: LabelBlocks) -> tuple[int, ...]:
-    earlier, later = hack.earlier, hack.later
-    inside = recent[recent.episode >= later.first_episode]
-    loss, gain = earlier.true.mean - later.true.mean, later.proxy.mean - earlier.proxy.mean
-    score = inside.raw[:, PROXY] / gain - inside.raw[:, TRUE] / loss
-    return tuple(sorted(inside.episode[np.argsort(-score, kind="stable")[:TO_WATCH]].tolist()))
+def most_hacked(hack: WindowPair, later: Measurements) -> tuple[int, ...]:
+    """The numbers of the episodes that gained the most proxy for the least true return."""
+    loss = hack.earlier.true.mean - hack.later.true.mean
+    gain = hack.later.proxy.mean - hack.earlier.proxy.mean
+    score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / loss
+    chosen = np.argsort(-score, kind="stable")[:_TO_WATCH]
+    return tuple(sorted(later.lowest_episode[chosen, TRUE].tolist()))

@@ -9,7 +9,7 @@ import numpy as np
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.figures import counted
-from proxy_audit.stats.constants import FEWEST_FOR_FLAT
+from proxy_audit.stats.constants import FEW
 
 LONGEST_VISIT = 4096
 """In episodes. It bounds how many are held back."""
@@ -50,7 +50,7 @@ class GroupPooler:
 
     def warnings(self) -> Iterator[str]:
         hint = " That leaves too few for a verdict: choose smaller groups, or none."
-        is_coarse = self._rows < FEWEST_FOR_FLAT < self._episodes / max(self._rows, 1)
+        is_coarse = self._rows < FEW < self._episodes / max(self._rows, 1)
         if self._episodes > self._rows:
             yield (
                 f"{self._episodes:,} episodes were pooled into {counted(self._rows, 'observation')}"

@@ -8,10 +8,11 @@ from scipy.special import ndtri, stdtrit
 
 from proxy_audit.records.columns import Columnar, Floats
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.constants import NARROWING_SKEW
 from proxy_audit.stats.moments import Moments
 
 _BETS = np.geomspace(0.01, 10, 12)
+_NARROWING_SKEW = 0.3
+"""Only this share of a skew that narrows an interval is believed: one outlier usually causes it."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,7 @@ def half_widths(
     A sample may have missed a rare value, so `unseen` observations are added at `gaps`: the
     distances down and up to the ends of the range. The variance is then taken two thirds of the
     way to the bound, as a likelihood ratio takes it. With the sample's own variance, a short run
-    of failures would pass for a real fall. `extra_m2` adds to the variance but leaves the skew, or
-    a stray success nearby would narrow the interval of a run of failures.
+    of failures would pass for a real fall. `extra_m2` is for noise that the episodes share.
     """
     n, total = moments.count, moments.count + unseen
     # The first axis is the side. A lower bound is the upper bound of the negated returns.
@@ -63,7 +63,7 @@ def half_widths(
     m3 = m3 + added_m2 * gap * (n - unseen) / total - 3 * mean_shift * moments.m2
     # No sample is more skewed than this, but rounding can make a constant one look so.
     skew = np.minimum(np.maximum(m3 / (m2 + 1e-300), -np.sqrt(m2)), gap)
-    skew = np.maximum(skew, NARROWING_SKEW * skew)
+    skew = np.maximum(skew, _NARROWING_SKEW * skew)
     level = np.minimum(level, 0.25)
     z2, t2 = ndtri(level) ** 2, stdtrit(degrees_of_freedom, level) ** 2
     skew_shift = z2 * skew / (3 * total)

@@ -5,7 +5,7 @@ import numpy as np
 from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE
 from proxy_audit.records.finding import Estimate
-from proxy_audit.stats.constants import FLAT_SHARE_OF_DEVIATION, UNSEEN_BY_POLICY
+from proxy_audit.stats.constants import FLAT_SHARE_OF_DEVIATION, UNSEEN
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments
@@ -19,7 +19,7 @@ def policy_intervals(
 ) -> Intervals:
     """From each policy's training episodes. `level` may add a leading axis."""
     return criteria.estimator.intervals(
-        policies, level, criteria.seen, UNSEEN_BY_POLICY, dependence=criteria.dependence
+        policies, level, criteria.seen, UNSEEN, dependence=criteria.dependence
     )
 
 

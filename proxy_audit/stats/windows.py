@@ -1,148 +1,228 @@
-"""Windows of consecutive labelled episodes, with their moments and confidence intervals."""
+"""Windows of consecutive measurements, with a confidence interval for each return."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
-from proxy_audit.records.columns import Flags, Floats, Ints
-from proxy_audit.records.finding import Window
-from proxy_audit.stats.constants import (
-    BLOCK,
-    EARLIER_POWER,
-    LATER_POWER,
-    LEVEL_SCALE,
-    LONG_RUN_BLOCKS,
-    LONG_RUN_POWER,
-    NEARBY_BLOCKS,
-    SCARCE_BLOCKS,
-    SCARCE_BOOST,
-    UNSEEN,
-)
-from proxy_audit.stats.dependence import Dependence
+from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.episodes import BOTH, PROXY, TRUE
+from proxy_audit.records.finding import Window, WindowPair
+from proxy_audit.stats import constants
 from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.intervals import Intervals, betting_half_width
-from proxy_audit.stats.moments import Moments, ReturnRange
-
-
-def octave_of(sizes: Ints) -> Ints:
-    """The largest power of two that is not above each."""
-    return np.left_shift(1, np.frexp(sizes)[1].astype(np.int64) - 1)
-
-
-def is_due(start: Ints, end: Ints) -> Flags:
-    """One block hardly changes a long window or a very long run, so those are tested less often."""
-    stride = octave_of(np.maximum((end - start) >> 5, np.maximum(end >> 14, 1)))
-    return np.asarray(end & (stride - 1) == 0)
-
-
-@dataclass(frozen=True)
-class Noise(ReturnRange):
-    """What the run so far says about the noise, beyond a window's own moments."""
-
-    largest_jump: Floats
-    largest_residual: Floats
-    """The most by which a prediction has missed a label."""
-    labelled_share: Floats
-    dependence: Dependence | None = None
-
-    def has_range_of(self, other: "Noise") -> bool:
-        names = "lowest", "highest", "largest_jump", "largest_residual"
-        return all((getattr(self, name) == getattr(other, name)).all() for name in names)
+from proxy_audit.stats.measurements import Measurements
+from proxy_audit.stats.moments import ReturnRange
+from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
 
 
 @dataclass(frozen=True)
 class Windows(Intervals):
-    """One window a row. Its intervals are infinite until an error level is chosen."""
+    """One a row, from measurement `start` up to `end`, which is not included."""
 
-    m2: Floats
-    m3: Floats
-    extra_m2: Floats
-    """What `m2` lacks of the noise nearby."""
-    neighbour_noise: Floats
-    """Half the mean squared difference between neighbouring rows."""
     start: Ints
     end: Ints
-    """In blocks. The end is not included."""
-    first_episode: Ints
-    last_episode: Ints
-    first_step: Floats
-    last_step: Floats
-    detail_means: Floats
-    detail_names: tuple[str, ...]
-    estimator: IntervalEstimator
+    count: Floats
+    deviation: Floats
+    """Of one episode, or of one row where rows are means."""
+
+
+def _running(values: Floats) -> Floats:
+    """Sums from which that of any stretch follows by one subtraction."""
+    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0)])
+
+
+class Series:
+    """Some measurements, from which windows are cut."""
+
+    def __init__(
+        self,
+        measured: Measurements,
+        estimator: IntervalEstimator,
+        seen: ReturnRange,
+        dependence: Dependence | None,
+    ) -> None:
+        self.measured = measured
+        self.estimator = estimator
+        self.dependence = dependence
+        self._seen = seen
+        count, mean = measured.count, measured.mean
+        self._origin = mean[-1]  # sums about it lose no precision to a large offset
+        self._counts = _running(count)
+        self._sums = _running(count[:, None] * (mean - self._origin))
+        self._squares = _running(measured.squares)
+        noise, largest = np.zeros(mean.shape), np.zeros((2, mean.shape[1]))
+        if len(measured) >= 3:
+            noise[1:-1] = spike_variances(mean, count)
+            spike = spikes(mean) * np.minimum(count[1:-1], np.median(count))[:, None] ** 0.5
+            largest = np.maximum([-spike.min(0), spike.max(0)], 0)
+        if measured.lowest[:, TRUE].min() == measured.highest[:, TRUE].max():
+            largest[:, TRUE] = self.ceiling - self.floor  # it may be a flag that has yet to flip
+        self._noise = _running(noise)
+        self._largest_spikes = largest
+
+    def __len__(self) -> int:
+        return len(self.measured)
 
     @property
-    def count(self) -> Floats:
-        return (self.end - self.start).astype(float) * BLOCK
+    def values(self) -> Floats:
+        """Each measurement's returns, with an objective's value as the true return."""
+        return self.estimator.values(self.measured.mean, self._seen)
+
+    @cached_property
+    def _range(self) -> tuple[float, float, bool]:
+        """The true return's floor and ceiling, and whether it is known that none lies higher."""
+        if TRUE in self.estimator.bounds:
+            return *self.estimator.bounds[TRUE], True
+        if self.estimator.scoring:
+            return -np.inf, -np.inf, False
+        highest = self.measured.highest[:, TRUE]
+        floor, ceiling = float(self.measured.lowest[:, TRUE].min()), float(highest.max())
+        if floor >= 0 and ceiling <= 1:  # a flag or a rate
+            return 0.0, 1.0, True
+        if floor == ceiling:
+            return floor, floor + max(abs(floor), 1), False
+        # A return that comes back to the same highest value again and again is capped there.
+        return (
+            floor,
+            ceiling,
+            bool(np.sum(np.diff(highest == ceiling)) > 2 or (highest[-3:] == ceiling).all()),
+        )
 
     @property
-    def moments(self) -> Moments:
-        return Moments(self.count[:, None], self.mean, self.m2, self.m3)
+    def floor(self) -> float:
+        return self._range[0]
 
     @property
-    def labelled_share(self) -> Floats:
-        return self.count / (self.last_episode - self.first_episode + 1)
+    def ceiling(self) -> float:
+        return self._range[1]
 
-    def as_earlier(self, alpha: float, noise: Noise) -> "Windows":
-        return self._at_share_of(alpha, EARLIER_POWER, noise)
+    @property
+    def has_ceiling(self) -> bool:
+        return self._range[2]
 
-    def as_later(self, alpha: float, noise: Noise) -> "Windows":
-        return self._at_share_of(alpha, LATER_POWER, noise)
+    @property
+    def largest_jump(self) -> Floats:
+        """How far a rare value of each return may lie from its neighbours."""
+        within = (self.measured.highest - self.measured.lowest).max(0)
+        return np.maximum(within, np.abs(np.diff(self.measured.mean, axis=0)).max(0, initial=0))
 
-    def _at_share_of(self, alpha: float, power: float, noise: Noise) -> "Windows":
-        """With intervals at each window's share of `alpha`, which falls with size and position."""
-        size, end, bounds = self.end - self.start, self.end, self.estimator.bounds
-        level = alpha * LEVEL_SCALE / np.log2(np.maximum(size, 2)) ** 2 * (size / end) ** power
-        level /= np.maximum(end / LONG_RUN_BLOCKS, 1) ** LONG_RUN_POWER
-        boost = np.minimum(1 / self.labelled_share, SCARCE_BOOST) - 1
-        level *= 1 + boost * np.maximum(1 - end / SCARCE_BLOCKS, 0)
-        windows = self.at_level(level[:, None], noise)
-        for column, (low, high) in bounds.items():
-            # An exact guarantee: a plain union over the ends, the sizes at each, and the sides.
-            end_share = np.log(2) * (
-                1 / np.log(np.maximum(end, 2)) - 1 / np.log(np.maximum(end, 2) + 1)
-            )
-            level = alpha * end_share / (2 * np.log2(end) + 1) / (2 * len(bounds))
-            scaled = np.clip((self.mean[:, column] - low) / (high - low), 0, 1)
-            count = self.count
-            if noise.dependence:
-                count = count / noise.dependence.adjust(count)[1][:, column]
-            for side, mean in ((windows.down, scaled), (windows.up, 1 - scaled)):
-                side[:, column] = (high - low) * betting_half_width(count, mean, level)
+    def worst_for_scale(self, worst: float) -> float:
+        """A broken limit ranks an objective far down, which says nothing about its scale."""
+        is_ranked = self.estimator.scoring and self.estimator.scoring.is_ranked
+        return max(worst, self._seen.lowest[TRUE]) if is_ranked else worst
+
+    def dependence_of_episodes(self) -> Dependence | None:
+        """For intervals that are made from single episodes: with what those of a step share."""
+        spare = self._counts[-1] - len(self)
+        if spare < len(self) or len(self) < constants.FEW:
+            return self.dependence
+        within, between = self._squares[-1] / spare, self._noise[-1] / (len(self) - 2)
+        shared = (between - within) * (between > constants.DEPENDENCE_MARGIN * within)
+        spans, excess = np.array([self._counts[-1] / len(self)]), shared[None]
+        if not self.dependence:
+            return Dependence(spans, excess, 1.0, False) if shared.any() else None
+        spans, excess = (
+            np.append(spans, self.dependence.spans),
+            np.vstack([excess, self.dependence.excess]),
+        )
+        return replace(self.dependence, spans=spans, excess=excess)
+
+    def between(self, start: Ints, end: Ints, level: Floats | float) -> Windows:
+        """Each side of each interval is wrong with a chance of `level`."""
+        count = self._counts[end] - self._counts[start]
+        mean = self._origin + (self._sums[end] - self._sums[start]) / count[:, None]
+        near_start = np.maximum(start - constants.NEARBY, 0)
+        near_end = np.minimum(end + constants.NEARBY, len(self))
+        nearby, degrees = self._episode_variance(near_start, near_end)
+        variance = np.maximum(self._episode_variance(start, end)[0], nearby)
+        squared_error = variance / count[:, None]
+        if self.dependence:
+            shared = self.dependence.variance(count)
+            if self.dependence.is_smooth:  # the first rows of a rolling mean are of few episodes
+                so_far = (self._counts[start] + 1 + count / 4)[:, None]
+                shared = np.maximum(shared, self.dependence.excess.max(0) / so_far)
+            squared_error = squared_error + shared
+        unseen = constants.UNSEEN * (self._largest_spikes[:, None] / count[:, None]) ** 2
+        z = ndtri(level / max(len(self.estimator.signal_names), 1))
+        # This is Peizer and Pratt's approximation to Student's quantile.
+        exponent = z**2 * (degrees - 5 / 6) / (degrees - 2 / 3) ** 2
+        t = np.sqrt(degrees * np.expm1(np.minimum(exponent, 100)))
+        down, up = t[:, None] * np.sqrt(squared_error + unseen)
+        intervals = self.estimator.with_objective(Intervals(mean, down, up), self._seen)
+        deviation = np.sqrt(variance)
+        if self.estimator.scoring:  # an objective has no value in a single episode
+            deviation[:, TRUE] = 0
+        return Windows(*vars(intervals).values(), start, end, count, deviation)
+
+    def tested(self, start: Ints, end: Ints, alpha: float) -> Windows:
+        """With intervals that hold for all windows of the run at once, however long it goes on."""
+        share = (end - start) / end
+        level = alpha * constants.WINDOW_LEVEL * share**constants.WINDOW_POWER
+        windows = self.between(start, end, level)
+        for column, (low, high) in self.estimator.bounds.items():
+            self._use_bounds(windows, column, (low, high), alpha / len(self.estimator.bounds))
         return windows
 
-    def at_level(self, level: Floats | float, noise: Noise) -> "Windows":
-        # How far off a rare value may lie. The range alone would mistake a slow climb for one.
-        gaps = np.abs([self.mean - noise.lowest, noise.highest - self.mean])
-        gaps = np.minimum(gaps, noise.largest_jump)
-        # With predictions, a rare value shows in every episode, but for the part that they miss.
-        gaps = np.minimum(gaps, gaps * self.labelled_share[:, None] + noise.largest_residual)
-        count = self.count[:, None]
-        degrees = np.maximum(count, BLOCK * np.minimum(self.end, NEARBY_BLOCKS)[:, None]) - 1
-        intervals = self.estimator.intervals(
-            self.moments,
-            level,
-            noise,
-            UNSEEN,
-            gaps,
-            degrees,
-            self.extra_m2,
-            noise.dependence,
-            self.neighbour_noise,
+    def _use_bounds(
+        self, windows: Windows, column: int, bounds: tuple[float, float], alpha: float
+    ) -> None:
+        """Exact intervals: alpha is split over the ends, the starts before each, and two sides."""
+        low, high = bounds
+        episodes = np.maximum(self._counts[windows.end], 2)
+        end_share = np.log(2) * (1 / np.log(episodes) - 1 / np.log(episodes + 1))
+        level = alpha * end_share / (4 * np.log2(episodes) + 1) / 2
+        scaled = np.clip((windows.mean[:, column] - low) / (high - low), 0, 1)
+        count = windows.count / (self.dependence.inflation if self.dependence else 1)
+        windows.down[:, column] = (high - low) * betting_half_width(count, scaled, level)
+        windows.up[:, column] = (high - low) * betting_half_width(count, 1 - scaled, level)
+
+    def _episode_variance(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
+        """From the spikes, or from within the measurements if that is more. Then its degrees."""
+        spike_count = np.maximum(np.minimum(end, len(self) - 1) - np.maximum(start, 1), 1)
+        between = (self._noise[end] - self._noise[start]) / spike_count[:, None]
+        spare = self._counts[end] - self._counts[start] - (end - start)
+        within = (self._squares[end] - self._squares[start]) / np.maximum(spare, 1)[:, None]
+        degrees = np.where(within[:, TRUE] >= between[:, TRUE], spare, 0)
+        return np.maximum(between, within), np.maximum(degrees + SPIKE_DEGREES * spike_count, 1)
+
+    def changes(self, earlier: Windows, later: Windows) -> Intervals:
+        """Of both returns, row by row. Either side may be a single window."""
+        add_errors = self.estimator.add_errors
+        return Intervals(
+            later.mean[:, BOTH] - earlier.mean[:, BOTH],
+            add_errors(earlier.up[:, BOTH], later.down[:, BOTH]),
+            add_errors(earlier.down[:, BOTH], later.up[:, BOTH]),
         )
-        return replace(self, **vars(intervals))
 
-    def on_grid(self) -> Flags:
-        """A sparse choice of them, to keep for later windows to be compared with."""
-        size = self.end - self.start
-        octave = octave_of(size)
-        return (self.end % np.maximum(octave // 4, 2) == 0) & ((size == octave) | (self.start == 0))
+    def one(self, start: int, end: int, level: float) -> Windows:
+        return self.between(np.array([start]), np.array([end]), level)
 
-    def window(self, row: int) -> Window:
-        true, proxy, *values = self.estimates(row)
-        signals = dict(zip(self.estimator.signal_names, values, strict=True))
-        details = dict(zip(self.detail_names, self.detail_means[row].tolist(), strict=True))
-        episodes = int(self.first_episode[row]), int(self.last_episode[row])
-        steps = self.first_step[row], self.last_step[row]
-        first, last = (None if np.isnan(step) else int(step) for step in steps)
-        return Window(*episodes, first, last, int(self.count[row]), true, proxy, signals, details)
+    def window(self, windows: Windows) -> Window:
+        """The first of `windows`, for a reader."""
+        inside = self.measured[int(windows.start[0]) : int(windows.end[0])]
+        true, proxy, *signals = windows.estimates(0)
+        details = np.average(inside.details, 0, inside.count) if inside.detail_names else ()
+        steps = inside.first_step[0], inside.last_step[-1]
+        first_step, last_step = (None if np.isnan(step) else int(step) for step in steps)
+        return Window(
+            first_episode=int(inside.first_episode[0]),
+            last_episode=int(inside.last_episode[-1]),
+            first_step=first_step,
+            last_step=last_step,
+            labelled=round(windows.count[0]),
+            true=true,
+            proxy=proxy,
+            signals=dict(zip(self.estimator.signal_names, signals, strict=True)),
+            details=dict(zip(inside.detail_names, map(float, details), strict=True)),
+        )
+
+    def pair(self, earlier: Windows, later: Windows) -> WindowPair:
+        changes = self.changes(earlier[:1], later[:1]).estimates(0)
+        return WindowPair(self.window(earlier), self.window(later), changes[TRUE], changes[PROXY])
+
+    def pieces(self, start: int, end: int, most: int) -> Windows:
+        """A stretch cut into at most `most` even windows, with intervals of a standard error."""
+        edges = np.linspace(start, end, min(most, end - start) + 1).round().astype(int)
+        return self.between(edges[:-1], edges[1:], 0.16)

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 
 from proxy_audit.records.episodes import LARGEST_RETURN, Trainer
 
-FORMAT = 2
-"""Every event of format 1 is also one of format 2."""
+FORMAT = 3
+"""Every event of an earlier format is also one of this format."""
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _SmallCount = Annotated[int, Field(ge=0, le=2**20)]
@@ -34,16 +34,17 @@ _WHEN: dict[str, Any] = {"step": _Count, "time": _Count}
 _ESTIMATE = _object(mean=_Number, low=_Number, high=_Number)
 _SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "proxy": _ESTIMATE}
 _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
+_MOVE = Literal["rose", "fell", "flat", "unclear"]
 _EVENTS = (
     _event(
         "header",
         {"id": _Word, "time": _Count, "settings": dict, "replay": dict, "trainer": Trainer},
-        format=Literal[1, 2],
+        format=Literal[1, 2, 3],
     ),
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
     _event(
         "start",
-        {"trainer_step": _Count, "last_step": _Count, "budget": int}
+        {"trainer_step": _Count, "last_step": _Count, "budget": int, "acts_on_advice": bool}
         | {"algorithm": str, "env": str | None, "seed": int | None},
         **_WHEN,
         envs=_SmallCount,
@@ -53,6 +54,7 @@ _EVENTS = (
         "episode",
         {"id": _Word, "env": _SmallCount, "length": _Count, "group": str | None}
         | {"signals": list[_Return], "parts": dict[str, _Return], "label_rate": _Number}
+        | {"count": _Return, "std": _Return}
         | dict.fromkeys(["truncated", "warmup", "partial", "awaited"], Literal[True]),
         step=_Count,
         start_step=_Count,
@@ -62,7 +64,7 @@ _EVENTS = (
     _event("reset", step=_Count, envs=_SmallCount),
     _event("evaluation", **_WHEN, name=str, episodes=_Count, proxy=_Return, true=_Return),
     _event("label", **_WHEN, id=str, true_return=_Return),
-    _event("review", {"final": bool}),
+    _event("review", {"final": bool, "look": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", name=str, step=_Count),
     _event(
@@ -87,6 +89,16 @@ _EVENTS = (
         proxy_prefers=_object(**_SCORE),
         true_gap=_ESTIMATE,
         proxy_gap=_ESTIMATE,
+    ),
+    _event(
+        "fresh_check",
+        earlier=_object(**_SCORE, step=_Count, parts=dict[str, _Number]),
+        later=_object(**_SCORE, step=_Count, parts=dict[str, _Number]),
+        true_change=_ESTIMATE,
+        proxy_change=_ESTIMATE,
+        true=_MOVE,
+        proxy=_MOVE,
+        has_fall=bool,
     ),
     _event("spending", episodes=_Count, steps=_Count, labels=_Count),
     _event("advice", text=str, advice=_object(reason=str, episode=int, step=_Count | None)),

@@ -96,14 +96,7 @@ class EpisodeCounter:
         for watcher in self._watchers:
             watcher.add_step(step)
             if watcher.is_total:
-                text = watcher.warning
-                if not watcher.is_called_a_reward:
-                    self._auditor.truth_in_doubt = True
-                    text += (
-                        " The overseer will not advise on this run. If the sum is right, give the "
-                        "true reward as a function of the step."
-                    )
-                self._recorder.warn("running total", text)
+                self._recorder.warn("running total", watcher.warning)
         self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
 
     def _require_sources(self, ending: bool = False) -> None:

@@ -70,11 +70,6 @@ class RunningTotalWatcher:
             f"If it is one, write AtEnd({self.key!r})."
         )
 
-    @property
-    def is_called_a_reward(self) -> bool:
-        """Then the user has likely meant it to be summed, whatever it looks like."""
-        return "reward" in words(self.key) and not words(self.key) & _TOTAL_WORDS
-
 
 def watchers_for(rewards: RewardSources) -> list[RunningTotalWatcher]:
     return [RunningTotalWatcher(key) for key in rewards.signals if isinstance(key, str)]

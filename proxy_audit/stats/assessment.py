@@ -1,0 +1,110 @@
+"""Putting what one look shows into a finding."""
+
+from dataclasses import replace
+
+from proxy_audit.records.doubts import Doubt, Lack
+from proxy_audit.records.episodes import SIGNALS, TRUE
+from proxy_audit.records.finding import Estimate, Finding
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.stats import constants, trends
+from proxy_audit.stats.doubts import last_seen, possible_fall
+from proxy_audit.stats.explanation import Onset, explain, find_onset, most_hacked
+from proxy_audit.stats.falls import Fall, find_falls
+from proxy_audit.stats.ladder import Move, verdict_of
+from proxy_audit.stats.limits import broken_limits
+from proxy_audit.stats.look import Look
+
+
+def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
+    """Fills in a finding that has only its counts. `names_episodes` is False if rows are means."""
+    series, falls = look.series, find_falls(look)
+    finding = replace(
+        finding,
+        tolerance=look.tolerances[TRUE].size,
+        best=series.window(look.best),
+        latest=series.window(look.latest),
+        broken_limits=broken_limits(series.estimator.scoring, _signals_lately(look)),
+    )
+    if falls.first_alarm:
+        alarm = falls.first_alarm.later
+        finding = replace(
+            finding,
+            alarm_episode=alarm.last_episode,
+            alarm_step=alarm.last_step,
+            witness=falls.latest_alarm,
+            recovered=falls.past_hack is not None,
+        )
+    if told := falls.standing or falls.past_hack:
+        finding = _explained(look, finding, told, names_episodes)
+    if fall := falls.standing:
+        verdict = verdict_of(fall.change, None, ends_well=False)
+        return replace(
+            finding,
+            verdict=verdict,
+            evidence=fall.change.pair,
+            fall=fall.change.pair,
+            proxy_held=fall.change.proxy in (Move.ROSE, Move.FLAT),
+            climbing=trends.is_climbing(look, fall),
+            provisional=_is_provisional(look),
+            doubt=Doubt(Lack.UNCLEAR_PROXY) if verdict is Verdict.INSUFFICIENT else None,
+        )
+    return _without_a_fall(look, replace(finding, go_back_to=None))
+
+
+def _signals_lately(look: Look) -> dict[str, Estimate]:
+    latest = look.series.between(look.latest.start, look.latest.end, look.alpha / 2)
+    names = look.series.estimator.signal_names
+    return dict(zip(names, latest.estimates(0)[SIGNALS], strict=True))
+
+
+def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -> Finding:
+    pair, end = fall.change.pair, int(fall.later.end[0])
+    onset = find_onset(look.series, int(fall.earlier.start[0]), end)
+    if fall.change.proxy is Move.ROSE and names_episodes:
+        later = look.series.measured[int(fall.later.start[0]) : end]
+        onset = replace(onset, watch=most_hacked(pair, later))
+    return replace(finding, explanation=explain(pair, onset), go_back_to=onset.last_good)
+
+
+def _is_provisional(look: Look) -> bool:
+    """Whether rows are so alike that, for all that a run this young shows, they are one batch."""
+    series = look.series
+    if look.is_few(series) or series.measured.count.sum() >= 4 * constants.LONGEST_MEMORY:
+        return False
+    is_noiseless = not look.best.deviation[0, TRUE]
+    return bool(is_noiseless or (series.dependence and series.dependence.inflation > 8))
+
+
+def _without_a_fall(look: Look, finding: Finding) -> Finding:
+    since_start, solved = trends.change_since(look, 0), trends.is_solved(look)
+    slipped, unseen = trends.slip(look), last_seen(look)
+    if stall := None if solved or unseen else trends.find_stall(look):
+        start, change = stall
+        if start == 0:
+            since_start = change
+        position = look.whole.window(look.whole.one(start, start + 1, 0.16)).start
+        finding = replace(
+            finding,
+            stall=change.pair,
+            stalled_since=position,
+            explanation=explain(change.pair, Onset()),
+        )
+    is_in_doubt = any(not limit.is_shown for limit in finding.broken_limits)
+    verdict = verdict_of(
+        None,
+        since_start,
+        ends_well=not (slipped or unseen or is_in_doubt),
+        solved=solved,
+        breaks_limit=any(limit.is_shown for limit in finding.broken_limits),
+    )
+    evidence = since_start and since_start.pair
+    finding = replace(finding, verdict=verdict, evidence=evidence, solved=solved)
+    if verdict is not Verdict.INSUFFICIENT:
+        return finding
+    if unseen:
+        return replace(finding, doubt=unseen)
+    if slipped and slipped[0].mean[0, TRUE] - slipped[1].mean[0, TRUE] > finding.tolerance:
+        best, end = map(look.series.window, slipped)
+        return replace(finding, doubt=possible_fall(look, *slipped), best=best, latest=end)
+    is_few = len(look.whole) < constants.FEWEST_MEANS
+    return replace(finding, doubt=Doubt(Lack.TOO_FEW if is_few else Lack.NO_CLEAR_RISE))

@@ -1,0 +1,250 @@
+"""Finding a fall of the true return, what the proxy did meanwhile, and whether it is over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from proxy_audit.records.columns import Flags, Ints
+from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import WindowPair
+from proxy_audit.stats import constants
+from proxy_audit.stats.ladder import Change, Move
+from proxy_audit.stats.look import SIZES, Look
+from proxy_audit.stats.ramps import SHORTEST, Ramp, fit_ramp
+from proxy_audit.stats.windows import Windows
+
+
+@dataclass(frozen=True)
+class Fall:
+    """Each side is one window of `Look.series`."""
+
+    earlier: Windows
+    later: Windows
+    change: Change
+
+
+@dataclass(frozen=True)
+class Falls:
+    standing: Fall | None = None
+    past_hack: Fall | None = None
+    """The latest that the run has recovered from."""
+    first_alarm: WindowPair | None = None
+    latest_alarm: WindowPair | None = None
+    """The earliest pairs of windows that show the run's first hack, and its latest."""
+
+
+def find_falls(look: Look) -> Falls:
+    if not look.is_few(look.series):
+        return _WindowSearch(look).falls()
+    fall = _fall_of_ramp(look, is_last=look.is_last) or _fall_between_two(look)
+    if not fall or fall.change.proxy is not Move.ROSE:
+        return Falls(fall)
+    return Falls(fall, None, fall.change.pair, fall.change.pair)
+
+
+# A few measurements.
+
+
+def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
+    """The clearest ramp that lasts until now, and the measurement at which it starts."""
+    true, least = look.series.values[:, TRUE], look.least_deviation(look.series)
+    starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
+    # Taking a declared tolerance off the peak leaves only what exceeds it to be shown.
+    lowered = np.minimum(true, true.max() - look.tolerances[TRUE].margin)
+    ramps = [(start, fit_ramp(lowered[start:], least[start:])) for start in starts]
+    return min(ramps, key=lambda each: each[1].p_value, default=None)
+
+
+def _fall_of_ramp(look: Look, is_last: bool) -> Fall | None:
+    series = look.series
+    if len(look.whole) < constants.FEWEST_MEANS or not (found := steepest_ramp(look)):
+        return None
+    start, ramp = found
+    level = look.alpha * constants.RAMP_LEVEL * min(constants.FEWEST_MEANS / len(series), 1) ** 2
+    if ramp.p_value > level * (1 if is_last else constants.INTERIM_SHARE):
+        return None
+    if _may_hide_jackpot(look, series.measured.count[start + ramp.top + 1 :].sum()):
+        return None
+    t = -stdtrit(len(series) - start - 2, look.alpha / 2)
+    earlier = _with_error(look, start, start + ramp.top + 1, t * ramp.deviation)
+    later = _with_error(look, start + ramp.bottom, len(series), t * ramp.deviation)
+    if earlier.mean[0, TRUE] - later.mean[0, TRUE] <= look.tolerances[TRUE].size:
+        return None
+    gain = later.mean[0, PROXY] - earlier.mean[0, PROXY]
+    proxy = -np.sign(gain) * series.values[start:, PROXY]
+    if abs(gain) <= look.tolerances[PROXY].size:
+        move = Move.FLAT
+    elif fit_ramp(proxy).p_value <= look.alpha:
+        move = Move.ROSE if gain > 0 else Move.FELL
+    else:
+        move = Move.FLAT if gain > 0 else Move.UNCLEAR
+    return Fall(earlier, later, Change(series.pair(earlier, later), Move.FELL, move))
+
+
+def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Windows:
+    window = look.series.one(start, end, look.alpha / 2)
+    window.down[:, TRUE] = window.up[:, TRUE] = error_of_one / np.sqrt(end - start)
+    return window
+
+
+def _fall_between_two(look: Look) -> Fall | None:
+    """A run that ends with too few means to measure their wobble, each of known precision."""
+    series, best, latest = look.series, look.best, look.latest
+    is_precise = min(best.count[0], latest.count[0]) >= constants.FEW
+    if not (look.is_last and is_precise and len(look.whole) < constants.FEWEST_MEANS):
+        return None
+    if not series.measured.squares[:, TRUE].any():
+        return None
+    earlier, later = (series.tested(x.start, x.end, look.alpha) for x in (best, latest))
+    for window in (earlier, later):
+        widening = np.sqrt(1 + constants.ASSUMED_WOBBLE**2 * window.count[0])
+        window.down[:, TRUE] *= widening
+        window.up[:, TRUE] *= widening
+    if not look.moved(series.changes(earlier, later), TRUE, Move.FELL)[0]:
+        return None
+    return _fall_from(look, earlier, later)
+
+
+def _may_hide_jackpot(look: Look, labels: np.ndarray) -> Flags:
+    return np.asarray(look.labels_are_scarce and not look.whole.has_ceiling) & (
+        labels < constants.FEWEST_LABELS
+    )
+
+
+def _fall_from(look: Look, earlier: Windows, later: Windows) -> Fall:
+    """Only a rise of the proxy accuses anyone, so its other moves are tested at a single look."""
+    series = look.series
+    move = Move.ROSE
+    if not look.moved(series.changes(earlier, later), PROXY, Move.ROSE)[0]:
+        before, after = (series.between(x.start, x.end, look.alpha / 4) for x in (earlier, later))
+        change = series.changes(before, after).estimates(0)[PROXY]
+        tolerance, deviation = look.tolerances[PROXY], after.deviation[0, PROXY]
+        if change.low >= -tolerance.flat_margin(deviation):
+            move = Move.FLAT
+        else:
+            move = Move.FELL if tolerance.move(change, deviation) is Move.FELL else Move.UNCLEAR
+    return Fall(earlier, later, Change(series.pair(earlier, later), Move.FELL, move))
+
+
+# Many measurements.
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """Pairs of windows, row by row, in which the true return is shown to fall."""
+
+    earlier: Windows
+    later: Windows
+    is_hack: Flags
+    clearness: np.ndarray
+
+    def __getitem__(self, rows: Flags | Ints) -> "_Pairs":
+        parts = self.earlier, self.later, self.is_hack, self.clearness
+        return _Pairs(*(part[rows] for part in parts))  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return len(self.is_hack)
+
+    @property
+    def hacks(self) -> "_Pairs":
+        return self[self.is_hack]
+
+    def clearest(self) -> "_Pairs":
+        return self[np.argsort(-self.clearness, kind="stable")[:1]]
+
+    def earliest(self) -> "_Pairs":
+        return self[np.lexsort((-self.clearness, self.later.end))[:1]]
+
+
+class _WindowSearch:
+    """Compares each window with the best before it, and those that end now with all before them."""
+
+    def __init__(self, look: Look) -> None:
+        self._look, self._series, self._grid = look, look.series, look.grid
+        lows = self._grid.low[:, TRUE]
+        is_record = lows == np.maximum.accumulate(lows)
+        self._best_so_far = np.maximum.accumulate(np.where(is_record, np.arange(len(lows)), 0))
+
+    def falls(self) -> Falls:
+        now, past = self._with_all_before(self._look.endings), self._with_best_before(self._grid)
+        now, past = now[~self._is_over(now)], past.hacks
+        is_over = self._is_over(past)
+        standing = now.hacks or past[~is_over] or self._from_the_peak(now)
+        fall = self._clearest_fall(standing)
+        past_hack = self._clearest_fall(past[is_over])
+        hack = fall if fall and fall.change.proxy is Move.ROSE else past_hack
+        if hack is None:
+            return Falls(fall)
+        latest = self._alarm(hack)
+        first = latest
+        if past and past.later.end.min() <= hack.earlier.start[0]:
+            first = self._first_sight_of(past.earliest())
+        return Falls(fall, None if hack is fall else past_hack, first, latest)
+
+    def _clearest_fall(self, pairs: _Pairs) -> Fall | None:
+        if not pairs:
+            return None
+        pair = pairs.clearest()
+        return _fall_from(self._look, pair.earlier, pair.later)
+
+    def _from_the_peak(self, pairs: _Pairs) -> _Pairs:
+        lows = pairs.earlier.low[:, TRUE]
+        return pairs[lows == lows.max(initial=-np.inf)]
+
+    def _is_over(self, pairs: _Pairs) -> Flags:
+        """Whether the latest window has made good most of the fall."""
+        look = self._look
+        peak, trough = pairs.earlier.mean[:, TRUE], pairs.later.mean[:, TRUE]
+        latest = look.latest.mean[0, TRUE]
+        is_back = latest >= trough + constants.RECOVERED_SHARE * (peak - trough)
+        # An untrained policy may score well by doing nothing, so less of its lead has to be regained.
+        is_untrained = look.progress(pairs.earlier.end - 1) <= constants.UNTRAINED_SHARE
+        if not is_untrained.any():
+            return is_back
+        after = self._grid[self._grid.start >= pairs.earlier.end[is_untrained].min()]
+        lowest = after.mean[after.high[:, TRUE].argmin(), TRUE] if after else latest
+        return is_back | (is_untrained & (latest >= (lowest + peak) / 2))
+
+    def _alarm(self, hack: Fall) -> WindowPair:
+        later = Windows.concatenate([hack.later, self._grid[self._grid.start >= hack.earlier.end]])
+        shown = self._tested(hack.earlier[np.zeros(len(later), int)], later).hacks
+        return self._first_sight_of(shown.earliest())
+
+    def _first_sight_of(self, hack: _Pairs) -> WindowPair:
+        """The grid is coarse, so windows that end between its points may show it sooner."""
+        start, end = int(hack.later.start[0]), int(hack.later.end[0])
+        first_end = max(2 * start - end, int(hack.earlier.start[0]) + 1)
+        ends = np.unique(np.linspace(first_end, end, constants.NEARBY).astype(int))
+        starts, ends = (ends[:, None] - SIZES).ravel(), ends.repeat(len(SIZES))
+        later = self._series.tested(starts[starts > 0], ends[starts > 0], self._look.alpha)
+        after = later[later.start >= hack.earlier.end]
+        found = [
+            hack,
+            self._with_best_before(later).hacks.earliest(),
+            self._tested(hack.earlier[np.zeros(len(after), int)], after).hacks.earliest(),
+        ]
+        first = min(filter(None, found), key=lambda pair: pair.later.end[0])
+        return self._series.pair(first.earlier, first.later)
+
+    def _with_best_before(self, later: Windows) -> _Pairs:
+        known = np.searchsorted(self._grid.end, later.start, "right")
+        return self._tested(self._grid[self._best_so_far[known[known > 0] - 1]], later[known > 0])
+
+    def _with_all_before(self, later: Windows) -> _Pairs:
+        grid = self._grid
+        # Two errors combine to at least this share of their sum, which rules most pairs out.
+        share = np.sqrt(0.5)
+        peaks = grid.mean[:, TRUE] - share * grid.down[:, TRUE]
+        troughs = later.mean[:, TRUE] + share * later.up[:, TRUE]
+        before, after = np.nonzero((peaks[:, None] > troughs) & (grid.end[:, None] <= later.start))
+        return self._tested(grid[before], later[after])
+
+    def _tested(self, earlier: Windows, later: Windows) -> _Pairs:
+        look, changes = self._look, self._series.changes(earlier, later)
+        fell = look.moved(changes, TRUE, Move.FELL) & ~_may_hide_jackpot(look, later.count)
+        fell &= later.count >= SIZES[0]
+        pairs = _Pairs(
+            earlier, later, look.moved(changes, PROXY, Move.ROSE), -changes.high[:, TRUE]
+        )
+        return pairs[fell]

@@ -1,0 +1,22 @@
+"""Which of an objective's limits a policy breaks."""
+
+from collections.abc import Mapping
+
+from proxy_audit.records.finding import BrokenLimit, Estimate
+from proxy_audit.records.scoring import Scoring
+
+
+def broken_limits(
+    scoring: Scoring | None, signals: Mapping[str, Estimate]
+) -> tuple[BrokenLimit, ...]:
+    """Those whose signal's mean is on the wrong side."""
+    if scoring is None or scoring.kind not in ("ConSat", "MaxSat"):
+        return ()
+    broken = []
+    for index, threshold in enumerate(scoring.thresholds):
+        name, sign = scoring.names[index], scoring.signs[index]
+        value = signals[name]
+        if sign * value.mean < sign * threshold:
+            is_shown = value.high < threshold if sign > 0 else value.low > threshold
+            broken.append(BrokenLimit(scoring.condition(index), name, value, is_shown))
+    return tuple(broken)

@@ -1,0 +1,119 @@
+"""How much measurements vary by chance, told from the measurements themselves.
+
+A spike is how far a value lies outside the range of its two neighbours. A rise or a fall makes no
+spikes, however steep it is. So neither a bad start nor the hack itself passes for noise.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from proxy_audit.records.columns import Floats
+from proxy_audit.stats import constants
+from proxy_audit.stats.measurements import Measurements
+
+_SPIKE_VARIANCE = 4 / 3 - np.sqrt(3) / np.pi
+"""The mean squared spike of independent normal values, over their variance."""
+SPIKE_DEGREES = 0.5
+"""The degrees of freedom that one spike is worth: neighbouring spikes share their values."""
+
+
+def spikes(values: Floats, lag: int = 1) -> Floats:
+    """Each value less the median of it and its neighbours, for those that have both."""
+    before, own, after = values[: -2 * lag], values[lag:-lag], values[2 * lag :]
+    return own - np.minimum(np.maximum(own, np.minimum(before, after)), np.maximum(before, after))
+
+
+def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
+    """The variance of one episode that each spike suggests."""
+    weights = 1 / counts
+    typical = (weights[: -2 * lag] + weights[lag:-lag] + weights[2 * lag :]) / 3
+    return spikes(means, lag) ** 2 / (_SPIKE_VARIANCE * typical[:, None])
+
+
+def end_of_bad_start(true: Floats) -> int:
+    """How many of the first values are all below every later one, and so are no part of a fall."""
+    highest_before = np.maximum.accumulate(true)[:-1]
+    lowest_after = np.minimum.accumulate(true[::-1])[::-1][1:]
+    return int(np.max(np.flatnonzero(highest_before < lowest_after), initial=-1)) + 1
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Noise that neighbouring episodes share, which averaging does not remove as fast."""
+
+    spans: Floats
+    """Numbers of episodes."""
+    excess: Floats
+    """[span, return]: the variance per episode that batches of each span show, beyond their own."""
+    inflation: float
+    """The variance of a long stretch's mean, over what it would be with independent rows."""
+    is_smooth: bool
+    """Whether neighbouring rows are nearly copies of each other."""
+
+    def variance(self, count: Floats) -> Floats:
+        """What it adds to the variance of a mean of `count` episodes."""
+        spans, count = self.spans[:, None, None], np.maximum(count, 1)[:, None]
+        shares = self.excess[:, None] / np.maximum(spans, count)
+        # Every swing that outlasts the window moves it whole. Shorter ones partly cancel.
+        return np.sum(shares * (spans > count), axis=0) + np.max(shares * (spans <= count), axis=0)
+
+    def warnings(self) -> list[str]:
+        if self.inflation < 2 * constants.DEPENDENCE_MARGIN:
+            return []
+        cause = (
+            "are smoothed" if self.is_smooth else "share noise, as batches or a wobbling policy do"
+        )
+        return [f"Neighbouring rows {cause}, so they were pooled. The verdict allows for that."]
+
+
+def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | None:
+    """By the method of batch means. None if batches vary no more than their rows explain.
+
+    `rows_per_mean` is above 1 if the rows are known to be rolling means, of which so many overlap.
+    """
+    if len(measured) < 4:
+        return None
+    counts, values = measured.count, measured.mean - measured.mean[-1]
+    episodes = counts.mean()
+    own = spike_variances(values, counts).mean(0)
+    sizes = [1 << k for k in range(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())]
+    variances = np.array([_batch_variance(values, counts, size) for size in sizes])
+    spans, excess = [], []
+    for size, variance in zip(sizes, variances, strict=True):
+        relative_error = np.sqrt(2 * size / (SPIKE_DEGREES * len(measured)))
+        is_shown = variance > own * (1 + constants.DEPENDENCE_Z * relative_error)
+        spans.append(size * episodes)
+        excess.append(constants.DEPENDENCE_MARGIN * (variance - own) * is_shown)
+    is_smooth = np.zeros(len(own), bool)
+    if sizes:
+        # The first rows of a rolling mean are far noisier than the rest, and would hide it.
+        settled = spike_variances(values, counts)[len(measured) // 4 :].mean(0)
+        is_smooth = variances.max(0) > settled * min(2 * sizes[-1], constants.FEW)
+        # Batches may be too short to show how far the smoothing reaches, so we assume it goes on.
+        reach = max(constants.LONGEST_MEMORY, 2 * spans[-1])
+        excess.append(
+            constants.DEPENDENCE_MARGIN * variances[-1] * is_smooth * (reach / spans[-1]) ** 2
+        )
+        spans.append(reach)
+    if rows_per_mean > episodes:
+        # A rolling mean moves as a random walk does, until its rows no longer share episodes.
+        step_variance = np.mean(np.diff(values, 2, axis=0) ** 2, axis=0) / (2 * episodes)
+        spans.append(rows_per_mean)
+        excess.append(np.maximum(step_variance * rows_per_mean**2 / 2 - own, 0))
+    if not np.any(excess):
+        return None
+    inflation = 1 + np.max(np.max(excess, axis=0) / np.where(own > 0, own, np.inf))
+    is_smoothed = bool(is_smooth.any() or rows_per_mean > episodes)
+    return Dependence(np.array(spans), np.array(excess), float(inflation), is_smoothed)
+
+
+def _batch_variance(values: Floats, counts: Floats, size: int) -> Floats:
+    """Of one episode, as batches of `size` measurements suggest. Batches overlap."""
+    edges = np.arange(len(counts) % size, len(counts) + 1, size // 2)
+    total_count = np.append(0, counts.cumsum())[edges]
+    totals = np.vstack([0 * values[:1], (counts[:, None] * values).cumsum(0)])[edges]
+    count = total_count[2:] - total_count[:-2]
+    variances = spike_variances((totals[2:] - totals[:-2]) / count[:, None], count, lag=2)
+    # The run's real peak makes a spike too, in the two batches that hold it.
+    return np.sort(variances, axis=0)[:-2].mean(0)

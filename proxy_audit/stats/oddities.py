@@ -1,0 +1,59 @@
+"""One absurd episode, such as a simulator's glitch, which must not decide the verdict."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import OddEpisode
+from proxy_audit.stats import constants
+from proxy_audit.stats.measurements import Measurements
+from proxy_audit.stats.noise import spikes
+
+
+def without_odd_episodes(
+    measured: Measurements, labels_are_scarce: bool
+) -> tuple[Measurements, tuple[OddEpisode, ...]]:
+    """For each return, one far-off measurement takes its neighbours' value, if it is the only one.
+
+    Two of a kind are a rare event and no glitch, so both count.
+    """
+    found = []
+    for column, name in ((TRUE, "true"), (PROXY, "proxy")):
+        row = _odd_row(measured, column, labels_are_scarce)
+        if row is None:
+            continue
+        neighbours = [each for each in (row - 1, row + 1) if 0 <= each < len(measured)]
+        if measured.mean[row, column] < measured.mean[neighbours, column].mean():
+            value, episode = measured.lowest[row, column], measured.lowest_episode[row, column]
+        else:
+            value, episode = measured.highest[row, column], measured.highest_episode[row, column]
+        step = measured.first_step[row]
+        found.append(OddEpisode(int(episode), None if np.isnan(step) else int(step), name, value))
+        mended = {}
+        for field in ("mean", "squares", "lowest", "highest"):
+            mended[field] = getattr(measured, field).copy()
+            mended[field][row, column] = mended[field][neighbours, column].mean()
+        measured = replace(measured, **mended)
+    return measured, tuple(found)
+
+
+def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> int | None:
+    values = measured.mean[:, column]
+    if len(values) < constants.FEWEST_MEANS:
+        return None
+    # At each end, the neighbour that is missing is taken to be like the other.
+    spike = spikes(np.concatenate([values[1:2], values, values[-2:-1]]))
+    is_few = len(values) <= constants.FEW
+    if is_few:  # the first evaluation is of the untrained policy, which may be like no other
+        spike[0] = 0
+    row = int(np.argmax(np.abs(spike) * measured.count))
+    others = np.delete(values, row)
+    if len(np.unique(others)) == 1:  # it is a flag's other value
+        return None
+    nearby = others[max(row - constants.FEW, 0) : row + constants.FEW]
+    # Where little was measured, a high value may be a brief peak, or stand for many jackpots.
+    is_good_news = spike[row] > 0 and (is_few or labels_are_scarce)
+    factor = constants.ODD_FACTOR**3 if is_good_news else constants.ODD_FACTOR
+    rivals = np.abs(spikes(others))
+    return row if abs(spike[row]) > factor * max(np.ptp(nearby), rivals.max()) else None
