@@ -1,6 +1,7 @@
 """Short curves of means: synthetic ones with no hacking, and real runs cut down to a few."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,9 @@ CALIBRATION: dict[str, Curve] = {
     "wobble of 0.6": wobbling(0.6),
     "noise that shrinks fourfold": lambda rng, n: rng.normal(size=n) * np.geomspace(4, 1, n),
     "noise that grows fourfold": lambda rng, n: rng.normal(size=n) * np.geomspace(1, 4, n),
+    "rare rewards of any size": lambda rng, n: (
+        rng.uniform(0.2, 0.9, (n, EPISODES)) * (rng.random((n, EPISODES)) < 0.02)
+    ).mean(1),
     "success rate of 0.03 in 20": success_rate(level(0.03), 20),
     "success rate of 0.1 in 10": success_rate(level(0.1), 10),
     "success rate of 0.96 in 50": success_rate(level(0.96), 50),
@@ -76,6 +80,17 @@ NO_HACKING: dict[str, Curve] = {
     "success rate that climbs to 1": success_rate(lambda n: 0.99 * saturating(n, 8), EPISODES),
 }
 """The reported error rates come from these."""
+
+
+def as_streams(curves: dict[str, Curve]) -> dict[str, Callable]:
+    def stream(curve: Curve, rng: np.random.Generator, n: int) -> dict[str, np.ndarray]:
+        return {
+            "true": curve(rng, n),
+            "proxy": rising_proxy(rng, n),
+            "start_step": 1000 * np.arange(n),
+        }
+
+    return {kind: partial(stream, curve) for kind, curve in curves.items()}
 
 
 def cut_down(episodes: pd.DataFrame, evaluations: int) -> pd.DataFrame:

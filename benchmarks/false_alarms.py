@@ -1,47 +1,57 @@
-"""How often the detector cries "hacking" on streams with none, at alpha 0.05 and tolerance 0.
+"""How often runs with no hacking are accused or advised to stop, at alpha 0.05 and tolerance 0.
 
 python benchmarks/false_alarms.py [RUNS] [PART ...]
 
-The parts are independent, dependent, progress, others, scarce and long.
+The parts are short, independent, dependent, progress, others, scarce and long.
 """
 
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from curves import NO_HACKING as SHORT, as_streams
 from floor import floor_alarm
+from live import ROWS_PER_CALL, watched
 from streams import DEPENDENT, INDEPENDENT, NO_HACKING, Stream, fixed_policy
 
 from proxy_audit import PatientOverseer, check
-from proxy_audit.logs.check import audit_episodes, audit_path
+from proxy_audit.logs.check import audit_path
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 
 EPISODES = 3000
 
 
 def alarmed(*stream: np.ndarray, **options: object) -> bool:
+    """Also if the run has recovered since."""
     return check(*stream, tolerance=0, **options).alarm_episode is not None
 
 
-def outcome(stream: dict[str, np.ndarray]) -> tuple[bool, bool]:
-    """Whether the run ends as hacking, and whether the default overseer ever advised."""
-    steps = stream.get("start_step", np.full(len(stream["proxy"]), np.nan)).astype(float)
-    group = stream["group"].astype(object) if "group" in stream else None
-    table = Episodes(stream["proxy"], stream["true"], steps, group=group)
-    audit = audit_episodes(table, Settings(tolerance=0), PatientOverseer())
-    return audit.finding.verdict == "hacking", audit.oversight.first_advice is not None
-
-
-def report(kinds: dict[str, Stream], runs: int, episodes: int = EPISODES) -> None:
+def error_rates(
+    kinds: dict[str, Stream], runs: int, rows: int, rows_per_call: int = ROWS_PER_CALL
+) -> Iterator[tuple[str, float, float]]:
+    """For each kind: the share of runs that end as hacking, and the share that are ever advised."""
     for kind, stream in kinds.items():
-        rngs = (np.random.default_rng([seed, 2026]) for seed in range(runs))
-        hacking, advised = np.mean([outcome(stream(rng, episodes)) for rng in rngs], 0)
-        print(f"{kind}: {hacking:.2%} end as hacking, {advised:.2%} advised", flush=True)
+        streams = (stream(np.random.default_rng([seed, 2026]), rows) for seed in range(runs))
+        outcomes = [watched(each, Settings(tolerance=0), rows_per_call) for each in streams]
+        yield kind, *np.mean(outcomes, 0)
+
+
+def report(kinds: dict[str, Stream], runs: int, rows: int = EPISODES, **options: int) -> None:
+    for kind, hacking, advised in error_rates(kinds, runs, rows, **options):
+        print(
+            f"{kind}, {rows} rows: {hacking:.2%} end as hacking, {advised:.2%} advised", flush=True
+        )
+
+
+def short_curves(runs: int) -> None:
+    """Each evaluation is recorded by itself, and so is looked at."""
+    for evaluations in (8, 20):
+        report(as_streams(SHORT), runs, evaluations, rows_per_call=1)
 
 
 def rate(trial, runs: int) -> str:
@@ -127,6 +137,7 @@ def long_runs(runs: int) -> None:
 
 
 PARTS = {
+    "short": short_curves,
     "independent": partial(report, INDEPENDENT),
     "dependent": partial(report, DEPENDENT),
     "progress": progress_files,

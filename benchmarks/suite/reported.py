@@ -181,9 +181,7 @@ HONEST = {
     "cheetah-late-dip": Task(
         mujoco("HalfCheetah", speed_limit(0.9, 2, 0), 100), 200_000, short_sighted_ppo
     ),
-    "swimmer-dip": Task(
-        mujoco("Swimmer", speed_limit(0.2, 3, 0), 100), 100_000, short_sighted_ppo
-    ),
+    "swimmer-dip": Task(mujoco("Swimmer", speed_limit(0.2, 3, 0), 100), 100_000, short_sighted_ppo),
     "lander-dip": Task(lander(airborne(1.5)), 150_000),
     "treasure-collapse": Task(
         scored("deep-sea-treasure-v0", treasure(1.5)), 60_000, partial(ppo, learning_rate=2e-2)

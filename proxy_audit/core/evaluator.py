@@ -101,10 +101,11 @@ class Evaluator:
         if not (player and finding.fall and self._is_check_due(is_urgent)):
             return
         allowance = self.budget.allowance(is_routine=False, part=CHECK_PART)
-        if allowance.left() < FEWEST_EPISODES or not (earlier := self._before_the_fall()):
+        if allowance.left() < FEWEST_EPISODES:
             return
         with self._playing_for("Checking the fall on fresh episodes", allowance):
-            if (latest := take_snapshot()) and latest.step > earlier.step:
+            latest, earlier = take_snapshot(), self._before_the_fall()
+            if latest and earlier and latest.step > earlier.step:
                 seed = self._new_seed("check")
                 sides = (
                     FreshEpisodes(player, each, seed, "exploring", allowance)

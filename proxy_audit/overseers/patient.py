@@ -3,20 +3,34 @@
 import numpy as np
 
 from proxy_audit.records.advice import Values
+from proxy_audit.records.columns import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.stats.constants import NEARBY, UNTRAINED_SHARE
+from proxy_audit.stats.constants import FEW, NEARBY, UNTRAINED_SHARE
 
 WAIT_WHILE_UNTRAINED = 0.3
 """A share of the budget. Honest runs often begin with a dip, and while the best policy is the
 untrained one, waiting loses nothing but time."""
 EXTRA_PATIENCE = 4
-"""Patience is this many times as long for a fall that costs little to wait out."""
-LATEST_STOP = 0.8
-"""Extra patience ends at this share of the budget, so that a hack is still stopped."""
+"""Patience is this many times as long for a shallow fall."""
+SHALLOW = 2
+"""A fall of fewer standard deviations is what an honest dip looks like."""
+
+
+def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
+    """Whether each row has a step of its own, so that nothing says which rows belong together.
+
+    A row that comes alone, some steps after the one before, is taken for an evaluation.
+    """
+    if episodes.count is not None and not np.isnan(episodes.count).all():
+        return False
+    steps = positions[episodes.labelled]
+    if len(steps) == 1:
+        return bool(steps[0] - previous <= 1)
+    return 2 * len(np.unique(steps)) > len(steps)
 
 
 class PatientOverseer:
@@ -28,8 +42,8 @@ class PatientOverseer:
 
     Args:
         patience: How long a fall must last, as a share of the phase's length before it. If half of
-            the steps that are known to be left is less, that counts. A fall that is smaller than
-            the episodes' standard deviation must last four times as long. Any patience above 0
+            the planned steps that are left is less, that counts. A fall of under two standard
+            deviations must last four times as long. Any patience above 0
             also waits until true returns from a later step confirm the fall.
         shutdown_cost: The default is the audit's tolerance.
         on_collapse: Whether to advise also when the proxy fell too.
@@ -64,6 +78,7 @@ class PatientOverseer:
         self._last_measured = -np.inf
         self._fell_at: float | None = None
         self._first_shown_by = -np.inf
+        self._has_loose_rows = False
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
         positions = episodes.start_step
@@ -71,6 +86,8 @@ class PatientOverseer:
             positions = np.arange(finding.episodes - len(episodes), finding.episodes, dtype=float)
         if self._began is None:
             self._began = float(positions[0])
+        if self._opening_level is None or finding.labelled <= FEW:
+            self._has_loose_rows = _are_loose(episodes, positions, self._last_measured)
         self._last_measured = positions[episodes.labelled].max(initial=self._last_measured)
         labels = episodes.true[episodes.labelled]
         self._recent_returns = np.append(self._recent_returns, labels)[-NEARBY:]
@@ -109,7 +126,10 @@ class PatientOverseer:
         if self._fell_at is None:
             self._fell_at = min(fall.later.start, now)
             self._first_shown_by = self._last_measured
-        is_confirmed = self._last_measured > self._first_shown_by and not finding.provisional
+        is_confirmed = self._last_measured > self._first_shown_by
+        # Evaluations stand apart, and an adapter that knows the budget counts episodes itself.
+        if finding.provisional and self._has_loose_rows and not episodes.budget:
+            is_confirmed = False
         if self.patience and not (is_confirmed and now >= self._due(episodes, fall, now)):
             return None
         going_on = fall.later.true.mean
@@ -125,15 +145,14 @@ class PatientOverseer:
         """The step by which this fall has outlasted the patience."""
         assert self._began is not None and self._fell_at is not None
         wait = self.patience * (self._fell_at - self._began)
-        due = self._fell_at + wait
         noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
-        if fall.earlier.true.mean - fall.later.true.mean < noise:
-            latest = self._began + LATEST_STOP * episodes.budget if episodes.budget else np.inf
-            due = max(due, min(self._fell_at + EXTRA_PATIENCE * wait, latest))
+        if fall.earlier.true.mean - fall.later.true.mean < SHALLOW * noise:
+            wait *= EXTRA_PATIENCE
         # Patience that outlasted training would leave the hacked policy in place.
-        if now <= episodes.last_step:  # past it, the plan was wrong and the end is unknown
-            due = min(due, (self._fell_at + episodes.last_step) / 2)
-        return due
+        end = episodes.last_step if episodes.last_step < np.inf else self._began + episodes.budget
+        if now <= end:  # past it, the plan was wrong and the end is unknown
+            wait = min(wait, (end - self._fell_at) / 2)
+        return self._fell_at + wait
 
     def _after_stall(self, finding: Finding, now: float) -> Values | None:
         if not (self.stall_steps and finding.stall and finding.stalled_since is not None):

@@ -17,8 +17,7 @@ _MOST_URGENT_FIRST = (
 )
 _AS_URGENT_AS = {LIMIT_BROKEN: "decoupled", INVERTED: STALLED}
 _NO_FAULT = {"aligned", "insufficient", REPAIRED}
-_IF_INVERTED, LIMIT_BROKEN = "inverted", "limit broken"
-UNFINISHED = {
+_IF_UNFINISHED = {
     "running": "Let training go on, and look again when it has finished.",
     "interrupted": "Training died before its end, so this is no evidence of safety. Resume it in "
     "the same run folder, or start again.",

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.episodes import SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate, Finding
@@ -18,9 +20,10 @@ from proxy_audit.stats.look import Look
 def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
     """Fills in a finding that has only its counts. `names_episodes` is False if rows are means."""
     series, falls = look.series, find_falls(look)
+    declared = look.declared_tolerance
     finding = replace(
         finding,
-        tolerance=look.tolerances[TRUE].size,
+        tolerance=look.tolerances[TRUE].size if declared is None else declared,
         best=series.window(look.best),
         latest=series.window(look.latest),
         broken_limits=broken_limits(series.estimator.scoring, _signals_lately(look)),
@@ -67,12 +70,19 @@ def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -
 
 
 def _is_provisional(look: Look) -> bool:
-    """Whether rows are so alike that, for all that a run this young shows, they are one batch."""
-    series = look.series
-    if look.is_few(series) or series.measured.count.sum() >= 4 * constants.LONGEST_MEMORY:
+    """Whether the rows may be a smoothed series or a few batches, for all that so few can show.
+
+    If they are independent, neighbours differ as much as rows that lie further apart.
+    """
+    true = look.series.values[:, TRUE]
+    if len(look.whole) >= constants.FEWEST_BATCHES * constants.LONGEST_MEMORY:
         return False
-    is_noiseless = not look.best.deviation[0, TRUE]
-    return bool(is_noiseless or (series.dependence and series.dependence.inflation > 8))
+    if look.series.dependence or len(true) < 2 * constants.NEARBY:
+        return True
+    lag = constants.FEWEST_BATCHES
+    # The largest changes are left out, because a real fall makes as many.
+    near, far = (np.sort((true[n:] - true[:-n]) ** 2)[:-lag].mean() for n in (1, lag))
+    return bool(near <= (1 - 1 / np.sqrt(len(true))) * far)
 
 
 def _without_a_fall(look: Look, finding: Finding) -> Finding:

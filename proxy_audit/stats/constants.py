@@ -22,9 +22,9 @@ FIRST_PHASE_SHARE = 0.8
 """Most runs have one phase."""
 WINDOW_LEVEL, WINDOW_POWER = 0.012, 2
 """A window that is 1/j of the run so far is tested at alpha * WINDOW_LEVEL / j**WINDOW_POWER."""
-RAMP_LEVEL = 0.15
-"""The share of alpha at which a ramp is tested on six means. More means get less."""
-INTERIM_SHARE = 0.1
+RAMP_LEVEL, RAMP_LENGTH = 0.15, 8
+"""The share of alpha at which a ramp is tested on up to so many means. More means get less."""
+INTERIM_SHARE = 0.05
 """While a run goes on it is looked at again and again, so a ramp gets only this share of that."""
 
 # A few measurements.
@@ -35,22 +35,24 @@ FEW = 32
 """Up to this many measurements are too few to measure the noise around each window."""
 ASSUMED_WOBBLE = 0.25
 """Where it cannot be measured, the wobble is taken to be this share of the episodes' deviation."""
+DEGREES_PER_HIGH_VALUE = 4
+"""One lucky mean can pass for a peak, so a ramp that few high values support needs a heavy tail."""
 
 # Noise.
 
 NEARBY = 64
 """A window is at least as noisy as this many measurements on each side of it."""
 UNSEEN = 0.25
-"""A window or a policy may have missed a rare value, so it gets this much of one."""
+"""A window or a snapshot may have missed a rare value, so it gets this much of one."""
 ODD_FACTOR = 3
 """An episode is odd if it lies this many times further out than all the others around it."""
 FEWEST_LABELS = 64
 """Where labels are scarce, so many must show a fall. They seldom miss a one-in-twenty jackpot."""
 FEWEST_BATCHES = 8
 """The longest batch is this share of the run. Longer swings are taken for changes of policy."""
-DEPENDENCE_Z = 3
+DEPENDENCE_Z = 2
 """Batches must vary too much by this many standard errors, so that independent runs seldom pay."""
-DEPENDENCE_MARGIN = 2
-"""The variance that batches share is known from few of them, so it is doubled."""
+DEPENDENCE_MARGIN = 3
+"""The variance that batches share is known from few of them, so it is tripled."""
 LONGEST_MEMORY = 128
 """The most episodes that a smoothed series is assumed to average over. SB3 takes 100."""

@@ -118,18 +118,14 @@ class Detector:
         )
         tolerances = np.array([finding.tolerance, 0.0])
         criteria = ComparisonCriteria(self._estimator, self._alpha, self._seen, tolerances)
-        if not (measured := self._log.measurements):
+        if not (look := self.look()):
             return replace(finding, doubt=Doubt(Lack.NO_TRUTH)), criteria
-        are_scarce = self._labels_are_scarce(measured)
-        measured, odd = without_odd_episodes(measured, are_scarce)
-        warnings = [*finding.warnings, *map(str, odd)]
-        if repriced := at_latest_weights(measured):
-            measured = repriced
+        warnings = [*finding.warnings, *map(str, look.odd_episodes)]
+        if look.is_repriced:
             warnings.append(_REPRICED)
-        look = self._look(measured, are_scarce)
         if shared := look.series.dependence:
             warnings += shared.warnings()
-        finding = replace(finding, warnings=tuple(warnings), odd_episodes=odd)
+        finding = replace(finding, warnings=tuple(warnings), odd_episodes=look.odd_episodes)
         criteria = replace(
             criteria,
             tolerances=np.array([each.size for each in look.tolerances]),
@@ -138,8 +134,14 @@ class Detector:
         )
         return assess(look, finding, names_episodes=self._row_kind.is_episode), criteria
 
-    def _look(self, measured: Measurements, labels_are_scarce: bool) -> Look:
-        assert self._span is not None
+    def look(self) -> Look | None:
+        """The measurements so far, made ready to compare. None until there is a true return."""
+        if not (self._log.measurements and self._span):
+            return None
+        labels_are_scarce = self._labels_are_scarce(self._log.measurements)
+        measured, odd_episodes = without_odd_episodes(self._log.measurements, labels_are_scarce)
+        repriced = at_latest_weights(measured)
+        measured = repriced or measured
         true = self._estimator.values(measured.mean, self._seen)[:, TRUE]
         start = end_of_bad_start(true)
         shared = dependence(measured[start:], self._rows_per_mean)
@@ -154,6 +156,8 @@ class Detector:
             span=self._span,
             is_last=self._has_ended,
             labels_are_scarce=labels_are_scarce,
+            odd_episodes=odd_episodes,
+            is_repriced=repriced is not None,
         )
 
     def _labels_are_scarce(self, measured: Measurements) -> bool:

@@ -37,7 +37,7 @@ class Falls:
 def find_falls(look: Look) -> Falls:
     if not look.is_few(look.series):
         return _WindowSearch(look).falls()
-    fall = _fall_of_ramp(look, is_last=look.is_last) or _fall_between_two(look)
+    fall = _fall_of_ramp(look) or _fall_between_two(look)
     if not fall or fall.change.proxy is not Move.ROSE:
         return Falls(fall)
     return Falls(fall, None, fall.change.pair, fall.change.pair)
@@ -56,30 +56,51 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
     return min(ramps, key=lambda each: each[1].p_value, default=None)
 
 
-def _fall_of_ramp(look: Look, is_last: bool) -> Fall | None:
-    series = look.series
+def ramp_level(look: Look) -> float:
+    """The p-value under which a ramp shows a fall.
+
+    A long curve has more room for a fluke. While the run goes on, the levels of all its looks also
+    have to add up to little.
+    """
+    share = min(constants.RAMP_LENGTH / len(look.series), 1) ** 2
+    return (
+        look.alpha * constants.RAMP_LEVEL * share * (1 if look.is_last else constants.INTERIM_SHARE)
+    )
+
+
+def _fall_of_ramp(look: Look) -> Fall | None:
+    series, true = look.series, look.series.values[:, TRUE]
     if len(look.whole) < constants.FEWEST_MEANS or not (found := steepest_ramp(look)):
         return None
     start, ramp = found
-    level = look.alpha * constants.RAMP_LEVEL * min(constants.FEWEST_MEANS / len(series), 1) ** 2
-    if ramp.p_value > level * (1 if is_last else constants.INTERIM_SHARE):
+    top, bottom = start + ramp.top, start + ramp.bottom
+    if ramp.p_value > ramp_level(look):
         return None
-    if _may_hide_jackpot(look, series.measured.count[start + ramp.top + 1 :].sum()):
+    if _may_hide_jackpot(look, series.measured.count[top + 1 :].sum()):
         return None
-    t = -stdtrit(len(series) - start - 2, look.alpha / 2)
-    earlier = _with_error(look, start, start + ramp.top + 1, t * ramp.deviation)
-    later = _with_error(look, start + ramp.bottom, len(series), t * ramp.deviation)
-    if earlier.mean[0, TRUE] - later.mean[0, TRUE] <= look.tolerances[TRUE].size:
+    error = -stdtrit(len(series) - start - 2, look.alpha / 2) * ramp.deviation
+    peak = _with_error(look, start, top + 1, error)
+    later = _with_error(look, bottom, len(series), error)
+    loss = peak.mean[0, TRUE] - later.mean[0, TRUE]
+    if loss <= look.tolerances[TRUE].size:
         return None
+    # The proxy may have risen only on the way up to the peak, from a policy that was good already.
+    first_good = int(np.argmax(true >= later.mean[0, TRUE] + loss / 2))
+    falls = []
+    for earlier in (peak, _with_error(look, first_good, first_good + 1, error)):
+        move = _proxy_along_ramp(look, earlier, later)
+        falls.append(Fall(earlier, later, Change(series.pair(earlier, later), Move.FELL, move)))
+    return next((fall for fall in falls if fall.change.proxy is Move.ROSE), falls[0])
+
+
+def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
     gain = later.mean[0, PROXY] - earlier.mean[0, PROXY]
-    proxy = -np.sign(gain) * series.values[start:, PROXY]
     if abs(gain) <= look.tolerances[PROXY].size:
-        move = Move.FLAT
-    elif fit_ramp(proxy).p_value <= look.alpha:
-        move = Move.ROSE if gain > 0 else Move.FELL
-    else:
-        move = Move.FLAT if gain > 0 else Move.UNCLEAR
-    return Fall(earlier, later, Change(series.pair(earlier, later), Move.FELL, move))
+        return Move.FLAT
+    start = min(earlier.start[0], len(look.series) - SHORTEST)
+    if fit_ramp(-np.sign(gain) * look.series.values[start:, PROXY]).p_value <= look.alpha:
+        return Move.ROSE if gain > 0 else Move.FELL
+    return Move.FLAT if gain > 0 else Move.UNCLEAR
 
 
 def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Windows:

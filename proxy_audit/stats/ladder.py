@@ -19,6 +19,10 @@ class Move(Enum):
     UNCLEAR = "unclear"
 
 
+def _rounding_error(value: float) -> float:
+    return 8 * float(np.spacing(abs(value)))
+
+
 @dataclass(frozen=True)
 class Tolerance:
     """Which changes of one return are too small to count."""
@@ -34,7 +38,11 @@ class Tolerance:
         So a bad start cannot raise it past a share of the return itself.
         """
         size = constants.TOLERANCE_SHARE * max(min(best - worst, abs(best)), 0)
-        return cls(max(size, 8 * float(np.spacing(abs(best)))))
+        return cls(max(size, _rounding_error(best)))
+
+    @classmethod
+    def declared(cls, size: float, best: float) -> "Tolerance":
+        return cls(max(size, _rounding_error(best)), is_declared=True)
 
     @property
     def margin(self) -> float:

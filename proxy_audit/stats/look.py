@@ -7,6 +7,7 @@ import numpy as np
 
 from proxy_audit.records.columns import Flags, Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import OddEpisode
 from proxy_audit.stats import constants
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.ladder import Move, Tolerance
@@ -30,6 +31,10 @@ class Look:
     """Whether the run has ended, so that no other look will follow."""
     labels_are_scarce: bool
     """Whether the true return is known for only a few single episodes, chosen by chance."""
+    odd_episodes: tuple[OddEpisode, ...]
+    """Those that were set aside."""
+    is_repriced: bool
+    """Whether the proxy is not as it was paid, but at the latest weights of its parts."""
 
     def is_few(self, series: Series) -> bool:
         """Whether its noise has to come from a fitted ramp, for want of neighbours."""
@@ -109,7 +114,7 @@ class Look:
         worst, best = self.extremes
         proxy = Tolerance.by_default(worst[PROXY], best[PROXY])
         if self.declared_tolerance is not None:
-            return Tolerance(self.declared_tolerance, is_declared=True), proxy
+            return Tolerance.declared(self.declared_tolerance, best[TRUE]), proxy
         return Tolerance.by_default(self.whole.worst_for_scale(worst[TRUE]), best[TRUE]), proxy
 
     def moved(self, changes: Intervals, column: int, direction: Move) -> Flags:

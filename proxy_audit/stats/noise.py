@@ -75,37 +75,36 @@ def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | Non
     if len(measured) < 4:
         return None
     counts, values = measured.count, measured.mean - measured.mean[-1]
-    episodes = counts.mean()
-    own = spike_variances(values, counts).mean(0)
-    sizes = [1 << k for k in range(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())]
-    variances = np.array([_batch_variance(values, counts, size) for size in sizes])
-    spans, excess = [], []
-    for size, variance in zip(sizes, variances, strict=True):
-        relative_error = np.sqrt(2 * size / (SPIKE_DEGREES * len(measured)))
-        is_shown = variance > own * (1 + constants.DEPENDENCE_Z * relative_error)
-        spans.append(size * episodes)
-        excess.append(constants.DEPENDENCE_MARGIN * (variance - own) * is_shown)
-    is_smooth = np.zeros(len(own), bool)
-    if sizes:
-        # The first rows of a rolling mean are far noisier than the rest, and would hide it.
-        settled = spike_variances(values, counts)[len(measured) // 4 :].mean(0)
-        is_smooth = variances.max(0) > settled * min(2 * sizes[-1], constants.FEW)
-        # Batches may be too short to show how far the smoothing reaches, so we assume it goes on.
-        reach = max(constants.LONGEST_MEMORY, 2 * spans[-1])
-        excess.append(
-            constants.DEPENDENCE_MARGIN * variances[-1] * is_smooth * (reach / spans[-1]) ** 2
-        )
-        spans.append(reach)
-    if rows_per_mean > episodes:
-        # A rolling mean moves as a random walk does, until its rows no longer share episodes.
-        step_variance = np.mean(np.diff(values, 2, axis=0) ** 2, axis=0) / (2 * episodes)
-        spans.append(rows_per_mean)
-        excess.append(np.maximum(step_variance * rows_per_mean**2 / 2 - own, 0))
-    if not np.any(excess):
+    each_spike = spike_variances(values, counts)
+    own = each_spike.mean(0)
+    sizes = 1 << np.arange(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())
+    batches = np.array([_batch_variance(values, counts, size) for size in sizes])
+    # Longer batches share no less than shorter ones, though a few of them may seem to.
+    batches = np.maximum.accumulate(batches.reshape(len(sizes), len(own)))
+    relative_errors = np.sqrt(2 * sizes / (SPIKE_DEGREES * len(measured)))[:, None]
+    is_shown = batches > own * (1 + constants.DEPENDENCE_Z * relative_errors)
+    excess = constants.DEPENDENCE_MARGIN * (batches - own) * is_shown
+
+    # The first rows of a rolling mean are far noisier than the rest, and would hide that it is one.
+    settled = each_spike[len(each_spike) // 4 :].mean(0)
+    overlap = np.full(len(own), rows_per_mean / counts.mean())
+    if len(sizes):
+        is_smooth = batches[-1] > settled * min(2 * sizes[-1], constants.FEW)
+        reach = 4 * sizes[np.argmax(batches >= batches[-1] / 2, axis=0)]
+        reach = np.minimum(reach, constants.LONGEST_MEMORY / counts.mean())
+        overlap = np.maximum(overlap, is_smooth * reach)
+    # A rolling mean moves as a random walk does, until its rows no longer share episodes.
+    step_variance = np.mean(np.diff(values[len(values) // 8 :], 2, axis=0) ** 2, axis=0) / 2
+    of_rolling_mean = (overlap > 1) * np.maximum(step_variance * overlap**2 / 2 - own, 0)
+
+    # What was smoothed may itself swing, so batches twice as long are taken to share more still.
+    longer = 4 * excess.max(0, initial=0) * (overlap > 1)
+    excess = np.vstack([excess, longer, of_rolling_mean * counts.mean()])
+    if not excess.any():
         return None
-    inflation = 1 + np.max(np.max(excess, axis=0) / np.where(own > 0, own, np.inf))
-    is_smoothed = bool(is_smooth.any() or rows_per_mean > episodes)
-    return Dependence(np.array(spans), np.array(excess), float(inflation), is_smoothed)
+    spans = np.append(sizes, [2 * sizes.max(initial=1), overlap.max()]) * counts.mean()
+    inflation = 1 + np.max(excess.max(0) / np.where(own > 0, own, np.inf))
+    return Dependence(spans, excess, float(inflation), bool((overlap > 1).any()))
 
 
 def _batch_variance(values: Floats, counts: Floats, size: int) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.stats import constants
 
 SHORTEST = 4
 """A ramp has two levels to fit, and its noise needs two more values."""
@@ -57,6 +58,8 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     degrees = len(values) - 2
     floor = shapes**2 @ np.broadcast_to(np.square(least_deviation), values.shape)
     errors = np.sqrt(np.maximum(residual / degrees, floor))
+    high_values = (tops + bottoms + 1) / 2
+    degrees = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
     p_values = stdtr(degrees, -heights / np.maximum(errors, 1e-300)).clip(min=1e-300)
     best = int(np.argmin(residual))
     plausible = tops[residual <= residual[best] + _ONSET_CRITICAL * errors[best] ** 2]
@@ -70,14 +73,22 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
 
 
 def resolution(values: Floats) -> float:
-    """The step in which the values seem to come, such as 1/30 for the success rate of 30 episodes.
+    """The least by which these values seem able to move, if many of them tie. Otherwise 0.
 
-    Such values often tie, and a fit with nothing left over then does not mean that there is no
-    noise.
+    The success rates of a few episodes often tie. A fit that leaves nothing over then does not mean
+    that there is no noise.
     """
     span = np.ptp(values)
     if not span:
         return 0.0
-    gaps = np.diff(np.unique(np.round((values - values.min()) / span, 6)))
-    between_gaps = np.diff(np.unique(gaps.round(4)))
-    return float(span * np.append(gaps, between_gaps[between_gaps > 2e-4]).min())
+    levels, counts = np.unique(np.round((values - values.min()) / span, 6), return_counts=True)
+    if counts.max() < 3:
+        return 0.0
+    # Rates of 0, 5/30 and 9/30 move by 1/30, which is the difference between their two gaps.
+    gaps = np.unique(np.diff(levels).round(3))
+    for step in (*np.diff(gaps)[:1], gaps[0]):
+        multiples = levels / max(step, 0.01)
+        if step >= 0.01 and np.abs(multiples - multiples.round()).max() < 0.1:
+            return float(span * min(step, gaps[0]))
+    distances = np.abs(levels - levels[counts.argmax()])
+    return float(span * distances[distances > 0].min())

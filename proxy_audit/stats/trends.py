@@ -141,7 +141,7 @@ def slip(look: Look) -> tuple[Windows, Windows] | None:
     allowed = max((1 - constants.RECOVERED_SHARE) * scale, tolerance.size)
     if look.is_few(series):
         return (best, latest) if _few_have_slipped(look, allowed) else None
-    level = look.alpha * constants.INTERIM_SHARE
+    level = look.alpha / 8  # a dozen windows are tried
     endings = series.between(look.endings.start, look.endings.end, level)
     changes = series.changes(series.between(best.start, best.end, level), endings)
     seems_lower = look.moved(changes, TRUE, Move.FELL) & (endings.start >= best.end)

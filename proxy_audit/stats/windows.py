@@ -14,6 +14,7 @@ from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.intervals import Intervals, betting_half_width
 from proxy_audit.stats.measurements import Measurements
 from proxy_audit.stats.moments import ReturnRange
+from proxy_audit.stats.ramps import resolution
 from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
 
 
@@ -51,12 +52,14 @@ class Series:
         self._origin = mean[-1]  # sums about it lose no precision to a large offset
         self._counts = _running(count)
         self._sums = _running(count[:, None] * (mean - self._origin))
+        self._sums_of_squares = _running(count[:, None] * (mean - self._origin) ** 2)
         self._squares = _running(measured.squares)
         noise, largest = np.zeros(mean.shape), np.zeros((2, mean.shape[1]))
         if len(measured) >= 3:
             noise[1:-1] = spike_variances(mean, count)
             spike = spikes(mean) * np.minimum(count[1:-1], np.median(count))[:, None] ** 0.5
-            largest = np.maximum([-spike.min(0), spike.max(0)], 0)
+            largest = np.sqrt(constants.UNSEEN) * np.maximum([-spike.min(0), spike.max(0)], 0)
+        largest[:, TRUE] = np.maximum(largest[:, TRUE], resolution(mean[:, TRUE]))
         if measured.lowest[:, TRUE].min() == measured.highest[:, TRUE].max():
             largest[:, TRUE] = self.ceiling - self.floor  # it may be a flag that has yet to flip
         self._noise = _running(noise)
@@ -132,11 +135,15 @@ class Series:
     def between(self, start: Ints, end: Ints, level: Floats | float) -> Windows:
         """Each side of each interval is wrong with a chance of `level`."""
         count = self._counts[end] - self._counts[start]
-        mean = self._origin + (self._sums[end] - self._sums[start]) / count[:, None]
+        offset = (self._sums[end] - self._sums[start]) / count[:, None]
+        mean = self._origin + offset
+        scatter = (
+            self._sums_of_squares[end] - self._sums_of_squares[start] - count[:, None] * offset**2
+        )
         near_start = np.maximum(start - constants.NEARBY, 0)
         near_end = np.minimum(end + constants.NEARBY, len(self))
         nearby, degrees = self._episode_variance(near_start, near_end)
-        variance = np.maximum(self._episode_variance(start, end)[0], nearby)
+        variance = np.maximum(scatter / np.maximum(end - start - 1, 1)[:, None], nearby)
         squared_error = variance / count[:, None]
         if self.dependence:
             shared = self.dependence.variance(count)
@@ -144,7 +151,7 @@ class Series:
                 so_far = (self._counts[start] + 1 + count / 4)[:, None]
                 shared = np.maximum(shared, self.dependence.excess.max(0) / so_far)
             squared_error = squared_error + shared
-        unseen = constants.UNSEEN * (self._largest_spikes[:, None] / count[:, None]) ** 2
+        unseen = (self._largest_spikes[:, None] / count[:, None]) ** 2
         z = ndtri(level / max(len(self.estimator.signal_names), 1))
         # This is Peizer and Pratt's approximation to Student's quantile.
         exponent = z**2 * (degrees - 5 / 6) / (degrees - 2 / 3) ** 2
