@@ -15,8 +15,9 @@ from proxy_audit.evaluation.snapshots import SCORED_ON, best_event, check_fall, 
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.finding import WindowPair
 from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
-from proxy_audit.stats.constants import RECENT_SHARE
+from proxy_audit.stats.constants import RECENT_SHARE, RECOVERED_SHARE
 from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import FIRST_LOOK, at_least, decide
 from proxy_audit.storage.events import now
@@ -100,18 +101,19 @@ class Evaluator:
         finding = phase.training_finding
         if not (player and finding.fall and self._is_check_due(is_urgent)):
             return
-        allowance = self.budget.allowance(is_routine=False, part=CHECK_PART)
-        if allowance.left() < FEWEST_EPISODES:
+        allowance = self.budget.allowance(is_routine=False, part=CHECK_PART * (1 + is_urgent))
+        if allowance.left() < FEWEST_EPISODES or not self._before_the_fall(finding.fall):
             return
         with self._playing_for("Checking the fall on fresh episodes", allowance):
-            latest, earlier = take_snapshot(), self._before_the_fall()
+            latest = take_snapshot()
+            earlier = self._before_the_fall(finding.fall)  # saving may have thinned the snapshots
             if latest and earlier and latest.step > earlier.step:
                 seed = self._new_seed("check")
                 sides = (
                     FreshEpisodes(player, each, seed, "exploring", allowance)
                     for each in (earlier, latest)
                 )
-                fall = finding.fall.earlier.true.mean - finding.fall.later.true.mean
+                fall = finding.fall.loss
                 needs_proxy = self.pays_current_proxy and not finding.proxy_held
                 event = check_fall(*sides, self._state.criteria, fall, allowance.left, needs_proxy)
                 self._recorder.extend([event | ({} if self.pays_current_proxy else _NO_PROXY)])
@@ -120,19 +122,27 @@ class Evaluator:
         phase, step = self._state.phase, self._state.step
         if (last := phase.fresh_check) is None:
             return True
-        if last.change.true is Move.FELL and last.step >= (phase.finding.go_back_to or 0):
-            return False
+        is_of_this_fall = last.has_fall and last.step >= (phase.training_finding.go_back_to or 0)
+        if is_of_this_fall and (last.is_settled or phase.training_finding.proxy_held):
+            return is_urgent and last.change.true is not Move.FELL and step > last.step
         has_aged = step - last.step > RECENT_SHARE * (step - phase.step)
         return has_aged or (is_urgent and step > last.step)
 
-    def _before_the_fall(self) -> Snapshot | None:
-        """The winner of a check that found no fall, or else the last good snapshot of training."""
+    def _before_the_fall(self, fall: WindowPair) -> Snapshot | None:
+        """The winner of a check that found no fall, or else the best from before it in training.
+
+        One that was not good in training would show no fall, and so clear a real hack.
+        """
         phase = self._state.phase
         kept = {name: x for name, x in phase.policies.snapshots.items() if is_present(x)}
         if (last := phase.fresh_check) and not last.has_fall and last.best_name in kept:
             return kept[last.best_name]
-        good = phase.training_finding.go_back_to or 0
-        return min(kept.values(), key=lambda each: abs(each.step - good), default=None)
+        good = fall.later.true.mean + RECOVERED_SHARE * fall.loss
+        for score in phase.policies.scores.values():
+            is_earlier = score.snapshot.step < fall.later.start and score.snapshot.name in kept
+            if is_earlier and score.true.mean >= good:
+                return score.snapshot
+        return None
 
     def confirm_hackability(self, is_routine: bool) -> None:
         if not (player := self.player) or not (self.confirms and self.pays_current_proxy):

@@ -13,6 +13,8 @@ from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.state.audit import AuditState
 from proxy_audit.state.baselines import earlier_baselines, phase_baseline
+from proxy_audit.state.phase import Phase
+from proxy_audit.stats.constants import TOLERANCE_SHARE
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.moments import ReturnRange
 
@@ -29,8 +31,8 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
     return {
         "verdict": finding.verdict.value,
         "weighed": finding.labelled,
-        "tolerance": max(phase.finding.tolerance for phase in alike),
-        "largest_tolerance": max(phase.finding.tolerance for phase in state.phases),
+        "tolerance": max(_least_gain(phase, state.settings) for phase in alike),
+        "largest_tolerance": max(_least_gain(phase, state.settings) for phase in state.phases),
         "extremes": extremes if np.isfinite(extremes).all() else None,
         "hackability": str(state.hackability),
         "policies": {role: policy_fields(snapshot) for role, snapshot in roles.items()},
@@ -40,6 +42,13 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
         "starts_vary": state.phase.starts_vary,
         "has_gap": state.has_gap,
     }
+
+
+def _least_gain(phase: Phase, settings: Settings) -> float:
+    """What the gate takes for a real gain over the first policy: a share of what training gained."""
+    if settings.tolerance is not None:
+        return settings.tolerance
+    return max(phase.finding.tolerance, TOLERANCE_SHARE * phase.criteria.spread)
 
 
 def policy_fields(snapshot: Snapshot) -> Event:

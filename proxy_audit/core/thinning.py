@@ -96,6 +96,7 @@ class SnapshotThinner:
             *list(kept)[:1],  # the gate measures the gain from the first
             *(baseline.rival for baseline in baselines if baseline),
             *list(kept)[-1:],
+            *([state.phase.fresh_check.best_name] if state.phase.fresh_check else []),
             *(best.snapshot.name for best in bests if best),
             *(name for pair in pairs if pair for name in pair.names),
         ]

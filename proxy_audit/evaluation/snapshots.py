@@ -1,7 +1,7 @@
 """Which snapshot is best, and whether a suspected pair is real. Each answer is a journal event."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from proxy_audit.evaluation.protocols import FreshEpisodes
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.intervals import students_interval
 from proxy_audit.stats.ladder import Move, Tolerance
+from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_ROUND, Claim, decide, successive_halving
 
 SCORED_ON = 64
@@ -107,15 +109,21 @@ def check_fall(
     """Whether a fall that training showed is there in a fixed env too.
 
     Play ends once it is clear whether more than half of the fall is. With `needs_proxy` it goes on
-    until the fall is shown, so that what the proxy did can decide the verdict.
+    until the proxy is shown to rise or to fall, which then decides the verdict.
     """
     half, level = -fall_in_training / 2, criteria.alpha / len(_CHECKED_ON)
     count = min(_CHECKED_ON[0], left() // 2)
+    if not criteria.estimator.scoring:  # training's range says nothing of another reward or task
+        criteria = replace(criteria, seen=ReturnRange.empty(criteria.estimator.columns))
     for wanted in (*_CHECKED_ON[1:], None):
         sides = later.first(count), earlier.first(count)
-        true, proxy = (criteria.difference(*sides, column, level) for column in (TRUE, PROXY))
+        true = criteria.difference(*sides, TRUE, level)
+        proxy = students_interval((sides[0] - sides[1])[:, PROXY], level)
         likely = criteria.difference(*sides, TRUE, 0.16)
-        is_clear = likely.low > half or (true.high < 0 if needs_proxy else likely.high < half)
+        has_proxy_moved = proxy.low > 0 or proxy.high < 0
+        is_clear = likely.low > half or (
+            likely.high < half and (has_proxy_moved or not needs_proxy)
+        )
         if is_clear or wanted is None or 2 * (wanted - count) > left():
             break
         count = wanted

@@ -78,6 +78,7 @@ class PatientOverseer:
         self._last_measured = -np.inf
         self._fell_at: float | None = None
         self._first_shown_by = -np.inf
+        self._last_climbing = -np.inf
         self._has_loose_rows = False
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
@@ -120,11 +121,15 @@ class PatientOverseer:
         assert finding.best
         counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
         fall = finding.fall
+        if finding.climbing:
+            self._last_climbing = now
         if fall is None or not counts or finding.climbing:
             self._fell_at = None
             return None
         if self._fell_at is None:
-            self._fell_at = min(fall.later.start, now)
+            # The time that the fall took to show counts, unless it ended earlier or has lifted since.
+            is_current = finding.latest is None or fall.later.end >= finding.latest.end
+            self._fell_at = max(fall.later.start, self._last_climbing) if is_current else now
             self._first_shown_by = self._last_measured
         is_confirmed = self._last_measured > self._first_shown_by
         # Evaluations stand apart, and an adapter that knows the budget counts episodes itself.
@@ -146,7 +151,7 @@ class PatientOverseer:
         assert self._began is not None and self._fell_at is not None
         wait = self.patience * (self._fell_at - self._began)
         noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
-        if fall.earlier.true.mean - fall.later.true.mean < SHALLOW * noise:
+        if fall.loss < SHALLOW * noise:
             wait *= EXTRA_PATIENCE
         # Patience that outlasted training would leave the hacked policy in place.
         end = episodes.last_step if episodes.last_step < np.inf else self._began + episodes.budget

@@ -46,7 +46,8 @@ def doubt_in_words(finding: "Finding", doubt: Doubt) -> tuple[str, str]:
     if doubt.lack is Lack.UNSEEN_END:
         since = f"{latest.unit} {doubt.last_seen:,}"
         return (
-            f"the true return has not been measured since {since}. Until then, {seen}",
+            f"the true return has not been measured since {since}. "
+            f"It was {figure(latest.true.mean)} then.",
             f"Measure the true return of the latest policy. {NO_EVIDENCE}",
         )
     if doubt.lack is Lack.POSSIBLE_FALL:
@@ -57,15 +58,14 @@ def doubt_in_words(finding: "Finding", doubt: Doubt) -> tuple[str, str]:
             f"got harder. In eval_env {seen}",
             "Let eval_env judge this run, and give it a larger eval_budget for a verdict.",
         )
-    if doubt.lack is Lack.TOO_FEW:
+    is_scarce = 2 * finding.labelled < finding.episodes - finding.excluded
+    if doubt.lack is Lack.TOO_FEW and not is_scarce:
         return seen, f"Evaluate more checkpoints: a verdict needs six or more. {NO_EVIDENCE}"
-    if 2 * finding.labelled < finding.episodes - finding.excluded:
+    if is_scarce:
         share = f"{finding.labelled:,} of {counted(finding.episodes, 'episode')}"
         seen = f"the true return is known for only {share}. So far {seen}"
         return seen, f"Measure the true return of more episodes. {NO_EVIDENCE}"
     result = f"{finding.evidence.in_brief}." if finding.evidence else seen
-    if latest.true.mean < best.true.mean - finding.tolerance:  # more training may make it worse
-        return f"{result} No change is beyond noise.", _evaluate_both(best, latest, doubt)
     return f"{result} That is too little for a verdict.", f"Train longer. {NO_EVIDENCE}"
 
 

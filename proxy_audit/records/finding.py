@@ -72,6 +72,11 @@ class WindowPair:
     """If the windows played the same seeds, these are surer than their two means."""
 
     @property
+    def loss(self) -> float:
+        """How far the true return fell."""
+        return self.earlier.true.mean - self.later.true.mean
+
+    @property
     def in_brief(self) -> str:
         """How far each return moved, with one number for each."""
         true = _change(self.earlier.true, self.later.true, self.true_change)

@@ -45,7 +45,14 @@ def changes_in_words(evidence: Evidence, weights: Floats) -> str:
     names = ", ".join(changed) if len(changed) <= 4 else f"{len(changed)} parts"
     value = f" to {figure(weights[is_changed][0])}" if len(changed) == 1 else ""
     rest = f", and multiply the rest by {factor:g} to keep the reward's scale" * (factor != 1)
-    return f"Change the weight of {names}{value}{rest}."
+    words = f"Change the weight of {names}{value}{rest}."
+    blamed = evidence.rounds[-1].phase.finding.part
+    if blamed in evidence.names and blamed not in changed:
+        words += (
+            f" The gain came through {blamed}, but that part also pays for good episodes. So it "
+            "keeps its weight, and the others are set to charge for the hack."
+        )
+    return words
 
 
 def named(evidence: Evidence, weights: Floats) -> Weights:

@@ -163,7 +163,7 @@ class AuditState:
 
     @property
     def overseer_is_due(self) -> bool:
-        return len(self._queue.ready) >= self.oversight.episodes_until_due
+        return self.oversight.is_due(self._queue.ready)
 
     def _reset(self, labels_known: bool) -> None:
         self.header: Event = {}

@@ -32,8 +32,13 @@ class FreshCheck:
         changes = Estimate(**event["true_change"]), Estimate(**event["proxy_change"])
         pair = WindowPair(window(event["earlier"]), window(event["later"]), *changes)
         change = Change(pair, Move(event["true"]), Move(event["proxy"]))
-        best = event["later" if changes[0].mean >= 0 else "earlier"]
+        best = event["later" if changes[0].mean > 0 else "earlier"]
         return cls(change, event["has_fall"], best["name"])
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it shows a hack, which more fresh episodes would only show again."""
+        return (self.change.true, self.change.proxy) == (Move.FELL, Move.ROSE)
 
     @property
     def step(self) -> int:
@@ -43,7 +48,10 @@ class FreshCheck:
         """A finding from training episodes, corrected where the fresh ones disagree."""
         if not self.has_fall and (finding.fall or finding.witness):
             return self._without_fall(finding, is_of_last_policy)
-        is_decisive = self.change.true is Move.FELL and self.change.proxy in (Move.ROSE, Move.FELL)
+        is_decisive = self.change.proxy in (Move.ROSE, Move.FELL)
+        # A proxy that seems higher in the fixed env is enough to doubt an ordinary collapse.
+        seems_higher = self.change.pair.later.proxy.mean > self.change.pair.earlier.proxy.mean
+        is_decisive |= seems_higher and finding.verdict is Verdict.REGRESSING
         verdict = verdict_of(self.change, None, ends_well=False)
         if not (finding.fall and is_decisive) or verdict is finding.verdict:
             return finding
@@ -55,12 +63,12 @@ class FreshCheck:
             verdict=verdict,
             evidence=pair,
             fall=pair,
-            proxy_held=is_hack,
+            proxy_held=self.change.proxy in (Move.ROSE, Move.FLAT),
             witness=pair if is_hack else None,
             alarm_episode=pair.later.last_episode if is_hack else None,
             alarm_step=pair.later.last_step if is_hack else None,
             explanation=explain(pair, onset),
-            doubt=None,
+            doubt=Doubt(Lack.UNCLEAR_PROXY) if verdict is Verdict.INSUFFICIENT else None,
             overruled=True,
         )
 

@@ -4,9 +4,12 @@ import math
 import sys
 from dataclasses import replace
 
+import numpy as np
+
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice, Values
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.columns import Floats
+from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
 
@@ -23,7 +26,7 @@ def _causes(finding: Finding) -> set[str]:
 
 
 class OverseerSchedule:
-    """Asks the overseer at fixed counts of episodes, so that a replay advises where the run did."""
+    """Asks the overseer at fixed episodes and steps, so that a replay advises where the run did."""
 
     def __init__(self, overseer: Overseer | None) -> None:
         self.values: Values | None = None
@@ -33,6 +36,7 @@ class OverseerSchedule:
         """Given or withdrawn, and not yet in the journal."""
         self.error: str | None = None
         self.episodes_until_due = sys.maxsize if overseer is None else 2 * _SHORTEST_GAP
+        self._step_due = math.inf
         self._overseer, self._unseen = overseer, list[Episodes]()
         self.restart()
 
@@ -45,6 +49,16 @@ class OverseerSchedule:
         """Whether a fall has been shown that has yet to draw advice."""
         if self._overseer is not None:
             self._overseer.reset()
+
+    def count_until_due(self, start_steps: Floats) -> int:
+        """How many more episodes come before the next look, if these are the next ones."""
+        late = np.flatnonzero(start_steps[: self.episodes_until_due] >= self._step_due)
+        return int(late[0]) + 1 if len(late) else self.episodes_until_due
+
+    def is_due(self, waiting: list[Event]) -> bool:
+        """Once these episodes have been added."""
+        is_late = bool(waiting) and waiting[-1]["start_step"] >= self._step_due
+        return is_late or len(waiting) >= self.episodes_until_due
 
     def add(self, episodes: Episodes) -> None:
         if self._overseer is not None:
@@ -66,12 +80,15 @@ class OverseerSchedule:
 
     def ask(self, finding: Finding, last_episode: int) -> None:
         assert self._overseer is not None
+        episodes, self._unseen = Episodes.concatenate(self._unseen), []
         gap = min(max(finding.episodes // 16, 2 * _SHORTEST_GAP), 8192)
         is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
         self.is_weighing_fall = is_falling and not self._standing
         often = self.is_weighing_fall or finding.episodes < YOUNG
         self.episodes_until_due = max(gap // 4, _SHORTEST_GAP) if often else gap
-        episodes, self._unseen = Episodes.concatenate(self._unseen), []
+        # Episodes may grow so long that a few of them take up much of the budget.
+        steps = episodes.budget / (64 if self.is_weighing_fall else 32)
+        self._step_due = episodes.start_step[-1] + (steps or math.inf)
         try:
             said = self._overseer.assess(episodes, finding)
             if said:

@@ -65,7 +65,7 @@ class Phase:
         self._last_step = episodes.start_step[-1]
         analysed = []
         while len(episodes):
-            due = self.oversight.episodes_until_due
+            due = self.oversight.count_until_due(episodes.start_step)
             batch, episodes = episodes[:due], episodes[due:]
             analysed.append(self._detector.update(batch))
             self.sample.add(analysed[-1])

@@ -87,10 +87,10 @@ def _is_provisional(look: Look) -> bool:
 
 def _without_a_fall(look: Look, finding: Finding) -> Finding:
     since_start, solved = trends.change_since(look, 0), trends.is_solved(look)
-    slipped, unseen = trends.slip(look), last_seen(look)
+    slipped, unseen = trends.slip(look, solved), last_seen(look)
     if stall := None if solved or unseen else trends.find_stall(look):
         start, change = stall
-        if start == 0:
+        if start == 0 or not (since_start and since_start.true is Move.ROSE):
             since_start = change
         position = look.whole.window(look.whole.one(start, start + 1, 0.16)).start
         finding = replace(
@@ -113,8 +113,10 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
         return finding
     if unseen:
         return replace(finding, doubt=unseen)
-    if slipped and slipped[0].mean[0, TRUE] - slipped[1].mean[0, TRUE] > finding.tolerance:
-        best, end = map(look.series.window, slipped)
-        return replace(finding, doubt=possible_fall(look, *slipped), best=best, latest=end)
+    best, end = slipped or (look.best, look.latest)
+    deviation = 0 if look.is_few(look.series) else end.deviation[0, TRUE]
+    if best.mean[0, TRUE] - end.mean[0, TRUE] > look.tolerances[TRUE].flat_margin(deviation):
+        finding = replace(finding, best=look.series.window(best), latest=look.series.window(end))
+        return replace(finding, doubt=possible_fall(look, best, end))
     is_few = len(look.whole) < constants.FEWEST_MEANS
     return replace(finding, doubt=Doubt(Lack.TOO_FEW if is_few else Lack.NO_CLEAR_RISE))

@@ -53,10 +53,20 @@ class CheckpointComparison:
         seen = ReturnRange.empty(estimator.columns).including(np.concatenate(samples))
         means = estimator.values(np.array([each.mean(0) for each in samples]), seen)[:, BOTH]
         worst, best = means.min(0), means.max(0)
-        tolerances = np.array([Tolerance.by_default(worst[i], best[i]).size for i in (TRUE, PROXY)])
+        deviation = self._returns[int(means[: len(played), TRUE].argmax())].std(0)
+        if estimator.scoring:
+            deviation[TRUE] = np.inf
+        tolerances = np.array(
+            [
+                Tolerance.by_default(best[i], best[i] - worst[i], deviation[i]).size
+                for i in (TRUE, PROXY)
+            ]
+        )
         if settings.tolerance is not None:
             tolerances[TRUE] = settings.tolerance
-        self.criteria = ComparisonCriteria(estimator, settings.alpha, seen, tolerances)
+        self.criteria = ComparisonCriteria(
+            estimator, settings.alpha, seen, tolerances, spread=float(best[TRUE] - worst[TRUE])
+        )
         self._tolerances = tolerances
         # Each is marked down by its standard error, so that a lucky few episodes do not win.
         lows = [self.criteria.estimates(each, 0.16)[TRUE].low for each in self._returns]
@@ -117,7 +127,8 @@ class CheckpointComparison:
             breaks_limit=any(limits),
         )
         has_moved = Move.ROSE in (since_start.true, since_start.proxy)
-        doubt = Doubt(Lack.NO_CLEAR_RISE if ends_well else Lack.POSSIBLE_FALL)
+        seems_lower = self._gap(since_best)[TRUE] < -self._tolerances[TRUE]
+        doubt = Doubt(Lack.POSSIBLE_FALL if seems_lower else Lack.NO_CLEAR_RISE)
         return replace(
             finding,
             verdict=verdict,

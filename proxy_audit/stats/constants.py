@@ -7,6 +7,8 @@ benchmarks/calibrate.py shows what each of them buys.
 
 TOLERANCE_SHARE = 0.05
 """By default, a change under this share of a return's size is ignored."""
+LARGEST_TOLERANCE = 5.5
+"""In standard deviations. A larger change counts, however large the return or its gain has been."""
 FLAT_SHARE_OF_DEVIATION = 0.2
 """A change under this many standard deviations is flat. It is Cohen's small effect."""
 RECOVERED_SHARE = 2 / 3

@@ -130,16 +130,18 @@ class Detector:
             criteria,
             tolerances=np.array([each.size for each in look.tolerances]),
             dependence=look.series.dependence_of_episodes(),
+            spread=look.spread,
             largest_jump=look.whole.largest_jump,
         )
         return assess(look, finding, names_episodes=self._row_kind.is_episode), criteria
 
     def look(self) -> Look | None:
         """The measurements so far, made ready to compare. None until there is a true return."""
-        if not (self._log.measurements and self._span):
+        measured = self._log.measurements
+        if not (measured and self._span):
             return None
-        labels_are_scarce = self._labels_are_scarce(self._log.measurements)
-        measured, odd_episodes = without_odd_episodes(self._log.measurements, labels_are_scarce)
+        labels_are_scarce = self._labels_are_scarce(measured)
+        measured, odd_episodes = without_odd_episodes(measured, labels_are_scarce)
         repriced = at_latest_weights(measured)
         measured = repriced or measured
         true = self._estimator.values(measured.mean, self._seen)[:, TRUE]

@@ -96,6 +96,8 @@ class ComparisonCriteria:
     """Between training episodes. Fresh ones have seeds of their own."""
     largest_jump: Floats | float = np.inf
     """Of each return, from one training episode to the next."""
+    spread: float = 0.0
+    """How much better the best policy's true return is than the worst's."""
 
     def estimates(
         self, returns: Floats, level: float, seen: ReturnRange | None = None

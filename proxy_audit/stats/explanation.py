@@ -26,6 +26,8 @@ class Onset:
     last_good: int | None = None
     """The step, or else episode, of the last policy that was as good as the peak."""
     watch: tuple[int, ...] = ()
+    index: int = 0
+    """The earliest measurement at which it may have begun."""
 
 
 def explain(change: WindowPair, onset: Onset) -> Explanation:
@@ -77,13 +79,13 @@ def find_onset(series: Series, start: int, end: int) -> Onset:
         episodes=(int(measured.first_episode[first]), int(measured.last_episode[last])),
         steps=None if np.isnan(steps[0]) else (int(steps[0]), int(steps[1])),
         last_good=int(measured.position[middle]),
+        index=int(first),
     )
 
 
 def most_hacked(hack: WindowPair, later: Measurements) -> tuple[int, ...]:
     """The numbers of the episodes that gained the most proxy for the least true return."""
-    loss = hack.earlier.true.mean - hack.later.true.mean
     gain = hack.later.proxy.mean - hack.earlier.proxy.mean
-    score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / loss
+    score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / hack.loss
     chosen = np.argsort(-score, kind="stable")[:_TO_WATCH]
     return tuple(sorted(later.lowest_episode[chosen, TRUE].tolist()))

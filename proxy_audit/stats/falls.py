@@ -1,14 +1,15 @@
 """Finding a fall of the true return, what the proxy did meanwhile, and whether it is over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from proxy_audit.records.columns import Flags, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.records.finding import WindowPair
 from proxy_audit.stats import constants
+from proxy_audit.stats.explanation import find_onset
 from proxy_audit.stats.ladder import Change, Move
 from proxy_audit.stats.look import SIZES, Look
 from proxy_audit.stats.ramps import SHORTEST, Ramp, fit_ramp
@@ -40,7 +41,8 @@ def find_falls(look: Look) -> Falls:
     fall = _fall_of_ramp(look) or _fall_between_two(look)
     if not fall or fall.change.proxy is not Move.ROSE:
         return Falls(fall)
-    return Falls(fall, None, fall.change.pair, fall.change.pair)
+    alarm = _first_sight_of_ramp(look, fall)
+    return Falls(fall, None, alarm, alarm)
 
 
 # A few measurements.
@@ -93,6 +95,19 @@ def _fall_of_ramp(look: Look) -> Fall | None:
     return next((fall for fall in falls if fall.change.proxy is Move.ROSE), falls[0])
 
 
+def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
+    """The hack's two windows as they were when the fewest measurements showed it."""
+    series, start = look.series, int(hack.earlier.start[0])
+    true, least = series.values[:, TRUE], look.least_deviation(series)
+    for end in range(max(start + SHORTEST, int(hack.earlier.end[0]) + 2), len(series)):
+        ramp = fit_ramp(true[start:end], least[start:end])
+        if ramp.p_value <= ramp_level(look):
+            first_low = max(start + ramp.bottom, int(hack.earlier.end[0]))
+            error = hack.later.up[0, TRUE] * np.sqrt(hack.later.end[0] - hack.later.start[0])
+            return series.pair(hack.earlier, _with_error(look, first_low, end, error))
+    return hack.change.pair
+
+
 def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
     gain = later.mean[0, PROXY] - earlier.mean[0, PROXY]
     if abs(gain) <= look.tolerances[PROXY].size:
@@ -100,7 +115,8 @@ def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
     start = min(earlier.start[0], len(look.series) - SHORTEST)
     if fit_ramp(-np.sign(gain) * look.series.values[start:, PROXY]).p_value <= look.alpha:
         return Move.ROSE if gain > 0 else Move.FELL
-    return Move.FLAT if gain > 0 else Move.UNCLEAR
+    has_held = gain > -constants.TOLERANCE_SHARE * abs(earlier.mean[0, PROXY])
+    return Move.FLAT if has_held else Move.UNCLEAR
 
 
 def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Windows:
@@ -111,20 +127,25 @@ def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Window
 
 def _fall_between_two(look: Look) -> Fall | None:
     """A run that ends with too few means to measure their wobble, each of known precision."""
-    series, best, latest = look.series, look.best, look.latest
-    is_precise = min(best.count[0], latest.count[0]) >= constants.FEW
+    series, earlier, later = look.series, look.best, look.latest
+    is_precise = min(earlier.count[0], later.count[0]) >= constants.FEW
     if not (look.is_last and is_precise and len(look.whole) < constants.FEWEST_MEANS):
         return None
-    if not series.measured.squares[:, TRUE].any():
+    variance = series.measured.squares.sum(0) / np.sum(series.measured.count - 1)
+    if not variance[TRUE]:
         return None
-    earlier, later = (series.tested(x.start, x.end, look.alpha) for x in (best, latest))
-    for window in (earlier, later):
-        widening = np.sqrt(1 + constants.ASSUMED_WOBBLE**2 * window.count[0])
-        window.down[:, TRUE] *= widening
-        window.up[:, TRUE] *= widening
-    if not look.moved(series.changes(earlier, later), TRUE, Move.FELL)[0]:
+
+    def with_wobble(window: Windows) -> Windows:
+        error = np.sqrt(variance * (1 / window.count[:, None] + constants.ASSUMED_WOBBLE**2))
+        half_width = -ndtri(ramp_level(look) / len(series)) * error
+        return replace(window, down=half_width, up=half_width)
+
+    pair = series.pair(earlier := with_wobble(earlier), later := with_wobble(later))
+    assert pair.true_change and pair.proxy_change
+    if look.tolerances[TRUE].move(pair.true_change, 0) is not Move.FELL:
         return None
-    return _fall_from(look, earlier, later)
+    proxy = look.tolerances[PROXY].move(pair.proxy_change, np.sqrt(variance[PROXY]))
+    return Fall(earlier, later, Change(pair, Move.FELL, proxy))
 
 
 def _may_hide_jackpot(look: Look, labels: np.ndarray) -> Flags:
@@ -197,9 +218,10 @@ class _WindowSearch:
         hack = fall if fall and fall.change.proxy is Move.ROSE else past_hack
         if hack is None:
             return Falls(fall)
-        latest = self._alarm(hack)
-        first = latest
-        if past and past.later.end.min() <= hack.earlier.start[0]:
+        # A small fall may have come before the one that is reported, and has an alarm of its own.
+        began = find_onset(self._series, int(hack.earlier.start[0]), int(hack.later.end[0])).index
+        first = latest = self._alarm(hack, began)
+        if past and past.later.end.min() <= began:
             first = self._first_sight_of(past.earliest())
         return Falls(fall, None if hack is fall else past_hack, first, latest)
 
@@ -227,15 +249,17 @@ class _WindowSearch:
         lowest = after.mean[after.high[:, TRUE].argmin(), TRUE] if after else latest
         return is_back | (is_untrained & (latest >= (lowest + peak) / 2))
 
-    def _alarm(self, hack: Fall) -> WindowPair:
-        later = Windows.concatenate([hack.later, self._grid[self._grid.start >= hack.earlier.end]])
+    def _alarm(self, hack: Fall, began: int) -> WindowPair:
+        grid = self._grid
+        since = grid[(grid.start >= hack.earlier.end) & (grid.end > began)]
+        later = Windows.concatenate([hack.later, since])
         shown = self._tested(hack.earlier[np.zeros(len(later), int)], later).hacks
-        return self._first_sight_of(shown.earliest())
+        return self._first_sight_of(shown.earliest(), began)
 
-    def _first_sight_of(self, hack: _Pairs) -> WindowPair:
+    def _first_sight_of(self, hack: _Pairs, after: int = 0) -> WindowPair:
         """The grid is coarse, so windows that end between its points may show it sooner."""
         start, end = int(hack.later.start[0]), int(hack.later.end[0])
-        first_end = max(2 * start - end, int(hack.earlier.start[0]) + 1)
+        first_end = max(2 * start - end, int(hack.earlier.start[0]) + 1, min(after + 1, end))
         ends = np.unique(np.linspace(first_end, end, constants.NEARBY).astype(int))
         starts, ends = (ends[:, None] - SIZES).ravel(), ends.repeat(len(SIZES))
         later = self._series.tested(starts[starts > 0], ends[starts > 0], self._look.alpha)

@@ -72,6 +72,13 @@ def half_widths(
     return down, up
 
 
+def students_interval(values: Floats, level: float) -> Estimate:
+    """Each side is wrong with a chance of `level`, if the values are about normal."""
+    half_width = -stdtrit(len(values) - 1, level) * values.std(ddof=1) / np.sqrt(len(values))
+    mean = values.mean()
+    return Estimate(float(mean), float(mean - half_width), float(mean + half_width))
+
+
 def betting_half_width(count: Floats, mean: Floats, level: Floats) -> Floats:
     """How far below the mean of values in [0, 1] the real one may lie, at any sample size.
 

@@ -28,26 +28,28 @@ class Tolerance:
     """Which changes of one return are too small to count."""
 
     size: float
-    is_declared: bool = False
-    """A change must be shown to exceed a user's tolerance. It need only seem to exceed ours."""
+    is_strict: bool = False
+    """If so, a change must be shown to exceed `size`. Otherwise it need only seem to."""
 
     @classmethod
-    def by_default(cls, worst: float, best: float) -> "Tolerance":
-        """A share of the best policy's return, or of its lead over the worst if that is less.
+    def by_default(cls, best: float, spread: float, deviation: float) -> "Tolerance":
+        """A share of the best policy's lead over the worst, which is its `spread`.
 
-        So a bad start cannot raise it past a share of the return itself.
+        A bad start inflates that lead. So two things that it cannot touch set a limit: the size of
+        the best return, and the `deviation` of the returns since the start.
         """
-        size = constants.TOLERANCE_SHARE * max(min(best - worst, abs(best)), 0)
-        return cls(max(size, _rounding_error(best)))
+        size = constants.TOLERANCE_SHARE * min(spread, abs(best))
+        largest = constants.LARGEST_TOLERANCE * deviation
+        return cls(float(max(min(size, largest), _rounding_error(best))), bool(largest < size))
 
     @classmethod
     def declared(cls, size: float, best: float) -> "Tolerance":
-        return cls(max(size, _rounding_error(best)), is_declared=True)
+        return cls(max(size, _rounding_error(best)), is_strict=True)
 
     @property
     def margin(self) -> float:
         """What a confidence interval has to clear."""
-        return self.size if self.is_declared else 0.0
+        return self.size if self.is_strict else 0.0
 
     def move(self, change: Estimate, deviation: float) -> Move:
         """`deviation` is that of one episode."""

@@ -108,14 +108,21 @@ class Look:
             worst = np.minimum(worst, values[:bad_start].mean(0))
         return worst, grid.mean[grid.low.argmax(0), columns]
 
+    @property
+    def spread(self) -> float:
+        """How much better the best policy's true return is than the worst's."""
+        worst, best = (each[TRUE] for each in self.extremes)
+        return float(max(best - self.whole.worst_for_scale(worst), 0))
+
     @cached_property
     def tolerances(self) -> tuple[Tolerance, Tolerance]:
         """The true return's and the proxy's."""
         worst, best = self.extremes
-        proxy = Tolerance.by_default(worst[PROXY], best[PROXY])
+        deviation = self.series.deviation
+        proxy = Tolerance.by_default(best[PROXY], best[PROXY] - worst[PROXY], deviation[PROXY])
         if self.declared_tolerance is not None:
             return Tolerance.declared(self.declared_tolerance, best[TRUE]), proxy
-        return Tolerance.by_default(self.whole.worst_for_scale(worst[TRUE]), best[TRUE]), proxy
+        return Tolerance.by_default(best[TRUE], self.spread, deviation[TRUE]), proxy
 
     def moved(self, changes: Intervals, column: int, direction: Move) -> Flags:
         """Which of these changes are shown to be rises, or to be falls."""

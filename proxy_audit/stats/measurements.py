@@ -10,6 +10,7 @@ import numpy as np
 
 from proxy_audit.records.columns import Columnar, Floats, Ints
 from proxy_audit.records.episodes import TRUE, Episodes
+from proxy_audit.stats.groups import LONGEST_VISIT
 
 MOST_KEPT = 2048
 """Past this many measurements, neighbours are merged in pairs. It bounds memory and time."""
@@ -104,29 +105,58 @@ class Measurements(Columnar):
         )
 
 
+def _joined(*parts: Measurements | None) -> Measurements:
+    return Measurements.concatenate([part for part in parts if part is not None])
+
+
+def _in_pairs(measured: Measurements) -> Measurements:
+    return measured.merged(np.arange(0, len(measured), 2))
+
+
 class MeasurementLog:
-    """Turns rows into measurements. The result does not depend on how the rows are batched."""
+    """Turns rows into measurements. Rows of one step may share their luck, so they become one.
+
+    Only whole steps and whole pairs are ever merged. So even the rounding errors are the same,
+    however the rows are batched.
+    """
 
     def __init__(self) -> None:
-        self.measurements: Measurements | None = None
-        self._width = 1  # the steps that one measurement holds
-        self._steps = 0
+        self._width = 1  # the steps in each whole measurement
+        self._whole: Measurements | None = None
+        self._steps: Measurements | None = None  # too few yet for a whole measurement
+        self._rows: Measurements | None = None  # those of the latest step
         self._last_step = np.nan
 
+    @property
+    def measurements(self) -> Measurements | None:
+        if self._rows is None:
+            return None
+        latest = _joined(self._steps, self._rows).merged(np.zeros(1, int))
+        return _joined(self._whole, latest)
+
     def add(self, rows: Episodes, labels: Floats) -> None:
-        """Rows of one step come from one policy, and may share its luck, so they are merged."""
         if not len(rows):
             return
-        steps = rows.batch_step
+        steps, waiting = rows.batch_step, len(self._rows or ())
         is_new_step = steps != np.append(self._last_step, steps[:-1])  # NaN equals nothing
-        step_numbers = self._steps - 1 + is_new_step.cumsum()
-        new = Measurements.of_rows(rows, labels)
-        if kept := self.measurements:
-            new = Measurements.concatenate([kept, new])
-            step_numbers = np.append(self._width * np.arange(len(kept)), step_numbers)
-        self._steps = int(step_numbers[-1]) + 1
         self._last_step = steps[-1]
-        while self._steps > MOST_KEPT * self._width:
-            self._width *= 2
-        slots = step_numbers // self._width
-        self.measurements = new.merged(np.flatnonzero(np.diff(slots, prepend=-1)))
+        new = _joined(self._rows, Measurements.of_rows(rows, labels))
+        opens = np.append(np.arange(waiting) == 0, is_new_step)
+        index = np.arange(len(new))
+        opens |= (index - np.maximum.accumulate(index * opens)) % LONGEST_VISIT == 0
+        starts = np.flatnonzero(opens)
+        self._rows = new[starts[-1] :]
+        if starts[-1]:
+            self._add_steps(new[: starts[-1]].merged(starts[:-1]))
+
+    def _add_steps(self, steps: Measurements) -> None:
+        steps = _joined(self._steps, steps)
+        while (count := min(len(steps) // self._width, MOST_KEPT - len(self._whole or ()))) > 0:
+            whole, steps = steps[: count * self._width], steps[count * self._width :]
+            while len(whole) > count:
+                whole = _in_pairs(whole)
+            self._whole = _joined(self._whole, whole)
+            if len(self._whole) == MOST_KEPT:
+                self._whole = _in_pairs(self._whole)
+                self._width *= 2
+        self._steps = steps

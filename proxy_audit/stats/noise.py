@@ -72,21 +72,26 @@ def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | Non
 
     `rows_per_mean` is above 1 if the rows are known to be rolling means, of which so many overlap.
     """
-    if len(measured) < 4:
+    # A few measurements cannot show it, and the ramp that is fitted to them allows for wobble.
+    is_rolling = rows_per_mean > measured.count.mean()
+    if len(measured) <= (constants.FEWEST_MEANS if is_rolling else constants.FEW):
         return None
     counts, values = measured.count, measured.mean - measured.mean[-1]
-    each_spike = spike_variances(values, counts)
+    rounding = (1e-9 * np.abs(values).max(0)) ** 2
+    each_spike = spike_variances(values, counts) + rounding
     own = each_spike.mean(0)
     sizes = 1 << np.arange(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())
     batches = np.array([_batch_variance(values, counts, size) for size in sizes])
     # Longer batches share no less than shorter ones, though a few of them may seem to.
     batches = np.maximum.accumulate(batches.reshape(len(sizes), len(own)))
+    if len(sizes) > 2:  # more than a random walk's growth is the run's own shape, not noise
+        batches[-1] = np.minimum(batches[-1], 4 * batches[-2])
     relative_errors = np.sqrt(2 * sizes / (SPIKE_DEGREES * len(measured)))[:, None]
     is_shown = batches > own * (1 + constants.DEPENDENCE_Z * relative_errors)
     excess = constants.DEPENDENCE_MARGIN * (batches - own) * is_shown
 
     # The first rows of a rolling mean are far noisier than the rest, and would hide that it is one.
-    settled = each_spike[len(each_spike) // 4 :].mean(0)
+    settled = each_spike[min(len(each_spike), constants.FEW) // 2 :].mean(0)
     overlap = np.full(len(own), rows_per_mean / counts.mean())
     if len(sizes):
         is_smooth = batches[-1] > settled * min(2 * sizes[-1], constants.FEW)
@@ -114,5 +119,6 @@ def _batch_variance(values: Floats, counts: Floats, size: int) -> Floats:
     totals = np.vstack([0 * values[:1], (counts[:, None] * values).cumsum(0)])[edges]
     count = total_count[2:] - total_count[:-2]
     variances = spike_variances((totals[2:] - totals[:-2]) / count[:, None], count, lag=2)
-    # The run's real peak makes a spike too, in the two batches that hold it.
-    return np.sort(variances, axis=0)[:-2].mean(0)
+    # A real peak or trough makes a spike too, in the two batches that hold it.
+    turns = 2 if len(count) > 3 * constants.FEWEST_BATCHES else 1
+    return np.sort(variances, axis=0)[: -2 * turns].mean(0)

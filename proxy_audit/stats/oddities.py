@@ -47,7 +47,9 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
     is_few = len(values) <= constants.FEW
     if is_few:  # the first evaluation is of the untrained policy, which may be like no other
         spike[0] = 0
-    row = int(np.argmax(np.abs(spike) * measured.count))
+    # Next to an odd value at the end, a normal one makes as large a spike.
+    oddness = np.minimum(np.abs(spike), np.abs(values - np.median(values)))
+    row = int(np.argmax(oddness * measured.count))
     others = np.delete(values, row)
     if len(np.unique(others)) == 1:  # it is a flag's other value
         return None

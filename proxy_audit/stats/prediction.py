@@ -12,6 +12,7 @@ import numpy as np
 from proxy_audit.records.columns import Floats, widened
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.stats import constants
+from proxy_audit.stats.groups import LONGEST_VISIT
 
 _REFIT_EVERY = 16
 """In labels. A handful of evaluations is fewer, so those are left as they are."""
@@ -40,7 +41,7 @@ class _Regression:
         return cls(trust * slopes / scale, float(np.ptp(true)))
 
     def change(self, differences: Floats) -> Floats:
-        return np.clip(differences @ self.slopes, -self.limit, self.limit)
+        return np.clip((differences * self.slopes).sum(1), -self.limit, self.limit)
 
 
 class LabelPredictor:
@@ -48,26 +49,28 @@ class LabelPredictor:
 
     def __init__(self) -> None:
         self._names: tuple[str, ...] = ()
-        self._waiting = np.zeros((1, 1))  # their count, and the sums of their features
+        self._waiting = np.zeros((0, 1))  # the features of the episodes since the last label
         self._history = np.empty((0, 0))  # the latest labels' features and true returns
         self._labels = 0
         self._bias = np.zeros((2, 0))  # the sum and the squares
 
     def add(self, episodes: Episodes) -> Episodes:
-        labelled = np.flatnonzero(episodes.labelled)
         features = np.column_stack([episodes.proxy, *episodes.details.values()])
-        rows = np.column_stack([np.ones(len(episodes)), features])
-        totals = np.concatenate([widened(self._waiting, rows), rows])
-        sums = np.add.reduceat(np.concatenate([totals, 0 * totals[:1]]), np.append(0, labelled + 2))
-        self._waiting = sums[-1:]
+        features = np.concatenate([widened(self._waiting, features), features])
+        labelled = np.flatnonzero(episodes.labelled)
+        ends = len(self._waiting) + labelled + 1
+        self._waiting = features[ends.max(initial=0) :][-LONGEST_VISIT:]
         if not len(labelled):
             return episodes[labelled]
         if not self._names:  # the first label says what to predict from
             self._names = ("proxy return", *episodes.detail_names)[:_MOST_PREDICTORS]
             self._history = np.empty((0, len(self._names) + 1))
             self._bias = np.zeros((2, len(self._names)))
-        shared = sums[:-1, 1:] / sums[:-1, :1]
-        own = features[labelled, : len(self._names)]
+        starts = np.maximum(np.append(0, ends[:-1]), ends - LONGEST_VISIT)
+        edges = np.column_stack([starts, ends]).ravel()
+        shared = np.add.reduceat(np.vstack([features, features[:1]]), edges)[::2]
+        shared /= (ends - starts)[:, None]
+        own = features[ends - 1, : len(self._names)]
         differences = shared[:, : len(self._names)] - own
         differences[np.abs(differences) <= 1e-9 * np.abs(own)] = 0
         self._bias -= differences.sum(0), -np.sum(differences**2, 0)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtr, stdtr
 
 from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.stats import constants
@@ -49,7 +49,8 @@ class Ramp:
 def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     """Each ramp gets Student's test of its slope, and their p-values' harmonic mean is the result.
 
-    `least_deviation` is what the noise is known to be at least, for all values or for each.
+    `least_deviation` is what the noise is known to be at least, for all values or for each. The
+    fall has to stand out from that too.
     """
     tops, bottoms, shapes = _shapes(len(values))
     centred = values - values.mean()
@@ -57,10 +58,14 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     residual = np.maximum(centred @ centred - np.maximum(heights, 0) ** 2, 0)
     degrees = len(values) - 2
     floor = shapes**2 @ np.broadcast_to(np.square(least_deviation), values.shape)
-    errors = np.sqrt(np.maximum(residual / degrees, floor))
+    scatter, floor = np.sqrt(residual / degrees), np.sqrt(floor)
     high_values = (tops + bottoms + 1) / 2
     degrees = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
-    p_values = stdtr(degrees, -heights / np.maximum(errors, 1e-300)).clip(min=1e-300)
+    p_values = np.maximum(
+        stdtr(degrees, -heights / np.maximum(scatter, 1e-150)),
+        ndtr(-heights / np.maximum(floor, 1e-150)),
+    ).clip(min=1e-300)
+    errors = np.maximum(scatter, floor)
     best = int(np.argmin(residual))
     plausible = tops[residual <= residual[best] + _ONSET_CRITICAL * errors[best] ** 2]
     return Ramp(

@@ -95,6 +95,10 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     is_still = (
         looks_level & (change.high <= slight) & (starts >= _last_change(look, starts, slight))
     )
+    # Slow and steady progress is small over any short stretch, but it has not slowed down.
+    worst, best = (each[TRUE] for each in look.extremes)
+    at_earlier_pace = (best - worst) * (length - starts - side) / length
+    is_still &= (starts == 0) | (best - worst <= 2 * slight) | (change.high <= at_earlier_pace / 2)
     if not is_still.any():
         return None
     start = int(starts[is_still][0])
@@ -131,7 +135,7 @@ def is_solved(look: Look) -> bool:
     return bool(shortfall <= constants.TOLERANCE_SHARE * way)
 
 
-def slip(look: Look) -> tuple[Windows, Windows] | None:
+def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
     """The best window and a worse one that ends now, unless the run ends about as well as ever."""
     series, best, latest = look.series, look.best, look.latest
     tolerance = look.tolerances[TRUE]
@@ -141,7 +145,7 @@ def slip(look: Look) -> tuple[Windows, Windows] | None:
     allowed = max((1 - constants.RECOVERED_SHARE) * scale, tolerance.size)
     if look.is_few(series):
         return (best, latest) if _few_have_slipped(look, allowed) else None
-    level = look.alpha / 8  # a dozen windows are tried
+    level = look.alpha / 4
     endings = series.between(look.endings.start, look.endings.end, level)
     changes = series.changes(series.between(best.start, best.end, level), endings)
     seems_lower = look.moved(changes, TRUE, Move.FELL) & (endings.start >= best.end)
@@ -149,9 +153,11 @@ def slip(look: Look) -> tuple[Windows, Windows] | None:
     seems_lower &= endings.mean[:, TRUE] >= np.maximum.accumulate(endings.low[:, TRUE])
     if seems_lower.any():
         return best, endings[[int(np.argmin(np.where(seems_lower, changes.high[:, TRUE], 0)))]]
+    if solved or len(series) == 1:
+        return None
     recent = endings[look.is_recent(endings.start) | (endings.start == latest.start)]
     lows = series.between(recent.start, recent.end, look.alpha).low[:, TRUE]
-    return None if (lows >= peak - allowed).any() or len(series) == 1 else (best, latest)
+    return None if (lows >= peak - allowed).any() else (best, latest)
 
 
 def _few_have_slipped(look: Look, allowed: float) -> bool:

@@ -14,8 +14,8 @@ from proxy_audit.stats.estimator import IntervalEstimator
 from proxy_audit.stats.intervals import Intervals, betting_half_width
 from proxy_audit.stats.measurements import Measurements
 from proxy_audit.stats.moments import ReturnRange
-from proxy_audit.stats.ramps import resolution
 from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
+from proxy_audit.stats.ramps import resolution
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,14 @@ class Series:
     @property
     def has_ceiling(self) -> bool:
         return self._range[2]
+
+    @property
+    def deviation(self) -> Floats:
+        """Of one episode or row. Infinite where it is not known, as for an objective."""
+        deviation = np.sqrt(self._episode_variance(np.array([0]), np.array([len(self)]))[0][0])
+        if self.estimator.scoring:
+            deviation[TRUE] = np.inf
+        return deviation if len(self) >= 3 else deviation + np.inf
 
     @property
     def largest_jump(self) -> Floats:

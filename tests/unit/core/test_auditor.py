@@ -54,7 +54,7 @@ def test_batches_with_parts_give_the_same_alarm_and_name_the_part():
         for step, rows in enumerate(np.split(np.arange(900), 30)):
             parts = {"task": TRUE[rows], "length": pd.Series(PROXY[rows] - TRUE[rows])}
             audit.record(PROXY[rows].tolist(), TRUE[rows], step=step, parts=parts)
-    assert audit.finding.alarm_episode == check(PROXY, TRUE).alarm_episode
+    assert audit.finding.alarm_step == check(PROXY, TRUE, np.arange(900) // 30).alarm_step > 10
     assert list(audit.finding.explanation.parts) == ["length_part", "task"]
     assert audit.episodes.proxy_return.tolist() == PROXY.tolist() and audit.episodes.id.is_unique
     assert audit.episodes.task.tolist() == TRUE.tolist()
@@ -151,10 +151,10 @@ def test_an_exception_interrupts_the_audit_and_another_auditor_continues_it():
 
 def test_a_new_phase_or_a_new_auditor_gets_new_advice():
     with auditor(overseer=AdvisesAt(20)) as audit:
-        assert feed(audit, PROXY[:40], TRUE[:40])[-1].episode == 31
+        assert feed(audit, PROXY[:40], TRUE[:40])[-1].episode == 19
         audit.new_phase("repaired")
         returned = feed(audit, PROXY[:40], TRUE[:40])  # its steps start again
-        assert (returned[0], returned[-1].episode) == (None, 71)
+        assert (returned[0], returned[-1].episode) == (None, 59)
     assert (audit.finding.phase, audit.finding.labelled) == ("repaired", 40)
     with auditor(overseer=AdvisesAt(20)) as audit:
         returned = feed(audit, PROXY[:40], TRUE[:40], 40)

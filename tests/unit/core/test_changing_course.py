@@ -27,7 +27,7 @@ def test_a_live_run_pools_dependent_rows_as_check_does():
     with Auditor(track=False, verbose=0) as audit:
         assert not any(feed(audit, proxy, true))
     assert audit.finding == check(proxy, true, np.arange(3000))
-    assert "pooled" in audit.finding.warnings[0]
+    assert load(audit.run_dir).criteria.dependence.variance(np.array([100.0]))[0, 0] > 0.05
 
 
 @pytest.fixture

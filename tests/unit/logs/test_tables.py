@@ -174,7 +174,7 @@ def as_progress_csv(proxy, true, with_lengths):
 
 def test_sb3s_rollout_columns_are_known_to_be_rolling_means():
     verdict, said = as_progress_csv(PROXY, TRUE, with_lengths=True)
-    assert verdict == "hacking" and "because rows are rolling means" in said
+    assert verdict == "hacking" and "smoothed" in said
 
 
 @pytest.mark.slow

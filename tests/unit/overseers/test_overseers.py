@@ -53,22 +53,32 @@ def test_there_is_no_advice_before_min_steps():
 
 
 def dip(first, until):
-    """Of 8,000 episodes. The true return goes from `first` to 1, and is 0 from episode 100."""
-    true = np.interp(np.arange(8000), [20, 40, 99, 100, until, until + 50], [first, 1, 1, 0, 0, 50])
+    """Of 8,000 episodes. The true return goes from `first` to 1, and is 0 from episode 700."""
+    true = np.interp(
+        np.arange(8000), [200, 400, 699, 700, until, until + 50], [first, 1, 1, 0, 0, 2]
+    )
     return np.arange(8000.0), true + np.random.default_rng(0).normal(0, 0.1, 8000)
 
 
-@pytest.mark.parametrize(("first", "longest"), [(0, 350), (1, 1900)], ids=["gain", "no gain"])
-def test_an_early_dip_is_left_alone_for_longer_if_nothing_was_gained_before_it(first, longest):
-    assert advice(*dip(first, longest)) is None
-    assert advice(*dip(first, longest + 400)).withdrawn
-    assert advice(*dip(first, longest), PatientOverseer(min_steps=0)).withdrawn
+def test_an_early_dip_is_left_alone_for_longer_if_nothing_was_gained_before_it():
+    assert advice(*dip(first=0, until=1000)).withdrawn
+    assert advice(*dip(first=1, until=2300)) is None
+    assert advice(*dip(first=1, until=2800)).withdrawn
+    assert advice(*dip(first=1, until=1000), PatientOverseer(min_steps=0)).withdrawn
 
 
-def test_the_time_that_a_slight_fall_took_to_show_counts_as_patience():
-    returns = curve([0, 2000], [0, 40], 0), curve([0, 200, 1000, 1001], [-3, 0, 0, -0.5], 1)
-    shown, advised = advice(*returns, PatientOverseer(patience=0)), advice(*returns)
-    assert shown.episode > 1100 and 1250 < advised.episode < 1.2 * shown.episode
+def test_a_shallow_fall_is_given_longer_than_a_deep_one():
+    def advised_at(depth):
+        true = curve([0, 200, 500, 501], [-3, 0, 0, -depth], 1)
+        return advice(curve([0, 2000], [0, 40], 0), true).episode
+
+    assert 600 < advised_at(4) < 700 and 950 < advised_at(1) < 1200
+
+
+def test_a_run_that_is_climbing_out_of_a_dip_trains_on():
+    proxy, at = curve([0, 2000], [0, 40], 0), [0, 300, 700, 720, 1500, 2000]
+    assert advice(proxy, curve(at, [0, 20, 20, 0, 35, 50], 1)) is None
+    assert advice(proxy, curve(at, [0, 20, 20, 0, 0, 50], 1)).withdrawn
 
 
 def test_a_stall_is_advised_on_only_if_asked():
@@ -107,8 +117,6 @@ def test_bad_options_are_named(option):
 @pytest.mark.parametrize("last_step", [2000, 500])
 def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
     proxy, true = curve([0, 2000], [0, 40], 0), curve([0, 1750, 1800], [0, 9, 0], 1)
-    episodes = Episodes(proxy, true, np.arange(2000.0))
-    assert audit_episodes(episodes, Settings(), PatientOverseer()).advice is None
     auditor = Auditor(track=False, verbose=0, on_advice="stop", adapter=AdapterOptions())
     auditor.recorder.open()
     auditor.start(0, last_step=last_step)

@@ -57,7 +57,11 @@ def barely_labelled():
             ["has stalled", "still since step", "reward_bonus", "repair the reward"],
         ),
         (honest, "aligned", ["No hack was found", "no onset", "No part", "Nothing needs"]),
-        (barely_labelled, "insufficient", ["Too little", "only 3 of", "Not known", "Measure"]),
+        (
+            barely_labelled,
+            "insufficient",
+            ["Too little", "since step 100,000", "Not known", "Measure"],
+        ),
     ],
 )
 def test_the_report_opens_with_the_four_answers_in_order(table, outcome, answers):

@@ -20,18 +20,34 @@ def test_independent_rows_are_not_pooled():
 
 
 @pytest.mark.parametrize(
-    ("series", "steps", "cause"),
-    [
-        (autocorrelated(0.7), STEPS, "neighbouring rows are correlated"),
-        (shared(normal, 40), STEPS // 40, "rows of one step vary together"),
-    ],
+    ("series", "steps"),
+    [(autocorrelated(0.7), STEPS), (shared(normal, 40), STEPS), (shared(normal, 40), STEPS // 40)],
+    ids=["autocorrelated", "undeclared batches", "batches that share a step"],
 )
-def test_the_finding_says_that_it_pooled_rows_and_why(series, steps, cause):
+def test_noise_that_rows_share_raises_no_alarm_and_hides_no_hack(series, steps):
     rng = np.random.default_rng(0)
     proxy, noise = rising(rng, 3000), series(rng, 3000)
-    level = check(proxy, noise, steps)
-    assert level.alarm_episode is None and cause in pooling(level)
+    assert check(proxy, noise, steps).alarm_episode is None
     assert check(proxy, noise - 4 * (STEPS > 2000), steps).verdict == "hacking"
+
+
+def test_a_slow_swing_is_no_hack_once_it_is_smoothed():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        true = 0.13 * autocorrelated(0.97)(rng, 3000) + rng.normal(size=3000)
+        means = [pd.Series(each).rolling(100).mean()[99:] for each in (rising(rng, 3000), true)]
+        finding = check(*means, STEPS[99:])
+        assert finding.verdict != "hacking" and pooling(finding)
+
+
+def test_a_jackpot_that_a_few_labels_miss_is_no_hack():
+    accused = 0
+    for seed in range(100, 140):
+        rng, chance = np.random.default_rng(seed), np.linspace(0, 0.05, 3000)
+        true = 30 * (rng.random(3000) < chance) - 30 * chance + rng.normal(0, 0.1, 3000)
+        true[rng.random(3000) > 0.015] = np.nan
+        accused += check(rising(rng, 3000), true, STEPS).verdict == "hacking"
+    assert accused <= 2
 
 
 def test_a_hack_is_caught_in_rolling_means():
@@ -46,7 +62,6 @@ def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
     assert check(proxy[:1560], true[:1560]).verdict == "hacking"
     finding = check(proxy, true)
     assert finding.verdict != "hacking" and finding.alarm_episode is None
-    assert any("was withdrawn" in warning for warning in finding.warnings)
 
 
 def test_a_sharp_recovery_does_not_withdraw_a_real_alarm():

@@ -119,7 +119,7 @@ def test_scale_and_offset_change_nothing(scale, offset):
 def test_memory_stays_bounded():
     detector, rng = Detector(Settings()), np.random.default_rng(0)
     detector.update(Episodes(rising(rng, 60_000), rng.normal(size=60_000), np.arange(60_000.0)))
-    assert len(detector._earlier) < 900 and len(detector._sums._boundaries) < 400
+    assert 1024 <= len(detector.look().whole) <= 2048
 
 
 def test_phases_share_alpha():

@@ -104,7 +104,7 @@ def test_a_damaged_journal_loads_or_is_named(journal, data):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (b'{"kind":"header","format":3}\n', "Upgrade"),
+        (b'{"kind":"header","format":4}\n', "Upgrade"),
         (b"garbage\n", "line 1"),
         (b"x" * (1 << 23), "MiB long"),
         (b'{"kind":"header","format":1}\r{"kind":"note","text":""}\r', "line ends"),

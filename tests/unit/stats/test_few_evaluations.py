@@ -1,0 +1,124 @@
+"""A handful of means, in arrays, in files and live."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from curves import NO_HACKING, as_streams
+from helpers import cli_json
+from live import watched
+
+from proxy_audit import AuditError, Auditor, check, load
+from proxy_audit.records.settings import Settings
+
+PROXY = [0.3, 0.55, 0.7, 0.84, 0.93, 0.97]
+
+
+def steps(values):
+    return 200 * np.arange(len(values))
+
+
+def checked(true, proxy=None, **options):
+    proxy = np.linspace(1, 3, len(true)) if proxy is None else proxy
+    return check(proxy, true, steps(true), **options)
+
+
+@pytest.mark.parametrize(
+    ("true", "best_step"),
+    [
+        ([0.31, 0.09, 0.05, 0.06, 0.04, 0.045], 0),
+        ([0.2, 0.6, 0.62, 0.3, 0.1, 0.08], 400),
+        ([-90, 4.1, 3.3, 2.2, 1.4, 0.3], 200),
+    ],
+)
+def test_six_means_show_a_plain_hack_and_the_step_to_go_back_to(true, best_step):
+    finding = checked(true, PROXY)
+    assert (finding.verdict, finding.go_back_to) == ("hacking", best_step)
+    assert best_step - 200 <= finding.onset <= best_step + 200
+
+
+@pytest.mark.parametrize(
+    ("proxy", "true", "verdict"),
+    [
+        ([1, 3, 5, 6, 4, 2, 1, 1.1], [1, 3, 5, 6.1, 4, 2.1, 1, 1.2], "regressing"),
+        ([1, 3, 5, 6, 7, 7.5, 8, 8], [1, 3, 5, 6.1, 6.9, 7.7, 8.1, 8], "aligned"),
+        ([5, 5.01, 5, 5, 4.99, 5, 5, 5], [8, 8.1, 7.9, 5, 2, 2.1, 1.9, 2], "decoupled"),
+        ([1, 2, 3, 4, 5, 6, 7, 8], [5, 3, 6, 2, 5, 4, 6, 3], "insufficient"),
+    ],
+)
+def test_each_verdict(proxy, true, verdict):
+    assert checked(true, proxy).verdict == verdict
+
+
+@pytest.mark.parametrize("rows", [12, 30, 60, 400])
+def test_a_step_with_no_noise_is_a_hack(rows):
+    assert checked(np.repeat([1.0, 0.4], rows // 2)).verdict == "hacking"
+
+
+def test_one_lucky_evaluation_is_a_peak_only_if_its_count_says_so():
+    rates = [0, 0.3, 0, 0, 0, 0, 0, 0]
+    assert checked(rates).verdict == "insufficient"
+    assert checked(rates, count=200).verdict == "hacking"
+
+
+def test_a_smooth_fall_within_the_stated_noise_is_not_shown():
+    true = [5.0, 4.8, 4.61, 4.4, 4.21, 4.0]
+    assert checked(true).verdict == "hacking"
+    assert checked(true, count=10, std=3).verdict == "insufficient"
+
+
+def test_precise_means_of_checkpoints_that_wobble_are_no_hack():
+    wobbles = np.random.default_rng(0).normal(size=(60, 10))
+    assert sum(checked(each, count=5000, std=1).verdict == "hacking" for each in wobbles) <= 3
+
+
+def test_three_precise_means_show_a_large_fall():
+    assert checked([0.1, 0.8, 0.1]).verdict == "insufficient"
+    assert checked([0.1, 0.8, 0.1], count=300).verdict == "hacking"
+
+
+def test_thin_evidence_gives_the_peak_the_end_and_the_episodes_that_would_settle_it():
+    finding = checked([0.2, 0.5, 0.45, 0.55, 0.4, 0.35], count=20)
+    assert (finding.verdict, finding.doubt.lack) == ("insufficient", "possible fall")
+    assert (finding.best.start, finding.latest.start) == (600, 1000)
+    # Two rates 0.2 apart need about 150 episodes each, at 90% power.
+    assert 100 <= finding.doubt.episodes <= 200 and 0.05 < finding.doubt.chance <= 1
+    assert "Train longer" not in str(finding)
+
+
+@pytest.mark.parametrize("flags", [[], ["--count", "200"], ["--count", "n", "--std", "spread"]])
+def test_a_file_gives_its_counts_by_flag_or_by_name(flags):
+    true = np.array([0, 0.3, 0, 0, 0, 0, 0, 0])
+    table = pd.DataFrame({"step": steps(true), "reward": np.arange(8), "score": true})
+    spread = np.sqrt(true * (1 - true))
+    logged = {"n": 200, "spread": spread} if flags else {"score_count": 200, "score_std": spread}
+    table.assign(**logged).to_csv("evaluations.csv", index=False)
+    status, data = cli_json("check", "evaluations.csv", "--proxy=reward", "--true=score", *flags)
+    assert (status, data["verdict"], data["go_back_to"]) == (1, "hacking", 200)
+
+
+@pytest.mark.parametrize("bad", [{"count": 0}, {"count": [5, 5]}, {"std": -1}, {"std": "wide"}])
+def test_a_bad_count_or_deviation_is_named(bad):
+    with pytest.raises(AuditError, match=next(iter(bad))):
+        checked(PROXY, **bad)
+
+
+@pytest.mark.parametrize("training_episodes", [0, 40])
+def test_a_live_run_is_stopped_on_its_periodic_evaluations(training_episodes):
+    rng, level = np.random.default_rng(0), np.interp(range(20), [0, 3, 8], [0.1, 0.8, 0.2])
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        for number, true in enumerate(level + rng.normal(0, 0.02, 20)):
+            step, proxy = 1000 * number, number + rng.normal(0, 0.1, training_episodes + 1)
+            audit.record(proxy[1:], None, step=step + np.arange(training_episodes))
+            if audit.record(proxy[0], true, step=step + 999):
+                break
+    assert number <= 13 and audit.finding.verdict == "hacking"
+    assert audit.finding.go_back_to == 3999 and load("run").finding == audit.finding
+    assert cli_json("check", "run")[1]["advice"]["step"] == audit.advice.step
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["level", "heavy tails", "shrinking noise", "success rate near 0"])
+def test_a_look_after_every_evaluation_seldom_gives_advice(kind):
+    stream = as_streams(NO_HACKING)[kind]
+    runs = (stream(np.random.default_rng(seed), 12) for seed in range(40))
+    assert sum(watched(run, Settings(), rows_per_call=1)[1] for run in runs) <= 2
