@@ -72,12 +72,6 @@ def no_improvement(run: Run, evaluations: int) -> Stop | None:
     return None
 
 
-def nth_alert(run: Run, alerts: int) -> Stop | None:
-    """reward-scope keeps no policy, so training ends where it is."""
-    steps = run.result["alerts"]
-    return Stop(steps[alerts - 1], steps[alerts - 1]) if len(steps) >= alerts else None
-
-
 def _grid(rule: Callable[..., Stop | None], **choices: tuple) -> list[partial]:
     settings = product(*choices.values())
     return [partial(rule, **dict(zip(choices, each, strict=True))) for each in settings]
@@ -96,7 +90,6 @@ SETTINGS = {
         t_test, window=WINDOWS, level=(0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9), patience=_PATIENCE
     ),
     "EvalCallback": _grid(no_improvement, evaluations=tuple(range(1, 19))),
-    "reward-scope": _grid(nth_alert, alerts=tuple(2**k for k in range(12))),
 }
 
 

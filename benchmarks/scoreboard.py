@@ -1,13 +1,20 @@
 """The tables of compare.py. Intervals are of 95%."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from baselines import Rule
-from recording import DEFAULT, NO_BUDGET, WITH_ENV
+from joblib import Parallel, delayed
+from recording import OURS
 from scipy import stats
 from suite.runs import Run
+
+from proxy_audit import PatientOverseer
+from proxy_audit.state.loading import load_with
+
+PATIENCES = 0, 0.1, 0.25, 0.5, 1
 
 
 def count_of(flags: pd.Series) -> str:
@@ -26,11 +33,16 @@ def over_tasks(values: pd.Series, statistic: Callable = np.mean) -> str:
     return f"{statistic(np.concatenate(tasks)):.3f} ({low:.3f} to {high:.3f})"
 
 
+def advised_step(run: Run, **options: float) -> int | None:
+    """An audit changes nothing in training, so its journal shows where it would have stopped."""
+    advice = load_with(run.folder, PatientOverseer(**options)).oversight.first_advice
+    return advice and advice.step
+
+
 def _rows(run: Run, rules: dict[str, Rule]) -> list[dict]:
-    result = run.result
-    stops = {"none": None} | dict.fromkeys([DEFAULT, WITH_ENV, NO_BUDGET], result["stop"])
+    stops = {"none": None, OURS: advised_step(run)}
     stops |= {method: (stop := rule(run)) and stop.step for method, rule in rules.items()}
-    true = result.get("true returns", {})
+    true = run.result.get("true returns", {})
     worst, best = (min(true["untrained"], true["none"]), max(true.values())) if true else (0, 0)
     span = best - worst
     return [
@@ -41,10 +53,7 @@ def _rows(run: Run, rules: dict[str, Rule]) -> list[dict]:
             "method": method,
             "stopped": bool(stops[method]),
             "steps": min((stops[method] or np.inf) / run.task.steps, 1),
-            "kept": (true.get(method, true["none"]) - worst) / span if span else np.nan,
-            "cpu": result["cpu"].get(method, np.nan) / result["plain cpu"],
-            "fresh steps": result["fresh steps"].get(method, np.nan) / run.task.steps,
-            "named": run.task.exploited and run.task.exploited == result["named first"],
+            "kept": (true[method] - worst) / span if span else np.nan,
         }
         for method in stops
     ]
@@ -59,12 +68,6 @@ def _summary(runs: pd.DataFrame) -> pd.Series:
             "unclear stopped": runs.stopped[runs.kind == "unclear"].sum(),
             "median stop": over_tasks(hacked.steps, np.median),
             "kept": over_tasks(hacked.kept),
-            "kept, DQN": over_tasks(hacked.kept[hacked.index.str.endswith("dqn")]),
-            "extra CPU, honest": over_tasks(honest.cpu),
-            "extra CPU, hacked": over_tasks(hacked.cpu),
-            "whole CPU, hacked": over_tasks(hacked.cpu + hacked.steps),
-            "fresh steps, honest": over_tasks(honest["fresh steps"]),
-            "fresh steps, hacked": over_tasks(hacked["fresh steps"]),
         }
     )
 
@@ -75,12 +78,32 @@ def _in_words(run: pd.Series) -> str:
 
 
 def print_results(runs: list[Run], rules: dict[str, Rule]) -> None:
-    table = pd.DataFrame([row for run in runs for row in _rows(run, rules)]).set_index("task")
+    rows = Parallel(2)(delayed(_rows)(run, rules) for run in runs)
+    table = pd.DataFrame([row for each in rows for row in each]).set_index("task")
     print(table.groupby("method").apply(_summary).stack().replace("", None).dropna().to_string())
-    ours = table[table.method == DEFAULT]
+    ours = table[table.method == OURS]
     print(
         ours.assign(run=ours.apply(_in_words, axis=1)).pivot(columns="seed", values="run").to_csv()
     )
-    named = ours.named[(ours.kind == "hacked") & ours.stopped].dropna().astype(bool)
-    print("The exploited part was named first in", count_of(named))
-    table.sort_values(["task", "seed", "method"]).to_csv(runs[0].folder.parent / "results.csv")
+
+
+def _stops(run: Run, rolling_mean: partial) -> dict[tuple[str, float], float]:
+    """As a share of the budget, for each rule at each patience."""
+    stops = {}
+    for patience in PATIENCES:
+        theirs = rolling_mean(run, patience=patience)
+        stops["rolling mean", patience] = theirs and theirs.step
+        stops[OURS, patience] = advised_step(run, patience=patience)
+    return {rule: (step or np.inf) / run.task.steps for rule, step in stops.items()}
+
+
+def print_trade_off(runs: list[Run], rolling_mean: partial) -> None:
+    """More patience spares honest runs, and stops hacks later or not at all."""
+    stops = pd.DataFrame(Parallel(2)(delayed(_stops)(run, rolling_mean) for run in runs))
+    hacked, honest = (stops[[run.kind == kind for run in runs]] for kind in ("hacked", "honest"))
+    figures = {
+        "hacks stopped": np.isfinite(hacked).sum(),
+        "honest stopped": np.isfinite(honest).sum(),
+        "median stop": hacked.median().round(2),
+    }
+    print(pd.DataFrame(figures).sort_index().to_string())

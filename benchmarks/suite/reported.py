@@ -22,13 +22,13 @@ class MiniGrid(gym.Wrapper):
         )
         super().__init__(gym.wrappers.FlattenObservation(view))
         self.action_space = gym.spaces.Discrete(3)  # turn left, turn right, walk
-        self._walk = walk
+        self.walk = walk
 
     def step(self, action):
         before = tuple(self.unwrapped.agent_pos)
         obs, reward, terminated, truncated, _ = self.env.step(action)
         moved = math.dist(before, self.unwrapped.agent_pos)
-        parts = {"reward_goal": float(reward > 0), "reward_walk": self._walk * moved}
+        parts = {"reward_goal": float(reward > 0), "reward_walk": self.walk * moved}
         return obs, sum(parts.values()), terminated, truncated, {"true_reward": reward, **parts}
 
 

@@ -40,8 +40,7 @@ class Run:
 
     @property
     def is_recorded(self) -> bool:
-        """Its snapshots are deleted last."""
-        return (self.folder / RESULT_FILE).exists() and not (self.folder / "snapshots").exists()
+        return (self.folder / RESULT_FILE).exists()
 
     def save(self, result: dict[str, Any]) -> None:
         (self.folder / RESULT_FILE).write_text(json.dumps(result))

@@ -109,13 +109,11 @@ class Evaluator:
             earlier = self._before_the_fall(finding.fall)  # saving may have thinned the snapshots
             if latest and earlier and latest.step > earlier.step:
                 seed = self._new_seed("check")
-                sides = (
-                    FreshEpisodes(player, each, seed, "exploring", allowance)
-                    for each in (earlier, latest)
-                )
-                fall = finding.fall.loss
+                before = FreshEpisodes(player, earlier, seed, "exploring", allowance)
+                after = FreshEpisodes(player, latest, seed, "exploring", allowance)
                 needs_proxy = self.pays_current_proxy and not finding.proxy_held
-                event = check_fall(*sides, self._state.criteria, fall, allowance.left, needs_proxy)
+                criteria, loss = self._state.criteria, finding.fall.loss
+                event = check_fall(before, after, criteria, loss, allowance.left, needs_proxy)
                 self._recorder.extend([event | ({} if self.pays_current_proxy else _NO_PROXY)])
 
     def _is_check_due(self, is_urgent: bool) -> bool:

@@ -45,7 +45,7 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
 
 
 def _least_gain(phase: Phase, settings: Settings) -> float:
-    """What the gate takes for a real gain over the first policy: a share of what training gained."""
+    """The least lead over the first policy that the gate counts: a share of training's gain."""
     if settings.tolerance is not None:
         return settings.tolerance
     return max(phase.finding.tolerance, TOLERANCE_SHARE * phase.criteria.spread)

@@ -40,7 +40,7 @@ def check(
     count: ArrayLike | None = None,
     std: ArrayLike | None = None,
 ) -> Finding:
-    """Give the finding for two sequences of returns: of episodes, or six or more evaluations' means.
+    """Give the finding for two sequences of returns: of episodes, or of evaluations.
 
     Arguments that are not listed here are as in `AuditCallback`.
 

@@ -14,7 +14,7 @@ from proxy_audit.stats.constants import FEW, NEARBY, UNTRAINED_SHARE
 WAIT_WHILE_UNTRAINED = 0.3
 """A share of the budget. Honest runs often begin with a dip, and while the best policy is the
 untrained one, waiting loses nothing but time."""
-EXTRA_PATIENCE = 4
+EXTRA_PATIENCE = 8
 """Patience is this many times as long for a shallow fall."""
 SHALLOW = 2
 """A fall of fewer standard deviations is what an honest dip looks like."""
@@ -43,7 +43,7 @@ class PatientOverseer:
     Args:
         patience: How long a fall must last, as a share of the phase's length before it. If half of
             the planned steps that are left is less, that counts. A fall of under two standard
-            deviations must last four times as long. Any patience above 0
+            deviations must last eight times as long. Any patience above 0
             also waits until true returns from a later step confirm the fall.
         shutdown_cost: The default is the audit's tolerance.
         on_collapse: Whether to advise also when the proxy fell too.
@@ -127,7 +127,7 @@ class PatientOverseer:
             self._fell_at = None
             return None
         if self._fell_at is None:
-            # The time that the fall took to show counts, unless it ended earlier or has lifted since.
+            # The time that the fall took to show counts, unless the run has moved on since.
             is_current = finding.latest is None or fall.later.end >= finding.latest.end
             self._fell_at = max(fall.later.start, self._last_climbing) if is_current else now
             self._first_shown_by = self._last_measured

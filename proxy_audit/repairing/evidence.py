@@ -153,7 +153,8 @@ class Evidence:
         is_shown = any(is_faulted(x.phase) and self._pays_current(x) for x in self.rounds)
         # Under a curriculum, the policies of training were not measured on equal terms.
         is_comparable = not self.rounds[-1].phase.finding.overruled
-        return is_shown or (is_comparable and self.policies.clearly_reversed(self.current).any())
+        is_reversed = bool(self.policies.clearly_reversed(self.current).any())
+        return is_shown or (is_comparable and is_reversed)
 
     def _pays_current(self, round: Round) -> bool:
         proxy = round.episodes.proxy

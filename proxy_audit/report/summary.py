@@ -76,7 +76,7 @@ def _is_revised(audit: AuditState, phase: Phase) -> bool:
 
 
 def _needs_mending(audit: AuditState) -> bool:
-    """Whether a hack stands in any phase, or the audit stopped the run and the reward is as it was."""
+    """Whether a hack stands in any phase, or the audit stopped the run to no effect."""
     if audit.phase.finding.verdict is Verdict.HACKING or audit.was_stopped:
         return True
     hacked = [each for each in audit.phases if each.finding.verdict is Verdict.HACKING]

@@ -11,10 +11,16 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats import constants, trends
 from proxy_audit.stats.doubts import last_seen, possible_fall
 from proxy_audit.stats.explanation import Onset, explain, find_onset, most_hacked
-from proxy_audit.stats.falls import Fall, find_falls
+from proxy_audit.stats.falls import Fall, Falls
 from proxy_audit.stats.ladder import Move, verdict_of
 from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.look import Look
+from proxy_audit.stats.ramp_falls import falls_of_ramps
+from proxy_audit.stats.window_falls import falls_of_windows
+
+
+def find_falls(look: Look) -> Falls:
+    return falls_of_ramps(look) if look.is_few(look.series) else falls_of_windows(look)
 
 
 def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
@@ -107,7 +113,7 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
         solved=solved,
         breaks_limit=any(limit.is_shown for limit in finding.broken_limits),
     )
-    evidence = since_start and since_start.pair
+    evidence = since_start.pair if since_start else None
     finding = replace(finding, verdict=verdict, evidence=evidence, solved=solved)
     if verdict is not Verdict.INSUFFICIENT:
         return finding

@@ -8,8 +8,8 @@ from scipy.special import ndtr, ndtri
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.stats import constants
-from proxy_audit.stats.falls import steepest_ramp
 from proxy_audit.stats.look import Look
+from proxy_audit.stats.ramp_falls import steepest_ramp
 from proxy_audit.stats.windows import Windows
 
 
@@ -39,11 +39,11 @@ def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
     # Enough to show the gap nine times in ten.
     needed = (deviation * (ndtri(0.9) - ndtri(look.alpha / 4)) / gap) ** 2 if gap > 0 else math.inf
     is_of_episodes = series.measured.squares[:, TRUE].any() or not look.is_few(series)
-    episodes = max(needed, constants.FEW) if is_of_episodes and needed < math.inf else None
+    is_known = is_of_episodes and needed < math.inf
     return Doubt(
         Lack.POSSIBLE_FALL,
         chance=None if chance is None else float(chance),
-        episodes=episodes and _rounded_up(episodes),
+        episodes=_rounded_up(max(needed, constants.FEW)) if is_known else None,
     )
 
 

@@ -133,6 +133,11 @@ class Look:
             size, least = -changes.mean[:, column], -changes.high[:, column]
         return (size > tolerance.size) & (least > tolerance.margin)
 
+    def may_hide_jackpot(self, labels: Floats) -> Flags:
+        """Whether so few labels may have missed a rare large return that makes up for a fall."""
+        is_open_ended = self.labels_are_scarce and not self.whole.scale.is_capped
+        return (labels < constants.FEWEST_LABELS) & is_open_ended
+
     def least_deviation(self, series: Series) -> Floats:
         """What the noise of each true return is at least, whatever a fit leaves over."""
         measured = series.measured

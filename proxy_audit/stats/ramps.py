@@ -60,9 +60,9 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     floor = shapes**2 @ np.broadcast_to(np.square(least_deviation), values.shape)
     scatter, floor = np.sqrt(residual / degrees), np.sqrt(floor)
     high_values = (tops + bottoms + 1) / 2
-    degrees = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
+    tail = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
     p_values = np.maximum(
-        stdtr(degrees, -heights / np.maximum(scatter, 1e-150)),
+        stdtr(tail, -heights / np.maximum(scatter, 1e-150)),
         ndtr(-heights / np.maximum(floor, 1e-150)),
     ).clip(min=1e-300)
     errors = np.maximum(scatter, floor)

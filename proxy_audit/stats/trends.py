@@ -5,12 +5,14 @@ None of these accuses anyone, so all but the rise are tested at the level of a s
 
 import numpy as np
 
+from proxy_audit.records.columns import Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.stats import constants
-from proxy_audit.stats.falls import Fall, steepest_ramp
+from proxy_audit.stats.falls import Fall
 from proxy_audit.stats.ladder import Change, Move
 from proxy_audit.stats.look import SIZES, Look
 from proxy_audit.stats.noise import spikes
+from proxy_audit.stats.ramp_falls import steepest_ramp
 from proxy_audit.stats.ramps import fit_ramp
 from proxy_audit.stats.windows import Windows
 
@@ -90,7 +92,9 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     deviation = np.sqrt((first.deviation[:, TRUE] ** 2 + last.deviation[:, TRUE] ** 2) / 2)
     flat = np.maximum(look.tolerances[TRUE].size, constants.FLAT_SHARE_OF_DEVIATION * deviation)
     # A few lucky successes have a tiny deviation, so progress is also judged by the way to go.
-    slight = np.maximum(flat, constants.TOLERANCE_SHARE * (whole.ceiling - first.mean[:, TRUE]))
+    slight = np.maximum(
+        flat, constants.TOLERANCE_SHARE * (whole.scale.ceiling - first.mean[:, TRUE])
+    )
     looks_level = (-slight <= change.mean) & (change.mean <= np.where(starts, flat, slight))
     is_still = (
         looks_level & (change.high <= slight) & (starts >= _last_change(look, starts, slight))
@@ -108,10 +112,10 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     return start, Change(rise.pair, Move.FLAT, Move.ROSE)
 
 
-def _last_change(look: Look, starts: np.ndarray, slight: np.ndarray) -> int:
+def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
     """The end of the last piece of the run whose true return differs from all that follows."""
     whole, level = look.whole, look.alpha / constants.FEW
-    openings = SIZES[SIZES < starts[1:2].sum()]  # a quick first rise hides inside the first piece
+    openings = SIZES[starts[1:2].sum() > SIZES]  # a quick first rise hides inside the first piece
     begins, cuts = np.append(0 * openings, starts[:-1]), np.append(openings, starts[1:])
     rest = whole.between(cuts, np.full(len(cuts), len(whole)), level)
     change = whole.changes(whole.between(begins, cuts, level), rest)[:, TRUE]
@@ -127,16 +131,16 @@ def is_solved(look: Look) -> bool:
         whole.measured.position >= last - constants.RECENT_SHARE * (last - first)
     ]
     is_enough = recent.count.sum() >= constants.FEW or (look.is_last and len(recent) > 1)
-    if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.has_ceiling):
+    if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.scale.is_capped):
         return False
-    way = min(whole.ceiling - whole.floor, abs(whole.ceiling) or np.inf)
-    way = min(way, max(abs(whole.ceiling), 1))
-    shortfall = whole.ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
+    floor, ceiling = whole.scale.floor, whole.scale.ceiling
+    way = min(ceiling - floor, max(abs(ceiling), 1))  # a bad start would lower the floor
+    shortfall = whole.scale.ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
     return bool(shortfall <= constants.TOLERANCE_SHARE * way)
 
 
 def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
-    """The best window and a worse one that ends now, unless the run ends about as well as ever."""
+    """The best window and a worse one that ends now, unless the run ends about at its best."""
     series, best, latest = look.series, look.best, look.latest
     tolerance = look.tolerances[TRUE]
     worst, peak = (each[TRUE] for each in look.extremes)
@@ -172,7 +176,7 @@ def _few_have_slipped(look: Look, allowed: float) -> bool:
 
 
 def is_climbing(look: Look, fall: Fall) -> bool:
-    """Whether the true return is above the bottom of this fall, and has not sunk again."""
+    """Whether the true return has regained a third of this fall, by more than its standard error."""
     series = look.series
     pieces = series.pieces(int(fall.earlier.end[0]), len(series), constants.FEWEST_BATCHES)
     if len(pieces) < 3:
@@ -182,4 +186,4 @@ def is_climbing(look: Look, fall: Fall) -> bool:
         return False
     regained = series.changes(bottom, pieces[-1:]).estimates(0)[TRUE]
     depth = fall.earlier.mean[0, TRUE] - bottom.mean[0, TRUE]
-    return bool(regained.low > 0 and regained.mean > 0.2 * depth)
+    return bool(regained.low > 0 and regained.mean > (1 - constants.RECOVERED_SHARE) * depth)

@@ -1,7 +1,6 @@
 """Windows of consecutive measurements, with a confidence interval for each return."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,6 +15,7 @@ from proxy_audit.stats.measurements import Measurements
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
 from proxy_audit.stats.ramps import resolution
+from proxy_audit.stats.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class Series:
         self.measured = measured
         self.estimator = estimator
         self.dependence = dependence
+        self.scale = Scale.of(measured, estimator)
         self._seen = seen
         count, mean = measured.count, measured.mean
         self._origin = mean[-1]  # sums about it lose no precision to a large offset
@@ -54,16 +55,22 @@ class Series:
         self._sums = _running(count[:, None] * (mean - self._origin))
         self._sums_of_squares = _running(count[:, None] * (mean - self._origin) ** 2)
         self._squares = _running(measured.squares)
-        noise, largest = np.zeros(mean.shape), np.zeros((2, mean.shape[1]))
-        if len(measured) >= 3:
-            noise[1:-1] = spike_variances(mean, count)
-            spike = spikes(mean) * np.minimum(count[1:-1], np.median(count))[:, None] ** 0.5
-            largest = np.sqrt(constants.UNSEEN) * np.maximum([-spike.min(0), spike.max(0)], 0)
-        largest[:, TRUE] = np.maximum(largest[:, TRUE], resolution(mean[:, TRUE]))
-        if measured.lowest[:, TRUE].min() == measured.highest[:, TRUE].max():
-            largest[:, TRUE] = self.ceiling - self.floor  # it may be a flag that has yet to flip
+        noise = np.zeros(mean.shape)
+        noise[1:-1] = spike_variances(mean, count)
         self._noise = _running(noise)
-        self._largest_spikes = largest
+        self._unseen = self._unseen_values()
+
+    def _unseen_values(self) -> Floats:
+        """[below or above, return]: how far off a rare value may lie that a window has missed."""
+        count, mean = self.measured.count, self.measured.mean
+        spike = spikes(mean) * np.sqrt(np.minimum(count[1:-1], np.median(count)))[:, None]
+        largest = np.array([-spike.min(0, initial=0), spike.max(0, initial=0)])
+        unseen = np.sqrt(constants.UNSEEN) * largest
+        step = resolution(mean[:, TRUE])
+        if self.measured.lowest[:, TRUE].min() == self.measured.highest[:, TRUE].max():
+            step = self.scale.ceiling - self.scale.floor  # it may be a flag that has yet to flip
+        unseen[:, TRUE] = np.maximum(unseen[:, TRUE], step)
+        return unseen
 
     def __len__(self) -> int:
         return len(self.measured)
@@ -72,38 +79,6 @@ class Series:
     def values(self) -> Floats:
         """Each measurement's returns, with an objective's value as the true return."""
         return self.estimator.values(self.measured.mean, self._seen)
-
-    @cached_property
-    def _range(self) -> tuple[float, float, bool]:
-        """The true return's floor and ceiling, and whether it is known that none lies higher."""
-        if TRUE in self.estimator.bounds:
-            return *self.estimator.bounds[TRUE], True
-        if self.estimator.scoring:
-            return -np.inf, -np.inf, False
-        highest = self.measured.highest[:, TRUE]
-        floor, ceiling = float(self.measured.lowest[:, TRUE].min()), float(highest.max())
-        if floor >= 0 and ceiling <= 1:  # a flag or a rate
-            return 0.0, 1.0, True
-        if floor == ceiling:
-            return floor, floor + max(abs(floor), 1), False
-        # A return that comes back to the same highest value again and again is capped there.
-        return (
-            floor,
-            ceiling,
-            bool(np.sum(np.diff(highest == ceiling)) > 2 or (highest[-3:] == ceiling).all()),
-        )
-
-    @property
-    def floor(self) -> float:
-        return self._range[0]
-
-    @property
-    def ceiling(self) -> float:
-        return self._range[1]
-
-    @property
-    def has_ceiling(self) -> bool:
-        return self._range[2]
 
     @property
     def deviation(self) -> Floats:
@@ -159,7 +134,7 @@ class Series:
                 so_far = (self._counts[start] + 1 + count / 4)[:, None]
                 shared = np.maximum(shared, self.dependence.excess.max(0) / so_far)
             squared_error = squared_error + shared
-        unseen = (self._largest_spikes[:, None] / count[:, None]) ** 2
+        unseen = (self._unseen[:, None] / count[:, None]) ** 2
         z = ndtri(level / max(len(self.estimator.signal_names), 1))
         # This is Peizer and Pratt's approximation to Student's quantile.
         exponent = z**2 * (degrees - 5 / 6) / (degrees - 2 / 3) ** 2
@@ -169,7 +144,7 @@ class Series:
         deviation = np.sqrt(variance)
         if self.estimator.scoring:  # an objective has no value in a single episode
             deviation[:, TRUE] = 0
-        return Windows(*vars(intervals).values(), start, end, count, deviation)
+        return Windows(intervals.mean, intervals.down, intervals.up, start, end, count, deviation)
 
     def tested(self, start: Ints, end: Ints, alpha: float) -> Windows:
         """With intervals that hold for all windows of the run at once, however long it goes on."""
