@@ -176,7 +176,7 @@ def _few_have_slipped(look: Look, allowed: float) -> bool:
 
 
 def is_climbing(look: Look, fall: Fall) -> bool:
-    """Whether the true return has regained a third of this fall, by more than its standard error."""
+    """Whether the true return has regained a third of this fall, beyond its standard error."""
     series = look.series
     pieces = series.pieces(int(fall.earlier.end[0]), len(series), constants.FEWEST_BATCHES)
     if len(pieces) < 3:

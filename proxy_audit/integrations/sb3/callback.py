@@ -47,9 +47,9 @@ class AuditCallback(BaseCallback, AuditResults):
         true_reward: What you really want: a source (an `info` key, `AtEnd` or a function of a
             `Step`), an objective such as `ConSat`, or `Labels`.
         proxy_reward: A source. The default is the env's reward, before `VecNormalize`.
-        alpha: The chance of a false "hacking" over the whole run.
+        alpha: The chance that noise alone causes a "hacking", or advice, over the whole run.
         tolerance: Changes of the true return up to this size do not count. The default is 5% of the
-            spread between the best and the worst window.
+            best policy's return, or of its lead over the worst if that is less.
         bounds: The lowest and the highest true return, which make the error rate exact. A return
             outside them raises.
         proxy_bounds: The same for the proxy return.
