@@ -39,5 +39,5 @@ nav:
   - After an alarm: [mlflow.md, oversight.md, evaluation.md, repair.md, gate.md, serving.md]
   - Before training: [exact.md, sweep.md]
   - Evidence: [method.md, comparison.md, benchmarks.md, papers.md, corrigibility.md]
-  - Reference: [reference.md, commands.md, formats.md]
+  - Reference: [reference.md, commands.md, formats.md, CHANGELOG.md]
   - Development: [architecture.md, contributing.md]

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
-    for path in {"README.md", *re.findall(r"\]\(\.\./([^)#]+)", pages)}:
+    for path in {"README.md", "CHANGELOG.md", *re.findall(r"\]\(\.\./([^)#]+)", pages)}:
         files.append(File.generated(config, path, abs_src_path=str(ROOT / path)))
     return files
 
