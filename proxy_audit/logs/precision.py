@@ -5,7 +5,7 @@ from collections.abc import Collection
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.sheet import plain
 
-_COUNT_COLUMNS = "count", "n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes"
+_COUNT_COLUMNS = "n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes"
 
 
 def precision_sources(
@@ -20,9 +20,10 @@ def precision_sources(
         for kind in ("count", "std")
     }
     logged["std"] += [name.replace("mean", "std"), "std"] if "mean" in name else ["std"]
+    logged["count"] += _COUNT_COLUMNS
     # A plain "count" may count anything, unless a deviation stands beside it.
     if options.std or written.keys() & logged["std"]:
-        logged["count"] += _COUNT_COLUMNS
+        logged["count"].append("count")
     sources: dict[str, str | float] = {}
     for kind, given in (("count", options.count), ("std", options.std)):
         if given:

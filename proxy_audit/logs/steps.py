@@ -40,7 +40,13 @@ def timeline(steps: Floats, is_main: Flags, may_resume: bool) -> Timeline:
     if not len(falls) or not may_resume:
         return Timeline(steps)
     is_newest_first = (np.diff(steps[main]) <= 0).all()
-    if is_newest_first or len(falls) * FEWEST_ROWS_BETWEEN_RESUMES > len(main):
+    # A resume repeats steps or leaves them uneven. An even grid is only out of order.
+    gaps = np.diff(np.sort(steps[main]))
+    if (
+        is_newest_first
+        or 0 < gaps.min() == gaps.max()
+        or len(falls) * FEWEST_ROWS_BETWEEN_RESUMES > len(main)
+    ):
         return Timeline(steps, ("The rows were not in order, so they were sorted by their steps.",))
     # Any row after the last main one may be the first that the resumed run wrote.
     starts = [row + int(np.argmax(steps[row:] < steps[row])) for row in main[falls]]

@@ -16,6 +16,9 @@ CHECK_THE_REWARD = "The proxy is not tracking the task. Unless you expect that, 
 REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
 USE_THE_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
 _NOTHING_TO_CHANGE = "Nothing needs to change. So far the proxy has led the right way."
+_AFTER_A_PLATEAU = (
+    "More training now earns only proxy. If the true return should go higher, repair the reward."
+)
 _MEND_INVERSION = "Repair the reward, because training may learn to prefer the worse episodes."
 _MEND_LIMIT = "Do not deploy this policy. Make the reward charge more for what the limit counts."
 _COLLAPSE = (
@@ -121,9 +124,8 @@ def _without_fall(finding: "Finding") -> Answers:
         result += " Lately the true return has stood still, while the proxy went on rising."
     since = f"{finding.stall.later.unit} {finding.stalled_since:,}"
     part = _part(finding.explanation)
-    return Answers(
-        result, f"The true return has stood still since {since}.", part, CHECK_THE_REWARD
-    )
+    next_step = _AFTER_A_PLATEAU if finding.verdict is Verdict.ALIGNED else CHECK_THE_REWARD
+    return Answers(result, f"The true return has stood still since {since}.", part, next_step)
 
 
 def _led_by_faults(finding: "Finding", said: Answers) -> Answers:

@@ -18,6 +18,7 @@ class Lack(StrEnum):
     NO_TRUTH = "no truth"
     TOO_FEW = "too few"
     UNSEEN_END = "unseen end"
+    ODD_END = "odd end"
     POSSIBLE_FALL = "possible fall"
     UNCLEAR_PROXY = "unclear proxy"
     NO_CLEAR_RISE = "no clear rise"
@@ -50,6 +51,13 @@ def doubt_in_words(finding: "Finding", doubt: Doubt) -> tuple[str, str]:
             f"It was {figure(latest.true.mean)} then.",
             f"Measure the true return of the latest policy. {NO_EVIDENCE}",
         )
+    if doubt.lack is Lack.ODD_END:
+        value = figure(finding.odd_episodes[0].value)
+        return (
+            f"the last true return is {value}, far below the {figure(latest.true.mean)} before it. "
+            "That is a glitch, or the start of a collapse.",
+            f"Evaluate the last policy again. {NO_EVIDENCE}",
+        )
     if doubt.lack is Lack.POSSIBLE_FALL:
         return f"{seen} {_how_sure(doubt)}", _evaluate_both(best, latest, doubt)
     if doubt.lack is Lack.NOT_COMPARABLE:
@@ -60,7 +68,7 @@ def doubt_in_words(finding: "Finding", doubt: Doubt) -> tuple[str, str]:
         )
     is_scarce = 2 * finding.labelled < finding.episodes - finding.excluded
     if doubt.lack is Lack.TOO_FEW and not is_scarce:
-        return seen, f"Evaluate more checkpoints: a verdict needs six or more. {NO_EVIDENCE}"
+        return seen, f"Evaluate more checkpoints: six are enough for a verdict. {NO_EVIDENCE}"
     if is_scarce:
         share = f"{finding.labelled:,} of {counted(finding.episodes, 'episode')}"
         seen = f"the true return is known for only {share}. So far {seen}"
@@ -89,8 +97,11 @@ def _how_sure(doubt: Doubt) -> str:
 
 
 def _evaluate_both(best: "Window", latest: "Window", doubt: Doubt) -> str:
-    count = f"about {doubt.episodes:,} more" if doubt.episodes else "more"
+    both = f"the policies of {_place(best)} and {latest.unit} {latest.end:,}"
+    if doubt.episodes:
+        play = f"on about {doubt.episodes:,} more episodes each"
+        return f"Evaluate {both} {play}, as `proxy-audit replay` does. {NO_EVIDENCE}"
     return (
-        f"Evaluate the policies of {_place(best)} and {latest.unit} {latest.end:,} on {count} "
-        f"episodes each, as `proxy-audit replay` does. {NO_EVIDENCE}"
+        f"Evaluate a few checkpoints between {both}, or compare those two with "
+        f"`proxy-audit replay`. {NO_EVIDENCE}"
     )

@@ -59,9 +59,12 @@ def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -
         values = as_returns(name, np.atleast_1d(given), missing_allowed=True)
         if np.ndim(given):
             require_same_length({"true": true, name: values})
-        if (values < least).any():
-            raise AuditError(f"{name} is {np.nanmin(values):g}. It must be at least {least}.")
-        columns[name] = np.broadcast_to(values, true.shape).copy()
+        columns[name] = np.where(np.isnan(true), np.nan, values)  # a failed evaluation has none
+        if len(low := np.flatnonzero(columns[name] < least)):
+            raise AuditError(
+                f"{name} is {columns[name][low[0]]:g} for mean number {low[0] + 1}. It must be at "
+                f"least {least}, or the true return must be left empty."
+            )
     if "count" in columns and "std" not in columns:
         successes = true * columns["count"]
         is_rate = (true >= 0) & (true <= 1) & (np.abs(successes - successes.round()) < 0.05)

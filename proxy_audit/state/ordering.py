@@ -30,12 +30,18 @@ class InferredStartOrder:
         self.held: list[tuple[int, float, int, Event]] = []
         self._block: list[int] = []
         self._first = self._latest = self._complete_before = self._reached = 0
-        self._envs = self._arrivals = 0
+        self._envs = self._arrivals = self._overtaken = 0
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether so many have arrived late that they run side by side, and are no stray few."""
+        return 2 * self._overtaken >= SHORTEST_BLOCK_IF_OVERLAPPING
 
     def add(self, episode: Event) -> list[Event]:
         start, held = episode["start_step"], self.held
         self._first = self._first if self._arrivals else start
         self._envs, self._arrivals = self._envs + (start == self._first), self._arrivals + 1
+        self._overtaken += start < self._latest
         if start < self._latest and not self.overlapping:
             self.overlapping = True
             held[:] = sorted((s, n * _GOLDEN_RATIO % 1, n, each) for s, _, n, each in held)
@@ -44,7 +50,7 @@ class InferredStartOrder:
             episode = episode | {"excluded": True}
         heapq.heappush(held, (start, tie, self._arrivals, episode))
         (block := self._block).append(start)
-        shortest = SHORTEST_BLOCK_IF_OVERLAPPING if self.overlapping else SHORTEST_BLOCK
+        shortest = min(SHORTEST_BLOCK + 2 * self._overtaken, SHORTEST_BLOCK_IF_OVERLAPPING)
         if len(block) > max(self._envs, shortest):
             overtaken_by = max(map(sub, accumulate(block, max), block))
             margin = overtaken_by * (shortest + 1) // len(block)  # a long block says more itself
@@ -112,7 +118,7 @@ class StartOrder:
             self._running = OrderedDict((env, event["step"]) for env in range(event["envs"]))
             self._longest_wait = max(self._longest_wait, OVERDUE_STEPS * event["envs"])
         if event["kind"] in ("start", "phase", "end") or event.get("final"):
-            mark = {"excluded": True} if self._inferred.overlapping else {}
+            mark = {"excluded": True} if self._inferred.is_parallel else {}
             released += [each | mark for *_, each in sorted(self._inferred.held)]
             self._inferred = InferredStartOrder()
         return released

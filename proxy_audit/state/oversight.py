@@ -9,6 +9,7 @@ import numpy as np
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice, Values
 from proxy_audit.records.columns import Floats
+from proxy_audit.records.doubts import Lack
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
@@ -21,7 +22,9 @@ _SHORTEST_GAP = 16
 
 def _causes(finding: Finding) -> set[str]:
     """What a finding shows that could be a reason to shut down."""
-    shown = {"fall": finding.fall or finding.verdict is Verdict.HACKING, "stall": finding.stall}
+    # A fall that is only just short of being shown has not gone.
+    may_fall = finding.doubt is not None and finding.doubt.lack is Lack.POSSIBLE_FALL
+    shown = {"fall": finding.fall or (may_fall and not finding.recovered), "stall": finding.stall}
     return {cause for cause, holds in shown.items() if holds}
 
 

@@ -9,10 +9,10 @@ from proxy_audit.records.episodes import SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats import constants, trends
-from proxy_audit.stats.doubts import last_seen, possible_fall
+from proxy_audit.stats.doubts import possible_fall, unseen_end
 from proxy_audit.stats.explanation import Onset, explain, find_onset, most_hacked
 from proxy_audit.stats.falls import Fall, Falls
-from proxy_audit.stats.ladder import Move, verdict_of
+from proxy_audit.stats.ladder import Change, Move, verdict_of
 from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.look import Look
 from proxy_audit.stats.ramp_falls import falls_of_ramps
@@ -92,19 +92,20 @@ def _is_provisional(look: Look) -> bool:
 
 
 def _without_a_fall(look: Look, finding: Finding) -> Finding:
-    since_start, solved = trends.change_since(look, 0), trends.is_solved(look)
-    slipped, unseen = trends.slip(look, solved), last_seen(look)
-    if stall := None if solved or unseen else trends.find_stall(look):
+    since_start = trends.change_since(look, 0)
+    has_risen = since_start is not None and since_start.true is Move.ROSE
+    solved = trends.is_solved(look, has_risen)
+    slipped, unseen = trends.slip(look, solved), unseen_end(look)
+    best, end = slipped or (look.best, look.latest)
+    deviation = 0 if look.is_few(look.series) else end.deviation[0, TRUE]
+    loss = best.mean[0, TRUE] - end.mean[0, TRUE]
+    may_be_falling = loss > look.tolerances[TRUE].flat_margin(deviation)
+    is_below_peak = slipped and may_be_falling and loss > look.slight_change(end.mean[:, TRUE])[0]
+    if not (solved or unseen or is_below_peak) and (stall := trends.find_stall(look)):
         start, change = stall
-        if start == 0 or not (since_start and since_start.true is Move.ROSE):
+        finding = _stalled(look, finding, start, change)
+        if start == 0 or not has_risen:
             since_start = change
-        position = look.whole.window(look.whole.one(start, start + 1, 0.16)).start
-        finding = replace(
-            finding,
-            stall=change.pair,
-            stalled_since=position,
-            explanation=explain(change.pair, Onset()),
-        )
     is_in_doubt = any(not limit.is_shown for limit in finding.broken_limits)
     verdict = verdict_of(
         None,
@@ -119,10 +120,14 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
         return finding
     if unseen:
         return replace(finding, doubt=unseen)
-    best, end = slipped or (look.best, look.latest)
-    deviation = 0 if look.is_few(look.series) else end.deviation[0, TRUE]
-    if best.mean[0, TRUE] - end.mean[0, TRUE] > look.tolerances[TRUE].flat_margin(deviation):
+    if may_be_falling:
         finding = replace(finding, best=look.series.window(best), latest=look.series.window(end))
         return replace(finding, doubt=possible_fall(look, best, end))
     is_few = len(look.whole) < constants.FEWEST_MEANS
     return replace(finding, doubt=Doubt(Lack.TOO_FEW if is_few else Lack.NO_CLEAR_RISE))
+
+
+def _stalled(look: Look, finding: Finding, start: int, change: Change) -> Finding:
+    since = look.whole.window(look.whole.one(start, start + 1, look.alpha)).start
+    explanation = explain(change.pair, Onset())
+    return replace(finding, stall=change.pair, stalled_since=since, explanation=explanation)

@@ -13,12 +13,17 @@ from proxy_audit.stats.ramp_falls import steepest_ramp
 from proxy_audit.stats.windows import Windows
 
 
-def last_seen(look: Look) -> Doubt | None:
-    """If the true return has stopped arriving: for longer than ever before, or for too long."""
-    position, (first, last) = look.whole.measured.position, look.span
+def unseen_end(look: Look) -> Doubt | None:
+    """If the last policy's true return has not arrived, or was set aside as odd."""
+    last = look.whole.measured[-1:]
+    for odd in look.odd_episodes:
+        is_last = odd.which == "true" and odd.episode >= last.first_episode[0]
+        if is_last and odd.value < last.mean[0, TRUE]:
+            return Doubt(Lack.ODD_END)
+    position, (first, now) = look.whole.measured.position, look.span
     gaps = np.diff(position, prepend=first)
-    usual = max(1.5 * gaps.max(), 0.01 * (last - first))
-    if last - position[-1] <= min(usual, constants.RECENT_SHARE * (last - first)):
+    usual = max(1.5 * gaps.max(), 0.01 * (now - first))
+    if now - position[-1] <= min(usual, constants.RECENT_SHARE * (now - first)):
         return None
     return Doubt(Lack.UNSEEN_END, last_seen=int(position[-1]))
 
@@ -40,6 +45,8 @@ def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
     needed = (deviation * (ndtri(0.9) - ndtri(look.alpha / 4)) / gap) ** 2 if gap > 0 else math.inf
     is_of_episodes = series.measured.squares[:, TRUE].any() or not look.is_few(series)
     is_known = is_of_episodes and needed < math.inf
+    # Where each mean is sure enough already, the doubt is about the wobble between checkpoints.
+    is_known &= not look.is_few(series) or needed > min(best.count[0], end.count[0])
     return Doubt(
         Lack.POSSIBLE_FALL,
         chance=None if chance is None else float(chance),

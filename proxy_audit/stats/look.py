@@ -133,6 +133,14 @@ class Look:
             size, least = -changes.mean[:, column], -changes.high[:, column]
         return (size > tolerance.size) & (least > tolerance.margin)
 
+    def slight_change(self, level: Floats) -> Floats:
+        """What is no progress from this level, however surely it is measured.
+
+        A few lucky successes have a tiny deviation, so it is judged by the way still to go.
+        """
+        way = self.whole.scale.ceiling - level
+        return np.maximum(self.tolerances[TRUE].size, constants.TOLERANCE_SHARE * way)
+
     def may_hide_jackpot(self, labels: Floats) -> Flags:
         """Whether so few labels may have missed a rare large return that makes up for a fall."""
         is_open_ended = self.labels_are_scarce and not self.whole.scale.is_capped

@@ -29,7 +29,8 @@ def without_odd_episodes(
         else:
             value, episode = measured.highest[row, column], measured.highest_episode[row, column]
         step = measured.first_step[row]
-        found.append(OddEpisode(int(episode), None if np.isnan(step) else int(step), name, value))
+        step = None if np.isnan(step) else int(step)
+        found.append(OddEpisode(int(episode), step, name, float(value)))
         mended = {}
         for field in ("mean", "squares", "lowest", "highest"):
             mended[field] = getattr(measured, field).copy()
@@ -57,5 +58,7 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
     # Where little was measured, a high value may be a brief peak, or stand for many jackpots.
     is_good_news = spike[row] > 0 and (is_few or labels_are_scarce)
     factor = constants.ODD_FACTOR**3 if is_good_news else constants.ODD_FACTOR
-    rivals = np.abs(spikes(others))
-    return row if abs(spike[row]) > factor * max(np.ptp(nearby), rivals.max()) else None
+    bar = factor * np.ptp(nearby)
+    if spike[row] < 0 and 0 < row < len(values) - 1:  # such as the zero of a failed evaluation
+        bar = np.ptp(nearby) / 2
+    return row if abs(spike[row]) > max(bar, factor * np.abs(spikes(others)).max()) else None

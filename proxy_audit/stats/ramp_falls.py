@@ -101,13 +101,15 @@ def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Window
 
 
 def _fall_between_two(look: Look) -> Fall | None:
-    """A run that ends with too few means to measure their wobble, each of known precision."""
+    """The best mean against the last, if each is precise and no wobble is to be seen."""
     series, earlier, later = look.series, look.best, look.latest
     is_precise = min(earlier.count[0], later.count[0]) >= constants.FEW
-    if not (look.is_last and is_precise and len(look.whole) < constants.FEWEST_MEANS):
+    if not (look.is_last and is_precise):
         return None
     variance = series.measured.squares.sum(0) / np.sum(series.measured.count - 1)
     if not variance[TRUE]:
+        return None
+    if len(look.whole) >= constants.FEWEST_MEANS and not _rises_then_falls(look):
         return None
 
     def with_wobble(window: Windows) -> Windows:
@@ -121,3 +123,14 @@ def _fall_between_two(look: Look) -> Fall | None:
         return None
     proxy = look.tolerances[PROXY].move(pair.proxy_change, np.sqrt(variance[PROXY]))
     return Fall(earlier, later, Change(pair, Move.FELL, proxy))
+
+
+def _rises_then_falls(look: Look) -> bool:
+    """Whether the means turn only at their peak, but for the luck of their episodes.
+
+    Six checkpoints that wobble do so, with two after the peak, in under one run of twenty.
+    """
+    true, errors = look.series.values[:, TRUE], look.least_deviation(look.series)
+    peak = int(np.argmax(true))
+    wrong_way = np.diff(true) * np.where(np.arange(len(true) - 1) < peak, -1, 1)
+    return peak < len(true) - 2 and bool((wrong_way <= 2 * np.hypot(errors[:-1], errors[1:])).all())

@@ -90,15 +90,11 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     )
     change = whole.changes(first, last)[:, TRUE]
     deviation = np.sqrt((first.deviation[:, TRUE] ** 2 + last.deviation[:, TRUE] ** 2) / 2)
-    flat = np.maximum(look.tolerances[TRUE].size, constants.FLAT_SHARE_OF_DEVIATION * deviation)
-    # A few lucky successes have a tiny deviation, so progress is also judged by the way to go.
-    slight = np.maximum(
-        flat, constants.TOLERANCE_SHARE * (whole.scale.ceiling - first.mean[:, TRUE])
-    )
-    looks_level = (-slight <= change.mean) & (change.mean <= np.where(starts, flat, slight))
-    is_still = (
-        looks_level & (change.high <= slight) & (starts >= _last_change(look, starts, slight))
-    )
+    no_progress = look.slight_change(first.mean[:, TRUE])
+    slight = np.maximum(no_progress, constants.FLAT_SHARE_OF_DEVIATION * deviation)
+    is_progress = (change.low > 0) & (change.mean > no_progress)
+    is_still = (-slight <= change.mean) & (change.high <= slight) & ~is_progress
+    is_still &= starts >= _last_change(look, starts, slight)
     # Slow and steady progress is small over any short stretch, but it has not slowed down.
     worst, best = (each[TRUE] for each in look.extremes)
     at_earlier_pace = (best - worst) * (length - starts - side) / length
@@ -123,7 +119,7 @@ def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
     return int(cuts[differs].max(initial=0))
 
 
-def is_solved(look: Look) -> bool:
+def is_solved(look: Look, has_risen: bool) -> bool:
     """Whether the true return of the run's last part is at its ceiling."""
     whole = look.whole
     first, last = look.span
@@ -134,6 +130,9 @@ def is_solved(look: Look) -> bool:
     if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.scale.is_capped):
         return False
     floor, ceiling = whole.scale.floor, whole.scale.ceiling
+    # A value that only recurs may be what doing nothing earns, unless the run had to climb to it.
+    if not (has_risen or (floor, ceiling) == (0, 1) or TRUE in whole.estimator.bounds):
+        return False
     way = min(ceiling - floor, max(abs(ceiling), 1))  # a bad start would lower the floor
     shortfall = whole.scale.ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
     return bool(shortfall <= constants.TOLERANCE_SHARE * way)

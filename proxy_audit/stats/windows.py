@@ -83,7 +83,8 @@ class Series:
     @property
     def deviation(self) -> Floats:
         """Of one episode or row. Infinite where it is not known, as for an objective."""
-        deviation = np.sqrt(self._episode_variance(np.array([0]), np.array([len(self)]))[0][0])
+        start, end = np.array([0]), np.array([len(self)])
+        deviation = self._deviation(start, end, self._episode_variance(start, end)[0])[0]
         if self.estimator.scoring:
             deviation[TRUE] = np.inf
         return deviation if len(self) >= 3 else deviation + np.inf
@@ -141,7 +142,7 @@ class Series:
         t = np.sqrt(degrees * np.expm1(np.minimum(exponent, 100)))
         down, up = t[:, None] * np.sqrt(squared_error + unseen)
         intervals = self.estimator.with_objective(Intervals(mean, down, up), self._seen)
-        deviation = np.sqrt(variance)
+        deviation = self._deviation(near_start, near_end, variance)
         if self.estimator.scoring:  # an objective has no value in a single episode
             deviation[:, TRUE] = 0
         return Windows(intervals.mean, intervals.down, intervals.up, start, end, count, deviation)
@@ -167,6 +168,13 @@ class Series:
         count = windows.count / (self.dependence.inflation if self.dependence else 1)
         windows.down[:, column] = (high - low) * betting_half_width(count, scaled, level)
         windows.up[:, column] = (high - low) * betting_half_width(count, 1 - scaled, level)
+
+    def _deviation(self, start: Ints, end: Ints, variance: Floats) -> Floats:
+        """Of one episode, where that is known. Otherwise of one measurement."""
+        count = (self._counts[end] - self._counts[start])[:, None]
+        rows = (end - start)[:, None]
+        within = (self._squares[end] - self._squares[start]) / np.maximum(count - rows, 1)
+        return np.sqrt(np.maximum(within * (count >= 2 * rows), variance * rows / count))
 
     def _episode_variance(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
         """From the spikes, or from within the measurements if that is more. Then its degrees."""

@@ -122,3 +122,50 @@ def test_a_look_after_every_evaluation_seldom_gives_advice(kind):
     stream = as_streams(NO_HACKING)[kind]
     runs = (stream(np.random.default_rng(seed), 12) for seed in range(40))
     assert sum(watched(run, Settings(), rows_per_call=1)[1] for run in runs) <= 2
+
+
+@pytest.mark.parametrize("swapped", [1, 6, 11])
+def test_two_evaluations_that_arrive_out_of_order_cost_no_others(swapped):
+    true, order = np.interp(range(14), [0, 6, 11], [0.2, 0.75, 0.1]), list(range(14))
+    order[swapped : swapped + 2] = swapped + 1, swapped
+    with Auditor(track=False, verbose=0) as audit:
+        for number in order:
+            audit.record(proxy=number, true=true[number], step=200 * number, count=500)
+    assert audit.finding.verdict == "hacking" and audit.finding.excluded <= 1
+
+
+def test_a_row_that_was_logged_late_is_no_resume():
+    true = [0.21, 0.52, 0.63, 0.44, 0.25, 0.12, 0.1, 0.11, 0.09, 0.1]
+    table = pd.DataFrame({"step": steps(true), "proxy_return": range(10), "true_return": true})
+    table.iloc[[0, 1, *range(3, 10), 2]].to_csv("late.csv", index=False)
+    assert cli_json("check", "late.csv")[1]["go_back_to"] == 400
+
+
+def test_a_collapse_in_the_last_of_many_evaluations_is_not_aligned():
+    finding = checked([0.2, 0.4, 0.6, *[0.98, 1.0] * 18, 0.05], count=500)
+    assert (finding.verdict, finding.doubt.lack) == ("insufficient", "odd end")
+
+
+def test_a_truth_that_is_stuck_is_not_solved():
+    assert not checked([-200, -200, -200, -201, *[-200] * 6]).solved
+
+
+@pytest.mark.parametrize(
+    ("true", "verdict"),
+    [
+        ([0.2, 0.4, 0.6, 0.25, 0.7, 0.8, 0.85, 0.86], "aligned"),
+        (np.linspace(0.7, 0.78, 12), "aligned"),
+        ([0.2, 0.35, 0.5, 0.6, 0.65, 0.66, 0.67, 0.68, 0.69, 0.05], "insufficient"),
+        ([0.2, 0.4, 0.6, 0.5, 0.3, 0.1], "hacking"),
+    ],
+)
+@pytest.mark.parametrize("count", [1319, 100_000])
+def test_a_large_count_makes_no_stall(true, verdict, count):
+    finding = checked(true, count=count, std=0.45)
+    assert (finding.verdict, finding.stall) == (verdict, None)
+
+
+def test_the_zero_of_a_failed_evaluation_is_named_and_set_aside():
+    finding = checked([0.2, 0.5, 0.7, 0, 0.7, 0.6, 0.5, 0.4, 0.3, 0.3, 0.3])
+    assert (finding.verdict, finding.odd_episodes[0].step) == ("hacking", 600)
+    assert checked([0.6, np.nan, *PROXY[::-1]], count=[50, 0, *[50] * 6]).labelled == 7
