@@ -56,7 +56,7 @@ def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
     """A few are left out of most runs, and `finding.excluded` is enough for those."""
     text = (
         f"{excluded:,} of the {episodes:,} episodes were left out of the verdict: they were "
-        "warm-up, were abandoned by a resume, arrived too late, or began after one that never ended."
+        "warm-up, were abandoned by a resume, came too late, or began after one that never ended."
     )
     return (text,) if excluded > 0.05 * episodes else ()
 

@@ -46,9 +46,11 @@ def python_in(page):
     ("page", "news"), [("README.md", "Rolled back"), ("docs/auditor.md", "Shutdown advised")]
 )
 def test_the_short_starts(page, news, capsys):
-    (code,) = python_in(page)
-    exec(code, names := {})
-    assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+    examples = python_in(page)
+    assert examples
+    for code in examples:
+        exec(code, names := {})
+        assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
 
 
 def test_the_tutorial_goes_from_a_hack_to_a_promotion():

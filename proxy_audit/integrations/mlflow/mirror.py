@@ -85,8 +85,9 @@ class RunMirror:
             points = metrics_of(events := events + (extra or []))
             if offset_in_run(run) != sent:  # it may have some of them already
                 points = _unsent(client, run, points)
-            points += _new_alarm_lines(run, summary, self._header["time"])
-            tags = tags_of(events) | self._summary_tags(run, summary, heard_at)
+            lines, tags = _new_alarm_lines(run, summary, self._header["time"])
+            points += lines
+            tags |= tags_of(events) | self._summary_tags(run, summary, heard_at)
             ending = next((e for e in reversed(events) if e["kind"] in ("start", "end")), None)
             if ending or (summary.status == "running" and was_given_up(run)):
                 tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
@@ -203,8 +204,6 @@ class RunMirror:
         if is_ours(old := run.data.tags.get(DESCRIPTION_TAG, "")):
             where = run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
             tags[DESCRIPTION_TAG] = describe(summary, dashboard.artifact_path(*where), old)
-        if summary.alarms:
-            tags[_ALARMS_TAG] = ", ".join(str(alarm.step) for alarm in summary.alarms)
         return tags
 
     def _end(self, client: MlflowClient, run: Run, ending: Event) -> None:
@@ -231,10 +230,13 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
     return [each for each in points if (each.key, each.step, each.timestamp) not in known]
 
 
-def _new_alarm_lines(run: Run, summary: Summary, time: int) -> list[Metric]:
-    drawn = run.data.tags.get(_ALARMS_TAG, "").split(", ")
-    new = [alarm for alarm in summary.alarms if str(alarm.step) not in drawn]
-    return [point for alarm in new for point in alarm_line(alarm, time)]
+def _new_alarm_lines(run: Run, summary: Summary, time: int) -> tuple[list[Metric], dict[str, str]]:
+    """With the tag that lists them. Later looks may move an alarm, but a line cannot be erased."""
+    drawn = run.data.tags.get(_ALARMS_TAG, "").replace(",", " ").split()
+    new = summary.alarms[len(drawn) :]
+    standing = drawn[: len(summary.alarms)] + [str(alarm.step) for alarm in new]
+    lines = [point for alarm in new for point in alarm_line(alarm, time)]
+    return lines, {} if standing == drawn else {_ALARMS_TAG: ", ".join(standing)}
 
 
 @contextmanager

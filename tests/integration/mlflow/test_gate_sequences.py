@@ -111,7 +111,8 @@ def test_a_bad_start_does_not_widen_the_margin_when_the_best_snapshot_is_lost(st
     learn_with_full_disk(model, 896, audit, 16, None)
     learn_with_full_disk(model, 128, audit, 912, 960)
     decision = gate(audit.run_id, "m", CostlyRest, tracking_uri=store)
-    assert decision.decision == "refused" and "which was lost" in decision.reasons[0]
+    assert decision.decision == "refused"
+    assert [each.holds for each in decision.evidence if "lost" in each.claim] == [False]
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,11 @@ def test_a_minus_turns_around_a_total_that_a_wrapper_carries():
     assert episodes.true_return.to_numpy() == pytest.approx(-episodes.proxy_return)
 
 
-def test_a_running_total_gets_a_warning_and_stops_nothing():
+def test_a_guess_at_a_running_total_warns_and_changes_no_decision():
     model = small_model(make=partial(Walk, more_info=lambda env, done: {"profit": env.proxy}))
     with pytest.warns(AuditWarning, match=r"write AtEnd\('profit'\)"):
         audit = audited(model, 960, true_reward="profit", on_advice="stop", overseer=AdvisesAt(20))
-    assert audit.advice is None and model.num_timesteps == 960
+    assert audit.advice and model.num_timesteps < 960
 
 
 def test_a_cost_and_a_pattern_that_matches_nothing_get_warnings():

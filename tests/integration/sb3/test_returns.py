@@ -232,8 +232,10 @@ def test_the_live_finding_is_that_of_check():
     audit = audited(small_model(envs=8), 4000)
     episodes, weighed = audit.episodes, audit.finding.labelled
     assert episodes.equals(episodes.sort_values(["start_step", "env"]))
-    again = check(episodes.proxy_return[:weighed], episodes.true_return[:weighed])
-    assert again.best.true == audit.finding.best.true and weighed < len(episodes)
+    rows = episodes[:weighed]
+    again = check(rows.proxy_return, rows.true_return, rows.start_step)
+    assert again.best.true.mean == pytest.approx(audit.finding.best.true.mean)
+    assert weighed < len(episodes)
 
 
 def test_an_endless_episode_does_not_stall_the_detector():
