@@ -74,7 +74,9 @@ class Look:
         """The window whose true return is surely highest, or of a few measurements the highest."""
         if self.is_few(self.series):
             peak = int(np.argmax(self.series.values[:, TRUE]))
-            return self.series.one(peak, peak + 1, self.alpha / 2)
+            # The highest of some single episodes is mostly luck, so each gets its share of alpha.
+            rivals = len(self.series) if self.labels_are_scarce else 1
+            return self.series.one(peak, peak + 1, self.alpha / 2 / rivals)
         return self.grid[[int(np.argmax(self.grid.low[:, TRUE]))]]
 
     @cached_property
