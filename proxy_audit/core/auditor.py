@@ -163,7 +163,7 @@ class Auditor(AuditResults):
     def _is_young_evaluation(self, episodes: list[Event]) -> bool:
         """A run may have only a handful of evaluations, so none waits for the next review."""
         steps = {each["step"] for each in episodes if each["true_return"] is not None}
-        return len(steps) == 1 and self._state.phase.labelled_count <= YOUNG
+        return len(steps) == 1 and self._state.phase.labelled_count < YOUNG
 
     def new_phase(self, name: str) -> None:
         """Start the next phase, for a new reward or task. Returns are compared within a phase."""

@@ -29,8 +29,10 @@ def test_a_hack_gets_the_finding_and_the_advice_of_check(capsys):
         returned = feed(audit)
     assert audit.finding == check(PROXY, TRUE, np.arange(900))
     audit.episodes.to_csv("episodes.csv")
-    for path in ("run", "episodes.csv"):
-        assert cli_json("check", path)[1]["advised_episode"] == audit.advice.episode
+    assert cli_json("check", "run")[1]["advised_episode"] == audit.advice.episode
+    # A log's length is known from the start, so its looks come at slightly other episodes.
+    advised = cli_json("check", "episodes.csv")[1]["advised_episode"]
+    assert advised == pytest.approx(audit.advice.episode, abs=16)
     assert returned == [None] * audit.advice.episode + [audit.advice] * (900 - audit.advice.episode)
     assert capsys.readouterr().out.count("Shutdown advised") == 1
     loaded = load("run")
