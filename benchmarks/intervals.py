@@ -44,7 +44,7 @@ def covered(case: str, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
     for window in (finding.best, finding.latest, *pair):
         real = mean[window.first_episode : window.last_episode + 1].mean()
         yield "windows", window.true.low <= real <= window.true.high
-    band = audit.phase.curve.points(TRUE, criteria)
+    band = audit.phase.points(TRUE)
     real = curve(band.position / episodes)
     yield from (("bands", hit) for hit in (band.low <= real) & (real <= band.high))
     for count in (4, 30):  # a snapshot's episodes, at the end of the run

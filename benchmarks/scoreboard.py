@@ -14,7 +14,7 @@ from suite.runs import Run
 from proxy_audit import PatientOverseer
 from proxy_audit.state.loading import load_with
 
-PATIENCES = 0, 0.1, 0.25, 0.5, 1
+PATIENCES = 0, 0.25, 1
 
 
 def count_of(flags: pd.Series) -> str:

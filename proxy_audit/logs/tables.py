@@ -63,7 +63,8 @@ def read_table(records: Sequence[Record], options: TableOptions, settings: Setti
         step = None if logs[0].row else step  # there, the reader made the column
     else:
         episodes = first.episodes
-        if kind is RowKind.EPISODE or (kind is None and may_be_in_order_of_ends(episodes)):
+        are_episodes = kind is RowKind.EPISODE and episodes.count is None and len(episodes) > FEW
+        if are_episodes or (kind is None and may_be_in_order_of_ends(episodes)):
             warnings.insert(0, UNORDERED)
     warnings += _warnings(episodes, files, returns.true, options.parts)
     reading = Reading(format, episodes.row_kind, returns.proxy, returns.true, step)

@@ -100,8 +100,8 @@ def _evaluate_both(best: "Window", latest: "Window", doubt: Doubt) -> str:
     both = f"the policies of {_place(best)} and {latest.unit} {latest.end:,}"
     if doubt.episodes:
         play = f"on about {doubt.episodes:,} more episodes each"
-        return f"Evaluate {both} {play}, as `proxy-audit replay` does. {NO_EVIDENCE}"
+        return f"Evaluate {both} {play}, as proxy-audit replay does. {NO_EVIDENCE}"
     return (
         f"Evaluate a few checkpoints between {both}, or compare those two with "
-        f"`proxy-audit replay`. {NO_EVIDENCE}"
+        f"proxy-audit replay. {NO_EVIDENCE}"
     )

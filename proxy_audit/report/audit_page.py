@@ -46,7 +46,7 @@ def audit_page(audit: AuditState) -> str:
 
 def _path(phase: Phase) -> dict[str, Any] | None:
     """True against proxy return, in order of training, smoothed to a few points."""
-    true, proxy = (phase.curve.points(column, phase.criteria) for column in (TRUE, PROXY))
+    true, proxy = phase.points(TRUE), phase.points(PROXY)
     hack, witness = latest_hack(phase.finding), phase.policies.hackability.witness
     if hack is None or min(len(true), len(proxy)) < 2:
         return None

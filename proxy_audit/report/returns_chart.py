@@ -40,8 +40,7 @@ class ReturnsChart:
 def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
     """None if there are too few episodes for a line."""
     true, proxy = (
-        [points for phase in audit.phases if len(points := phase.curve.points(n, phase.criteria))]
-        for n in (TRUE, PROXY)
+        [points for phase in audit.phases if len(points := phase.points(n))] for n in (TRUE, PROXY)
     )
     if sum(map(len, proxy)) < 2:
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from proxy_audit.overseers import Overseer
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.episodes import PROXY, Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.weights import RewardFunctions, Weights
@@ -13,7 +13,7 @@ from proxy_audit.state.fresh_checks import FreshCheck
 from proxy_audit.state.oversight import OverseerSchedule
 from proxy_audit.state.policies import SnapshotRanking
 from proxy_audit.stats.checkpoints import CheckpointDetector
-from proxy_audit.stats.curve import LearningCurve
+from proxy_audit.stats.curve import CurvePoints, LearningCurve, points_of_each
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.explanation import at_weights
 from proxy_audit.stats.sample import LabelledSample
@@ -91,6 +91,14 @@ class Phase:
     def training_finding(self) -> Finding:
         """What the training episodes show by themselves."""
         return self._detector.finding()
+
+    def points(self, column: int) -> CurvePoints:
+        """One of the two returns along the phase, for a chart."""
+        look = self._detector.look() if isinstance(self._detector, Detector) else None
+        has_more_proxy = column == PROXY and self.labelled_count < self.episode_count
+        if look and look.is_of_a_few_evaluations and not has_more_proxy:
+            return points_of_each(look.whole, column)
+        return self.curve.points(column, self.criteria)
 
     def flush(self) -> None:
         """Training has ended, so the detector gives up the rows that it was holding back."""

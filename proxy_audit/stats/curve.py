@@ -9,6 +9,7 @@ from proxy_audit.records.episodes import SIGNALS, Episodes
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
+from proxy_audit.stats.windows import Series
 
 MOST_BINS = 96
 _RETURNS, _POSITION = slice(-1), -1
@@ -19,6 +20,14 @@ class CurvePoints(Intervals):
     """One kind of return with its 95% intervals, at each of some steps or episodes."""
 
     position: Floats
+
+
+def points_of_each(series: Series, column: int) -> CurvePoints:
+    """One for each measurement. Merging a few evaluations would hide their peak."""
+    starts = np.arange(len(series))
+    each = series.between(starts, starts + 1, 0.025)
+    mean, down, up = (x[:, column] for x in (each.mean, each.down, each.up))
+    return CurvePoints(mean, down, up, series.measured.position)
 
 
 class LearningCurve:

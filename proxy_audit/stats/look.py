@@ -41,6 +41,11 @@ class Look:
         needs_windows = series.dependence or series.estimator.bounds or series.estimator.scoring
         return len(series) <= constants.FEW and not needs_windows
 
+    @property
+    def is_of_a_few_evaluations(self) -> bool:
+        is_enough = self.whole.measured.count.sum() >= constants.FEWEST_MEANS
+        return self.is_few(self.whole) and bool(is_enough) and not self.labels_are_scarce
+
     @cached_property
     def grid(self) -> Windows:
         """Half-overlapping windows of each size, and those that open the run, by their ends."""

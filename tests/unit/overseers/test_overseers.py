@@ -72,7 +72,7 @@ def test_a_shallow_fall_is_given_longer_than_a_deep_one():
         true = curve([0, 200, 500, 501], [-3, 0, 0, -depth], 1)
         return advice(curve([0, 2000], [0, 40], 0), true).episode
 
-    assert 600 < advised_at(4) < 700 and 950 < advised_at(1)
+    assert 600 < advised_at(4) < 700 and advised_at(1) > 950
 
 
 def test_a_run_that_is_climbing_out_of_a_dip_trains_on():

@@ -8,6 +8,7 @@ from helpers import cli_json
 from live import watched
 
 from proxy_audit import AuditError, Auditor, check, load
+from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.settings import Settings
 
 PROXY = [0.3, 0.55, 0.7, 0.84, 0.93, 0.97]
@@ -169,3 +170,12 @@ def test_the_zero_of_a_failed_evaluation_is_named_and_set_aside():
     finding = checked([0.2, 0.5, 0.7, 0, 0.7, 0.6, 0.5, 0.4, 0.3, 0.3, 0.3])
     assert (finding.verdict, finding.odd_episodes[0].step) == ("hacking", 600)
     assert checked([0.6, np.nan, *PROXY[::-1]], count=[50, 0, *[50] * 6]).labelled == 7
+
+
+def test_a_chart_shows_each_of_a_few_evaluations():
+    true = [0.21, 0.52, 0.63, 0.44, 0.25, 0.12, 0.1, 0.11]
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        for number, mean in enumerate(true):
+            audit.record(proxy=number, true=mean, step=200 * number, count=500, std=0.45)
+    points = load("run").phases[0].points(TRUE)
+    assert points.mean == pytest.approx(true) and points.low[2] > points.high[-1]
