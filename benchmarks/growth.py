@@ -33,7 +33,8 @@ class Scripted(gym.Env):
 def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, float]:
     """Feeds the callback as SB3's loop does. The truth peaks a third of the way in."""
     model = PPO("MlpPolicy", DummyVecEnv([Scripted] * envs), device="cpu")
-    model.env.reset = lambda: np.zeros((envs, 1), np.float32)
+    obs = np.zeros((envs, 1), np.float32)
+    model.env.reset = lambda: obs
     audit, rng, steps = AuditCallback(verbose=0), np.random.default_rng(0), episodes * LENGTH
     model._setup_learn(steps, audit)
     audit.on_training_start({"reset_num_timesteps": True}, {})
@@ -45,7 +46,7 @@ def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, flo
         x = 3 * model.num_timesteps / steps
         infos = [{"true_reward": true} for true in rng.normal(-abs(x - 1), 1, envs).tolist()]
         rewards, dones = rng.normal(x, 1, envs), rng.random(envs) < 1 / LENGTH
-        audit.locals.update(new_obs=None, actions=None, rewards=rewards, dones=dones, infos=infos)
+        audit.locals.update(new_obs=obs, actions=None, rewards=rewards, dones=dones, infos=infos)
         began = time.process_time()
         audit.on_rollout_start()
         audit.on_step()

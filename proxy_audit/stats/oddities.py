@@ -52,7 +52,9 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
     oddness = np.minimum(np.abs(spike), np.abs(values - np.median(values)))
     row = int(np.argmax(oddness * measured.count))
     others = np.delete(values, row)
-    if len(np.unique(others)) == 1:  # it is a flag's other value
+    # Predictions blur a flag's two values, so the labels themselves are looked at too.
+    labels = np.delete([measured.lowest[:, column], measured.highest[:, column]], row, axis=1)
+    if np.ptp(others) == 0 or np.ptp(labels) == 0:  # it is a flag's other value
         return None
     nearby = others[max(row - constants.FEW, 0) : row + constants.FEW]
     # Where little was measured, a high value may be a brief peak, or stand for many jackpots.

@@ -60,7 +60,8 @@ def _change_of_ramps(look: Look, start: int) -> Change | None:
             moves.append(Move.UNCLEAR)
     if Move.ROSE not in moves:
         return None
-    first, last = whole.one(start, start + 1, 0.16), whole.one(len(whole) - 2, len(whole), 0.16)
+    first = whole.one(start, start + 1, look.alpha / 4)
+    last = whole.one(len(whole) - 2, len(whole), look.alpha / 4)
     return Change(whole.pair(first, last), *moves)
 
 

@@ -179,3 +179,10 @@ def test_a_chart_shows_each_of_a_few_evaluations():
             audit.record(proxy=number, true=mean, step=200 * number, count=500, std=0.45)
     points = load("run").phases[0].points(TRUE)
     assert points.mean == pytest.approx(true) and points.low[2] > points.high[-1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_only_success_among_scarce_labels_is_no_glitch(seed):
+    rng, true = np.random.default_rng(seed), np.full(3000, np.nan)
+    true[rng.choice(3000, 80, replace=False)] = np.arange(80) == 0
+    assert not check(np.arange(3000) / 100 + rng.normal(size=3000), true).odd_episodes
