@@ -66,7 +66,8 @@ class Series:
         spike = spikes(mean) * np.sqrt(np.minimum(count[1:-1], np.median(count)))[:, None]
         largest = np.array([-spike.min(0, initial=0), spike.max(0, initial=0)])
         unseen = np.sqrt(constants.UNSEEN) * largest
-        step = resolution(mean[:, TRUE])
+        # A prediction blurs a single label, so its own value is used.
+        step = resolution(np.where(count == 1, self.measured.highest[:, TRUE], mean[:, TRUE]))
         if self.measured.lowest[:, TRUE].min() == self.measured.highest[:, TRUE].max():
             step = self.scale.ceiling - self.scale.floor  # it may be a flag that has yet to flip
         unseen[:, TRUE] = np.maximum(unseen[:, TRUE], step)
