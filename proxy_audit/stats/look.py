@@ -51,8 +51,9 @@ class Look:
         """Half-overlapping windows of each size, and those that open the run, by their ends."""
         length = len(self.series)
         sizes = [1 << k for k in range(length.bit_length())]
-        if length > constants.FEW:
-            del sizes[0]
+        if length > constants.FEW:  # two lucky episodes in a row are no policy
+            shortest = max(2, SIZES[0] / self.series.measured.count.mean())
+            sizes = [size for size in sizes if size >= shortest]
         starts = [np.arange(0, length - size + 1, max(size // 2, 1)) for size in sizes]
         ends = [start + size for start, size in zip(starts, sizes, strict=True)]
         openings = SIZES[1::2][SIZES[1::2] <= length]

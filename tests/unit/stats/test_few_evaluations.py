@@ -186,3 +186,10 @@ def test_the_only_success_among_scarce_labels_is_no_glitch(seed):
     rng, true = np.random.default_rng(seed), np.full(3000, np.nan)
     true[rng.choice(3000, 80, replace=False)] = np.arange(80) == 0
     assert not check(np.arange(3000) / 100 + rng.normal(size=3000), true).odd_episodes
+
+
+def test_two_jackpots_in_a_row_are_no_peak():
+    rng = np.random.default_rng(0)
+    true = rng.lognormal(0, 1, 600)
+    true[300:302] = 150, 160
+    assert check(np.arange(600) / 10 + rng.normal(size=600), true).fall is None
