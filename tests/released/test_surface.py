@@ -29,4 +29,9 @@ def test_no_attribute_is_gone(release, stored):
 def test_no_json_field_is_gone(release, stored, command):
     if release == "81f8608" and command in ("repair", "replay"):
         pytest.skip("That release had no such command.")
-    assert recorded(release, f"json {command} ") - surface.json_fields(command) == set()
+    if release == "81f8608" and command == "sweep":
+        # Ray keeps its first token for the life of a process, so only one test here runs a sweep.
+        fields = recorded("246ab3f", "json sweep ")
+    else:
+        fields = surface.json_fields(command)
+    assert recorded(release, f"json {command} ") - fields == set()
