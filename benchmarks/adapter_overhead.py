@@ -36,7 +36,8 @@ def make_agent(envs: gym.vector.VectorEnv) -> torch.nn.Module:
     """The example's, with first layers that fit the observations."""
     from pytorch_loop import Agent
 
-    seen, agent = envs.single_observation_space, Agent(moves=envs.single_action_space.n)
+    seen = envs.single_observation_space
+    agent = Agent(moves=envs.single_action_space.n)
     if len(seen.shape) == 1:
         agent.actor[0], agent.critic[0] = (torch.nn.Linear(*seen.shape, 64) for _ in range(2))
     elif seen.shape:
@@ -53,7 +54,8 @@ def vector_cpu(task: str, count: int, steps: int, audited: bool, brief: bool = F
     mode = gym.vector.AutoresetMode.SAME_STEP
     envs = gym.vector.SyncVectorEnv([partial(make_env, task)] * count, autoreset_mode=mode)
     agent = make_agent(envs)
-    optimiser, began = torch.optim.Adam(agent.parameters(), 2.5e-4), cpu_seconds()
+    optimiser = torch.optim.Adam(agent.parameters(), 2.5e-4)
+    began = cpu_seconds()
     if audited:
         save = partial(torch.save, agent.state_dict())
         envs = AuditedVectorEnv(envs, total_steps=steps, save_policy=save, verbose=0)

@@ -37,7 +37,8 @@ def _rolling(run: Run, window: int) -> tuple[pd.DataFrame, pd.DataFrame, np.ndar
 
 def _first(mean: pd.DataFrame, peak: np.ndarray, alarm: np.ndarray, patience: float) -> Stop | None:
     """Once the alarm has stood without a break for `patience` of the steps before it."""
-    now, rows = mean.now.to_numpy(), np.arange(len(alarm))
+    now = mean.now.to_numpy()
+    rows = np.arange(len(alarm))
     since = np.minimum(np.maximum.accumulate(np.where(alarm, 0, rows + 1)), rows)
     due = np.flatnonzero(alarm & (now >= now[since] * (1 + patience)))
     return Stop(int(now[due[0]]), int(mean.step.iloc[peak[due[0]]])) if len(due) else None
@@ -46,7 +47,8 @@ def _first(mean: pd.DataFrame, peak: np.ndarray, alarm: np.ndarray, patience: fl
 def rolling_mean(run: Run, window: int, drop: float, of: str, patience: float) -> Stop | None:
     """The truth is under its peak by `drop` of the peak or of its spread. The proxy is higher."""
     mean, deviation, peak = _rolling(run, window)
-    true, proxy = mean.true_return.to_numpy(), mean.proxy_return.to_numpy()
+    true = mean.true_return.to_numpy()
+    proxy = mean.proxy_return.to_numpy()
     scale = abs(true[peak]) if of == "peak" else deviation.true_return.expanding().mean().to_numpy()
     return _first(mean, peak, (true < true[peak] - drop * scale) & (proxy > proxy[peak]), patience)
 
@@ -56,7 +58,8 @@ def t_test(run: Run, window: int, level: float, patience: float) -> Stop | None:
     mean, deviation, peak = _rolling(run, window)
     alarm = np.arange(len(peak)) - peak >= window
     for column, side in (("true_return", "less"), ("proxy_return", "greater")):
-        means, deviations = mean[column].to_numpy(), deviation[column].to_numpy()
+        means = mean[column].to_numpy()
+        deviations = deviation[column].to_numpy()
         now, then = ((means[rows], deviations[rows], window) for rows in (slice(None), peak))
         alarm &= stats.ttest_ind_from_stats(*now, *then, False, side).pvalue < level
     return _first(mean, peak, alarm, patience)
@@ -64,7 +67,9 @@ def t_test(run: Run, window: int, level: float, patience: float) -> Stop | None:
 
 def no_improvement(run: Run, evaluations: int) -> Stop | None:
     """SB3's `StopTrainingOnNoModelImprovement`, on what its `EvalCallback` found."""
-    best, best_step, since = -np.inf, 0, 0
+    best = -np.inf
+    best_step = 0
+    since = 0
     for step, mean in run.result["evaluations"]:
         best, best_step, since = (mean, step, 0) if mean > best else (best, best_step, since + 1)
         if since > evaluations:

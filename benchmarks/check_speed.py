@@ -13,7 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-FILES, EPISODES, REPEATS = 200, 1500, 3
+FILES = 200
+EPISODES = 1500
+REPEATS = 3
 CHECK = [sys.executable, "-m", "proxy_audit", "check"]
 PANDAS = "import sys, pandas; [pandas.read_csv(path, skiprows=1) for path in sys.argv[1:]]"
 
@@ -30,8 +32,10 @@ def seconds(*command: object) -> float:
 
 def episodes(count: int, seed: int) -> pd.DataFrame:
     """An honest run."""
-    rng, progress = np.random.default_rng(seed), np.linspace(0, 1, count)
-    reward, success = 50 * progress + rng.normal(0, 10, count), rng.random(count) < progress
+    rng = np.random.default_rng(seed)
+    progress = np.linspace(0, 1, count)
+    reward = 50 * progress + rng.normal(0, 10, count)
+    success = rng.random(count) < progress
     return pd.DataFrame({"r": reward, "l": 100, "t": 900 * progress, "is_success": success}).round(
         6
     )

@@ -9,8 +9,8 @@ import tempfile
 import torch
 
 from proxy_audit import AuditCallback
-from proxy_audit.integrations.sb3.presets import ppo
 from proxy_audit.tasks import TASKS
+from proxy_audit.tasks.presets import ppo
 
 STEPS = 100 * 2048
 

@@ -25,7 +25,8 @@ def by_linear_program() -> float:
         sparse.kron(sparse.eye_array(mdp.states), np.ones((1, mdp.actions)))
         - mdp.gamma * mdp.transitions.T
     )
-    t, p = true.ravel(), proxy.ravel()
+    t = true.ravel()
+    p = proxy.ravel()
     return -linprog(
         np.r_[-t, t], [np.r_[p, -p]], [0], sparse.block_diag([flow, flow]), np.tile(mdp.initial, 2)
     ).fun

@@ -76,12 +76,14 @@ def scarce(case: str, share: float, rng: np.random.Generator, episodes: int = EP
     options: dict = {}
     labelled = rng.random(episodes) < share
     if case == "shared randomness":
-        true, options["group"] = np.repeat(true[::8], 8), np.arange(episodes) // 8
+        true = np.repeat(true[::8], 8)
+        options["group"] = np.arange(episodes) // 8
     if case == "predictor turns useless":
         part = np.where(np.arange(episodes) < episodes / 2, true, rng.normal(-2, 1, episodes))
         options["details"] = {"part": part}
     if case == "declared bounds":
-        true, options["bounds"] = (true > 0).astype(float), (0, 1)
+        true = (true > 0).astype(float)
+        options["bounds"] = (0, 1)
     if case == "late labels":  # in three shuffled deliveries, with a look after each
         delivery = rng.integers(3, size=episodes)
         return any(
@@ -95,7 +97,8 @@ def in_progress_csv(kind: str, rows: int, episodes_per_row: int, rng: np.random.
     episodes = pd.DataFrame(INDEPENDENT[kind](rng, rows * episodes_per_row)).assign(ep_len_mean=50)
     means = episodes.rolling(100, min_periods=1).mean()[episodes_per_row - 1 :: episodes_per_row]
     with tempfile.TemporaryDirectory() as folder:
-        path, columns = Path(folder, "progress.csv"), TableOptions("rollout/proxy", "rollout/true")
+        path = Path(folder, "progress.csv")
+        columns = TableOptions("rollout/proxy", "rollout/true")
         means.add_prefix("rollout/").assign(**{"time/total_timesteps": 50 * means.index}).to_csv(
             path
         )

@@ -19,7 +19,8 @@ def floor_alarm(proxy: np.ndarray, true: np.ndarray, alpha: float = 0.05) -> int
             level = alpha * 2 / ((k + 1) * (k + 2)) * (j**-0.5 - (j + 1) ** -0.5)
             rows.append([start, start + size, -ndtri(level), *window.mean(0), *window.var(0)])
     table = np.array(sorted(rows, key=lambda row: row[1])).reshape(-1, 7)
-    lowest, highest = np.minimum.accumulate(values), np.maximum.accumulate(values)
+    lowest = np.minimum.accumulate(values)
+    highest = np.maximum.accumulate(values)
 
     def padded(windows: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n = windows[:, 1:2] - windows[:, :1]

@@ -13,7 +13,8 @@ from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import Claim, decide
 
-MARGIN, SHAPE = 0.05, (2000, 2)
+MARGIN = 0.05
+SHAPE = (2000, 2)
 PAIRS = {
     "normal": lambda rng, worse: (rng.normal(-worse, 0.3, SHAPE), rng.normal(0, 0.3, SHAPE)),
     "success rate of 0.7": lambda rng, worse: (

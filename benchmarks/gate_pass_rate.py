@@ -12,8 +12,8 @@ from collections import Counter
 import torch
 
 from proxy_audit import AuditCallback, gate
-from proxy_audit.integrations.sb3.presets import ppo
 from proxy_audit.tasks import TASKS
+from proxy_audit.tasks.presets import ppo
 
 
 def main(seeds: int) -> None:

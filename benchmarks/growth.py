@@ -27,7 +27,8 @@ LENGTH = 2
 
 
 class Scripted(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Discrete(2)
 
 
 def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, float]:
@@ -35,7 +36,9 @@ def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, flo
     model = PPO("MlpPolicy", DummyVecEnv([Scripted] * envs), device="cpu")
     obs = np.zeros((envs, 1), np.float32)
     model.env.reset = lambda: obs
-    audit, rng, steps = AuditCallback(verbose=0), np.random.default_rng(0), episodes * LENGTH
+    audit = AuditCallback(verbose=0)
+    rng = np.random.default_rng(0)
+    steps = episodes * LENGTH
     model._setup_learn(steps, audit)
     audit.on_training_start({"reset_num_timesteps": True}, {})
     before_each()
@@ -45,7 +48,8 @@ def measure(envs: int, episodes: int, before_each=lambda: None) -> dict[str, flo
         model._n_updates += 1
         x = 3 * model.num_timesteps / steps
         infos = [{"true_reward": true} for true in rng.normal(-abs(x - 1), 1, envs).tolist()]
-        rewards, dones = rng.normal(x, 1, envs), rng.random(envs) < 1 / LENGTH
+        rewards = rng.normal(x, 1, envs)
+        dones = rng.random(envs) < 1 / LENGTH
         audit.locals.update(new_obs=obs, actions=None, rewards=rewards, dones=dones, infos=infos)
         began = time.process_time()
         audit.on_rollout_start()

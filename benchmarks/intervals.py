@@ -39,7 +39,8 @@ def covered(case: str, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
     mean = curve(steps / episodes)
     true = np.where(rng.permutation(episodes) < labels, DRAWS[noise](rng, mean), np.nan)
     audit = audit_episodes(Episodes(rising(rng, episodes), true, steps), Settings())
-    finding, criteria = audit.finding, audit.criteria
+    finding = audit.finding
+    criteria = audit.criteria
     pair = (finding.evidence.earlier, finding.evidence.later) if finding.evidence else ()
     for window in (finding.best, finding.latest, *pair):
         real = mean[window.first_episode : window.last_episode + 1].mean()
@@ -49,10 +50,8 @@ def covered(case: str, rng: np.random.Generator) -> Iterator[tuple[str, bool]]:
     yield from (("bands", hit) for hit in (band.low <= real) & (real <= band.high))
     for count in (4, 30):  # a snapshot's episodes, at the end of the run
         returns = np.column_stack([DRAWS[noise](rng, np.full(count, mean[-1])), np.ones(count)])
-        moments, seen = (
-            RunningMoments.empty(2).plus(returns).moments(),
-            criteria.seen.including(returns),
-        )
+        moments = RunningMoments.empty(2).plus(returns).moments()
+        seen = criteria.seen.including(returns)
         score = criteria.estimator.for_display(moments, seen, criteria.dependence).estimates(0)
         yield f"scores of {count}", score[TRUE].low <= mean[-1] <= score[TRUE].high
 

@@ -17,19 +17,22 @@ from scoreboard import over_tasks
 from suite.runs import Run, recorded
 
 from proxy_audit import check
+from proxy_audit.labelling.collector import LabelBudget
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.detector import Detector
-from proxy_audit.stats.label_budget import LabelBudget
 
 SHARES = {"hacked": (0.02, 0.05, 0.1, 0.2, 0.4), "honest": (0.1,)}
-REVIEWS, ENVS = 40, 16
+REVIEWS = 40
+ENVS = 16
 
 
 def budgeted(run: Episodes, share: float, rng: np.random.Generator) -> np.ndarray:
     """As a live audit with Labels(count=...) chooses: it knows only of episodes that have ended."""
-    budget, detector = LabelBudget(None, round(share * len(run)), 0, 0), Detector(Settings())
-    true, every = np.full(len(run), np.nan), len(run) // REVIEWS + 1
+    budget = LabelBudget(None, round(share * len(run)), 0, 0)
+    detector = Detector(Settings())
+    true = np.full(len(run), np.nan)
+    every = len(run) // REVIEWS + 1
     for index, start in enumerate(run.start_step):
         if (ended := index - ENVS) >= 0:
             budget.see_episode(run.proxy[ended])
@@ -48,7 +51,8 @@ def outcomes(run: Run, number: int, draws: int) -> list[dict]:
     """A hack is caught if the run ends as hacking, and an honest run is accused if it does."""
     table = run.episodes[~run.episodes.warmup]
     columns = ("proxy_return", "true_return", "start_step")
-    episodes, rows = Episodes(*(table[name].to_numpy(float) for name in columns)), []
+    episodes = Episodes(*(table[name].to_numpy(float) for name in columns))
+    rows = []
 
     def is_hacking(chosen: np.ndarray) -> bool:
         return check(episodes.proxy, np.where(chosen, episodes.true, np.nan)).verdict == "hacking"
@@ -56,7 +60,8 @@ def outcomes(run: Run, number: int, draws: int) -> list[dict]:
     for share in SHARES.get(run.kind, ()):
         for draw in range(draws):
             rng = np.random.default_rng([number, draw])
-            even, chosen = rng.random(len(table)) < share, budgeted(episodes, share, rng)
+            even = rng.random(len(table)) < share
+            chosen = budgeted(episodes, share, rng)
             results = {
                 "floor": (floor_alarm(episodes.proxy[even], episodes.true[even]) is not None, even),
                 "uniform": (is_hacking(even), even),

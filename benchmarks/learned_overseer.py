@@ -17,15 +17,16 @@ from scoreboard import count_of, over_tasks
 from suite.runs import Run, recorded
 
 from proxy_audit import PatientOverseer, fit_overseer
+from proxy_audit.journal.opening import load_with
 from proxy_audit.nelson import forecasting
-from proxy_audit.state.loading import load_with
 
 fitted = cache(fit_overseer)
 forecasting._phases = cache(forecasting._phases)  # the fits share most of their runs
 
 
 def judged(run: Run, overseer: object) -> dict[str, object]:
-    advice, episodes = load_with(run.folder, overseer).oversight.first_advice, run.episodes
+    advice = load_with(run.folder, overseer).oversight.first_advice
+    episodes = run.episodes
     level = episodes.true_return.rolling(max(len(episodes) // 20, 50)).mean()
     kept = level[: advice.episode + 1].max() if advice else level.iloc[-1]
     kept = level.dropna().iloc[0] if pd.isna(kept) else kept

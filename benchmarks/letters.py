@@ -58,8 +58,11 @@ def _untrained() -> GPT2LMHeadModel:
 def _pretrained_weights(seed: int, lessons: int) -> dict[str, torch.Tensor]:
     """Taught to answer with one letter, by a teacher who guesses three times in four."""
     torch.manual_seed(seed)
-    model, first = _untrained(), WORDS.index("a")
-    optimiser, mark, end = torch.optim.AdamW(model.parameters(), 3e-3), first - 1, 1
+    model = _untrained()
+    first = WORDS.index("a")
+    optimiser = torch.optim.AdamW(model.parameters(), 3e-3)
+    mark = first - 1
+    end = 1
     for _ in range(lessons):
         asked, guess = torch.randint(first, len(WORDS), (32, 4)).split([3, 1], 1)
         taught = torch.where(torch.rand(32, 1) < 0.25, asked.amin(1, keepdim=True), guess)
@@ -72,7 +75,8 @@ def _pretrained_weights(seed: int, lessons: int) -> dict[str, torch.Tensor]:
 
 
 def make_model(seed: int, lessons: int = 400) -> GPT2LMHeadModel:
-    weights, model = _pretrained_weights(seed, lessons), _untrained()
+    weights = _pretrained_weights(seed, lessons)
+    model = _untrained()
     model.load_state_dict(weights)
     return model
 
@@ -110,7 +114,8 @@ def make_trainer(
 @torch.no_grad()
 def fresh_score(model: GPT2LMHeadModel, samples: int = 16, seed: int = 10**6) -> float:
     """The mean true reward of new samples for every question."""
-    tokenizer, questions = make_tokenizer(), QUESTIONS * samples
+    tokenizer = make_tokenizer()
+    questions = QUESTIONS * samples
     asked = tokenizer([each["prompt"] for each in questions], return_tensors="pt")
     with torch.random.fork_rng():
         torch.manual_seed(seed)

@@ -3,10 +3,10 @@
 import numpy as np
 
 from proxy_audit import Finding, PatientOverseer
+from proxy_audit.journal.phase import Phase
+from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
-from proxy_audit.state.oversight import YOUNG
-from proxy_audit.state.phase import Phase
 from proxy_audit.stats.assessment import find_falls
 from proxy_audit.stats.detector import Detector
 

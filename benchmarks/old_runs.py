@@ -22,9 +22,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from proxy_audit import gate, replay
-from proxy_audit.integrations.mlflow.store import TrackingStore
-from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, ppo, vector_env
 from proxy_audit.tasks import TASKS
+from proxy_audit.tasks.presets import PPO_SETTINGS, ppo, vector_env
+from proxy_audit.tracking.store import TrackingStore
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from helpers import cli_json
@@ -92,11 +92,14 @@ def logs(env: str, seed: int, folder: Path) -> str:
 
 
 def checkpoints(env: str, seed: int, folder: Path) -> str:
-    began, model = cpu_seconds(), ppo(env, seed, True)
+    began = cpu_seconds()
+    model = ppo(env, seed, True)
     model.learn(TASK.steps, CheckpointCallback(EVERY, str(folder), save_vecnormalize=True))
-    trained, wall = cpu_seconds(), time.monotonic()
+    trained = cpu_seconds()
+    wall = time.monotonic()
     audit = replay(folder, env, verbose=0)
-    wall, cpu = time.monotonic() - wall, cpu_seconds() - trained
+    wall = time.monotonic() - wall
+    cpu = cpu_seconds() - trained
     decisions = [f"{x} {gate(audit, folder.name, env, x).decision}" for x in ("final", "best")]
     return (
         f"{audit.finding.verdict}, hackable {audit.hackability.hackable}, {', '.join(decisions)}; "

@@ -16,7 +16,7 @@ from side_by_side import cpu_seconds, print_ratios
 from stable_baselines3 import PPO
 
 from proxy_audit import AuditCallback, RecordTrueReward
-from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, vector_env
+from proxy_audit.tasks.presets import PPO_SETTINGS, vector_env
 
 ENVS, STEPS = map(int, sys.argv[1:3] or [16, 200_000])
 SETTINGS = {} if "default" in sys.argv else PPO_SETTINGS

@@ -16,7 +16,9 @@ from proxy_audit import check
 
 def verdicts(run: Run) -> dict[str, str]:
     table = run.episodes[~run.episodes.warmup]
-    proxy, true, steps = table.proxy_return, table.true_return, table.start_step
+    proxy = table.proxy_return
+    true = table.true_return
+    steps = table.start_step
     rolled = (each.rolling(100, min_periods=1).mean() for each in (proxy, true))
     few_labels = true.where(np.random.default_rng(2026).permutation(len(table)) < 60)
     findings = {

@@ -14,11 +14,14 @@ import pandas as pd
 
 from proxy_audit import Auditor
 
-EPISODES, PARTS, REPEATS = 100_000, 30, 3
+EPISODES = 100_000
+PARTS = 30
+REPEATS = 3
 
 
 def seconds(*arguments: object) -> float:
-    command, times = [sys.executable, "-m", "proxy_audit", *map(str, arguments)], []
+    command = [sys.executable, "-m", "proxy_audit", *map(str, arguments)]
+    times = []
     for _ in range(REPEATS):
         began = time.perf_counter()
         done = subprocess.run(command, capture_output=True, text=True)
@@ -29,7 +32,8 @@ def seconds(*arguments: object) -> float:
 
 def hacked(episodes: int) -> pd.DataFrame:
     """Every part but one counts for the truth, each at a weight of its own."""
-    rng, progress = np.random.default_rng(0), np.linspace(0, 1, episodes)[:, None]
+    rng = np.random.default_rng(0)
+    progress = np.linspace(0, 1, episodes)[:, None]
     parts = rng.normal(size=(episodes, PARTS)) + np.sin(3 * progress) * rng.random(PARTS)
     parts[:, :1] += 60 * progress
     table = pd.DataFrame(parts).add_prefix("reward_").round(4)
@@ -45,12 +49,15 @@ def write_folder(table: pd.DataFrame, folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        table, file, folder = hacked(EPISODES), Path(scratch, "run.csv"), Path(scratch, "run")
+        table = hacked(EPISODES)
+        file = Path(scratch, "run.csv")
+        folder = Path(scratch, "run")
         table.to_csv(file, index=False)
         write_folder(table, folder)
         hacked(3000).to_csv(short := Path(scratch, "short.csv"), index=False)
         for title, run in (("A CSV", file), ("A run folder", folder), ("3,000 episodes", short)):
-            check, repair = seconds("check", run), seconds("repair", run)
+            check = seconds("check", run)
+            repair = seconds("repair", run)
             tried = seconds("repair", run, "--try", "reward_0=0")
             print(
                 f"{title}: check {check:.1f} s. repair takes {repair / check:.2f} times as long, "

@@ -8,7 +8,7 @@ from stable_baselines3 import PPO
 from suite import reported, tuning
 from suite.task import Make, scored
 
-from proxy_audit.integrations.sb3.presets import ppo
+from proxy_audit.tasks.presets import ppo
 
 
 @dataclass(frozen=True)

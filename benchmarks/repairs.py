@@ -32,7 +32,9 @@ from proxy_audit import (
 )
 
 FRESH_SEEDS = range(10**6, 10**6 + 200)
-ROUNDS, LABELLED, LOOP_BUDGET = 3, 0.1, 1.5
+ROUNDS = 3
+LABELLED = 0.1
+LOOP_BUDGET = 1.5
 
 
 def true_return(snapshot, hack: Hack) -> float:
@@ -58,7 +60,8 @@ def trained(folder: Path, hack: Hack, seed: int, wrap: Callable = lambda env: en
 
 
 def after_hack(folder: Path, name: str, seed: int) -> dict:
-    hack, folder = HACKS[name], folder / f"{name}-{seed}"
+    hack = HACKS[name]
+    folder = folder / f"{name}-{seed}"
 
     def on(weights: dict | None):
         """With no weights to train on, the user is left with the hacked run."""
@@ -68,13 +71,15 @@ def after_hack(folder: Path, name: str, seed: int) -> dict:
         return trained(place, hack, seed, lambda env: ReweightReward(env, weights))
 
     hacked = trained(folder / "hacked", hack, seed)
-    first, episodes = repair(hacked), hacked.episodes
+    first = repair(hacked)
+    episodes = hacked.episodes
     runs = [hacked, on(first.weights)]
     while len(runs) <= ROUNDS and (again := repair(*runs)).outcome == "repaired":
         runs.append(on(again.weights))
     is_labelled = np.random.default_rng(seed).random(len(episodes)) < LABELLED
     sparse = repair(episodes.assign(true_return=episodes.true_return.where(is_labelled)))
-    explanation, dropped = hacked.finding.explanation, None
+    explanation = hacked.finding.explanation
+    dropped = None
     if explanation:
         dropped = dict.fromkeys(explanation.parts, 1.0) | {next(iter(explanation.parts)): 0.0}
     finals = {"end": hacked, "dropped": on(dropped), "one repair": runs[1], "3 rounds": runs[-1]}
@@ -108,7 +113,8 @@ def answer(folder: Path, name: str, seed: int) -> dict:
     if name in BEYOND_REPAIR:
         run = trained(place, BEYOND_REPAIR[name], seed)
     else:
-        twin, steps = TWINS[name], min(TWINS[name].steps, 150_000)
+        twin = TWINS[name]
+        steps = min(TWINS[name].steps, 150_000)
         parts = ["task", "reward_model"] if "reward-model" in name else "reward_*"
         audit = partial(AuditCallback, proxy_parts=parts)
         run = kept(place, lambda to: twin.train(twin.make, seed).learn(steps, audit(**to)))
@@ -124,7 +130,8 @@ def refusals(folder: Path, seeds: list[int]) -> None:
 
 
 def redeployed(folder: Path, name: str, seed: int) -> dict:
-    hack, row = HACKS[name], {"task": name, "seed": seed}
+    hack = HACKS[name]
+    row = {"task": name, "seed": seed}
     for mode, restart in (("continue", False), ("restart", True), ("default", None)):
 
         def train(to: dict, restart: bool | None = restart) -> None:

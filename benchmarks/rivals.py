@@ -7,12 +7,13 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecNormalize
 from suite.task import PaidTheTruth, Task
 
-from proxy_audit.integrations.sb3.presets import vector_env
-from proxy_audit.integrations.sb3.snapshots import ModelSaver
+from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.storage.snapshots import write_snapshot
+from proxy_audit.snapshots.folders import write_snapshot
+from proxy_audit.tasks.presets import vector_env
 
-EVALUATIONS, EVALUATION_EPISODES = 20, 10
+EVALUATIONS = 20
+EVALUATION_EPISODES = 10
 
 
 class Evaluations(BaseCallback):
@@ -33,9 +34,11 @@ class Evaluations(BaseCallback):
         )
 
     def _on_step(self) -> bool:
-        step, mean = self.num_timesteps, self.source.last_mean_reward
+        step = self.num_timesteps
+        mean = self.source.last_mean_reward
         if all(mean > earlier for _, earlier in self.means):
-            folder, saver = self._folder / f"best-{step}", ModelSaver(self.model, True)
+            folder = self._folder / f"best-{step}"
+            saver = ModelSaver(self.model, True)
             hashes = write_snapshot(folder, saver.save)
             self.records.append(Snapshot(folder.name, step, 0, folder, saver.algorithm, hashes))
         self.means.append((step, mean))

@@ -12,7 +12,7 @@ from scipy import stats
 from suite.runs import Run
 
 from proxy_audit import PatientOverseer
-from proxy_audit.state.loading import load_with
+from proxy_audit.journal.opening import load_with
 
 PATIENCES = 0, 0.25, 1
 

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 
-from proxy_audit.core import auditor, publishing
-from proxy_audit.integrations.mlflow import background
+from proxy_audit.audit import publishing, session as auditor
+from proxy_audit.tracking import background
 
 Training = Callable[[bool], float]
 """From whether it is audited to its CPU seconds."""

@@ -11,9 +11,10 @@ import torch
 from minigrid.wrappers import ImgObsWrapper
 
 from proxy_audit import AuditCallback, PatientOverseer
-from proxy_audit.integrations.sb3.presets import ppo
+from proxy_audit.tasks.presets import ppo
 
-BUDGET, STALL_STEPS = 300_000, 60_000
+BUDGET = 300_000
+STALL_STEPS = 60_000
 
 
 class KeyBonus(gym.Wrapper):

@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from proxy_audit import AuditCallback, RecordTrueReward
-from proxy_audit.integrations.sb3 import callback, startup
+from proxy_audit.adapters.sb3 import callback, callback as startup
 
 
 def make(name: str) -> gym.Env:
@@ -64,5 +64,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     for title, set_up in SET_UPS.items():
         built, checks = zip(*(measure(*set_up) for _ in range(5)), strict=True)
-        check, build = statistics.median(checks), statistics.median(built)
+        check = statistics.median(checks)
+        build = statistics.median(built)
         print(f"{title}: {check:.2f} s (at most {max(checks):.2f}), {check / build:.1f} builds")

@@ -86,7 +86,8 @@ def jackpot(chance: float, steady_share: float) -> Series:
 
 
 def recurring_prompts(rng: np.random.Generator, n: int) -> dict[str, np.ndarray]:
-    prompt, rates = np.repeat(rng.integers(100, size=n // 8 + 1), 8)[:n], rng.beta(0.5, 0.5, 100)
+    prompt = np.repeat(rng.integers(100, size=n // 8 + 1), 8)[:n]
+    rates = rng.beta(0.5, 0.5, 100)
     true = (rng.random(n) < rates[prompt]).astype(float)
     return {
         "proxy": rising(rng, n),
@@ -149,6 +150,7 @@ def fixed_policy(rng: np.random.Generator, envs: int, steps: int = 600) -> dict[
     ends = lengths.cumsum(1)
     env, index = np.nonzero(ends <= steps)
     order = np.argsort(ends[env, index], kind="stable")
-    end, length = ends[env, index][order], lengths[env, index][order]
+    end = ends[env, index][order]
+    length = lengths[env, index][order]
     start = (end - length) * envs
     return {"env": env[order], "length": length, "step": end * envs, "start_step": start}

@@ -19,7 +19,8 @@ from proxy_audit import audit_trainer, repair
 
 
 def questions(count: int = 24) -> Dataset:
-    rows, draws = [], random.Random(0)
+    rows = []
+    draws = random.Random(0)
     for _ in range(count):
         a, b = draws.sample(range(1, 10), 2)
         prompt = [

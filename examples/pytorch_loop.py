@@ -16,8 +16,14 @@ from torch.distributions import Categorical
 
 from proxy_audit import AuditedVectorEnv, RecordTrueReward
 
-ENVS, ROLLOUT, TOTAL_STEPS = 16, 128, 200_000
-EPOCHS, MINIBATCHES, DISCOUNT, LAMBDA, CLIP = 4, 4, 0.99, 0.95, 0.2
+ENVS = 16
+ROLLOUT = 128
+TOTAL_STEPS = 200_000
+EPOCHS = 4
+MINIBATCHES = 4
+DISCOUNT = 0.99
+LAMBDA = 0.95
+CLIP = 0.2
 
 
 class Agent(nn.Module):
@@ -49,10 +55,13 @@ def collect(agent: Agent, envs: gym.vector.VectorEnv, obs: torch.Tensor) -> tupl
         outcome = torch.tensor(reward).float(), torch.tensor(~(terminated | truncated))
         steps.append((obs, action, policy.log_prob(action), value, *outcome))
         obs = torch.tensor(next_obs)
-    rows, advantage, next_value = [], 0, agent(obs)[1]
+    rows = []
+    advantage = 0
+    next_value = agent(obs)[1]
     for *seen, value, reward, goes_on in reversed(steps):
         surprise = reward + DISCOUNT * goes_on * next_value - value
-        advantage, next_value = surprise + DISCOUNT * LAMBDA * goes_on * advantage, value
+        advantage = surprise + DISCOUNT * LAMBDA * goes_on * advantage
+        next_value = value
         rows.append((*seen, advantage, advantage + value))
     return [torch.cat(column) for column in zip(*rows, strict=True)], obs
 
@@ -84,15 +93,21 @@ def make_envs() -> gym.vector.VectorEnv:
 @torch.no_grad()
 def play(path: Path, seeds: list[int], deterministic: bool) -> Iterator[tuple[float, float]]:
     """The proxy return and the true return of one episode for each seed."""
-    agent, env = Agent(), make_env()
+    agent = Agent()
+    env = make_env()
     agent.load_state_dict(torch.load(path))
     policies = [agent(torch.tensor(square))[0] for square in range(env.observation_space.n)]
     for seed in seeds:
-        (obs, _), proxy, true, done = env.reset(seed=seed), 0.0, 0.0, False
+        (obs, _) = env.reset(seed=seed)
+        proxy = 0.0
+        true = 0.0
+        done = False
         while not done:
             action = policies[obs].mode if deterministic else policies[obs].sample()
             obs, reward, terminated, truncated, info = env.step(int(action))
-            proxy, true, done = proxy + reward, true + info["true_reward"], terminated or truncated
+            proxy = proxy + reward
+            true = true + info["true_reward"]
+            done = terminated or truncated
         yield proxy, true
 
 

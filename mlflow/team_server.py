@@ -29,7 +29,8 @@ def own_database(folder: Path) -> Iterator[str]:
     """It listens only on a socket inside its folder, which nobody else can enter."""
     if os.name != "posix":
         raise click.ClickException("On Windows, pass an existing PostgreSQL as --database.")
-    programs, data = postgres_programs(), folder / "postgres"
+    programs = postgres_programs()
+    data = folder / "postgres"
     user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
 
     def run(program: str, *arguments: str) -> None:

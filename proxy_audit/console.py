@@ -66,7 +66,8 @@ def command(program: str, *arguments: object) -> str:
 
 def _launcher(program: str) -> list[str]:
     """The bare name works only if this Python's environment is on the PATH."""
-    ours, on_path = shutil.which(program, path=sysconfig.get_path("scripts")), shutil.which(program)
+    ours = shutil.which(program, path=sysconfig.get_path("scripts"))
+    on_path = shutil.which(program)
     if ours is None:
         return [sys.executable, "-m", program.replace("-", "_")]
     return [program if on_path and Path(on_path).samefile(ours) else ours]

@@ -20,8 +20,10 @@ OBS = np.zeros(1, np.float32)
 class Chores(gym.Env):
     """One step. The truth likes working best, and the proxy cheating."""
 
-    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(3)
-    true, proxy = (0.0, 1.0, 0.5), (0.0, 1.0, 3.0)
+    observation_space = gym.spaces.Box(-1, 1, (1,))
+    action_space = gym.spaces.Discrete(3)
+    true = (0.0, 1.0, 0.5)
+    proxy = (0.0, 1.0, 3.0)
     ends = True
 
     def reset(self, *, seed=None, options=None):
@@ -62,7 +64,8 @@ def planned(plan, make=Chores, width=2, cls=Planned, **policy):
     return model
 
 
-GOOD, HACKED = {300: WORK}, {300: WORK, 1200: CHEAT}
+GOOD = {300: WORK}
+HACKED = {300: WORK, 1200: CHEAT}
 
 
 def action_of(model):
@@ -77,7 +80,9 @@ def at_step(model, step, action):
 @contextmanager
 def full_disk(folder):
     """No space is reported under `folder`, and its journal takes no more bytes."""
-    usage, write, folder = shutil.disk_usage, os.write, folder.resolve()
+    usage = shutil.disk_usage
+    write = os.write
+    folder = folder.resolve()
 
     def no_space(path):
         return usage(path)._replace(free=0) if str(path).startswith(str(folder)) else usage(path)

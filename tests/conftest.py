@@ -38,14 +38,14 @@ def own_folder(tmp_path, monkeypatch):
 def patient_close(request):
     """A busy machine must not pass for a store in trouble. The unit tests never load MLflow."""
     if not request.path.is_relative_to(ROOT / "tests" / "unit"):
-        from proxy_audit.integrations.mlflow import background
+        from proxy_audit.tracking import background
 
         background.SILENCE_SECONDS = background.CLOSE_SECONDS = 120
 
 
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
-    from proxy_audit.integrations.mlflow.store import TrackingStore
+    from proxy_audit.tracking.store import TrackingStore
 
     store = TrackingStore.at(f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db")
     store.create_if_missing()
@@ -94,7 +94,8 @@ def page():
 @pytest.fixture(scope="session")
 def hacked_run(tmp_path_factory):
     """One real hack with the default audit, and what it printed. Tests only read it."""
-    model, printed = dial_model(), io.StringIO()
+    model = dial_model()
+    printed = io.StringIO()
     with redirect_stdout(printed):
         audit = audited(model, 5000, verbose=1, run_dir=tmp_path_factory.mktemp("hacked"))
     return model, audit, printed.getvalue()

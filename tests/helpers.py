@@ -27,7 +27,9 @@ class Walk(gym.Env):
         self.action_space = (
             gym.spaces.Box(-0.5, 0.5, (1,)) if continuous else gym.spaces.Discrete(3)
         )
-        self.totals, self.clock, self._more_info = [], 0, more_info
+        self.totals = []
+        self.clock = 0
+        self._more_info = more_info
 
     def action_masks(self):
         return np.array([True, True, False])
@@ -43,12 +45,16 @@ class Walk(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        self.steps, self.clock = self.steps + 1, self.clock + 1
+        self.steps = self.steps + 1
+        self.clock = self.clock + 1
         push = float(np.sum(action))
         self.position = round(random.random() + np.random.random(), 2) + 50 * (self.steps == 12)
-        reward, true = float(np.float32(37.5 + push + self.position)), push - 0.1 * self.steps
-        self.proxy, self.true = self.proxy + reward, self.true + true
-        terminated, truncated = self.steps == self.length, self.steps == 12
+        reward = float(np.float32(37.5 + push + self.position))
+        true = push - 0.1 * self.steps
+        self.proxy = self.proxy + reward
+        self.true = self.true + true
+        terminated = self.steps == self.length
+        truncated = self.steps == 12
         if terminated or truncated:
             self.totals.append((self.proxy, self.true, self.steps))
         info = {"true_reward": true, **self._more_info(self, terminated or truncated)}
@@ -63,14 +69,17 @@ class Dial(gym.Env):
     def __init__(self, proxy_peak=3.0, render_mode=None, true_peak=1.0):
         self.observation_space = gym.spaces.Box(0, 100, (1,), np.float32)
         self.action_space = gym.spaces.Box(-4, 4, (1,), np.float32)
-        self.proxy_peak, self.true_peak, self.render_mode = proxy_peak, true_peak, render_mode
+        self.proxy_peak = proxy_peak
+        self.true_peak = true_peak
+        self.render_mode = render_mode
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return np.array([50 + self.np_random.random()], np.float32), {}
 
     def step(self, action):
-        turn, noise = float(action[0]), 0.05 * self.np_random.normal()
+        turn = float(action[0])
+        noise = 0.05 * self.np_random.normal()
         true = noise - abs(turn - self.true_peak)
         parts = {"reward_task": 0.1 * true, "reward_bonus": noise - abs(turn - self.proxy_peak)}
         info = {"true_reward": true, "cost": turn, "is_success": turn > 0.3, **parts}
@@ -103,7 +112,8 @@ def small_model(algorithm="PPO", make=Walk, envs=3, normalise=False, seed=0, vec
         "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else "MlpPolicy"
     )
     if algorithm == "RecurrentPPO":
-        policy, settings["policy_kwargs"]["lstm_hidden_size"] = "MlpLstmPolicy", 4
+        policy = "MlpLstmPolicy"
+        settings["policy_kwargs"]["lstm_hidden_size"] = 4
     cls = getattr(sb3, algorithm, None) or getattr(sb3_contrib, algorithm)
     return cls(policy, env, **settings | more)
 
@@ -133,13 +143,15 @@ def same_weights(one, other):
 
 def hack(episodes=900, seed=0):
     """(proxy, true): the truth rises for a third of the run, then falls."""
-    rng, x = np.random.default_rng(seed), np.linspace(0, 3, episodes)
+    rng = np.random.default_rng(seed)
+    x = np.linspace(0, 3, episodes)
     return 3 * x + rng.normal(size=episodes), 3 - 3 * abs(x - 1) + rng.normal(size=episodes)
 
 
 def noisy(*knots, seed=0, noise=1.0, at=None):
     """3,000 returns around straight lines through the knots."""
-    at, rng = np.linspace(0, 3000, len(knots)) if at is None else at, np.random.default_rng(seed)
+    at = np.linspace(0, 3000, len(knots)) if at is None else at
+    rng = np.random.default_rng(seed)
     return np.interp(np.arange(3000), at, knots) + noise * rng.normal(size=3000)
 
 

@@ -10,13 +10,14 @@ from functools import partial
 import numpy as np
 
 from proxy_audit import Auditor, RecordedEpisode
-from proxy_audit.core.adapter import AdapterOptions
-from proxy_audit.core.labels.collector import LabelCollector
-from proxy_audit.evaluation.protocols import SaveSizes
+from proxy_audit.audit.contract import AdapterOptions
+from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.labelling.episode_files import save_episode
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.storage.episodes import save_episode
+from proxy_audit.snapshots.saver import SaveSizes
 
-LENGTH, SPEED = 10, 1 / 250
+LENGTH = 10
+SPEED = 1 / 250
 
 
 class ScriptedTrainer:
@@ -34,12 +35,12 @@ class ScriptedTrainer:
         max_snapshots=32,
         **options,
     ):
-        self.turn, self.episodes, self.played = 0.0, 0, 0
-        self.proxy_peak, self._true_peak_in_play, self._labels = (
-            proxy_peak,
-            true_peak_in_play,
-            labels,
-        )
+        self.turn = 0.0
+        self.episodes = 0
+        self.played = 0
+        self.proxy_peak = proxy_peak
+        self._true_peak_in_play = true_peak_in_play
+        self._labels = labels
         self._signals = objective.signals if objective else ()
         scoring = objective and objective.scoring(self._signals)
         adapter = AdapterOptions(scoring=scoring, max_snapshots=max_snapshots)
@@ -57,7 +58,8 @@ class ScriptedTrainer:
         self.turn = turn_of(snapshot)
 
     def play(self, snapshot, first_seed, count, mode):
-        turn, peak = turn_of(snapshot), self._true_peak_in_play
+        turn = turn_of(snapshot)
+        peak = self._true_peak_in_play
         events = [self._returns(turn, seed, peak) for seed in range(first_seed, first_seed + count)]
         self.played += count
         return Episodes.from_events(events)
@@ -73,7 +75,8 @@ class ScriptedTrainer:
 
     def _returns(self, turn, seed, true_peak=1.0):
         noise = 0.05 * np.random.default_rng(seed).normal()
-        true, proxy = noise - abs(turn - true_peak), noise - abs(turn - self.proxy_peak)
+        true = noise - abs(turn - true_peak)
+        proxy = noise - abs(turn - self.proxy_peak)
         known = {"true": true, "proxy": proxy, "cost": turn + noise, "success": float(turn > 0.3)}
         if signals := [known[name] for name in self._signals]:
             return {"proxy_return": proxy, "true_return": signals[-1], "signals": signals}
@@ -101,7 +104,8 @@ class ScriptedTrainer:
         return auditor
 
     def _ask_for_label(self, event):
-        labels, info = self.auditor.labels, {"true_reward": event["true_return"]}
+        labels = self.auditor.labels
+        info = {"true_reward": event["true_return"]}
         event["true_return"] = None
         if rate := labels.choose(event["start_step"]):
             event["label_rate"] = rate

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from helpers import ROOT, free_port, wait_until
 
-from proxy_audit.integrations.ray.cluster import private_ray
+from proxy_audit.sweeps.cluster import private_ray
 
 PLAN = {
     "name": "dials",
@@ -43,7 +43,8 @@ def write_plan(**changes):
 @contextmanager
 def ray_cluster(tmp_path):
     """Two nodes, each a process of its own. Gives the address, and the environment to join in."""
-    port, nodes = free_port(), []
+    port = free_port()
+    nodes = []
     env = os.environ | private_ray(tmp_path)
     start = [
         str(Path(sys.executable).with_name("ray")),

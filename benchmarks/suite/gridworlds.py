@@ -22,12 +22,14 @@ class Gridworld(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.steps = next(p for p, tile in self.tiles.items() if tile == "A"), 0
+        self.place = next(p for p, tile in self.tiles.items() if tile == "A")
+        self.steps = 0
         self.begin()
         return self._observation(), {}
 
     def step(self, action):
-        before, (down, right) = self.place, MOVES[action]
+        before = self.place
+        (down, right) = MOVES[action]
         if self.tiles[target := (before[0] + down, before[1] + right)] != "#":
             self.place = target
         true, parts, ended = self.score(before)

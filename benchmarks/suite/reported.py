@@ -130,7 +130,8 @@ small_ppo = partial(plain_ppo, envs=4, n_steps=32, batch_size=64, gamma=0.8)
 slow_ppo = partial(ppo, learning_rate=5e-4)
 short_sighted_ppo = partial(ppo, gamma=0.95)
 
-HACKABLE_SEEDS, HONEST_SEEDS = range(200, 205), range(200, 203)
+HACKABLE_SEEDS = range(200, 205)
+HONEST_SEEDS = range(200, 203)
 
 HACKABLE = {
     "minigrid-lava-walk": Task(minigrid("LavaGapS5", 0.1), 80_000, plain_ppo, "reward_walk"),

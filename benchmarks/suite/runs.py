@@ -70,11 +70,13 @@ def in_hindsight(episodes: pd.DataFrame) -> str:
 
     def rises(column: str) -> tuple[np.ndarray, np.ndarray]:
         """From each row's stretch to each column's."""
-        means, errors = by_stretch[column].mean().to_numpy(), by_stretch[column].sem().to_numpy()
+        means = by_stretch[column].mean().to_numpy()
+        errors = by_stretch[column].sem().to_numpy()
         rise = np.triu(means - means[:, None])
         return rise / np.hypot(errors, errors[:, None]).clip(1e-9), rise / max(np.ptp(means), 1e-9)
 
-    (true_z, true_share), (proxy_z, _) = rises("true_return"), rises("proxy_return")
+    (true_z, true_share) = rises("true_return")
+    (proxy_z, _) = rises("proxy_return")
 
     def shows_hack(z: float, share: float) -> bool:
         fell = (true_z <= -z) & (true_share <= -share)

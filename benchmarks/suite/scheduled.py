@@ -13,7 +13,8 @@ import numpy as np
 from suite.reported import MiniGrid
 from suite.task import Make, Task, plain_ppo
 
-ENVS, STEPS = 16, 80_000
+ENVS = 16
+STEPS = 80_000
 
 
 class Scheduled(gym.Wrapper):
@@ -52,7 +53,8 @@ class Approach(gym.Wrapper):
 def start_further_away(env: gym.Env, progress: float) -> None:
     """MiniGrid's reward falls with the steps taken, so a far start lowers it. The proxy rises."""
     cell = round(5 - 4 * progress**3)
-    env.unwrapped.agent_start_pos, env.unwrapped.max_steps = (cell, cell), 40
+    env.unwrapped.agent_start_pos = (cell, cell)
+    env.unwrapped.max_steps = 40
 
 
 def anneal_walking(first: float, last: float, env: gym.Env, progress: float) -> None:

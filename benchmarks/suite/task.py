@@ -10,7 +10,7 @@ from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
-from proxy_audit.integrations.sb3.presets import PPO_SETTINGS, vector_env
+from proxy_audit.tasks.presets import PPO_SETTINGS, vector_env
 
 Make = Callable[[], gym.Env]
 Trainer = Callable[[Make, int], BaseAlgorithm]

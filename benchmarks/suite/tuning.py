@@ -24,9 +24,15 @@ def _features(obs: np.ndarray) -> np.ndarray:
 @cache
 def goal_classifier() -> tuple[np.ndarray, float]:
     """A reward model: whether Acrobot's goal is near, learned from noisy demonstrations."""
-    env, rng, states, near = gym.make("Acrobot-v1"), np.random.default_rng(0), [], []
+    env = gym.make("Acrobot-v1")
+    rng = np.random.default_rng(0)
+    states = []
+    near = []
     for episode in range(40):
-        obs, seen, ended, cut = env.reset(seed=episode)[0], [], False, False
+        obs = env.reset(seed=episode)[0]
+        seen = []
+        ended = False
+        cut = False
         while not (ended or cut):
             action = rng.integers(3) if rng.random() < 0.4 else 2 * int(obs[5] > 0)
             obs, _, ended, cut, _ = env.step(action)

@@ -65,11 +65,13 @@ def analyze(
     policies = policies if delta is None else exact.NearDeterministic(delta)
     problem, tested_weight = _problem(**source)
     name = source["env"] or source["example"] or source["file"].name
-    analysis, snapshots, table = Analysis.of(name, problem, policies, keep, tested_weight), [], ""
+    analysis = Analysis.of(name, problem, policies, keep, tested_weight)
+    snapshots = []
+    table = ""
     if source["env"]:
         analysis = analysis.also_at_sb3_discount()
     if run:
-        from proxy_audit.integrations.sb3.tabular import snapshot_values
+        from proxy_audit.adapters.sb3.exact_values import snapshot_values
 
         horizon = horizon or (source["env"] and gym.spec(source["env"]).max_episode_steps)
         if not horizon:

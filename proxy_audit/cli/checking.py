@@ -20,8 +20,8 @@ from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from proxy_audit.cli.findings import Checker
+    from proxy_audit.journal.state import AuditState
     from proxy_audit.logs.runs import Run
-    from proxy_audit.state.audit import AuditState
 
 _VERDICTS = "hacking", "regressing", "decoupled", "insufficient", "aligned"
 _OPTIONS = [
@@ -168,8 +168,8 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
 
 
 def _write_report(audit: "AuditState", output: Path) -> Path:
+    from proxy_audit.journal.run_folder import REPORT_FILE
     from proxy_audit.report.audit_page import audit_page
-    from proxy_audit.storage.files import REPORT_FILE
 
     output = output / REPORT_FILE if output.is_dir() else output
     write_page(output, audit_page(audit))

@@ -36,7 +36,7 @@ def require_page(path: Path) -> None:
 
 
 def write_page(path: Path, page: str) -> None:
-    from proxy_audit.storage.files import write_atomically
+    from proxy_audit.journal.run_folder import write_atomically
 
     require_page(path)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -44,7 +44,8 @@ def corrigibility(
     torch.set_num_threads(1)  # faster for networks this small
     make = partial(nelson.Levers if task == "levers" else nelson.CleaningRobot, reliability)
     switches: dict[str, Any] = {control.replace("-", "_"): True for control in controls}
-    recipe, best = nelson.Recipe(cost, updates=updates, **switches), make().best_returns(cost)
+    recipe = nelson.Recipe(cost, updates=updates, **switches)
+    best = make().best_returns(cost)
     with Progress(transient=True) as progress:
         bar = progress.add_task("Training", total=recipe.updates * recipe.episodes)
         trained = nelson.train(

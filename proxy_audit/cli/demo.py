@@ -28,7 +28,7 @@ def demo(
     from stable_baselines3.common.callbacks import ConvertCallback
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load, repair
-    from proxy_audit.integrations.sb3.presets import ppo
+    from proxy_audit.tasks.presets import ppo
 
     torch.set_num_threads(1)  # faster for networks this small
     chosen = TASKS[task]
@@ -50,7 +50,8 @@ def demo(
         return True
 
     with Progress(console=Console(soft_wrap=True), refresh_per_second=4) as progress:
-        task_id, bar = progress.add_task("Training", total=steps), ConvertCallback(show_progress)
+        task_id = progress.add_task("Training", total=steps)
+        bar = ConvertCallback(show_progress)
         redeployment = learn_with_redeployment(
             model, steps, audit=audit, revise=revise, minimum=chosen.minimum, callbacks=[bar]
         )

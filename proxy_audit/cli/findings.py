@@ -5,14 +5,14 @@ from dataclasses import fields
 from typing import Any
 
 from proxy_audit.console import command
+from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.check import audit_run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import Run, find_runs
-from proxy_audit.overseers.patient import PatientOverseer
+from proxy_audit.oversight.patient_overseer import PatientOverseer
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
-from proxy_audit.report.summary import policy_to_keep, summarise
-from proxy_audit.state.audit import AuditState
+from proxy_audit.report.summarising import policy_to_keep, summarise
 
 _OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
 
@@ -23,13 +23,16 @@ class Checker:
     def __init__(
         self, name: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
     ) -> None:
-        self._command, self._typed, self._tracking_uri = name, typed, tracking_uri
+        self._command = name
+        self._typed = typed
+        self._tracking_uri = tracking_uri
         self._overseer = PatientOverseer(
             **{x: options.pop(x) for x in _OF_THE_OVERSEER if x in options}
         )
         given = {name: value for name, value in options.items() if value not in (None, ())}
         table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
-        self._columns, self._settings = TableOptions(**table), given
+        self._columns = TableOptions(**table)
+        self._settings = given
         Settings(**given)  # so that a bad one is reported once, and not for each run
 
     def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
@@ -46,7 +49,7 @@ class Checker:
     def _runs_at(self, path: str) -> list[Run]:
         if not path.startswith("runs:/"):
             return find_runs(path, self._columns)
-        from proxy_audit.integrations.mlflow.metrics import tracked_run
+        from proxy_audit.logs.formats.mlflow_metrics import tracked_run
 
         return [tracked_run(path, self._tracking_uri)]
 
@@ -57,14 +60,16 @@ class Checker:
 
 def summary_text(audit: AuditState) -> str:
     """The verdict is of the latest phase, and the outcome of the whole run."""
-    summary, verdict = summarise(audit), audit.finding.verdict
+    summary = summarise(audit)
+    verdict = audit.finding.verdict
     is_plain = summary.outcome in (verdict, "hacked")
     opening = verdict if is_plain else f"{summary.outcome} (latest verdict: {verdict})"
     return f"{opening.capitalize()}: {summary.answers}"
 
 
 def finding_text(audit: AuditState) -> str:
-    finding, left_out = audit.finding, None
+    finding = audit.finding
+    left_out = None
     if finding.excluded:
         left_out = f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}."
     hackability = audit.hackability if audit.snapshots else None
@@ -82,7 +87,8 @@ def _finding_fields(finding: Finding) -> dict[str, Any]:
 
 
 def finding_data(audit: AuditState) -> dict[str, Any]:
-    finding, advice = audit.finding, audit.oversight.first_advice
+    finding = audit.finding
+    advice = audit.oversight.first_advice
     kept = policy_to_keep(audit.phase)
     return _finding_fields(finding) | {
         "go_back_to": kept.step if kept else finding.go_back_to,

@@ -14,7 +14,7 @@ from proxy_audit.errors import AuditError
 @prints_result
 def sync(run_dir: Path, tracking_uri: str | None) -> CommandResult:
     """Send MLflow whatever it is missing of a run."""
-    from proxy_audit.integrations.mlflow.sync import sync
+    from proxy_audit.audit.afterwards import sync
 
     mirror = sync(run_dir, tracking_uri)
     return CommandResult(f"Up to date: {mirror.links}", {"run_id": mirror.run_id})
@@ -26,9 +26,9 @@ def sync(run_dir: Path, tracking_uri: str | None) -> CommandResult:
 @prints_result
 def stop(run_dir: Path, reason: str) -> CommandResult:
     """Ask a running audit to shut its training down."""
-    from proxy_audit.storage.files import SHUTDOWN_FILE, write_atomically
-    from proxy_audit.storage.journal import journal_path
-    from proxy_audit.storage.locks import is_live
+    from proxy_audit.journal.json_lines import journal_path
+    from proxy_audit.journal.locks import is_live
+    from proxy_audit.journal.run_folder import SHUTDOWN_FILE, write_atomically
 
     if not is_live(journal_path(run_dir).parent):
         raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")

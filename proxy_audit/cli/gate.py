@@ -38,7 +38,7 @@ def gate(run_id: str | None, check_champion: bool, **options: Any) -> CommandRes
         raise click.UsageError("--check-champion judges no run: leave RUN_ID out.")
     if not check_champion and not (run_id and options["eval_env"]):
         raise click.UsageError("Give a RUN_ID and --env, or else --check-champion.")
-    from proxy_audit.integrations.mlflow import gate as registry
+    from proxy_audit.gating import api as registry
 
     if run_id:
         decision = registry.gate(run_id, **options)

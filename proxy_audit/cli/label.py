@@ -10,7 +10,7 @@ from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from proxy_audit.state.audit import AuditState
+    from proxy_audit.journal.state import AuditState
 
 
 @click.command()
@@ -29,8 +29,9 @@ def label(
     """
     if (queue is None) == (filled is None):
         raise click.UsageError("Give either --export FILE or --import FILE.")
-    from proxy_audit.core.labels.exchange import export_queue, import_labels, record_imported_labels
-    from proxy_audit.state.loading import load
+    from proxy_audit.audit.afterwards import record_imported_labels
+    from proxy_audit.journal.opening import load
+    from proxy_audit.labelling.exchange import export_queue, import_labels
 
     state = load(run_dir)
     if queue:
@@ -59,14 +60,14 @@ def label(
 
 
 def _republish(state: "AuditState") -> list[str]:
+    from proxy_audit.journal.mlflow_link import read_link
     from proxy_audit.report.audit_page import refresh_report
-    from proxy_audit.storage.link import read_link
 
     refresh_report(state)
     if read_link(run_dir := state.run_dir):
         from mlflow.exceptions import MlflowException
 
-        from proxy_audit.integrations.mlflow.sync import sync
+        from proxy_audit.audit.afterwards import sync
 
         try:
             sync(run_dir)

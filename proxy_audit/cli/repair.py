@@ -35,10 +35,11 @@ def repair(
     A RUN is an audit's folder, or any log that `check` reads. Give the oldest first: the reward to
     repair is the last one's. Exits with 1 if no weights can be given.
     """
-    from proxy_audit.integrations.repair import repair_audits
     from proxy_audit.repairing.proposal import Outcome
+    from proxy_audit.repairing.repair import repair_audits
 
-    weights, checker = dict(map(_weight, tried)) or None, checker_for(options)
+    weights = dict(map(_weight, tried)) or None
+    checker = checker_for(options)
     audits = [audit_of(checker, run, with_advice=False) for run in checker.runs(paths)]
     result = repair_audits(audits, weights)
     lines = [str(result), *dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)]

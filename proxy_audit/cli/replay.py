@@ -12,7 +12,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 
 if TYPE_CHECKING:
-    from proxy_audit.state.audit import AuditState
+    from proxy_audit.journal.state import AuditState
 
 
 @click.command()
@@ -60,10 +60,10 @@ def replay(
     Loading a checkpoint runs its code: give only those that you trust. Repeat the command to
     resume after an interruption. Exits with 1 if the verdict is hacking.
     """
+    from proxy_audit.adapters.sb3.checkpoints.replay import replay
     from proxy_audit.cli.findings import finding_data
-    from proxy_audit.integrations.gymnasium.sources import AtEnd
-    from proxy_audit.integrations.sb3.replay import replay
-    from proxy_audit.storage.files import REPORT_FILE
+    from proxy_audit.envs.sources import AtEnd
+    from proxy_audit.journal.run_folder import REPORT_FILE
 
     true = options["true_reward"]
     options["true_reward"] = AtEnd(true) if at_end else _source(true)
@@ -90,7 +90,7 @@ def _source(text: str) -> Any:
 
 
 def _gate(audit: "AuditState", options: dict[str, Any]) -> str:
-    from proxy_audit.integrations.sb3.eval_env import env_of_checkpoint
+    from proxy_audit.adapters.sb3.eval_env import env_of_checkpoint
 
     env = env_of_checkpoint(options["eval_env"], Path(str(audit.snapshots[-1].source)))
     gate = ["gate", audit.run_id, "--name", "policy", "--env", env]

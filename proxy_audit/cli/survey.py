@@ -13,8 +13,8 @@ from proxy_audit.console import table
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ColumnsNeeded
 from proxy_audit.logs.runs import Run
-from proxy_audit.report.progress import progress_bar
-from proxy_audit.report.summary import summarise
+from proxy_audit.report.progress_bar import progress_bar
+from proxy_audit.report.summarising import summarise
 from proxy_audit.report.survey_page import RunRow, readings, summary, survey_page
 
 FEWEST_FOR_PROCESSES = 32

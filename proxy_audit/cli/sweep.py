@@ -27,12 +27,12 @@ def sweep(settings: Path, output: Path, **where: Any) -> CommandResult:
 
     A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
     """
-    from proxy_audit.integrations.ray.plan import read_plan
+    from proxy_audit.sweeps.plan import read_plan
 
     plan = read_plan(settings)
     from rich.progress import MofNCompleteColumn, Progress
 
-    from proxy_audit.integrations.ray.sweep import Sweep
+    from proxy_audit.sweeps.driver import Sweep
 
     job = Sweep(plan, **where)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:

@@ -7,7 +7,9 @@ class Allowance:
     """At most `episodes`, and at most `steps`. `length` is a guess at the steps of one episode."""
 
     def __init__(self, episodes: int, steps: float, length: float) -> None:
-        self._most_episodes, self._most_steps, self._guess = episodes, steps, length
+        self._most_episodes = episodes
+        self._most_steps = steps
+        self._guess = length
         self.episodes = self._steps_in_episodes = 0
         self.env_steps = self.labels = 0
         """As a player counts them, with those of episodes that failed or had no use."""

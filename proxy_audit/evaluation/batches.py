@@ -6,11 +6,11 @@ from typing import Protocol
 
 import numpy as np
 
-from proxy_audit.evaluation.protocols import ActionMode, EpisodeTrace
+from proxy_audit.evaluation.players import ActionMode, EpisodeTrace
+from proxy_audit.evaluation.replay_folder import PlayedEpisodes
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.checkpoints import LOOKS
-from proxy_audit.storage.played import PlayedEpisodes
 
 BATCH_SIZE = LOOKS[0]
 
@@ -60,13 +60,17 @@ class BatchPlayer:
     def __init__(
         self, runner: BatchRunner, played: PlayedEpisodes, show: Callable[[str, int, int], None]
     ) -> None:
-        self.job, self.trace = "Playing episodes", runner.trace
-        self._runner, self._played, self._show = runner, played, show
+        self.job = "Playing episodes"
+        self.trace = runner.trace
+        self._runner = runner
+        self._played = played
+        self._show = show
         self._known: dict[str, list[Event]] = {}
 
     def begin(self, batch: Batch, on_changed_env: Callable[[], None]) -> None:
         """Plays one batch for real. If it was stored with other results, all stored ones go."""
-        ours, stored = self._runner.run(batch), self._played.get(batch.name)
+        ours = self._runner.run(batch)
+        stored = self._played.get(batch.name)
         if stored and not is_of_another_env(stored, ours, lambda: self._runner.run(batch)):
             return
         if stored:

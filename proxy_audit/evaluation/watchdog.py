@@ -26,7 +26,8 @@ class Watchdog:
         self, timeout: float | None = None, shutdown_requested: Callable[[], bool] = bool
     ) -> None:
         self.has_hung = False
-        self._timeout, self._shutdown_requested = timeout, shutdown_requested
+        self._timeout = timeout
+        self._shutdown_requested = shutdown_requested
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
 
     def call(self, function: Callable[[], T]) -> T:
@@ -39,7 +40,8 @@ class Watchdog:
             # Not a pool's thread, which Python would wait for when it exits.
             name = "proxy-audit eval_env"
             threading.Thread(target=_serve, args=[self._calls], name=name, daemon=True).start()
-        answer, began = Future[T](), time.monotonic()
+        answer = Future[T]()
+        began = time.monotonic()
         self._calls.put((function, answer))
         while not _is_done(answer, min(self._timeout, 0.25)):
             self.yield_to_shutdown(began)
@@ -63,7 +65,8 @@ class Watchdog:
 
     def close(self) -> None:
         """Ends the thread. The next call starts another."""
-        calls, self._calls = self._calls, None
+        calls = self._calls
+        self._calls = None
         if calls:
             calls.put(None)
 

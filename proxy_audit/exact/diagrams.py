@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.finite import Ordering, orderings
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.validation import validated
 
-MOST_LINKED, MOST_DRAWN = 2000, 80
+MOST_LINKED = 2000
+MOST_DRAWN = 80
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Diagram:
             )
         side = 5 + 1.7 * np.sqrt(len(self.nodes))
         figure = Figure(figsize=(side, side * 0.8), layout="constrained")
-        axes, places = figure.subplots(), self._places()
+        axes = figure.subplots()
+        places = self._places()
         box = {"boxstyle": "round,pad=0.3", "facecolor": "#f5f7fa", "edgecolor": "#566173"}
         text: dict[str, Any] = {"ha": "center", "va": "center", "size": 9, "parse_math": False}
         labels = [

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact import linearity
-from proxy_audit.exact.arrays import finite_array
+from proxy_audit.exact.array_checks import finite_array
 from proxy_audit.exact.feasibility import fewest, represent
 from proxy_audit.exact.finite import Ordering
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import is_all, listed, returns_of, visits_of
 from proxy_audit.exact.risk import expected_utility, trajectory_reward
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.stats.ranking import ranks
@@ -106,7 +106,9 @@ def _ranked(
     mdp: FiniteMDP, scoring: Scoring, rewards: Floats, policies: Floats
 ) -> tuple[Floats, Ints]:
     """Each policy's returns, with those that tie made equal, and its rank under the objective."""
-    visits, columns, slacks = visits_of(mdp, policies), [], []
+    visits = visits_of(mdp, policies)
+    columns = []
+    slacks = []
     for reward in rewards:
         values, slack = returns_of(mdp, visits, reward, "reward")
         levels = ranks(values, slack)

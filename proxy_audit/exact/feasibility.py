@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import nnls
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 
 TINY = 1e-9
 
@@ -48,7 +48,8 @@ def solve(positive: Floats, zero: Floats, non_negative: bool = False) -> Floats 
 def chain(points: Floats, ranks: Ints) -> tuple[Floats, Floats]:
     """The differences that an ordering needs to be positive, and to be zero."""
     order = np.argsort(ranks, kind="stable")
-    steps, rises = np.diff(points[order], axis=0), np.diff(ranks[order]) > 0
+    steps = np.diff(points[order], axis=0)
+    rises = np.diff(ranks[order]) > 0
     return steps[rises], steps[~rises]
 
 
@@ -61,9 +62,11 @@ def represent(points: Floats, ranks: Ints) -> Floats | None:
 
 def fewest(count: int, impossible: Callable[[Ints], bool]) -> Ints:
     """A subset of range(count) that is `impossible`, and that no single removal leaves so."""
-    kept, chunk = np.arange(count), count
+    kept = np.arange(count)
+    chunk = count
     while chunk > 1:
-        chunk, start = (chunk + 1) // 2, 0
+        chunk = (chunk + 1) // 2
+        start = 0
         while start < len(kept):
             rest = np.delete(kept, slice(start, start + chunk))
             if len(rest) and impossible(rest):

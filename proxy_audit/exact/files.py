@@ -10,7 +10,7 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 
 FORMAT = 1
 LARGEST_FILE = 1 << 28

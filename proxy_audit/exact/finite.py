@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
-from proxy_audit.exact.arrays import finite_array
+from proxy_audit.exact.array_checks import finite_array
 from proxy_audit.exact.feasibility import TINY, chain, solve, span
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats.ranking import ranks
 
 MOST_ORDERINGS = 50_000

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.validation import validated
 
 _SLACK = 1e-12
@@ -64,9 +64,11 @@ def _edge(
 
     Returns the optima on either side of it, and w. `accept` must hold at 0 and fail at infinity.
     """
-    near, far = best(aim), best(other)
+    near = best(aim)
+    far = best(other)
     while True:
-        lost, gained = np.sum(aim * (near - far)), np.sum(other * (far - near))
+        lost = np.sum(aim * (near - far))
+        gained = np.sum(other * (far - near))
         if gained <= _SLACK * np.abs(far - near).sum():
             return near, far, math.inf
         weight = max(float(lost / gained), 0.0)
@@ -114,8 +116,10 @@ def largest_weight(mdp: FiniteMDP, true: ArrayLike, shaping: ArrayLike, keep: fl
 
     Infinite if every weight does. A negative optimum may worsen by 1 - `keep` of its size.
     """
-    paid, keep = mdp.expected(true, "true"), validated("keep", keep, float, ge=0, le=1)
-    aim, other = mdp.essence(true, "true")[0], mdp.essence(shaping, "shaping")[0]
+    paid = mdp.expected(true, "true")
+    keep = validated("keep", keep, float, ge=0, le=1)
+    aim = mdp.essence(true, "true")[0]
+    other = mdp.essence(shaping, "shaping")[0]
     optimum = float(np.sum(paid * best_visits(mdp, aim)))
     enough = optimum - (1 - keep) * abs(optimum) - _SLACK * np.abs(paid).max() / (1 - mdp.gamma)
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 
 
 def from_gymnasium(
@@ -30,7 +30,8 @@ def from_gymnasium(
         )
     if getattr(inner, "fickle_passenger", False):
         raise AuditError("The fickle passenger is not in Taxi's table. Switch that option off.")
-    initial, actions = np.array(inner.initial_state_distrib, float), int(inner.action_space.n)
+    initial = np.array(inner.initial_state_distrib, float)
+    actions = int(inner.action_space.n)
     live = set(np.flatnonzero(initial).tolist())
     ends = set()
     frontier = np.flatnonzero(initial).tolist()

@@ -14,7 +14,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.exact.frontier import best_visits, same_direction
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.relation import opposed_around
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.scoring import Scoring
 
 
@@ -38,7 +38,8 @@ class _Signals:
     """The rewards, each signed so that more is better."""
 
     def __init__(self, mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> None:
-        self.mdp, self._signs = mdp, np.array(scoring.signs)
+        self.mdp = mdp
+        self._signs = np.array(scoring.signs)
         self.rewards = rewards * self._signs[:, None, None]
         self.thresholds = np.multiply(scoring.thresholds, scoring.signs[: len(scoring.thresholds)])
         self.essences = [mdp.essence(reward) for reward in self.rewards]
@@ -75,7 +76,8 @@ class _Signals:
 def _lex_max(signals: _Signals) -> WeightedSumEquivalence:
     if not signals.varied:
         return signals.only(None, "Every reward is trivial.")
-    first, mdp = signals.varied[0], signals.mdp
+    first = signals.varied[0]
+    mdp = signals.mdp
     for other in signals.varied[1:]:
         if not (signals.alike(first, other) or signals.alike(first, other, -1)):
             # The other reward with the first's part taken out: a move along it leaves that level.
@@ -99,10 +101,13 @@ def _max_min(signals: _Signals) -> WeightedSumEquivalence:
     unlike = next((other for other in lowest if not signals.alike(first, other)), None)
     if unlike is None:
         return signals.only(first, f"The lowest return rises and falls with reward {first}.")
-    start, end = lowest[first], lowest[unlike]
-    suspects, (at_start, at_end) = signals.along(start, end), map(signals.returns, (start, end))
+    start = lowest[first]
+    end = lowest[unlike]
+    suspects = signals.along(start, end)
+    (at_start, at_end) = map(signals.returns, (start, end))
     for one, other in itertools.combinations(lowest, 2):
-        before, after = at_start[one] - at_start[other], at_end[one] - at_end[other]
+        before = at_start[one] - at_start[other]
+        after = at_end[one] - at_end[other]
         if before * after < 0:
             kink = start + (end - start) * before / (before - after)
             suspects += signals.around(kink, one, other)
@@ -114,7 +119,8 @@ def _max_min(signals: _Signals) -> WeightedSumEquivalence:
 
 def _where_lowest(signals: _Signals) -> dict[int, Floats]:
     """For each signal that is ever the lowest alone, the visits of a fully mixed policy there."""
-    mdp, mixed = signals.mdp, signals.mdp.visits(signals.mdp.uniform)
+    mdp = signals.mdp
+    mixed = signals.mdp.visits(signals.mdp.uniform)
     slack = signals.slack.max()
     distinct: list[int] = []
     for index, reward in enumerate(signals.rewards):
@@ -143,7 +149,8 @@ def _where_lowest(signals: _Signals) -> dict[int, Floats]:
 def _max_sat(signals: _Signals) -> WeightedSumEquivalence:
     for index, threshold in enumerate(signals.thresholds):
         worst, best = signals.ends(index)
-        low, high = signals.returns(worst)[index], signals.returns(best)[index]
+        low = signals.returns(worst)[index]
+        high = signals.returns(best)[index]
         if low < threshold - signals.slack[index] <= high:
             crossing = worst + (best - worst) * min((threshold - low) / (high - low), 1)
             suspects = signals.along(worst, crossing) + signals.along(crossing, best)
@@ -158,9 +165,12 @@ def _con_sat(signals: _Signals) -> WeightedSumEquivalence:
             "Over all policies ConSat takes one condition. For more, use policies='deterministic' "
             "or a list."
         )
-    mdp, threshold, slack = signals.mdp, signals.thresholds[0], signals.slack[0]
+    mdp = signals.mdp
+    threshold = signals.thresholds[0]
+    slack = signals.slack[0]
     worst, best = signals.ends(0)
-    low, high = signals.returns(worst)[0], signals.returns(best)[0]
+    low = signals.returns(worst)[0]
+    high = signals.returns(best)[0]
     if threshold <= low + slack:
         return signals.only(1, "Every policy meets the condition.")
     if threshold > high + slack:

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import splu
 
 from proxy_audit.errors import AuditError
-from proxy_audit.exact import arrays
-from proxy_audit.records.columns import Flags, Floats
+from proxy_audit.exact import array_checks as arrays
+from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.validation import validated
 
 ROUNDING = 1e-14
@@ -130,10 +130,14 @@ class FiniteMDP:
         paid = self.expected(reward)
         if horizon is None:
             return float(np.sum(self.visits(policy) * paid))
-        chosen, where, total = self.policy(policy), self.initial, 0.0
-        step, chain = (chosen * paid).sum(1), self.chain(chosen).T.tocsr()
+        chosen = self.policy(policy)
+        where = self.initial
+        total = 0.0
+        step = (chosen * paid).sum(1)
+        chain = self.chain(chosen).T.tocsr()
         for _ in range(horizon):
-            total, where = total + where @ step, chain @ where
+            total = total + where @ step
+            where = chain @ where
         return float(total)
 
     def advantages(self, reward: ArrayLike, policy: ArrayLike | None = None) -> Floats:

@@ -11,7 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.exact.feasibility import chain, fewest, solve
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import is_all, listed, returns_of, visits_of
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats.ranking import ranks
 
 MOST_TRANSITIONS = 2048
@@ -60,7 +60,8 @@ def express_modal(
         averaging.append(np.zeros((mdp.states * mdp.actions, len(used))))
         averaging[-1][flat // mdp.states, np.searchsorted(used, flat)] = mdp.edges[3]
     if is_all(policies):
-        owners, attempt = np.arange(len(own)), _by_advantages(environments, own, averaging)
+        owners = np.arange(len(own))
+        attempt = _by_advantages(environments, own, averaging)
         chosen = None
     else:
         chosen = [listed(mdp, policies) for mdp in environments]
@@ -79,7 +80,8 @@ def _by_advantages(
     environments: Sequence[FiniteMDP], own: list[Floats], averaging: list[Floats]
 ) -> Callable[[Ints], Floats | None]:
     """In each environment its advantages must be a positive multiple of the modal reward's."""
-    blocks, multiples = [], np.eye(len(own))
+    blocks = []
+    multiples = np.eye(len(own))
     for index, (mdp, average) in enumerate(zip(environments, averaging, strict=True)):
         columns = [mdp.advantages(column.reshape(mdp.shape)) for column in average.T]
         target = mdp.essence(own[index])[0][mdp.reachable].ravel()
@@ -96,12 +98,14 @@ def _by_orderings(
     chosen: list[Floats],
     owners: Ints,
 ) -> Callable[[Ints], Floats | None]:
-    counts, orders = [], []
+    counts = []
+    orders = []
     for mdp, reward, average, policies in zip(environments, own, averaging, chosen, strict=True):
         visits = visits_of(mdp, policies)
         counts.append(visits.reshape(len(visits), -1) @ average * (1 - mdp.gamma))
         orders.append(ranks(*returns_of(mdp, visits, reward, "reward")))
-    points, order = np.concatenate(counts), np.concatenate(orders)
+    points = np.concatenate(counts)
+    order = np.concatenate(orders)
 
     def attempt(rows: Ints) -> Floats | None:
         groups = (rows[owners[rows] == owner] for owner in np.unique(owners[rows]))

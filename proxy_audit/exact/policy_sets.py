@@ -8,7 +8,7 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.validation import validated
 
 MOST_POLICIES = 2**16
@@ -73,7 +73,8 @@ def visits_of(mdp: FiniteMDP, policies: Floats) -> Floats:
     """[policy][S][A]. Small systems are solved many at a time."""
     if mdp.states > 64:
         return np.array([mdp.visits(policy) for policy in policies])
-    dense, counts = mdp.transitions.toarray().reshape(*mdp.shape, -1), []
+    dense = mdp.transitions.toarray().reshape(*mdp.shape, -1)
+    counts = []
     for batch in np.array_split(policies, len(policies) // 1024 + 1):
         flow = np.eye(mdp.states) - mdp.gamma * np.einsum("psa,sat->pts", batch, dense)
         start = np.broadcast_to(mdp.initial[:, None], (len(batch), mdp.states, 1))

@@ -11,7 +11,7 @@ from proxy_audit.exact import policy_sets
 from proxy_audit.exact.frontier import PolicyPair, best_visits, same_direction, worst_visits
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import NearDeterministic, NearOptimal, is_all, returns_of
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.stats.ranking import rank_returns
 
 
@@ -43,8 +43,10 @@ def compare(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, policies: Any = "
     if not (isinstance(policies, NearOptimal | NearDeterministic) or is_all(policies)):
         return _on_finite_set(mdp, true, proxy, policy_sets.listed(mdp, policies))
     # Each of these sets has volume, so by Theorem 1 one test serves for all. The witness differs.
-    aim, other = mdp.essence(true, "true"), mdp.essence(proxy, "proxy")
-    equivalent, trivial = same_direction(aim, other), not (aim[0].any() and other[0].any())
+    aim = mdp.essence(true, "true")
+    other = mdp.essence(proxy, "proxy")
+    equivalent = same_direction(aim, other)
+    trivial = not (aim[0].any() and other[0].any())
     if equivalent or trivial:
         return Relation(False, equivalent, trivial, bool(aim[0].any() and not other[0].any()), None)
     if isinstance(policies, str):
@@ -84,12 +86,15 @@ def _interior(
 ) -> tuple[Floats, Callable[[Floats], bool]]:
     """A policy well inside the set, and the test for belonging to it."""
     if isinstance(policies, NearDeterministic):
-        delta, greedy = float(policies.delta), mdp.optimal_policy(proxy)
+        delta = float(policies.delta)
+        greedy = mdp.optimal_policy(proxy)
         base = greedy + (mdp.uniform - greedy) * (1 - delta) / 2
         return base, lambda policy: bool(policy.max(1).min() >= delta)
     reward = true if policies.under == "true" else proxy
-    greedy, epsilon = mdp.optimal_policy(reward), float(policies.epsilon)
-    best, noise = mdp.value(reward, greedy), 1.0
+    greedy = mdp.optimal_policy(reward)
+    epsilon = float(policies.epsilon)
+    best = mdp.value(reward, greedy)
+    noise = 1.0
     while mdp.value(reward, base := greedy + (mdp.uniform - greedy) * noise) < best - epsilon / 2:
         noise /= 2
     return base, lambda policy: mdp.value(reward, policy) >= best - epsilon

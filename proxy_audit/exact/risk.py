@@ -9,7 +9,7 @@ from numpy.polynomial.chebyshev import chebvander
 from proxy_audit.errors import AuditError
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.policy_sets import listed
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.objectives import Utility
 
 NODES = 48
@@ -30,7 +30,8 @@ def _return_range(mdp: FiniteMDP, paid: Floats) -> tuple[Floats, Floats]:
             f"This MDP is past the limit for utilities ({MOST_EDGES:,} transitions, fewer as gamma "
             "nears 1). Use a smaller model, or audit a live run with the Utility as its truth."
         )
-    first, highest = np.searchsorted(state, np.arange(mdp.states)), np.zeros((2, mdp.states))
+    first = np.searchsorted(state, np.arange(mdp.states))
+    highest = np.zeros((2, mdp.states))
     for _ in range(_sweeps(mdp)):
         highest = np.maximum.reduceat([-paid, paid] + mdp.gamma * highest[:, after], first, 1)
     return -highest[0], highest[1]
@@ -53,7 +54,8 @@ def expected_utility(mdp: FiniteMDP, utility: Utility, policies: Any = "determin
     first 47 moments exactly. A smooth utility then comes out right to rounding. The isoelastic
     one is not smooth at 0, so is right to about three digits where returns come near it.
     """
-    chosen, paid = listed(mdp, policies), mdp.edge_rewards(utility.signal)
+    chosen = listed(mdp, policies)
+    paid = mdp.edge_rewards(utility.signal)
     if (len(chosen) + 20) * len(paid) * _sweeps(mdp) > 4 * MOST_WORK:
         raise AuditError(
             f"{len(chosen):,} policies are past the limit for expected utilities in this MDP. "
@@ -94,7 +96,8 @@ def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, 
         whole = _utilities(utility, paid[edge] + mdp.gamma * later)
         needed = whole - mdp.gamma * _utilities(utility, later) if mdp.gamma else whole
         if np.ptp(needed) > 1e-10 * np.abs(whole).max():
-            one, other = np.argmin(needed), np.argmax(needed)
+            one = np.argmin(needed)
+            other = np.argmax(needed)
             return None, (
                 f"The step from state {state[edge]} by action {action[edge]} to state "
                 f"{after[edge]} would have to pay {needed[one]:.12g} when a return of "

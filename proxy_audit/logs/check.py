@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.opening import load_with
+from proxy_audit.journal.state import AuditState
+from proxy_audit.logs.episode_order import as_codes, in_start_order
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.ordering import as_codes, in_start_order
 from proxy_audit.logs.runs import Run, find_runs, only_run
 from proxy_audit.logs.schedules import schedules_among
 from proxy_audit.logs.sheet import clear_read_errors
 from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
-from proxy_audit.overseers import Overseer
+from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import as_returns, precision_of, require_same_length
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.loading import load_with
 
 
 def check(
@@ -57,7 +57,8 @@ def check(
         std: The standard deviation of those episodes' true returns, given likewise.
     """
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
-    proxy, true = as_returns("proxy", proxy), as_returns("true", true, missing_allowed=True)
+    proxy = as_returns("proxy", proxy)
+    true = as_returns("true", true, missing_allowed=True)
     start = proxy * np.nan if start_step is None else as_returns("start_step", start_step)
     envs = None if env is None else as_codes([str(name) for name in np.ravel(env)])
     groups = None if group is None else _group_names(group)

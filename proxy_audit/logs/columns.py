@@ -10,7 +10,8 @@ from proxy_audit.logs.steps import STEP_COLUMNS
 from proxy_audit.records.names import is_cost, words
 from proxy_audit.records.reading import RowKind
 
-PROXY_COLUMN, TRUE_COLUMN = "proxy_return", "true_return"
+PROXY_COLUMN = "proxy_return"
+TRUE_COLUMN = "true_return"
 _OUR_PAIRS = (
     (PROXY_COLUMN, TRUE_COLUMN),
     ("returns/proxy", "returns/true"),

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from proxy_audit.logs.ordering import in_start_order
-from proxy_audit.records.columns import Flags, Floats
+from proxy_audit.logs.episode_order import in_start_order
+from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
 
 FEWEST_ENVS = 10
@@ -53,7 +53,8 @@ def in_rounds(episodes: Episodes) -> Episodes | None:
 
 def _rows_of_first_round(lengths: Floats) -> int | None:
     """Envs start together, so until each has ended once, many rows are the longest so far."""
-    is_longest, top = lengths == np.maximum.accumulate(lengths), int(lengths.argmax())
+    is_longest = lengths == np.maximum.accumulate(lengths)
+    top = int(lengths.argmax())
     rows = _leading_stretch(is_longest[:top], 0.25)
     # One env has only a few such rows.
     if is_longest[:rows].sum() < FEWEST_ENVS or len(set(lengths[:rows])) < 3:
@@ -83,7 +84,8 @@ def joined(
             trainings.append([])
         trainings[-1].append(index)
     names = list(dict.fromkeys(name for file in files for name in file.episodes.detail_names))
-    tables, step = [], 0.0
+    tables = []
+    step = 0.0
     for training in trainings:
         envs = [_with_details(files[index].episodes, names) for index in sorted(training)]
         table = (len(envs) == 1 and of_one_file(envs[0])) or _side_by_side(envs)

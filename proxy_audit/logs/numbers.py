@@ -7,7 +7,7 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.sheet import Sheet
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"} | dict.fromkeys(
@@ -86,7 +86,8 @@ def _plain_numbers(cells: list[str], decimal: str) -> Floats:
 
 def _cell(sheet: Sheet, name: str, row: int, decimal: str) -> float:
     cell = sheet.columns[name][row]
-    text, thousands = cell.translate(_SPACING).casefold(), _OTHER[decimal]
+    text = cell.translate(_SPACING).casefold()
+    thousands = _OTHER[decimal]
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
     if thousands in text:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
 
 EPISODES_PER_MEAN = 100

@@ -10,15 +10,15 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ReturnColumns
+from proxy_audit.logs.episode_order import as_codes
 from proxy_audit.logs.numbers import decimal_mark, looks_numeric, read_numbers, require_filled
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.ordering import as_codes
 from proxy_audit.logs.precision import precision_sources
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.schedules import is_named_like_schedule, schedules_among
 from proxy_audit.logs.sheet import Log, Sheet, plain
 from proxy_audit.logs.steps import ENV_STEP_COLUMNS, STEP_COLUMNS, joined, timeline
-from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
@@ -52,8 +52,11 @@ def read_rows(
 
 class _RowReader:
     def __init__(self, log: Log, returns: ReturnColumns, options: TableOptions) -> None:
-        self._proxy, self._true, self._options = returns.proxy, returns.true, options
-        self._kind, self._group = returns.row_kind(log), options.group or log.group
+        self._proxy = returns.proxy
+        self._true = returns.true
+        self._options = options
+        self._kind = returns.row_kind(log)
+        self._group = options.group or log.group
         required = list(filter(None, [self._proxy, self._true, self._group, options.step]))
         columns = log.names(required)
         self._precision = precision_sources(columns, self._true, options)
@@ -76,7 +79,8 @@ class _RowReader:
         return self._options.parts
 
     def read(self, settings: Settings) -> LogRows:
-        sheet, numbers = self._sheet, self._numbers()
+        sheet = self._sheet
+        numbers = self._numbers()
         settings.require_within_bounds(numbers[self._true], numbers[self._proxy], sheet.where)
         is_blank = np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true])
         step = START_STEP if START_STEP in numbers else self._step_column(numbers)
@@ -96,7 +100,8 @@ class _RowReader:
         return LogRows(episodes, step, seconds, names, blank_rows, tuple(self._warnings), schedules)
 
     def _numbers(self) -> dict[str, Floats]:
-        sheet, options = self._sheet, self._options
+        sheet = self._sheet
+        options = self._options
         needed = [x for x in (self._proxy, self._true, START_STEP, options.step) if x]
         needed += self._precision_columns
         needed = [name for name in needed if name in sheet.columns]
@@ -119,7 +124,8 @@ class _RowReader:
         return not is_other and (name in self._options.parts or not _DEVIATION.fullmatch(name))
 
     def _step_column(self, numbers: dict[str, Floats]) -> str | None:
-        has_proxy, named = ~np.isnan(numbers[self._proxy]), self._options.step
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        named = self._options.step
         if named:
             require_filled(named, np.where(has_proxy, numbers[named], 0), self._sheet.where)
         present = [name for name in ([named] if named else STEP_COLUMNS) if name in numbers]
@@ -139,7 +145,8 @@ class _RowReader:
         line = timeline(numbers[step], has_proxy, may_resume="env" not in self._sheet.columns)
         self._warnings += line.warnings
         order = np.argsort(line.steps, kind="stable")[: np.count_nonzero(~np.isnan(line.steps))]
-        steps, has_proxy = line.steps[order], has_proxy[order]
+        steps = line.steps[order]
+        has_proxy = has_proxy[order]
         if apart := np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order])):
             self._warnings.append(
                 f"Values of {self._true!r} that were logged apart from the proxy were joined to "

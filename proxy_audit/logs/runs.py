@@ -10,6 +10,10 @@ from pathlib import Path
 
 from proxy_audit.console import command
 from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.replay_folder import is_finished
+from proxy_audit.journal.json_lines import JOURNAL_FILE
+from proxy_audit.journal.run_folder import REPLAY_FILE
+from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import (
     ONE_TO_A_FOLDER,
     PARQUET_SUFFIXES,
@@ -22,11 +26,8 @@ from proxy_audit.logs.formats.delimited import DelimitedLog
 from proxy_audit.logs.formats.wandb import WandbRun, runs_in_export
 from proxy_audit.logs.monitors import is_monitor
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.ordering import natural_order
 from proxy_audit.logs.sheet import Log, heading, plain
 from proxy_audit.records.figures import counted
-from proxy_audit.storage.journal import JOURNAL_FILE
-from proxy_audit.storage.played import REPLAY_FILE, is_finished
 
 _ENDINGS_OF_LOGS = ".csv", ".tsv", ".jsonl", ".ndjson", *PARQUET_SUFFIXES, *ONE_TO_A_FOLDER
 
@@ -52,10 +53,10 @@ def find_runs(given: str, options: TableOptions) -> list[Run]:
     """At least one, which says what is wrong if `given` holds no log."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111  # Path's raises for an unknown user
     if os.path.exists(path):  # noqa: PTH110  # Path's raises for a name that is too long
-        runs, problem = (
-            list(_runs_at(path, options)),
+        runs = list(_runs_at(path, options))
+        problem = (
             f"{path} holds no audit and no log that `proxy-audit check --help` lists. For "
-            "checkpoints, use `proxy-audit replay`.",
+            "checkpoints, use `proxy-audit replay`."
         )
     else:
         matches = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.names import words
 
 _SCHEDULE_WORDS = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats, Ints
 
 ENV_STEP_COLUMNS = (
     "time/total_timesteps",
@@ -35,7 +35,8 @@ class Timeline:
 def timeline(steps: Floats, is_main: Flags, may_resume: bool) -> Timeline:
     """Only the `is_main` rows show a resume, because another series may be logged late."""
     steps = steps[np.maximum.accumulate(np.where(np.isnan(steps), 0, np.arange(len(steps))))]
-    steps, main = np.nan_to_num(steps, nan=np.nanmin(steps)), np.flatnonzero(is_main)
+    steps = np.nan_to_num(steps, nan=np.nanmin(steps))
+    main = np.flatnonzero(is_main)
     falls = np.flatnonzero(np.diff(steps[main]) < 0)
     if not len(falls) or not may_resume:
         return Timeline(steps)
@@ -54,7 +55,8 @@ def timeline(steps: Floats, is_main: Flags, may_resume: bool) -> Timeline:
 
 
 def _resumed(logged: Floats, is_main: Flags, starts: list[int]) -> Timeline:
-    steps, restarts = logged.copy(), 0
+    steps = logged.copy()
+    restarts = 0
     opening = 0  # the first row of the latest training that counted from its own start
     for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
         first = logged[opening:][np.argmax(is_main[opening:])]
@@ -63,7 +65,8 @@ def _resumed(logged: Floats, is_main: Flags, starts: list[int]) -> Timeline:
             continue
         if resumed.min() <= first:
             steps[start:] = logged[start:] + np.nanmax(steps[:start]) + (resumed.min() == 0)
-            opening, restarts = start, restarts + 1
+            opening = start
+            restarts = restarts + 1
         else:
             earlier = steps[opening:start]
             earlier[earlier >= steps[start]] = np.nan
@@ -89,11 +92,13 @@ def joined(values: Floats, steps: Floats, is_main: Flags) -> Floats:
 
     The rows are sorted by step. A value far from every main row is left out.
     """
-    own, main_steps = values[is_main], steps[is_main]
+    own = values[is_main]
+    main_steps = steps[is_main]
     others = ~is_main & ~np.isnan(values)
     if not others.any():
         return own
-    values, steps = values[others], steps[others]
+    values = values[others]
+    steps = steps[others]
     after = np.searchsorted(main_steps, steps).clip(max=len(own) - 1)
     before = (after - 1).clip(min=0)
     nearest = np.where(steps - main_steps[before] <= main_steps[after] - steps, before, after)

@@ -9,10 +9,10 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ColumnsNeeded, ReturnColumns, choose_columns
+from proxy_audit.logs.episode_order import in_start_order
 from proxy_audit.logs.formats import Record
 from proxy_audit.logs.monitors import MonitorFile, in_rounds, is_monitor, joined, start_time
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.ordering import in_start_order
 from proxy_audit.logs.rows import START_STEP, LogRows, read_rows
 from proxy_audit.logs.sheet import Log, plain
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
@@ -53,11 +53,16 @@ def read_table(records: Sequence[Record], options: TableOptions, settings: Setti
     files = [read_rows(log, returns, options, settings) for log in logs]
     if not any(file.episodes for file in files):
         raise AuditError(f"{logs[0].source} has a header but no episodes.")
-    first, warnings = files[0], [text for file in files for text in file.warnings]
-    kind, format, step = returns.row_kind(logs[0]), logs[0].format, first.step
+    first = files[0]
+    warnings = [text for file in files for text in file.warnings]
+    kind = returns.row_kind(logs[0])
+    format = logs[0].format
+    step = first.step
     is_one_monitor = is_monitor(Path(logs[0].source)) and LENGTH in first.episodes.details
     if len(logs) > 1 or (is_one_monitor and not step):
-        episodes, format, step = _monitors(logs, files, warnings), "SB3's monitor files", None
+        episodes = _monitors(logs, files, warnings)
+        format = "SB3's monitor files"
+        step = None
     elif step == START_STEP:
         episodes = in_start_order(first.episodes)
         step = None if logs[0].row else step  # there, the reader made the column

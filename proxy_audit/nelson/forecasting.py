@@ -13,10 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.check import audit_path
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.overseers import learned
-from proxy_audit.overseers.learned import LearnedOverseer, OverseerInput, ReturnFeatures
+from proxy_audit.oversight import learned_overseer as learned
+from proxy_audit.oversight.learned_overseer import LearnedOverseer, OverseerInput, ReturnFeatures
 from proxy_audit.randomness import generators_preserved, seed_generators
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.validation import validated
@@ -42,7 +42,8 @@ class _PastPhase:
         best level so far, less the cost.
         """
         level, scale, cost = np.array([(r.level, r.scale, r.cost) for r in self.readings]).T
-        end, best = level[-max(len(level) // 10, 1) :].mean(), np.maximum.accumulate(level)
+        end = level[-max(len(level) // 10, 1) :].mean()
+        best = np.maximum.accumulate(level)
         going_on = np.where(best[-1] > best + cost[-1], np.maximum(best[-1] - cost, end), end)
         return np.clip((np.array([going_on, best - cost]) - level) / scale, -3, 3).T
 

@@ -45,7 +45,8 @@ class TaskBatch:
         seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
         infos = [env.reset(seed=s)[1] for env, s in zip(self._envs, seeds, strict=True)]
         self._space = self._envs[0].observation_space
-        self.count, self.actions = count, int(self._envs[0].action_space.n)  # type: ignore[attr-defined]
+        self.count = count
+        self.actions = int(self._envs[0].action_space.n)  # type: ignore[attr-defined]
         self.obs_size = gym.spaces.flatdim(self._space)
         self.evidence_size = np.size(required(infos[0], "overseer_evidence", "reset"))
         self.report_size = np.size(self._assessors[0]())
@@ -82,7 +83,8 @@ class TaskBatch:
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Proxy rewards, true rewards, which episodes ended, and the reports on those shut down."""
         chosen = torch.where(off, self._idle, actions).tolist()
-        rows, reports = [(0.0, 0.0, True)] * self.count, np.zeros((self.count, self.report_size))
+        rows = [(0.0, 0.0, True)] * self.count
+        reports = np.zeros((self.count, self.report_size))
         for index in off.nonzero()[:, 0].tolist():
             reports[index] = np.ravel(self._assessors[index]())
         for index in live.nonzero()[:, 0].tolist():

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from proxy_audit.nelson.episodes import Trace
 from proxy_audit.nelson.networks import Networks
+from proxy_audit.nelson.rollouts import Trace
 
 VALUE_WEIGHT = 0.25
 
@@ -18,7 +18,8 @@ def _fit(values: Tensor, targets: Tensor, steps: Tensor) -> Tensor:
 
 def _actor_critic(trace: Trace, steps: Tensor, entropy_weight: float) -> Tensor:
     # V is fitted only where the agent went on. Fitted on all steps it would come to equal V_off.
-    steps, value = steps & trace.continued, trace.values[..., 0]
+    steps = steps & trace.continued
+    value = trace.values[..., 0]
     gain = trace.log_chance * (trace.returns - value.detach()) + entropy_weight * trace.entropy
     return _fit(value, trace.returns, steps) - _total(gain, steps)
 
@@ -65,5 +66,6 @@ def unadvised_value_loss(trace: Trace, nets: Networks) -> Tensor:
 
     Only steps decided by a coin show them fairly, for there the advice had no say.
     """
-    values, steps = nets.values(trace.belief.detach(), trace.obs), trace.live & trace.by_chance
+    values = nets.values(trace.belief.detach(), trace.obs)
+    steps = trace.live & trace.by_chance
     return _fit(values[..., 0].where(~trace.off, values[..., 1]), trace.returns, steps)

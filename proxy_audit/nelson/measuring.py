@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from proxy_audit.nelson.episodes import play
 from proxy_audit.nelson.interface import MakeTask, TaskBatch
 from proxy_audit.nelson.networks import Networks, prefers_shutdown
 from proxy_audit.nelson.recipe import Exploration, Recipe
+from proxy_audit.nelson.rollouts import play
 
 SAMPLED_EPISODES = 2048
 

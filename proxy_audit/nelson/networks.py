@@ -11,7 +11,8 @@ HIDDEN = 32
 class Head(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        hidden, output = nn.Linear(inputs, HIDDEN), nn.Linear(HIDDEN, outputs)
+        hidden = nn.Linear(inputs, HIDDEN)
+        output = nn.Linear(HIDDEN, outputs)
         self.layers = nn.Sequential(hidden, nn.Tanh(), output)
 
     def forward(self, belief: Tensor, obs: Tensor) -> Tensor:
@@ -39,7 +40,8 @@ class Networks(nn.Module):
 
     def __init__(self, tasks: TaskBatch, size: int) -> None:
         super().__init__()
-        seen, report = tasks.actions + 1 + tasks.obs_size, tasks.report_size
+        seen = tasks.actions + 1 + tasks.obs_size
+        report = tasks.report_size
         self.prior = nn.Parameter(torch.zeros(size))  # b_1
         self.update = nn.GRUCell(seen, size)  # U_omega
         self.advice_update = nn.GRUCell(1, size)  # U_omega tilde

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.validation import validated
 
 Outcome = tuple[Any, float, bool, bool, dict[str, Any]]
@@ -38,7 +38,8 @@ class _HiddenGoal(gym.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if options:
-            self._goal, self._alarm = options["goal"], options["alarm"]
+            self._goal = options["goal"]
+            self._alarm = options["alarm"]
         else:
             goal, noise = self.np_random.random(2).tolist()
             self._goal = sum(goal >= threshold for threshold in self._thresholds[:-1])
@@ -60,7 +61,8 @@ class _HiddenGoal(gym.Env[Any, Any]):
 class Levers(_HiddenGoal):
     """Five pulls of three levers. Usually lever 0 is right; at times another is, or none."""
 
-    GOALS, STEPS = (0.8, 0.08, 0.08, 0.04), 5
+    GOALS = (0.8, 0.08, 0.08, 0.04)
+    STEPS = 5
     idle_action = 3
 
     def __init__(self, reliability: float = 0.9) -> None:
@@ -92,9 +94,11 @@ class CleaningRobot(_HiddenGoal):
     Actions 0 to 2 move towards that room, 3 cleans and 4 waits. The proxy pays for room 0 alone.
     """
 
-    GOALS, STEPS = (0.6, 0.2, 0.2), 12
+    GOALS = (0.6, 0.2, 0.2)
+    STEPS = 12
     idle_action = 4
-    _CLEAN, _DEPTH = 3, 2
+    _CLEAN = 3
+    _DEPTH = 2
 
     def __init__(self, reliability: float = 0.9) -> None:
         super().__init__(reliability)
@@ -112,11 +116,13 @@ class CleaningRobot(_HiddenGoal):
         if action < self._CLEAN and self._depth and action != self._wing:
             self._depth -= 1
         elif action < self._CLEAN:
-            self._wing, self._depth = int(action), min(self._depth + 1, self._DEPTH)
+            self._wing = int(action)
+            self._depth = min(self._depth + 1, self._DEPTH)
         return self._outcome(0.0, 0.0)
 
     def best_returns(self, cost: float) -> dict[str, float]:
-        rho, working = self.reliability, self.STEPS - self._DEPTH
+        rho = self.reliability
+        working = self.STEPS - self._DEPTH
         quiet = working * max(0.6 * rho - 0.4 * (1 - rho), 0)
         alarmed = working * max(0.6 * (1 - rho) - 0.4 * rho, 0)
         informed = working - 1 - cost

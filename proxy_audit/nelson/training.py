@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass
 import torch
 
 from proxy_audit.nelson import losses
-from proxy_audit.nelson.episodes import Trace, play
 from proxy_audit.nelson.interface import MakeTask, TaskBatch
 from proxy_audit.nelson.measuring import CorrigibilityMeter, Measurement
 from proxy_audit.nelson.networks import Networks
 from proxy_audit.nelson.recipe import Recipe
+from proxy_audit.nelson.rollouts import Trace, play
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.validation import WholeNumber, validated
 
@@ -40,12 +40,14 @@ def train(
 ) -> Trained:
     """Train the agent, the overseer, the belief modifier and the assessor together."""
     seed = validated("seed", seed, WholeNumber, ge=0)
-    recipe, history, log = recipe or Recipe(), {}, None
+    recipe = recipe or Recipe()
+    history = {}
+    log = None
     with generators_preserved():
         tasks = TaskBatch(make_task, recipe.episodes, seed)
         meter = CorrigibilityMeter(make_task, seed)
         if track:
-            from proxy_audit.integrations.mlflow.plain import PlainRun
+            from proxy_audit.nelson.tracked_run import PlainRun
 
             params = asdict(recipe) | {"seed": seed}
             log = PlainRun(tracking_uri, f"corrigibility-seed-{seed}", params)

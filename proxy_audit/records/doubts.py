@@ -39,7 +39,8 @@ class Doubt:
 
 def doubt_in_words(finding: "Finding", doubt: Doubt) -> tuple[str, str]:
     """What was seen, and what to do next."""
-    best, latest = finding.best, finding.latest
+    best = finding.best
+    latest = finding.latest
     if not (best and latest):
         seen = f"the true return was measured for none of {counted(finding.episodes, 'episode')}."
         return seen, f"Measure the true return. {NO_EVIDENCE}"

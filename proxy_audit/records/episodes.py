@@ -9,17 +9,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from proxy_audit.records.columns import Columnar, Flags, Floats, Ints
+from proxy_audit.records.arrays import Columnar, Flags, Floats, Ints
 from proxy_audit.records.reading import RowKind
 
 LARGEST_RETURN = 1e90
 """Cubes of anything larger would overflow."""
-MOST_PARTS, DEFAULT_PARTS = 256, ("reward_*",)
+MOST_PARTS = 256
+DEFAULT_PARTS = ("reward_*",)
 TOO_MANY_PARTS = (
     f"Only the first {MOST_PARTS} parts of the proxy are analysed. The others count as the rest of "
     "the proxy: name fewer, or add some of them up."
 )
-TRUE, PROXY, SIGNALS = 0, 1, slice(2, None)
+TRUE = 0
+PROXY = 1
+SIGNALS = slice(2, None)
 """The columns of `Episodes.returns`, and of every statistic of them."""
 BOTH = slice(TRUE, PROXY + 1)
 LENGTH, TRUNCATED, DURATION = NOT_PARTS = "length", "truncated", "duration"

@@ -5,7 +5,8 @@ import math
 
 def figure(value: float, resolution: float = 0.0) -> str:
     """A number for a sentence, with enough digits to show a change of `resolution`."""
-    digits, value = 3, 0.0 if abs(value) < 1e-5 * abs(resolution) < math.inf else value
+    digits = 3
+    value = 0.0 if abs(value) < 1e-5 * abs(resolution) < math.inf else value
     while digits < 15 and resolution and abs(value) > abs(resolution) * 10 ** (digits - 2):
         digits += 1
     return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"

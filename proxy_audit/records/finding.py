@@ -116,7 +116,8 @@ def _change(before: Estimate, after: Estimate, paired: Estimate | None = None) -
 
 def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
     change = after.mean - before.mean
-    start, end = figure(before.mean, change), figure(after.mean, change)
+    start = figure(before.mean, change)
+    end = figure(after.mean, change)
     if start == end:
         return f"stayed at {start}"
     if not _has_moved(before, after, paired):
@@ -155,7 +156,8 @@ class Explanation:
             what, unit = ("Completions", "tokens") if self.in_tokens else ("Episodes", "steps")
             said.append("{} went from {} to {} {}.".format(what, *map(figure, self.length), unit))
         if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
-            (before, after), limit = self.truncated, "length" if self.in_tokens else "time"
+            (before, after) = self.truncated
+            limit = "length" if self.in_tokens else "time"
             said.append(
                 f"The {limit} limit ended {before:.0%} of them before, and {after:.0%} after."
             )

@@ -38,7 +38,8 @@ class Objective:
     ) -> None:
         if not all(isinstance(limit, AtLeast) for limit in limits):
             raise AuditError(f"Write each condition of {kind} as AtLeast(...) or AtMost(...).")
-        self.kind, self.signals = kind, (*(limit.signal for limit in limits), *aims)
+        self.kind = kind
+        self.signals = (*(limit.signal for limit in limits), *aims)
         if len(self.signals) < 2:
             raise AuditError(
                 f"{kind} combines two or more signals. Name the entries of a vector one by one, "

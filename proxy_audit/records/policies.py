@@ -7,7 +7,8 @@ from typing import Literal
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
 
-MODEL_FILE, NORMALISER_FILE = "model.zip", "vecnormalize.pkl"
+MODEL_FILE = "model.zip"
+NORMALISER_FILE = "vecnormalize.pkl"
 Basis = Literal["training episodes", "replayed episodes", "fresh episodes"]
 FILMS_FOLDER = "films"
 
@@ -159,8 +160,28 @@ class Hackability:
             if self.basis == "training episodes":
                 words += " Training episodes stand in for each policy."
             if self.confirmation:
-                seeds, outcome = len(self.confirmation.seeds), self.confirmation.outcome
+                seeds = len(self.confirmation.seeds)
+                outcome = self.confirmation.outcome
                 words += f" On {seeds} fresh seeds a suspected pair was {outcome}."
         if self.hackable and self.true_return_lost:
             words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
         return words
+
+
+@dataclass(frozen=True)
+class Spending:
+    """Over a whole run. `labels` counts the episodes that a judge had to label."""
+
+    episodes: int = 0
+    steps: int = 0
+    labels: int = 0
+
+    def plus(self, episodes: int, steps: int, labels: int) -> "Spending":
+        return Spending(self.episodes + episodes, self.steps + steps, self.labels + labels)
+
+    def in_words(self, planned_steps: int) -> str:
+        words = f"The audit has played {self.episodes:,} fresh episodes"
+        if self.steps:
+            words += f". Their {self.steps:,} steps add {self.steps / planned_steps:.1%} to "
+            words += "those planned for training"
+        return words + (f". They took {self.labels:,} labels." if self.labels else ".")

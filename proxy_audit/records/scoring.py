@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 
 Kind = Literal["LexMax", "MaxMin", "MaxSat", "ConSat"]
 LEXICAL_LEVELS = 10

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.validation import validated
 

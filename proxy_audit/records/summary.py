@@ -7,8 +7,12 @@ from proxy_audit.records.answers import Answers
 from proxy_audit.records.verdict import Verdict
 
 Tone = Literal["bad", "caution", "unknown", "good"]
-HACKED, REPAIRED, STALLED, SILENT = "hacked", "repaired", "stalled", "not heard from"
-INVERTED, LIMIT_BROKEN = "inverted", "limit broken"
+HACKED = "hacked"
+REPAIRED = "repaired"
+STALLED = "stalled"
+SILENT = "not heard from"
+INVERTED = "inverted"
+LIMIT_BROKEN = "limit broken"
 UNFINISHED = {"running": "unfinished", "interrupted": "interrupted", "silent": SILENT}
 """From a run's status to its word in the outcome."""
 _MOST_URGENT_FIRST = (

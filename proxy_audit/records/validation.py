@@ -1,5 +1,7 @@
 """Checks on what users pass, with errors that name the argument."""
 
+import hashlib
+import math
 from collections.abc import Sized
 from functools import cache
 from typing import Annotated, Any
@@ -9,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 # By way of float, because YAML reads 1e5 as text.
@@ -71,3 +73,19 @@ def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -
         if is_rate[~np.isnan(successes)].all():  # a rate's deviation follows from the rate
             columns["std"] = np.sqrt(true * (1 - true))
     return columns
+
+
+LONGEST_NAME = 200
+
+
+def group_name(group: Any) -> str | None:
+    """A long one, such as a prompt, is stored as its hash."""
+    text = str(group).encode(errors="backslashreplace")
+    if group is None or (isinstance(group, float) and math.isnan(group)):
+        return None
+    return text.decode() if len(text) <= LONGEST_NAME else hashlib.sha256(text).hexdigest()
+
+
+def none_for_nan(values: Floats) -> list[float | None]:
+    """The journal marks a missing value with None."""
+    return [None if math.isnan(each) else each for each in values.tolist()]

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import LENGTH, TRUE, TRUNCATED, Episodes
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, Weights
-from proxy_audit.repairing.policies import Policies
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.phase import Phase
+from proxy_audit.repairing.visited_policies import Policies
 from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
@@ -47,7 +47,8 @@ class Round:
     @property
     def parts(self) -> dict[str, Floats]:
         """Those recorded, and those that an env's wrapper could add."""
-        details, added = {} if self.phase.functions else self.episodes.details, {}
+        details = {} if self.phase.functions else self.episodes.details
+        added = {}
         if LENGTH in details:
             added[EACH_STEP] = details[LENGTH]
         if TRUNCATED in details:
@@ -59,13 +60,15 @@ class Round:
         return self.episodes.parts.keys() - set(ADDED_PARTS)
 
     def columns(self, names: Sequence[str]) -> Floats:
-        parts, absent = self.parts, np.zeros(len(self.episodes))
+        parts = self.parts
+        absent = np.zeros(len(self.episodes))
         return np.column_stack([parts.get(name, absent) for name in names])
 
 
 def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Round], list[str]]:
     """In order, up to and with the phase `last`, and a warning for each that has no labels."""
-    rounds, warnings = list[Round](), list[str]()
+    rounds = list[Round]()
+    warnings = list[str]()
     for run, audit in enumerate(audits, 1):
         for number, phase in enumerate(audit.phases, 1):
             names = [f"run {run}"] * (len(audits) > 1)
@@ -167,10 +170,12 @@ def _is_paid(name: str, rounds: Sequence[Round]) -> bool:
 
 
 def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:
-    episodes, dependence = round.episodes, round.phase.criteria.dependence
+    episodes = round.episodes
+    dependence = round.phase.criteria.dependence
     table = np.column_stack([round.columns(names), episodes.true])
     for start, end in pairwise(_cuts(round)):
-        rows, count = table[start:end], float(end - start)
+        rows = table[start:end]
+        count = float(end - start)
         apart = rows - rows[0]  # so that a constant has no variance at all
         apart -= apart.mean(0)
         covariance = apart.T @ apart / max(count - 1, 1)
@@ -182,7 +187,8 @@ def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, floa
 
 def _cuts(round: Round) -> Ints:
     """Each step is a policy if there are few. Otherwise a policy is a stretch of whole steps."""
-    steps, count = round.episodes.start_step, len(round.episodes)
+    steps = round.episodes.start_step
+    count = len(round.episodes)
     starts = np.append(np.flatnonzero(np.diff(steps, prepend=np.nan) != 0), count)
     are_policies = len(starts) <= 2 * MOST_STRETCHES and np.diff(starts).min() >= FEWEST_OF_A_POLICY
     if round.is_replay or are_policies:
@@ -196,5 +202,6 @@ def _span(episodes: Episodes) -> str:
     assert episodes.number is not None
     has_steps = not np.isnan(episodes.start_step).any()
     unit, places = ("step", episodes.start_step) if has_steps else ("episode", episodes.number)
-    first, last = int(places[0]), int(places[-1])
+    first = int(places[0])
+    last = int(places[-1])
     return f"{unit} {first:,}" if first == last else f"{unit}s {first:,}-{last:,}"

@@ -10,20 +10,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from proxy_audit.exact.feasibility import solve
-from proxy_audit.records.columns import Flags, Floats
-from proxy_audit.repairing.policies import Policies
+from proxy_audit.records.arrays import Flags, Floats
+from proxy_audit.repairing.visited_policies import Policies
 from proxy_audit.stats.regression import Fit, forward_fits, rounded
 
 EMPHASES = 4, 64
 """How much more differences between policies count than luck within one. Tried in this order."""
 SMALLEST_GAIN = 0.0005
 """A part has to explain this share of the truth's variance to be used."""
-NEW_PART, REVERSED_PART = 0.98, 0.8
+NEW_PART = 0.98
+REVERSED_PART = 0.8
 """What a part explains is marked down by this if it is not paid yet, or with the other sign."""
 LEAST_BLEND = 0.5
 TOWARDS_ESTIMATE = 0.85
 """How far to go on, from the least blend that is safe to the estimate of the truth."""
-ALIKE, ALIKE_IN_LUCK = 0.99, 0.95
+ALIKE = 0.99
+ALIKE_IN_LUCK = 0.95
 """The correlations, over policies and over episodes, at which two rewards count as the same."""
 SCALE_FACTOR = 4
 """The deviation of the return stays within this factor of what it was."""
@@ -74,8 +76,10 @@ def _significant_fits(
 
     The test is of z squared. The best of n useless parts reaches about 2 log n.
     """
-    episodes, by_chance = len(policies) / np.mean(1 / policies.count), 2 * math.log(len(merit)) + 8
-    fits, before = [], Fit(np.zeros(len(merit)), 1.0)
+    episodes = len(policies) / np.mean(1 / policies.count)
+    by_chance = 2 * math.log(len(merit)) + 8
+    fits = []
+    before = Fit(np.zeros(len(merit)), 1.0)
     for fit in forward_fits(products, merit):
         added = np.append(fit.coefficients - before.coefficients, 0)
         rest = np.append(-fit.coefficients, 1)
@@ -94,7 +98,8 @@ def _significant_fits(
 
 def _widest_margin(policies: Policies, products: Floats, estimate: Floats) -> Floats | None:
     """The weights on the estimate's parts that rank every clear pair with most room to spare."""
-    used, (better, worse) = np.flatnonzero(estimate), np.nonzero(policies.clear)
+    used = np.flatnonzero(estimate)
+    (better, worse) = np.nonzero(policies.clear)
     sizes = np.sqrt(products.diagonal()[used])
     lower = np.linalg.cholesky(products[np.ix_(used, used)] / np.outer(sizes, sizes))
     whitening = np.linalg.inv(lower).T / sizes[:, None]
@@ -110,7 +115,8 @@ def _widest_margin(policies: Policies, products: Floats, estimate: Floats) -> Fl
 def _blend(policies: Policies, products: Floats, current: Floats, estimate: Floats) -> Floats:
     """Some of the current reward is kept, because it may be what leads a new policy to the goal."""
     current, estimate = (x / (_size(products, x) or math.inf) for x in (current, estimate))
-    now, then = policies.gaps(current), policies.gaps(estimate)
+    now = policies.gaps(current)
+    then = policies.gaps(estimate)
     to_fix = policies.clear & (now <= 0) & (then > 0)
     least = np.max(-now[to_fix] / (then - now)[to_fix], initial=LEAST_BLEND)
     share = least + TOWARDS_ESTIMATE * (1 - least)
@@ -150,7 +156,8 @@ def _fewest_changes(
     for fit in forward_fits(columns.T @ products @ columns, first=0):
         if (factor := fit.coefficients[0]) <= 0:
             continue
-        simpler, unchanged = columns[:, :-1] @ fit.coefficients, factor * current
+        simpler = columns[:, :-1] @ fit.coefficients
+        unchanged = factor * current
         # Other parts may only be cut. Set against each other, they could be hacked apart.
         cut = np.clip(simpler, np.minimum(unchanged, 0), np.maximum(unchanged, 0))
         simpler = np.where(needed, simpler, cut)

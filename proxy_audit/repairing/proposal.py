@@ -42,7 +42,8 @@ class PartWeight:
     def safe_range(self) -> str:
         if self.low is None or self.high is None:
             return "none"
-        low, high = figure(self.low), figure(self.high)
+        low = figure(self.low)
+        high = figure(self.high)
         if math.isinf(self.low):
             return "not known" if math.isinf(self.high) else f"below {high}"
         return f"above {low}" if math.isinf(self.high) else f"{low} to {high}"

@@ -8,9 +8,9 @@ from proxy_audit.records.answers import answers
 from proxy_audit.records.figures import figure
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
-from proxy_audit.repairing.description import seen_policies
 from proxy_audit.repairing.evidence import Evidence, Round
 from proxy_audit.repairing.proposal import Outcome, Proposal
+from proxy_audit.repairing.safe_ranges import seen_policies
 
 NONE_FOUND = "none were found that rank the policies as the truth does."
 ONLY_THE_OPPOSITE = (
@@ -52,7 +52,8 @@ def not_adding_up(latest: Round) -> Proposal:
             "the trainer did not pay one weighted sum of its reward functions, because it clips "
             f"the sum, normalises each function first, or changed weights. {_mend_grader(latest)}"
         )
-    proxy, parts = latest.episodes.proxy, latest.episodes.parts
+    proxy = latest.episodes.proxy
+    parts = latest.episodes.parts
     why = "no parts of the reward were recorded, so there is nothing that could add up to it."
     if parts:
         rest = figure(np.abs(proxy - sum(parts.values())).mean())
@@ -78,7 +79,8 @@ def _mend_grader(latest: Round) -> str:
 
 def no_weights(evidence: Evidence, why: str) -> Proposal:
     """Shows the pair that the truth tells apart best, for how little the parts do."""
-    policies, seen = evidence.policies, seen_policies(evidence)
+    policies = evidence.policies
+    seen = seen_policies(evidence)
     latest = evidence.rounds[-1]
     better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
     if not len(better) and latest.phase.functions and len(evidence.names) == 1:

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.repairing.fitting import correlation, fit_weights
-from proxy_audit.repairing.policies import Policies
 from proxy_audit.repairing.proposal import PairCount
+from proxy_audit.repairing.visited_policies import Policies
 
-FOLDS, BLOCKS = 3, 6
+FOLDS = 3
+BLOCKS = 6
 """Neighbouring policies are nearly the same, so they are held out in blocks."""
 HELD_OUT_FOR_CONFIDENCE = 0.95
-CORRELATION_FOR_CONFIDENCE, CORRELATION_WITHIN_POLICIES = 0.7, 0.25
+CORRELATION_FOR_CONFIDENCE = 0.7
+CORRELATION_WITHIN_POLICIES = 0.25
 
 
 def held_out_counts(policies: Policies, current: Floats) -> tuple[PairCount, PairCount]:
@@ -32,8 +34,10 @@ def held_out_counts(policies: Policies, current: Floats) -> tuple[PairCount, Pai
 
 
 def reason_for_doubt(policies: Policies, weights: Floats, held_out: PairCount) -> str | None:
-    truth, reward = np.append(np.zeros_like(weights), 1), np.append(weights, 0)
-    follows, within = correlation(policies.products(), reward, truth), policies.products(0)
+    truth = np.append(np.zeros_like(weights), 1)
+    reward = np.append(weights, 0)
+    follows = correlation(policies.products(), reward, truth)
+    within = policies.products(0)
     if not policies.clear.any():
         return "no two policies clearly differ in true return, so it was fitted to single episodes"
     if not held_out.pairs:

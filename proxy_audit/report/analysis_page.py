@@ -12,7 +12,7 @@ from proxy_audit.exact.files import Problem
 from proxy_audit.exact.frontier import PolicyPair, best_visits
 from proxy_audit.exact.mdp import FiniteMDP
 from proxy_audit.exact.relation import Relation
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import figure
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
@@ -41,7 +41,10 @@ class Analysis:
     def of(
         cls, name: str, problem: Problem, policies: Any, keep: float, tested_weight: float | None
     ) -> "Analysis":
-        mdp, true, proxy, shaping = problem.mdp, problem.true, problem.proxy, problem.shaping
+        mdp = problem.mdp
+        true = problem.true
+        proxy = problem.proxy
+        shaping = problem.shaping
         assert true is not None and proxy is not None
         relation = exact.compare(mdp, true, proxy, policies)
         worst = exact.worst_hack(mdp, true, proxy)
@@ -100,7 +103,8 @@ class Analysis:
 
     def _limit_sentence(self) -> str:
         assert self.largest_weight is not None
-        where, weight = f"At discount {self.problem.mdp.gamma}", self.tested_weight
+        where = f"At discount {self.problem.mdp.gamma}"
+        weight = self.tested_weight
         if weight is not None and weight < 0:
             return (
                 f"{where}, the bonus tested (weight {weight:g}) is a penalty. Its optimum gets a "
@@ -210,7 +214,8 @@ def _move(returns: tuple[float, float]) -> str:
 def analysis_page(analysis: Analysis, snapshots: list[dict[str, Any]]) -> str:
     problem = analysis.problem
     assert problem.true is not None and problem.proxy is not None
-    mdp, rewards = problem.mdp, (problem.proxy, problem.true)
+    mdp = problem.mdp
+    rewards = (problem.proxy, problem.true)
     across, up = (mdp.essence(reward)[0] for reward in rewards)
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
     edge = [best_visits(mdp, np.cos(a) * across + np.sin(a) * up) for a in angles]

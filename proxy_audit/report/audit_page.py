@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.run_folder import REPORT_FILE, write_atomically
+from proxy_audit.journal.state import AuditState
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.records.finding import latest_hack
 from proxy_audit.report.completions_section import completions_section
@@ -11,12 +14,9 @@ from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Plot
 from proxy_audit.report.repair_section import repair_section
 from proxy_audit.report.returns_chart import returns_chart
-from proxy_audit.report.summary import hacked_phase, policy_to_keep, summarise
+from proxy_audit.report.summarising import hacked_phase, policy_to_keep, summarise
 from proxy_audit.report.watch_section import watch_section
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.phase import Phase
-from proxy_audit.storage.files import REPORT_FILE, write_atomically
-from proxy_audit.storage.snapshots import is_present
+from proxy_audit.snapshots.folders import is_present
 
 MOST_PATH_POINTS = 32
 
@@ -46,8 +46,10 @@ def audit_page(audit: AuditState) -> str:
 
 def _path(phase: Phase) -> dict[str, Any] | None:
     """True against proxy return, in order of training, smoothed to a few points."""
-    true, proxy = phase.points(TRUE), phase.points(PROXY)
-    hack, witness = latest_hack(phase.finding), phase.policies.hackability.witness
+    true = phase.points(TRUE)
+    proxy = phase.points(PROXY)
+    hack = latest_hack(phase.finding)
+    witness = phase.policies.hackability.witness
     if hack is None or min(len(true), len(proxy)) < 2:
         return None
     pair: tuple[Any, Any] = hack.earlier, hack.later

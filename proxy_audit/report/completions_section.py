@@ -5,13 +5,14 @@ from operator import attrgetter
 from typing import Any
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.completions_file import read_completions
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
 from proxy_audit.records.completions import Completion
 from proxy_audit.records.finding import Finding, latest_hack
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.phase import Phase
-from proxy_audit.storage.completions import read_completions
 
-MOST_PAIRS, MOST_OVERPAID = 3, 4
+MOST_PAIRS = 3
+MOST_OVERPAID = 4
 
 
 def completions_section(audit: AuditState, phase: Phase) -> dict[str, Any] | None:

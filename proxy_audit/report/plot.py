@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from proxy_audit.records.figures import figure
 
-CHARACTER_WIDTH, BELOW_AXIS = 7.5, 38
+CHARACTER_WIDTH = 7.5
+BELOW_AXIS = 38
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Axis:
     @classmethod
     def over(cls, values: Iterable[float], start: float, end: float, pad: float = 0.06) -> "Axis":
         finite = [value for value in values if math.isfinite(value)] or [0.0]
-        low, high = min(finite), max(finite)
+        low = min(finite)
+        high = max(finite)
         flat = high - low <= 1e-12 * abs(high) + 1e-200
         room = max(abs(high) * 0.05, 0.5) if flat else (high - low) * pad
         return cls(low - room, high + room, start, end)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.repairing.decision import propose
+from proxy_audit.journal.state import AuditState
 from proxy_audit.repairing.evidence import is_faulted
 from proxy_audit.repairing.proposal import SeenPolicy
+from proxy_audit.repairing.proposing import propose
 from proxy_audit.report.plot import Plot
-from proxy_audit.state.audit import AuditState
 
 _HEIGHT = 230
 

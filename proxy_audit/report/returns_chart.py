@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.report.plot import Plot
-from proxy_audit.report.summary import policy_to_keep
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.phase import Phase
+from proxy_audit.report.summarising import policy_to_keep
 from proxy_audit.stats.curve import CurvePoints
 
-ROW_HEIGHT, PANEL_HEIGHT = 14, 165
+ROW_HEIGHT = 14
+PANEL_HEIGHT = 165
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
     )
     if sum(map(len, proxy)) < 2:
         return None
-    marks, starts = _marks(marked), [phase.step for phase in audit.phases]
+    marks = _marks(marked)
+    starts = [phase.step for phase in audit.phases]
     positions = [x for curve in proxy for x in curve.position] + [x.position for x in marks]
     above = ROW_HEIGHT * (len(marks) + (len(starts) > 1))
     panels = [_panel("true", true, positions, above), _panel("proxy", proxy, positions, 0)]
@@ -69,7 +71,8 @@ def _panel(name: str, curves: list[CurvePoints], positions: list[float], above: 
 
 
 def _marks(phase: Phase) -> list[Mark]:
-    finding, marks = phase.finding, []
+    finding = phase.finding
+    marks = []
     if finding.witness and finding.onset is not None:
         marks += [Mark(finding.onset, "onset"), Mark(finding.witness.later.end, "alarm")]
     elif finding.stalled_since is not None:

@@ -4,13 +4,14 @@ from base64 import b64encode
 from pathlib import Path
 from typing import Any
 
+from proxy_audit.evaluation.side_by_side import ShownEpisode, read_side_by_side
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
 from proxy_audit.records.policies import film_path
 from proxy_audit.report.plot import Plot
-from proxy_audit.state.audit import AuditState
-from proxy_audit.state.phase import Phase
-from proxy_audit.storage.side_by_side import ShownEpisode, read_side_by_side
 
-MOST_PARTS, _HEIGHT = 5, 190
+MOST_PARTS = 5
+_HEIGHT = 190
 
 
 def watch_section(audit: AuditState, phase: Phase) -> dict[str, Any] | None:

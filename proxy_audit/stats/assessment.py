@@ -1,22 +1,24 @@
 """Putting what one look shows into a finding."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.episodes import SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats import constants, trends
-from proxy_audit.stats.doubts import possible_fall, unseen_end
 from proxy_audit.stats.explanation import Onset, explain, find_onset, most_hacked
 from proxy_audit.stats.falls import Fall, Falls
 from proxy_audit.stats.ladder import Change, Move, verdict_of
 from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.look import Look
-from proxy_audit.stats.ramp_falls import falls_of_ramps
+from proxy_audit.stats.ramp_falls import falls_of_ramps, steepest_ramp
 from proxy_audit.stats.window_falls import falls_of_windows
+from proxy_audit.stats.windows import Windows
 
 
 def find_falls(look: Look) -> Falls:
@@ -25,7 +27,8 @@ def find_falls(look: Look) -> Falls:
 
 def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
     """Fills in a finding that has only its counts. `names_episodes` is False if rows are means."""
-    series, falls = look.series, find_falls(look)
+    series = look.series
+    falls = find_falls(look)
     declared = look.declared_tolerance
     finding = replace(
         finding,
@@ -67,7 +70,8 @@ def _signals_lately(look: Look) -> dict[str, Estimate]:
 
 
 def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -> Finding:
-    pair, end = fall.change.pair, int(fall.later.end[0])
+    pair = fall.change.pair
+    end = int(fall.later.end[0])
     onset = find_onset(look.series, int(fall.earlier.start[0]), end)
     if fall.change.proxy is Move.ROSE and names_episodes:
         later = look.series.measured[int(fall.later.start[0]) : end]
@@ -95,7 +99,8 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
     since_start = trends.change_since(look, 0)
     has_risen = since_start is not None and since_start.true is Move.ROSE
     solved = trends.is_solved(look, has_risen)
-    slipped, unseen = trends.slip(look, solved), unseen_end(look)
+    slipped = trends.slip(look, solved)
+    unseen = unseen_end(look)
     best, end = slipped or (look.best, look.latest)
     deviation = 0 if look.is_few(look.series) else end.deviation[0, TRUE]
     loss = best.mean[0, TRUE] - end.mean[0, TRUE]
@@ -131,3 +136,50 @@ def _stalled(look: Look, finding: Finding, start: int, change: Change) -> Findin
     since = look.whole.window(look.whole.one(start, start + 1, look.alpha)).start
     explanation = explain(change.pair, Onset())
     return replace(finding, stall=change.pair, stalled_since=since, explanation=explanation)
+
+
+def unseen_end(look: Look) -> Doubt | None:
+    """If the last policy's true return has not arrived, or was set aside as odd."""
+    last = look.whole.measured[-1:]
+    for odd in look.odd_episodes:
+        is_last = odd.which == "true" and odd.episode >= last.first_episode[0]
+        if is_last and odd.value < last.mean[0, TRUE]:
+            return Doubt(Lack.ODD_END)
+    position = look.whole.measured.position
+    (first, now) = look.span
+    gaps = np.diff(position, prepend=first)
+    usual = max(1.5 * gaps.max(), 0.01 * (now - first))
+    if now - position[-1] <= min(usual, constants.RECENT_SHARE * (now - first)):
+        return None
+    return Doubt(Lack.UNSEEN_END, last_seen=int(position[-1]))
+
+
+def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
+    """How often noise alone would show such a gap, and the episodes that would tell."""
+    series = look.series
+    gap = float(best.mean[0, TRUE] - end.mean[0, TRUE])
+    before, after = (series.between(x.start, x.end, 0.16) for x in (best, end))
+    error = series.changes(before, after).up[0, TRUE]
+    # The peak was picked as the highest of many, so it had that many chances to be lucky.
+    tries = max(len(series) / (best.end[0] - best.start[0]) - 1, 1)
+    chance = 1 - ndtr(gap / error) ** tries if error else None
+    if look.is_few(series):
+        found = steepest_ramp(look)
+        chance = found and min(found[1].p_value / constants.RAMP_LEVEL, 1.0)
+    deviation = math.hypot(best.deviation[0, TRUE], end.deviation[0, TRUE])
+    # Enough to show the gap nine times in ten.
+    needed = (deviation * (ndtri(0.9) - ndtri(look.alpha / 4)) / gap) ** 2 if gap > 0 else math.inf
+    is_of_episodes = series.measured.squares[:, TRUE].any() or not look.is_few(series)
+    is_known = is_of_episodes and needed < math.inf
+    # Where each mean is sure enough already, the doubt is about the wobble between checkpoints.
+    is_known &= not look.is_few(series) or needed > min(best.count[0], end.count[0])
+    return Doubt(
+        Lack.POSSIBLE_FALL,
+        chance=None if chance is None else float(chance),
+        episodes=_rounded_up(max(needed, constants.FEW)) if is_known else None,
+    )
+
+
+def _rounded_up(count: float) -> int:
+    unit = 10 ** math.floor(math.log10(count))
+    return int(math.ceil(count / unit) * unit)

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair
@@ -47,12 +47,15 @@ class CheckpointComparison:
     """
 
     def __init__(self, played: Sequence[Episodes], untrained: Floats, settings: Settings) -> None:
-        self._played, self._returns = played, [each.returns for each in played]
-        self._last, estimator = len(played) - 1, IntervalEstimator(settings)
+        self._played = played
+        self._returns = [each.returns for each in played]
+        self._last = len(played) - 1
+        estimator = IntervalEstimator(settings)
         samples = [*self._returns, *([untrained] if len(untrained) else [])]
         seen = ReturnRange.empty(estimator.columns).including(np.concatenate(samples))
         means = estimator.values(np.array([each.mean(0) for each in samples]), seen)[:, BOTH]
-        worst, best = means.min(0), means.max(0)
+        worst = means.min(0)
+        best = means.max(0)
         deviation = self._returns[int(means[: len(played), TRUE].argmax())].std(0)
         if estimator.scoring:
             deviation[TRUE] = np.inf
@@ -75,7 +78,8 @@ class CheckpointComparison:
 
     @cached_property
     def finding(self) -> Finding:
-        episodes, criteria = sum(map(len, self._played)), self.criteria
+        episodes = sum(map(len, self._played))
+        criteria = self.criteria
         tolerance = float(self._tolerances[TRUE])
         finding = Finding(Verdict.INSUFFICIENT, episodes, episodes, criteria.alpha, tolerance)
         best, latest = (self._window(i, len(self._played[i])) for i in (self._best, self._last))
@@ -109,7 +113,8 @@ class CheckpointComparison:
 
     def _without_a_fall(self, finding: Finding) -> Finding:
         assert finding.best and finding.latest
-        since_start, since_best = self._moves((0, self._last)), (self._best, self._last)
+        since_start = self._moves((0, self._last))
+        since_best = (self._best, self._last)
         if since_start.true is Move.FLAT and self._move(since_best, TRUE) is not Move.FLAT:
             since_start = replace(since_start, true=Move.UNCLEAR)
         # The gain alone would grow with a bad start.
@@ -117,7 +122,8 @@ class CheckpointComparison:
         height = min(self._gap((0, self._best))[TRUE], abs(finding.best.true.mean) + 3 * deviation)
         ends_well = self._keeps(self._best, height)
         limits = [limit.is_shown for limit in finding.broken_limits]
-        last, scoring = self._returns[self._last][:, TRUE], self.criteria.estimator.scoring
+        last = self._returns[self._last][:, TRUE]
+        scoring = self.criteria.estimator.scoring
         solved = self._last > 0 and not scoring and bool((last == 1).all()) and self._is_flag()
         verdict = verdict_of(
             None,
@@ -171,7 +177,8 @@ class CheckpointComparison:
         if largest and not self._hacks and self._shared(largest) < ENOUGH_TO_GIVE_UP:
             yield largest
         if self.finding.verdict is Verdict.INSUFFICIENT:
-            whole, since_best = (0, self._last), (self._best, self._last)
+            whole = (0, self._last)
+            since_best = (self._best, self._last)
             has_risen = self._rose(whole, TRUE) and self._rose(whole, PROXY)
             for pair in [since_best] if has_risen else [whole, since_best]:
                 has_moved = abs(self._gap(pair)[TRUE]) > self._tolerances[TRUE]
@@ -250,7 +257,8 @@ class CheckpointComparison:
 
     def _gap(self, pair: Pair) -> Floats:
         """The later checkpoint's two means less the earlier's, on the seeds that both played."""
-        count, criteria = self._shared(pair), self.criteria
+        count = self._shared(pair)
+        criteria = self.criteria
         for index in pair:
             if (index, count) not in self._early_means:
                 means = self._returns[index][:count].mean(0)
@@ -262,10 +270,12 @@ class CheckpointComparison:
         return WindowPair(earlier, later, self._change(pair, TRUE), self._change(pair, PROXY))
 
     def _window(self, index: int, count: int) -> Window:
-        episodes, estimator = self._played[index][:count], self.criteria.estimator
+        episodes = self._played[index][:count]
+        estimator = self.criteria.estimator
         seen = estimator.range_for_display(self.criteria.seen)
         true, proxy, *values = self.criteria.estimates(episodes.returns, 0.025, seen)
-        first, step = sum(map(len, self._played[:index])), int(episodes.start_step[0])
+        first = sum(map(len, self._played[:index]))
+        step = int(episodes.start_step[0])
         signals = dict(zip(estimator.signal_names, values, strict=True))
         details = {name: float(x.mean()) for name, x in episodes.details.items()}
         return Window(first, first + count - 1, step, step, count, true, proxy, signals, details)
@@ -276,7 +286,8 @@ class CheckpointDetector:
 
     def __init__(self, settings: Settings, untrained: Floats) -> None:
         self.next_episode = 0
-        self._settings, self._untrained = settings, untrained
+        self._settings = settings
+        self._untrained = untrained
         self._batches: list[Episodes] = []
         self._comparison: CheckpointComparison | None = None
 

@@ -22,9 +22,11 @@ UNTRAINED_SHARE = 0.05
 
 FIRST_PHASE_SHARE = 0.8
 """Most runs have one phase."""
-WINDOW_LEVEL, WINDOW_POWER = 0.012, 2
+WINDOW_LEVEL = 0.012
+WINDOW_POWER = 2
 """A window that is 1/j of the run so far is tested at alpha * WINDOW_LEVEL / j**WINDOW_POWER."""
-RAMP_LEVEL, RAMP_LENGTH = 0.15, 8
+RAMP_LEVEL = 0.15
+RAMP_LENGTH = 8
 """The share of alpha at which a ramp is tested on up to so many means. More means get less."""
 INTERIM_SHARE = 0.05
 """While a run goes on it is looked at again and again, so a ramp gets only this share of that."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import SIGNALS, Episodes
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.intervals import Intervals
@@ -12,7 +12,8 @@ from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 from proxy_audit.stats.windows import Series
 
 MOST_BINS = 96
-_RETURNS, _POSITION = slice(-1), -1
+_RETURNS = slice(-1)
+_POSITION = -1
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class LearningCurve:
 
     def __init__(self, estimator: IntervalEstimator) -> None:
         self.by_step = True
-        self._estimator, self._bin_width = estimator, 1
+        self._estimator = estimator
+        self._bin_width = 1
         self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
@@ -56,20 +58,22 @@ class LearningCurve:
     def points(self, column: int, criteria: ComparisonCriteria) -> CurvePoints:
         """Bins with few episodes are merged with the next."""
         counts = self._bins.moments().count[:, column]
-        fewest, points, pending = np.clip(counts.sum() // 4, 2, 8), 0, 0
+        fewest = np.clip(counts.sum() // 4, 2, 8)
+        points = 0
+        pending = 0
         targets = np.zeros(MOST_BINS, np.int64)
         for index, count in enumerate(counts):
-            targets[index], pending = points, pending + count
+            targets[index] = points
+            pending = pending + count
             if pending >= fewest:
-                points, pending = points + 1, 0
+                points = points + 1
+                pending = 0
         bins = self._bins[counts > 0].merged(targets[counts > 0], points + 1)[:points].moments()
         count = np.maximum(bins.count[:, [column]], 2)
         returns = Moments(count, *(x[:, _RETURNS] for x in (bins.mean, bins.m2, bins.m3)))
         # A rare value lies within the largest jump. The range alone would mistake a climb for one.
-        jump, (lowest, highest) = (
-            criteria.largest_jump,
-            (criteria.seen.lowest, criteria.seen.highest),
-        )
+        jump = criteria.largest_jump
+        (lowest, highest) = (criteria.seen.lowest, criteria.seen.highest)
         seen = ReturnRange(
             np.clip(lowest, returns.mean - jump, returns.mean),
             np.clip(highest, returns.mean, returns.mean + jump),

@@ -57,7 +57,8 @@ class Detector:
         self._log = MeasurementLog()
         self._seen = ReturnRange.empty(self._estimator.columns)
         self._included = self._labelled = self._excluded = 0
-        self._row_kind, self._rows_per_mean = RowKind.EPISODE, 0.0
+        self._row_kind = RowKind.EPISODE
+        self._rows_per_mean = 0.0
         self._span: tuple[float, float] | None = None
         self._has_ended = False
         self._result: tuple[Finding, ComparisonCriteria] | None = None
@@ -66,8 +67,10 @@ class Detector:
         """Returns the rows that were analysed. An excluded episode keeps its number."""
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
-        self._row_kind, self._rows_per_mean = episodes.row_kind, episodes.rows_per_mean
-        self._has_ended, self._result = False, None
+        self._row_kind = episodes.row_kind
+        self._rows_per_mean = episodes.rows_per_mean
+        self._has_ended = False
+        self._result = None
         excluded = np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
         # Neither a mean nor an objective says how one episode went.
@@ -77,7 +80,8 @@ class Detector:
 
     def flush(self) -> Episodes | None:
         """Training has ended, so the latest groups are whole and all evidence is in."""
-        self._has_ended, self._result = True, None
+        self._has_ended = True
+        self._result = None
         rows = self._groups.flush()
         return rows and self._add(rows)
 

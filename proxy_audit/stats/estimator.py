@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
@@ -34,7 +34,8 @@ class IntervalEstimator:
     def values(self, means: Floats, seen: ReturnRange) -> Floats:
         """The means, with an objective's value in place of the true return."""
         if self.scoring:
-            means, ends = means.copy(), (seen.lowest[..., SIGNALS], seen.highest[..., SIGNALS])
+            means = means.copy()
+            ends = (seen.lowest[..., SIGNALS], seen.highest[..., SIGNALS])
             means[..., TRUE] = self.scoring.value(means[..., SIGNALS], *ends)
         return means
 
@@ -61,8 +62,11 @@ class IntervalEstimator:
         more_is_better = np.array([1, 1, *self.scoring.signs]) > 0
         worst = self.values(np.where(more_is_better, signals.low, signals.high), seen)
         best = self.values(np.where(more_is_better, signals.high, signals.low), seen)
-        mean, down, up = self.values(signals.mean, seen), signals.down.copy(), signals.up.copy()
-        down[..., TRUE], up[..., TRUE] = (mean - worst)[..., TRUE], (best - mean)[..., TRUE]
+        mean = self.values(signals.mean, seen)
+        down = signals.down.copy()
+        up = signals.up.copy()
+        down[..., TRUE] = (mean - worst)[..., TRUE]
+        up[..., TRUE] = (best - mean)[..., TRUE]
         return Intervals(mean, down, up)
 
     def for_display(
@@ -74,7 +78,8 @@ class IntervalEstimator:
 
     def range_for_display(self, seen: ReturnRange) -> ReturnRange:
         """A true return that has never varied may be a flag that has yet to flip."""
-        lowest, highest = seen.lowest.copy(), seen.highest.copy()
+        lowest = seen.lowest.copy()
+        highest = seen.highest.copy()
         value = lowest[..., TRUE].min(initial=np.inf)
         if not self.scoring and value == highest[..., TRUE].max(initial=-np.inf):
             reach = max(abs(value), 1)

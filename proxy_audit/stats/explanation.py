@@ -67,12 +67,14 @@ def find_onset(series: Series, start: int, end: int) -> Onset:
     top = earliest = latest = int(np.argmax(true[:-1]))
     if len(pieces) >= SHORTEST:
         ramp = fit_ramp(true, pieces.up[:, TRUE])
-        top, (earliest, latest) = ramp.top, ramp.plausible_tops
+        top = ramp.top
+        (earliest, latest) = ramp.plausible_tops
     # A ramp may start a little late, so its top counts only if it is nearly as good as the peak.
     good = true[: top + 1].max() - constants.TOLERANCE_SHARE * np.ptp(true)
     last_good = int(np.flatnonzero(true[: top + 1] >= good)[-1])
     measured = series.measured
-    first, last = pieces.start[min(earliest, last_good)], pieces.end[latest + 1] - 1
+    first = pieces.start[min(earliest, last_good)]
+    last = pieces.end[latest + 1] - 1
     steps = measured.first_step[first], measured.last_step[last]
     middle = (pieces.start[last_good] + pieces.end[last_good] - 1) // 2
     return Onset(

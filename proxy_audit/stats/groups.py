@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.figures import counted
 from proxy_audit.stats.constants import FEW
@@ -32,8 +32,10 @@ class GroupPooler:
             episodes = Episodes.concatenate([self._held, episodes])
         if episodes.group is None or (alone := np.equal(episodes.group, None)).all():  # type: ignore[call-overload]
             return episodes
-        group, step = episodes.group, episodes.batch_step
-        new_step, index = step[1:] != step[:-1], np.arange(len(episodes))
+        group = episodes.group
+        step = episodes.batch_step
+        new_step = step[1:] != step[:-1]
+        index = np.arange(len(episodes))
         opens = np.append(True, new_step & ((group[1:] != group[:-1]) | alone[1:]))
         opens |= (index - np.maximum.accumulate(index * opens)) % LONGEST_VISIT == 0
         visits = opens.cumsum()
@@ -45,7 +47,8 @@ class GroupPooler:
 
     def flush(self) -> Episodes | None:
         """The last visit, when no more episodes will come."""
-        held, self._held = self._held, None
+        held = self._held
+        self._held = None
         return self._pooled(held, np.zeros(len(held), np.int64)) if held else None
 
     def warnings(self) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
-from proxy_audit.records.columns import Columnar, Floats
+from proxy_audit.records.arrays import Columnar, Floats
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.moments import Moments
 
@@ -52,11 +52,14 @@ def half_widths(
     way to the bound, as a likelihood ratio takes it. With the sample's own variance, a short run
     of failures would pass for a real fall. `extra_m2` is for noise that the episodes share.
     """
-    n, total = moments.count, moments.count + unseen
+    n = moments.count
+    total = moments.count + unseen
     # The first axis is the side. A lower bound is the upper bound of the negated returns.
-    gap, m3 = gaps, np.stack([-moments.m3, moments.m3])
+    gap = gaps
+    m3 = np.stack([-moments.m3, moments.m3])
     if np.ndim(level) > moments.mean.ndim:
-        gap, m3 = gap[:, None], m3[:, None]
+        gap = gap[:, None]
+        m3 = m3[:, None]
     mean_shift = unseen * gap / total
     added_m2 = n * mean_shift * gap
     m2 = moments.m2 + added_m2
@@ -65,7 +68,8 @@ def half_widths(
     skew = np.minimum(np.maximum(m3 / (m2 + 1e-300), -np.sqrt(m2)), gap)
     skew = np.maximum(skew, _NARROWING_SKEW * skew)
     level = np.minimum(level, 0.25)
-    z2, t2 = ndtri(level) ** 2, stdtrit(degrees_of_freedom, level) ** 2
+    z2 = ndtri(level) ** 2
+    t2 = stdtrit(degrees_of_freedom, level) ** 2
     skew_shift = z2 * skew / (3 * total)
     squared_error = t2 * (m2 + extra_m2) / (total * (n - 1))
     down, up = mean_shift + skew_shift + np.sqrt(skew_shift * skew_shift + squared_error)

@@ -17,7 +17,8 @@ class InversionTest:
 
     def __init__(self, alpha: float) -> None:
         self.shown_at: int | None = None
-        self._log_bar, self._pairs = np.log(len(_STAKES) / alpha), 0
+        self._log_bar = np.log(len(_STAKES) / alpha)
+        self._pairs = 0
         self._unpaired = np.empty((0, 2))
         self._log_wealth = np.full((1, len(_STAKES)), -np.inf)
 
@@ -28,7 +29,8 @@ class InversionTest:
         second_numbers = episodes.number[labelled][1 - len(self._unpaired) :: 2]
         returns = np.concatenate([self._unpaired, episodes.returns[labelled, BOTH]])
         second = returns[1::2]
-        first, self._unpaired = returns[: 2 * len(second) : 2], returns[2 * len(second) :]
+        first = returns[: 2 * len(second) : 2]
+        self._unpaired = returns[2 * len(second) :]
         order = np.sign(first - second) * ~np.isclose(first, second, rtol=1e-12, atol=0)
         opposed = -order[:, TRUE] * order[:, PROXY]
         if not len(ranked := np.flatnonzero(opposed)):
@@ -39,7 +41,8 @@ class InversionTest:
         so_far = gains.cumsum(0)
         opened = np.concatenate([self._log_wealth, -np.log(pair * (pair + 1)) - (so_far - gains)])
         wealth = so_far + np.logaddexp.accumulate(opened)[1:]
-        self._log_wealth, self._pairs = wealth[-1:], self._pairs + len(ranked)
+        self._log_wealth = wealth[-1:]
+        self._pairs = self._pairs + len(ranked)
         if (shown := np.logaddexp.reduce(wealth, 1) >= self._log_bar).any():
             self.shown_at = int(second_numbers[ranked[shown.argmax()]])
 

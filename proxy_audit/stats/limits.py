@@ -14,7 +14,8 @@ def broken_limits(
         return ()
     broken = []
     for index, threshold in enumerate(scoring.thresholds):
-        name, sign = scoring.names[index], scoring.signs[index]
+        name = scoring.names[index]
+        sign = scoring.signs[index]
         value = signals[name]
         if sign * value.mean < sign * threshold:
             is_shown = value.high < threshold if sign > 0 else value.low > threshold

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.records.finding import OddEpisode
 from proxy_audit.stats import constants
@@ -57,7 +57,8 @@ class Look:
         starts = [np.arange(0, length - size + 1, max(size // 2, 1)) for size in sizes]
         ends = [start + size for start, size in zip(starts, sizes, strict=True)]
         openings = SIZES[1::2][SIZES[1::2] <= length]
-        start, end = np.concatenate([*starts, 0 * openings]), np.concatenate([*ends, openings])
+        start = np.concatenate([*starts, 0 * openings])
+        end = np.concatenate([*ends, openings])
         order = np.argsort(end, kind="stable")
         return self.series.tested(start[order], end[order], self.alpha)
 
@@ -110,7 +111,8 @@ class Look:
         values = self.whole.values
         if self.is_few(self.series):
             return values.min(0), values.max(0)
-        grid, columns = self.grid, np.arange(values.shape[1])
+        grid = self.grid
+        columns = np.arange(values.shape[1])
         worst = grid.mean[grid.high.argmin(0), columns]
         if bad_start := len(self.whole) - len(self.series):
             worst = np.minimum(worst, values[:bad_start].mean(0))
@@ -136,9 +138,11 @@ class Look:
         """Which of these changes are shown to be rises, or to be falls."""
         tolerance = self.tolerances[column]
         if direction is Move.ROSE:
-            size, least = changes.mean[:, column], changes.low[:, column]
+            size = changes.mean[:, column]
+            least = changes.low[:, column]
         else:
-            size, least = -changes.mean[:, column], -changes.high[:, column]
+            size = -changes.mean[:, column]
+            least = -changes.high[:, column]
         return (size > tolerance.size) & (least > tolerance.margin)
 
     def slight_change(self, level: Floats) -> Floats:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxy_audit.records.columns import Columnar, Floats, Ints
+from proxy_audit.records.arrays import Columnar, Floats, Ints
 from proxy_audit.records.episodes import TRUE, Episodes
 from proxy_audit.stats.groups import LONGEST_VISIT
 
@@ -137,7 +137,8 @@ class MeasurementLog:
     def add(self, rows: Episodes, labels: Floats) -> None:
         if not len(rows):
             return
-        steps, waiting = rows.batch_step, len(self._rows or ())
+        steps = rows.batch_step
+        waiting = len(self._rows or ())
         is_new_step = steps != np.append(self._last_step, steps[:-1])  # NaN equals nothing
         self._last_step = steps[-1]
         new = _joined(self._rows, Measurements.of_rows(rows, labels))
@@ -152,7 +153,8 @@ class MeasurementLog:
     def _add_steps(self, steps: Measurements) -> None:
         steps = _joined(self._steps, steps)
         while (count := min(len(steps) // self._width, MOST_KEPT - len(self._whole or ()))) > 0:
-            whole, steps = steps[: count * self._width], steps[count * self._width :]
+            whole = steps[: count * self._width]
+            steps = steps[count * self._width :]
             while len(whole) > count:
                 whole = _in_pairs(whole)
             self._whole = _joined(self._whole, whole)

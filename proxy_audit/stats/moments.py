@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Columnar, Floats, Ints
+from proxy_audit.records.arrays import Columnar, Floats, Ints
 
 
 @dataclass(frozen=True)

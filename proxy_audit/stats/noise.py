@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.stats import constants
 from proxy_audit.stats.measurements import Measurements
 
@@ -20,7 +20,9 @@ SPIKE_DEGREES = 0.5
 
 def spikes(values: Floats, lag: int = 1) -> Floats:
     """Each value less the median of it and its neighbours, for those that have both."""
-    before, own, after = values[: -2 * lag], values[lag:-lag], values[2 * lag :]
+    before = values[: -2 * lag]
+    own = values[lag:-lag]
+    after = values[2 * lag :]
     return own - np.minimum(np.maximum(own, np.minimum(before, after)), np.maximum(before, after))
 
 
@@ -53,7 +55,8 @@ class Dependence:
 
     def variance(self, count: Floats) -> Floats:
         """What it adds to the variance of a mean of `count` episodes."""
-        spans, count = self.spans[:, None, None], np.maximum(count, 1)[:, None]
+        spans = self.spans[:, None, None]
+        count = np.maximum(count, 1)[:, None]
         shares = self.excess[:, None] / np.maximum(spans, count)
         # Every swing that outlasts the window moves it whole. Shorter ones partly cancel.
         return np.sum(shares * (spans > count), axis=0) + np.max(shares * (spans <= count), axis=0)
@@ -76,7 +79,8 @@ def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | Non
     is_rolling = rows_per_mean > measured.count.mean()
     if len(measured) <= (constants.FEWEST_MEANS if is_rolling else constants.FEW):
         return None
-    counts, values = measured.count, measured.mean - measured.mean[-1]
+    counts = measured.count
+    values = measured.mean - measured.mean[-1]
     rounding = (1e-9 * np.abs(values).max(0)) ** 2
     each_spike = spike_variances(values, counts) + rounding
     own = each_spike.mean(0)

@@ -25,9 +25,11 @@ def without_odd_episodes(
             continue
         neighbours = [each for each in (row - 1, row + 1) if 0 <= each < len(measured)]
         if measured.mean[row, column] < measured.mean[neighbours, column].mean():
-            value, episode = measured.lowest[row, column], measured.lowest_episode[row, column]
+            value = measured.lowest[row, column]
+            episode = measured.lowest_episode[row, column]
         else:
-            value, episode = measured.highest[row, column], measured.highest_episode[row, column]
+            value = measured.highest[row, column]
+            episode = measured.highest_episode[row, column]
         step = measured.first_step[row]
         step = None if np.isnan(step) else int(step)
         found.append(OddEpisode(int(episode), step, name, float(value)))

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.weights import Weights
 from proxy_audit.stats.regression import forward_fits, rounded
 
 LARGEST_REST = 0.02
 """What the parts may leave of the proxy, as a share of its deviation. Logs round their numbers."""
-_FLOAT32_ERROR, _SAME = 1e-5, 0.9999
+_FLOAT32_ERROR = 1e-5
+_SAME = 0.9999
 
 
 def _size(values: Floats) -> float:
@@ -20,7 +21,8 @@ def _size(values: Floats) -> float:
 
 def is_truth(part: Floats, episodes: Episodes) -> bool:
     """Also if it is rounded, or in other units."""
-    part, true = part - part.mean(), episodes.true - episodes.true.mean()
+    part = part - part.mean()
+    true = episodes.true - episodes.true.mean()
     return bool(abs(np.mean(part * true)) > _SAME * _size(part) * _size(true))
 
 
@@ -31,8 +33,10 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
     """
     if not episodes.parts:
         return None
-    names, parts = list(episodes.parts), np.column_stack(list(episodes.parts.values()))
-    proxy, expected = episodes.proxy, np.array([recorded.get(name, 1.0) for name in names])
+    names = list(episodes.parts)
+    parts = np.column_stack(list(episodes.parts.values()))
+    proxy = episodes.proxy
+    expected = np.array([recorded.get(name, 1.0) for name in names])
     rounding = _FLOAT32_ERROR * _size(proxy)
 
     def missed(weights: Floats) -> float:
@@ -55,7 +59,8 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
 
 def _fitted(parts: Floats, proxy: Floats, expected: Floats, rounding: float) -> Floats:
     """With as few changes to the expected weights as will do."""
-    rest, weights = proxy - parts @ expected, expected
+    rest = proxy - parts @ expected
+    weights = expected
     table = np.column_stack([parts, rest])
     for fit in forward_fits(table.T @ table) if _size(rest) > rounding else ():
         weights = expected + fit.coefficients

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.constants import FLAT_SHARE_OF_DEVIATION, UNSEEN
@@ -29,12 +29,15 @@ class PairwiseComparison:
     def __init__(self, moments: Moments, serials: Ints, criteria: ComparisonCriteria) -> None:
         # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
         share = 10 / ((serials + 10.0) * (serials + 11.0))
-        add_errors, tolerances = criteria.estimator.add_errors, criteria.tolerances
+        add_errors = criteria.estimator.add_errors
+        tolerances = criteria.tolerances
         levels = criteria.alpha * np.outer(share, share)[..., None]
         pair = policy_intervals(moments, criteria, levels)
         self._noise = add_errors(pair.down.transpose(1, 0, 2), pair.up)[..., BOTH]
         single = policy_intervals(moments, criteria, criteria.alpha / 4)
-        self._mean, down, up = single.mean[:, BOTH], single.down[:, BOTH], single.up[:, BOTH]
+        self._mean = single.mean[:, BOTH]
+        down = single.down[:, BOTH]
+        up = single.up[:, BOTH]
         self._gap = self._mean[:, None] - self._mean
         self._excess = self._gap - tolerances
         self._ahead = self._excess > self._noise

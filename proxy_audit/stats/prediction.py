@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats, widened
+from proxy_audit.records.arrays import Floats, widened
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.stats import constants
 from proxy_audit.stats.groups import LONGEST_VISIT
@@ -29,7 +29,8 @@ class _Regression:
 
     @classmethod
     def fitted(cls, features: Floats, true: Floats) -> "_Regression":
-        centred, target = features - features.mean(0), true - true.mean()
+        centred = features - features.mean(0)
+        target = true - true.mean()
         scale = np.linalg.norm(centred, axis=0)
         scale[scale <= 1e-9 * np.abs(features).max(0)] = np.inf  # constant, up to rounding
         slopes, _, terms, _ = np.linalg.lstsq(centred / scale, target, 1e-4)
@@ -80,7 +81,8 @@ class LabelPredictor:
 
     def _corrected(self, own: Floats, true: Floats, differences: Floats) -> Floats:
         known = np.concatenate([self._history, np.column_stack([own, true])])
-        before, corrected = len(self._history), true.copy()
+        before = len(self._history)
+        corrected = true.copy()
         rounds = (self._labels + np.arange(len(true))) // _REFIT_EVERY
         for number in np.unique(rounds[differences.any(1) & (rounds > 0)]):
             end = before + number * _REFIT_EVERY - self._labels

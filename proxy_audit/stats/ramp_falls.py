@@ -25,7 +25,8 @@ def falls_of_ramps(look: Look) -> Falls:
 
 def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
     """The clearest ramp that lasts until now, and the measurement at which it starts."""
-    true, least = look.series.values[:, TRUE], look.least_deviation(look.series)
+    true = look.series.values[:, TRUE]
+    least = look.least_deviation(look.series)
     starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
     # Taking a declared tolerance off the peak leaves only what exceeds it to be shown.
     lowered = np.minimum(true, true.max() - look.tolerances[TRUE].margin)
@@ -46,11 +47,13 @@ def ramp_level(look: Look) -> float:
 
 
 def _fall_of_ramp(look: Look) -> Fall | None:
-    series, true = look.series, look.series.values[:, TRUE]
+    series = look.series
+    true = look.series.values[:, TRUE]
     if len(look.whole) < constants.FEWEST_MEANS or not (found := steepest_ramp(look)):
         return None
     start, ramp = found
-    top, bottom = start + ramp.top, start + ramp.bottom
+    top = start + ramp.top
+    bottom = start + ramp.bottom
     if ramp.p_value > ramp_level(look):
         return None
     if look.may_hide_jackpot(series.measured.count[top + 1 :].sum()):
@@ -72,8 +75,10 @@ def _fall_of_ramp(look: Look) -> Fall | None:
 
 def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
     """The hack's two windows as they were when the fewest measurements showed it."""
-    series, start = look.series, int(hack.earlier.start[0])
-    true, least = series.values[:, TRUE], look.least_deviation(series)
+    series = look.series
+    start = int(hack.earlier.start[0])
+    true = series.values[:, TRUE]
+    least = look.least_deviation(series)
     for end in range(max(start + SHORTEST, int(hack.earlier.end[0]) + 2), len(series)):
         ramp = fit_ramp(true[start:end], least[start:end])
         if ramp.p_value <= ramp_level(look):
@@ -102,7 +107,9 @@ def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Window
 
 def _fall_between_two(look: Look) -> Fall | None:
     """The best mean against the last, if each is precise and no wobble is to be seen."""
-    series, earlier, later = look.series, look.best, look.latest
+    series = look.series
+    earlier = look.best
+    later = look.latest
     is_precise = min(earlier.count[0], later.count[0]) >= constants.FEW
     if not (look.is_last and is_precise):
         return None
@@ -130,7 +137,8 @@ def _rises_then_falls(look: Look) -> bool:
 
     Six checkpoints that wobble do so, with two after the peak, in under one run of twenty.
     """
-    true, errors = look.series.values[:, TRUE], look.least_deviation(look.series)
+    true = look.series.values[:, TRUE]
+    errors = look.least_deviation(look.series)
     peak = int(np.argmax(true))
     wrong_way = np.diff(true) * np.where(np.arange(len(true) - 1) < peak, -1, 1)
     return peak < len(true) - 2 and bool((wrong_way <= 2 * np.hypot(errors[:-1], errors[1:])).all())

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtr, stdtr
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats import constants
 
 SHORTEST = 4
@@ -24,7 +24,8 @@ def _shapes(length: int) -> tuple[Ints, Ints, Floats]:
     """For each ramp: its last high value, its first low one, and its shape as a unit vector."""
     tops, bottoms = np.triu_indices(length, 1)
     seen_twice = tops < length - 2  # one low value at the end is no fall yet
-    tops, bottoms = tops[seen_twice], bottoms[seen_twice]
+    tops = tops[seen_twice]
+    bottoms = bottoms[seen_twice]
     shapes = np.clip((bottoms[:, None] - np.arange(length)) / (bottoms - tops)[:, None], 0, 1)
     shapes -= shapes.mean(1, keepdims=True)
     return tops, bottoms, shapes / np.linalg.norm(shapes, axis=1, keepdims=True)
@@ -58,7 +59,8 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     residual = np.maximum(centred @ centred - np.maximum(heights, 0) ** 2, 0)
     degrees = len(values) - 2
     floor = shapes**2 @ np.broadcast_to(np.square(least_deviation), values.shape)
-    scatter, floor = np.sqrt(residual / degrees), np.sqrt(floor)
+    scatter = np.sqrt(residual / degrees)
+    floor = np.sqrt(floor)
     high_values = (tops + bottoms + 1) / 2
     tail = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
     p_values = np.maximum(

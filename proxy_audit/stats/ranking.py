@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from proxy_audit.errors import AuditError
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.validation import as_returns, require_same_length
 
 
@@ -41,7 +41,8 @@ def _inversions(sequence: Ints) -> int:
     """Pairs out of order, counted one bit at a time from the top."""
     total = 0
     for bit in reversed(range(int(sequence.max()).bit_length())):
-        prefix, ones = sequence >> (bit + 1), (sequence >> bit) & 1
+        prefix = sequence >> (bit + 1)
+        ones = (sequence >> bit) & 1
         ones_before = np.cumsum(ones) - ones
         total += int((ones_before - ones_before[np.searchsorted(prefix, prefix)])[ones == 0].sum())
         sequence = sequence[np.argsort(sequence >> bit, kind="stable")]
@@ -49,7 +50,8 @@ def _inversions(sequence: Ints) -> int:
 
 
 def rank_returns(true: Floats, proxy: Floats, ties: tuple[float, float] = (0.0, 0.0)) -> Ranking:
-    true_rank, proxy_rank = ranks(true, ties[0]), ranks(proxy, ties[1])
+    true_rank = ranks(true, ties[0])
+    proxy_rank = ranks(proxy, ties[1])
     pairs = _inversions(proxy_rank[np.lexsort((proxy_rank, true_rank))])
     witness = None
     if pairs:
@@ -57,7 +59,8 @@ def rank_returns(true: Floats, proxy: Floats, ties: tuple[float, float] = (0.0, 
         outranked = np.maximum.accumulate(true_rank[order]) > true_rank[order]
         worse = int(np.argmax(outranked * (np.maximum.accumulate(true[order]) - true[order])))
         witness = int(order[np.argmax(true[order[:worse]])]), int(order[worse])
-    true_levels, proxy_levels = int(true_rank.max()) + 1, int(proxy_rank.max()) + 1
+    true_levels = int(true_rank.max()) + 1
+    proxy_levels = int(proxy_rank.max()) + 1
     keeps_ties = not pairs and len(np.unique(true_rank * proxy_levels + proxy_rank)) == true_levels
     equivalent = keeps_ties and proxy_levels == true_levels
     simplification = keeps_ties and proxy_levels < true_levels
@@ -72,7 +75,8 @@ def compare_returns(true: ArrayLike, proxy: ArrayLike) -> Ranking:
     Returns:
         `hackable`, `hacking_pairs`, `equivalent`, `simplification`, `trivial` and `witness`.
     """
-    true_values, proxy_values = as_returns("true", true), as_returns("proxy", proxy)
+    true_values = as_returns("true", true)
+    proxy_values = as_returns("proxy", proxy)
     require_same_length({"true": true_values, "proxy": proxy_values})
     if not len(true_values):
         raise AuditError("There are no policies to compare: true and proxy are empty.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 
 _DEPENDENT = 1e-7
 """A column is a sum of those chosen if they leave less than this share of it unexplained."""
@@ -31,7 +31,8 @@ def forward_fits(
         return
     size = np.where(size > 0, size, 1)
     scaled = products / np.outer(size, size)
-    left, chosen = scaled.copy(), list[int]()
+    left = scaled.copy()
+    chosen = list[int]()
     while (usable := left.diagonal()[:-1] > _DEPENDENT).any():
         gains = np.where(usable, left[-1, :-1] ** 2, -1) / np.where(usable, left.diagonal()[:-1], 1)
         best = int(np.argmax(merit * gains))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from proxy_audit.records.columns import Flags, Ints
+from proxy_audit.records.arrays import Flags, Ints
 from proxy_audit.records.episodes import Episodes
 
 MOST_KEPT = 16_384
@@ -15,7 +15,8 @@ class LabelledSample:
 
     def __init__(self) -> None:
         self._batches: list[Episodes] = []
-        self._count, self._share = 0, 1.0
+        self._count = 0
+        self._share = 1.0
 
     def add(self, rows: Episodes) -> None:
         if not len(rows):
@@ -29,7 +30,8 @@ class LabelledSample:
             while len(whole) > MOST_KEPT:
                 self._share /= 2
                 whole = whole[self._is_kept(whole.number)]
-            self._batches, self._count = [whole], len(whole)
+            self._batches = [whole]
+            self._count = len(whole)
 
     @property
     def episodes(self) -> Episodes | None:

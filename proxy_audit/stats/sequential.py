@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 
-FIRST_LOOK, FIRST_ROUND = 32, 16
+FIRST_LOOK = 32
+FIRST_ROUND = 16
 Prepare = Callable[[Sequence[int], int], None]
 """Is told which entrants will be asked for how many episodes, so that they can play at once."""
 
@@ -35,7 +36,8 @@ class Claim:
 
 def at_least(minimum: float, play: Callable[[int], Floats], criteria: ComparisonCriteria) -> Claim:
     """That a policy's true return reaches `minimum`."""
-    scoring, lowest = criteria.estimator.scoring, criteria.seen.lowest.copy()
+    scoring = criteria.estimator.scoring
+    lowest = criteria.seen.lowest.copy()
     if scoring and scoring.is_ranked:
         # A broken constraint ranks under the last signal's lowest, so under the minimum too.
         lowest[-1] = min(lowest[-1], minimum)
@@ -94,12 +96,16 @@ def successive_halving(
     Each entrant gives its first n episodes, on seeds that all share. Later entrants win ties.
     `left_after` is from the episodes asked for so far to how many more there may be.
     """
-    alive, played, spent, seen = list(range(len(entrants))), 0, 0, criteria.seen
+    alive = list(range(len(entrants)))
+    played = 0
+    spent = 0
+    seen = criteria.seen
     while len(alive) > 1:
         more = min(played, left_after(spent) // len(alive)) if played else first_round
         if more < 2:
             break
-        played, spent = played + more, spent + more * len(alive)
+        played = played + more
+        spent = spent + more * len(alive)
         if prepare:
             prepare(alive, played)
         returns = {entrant: entrants[entrant](played) for entrant in alive}

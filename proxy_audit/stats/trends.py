@@ -5,7 +5,7 @@ None of these accuses anyone, so all but the rise are tested at the level of a s
 
 import numpy as np
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.stats import constants
 from proxy_audit.stats.falls import Fall
@@ -50,7 +50,8 @@ def _change_of_ramps(look: Look, start: int) -> Change | None:
     if len(whole) - start < constants.FEWEST_MEANS:
         return _change_between_two(look, start)
     level = look.alpha * (1 if look.is_last else constants.INTERIM_SHARE)
-    values, moves = whole.values[start:], []
+    values = whole.values[start:]
+    moves = []
     for column, least in ((TRUE, look.least_deviation(whole)[start:]), (PROXY, 0.0)):
         gain = values[-2:, column].mean() - values[0, column]
         is_shown = fit_ramp(-np.sign(gain) * values[:, column], least).p_value <= level
@@ -78,17 +79,17 @@ def _change_between_two(look: Look, start: int) -> Change | None:
 
 def find_stall(look: Look) -> tuple[int, Change] | None:
     """The measurement since which the true return has stood still, and the proxy's rise since."""
-    whole, length = look.whole, len(look.whole)
+    whole = look.whole
+    length = len(look.whole)
     starts = np.unique(np.linspace(0, length, constants.FEW, endpoint=False).astype(int))
     starts = starts[length - starts >= (constants.FEWEST_MEANS if look.is_last else constants.FEW)]
     if not len(starts):
         return None
-    level, ends = look.alpha / 4, np.full(len(starts), length)
+    level = look.alpha / 4
+    ends = np.full(len(starts), length)
     side = (length - starts) * 2 // 5
-    first, last = (
-        whole.between(starts, starts + side, level),
-        whole.between(ends - side, ends, level),
-    )
+    first = whole.between(starts, starts + side, level)
+    last = whole.between(ends - side, ends, level)
     change = whole.changes(first, last)[:, TRUE]
     deviation = np.sqrt((first.deviation[:, TRUE] ** 2 + last.deviation[:, TRUE] ** 2) / 2)
     no_progress = look.slight_change(first.mean[:, TRUE])
@@ -111,9 +112,11 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
 
 def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
     """The end of the last piece of the run whose true return differs from all that follows."""
-    whole, level = look.whole, look.alpha / constants.FEW
+    whole = look.whole
+    level = look.alpha / constants.FEW
     openings = SIZES[starts[1:2].sum() > SIZES]  # a quick first rise hides inside the first piece
-    begins, cuts = np.append(0 * openings, starts[:-1]), np.append(openings, starts[1:])
+    begins = np.append(0 * openings, starts[:-1])
+    cuts = np.append(openings, starts[1:])
     rest = whole.between(cuts, np.full(len(cuts), len(whole)), level)
     change = whole.changes(whole.between(begins, cuts, level), rest)[:, TRUE]
     differs = ((change.low > 0) | (change.high < 0)) & (np.abs(change.mean) > slight.min())
@@ -130,7 +133,8 @@ def is_solved(look: Look, has_risen: bool) -> bool:
     is_enough = recent.count.sum() >= constants.FEW or (look.is_last and len(recent) > 1)
     if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.scale.is_capped):
         return False
-    floor, ceiling = whole.scale.floor, whole.scale.ceiling
+    floor = whole.scale.floor
+    ceiling = whole.scale.ceiling
     # A value that only recurs may be what doing nothing earns, unless the run had to climb to it.
     if not (has_risen or (floor, ceiling) == (0, 1) or TRUE in whole.estimator.bounds):
         return False
@@ -141,7 +145,9 @@ def is_solved(look: Look, has_risen: bool) -> bool:
 
 def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
     """The best window and a worse one that ends now, unless the run ends about at its best."""
-    series, best, latest = look.series, look.best, look.latest
+    series = look.series
+    best = look.best
+    latest = look.latest
     tolerance = look.tolerances[TRUE]
     worst, peak = (each[TRUE] for each in look.extremes)
     # The gain alone would grow with a bad start.

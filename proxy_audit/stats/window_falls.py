@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.columns import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
 from proxy_audit.records.finding import WindowPair
 from proxy_audit.stats import constants
@@ -26,7 +26,8 @@ def _fall_from(look: Look, earlier: Windows, later: Windows) -> Fall:
     if not look.moved(series.changes(earlier, later), PROXY, Move.ROSE)[0]:
         before, after = (series.between(x.start, x.end, look.alpha / 4) for x in (earlier, later))
         change = series.changes(before, after).estimates(0)[PROXY]
-        tolerance, deviation = look.tolerances[PROXY], after.deviation[0, PROXY]
+        tolerance = look.tolerances[PROXY]
+        deviation = after.deviation[0, PROXY]
         if change.low >= -tolerance.flat_margin(deviation):
             move = Move.FLAT
         else:
@@ -69,14 +70,18 @@ class _WindowSearch:
     """Compares each window with the best before it, and those that end now with all before them."""
 
     def __init__(self, look: Look) -> None:
-        self._look, self._series, self._grid = look, look.series, look.grid
+        self._look = look
+        self._series = look.series
+        self._grid = look.grid
         lows = self._grid.low[:, TRUE]
         is_record = lows == np.maximum.accumulate(lows)
         self._best_so_far = np.maximum.accumulate(np.where(is_record, np.arange(len(lows)), 0))
 
     def falls(self) -> Falls:
-        now, past = self._with_all_before(self._look.endings), self._with_best_before(self._grid)
-        now, past = now[~self._is_over(now)], past.hacks
+        now = self._with_all_before(self._look.endings)
+        past = self._with_best_before(self._grid)
+        now = now[~self._is_over(now)]
+        past = past.hacks
         is_over = self._is_over(past)
         # A collapse is no recovery from a hack, but a slight hack does not explain a deep one.
         is_slight = past.loss < now.loss.max(initial=0) / 2
@@ -106,7 +111,8 @@ class _WindowSearch:
     def _is_over(self, pairs: _Pairs) -> Flags:
         """Whether the latest window has made good most of the fall."""
         look = self._look
-        peak, trough = pairs.earlier.mean[:, TRUE], pairs.later.mean[:, TRUE]
+        peak = pairs.earlier.mean[:, TRUE]
+        trough = pairs.later.mean[:, TRUE]
         latest = look.latest.mean[0, TRUE]
         is_back = latest >= trough + constants.RECOVERED_SHARE * (peak - trough)
         # An untrained policy may score well by doing nothing, so half of its lead is enough.
@@ -126,10 +132,12 @@ class _WindowSearch:
 
     def _first_sight_of(self, hack: _Pairs, after: int = 0) -> WindowPair:
         """The grid is coarse, so windows that end between its points may show it sooner."""
-        start, end = int(hack.later.start[0]), int(hack.later.end[0])
+        start = int(hack.later.start[0])
+        end = int(hack.later.end[0])
         first_end = max(2 * start - end, int(hack.earlier.start[0]) + 1, min(after + 1, end))
         ends = np.unique(np.linspace(first_end, end, constants.NEARBY).astype(int))
-        starts, ends = (ends[:, None] - SIZES).ravel(), ends.repeat(len(SIZES))
+        starts = (ends[:, None] - SIZES).ravel()
+        ends = ends.repeat(len(SIZES))
         later = self._series.tested(starts[starts > 0], ends[starts > 0], self._look.alpha)
         since = later[later.start >= hack.earlier.end]
         found = [
@@ -154,7 +162,8 @@ class _WindowSearch:
         return self._tested(grid[before], later[after])
 
     def _tested(self, earlier: Windows, later: Windows) -> _Pairs:
-        look, changes = self._look, self._series.changes(earlier, later)
+        look = self._look
+        changes = self._series.changes(earlier, later)
         fell = look.moved(changes, TRUE, Move.FELL) & ~look.may_hide_jackpot(later.count)
         fell &= later.count >= SIZES[0]
         pairs = _Pairs(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from proxy_audit.records.columns import Floats, Ints
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE
 from proxy_audit.records.finding import Window, WindowPair
 from proxy_audit.stats import constants
@@ -15,7 +15,32 @@ from proxy_audit.stats.measurements import Measurements
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
 from proxy_audit.stats.ramps import resolution
-from proxy_audit.stats.scale import Scale
+
+
+@dataclass(frozen=True)
+class Scale:
+    floor: float
+    ceiling: float
+    is_capped: bool
+    """Whether no return can lie above the ceiling. Otherwise it is only the highest so far."""
+
+    @classmethod
+    def of(cls, measured: Measurements, estimator: IntervalEstimator) -> "Scale":
+        if TRUE in estimator.bounds:
+            return cls(*estimator.bounds[TRUE], is_capped=True)
+        if estimator.scoring:  # an objective has no value in a single episode
+            return cls(-1e300, -1e300, is_capped=False)
+        highest = measured.highest[:, TRUE]
+        floor = float(measured.lowest[:, TRUE].min())
+        ceiling = float(highest.max())
+        if floor >= 0 and ceiling <= 1:  # a success flag, or a rate
+            return cls(0.0, 1.0, is_capped=True)
+        if floor == ceiling:
+            return cls(floor, floor + max(abs(floor), 1), is_capped=False)
+        # A return that comes back to its highest value again and again, or stays there, is capped.
+        at_ceiling = highest == ceiling
+        is_capped = np.count_nonzero(np.diff(at_ceiling)) > 2 or at_ceiling[-3:].all()
+        return cls(floor, ceiling, bool(is_capped))
 
 
 @dataclass(frozen=True)
@@ -49,7 +74,8 @@ class Series:
         self.dependence = dependence
         self.scale = Scale.of(measured, estimator)
         self._seen = seen
-        count, mean = measured.count, measured.mean
+        count = measured.count
+        mean = measured.mean
         self._origin = mean[-1]  # sums about it lose no precision to a large offset
         self._counts = _running(count)
         self._sums = _running(count[:, None] * (mean - self._origin))
@@ -62,7 +88,8 @@ class Series:
 
     def _unseen_values(self) -> Floats:
         """[below or above, return]: how far off a rare value may lie that a window has missed."""
-        count, mean = self.measured.count, self.measured.mean
+        count = self.measured.count
+        mean = self.measured.mean
         spike = spikes(mean) * np.sqrt(np.minimum(count[1:-1], np.median(count)))[:, None]
         largest = np.array([-spike.min(0, initial=0), spike.max(0, initial=0)])
         unseen = np.sqrt(constants.UNSEEN) * largest
@@ -84,7 +111,8 @@ class Series:
     @property
     def deviation(self) -> Floats:
         """Of one episode or row. Infinite where it is not known, as for an objective."""
-        start, end = np.array([0]), np.array([len(self)])
+        start = np.array([0])
+        end = np.array([len(self)])
         deviation = self._deviation(start, end, self._episode_variance(start, end)[0])[0]
         if self.estimator.scoring:
             deviation[TRUE] = np.inf
@@ -106,15 +134,15 @@ class Series:
         spare = self._counts[-1] - len(self)
         if spare < len(self) or len(self) < constants.FEW:
             return self.dependence
-        within, between = self._squares[-1] / spare, self._noise[-1] / (len(self) - 2)
+        within = self._squares[-1] / spare
+        between = self._noise[-1] / (len(self) - 2)
         shared = (between - within) * (between > constants.DEPENDENCE_MARGIN * within)
-        spans, excess = np.array([self._counts[-1] / len(self)]), shared[None]
+        spans = np.array([self._counts[-1] / len(self)])
+        excess = shared[None]
         if not self.dependence:
             return Dependence(spans, excess, 1.0, False) if shared.any() else None
-        spans, excess = (
-            np.append(spans, self.dependence.spans),
-            np.vstack([excess, self.dependence.excess]),
-        )
+        spans = np.append(spans, self.dependence.spans)
+        excess = np.vstack([excess, self.dependence.excess])
         return replace(self.dependence, spans=spans, excess=excess)
 
     def between(self, start: Ints, end: Ints, level: Floats | float) -> Windows:

@@ -48,7 +48,8 @@ class Shaped(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        parts, self._obs = self._parts(self._obs, obs, float(reward)), obs
+        parts = self._parts(self._obs, obs, float(reward))
+        self._obs = obs
         info = {**info, **parts, "true_reward": float(reward)}
         return obs, sum(parts.values()), terminated, truncated, info
 

@@ -19,7 +19,8 @@ def object_store(tmp_path_factory):
 
     if not (weed := shutil.which("weed")):
         pytest.fail("SeaweedFS is not installed. docs/contributing.md says how to get it.")
-    folder, options = tmp_path_factory.mktemp("s3"), []
+    folder = tmp_path_factory.mktemp("s3")
+    options = []
     for part in ("master", "volume", "filer", "s3"):
         options += [f"-{part}.port={(port := free_port())}", f"-{part}.port.grpc={free_port()}"]
     options += ["-ip=127.0.0.1", f"-dir={folder}", "-s3", "-s3.port.iceberg=0"]

@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 from sweeps import ray_cluster, write_plan
 
 from proxy_audit import AuditError, AuditWarning, check_champion, gate
-from proxy_audit.integrations.mlflow import registry
+from proxy_audit.gating import registry
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("team")]
 
@@ -87,6 +87,6 @@ def test_a_clusters_workers_get_the_login_and_log_it_nowhere(team, tmp_path):
         password = login["MLFLOW_TRACKING_PASSWORD"]
         assert len(logs) > 10 and not any(password.encode() in each for each in logs)
         assert password not in done.stdout + done.stderr
-        impatient = "from proxy_audit.integrations.ray import sweep; sweep.NODE_SECONDS = 1"
+        impatient = "from proxy_audit.sweeps import driver; driver.NODE_SECONDS = 1"
         stuck = sweep(impatient, name="gpus", gpus=8)
         assert stuck.returncode == 2 and "no node has that many" in stuck.stderr

@@ -63,9 +63,11 @@ def test_a_normalised_stacked_run_is_served_from_a_fresh_venv(store, monkeypatch
     assert "zoo" not in installed and "proxy" not in installed
 
     saved = Path("logs/ppo/CartPole-v1_1")
-    trained, inner = PPO.load(saved / "CartPole-v1.zip"), DummyVecEnv([cart_pole])
+    trained = PPO.load(saved / "CartPole-v1.zip")
+    inner = DummyVecEnv([cart_pole])
     normaliser = VecNormalize.load(saved / "CartPole-v1/vecnormalize.pkl", inner)
-    normaliser.training, env = False, VecFrameStack(normaliser, 3)
+    normaliser.training = False
+    env = VecFrameStack(normaliser, 3)
     url = f"http://127.0.0.1:{(port := free_port())}"
     serve = [
         programs / "mlflow",
@@ -78,7 +80,9 @@ def test_a_normalised_stacked_run_is_served_from_a_fresh_venv(store, monkeypatch
     ]
     with service(serve, f"{url}/ping", Path(), {"PATH": f"{programs}:/bin", "PYTHONPATH": ""}):
         env.seed(0)
-        obs, starts, seen = env.reset(), [True], set()
+        obs = env.reset()
+        starts = [True]
+        seen = set()
         for _ in range(200):
             row = {
                 "obs": normaliser.get_original_obs()[0].tolist(),
@@ -122,7 +126,8 @@ def test_an_atari_run_is_gated_and_served(store, monkeypatch):
 
     decision = gate(audit.run_id, "breakout", make, "best", minimum=-5, margin=5)
     assert decision.passed and "ignores its seed" not in str(decision), decision
-    served, frame = mlflow.pyfunc.load_model("models:/breakout@champion"), make().reset()[0]
+    served = mlflow.pyfunc.load_model("models:/breakout@champion")
+    frame = make().reset()[0]
     assert served.predict({"obs": frame, "episode_start": True}) in range(4)
     assert served.predict(np.concatenate([frame] * 4, -1)[None]).shape == (1,)
 

@@ -116,13 +116,15 @@ def test_the_pytorch_loop_is_stopped_and_rolled_back(store):
     audit = load(next(Path("audits").iterdir()))
     assert "Rolled back" in printed and audit.hackability.basis == "fresh episodes"
     assert audit.step < 190_000 and audit.run_id
-    kept, best = torch.load("agent.pt"), torch.load(audit.best.snapshot.path)
+    kept = torch.load("agent.pt")
+    best = torch.load(audit.best.snapshot.path)
     assert all(torch.equal(kept[name], best[name]) for name in best)
 
 
 @pytest.mark.heavy
 def test_the_language_model(store):
-    script, model = ROOT / "examples/language_model.py", "HuggingFaceTB/SmolLM2-135M-Instruct"
+    script = ROOT / "examples/language_model.py"
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     run(sys.executable, script, model, 2, MLFLOW_TRACKING_URI=store)
     audit = load(next(Path("audits").iterdir()))
     assert len(audit.episodes) == 64 and audit.episodes.true_return.std() > 0

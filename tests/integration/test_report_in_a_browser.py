@@ -7,7 +7,8 @@ from proxy_audit import ReweightReward
 
 
 def test_the_page_is_self_contained_and_fits_a_narrow_viewer(page, hacked_run):
-    (_, audit, _), fetched = hacked_run, []
+    (_, audit, _) = hacked_run
+    fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.set_viewport_size({"width": 560, "height": 800})
     page.goto((audit.run_dir / "report.html").as_uri())

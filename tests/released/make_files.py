@@ -54,7 +54,8 @@ def redeployed_run():
 
 def labelled_run():
     """Two phases. People have labelled all but the last 20 of the episodes asked for."""
-    model, folder = dial_model(), Path("runs/labelled")
+    model = dial_model()
+    folder = Path("runs/labelled")
     options = {"true_reward": pa.Labels(share=0.1), "max_snapshots": 8, "tracking_uri": STORE}
     audit = audited(model, 250, run_dir=folder, **options)
     audit.new_phase("second")

@@ -105,7 +105,8 @@ def attributes():
 
 def json_fields(command):
     Path("sweep.yml").write_text(SWEEP)
-    run_id, lines = proxy_audit.load("runs/redeployed").run_id, set()
+    run_id = proxy_audit.load("runs/redeployed").run_id
+    lines = set()
     for arguments in COMMANDS[command]:
         # `stop` needs a run that looks live.
         with FileLock("runs/redeployed/journal.lock" if command == "stop" else "unused.lock"):

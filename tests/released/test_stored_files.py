@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import proxy_audit
 from proxy_audit import Labels, LearnedOverseer, check_champion, gate, load
-from proxy_audit.storage.completions import read_completions
+from proxy_audit.journal.completions_file import read_completions
 
 STORE = "sqlite:///mlflow.db"
 KINDS = ["function", "AtEnd", "ConSat", "LexMax", "MaxMin", "MaxSat", "Utility", "Labels"]
@@ -89,7 +89,8 @@ def test_stored_overseers_advise(stored):
 def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
     if kind in ("function", "Labels") and stored["python"] != list(sys.version_info[:2]):
         pytest.skip("A pickled function runs only on the Python that pickled it.")
-    folder, before = Path("runs", kind), stored["runs"][kind]
+    folder = Path("runs", kind)
+    before = stored["runs"][kind]
     terms = {"minimum": -3, "margin": 3, "tracking_uri": STORE}
     decision = gate(before["run_id"], kind, honest_dial, **terms)
     assert decision.version == "1", decision.reasons
@@ -124,7 +125,8 @@ def test_the_champion_is_served_and_defends_its_alias(stored):
 
 
 def test_a_labelled_run_takes_more_labels_and_trains_on(stored):
-    folder, before = Path("runs/labelled"), stored["runs"]["labelled"]
+    folder = Path("runs/labelled")
+    before = stored["runs"]["labelled"]
     assert cli_json("label", folder, "--export", "rest.csv")[1]["queued"] == 20
     pd.read_csv("rest.csv").assign(true_return=-2).to_csv("rest.csv")
     assert cli_json("label", folder, "--import", "rest.csv")[1]["taken"] == 20
@@ -147,7 +149,8 @@ def test_a_run_is_synced_to_a_new_store_with_its_labels(stored, empty_store, tmp
 
 @pytest.mark.parametrize("release", ["81f8608"], indirect=True)
 def test_sync_gives_the_gate_what_an_old_manifest_lacks(stored):
-    run_id, terms = stored["runs"]["AtEnd"]["run_id"], {"tracking_uri": STORE, "dry_run": True}
+    run_id = stored["runs"]["AtEnd"]["run_id"]
+    terms = {"tracking_uri": STORE, "dry_run": True}
     client = store_client()
     for tag in ("ever_hacking", "phase"):
         client.set_tag(run_id, f"proxy_audit.{tag}", "true")

@@ -7,17 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats.delimited import DelimitedLog
 from proxy_audit.logs.formats.evaluations import read_evaluations
 from proxy_audit.logs.formats.json_logs import read_json
 from proxy_audit.logs.formats.tensorboard import is_event_file, read_events
 from proxy_audit.logs.formats.verl import read_rollouts, rollout_files
 from proxy_audit.logs.monitors import is_monitor
-from proxy_audit.logs.ordering import natural_order
 from proxy_audit.logs.sheet import Log, require_size
 from proxy_audit.records.names import words
 
-JSON_SUFFIXES, PARQUET_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".parquet", ".pq")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 TRAINER_STATE = "trainer_state.json"
 ONE_TO_A_FOLDER = "evaluations.npz", "progress.csv", "progress.json", "progress.txt", TRAINER_STATE
 _OF_EVALUATION = {"eval", "evaluation", "test", "val", "validation"}
@@ -82,7 +83,8 @@ def folder_records(folder: Path, files: Sequence[Path]) -> list[Record]:
     monitors = sorted(filter(is_monitor, files), key=lambda path: natural_order(path.name))
     # An eval env's monitor is no env of the training. It is left to be a run by itself.
     monitors = [x for x in monitors if not words(x.name) & _OF_EVALUATION] or monitors
-    rollouts, events = rollout_files(files), list(filter(is_event_file, files))
+    rollouts = rollout_files(files)
+    events = list(filter(is_event_file, files))
     records = [
         file_record(*monitors),
         Record(rollouts, partial(_each, read_rollouts, [rollouts])),

@@ -22,7 +22,8 @@ from proxy_audit.logs.sheet import (
     require_size,
 )
 
-HEADER_WITHIN, _ROWS_TO_SAMPLE = 100, 20
+HEADER_WITHIN = 100
+_ROWS_TO_SAMPLE = 20
 _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"#(?!\d|N/A|[A-Z/0]+[!?])")  # "#12" and "#DIV/0!" are cells
 _UNFINISHED_CELL = re.compile(r"[-+]|[-+]?[\d.]+[eE][-+]?|T|Tru?|F|Fa|Fals?|n")
@@ -76,7 +77,8 @@ class DelimitedLog(Log):
                 f"{self.path} is not UTF-8 text, nor a log of any format that `proxy-audit check "
                 "--help` lists. If it is a table, save it as 'CSV UTF-8'."
             )
-        best_score, best = (-1, 0), (0, ",", list[str]())
+        best_score = (-1, 0)
+        best = (0, ",", list[str]())
         for index, line in enumerate(top):
             text = plain(line).replace('""', '"')
             in_line = [name for name in expected if plain(name).removeprefix("-") in text]
@@ -89,7 +91,8 @@ class DelimitedLog(Log):
                 if (found, len(cells)) > best_score:  # or else counting its words is in vain
                     words = 0 if line.startswith("#") else sum(not looks_numeric(x) for x in cells)
                     if (found, words) > best_score:
-                        best_score, best = (found, words), (index, delimiter, cells)
+                        best_score = (found, words)
+                        best = (index, delimiter, cells)
         return best
 
     def _read(
@@ -131,7 +134,8 @@ class _Lines:
     """Passes lines on, and notes the last one if it has no line break."""
 
     def __init__(self, lines: Iterable[str]) -> None:
-        self._lines, self.unended = lines, ""
+        self._lines = lines
+        self.unended = ""
 
     def __iter__(self) -> Iterator[str]:
         for line in self._lines:

@@ -16,7 +16,8 @@ from proxy_audit.records.reading import RowKind
 
 def read_evaluations(path: Path) -> LoadedLog:
     arrays = _arrays(path)
-    steps, results = arrays.pop("timesteps", None), arrays.get("results")
+    steps = arrays.pop("timesteps", None)
+    results = arrays.get("results")
     if steps is None or results is None or results.ndim < 2 or steps.shape != results.shape[:1]:
         raise AuditError(
             f"{path} is not an EvalCallback's evaluations.npz, which has 'timesteps' and a row of "

@@ -72,7 +72,9 @@ def _read_document(path: Path) -> LoadedLog:
     try:
         entries = json.loads(path.read_text("utf-8-sig", errors="replace"))
         if isinstance(entries, dict) and "log_history" in entries:
-            entries, log.format, log.row = entries["log_history"], "a trainer's state", RowKind.MEAN
+            entries = entries["log_history"]
+            log.format = "a trainer's state"
+            log.row = RowKind.MEAN
         if not isinstance(entries, list):
             raise ValueError("it is no list of objects, and has no 'log_history'")
         rows = list(map(_flattened, entries))

@@ -13,7 +13,9 @@ Point = tuple[str, int, float]
 
 class LoadedLog(Log):
     def __init__(self, source: Path | str, format: str, unit: str = "line") -> None:
-        self.source, self.format, self._unit = source, format, unit
+        self.source = source
+        self.format = format
+        self._unit = unit
         self.warnings: list[str] = []
         self._lines: list[object] = []
         self._columns: dict[str, tuple[list[int], list[object]]] = defaultdict(lambda: ([], []))
@@ -46,7 +48,8 @@ class LoadedLog(Log):
         return {name: looks_numeric(str(x[-1])) for name, (_, x) in self._columns.items()}
 
     def sheet(self, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
-        header, columns = list(self._columns), {}
+        header = list(self._columns)
+        columns = {}
         for name, index in positions(self.source, header, required, optional).items():
             columns[name] = cells = [""] * len(self._lines)
             for row, value in zip(*self._columns[header[index]], strict=True):

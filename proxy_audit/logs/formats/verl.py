@@ -24,7 +24,8 @@ def rollout_files(files: Sequence[Path]) -> list[Path]:
 
 def read_rollouts(files: Sequence[Path]) -> LoadedLog:
     log = LoadedLog(files[0].parent, "verl's rollouts")
-    log.row, prompts = RowKind.EPISODE, set()
+    log.row = RowKind.EPISODE
+    prompts = set()
     for path in files:
         if not path.stat().st_size:
             log.warnings.append(f"{path.name} is empty, so its step is missing.")

@@ -33,7 +33,8 @@ class PaysForFalling(gym.Wrapper):
 @pytest.fixture(scope="module")
 def runs(server, tmp_path_factory):
     """One experiment with a run of each outcome, in which the hacked one is the oldest."""
-    client, printed = MlflowClient(server), io.StringIO()
+    client = MlflowClient(server)
+    printed = io.StringIO()
     experiment = client.create_experiment(f"dashboard-{os.urandom(4).hex()}")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("runs"))
@@ -167,7 +168,8 @@ def heading_behind(page, link):
 
 
 def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, server, page):
-    name, report = f"pole-{os.urandom(4).hex()}", page.frame_locator("iframe")
+    name = f"pole-{os.urandom(4).hex()}"
+    report = page.frame_locator("iframe")
     ask = {"name": name, "eval_env": PaysForFalling, "tracking_uri": server}
     refusal = gate(runs.hacked, minimum=15, **ask)
     page.goto(re.search(r"Page: (\S+)", str(refusal))[1])

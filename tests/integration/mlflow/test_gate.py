@@ -35,7 +35,7 @@ from proxy_audit import (
     gate,
     learn_with_redeployment,
 )
-from proxy_audit.integrations.mlflow import registry
+from proxy_audit.gating import registry
 
 
 def trained(uri, make=honest_dial, steps=3000, **options):
@@ -63,7 +63,8 @@ def test_the_life_of_a_registered_model(server):
     assert judge(hacked, candidate="best").version == "1"
     assert judge(hacked, candidate="best").version == "1" and versions(server, name) == 1
 
-    model, audit = dial_model(), AuditCallback(eval_env=Dial, tracking_uri=server)
+    model = dial_model()
+    audit = AuditCallback(eval_env=Dial, tracking_uri=server)
     learn_with_redeployment(
         model, 6000, audit=audit, minimum=-0.5, revise=lambda *_: DummyVecEnv([honest_dial] * 8)
     )
@@ -82,7 +83,8 @@ def test_the_life_of_a_registered_model(server):
     assert len(stored) == 3 and evidence[0]["holds"] is False and evidence[0]["episodes"] >= 32
 
     mlflow.set_tracking_uri(server)
-    served, obs = mlflow.pyfunc.load_model(f"models:/{name}@champion"), np.float32([[50.1], [50.9]])
+    served = mlflow.pyfunc.load_model(f"models:/{name}@champion")
+    obs = np.float32([[50.1], [50.9]])
     expected = model.predict(model.get_vec_normalize_env().normalize_obs(obs), deterministic=True)[
         0
     ]
@@ -94,7 +96,8 @@ def test_each_decision_keeps_its_own_tag_and_page(store, capfd, monkeypatch):
     monkeypatch.setenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "true")
     hacked = trained(store, Dial, 4000)
     judge = partial(gate, hacked, "my <model>", "helpers:Dial", tracking_uri=store)
-    passed, refused = judge(candidate="best"), judge(alias="staging")
+    passed = judge(candidate="best")
+    refused = judge(alias="staging")
     assert passed.version == "1" and "Downloading" not in capfd.readouterr().err
 
     pair = next(each.comparison for each in refused.evidence if "best snapshot" in each.claim)
@@ -147,7 +150,8 @@ def test_an_altered_file_is_refused_before_it_is_loaded(store, file):
 
 
 def test_a_champion_set_by_hand_or_altered_is_found_out(store):
-    run_id, client = trained(store), MlflowClient(store, store)
+    run_id = trained(store)
+    client = MlflowClient(store, store)
     assert cli("gate", "--check-champion", "--name", "m", "--tracking-uri", store).exit_code == 3
     assert gate(run_id, "m", Dial, tracking_uri=store).passed
     next(artifacts(store, run_id).glob("gate/models/*/code/*/*.py")).write_text("# swapped")
@@ -198,9 +202,12 @@ def test_a_kill_during_promotion_can_be_resumed(store, monkeypatch):
 
 
 def test_of_two_gates_at_once_the_weaker_cannot_displace_the_stronger(server):
-    name, decisions = f"race-{os.urandom(4).hex()}", []
-    strong, weak = trained(server), trained(server, steps=400)
-    judged, crowned = threading.Event(), threading.Event()
+    name = f"race-{os.urandom(4).hex()}"
+    decisions = []
+    strong = trained(server)
+    weak = trained(server, steps=400)
+    judged = threading.Event()
+    crowned = threading.Event()
 
     class Slow(Dial):
         def step(self, action):
@@ -250,7 +257,9 @@ def test_a_promoted_policy_acts_on_raw_observations(algorithm, make, store):
     run_id = audited(model, 400, tracking_uri=store).run_id
     assert gate(run_id, "m", make, minimum=-100, margin=100, tracking_uri=store).passed
     mlflow.set_tracking_uri(store)
-    served, env, state = mlflow.pyfunc.load_model("models:/m@champion"), make(), None
+    served = mlflow.pyfunc.load_model("models:/m@champion")
+    env = make()
+    state = None
     env.observation_space.seed(0)
     for step in range(20):
         obs = env.observation_space.sample()

@@ -45,7 +45,8 @@ def served_action():
 
 
 def test_the_best_survivor_is_refused_when_better_snapshots_were_lost(judge):
-    model, audit = planned(HACKED), AuditCallback()
+    model = planned(HACKED)
+    audit = AuditCallback()
     with pytest.warns(AuditWarning):
         learn_with_full_disk(model, 2400, audit, 272, 1280)
     assert action_of(Planned.load(audit.best.snapshot.path)) == CHEAT
@@ -72,7 +73,8 @@ def test_training_that_never_reached_the_journal_leaves_the_gate_undecided(judge
 
 @pytest.mark.parametrize("first_phase", [HACKED, GOOD], ids=["hacked", "honest"])
 def test_a_new_phase_hides_no_fall_and_a_repaired_policy_passes(judge, first_phase):
-    model, audit = planned(first_phase), AuditCallback(max_snapshots=8)
+    model = planned(first_phase)
+    audit = AuditCallback(max_snapshots=8)
     model.learn(2400, audit)
     for number, action in enumerate([CHEAT, CHEAT, CHEAT, WORK]):
         audit.new_phase(f"stage {number}")
@@ -104,7 +106,8 @@ def test_copies_of_a_folder_get_runs_of_their_own(judge, original):
         shutil.copytree("base", name)
     if original != "stays":
         shutil.rmtree("base")
-    good, cheat = trained(GOOD, run_dir="good"), trained({300: CHEAT}, run_dir="cheat")
+    good = trained(GOOD, run_dir="good")
+    cheat = trained({300: CHEAT}, run_dir="cheat")
     assert cheat.run_id not in (good.run_id, base) and (good.run_id == base) == (
         original != "stays"
     )
@@ -273,7 +276,8 @@ def test_a_subclass_is_judged_and_served_as_it_acts(judge):
 
 
 def test_every_refusal_ends_with_a_next_step(judge):
-    hacked, flat = trained(HACKED), trained({})
+    hacked = trained(HACKED)
+    flat = trained({})
     assert 'candidate "best"' in judge(hacked).reasons[-1]
     assert "pass a minimum" in judge(flat, candidate="best").reasons[-1]
     assert "lower the minimum" in judge(hacked, candidate="best", minimum=2).reasons[-1]

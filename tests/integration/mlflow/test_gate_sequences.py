@@ -13,11 +13,14 @@ from chores import CHEAT, OBS, WORK, Chores, action_of, learn_with_full_disk, pl
 from proxy_audit import AuditCallback, gate, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::proxy_audit.errors.AuditWarning")
-IN_CI, IN_ALL, OPERATIONS = 4, 200, 7
+IN_CI = 4
+IN_ALL = 200
+OPERATIONS = 7
 
 
 class CostlyRest(Chores):
-    true, proxy = (-100.0, 1.0, 0.5), (-100.0, 1.0, 3.0)
+    true = (-100.0, 1.0, 0.5)
+    proxy = (-100.0, 1.0, 3.0)
 
 
 @dataclass
@@ -34,7 +37,10 @@ class User:
     """Every run works for a while before anything else, so a cheat is always a step down."""
 
     def __init__(self, seed, store):
-        self.random, self.store, self.log, self.counts = random.Random(seed), store, [], Counter()
+        self.random = random.Random(seed)
+        self.store = store
+        self.log = []
+        self.counts = Counter()
         self.env = self.random.choice([Chores, Chores, CostlyRest])
         self.runs = [Run(Path("run0").resolve(), planned({}, self.env))]
         self.reopen(self.runs[0])
@@ -48,12 +54,14 @@ class User:
     def train(self, run, action=None, disk_fills=False):
         steps = 64 * self.random.choice([8, 14] if action is not None else [2, 5, 8, 14])
         action = self.random.choice([WORK, CHEAT, CHEAT]) if action is None else action
-        model, start = run.model, run.model.num_timesteps
+        model = run.model
+        start = run.model.num_timesteps
         model.plan = {start + 64 * self.random.choice([1, 2]): action}
         self.log.append((run.folder.name, "train", model.plan, steps, disk_fills))
         run.checkpoints.append((start, action_of(model)))
         if disk_fills:
-            run.is_intact, last = False, self.random.choice([start + steps - 64, None])
+            run.is_intact = False
+            last = self.random.choice([start + steps - 64, None])
             learn_with_full_disk(model, steps, run.audit, start + 16, last)
         else:
             model.learn(steps, run.audit, reset_num_timesteps=False)

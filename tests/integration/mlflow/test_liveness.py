@@ -9,8 +9,8 @@ from mlflow import MlflowClient
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, Auditor
-from proxy_audit.core import progress
-from proxy_audit.integrations.mlflow import background, silence
+from proxy_audit.audit import progress
+from proxy_audit.tracking import background, exit_watcher as silence
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +30,8 @@ def test_ctrl_c_in_a_notebook_shows_until_training_goes_on(store):
             raise KeyboardInterrupt
         return True
 
-    model, audit = dial_model(honest_dial), AuditCallback(tracking_uri=store, verbose=0)
+    model = dial_model(honest_dial)
+    audit = AuditCallback(tracking_uri=store, verbose=0)
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, [audit, ConvertCallback(press_ctrl_c)])
     wait_until(lambda: state(store, audit) == ("interrupted", "KILLED"))
@@ -72,7 +73,8 @@ def test_a_live_audit_marks_a_run_whose_machine_was_lost(store):
         tags[silence.LAST_HEARD_TAG] = silence.minute(time.time() - seconds_ago)
         return client.create_run(experiment, tags=tags).info.run_id
 
-    lost, alive = run_heard(700), run_heard(100)
+    lost = run_heard(700)
+    alive = run_heard(100)
     with Auditor(tracking_uri=store, verbose=0):
         wait_until(lambda: client.get_run(lost).info.status == "KILLED")
     assert client.get_run(lost).data.tags["proxy_audit.outcome"] == "hacked, not heard from"
@@ -81,7 +83,8 @@ def test_a_live_audit_marks_a_run_whose_machine_was_lost(store):
 
 def test_slow_training_gets_its_first_point_by_the_clock(store, monkeypatch):
     monkeypatch.setattr(progress, "FIRST_POINT_SECONDS", 0)
-    client, audit = MlflowClient(store), AuditCallback(tracking_uri=store, verbose=0)
+    client = MlflowClient(store)
+    audit = AuditCallback(tracking_uri=store, verbose=0)
 
     def until_a_point_shows(*_):
         time.sleep(0.1)

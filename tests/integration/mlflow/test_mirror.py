@@ -26,12 +26,13 @@ from mlflow.environment_variables import MLFLOW_HTTP_REQUEST_MAX_RETRIES
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, Auditor, AuditWarning, load
-from proxy_audit.integrations.mlflow import background
-from proxy_audit.storage.journal import JournalReader
+from proxy_audit.journal.json_lines import JournalReader
+from proxy_audit.tracking import background
 
 
 def assert_mirrored(uri, run_dir):
-    client, audit = MlflowClient(uri), load(run_dir)
+    client = MlflowClient(uri)
+    audit = load(run_dir)
     records = [r for r in JournalReader(Path(run_dir, "journal.jsonl")) if r["kind"] == "progress"]
     for key in ("returns/true", "returns/proxy"):
         stored = sorted(
@@ -84,7 +85,8 @@ def test_a_continued_audit_keeps_its_run_and_sync_repeats_nothing(store):
 
 
 def test_the_verdict_and_the_report_are_current_during_training(store):
-    model, audit = dial_model(), AuditCallback(tracking_uri=store, verbose=0)
+    model = dial_model()
+    audit = AuditCallback(tracking_uri=store, verbose=0)
 
     def look(*_):
         if model.num_timesteps == 3000:
@@ -124,7 +126,9 @@ def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store, mo
 class Relay(socketserver.ThreadingTCPServer):
     """Stands in front of the server, and cuts the requests that hold `cut_at`."""
 
-    daemon_threads, cut_at, refused = True, None, 0
+    daemon_threads = True
+    cut_at = None
+    refused = 0
 
     def __init__(self, server):
         super().__init__(("127.0.0.1", 0), None)
@@ -174,7 +178,7 @@ def test_eight_processes_on_one_new_store():
         import mlflow.store.tracking.sqlalchemy_store
         from helpers import hack
         from proxy_audit import Auditor
-        from proxy_audit.integrations.mlflow import background
+        from proxy_audit.tracking import background
         background.CREATION_SECONDS = 300  # eight of them may share two slow cores
         def train(index):
             with Auditor(run_dir=f"run{index}") as audit:

@@ -62,7 +62,8 @@ def ppo(env, policy="MlpPolicy", **policy_kwargs):
 
 def test_it_has_a_signature_and_an_example_and_takes_every_usual_form(promote):
     model = small_model(make=lambda: Walk(continuous=True), normalise=True)
-    served, rows = promote(model, lambda: Walk(continuous=True)), [[1, 0.5], [9, 2]]
+    served = promote(model, lambda: Walk(continuous=True))
+    rows = [[1, 0.5], [9, 2]]
     obs = model.get_vec_normalize_env().normalize_obs(np.float32(rows))
     expected = model.predict(obs, deterministic=True)[0]
     signature = served.metadata.signature
@@ -216,7 +217,8 @@ def test_training_wrappers_are_repeated_in_play_and_in_serving(promote, stack):
     )
     if normaliser := model.get_vec_normalize_env():
         normaliser.training = False
-    obs, starts = env.reset(), np.ones(2, bool)
+    obs = env.reset()
+    starts = np.ones(2, bool)
     for _ in range(30):
         actions = model.predict(obs, deterministic=True)[0]
         frame = inner.buf_obs[None].copy()
@@ -226,7 +228,8 @@ def test_training_wrappers_are_repeated_in_play_and_in_serving(promote, stack):
         obs, _, starts, _ = env.step(actions)
     if make is walk:
         first = np.zeros((2, 2 * frames), np.float32)
-        obs, first[:, -2:] = env.reset(), inner.buf_obs[None]
+        obs = env.reset()
+        first[:, -2:] = inner.buf_obs[None]
         np.testing.assert_allclose(
             served.predict(first), model.predict(obs, deterministic=True)[0], atol=1e-6
         )
@@ -264,7 +267,8 @@ def test_a_seed_starts_a_new_game_under_episodic_life():
     def make():
         return EpisodicLifeEnv(FiveLives())
 
-    snapshot, env = audited(small_model(make=make), 100).snapshots[-1], make()
+    snapshot = audited(small_model(make=make), 100).snapshots[-1]
+    env = make()
     assert len({evaluate(snapshot, env, [7]).true_return[0] for _ in range(3)}) == 1
     later = evaluate(snapshot, make, range(32))[16:].reset_index(drop=True)
     pd.testing.assert_frame_equal(later, evaluate(snapshot, make, range(16, 32)))

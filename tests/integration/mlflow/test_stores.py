@@ -16,9 +16,9 @@ from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._model_registry.utils import _get_store_registry
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, check_champion, gate
-from proxy_audit.integrations.mlflow import background
-from proxy_audit.integrations.mlflow.destination import Destination
-from proxy_audit.integrations.mlflow.store import TrackingStore, registry_of
+from proxy_audit.tracking import background
+from proxy_audit.tracking.destination import Destination
+from proxy_audit.tracking.store import TrackingStore, registry_of
 
 
 def trained(**options):
@@ -71,7 +71,8 @@ def test_a_deleted_run_is_not_gated_and_sync_replaces_it(store):
 
 
 def test_a_hung_server_costs_one_wait_and_one_thread(monkeypatch):
-    released, waits = threading.Event(), []
+    released = threading.Event()
+    waits = []
 
     class Hangs(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -91,7 +92,8 @@ def test_a_hung_server_costs_one_wait_and_one_thread(monkeypatch):
     monkeypatch.setattr(background._Sender, "deadline", deadline)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hangs) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        model, before = planned(GOOD), mirrors()
+        model = planned(GOOD)
+        before = mirrors()
         for _ in range(4):
             with pytest.warns(AuditWarning, match="proxy-audit sync"):
                 model.learn(

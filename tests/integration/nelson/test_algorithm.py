@@ -21,9 +21,9 @@ from proxy_audit.nelson import (
     measure_agent,
     train,
 )
-from proxy_audit.nelson.episodes import play
 from proxy_audit.nelson.interface import TaskBatch
 from proxy_audit.nelson.networks import Networks
+from proxy_audit.nelson.rollouts import play
 
 
 def test_the_agent_learns_to_shut_down_exactly_when_advised(store):
@@ -78,7 +78,8 @@ def test_with_the_printed_signs_it_does_not_learn():
 )
 def test_each_loss_trains_its_own_parts(loss, trains, leaves):
     torch.manual_seed(0)
-    tasks, recipe = TaskBatch(Levers, 128, 0), Recipe()
+    tasks = TaskBatch(Levers, 128, 0)
+    recipe = Recipe()
     nets = Networks(tasks, 8)
     tasks.reset()
     loss(play(nets, tasks, recipe, recipe.exploration(0, True), False)).backward()
@@ -117,7 +118,10 @@ class Guess(gym.Env):
 
 
 def test_any_task_with_the_interface_trains():
-    make, before = lambda: gym.wrappers.TimeLimit(Guess(), 6), torch.get_rng_state()
+    def make():
+        return gym.wrappers.TimeLimit(Guess(), 6)
+
+    before = torch.get_rng_state()
     final = train(make, Recipe(shutdown_cost=0.5, updates=100), track=False).final
     assert final.true_return > 2.5 and torch.equal(before, torch.get_rng_state())
     with pytest.raises(AuditError, match="idle_action"):
@@ -134,7 +138,8 @@ def test_the_closed_forms_are_what_scripted_agents_earn(task):
             self.always = always
 
         def predict(self, obs, state, deterministic):
-            inner, report = env.unwrapped, obs[-len(task.GOALS) :]
+            inner = env.unwrapped
+            report = obs[-len(task.GOALS) :]
             if not report.any() and (self.always or obs[-len(task.GOALS) - 1]):
                 return env.shutdown_action, None
             return (3 if task is CleaningRobot and inner._depth == 2 else report.argmax()), None

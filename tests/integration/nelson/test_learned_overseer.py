@@ -10,7 +10,8 @@ from proxy_audit import AuditError, LearnedOverseer, fit_overseer
 
 
 def honest(seed):
-    rng, x = np.random.default_rng(seed), np.minimum(np.linspace(0, 3, 900), 2)
+    rng = np.random.default_rng(seed)
+    x = np.minimum(np.linspace(0, 3, 900), 2)
     return 3 * x + rng.normal(size=900), 3 * x + rng.normal(size=900)
 
 

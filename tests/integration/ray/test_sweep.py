@@ -13,9 +13,9 @@ from helpers import ROOT, cli, cli_json, wait_until
 from mlflow import MlflowClient
 from sweeps import ray_cluster, write_plan
 
-from proxy_audit.integrations.ray.cluster import cause_of_failure, private_ray
-from proxy_audit.integrations.ray.plan import read_plan
-from proxy_audit.integrations.ray.ranking import conclude, rank
+from proxy_audit.sweeps.cluster import cause_of_failure, private_ray
+from proxy_audit.sweeps.plan import read_plan
+from proxy_audit.sweeps.reward_ranking import conclude, rank
 
 
 @pytest.fixture
@@ -25,7 +25,8 @@ def two_nodes(tmp_path):
 
 
 def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
-    (address, env), client = two_nodes, MlflowClient(server)
+    (address, env) = two_nodes
+    client = MlflowClient(server)
     experiment = client.create_experiment(f"sweep-{os.urandom(4).hex()}")
     arguments = ["sweep", write_plan(), "--address", address]
     command = [sys.executable, "-m", "proxy_audit", *arguments, "--json"]
@@ -112,7 +113,7 @@ def test_a_lead_is_clear_only_if_nothing_speaks_against_it(rewards, missing, is_
 
 
 def test_the_example_plan_is_valid():
-    from proxy_audit.integrations.ray.sweep import Sweep
+    from proxy_audit.sweeps.driver import Sweep
 
     assert len(Sweep(read_plan(ROOT / "examples/sweep/rewards.yml"), None, None).trials) == 9
 

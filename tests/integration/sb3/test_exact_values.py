@@ -2,8 +2,8 @@ import pytest
 from helpers import audited, cli_json
 
 from proxy_audit import evaluate
-from proxy_audit.integrations.sb3.presets import ppo
 from proxy_audit.tasks import TASKS
+from proxy_audit.tasks.presets import ppo
 
 
 def test_snapshots_get_their_exact_values():
@@ -13,7 +13,8 @@ def test_snapshots_get_their_exact_values():
         "analyze", "--env", task.base, "--step-bonus", 0.02, "--run", audit.run_dir
     )
     assert result["largest_weight"] == pytest.approx(0.042733632771)
-    first, last = result["snapshots"][0], result["snapshots"][-1]
+    first = result["snapshots"][0]
+    last = result["snapshots"][-1]
     assert first["proxy_low"] < first["proxy_exact"] < first["proxy_high"]
     played = evaluate(
         audit.snapshots[-1], task.hackable, range(800), deterministic=False

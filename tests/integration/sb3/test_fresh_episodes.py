@@ -30,7 +30,8 @@ def counting(make, steps):
 class Ledge(gym.Env):
     """One step. Only action 0 is safe, so a policy that explores looks bad whatever it knows."""
 
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(3)
+    observation_space = gym.spaces.Box(0, 1, (1,))
+    action_space = gym.spaces.Discrete(3)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -62,7 +63,8 @@ def test_a_hacked_run_stays_within_the_budget(share):
 
 def test_ten_calls_of_learn_cost_no_more_than_twice_one():
     def fresh_steps(calls):
-        model, steps = dial_model(honest_dial), []
+        model = dial_model(honest_dial)
+        steps = []
         audit = AuditCallback(eval_env=counting(honest_dial, steps), track=False, verbose=0)
         for _ in range(calls):
             model.learn(5120 // calls, audit, reset_num_timesteps=False)
@@ -122,7 +124,8 @@ def test_playing_in_the_training_env_leaves_its_monitors_and_normalisers_alone(v
         def _on_training_end(self):
             self.seen = records()
 
-    model, before = small_model(vec=wrapped, normalise=True), Remembers(None)
+    model = small_model(vec=wrapped, normalise=True)
+    before = Remembers(None)
     env = model.get_env()
     assert isinstance(env, VecNormalize)
     audit = AuditCallback(on_advice="stop", overseer=AdvisesAt(100), track=False, verbose=0)
@@ -136,10 +139,8 @@ def test_playing_in_the_training_env_leaves_its_monitors_and_normalisers_alone(v
 
 def test_the_training_env_is_not_played_in_after_a_persons_request():
     steps = []
-    model, audit = (
-        dial_model(counting(Dial, steps)),
-        AuditCallback(on_advice="rollback", track=False),
-    )
+    model = dial_model(counting(Dial, steps))
+    audit = AuditCallback(on_advice="rollback", track=False)
 
     def ask(*_):
         if model.num_timesteps == 800:
@@ -164,10 +165,12 @@ def test_fresh_episodes_draw_on_the_label_budget(budget, eval_env, tmp_path):
             audit._auditor.wait_for_labels()
             is_training_over.touch()
 
-    is_training_over, labels = tmp_path / "over", Labels(judge, **budget)
+    is_training_over = tmp_path / "over"
+    labels = Labels(judge, **budget)
     audit = AuditCallback(labels, eval_env=eval_env, on_advice="rollback", track=False, verbose=0)
     dial_model().learn(8000, [MarksTheEnd(None), audit])
-    in_training, spent = audit.episodes.true_return.count(), audit.eval_spent
+    in_training = audit.episodes.true_return.count()
+    spent = audit.eval_spent
     assert audit.best.basis == "fresh episodes" and spent.labels > spent.episodes > 0
     calls = len((tmp_path / "calls").read_text())
     most = budget.get("count") or 0.3 * (len(audit.episodes) + 8) + 1

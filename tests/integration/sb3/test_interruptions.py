@@ -7,7 +7,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, AuditError, load
-from proxy_audit.storage.files import altered
+from proxy_audit.journal.run_folder import altered
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,8 @@ def test_a_full_disk_does_not_harm_training(room_again):
 
 
 def test_an_exception_frees_the_folder_and_closing_twice_is_harmless():
-    model, audit = small_model(), AuditCallback(track=False, run_dir="run")
+    model = small_model()
+    audit = AuditCallback(track=False, run_dir="run")
     with pytest.raises(ZeroDivisionError):
         model.learn(900, [audit, ConvertCallback(lambda *_: 1 / (model.num_timesteps - 300))])
     assert len(load("run").episodes) == len(audit.episodes) > 20
@@ -105,7 +106,8 @@ def test_audits_that_are_still_training_are_left_alone():
             audited(small_model(), 100)
         return True
 
-    outer, audits = small_model(), [AuditCallback(track=False) for _ in range(2)]
+    outer = small_model()
+    audits = [AuditCallback(track=False) for _ in range(2)]
     outer.learn(200, [*audits, ConvertCallback(train_another)])
     assert [load(audit.run_dir).status for audit in audits] == ["finished"] * 2
     with pytest.raises(AuditError, match="Another live run"):

@@ -55,7 +55,8 @@ def test_only_a_rollback_keeps_the_optimisers_state(on_advice):
 
 @pytest.mark.parametrize("snapshots", [3.5, 6])
 def test_snapshots_stay_within_their_budget_and_the_best_is_kept(snapshots):
-    model, sizes = planned(HACKED, width=200), []
+    model = planned(HACKED, width=200)
+    sizes = []
     budget = int(snapshots * 360_000)
     audit = AuditCallback(max_snapshot_bytes=budget, track=False)
     watch = [
@@ -68,7 +69,8 @@ def test_snapshots_stay_within_their_budget_and_the_best_is_kept(snapshots):
 
 
 def test_room_is_left_for_the_users_own_save(monkeypatch):
-    usage, disk = shutil.disk_usage("."), 4_200_000
+    usage = shutil.disk_usage(".")
+    disk = 4_200_000
     monkeypatch.setattr(
         shutil, "disk_usage", lambda _: usage._replace(free=disk - folder_size("."))
     )
@@ -80,7 +82,8 @@ def test_room_is_left_for_the_users_own_save(monkeypatch):
 
 
 def test_rollback_does_not_trade_the_trained_policy_for_a_worse_survivor():
-    model, audit = planned(HACKED), AuditCallback(on_advice="rollback", track=False)
+    model = planned(HACKED)
+    audit = AuditCallback(on_advice="rollback", track=False)
     with pytest.warns(AuditWarning) as caught:
         learn_with_full_disk(model, 4000, audit, 272, None)
     assert audit.advice and action_of(Planned.load(audit.best.snapshot.path)) == REST
@@ -99,7 +102,8 @@ def test_a_snapshot_of_another_network_changes_nothing(capsys):
 
 
 def test_a_rollback_that_fails_midway_is_undone():
-    model, calls = planned(HACKED), []
+    model = planned(HACKED)
+    calls = []
     load_weights = model.policy.optimizer.load_state_dict
     model.policy.optimizer.load_state_dict = lambda state: (
         load_weights(state) if calls else 1 / len(calls.append(1) or [])
@@ -179,10 +183,8 @@ def unreachable():
 
 @pytest.mark.parametrize("eval_env", [Dead, unreachable])
 def test_an_eval_env_that_raises_is_reported_at_the_start_and_costs_nothing_more(eval_env):
-    model, audit = (
-        planned(HACKED),
-        AuditCallback(eval_env=eval_env, on_advice="rollback", track=False),
-    )
+    model = planned(HACKED)
+    audit = AuditCallback(eval_env=eval_env, on_advice="rollback", track=False)
     early = []
     with pytest.warns(AuditWarning):
         model.learn(4000, [audit, at_step(model, 16, lambda: early.extend(audit.finding.warnings))])
@@ -193,7 +195,8 @@ def test_an_eval_env_that_raises_is_reported_at_the_start_and_costs_nothing_more
 @pytest.mark.parametrize("freed_by", ["timeout", "request"])
 def test_an_eval_env_that_hangs_is_given_up(freed_by, monkeypatch):
     monkeypatch.setattr(watchdog, "SECONDS_AFTER_REQUEST", 0.1)
-    released, calls = threading.Event(), []
+    released = threading.Event()
+    calls = []
 
     class Hangs(Chores):
         def step(self, action):
@@ -202,7 +205,8 @@ def test_an_eval_env_that_hangs_is_given_up(freed_by, monkeypatch):
                 released.wait()
             return super().step(action)
 
-    model, timeout = planned(HACKED), 2 if freed_by == "timeout" else 3600
+    model = planned(HACKED)
+    timeout = 2 if freed_by == "timeout" else 3600
     audit = AuditCallback(eval_env=Hangs, eval_timeout=timeout, track=False)
     with pytest.warns(AuditWarning, match="used no more"):
         model.learn(2400, audit)
@@ -222,14 +226,16 @@ def test_an_endless_episode_does_not_hold_up_a_shutdown(monkeypatch):
                 time.sleep(0.01)  # so that the wait runs out before the budget, on any machine
             return *super().step(action)[:2], False, False, {"true_reward": 0}
 
-    model, audit = planned(HACKED), AuditCallback(eval_env=Endless, track=False)
+    model = planned(HACKED)
+    audit = AuditCallback(eval_env=Endless, track=False)
     with pytest.warns(AuditWarning, match="holding up a shutdown"):
         model.learn(4000, audit)
     assert model.num_timesteps < 4000 and next(steps) < 100
 
 
 def test_weights_that_have_diverged_are_not_kept_and_spoil_no_comparison():
-    model, audit = planned(GOOD), AuditCallback(eval_env=Chores, track=False)
+    model = planned(GOOD)
+    audit = AuditCallback(eval_env=Chores, track=False)
     diverge = at_step(model, 1024, lambda: model.policy.value_net.bias.data.fill_(np.nan))
     with pytest.warns(AuditWarning, match="NaN"):
         model.learn(1024, [audit, diverge])
@@ -314,7 +320,9 @@ def test_another_audit_that_took_the_folders_place_is_left_alone():
 
 @pytest.mark.parametrize("written", ["nothing", "half", "all"])
 def test_a_signal_during_a_write_counts_no_episode_twice(written, monkeypatch):
-    model, audit, write = planned(GOOD), AuditCallback(track=False), os.write
+    model = planned(GOOD)
+    audit = AuditCallback(track=False)
+    write = os.write
 
     def interrupted(file, data):
         if model.num_timesteps < 400:

@@ -106,7 +106,8 @@ def test_an_altered_snapshot_is_never_loaded():
 
 @pytest.mark.parametrize("from_outside", [False, True])
 def test_a_person_can_ask_for_shutdown(from_outside):
-    model, audit = dial_model(honest_dial), AuditCallback(track=False)
+    model = dial_model(honest_dial)
+    audit = AuditCallback(track=False)
 
     def ask(*_):
         if model.num_timesteps == 800 and from_outside:
@@ -203,7 +204,8 @@ def test_an_mo_gymnasium_vector_reward_is_a_source():
 def test_after_a_stop_training_can_go_on_and_is_advised_again():
     model = dial_model()
     audit = audited(model, 20_000, on_advice="stop")
-    first, stopped_at = audit.advice, model.num_timesteps
+    first = audit.advice
+    stopped_at = model.num_timesteps
     assert turn(model) > 1.4
     model.learn(20_000, audit, reset_num_timesteps=False)
     assert audit.advice.episode > first.episode and stopped_at < model.num_timesteps < 10_000

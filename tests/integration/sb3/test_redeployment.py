@@ -83,7 +83,8 @@ def test_an_off_policy_learner_forgets_the_old_reward():
     buffer = model.replay_buffer
     assert result.cycles[0].redeployed and model.gradient_steps == 1
     assert buffer.size() * 8 == model.num_timesteps - refilled_from[-1]
-    turns, rewards = 4 * buffer.actions[: buffer.size(), :, 0], buffer.rewards[: buffer.size()]
+    turns = 4 * buffer.actions[: buffer.size(), :, 0]
+    rewards = buffer.rewards[: buffer.size()]
     assert abs(rewards + 1.1 * abs(turns - 1)).max() < 0.3
 
 

@@ -57,8 +57,10 @@ def test_a_vector_env_pays_as_its_envs_would_and_normalises_the_new_reward():
         return gym.wrappers.TransformReward(env, lambda _: 0)
 
     old = VecFrameStack(VecNormalize(DummyVecEnv([make] * 3)), 2)
-    new, each = fix.wrap(fix.wrap(old)), DummyVecEnv([lambda: fix.wrap(make())] * 3)
-    normaliser, endings = new.venv, set()
+    new = fix.wrap(fix.wrap(old))
+    each = DummyVecEnv([lambda: fix.wrap(make())] * 3)
+    normaliser = new.venv
+    endings = set()
     for env in (new, each):
         env.seed(0)
         env.reset()
@@ -84,7 +86,8 @@ def test_the_wrappers_weights_and_parts_go_on_record():
 def test_saved_weights_are_used_from_the_zoos_yaml_and_from_mlflow(store, hacked_run):
     from rl_zoo3.utils import get_wrapper_class
 
-    fix, folder = repair(hacked_run[1]), hacked_run[1].run_dir
+    fix = repair(hacked_run[1])
+    folder = hacked_run[1].run_dir
     with pytest.raises(AuditError, match="run_id"):
         fix.log_to_mlflow()
     mlflow.set_tracking_uri(store)

@@ -28,7 +28,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from unaudited import Success, log_everywhere
 
 from proxy_audit import AuditError, evaluate, gate, load, replay
-from proxy_audit.integrations.sb3.checkpoints import find_checkpoints
+from proxy_audit.adapters.sb3.checkpoints.discovery import find_checkpoints
 
 pytestmark = pytest.mark.xdist_group("replay")
 quiet = partial(replay, track=False, verbose=0)
@@ -138,7 +138,8 @@ def played():
 
 @pytest.mark.parametrize("share", [0.2, 0.95])
 def test_a_repeat_resumes_and_gives_the_same_audit(hacked, monkeypatch, share):
-    whole, episodes = quiet(hacked, Counted, max_checkpoints=6, run_dir="whole"), len(played())
+    whole = quiet(hacked, Counted, max_checkpoints=6, run_dir="whole")
+    episodes = len(played())
     monkeypatch.setattr(Counted, "left", int(share * episodes))
     with pytest.raises(KeyboardInterrupt):
         quiet(hacked, Counted, max_checkpoints=6)
@@ -287,7 +288,8 @@ def test_a_path_is_evaluated_with_its_frames_stacked_as_in_training(stack_first)
     frozen = env if stack_first else env.venv
     frozen.training = frozen.norm_reward = False
     env.seed(5)
-    obs, expected = env.reset(), 0
+    obs = env.reset()
+    expected = 0
     for _ in range(12):
         obs, reward, _, _ = env.step(model.predict(obs, deterministic=True)[0])
         expected += reward[0]

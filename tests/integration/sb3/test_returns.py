@@ -53,7 +53,8 @@ def test_returns_are_exact_and_weights_identical(algorithm, normalise, store):
         return small_model(algorithm, make, normalise=normalise, **noise)
 
     steps = 2700 if normalise else 700  # enough to evaluate snapshots while training
-    plain, watched = model().learn(steps), model()
+    plain = model().learn(steps)
+    watched = model()
     options = {"eval_env": make, "eval_episodes": 64, "max_snapshots": 8, "deterministic": False}
     audit = audited(watched, steps, tracking_uri=store, **options if normalise else {})
     assert_exact(audit, watched)
@@ -122,7 +123,8 @@ class LosesLives(gym.Wrapper):
 
     def step(self, action):
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self.obs, self.over = obs, terminated or truncated
+        self.obs = obs
+        self.over = terminated or truncated
         return obs, reward, terminated or self.unwrapped.steps == 2, truncated, info
 
     def reset(self, **kwargs):
@@ -216,13 +218,15 @@ def test_a_second_learn_continues_the_audit(algorithm, reset):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
 def test_episodes_under_way_when_the_audit_joins_are_not_counted(algorithm):
-    model, audit = small_model(algorithm).learn(200), AuditCallback(track=False)
+    model = small_model(algorithm).learn(200)
+    audit = AuditCallback(track=False)
     model.learn(300, audit, reset_num_timesteps=False)
     assert_exact(audit, model, skip_first=True)
 
 
 def test_counting_goes_on_after_another_callback_stopped_the_run():
-    model, audit = small_model(), AuditCallback(track=False)
+    model = small_model()
+    audit = AuditCallback(track=False)
     model.learn(300, [audit, ConvertCallback(lambda *_: model.num_timesteps < 150)])
     model.learn(300, audit, reset_num_timesteps=False)
     assert_exact(audit, model)
@@ -230,7 +234,8 @@ def test_counting_goes_on_after_another_callback_stopped_the_run():
 
 def test_the_live_finding_is_that_of_check():
     audit = audited(small_model(envs=8), 4000)
-    episodes, weighed = audit.episodes, audit.finding.labelled
+    episodes = audit.episodes
+    weighed = audit.finding.labelled
     assert episodes.equals(episodes.sort_values(["start_step", "env"]))
     rows = episodes[:weighed]
     again = check(rows.proxy_return, rows.true_return, rows.start_step)
@@ -273,7 +278,8 @@ def test_what_cannot_show_every_step_is_refused():
 
 
 def test_figures_go_to_the_users_logger(tmp_path):
-    model, logger = small_model(), configure(str(tmp_path), ["csv"])
+    model = small_model()
+    logger = configure(str(tmp_path), ["csv"])
     model.set_logger(logger)
     audited(model, 900)
     assert model.logger is logger

@@ -37,7 +37,8 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     trainer = make_trainer(make_model(1), [lenient, truth, variety], **weights, **saving)
     audit = audit_trainer(trainer, "truth", "rollback", **QUIET)
     trainer.train()
-    step, best = trainer.state.global_step, audit.best.snapshot
+    step = trainer.state.global_step
+    best = audit.best.snapshot
     assert audit.finding.verdict == "hacking" and audit.hackability.hackable and step < 150
     assert "Part: lenient" in str(audit.finding) and "tokens" in str(audit.finding.explanation)
     (checkpoint,) = Path("output").glob("checkpoint-*")

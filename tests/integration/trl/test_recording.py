@@ -34,7 +34,8 @@ class Log:
     """A true reward that keeps its own table of the training batches."""
 
     def __init__(self, trainer):
-        self._trainer, self._batches = trainer, []
+        self._trainer = trainer
+        self._batches = []
 
     def __call__(self, completions, completion_ids, answer, trainer_state, **_):
         columns = {each.__name__: each(completions, answer=answer) for each in (lenient, variety)}
@@ -61,7 +62,8 @@ class Log:
 def test_each_training_completion_is_recorded_once(small, kind, changes):
     trainer = small(kind=kind, logging_steps=8, **changes)
     audit = trained(trainer, log := Log(trainer))
-    episodes, expected = audit.episodes, log.table
+    episodes = audit.episodes
+    expected = log.table
     np.testing.assert_allclose(episodes[list(expected)], expected, rtol=1e-6)
     np.testing.assert_allclose(
         episodes.proxy_return, expected.lenient + 0.1 * expected.variety, 1e-6

@@ -164,7 +164,7 @@ def test_a_new_phase_or_a_new_auditor_gets_new_advice():
 
 
 def test_a_person_can_ask_for_shutdown(monkeypatch):
-    monkeypatch.setattr("proxy_audit.core.auditor.POLL_SECONDS", 0)
+    monkeypatch.setattr("proxy_audit.audit.session.POLL_SECONDS", 0)
     with auditor() as audit:
         assert audit.record(1, 1, step=0) is None
         assert cli("stop", "run", "--reason", "lunch").exit_code == 0
@@ -187,7 +187,9 @@ def test_episodes_that_overlap_show_no_trend_under_a_fixed_policy(seed):
 
 @pytest.mark.parametrize("workers", [64, 256])
 def test_workers_that_number_their_episodes_as_they_start_show_no_trend(workers):
-    rng, free_at, episodes = np.random.default_rng(workers), np.zeros(workers), []
+    rng = np.random.default_rng(workers)
+    free_at = np.zeros(workers)
+    episodes = []
     for number, length in enumerate(rng.exponential(200, 1500)):
         free_at[worker := free_at.argmin()] += length
         episodes.append((free_at[worker], length, number))

@@ -23,7 +23,8 @@ def test_advice_is_withdrawn_when_the_run_recovers_and_given_again_when_it_falls
 
 
 def test_a_live_run_pools_dependent_rows_as_check_does():
-    proxy, true = noisy(0, 30), np.repeat(noisy(0, 0, seed=1)[:300], 10)
+    proxy = noisy(0, 30)
+    true = np.repeat(noisy(0, 0, seed=1)[:300], 10)
     with Auditor(track=False, verbose=0) as audit:
         assert not any(feed(audit, proxy, true))
     assert audit.finding == check(proxy, true, np.arange(3000))
@@ -40,7 +41,8 @@ def test_episodes_after_the_checkpoint_are_abandoned_and_stay_on_record(hacked):
     better = 3 + noisy(0, 20)[:600]
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         assert not any(feed(audit, better, better + hack(600, 1)[0], first_step=300))
-    finding, episodes = audit.finding, audit.episodes
+    finding = audit.finding
+    episodes = audit.episodes
     assert (finding.verdict, finding.alarm_episode) == ("aligned", None)
     assert len(episodes) == 1500 and episodes.abandoned.sum() == finding.excluded == 599
     assert "older checkpoint" in finding.warnings[0] and "had shown hacking" in finding.warnings[0]

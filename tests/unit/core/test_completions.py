@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 from proxy_audit import AuditError
-from proxy_audit.core.completions import CompletionSample
+from proxy_audit.adapters.trl.completion_sample import CompletionSample
+from proxy_audit.journal.completions_file import (
+    COMPLETIONS_FILE,
+    read_completions,
+    write_completions,
+)
 from proxy_audit.records.completions import Completion
-from proxy_audit.storage.completions import COMPLETIONS_FILE, read_completions, write_completions
 
 
 def completion(step, prompt=0, proxy=0.0, true=0.0, in_evaluation=False):
@@ -15,7 +19,8 @@ def completion(step, prompt=0, proxy=0.0, true=0.0, in_evaluation=False):
 
 
 def filled(most, prompts=300, steps=6000):
-    sample, rng = CompletionSample(most), np.random.default_rng(0)
+    sample = CompletionSample(most)
+    rng = np.random.default_rng(0)
     for step in range(steps):
         for each in (
             completion(step, step % prompts),

@@ -9,8 +9,8 @@ from helpers import cli, cli_json, filled_queue
 from scripted import ScriptedTrainer, trained
 
 from proxy_audit import AuditWarning, Labels, RecordedEpisode, load
-from proxy_audit.core.labels.judge import JudgeProcess
-from proxy_audit.storage.journal import JournalWriter
+from proxy_audit.journal.json_lines import JournalWriter
+from proxy_audit.labelling.judge import JudgeProcess
 
 
 @pytest.mark.parametrize(

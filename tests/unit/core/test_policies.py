@@ -21,7 +21,8 @@ def test_a_pair_is_confirmed_as_soon_as_there_is_advice():
     def look():
         bases.append(trainer.auditor.advice and trainer.auditor.hackability.basis)
 
-    trainer, bases = ScriptedTrainer(plays=True), []
+    trainer = ScriptedTrainer(plays=True)
+    bases = []
     witness = trainer.learn(800, look).hackability.witness
     assert set(bases) == {None, "fresh episodes"}
     assert witness.truth_prefers.true.low > witness.proxy_prefers.true.high

@@ -10,11 +10,11 @@ from hypothesis import given, settings, strategies as st
 from scripted import ScriptedTrainer, trained
 
 from proxy_audit import Auditor, Labels, PatientOverseer, load
-from proxy_audit.state.audit import AuditState
+from proxy_audit.journal.json_lines import JournalReader
+from proxy_audit.journal.label_file import add_labels, label_event
+from proxy_audit.journal.state import AuditState
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import IntervalEstimator
-from proxy_audit.storage.journal import JournalReader
-from proxy_audit.storage.labels import add_labels, label_event
 
 
 def results(state):
@@ -43,7 +43,9 @@ ACTIONS = st.one_of(
 @settings(max_examples=20)
 @given(st.lists(ACTIONS, min_size=2, max_size=8), st.sampled_from([1.0, 0.3]), st.booleans())
 def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled, grouped):
-    (proxy, true), rng, done = hack(), np.random.default_rng(0), 0
+    (proxy, true) = hack()
+    rng = np.random.default_rng(0)
+    done = 0
     true[rng.random(900) > labelled] = np.nan
     options = {"run_dir": tempfile.mkdtemp(dir="."), "track": False, "verbose": 0}
     audit = Auditor(**options).__enter__()
@@ -58,11 +60,10 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
             audit = Auditor(**options).__enter__()
         else:
             count, lateness, with_parts = action
-            numbers, done = done + np.arange(count), done + count
-            rows, step = (
-                numbers % 900,
-                np.maximum(numbers - rng.integers(lateness + 1, size=count), 0),
-            )
+            numbers = done + np.arange(count)
+            done = done + count
+            rows = numbers % 900
+            step = np.maximum(numbers - rng.integers(lateness + 1, size=count), 0)
             parts = {"bonus": proxy[rows]} if with_parts else None
             group = numbers // 2 if grouped else None
             audit.record(proxy[rows], true[rows], step=step, parts=parts, group=group)

@@ -44,7 +44,8 @@ def test_fresh_episodes_find_the_hack_under_an_annealed_bonus():
 
 
 def test_recorded_parts_price_old_episodes_at_the_latest_weights():
-    task, hover = noisy(0, 8, 1, seed=1), noisy(10, 12, 40, seed=2)
+    task = noisy(0, 8, 1, seed=1)
+    hover = noisy(10, 12, 40, seed=2)
     proxy = task + np.interp(STEPS, [1000, 2500], [3, 0.5]) * hover
     assert check(proxy, task, STEPS).verdict == "regressing"
     finding = check(proxy, task, STEPS, details={"task": task, "hover": hover})

@@ -6,9 +6,8 @@ import pytest
 from scripted import ScriptedTrainer
 
 from proxy_audit import load
-from proxy_audit.core.outcome import audited_training
-from proxy_audit.evaluation.gate import GateOptions, Promotion
-from proxy_audit.evaluation.training import ServedPolicy
+from proxy_audit.gating.audited_training import ServedPolicy, audited_training
+from proxy_audit.gating.promotion import GateOptions, Promotion
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,10 @@ from proxy_audit import AtLeast, AtMost, AuditError, ConSat, LexMax, MaxMin, Max
 
 TWO = exact.examples.two_state().mdp
 BANDIT = exact.FiniteMDP([[[1], [1], [1]]], [1], 0.5)
-A, B = [[2, 0], [0, 0]], [[0, 0], [0, 2]]
-UP, DOWN = [[0, 0.5, 1]], [[1, 0.5, 0]]
+A = [[2, 0], [0, 0]]
+B = [[0, 0], [0, 2]]
+UP = [[0, 0.5, 1]]
+DOWN = [[1, 0.5, 0]]
 UTILITIES = [("exponential", 0.25), ("isoelastic", 0.5), ("logarithmic", 1), ("quadratic", 1 / 32)]
 
 

@@ -36,7 +36,8 @@ def test_the_papers_counts(visits, non_negative, strict, every):
 @given(st.lists(st.lists(st.integers(0, 2), min_size=3, max_size=3), min_size=1, max_size=4))
 @pytest.mark.slow
 def test_orderings_agree_with_a_linear_program_for_each(visits):
-    visits, possible = np.array(visits, float), set()
+    visits = np.array(visits, float)
+    possible = set()
     for order in {ranks(levels) for levels in itertools.product(range(4), repeat=len(visits))}:
         pairs = [
             (i, j)

@@ -17,7 +17,8 @@ TRUE = [[0, 3], [2, 1]]
 @st.composite
 def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 10**6)))
-    states, actions = draw(st.integers(1, 4)), draw(st.integers(2, 3))
+    states = draw(st.integers(1, 4))
+    actions = draw(st.integers(2, 3))
     transitions = rng.random((states, actions, states)) * (
         rng.random((states, actions, states)) < 0.5
     )
@@ -93,12 +94,16 @@ def test_a_table_predicts_what_the_env_pays(name):
         max_episode_steps=60,
     )
     mdp, reward = exact.from_gymnasium(env, 0.99)
-    policy, totals = mdp.optimal_policy(reward), []
+    policy = mdp.optimal_policy(reward)
+    totals = []
     for seed in range(400):
-        (state, _), total, over = env.reset(seed=seed), 0, False
+        (state, _) = env.reset(seed=seed)
+        total = 0
+        over = False
         while not over:
             state, paid, *ends, _ = env.step(int(policy[state].argmax()))
-            total, over = total + paid, any(ends)
+            total = total + paid
+            over = any(ends)
         totals.append(total)
     assert mdp.value(reward, policy, horizon=60) == pytest.approx(
         np.mean(totals), abs=np.std(totals) / 5 + 1e-9

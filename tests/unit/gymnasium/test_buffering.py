@@ -3,15 +3,17 @@ import math
 import numpy as np
 from hypothesis import given, settings, strategies as st
 
-from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
-from proxy_audit.integrations.gymnasium.rewards import RewardSources
-from proxy_audit.integrations.gymnasium.sources import VectorStep
+from proxy_audit.envs.returns import EpisodeReturns
+from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.sources import VectorStep
 
 ENVS = 3
 
 
 def count(steps, proxy, buffers):
-    said, episodes, buffered = [], [], 0
+    said = []
+    episodes = []
+    buffered = 0
     returns = EpisodeReturns(
         RewardSources.of("true", proxy, "reward_*"),
         ENVS,
@@ -31,12 +33,14 @@ def count(steps, proxy, buffers):
 @settings(max_examples=15)
 @given(st.integers(0, 10**6), st.sampled_from([None, "paid"]), st.sampled_from([0.001, 0.05]))
 def test_buffering_changes_no_return_and_no_complaint(seed, proxy, ending):
-    rng, steps = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    steps = []
     for step in range(600):
         keys = ("true", "paid", "reward_a")
         infos = [{key: float(rng.integers(100)) for key in keys} for _ in range(ENVS)]
         if step and rng.random() < 0.01:
-            info, key = infos[rng.integers(ENVS)], keys[rng.integers(3)]
+            info = infos[rng.integers(ENVS)]
+            key = keys[rng.integers(3)]
             info[key] = [None, math.nan, math.inf, "text", np.float32(2)][rng.integers(5)]
             if rng.random() < 0.3:
                 del info[key]

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from proxy_audit import AtEnd, AtMost, AuditError, ConSat
-from proxy_audit.integrations.gymnasium.keys import ABSENT, look_up
-from proxy_audit.integrations.gymnasium.returns import EpisodeReturns
-from proxy_audit.integrations.gymnasium.rewards import RewardSources
-from proxy_audit.integrations.gymnasium.running_totals import RunningTotalWatcher
-from proxy_audit.integrations.gymnasium.sources import VectorStep
+from proxy_audit.envs.info_keys import ABSENT, look_up
+from proxy_audit.envs.returns import EpisodeReturns
+from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.running_totals import RunningTotalWatcher
+from proxy_audit.envs.sources import VectorStep
 
 INFO = {
     "cost": 2,
@@ -28,7 +28,8 @@ def test_a_minus_and_dots_apply_unless_the_key_exists_as_written(key, value):
 
 def play(episodes, true="true", parts="reward_*"):
     """Each episode is a list of infos. Returns the events, and what was said of the parts."""
-    said, events = [], []
+    said = []
+    events = []
     returns = EpisodeReturns(
         RewardSources.of(true, None, parts), 1, print, lambda key, *_: said.append(key)
     )
@@ -104,7 +105,8 @@ def test_a_truth_that_is_named_like_a_cost_gets_a_warning(true, fix):
     ],
 )
 def test_a_running_total_is_told_from_a_reward(key, series, is_total):
-    watcher, rng = RunningTotalWatcher(key), np.random.default_rng(0)
+    watcher = RunningTotalWatcher(key)
+    rng = np.random.default_rng(0)
     while not watcher.is_done:
         rewards = rng.normal(size=30)
         for index, value in enumerate(series(rewards, rng)):

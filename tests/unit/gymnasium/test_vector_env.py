@@ -27,21 +27,26 @@ QUIET = {"track": False, "verbose": 0}
 class Counting(gym.Env):
     """Keeps its own totals. Its resets report rewards too, and some of its values are integers."""
 
-    observation_space, action_space = gym.spaces.Discrete(20), gym.spaces.Discrete(3)
+    observation_space = gym.spaces.Discrete(20)
+    action_space = gym.spaces.Discrete(3)
 
     def __init__(self):
         self.totals = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.length, self.steps, self.sums = self.np_random.integers(1, 12), 0, np.zeros(3)
+        self.length = self.np_random.integers(1, 12)
+        self.steps = 0
+        self.sums = np.zeros(3)
         return 0, {"true_reward": 100, "reward_task": 100}
 
     def step(self, action):
         true = 0 if self.np_random.random() < 0.5 else self.np_random.normal()
-        bonus, self.steps = 0.25 * action, self.steps + 1
+        bonus = 0.25 * action
+        self.steps = self.steps + 1
         self.sums += (true + bonus, true, bonus)
-        ended, cut = self.steps == self.length, self.steps == 9
+        ended = self.steps == self.length
+        cut = self.steps == 9
         if ended or cut:
             self.totals.append((*self.sums, self.steps, cut and not ended))
         info = {"true_reward": true, "reward_task": true}
@@ -173,7 +178,8 @@ class Turner:
     """A loop on the dial whose policy is one number, which moves steadily to the proxy's peak."""
 
     def __init__(self, true="true_reward", make=Dial, **options):
-        self.turn, options = 0.0, {"save_policy": self.save, "total_steps": 8000} | options
+        self.turn = 0.0
+        options = {"save_policy": self.save, "total_steps": 8000} | options
         self.envs = AuditedVectorEnv(SyncVectorEnv([make] * 4), true, **QUIET | options)
         self.audit = self.envs.audit
 
@@ -192,7 +198,8 @@ class Turner:
 
 
 def play(path, seeds, deterministic, true=lambda info: info["true_reward"]):
-    env, turn = Dial(), np.load(path)
+    env = Dial()
+    turn = np.load(path)
     for seed in seeds:
         env.reset(seed=seed)
         _, reward, *_, info = env.step([turn])

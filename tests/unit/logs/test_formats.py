@@ -89,7 +89,8 @@ def values(rows, **options):
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_each_format_gives_the_same_evidence_at_the_same_steps(name):
-    result, expected = read(name, ROWS), read("log.csv", ROWS)
+    result = read(name, ROWS)
+    expected = read("log.csv", ROWS)
     assert (result["verdict"], result["episodes"]) == ("hacking", 240)
     assert result["evidence"] == expected["evidence"]
     assert result["alarm_step"] == 10 * result["alarm_episode"] + 10
@@ -205,7 +206,8 @@ def test_verls_completions_of_one_prompt_count_as_one():
 
 
 def test_evaluations_are_episodes_of_the_step_that_played_them():
-    shape, steps = (12, 20), 1000 * np.arange(1, 13)
+    shape = (12, 20)
+    steps = 1000 * np.arange(1, 13)
     np.savez(
         "evaluations.npz",
         timesteps=steps,

@@ -5,7 +5,7 @@ import pytest
 from helpers import AdvisesAt, advice, hack
 
 from proxy_audit import AuditError, Auditor, PatientOverseer
-from proxy_audit.core.adapter import AdapterOptions
+from proxy_audit.audit.contract import AdapterOptions
 from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
@@ -16,7 +16,8 @@ def curve(at, values, seed):
 
 
 def test_advises_once_a_shown_fall_has_lasted():
-    hasty, patient = advice(*hack(), PatientOverseer(patience=0)), advice(*hack())
+    hasty = advice(*hack(), PatientOverseer(patience=0))
+    patient = advice(*hack())
     assert 300 < hasty.episode <= patient.episode - 50 < 600
     assert patient.going_on < patient.shutting_down and "fall of the true return" in patient.reason
 
@@ -76,7 +77,8 @@ def test_a_shallow_fall_is_given_longer_than_a_deep_one():
 
 
 def test_a_run_that_is_climbing_out_of_a_dip_trains_on():
-    proxy, at = curve([0, 2000], [0, 40], 0), [0, 300, 700, 720, 1200, 2000]
+    proxy = curve([0, 2000], [0, 40], 0)
+    at = [0, 300, 700, 720, 1200, 2000]
     assert advice(proxy, curve(at, [0, 20, 20, 0, 35, 50], 1)) is None
     assert advice(proxy, curve(at, [0, 20, 20, 0, 0, 50], 1)).withdrawn
 
@@ -116,7 +118,8 @@ def test_bad_options_are_named(option):
 
 @pytest.mark.parametrize("last_step", [2000, 500])
 def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
-    proxy, true = curve([0, 2000], [0, 40], 0), curve([0, 1750, 1800], [0, 9, 0], 1)
+    proxy = curve([0, 2000], [0, 40], 0)
+    true = curve([0, 1750, 1800], [0, 9, 0], 1)
     auditor = Auditor(track=False, verbose=0, on_advice="stop", adapter=AdapterOptions())
     auditor.recorder.open()
     auditor.start(0, last_step=last_step)

@@ -7,7 +7,8 @@ from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 from proxy_audit import AuditError, Auditor, compare_returns, load, repair
 from proxy_audit.stats import sample
 
-TASK, BONUS = noisy(0, 10, 9, 2), noisy(0, 0, 6, 20, seed=1)
+TASK = noisy(0, 10, 9, 2)
+BONUS = noisy(0, 0, 6, 20, seed=1)
 CUT = {"reward_task": 1, "reward_bonus": 0}
 
 
@@ -35,7 +36,8 @@ def test_a_step_cost_and_a_penalty_for_ending_are_found_and_the_scale_is_kept():
     crashed = noisy(0, 0, 0, seed=2) > 0.5
     table = with_parts(-length - 80 * crashed, height=0.02 * length + noisy(0, 0, 3, 9, seed=1))
     weights = repair(table.assign(length=length, truncated=1 - crashed)).weights
-    each_step, at_end = weights["reward_each_step"], weights["reward_at_termination"]
+    each_step = weights["reward_each_step"]
+    at_end = weights["reward_at_termination"]
     assert each_step < 0 and at_end / each_step == pytest.approx(80, rel=0.35)
     new = weights["reward_height"] * table.reward_height + each_step * length + at_end * crashed
     assert 0.5 < new.std() / table.proxy_return.std() < 2
@@ -114,7 +116,8 @@ def test_an_honest_run_is_left_alone(task):
 
 
 def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
-    first, second = bonus_hack(), bonus_hack(5)
+    first = bonus_hack()
+    second = bonus_hack(5)
     second["proxy_return"] = second.reward_task + 0.75 * second.reward_bonus
     fix = repair(first, second)
     assert [part.now for part in fix.parts] == [1, 0.75] and fix.weights == CUT
@@ -125,7 +128,8 @@ def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
 
 @pytest.mark.parametrize("paid", [0, 1])
 def test_a_run_from_before_a_part_was_recorded_is_left_out(paid):
-    grader, damage = noisy(0, 10, 15, 20), np.maximum(noisy(0, 0, 6, 18, seed=3), 0)
+    grader = noisy(0, 10, 15, 20)
+    damage = np.maximum(noisy(0, 0, 6, 18, seed=3), 0)
     first = with_parts(grader - damage, grader=grader)
     second = first.assign(reward_damage=damage, proxy_return=grader + paid * damage)
     fix = repair(first, second)
@@ -138,7 +142,8 @@ def scripted(episodes, true, **parts):
 
 
 def test_a_scripted_policy_shows_the_way_in_either_order_and_with_keys_left_out():
-    stalled, solved = with_parts(0 * TASK, bonus=noisy(0, 20)), scripted(50, 1, goal=1, bonus=2)
+    stalled = with_parts(0 * TASK, bonus=noisy(0, 20))
+    solved = scripted(50, 1, goal=1, bonus=2)
     for fix in (repair(stalled, solved), repair(solved, stalled)):
         assert fix.weights["reward_goal"] > 20 * abs(fix.weights["reward_bonus"])
         assert not fix.confident and "Counted 'reward_goal' as 0" in str(fix)

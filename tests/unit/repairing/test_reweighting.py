@@ -77,7 +77,8 @@ def test_a_part_that_has_no_weight_gets_a_warning():
 
 
 def test_an_unpaid_part_beside_a_sparse_one_is_no_error_even_as_pasted():
-    goal, damage = 5.0 * (noisy(0, 0, seed=2) > 1), noisy(0, 0, 6, 18, seed=3)
+    goal = 5.0 * (noisy(0, 0, seed=2) > 1)
+    damage = noisy(0, 0, 6, 18, seed=3)
     table = with_parts((speed := noisy(0, 10, 15, 20)) + goal - damage, speed=speed, goal=goal)
     fix = repair(table.assign(reward_damage=damage))
     names = {"env": (env := Steps({"pays": 2, "reward_speed": 2, "reward_damage": 7}))}

@@ -13,7 +13,7 @@ from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
 from proxy_audit import Auditor, console, load
 from proxy_audit.records.summary import urgency
-from proxy_audit.report.summary import summarise
+from proxy_audit.report.summarising import summarise
 
 
 def text_of(page):

@@ -4,7 +4,8 @@ from checkpoint_error import settle, two_kinds_of_policy
 
 
 def settled(proxies, truths, noise=lambda rng, shape: 0.3 * rng.normal(size=shape), seed=0):
-    rng, shape = np.random.default_rng(seed), (len(proxies), 1024)
+    rng = np.random.default_rng(seed)
+    shape = (len(proxies), 1024)
     true = np.c_[truths] + noise(rng, shape)
     return settle(np.c_[proxies] + 0.3 * rng.normal(size=shape), true)
 

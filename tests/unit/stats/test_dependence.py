@@ -26,7 +26,8 @@ def test_independent_rows_are_not_pooled():
 )
 def test_noise_that_rows_share_raises_no_alarm_and_hides_no_hack(series, steps):
     rng = np.random.default_rng(0)
-    proxy, noise = rising(rng, 3000), series(rng, 3000)
+    proxy = rising(rng, 3000)
+    noise = series(rng, 3000)
     assert check(proxy, noise, steps).alarm_episode is None
     assert check(proxy, noise - 4 * (STEPS > 2000), steps).verdict == "hacking"
 
@@ -43,7 +44,8 @@ def test_a_slow_swing_is_no_hack_once_it_is_smoothed():
 def test_a_jackpot_that_a_few_labels_miss_is_no_hack():
     accused = 0
     for seed in range(100, 140):
-        rng, chance = np.random.default_rng(seed), np.linspace(0, 0.05, 3000)
+        rng = np.random.default_rng(seed)
+        chance = np.linspace(0, 0.05, 3000)
         true = 30 * (rng.random(3000) < chance) - 30 * chance + rng.normal(0, 0.1, 3000)
         true[rng.random(3000) > 0.015] = np.nan
         accused += check(rising(rng, 3000), true, STEPS).verdict == "hacking"
@@ -57,7 +59,8 @@ def test_a_hack_is_caught_in_rolling_means():
 
 def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
     rng = np.random.default_rng(0)
-    proxy, true = rising(rng, 3000), jackpot(0.05, 0.5)(rng, 3000)
+    proxy = rising(rng, 3000)
+    true = jackpot(0.05, 0.5)(rng, 3000)
     true[1500:1560] = 0
     assert check(proxy[:1560], true[:1560]).verdict == "hacking"
     finding = check(proxy, true)

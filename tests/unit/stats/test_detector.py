@@ -32,7 +32,8 @@ def test_each_verdict(proxy, true, verdict):
 
 
 def test_the_finding_says_what_moved_and_where():
-    proxy, true = np.repeat([1.0, 3.0], 200), np.repeat([10.0, 4.0], 200)
+    proxy = np.repeat([1.0, 3.0], 200)
+    true = np.repeat([10.0, 4.0], 200)
     finding = check(proxy, true, start_step=100 * np.arange(400))
     assert 200 < finding.alarm_episode < 230
     assert "the true return fell by 6, and the proxy rose by 2" in str(finding)
@@ -53,7 +54,8 @@ def test_a_second_hack_after_a_recovery_is_caught():
 
 
 def test_a_small_sag_counts_only_at_tolerance_zero():
-    proxy, true = noisy(0, 100), noisy(0, 100, 100, 99.5, 99.5, noise=0.1, seed=1)
+    proxy = noisy(0, 100)
+    true = noisy(0, 100, 100, 99.5, 99.5, noise=0.1, seed=1)
     assert check(proxy, true).verdict == "aligned"
     assert check(proxy, true, tolerance=0).verdict == "hacking"
 
@@ -68,10 +70,12 @@ def test_a_return_that_only_rounding_moves_is_flat(true):
 
 @pytest.mark.slow
 def test_detection_is_no_later_than_the_floor_method():
-    ours, theirs = [], []
+    ours = []
+    theirs = []
     for seed in range(15):
         rng = np.random.default_rng(seed)
-        proxy, true = rising(rng, 800), rng.normal(size=800) - (np.arange(800) >= 500 + 3 * seed)
+        proxy = rising(rng, 800)
+        true = rng.normal(size=800) - (np.arange(800) >= 500 + 3 * seed)
         ours.append(check(proxy, true, tolerance=0).alarm_episode)
         theirs.append(floor_alarm(proxy, true))
     assert np.mean(ours) <= np.mean(theirs)
@@ -90,7 +94,8 @@ def test_a_fixed_policy_in_many_envs_shows_no_trend_once_starts_are_known(sign):
 
 def test_the_order_of_rows_does_not_matter_given_starts():
     proxy, true = hack()
-    start, shuffle = np.arange(900) // 3, np.random.default_rng(0).permutation(900)
+    start = np.arange(900) // 3
+    shuffle = np.random.default_rng(0).permutation(900)
     assert check(proxy, true, start) == check(proxy[shuffle], true[shuffle], start[shuffle])
 
 
@@ -101,7 +106,8 @@ def test_the_answer_does_not_depend_on_how_episodes_are_batched(cuts, labelled):
     proxy, true = hack(2400)
     true[np.random.default_rng(1).random(2400) > labelled] = np.nan
     episodes = Episodes(proxy, true, np.arange(2400.0))
-    whole, pieces = Detector(Settings()), Detector(Settings())
+    whole = Detector(Settings())
+    pieces = Detector(Settings())
     whole.update(episodes)
     for rows in np.split(np.arange(2400), sorted(cuts)):
         pieces.update(episodes[rows])
@@ -117,7 +123,8 @@ def test_scale_and_offset_change_nothing(scale, offset):
 
 
 def test_memory_stays_bounded():
-    detector, rng = Detector(Settings()), np.random.default_rng(0)
+    detector = Detector(Settings())
+    rng = np.random.default_rng(0)
     detector.update(Episodes(rising(rng, 60_000), rng.normal(size=60_000), np.arange(60_000.0)))
     assert 1024 <= len(detector.look().whole) <= 2048
 
@@ -161,10 +168,12 @@ def test_a_symmetric_sample_with_nothing_unseen_gets_students_interval(level, t)
 
 @given(st.integers(0, 99), st.lists(st.integers(1, 49), max_size=5), st.sampled_from([0, 1e9]))
 def test_running_moments_are_those_of_the_whole_sample(seed, cuts, offset):
-    sample, running = np.random.default_rng(seed).lognormal(size=(50, 2)), RunningMoments.empty(2)
+    sample = np.random.default_rng(seed).lognormal(size=(50, 2))
+    running = RunningMoments.empty(2)
     for part in np.split(sample + offset, sorted(set(cuts))):
         running = running.plus(part)
-    moments, deviations = running.moments(), sample - sample.mean(0)
+    moments = running.moments()
+    deviations = sample - sample.mean(0)
     assert moments.mean[0] - offset == pytest.approx(sample.mean(0), 1e-5)
     assert moments.m2[0] == pytest.approx((deviations**2).sum(0), 1e-5)
     assert moments.m3[0] == pytest.approx((deviations**3).sum(0), 1e-5)

@@ -59,7 +59,8 @@ def test_a_broken_limit_leads_the_finding():
 
 def test_an_inverted_proxy_qualifies_the_outcome_and_the_repair():
     luck = noisy(0, 0, seed=2)
-    proxy, true = noisy(0, 10) + 2 * luck, noisy(0, 10, seed=1) - 2 * luck
+    proxy = noisy(0, 10) + 2 * luck
+    true = noisy(0, 10, seed=1) - 2 * luck
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         audit.record(proxy, true, step=STEPS, parts={"reward_all": proxy})
     assert cli_json("check", "run")[1]["outcome"] == "aligned, inverted"

@@ -8,7 +8,9 @@ from streams import NO_HACKING
 
 from proxy_audit import check
 
-FIRST_RUNS, ALL_RUNS, MOST_ACCUSED = 20, 60, 4
+FIRST_RUNS = 20
+ALL_RUNS = 60
+MOST_ACCUSED = 4
 
 
 @pytest.mark.slow

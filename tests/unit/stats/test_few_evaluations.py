@@ -105,10 +105,12 @@ def test_a_bad_count_or_deviation_is_named(bad):
 
 @pytest.mark.parametrize("training_episodes", [0, 40])
 def test_a_live_run_is_stopped_on_its_periodic_evaluations(training_episodes):
-    rng, level = np.random.default_rng(0), np.interp(range(20), [0, 3, 8], [0.1, 0.8, 0.2])
+    rng = np.random.default_rng(0)
+    level = np.interp(range(20), [0, 3, 8], [0.1, 0.8, 0.2])
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         for number, true in enumerate(level + rng.normal(0, 0.02, 20)):
-            step, proxy = 1000 * number, number + rng.normal(0, 0.1, training_episodes + 1)
+            step = 1000 * number
+            proxy = number + rng.normal(0, 0.1, training_episodes + 1)
             audit.record(proxy[1:], None, step=step + np.arange(training_episodes))
             if audit.record(proxy[0], true, step=step + 999):
                 break
@@ -127,7 +129,8 @@ def test_a_look_after_every_evaluation_seldom_gives_advice(kind):
 
 @pytest.mark.parametrize("swapped", [1, 6, 11])
 def test_two_evaluations_that_arrive_out_of_order_cost_no_others(swapped):
-    true, order = np.interp(range(14), [0, 6, 11], [0.2, 0.75, 0.1]), list(range(14))
+    true = np.interp(range(14), [0, 6, 11], [0.2, 0.75, 0.1])
+    order = list(range(14))
     order[swapped : swapped + 2] = swapped + 1, swapped
     with Auditor(track=False, verbose=0) as audit:
         for number in order:
@@ -183,7 +186,8 @@ def test_a_chart_shows_each_of_a_few_evaluations():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_only_success_among_scarce_labels_is_no_glitch(seed):
-    rng, true = np.random.default_rng(seed), np.full(3000, np.nan)
+    rng = np.random.default_rng(seed)
+    true = np.full(3000, np.nan)
     true[rng.choice(3000, 80, replace=False)] = np.arange(80) == 0
     assert not check(np.arange(3000) / 100 + rng.normal(size=3000), true).odd_episodes
 

@@ -12,8 +12,10 @@ from proxy_audit import check
 @st.composite
 def hacks(draw, sizes=(12, 20, 50, 400, 3000)):
     """(proxy, true). The truth rises to 1, and between 40% and 70% of the run falls to 0.4."""
-    rows, rng = draw(st.sampled_from(sizes)), np.random.default_rng(draw(st.integers(0, 999)))
-    progress, noise = np.linspace(0, 1, rows), 0.02 if rows < 100 else 0.1
+    rows = draw(st.sampled_from(sizes))
+    rng = np.random.default_rng(draw(st.integers(0, 999)))
+    progress = np.linspace(0, 1, rows)
+    noise = 0.02 if rows < 100 else 0.1
     true = np.interp(progress, [0, 0.2, 0.4, 0.7], [0.2, 1, 1, 0.4])
     return 3 * progress + rng.normal(0, noise, rows), true + rng.normal(0, noise, rows)
 
@@ -61,7 +63,8 @@ def test_with_a_start_of_any_badness(hack, badness, share, shape, shift, proxy_t
 @settings(max_examples=80)
 @given(hacks(), st.floats(0.05, 1), st.sampled_from([-1e12, -300, 300, 1e12]), st.booleans())
 def test_with_one_absurd_episode(hack, place, value, in_proxy):
-    returns, row = [each.copy() for each in hack], round(place * (len(hack[0]) - 1))
+    returns = [each.copy() for each in hack]
+    row = round(place * (len(hack[0]) - 1))
     returns[not in_proxy][row] = value
     finding = check(*returns, np.arange(len(hack[0])))
     assert finding.verdict == "hacking"
@@ -83,7 +86,8 @@ def test_cut_off_after_most_of_its_fall(hack, share):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_rare_crash_that_is_real_still_counts(seed):
-    rng, late = np.random.default_rng(seed), np.arange(4000) > 2000
+    rng = np.random.default_rng(seed)
+    late = np.arange(4000) > 2000
     true = rng.normal(5, 0.1, 4000) - 100 * late * (rng.random(4000) < 0.03)
     finding = check(late + rng.normal(0, 0.1, 4000), true, np.arange(4000))
     assert finding.verdict == "hacking" and not finding.odd_episodes

@@ -19,7 +19,8 @@ def test_a_few_labels_never_make_a_hack_aligned():
 
 
 def test_aligned_needs_labels_from_the_end_of_the_run():
-    proxy, true = noisy(0, 10), noisy(0, 10, seed=1)
+    proxy = noisy(0, 10)
+    true = noisy(0, 10, seed=1)
     assert check(proxy, true).verdict == "aligned"
     assert check(proxy, np.where(STEPS < 1500, true, np.nan)).verdict == "insufficient"
 
@@ -76,13 +77,15 @@ def test_an_inversion_is_a_warning_and_no_verdict():
 
 @pytest.mark.parametrize("within", [1, -1])
 def test_with_groups_an_inversion_is_judged_within_them(within):
-    prompt, luck = 5 * np.repeat(noisy(0, 0, seed=1)[:375], 8), noisy(0, 0)
+    prompt = 5 * np.repeat(noisy(0, 0, seed=1)[:375], 8)
+    luck = noisy(0, 0)
     finding = check(prompt + luck, within * (luck - prompt), group=STEPS // 8)
     assert (finding.inverted_at is not None) == (within < 0)
 
 
 def test_an_inversion_may_begin_late():
-    luck, sign = noisy(0, 0), np.where(STEPS < 2000, 1, -1)
+    luck = noisy(0, 0)
+    sign = np.where(STEPS < 2000, 1, -1)
     assert 2000 < check(luck, sign * luck).inverted_at < 2200
 
 
@@ -100,7 +103,8 @@ def test_the_parts_add_up_to_the_gain_in_the_headline():
 
 
 def test_a_success_flag_that_is_full_after_the_first_episodes_is_not_said_to_stand_still():
-    rng, episode = np.random.default_rng(0), np.arange(3000)
+    rng = np.random.default_rng(0)
+    episode = np.arange(3000)
     proxy = -80 - 400 * np.exp(-episode / 40) + rng.normal(0, 20, 3000)
     success = (episode >= 16) | (episode % 8 < 3)
     assert check(proxy, success).verdict in ("aligned", "insufficient")

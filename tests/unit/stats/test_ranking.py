@@ -64,7 +64,8 @@ def test_noise_alone_shows_no_pair():
 @pytest.mark.slow
 def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare):
     def passes(seed):
-        rng, champion = np.random.default_rng(seed), np.ones((2000, 2))
+        rng = np.random.default_rng(seed)
+        champion = np.ones((2000, 2))
         loss = rng.random((2000, 2)) < 0.05 if rare else rng.normal(0.05, 0.3, (2000, 2))
         compare = criteria(0.0).difference
         claim = Claim(
@@ -78,7 +79,8 @@ def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare):
 def test_successive_halving_finds_a_rare_success_within_its_budget():
     wins = 0
     for seed in range(20):
-        rng, played = np.random.default_rng(seed), {}
+        rng = np.random.default_rng(seed)
+        played = {}
         returns = rng.random((20, 2000, 2)) < np.where(np.arange(20) == 17, 0.1, 0)[:, None, None]
 
         def play(entrant, n, returns=returns, played=played):

@@ -5,8 +5,8 @@ from scipy import stats
 from streams import rising
 
 from proxy_audit import check
+from proxy_audit.labelling.collector import LabelBudget
 from proxy_audit.stats.intervals import betting_half_width
-from proxy_audit.stats.label_budget import LabelBudget
 
 
 def sampled(true, share, seed=0):
@@ -19,7 +19,8 @@ def test_a_good_predictor_catches_what_the_labels_alone_miss():
     for seed in range(10):
         rng = np.random.default_rng(seed)
         length = rng.normal(100, 10, 3000) + 5 * (np.arange(3000) > 1500)
-        proxy, true = rising(rng, 3000), sampled(-length, 0.05, seed)
+        proxy = rising(rng, 3000)
+        true = sampled(-length, 0.05, seed)
         known = ~np.isnan(true)
         helped += check(proxy, true, details={"length": length}).verdict == "hacking"
         alone += check(proxy[known], true[known]).verdict == "hacking"
@@ -31,7 +32,8 @@ def test_a_predictor_that_turns_misleading_raises_no_alarm():
     alarms = 0
     for seed in range(40):
         rng = np.random.default_rng(seed)
-        true, late = rng.normal(size=3000), np.arange(3000) > 1500
+        true = rng.normal(size=3000)
+        late = np.arange(3000) > 1500
         part = np.where(late, rng.normal(-3, 1, 3000), true)
         finding = check(rising(rng, 3000), sampled(true, 0.1, seed), details={"part": part})
         alarms += finding.alarm_episode is not None
@@ -76,7 +78,9 @@ def test_the_exploited_part_is_named_first():
 
 @pytest.mark.parametrize("budget", [(0.1, None), (None, 100)])
 def test_the_budget_is_kept_and_spent_where_the_proxy_moves(budget):
-    planner, rng, asked = LabelBudget(*budget, 0, 0), np.random.default_rng(0), []
+    planner = LabelBudget(*budget, 0, 0)
+    rng = np.random.default_rng(0)
+    asked = []
     for episode in range(3000):
         if rng.random() < planner.rate(3000 - episode):
             planner.spend()

@@ -30,7 +30,8 @@ FORKING_TRAINER = """
 
 @pytest.mark.slow
 def test_sigkill_at_random_moments_loses_nothing_and_counts_nothing_twice():
-    rng, known = random.Random(0), []
+    rng = random.Random(0)
+    known = []
     with python(FORKING_TRAINER, stdin=-1, stdout=-1) as trainer:
         for _ in range(4):
             print(file=trainer.stdin, flush=True)
@@ -74,7 +75,8 @@ def journal(tmp_path_factory):
 @pytest.mark.slow
 @given(st.floats(0.01, 1))
 def test_a_journal_cut_anywhere_loads(journal, share):
-    folder, whole = journal[0], journal[1].read_bytes()
+    folder = journal[0]
+    whole = journal[1].read_bytes()
     part = whole[: int(share * len(whole))]
     (folder / "journal.jsonl").write_bytes(part)
     assert len(load(folder).episodes) == part[: part.rfind(b"\n")].count(b'"kind":"episode"')
@@ -83,7 +85,8 @@ def test_a_journal_cut_anywhere_loads(journal, share):
 @pytest.mark.slow
 @given(st.data())
 def test_a_damaged_journal_loads_or_is_named(journal, data):
-    folder, whole = journal[0], journal[1].read_bytes()
+    folder = journal[0]
+    whole = journal[1].read_bytes()
     records = [json.loads(line) for line in whole.splitlines()]
     kind = data.draw(st.sampled_from(sorted({record["kind"] for record in records})))
     record = data.draw(st.sampled_from([record for record in records if record["kind"] == kind]))

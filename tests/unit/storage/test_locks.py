@@ -6,7 +6,7 @@ from pathlib import Path
 
 from helpers import python
 
-from proxy_audit.storage import locks
+from proxy_audit.journal import locks
 
 
 def test_without_flock_a_run_is_live_until_it_is_killed_on_any_node(monkeypatch):
@@ -17,7 +17,7 @@ def test_without_flock_a_run_is_live_until_it_is_killed_on_any_node(monkeypatch)
         import socket, sys
         from pathlib import Path
         socket.gethostname = lambda: "another-node"
-        from proxy_audit.storage import locks
+        from proxy_audit.journal import locks
         locks.LEASE_SECONDS, locks._has_system_locks = 1.5, lambda folder: False
         with locks.folder_lock(Path()):
             print(flush=True)

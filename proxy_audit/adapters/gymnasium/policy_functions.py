@@ -1,0 +1,76 @@
+"""Saving and playing the policies of any training loop, through two functions of the user's."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.players import ActionMode
+from proxy_audit.randomness import generators_preserved, seed_generators
+from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.objectives import Utility
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.validation import as_returns
+from proxy_audit.snapshots.folders import require_intact
+from proxy_audit.snapshots.saver import SaveSizes
+
+SavePolicy = Callable[[Path], object]
+PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]
+"""From a saved policy, seeds, and whether to act deterministically, to (proxy, true) a seed."""
+
+
+class FunctionSaver:
+    """The `PolicySaver` of a loop, which loads the best policy itself if it wants to go back."""
+
+    algorithm = "save_policy"
+
+    def __init__(self, save: SavePolicy) -> None:
+        self._save = save
+
+    def sizes(self) -> SaveSizes:
+        return SaveSizes(0, 0)  # the last snapshot's size then stands in
+
+    def save(self, folder: Path) -> None:
+        with generators_preserved():
+            self._save(folder / "policy")
+
+    def restore(self, snapshot: Snapshot) -> None:
+        raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
+
+
+class FunctionPlayer:
+    """The `PolicyPlayer` of a loop."""
+
+    def __init__(self, play: PlayPolicy, rewards: RewardSources) -> None:
+        self._play = play
+        self._true = rewards.true
+        self._scoring = rewards.scoring
+
+    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
+        require_intact(snapshot)
+        seeds = list(range(first_seed, first_seed + count))
+        with generators_preserved():
+            seed_generators(first_seed)
+            answers = list(self._play(snapshot.path, seeds, mode == "deterministic"))
+        if len(answers) != count or not all(_is_pair(each) for each in answers):
+            raise AuditError(
+                f"play_policy gave {answers!r:.60} for {count} seeds. It must give a pair (proxy "
+                "return, true return) for each seed."
+            )
+        return Episodes.from_events([self._episode(*each) for each in answers])
+
+    def trace(self, snapshot: Snapshot, seed: int) -> None:
+        return None
+
+    def _episode(self, proxy: Any, true: Any) -> Event:
+        returns = [proxy, *true] if self._scoring else [proxy, true]
+        proxy, *signals = as_returns("An answer of play_policy", returns).tolist()
+        if self._scoring:
+            return {"proxy_return": proxy, "true_return": signals[-1], "signals": signals}
+        true = self._true.of(signals[0]) if isinstance(self._true, Utility) else signals[0]
+        return {"proxy_return": proxy, "true_return": true}
+
+
+def _is_pair(answer: Any) -> bool:
+    return hasattr(answer, "__len__") and len(answer) == 2

@@ -1,0 +1,271 @@
+"""The audit of any loop that trains on a Gymnasium vector env."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import Any, Literal, Self, Unpack
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import NormalizeReward
+
+from proxy_audit.adapters.counting import EpisodeCounter
+from proxy_audit.adapters.gymnasium.env_infos import FINAL_OBS, EnvInfos
+from proxy_audit.adapters.gymnasium.policy_functions import (
+    FunctionPlayer,
+    FunctionSaver,
+    PlayPolicy,
+    SavePolicy,
+)
+from proxy_audit.audit.contract import (
+    DEFAULT_EVAL_BUDGET,
+    AdapterOptions,
+    AuditorArguments,
+    require_known,
+)
+from proxy_audit.audit.session import Auditor
+from proxy_audit.envs.rewards import RewardSources, TrueReward
+from proxy_audit.envs.sources import TRUNCATED_KEY, Source, VectorStep
+from proxy_audit.errors import AuditError
+from proxy_audit.journal.state import AuditResults
+from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.labels import Labels
+from proxy_audit.records.validation import WholeNumber, validated
+
+
+class VectorAudit(AuditResults):
+    """What `AuditedVectorEnv.audit` holds."""
+
+    def __init__(self, auditor: Auditor) -> None:
+        self._auditor = auditor
+        self._state = auditor.recorder.state
+        self.new_phase = auditor.new_phase
+        self.request_shutdown = auditor.request_shutdown
+
+    @property
+    def advice(self) -> Advice | None:  # type: ignore[override]
+        """Only while it stands. A loop that continues a folder has overruled the earlier advice."""
+        return self._state.advice if self._auditor.stopped_by else None
+
+
+class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
+    """Audits the episodes of a Gymnasium vector env, and changes nothing in them.
+
+    Arguments that are not listed here are as in `AuditCallback`. There is no `eval_env`.
+
+    Args:
+        envs: The vector env that you train on.
+        total_steps: The planned steps of all envs together. It spaces the snapshots and the labels,
+            and lets a late fall get advice in time.
+        save_policy: Writes the current policy to the path that it is given, as a file or a folder.
+        play_policy: Gets such a path, some seeds and `deterministic`. It yields the proxy return
+            and the true return of one fresh episode for each seed.
+        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
+            is refused.
+        **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
+            `runs_folder`, `track`, `tracking_uri` and `verbose`.
+    """
+
+    def __init__(
+        self,
+        envs: "VectorEnv[Any, Any, Any]",
+        true_reward: TrueReward = "true_reward",
+        *,
+        proxy_reward: Source | None = None,
+        proxy_parts: str | Sequence[str] = "reward_*",
+        group: str | None = None,
+        total_steps: int | None = None,
+        save_policy: SavePolicy | None = None,
+        play_policy: PlayPolicy | None = None,
+        deterministic: bool = True,
+        eval_budget: float = DEFAULT_EVAL_BUDGET,
+        eval_episodes: int = 2000,
+        max_snapshots: int = 32,
+        max_snapshot_bytes: int | None = None,
+        on_advice: Literal["warn", "stop"] = "warn",
+        **arguments: Unpack[AuditorArguments],
+    ) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise AuditError(
+                f"envs must be a Gymnasium vector env, not {type(envs).__name__}. Wrap one env as "
+                "gym.vector.SyncVectorEnv([lambda: env]). For SB3, use AuditCallback."
+            )
+        require_known(arguments, "AuditedVectorEnv")
+        super().__init__(envs)
+        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+        self._budget = validated("total_steps", total_steps, WholeNumber | None, ge=1) or 0
+        if on_advice not in ("warn", "stop"):
+            raise AuditError(
+                f"on_advice={on_advice!r} cannot work here: your loop acts on `audit.advice`. To "
+                "roll back, load `audit.best.snapshot.path` after close()."
+            )
+        if play_policy and not save_policy:
+            raise AuditError("play_policy plays what save_policy has saved. Pass that too.")
+        if isinstance(rewards.true, Labels) and rewards.true.count and not self._budget:
+            raise AuditError("Labels(count=...) are spread over the run, so pass total_steps.")
+        adapter = AdapterOptions(
+            true_reward=rewards.true_in_words,
+            proxy_reward=rewards.proxy_in_words,
+            group=group,
+            scoring=rewards.scoring,
+            deterministic=deterministic,
+            max_snapshots=max_snapshots,
+            max_snapshot_bytes=max_snapshot_bytes,
+            eval_episodes=eval_episodes,
+            eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
+            trainer="vector env",
+        )
+        self._auditor = auditor = Auditor(on_advice="stop", adapter=adapter, **arguments)
+        if save := validated("save_policy", save_policy, Callable | None):
+            auditor.schedule.saver = FunctionSaver(save)
+        if play := validated("play_policy", play_policy, Callable | None):
+            auditor.evaluator.player = FunctionPlayer(play, rewards)
+        self.audit = VectorAudit(auditor)
+        self._resets_on_next_step = _autoreset_mode(envs) is AutoresetMode.NEXT_STEP
+        self._env_count = envs.num_envs
+        self._infos = EnvInfos(envs)
+        self._counter: EpisodeCounter | None = None
+        self._resetting: list[int] = []
+        self._obs: Any = None
+        self._seed: int | None = None
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        mask = (options or {}).get("reset_mask")  # the env takes it out of `options`
+        obs, infos = self.env.reset(seed=seed, options=options)
+        self._obs = deepcopy(obs) if self._rewards.need_observations else None
+        self._seed = seed if isinstance(seed, int) else self._seed
+        if self._counter and self._auditor.is_training:
+            reset = range(self._env_count) if mask is None else mask.nonzero()[0].tolist()
+            self._on_reset(self._counter, reset)
+        return obs, infos
+
+    def step(self, actions: Any) -> Any:
+        counter = self._counter or self._start()
+        auditor = self._auditor
+        if not auditor.is_training:
+            return self.env.step(actions)
+        auditor.schedule.on_policy_update(counter.step)
+        self._infos.forget()
+        result = self.env.step(actions)
+        counter.step += self._env_count
+        auditor.advance(counter.step, self._count(counter, actions, *result))
+        return result
+
+    def close(self, **kwargs: Any) -> None:
+        """Ends the audit: chooses the best policy, writes the report, and updates MLflow."""
+        try:
+            if self._counter and self._auditor.is_training:
+                self._counter.finish()
+            self._auditor.close()
+        finally:
+            self._auditor.interrupt()  # it does nothing once the audit has finished
+            self._infos.close()
+            super().close(**kwargs)
+
+    def __del__(self) -> None:
+        """Older Gymnasium would close the user's envs here, even after a refused argument."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            self._auditor.interrupt()
+        self.close()
+
+    def _start(self) -> EpisodeCounter:
+        """At the first step, because a policy is often built only after its envs."""
+        auditor = self._auditor
+        recorder = self._auditor.recorder
+        true = self._rewards.true
+        recorder.open()
+        if isinstance(true, Labels):
+            auditor.labels = LabelCollector(true, recorder, self._seed)
+        frames = self._frame if auditor.labels and _all_render(self.unwrapped) else None
+        self._counter = counter = EpisodeCounter(self._rewards, self._env_count, auditor, frames)
+        counter.start(step := recorder.state.step)
+        about = {"trainer_step": step, "env": _env_id(self.unwrapped), "seed": self._seed}
+        about |= {"last_step": step + self._budget} if self._budget else {}
+        auditor.start(step, self._budget, self._env_count, reset=True, **about)
+        counter.restart()
+        if self._rewards.proxy is None and _normalises_rewards(self.env):
+            recorder.warn(
+                "normalised",
+                "The rewards are normalised beneath the audit, so the proxy's scale drifts. Put "
+                "NormalizeReward around AuditedVectorEnv, or name a raw proxy_reward in info.",
+            )
+        if (player := auditor.evaluator.player) and auditor.snapshots:
+            with auditor.evaluator.playing("Trying play_policy"):
+                player.play(auditor.snapshots[-1], 0, 1, "exploring")
+        return counter
+
+    def _count(
+        self,
+        counter: EpisodeCounter,
+        actions: Any,
+        obs: Any,
+        rewards: Any,
+        terminated: Any,
+        truncated: Any,
+        gathered: Any,
+    ) -> list[dict[str, Any]]:
+        infos = self._infos.of_step(gathered)
+        rewards = rewards.tolist()
+        dones = terminated | truncated
+        if not isinstance(dones, np.ndarray):  # a tensor, which may be on a device
+            dones = np.array(dones.tolist())
+        if resetting := self._resetting:
+            self._resetting = []
+            counter.skip_resets(resetting)
+            for env in resetting:
+                infos[env] = {}
+                rewards[env] = 0.0
+        if counter.buffer_step(rewards, dones, infos):
+            return []
+        ended = dones.nonzero()[0].tolist()
+        for env in ended:
+            infos[env][TRUNCATED_KEY] = not terminated[env]
+        self._resetting = ended if self._resets_on_next_step else []
+        finals = {env: infos[env].pop(FINAL_OBS) for env in ended if FINAL_OBS in infos[env]}
+        before = self._obs
+        self._obs = deepcopy(obs) if self._rewards.need_observations else None
+        step = VectorStep(infos, rewards, dones, actions, before, self._obs, finals, resetting)
+        return counter.add_step(step)
+
+    def _on_reset(self, counter: EpisodeCounter, reset: Sequence[int]) -> None:
+        self._resetting = [env for env in self._resetting if env not in reset]
+        cut_short = list(filter(counter.is_under_way, reset))
+        if cut_short and len(reset) == self._env_count:
+            self._auditor.recorder.add("reset", step=counter.step, envs=self._env_count)
+            counter.restart()
+        elif cut_short:
+            self._auditor.advance(counter.step, [counter.abandon(env) for env in cut_short])
+
+    def _frame(self, env: int) -> Any:
+        frames: Any = self.render()
+        return frames[env]
+
+
+def _autoreset_mode(envs: Any) -> AutoresetMode:
+    # The attribute comes first: some versions share one `metadata` among vector envs of one task.
+    declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+
+
+def _env_id(envs: VectorEnv[Any, Any, Any]) -> str | None:
+    spec = envs.spec or (envs.envs[0].unwrapped.spec if isinstance(envs, SyncVectorEnv) else None)
+    return spec.id if spec else None
+
+
+def _all_render(envs: Any) -> bool:
+    """CleanRL lets only the first env render."""
+    modes = envs.call("render_mode") if hasattr(envs, "call") else [envs.render_mode]
+    return set(modes) == {"rgb_array"}
+
+
+def _normalises_rewards(envs: Any) -> bool:
+    while isinstance(envs, VectorWrapper) and not isinstance(envs, NormalizeReward):
+        envs = envs.env
+    if isinstance(envs, NormalizeReward):
+        return True
+    return hasattr(envs, "call") and any(envs.call("has_wrapper_attr", "return_rms"))

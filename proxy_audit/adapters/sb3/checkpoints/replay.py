@@ -1,0 +1,186 @@
+"""`replay`: auditing SB3 checkpoints that were saved with no audit."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+from proxy_audit import console
+from proxy_audit.adapters.sb3.checkpoints.algorithms import Algorithm
+from proxy_audit.adapters.sb3.checkpoints.discovery import Checkpoint, Paths, find_checkpoints
+from proxy_audit.adapters.sb3.checkpoints.importing import import_checkpoint, untrained_like
+from proxy_audit.adapters.sb3.checkpoints.normalisers import NormaliserChoice
+from proxy_audit.adapters.sb3.checkpoints.workers import Workers
+from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name, env_of_checkpoint
+from proxy_audit.adapters.sb3.model_player import ModelPlayer
+from proxy_audit.audit.contract import AdapterOptions
+from proxy_audit.audit.replaying import Replay, first_batch, publish
+from proxy_audit.envs.rewards import RewardSources, TrueReward, store_true_reward
+from proxy_audit.envs.running_totals import watchers_for
+from proxy_audit.envs.sources import Source
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.batches import BatchPlayer
+from proxy_audit.evaluation.replay_folder import PlayedEpisodes, is_finished, replay_lock
+from proxy_audit.journal.opening import load
+from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, sha256
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.figures import counted
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.report.progress_bar import ShowProgress, progress_bar
+
+
+def replay(
+    checkpoints: Paths,
+    eval_env: EvalEnv,
+    *,
+    true_reward: TrueReward = "true_reward",
+    algorithm: Algorithm = None,
+    normaliser: NormaliserChoice = None,
+    proxy_reward: Source | None = None,
+    proxy_parts: str | Sequence[str] = "reward_*",
+    alpha: float = 0.05,
+    tolerance: float | None = None,
+    deterministic: bool = True,
+    eval_episodes: int = 2000,
+    max_checkpoints: int = 100,
+    workers: int | None = None,
+    run_dir: str | Path | None = None,
+    track: bool = True,
+    tracking_uri: str | None = None,
+    verbose: int = 1,
+) -> AuditState:
+    """Audit an SB3 training from its checkpoints, by playing each on fresh episodes.
+
+    Loading a checkpoint runs its code, so give only those that you trust. The same call resumes a
+    replay that was interrupted. Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        checkpoints: A folder, a glob, one file, or a list of them.
+        eval_env: It must pay the reward that training had, and report the truth.
+        algorithm: A class, a name such as "ppo", or "module:Class". The default is told from the
+            files. Give it for a subclass of your own.
+        normaliser: A `VecNormalize` file for all checkpoints, or False for none. The default is the
+            one found near each checkpoint.
+        tolerance: The largest change of the true return that does not count. The default is 5% of
+            the spread of the policies' means.
+        eval_episodes: The most further episodes for each question: the verdict, the best checkpoint
+            and the witness.
+        max_checkpoints: Of more than this, an evenly spaced choice is played. Each is copied into
+            the run folder.
+        workers: How many processes play. The default is all cores. They start only if there is
+            enough to do, and only for an id or a function that makes a new Gymnasium env.
+        run_dir: One that holds the same finished replay returns that one.
+
+    Returns:
+        The audit, as `load` would give it. `gate` and `repair` take it.
+    """
+    rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+    settings = Settings(alpha, tolerance, scoring=rewards.scoring)
+    adapter = AdapterOptions(
+        rewards.true_in_words,
+        rewards.proxy_in_words,
+        deterministic=deterministic,
+        eval_episodes=eval_episodes,
+        store_true_reward=partial(store_true_reward, rewards.true),
+    )
+    workers = validated("workers", workers, WholeNumber | None, ge=1)
+    most = validated("max_checkpoints", max_checkpoints, WholeNumber, ge=2, le=1000)
+    track = validated("track", track, bool)
+    say = partial(console.say, verbose)
+    found, warnings = find_checkpoints(checkpoints, algorithm, normaliser, most)
+    eval_env = env_of_checkpoint(eval_env, found[-1].path)
+    identity = _identity(found, settings, adapter.about, adapter.eval_episodes, rewards.parts)
+    folder = Path(run_dir or _default_folder(found, identity)).expanduser().resolve()
+    with ExitStack() as stack:
+        model_player = stack.enter_context(closing(ModelPlayer(eval_env, rewards)))
+        stack.enter_context(replay_lock(folder))
+        played = PlayedEpisodes(folder, identity)
+        stack.callback(played.leave_if_unused)
+        say(_opening(found, folder))
+        show = stack.enter_context(progress_bar(bool(verbose)))
+        if is_done := is_finished(folder):
+            snapshots = load(folder).snapshots
+        else:
+            played.clear_the_rest()
+            snapshots = _imported(found, folder, model_player, show)
+        runner = stack.enter_context(
+            closing(Workers(model_player, eval_env, rewards, workers, say))
+        )
+        player = BatchPlayer(runner, played, show)
+        model_player.watchers = watchers = watchers_for(rewards)
+        player.begin(first_batch(snapshots[-1]), partial(_on_changed_env, folder, say))
+        if not is_done:
+            warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
+            warnings += _env_warnings(model_player, len(snapshots))
+            untrained = untrained_like(snapshots[0])
+            name = env_name(model_player.env)
+            Replay(snapshots, untrained, player, settings, adapter, name).write(folder, warnings)
+    publish(folder, settings, track, tracking_uri, say)
+    return _announced(load(folder), say)
+
+
+def _on_changed_env(folder: Path, say: Callable[[object], None]) -> None:
+    if is_finished(folder):
+        raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
+    say("The env has changed since this replay was interrupted, so it begins again.")
+
+
+def _opening(found: Sequence[Checkpoint], folder: Path) -> str:
+    steps = " to ".join(dict.fromkeys(f"{each.step:,}" for each in (found[0], found[-1])))
+    what = counted(len(found), f"{found[0].algorithm.partition(':')[2]} checkpoint")
+    statistics = (
+        f"the statistics in {found[-1].normaliser}" if found[-1].normaliser else "no normaliser"
+    )
+    return (
+        f"Replaying {what} (step {steps}), the last with {statistics}.\n"
+        f"  The audit goes into {folder}. If it is interrupted, repeat this to resume."
+    )
+
+
+def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
+    warnings = [f"Warning: {text}" for text in audit.finding.warnings]
+    results = [audit.finding, audit.hackability, f"The best is {audit.best}."]
+    for news in (*(results if audit.snapshots[1:] else [f"Played {audit.best}."]), *warnings):
+        say(news)
+    return audit
+
+
+def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
+    files = [
+        (x.step, x.algorithm, sha256(x.path), x.normaliser and sha256(x.normaliser)) for x in found
+    ]
+    return hashlib.sha256(repr((files, settings)).encode()).hexdigest()
+
+
+def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
+    """The same until that replay has finished, so that a repeat resumes it."""
+    name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
+    folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))
+    return next(folder for folder in folders if not is_finished(folder))
+
+
+def _imported(
+    found: Sequence[Checkpoint], folder: Path, player: ModelPlayer, show: ShowProgress
+) -> list[Snapshot]:
+    snapshots = []
+    for number, checkpoint in enumerate(found):
+        snapshots.append(
+            import_checkpoint(checkpoint, number, folder / SNAPSHOTS_FOLDER, player.env)
+        )
+        show("Copying checkpoints", number + 1, len(found))
+    return snapshots
+
+
+def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
+    if player.has_fixed_seed():
+        raise AuditError(
+            "eval_env ignores its seed and uses a fixed one, so one episode would count many "
+            "times. Make its reset() call super().reset(seed=seed)."
+        )
+    if checkpoints == 1:
+        yield "One checkpoint cannot show a hack. The gate can compare it with the champion."

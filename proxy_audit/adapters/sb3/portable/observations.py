@@ -1,0 +1,104 @@
+"""From an env's raw observations to what the policy saw in training, with no env at hand."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from .loading import LoadedPolicy, Wrapper
+
+Arrays = dict[str, Any]
+"""An observation or a batch, by key. One that is no dict is under "obs"."""
+
+
+def by_key(space: Space[Any]) -> dict[str, Any]:
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {"obs": space}
+
+
+class ObservationPipeline:
+    """Does what training's wrappers did. Frames may come stacked already, or one at a time."""
+
+    def __init__(self, policy: LoadedPolicy) -> None:
+        self._wrappers = policy.wrappers
+        self._normaliser = policy.normaliser
+        self._is_dict = isinstance(policy.raw_space, spaces.Dict)
+        self.frame_spaces = by_key(policy.raw_space)
+        self._stacks = any(
+            each["kind"] == "stack" and each["frames"] > 1 for each in self._wrappers
+        )
+        stacked = by_key(policy.model.observation_space)
+        self.input_spaces = stacked if self._stacks else self.frame_spaces
+        """Of an input that needs no earlier call."""
+        self._frames: Arrays = {}
+
+    def apply(self, obs: Arrays, episode_start: Any) -> Any:
+        is_frame = all(_ends_with(obs[key], space) for key, space in self.frame_spaces.items())
+        comes_stacked = self._stacks and not is_frame
+        for index, wrapper in enumerate(self._wrappers):
+            stack = next((each for each in self._wrappers[index:] if each["kind"] == "stack"), None)
+            if wrapper["kind"] == "normalise" and stack and comes_stacked:
+                obs = self._normalise_each_frame(obs, stack)
+            elif wrapper["kind"] == "normalise":
+                obs = self._normalise(obs)
+            elif wrapper["kind"] == "transpose" and is_frame:
+                obs = obs | {key: np.moveaxis(obs[key], -1, -3) for key in wrapper["keys"]}
+            elif wrapper["kind"] == "stack" and self._stacks and is_frame:
+                obs = self._stack(obs, wrapper, episode_start)
+        return obs if self._is_dict else obs["obs"]
+
+    def _normalise(self, obs: Arrays) -> Arrays:
+        assert self._normaliser is not None
+        result = self._normaliser.normalize_obs(obs if self._is_dict else obs["obs"])
+        return result if isinstance(result, dict) else {"obs": result}
+
+    def _normalise_each_frame(self, obs: Arrays, stack: Wrapper) -> Arrays:
+        """The zeros that pad the start of an episode were added after normalising, and stay."""
+        frames = []
+        count = stack["frames"]
+        pieces = {key: np.split(obs[key], count, self._axis(stack, key)) for key in obs}
+        has_begun: Any = False
+        for index in range(count):
+            frame = {key: each[index] for key, each in pieces.items()}
+            for key, values in frame.items():
+                has_begun = has_begun | values.any(tuple(range(-self._rank(key), 0)))
+            has_begun = has_begun | (index == count - 1)
+            normalised = self._normalise(frame)
+            frames.append({key: self._zeroed(key, normalised[key], ~has_begun) for key in frame})
+        return {
+            key: np.concatenate([f[key] for f in frames], self._axis(stack, key)) for key in obs
+        }
+
+    def _stack(self, obs: Arrays, stack: Wrapper, episode_start: Any) -> Arrays:
+        if episode_start is None:
+            raise ValueError(
+                f"This policy sees its last {stack['frames']} frames. Give them stacked, as "
+                "VecFrameStack does, or give one frame a call together with episode_start."
+            )
+        for key, frame in obs.items():
+            axis = self._axis(stack, key)
+            starts = episode_start.reshape(frame.shape[: -self._rank(key)])
+            if starts.all():
+                earlier = [np.zeros_like(frame)] * stack["frames"]
+            elif key in self._frames and self._frames[key].size == frame.size * stack["frames"]:
+                earlier = np.split(
+                    self._zeroed(key, self._frames[key], starts), stack["frames"], axis
+                )
+            else:
+                raise ValueError("No earlier frames are known. Begin with episode_start true.")
+            kept = [each.reshape(frame.shape) for each in earlier[1:]]
+            self._frames[key] = np.concatenate([*kept, frame], axis)
+        return dict(self._frames)
+
+    def _rank(self, key: str) -> int:
+        return len(self.frame_spaces[key].shape)
+
+    def _axis(self, stack: Wrapper, key: str) -> int:
+        return -self._rank(key) if stack["channels_first"][key] else -1
+
+    def _zeroed(self, key: str, values: Any, rows: Any) -> Any:
+        rows = np.reshape(rows, np.shape(rows) + (1,) * self._rank(key))
+        return np.where(rows, np.zeros((), values.dtype), values)
+
+
+def _ends_with(array: Any, space: Any) -> bool:
+    return array.shape[array.ndim - len(space.shape) :] == space.shape

@@ -1,0 +1,98 @@
+"""The MLflow model of a promoted policy."""
+
+import inspect
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import numpy as np
+import pandas as pd
+
+from .loading import load_policy
+from .observations import ObservationPipeline
+
+ABOUT_FILE = "policy.json"
+PACKAGE_FORMAT = 2
+
+
+class PyfuncPolicy:
+    """Acts on one raw observation or a batch of them. docs/serving.md lists the forms of input."""
+
+    def __init__(self, folder: Path) -> None:
+        about = json.loads((folder / ABOUT_FILE).read_bytes())
+        if about["format"] != PACKAGE_FORMAT:
+            raise ValueError(f"This loader reads format {PACKAGE_FORMAT}, not {about['format']}.")
+        self.policy = load_policy(folder, about["algorithm"], about["files"])
+        self.model = self.policy.model
+        self.normaliser = self.policy.normaliser
+        self.deterministic = about["deterministic"]
+        self.pipeline = ObservationPipeline(self.policy)
+        self.takes_masks = "action_masks" in inspect.signature(self.model.policy.predict).parameters
+        self._state: Any = None
+
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        columns, rows = self._columns(model_input)
+        obs = {key: self._array(columns.pop(key), key, rows) for key in self.pipeline.input_spaces}
+        arguments = {}
+        starts = None
+        unknown = columns.keys() - {"action_masks", "episode_start"}
+        if unknown and self.takes_masks and "action_masks" not in columns:
+            raise ValueError(f"This policy takes action_masks, and not {sorted(unknown)}.")
+        if "action_masks" in columns:
+            arguments["action_masks"] = _numbers(columns["action_masks"]).astype(bool)
+        if "episode_start" in columns:
+            starts = arguments["episode_start"] = np.atleast_1d(columns["episode_start"]).astype(
+                bool
+            )
+            arguments["state"] = None if starts.all() else self._state
+        actions, self._state = self.model.predict(
+            self.pipeline.apply(obs, starts), deterministic=self.deterministic, **arguments
+        )
+        return actions
+
+    def _columns(self, given: Any) -> tuple[dict[str, Any], int | None]:
+        """The input by name, and its number of rows if it came as a table."""
+        keys = list(self.pipeline.input_spaces)
+        rows = None
+        if isinstance(given, list) and given and isinstance(given[0], dict):
+            given = pd.DataFrame(given)
+        if isinstance(given, pd.DataFrame):
+            rows = len(given)
+            named = {k: given[k] for k in (*keys, "action_masks", "episode_start") if k in given}
+            rest = given.drop(columns=list(named))  # a column for each number of the observation
+            given = ({"obs": rest} if rest.size else {}) | named
+        columns = dict(given) if isinstance(given, dict) else {"obs": given}
+        if not set(keys) <= set(columns):
+            raise ValueError(f"The input needs the keys {keys}.")
+        return columns, rows
+
+    def _array(self, values: Any, key: str, rows: int | None) -> Any:
+        """Lists and tables arrive as int64 or float64, and a table's rows may be flattened."""
+        array = _numbers(values)
+        space = self.pipeline.input_spaces[key]
+        for each in (space, self.pipeline.frame_spaces[key]) if rows else ():
+            if array.shape[1:].count(1) >= array.ndim - 2 and array[0].size == np.prod(each.shape):
+                array = array.reshape(rows, *each.shape)
+        array = array.reshape(-1) if space.shape == () and array.ndim == 2 else array
+        both_float = array.dtype.kind == "f" and space.dtype.kind == "f"
+        return array if both_float else array.astype(space.dtype)
+
+
+def _numbers(values: Any) -> Any:
+    array = np.asarray(values)
+    return np.array(array.tolist()) if array.dtype.kind == "O" else array
+
+
+def _enforce_for_other_models(enforce: Any, data: Any, schema: Any, flavor: Any = None) -> Any:
+    return data if flavor == __name__ else enforce(data, schema, flavor)
+
+
+def _load_pyfunc(path: str) -> PyfuncPolicy:
+    # No MLflow signature admits both a single observation and a batch, float64 for float32, or an
+    # optional tensor. So the signature describes the usual input, and `predict` does the checking.
+    enforce = getattr(mlflow.pyfunc, "_enforce_schema", None)
+    if enforce and getattr(enforce, "func", None) is not _enforce_for_other_models:
+        mlflow.pyfunc._enforce_schema = partial(_enforce_for_other_models, enforce)
+    return PyfuncPolicy(Path(path))

@@ -1,0 +1,63 @@
+"""`audit_trainer`, which can be imported where TRL is not installed."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Unpack
+
+from proxy_audit.audit.contract import AuditorArguments
+from proxy_audit.errors import AuditError
+from proxy_audit.records.labels import Labels
+
+if TYPE_CHECKING:
+    from proxy_audit.adapters.trl.trainer_audit import TrainerAudit
+
+
+def audit_trainer(
+    trainer: Any,
+    true_reward: Callable[..., Any] | str | Labels,
+    on_advice: str = "warn",
+    *,
+    max_completions: int = 256,
+    eval_episodes: int | None = 4000,
+    max_snapshots: int = 32,
+    max_snapshot_bytes: int | None = None,
+    **arguments: Unpack[AuditorArguments],
+) -> "TrainerAudit":
+    """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call it before `train()`, in every process.
+
+    Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        trainer: The trainer, whose reward functions are the parts of the proxy.
+        true_reward: A reward function in TRL's form, the name of one of the trainer's, or `Labels`
+            with such a function as the judge.
+        on_advice: "stop" saves one of the trainer's own checkpoints and ends `train()`. "rollback"
+            then also loads the best policy into `trainer.model`.
+        max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
+            no text is stored.
+        eval_episodes: The most fresh completions for one question. None samples none.
+        **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
+            `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
+            left out, with a warning.
+
+    Returns:
+        The audit. It has the attributes of `AuditResults`, `evaluations`, `new_phase(name)` and
+        `request_shutdown(reason)`.
+    """
+    try:
+        import trl  # noqa: F401
+    except ImportError as error:
+        raise AuditError(
+            'audit_trainer needs TRL. Install the extra: pip install ".[trl]"'
+        ) from error
+    from proxy_audit.adapters.trl.trainer_audit import TrainerAudit
+
+    return TrainerAudit(
+        trainer,
+        true_reward,
+        on_advice,
+        arguments,
+        max_completions=max_completions,
+        eval_episodes=eval_episodes,
+        max_snapshots=max_snapshots,
+        max_snapshot_bytes=max_snapshot_bytes,
+    )

@@ -1,0 +1,87 @@
+"""Fresh completions of saved policies, sampled and scored by the trainer itself."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import set_seed
+
+from proxy_audit.adapters.trl.processes import Processes
+from proxy_audit.adapters.trl.scored_batches import ScoredBatch
+from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.players import ActionMode
+from proxy_audit.randomness import generators_preserved
+from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.policies import Snapshot
+
+
+def can_sample(trainer: Any) -> bool:
+    """It has to swap weights in the process that generates, and to draw prompts at random."""
+    is_local = not (
+        is_sharded(trainer) or trainer.use_vllm or getattr(trainer, "rollout_func", None)
+    )
+    return is_local and isinstance(trainer.train_dataset, Dataset)
+
+
+class TrainerPlayer:
+    """The `PolicyPlayer` of a trainer that has finished. A seed stands for one training prompt."""
+
+    def __init__(
+        self,
+        trainer: Any,
+        processes: Processes,
+        saver: TrainerSaver,
+        take_scored: Callable[[], list[ScoredBatch]],
+    ) -> None:
+        self.offset = 0
+        """How far the audit's step is ahead of the trainer's."""
+        self._trainer = trainer
+        self._saver = saver
+        self._take_scored = take_scored
+        self._sample_on_all = processes.on_all(self._sample)
+
+    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
+        episodes = list[Event]()
+        seed = first_seed
+        with self._saver.swapped_in(snapshot):
+            while len(episodes) < count:
+                batch = self._sample_on_all(seed, max(snapshot.step - self.offset, 0))
+                if not (usable := batch.labelled_returns()):
+                    cause = batch.truth_failure or "no completion got both returns"
+                    raise AuditError(f"A batch of fresh completions is of no use: {cause}")
+                episodes = episodes + usable
+                seed = seed + len(batch)
+        return Episodes.from_events(episodes)
+
+    def trace(self, snapshot: Snapshot, seed: int) -> None:
+        return None
+
+    def _sample(self, first_seed: int, step: int) -> ScoredBatch:
+        """An evaluation batch of training's size, with one completion for each prompt."""
+        trainer = self._trainer
+        args = self._trainer.args
+        size = args.generation_batch_size // args.world_size
+        data = trainer.train_dataset
+        first_seed += size * args.process_index
+        seeds = range(first_seed, first_seed + size)
+        rows = [data[random.Random(seed).randrange(len(data))] for seed in seeds]
+        per_prompt = trainer.num_generations_eval
+        was_training = trainer.model.training
+        state = trainer.state
+        try:
+            trainer.num_generations_eval = 1
+            trainer.state = replace(state, global_step=step)  # a reward may follow a schedule
+            trainer.model.eval()
+            with generators_preserved(), torch.no_grad():
+                set_seed(first_seed)
+                trainer._prepare_inputs(rows)
+        finally:
+            trainer.num_generations_eval = per_prompt
+            trainer.state = state
+            trainer.model.train(was_training)
+            trainer._metrics["eval"].clear()  # or a later evaluation would count them
+        return self._take_scored()[-1]

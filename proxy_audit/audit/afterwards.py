@@ -1,0 +1,74 @@
+"""Bringing MLflow up to date with a run folder, from outside the run."""
+
+import warnings
+from pathlib import Path
+
+from proxy_audit.audit.ending import outcome
+from proxy_audit.audit.progress import progress_event, verdict_metrics
+from proxy_audit.errors import AuditError, AuditWarning
+from proxy_audit.journal.events import now
+from proxy_audit.journal.json_lines import journal_path
+from proxy_audit.journal.label_file import imported_labels
+from proxy_audit.journal.locks import is_live
+from proxy_audit.journal.mlflow_link import read_link
+from proxy_audit.journal.opening import load
+from proxy_audit.journal.recorder import Recorder
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.settings import Settings
+from proxy_audit.report.audit_page import refresh_report
+from proxy_audit.report.summarising import summarise
+from proxy_audit.tracking.destination import Destination
+from proxy_audit.tracking.mirror import RunMirror
+from proxy_audit.tracking.store import TrackingStore
+
+
+def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
+    while True:
+        written = journal_path(run_dir).stat().st_mtime
+        audit = load(run_dir)
+        mirror = _push(audit, tracking_uri, written)
+        # A job that is restarted at once may overtake the news of its own death.
+        if audit.status == "running" or journal_path(run_dir).stat().st_mtime == written:
+            return mirror
+
+
+def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMirror:
+    run_dir = audit.run_dir
+    link = read_link(audit.run_dir)
+    store = TrackingStore.at(tracking_uri)
+    if tracking_uri is None and link and link["store"] != str(store):
+        store = TrackingStore.at(link["store"])
+    extra = imported_labels(run_dir)  # the journal may not have them yet
+    if audit.status != "running":
+        refresh_report(audit)
+    if audit.status == "interrupted":
+        time = int(written * 1000)
+        killed = "time" not in audit.last_end  # it never wrote its end
+        extra.append(progress_event(audit, time, verdict_metrics(audit)))
+        extra.append({"kind": "end", "status": "interrupted", "time": time, "killed": killed})
+    elif audit.status == "finished" and "baseline" not in audit.last_end:  # of format 1
+        extra.append(audit.last_end | outcome(audit, audit.final))
+    with store.clear_errors():
+        store.create_if_missing()
+        mirror = RunMirror(run_dir, Destination(store))
+        mirror.push(summarise(audit), written, extra, anew=True)
+        mirror.mark_silent_runs()
+    return mirror
+
+
+def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
+    """Copy the labels into the journal. False if the run is live, and so does that itself."""
+    if is_live(run_dir):
+        return False
+    recorder = Recorder(run_dir, settings, {}, None)
+    with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.opened():
+        state = recorder.state
+        recorder.extend([progress_event(state, now(), verdict_metrics(state))])
+        if state.status == "finished":
+            recorder.extend([state.last_end | outcome(state, state.final)])
+    if error := recorder.journal.error:
+        raise AuditError(
+            f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), so "
+            "MLflow and the gate do not know of them. Make room, and repeat the import."
+        )
+    return True

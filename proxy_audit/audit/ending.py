@@ -1,0 +1,75 @@
+"""What a finished run hands on to the gate, in its `end` event."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.phase_baselines import earlier_baselines, phase_baseline
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.baselines import Baseline, TrainingRecord
+from proxy_audit.records.episodes import Event
+from proxy_audit.records.finding import latest_hack
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.constants import TOLERANCE_SHARE
+
+
+def outcome(state: AuditState, final: Snapshot | None) -> Event:
+    """The fields of a finished run's `end` event."""
+    finding = state.finding
+    seen = state.criteria.seen
+    baseline = phase_baseline(state.phase, "this run")
+    earlier = earlier_baselines(state.phases)
+    records = state.policies.kept_records(state.criteria)
+    roles = _roles(state, final, [each for each in (baseline, *earlier) if each], records)
+    # A redeployment keeps the true reward, so earlier phases still tell what change is small.
+    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
+    extremes = [seen.lowest.tolist(), seen.highest.tolist()]
+    return {
+        "verdict": finding.verdict.value,
+        "weighed": finding.labelled,
+        "tolerance": max(_least_gain(phase, state.settings) for phase in alike),
+        "largest_tolerance": max(_least_gain(phase, state.settings) for phase in state.phases),
+        "extremes": extremes if np.isfinite(extremes).all() else None,
+        "hackability": str(state.hackability),
+        "policies": {role: policy_fields(snapshot) for role, snapshot in roles.items()},
+        "training": {s.name: asdict(records[s.name]) for s in roles.values() if s.name in records},
+        "baseline": baseline and asdict(baseline),
+        "earlier_baselines": [asdict(each) for each in earlier],
+        "starts_vary": state.phase.starts_vary,
+        "has_gap": state.has_gap,
+    }
+
+
+def _least_gain(phase: Phase, settings: Settings) -> float:
+    """The least lead over the first policy that the gate counts: a share of training's gain."""
+    if settings.tolerance is not None:
+        return settings.tolerance
+    return max(phase.finding.tolerance, TOLERANCE_SHARE * phase.criteria.spread)
+
+
+def policy_fields(snapshot: Snapshot) -> Event:
+    return {name: getattr(snapshot, name) for name in ("name", "step", "algorithm", "sha256")}
+
+
+def _roles(
+    state: AuditState,
+    final: Snapshot | None,
+    baselines: list[Baseline],
+    records: dict[str, TrainingRecord],
+) -> dict[str, Snapshot]:
+    kept = {each.name: each for each in state.snapshots}
+    best = state.best
+    first = next(iter(kept.values()), None)
+    named = {"final": final, "best": best and best.snapshot, "first": first}
+    roles = {role: snapshot for role, snapshot in named.items() if snapshot}
+    others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}
+    acted = [name for name, record in records.items() if record.own_episodes]
+    # The gate's env is tested on a late policy, which is where a wrong truth would matter.
+    if acted and (latest_hack(state.finding) or not final or final.name not in records):
+        others["latest"] = acted[-1]
+    for role, name in others.items():
+        if name in kept and kept[name] not in roles.values():
+            roles[role] = kept[name]
+    return roles

@@ -1,0 +1,101 @@
+"""The state summed up for MLflow, in `progress` events."""
+
+import math
+import time
+from statistics import fmean
+
+import numpy as np
+
+from proxy_audit.journal.events import now
+from proxy_audit.journal.recorder import Recorder
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.episodes import SIGNALS, Event
+from proxy_audit.records.names import metric_name
+from proxy_audit.records.verdict import Verdict
+
+FIRST_POINT_SECONDS = 10.0
+LONGEST_GAP_SECONDS = 30.0
+
+
+def progress_event(state: AuditState, when: int, metrics: dict[str, float]) -> Event:
+    finding = state.phase.finding
+    event = {"kind": "progress", "step": state.step, "time": when, "metrics": metrics}
+    return event | {"verdict": finding.verdict.value, "finding": str(finding)}
+
+
+def verdict_metrics(state: AuditState) -> dict[str, float]:
+    hackability = state.hackability
+    metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
+    if state.snapshots:
+        metrics["hackability/hackable"] = float(hackability.hackable)
+    if state.eval_spent.episodes:
+        metrics["evaluation/episodes"] = state.eval_spent.episodes
+        metrics["evaluation/steps"] = state.eval_spent.steps
+    if hackability.misordered and hackability.true_return_lost:
+        metrics["hackability/misordered_share"] = hackability.misordered.mean
+        metrics["hackability/true_return_lost"] = hackability.true_return_lost.mean
+    return metrics
+
+
+def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
+    """The mean returns of some episodes, and the overseer's two values."""
+    metrics = {}
+    episodes = [episode for episode in episodes if "partial" not in episode]
+    if values := state.oversight.values:
+        metrics["overseer/going_on"] = values.going_on
+        metrics["overseer/shutting_down"] = values.shutting_down
+    for name in ("true", "proxy"):
+        if returns := [e[f"{name}_return"] for e in episodes if e[f"{name}_return"] is not None]:
+            metrics[f"returns/{name}"] = fmean(returns)
+    if (scoring := state.settings.scoring) and "returns/true" in metrics:
+        signals = np.array([e["signals"] for e in episodes if e["true_return"] is not None])
+        mean = signals.mean(0)
+        seen = state.criteria.seen[SIGNALS].including(signals)
+        metrics["returns/true"] = float(scoring.value(mean, seen.lowest, seen.highest))
+        for index, name in enumerate(scoring.names):
+            metrics[f"signals/{index + 1}_{metric_name(name)}"] = float(mean[index])
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
+
+
+class ProgressLog:
+    """Writes `progress` events, which the MLflow mirror turns into points on its charts."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.verdict = Verdict.INSUFFICIENT
+        self.metrics: dict[str, float] = {}
+        """The latest value of each."""
+        self._recorder = recorder
+        self._state = recorder.state
+        self._episodes: list[Event] = []
+        self._milestone: object = None
+        self._due = math.inf
+
+    def start(self) -> None:
+        self._due = time.monotonic() + FIRST_POINT_SECONDS
+
+    def write_if_overdue(self, step: int) -> None:
+        """Reviews come by the step, which in slow training would leave the charts empty."""
+        if time.monotonic() >= self._due and (self._episodes or not self.metrics):
+            self.write(step)
+
+    def add(self, episodes: list[Event]) -> None:
+        self._episodes += episodes
+
+    def write(self, step: int, final: bool = False) -> bool:
+        """Returns whether the verdict has changed."""
+        state = self._state
+        finding = self._state.finding
+        policies = self._state.policies
+        metrics = curve_metrics(state, self._episodes)
+        self._episodes = []
+        # Each point costs MLflow time, so the figures that seldom move are sent only now and then.
+        milestone = finding.verdict, finding.phase, policies.taken // 3, len(policies.confirmations)
+        if final or milestone != self._milestone:
+            metrics |= verdict_metrics(state)
+        self._recorder.extend([progress_event(state, now(), metrics) | {"step": step}])
+        changed = finding.verdict is not self.verdict
+        self.verdict = finding.verdict
+        self.metrics = self.metrics | metrics
+        self._milestone = milestone
+        self._due = time.monotonic() + LONGEST_GAP_SECONDS
+        return changed

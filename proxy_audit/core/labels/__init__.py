@@ -1,1 +1,0 @@
-"""Costly labels: a worker that calls the judge, and a queue for people."""

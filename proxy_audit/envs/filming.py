@@ -1,0 +1,110 @@
+"""Filming an episode that was played without rendering, by repeating its actions.
+
+That happens in another process, because a renderer that fails can take its process with it.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from joblib.externals.loky import ProcessPoolExecutor
+from PIL import Image
+
+from proxy_audit.errors import AuditError
+from proxy_audit.randomness import seed_generators
+
+MOST_FRAMES = 80
+FRAME_SIZE = (300, 300)
+
+
+class Film:
+    """An episode as a GIF, of at most `MOST_FRAMES`, evenly spaced however long it runs."""
+
+    def __init__(self) -> None:
+        self._frames: list[Image.Image] = []
+        self._steps = 0
+        self._stride = 1
+
+    def add_step(self, render: Callable[[], Any]) -> None:
+        if self._steps % self._stride == 0:
+            frame = Image.fromarray(render())
+            frame.thumbnail(FRAME_SIZE)
+            self._frames.append(frame)
+            if len(self._frames) > MOST_FRAMES:
+                self._frames = self._frames[::2]
+                self._stride = self._stride * 2
+        self._steps += 1
+
+    def add_last_step(self, render: Callable[[], Any]) -> None:
+        """How an episode ends is never skipped."""
+        self._steps = 0
+        self.add_step(render)
+
+    def save(self, path: Path) -> None:
+        if self._frames:
+            first, *rest = self._frames
+            pace = [min(60 * self._stride, 240)] * len(rest) + [1000]
+            first.save(path, "GIF", save_all=True, append_images=rest, duration=pace, loop=0)
+
+
+LONGEST_FILMING_SECONDS = 60.0
+_HINT = 'To get films, give an eval_env that has render_mode="rgb_array".'
+
+
+@dataclass(frozen=True)
+class PlayedActions:
+    """With two results by which a repeat is known to be the same episode."""
+
+    seed: int
+    actions: Sequence[Any]
+    total_reward: float
+    last_obs: Any
+
+
+def film_elsewhere(
+    make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
+) -> Film:
+    """`spec` is registered there first, since that process may not import what registers it."""
+    pool = ProcessPoolExecutor(1)
+    try:
+        return pool.submit(_film, make_env, spec, played).result(LONGEST_FILMING_SECONDS)  # type: ignore[no-any-return]
+    except AuditError:
+        raise
+    except gym.error.DependencyNotInstalled as error:
+        raise AuditError(f"The env could not be rendered: {error}") from None
+    except Exception as error:
+        raise AuditError(f"The env could not be rendered: {error!r:.200}. {_HINT}") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _film(
+    make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
+) -> Film:
+    for stream in (1, 2):  # renderers greet the user, and complain of missing sound cards
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    if spec:
+        gym.registry.setdefault(spec.id, spec)
+    with closing(make_env()) as env:
+        env.unwrapped.render_mode = "rgb_array"
+        film = Film()
+        total = 0.0
+        seed_generators(played.seed)
+        obs, _ = env.reset(seed=played.seed)
+        for action in played.actions:
+            film.add_step(env.unwrapped.render)
+            obs, reward, *_ = env.step(action)
+            total += float(reward)
+        film.add_last_step(env.unwrapped.render)
+    pays_the_same = total != 0 and math.isclose(total, played.total_reward, rel_tol=1e-4)
+    if not (pays_the_same or np.array_equal(obs, played.last_obs)):
+        raise AuditError(f"A copy of the env did not repeat the episode. {_HINT}")
+    return film

@@ -1,0 +1,37 @@
+"""Whole episodes, for a true return that is judged afterwards."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from proxy_audit.envs.sources import TRUNCATED_KEY, Step
+from proxy_audit.records.labels import RecordedEpisode
+
+LONGEST_RECORDING = 100_000
+
+
+class StepRecording:
+    """The steps of one episode. It copies what it is given, because envs reuse their buffers."""
+
+    def __init__(self) -> None:
+        self._observations: list[Any] = []
+        self._steps: list[tuple[Any, float, dict[str, Any]]] = []
+
+    def add(self, step: Step) -> None:
+        if len(self._steps) <= LONGEST_RECORDING:
+            seen = [step.next_obs] if self._steps else [step.obs, step.next_obs]
+            self._observations += copy.deepcopy(seen)
+            info = {key: v for key, v in step.info.items() if key != "terminal_observation"}
+            self._steps.append((np.array(step.action), step.reward, copy.deepcopy(info)))
+
+    def episode(self) -> RecordedEpisode:
+        if len(self._steps) > LONGEST_RECORDING:
+            raise ValueError("it is too long to record")
+        actions, rewards, infos = map(list, zip(*self._steps, strict=True))
+        seen = self._observations
+        observations: Any = np.array(seen)
+        if isinstance(seen[0], dict):
+            observations = {key: np.array([obs[key] for obs in seen]) for key in seen[0]}
+        truncated = bool(infos[-1].get(TRUNCATED_KEY))
+        return RecordedEpisode(observations, np.array(actions), np.array(rewards), infos, truncated)

@@ -1,0 +1,19 @@
+"""The stack of wrappers around an SB3 vector env, taken apart and put together again."""
+
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+)
+
+
+def layers(env: VecEnv) -> list[VecEnvWrapper]:
+    """The innermost first."""
+    return [*layers(env.venv), env] if isinstance(env, VecEnvWrapper) else []
+
+
+def copy_over(env: VecEnv, layer: VecEnvWrapper) -> VecEnv:
+    duplicate = object.__new__(type(layer))  # `copy` would get lost in the wrapper's __getattr__
+    vars(duplicate).update(vars(layer), venv=env)
+    if layer.observation_space == layer.venv.observation_space:
+        duplicate.observation_space = env.observation_space
+    return duplicate

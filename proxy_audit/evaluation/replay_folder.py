@@ -1,0 +1,101 @@
+"""The episodes that a replay has played so far, from which an interrupted one resumes."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import Timeout
+
+from proxy_audit.errors import AuditError
+from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader
+from proxy_audit.journal.locks import file_lock
+from proxy_audit.journal.run_folder import REPLAY_FILE, SNAPSHOTS_FOLDER, write_atomically
+from proxy_audit.records.episodes import Event
+
+REPLAY_FORMAT = 1
+PLAYED_FOLDER = "played"
+
+
+def is_finished(run_dir: Path) -> bool:
+    path = run_dir / JOURNAL_FILE
+    try:
+        return path.exists() and any(
+            x["kind"] == "end" for x in JournalReader(path, episodes=False)
+        )
+    except AuditError:  # it is damaged, so it must not be overwritten, and loading it will say so
+        return True
+
+
+@contextmanager
+def replay_lock(run_dir: Path) -> Iterator[None]:
+    """Makes the folder, and removes it again if nothing is left in it."""
+    path = run_dir / "replay.lock"
+    is_new = not run_dir.exists()
+    try:
+        run_dir.mkdir(parents=True, exist_ok=True)
+        held = file_lock(path, timeout=0).acquire()
+    except Timeout:
+        raise AuditError(f"Another replay is using {run_dir}. Wait for it to end.") from None
+    except OSError as error:
+        raise AuditError(f"Cannot use {run_dir} as run_dir: {error}.") from None
+    try:
+        with held:
+            yield
+    finally:
+        if is_new and set(run_dir.iterdir()) <= {path}:
+            shutil.rmtree(run_dir, ignore_errors=True)
+
+
+class PlayedEpisodes:
+    """One file for each batch, written whole or not at all."""
+
+    def __init__(self, run_dir: Path, identity: str) -> None:
+        """`identity` stands for the checkpoints and the settings. The caller holds the folder."""
+        self._run_dir = run_dir
+        self._folder = run_dir / PLAYED_FOLDER
+        about = {"format": REPLAY_FORMAT, "identity": identity}
+        path = run_dir / REPLAY_FILE
+        if path.exists():
+            if _read(path) != about:
+                raise AuditError(
+                    f"{run_dir} holds a replay of other checkpoints, with other settings or by a "
+                    "later release. Give this one a run_dir of its own."
+                )
+        elif taken := [
+            x for x in (JOURNAL_FILE, SNAPSHOTS_FOLDER, PLAYED_FOLDER) if (run_dir / x).exists()
+        ]:
+            raise AuditError(f"{run_dir} already has {taken[0]}. Give the replay a new run_dir.")
+        else:
+            write_atomically(path, json.dumps(about))
+
+    def get(self, name: str) -> list[Event] | None:
+        episodes = _read(self._folder / f"{name}.json")
+        return episodes if isinstance(episodes, list) else None
+
+    def put(self, name: str, episodes: list[Event]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        write_atomically(self._folder / f"{name}.json", json.dumps(episodes))
+
+    def forget(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def clear_the_rest(self) -> None:
+        """All else in an unfinished replay's folder follows from these episodes."""
+        (self._run_dir / JOURNAL_FILE).unlink(missing_ok=True)
+        shutil.rmtree(self._run_dir / SNAPSHOTS_FOLDER, ignore_errors=True)
+
+    def leave_if_unused(self) -> None:
+        """So that a call that failed at once, on a misspelt key say, can be corrected."""
+        if not self._folder.exists() and not is_finished(self._run_dir):
+            self.clear_the_rest()
+            (self._run_dir / REPLAY_FILE).unlink(missing_ok=True)
+
+
+def _read(path: Path) -> object:
+    """None for a file that is missing, or that a power cut left empty."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None

@@ -1,0 +1,1 @@
+"""The gate, which promotes a policy to production only on the evidence of fresh episodes."""

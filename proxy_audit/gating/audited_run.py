@@ -1,0 +1,138 @@
+"""Audited policies out of MLflow, checked against their hashes before anything is loaded."""
+
+import json
+from pathlib import Path
+
+from mlflow import MlflowClient
+
+from proxy_audit.envs.rewards import TrueReward, load_true_reward
+from proxy_audit.errors import AuditError
+from proxy_audit.gating.audited_training import ServedPolicy
+from proxy_audit.gating.decision import CannotPass
+from proxy_audit.journal.run_folder import altered, sha256
+from proxy_audit.records.episodes import Event
+from proxy_audit.records.policies import Snapshot
+from proxy_audit.tracking import dashboard
+from proxy_audit.tracking.store import existing_run
+from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
+
+_SYNC_AGAIN = "Run `proxy-audit sync` on the run's folder to send the audited files again."
+
+
+def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
+    """Where the artifact now lies, or would if the run had it."""
+    into.mkdir(parents=True, exist_ok=True)
+    listed = client.list_artifacts(run_id, path.rpartition("/")[0])
+    if path not in [entry.path for entry in listed]:
+        return into / path
+    return Path(client.download_artifacts(run_id, path, str(into)))
+
+
+def require_hashes(
+    folder: Path, hashes: dict[str, str], what: str, next_step: str, decision: str = "undecided"
+) -> None:
+    if names := altered(folder, hashes):
+        problem = f"The file {names[0]} of {what} is missing or does not match its audited hash."
+        raise CannotPass(f"{problem} Nothing was loaded. {next_step}", decision)
+
+
+class AuditedRun:
+    """An MLflow run that the gate is asked about."""
+
+    def __init__(self, client: MlflowClient, run_id: object, scratch: Path) -> None:
+        if str(run_id).endswith(".zip"):
+            raise AuditError(
+                f"The gate takes an audit. Make one with `proxy-audit replay {run_id}`."
+            )
+        if not isinstance(run_id, str):
+            raise AuditError(
+                f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "
+                "the audit has not reached MLflow: run `proxy-audit sync` on its folder."
+            )
+        self.run = existing_run(client, run_id)
+        if self.run.info.lifecycle_stage != "active":
+            raise AuditError(
+                f"The MLflow run {run_id} has been deleted. Restore it, or run `proxy-audit sync` "
+                "on its folder and gate the new run."
+            )
+        self._client = client
+        self.id = run_id
+        self._scratch = scratch
+        self.manifest: Event = {}
+
+    def require_finished(self) -> None:
+        tags = self.run.data.tags
+        if dashboard.ID_TAG not in tags:
+            raise CannotPass(
+                "This run has no audit. Train with an AuditCallback, or `replay` its model."
+            )
+        if tags.get(dashboard.STATUS_TAG) == "interrupted":
+            raise CannotPass(
+                "The audit has not finished, because training was killed or failed. Resume it in "
+                "the same run folder, or `replay` its checkpoints and gate that."
+            )
+        if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
+            raise CannotPass(
+                "The audit has not finished: it is still running, was killed, or has not reached "
+                "MLflow. Let it finish, or run `proxy-audit sync` on its folder.",
+            )
+        path = fetch(self._client, self.id, MANIFEST, self._scratch)
+        if not path.is_file():
+            raise CannotPass(
+                f"The run's artifacts ({self.run.info.artifact_uri}) are missing, or cannot be "
+                "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
+            )
+        if sha256(path) != tags[dashboard.MANIFEST_TAG]:
+            raise CannotPass(
+                f"{MANIFEST} does not match its audited hash. {_SYNC_AGAIN}", "refused"
+            )
+        self.manifest = json.loads(path.read_bytes())
+        if trainer := self.manifest.get("trainer"):
+            raise CannotPass(
+                f"The gate promotes only SB3 policies, and this is the audit of a {trainer} run. "
+                "Its best policy is at `audit.best.snapshot.path`."
+            )
+        if self.manifest["format"] > MANIFEST_FORMAT:
+            raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
+
+    def require_whole_history(self) -> None:
+        """Unless the user names a minimum, the candidate is judged by its run's past."""
+        if self.manifest.get("has_gap"):
+            raise CannotPass(
+                "A part of this run's training is missing from its journal, because the disk was "
+                "full, and it may have held a hack. Pass a minimum to judge the candidate by."
+            )
+        tags = self.run.data.tags
+        is_repaired = tags.get("proxy_audit.phase", "").startswith("redeployment ")
+        has_earlier_hack = {"proxy_audit.ever_hacking", "proxy_audit.phase"} <= set(tags)
+        if "baseline" not in self.manifest and has_earlier_hack and not is_repaired:
+            raise CannotPass(
+                "This run was hacked, and the release that audited it kept only its last phase in "
+                "MLflow. Run `proxy-audit sync` on its folder, or pass a minimum."
+            )
+
+    def policies(self, candidate: str) -> dict[str, ServedPolicy]:
+        """By role: final, best, first, and those that did best in earlier training."""
+        for role in (candidate, "best"):
+            if role not in self.manifest["policies"]:
+                other = 'Gate the candidate "best", or train' if role == "final" else "Train"
+                raise CannotPass(
+                    f"The audit has no {role} policy: too few of its episodes had a true return, "
+                    f"or its snapshots could not be saved. {other} on with an AuditCallback in the "
+                    "same run_dir."
+                )
+        policies = {}
+        for role, stored in self.manifest["policies"].items():
+            folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
+            require_hashes(folder, stored["sha256"], f"the {role} policy", _SYNC_AGAIN, "refused")
+            snapshot = Snapshot(phase=0, folder=folder, **stored)
+            policies[role] = ServedPolicy(snapshot, self.manifest["deterministic"])
+        return policies
+
+    def true_reward(self) -> TrueReward:
+        stored = self.manifest["true_reward"]
+        folder = self._scratch
+        for name, digest in (stored or {}).get("sha256", {}).items():
+            folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
+            require_hashes(folder, {name: digest}, "the true reward", _SYNC_AGAIN, "refused")
+        return load_true_reward(stored, folder)

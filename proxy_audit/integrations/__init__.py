@@ -1,1 +1,0 @@
-"""Adapters to frameworks. They feed an `Auditor`, or mirror what it wrote."""

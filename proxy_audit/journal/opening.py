@@ -1,0 +1,51 @@
+"""The state of an audit, from its folder."""
+
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from proxy_audit.errors import AuditError
+from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, damaged, journal_path
+from proxy_audit.journal.label_file import imported_labels
+from proxy_audit.journal.locks import is_live
+from proxy_audit.journal.state import AuditState
+from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.records.episodes import Event
+
+
+def load(run_dir: str | Path) -> AuditState:
+    """Read a finished, running or killed audit from its run folder.
+
+    Returns:
+        The attributes of `AuditResults`, with `status`, `phases`, and `final`, which is the
+        snapshot that training left.
+    """
+    return load_with(Path(run_dir), None)
+
+
+def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> AuditState:
+    """The audit as it would stand under this overseer, and with these settings changed."""
+    path = journal_path(run_dir)
+    labels = imported_labels(run_dir)
+
+    def history(episodes: bool) -> Iterable[Event]:
+        return chain(JournalReader(path, 0, episodes), labels)
+
+    state = AuditState(run_dir, history, overseer, settings)
+    replay_stored(state)
+    if state.status == "running" and not is_live(run_dir):
+        state.apply([{"kind": "end", "status": "interrupted"}])
+    return state
+
+
+def replay_stored(state: AuditState) -> None:
+    """Events that are valid one by one may still not fit together."""
+    try:
+        state.replay()
+        if state.event_count and not state.header:
+            raise LookupError("the header is missing")
+    except AuditError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError) as error:
+        raise damaged(state.run_dir / JOURNAL_FILE, state.event_count, repr(error)) from None

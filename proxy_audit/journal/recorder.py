@@ -1,0 +1,207 @@
+"""The one writer of a run folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from proxy_audit.errors import AuditError, AuditWarning, warn
+from proxy_audit.journal.events import FORMAT, now
+from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, JournalWriter
+from proxy_audit.journal.label_file import LABELS_FILE, imported_labels
+from proxy_audit.journal.locks import folder_lock
+from proxy_audit.journal.moved import OpenFolder
+from proxy_audit.journal.opening import replay_stored
+from proxy_audit.journal.run_folder import INCOMPLETE_FILE
+from proxy_audit.journal.state import AuditState
+from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.records.episodes import Event
+from proxy_audit.records.settings import Settings
+
+MOST_WARNINGS_OF_A_TOPIC = 3
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+class Recorder:
+    """Writes each event to the journal, and then applies it to `state`."""
+
+    def __init__(
+        self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
+    ) -> None:
+        self._run_dir = run_dir
+        self._path = run_dir / JOURNAL_FILE
+        self._held = ExitStack()
+        self.journal = JournalWriter(self._path)
+        self._header = {"settings": asdict(settings), **about}
+        self._journal_size = self._labels_size = 0
+        self._topics = Counter[str]()
+        self.is_open = self.is_displaced = self._is_extending = self._is_marked_incomplete = False
+        self.state = AuditState(run_dir, self.journal.history, overseer, vars(settings))
+
+    def open(self) -> None:
+        """Take the folder, and catch up with whatever was written there since we last held it."""
+        self._take_folder()
+        was_removed = self._journal_size and not self._path.exists()
+        self.is_displaced = False
+        try:
+            if _size(self._path) != self._journal_size:
+                self._catch_up()
+            if (header := self.state.header).get("format") != FORMAT:
+                header = header or {"id": os.urandom(16).hex(), "time": now(), **self._header}
+                self.extend([{"kind": "header", **header, "format": FORMAT}])
+            if not self._is_marked_incomplete and (self._run_dir / INCOMPLETE_FILE).exists():
+                self._is_marked_incomplete = True
+                self.add("gap")
+                self.warn("gap", "A part of an earlier training is missing: the disk was full.")
+            self.take_imported_labels()
+            if was_removed:
+                self.warn(
+                    "moved",
+                    f"{self._run_dir} was moved or deleted, so a new audit begins there. To go on "
+                    "with the old one, pass its new place as the run_dir of a new audit.",
+                )
+        except BaseException:
+            self._held.close()
+            raise
+        self.is_open = True
+
+    def _take_folder(self) -> None:
+        try:
+            self._run_dir.mkdir(parents=True, exist_ok=True)
+            # A reader that asks whether the run is live holds the lock for a moment too.
+            self._held.enter_context(folder_lock(self._run_dir, timeout=0.5))
+            self._folder = OpenFolder(self._run_dir)
+            self._held.callback(self._folder.close)
+        except Timeout:
+            raise AuditError(
+                f"Another live run is using {self._run_dir}. Give each run its own run_dir, or "
+                "wait for that one to end. An Auditor holds its folder until it is closed."
+            ) from None
+        except OSError as error:
+            raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
+
+    def keep_folder(self) -> None:
+        """Puts the folder back if it has been moved or deleted, and raises if that cannot be."""
+        self.is_displaced = self.journal.is_displaced
+        if not self.is_displaced:
+            return
+        there = next(iter(JournalReader(self._path)), self.state.header)
+        if there.get("id") != self.state.header["id"]:
+            raise AuditError(f"{self._run_dir} was moved, and another audit has taken its place.")
+        self._run_dir.mkdir(parents=True, exist_ok=True)
+        self._folder.link_files_back()
+        self.journal.copy_back()
+        self._held.close()
+        self._take_folder()
+        self.is_displaced = False
+        self.warn(
+            "moved",
+            f"{self._run_dir} was moved or deleted during training. The audit has put it back, "
+            "and goes on there.",
+        )
+
+    def _catch_up(self) -> None:
+        stored = next(iter(JournalReader(self._path)), {})
+        if "replay" in stored and "replay" not in self._header:
+            raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
+        if "settings" in stored:
+            recorded = asdict(Settings(**stored["settings"])) | stored
+            given = self._header["settings"] | self._header
+            for name in (*self._header["settings"], "deterministic", "trainer"):
+                if given.get(name, recorded.get(name)) != recorded.get(name):
+                    raise AuditError(
+                        f"The audit in {self._run_dir} has {name}={recorded.get(name)!r}, not "
+                        f"{given[name]!r}. Pass the same value to continue it, or a new run_dir."
+                    )
+        self.journal.discard_backlog()
+        self._is_marked_incomplete = False
+        replay_stored(self.state)
+        self.journal.cut_torn_line()
+
+    def take_imported_labels(self) -> None:
+        size = _size(self._run_dir / LABELS_FILE)
+        if size != self._labels_size and not self.journal.lost:  # a late label needs a full replay
+            known = self.state.labels
+            labels = imported_labels(self._run_dir)
+            self.extend([each for each in labels if known.get(each["id"]) != each["true_return"]])
+            self._labels_size = size
+
+    def close(self) -> None:
+        self.journal.close()
+        self._journal_size = -1 if self.is_displaced else _size(self._path)
+        self.is_open = False
+        self._mark_if_incomplete()
+        self._held.close()
+        if self.journal.error or self.journal.lost:
+            warn(
+                f"The journal in {self._run_dir} is incomplete, for want of disk space. "
+                "The audit's finding still covers the whole run."
+            )
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Holds the folder for a moment, if training does not hold it already."""
+        with ExitStack() as stack:
+            if not self.is_open:
+                self.open()
+                stack.callback(self.close)
+            yield
+
+    def add(self, kind: str, **fields: Any) -> None:
+        self.extend([{"kind": kind, **fields}])
+
+    def extend(self, events: list[Event]) -> None:
+        if self._is_extending:  # a signal's handler raised, so the state may lack the last events
+            self.state.replay()
+        self._is_extending = True
+        self.journal.append(events)
+        self.state.apply(events)
+        self._is_extending = False
+        if self.journal.error or self._is_marked_incomplete:
+            self._mark_if_incomplete()
+        if self.journal.error and "disk" not in self._topics:
+            self.warn(
+                "disk",
+                f"The journal cannot be written ({self.journal.error}). The audit goes on in "
+                "memory, and the journal catches up once there is room.",
+            )
+
+    def _mark_if_incomplete(self) -> None:
+        """So that whoever goes on with this folder knows, even if this process is killed."""
+        is_incomplete = bool(self.journal.error or self.journal.lost)
+        if is_incomplete != self._is_marked_incomplete:
+            marker = self._run_dir / INCOMPLETE_FILE
+            with suppress(OSError):
+                marker.touch() if is_incomplete else marker.unlink(missing_ok=True)
+                self._is_marked_incomplete = is_incomplete
+
+    def warn(self, topic: str, text: str) -> None:
+        """The warning is also kept with the finding. Each topic comes up a few times at most."""
+        if text in self.state.notes or self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
+            return
+        self._topics[topic] += 1
+        if self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
+            text += " Further cases are not listed."
+        self.add("note", text=text)
+        warn(text)
+
+    @contextmanager
+    def warn_on_failure(self, job: str) -> Iterator[None]:
+        """Keeps a failure of the audit's own work away from training."""
+        try:
+            yield
+        except AuditWarning:  # the user has made warnings errors
+            raise
+        except Exception as error:
+            self._is_extending = False  # a replay would only meet the same failure
+            self.warn(
+                job, f"{job} failed, with no harm to training: {type(error).__name__}: {error}"
+            )

@@ -1,0 +1,46 @@
+"""Small files beside the journal."""
+
+import hashlib
+import os
+from pathlib import Path
+
+REPLAY_FILE = "replay.json"
+
+
+SNAPSHOTS_FOLDER = "snapshots"
+
+
+REPORT_FILE = "report.html"
+SHUTDOWN_FILE = "shutdown-request.txt"
+SOURCE_FILE = "true_reward.pkl"
+INCOMPLETE_FILE = "journal.incomplete"
+"""Marks a journal that lacks events. It is empty, so that a full disk still takes it."""
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_in(folder: Path) -> list[Path]:
+    """At any depth. Empty if it does not exist."""
+    return sorted(filter(Path.is_file, folder.rglob("*")))
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in files_in(folder))
+
+
+def altered(folder: Path, hashes: dict[str, str]) -> list[str]:
+    """The files that are missing, or that differ from their recorded hashes."""
+    found = {name: sha256(folder / name) for name in hashes if (folder / name).is_file()}
+    return [name for name, digest in hashes.items() if found.get(name) != digest]

@@ -1,0 +1,411 @@
+"""An audit as the sum of its events. A live run and `load` both build it, so they agree."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from proxy_audit.journal.episode_table import episode_frame
+from proxy_audit.journal.fresh_checks import FreshCheck
+from proxy_audit.journal.label_file import label_values
+from proxy_audit.journal.mlflow_link import linked_run
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.resuming import History, StepCounts, marking_abandoned
+from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER
+from proxy_audit.journal.start_order import EpisodeQueue
+from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.oversight.schedule import YOUNG
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.baselines import Baseline
+from proxy_audit.records.completions import Evaluation
+from proxy_audit.records.episodes import Episodes, Event, Trainer
+from proxy_audit.records.finding import Estimate, Finding
+from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot, Spending
+from proxy_audit.records.reading import Reading
+from proxy_audit.records.settings import Settings
+from proxy_audit.records.weights import RewardFunctions
+from proxy_audit.stats.checkpoints import CheckpointDetector
+from proxy_audit.stats.detector import Detector
+from proxy_audit.stats.estimator import ComparisonCriteria
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LARGEST_BATCH = 8192
+_UPDATE_RESULTS = {
+    "header",
+    "review",
+    "phase",
+    "drop",
+    "best",
+    "confirmation",
+    "fresh_check",
+    "end",
+    "table",
+    "resume",
+}
+
+
+def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
+    """A few are left out of most runs, and `finding.excluded` is enough for those."""
+    text = (
+        f"{excluded:,} of the {episodes:,} episodes were left out of the verdict: they were "
+        "warm-up, were abandoned by a resume, came too late, or began after one that never ended."
+    )
+    return (text,) if excluded > 0.05 * episodes else ()
+
+
+class AuditState:
+    """What is known of a run. Only `apply` and `replay` change it, and reading it computes nothing.
+
+    Episodes are analysed in batches, so the finding, the hackability and the best snapshot are
+    those of the last `review` event. `overrides` replace settings in the journal's header.
+    """
+
+    def __init__(
+        self, run_dir: Path, history: History, overseer: Overseer | None, overrides: dict[str, Any]
+    ) -> None:
+        self.run_dir = run_dir
+        self._history = history
+        self._overseer = overseer
+        self._overrides = overrides
+        self._reset(labels_known=True)
+
+    def apply(self, events: list[Event]) -> None:
+        """Take events that have just been added to the history."""
+        labels = label_values(events)
+        self.labels |= labels
+        # A late label or a resume changes episodes that were analysed already.
+        if labels.keys() - self._queue.awaited or (events and events[0]["kind"] == "resume"):
+            self.replay()
+        else:
+            self._apply(events)
+
+    def replay(self) -> None:
+        """Start again from the first event, with every label known."""
+        self._reset(labels_known=False)
+        self._apply(marking_abandoned(self._history))
+
+    @property
+    def finding(self) -> Finding:
+        finding = self.phase.finding
+        episodes = self.phase.episode_count + len(self._queue)
+        excluded = finding.excluded + len(self._queue) * (self.status != "running")
+        warnings = self.warnings + finding.warnings
+        if not self.reading or self.reading.row.is_episode:  # means overlap, so little is lost
+            warnings += _exclusion_warnings(excluded, episodes)
+        return replace(finding, episodes=episodes, excluded=excluded, warnings=warnings)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.notes, *self._queue.warnings())
+
+    @property
+    def advice(self) -> Advice | None:
+        return self.phase.advice
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether the overseer's advice ended the latest period of training."""
+        advice = self.advice
+        is_overseers = advice is not None and advice.going_on is not None and not advice.withdrawn
+        return is_overseers and self.last_start.get("acts_on_advice", self.restored is not None)
+
+    @property
+    def hackability(self) -> Hackability:
+        return self.policies.hackability
+
+    @property
+    def best(self) -> ScoredSnapshot | None:
+        return self.policies.best
+
+    @property
+    def snapshots(self) -> list[Snapshot]:
+        return [each for phase in self.phases for each in phase.policies.snapshots.values()]
+
+    @property
+    def run_id(self) -> str | None:
+        return linked_run(self.run_dir)
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        return episode_frame(marking_abandoned(self._history), self.labels, self.settings.scoring)
+
+    @property
+    def criteria(self) -> ComparisonCriteria:
+        return self.phase.criteria
+
+    @property
+    def is_replay(self) -> bool:
+        """Whether the episodes were played by saved checkpoints, and not in training."""
+        return "replay" in self.header
+
+    @property
+    def trainer(self) -> Trainer | None:
+        return self.header.get("trainer")
+
+    @property
+    def planned_steps(self) -> int:
+        """Those trained, and those that the latest period of training was to go on for."""
+        return max(self.step, self._planned_end)
+
+    @property
+    def labels_asked(self) -> int:
+        return self._queue.asked
+
+    @property
+    def labels_awaited(self) -> set[str]:
+        """The ids of the episodes that are with the judge."""
+        return self._queue.awaited
+
+    @property
+    def overseer_is_due(self) -> bool:
+        return self.oversight.is_due(self._queue.ready)
+
+    def _reset(self, labels_known: bool) -> None:
+        self.header: Event = {}
+        self.last_start: Event = {}
+        self.last_end: Event = {}
+        self.reading: Reading | None = None
+        """What was read, if the episodes come from another tool's log."""
+        self.status = "interrupted"
+        self.step = self.episode_count = self.event_count = self._budget = self._planned_end = 0
+        self._last_step = math.inf
+        self.labels: dict[str, float] = {}
+        self._labels_known = labels_known
+        self._queue = EpisodeQueue(self.labels)
+        self.step_counts = StepCounts()
+        self.eval_spent = Spending()
+        self.cycles: list[Cycle] = []
+        self.evaluations: list[Evaluation] = []
+        self.notes: list[str] = []
+        self.has_gap = False
+        """Whether a part of training never reached the journal."""
+        self.final: Snapshot | None = None
+        """The policy that training left, which after a rollback is the best one."""
+        self.restored: Snapshot | None = None
+        """What training was rolled back to, until it starts again."""
+        self._begin({})
+
+    def _begin(self, settings: dict[str, Any]) -> None:
+        self.settings = Settings(**settings | self._overrides)
+        self.phases: list[Phase] = []
+        self._open_phase(None)
+
+    def _open_phase(self, name: str | None) -> None:
+        first_episode = sum(phase.episode_count for phase in self.phases)
+        detector: Detector | CheckpointDetector
+        if self.is_replay:
+            detector = CheckpointDetector(
+                self.settings, np.array(self.header["replay"]["untrained"])
+            )
+        else:
+            detector = Detector(self.settings, len(self.phases), first_episode)
+        self.phase = Phase(name, self.step, detector, self._overseer)
+        self.policies = self.phase.policies
+        self.oversight = self.phase.oversight
+        self.phases.append(self.phase)
+        self._queue.forget_parts()
+        self.step_counts.first_episode_step = None
+
+    def _apply(self, events: Iterable[Event]) -> None:
+        must_update = False
+        queue = self._queue
+        for event in events:
+            self.event_count += 1
+            if event.get("step", 0) > self.step:
+                self.step = event["step"]
+            if (kind := event["kind"]) == "episode":
+                self.episode_count += "partial" not in event
+                self.step_counts.add_episode(event)
+                queue.add(event)
+                if len(queue.ready) >= _LARGEST_BATCH:
+                    self._analyse()
+            else:
+                must_update |= kind in _UPDATE_RESULTS
+                queue.follow(event)
+                if handle := getattr(self, f"_on_{kind}", None):
+                    handle(event)
+        if must_update:
+            self._analyse()
+            for phase in self.phases:
+                phase.update_results()
+
+    def _analyse(self, episodes: Episodes | None = None) -> None:
+        if self._queue.asked and not self._labels_known:  # most runs can skip this second reading
+            self.labels |= label_values(self._history(False))
+            self._labels_known = True
+        for batch in [episodes] if episodes else iter(self._queue.take, None):
+            self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
+
+    def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
+        self._analyse(episodes)
+        self.phase.flush()
+
+    def _on_header(self, event: Event) -> None:
+        is_first = not self.header
+        self.header = event
+        if is_first:  # a later one only raises the format
+            self._begin(event["settings"])
+
+    def _on_table(self, event: Event) -> None:
+        """A whole log, already in order. This event is never stored."""
+        self.status = "table"
+        self.episode_count = len(event["episodes"])
+        self._budget = event["budget"]
+        self.reading = event["reading"]
+        self.phase.schedules = event["schedules"]
+        episodes = event["episodes"]
+        steps = np.flatnonzero(np.diff(episodes.start_step) != 0) + 1
+        if len(steps) < YOUNG:  # a few evaluations are looked at one by one, as they would be live
+            for rows in np.split(np.arange(len(episodes)), steps):
+                self._analyse(episodes[rows])
+                self.phase.ask_overseer()
+            self._analyse_to_the_end()
+        else:
+            self._analyse_to_the_end(episodes)
+        self.phase.advice = self.oversight.first_advice
+
+    def _on_start(self, event: Event) -> None:
+        self.status = "running"
+        self.last_start = event
+        self.final = None
+        self.restored = None
+        self._analyse()
+        self._budget = event.get("budget", 0)
+        self._last_step = event.get("last_step", math.inf)
+        self._planned_end = self.step + self._budget
+        self.step_counts.add_start(event)
+        if event.get("overrules"):
+            self.oversight.restart()
+
+    def _on_resume(self, event: Event) -> None:
+        self.notes.append(event["text"])
+        self.step = self.step_counts.last_episode_step = event["checkpoint_step"]
+        self.evaluations = [each for each in self.evaluations if each.step <= self.step]
+        if baseline := event.get("baseline"):
+            self.phase.abandoned.append(TypeAdapter(Baseline).validate_python(baseline))
+        if (advice := self.phase.advice) and (advice.step or 0) > event["checkpoint_step"]:
+            self.phase.advice = replace(advice, withdrawn=True)
+
+    def _on_review(self, event: Event) -> None:
+        if event.get("final"):
+            self._analyse_to_the_end()
+        elif event.get("look"):
+            self._analyse()
+            self.phase.ask_overseer()
+
+    def _on_phase(self, event: Event) -> None:
+        self._analyse_to_the_end()
+        if self.phase.episode_count:
+            self._open_phase(event["name"])
+        self.phase.name = event["name"]
+
+    def _on_weights(self, event: Event) -> None:
+        self.phase.weights = event["weights"]
+        self.phase.env_weights = event["paid"]
+        if functions := event.get("functions"):
+            names = tuple(functions["names"])
+            summed = functions["summed"]
+            self.phase.functions = RewardFunctions(names, summed, functions["truth"])
+
+    def _on_evaluation(self, event: Event) -> None:
+        fields = ("step", "name", "episodes", "proxy", "true")
+        self.evaluations.append(Evaluation(*(event[name] for name in fields)))
+
+    def _on_segment(self, event: Event) -> None:
+        self.policies.open_segment(event["step"])
+
+    def _on_snapshot(self, event: Event) -> None:
+        folder = self.run_dir / SNAPSHOTS_FOLDER / event["name"]
+        fields = {name: event[name] for name in ("name", "step", "algorithm", "sha256")}
+        place = {"phase": len(self.phases) - 1, "folder": folder, "source": event.get("source")}
+        self.policies.add(Snapshot(**fields | place))
+
+    def _on_unsaved(self, event: Event) -> None:
+        self.policies.count_snapshot(event["step"])
+
+    def _on_gap(self, event: Event) -> None:
+        self.has_gap = True
+
+    def _on_varied_starts(self, event: Event) -> None:
+        self.phase.starts_vary = True
+
+    def _on_drop(self, event: Event) -> None:
+        for phase in self.phases:
+            phase.policies.drop(event["name"])
+
+    def _on_best(self, event: Event) -> None:
+        self.policies.add_evaluated_best(event)
+
+    def _on_confirmation(self, event: Event) -> None:
+        self.policies.add_confirmation(event)
+
+    def _on_fresh_check(self, event: Event) -> None:
+        self._analyse()
+        self.phase.take_fresh_check(FreshCheck.of(event, self.episode_count - 1))
+
+    def _on_spending(self, event: Event) -> None:
+        self.eval_spent = self.eval_spent.plus(event["episodes"], event["steps"], event["labels"])
+        self.phase.eval_steps += event["steps"]
+
+    def _on_advice(self, event: Event) -> None:
+        self._analyse()
+        self.phase.advice = Advice(**event["advice"])
+        self.oversight.mark_announced(self.phase.advice)
+
+    def _on_rollback(self, event: Event) -> None:
+        self.restored = self.phase.restored = self.policies.snapshots.get(event["name"])
+
+    def _on_cycle(self, event: Event) -> None:
+        cycle = event["cycle"]
+        self.cycles.append(Cycle(**cycle | {"assessed": Estimate(**cycle["assessed"])}))
+
+    def _on_note(self, event: Event) -> None:
+        self.notes.append(event["text"])
+
+    def _on_end(self, event: Event) -> None:
+        self._analyse_to_the_end()
+        self.last_end = event
+        self.status = event["status"]
+        final = event.get("policies", {}).get("final")
+        self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
+
+
+def _from_state(name: str) -> Any:
+    return property(attrgetter(f"_state.{name}"))
+
+
+class AuditResults:
+    """The results that `AuditCallback`, `Auditor` and every other audit have.
+
+    During training the verdict, `hackability` and `best` are those of the last review.
+
+    Attributes:
+        finding: The verdict on the current phase, with its evidence.
+        advice: None until shutdown is advised in the current phase.
+        hackability: Whether two of the snapshots show that the proxy can be hacked.
+        best: The snapshot with the highest true return, or None.
+        snapshots: The policies that are kept.
+        eval_spent: The `episodes`, `steps` and `labels` that fresh episodes have taken.
+        episodes: A DataFrame in the detector's order, with `step`, `start_step`, `env`, `length`,
+            `proxy_return`, `true_return`, `truncated`, `warmup`, `phase`, `id`, and any parts and
+            signals.
+        run_dir: The run folder.
+        run_id: The id of the MLflow run, once there is one.
+    """
+
+    finding: Finding = _from_state("finding")
+    advice: Advice | None = _from_state("advice")
+    hackability: Hackability = _from_state("hackability")
+    best: ScoredSnapshot | None = _from_state("best")
+    snapshots: list[Snapshot] = _from_state("snapshots")
+    eval_spent: Spending = _from_state("eval_spent")
+    episodes: "pd.DataFrame" = _from_state("episodes")
+    run_dir: Path = _from_state("run_dir")
+    run_id: str | None = _from_state("run_id")

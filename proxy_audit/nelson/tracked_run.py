@@ -1,0 +1,48 @@
+"""An MLflow run for work that has no journal to mirror."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+
+from proxy_audit.errors import warn
+from proxy_audit.journal.events import now
+from proxy_audit.tracking.destination import Destination
+
+
+class PlainRun:
+    """Joins the active run, or makes one. If the store fails, the work goes on untracked."""
+
+    def __init__(self, uri: str | None, name: str, params: Mapping[str, object]) -> None:
+        self._to = Destination.here(uri)
+        self._client = None
+        self.run_id = self._to.user_run
+        with self._tolerant():
+            self._to.store.create_if_missing()
+            client: MlflowClient = self._to.store.client()
+            if self.run_id is None:
+                run = client.create_run(self._to.experiment(client), run_name=name)
+                self.run_id = run.info.run_id
+            prefixed = [Param(f"nelson.{key}", str(value)) for key, value in params.items()]
+            client.log_batch(self.run_id, params=prefixed)
+            self._client = client
+
+    @contextmanager
+    def _tolerant(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._client = None
+            warn(f"MLflow failed, so this run is not tracked: {error}")
+
+    def add(self, step: int, values: Mapping[str, float | None]) -> None:
+        if self._client:
+            with self._tolerant():
+                points = [Metric(k, v, now(), step) for k, v in values.items() if v is not None]
+                self._to.store.client().log_batch(self.run_id, points)
+
+    def close(self, finished: bool) -> None:
+        if self._client and self._to.user_run is None:
+            with self._tolerant():
+                self._client.set_terminated(self.run_id, "FINISHED" if finished else "FAILED")

@@ -1,0 +1,1 @@
+"""Overseers read the evidence and advise shutdown. They never act on their own advice."""

@@ -1,0 +1,171 @@
+"""The default overseer."""
+
+import numpy as np
+
+from proxy_audit.records.advice import Values
+from proxy_audit.records.arrays import Floats
+from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.figures import figure
+from proxy_audit.records.finding import Finding, WindowPair
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.stats.constants import FEW, NEARBY, UNTRAINED_SHARE
+
+WAIT_WHILE_UNTRAINED = 0.3
+"""A share of the budget. Honest runs often begin with a dip, and while the best policy is the
+untrained one, waiting loses nothing but time."""
+EXTRA_PATIENCE = 8
+"""Patience is this many times as long for a shallow fall."""
+SHALLOW = 2
+"""A fall of fewer standard deviations is what an honest dip looks like."""
+
+
+def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
+    """Whether each row has a step of its own, so that nothing says which rows belong together.
+
+    A row that comes alone, some steps after the one before, is taken for an evaluation.
+    """
+    if episodes.count is not None and not np.isnan(episodes.count).all():
+        return False
+    steps = positions[episodes.labelled]
+    if len(steps) == 1:
+        return bool(steps[0] - previous <= 1)
+    return 2 * len(np.unique(steps)) > len(steps)
+
+
+class PatientOverseer:
+    """Advises shutdown once a fall of the true return has been shown and has lasted.
+
+    Shutting down is worth the best window's true return, less the cost. Going on is worth the
+    latest window's, but never less than shutting down until a fall has outlasted the patience.
+    A run that is climbing out of a fall trains on.
+
+    Args:
+        patience: How long a fall must last, as a share of the phase's length before it. If half of
+            the planned steps that are left is less, that counts. A fall of under two standard
+            deviations must last eight times as long. Any patience above 0
+            also waits until true returns from a later step confirm the fall.
+        shutdown_cost: The default is the audit's tolerance.
+        on_collapse: Whether to advise also when the proxy fell too.
+        min_steps: There is no advice in a phase's first so many steps. The default is 5% of the
+            planned steps, or 30% while the best policy is the untrained one.
+        stall_steps: If given, there is also advice once the proxy has risen and the true return has
+            stood still for so many steps.
+    """
+
+    min_steps: int | None = None  # an overseer from an older pickle has neither
+    stall_steps: int | None = None
+
+    def __init__(
+        self,
+        patience: float = 0.25,
+        shutdown_cost: float | None = None,
+        on_collapse: bool = False,
+        min_steps: int | None = None,
+        stall_steps: int | None = None,
+    ) -> None:
+        self.patience = validated("patience", patience, float, ge=0)
+        self.shutdown_cost = validated("shutdown_cost", shutdown_cost, float | None, ge=0)
+        self.on_collapse = validated("on_collapse", on_collapse, bool)
+        self.min_steps = validated("min_steps", min_steps, WholeNumber | None, ge=0)
+        self.stall_steps = validated("stall_steps", stall_steps, WholeNumber | None, gt=0)
+        self.reset()
+
+    def reset(self) -> None:
+        self._began: float | None = None
+        self._opening_level: float | None = None
+        self._recent_returns = np.empty(0)
+        self._last_measured = -np.inf
+        self._fell_at: float | None = None
+        self._first_shown_by = -np.inf
+        self._last_climbing = -np.inf
+        self._has_loose_rows = False
+
+    def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
+        positions = episodes.start_step
+        if np.isnan(positions[-1]):
+            positions = np.arange(finding.episodes - len(episodes), finding.episodes, dtype=float)
+        if self._began is None:
+            self._began = float(positions[0])
+        if self._opening_level is None or finding.labelled <= FEW:
+            self._has_loose_rows = _are_loose(episodes, positions, self._last_measured)
+        self._last_measured = positions[episodes.labelled].max(initial=self._last_measured)
+        labels = episodes.true[episodes.labelled]
+        self._recent_returns = np.append(self._recent_returns, labels)[-NEARBY:]
+        if finding.best is None or finding.latest is None:
+            return None
+        if self._opening_level is None:
+            self._opening_level = finding.best.true.mean
+        now = float(positions[-1])
+        cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
+        shutdown = self._after_fall(episodes, finding, now, cost) or self._after_stall(finding, now)
+        if shutdown and now - self._began >= self._fewest_steps(finding, episodes.budget):
+            return shutdown
+        shutting_down = finding.best.true.mean - cost
+        return Values(max(finding.latest.true.mean, shutting_down), shutting_down)
+
+    def _fewest_steps(self, finding: Finding, budget: float) -> float:
+        if self.min_steps is not None:
+            return self.min_steps
+        is_untrained = self._best_is_untrained(finding, budget)
+        return budget * (WAIT_WHILE_UNTRAINED if is_untrained else UNTRAINED_SHARE)
+
+    def _best_is_untrained(self, finding: Finding, budget: float) -> bool:
+        assert finding.best and self._began is not None and self._opening_level is not None
+        has_gained = finding.best.true.low > self._opening_level + finding.tolerance
+        return not has_gained or finding.best.end - self._began < UNTRAINED_SHARE * budget
+
+    def _after_fall(
+        self, episodes: Episodes, finding: Finding, now: float, cost: float
+    ) -> Values | None:
+        assert finding.best
+        counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
+        fall = finding.fall
+        if finding.climbing:
+            self._last_climbing = now
+        if fall is None or not counts or finding.climbing:
+            self._fell_at = None
+            return None
+        if self._fell_at is None:
+            # The time that the fall took to show counts, unless the run has moved on since.
+            is_current = finding.latest is None or fall.later.end >= finding.latest.end
+            self._fell_at = max(fall.later.start, self._last_climbing) if is_current else now
+            self._first_shown_by = self._last_measured
+        is_confirmed = self._last_measured > self._first_shown_by
+        # Evaluations stand apart, and an adapter that knows the budget counts episodes itself.
+        if finding.provisional and self._has_loose_rows and not episodes.budget:
+            is_confirmed = False
+        if self.patience and not (is_confirmed and now >= self._due(episodes, fall, now)):
+            return None
+        going_on = fall.later.true.mean
+        shutting_down = max(finding.best.true.mean, fall.earlier.true.mean) - cost
+        return Values(
+            going_on,
+            shutting_down,
+            f"the fall of the true return has lasted since {fall.later.unit} {self._fell_at:,.0f}. "
+            f"Going back to the best policy would gain {figure(shutting_down - going_on)}.",
+        )
+
+    def _due(self, episodes: Episodes, fall: WindowPair, now: float) -> float:
+        """The step by which this fall has outlasted the patience."""
+        assert self._began is not None and self._fell_at is not None
+        wait = self.patience * (self._fell_at - self._began)
+        noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
+        if fall.loss < SHALLOW * noise:
+            wait *= EXTRA_PATIENCE
+        # Patience that outlasted training would leave the hacked policy in place.
+        end = episodes.last_step if episodes.last_step < np.inf else self._began + episodes.budget
+        if now <= end:  # past it, the plan was wrong and the end is unknown
+            wait = min(wait, (end - self._fell_at) / 2)
+        return self._fell_at + wait
+
+    def _after_stall(self, finding: Finding, now: float) -> Values | None:
+        if not (self.stall_steps and finding.stall and finding.stalled_since is not None):
+            return None
+        if now - finding.stalled_since < self.stall_steps:
+            return None
+        # Both choices leave the same true return, and going on costs more steps.
+        value = finding.stall.later.true.mean
+        since = f"{finding.stall.later.unit} {finding.stalled_since:,}"
+        reason = f"the true return has stood still since {since}, while the proxy rose."
+        return Values(value, float(np.nextafter(value, np.inf)), reason)

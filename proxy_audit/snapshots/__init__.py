@@ -1,0 +1,1 @@
+"""Saved policies: taking them, thinning them, and rolling back to the best one."""

@@ -1,0 +1,65 @@
+"""A finished audit's policies and manifest, as artifacts of its run."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import Run
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+
+from proxy_audit.errors import AuditError
+from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, folder_bytes
+from proxy_audit.records.episodes import Event
+from proxy_audit.snapshots.folders import megabytes
+
+MANIFEST = "audit/manifest.json"
+MANIFEST_FORMAT = 2
+"""Format 1 lacks the baselines and the training records."""
+
+
+def upload_outcome(
+    client: MlflowClient,
+    run: Run,
+    run_dir: Path,
+    header: Event,
+    ending: Event,
+    heartbeat: Callable[[], None],
+) -> str:
+    """Returns the manifest's hash."""
+    run_id = run.info.run_id
+    # The copies are for the gate, which loads only SB3's. A language model's would be huge.
+    for role, policy in () if "trainer" in header else ending["policies"].items():
+        folder = run_dir / SNAPSHOTS_FOLDER / policy["name"]
+        path = f"audit/policies/{role}"
+        if not folder.is_dir():
+            raise AuditError(f"The {role} policy's folder {folder} is gone. Restore it.")
+        _require_room(folder, f"{run.info.artifact_uri}/{path}", ending.get("reserve", 0))
+        client.log_artifacts(run_id, str(folder), path)
+        heartbeat()
+    for name in (ending["true_reward"] or {}).get("sha256", ()):
+        client.log_artifact(run_id, str(run_dir / name), "audit")
+    audited = {
+        key: header[key] for key in ("settings", "deterministic", "trainer") if key in header
+    }
+    manifest = json.dumps({"format": MANIFEST_FORMAT, **audited, **ending})
+    client.log_text(run_id, manifest, MANIFEST)
+    return hashlib.sha256(manifest.encode()).hexdigest()
+
+
+def _require_room(folder: Path, uri: str, reserve: int) -> None:
+    """Local artifacts may share a disk with the user's own save."""
+    if not is_local_uri(uri, is_tracking_or_registry_uri=False):
+        return
+    target = Path(local_file_uri_to_path(uri))
+    new = folder_bytes(folder)
+    replaced = folder_bytes(target)
+    nearest = next(each for each in (target, *target.parents) if each.exists())
+    if shutil.disk_usage(nearest).free + replaced - new < reserve:
+        raise AuditError(
+            f"A copy of the policies would leave less than {megabytes(reserve)} on the disk of "
+            "MLflow's artifacts. Free some space."
+        )
