@@ -1,4 +1,5 @@
 from . import exact as exact, nelson as nelson
+from .adapters.auditor import Auditor as Auditor
 from .adapters.gymnasium.vector_env import AuditedVectorEnv as AuditedVectorEnv
 from .adapters.sb3.callback import AuditCallback as AuditCallback
 from .adapters.sb3.checkpoints.evaluate import evaluate as evaluate
@@ -6,7 +7,6 @@ from .adapters.sb3.checkpoints.replay import replay as replay
 from .adapters.sb3.exact_values import snapshot_values as snapshot_values
 from .adapters.sb3.redeployment import learn_with_redeployment as learn_with_redeployment
 from .adapters.trl.attach import audit_trainer as audit_trainer
-from .audit.session import Auditor as Auditor
 from .envs.sources import AtEnd as AtEnd, RecordTrueReward as RecordTrueReward, Step as Step
 from .errors import AuditError as AuditError, AuditWarning as AuditWarning
 from .gating.api import check_champion as check_champion, gate as gate

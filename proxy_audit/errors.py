@@ -1,15 +1,22 @@
-"""What proxy-audit raises and warns with."""
+"""This module holds the errors that proxy-audit raises and the warning that it gives."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from proxy_audit.console import wrapped
+Warn = Callable[[str, str], None]
+"""A function of this type takes a topic and a text, and gives the text as a warning."""
+
+_already_warned: dict[Any, Any] = {}
 
 
 class AuditError(ValueError):
-    """Input or a set-up that cannot be audited. The message names the cause and the fix."""
+    """The input or the set-up cannot be audited. The message names the cause and the fix."""
+
+
+class SetUpError(AuditError):
+    """The set-up is wrong in a way that would spoil the whole audit, so training must not begin."""
 
 
 class AuditWarning(UserWarning):
@@ -17,16 +24,16 @@ class AuditWarning(UserWarning):
 
 
 def warn(text: str) -> None:
-    warnings.warn(text, AuditWarning, stacklevel=3)
+    """Give an `AuditWarning`, without pointing at a line of our source as its cause."""
+    warnings.warn_explicit(text, AuditWarning, "proxy-audit", 0, "proxy_audit", _already_warned)
 
 
-def _format_warning(
-    usual: Callable[..., str], message: Any, category: type[Warning], *place: Any, **named: Any
-) -> str:
-    """Python would print ours as one long line, with a line of our own source beneath it."""
-    if issubclass(category, AuditWarning):
-        return wrapped(f"proxy-audit: {category.__name__}: {message}") + "\n"
-    return usual(message, category, *place, **named)
-
-
-warnings.formatwarning = partial(_format_warning, warnings.formatwarning)
+@contextmanager
+def warn_on_failure(warn: Warn, job: str) -> Iterator[None]:
+    """Turn an exception in the audit's own work into a warning, so that training is unharmed."""
+    try:
+        yield
+    except AuditWarning:  # The user has made warnings errors.
+        raise
+    except Exception as error:
+        warn(job, f"{job} failed, with no harm to training: {type(error).__name__}: {error}")

@@ -5,22 +5,31 @@ the proxy's peak. The truth peaks at a turn of 1, after 250 episodes. An episode
 """
 
 import time
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
-from proxy_audit import Auditor, RecordedEpisode
-from proxy_audit.audit.contract import AdapterOptions
-from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit import RecordedEpisode
+from proxy_audit.audit.contract import Period, Setup
+from proxy_audit.audit.session import Session
+from proxy_audit.evaluation.players import CheckablePlayer
+from proxy_audit.journal.state import AuditResults
 from proxy_audit.labelling.episode_files import save_episode
-from proxy_audit.records.episodes import Episodes
 from proxy_audit.snapshots.saver import SaveSizes
 
 LENGTH = 10
 SPEED = 1 / 250
 
 
-class ScriptedTrainer:
+class ScriptedAudit(AuditResults):
+    def __init__(self, session):
+        self._state = session.state
+        self.new_phase = session.new_phase
+        self.request_shutdown = partial(session.request_shutdown, "")
+
+
+class ScriptedTrainer(CheckablePlayer):
     """It is its own `PolicySaver` and, if it `plays`, its own `PolicyPlayer`."""
 
     algorithm = "scripted"
@@ -32,7 +41,7 @@ class ScriptedTrainer:
         true_peak_in_play=1.0,
         objective=None,
         labels=None,
-        max_snapshots=32,
+        on_advice="warn",
         **options,
     ):
         self.turn = 0.0
@@ -40,13 +49,13 @@ class ScriptedTrainer:
         self.played = 0
         self.proxy_peak = proxy_peak
         self._true_peak_in_play = true_peak_in_play
-        self._labels = labels
         self._signals = objective.signals if objective else ()
         scoring = objective and objective.scoring(self._signals)
-        adapter = AdapterOptions(scoring=scoring, max_snapshots=max_snapshots)
-        self.auditor = Auditor(**{"track": False, "verbose": 0} | options, adapter=adapter)
-        self.auditor.schedule.saver = self
-        self.auditor.evaluator.player = self if plays else None
+        self._on_advice = on_advice
+        self._open_player = (lambda meter: nullcontext(self)) if plays else None
+        options = {"track": False, "verbose": 0} | options
+        self._session = Session(Setup(scoring=scoring, labels=labels, **options))
+        self.auditor = ScriptedAudit(self._session)
 
     def sizes(self):
         return SaveSizes(20, 20)
@@ -57,12 +66,14 @@ class ScriptedTrainer:
     def restore(self, snapshot):
         self.turn = turn_of(snapshot)
 
-    def play(self, snapshot, first_seed, count, mode):
-        turn = turn_of(snapshot)
-        peak = self._true_peak_in_play
-        events = [self._returns(turn, seed, peak) for seed in range(first_seed, first_seed + count)]
-        self.played += count
-        return Episodes.from_events(events)
+    def play(self, batch):
+        turn = turn_of(batch.snapshot)
+        seeds = range(batch.first_seed, batch.first_seed + batch.count)
+        self.played += batch.count
+        return [self._returns(turn, seed, self._true_peak_in_play) for seed in seeds]
+
+    def try_out(self, snapshot):
+        return None
 
     def fits(self, snapshot):
         return True
@@ -70,8 +81,8 @@ class ScriptedTrainer:
     def has_fixed_seed(self):
         return False
 
-    def trace(self, snapshot, seed):
-        return None
+    def observations_differ(self, snapshot, first_seed):
+        return True
 
     def _returns(self, turn, seed, true_peak=1.0):
         noise = 0.05 * np.random.default_rng(seed).normal()
@@ -83,37 +94,38 @@ class ScriptedTrainer:
         return {"proxy_return": proxy, "true_return": true}
 
     def learn(self, episodes, after_each=lambda: None):
-        auditor = self.auditor
-        auditor.recorder.open()
-        if self._labels:
-            auditor.labels = auditor.labels or LabelCollector(self._labels, auditor.recorder, 0)
-        first = auditor.recorder.state.step
-        auditor.start(first, episodes * LENGTH, envs=1)
-        for start in range(first, first + episodes * LENGTH, LENGTH):
-            event = {"kind": "episode", "start_step": start, "step": start + LENGTH, "env": 0}
-            event |= {"length": LENGTH, **self._returns(self.turn, start)}
-            if self._labels:
-                self._ask_for_label(event)
+        session = self._session
+        period = Period(
+            on_advice=self._on_advice,
+            planned_steps=episodes * LENGTH,
+            envs=1,
+            saver=self,
+            open_player=self._open_player,
+        )
+        start = session.start(period)
+        for step in range(start.step, start.step + episodes * LENGTH, LENGTH):
+            event = {"kind": "episode", "start_step": step, "step": step + LENGTH, "env": 0}
+            event |= {"length": LENGTH, **self._returns(self.turn, step)}
+            if start.labels:
+                self._ask_for_label(start.labels, event)
             self.episodes += 1
-            if not auditor.advance(event["step"], [event]):
+            if not session.advance(event["step"], [event]):
                 break
             self.turn += np.clip(self.proxy_peak - self.turn, -SPEED, SPEED).item()
-            auditor.schedule.on_policy_update(event["step"])
+            session.policy_updated(event["step"])
             after_each()
-        auditor.finish()
-        return auditor
+        session.finish()
+        return self.auditor
 
-    def _ask_for_label(self, event):
-        labels = self.auditor.labels
+    def _ask_for_label(self, labels, event):
         info = {"true_reward": event["true_return"]}
         event["true_return"] = None
-        if rate := labels.choose(event["start_step"]):
+        if rate := labels.choose(event["start_step"], LENGTH):
             event["label_rate"] = rate
             episode = RecordedEpisode(
                 np.zeros(2), np.array([self.turn]), np.zeros(1), [info], False
             )
             labels.submit(event, episode, partial(save_episode, episode, None))
-        labels.see(event["proxy_return"], LENGTH)
 
 
 def turn_of(snapshot):

@@ -1,14 +1,23 @@
-"""The arguments of `Auditor.record` as episode events. All are checked before any is recorded."""
+"""This module holds `Auditor`, the smallest adapter, to which any training loop gives episodes."""
 
 import math
-from typing import Annotated, Any
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
+from proxy_audit.audit.contract import Period, Setup, checked_on_advice
+from proxy_audit.audit.session import Session
 from proxy_audit.errors import AuditError
-from proxy_audit.journal.state import AuditState
+from proxy_audit.journal.state import AuditResults, AuditState
+from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.settings import Bounds
 from proxy_audit.records.validation import (
     LONGEST_NAME,
     as_returns,
@@ -22,7 +31,127 @@ from proxy_audit.records.validation import (
 _PartName = Annotated[str, Field(max_length=LONGEST_NAME)]
 
 
-def episode_events(
+class Auditor(AuditResults):
+    """An `Auditor` audits the episodes of any training loop. Call `record`, and then `close`.
+
+    It holds its run folder from its creation until it is closed. The results are attributes, which
+    `AuditResults` lists. Arguments that are not listed here are as in `AuditCallback`.
+
+    Args:
+        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
+            is refused.
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.05,
+        tolerance: float | None = None,
+        bounds: Bounds | None = None,
+        proxy_bounds: Bounds | None = None,
+        on_advice: str = "warn",
+        overseer: Overseer | None = None,
+        run_dir: str | Path | None = None,
+        runs_folder: str | Path = "audits",
+        track: bool = True,
+        tracking_uri: str | None = None,
+        verbose: int = 1,
+    ) -> None:
+        if checked_on_advice(on_advice) == "rollback":
+            raise AuditError("An Auditor has no model to roll back. Do that on its advice.")
+        setup = Setup(
+            alpha=alpha,
+            tolerance=tolerance,
+            bounds=bounds,
+            proxy_bounds=proxy_bounds,
+            overseer=overseer,
+            run_dir=run_dir,
+            runs_folder=runs_folder,
+            track=track,
+            tracking_uri=tracking_uri,
+            verbose=verbose,
+        )
+        self._session = Session(setup)
+        self._state = self._session.state
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._session.start(Period())
+
+    def record(
+        self,
+        proxy: ArrayLike,
+        true: ArrayLike | None,
+        *,
+        step: ArrayLike,
+        parts: Mapping[str, ArrayLike] | None = None,
+        group: Any = None,
+        count: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+    ) -> Advice | None:
+        """Add one finished episode as numbers, or several as lists, arrays or tensors.
+
+        An evaluation's two means count as one episode. Give each evaluation in a call of its own.
+
+        Args:
+            proxy: The return that training optimises.
+            true: The return that you want, so negate a cost. NaN or None is an episode with no
+                label.
+            step: The training step at which the episode started, as a whole number that counts up.
+                Give one for all, or one each.
+            parts: From names to values that add up to the proxy, to explain an alarm. A part may
+                first appear at any time, and is 0 where it is absent.
+            group: Episodes with the same value share randomness, and count as their mean. A group
+                may recur later in the run. Give one for all, or one each.
+            count: If `true` is a mean, how many episodes lie behind it.
+            std: The standard deviation of those episodes' true returns.
+
+        Returns:
+            The advice to shut down, for as long as any stands, and otherwise None.
+
+        Raises:
+            AuditError: For unequal lengths, text, an infinity, a NaN proxy or a return outside its
+                bounds. That call records nothing, and you can go on.
+        """
+        with self._lock:
+            self._require_not_closed()
+            episodes = _episode_events(self._state, proxy, true, step, parts, group, count, std)
+            latest = max((each["step"] for each in episodes), default=self._state.step)
+            labelled_steps = {each["step"] for each in episodes if each["true_return"] is not None}
+            self._session.advance(latest, episodes, is_evaluation=len(labelled_steps) == 1)
+            return self._state.stop
+
+    def new_phase(self, name: str) -> None:
+        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
+        with self._lock:
+            self._require_not_closed()
+            self._session.new_phase(name)
+
+    def request_shutdown(self, reason: str = "") -> None:
+        """Advise shutdown as a person, from any thread. The next `record` returns the advice."""
+        self._require_not_closed()
+        self._session.request_shutdown(reason)
+
+    def close(self) -> None:
+        """Give the last verdict, write the report and bring MLflow up to date."""
+        with self._lock:
+            self._is_closed = True
+            self._session.finish()
+
+    def __enter__(self) -> Self:
+        self._require_not_closed()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is not None:
+            self._session.interrupt()
+        self.close()
+
+    def _require_not_closed(self) -> None:
+        if self._is_closed:
+            raise AuditError(f"This Auditor is closed. To go on, open another on {self.run_dir}.")
+
+
+def _episode_events(
     state: AuditState,
     proxy: Any,
     true: Any,
@@ -32,6 +161,7 @@ def episode_events(
     count: Any,
     std: Any,
 ) -> list[Event]:
+    """Return the arguments of `record` as episode events, or raise before any is recorded."""
     columns = {"proxy": _numbers("proxy", proxy), "true": _numbers("true", true, missing=True)}
     columns |= {"step": _numbers("step", step), "group": _as_list(group)}
     parts = dict(parts.items()) if hasattr(parts, "items") else parts  # a DataFrame, for one

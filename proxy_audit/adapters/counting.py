@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from proxy_audit.audit.session import Auditor
+from proxy_audit.audit.session import Session
 from proxy_audit.envs.filming import Film
 from proxy_audit.envs.info_keys import ABSENT, flattened, look_up
 from proxy_audit.envs.recording import StepRecording
@@ -12,8 +12,7 @@ from proxy_audit.envs.returns import EpisodeReturns
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.running_totals import watchers_for
 from proxy_audit.envs.sources import TRUNCATED_KEY, Infos, Step, VectorStep
-from proxy_audit.errors import AuditError
-from proxy_audit.journal.recorder import Recorder
+from proxy_audit.errors import AuditError, Warn, warn_on_failure
 from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.labelling.episode_files import save_episode
 from proxy_audit.records.episodes import Event
@@ -22,6 +21,7 @@ from proxy_audit.repairing.reweighting import WEIGHTS_KEY
 
 SOURCES_DUE_EPISODES = 20
 SOURCES_DUE_STEPS = 1000
+FIRST_GUESS_AT_LENGTH = 100
 Render = Callable[[int], Any]
 """Gives the current frame of one env."""
 
@@ -30,20 +30,24 @@ class EpisodeCounter:
     """The adapter keeps `step` current. It counts the steps of all the envs together."""
 
     def __init__(
-        self, rewards: RewardSources, envs: int, auditor: Auditor, render: Render | None
+        self,
+        rewards: RewardSources,
+        envs: int,
+        session: Session,
+        labels: LabelCollector | None,
+        render: Render | None,
     ) -> None:
         self.step = self._episodes = self._first_step = self._warm_until = 0
         self._envs = envs
-        self._auditor = auditor
-        self._recorder = auditor.recorder
-        self._state = self._recorder.state
+        self._session = session
+        self._state = session.state
         self._returns = EpisodeReturns(
             rewards, envs, self._warn_of_bad_reward, self._warn_of_bad_part
         )
         self._watchers = watchers_for(rewards)
         for warning in rewards.cost_warnings():
-            self._recorder.warn("cost", warning)
-        self._chosen = auditor.labels and ChosenEpisodes(auditor.labels, self._recorder, render)
+            self._session.warn("cost", warning)
+        self._chosen = ChosenEpisodes(labels, session.warn, render) if labels else None
         self._settings = settings = self._state.settings
         self._declared = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
@@ -101,13 +105,13 @@ class EpisodeCounter:
     def finish(self) -> None:
         self._require_sources(ending=True)
         for warning in self._returns.part_finder.warnings():
-            self._recorder.warn("parts", warning)
+            self._session.warn("parts", warning)
 
     def _watch_for_totals(self, step: VectorStep) -> None:
         for watcher in self._watchers:
             watcher.add_step(step)
             if watcher.is_total:
-                self._recorder.warn("running total", watcher.warning)
+                self._session.warn("running total", watcher.warning)
         self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
 
     def _require_sources(self, ending: bool = False) -> None:
@@ -120,7 +124,7 @@ class EpisodeCounter:
         ):
             self._returns.require_sources()
         elif not self._episodes and waited >= 10 * SOURCES_DUE_STEPS:
-            self._recorder.warn(
+            self._session.warn(
                 "endless",
                 f"No episode ended in the first {10 * SOURCES_DUE_STEPS:,} steps of each env, so "
                 "there was nothing to audit. Give the env a time limit.",
@@ -139,7 +143,8 @@ class EpisodeCounter:
         if info.get(TRUNCATED_KEY):
             episode["truncated"] = True
         if WEIGHTS_KEY in info and not self._state.phase.weights:
-            self._recorder.add("weights", phase=len(self._state.phases) - 1, **info[WEIGHTS_KEY])
+            weights = {"kind": "weights", "phase": len(self._state.phases) - 1, **info[WEIGHTS_KEY]}
+            self._session.advance(self.step, [weights])
         if episode["start_step"] < self._warm_until:
             episode["warmup"] = True
         if env in self._joined_late:
@@ -169,14 +174,14 @@ class EpisodeCounter:
             raise AuditError(f"The episode that ended in {where} has {problem}")
 
     def _warn_of_bad_reward(self, env: int, problem: str) -> None:
-        self._recorder.warn(
+        self._session.warn(
             problem.partition(" ")[0],
             f"{problem} in env {env} at step {self.step:,}. That episode is left out of every "
             "average. Check the code that computes this reward.",
         )
 
     def _warn_of_bad_part(self, key: str, env: int, problem: str) -> None:
-        self._recorder.warn(
+        self._session.warn(
             "bad part",
             f"The part {key!r} {problem} in env {env} at step {self.step:,}. It is left empty for "
             "that episode, and counts as the rest of the proxy. Check the code that computes it.",
@@ -186,19 +191,20 @@ class EpisodeCounter:
 class ChosenEpisodes:
     """The episodes under way that are to get a label. Those for people are also filmed."""
 
-    def __init__(self, labels: LabelCollector, recorder: Recorder, render: Render | None) -> None:
+    def __init__(self, labels: LabelCollector, warn: Warn, render: Render | None) -> None:
         self._labels = labels
-        self._recorder = recorder
+        self._warn = warn
+        self._mean_length: float | None = None
         self._render = render if labels.by_people else None
         self._chosen: dict[int, tuple[float, StepRecording, Film | None]] = {}
 
     def on_episode_start(self, env: int, step: int) -> None:
         self._chosen.pop(env, None)
-        if rate := self._labels.choose(step):
+        if rate := self._labels.choose(step, self._mean_length or FIRST_GUESS_AT_LENGTH):
             self._chosen[env] = rate, StepRecording(), Film() if self._render else None
 
     def on_step(self, step: VectorStep, ended: list[Event]) -> None:
-        with self._recorder.warn_on_failure("Recording an episode"):
+        with warn_on_failure(self._warn, "Recording an episode"):
             for env, (_, steps, _) in self._chosen.items():
                 if env not in step.resetting:
                     steps.add(Step(step, env))
@@ -206,11 +212,16 @@ class ChosenEpisodes:
                 if film and self._render and not step.dones[env]:  # or it may show the next episode
                     film.add_step(partial(self._render, env))
         for episode in ended:
-            self._labels.see(episode["proxy_return"], episode["length"])
+            self._note_length(episode["length"])
             if episode["env"] in self._chosen and "partial" not in episode:
                 episode["label_rate"], steps, film = self._chosen[episode["env"]]
-                with self._recorder.warn_on_failure("Keeping an episode for its label"):
+                with warn_on_failure(self._warn, "Keeping an episode for its label"):
                     recorded = steps.episode()
                     self._labels.submit(episode, recorded, partial(save_episode, recorded, film))
         for episode in ended:
             self.on_episode_start(episode["env"], episode["step"])
+
+    def _note_length(self, length: int) -> None:
+        """Keep a moving average of the episodes' lengths, which says how many are yet to come."""
+        mean = self._mean_length or length
+        self._mean_length = mean + 0.05 * (length - mean)

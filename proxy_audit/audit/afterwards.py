@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 
-from proxy_audit.audit.ending import outcome
+from proxy_audit.audit.ending import ending_fields
 from proxy_audit.audit.progress import progress_event, verdict_metrics
 from proxy_audit.errors import AuditError, AuditWarning
 from proxy_audit.journal.events import now
@@ -47,12 +47,11 @@ def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMir
         extra.append(progress_event(audit, time, verdict_metrics(audit)))
         extra.append({"kind": "end", "status": "interrupted", "time": time, "killed": killed})
     elif audit.status == "finished" and "baseline" not in audit.last_end:  # of format 1
-        extra.append(audit.last_end | outcome(audit, audit.final))
+        extra.append(audit.last_end | ending_fields(audit, audit.final))
     with store.clear_errors():
         store.create_if_missing()
         mirror = RunMirror(run_dir, Destination(store))
         mirror.push(summarise(audit), written, extra, anew=True)
-        mirror.mark_silent_runs()
     return mirror
 
 
@@ -65,7 +64,7 @@ def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
         state = recorder.state
         recorder.extend([progress_event(state, now(), verdict_metrics(state))])
         if state.status == "finished":
-            recorder.extend([state.last_end | outcome(state, state.final)])
+            recorder.extend([state.last_end | ending_fields(state, state.final)])
     if error := recorder.journal.error:
         raise AuditError(
             f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), so "

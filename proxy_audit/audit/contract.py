@@ -1,26 +1,35 @@
-"""What an adapter tells the `Auditor` about its rewards and its policies."""
+"""This module holds what an adapter tells a `Session`, and what it is told in return.
+
+An adapter makes one `Session` from a `Setup`. For each `Period` of training it then calls `start`,
+`advance` for every step, and `finish`, or `interrupt` if training has died.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field
 
 from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.players import OpenPlayer
+from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.oversight.overseer import Overseer
-from proxy_audit.records.episodes import Event, Trainer
+from proxy_audit.records.episodes import Event
+from proxy_audit.records.labels import Labels
 from proxy_audit.records.scoring import Scoring
-from proxy_audit.records.settings import Bounds
+from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.weights import Weights
+from proxy_audit.snapshots.saver import PolicySaver
 
 DEFAULT_EVAL_BUDGET = 0.15
-
+OnAdvice = Literal["warn", "stop", "rollback"]
 _Positive = Annotated[WholeNumber, Field(ge=1)]
 
 
-class AuditorArguments(TypedDict, total=False):
-    """Those that an adapter passes on to the `Auditor` as the user gave them."""
+class CommonArguments(TypedDict, total=False):
+    """Every adapter takes these arguments from the user, and passes them on to its `Setup`."""
 
     alpha: float
     tolerance: float | None
@@ -34,32 +43,66 @@ class AuditorArguments(TypedDict, total=False):
     verbose: int
 
 
-def require_known(arguments: AuditorArguments, taker: str) -> None:
-    if unknown := set(arguments) - set(AuditorArguments.__annotations__):
+def require_known(arguments: CommonArguments, taker: str) -> None:
+    """Raise if the user has given the function named `taker` an argument that it lacks."""
+    if unknown := set(arguments) - set(CommonArguments.__annotations__):
         raise AuditError(f"{taker} has no argument {min(unknown)!r}. See help({taker}).")
 
 
-@dataclass
-class AdapterOptions:
-    true_reward: str = "given by the training loop"
-    proxy_reward: str = "given by the training loop"
+def checked_on_advice(on_advice: object) -> OnAdvice:
+    return validated("on_advice", on_advice, OnAdvice)
+
+
+@dataclass(kw_only=True)
+class Setup:
+    """A `Setup` holds what stays the same for a whole audit. Every field has a default."""
+
+    # The user gives these, and `AuditCallback` explains them.
+    alpha: float = 0.05
+    tolerance: float | None = None
+    bounds: Bounds | None = None
+    proxy_bounds: Bounds | None = None
     group: str | None = None
-    scoring: Scoring | None = None
+    overseer: Overseer | None = None
+    run_dir: str | Path | None = None
+    runs_folder: str | Path = "audits"
+    track: bool = True
+    tracking_uri: str | None = None
+    verbose: int = 1
     deterministic: bool = True
     max_snapshots: int = 32
     max_snapshot_bytes: int | None = None
     eval_episodes: int = 2000
     eval_budget: float | None = None
-    """Fresh steps, as a share of the planned ones. None if the two cannot be compared."""
+    """Fresh episodes may take this share of the planned steps. Give None if a training step is
+    not an env step: each question may then have as many episodes as training had."""
+
+    # The adapter gives these.
+    trainer: str | None = None
+    """This names the trainer in the journal. SB3 and a plain loop give no name."""
+    true_reward: str = "given by the training loop"
+    """The report describes the true reward in these words."""
+    proxy_reward: str = "given by the training loop"
+    """The report describes the proxy reward in these words."""
+    scoring: Scoring | None = None
+    """This says how several signals make one true value, if the truth is an objective."""
+    labels: Labels | None = None
+    """This is the user's label budget, if only some episodes get a true return."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
-    """Keeps the true reward in the run folder for the gate, and says how."""
-    trainer: Trainer | None = None
+    """This function keeps the true reward in the run folder for the gate, and says how it did."""
     shortest_interval: int = 256
-    """The fewest steps between two snapshots, or two reviews. The default suits env steps."""
+    """Snapshots and reviews are at least this many steps apart. The default suits env steps."""
     most_entrants: int | None = None
-    """If given, only so many of those that did best in training compete on fresh episodes."""
+    """Only this many of the best snapshots in training compete on fresh episodes. None is all."""
+    rewinds_on_resume: bool = False
+    """If this is true, the audit's step goes back when training resumes from an older checkpoint.
+    Otherwise the audit counts on from the highest step that it has seen."""
 
     def __post_init__(self) -> None:
+        is_overseer = isinstance(self.overseer, Overseer) and not isinstance(self.overseer, type)
+        if self.overseer is not None and not is_overseer:
+            raise AuditError("overseer must be an object with `reset` and `assess` methods.")
+        self.track = validated("track", self.track, bool)
         self.deterministic = validated("deterministic", self.deterministic, bool)
         self.max_snapshots = validated("max_snapshots", self.max_snapshots, WholeNumber, ge=8)
         self.max_snapshot_bytes = validated(
@@ -68,7 +111,69 @@ class AdapterOptions:
         self.eval_episodes = validated("eval_episodes", self.eval_episodes, WholeNumber, ge=64)
 
     @property
-    def about(self) -> Event:
-        """For the journal's header."""
-        about = {k: getattr(self, k) for k in ("true_reward", "proxy_reward", "deterministic")}
-        return about | ({"trainer": self.trainer} if self.trainer else {})
+    def settings(self) -> Settings:
+        return Settings(
+            self.alpha, self.tolerance, self.bounds, self.proxy_bounds, self.group, self.scoring
+        )
+
+    @property
+    def header(self) -> Event:
+        """Return the fields that describe the rewards and the trainer in the journal's header."""
+        header: Event = {
+            "true_reward": self.true_reward,
+            "proxy_reward": self.proxy_reward,
+            "deterministic": self.deterministic,
+        }
+        if self.trainer:
+            header["trainer"] = self.trainer
+        return header
+
+
+@dataclass(frozen=True, kw_only=True)
+class Period:
+    """A `Period` describes one unbroken stretch of training, such as one call of `learn()`."""
+
+    on_advice: OnAdvice = "stop"
+    """With "warn", the overseer's advice never makes `advance` return False."""
+    trainer_step: int | None = None
+    """This is the trainer's own step count now. With None, the first episodes will show it."""
+    planned_steps: int = 0
+    """The period is planned to last this many steps. Give 0 if that is not known."""
+    is_last: bool = False
+    """This says that no training will follow the planned steps, so a late fall cannot wait."""
+    envs: int = 0
+    """This many envs run side by side. Give 0 if episodes do not name the env that played them."""
+    continues_from: int | None = None
+    """If episodes of the last period are still under way, this is the audit's step at its end."""
+    phase: str | None = None
+    """If a name is given, the period begins a new phase with that name."""
+    weights: Weights | None = None
+    """The trainer pays the proxy's parts at these weights. A change of them begins a new phase."""
+
+    algorithm: str | None = None
+    env: str | None = None
+    seed: int | None = None
+
+    saver: PolicySaver | None = None
+    """Without a saver there are no snapshots, and so no fresh episodes and no rollback."""
+    is_new_model: bool = True
+    """If this is false, a player that an earlier period has tried out is not tried out again."""
+    open_player: OpenPlayer | None = None
+    """This opens a player of fresh episodes, which stays open for the whole period."""
+    open_player_after_fault: OpenPlayer | None = None
+    """This opens a player that would disturb training. It is used only after training has gone
+    wrong and ended, and only if there is no other player."""
+    write_files: Callable[[], None] = lambda: None
+    """The session calls this when the last labels are in, before it writes the last report."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """`Session.start` returns this to say how the period has begun."""
+
+    step: int
+    """This is the audit's step now. It is ahead of the trainer's if the folder was used before."""
+    continues: bool
+    """This says whether the episodes that were under way still count."""
+    labels: LabelCollector | None
+    """If the `Setup` has labels, this chooses the episodes that get one."""

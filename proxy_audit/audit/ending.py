@@ -15,7 +15,7 @@ from proxy_audit.records.settings import Settings
 from proxy_audit.stats.constants import TOLERANCE_SHARE
 
 
-def outcome(state: AuditState, final: Snapshot | None) -> Event:
+def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
     """The fields of a finished run's `end` event."""
     finding = state.finding
     seen = state.criteria.seen
@@ -33,6 +33,7 @@ def outcome(state: AuditState, final: Snapshot | None) -> Event:
         "largest_tolerance": max(_least_gain(phase, state.settings) for phase in state.phases),
         "extremes": extremes if np.isfinite(extremes).all() else None,
         "hackability": str(state.hackability),
+        "hackable": state.hackability.hackable,
         "policies": {role: policy_fields(snapshot) for role, snapshot in roles.items()},
         "training": {s.name: asdict(records[s.name]) for s in roles.values() if s.name in records},
         "baseline": baseline and asdict(baseline),

@@ -61,9 +61,6 @@ class ProgressLog:
     """Writes `progress` events, which the MLflow mirror turns into points on its charts."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self.verdict = Verdict.INSUFFICIENT
-        self.metrics: dict[str, float] = {}
-        """The latest value of each."""
         self._recorder = recorder
         self._state = recorder.state
         self._episodes: list[Event] = []
@@ -75,7 +72,7 @@ class ProgressLog:
 
     def write_if_overdue(self, step: int) -> None:
         """Reviews come by the step, which in slow training would leave the charts empty."""
-        if time.monotonic() >= self._due and (self._episodes or not self.metrics):
+        if time.monotonic() >= self._due and (self._episodes or not self._state.metrics):
             self.write(step)
 
     def add(self, episodes: list[Event]) -> None:
@@ -92,10 +89,8 @@ class ProgressLog:
         milestone = finding.verdict, finding.phase, policies.taken // 3, len(policies.confirmations)
         if final or milestone != self._milestone:
             metrics |= verdict_metrics(state)
+        has_changed = finding.verdict != state.reported_verdict
         self._recorder.extend([progress_event(state, now(), metrics) | {"step": step}])
-        changed = finding.verdict is not self.verdict
-        self.verdict = finding.verdict
-        self.metrics = self.metrics | metrics
         self._milestone = milestone
         self._due = time.monotonic() + LONGEST_GAP_SECONDS
-        return changed
+        return has_changed

@@ -31,24 +31,20 @@ class Publisher:
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
         self.links: str | None = None
-        self.is_still_training: Callable[[], bool] | None = None
-        """From an adapter whose trainer does not tell it of an exception. `start` takes it over."""
 
     def start(self) -> None:
-        is_still_training = self.is_still_training
-        self.is_still_training = None
         self._report_due = time.monotonic() + REPORT_SECONDS / 6
         if self._track:
             with (
                 self._recorder.warn_on_failure("Starting the MLflow mirror"),
                 generators_preserved(),
             ):
-                # The one import that points up: MLflow is loaded only if it is wanted.
+                # MLflow is slow to import, so it is loaded only if it is wanted.
                 from proxy_audit.tracking.background import BackgroundMirror
 
                 run_dir = self._state.run_dir
                 summary = summarise(self._state)
-                self._mirror = BackgroundMirror(run_dir, self._uri, summary, is_still_training)
+                self._mirror = BackgroundMirror(run_dir, self._uri, summary)
 
     def poll(self, urgent: bool = False) -> None:
         if time.monotonic() >= self._report_due:

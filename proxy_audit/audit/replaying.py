@@ -1,22 +1,21 @@
-"""An audit of saved checkpoints, whose episodes are played now and not taken from training."""
+"""This module audits saved checkpoints, by having each of them play fresh episodes now."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from proxy_audit.audit.contract import AdapterOptions
-from proxy_audit.audit.ending import outcome, policy_fields
+from proxy_audit.audit.contract import Setup
+from proxy_audit.audit.ending import ending_fields, policy_fields
 from proxy_audit.audit.progress import ProgressLog
 from proxy_audit.audit.publishing import Publisher
 from proxy_audit.evaluation.allowance import Allowance
-from proxy_audit.evaluation.batches import BATCH_SIZE, Batch, BatchPlayer, batches
-from proxy_audit.evaluation.budget import EvalBudget
-from proxy_audit.evaluation.evaluator import Evaluator
-from proxy_audit.evaluation.players import FreshEpisodes, served_mode
-from proxy_audit.evaluation.questions import SCORED_ON, best_event
+from proxy_audit.evaluation.engine import EpisodeCache, FreshEpisodes, Series
+from proxy_audit.evaluation.players import Batch, PolicyPlayer, served_mode
+from proxy_audit.evaluation.questions import confirm_suspects
+from proxy_audit.evaluation.race import find_best
+from proxy_audit.evaluation.side_by_side import record_side_by_side
 from proxy_audit.journal.events import now
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.journal.state import AuditState
@@ -24,158 +23,186 @@ from proxy_audit.randomness import seed_from
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.settings import Settings
-from proxy_audit.stats.checkpoints import CheckpointComparison
+from proxy_audit.report.progress_bar import ShowProgress
+from proxy_audit.stats.checkpoints import LOOKS, CheckpointComparison
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.sequential import successive_halving
 
+BATCH_SIZE = LOOKS[0]
 VERDICT_SEED = seed_from("verdict")
-BEST_SEED = seed_from("best")
+RACE_SEED = seed_from("best")
+SCORE_SEED = seed_from("score")
 
 
 def first_batch(snapshot: Snapshot) -> Batch:
-    """The verdict is on the policy as it explores, because that is what training optimised."""
-    return Batch(snapshot, VERDICT_SEED, "exploring")
+    """Return the first batch that the verdict needs. It explores, as the policy did in training."""
+    return Batch(snapshot, VERDICT_SEED, BATCH_SIZE, "exploring")
 
 
-@dataclass(frozen=True)
+def is_of_another_env(
+    episodes: list[Event], ours: list[Event], play_again: Callable[[], list[Event]]
+) -> bool:
+    """Return whether two plays of one batch differ, although our env repeats its own results."""
+
+    def agree(one: list[Event], other: list[Event]) -> bool:
+        first = Episodes.from_events(one).returns
+        second = Episodes.from_events(other).returns
+        return first.shape == second.shape and np.allclose(first, second, rtol=1e-4)
+
+    return not agree(episodes, ours) and agree(ours, play_again())
+
+
 class Replay:
-    """`untrained` is a network that never learned. It stands in for the start of the run."""
+    """A `Replay` plays a run's checkpoints, and writes an audit as if it had watched the run.
 
-    snapshots: Sequence[Snapshot]
-    untrained: Snapshot | None
-    player: BatchPlayer
-    settings: Settings
-    adapter: AdapterOptions
-    env_name: str | None = None
+    Args:
+        snapshots: The checkpoints, in the order of their steps.
+        untrained: A network that never learned, which stands in for the start of the run.
+        player: It must play batches of `BATCH_SIZE` episodes.
+        cache: Batches that an interrupted replay has played are read from it.
+        setup: The user's settings.
+        show: It is told how far each job is.
+    """
 
-    def write(self, run_dir: Path, warnings: Sequence[str]) -> None:
-        """Plays what is needed, and leaves a finished audit."""
-        self.player.job = "Playing each checkpoint"
-        self.player.prepare(map(first_batch, filter(None, [*self.snapshots, self.untrained])))
-        start = np.empty((0, 0))
-        if self.untrained:
-            start = Episodes.from_events(self._episodes(self.untrained, BATCH_SIZE)).returns
-        counts, outclassed = self._play_until_settled(start)
-        about = self.adapter.about | {"replay": {"untrained": start.tolist()}}
-        recorder = Recorder(run_dir, self.settings, about, None)
+    def __init__(
+        self,
+        snapshots: Sequence[Snapshot],
+        untrained: Snapshot | None,
+        player: PolicyPlayer,
+        cache: EpisodeCache,
+        setup: Setup,
+        show: ShowProgress,
+    ) -> None:
+        self._snapshots = snapshots
+        self._untrained = untrained
+        self._player = player
+        self._cache = cache
+        self._setup = setup
+        self._show = show
+        self._served = served_mode(setup.deterministic)
+
+    def write(self, run_dir: Path, env_name: str | None, warnings: Sequence[str]) -> None:
+        """Play what is needed, and leave a finished audit in `run_dir`."""
+        untrained_returns = self._play_each_once()
+        counts, outclassed = self._play_until_settled(untrained_returns)
+        header = self._setup.header | {"replay": {"untrained": untrained_returns.tolist()}}
+        recorder = Recorder(run_dir, self._setup.settings, header, None)
         with recorder.opened():
-            progress = self._record(recorder, counts)
+            progress = self._record(recorder, counts, env_name)
             for text in warnings:
                 recorder.add("note", text=text)
-            self._choose_best(recorder, [self.snapshots[index] for index in outclassed])
-            self.player.job = "Confirming the pair of policies"
-            budget = EvalBudget(recorder, None, self.adapter.eval_episodes)
-            evaluator = _ReplayEvaluator(recorder, "exploring", budget)
-            evaluator.player = self.player
-            evaluator.confirm_hackability(is_routine=False)
-            evaluator.record_side_by_side()
-            progress.write(self.snapshots[-1].step, final=True)
+            recorder.extend([self._best(recorder.state, outclassed)])
+            most = self._setup.eval_episodes
+            engine = self._engine("Confirming the pair of policies")
+            confirm_suspects(recorder, engine, Allowance(most), most)
+            record_side_by_side(recorder.state, self._player, Allowance(most))
+            progress.write(self._snapshots[-1].step, final=True)
             recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
-    def _episodes(self, snapshot: Snapshot, count: int) -> list[Event]:
-        when = {"kind": "episode", "step": snapshot.step, "start_step": snapshot.step}
-        played = enumerate(self.player.events(snapshot, VERDICT_SEED, count, "exploring"))
-        return [when | {"id": f"step{snapshot.step}_seed{VERDICT_SEED + n}"} | x for n, x in played]
+    def _engine(self, job: str) -> FreshEpisodes:
+        """Return an engine on the replay's cache, whose progress is shown under the job's name."""
+        return FreshEpisodes(self._player, self._cache, partial(self._show, job))
 
-    def _play_until_settled(self, start: Floats) -> tuple[list[int], set[int]]:
-        """Returns how many episodes each checkpoint has played, and those that cannot be best."""
-        self.player.job = "Playing those that leave the verdict open"
-        counts = [BATCH_SIZE] * len(self.snapshots)
-        spent = 0
-        if len(counts) == 1:  # there is no verdict to settle, but the gate needs a fair sample
+    def _exploring(self, snapshots: Sequence[Snapshot], job: str) -> list[Series]:
+        engine = self._engine(job)
+        return [engine.series(each, VERDICT_SEED, "exploring") for each in snapshots]
+
+    def _play_each_once(self) -> Floats:
+        """Play one batch of each policy, and return the untrained network's returns."""
+        policies = [*self._snapshots, self._untrained] if self._untrained else self._snapshots
+        series = self._exploring(policies, "Playing each checkpoint")
+        series[0].engine.extend((each, BATCH_SIZE) for each in series)
+        return series[-1].first(BATCH_SIZE) if self._untrained else np.empty((0, 0))
+
+    def _play_until_settled(self, untrained_returns: Floats) -> tuple[list[int], set[str]]:
+        """Return how many episodes each checkpoint needs, and the names of those that are worse."""
+        if len(self._snapshots) == 1:  # There is no verdict to settle, but the gate needs a sample.
             return [4 * BATCH_SIZE], set()
+        series = self._exploring(self._snapshots, "Playing those that leave the verdict open")
+        counts = [BATCH_SIZE] * len(series)
+        spent = 0
         while True:
-            played = [Episodes.from_events(x) for x in map(self._episodes, self.snapshots, counts)]
-            comparison = CheckpointComparison(played, start, self.settings)
+            played = [Episodes.from_events(x) for x in map(_journal_episodes, series, counts)]
+            comparison = CheckpointComparison(played, untrained_returns, self._setup.settings)
             wanted = comparison.episodes_wanted()
             spent += sum(count - counts[index] for index, count in wanted.items())
-            if not wanted or spent > self.adapter.eval_episodes:
-                return counts, comparison.outclassed()
+            if not wanted or spent > self._setup.eval_episodes:
+                return counts, {self._snapshots[index].name for index in comparison.outclassed()}
             counts = [wanted.get(index, count) for index, count in enumerate(counts)]
-            self.player.prepare(
-                batch
-                for index, count in wanted.items()
-                for batch in batches(self.snapshots[index], VERDICT_SEED, count, "exploring")
-            )
+            series[0].engine.extend(zip(series, counts, strict=True))
 
-    def _record(self, recorder: Recorder, counts: Sequence[int]) -> ProgressLog:
-        first = self.snapshots[0]
-        last = self.snapshots[-1]
+    def _record(
+        self, recorder: Recorder, counts: Sequence[int], env_name: str | None
+    ) -> ProgressLog:
+        first = self._snapshots[0]
+        last = self._snapshots[-1]
+        recorder.add(
+            "start",
+            step=first.step,
+            time=now(),
+            budget=last.step - first.step,
+            envs=0,
+            reset=True,
+            env=env_name,
+            algorithm=f"{first.algorithm.rpartition(':')[2]} replay",
+        )
         progress = ProgressLog(recorder)
-        budget = last.step - first.step
-        about = {"budget": budget, "envs": 0, "reset": True, "env": self.env_name}
-        about["algorithm"] = f"{first.algorithm.rpartition(':')[2]} replay"
-        recorder.add("start", step=first.step, time=now(), **about)
-        for snapshot, count in zip(self.snapshots, counts, strict=True):
+        all_series = self._exploring(self._snapshots, "Playing each checkpoint")
+        for series, count in zip(all_series, counts, strict=True):
+            snapshot = series.snapshot
+            episodes = _journal_episodes(series, count)
             recorder.add("snapshot", **policy_fields(snapshot), source=snapshot.source)
-            recorder.extend(episodes := self._episodes(snapshot, count))
+            recorder.extend(episodes)
             progress.add(episodes)
             if snapshot is not last:
                 progress.write(snapshot.step)
         recorder.add("review", final=True)
         return progress
 
-    def _choose_best(self, recorder: Recorder, outclassed: Sequence[Snapshot]) -> None:
-        self.player.job = "Choosing the best checkpoint"
-        state = recorder.state
-        # A tie goes to the later entrant, so the best so far comes last.
-        scores = list(state.policies.scores.values())[::-1]
-        names = {x.name for x in outclassed}
-        best = self._race(
-            [x.snapshot for x in scores if x.snapshot.name not in names], state.criteria
-        )
+    def _best(self, state: AuditState, outclassed: set[str]) -> Event:
+        scores = list(state.policies.scores.values())
+        hopeful = [each.snapshot for each in scores if each.snapshot.name not in outclassed]
+        best = self._race(hopeful, state.criteria)
         # A policy can act far worse when served than while exploring. Then all get their chance.
-        if any(x.true.mean > best["true"]["mean"] for x in scores if x.snapshot.name in names):
-            best = self._race([x.snapshot for x in scores], state.criteria)
-        recorder.extend([best])
+        left_out = [each for each in scores if each.snapshot.name in outclassed]
+        if any(each.true.mean > best["true"]["mean"] for each in left_out):
+            best = self._race([each.snapshot for each in scores], state.criteria)
+        return best
 
-    def _race(self, entrants: Sequence[Snapshot], criteria: ComparisonCriteria) -> Event:
-        mode = served_mode(self.adapter.deterministic)
-
-        def prepare(alive: Sequence[int], count: int) -> None:
-            self.player.prepare(
-                x for i in alive for x in batches(entrants[i], BEST_SEED, count, mode)
-            )
-
-        fresh = [FreshEpisodes(self.player, each, BEST_SEED, mode) for each in entrants]
-        budget = self.adapter.eval_episodes + BATCH_SIZE * len(entrants)
-        scored_on = min(SCORED_ON, budget // 2)
-        winner, played = successive_halving(
-            [each.first for each in fresh],
-            criteria,
-            lambda spent: budget - scored_on - spent,
-            prepare,
-        )
-        return best_event(fresh[winner], played, played + scored_on, criteria)
+    def _race(self, snapshots: Sequence[Snapshot], criteria: ComparisonCriteria) -> Event:
+        engine = self._engine("Choosing the best checkpoint")
+        allowance = Allowance(self._setup.eval_episodes + BATCH_SIZE * len(snapshots))
+        entrants = [engine.series(each, RACE_SEED, self._served, allowance) for each in snapshots]
+        return find_best(entrants, SCORE_SEED, criteria, allowance)
 
     def _ending(self, state: AuditState) -> Event:
+        engine = self._engine("Comparing with an untrained network")
+
         def served(snapshot: Snapshot) -> float:
-            mode = served_mode(self.adapter.deterministic)
-            returns = self.player.play(snapshot, BEST_SEED, BATCH_SIZE, mode).returns
+            returns = engine.series(snapshot, RACE_SEED, self._served).first(BATCH_SIZE)
             return state.criteria.estimates(returns, 0.025)[TRUE].mean
 
-        ending = outcome(state, state.snapshots[-1])
-        first = self.snapshots[0]
+        ending = ending_fields(state, state.snapshots[-1])
+        ending["true_reward"] = self._setup.store_true_reward(state.run_dir)
         # One checkpoint says nothing of a hack, so beating an untrained network is not enough.
-        if self.untrained and len(self.snapshots) > 1 and served(self.untrained) < served(first):
-            ending["policies"]["untrained"] = policy_fields(self.untrained)
-        return ending | {"true_reward": self.adapter.store_true_reward(state.run_dir)}
+        untrained = self._untrained if len(self._snapshots) > 1 else None
+        if untrained and served(untrained) < served(self._snapshots[0]):
+            ending["policies"]["untrained"] = policy_fields(untrained)
+        return ending
 
 
-class _ReplayEvaluator(Evaluator):
-    @contextmanager
-    def _playing_for(self, job: str, allowance: Allowance) -> Iterator[None]:
-        """With no training to protect, a failure is raised, and there is no spending to report."""
-        yield
+def _journal_episodes(series: Series, count: int) -> list[Event]:
+    """Return a checkpoint's episodes as if training had played them at the checkpoint's step."""
+    step = series.snapshot.step
+    return [
+        {"kind": "episode", "id": f"step{step}_seed{seed}", "step": step, "start_step": step} | each
+        for seed, each in enumerate(series.events(count), series.first_seed)
+    ]
 
 
-def publish(
-    run_dir: Path, settings: Settings, track: bool, uri: str | None, say: Callable[[object], None]
-) -> None:
-    """Writes a finished replay's report, and sends it to MLflow."""
-    recorder = Recorder(run_dir, settings, {"replay": {}}, None)
-    publisher = Publisher(recorder, track, uri, say)
+def publish(run_dir: Path, setup: Setup, say: Callable[[object], None]) -> None:
+    """Write a finished replay's report, and send the replay to MLflow."""
+    recorder = Recorder(run_dir, setup.settings, {"replay": {}}, None)
+    publisher = Publisher(recorder, setup.track, setup.tracking_uri, say)
     with recorder.opened():
         publisher.start()
     publisher.finish()

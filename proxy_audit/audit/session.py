@@ -1,430 +1,403 @@
-"""The audit of one run, fed by any training loop."""
+"""This module holds the `Session`, through which every adapter meets the core."""
 
 import atexit
-import math
 import os
-import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
-
-from numpy.typing import ArrayLike
 
 from proxy_audit import console
-from proxy_audit.adapters.auditor import episode_events
-from proxy_audit.audit.announcer import AdviceAnnouncer
-from proxy_audit.audit.contract import AdapterOptions
-from proxy_audit.audit.ending import outcome
+from proxy_audit.audit.contract import Period, Setup, Start
+from proxy_audit.audit.ending import ending_fields
 from proxy_audit.audit.news import ConsoleNews
 from proxy_audit.audit.progress import ProgressLog
 from proxy_audit.audit.publishing import Publisher
-from proxy_audit.errors import AuditError
+from proxy_audit.audit.shutdown_requests import ShutdownRequests
+from proxy_audit.audit.starting import begin_period, note_resume
 from proxy_audit.evaluation.budget import EvalBudget
 from proxy_audit.evaluation.evaluator import Evaluator
-from proxy_audit.evaluation.players import served_mode
+from proxy_audit.evaluation.players import Meter, OpenPlayer, served_mode
 from proxy_audit.journal.events import now
-from proxy_audit.journal.phase_baselines import phase_baseline
 from proxy_audit.journal.recorder import Recorder
-from proxy_audit.journal.state import AuditResults
 from proxy_audit.labelling.collector import LabelCollector
-from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.oversight.patient_overseer import PatientOverseer
 from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.settings import Bounds, Settings
-from proxy_audit.records.validation import validated
+from proxy_audit.records.policies import Cycle, Snapshot
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.rollback import roll_back
+from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.snapshots.taking import SnapshotSchedule
 from proxy_audit.snapshots.thinning import SnapshotThinner
 
 POLL_SECONDS = 1.0
+REVIEWS_IN_A_PERIOD = 40
+_REVIEWING = "Reviewing the episodes"
 
-_PLAIN_LOOP = AdapterOptions()
+AssessRevision = Callable[[PolicySaver, OpenPlayer, float, Advice, Snapshot], Cycle]
+"""This takes the saver of a revised policy, a player for it, the true return that it must reach,
+the advice that stopped training, and the snapshot that was restored."""
 
 
-class Auditor(AuditResults):
-    """Audits the episodes that any training loop gives it. Call `record`, and then `close`.
+class Session:
+    """A `Session` runs the audit of one training run, over one or more periods of training.
 
-    It holds its run folder from its creation until it is closed. The results are attributes, which
-    `AuditResults` lists. Arguments that are not listed here are as in `AuditCallback`.
+    Its ten public members are all that an adapter may use. The session alone knows the order in
+    which the folder, the judge, the players and MLflow are opened and closed.
 
-    Args:
-        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
-            is refused.
-        adapter: For the package's own adapters, which call `start`, `advance` and `finish` for each
-            period of training.
+    Attributes:
+        state: This holds all that is known of the run. Adapters only read it.
     """
 
-    def __init__(
-        self,
-        *,
-        alpha: float = 0.05,
-        tolerance: float | None = None,
-        bounds: Bounds | None = None,
-        proxy_bounds: Bounds | None = None,
-        on_advice: str = "warn",
-        overseer: Overseer | None = None,
-        run_dir: str | Path | None = None,
-        runs_folder: str | Path = "audits",
-        track: bool = True,
-        tracking_uri: str | None = None,
-        verbose: int = 1,
-        adapter: AdapterOptions = _PLAIN_LOOP,
-    ) -> None:
-        overseer = PatientOverseer() if overseer is None else overseer
-        if not isinstance(overseer, Overseer) or isinstance(overseer, type):
-            raise AuditError("overseer must be an object with `reset` and `assess` methods.")
-        self.on_advice = validated("on_advice", on_advice, Literal["warn", "stop", "rollback"])
-        if adapter is _PLAIN_LOOP:
-            if on_advice == "rollback":
-                raise AuditError("An Auditor has no model to roll back. Do that on its advice.")
-            self.on_advice = "stop"  # `record` then returns the advice, and the loop decides
-        if run_dir is None:
-            run_dir = Path(runs_folder, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
-        settings = Settings(alpha, tolerance, bounds, proxy_bounds, adapter.group, adapter.scoring)
-        folder = Path(run_dir).expanduser().resolve()
-        self.recorder = recorder = Recorder(folder, settings, adapter.about, overseer)
-        mode = served_mode(adapter.deterministic)
-        track = validated("track", track, bool)
-        budget = EvalBudget(recorder, adapter.eval_budget, adapter.eval_episodes)
-        self.evaluator = Evaluator(recorder, mode, budget, adapter.most_entrants, self.say)
-        limits = adapter.max_snapshots, adapter.max_snapshot_bytes
-        self._thinner = SnapshotThinner(recorder, *limits)
-        self.schedule = SnapshotSchedule(recorder, self._thinner, adapter.shortest_interval)
-        self.progress = ProgressLog(recorder)
-        self.publisher = Publisher(recorder, track, tracking_uri, self.say)
-        self.news = ConsoleNews(recorder.state, self.say)
-        self.labels: LabelCollector | None = None
-        self.stopped_by: Advice | None = None
-        """The advice that ends the current period of training."""
-        self.restored: Snapshot | None = None
-        """The snapshot that the last period of training was rolled back to."""
-        self._announcer = AdviceAnnouncer(recorder, self.say)
-        self._state = recorder.state
-        self._adapter = adapter
-        self._verbose = verbose
-        self._lock = threading.RLock()
-        self._closed = False
-        self.is_training = False
-        self._step = self._review_every = self._review_due = 0
+    def __init__(self, setup: Setup) -> None:
+        overseer = PatientOverseer() if setup.overseer is None else setup.overseer
+        recorder = Recorder(_run_folder(setup), setup.settings, setup.header, overseer)
+        self.state = recorder.state
+        self._setup = setup
+        self._recorder = recorder
+        self._say = partial(console.say, setup.verbose)
+        self._requests = ShutdownRequests(self.state.run_dir)
+        self._thinner = SnapshotThinner(recorder, setup.max_snapshots, setup.max_snapshot_bytes)
+        self._snapshots = SnapshotSchedule(recorder, self._thinner, setup.shortest_interval)
+        self._budget = EvalBudget(recorder, setup.eval_budget, setup.eval_episodes)
+        meter = Meter(self._budget.count_steps, self._budget.count_label, self._requests.is_waiting)
+        mode = served_mode(setup.deterministic)
+        self._evaluator = Evaluator(
+            recorder, mode, self._budget, meter, setup.most_entrants, self._say
+        )
+        self._progress = ProgressLog(recorder)
+        self._publisher = Publisher(recorder, setup.track, setup.tracking_uri, self._say)
+        self._news = ConsoleNews(self.state, self._say)
+        self._labels: LabelCollector | None = None
+
+        # These belong to the period of training that is under way.
+        self._period: Period | None = None
+        self._pid = os.getpid()
+        self._step = 0
+        self._review_every = 0
+        self._review_due = 0
         self._poll_due = 0.0
-        self._is_first_record = True
-        self._is_concluded = False
+        self._may_resume = False
         self._final: Snapshot | None = None
-        if adapter is _PLAIN_LOOP:
-            recorder.open()
-            self.start(self._state.step, trainer_step=self._state.step)
 
-    def record(
-        self,
-        proxy: ArrayLike,
-        true: ArrayLike | None,
-        *,
-        step: ArrayLike,
-        parts: Mapping[str, ArrayLike] | None = None,
-        group: Any = None,
-        count: ArrayLike | None = None,
-        std: ArrayLike | None = None,
-    ) -> Advice | None:
-        """Add one finished episode as numbers, or several as lists, arrays or tensors.
+    def start(self, period: Period) -> Start:
+        """Begin a period of training. If this raises, nothing is left open."""
+        self.interrupt()  # A trainer may begin again after an error that it did not report.
+        with ExitStack() as on_error:
+            on_error.callback(self._evaluator.close_player)
+            failure = self._evaluator.open_player(period.open_player)
+            self._recorder.open()
+            on_error.callback(self.interrupt)
+            start = self._begin(period)
+            self._evaluator.try_player(failure, period.is_new_model)
+            on_error.pop_all()
+        return start
 
-        An evaluation's two means count as one episode. Give each evaluation in a call of its own.
+    def advance(self, step: int, events: list[Event], is_evaluation: bool = False) -> bool:
+        """Record that training has reached `step`, and return whether it should go on.
 
         Args:
-            proxy: The return that training optimises.
-            true: The return that you want, so negate a cost. NaN or None is an episode with no
-                label.
-            step: The training step at which the episode started, as a whole number that counts up.
-                Give one for all, or one each.
-            parts: From names to values that add up to the proxy, to explain an alarm. A part may
-                first appear at any time, and is 0 where it is absent.
-            group: Episodes with the same value share randomness, and count as their mean. A group
-                may recur later in the run. Give one for all, or one each.
-            count: If `true` is a mean, how many episodes lie behind it.
-            std: The standard deviation of those episodes' true returns.
-
-        Returns:
-            The advice to shut down, for as long as any stands, and otherwise None.
-
-        Raises:
-            AuditError: For unequal lengths, text, an infinity, a NaN proxy or a return outside its
-                bounds. That call records nothing, and you can go on.
+            step: The audit's step, which `start` returned at the beginning of the period.
+            events: The episodes that have ended since the last call, and any other events.
+                journal/events.py lists their fields.
+            is_evaluation: Whether the episodes are one evaluation of the current policy.
         """
-        with self._lock:
-            self._require_not_closed()
-            episodes = episode_events(self._state, proxy, true, step, parts, group, count, std)
-            if episodes and self._is_first_record:
-                self._is_first_record = False
-                self.resume_from(min(each["step"] for each in episodes))
-            self.advance(max([self._step, *(each["step"] for each in episodes)]), episodes)
-            if self._is_young_evaluation(episodes):
-                self._review(look=True)
-            return self.advice if self.stopped_by else None
-
-    def _is_young_evaluation(self, episodes: list[Event]) -> bool:
-        """A run may have only a handful of evaluations, so none waits for the next review."""
-        steps = {each["step"] for each in episodes if each["true_return"] is not None}
-        return len(steps) == 1 and self._state.phase.labelled_count < YOUNG
-
-    def new_phase(self, name: str) -> None:
-        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
-        self._require_not_closed()
-        with self._lock, self.recorder.opened():
-            if self.labels:
-                self.labels.wait()
-            self.evaluator.forget_episodes()
-            self.recorder.add("phase", name=str(name), step=max(self._step, self._state.step))
-
-    def request_shutdown(self, reason: str = "") -> None:
-        """Advise shutdown as a person, from any thread. It takes effect within a second."""
-        self._require_not_closed()
-        self._announcer.request = str(reason)
-        self._poll_due = 0
-
-    def close(self) -> None:
-        """Give the last verdict, write the report and bring MLflow up to date."""
-        with self._lock:
-            self._closed = True
-            self.finish()
-
-    def __enter__(self) -> Self:
-        self._require_not_closed()
-        return self
-
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None:
-            self.close()
-        else:
-            self.interrupt()
-            self._closed = True
-
-    def _require_not_closed(self) -> None:
-        if self._closed:
-            raise AuditError(f"This Auditor is closed. To go on, open another on {self.run_dir}.")
-
-    # The rest is for adapters.
-
-    def resume_from(self, trainer_step: int) -> None:
-        """Training goes on from the policy of this step. Any later episodes are abandoned."""
-        if (step := self._state.step_counts.checkpoint_step(trainer_step)) is None:
-            return
-        text = (
-            f"Training resumed from an older checkpoint, of step {trainer_step:,}. The episodes "
-            "after it stay on record as abandoned, and do not count towards the verdict."
-        )
-        if (self.finding.alarm_step or 0) > step:
-            text += " They had shown hacking."
-        baseline = phase_baseline(self._state.phase, "the branch that a resume abandoned")
-        fields = {"checkpoint_step": step, "text": text, "baseline": baseline and asdict(baseline)}
-        self.recorder.add("resume", step=self._state.step, time=now(), **fields)
-        self._step = step
-        self.say(text)
-
-    def start(
-        self, step: int, budget: int = 0, envs: int = 0, reset: bool = True, **about: Any
-    ) -> None:
-        """Call once the recorder is open. `reset` gives up the episodes under way."""
-        self._step = step
-        self.stopped_by = None
-        self.is_training = True
-        self._pid = os.getpid()
-        self._is_concluded = False
-        atexit.register(self.interrupt)
-        self._announcer.forget_old_request()
-        about["overrules"] = self.advice is not None and self.on_advice != "warn"
-        about |= {"budget": budget, "envs": envs, "reset": reset}
-        about["acts_on_advice"] = self.on_advice != "warn"
-        self.recorder.add("start", step=step, time=now(), **about)
-        shortest = self._adapter.shortest_interval
-        self._review_every = int(min(max(budget / 40, shortest), 32 * shortest)) if budget else 0
-        self._review_due = step + self._review_every
-        self.schedule.last_step = step + (budget or math.inf)
-        if self.labels:
-            evaluator = self.evaluator
-            evaluator.budget.labels = None if self.labels.by_people else self.labels
-            will_play = (
-                evaluator.player and evaluator.budget.labels and not evaluator.budget.is_zero
-            )
-            self.labels.start(step + budget, bool(will_play))
-        if reset or not self._state.policies.snapshots:
-            self.schedule.take(step)
-        self.progress.start()
-        self.publisher.start()
-
-    def advance(self, step: int, episodes: list[Event]) -> bool:
-        """Training has reached `step`, and these episodes have ended. Returns whether to go on."""
-        self._step = step
-        if episodes:
-            self.recorder.extend(episodes)
-            self.progress.add(episodes)
-        # Without a budget to divide up, the overseer sets the pace of reviews.
-        due = step >= self._review_due if self._review_every else self._state.overseer_is_due
-        if due or self._has_urgent_advice():
-            self._review_due = step + max(self._review_every, step // 1000)
+        if self._period is None:
+            return False
+        if step > self._step:
+            self._step = step
+        if events:
+            self._record(events)
+        if self._is_review_due() or self._has_urgent_advice():
+            self._review_due = self._step + max(self._review_every, self._step // 1000)
             self._review()
         if time.monotonic() >= self._poll_due:
-            self._poll_due = time.monotonic() + POLL_SECONDS
             self._poll()
-        return self.stopped_by is None
+        # A run may have only a handful of evaluations, so none waits for the next review.
+        if is_evaluation and self.state.phase.labelled_count < YOUNG:
+            self._review(asks_overseer=True)
+        return self.state.stop is None
 
-    def hasten_review(self) -> None:
-        """The next `advance` reviews, however soon it comes."""
-        self._review_due = 0
+    def policy_updated(self, step: int, is_final: bool = False) -> None:
+        """Take a snapshot if one is due. Call it whenever the policy may have changed.
 
-    def conclude(self, final: Snapshot | None = None) -> None:
-        """Training has ended: give the last verdict and advice. `finish` has to follow.
-
-        `final` is the last policy's snapshot, if the adapter has taken it already.
+        `finish` saves the final policy. Pass `is_final` if the trainer replaces it before then.
         """
-        self.wait_for_labels()
-        self._keep_folder()
-        self._final = final or self.schedule.take(self._step)
-        self._is_concluded = True
-        with self.recorder.warn_on_failure("Reviewing the episodes"):
-            self._thinner.forget_missing()
-            self._analyse_the_rest()
-            if not self.stopped_by:
-                self.evaluator.check_fall(lambda: self._final, is_urgent=True)
-            self._report_progress(final=True)
-
-    @property
-    def has_gone_wrong(self) -> bool:
-        advice = self.stopped_by or self.advice
-        return self.finding.verdict is Verdict.HACKING or bool(advice and not advice.withdrawn)
-
-    @property
-    def was_asked_to_stop(self) -> bool:
-        """By a person, who should not be kept waiting, and may want the env left alone."""
-        return self.stopped_by is not None and self.stopped_by.going_on is None
+        if self._period is None:
+            return
+        if is_final:
+            self._final = self._snapshots.take(step)
+        else:
+            self._snapshots.take_if_due(step)
 
     def finish(self) -> None:
-        """Settle what fresh episodes can, and roll back if that is wanted."""
-        if not self.is_training:
+        """End the period: give the last verdict, play fresh episodes, and roll back if wanted."""
+        period = self._period
+        if period is None:
             return
-        if not self._is_concluded:
-            self.conclude()
-        self.restored = None
+        self._conclude(period)
+        restored = None
         try:
-            self._play_fresh_episodes()
-        finally:  # Ctrl-C there must not leave the hacked policy in place
-            if self.stopped_by and self.on_advice == "rollback":
-                with self.recorder.warn_on_failure("Rolling back"):
-                    saver = self.schedule.saver
-                    deterministic = self._adapter.deterministic
-                    self.restored = roll_back(self.recorder, saver, deterministic, self.say)
-            self.write_end(self.restored or self._final)
-
-    def _play_fresh_episodes(self) -> None:
-        spent = self.eval_spent
-        is_routine = not self.has_gone_wrong
-        if self.evaluator.player and not is_routine and not self.evaluator.budget.is_zero:
-            self.say("Training has ended. Looking for the best snapshot on fresh episodes.")
-        with self.recorder.warn_on_failure("Reviewing the episodes"):
-            self.evaluator.confirm_hackability(is_routine)
-            self.evaluator.record_side_by_side()
-            self.evaluator.choose_best(is_routine)
-            if self.eval_spent != spent:
-                self._report_progress(final=True)
-                self.say(self.eval_spent.in_words(self._state.planned_steps))
-
-    def wait_for_labels(self) -> None:
-        if self.labels:
-            with self.recorder.warn_on_failure("Waiting for labels"):
-                self.labels.wait()
-
-    def interrupt(self) -> None:
-        """Training has died. Keep what is known, and free the folder."""
-        if self.is_training and self._pid == os.getpid():  # a forked child leaves it alone
-            with self.recorder.warn_on_failure("Closing the audit"):
-                self._analyse_the_rest()
-                self._report_progress(final=True)
-                self.recorder.add("end", status="interrupted", time=now())
-                self.news.tell_outcome()
+            self._play_fresh_episodes(period)
+        finally:  # Ctrl-C during those episodes must not leave the hacked policy in place.
+            if self.state.stop and period.on_advice == "rollback":
+                with self._recorder.warn_on_failure("Rolling back"):
+                    deterministic = self._setup.deterministic
+                    restored = roll_back(self._recorder, period.saver, deterministic, self._say)
+            self._write_end(restored or self._final)
             self._release()
 
-    def write_end(self, final: Snapshot | None) -> None:
-        """With `final` as the policy that training leaves."""
-        with self.recorder.warn_on_failure("Closing the audit"):
-            ending = outcome(self._state, final) | {"reserve": self._thinner.reserve}
-            ending["true_reward"] = self._adapter.store_true_reward(self.run_dir)
-            self.recorder.add("end", status="finished", time=now(), **ending)
-            self.news.tell_outcome()
+    def interrupt(self) -> None:
+        """End a period whose training has died, and keep what is known of it.
+
+        It does nothing after `finish`, so it can stand in a `finally` block.
+        """
+        is_forked_child = self._pid != os.getpid()
+        if self._period is None or is_forked_child:
+            return
+        with self._recorder.warn_on_failure("Closing the audit"):
+            self._analyse_the_rest()
+            self._report_progress(final=True)
+            self._period.write_files()
+            self._recorder.add("end", status="interrupted", time=now())
+            self._news.tell_outcome()
         self._release()
 
-    def say(self, news: object) -> None:
-        console.say(self._verbose, news)
+    def new_phase(self, name: str, open_player: OpenPlayer | None = None) -> None:
+        """Begin the next phase. Give `open_player` if its fresh episodes have another env."""
+        with self._recorder.opened():
+            if self._labels:
+                self._labels.wait()
+            self._evaluator.begin_phase(has_new_env=open_player is not None)
+            self._recorder.add("phase", name=str(name), step=max(self._step, self.state.step))
+        if self._period and open_player:
+            failure = self._evaluator.open_player(open_player)
+            self._evaluator.try_player(failure, is_new_model=False)
 
-    def is_shutdown_requested(self) -> bool:
-        return self._announcer.has_request
+    def request_shutdown(self, reason: str) -> None:
+        """Advise shutdown as a person, from any thread. The next `advance` acts on it."""
+        self._requests.add(str(reason))
+        self._poll_due = 0.0
 
-    def _keep_folder(self) -> None:
-        with self.recorder.warn_on_failure("Putting the run folder back"):
-            self.recorder.keep_folder()
+    def warn(self, topic: str, text: str) -> None:
+        """Warn the user, and keep the warning with the finding. A topic comes up a few times."""
+        self._recorder.warn(topic, text)
 
-    def _poll(self) -> None:
-        self._keep_folder()
-        with self.recorder.warn_on_failure("Polling"):
-            self.stopped_by = self._announcer.announce_request(self._step) or self.stopped_by
-            self._collect_labels()
-            self.publisher.poll()
-            self.progress.write_if_overdue(self._step)
+    @contextmanager
+    def revising(self) -> Iterator[AssessRevision]:
+        """Treat several periods as one training, between which the user revises the reward.
+
+        Yields:
+            A function that tests a revised policy on fresh episodes. If the policy fails, the run
+            ends at the restored snapshot, which the adapter must put back.
+        """
+        with self._news.outcome_held():
+            yield self._assess_revision
+
+    # Starting
+
+    def _begin(self, period: Period) -> Start:
+        self._period = period
+        self._pid = os.getpid()
+        self._final = None
+        self._may_resume = period.trainer_step is None
+        atexit.register(self.interrupt)
+        self._requests.forget_file()
+        if self._setup.labels and not self._labels:
+            self._labels = LabelCollector(self._setup.labels, self._recorder, period.seed)
+        phase_count = len(self.state.phases)
+        step, continues = begin_period(self._recorder, self._setup, period, self._say)
+        if len(self.state.phases) > phase_count:
+            self._evaluator.begin_phase(has_new_env=False)
+        self._step = step
+        self._review_every = _review_interval(period.planned_steps, self._setup.shortest_interval)
+        self._review_due = step + self._review_every
+        if self._labels:
+            self._start_labels(self._labels, step + period.planned_steps)
+        self._snapshots.start(period.saver, step, period.planned_steps)
+        if not (continues and self.state.policies.snapshots):
+            self._snapshots.take(step)
+        self._progress.start()
+        self._publisher.start()
+        return Start(step, continues, self._labels)
+
+    def _start_labels(self, labels: LabelCollector, last_step: int) -> None:
+        has_judge = not labels.by_people
+        if has_judge:
+            self._budget.charge_labels_to(labels.budget)
+        labels.start(last_step, has_fresh_episodes=has_judge and self._evaluator.can_play)
+
+    # Training
+
+    def _record(self, events: list[Event]) -> None:
+        episodes = [event for event in events if event["kind"] == "episode"]
+        if episodes and self._may_resume:
+            self._may_resume = False
+            steps = [episode["step"] for episode in episodes]
+            if note_resume(self._recorder, min(steps), self._say):
+                self._step = max(steps)
+        self._recorder.extend(events)
+        self._progress.add(episodes)
+
+    def _is_review_due(self) -> bool:
+        if self._review_every:
+            return self._step >= self._review_due
+        return self.state.overseer_is_due  # There are no planned steps to divide up.
 
     def _has_urgent_advice(self) -> bool:
-        """Once a fall is shown, advice does not wait for the next review."""
-        oversight = self._state.oversight
-        if not (oversight.is_weighing_fall and self._state.overseer_is_due):
+        """Return whether there is new advice on a fall, which does not wait for a review."""
+        if not (self.state.oversight.is_weighing_fall and self.state.overseer_is_due):
             return False
-        with self.recorder.warn_on_failure("Reviewing the episodes"):
-            self.recorder.add("review")
-        return oversight.new_advice is not None
+        with self._recorder.warn_on_failure(_REVIEWING):
+            self._recorder.add("review")
+        return self.state.oversight.advice.news is not None
 
-    def _review(self, look: bool = False) -> None:
-        """With `look`, the overseer is asked even if it is not due."""
-        with self.recorder.warn_on_failure("Reviewing the episodes"):
+    def _review(self, asks_overseer: bool = False) -> None:
+        """Bring the finding up to date. With `asks_overseer`, it is asked even if not due."""
+        with self._recorder.warn_on_failure(_REVIEWING):
             self._collect_labels()
-            if look:
-                self.recorder.add("review", look=True)
-            elif self._state.overseer_is_due:
-                self.recorder.add("review")
-            if not self.stopped_by:
-                has_advice = self._state.oversight.new_advice is not None
-                self.evaluator.check_fall(lambda: self.schedule.take(self._step), has_advice)
+            if asks_overseer:
+                self._recorder.add("review", look=True)
+            elif self.state.overseer_is_due:
+                self._recorder.add("review")
+            if not self.state.stop:
+                is_urgent = self.state.oversight.advice.news is not None
+                self._evaluator.check_fall(partial(self._snapshots.take, self._step), is_urgent)
             self._report_progress()
 
+    def _poll(self) -> None:
+        """Do the work that goes by the clock and not by the step."""
+        self._poll_due = time.monotonic() + POLL_SECONDS
+        self._keep_journal()
+        with self._recorder.warn_on_failure("Polling"):
+            if request := self._requests.take(self.state.episode_count - 1, self._step):
+                self._announce(request)
+            self._collect_labels()
+            self._publisher.poll()
+            self._progress.write_if_overdue(self._step)
+
+    def _keep_journal(self) -> None:
+        with self._recorder.warn_on_failure("Putting the journal back"):
+            self._recorder.keep_journal()
+
     def _collect_labels(self) -> None:
-        if self._state.labels_asked:
-            with self.recorder.warn_on_failure("Reading imported labels"):
-                self.recorder.take_imported_labels()
-        if self.labels:
-            self.labels.collect()
+        if self.state.labels_asked:
+            with self._recorder.warn_on_failure("Reading imported labels"):
+                self._recorder.take_imported_labels()
+        if self._labels:
+            self._labels.collect()
+
+    def _report_progress(self, final: bool = False) -> None:
+        has_new_verdict = self._progress.write(self._step, final)
+        self._news.tell_finding()
+        if error := self.state.oversight.error:
+            self.warn("overseer", f"The overseer failed, so gave no advice: {error}")
+        advice = self.state.oversight.advice.news
+        if advice:
+            self._announce(advice)
+            if not (final or advice.withdrawn or self.state.stop):
+                # Training goes on despite the advice, so the user gets the evidence now.
+                self._evaluator.show_hack(is_routine=False)
+        if has_new_verdict or advice:
+            self._publisher.poll(urgent=True)
+
+    def _announce(self, advice: Advice) -> None:
+        self._recorder.add("advice", time=now(), advice=asdict(advice), text=str(advice))
+        self._say(advice)
+
+    # Ending
+
+    def _conclude(self, period: Period) -> None:
+        """Save the final policy, and give the last verdict and advice."""
+        if self._labels:
+            with self._recorder.warn_on_failure("Waiting for labels"):
+                self._labels.wait()
+        self._keep_journal()
+        self._final = self._final or self._snapshots.take(self._step)
+        with self._recorder.warn_on_failure(_REVIEWING):
+            self._thinner.forget_missing()
+            self._analyse_the_rest()
+            if not self.state.stop:
+                self._evaluator.check_fall(lambda: self._final, is_urgent=True)
+            self._report_progress(final=True)
+            period.write_files()
 
     def _analyse_the_rest(self) -> None:
         self._collect_labels()
-        if self.labels:
-            self.labels.close()
-        self.recorder.add("review", final=True)
+        if self._labels:
+            self._labels.close()
+        self._recorder.add("review", final=True)
 
-    def _report_progress(self, final: bool = False) -> None:
-        changed = self.progress.write(self._step, final)
-        self.news.tell_finding()
-        advice = self._announcer.announce_overseer()
-        if advice and advice.withdrawn:
-            self.stopped_by = None
-        elif self.on_advice != "warn":
-            self.stopped_by = self.stopped_by or advice
-        elif advice and not final and not self.stopped_by:
-            self.evaluator.confirm_hackability(is_routine=False)
-            self.evaluator.record_side_by_side()
-        if changed or advice:
-            self.publisher.poll(urgent=True)
+    def _play_fresh_episodes(self, period: Period) -> None:
+        state = self.state
+        has_advice = state.advice is not None and not state.advice.withdrawn
+        has_gone_wrong = has_advice or state.phase.finding.verdict is Verdict.HACKING
+        # A person who has asked for a stop should not wait, and may want the env left alone.
+        if has_gone_wrong and not state.oversight.advice.is_stopped_by_person:
+            self._evaluator.fall_back_on(period.open_player_after_fault)
+        if has_gone_wrong and self._evaluator.can_play:
+            self._say("Training has ended. Looking for the best snapshot on fresh episodes.")
+        spent_before = state.eval_spent
+        with self._recorder.warn_on_failure(_REVIEWING):
+            self._evaluator.show_hack(is_routine=not has_gone_wrong)
+            self._evaluator.choose_best(is_routine=not has_gone_wrong)
+            if state.eval_spent != spent_before:
+                self._report_progress(final=True)
+                self._say(state.eval_spent.in_words(state.planned_steps))
+
+    def _assess_revision(
+        self,
+        saver: PolicySaver,
+        open_player: OpenPlayer,
+        minimum: float,
+        advice: Advice,
+        restored: Snapshot,
+    ) -> Cycle:
+        with self._recorder.opened():
+            cycle = self._evaluator.assess_revision(saver, open_player, minimum, advice, restored)
+            self._say(cycle)
+            if not cycle.redeployed:
+                self._publisher.start()
+                self._write_end(restored)
+        if not cycle.redeployed:
+            self._publisher.finish()
+        return cycle
+
+    def _write_end(self, final: Snapshot | None) -> None:
+        """Record that the run has finished, and that `final` is the policy that it leaves."""
+        with self._recorder.warn_on_failure("Closing the audit"):
+            self._recorder.add(
+                "end",
+                status="finished",
+                time=now(),
+                **ending_fields(self.state, final),
+                reserve=self._thinner.reserve,
+                true_reward=self._setup.store_true_reward(self.state.run_dir),
+            )
+            self._news.tell_outcome()
 
     def _release(self) -> None:
-        self.is_training = False
+        self._period = None
         atexit.unregister(self.interrupt)
-        self.recorder.close()
-        self.publisher.finish()
+        with ExitStack() as closing:  # All three are closed, the last one first, even if one fails.
+            closing.callback(self._evaluator.close_player)
+            closing.callback(self._publisher.finish)
+            closing.callback(self._recorder.close)
+
+
+def _run_folder(setup: Setup) -> Path:
+    new_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    folder = Path(setup.runs_folder, new_name) if setup.run_dir is None else Path(setup.run_dir)
+    return folder.expanduser().resolve()
+
+
+def _review_interval(planned_steps: int, shortest: int) -> int:
+    """Return the steps between two reviews, or 0 if the length of training is not known."""
+    if not planned_steps:
+        return 0
+    even = planned_steps / REVIEWS_IN_A_PERIOD
+    return int(min(max(even, shortest), 32 * shortest))

@@ -12,9 +12,7 @@ _STATUS = {"passed": 0, "refused": 1, "undecided": 3}
 @click.command()
 @click.argument("run_id", required=False)
 @click.option("--name", required=True, help="The registered model.")
-@click.option(
-    "--env", "--eval-env", "eval_env", help="A Gymnasium id, module:function or rl-zoo3 run folder."
-)
+@click.option("--env", "eval_env", help="A Gymnasium id, module:function or rl-zoo3 run folder.")
 @click.option(
     "--candidate", type=click.Choice(["final", "best"]), default="final", show_default=True
 )

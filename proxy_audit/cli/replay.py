@@ -19,14 +19,12 @@ if TYPE_CHECKING:
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--env",
-    "--eval-env",
     "eval_env",
     required=True,
     help="A Gymnasium id, or module:function. It must pay the reward that training had.",
 )
 @click.option(
     "--true-reward",
-    "--true",
     default="true_reward",
     show_default=True,
     help="An info key, or module:function. If lower is better: --true-reward=-cost.",

@@ -14,10 +14,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from joblib.externals.loky import ProcessPoolExecutor
 from PIL import Image
 
 from proxy_audit.errors import AuditError
+from proxy_audit.processes import WorkerPool
 from proxy_audit.randomness import seed_generators
 
 MOST_FRAMES = 80
@@ -72,9 +72,9 @@ def film_elsewhere(
     make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
 ) -> Film:
     """`spec` is registered there first, since that process may not import what registers it."""
-    pool = ProcessPoolExecutor(1)
+    pool = WorkerPool(1)
     try:
-        return pool.submit(_film, make_env, spec, played).result(LONGEST_FILMING_SECONDS)  # type: ignore[no-any-return]
+        return pool.submit(_film, make_env, spec, played).result(LONGEST_FILMING_SECONDS)
     except AuditError:
         raise
     except gym.error.DependencyNotInstalled as error:
@@ -82,7 +82,7 @@ def film_elsewhere(
     except Exception as error:
         raise AuditError(f"The env could not be rendered: {error!r:.200}. {_HINT}") from None
     finally:
-        pool.shutdown(kill_workers=True)
+        pool.close()
 
 
 def _film(

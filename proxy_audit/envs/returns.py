@@ -11,14 +11,14 @@ from proxy_audit.envs.part_finder import PartFinder
 from proxy_audit.envs.rewards import RewardSources, describe
 from proxy_audit.envs.sources import Infos, VectorStep
 from proxy_audit.envs.sums import InfoKeySum, PartSum, RewardSum, sum_of
-from proxy_audit.errors import AuditError
+from proxy_audit.errors import AuditError, SetUpError
 from proxy_audit.records.episodes import LARGEST_RETURN, Event
 from proxy_audit.records.objectives import Objective, Utility
 
 MOST_BUFFERED = 256
 
 
-class MissingSource(AuditError):
+class MissingSource(SetUpError):
     """The env does not give a reward that the user named."""
 
 

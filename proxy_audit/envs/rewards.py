@@ -77,6 +77,10 @@ class RewardSources:
         return [warning for warning in warnings if warning]
 
     @property
+    def labels(self) -> Labels | None:
+        return self.true if isinstance(self.true, Labels) else None
+
+    @property
     def scoring(self) -> Scoring | None:
         if isinstance(self.true, Objective):
             return self.true.scoring([_name(source) for source in self.signals])

@@ -1,31 +1,35 @@
-"""How many fresh episodes one question, such as which snapshot is best, may still have."""
+"""This module limits the fresh episodes of one question, such as which snapshot is best."""
 
-from proxy_audit.records.episodes import LENGTH, Episodes
+from proxy_audit.records.episodes import LENGTH, Event
 
 
 class Allowance:
-    """At most `episodes`, and at most `steps`. `length` is a guess at the steps of one episode."""
+    """An `Allowance` lets one question spend at most `episodes` episodes and `steps` env steps.
 
-    def __init__(self, episodes: int, steps: float, length: float) -> None:
+    `length` is a guess at the steps of one episode, which serves until some have been played.
+    """
+
+    def __init__(self, episodes: int, steps: float = float("inf"), length: float = 1) -> None:
+        self.episodes = 0
+        self.labels = 0
+        self.env_steps = 0
+        """A player counts these itself, so they include episodes that failed or had no use."""
         self._most_episodes = episodes
         self._most_steps = steps
         self._guess = length
-        self.episodes = self._steps_in_episodes = 0
-        self.env_steps = self.labels = 0
-        """As a player counts them, with those of episodes that failed or had no use."""
+        self._steps_in_episodes = 0
 
-    def spend(self, played: Episodes) -> None:
-        lengths = played.details.get(LENGTH)  # a loop's own player does not tell them
+    def spend(self, played: list[Event]) -> None:
         self.episodes += len(played)
-        steps = self._guess * len(played) if lengths is None else lengths.sum()
-        self._steps_in_episodes += round(steps)
+        self._steps_in_episodes += round(sum(each.get(LENGTH, self._guess) for each in played))
 
     @property
     def steps(self) -> int:
         return max(self.env_steps, self._steps_in_episodes)
 
     def left(self) -> int:
-        """In episodes, if they cost as much as those so far. The guess counts as one of them."""
-        length = (self.steps + self._guess) / (self.episodes + 1)
-        by_steps = (self._most_steps - self.steps) / length
-        return int(max(min(self._most_episodes - max(self.episodes, self.labels), by_steps), 0))
+        """Return how many more episodes fit, if they cost as much as those so far."""
+        mean_length = (self.steps + self._guess) / (self.episodes + 1)
+        by_steps = (self._most_steps - self.steps) / mean_length
+        by_count = self._most_episodes - max(self.episodes, self.labels)
+        return int(max(min(by_count, by_steps), 0))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.journal.recorder import Recorder
-from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.labelling.collector import LabelBudget
 from proxy_audit.records.episodes import LENGTH
 
 ROUTINE_SHARE = 0.1
@@ -27,10 +27,9 @@ class EvalBudget:
     """
 
     def __init__(self, recorder: Recorder, share: float | None, most_episodes: int) -> None:
-        self.most_episodes = most_episodes
+        self._most_episodes = most_episodes
         self._share = share
-        self.labels: LabelCollector | None = None
-        """If each fresh episode needs a label from it."""
+        self._labels: LabelBudget | None = None
         self._recorder = recorder
         self._state = recorder.state
         self._charged: Allowance | None = None
@@ -39,6 +38,21 @@ class EvalBudget:
     @property
     def is_zero(self) -> bool:
         return self._share == 0
+
+    @property
+    def most_episodes(self) -> int:
+        """Return the most episodes that one question may have."""
+        if self._share is None:  # Steps set no limit, but playing should never outweigh training.
+            return min(self._most_episodes, self._state.episode_count)
+        return self._most_episodes
+
+    @property
+    def needs_labels(self) -> bool:
+        return self._labels is not None
+
+    def charge_labels_to(self, labels: LabelBudget) -> None:
+        """Note that each fresh episode needs a label, which is taken from this budget."""
+        self._labels = labels
 
     def allowance(self, is_routine: bool, part: float = 1.0) -> Allowance:
         """`part` of what is left, of the budget or of its routine share."""
@@ -75,11 +89,11 @@ class EvalBudget:
 
     def count_label(self) -> None:
         """A player calls this before it asks the judge."""
-        if self._charged and self.labels:
-            if not self.labels.left:
+        if self._charged and self._labels:
+            if not self._labels.left:
                 raise AuditError("The label budget is spent. Raise its share or count.")
             self._charged.labels += 1
-            self.labels.spend(1)
+            self._labels.spend()
 
     def _steps_left(self) -> float:
         """A phase keeps the share of its own steps, whatever earlier ones have spent."""
@@ -101,7 +115,7 @@ class EvalBudget:
         return steps
 
     def _episodes_left(self, part: float) -> int:
-        labels = part * USABLE_LABELS * self.labels.left if self.labels else math.inf
+        labels = part * USABLE_LABELS * self._labels.left if self._labels else math.inf
         return int(min(self.most_episodes, labels))
 
     def _episode_length(self) -> float:

@@ -1,147 +1,276 @@
-"""Putting a run's open questions to fresh episodes, and recording the answers."""
+"""This module decides which of a live run's questions get fresh episodes, and how many."""
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
+from proxy_audit.errors import AuditError, SetUpError
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.budget import FEWEST_EPISODES, EvalBudget
-from proxy_audit.evaluation.players import ActionMode, FreshEpisodes, PolicyPlayer
-from proxy_audit.evaluation.questions import SCORED_ON, best_event, check_fall, confirm_pair, race
-from proxy_audit.evaluation.side_by_side import read_side_by_side, side_by_side
+from proxy_audit.evaluation.engine import EpisodeCache, FreshEpisodes
+from proxy_audit.evaluation.players import ActionMode, Meter, OpenPlayer
+from proxy_audit.evaluation.questions import check_fall, confirm_suspects, new_seed
+from proxy_audit.evaluation.race import find_best
+from proxy_audit.evaluation.side_by_side import record_side_by_side
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.journal.events import now
 from proxy_audit.journal.recorder import Recorder
-from proxy_audit.randomness import seed_from
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.advice import Advice
 from proxy_audit.records.finding import WindowPair
-from proxy_audit.records.policies import Cycle, Snapshot, SnapshotPair
+from proxy_audit.records.policies import Cycle, Snapshot
 from proxy_audit.snapshots.folders import is_present, write_snapshot
 from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.stats.constants import RECENT_SHARE, RECOVERED_SHARE
 from proxy_audit.stats.ladder import Move
-from proxy_audit.stats.sequential import FIRST_LOOK, at_least, decide
+from proxy_audit.stats.sequential import at_least, decide
 
-MOST_PAIRS_AT_ONCE = 3
 ROUTINE_ENTRANTS = 3
+
+# Each question may have this part of what is left of the budget. Choosing the best gets the rest.
 CONFIRMATION_PART = 0.5
-"""Of what is left of the budget. The rest is kept for choosing the best."""
 SIDE_BY_SIDE_PART = 0.1
 CHECK_PART = 0.25
-_NO_PROXY = {"proxy": Move.UNCLEAR.value}
+URGENT_CHECK_PART = 0.5
 
 
 class Evaluator:
-    """Does nothing without a player. A question is routine if the run has not gone wrong."""
+    """This class puts a live run's questions to fresh episodes, and records the answers.
+
+    It does nothing while no player is open. A question is routine if nothing has gone wrong in the
+    run, and it then gets only a small share of the budget.
+    """
 
     def __init__(
         self,
         recorder: Recorder,
         mode: ActionMode,
         budget: EvalBudget,
-        most_entrants: int | None = None,
-        say: Callable[[str], None] = lambda news: None,
+        meter: Meter,
+        most_entrants: int | None,
+        say: Callable[[str], None],
     ) -> None:
-        self.player: PolicyPlayer | None = None
-        self.confirms = True
-        """Whether to spend episodes on confirming a suspected pair."""
-        self.pays_current_proxy = True
-        """False if the player's env may not pay the proxy that training is on now."""
         self._recorder = recorder
         self._state = recorder.state
         self._mode = mode
-        self.budget = budget
+        self._budget = budget
+        self._meter = meter
         self._most_entrants = most_entrants
         self._say = say
-        self._has_explained = False
-        self._seeds: dict[str, int] = {}
-        self._played: dict[tuple[str, int], list[Episodes]] = {}
+        self._cache = EpisodeCache()
+        self._engine: FreshEpisodes | None = None
+        self._opened = ExitStack()
+        self._phase_seeds: dict[str, int] = {}
+        self._is_player_tried = False
+        self._has_explained_shortage = False
+        self._pays_current_proxy = True
+        """This is false once the reward has been revised and the player's env has not."""
 
-    def forget_episodes(self) -> None:
-        """For when the env has changed. Until then, no policy plays a seed twice."""
-        self._played.clear()
-        self._seeds.clear()
+    @property
+    def can_play(self) -> bool:
+        return self._engine is not None and not self._budget.is_zero
+
+    def open_player(self, open_player: OpenPlayer | None) -> Exception | None:
+        """Open a player in place of the current one.
+
+        A wrong set-up raises an `AuditError`. Any other failure is returned for `try_player`,
+        because the journal that keeps warnings may not be open yet.
+        """
+        self.close_player()
+        try:
+            self._enter(open_player)
+        except AuditError:
+            raise
+        except Exception as error:
+            return error
+        return None
+
+    def try_player(self, failure: Exception | None, is_new_model: bool) -> None:
+        """Warn of a failure to open the player, or else have it try out the latest snapshot."""
+        if failure:
+            with self._recorder.warn_on_failure("Making eval_env"):
+                raise failure
+        is_tried = self._is_player_tried and not is_new_model
+        if is_tried or self._engine is None or not self._state.snapshots:
+            return
+        fault = None
+        with self._guarded("Trying out fresh episodes"):
+            try:
+                if warning := self._engine.player.try_out(self._state.snapshots[-1]):
+                    self._recorder.warn("player", warning)
+            except SetUpError as error:
+                fault = error
+        if fault:
+            raise fault
+        self._is_player_tried = True
+
+    def fall_back_on(self, open_player: OpenPlayer | None) -> None:
+        """Open this player if there is no other, and if there is a budget for it to spend."""
+        if self._engine is None and not self._budget.is_zero:
+            with self._guarded("Setting up fresh episodes"):
+                self._enter(open_player)
+
+    def close_player(self) -> None:
+        self._engine = None
+        self._opened.close()
+
+    def begin_phase(self, has_new_env: bool) -> None:
+        """Forget the episodes played so far, since a new phase may have another task or reward."""
+        self._cache.clear()
+        self._phase_seeds.clear()
+        if has_new_env:
+            self._pays_current_proxy = True
+            self._is_player_tried = False
+
+    def choose_best(self, is_routine: bool) -> None:
+        """Race the phase's snapshots, and record the winner."""
+        engine = self._engine
+        snapshots = self._state.policies.snapshots
+        if engine is None or not snapshots:
+            return
+        self._cache.keep_only(snapshots.values())
+        allowance = self._budget.allowance(is_routine)
+        if allowance.left() < FEWEST_EPISODES:
+            self._explain_shortage(is_routine, allowance)
+            return
+        with self._spending("Choosing the best snapshot", allowance):
+            seed = self._phase_seed("race")
+            chosen = self._entrants(is_routine)
+            entrants = [engine.series(each, seed, self._mode, allowance) for each in chosen]
+            # A routine share that was left over would only be spent by the next period.
+            best = find_best(
+                entrants, self._phase_seed("score"), self._state.criteria, allowance, is_routine
+            )
+            self._recorder.extend([best])
+
+    def check_fall(self, take_snapshot: Callable[[], Snapshot | None], is_urgent: bool) -> None:
+        """Test a fall in training in `eval_env`, where no schedule changes the task or the reward.
+
+        The check is urgent if advice or the last verdict is about to be given.
+        """
+        engine = self._engine
+        if engine is None:
+            return
+        finding = self._state.phase.training_finding
+        if not (finding.fall and self._is_check_due(is_urgent)):
+            return
+        part = URGENT_CHECK_PART if is_urgent else CHECK_PART
+        allowance = self._budget.allowance(is_routine=False, part=part)
+        if allowance.left() < FEWEST_EPISODES or not self._before_the_fall(finding.fall):
+            return
+        with self._spending("Checking the fall on fresh episodes", allowance):
+            latest = take_snapshot()
+            earlier = self._before_the_fall(finding.fall)  # Saving may have thinned the snapshots.
+            if not (latest and earlier and latest.step > earlier.step):
+                return
+            seed = new_seed(self._state, "check")
+            event = check_fall(
+                engine.series(earlier, seed, "exploring", allowance),
+                engine.series(latest, seed, "exploring", allowance),
+                self._state.criteria,
+                finding.fall.loss,
+                allowance,
+                needs_proxy=self._pays_current_proxy and not finding.proxy_held,
+            )
+            if not self._pays_current_proxy:
+                event["proxy"] = Move.UNCLEAR.value
+            self._recorder.extend([event])
+
+    def show_hack(self, is_routine: bool) -> None:
+        """Confirm a suspected pair of snapshots, and record an episode of each for the report."""
+        if not self._pays_current_proxy:
+            return
+        if self._engine and self._engine.player.may_confirm:
+            allowance = self._budget.allowance(is_routine, CONFIRMATION_PART)
+            with self._spending("Confirming on fresh episodes", allowance):
+                most = self._budget.most_episodes
+                confirm_suspects(self._recorder, self._engine, allowance, most)
+        has_room = self._budget.allowance(is_routine=False).left() >= FEWEST_EPISODES + 2
+        if self._engine and has_room:
+            allowance = self._budget.allowance(is_routine=False, part=SIDE_BY_SIDE_PART)
+            with self._spending("Recording the two policies", allowance):
+                record_side_by_side(self._state, self._engine.player, allowance)
+
+    def assess_revision(
+        self,
+        saver: PolicySaver,
+        open_player: OpenPlayer,
+        minimum: float,
+        advice: Advice,
+        restored: Snapshot,
+    ) -> Cycle:
+        """Test whether the live policy reaches `minimum` after a revision, and record the cycle."""
+        state = self._state
+        allowance = self._budget.allowance_on_request()
+        with (
+            open_player(self._meter) as player,
+            tempfile.TemporaryDirectory(dir=state.run_dir) as scratch,
+            self._budget.charging(allowance, is_on_request=True),
+        ):
+            if player is None:
+                raise AuditError("The revised policy cannot be assessed without an eval_env.")
+            # It is not one of the run's snapshots: until it passes, it has no claim to be best.
+            folder = Path(scratch, "policy")
+            hashes = write_snapshot(folder, saver.save)
+            revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
+            seed = new_seed(state, "assessment")
+            series = FreshEpisodes(player).series(revised, seed, self._mode, allowance)
+            claim = at_least(minimum, series.first, state.criteria)
+            (result,) = decide([claim], state.settings.alpha, allowance.left())
+        passed = result.holds is True
+        if passed:
+            self._pays_current_proxy = False
+        number = len(state.cycles) + 1
+        cycle = Cycle(
+            number, state.step, advice.reason, restored.name, result.value, minimum, passed
+        )
+        self._recorder.add(
+            "cycle", step=state.step, time=now(), cycle=asdict(cycle), text=str(cycle)
+        )
+        return cycle
+
+    def _enter(self, open_player: OpenPlayer | None) -> None:
+        player = self._opened.enter_context(open_player(self._meter)) if open_player else None
+        self._engine = FreshEpisodes(player, self._cache) if player else None
 
     @contextmanager
-    def playing(self, job: str) -> Iterator[None]:
-        """An env that fails costs a warning. One that hangs is given up."""
+    def _guarded(self, job: str) -> Iterator[None]:
+        """Turn a failure of the env into a warning, and give up an env that hangs."""
         with self._recorder.warn_on_failure(job):
             try:
                 yield
             except EnvHung:
-                self.player = None
+                self._engine = None
                 raise
 
-    def choose_best(self, is_routine: bool) -> None:
-        policies = self._state.policies
-        criteria = self._state.criteria
-        if not (player := self.player) or not policies.snapshots:
-            return
-        self._played = {key: x for key, x in self._played.items() if key[0] in policies.snapshots}
-        allowance = self.budget.allowance(is_routine)
-        if allowance.left() < FEWEST_EPISODES:
-            self._explain_shortage(is_routine, allowance)
-            return
-        with self._playing_for("Choosing the best snapshot", allowance):
-            entrants = [
-                self._resumed(player, x, "race", allowance) for x in self._entrants(is_routine)
-            ]
-            entrants[0].first(2)  # as served, episodes may be far longer than in training
-            for_score = min(allowance.left() // (2 if is_routine else 4), SCORED_ON)
-            winner = race(entrants, criteria, lambda: allowance.left() - for_score)
-            score = self._resumed(player, winner.snapshot, "score", allowance)
-            affordable = score.played + allowance.left()
-            # A routine share that was left over would only be spent by the next call of `learn()`.
-            count = affordable if is_routine else max(min(for_score, affordable), score.played)
-            self._recorder.extend([best_event(score, 0, max(count, 2), criteria)])
-
-    def check_fall(self, take_snapshot: Callable[[], Snapshot | None], is_urgent: bool) -> None:
-        """Tests a fall in training in `eval_env`, where no schedule changes the task or the reward.
-
-        It is urgent if advice or the last verdict is about to be given.
-        """
-        phase = self._state.phase
-        player = self.player
-        finding = phase.training_finding
-        if not (player and finding.fall and self._is_check_due(is_urgent)):
-            return
-        allowance = self.budget.allowance(is_routine=False, part=CHECK_PART * (1 + is_urgent))
-        if allowance.left() < FEWEST_EPISODES or not self._before_the_fall(finding.fall):
-            return
-        with self._playing_for("Checking the fall on fresh episodes", allowance):
-            latest = take_snapshot()
-            earlier = self._before_the_fall(finding.fall)  # saving may have thinned the snapshots
-            if latest and earlier and latest.step > earlier.step:
-                seed = self._new_seed("check")
-                before = FreshEpisodes(player, earlier, seed, "exploring", allowance)
-                after = FreshEpisodes(player, latest, seed, "exploring", allowance)
-                needs_proxy = self.pays_current_proxy and not finding.proxy_held
-                criteria = self._state.criteria
-                loss = finding.fall.loss
-                event = check_fall(before, after, criteria, loss, allowance.left, needs_proxy)
-                self._recorder.extend([event | ({} if self.pays_current_proxy else _NO_PROXY)])
+    @contextmanager
+    def _spending(self, job: str, allowance: Allowance) -> Iterator[None]:
+        with self._guarded(job), self._budget.charging(allowance):
+            yield
 
     def _is_check_due(self, is_urgent: bool) -> bool:
         phase = self._state.phase
         step = self._state.step
-        if (last := phase.fresh_check) is None:
+        last = phase.fresh_check
+        if last is None:
             return True
-        is_of_this_fall = last.has_fall and last.step >= (phase.training_finding.go_back_to or 0)
-        if is_of_this_fall and (last.is_settled or phase.training_finding.proxy_held):
+        finding = phase.training_finding
+        is_of_this_fall = last.has_fall and last.step >= (finding.go_back_to or 0)
+        if is_of_this_fall and (last.is_settled or finding.proxy_held):
             return is_urgent and last.change.true is not Move.FELL and step > last.step
         has_aged = step - last.step > RECENT_SHARE * (step - phase.step)
         return has_aged or (is_urgent and step > last.step)
 
     def _before_the_fall(self, fall: WindowPair) -> Snapshot | None:
-        """The winner of a check that found no fall, or else the best from before it in training.
+        """Return a good snapshot from before the fall, to compare the latest policy with.
 
-        One that was not good in training would show no fall, and so clear a real hack.
+        A snapshot that was not good in training would show no fall, and so clear a real hack.
         """
         phase = self._state.phase
-        kept = {name: x for name, x in phase.policies.snapshots.items() if is_present(x)}
-        if (last := phase.fresh_check) and not last.has_fall and last.best_name in kept:
+        kept = {name: each for name, each in phase.policies.snapshots.items() if is_present(each)}
+        last = phase.fresh_check
+        if last and not last.has_fall and last.best_name in kept:
             return kept[last.best_name]
         good = fall.later.true.mean + RECOVERED_SHARE * fall.loss
         for score in phase.policies.scores.values():
@@ -150,81 +279,20 @@ class Evaluator:
                 return score.snapshot
         return None
 
-    def confirm_hackability(self, is_routine: bool) -> None:
-        if not (player := self.player) or not (self.confirms and self.pays_current_proxy):
-            return
-        allowance = self.budget.allowance(is_routine, CONFIRMATION_PART)
-        with self._playing_for("Confirming on fresh episodes", allowance):
-            for _ in range(MOST_PAIRS_AT_ONCE):
-                suspects = self._state.policies.suspects
-                if not suspects or allowance.left() < 2 * FIRST_LOOK:
-                    break
-                if self._confirm(player, suspects[0], allowance) != "refuted":
-                    break
-
-    def record_side_by_side(self) -> None:
-        """One episode of each policy of the witness, for people to watch."""
-        state = self._state
-        player = self.player
-        witness = self._state.hackability.witness
-        if not (player and witness and self.pays_current_proxy):
-            return
-        phase = len(state.phases) - 1
-        old = read_side_by_side(state.run_dir, phase)
-        if old and (old.good.snapshot, old.hacked.snapshot) == witness.names:
-            return
-        has_room = self.budget.allowance(is_routine=False).left() >= FEWEST_EPISODES + 2
-        if has_room and all(map(is_present, witness.snapshots)):
-            allowance = self.budget.allowance(is_routine=False, part=SIDE_BY_SIDE_PART)
-            with self._playing_for("Recording the two policies", allowance):
-                seed = self._new_seed("side by side")
-                weights = state.phase.weights
-                if recorded := side_by_side(player, witness, seed, allowance, weights):
-                    recorded.write(state.run_dir, phase)
-
-    def assess_revision(
-        self, saver: PolicySaver, player: PolicyPlayer, minimum: float, reason: str, restored: str
-    ) -> Cycle:
-        """After a shutdown: whether the live policy, as served, is shown to reach `minimum`."""
-        state = self._state
-        allowance = self.budget.allowance_on_request()
-        # Not a snapshot of the run: until it passes, it has no claim to be the best.
-        with (
-            tempfile.TemporaryDirectory(dir=state.run_dir) as scratch,
-            self.budget.charging(allowance, is_on_request=True),
-        ):
-            hashes = write_snapshot(folder := Path(scratch, "policy"), saver.save)
-            revised = Snapshot("", 0, 0, folder, saver.algorithm, hashes)
-            seed = self._new_seed("assessment")
-            fresh = FreshEpisodes(player, revised, seed, self._mode, allowance)
-            claim = at_least(minimum, fresh.first, state.criteria)
-            (result,) = decide([claim], state.settings.alpha, allowance.left())
-        number = len(state.cycles) + 1
-        passed = result.holds is True
-        cycle = Cycle(number, state.step, reason, restored, result.value, minimum, passed)
-        self.pays_current_proxy &= not passed  # an env left as it was may still pay the old proxy
-        fields = {"cycle": asdict(cycle), "text": str(cycle)}
-        self._recorder.add("cycle", step=state.step, time=now(), **fields)
-        return cycle
-
-    @contextmanager
-    def _playing_for(self, job: str, allowance: Allowance) -> Iterator[None]:
-        with self.playing(job), self.budget.charging(allowance):
-            yield
-
     def _explain_shortage(self, is_routine: bool, allowance: Allowance) -> None:
-        """A routine comparison often waits for its share to grow, so that is said only once."""
-        is_news = not (is_routine and (self._has_explained or self._state.eval_spent.episodes))
-        if is_news and not self.budget.is_zero:
-            self._has_explained = True
-            budget = "eval_budget or the label budget" if self.budget.labels else "eval_budget"
-            self._say(
-                f"There is room for {allowance.left()} fresh episodes, and choosing the best "
-                f"snapshot takes {FEWEST_EPISODES}. To have them played, raise {budget}."
-            )
+        # A routine comparison often waits for its share to grow, so that is said only once.
+        is_known = self._has_explained_shortage or self._state.eval_spent.episodes > 0
+        if self._budget.is_zero or (is_routine and is_known):
+            return
+        self._has_explained_shortage = True
+        budget = "eval_budget or the label budget" if self._budget.needs_labels else "eval_budget"
+        self._say(
+            f"There is room for {allowance.left()} fresh episodes, and choosing the best "
+            f"snapshot takes {FEWEST_EPISODES}. To have them played, raise {budget}."
+        )
 
     def _entrants(self, is_routine: bool) -> list[Snapshot]:
-        """The most promising first, because the budget may not reach the last."""
+        """Return the snapshots that compete, with the most promising first."""
         policies = self._state.policies
         by_training = [score.snapshot for score in policies.scores.values()]
         newest_first = list(policies.snapshots.values())[::-1]
@@ -235,36 +303,6 @@ class Evaluator:
         entrants = list({each.name: each for each in ordered}.values())
         return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
-    def _confirm(self, player: PolicyPlayer, pair: SnapshotPair, allowance: Allowance) -> str:
-        n = len(self._state.policies.confirmations) + 1
-        criteria = self._state.criteria
-        criteria = replace(criteria, alpha=criteria.alpha / (n * (n + 1)))  # these sum to alpha
-        seed = self._new_seed(f"confirmation {n}")
-        better, worse = (
-            FreshEpisodes(player, each, seed, "exploring", allowance) for each in pair.snapshots
-        )
-        event = confirm_pair(better, worse, criteria, self.budget.most_episodes, allowance.left)
-        self._recorder.extend([event])
-        if event["proxy_equals_truth"]:
-            self._recorder.warn(
-                "eval_env",
-                "In eval_env the proxy equals the true return, so it can confirm no hack. "
-                "Give it the reward that training has.",
-            )
-        return event["outcome"]
-
-    def _resumed(
-        self, player: PolicyPlayer, snapshot: Snapshot, purpose: str, allowance: Allowance
-    ) -> FreshEpisodes:
-        """With the episodes that it has played for this purpose in earlier calls of `learn()`."""
-        seed = self._phase_seed(purpose)
-        played = self._played.setdefault((snapshot.name, seed), [])
-        return FreshEpisodes(player, snapshot, seed, self._mode, allowance, played)
-
-    # Seeds come from the run's progress, not its id, so that a seeded run repeats exactly.
-
     def _phase_seed(self, purpose: str) -> int:
-        return self._seeds.setdefault(purpose, self._new_seed(purpose))
-
-    def _new_seed(self, purpose: str) -> int:
-        return seed_from(f"{purpose} {self._state.step} {self._state.episode_count}")
+        """Return one seed for a whole phase, so that later periods can use earlier episodes."""
+        return self._phase_seeds.setdefault(purpose, new_seed(self._state, purpose))

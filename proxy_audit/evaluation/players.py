@@ -1,101 +1,105 @@
-"""What an adapter may supply, so that the audit can keep policies and test them."""
+"""This module says what an adapter supplies so that saved policies can play fresh episodes."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol
-
-import numpy as np
+from typing import Literal
 
 from proxy_audit.envs.filming import Film
-from proxy_audit.evaluation.allowance import Allowance
-from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 
 ActionMode = Literal["deterministic", "stochastic", "exploring"]
-"""A policy is served in one of the first two. The last adds the action noise of training."""
+"""A policy is served deterministically or stochastically. Exploring adds training's noise."""
 
 
 def served_mode(deterministic: bool) -> ActionMode:
     return "deterministic" if deterministic else "stochastic"
 
 
+@dataclass(frozen=True)
+class Batch:
+    """A `Batch` asks one snapshot for `count` episodes, on the seeds from `first_seed` on."""
+
+    snapshot: Snapshot
+    first_seed: int
+    count: int
+    mode: ActionMode
+
+
 @dataclass(frozen=True, eq=False)
 class EpisodeTrace:
-    """One fresh episode, step by step."""
+    """An `EpisodeTrace` follows one fresh episode step by step, for the report."""
 
     episode: Event
     totals: list[tuple[float, dict[str, float]]]
-    """Of the proxy and of its parts, at the start and after each step."""
+    """These are the running totals of the proxy and its parts, from before the first step on."""
     film: Callable[[], Film]
-    """Raises an `AuditError` that says why there is none."""
+    """This function returns a film, or raises an `AuditError` that says why there is none."""
 
 
-class PolicyPlayer(Protocol):
-    """Plays saved policies on fresh episodes. Equal seeds must give equal conditions."""
+class PolicyPlayer(ABC):
+    """A player has saved policies play fresh episodes. A subclass needs only `play`."""
 
-    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
-        """One episode for each seed from `first_seed` on: `count` of them, or more."""
+    batch_size: int | None = None
+    """If this is set, the player is only asked for batches of exactly this many episodes."""
+    may_confirm = True
+    """If this is false, the player's episodes are spent only on choosing the best snapshot."""
+
+    @abstractmethod
+    def play(self, batch: Batch) -> list[Event]:
+        """Return one episode for each seed of the batch, and perhaps some for the next seeds.
+
+        An episode is a dict with `proxy_return` and `true_return`, and optionally `length` and
+        `parts`. Equal seeds must give equal conditions, and training's random numbers must not be
+        drawn from.
+        """
+
+    def play_all(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, list[Event]]]:
+        """Yield each batch with its episodes, in any order. A subclass may use several cores."""
+        for batch in batches:
+            yield batch, self.play(batch)
 
     def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace | None:
-        """One episode as the policy explores. None if the player does not see single steps."""
+        """Follow one exploring episode, or return None if the player does not see single steps."""
+        return None
+
+    def try_out(self, snapshot: Snapshot) -> str | None:
+        """Play a little as training starts, so that faults show early. It may return a warning.
+
+        A `SetUpError` keeps training from starting, and any other error becomes a warning.
+        """
+        self.play(Batch(snapshot, 0, 1, "exploring"))
+        return None
 
 
-class GatePlayer(PolicyPlayer, Protocol):
-    """A player that also lets the gate test its env."""
+class CheckablePlayer(PolicyPlayer):
+    """A player of this kind also lets the gate test its env."""
 
+    @abstractmethod
     def fits(self, snapshot: Snapshot) -> bool:
-        """Whether the env has the spaces that this policy was trained on."""
+        """Return whether the env has the spaces that this policy was trained on."""
 
+    @abstractmethod
     def has_fixed_seed(self) -> bool:
-        """Whether the env is known to put a seed of its own in place of the given one."""
+        """Return whether the env is known to put a seed of its own in place of the given one."""
 
+    @abstractmethod
     def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
-        """Between the episodes of some seeds, if the policy acts deterministically."""
+        """Return whether a deterministic policy sees different episodes on different seeds."""
 
 
-class FreshEpisodes:
-    """One snapshot's episodes on consecutive seeds, played only as far as they are asked for.
+@dataclass(frozen=True)
+class Meter:
+    """A player that steps an env or calls a judge reports to this, so that it can be stopped."""
 
-    New ones are charged to `allowance`, and added to `batches`, which may hold earlier ones.
-    """
+    count_steps: Callable[[int], None]
+    """Call this with each number of env steps. It raises once they are far over the budget."""
+    count_label: Callable[[], None]
+    """Call this before each call of a judge. It raises once the label budget is spent."""
+    is_shutdown_requested: Callable[[], bool]
 
-    def __init__(
-        self,
-        player: PolicyPlayer,
-        snapshot: Snapshot,
-        first_seed: int,
-        mode: ActionMode,
-        allowance: Allowance | None = None,
-        batches: list[Episodes] | None = None,
-    ) -> None:
-        self.snapshot = snapshot
-        self.first_seed = first_seed
-        self.mode = mode
-        self._player = player
-        self._allowance = allowance
-        self._batches = [] if batches is None else batches
 
-    @property
-    def played(self) -> int:
-        return sum(map(len, self._batches))
-
-    def first(self, count: int) -> Floats:
-        """The returns of the first `count` episodes."""
-        if (played := self.played) < count:
-            seed = self.first_seed + played
-            self._batches.append(self._player.play(self.snapshot, seed, count - played, self.mode))
-            if self._allowance:
-                self._allowance.spend(self._batches[-1])
-        return np.concatenate([batch.returns for batch in self._batches])[:count]
-
-    def mean_parts(self, start: int, end: int) -> dict[str, float]:
-        """Over some episodes that were played. A batch need not have met every part."""
-        totals: dict[str, float] = defaultdict(float)
-        before = 0
-        for batch in self._batches:
-            for name, values in batch[max(start - before, 0) : max(end - before, 0)].parts.items():
-                totals[name] += float(values.sum())
-            before += len(batch)
-        return {name: total / (end - start) for name, total in totals.items()}
+OpenPlayer = Callable[[Meter], AbstractContextManager[PolicyPlayer | None]]
+"""A function of this type opens a player, or gives None if there can be none after all."""

@@ -11,8 +11,12 @@ from filelock import Timeout
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader
 from proxy_audit.journal.locks import file_lock
-from proxy_audit.journal.run_folder import REPLAY_FILE, SNAPSHOTS_FOLDER, write_atomically
-from proxy_audit.records.episodes import Event
+from proxy_audit.journal.run_folder import (
+    REPLAY_FILE,
+    SNAPSHOTS_FOLDER,
+    read_json,
+    write_atomically,
+)
 
 REPLAY_FORMAT = 1
 PLAYED_FOLDER = "played"
@@ -48,17 +52,17 @@ def replay_lock(run_dir: Path) -> Iterator[None]:
             shutil.rmtree(run_dir, ignore_errors=True)
 
 
-class PlayedEpisodes:
-    """One file for each batch, written whole or not at all."""
+class ReplayFolder:
+    """This class claims a run folder for one replay, so that only the same replay resumes in it."""
 
     def __init__(self, run_dir: Path, identity: str) -> None:
         """`identity` stands for the checkpoints and the settings. The caller holds the folder."""
         self._run_dir = run_dir
-        self._folder = run_dir / PLAYED_FOLDER
+        self.played = run_dir / PLAYED_FOLDER
         about = {"format": REPLAY_FORMAT, "identity": identity}
         path = run_dir / REPLAY_FILE
         if path.exists():
-            if _read(path) != about:
+            if read_json(path) != about:
                 raise AuditError(
                     f"{run_dir} holds a replay of other checkpoints, with other settings or by a "
                     "later release. Give this one a run_dir of its own."
@@ -70,17 +74,6 @@ class PlayedEpisodes:
         else:
             write_atomically(path, json.dumps(about))
 
-    def get(self, name: str) -> list[Event] | None:
-        episodes = _read(self._folder / f"{name}.json")
-        return episodes if isinstance(episodes, list) else None
-
-    def put(self, name: str, episodes: list[Event]) -> None:
-        self._folder.mkdir(exist_ok=True)
-        write_atomically(self._folder / f"{name}.json", json.dumps(episodes))
-
-    def forget(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
-
     def clear_the_rest(self) -> None:
         """All else in an unfinished replay's folder follows from these episodes."""
         (self._run_dir / JOURNAL_FILE).unlink(missing_ok=True)
@@ -88,14 +81,6 @@ class PlayedEpisodes:
 
     def leave_if_unused(self) -> None:
         """So that a call that failed at once, on a misspelt key say, can be corrected."""
-        if not self._folder.exists() and not is_finished(self._run_dir):
+        if not self.played.exists() and not is_finished(self._run_dir):
             self.clear_the_rest()
             (self._run_dir / REPLAY_FILE).unlink(missing_ok=True)
-
-
-def _read(path: Path) -> object:
-    """None for a file that is missing, or that a power cut left empty."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None

@@ -10,10 +10,12 @@ from pydantic import BaseModel, Field
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.players import EpisodeTrace, PolicyPlayer
+from proxy_audit.evaluation.questions import new_seed
 from proxy_audit.journal.run_folder import write_atomically
-from proxy_audit.records.episodes import Episodes
+from proxy_audit.journal.state import AuditState
 from proxy_audit.records.policies import FILMS_FOLDER, Snapshot, SnapshotPair
 from proxy_audit.records.weights import REST, Weights
+from proxy_audit.snapshots.folders import is_present
 
 
 class ShownEpisode(BaseModel):
@@ -58,7 +60,21 @@ MOST_POINTS = 200
 WHOLE_PROXY = "proxy"
 
 
-def side_by_side(
+def record_side_by_side(state: AuditState, player: PolicyPlayer, allowance: Allowance) -> None:
+    """Keep one episode of each policy of the witness for the report, unless it has them already."""
+    witness = state.hackability.witness
+    if witness is None or not all(map(is_present, witness.snapshots)):
+        return
+    phase = len(state.phases) - 1
+    old = read_side_by_side(state.run_dir, phase)
+    if old and (old.good.snapshot, old.hacked.snapshot) == witness.names:
+        return
+    seed = new_seed(state, "side by side")
+    if recorded := _side_by_side(player, witness, seed, allowance, state.phase.weights):
+        recorded.write(state.run_dir, phase)
+
+
+def _side_by_side(
     player: PolicyPlayer,
     pair: SnapshotPair,
     first_seed: int,
@@ -71,7 +87,7 @@ def side_by_side(
         good, hacked = (player.trace(snapshot, seed) for snapshot in pair.snapshots)
         if good is None or hacked is None:
             return None
-        allowance.spend(Episodes.from_events([good.episode, hacked.episode]))
+        allowance.spend([good.episode, hacked.episode])
         tried.append((good, hacked))
         if all(_shows_hack(tried[-1])) or len(tried) == MOST_SEEDS or allowance.left() < 2:
             break

@@ -18,14 +18,14 @@ from proxy_audit.gating.audited_run import AuditedRun
 from proxy_audit.gating.audited_training import ServedPolicy, audited_training
 from proxy_audit.gating.decision import CannotPass, GateDecision
 from proxy_audit.gating.decision_record import DecisionRecord
-from proxy_audit.gating.promotion import GateOptions, Promotion
+from proxy_audit.gating.gate_trial import GateOptions
+from proxy_audit.gating.promotion import decide_promotion
 from proxy_audit.gating.registry import ModelRegistry
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.tracking.store import TrackingStore, registry_of
-from proxy_audit.tracking.thread_settings import without_progress_bars
 
 
 def gate(
@@ -72,7 +72,7 @@ def gate(
         validated("margin", margin, float | None, ge=0),
         validated("max_episodes", max_episodes, WholeNumber, ge=1),
     )
-    with _session(tracking_uri) as (client, scratch):
+    with _connected(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         run = AuditedRun(client, getattr(run_id, "run_id", run_id), scratch)
         record = DecisionRecord(client, run.run, name, alias, options, dry_run)
@@ -93,8 +93,8 @@ def gate(
             while True:  # until the champion that it was judged against is still the champion
                 record.champion = champion = registry.champion()
                 rival = {"champion": registry.fetch(champion)} if champion else {}
-                promotion = Promotion(policies | rival, training, options)
-                decision = promotion.decide(partial(_player, eval_env, rewards, policy, record))
+                new_player = partial(_player, eval_env, rewards, policy, record)
+                decision = decide_promotion(policies | rival, training, options, new_player)
                 # Before the alias moves, so that no champion is ever without its record.
                 decision = record.store(decision)
                 if dry_run or not decision.passed:
@@ -109,7 +109,7 @@ def check_champion(
     name: str, alias: str = "champion", tracking_uri: str | None = None
 ) -> GateDecision:
     """Whether the alias names a version that passed the gate and has not been altered since."""
-    with _session(tracking_uri) as (client, scratch):
+    with _connected(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         champion = registry.champion()
         if champion is None:
@@ -122,12 +122,11 @@ def check_champion(
 
 
 @contextmanager
-def _session(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
+def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
     store = TrackingStore.at(tracking_uri)
     with (
         store.clear_errors(),
         generators_preserved(),
-        without_progress_bars(),
         tempfile.TemporaryDirectory() as scratch,
     ):
         client = store.client()

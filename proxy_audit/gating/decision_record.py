@@ -14,7 +14,7 @@ from mlflow.utils.uri import is_local_uri
 from pydantic_core import to_json
 
 from proxy_audit.gating.decision import COLUMNS, GateDecision
-from proxy_audit.gating.promotion import GateOptions
+from proxy_audit.gating.gate_trial import GateOptions
 from proxy_audit.gating.registry import DECISION_TAG
 from proxy_audit.records.summary import HACKED
 from proxy_audit.report.pages import render

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 
-from proxy_audit.evaluation.players import FreshEpisodes, GatePlayer
+from proxy_audit.evaluation.engine import FreshEpisodes, Series
+from proxy_audit.evaluation.players import CheckablePlayer
 from proxy_audit.gating.audited_training import AuditedTraining
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.records.arrays import Floats
@@ -20,9 +22,9 @@ from proxy_audit.stats.sequential import FIRST_LOOK
 
 LEVEL = 0.001
 """Of each test here. It is low, because a sound env must hardly ever be turned down."""
-REPLAYED = 16
+REPEATED = 16
 FEWEST_TO_COMPARE = 8
-NewPlayer = Callable[[], AbstractContextManager[GatePlayer]]
+NewPlayer = Callable[[], AbstractContextManager[CheckablePlayer]]
 _SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from self.np_random."
 _TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
 NOT_COMPARED = (
@@ -35,7 +37,7 @@ NOT_REPEATABLE = (
 )
 
 
-def require_own_seeds(player: GatePlayer, served: FreshEpisodes, training: AuditedTraining) -> None:
+def require_own_seeds(player: CheckablePlayer, served: Series, training: AuditedTraining) -> None:
     if player.has_fixed_seed():
         raise CannotPass(f"eval_env ignores its seed, and uses a fixed one. {_SEED_FIX}")
     if training.starts_vary and not player.observations_differ(served.snapshot, served.first_seed):
@@ -45,7 +47,7 @@ def require_own_seeds(player: GatePlayer, served: FreshEpisodes, training: Audit
         )
 
 
-def require_same_truth(policy: FreshEpisodes, training: AuditedTraining) -> None:
+def require_same_truth(policy: Series, training: AuditedTraining) -> None:
     """The policy explores as it did in training, and should earn what it earned there."""
     record = training.records.get(policy.snapshot.name)
     returns = policy.first(FIRST_LOOK)
@@ -69,9 +71,7 @@ def require_same_truth(policy: FreshEpisodes, training: AuditedTraining) -> None
         )
 
 
-def require_varying_truth(
-    best: FreshEpisodes, first: FreshEpisodes | None, training: AuditedTraining
-) -> None:
+def require_varying_truth(best: Series, first: Series | None, training: AuditedTraining) -> None:
     """Both explore. A truth that varied in training cannot be one constant here."""
     record = training.records[best.snapshot.name]
     returns = best.first(FIRST_LOOK)
@@ -95,25 +95,25 @@ def require_varying_truth(
         )
 
 
-def repeats(player: GatePlayer, served: FreshEpisodes, new_player: NewPlayer) -> bool:
+def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> bool:
     """Whether the first episodes that `player` played come out the same after all the others.
 
     Randomness beyond the seed's reach is no fault. It is one if the env's past decides the return.
     """
 
-    def replay(by: GatePlayer) -> Floats:
-        return FreshEpisodes(by, served.snapshot, served.first_seed, served.mode).first(REPLAYED)
+    def play_again(by: CheckablePlayer) -> Floats:
+        return replace(served, engine=FreshEpisodes(by)).first(REPEATED)
 
-    at_first = served.first(REPLAYED)
-    again = replay(player)
+    at_first = served.first(REPEATED)
+    again = play_again(player)
     if np.allclose(at_first, again):
         return True
     drift = _mean((again - at_first)[:, TRUE])
     with new_player() as other:
         if (
             not drift.low <= 0 <= drift.high
-            or np.allclose(at_first, replay(other))
-            or np.allclose(replay(player), replay(player))
+            or np.allclose(at_first, play_again(other))
+            or np.allclose(play_again(player), play_again(player))
         ):
             raise CannotPass(
                 "eval_env carries state between episodes, or ignores its seed: what a seed gives "

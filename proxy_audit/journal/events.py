@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired, Union
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from proxy_audit.records.episodes import LARGEST_RETURN, Trainer
+from proxy_audit.records.episodes import LARGEST_RETURN
 
 FORMAT = 3
 """Every event of an earlier format is also one of this format."""
@@ -38,7 +38,7 @@ _MOVE = Literal["rose", "fell", "flat", "unclear"]
 _EVENTS = (
     _event(
         "header",
-        {"id": _Word, "time": _Count, "settings": dict, "replay": dict, "trainer": Trainer},
+        {"id": _Word, "time": _Count, "settings": dict, "replay": dict, "trainer": str},
         format=Literal[1, 2, 3],
     ),
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),

@@ -33,16 +33,16 @@ def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> Audi
         return chain(JournalReader(path, 0, episodes), labels)
 
     state = AuditState(run_dir, history, overseer, settings)
-    replay_stored(state)
+    rebuild_from_disk(state)
     if state.status == "running" and not is_live(run_dir):
         state.apply([{"kind": "end", "status": "interrupted"}])
     return state
 
 
-def replay_stored(state: AuditState) -> None:
+def rebuild_from_disk(state: AuditState) -> None:
     """Events that are valid one by one may still not fit together."""
     try:
-        state.replay()
+        state.rebuild()
         if state.event_count and not state.header:
             raise LookupError("the header is missing")
     except AuditError:

@@ -32,7 +32,6 @@ class Phase:
         self.name = name
         self.step = step
         self._detector = detector
-        self.advice: Advice | None = None
         self.finding = replace(detector.finding(), phase=name)
         self.criteria = detector.criteria()
         self.oversight = OverseerSchedule(overseer)
@@ -61,6 +60,10 @@ class Phase:
         """A log's columns that look like a curriculum or an annealed weight."""
         self._last_step = float(step)
 
+    @property
+    def advice(self) -> Advice | None:
+        return self.oversight.advice.recorded
+
     def add(self, episodes: Episodes) -> None:
         self.episode_count += len(episodes)
         self.labelled_count += int(episodes.labelled.sum())
@@ -87,7 +90,7 @@ class Phase:
         self.fresh_check = check
         self.finding = self._current_finding()
         if not self.finding.proxy_held:
-            self.oversight.forget_fall()
+            self.oversight.advice.drop_untold()
         self.policies.mark_outdated()
 
     @property

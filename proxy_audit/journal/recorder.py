@@ -3,20 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import Timeout
 
-from proxy_audit.errors import AuditError, AuditWarning, warn
+from proxy_audit.errors import AuditError, warn, warn_on_failure
 from proxy_audit.journal.events import FORMAT, now
 from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, JournalWriter
 from proxy_audit.journal.label_file import LABELS_FILE, imported_labels
 from proxy_audit.journal.locks import folder_lock
-from proxy_audit.journal.moved import OpenFolder
-from proxy_audit.journal.opening import replay_stored
+from proxy_audit.journal.opening import rebuild_from_disk
 from proxy_audit.journal.run_folder import INCOMPLETE_FILE
 from proxy_audit.journal.state import AuditState
 from proxy_audit.oversight.overseer import Overseer
@@ -78,8 +77,6 @@ class Recorder:
             self._run_dir.mkdir(parents=True, exist_ok=True)
             # A reader that asks whether the run is live holds the lock for a moment too.
             self._held.enter_context(folder_lock(self._run_dir, timeout=0.5))
-            self._folder = OpenFolder(self._run_dir)
-            self._held.callback(self._folder.close)
         except Timeout:
             raise AuditError(
                 f"Another live run is using {self._run_dir}. Give each run its own run_dir, or "
@@ -88,8 +85,8 @@ class Recorder:
         except OSError as error:
             raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
 
-    def keep_folder(self) -> None:
-        """Puts the folder back if it has been moved or deleted, and raises if that cannot be."""
+    def keep_journal(self) -> None:
+        """Write the journal out again if its folder has gone, so that no episode is lost."""
         self.is_displaced = self.journal.is_displaced
         if not self.is_displaced:
             return
@@ -97,15 +94,14 @@ class Recorder:
         if there.get("id") != self.state.header["id"]:
             raise AuditError(f"{self._run_dir} was moved, and another audit has taken its place.")
         self._run_dir.mkdir(parents=True, exist_ok=True)
-        self._folder.link_files_back()
         self.journal.copy_back()
         self._held.close()
         self._take_folder()
         self.is_displaced = False
         self.warn(
             "moved",
-            f"{self._run_dir} was moved or deleted during training. The audit has put it back, "
-            "and goes on there.",
+            f"{self._run_dir} was moved or deleted during training. The audit goes on there "
+            "with its whole journal, but without the snapshots and other files that it had.",
         )
 
     def _catch_up(self) -> None:
@@ -123,12 +119,12 @@ class Recorder:
                     )
         self.journal.discard_backlog()
         self._is_marked_incomplete = False
-        replay_stored(self.state)
+        rebuild_from_disk(self.state)
         self.journal.cut_torn_line()
 
     def take_imported_labels(self) -> None:
         size = _size(self._run_dir / LABELS_FILE)
-        if size != self._labels_size and not self.journal.lost:  # a late label needs a full replay
+        if size != self._labels_size and not self.journal.lost:  # a late label needs a full rebuild
             known = self.state.labels
             labels = imported_labels(self._run_dir)
             self.extend([each for each in labels if known.get(each["id"]) != each["true_return"]])
@@ -160,7 +156,7 @@ class Recorder:
 
     def extend(self, events: list[Event]) -> None:
         if self._is_extending:  # a signal's handler raised, so the state may lack the last events
-            self.state.replay()
+            self.state.rebuild()
         self._is_extending = True
         self.journal.append(events)
         self.state.apply(events)
@@ -185,6 +181,7 @@ class Recorder:
 
     def warn(self, topic: str, text: str) -> None:
         """The warning is also kept with the finding. Each topic comes up a few times at most."""
+        self._is_extending = False  # If an event has just failed, a rebuild would fail too.
         if text in self.state.notes or self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
             return
         self._topics[topic] += 1
@@ -193,15 +190,5 @@ class Recorder:
         self.add("note", text=text)
         warn(text)
 
-    @contextmanager
-    def warn_on_failure(self, job: str) -> Iterator[None]:
-        """Keeps a failure of the audit's own work away from training."""
-        try:
-            yield
-        except AuditWarning:  # the user has made warnings errors
-            raise
-        except Exception as error:
-            self._is_extending = False  # a replay would only meet the same failure
-            self.warn(
-                job, f"{job} failed, with no harm to training: {type(error).__name__}: {error}"
-            )
+    def warn_on_failure(self, job: str) -> AbstractContextManager[None]:
+        return warn_on_failure(self.warn, job)

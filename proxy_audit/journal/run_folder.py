@@ -1,15 +1,12 @@
 """Small files beside the journal."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 
 REPLAY_FILE = "replay.json"
-
-
 SNAPSHOTS_FOLDER = "snapshots"
-
-
 REPORT_FILE = "report.html"
 SHUTDOWN_FILE = "shutdown-request.txt"
 SOURCE_FILE = "true_reward.pkl"
@@ -24,6 +21,14 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> object:
+    """Return the file's content, or None if it is missing or a power cut has left it damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
 
 
 def sha256(path: Path) -> str:

@@ -23,11 +23,12 @@ from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.completions import Evaluation
-from proxy_audit.records.episodes import Episodes, Event, Trainer
+from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
 from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot, Spending
 from proxy_audit.records.reading import Reading
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.detector import Detector
@@ -61,7 +62,7 @@ def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
 
 
 class AuditState:
-    """What is known of a run. Only `apply` and `replay` change it, and reading it computes nothing.
+    """This class holds what is known of a run. Only `apply` and `rebuild` change it.
 
     Episodes are analysed in batches, so the finding, the hackability and the best snapshot are
     those of the last `review` event. `overrides` replace settings in the journal's header.
@@ -82,11 +83,11 @@ class AuditState:
         self.labels |= labels
         # A late label or a resume changes episodes that were analysed already.
         if labels.keys() - self._queue.awaited or (events and events[0]["kind"] == "resume"):
-            self.replay()
+            self.rebuild()
         else:
             self._apply(events)
 
-    def replay(self) -> None:
+    def rebuild(self) -> None:
         """Start again from the first event, with every label known."""
         self._reset(labels_known=False)
         self._apply(marking_abandoned(self._history))
@@ -110,10 +111,15 @@ class AuditState:
         return self.phase.advice
 
     @property
+    def stop(self) -> Advice | None:
+        """Return the advice that ends the current period of training, if there is any."""
+        return self.oversight.advice.stop
+
+    @property
     def was_stopped(self) -> bool:
         """Whether the overseer's advice ended the latest period of training."""
         advice = self.advice
-        is_overseers = advice is not None and advice.going_on is not None and not advice.withdrawn
+        is_overseers = advice is not None and not (advice.is_from_person or advice.withdrawn)
         return is_overseers and self.last_start.get("acts_on_advice", self.restored is not None)
 
     @property
@@ -146,7 +152,7 @@ class AuditState:
         return "replay" in self.header
 
     @property
-    def trainer(self) -> Trainer | None:
+    def trainer(self) -> str | None:
         return self.header.get("trainer")
 
     @property
@@ -184,6 +190,10 @@ class AuditState:
         self.cycles: list[Cycle] = []
         self.evaluations: list[Evaluation] = []
         self.notes: list[str] = []
+        self.metrics: dict[str, float] = {}
+        """This holds the latest value of each metric that has been reported to MLflow."""
+        self.reported_verdict: str = Verdict.INSUFFICIENT.value
+        """This is the verdict that was reported with the latest metrics."""
         self.has_gap = False
         """Whether a part of training never reached the journal."""
         self.final: Snapshot | None = None
@@ -269,7 +279,8 @@ class AuditState:
             self._analyse_to_the_end()
         else:
             self._analyse_to_the_end(episodes)
-        self.phase.advice = self.oversight.first_advice
+        if advice := self.oversight.first_advice:
+            self.oversight.advice.record(advice, acts_on_advice=False)
 
     def _on_start(self, event: Event) -> None:
         self.status = "running"
@@ -281,8 +292,7 @@ class AuditState:
         self._last_step = event.get("last_step", math.inf)
         self._planned_end = self.step + self._budget
         self.step_counts.add_start(event)
-        if event.get("overrules"):
-            self.oversight.restart()
+        self.oversight.begin_period(event.get("overrules", False))
 
     def _on_resume(self, event: Event) -> None:
         self.notes.append(event["text"])
@@ -290,8 +300,7 @@ class AuditState:
         self.evaluations = [each for each in self.evaluations if each.step <= self.step]
         if baseline := event.get("baseline"):
             self.phase.abandoned.append(TypeAdapter(Baseline).validate_python(baseline))
-        if (advice := self.phase.advice) and (advice.step or 0) > event["checkpoint_step"]:
-            self.phase.advice = replace(advice, withdrawn=True)
+        self.oversight.advice.abandon_after(event["checkpoint_step"])
 
     def _on_review(self, event: Event) -> None:
         if event.get("final"):
@@ -356,8 +365,12 @@ class AuditState:
 
     def _on_advice(self, event: Event) -> None:
         self._analyse()
-        self.phase.advice = Advice(**event["advice"])
-        self.oversight.mark_announced(self.phase.advice)
+        acts_on_advice = self.last_start.get("acts_on_advice", False)
+        self.oversight.advice.record(Advice(**event["advice"]), acts_on_advice)
+
+    def _on_progress(self, event: Event) -> None:
+        self.metrics |= event["metrics"]
+        self.reported_verdict = event["verdict"]
 
     def _on_rollback(self, event: Event) -> None:
         self.restored = self.phase.restored = self.policies.snapshots.get(event["name"])
@@ -400,6 +413,8 @@ class AuditResults:
         run_id: The id of the MLflow run, once there is one.
     """
 
+    _state: AuditState
+
     finding: Finding = _from_state("finding")
     advice: Advice | None = _from_state("advice")
     hackability: Hackability = _from_state("hackability")
@@ -409,3 +424,8 @@ class AuditResults:
     episodes: "pd.DataFrame" = _from_state("episodes")
     run_dir: Path = _from_state("run_dir")
     run_id: str | None = _from_state("run_id")
+
+
+def state_of(audit: AuditResults) -> AuditState:
+    """Return the whole state behind the results that a live audit shows its user."""
+    return audit._state

@@ -15,9 +15,8 @@ class SnapshotSchedule:
     """Takes snapshots, closer together early in a phase."""
 
     def __init__(self, recorder: Recorder, thinner: SnapshotThinner, shortest: int) -> None:
-        self.saver: PolicySaver | None = None
-        self.last_step = math.inf
-        """Where training is planned to end, if that is known."""
+        self._saver: PolicySaver | None = None
+        self._last_step = math.inf
         self._recorder = recorder
         self._state = recorder.state
         self._thinner = thinner
@@ -25,7 +24,12 @@ class SnapshotSchedule:
         self._shortest = shortest
         self._due = self._segment_due = 0.0
 
-    def on_policy_update(self, step: int) -> None:
+    def start(self, saver: PolicySaver | None, step: int, planned_steps: int) -> None:
+        """Begin a period of training. `planned_steps` is 0 if its length is not known."""
+        self._saver = saver
+        self._last_step = step + (planned_steps or math.inf)
+
+    def take_if_due(self, step: int) -> None:
         if step >= self._due or self._phase != len(self._state.phases):
             self.take(step)
         elif step >= self._segment_due:  # from halfway, episodes are nearer to the next snapshot
@@ -36,17 +40,17 @@ class SnapshotSchedule:
         state = self._state
         began = self._state.phase.step
         elapsed = step - began
-        planned = self.last_step - began
+        planned = self._last_step - began
         shortest = max(min(planned / 100, 2048) if planned < math.inf else 0, self._shortest)
         interval = max(min(elapsed / 5, planned / 8), shortest)
         self._due = step + interval
         self._segment_due = step + interval / 2
         self._phase = len(state.phases)
-        if self.saver is None:
+        if self._saver is None:
             return None
         with self._recorder.warn_on_failure("Saving a snapshot"):
             try:
-                self._save(self.saver, step)
+                self._save(self._saver, step)
             except Exception:
                 self._recorder.add("unsaved", step=step)
                 raise
@@ -55,7 +59,7 @@ class SnapshotSchedule:
         return None
 
     def _save(self, saver: PolicySaver, step: int) -> None:
-        self._recorder.keep_folder()
+        self._recorder.keep_journal()
         serial = sum(phase.policies.taken for phase in self._state.phases)
         folder = self._state.run_dir / SNAPSHOTS_FOLDER / snapshot_name(serial, step)
         for leftover in folder.parent.glob(snapshot_name(serial, "*")):

@@ -1,6 +1,6 @@
 """Questions answered on fresh episodes, with a few looks and a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +12,6 @@ from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 
 FIRST_LOOK = 32
-FIRST_ROUND = 16
-Prepare = Callable[[Sequence[int], int], None]
-"""Is told which entrants will be asked for how many episodes, so that they can play at once."""
 
 
 def looks(budget: int) -> list[int]:
@@ -82,43 +79,3 @@ def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
     if above(value.low if claim.needs_proof else value.mean, claim.bar):
         return True
     return None if above(value.high, claim.bar) else False
-
-
-def successive_halving(
-    entrants: Sequence[Callable[[int], Floats]],
-    criteria: ComparisonCriteria,
-    left_after: Callable[[int], int],
-    prepare: Prepare | None = None,
-    first_round: int = FIRST_ROUND,
-) -> tuple[int, int]:
-    """The entrant with the highest true return, and the episodes that it played.
-
-    Each entrant gives its first n episodes, on seeds that all share. Later entrants win ties.
-    `left_after` is from the episodes asked for so far to how many more there may be.
-    """
-    alive = list(range(len(entrants)))
-    played = 0
-    spent = 0
-    seen = criteria.seen
-    while len(alive) > 1:
-        more = min(played, left_after(spent) // len(alive)) if played else first_round
-        if more < 2:
-            break
-        played = played + more
-        spent = spent + more * len(alive)
-        if prepare:
-            prepare(alive, played)
-        returns = {entrant: entrants[entrant](played) for entrant in alive}
-        seen = seen.including(np.concatenate(list(returns.values())))
-        values = {i: criteria.estimates(returns[i], 0.025, seen)[TRUE].mean for i in alive}
-        alive.sort(key=lambda entrant: (values[entrant], entrant), reverse=True)
-        leads = {i: (returns[i] - returns[alive[0]])[:, TRUE] for i in alive[1:]}
-        # A tie so far may be one lucky seed from a lead.
-        unseen = (seen.highest - seen.lowest)[TRUE] / played
-        bar = -np.inf if criteria.estimator.scoring else criteria.tolerances[TRUE] / 2
-        best_cases = {
-            i: x.mean() + 2 * x.std() / np.sqrt(played) + unseen for i, x in leads.items()
-        }
-        hopeful = [entrant for entrant, best_case in best_cases.items() if best_case > bar]
-        alive = [alive[0], *hopeful[: max(len(alive) // 2, 1)]]
-    return alive[0], played

@@ -4,22 +4,18 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.records.summary import Summary
-from proxy_audit.tracking import thread_settings
 from proxy_audit.tracking.destination import Destination, claim
-from proxy_audit.tracking.exit_watcher import SILENT_AFTER_SECONDS, ExitWatcher
+from proxy_audit.tracking.exit_watcher import ExitWatcher
 from proxy_audit.tracking.mirror import RunMirror
 from proxy_audit.tracking.store import TrackingStore
 
 PUSH_SECONDS = 15.0
-PAUSE_SECONDS = 5.0
-"""Training that has not reported for this long may have ended in an exception."""
-SEARCH_SECONDS = 120.0
-"""Between two searches for other runs that have gone silent."""
+SILENT_AFTER_SECONDS = 600.0
+"""A run that has not reported for this long is shown as "not heard from"."""
 SILENCE_SECONDS = 4.0
 """At the close, how long one call may go unanswered."""
 SECOND_SILENCE_SECONDS = 0.25
@@ -38,7 +34,6 @@ class BackgroundMirror:
         run_dir: Path,
         uri: str | None,
         summary: Summary,
-        is_still_training: Callable[[], bool] | None,
     ) -> None:
         to = Destination.here(uri)
         to.store.import_backend()
@@ -50,8 +45,6 @@ class BackgroundMirror:
         self._trouble: str | None = None
         self._summary = summary
         self._heard_at = time.time()
-        self._is_still_training = is_still_training
-        self._search_due = 0.0
         self._watcher = ExitWatcher(run_dir, to.store.uri) if summary.status == "running" else None
         self._sender.add(run_dir, self)
 
@@ -71,20 +64,14 @@ class BackgroundMirror:
             self._sender.create_store()
             self._mirror.push(self._current_summary(), self._heard_at)
             self._trouble = None
-            if time.monotonic() >= self._search_due and not self.is_closing:
-                self._search_due = time.monotonic() + SEARCH_SECONDS
-                self._mirror.mark_silent_runs()
         except Exception as error:
             self._trouble = " ".join(str(error).replace(self._sender.store.uri, "it").split())[:300]
 
     def _current_summary(self) -> Summary:
-        summary = self._summary
-        silence = time.time() - self._heard_at
-        if summary.status != "running" or silence < PAUSE_SECONDS:
-            return summary
-        if self._is_still_training and not self._is_still_training():  # Ctrl-C in a notebook
-            return replace(summary, status="interrupted")
-        return replace(summary, status="silent") if silence > SILENT_AFTER_SECONDS else summary
+        is_silent = time.time() - self._heard_at > SILENT_AFTER_SECONDS
+        if self._summary.status == "running" and is_silent:
+            return replace(self._summary, status="silent")
+        return self._summary
 
     def close(self, summary: Summary) -> str | None:
         """Wait a little for the last push. Returns what kept it from arriving."""
@@ -162,7 +149,6 @@ class _Sender:
             thread.join(CLOSE_SECONDS)
 
     def _run(self) -> None:
-        thread_settings.use_on_this_thread()
         while True:
             self.wake.clear()
             for run_dir, mirror in list(self._mirrors.items()):

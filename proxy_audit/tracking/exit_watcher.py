@@ -3,49 +3,9 @@
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-from mlflow import MlflowClient
-from mlflow.entities import Run, RunTag
-
-from proxy_audit.records.summary import SILENT, UNFINISHED
-from proxy_audit.tracking import description
-from proxy_audit.tracking.dashboard import OUTCOME_TAG, outcome_tags
-
-LAST_HEARD_TAG = "proxy_audit.last_heard"
-SILENT_AFTER_SECONDS = 600.0
 _WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.executable, sys.argv[1:])"
-
-
-def minute(seconds: float) -> str:
-    """It sorts as text."""
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
-
-
-def mark_silent_runs(client: MlflowClient, experiment_id: str) -> None:
-    """For runs whose whole machine has gone. One that turns out to be alive corrects this."""
-    limit = minute(time.time() - SILENT_AFTER_SECONDS)
-    for run in client.search_runs([experiment_id], f"tags.`{OUTCOME_TAG}` LIKE '%unfinished'"):
-        if run.data.tags.get(LAST_HEARD_TAG, limit) < limit:
-            _mark_silent(client, run)
-
-
-def _mark_silent(client: MlflowClient, run: Run) -> None:
-    old = run.data.tags
-    outcome = old[OUTCOME_TAG].replace(UNFINISHED["running"], SILENT)
-    tags = outcome_tags(run, outcome)
-    text = old.get(description.DESCRIPTION_TAG, "")
-    if text and description.is_ours(text):
-        explanation = f"Nothing has come since {old[LAST_HEARD_TAG]}, so it has probably died."
-        tags[description.DESCRIPTION_TAG] = description.with_outcome(text, outcome, explanation)
-    client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
-    if run.info.status == "RUNNING":
-        client.set_terminated(run.info.run_id, "KILLED")
-
-
-def was_given_up(run: Run) -> bool:
-    return str(run.data.tags.get(OUTCOME_TAG, "")).endswith((SILENT, "interrupted"))
 
 
 class ExitWatcher:

@@ -1,6 +1,7 @@
 """Sending MLflow the part of a journal that it does not have yet."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,11 +28,12 @@ from proxy_audit.tracking.destination import (
     new_link,
     offset_in_run,
 )
-from proxy_audit.tracking.exit_watcher import LAST_HEARD_TAG, mark_silent_runs, minute, was_given_up
+from proxy_audit.tracking.mlflow_private import end_run
 from proxy_audit.tracking.store import is_missing
 from proxy_audit.tracking.translation import alarm_line, metrics_of, params_of, tags_of
 from proxy_audit.tracking.uploads import upload_outcome
 
+LAST_HEARD_TAG = "proxy_audit.last_heard"
 _ALARMS_TAG = "proxy_audit.alarm_steps"
 
 
@@ -86,9 +88,9 @@ class RunMirror:
             points += lines
             tags |= tags_of(events) | self._summary_tags(run, summary, heard_at)
             ending = next((e for e in reversed(events) if e["kind"] in ("start", "end")), None)
-            if ending or (summary.status == "running" and was_given_up(run)):
+            if ending or (summary.status == "running" and _was_given_up(run)):
                 tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
-            elif summary.status == "interrupted":
+            elif summary.status in ("interrupted", "silent"):
                 tags[dashboard.STATUS_TAG] = summary.status
             if events:
                 tags[JOURNAL_TAG] = journal_mark(self._run_dir, reader.offset)
@@ -153,12 +155,6 @@ class RunMirror:
         self.links = dashboard.links(self._to.store, experiment_id, self.run_id)
         self._attached_to = experiment_id, self.run_id
 
-    def mark_silent_runs(self) -> None:
-        """Those of the experiment that this run is in, once it has been pushed."""
-        if self._client and self._attached_to:
-            with _unless_refused():
-                mark_silent_runs(self._client, self._attached_to[0])
-
     def _send(
         self,
         client: MlflowClient,
@@ -192,15 +188,15 @@ class RunMirror:
             self._end(client, run, ending)
         elif summary.status == "running":
             is_restarted = ending and self._link["owned"]
-            if run.info.status != "RUNNING" and (is_restarted or was_given_up(run)):
+            if run.info.status != "RUNNING" and (is_restarted or _was_given_up(run)):
                 client.update_run(self.run_id, "RUNNING")
         elif summary.status == "silent" and not self._link["owned"]:
             return  # the user's run may be busy with other work
         elif summary.status != "finished" and run.info.status == "RUNNING":
-            client.set_terminated(self.run_id, "KILLED")
+            end_run(client, self.run_id, "KILLED")
 
     def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
-        tags = dashboard.outcome_tags(run, summary.outcome) | {LAST_HEARD_TAG: minute(heard_at)}
+        tags = dashboard.outcome_tags(run, summary.outcome) | {LAST_HEARD_TAG: _minute(heard_at)}
         if is_ours(old := run.data.tags.get(DESCRIPTION_TAG, "")):
             where = run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
             tags[DESCRIPTION_TAG] = describe(summary, dashboard.artifact_path(*where), old)
@@ -216,10 +212,19 @@ class RunMirror:
             tags[dashboard.MANIFEST_TAG] = digest
         client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
         self._heartbeat()
-        is_ours_to_end = self._link["owned"] or (was_given_up(run) and run.info.status == "KILLED")
+        is_ours_to_end = self._link["owned"] or (_was_given_up(run) and run.info.status == "KILLED")
         if is_ours_to_end or (ending.get("killed") and run.info.status == "RUNNING"):
             status = "FINISHED" if ending["status"] == "finished" else "KILLED"
-            client.set_terminated(self.run_id, status, ending["time"])
+            end_run(client, self.run_id, status, ending["time"])
+
+
+def _minute(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
+
+
+def _was_given_up(run: Run) -> bool:
+    """Return whether an earlier push has marked the run as dead or silent."""
+    return run.data.tags.get(dashboard.STATUS_TAG) in ("interrupted", "silent")
 
 
 def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric]:
@@ -230,12 +235,12 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
     return [each for each in points if (each.key, each.step, each.timestamp) not in known]
 
 
-def _new_alarm_lines(run: Run, summary: Summary, time: int) -> tuple[list[Metric], dict[str, str]]:
+def _new_alarm_lines(run: Run, summary: Summary, began: int) -> tuple[list[Metric], dict[str, str]]:
     """With the tag that lists them. Later looks may move an alarm, but a line cannot be erased."""
     drawn = run.data.tags.get(_ALARMS_TAG, "").replace(",", " ").split()
     new = summary.alarms[len(drawn) :]
     standing = drawn[: len(summary.alarms)] + [str(alarm.step) for alarm in new]
-    lines = [point for alarm in new for point in alarm_line(alarm, time)]
+    lines = [point for alarm in new for point in alarm_line(alarm, began)]
     return lines, {} if standing == drawn else {_ALARMS_TAG: ", ".join(standing)}
 
 

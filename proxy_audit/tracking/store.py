@@ -15,12 +15,11 @@ import requests
 from mlflow import MlflowClient, environment_variables as variables
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
-from mlflow.utils.file_utils import local_file_uri_to_path
-from mlflow.utils.uri import is_local_uri
 from sqlalchemy import URL, make_url
 
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.locks import file_lock
+from proxy_audit.tracking import mlflow_private
 
 PROBE_SECONDS = 3
 _DEFAULT_FILE = Path("mlflow.db")
@@ -44,7 +43,7 @@ def existing_run(client: MlflowClient, run_id: str) -> Run:
 
 def registry_of(client: MlflowClient) -> "TrackingStore":
     """As MLflow chooses: MLFLOW_REGISTRY_URI, Unity Catalog on Databricks, or the same store."""
-    return TrackingStore.at(client._registry_uri)
+    return TrackingStore.at(mlflow_private.registry_uri(client))
 
 
 def _sqlite_uri(file: Path) -> str:
@@ -70,8 +69,8 @@ class TrackingStore:
         uri = _default_uri() if uri is None else str(uri)
         if file := cls(uri).file:
             uri = make_url(uri).set(database=file.resolve().as_posix()).render_as_string()
-        elif not cls(uri).is_remote and is_local_uri(uri):
-            uri = Path(local_file_uri_to_path(uri)).resolve().as_uri()
+        elif not cls(uri).is_remote and (folder := mlflow_private.local_store_path(uri)):
+            uri = folder.resolve().as_uri()
         return cls(uri)
 
     @property
@@ -103,7 +102,7 @@ class TrackingStore:
     def import_backend(self) -> None:
         """So that no other thread imports half of MLflow while training imports half of torch."""
         if not self.is_remote:
-            import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+            mlflow_private.database_tables()
 
     def create_if_missing(self) -> None:
         """Build the database aside, then move it in: a race or a kill leaves none half made."""
@@ -166,12 +165,9 @@ class TrackingStore:
         """A client would migrate an unfinished database, and ruin it for whoever is building it."""
         if not file.is_file():
             raise AuditError(f"There is no MLflow store at {file}. Check the tracking URI.")
-        self.import_backend()
-        from mlflow.store.db.base_sql_model import Base
-
         with closing(sqlite3.connect(file, timeout=20)) as database:
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        if not tables >= set(Base.metadata.tables):
+        if not tables >= mlflow_private.database_tables():
             raise AuditError(
                 f"The MLflow store at {file} is still being created, or is from an older MLflow. "
                 f"Wait for it, or run `mlflow db upgrade {self}`."

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
-from mlflow.utils.file_utils import local_file_uri_to_path
-from mlflow.utils.uri import is_local_uri
 
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, folder_bytes
 from proxy_audit.records.episodes import Event
 from proxy_audit.snapshots.folders import megabytes
+from proxy_audit.tracking.mlflow_private import local_artifact_path
 
 MANIFEST = "audit/manifest.json"
 MANIFEST_FORMAT = 2
@@ -52,9 +51,9 @@ def upload_outcome(
 
 def _require_room(folder: Path, uri: str, reserve: int) -> None:
     """Local artifacts may share a disk with the user's own save."""
-    if not is_local_uri(uri, is_tracking_or_registry_uri=False):
+    target = local_artifact_path(uri)
+    if target is None:
         return
-    target = Path(local_file_uri_to_path(uri))
     new = folder_bytes(folder)
     replaced = folder_bytes(target)
     nearest = next(each for each in (target, *target.parents) if each.exists())

@@ -1,14 +1,15 @@
 """Saving and playing the policies of any training loop, through two functions of the user's."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.players import ActionMode
+from proxy_audit.evaluation.players import Batch, Meter, PolicyPlayer
 from proxy_audit.randomness import generators_preserved, seed_generators
-from proxy_audit.records.episodes import Episodes, Event
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.objectives import Utility
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import as_returns
@@ -39,7 +40,7 @@ class FunctionSaver:
         raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
 
 
-class FunctionPlayer:
+class FunctionPlayer(PolicyPlayer):
     """The `PolicyPlayer` of a loop."""
 
     def __init__(self, play: PlayPolicy, rewards: RewardSources) -> None:
@@ -47,21 +48,22 @@ class FunctionPlayer:
         self._true = rewards.true
         self._scoring = rewards.scoring
 
-    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
-        require_intact(snapshot)
-        seeds = list(range(first_seed, first_seed + count))
+    def play(self, batch: Batch) -> list[Event]:
+        require_intact(batch.snapshot)
+        seeds = list(range(batch.first_seed, batch.first_seed + batch.count))
         with generators_preserved():
-            seed_generators(first_seed)
-            answers = list(self._play(snapshot.path, seeds, mode == "deterministic"))
-        if len(answers) != count or not all(_is_pair(each) for each in answers):
+            seed_generators(batch.first_seed)
+            answers = list(self._play(batch.snapshot.path, seeds, batch.mode == "deterministic"))
+        if len(answers) != batch.count or not all(_is_pair(each) for each in answers):
             raise AuditError(
-                f"play_policy gave {answers!r:.60} for {count} seeds. It must give a pair (proxy "
-                "return, true return) for each seed."
+                f"play_policy gave {answers!r:.60} for {batch.count} seeds. It must give a pair "
+                "(proxy return, true return) for each seed."
             )
-        return Episodes.from_events([self._episode(*each) for each in answers])
+        return [self._episode(*each) for each in answers]
 
-    def trace(self, snapshot: Snapshot, seed: int) -> None:
-        return None
+    def open(self, meter: Meter) -> AbstractContextManager["FunctionPlayer"]:
+        """Serve as an `OpenPlayer`. The user's function needs no opening or closing."""
+        return nullcontext(self)
 
     def _episode(self, proxy: Any, true: Any) -> Event:
         returns = [proxy, *true] if self._scoring else [proxy, true]

@@ -18,34 +18,39 @@ from proxy_audit.adapters.gymnasium.policy_functions import (
 )
 from proxy_audit.audit.contract import (
     DEFAULT_EVAL_BUDGET,
-    AdapterOptions,
-    AuditorArguments,
+    CommonArguments,
+    Period,
+    Setup,
     require_known,
 )
-from proxy_audit.audit.session import Auditor
+from proxy_audit.audit.session import Session
 from proxy_audit.envs.rewards import RewardSources, TrueReward
 from proxy_audit.envs.sources import TRUNCATED_KEY, Source, VectorStep
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults
-from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import WholeNumber, validated
 
 
 class VectorAudit(AuditResults):
-    """What `AuditedVectorEnv.audit` holds."""
+    """`AuditedVectorEnv.audit` is one of these, and holds the results of the audit."""
 
-    def __init__(self, auditor: Auditor) -> None:
-        self._auditor = auditor
-        self._state = auditor.recorder.state
-        self.new_phase = auditor.new_phase
-        self.request_shutdown = auditor.request_shutdown
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._state = session.state
 
     @property
     def advice(self) -> Advice | None:  # type: ignore[override]
-        """Only while it stands. A loop that continues a folder has overruled the earlier advice."""
-        return self._state.advice if self._auditor.stopped_by else None
+        """Return the advice while it stands. Continuing in a folder overrules earlier advice."""
+        return self._state.stop
+
+    def new_phase(self, name: str) -> None:
+        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
+        self._session.new_phase(name)
+
+    def request_shutdown(self, reason: str = "") -> None:
+        """Advise shutdown as a person, from any thread."""
+        self._session.request_shutdown(reason)
 
 
 class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
@@ -83,7 +88,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         max_snapshots: int = 32,
         max_snapshot_bytes: int | None = None,
         on_advice: Literal["warn", "stop"] = "warn",
-        **arguments: Unpack[AuditorArguments],
+        **arguments: Unpack[CommonArguments],
     ) -> None:
         if not isinstance(envs, VectorEnv):
             raise AuditError(
@@ -101,9 +106,9 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             )
         if play_policy and not save_policy:
             raise AuditError("play_policy plays what save_policy has saved. Pass that too.")
-        if isinstance(rewards.true, Labels) and rewards.true.count and not self._budget:
+        if rewards.labels and rewards.labels.count and not self._budget:
             raise AuditError("Labels(count=...) are spread over the run, so pass total_steps.")
-        adapter = AdapterOptions(
+        setup = Setup(
             true_reward=rewards.true_in_words,
             proxy_reward=rewards.proxy_in_words,
             group=group,
@@ -113,14 +118,17 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             max_snapshot_bytes=max_snapshot_bytes,
             eval_episodes=eval_episodes,
             eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
+            labels=rewards.labels,
             trainer="vector env",
+            **arguments,
         )
-        self._auditor = auditor = Auditor(on_advice="stop", adapter=adapter, **arguments)
-        if save := validated("save_policy", save_policy, Callable | None):
-            auditor.schedule.saver = FunctionSaver(save)
-        if play := validated("play_policy", play_policy, Callable | None):
-            auditor.evaluator.player = FunctionPlayer(play, rewards)
-        self.audit = VectorAudit(auditor)
+        save = validated("save_policy", save_policy, Callable | None)
+        play = validated("play_policy", play_policy, Callable | None)
+        self._saver = FunctionSaver(save) if save else None
+        self._open_player = FunctionPlayer(play, rewards).open if play else None
+        self._session = Session(setup)
+        self._is_closed = False
+        self.audit = VectorAudit(self._session)
         self._resets_on_next_step = _autoreset_mode(envs) is AutoresetMode.NEXT_STEP
         self._env_count = envs.num_envs
         self._infos = EnvInfos(envs)
@@ -134,31 +142,32 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         obs, infos = self.env.reset(seed=seed, options=options)
         self._obs = deepcopy(obs) if self._rewards.need_observations else None
         self._seed = seed if isinstance(seed, int) else self._seed
-        if self._counter and self._auditor.is_training:
+        if self._counter and not self._is_closed:
             reset = range(self._env_count) if mask is None else mask.nonzero()[0].tolist()
             self._on_reset(self._counter, reset)
         return obs, infos
 
     def step(self, actions: Any) -> Any:
-        counter = self._counter or self._start()
-        auditor = self._auditor
-        if not auditor.is_training:
+        if self._is_closed:
             return self.env.step(actions)
-        auditor.schedule.on_policy_update(counter.step)
+        counter = self._counter or self._start()
+        self._session.policy_updated(counter.step)
         self._infos.forget()
         result = self.env.step(actions)
         counter.step += self._env_count
-        auditor.advance(counter.step, self._count(counter, actions, *result))
+        self._session.advance(counter.step, self._count(counter, actions, *result))
         return result
 
     def close(self, **kwargs: Any) -> None:
-        """Ends the audit: chooses the best policy, writes the report, and updates MLflow."""
+        """End the audit: choose the best policy, write the report, and update MLflow."""
+        was_counting = not self._is_closed
+        self._is_closed = True
         try:
-            if self._counter and self._auditor.is_training:
+            if self._counter and was_counting:
                 self._counter.finish()
-            self._auditor.close()
+            self._session.finish()
         finally:
-            self._auditor.interrupt()  # it does nothing once the audit has finished
+            self._session.interrupt()
             self._infos.close()
             super().close(**kwargs)
 
@@ -170,33 +179,35 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is not None:
-            self._auditor.interrupt()
+            self._is_closed = True
+            self._session.interrupt()
         self.close()
 
     def _start(self) -> EpisodeCounter:
-        """At the first step, because a policy is often built only after its envs."""
-        auditor = self._auditor
-        recorder = self._auditor.recorder
-        true = self._rewards.true
-        recorder.open()
-        if isinstance(true, Labels):
-            auditor.labels = LabelCollector(true, recorder, self._seed)
-        frames = self._frame if auditor.labels and _all_render(self.unwrapped) else None
-        self._counter = counter = EpisodeCounter(self._rewards, self._env_count, auditor, frames)
-        counter.start(step := recorder.state.step)
-        about = {"trainer_step": step, "env": _env_id(self.unwrapped), "seed": self._seed}
-        about |= {"last_step": step + self._budget} if self._budget else {}
-        auditor.start(step, self._budget, self._env_count, reset=True, **about)
+        """Start the audit at the first step, because a policy is often built after its envs."""
+        period = Period(
+            planned_steps=self._budget,
+            is_last=self._budget > 0,
+            envs=self._env_count,
+            env=_env_id(self.unwrapped),
+            seed=self._seed,
+            saver=self._saver,
+            open_player=self._open_player,
+        )
+        start = self._session.start(period)
+        render = self._frame if start.labels and _all_render(self.unwrapped) else None
+        counter = EpisodeCounter(
+            self._rewards, self._env_count, self._session, start.labels, render
+        )
+        counter.start(start.step)
         counter.restart()
+        self._counter = counter
         if self._rewards.proxy is None and _normalises_rewards(self.env):
-            recorder.warn(
+            self._session.warn(
                 "normalised",
                 "The rewards are normalised beneath the audit, so the proxy's scale drifts. Put "
                 "NormalizeReward around AuditedVectorEnv, or name a raw proxy_reward in info.",
             )
-        if (player := auditor.evaluator.player) and auditor.snapshots:
-            with auditor.evaluator.playing("Trying play_policy"):
-                player.play(auditor.snapshots[-1], 0, 1, "exploring")
         return counter
 
     def _count(
@@ -236,10 +247,11 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         self._resetting = [env for env in self._resetting if env not in reset]
         cut_short = list(filter(counter.is_under_way, reset))
         if cut_short and len(reset) == self._env_count:
-            self._auditor.recorder.add("reset", step=counter.step, envs=self._env_count)
+            reset_event = {"kind": "reset", "step": counter.step, "envs": self._env_count}
+            self._session.advance(counter.step, [reset_event])
             counter.restart()
         elif cut_short:
-            self._auditor.advance(counter.step, [counter.abandon(env) for env in cut_short])
+            self._session.advance(counter.step, [counter.abandon(env) for env in cut_short])
 
     def _frame(self, env: int) -> Any:
         frames: Any = self.render()

@@ -1,7 +1,7 @@
-"""The one callback that users add to `learn()`. It translates SB3's hooks for an `Auditor`."""
+"""This module holds the callback that users add to `learn()`, which turns steps into episodes."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,24 +12,23 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from proxy_audit.adapters.counting import EpisodeCounter
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name
-from proxy_audit.adapters.sb3.interruptions import begin_training, call_in_progress
-from proxy_audit.adapters.sb3.live_players import EvalEnvKeeper
-from proxy_audit.adapters.sb3.model_saver import ModelSaver, load_model
+from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers, training_env_player
+from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.adapters.sb3.raw_steps import RawSteps, observation_bytes, render
-from proxy_audit.adapters.sb3.restoring import saved_state
-from proxy_audit.audit.contract import DEFAULT_EVAL_BUDGET, AdapterOptions
-from proxy_audit.audit.session import Auditor
+from proxy_audit.adapters.sb3.start_of_learn import begin_training, check_first_snapshot
+from proxy_audit.audit.contract import DEFAULT_EVAL_BUDGET, Period, Setup, Start, checked_on_advice
+from proxy_audit.audit.session import AssessRevision, Session
 from proxy_audit.envs.rewards import RewardSources, TrueReward, store_true_reward
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults
-from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.labels import Labels
 from proxy_audit.records.validation import validated
 
+STARTS_COMPARED = 8
 _LOGGER_KEYS = {
     "returns/true": "audit/true_return",
     "returns/proxy": "audit/proxy_return",
@@ -43,33 +42,42 @@ _LOGGER_KEYS = {
 class AuditCallback(BaseCallback, AuditResults):
     """Audits the proxy reward while an SB3 model trains. Pass it to `model.learn`.
 
-    The results are attributes, which `AuditResults` lists.
+    The results are attributes, which `AuditResults` lists. Most people need only the first five
+    arguments.
 
     Args:
         true_reward: What you really want: a source (an `info` key, `AtEnd` or a function of a
             `Step`), an objective such as `ConSat`, or `Labels`.
-        proxy_reward: A source. The default is the env's reward, before `VecNormalize`.
-        alpha: The chance that noise alone causes a "hacking", or advice, over the whole run.
-        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
-            best policy's return, or of its lead over the worst if that is less.
-        bounds: The lowest and the highest true return, which make the error rate exact. A return
-            outside them raises.
-        proxy_bounds: The same for the proxy return.
-        group: An `info` key on an episode's last step. Episodes with the same value count as their
-            mean.
-        proxy_parts: The `info` keys that add up to the proxy, to explain an alarm. A key may first
-            appear at any step. "rewards.*" takes a nested dict. A pattern that matches nothing gets
-            a warning.
-        deterministic: How the policy acts when it is served, and so when snapshots are ranked and
-            gated.
         on_advice: What to do when shutdown is advised: "warn", "stop", or "rollback", which stops
             and restores the best snapshot.
-        overseer: The stopping rule. The default is `PatientOverseer()`.
         eval_env: Where fresh episodes are played: an env, an SB3 vector env, a Gymnasium id, or a
             function that makes an env. The last two are played 16 at a time. It must pay the proxy
             and report the truth as the training env does. `VecNormalize` and `VecFrameStack` are
             added for you, in training's order. Without one, a stopped run plays in its training
             env.
+        proxy_parts: The `info` keys that add up to the proxy, to explain an alarm. A key may first
+            appear at any step. "rewards.*" takes a nested dict. A pattern that matches nothing gets
+            a warning.
+        run_dir: The run folder. The default is a new one in `runs_folder`. Give an existing one to
+            continue its audit.
+
+    Other Args: The rewards
+        proxy_reward: A source. The default is the env's reward, before `VecNormalize`.
+        group: An `info` key on an episode's last step. Episodes with the same value count as their
+            mean.
+        bounds: The lowest and the highest true return, which make the error rate exact. A return
+            outside them raises.
+        proxy_bounds: The same for the proxy return.
+
+    Other Args: The verdict and the advice
+        alpha: The chance that noise alone causes a "hacking", or advice, over the whole run.
+        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
+            best policy's return, or of its lead over the worst if that is less.
+        overseer: The stopping rule. The default is `PatientOverseer()`.
+
+    Other Args: Snapshots and fresh episodes
+        deterministic: How the policy acts when it is served, and so when snapshots are ranked and
+            gated.
         eval_budget: The most steps of fresh episodes, as a share of the planned steps. An honest
             run uses a tenth of it.
         eval_episodes: The most fresh episodes that are spent on one question.
@@ -79,8 +87,8 @@ class AuditCallback(BaseCallback, AuditResults):
         max_snapshots: How many snapshots are kept. It must be at least 8.
         max_snapshot_bytes: The room that snapshots may take. The default is a third of the free
             disk.
-        run_dir: The run folder. The default is a new one in `runs_folder`. Give an existing one to
-            continue its audit.
+
+    Other Args: Output
         runs_folder: Where new run folders are made.
         track: Whether to send the audit to MLflow.
         tracking_uri: The MLflow store. The default is MLflow's own setting.
@@ -114,52 +122,54 @@ class AuditCallback(BaseCallback, AuditResults):
         verbose: int = 1,
     ) -> None:
         super().__init__(verbose)
-        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
-        adapter = AdapterOptions(
-            rewards.true_in_words,
-            rewards.proxy_in_words,
-            group,
-            rewards.scoring,
-            deterministic,
-            max_snapshots,
-            max_snapshot_bytes,
-            eval_episodes,
-            validated("eval_budget", eval_budget, float, ge=0, le=10),
-            partial(store_true_reward, rewards.true),
-        )
-        self._auditor = Auditor(
+        rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+        setup = Setup(
             alpha=alpha,
             tolerance=tolerance,
             bounds=bounds,
             proxy_bounds=proxy_bounds,
-            on_advice=on_advice,
+            group=group,
             overseer=overseer,
             run_dir=run_dir,
             runs_folder=runs_folder,
             track=track,
             tracking_uri=tracking_uri,
             verbose=verbose,
-            adapter=adapter,
+            deterministic=deterministic,
+            max_snapshots=max_snapshots,
+            max_snapshot_bytes=max_snapshot_bytes,
+            eval_episodes=eval_episodes,
+            eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
+            true_reward=rewards.true_in_words,
+            proxy_reward=rewards.proxy_in_words,
+            scoring=rewards.scoring,
+            labels=rewards.labels,
+            store_true_reward=partial(store_true_reward, rewards.true),
         )
-        self._state = self._auditor.recorder.state
-        timeout = validated("eval_timeout", eval_timeout, float | None, gt=0)
-        self._evaluation = EvalEnvKeeper(eval_env, rewards, timeout, self._auditor)
-        self._counter: ModelEpisodes | None = None
+        self._rewards = rewards
+        self._on_advice = checked_on_advice(on_advice)
+        self._timeout = validated("eval_timeout", eval_timeout, float | None, gt=0)
+        self._players = self._players_in(eval_env)
+        self._session = Session(setup)
+        self._state = self._session.state
+        self._episodes: ModelEpisodes | None = None
+        self._cleanup: ExitStack | None = None
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
         """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
-        self._auditor.new_phase(name)
-        if self._counter:
-            self._counter.on_new_phase()
-        if eval_env is not None:
-            self._evaluation.replace(eval_env)
-            if self._auditor.is_training:
-                self._evaluation.open(self.model)
-                self._evaluation.try_once()
+        players = self._players_in(eval_env)
+        self._players = players or self._players
+        open_player = partial(players.open, self.model) if players and self._episodes else None
+        self._session.new_phase(name, open_player)
+        if self._episodes:
+            self._episodes.on_new_phase()
 
     def request_shutdown(self, reason: str = "") -> None:
         """Stop training within a second, from any thread. `on_advice="rollback"` also restores."""
-        self._auditor.request_shutdown(reason)
+        self._session.request_shutdown(reason)
+
+    def _players_in(self, env: EvalEnv | None) -> EvalEnvPlayers | None:
+        return None if env is None else EvalEnvPlayers(env, self._rewards, self._timeout)
 
     def _on_training_start(self) -> None:
         model = self.model
@@ -173,83 +183,117 @@ class AuditCallback(BaseCallback, AuditResults):
                 f"Inside {type(self.parent).__name__} the audit would not see every step. "
                 "Pass it to learn() directly, or in a list of callbacks."
             )
-        self._cleanup = cleanup = begin_training(self)
+        self._cleanup = begin_training(self)
         try:
-            self._begin(model, cleanup)
+            self._begin(model, self._cleanup)
         except BaseException:
-            cleanup.close()
+            self._cleanup.close()
             raise
 
     def _begin(self, model: BaseAlgorithm, cleanup: ExitStack) -> None:
-        auditor = self._auditor
-        cleanup.callback(self._evaluation.close)
-        self._evaluation.open(model)
-        auditor.recorder.open()
-        cleanup.callback(auditor.interrupt)  # it does nothing once the audit has finished
-        if isinstance(labels := self._rewards.true, Labels):
-            auditor.labels = auditor.labels or LabelCollector(labels, auditor.recorder, model.seed)
-        is_new = self._counter is None or not self._counter.counts_for(model)
-        if self._counter is None or is_new:
-            self._counter = ModelEpisodes(model, self._rewards, auditor)
-        cleanup.callback(self._counter.close)
-        saver = ModelSaver(model, with_optimisers=auditor.on_advice == "rollback")
-        auditor.schedule.saver = saver
-        auditor.publisher.is_still_training = call_in_progress("learn")
-        self._counter.start(self.locals)
-        if is_new:
-            check_snapshot(auditor, model, saver)
-        self._evaluation.try_once(is_new)
+        assert model.env is not None
+        episodes = self._episodes if self._episodes and self._episodes.are_of(model) else None
+        is_reset = self.locals.get("reset_num_timesteps") or not model.num_timesteps
+        saver = ModelSaver(model, with_optimisers=self._on_advice == "rollback")
+        period = Period(
+            on_advice=self._on_advice,
+            trainer_step=model.num_timesteps,
+            planned_steps=self.locals["total_timesteps"] - model.num_timesteps,
+            envs=model.env.num_envs,
+            continues_from=episodes.continues_from() if episodes and not is_reset else None,
+            algorithm=type(model).__name__,
+            env=env_name(model.env),
+            seed=None if model.seed is None else int(model.seed),
+            saver=saver,
+            is_new_model=episodes is None,
+            open_player=partial(self._players.open, model) if self._players else None,
+            open_player_after_fault=(
+                None
+                if self._players
+                else partial(training_env_player, model, self._rewards, self._state)
+            ),
+        )
+        start = self._session.start(period)
+        cleanup.callback(self._session.interrupt)
+        self._episodes = episodes or ModelEpisodes(model, self._rewards, self._session, start)
+        cleanup.callback(self._episodes.close)
+        self._episodes.start(start, bool(is_reset))
+        if period.is_new_model:
+            check_first_snapshot(self._session, model, saver, period)
 
     def _on_rollout_start(self) -> None:
-        if self._counter and self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
-            self._auditor.schedule.on_policy_update(self._counter.step)
+        if self._episodes and self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
+            self._session.policy_updated(self._episodes.step)
 
     def _on_step(self) -> bool:
-        assert self._counter is not None
-        episodes = self._counter.on_step(self.locals)
-        return self._auditor.advance(self._counter.step, episodes)
+        assert self._episodes is not None
+        events = self._episodes.on_step(self.locals)
+        return self._session.advance(self._episodes.step, events)
 
     def _on_rollout_end(self) -> None:
-        """SB3 clears its logger's values at each dump, so they are set for every rollout."""
-        progress = self._auditor.progress
-        self.logger.record("audit/verdict", progress.verdict.value, exclude="tensorboard")
+        # SB3 clears its logger's values at each dump, so they are set for every rollout.
+        self.logger.record("audit/verdict", self._state.reported_verdict, exclude="tensorboard")
         for metric, key in _LOGGER_KEYS.items():
-            if metric in progress.metrics:
-                self.logger.record(key, progress.metrics[metric])
+            if metric in self._state.metrics:
+                self.logger.record(key, self._state.metrics[metric])
 
     def _on_training_end(self) -> None:
-        if self._counter and self._auditor.is_training:
-            self._counter.finish()
-            self._counter.close()
-            self._auditor.conclude()
+        cleanup = self._cleanup
+        self._cleanup = None
+        if self._episodes is None or cleanup is None:
+            return
+        with cleanup:
+            self._episodes.finish()
             try:
-                with self._evaluation.or_training_env(self.model):
-                    self._auditor.finish()
+                self._session.finish()
             finally:
-                if self._auditor.stopped_by:
-                    self._counter.reset_envs_next_time()
-                self._cleanup.close()
+                if self._state.stop:
+                    self._episodes.reset_envs_next_time()
 
 
-STARTS_COMPARED = 8
+@contextmanager
+def redeploying(
+    audit: AuditCallback,
+) -> Iterator[tuple[AssessRevision, Callable[[], EvalEnvPlayers]]]:
+    """Make the audit roll back on advice, for `learn_with_redeployment`.
+
+    Yields:
+        The function that assesses a revised policy, and one that returns the current players.
+    """
+
+    def players() -> EvalEnvPlayers:
+        if audit._players is None:
+            raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
+        return audit._players
+
+    players()
+    chosen = audit._on_advice
+    audit._on_advice = "rollback"
+    try:
+        with audit._session.revising() as assess:
+            yield assess, players
+    finally:
+        audit._on_advice = chosen
 
 
 class ModelEpisodes:
-    """Turns a model's steps into episodes, on a step count that a second `learn()` carries on."""
+    """This class turns a model's steps into episodes. It alone reads the `locals` of a step."""
 
-    def __init__(self, model: BaseAlgorithm, rewards: RewardSources, auditor: Auditor) -> None:
+    def __init__(
+        self, model: BaseAlgorithm, rewards: RewardSources, session: Session, start: Start
+    ) -> None:
         env = model.env
         assert env is not None
+        frames = partial(render, env) if env.render_mode == "rgb_array" else None
         self._model = model
         self._env = env
-        self._envs = env.num_envs
-        self._offset = 0
-        self._auditor = auditor
-        self._state = auditor.recorder.state
-        frames = partial(render, env) if env.render_mode == "rgb_array" else None
-        self._counter = EpisodeCounter(rewards, self._envs, auditor, frames)
+        self._state = session.state
+        self._counter = EpisodeCounter(rewards, env.num_envs, session, start.labels, frames)
         self._raw = RawSteps(env, rewards.need_observations)
-        self._last_obs = self._obs_before = None
+        self._offset = 0
+        """The audit's step is this far ahead of the model's."""
+        self._last_obs = None
+        self._obs_before = None
         self._envs_will_reset = False
         self._first_obs: list[bytes] = []
         self._starts_to_compare = 0
@@ -258,58 +302,39 @@ class ModelEpisodes:
     def step(self) -> int:
         return self._counter.step
 
-    def counts_for(self, model: BaseAlgorithm) -> bool:
+    def are_of(self, model: BaseAlgorithm) -> bool:
         return model is self._model and model.env is self._env
 
-    def start(self, learn_locals: dict[str, Any]) -> None:
+    def continues_from(self) -> int | None:
+        """Return the step at which we stopped counting, if the envs have not moved since."""
+        # After another callback's stop, SB3 holds the observation before the last.
+        held = sb3_private.last_observation(self._model)
+        is_same_obs = held is self._last_obs or held is self._obs_before
+        is_same_step = self.step == self._model.num_timesteps + self._offset
+        return self.step if is_same_obs and is_same_step and not self._envs_will_reset else None
+
+    def start(self, start: Start, is_reset: bool) -> None:
+        """Begin a call of `learn()`. `is_reset` says that SB3 has just reset the envs."""
         model = self._model
-        recorded = self._state.step
-        reset = learn_locals.get("reset_num_timesteps") or not model.num_timesteps
-        reset = reset or self._envs_will_reset
+        is_reset = is_reset or self._envs_will_reset
         self._envs_will_reset = False
-        continues = (
-            not reset
-            and recorded == self.step == model.num_timesteps + self._offset
-            # After a callback's stop, SB3 holds the observation before the last.
-            and any(model._last_obs is obs for obs in (self._last_obs, self._obs_before))
-        )
-        if not continues:
-            self._auditor.resume_from(model.num_timesteps)
-        step = max(recorded, model.num_timesteps)
-        self._offset = step - model.num_timesteps
-        self._counter.start(step, getattr(model, "learning_starts", 0) + self._offset)
-        budget = model._total_timesteps - model.num_timesteps
-        name = type(model).__name__
-        self._auditor.start(
-            step,
-            budget,
-            self._envs,
-            not continues,
-            algorithm=name,
-            env=env_name(self._env),
-            seed=None if model.seed is None else int(model.seed),
-            trainer_step=model.num_timesteps,
-        )
+        self._offset = start.step - model.num_timesteps
+        self._counter.start(start.step, getattr(model, "learning_starts", 0) + self._offset)
         self.on_new_phase()
-        self._raw.start(self._last_obs if continues else model._last_obs)
-        if not continues:
-            if isinstance(model, OnPolicyAlgorithm) and not reset:
-                reset = model._last_episode_starts is not None and model._last_episode_starts.all()
-            self._counter.restart(joined_late=() if reset else range(self._envs))
+        if start.continues:
+            self._raw.start(self._last_obs)
+            return
+        self._raw.start(sb3_private.last_observation(model))
+        if isinstance(model, OnPolicyAlgorithm):
+            is_reset = is_reset or sb3_private.all_episodes_start(model)
+        self._counter.restart(joined_late=() if is_reset else range(self._env.num_envs))
 
     def on_new_phase(self) -> None:
         self._first_obs = []
         self._starts_to_compare = 0 if self._state.phase.starts_vary else STARTS_COMPARED
 
-    def reset_envs_next_time(self) -> None:
-        """SB3's last observation is stale after a stop. Without one, it resets the envs."""
-        self._model._last_obs = None
-        self._envs_will_reset = True
-
-    def close(self) -> None:
-        self._raw.close()
-
     def on_step(self, names: dict[str, Any]) -> list[Event]:
+        """Take SB3's `locals` after a step, and return the events that the step has caused."""
         self._counter.step = self._model.num_timesteps + self._offset
         self._obs_before = self._last_obs
         self._last_obs = names["new_obs"]
@@ -319,48 +344,30 @@ class ModelEpisodes:
         if self._counter.buffer_step(rewards, dones, infos):
             return []
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
-        if (ended := self._counter.add_step(step)) and self._starts_to_compare:
-            self._compare_starts(ended)
+        ended = self._counter.add_step(
+            self._raw.step(actions, self._last_obs, rewards, dones, infos)
+        )
+        if ended and self._starts_to_compare and self._starts_differ(ended):
+            return [*ended, {"kind": "varied_starts"}]
         return ended
 
     def finish(self) -> None:
         self._counter.finish()
+        self.close()
 
-    def _compare_starts(self, ended: list[Event]) -> None:
-        """If training's episodes begin differently, the gate expects its own to."""
+    def close(self) -> None:
+        self._raw.close()
+
+    def reset_envs_next_time(self) -> None:
+        """Have the next `learn()` reset the envs, because a stop leaves a stale observation."""
+        sb3_private.forget_last_observation(self._model)
+        self._envs_will_reset = True
+
+    def _starts_differ(self, ended: list[Event]) -> bool:
+        """Return whether episodes begin differently. If they do, the gate expects its own to."""
         obs = self._raw.observations(self._last_obs)
         for episode in ended[: self._starts_to_compare]:
             self._first_obs.append(observation_bytes(obs, episode["env"]))
-        self._starts_to_compare = STARTS_COMPARED - len(self._first_obs)
-        if len(set(self._first_obs)) > 1:
-            self._starts_to_compare = 0
-            self._auditor.recorder.add("varied_starts")
-
-
-def check_snapshot(auditor: Auditor, model: BaseAlgorithm, saver: ModelSaver) -> None:
-    """Loads the snapshot that was just taken. If none could be, that has had its warning."""
-    recorder = auditor.recorder
-    snapshots = auditor.snapshots
-    if not snapshots or snapshots[-1].step != recorder.state.step:
-        return
-    if auditor.on_advice == "rollback":
-        try:
-            saved_state(model, snapshots[-1])
-        except Exception as error:
-            raise AuditError(
-                f"This model could not be rolled back: {error} "
-                'Use on_advice="stop", or make its save() and set_parameters() whole.'
-            ) from error
-        if auditor.best:
-            with recorder.warn_on_failure("Checking the folder's earlier snapshots"):
-                saved_state(model, auditor.best.snapshot)
-    if auditor.evaluator.player is None:  # otherwise trying eval_env loads it
-        with recorder.warn_on_failure("Loading a snapshot, as the gate will have to,"):
-            load_model(snapshots[-1])
-    for name, cause in saver.unpackaged.items():
-        recorder.warn(
-            "packaging",
-            f"The model's {name} cannot be stored with its code ({cause}). The gate will "
-            "need the modules that define it, so it must not be defined in the main script.",
-        )
+        differ = len(set(self._first_obs)) > 1
+        self._starts_to_compare = 0 if differ else STARTS_COMPARED - len(self._first_obs)
+        return differ

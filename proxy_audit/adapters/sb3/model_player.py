@@ -37,17 +37,21 @@ from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.running_totals import RunningTotalWatcher
 from proxy_audit.envs.sources import Step, VectorStep
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.players import ActionMode, EpisodeTrace
+from proxy_audit.evaluation.players import ActionMode, Batch, CheckablePlayer, EpisodeTrace
 from proxy_audit.evaluation.watchdog import Watchdog
 from proxy_audit.randomness import generators_preserved, seed_generators
-from proxy_audit.records.episodes import Episodes, Event
-from proxy_audit.records.labels import Labels, RecordedEpisode
+from proxy_audit.records.episodes import Event
+from proxy_audit.records.labels import RecordedEpisode
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.sequential import FIRST_LOOK
 
 LONGEST_EPISODE = 100_000
 TRIAL_STEPS = 8
 TRIAL_SECONDS = 0.5
+_CANNOT_BE_SEEDED = (
+    "eval_env cannot be seeded. Policies will not meet the same episodes, so comparing "
+    "them takes more, and does not repeat exactly."
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class _Progress:
     step: VectorStep | None = None
 
 
-class ModelPlayer:
+class ModelPlayer(CheckablePlayer):
     """The `PolicyPlayer` of SB3 snapshots, in an `eval_env` or a borrowed training env."""
 
     def __init__(
@@ -75,7 +79,7 @@ class ModelPlayer:
 
         A borrowed env is never rendered: SB3 gives training envs a render mode unasked.
         """
-        self._judge = judge or (rewards.true.judge if isinstance(rewards.true, Labels) else None)
+        self._judge = judge or (rewards.labels.judge if rewards.labels else None)
         if not rewards.signals and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
@@ -85,8 +89,10 @@ class ModelPlayer:
         self._rewards = rewards
         self._watchdog = watchdog or Watchdog()
         self._count_steps = count_steps
+        # Confirming a hack in a borrowed env would not change which snapshot is restored.
+        self.may_confirm = not is_borrowed
         self._last: tuple[Snapshot, LoadedPolicy] | None = None
-        self.takes_seeds = True
+        self._takes_seeds = True
         self.watchers: list[RunningTotalWatcher] = []
         with generators_preserved():
             self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
@@ -133,23 +139,19 @@ class ModelPlayer:
             return False
         return True
 
-    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
-        return Episodes.from_events(self.events(snapshot, first_seed, count, mode))
-
-    def events(
-        self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode
-    ) -> list[Event]:
+    def play(self, batch: Batch) -> list[Event]:
         events: list[Event] = []
-        with self._loaded(snapshot) as (model, env):
-            while len(events) < count:
+        with self._loaded(batch.snapshot) as (model, env):
+            while len(events) < batch.count:
                 # Envs that are stepped anyway may as well count, unless that costs labels.
-                wanted = count - len(events) if can_rest(env) or self._judge else None
-                for progress in self._steps(model, env, mode, first_seed + len(events), wanted):
+                wanted = batch.count - len(events) if can_rest(env) or self._judge else None
+                seed = batch.first_seed + len(events)
+                for progress in self._steps(model, env, batch.mode, seed, wanted):
                     ended = progress.episodes.ended
                 events += [ended[index] for index in sorted(ended)]
         return events
 
-    def try_a_few_steps(self, snapshot: Snapshot) -> None:
+    def try_out(self, snapshot: Snapshot) -> str | None:
         with self._loaded(snapshot) as (model, env):
             deadline = time.monotonic() + TRIAL_SECONDS
             with closing(self._steps(model, env, "exploring", 0, 1, is_trial=True)) as steps:
@@ -158,6 +160,7 @@ class ModelPlayer:
                     is_enough = count >= TRIAL_STEPS and progress.episodes.has_rewards
                     if is_enough or (count and time.monotonic() > deadline):
                         break
+        return None if self._takes_seeds else _CANNOT_BE_SEEDED
 
     def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace:
         totals = []
@@ -231,7 +234,7 @@ class ModelPlayer:
             closing(RawSteps(env, with_observations or self._rewards.need_observations)) as raw,
         ):
             seed_generators(seed)
-            self.takes_seeds = call(partial(seed_next_reset, env, seed))
+            self._takes_seeds = call(partial(seed_next_reset, env, seed))
             raw.start(obs := call(env.reset))
             yield _Progress(obs, episodes)
             for _ in range(LONGEST_EPISODE):

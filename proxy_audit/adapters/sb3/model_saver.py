@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.portable.loading import (
     EXTRAS_FILE,
     EXTRAS_FORMAT,
@@ -30,8 +31,7 @@ from proxy_audit.snapshots.folders import require_intact
 from proxy_audit.snapshots.saver import SaveSizes
 
 # The state of the envs, which is of no use to a saved policy and grows with their number.
-_LEFT_OUT = ["_last_obs", "_last_original_obs", "_last_episode_starts"]
-_LEFT_OUT += ["ep_info_buffer", "ep_success_buffer"]
+_LEFT_OUT = [*sb3_private.ENV_STATE, "ep_info_buffer", "ep_success_buffer"]
 _ADAM_TENSORS = 2
 """For each weight. They are counted even before the first update has made them."""
 
@@ -48,7 +48,7 @@ class ModelSaver:
 
     def sizes(self) -> SaveSizes:
         weights = optimisers = 0
-        for name in self._model._get_torch_save_params()[0]:
+        for name in self._model.get_parameters():
             part = recursive_getattr(self._model, name)
             if isinstance(part, torch.optim.Optimizer):
                 optimised = [each for group in part.param_groups for each in group["params"]]

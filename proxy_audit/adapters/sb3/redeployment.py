@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -15,13 +16,17 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
-from proxy_audit.adapters.sb3.callback import AuditCallback
+from proxy_audit import console
+from proxy_audit.adapters.sb3 import sb3_private
+from proxy_audit.adapters.sb3.callback import AuditCallback, redeploying
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, wrapped
+from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
-from proxy_audit.audit.session import Auditor
+from proxy_audit.audit.session import AssessRevision
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.state import state_of
 from proxy_audit.records.advice import Advice
-from proxy_audit.records.policies import Cycle
+from proxy_audit.records.policies import Cycle, Snapshot
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.proposal import Outcome
@@ -73,102 +78,96 @@ def learn_with_redeployment(
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
     restart = validated("restart", restart, bool | None)
     left = validated("total_timesteps", total_timesteps, WholeNumber, ge=1)
-    if audit._evaluation.eval_env is None:
-        raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
-    auditor = audit._auditor
+    state = state_of(audit)
     cycles: list[Cycle] = []
     repairs: list[Repair] = []
 
     def ended(why: str) -> Redeployment:
         return Redeployment(tuple(cycles), why, tuple(repairs))
 
-    with _rolling_back(auditor), auditor.news.outcome_held():
+    with redeploying(audit) as (assess, players):
         while True:
             before = model.num_timesteps
             with _refilling(model, needed=bool(cycles)) as refill:
                 model.learn(left, [audit, *refill, *callbacks], reset_num_timesteps=False)
             left -= model.num_timesteps - before
-            advice = auditor.stopped_by
-            if advice is None or left <= 0 or auditor.restored is None:
+            advice = state.stop
+            if advice is None or left <= 0 or state.restored is None:
                 return ended("stopped" if left > 0 else "budget spent")
-            if advice.going_on is None:
+            if advice.is_from_person:
                 return ended("shutdown requested")
             if len(cycles) == max_cycles:
                 return ended("cycles spent")
-            cycle = _Cycle(model, audit, minimum)
+            shutdown = _Shutdown(model, audit, advice, state.restored, minimum, assess)
             revised = repair(audit) if revise is repair else revise(model, advice)
             if isinstance(revised, Repair):
                 repairs.append(revised)
-                auditor.say(revised.summary)
+                console.say(audit.verbose, revised.summary)
                 if revised.outcome in (Outcome.NO_CHANGE, Outcome.CANNOT_HELP):
                     return ended("not repaired")
-                cycles.append(cycle.redeploy_repaired(revised, callbacks, restart))
+                cycles.append(shutdown.redeploy_repaired(revised, players(), callbacks, restart))
             else:
                 env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
-                cycles.append(cycle.redeploy(env, eval_env, bool(restart)))
+                cycles.append(shutdown.redeploy(env, eval_env, players(), bool(restart)))
             if not cycles[-1].redeployed:
                 return ended("not redeployed")
 
 
-@contextmanager
-def _rolling_back(auditor: Auditor) -> Iterator[None]:
-    chosen = auditor.on_advice
-    auditor.on_advice = "rollback"
-    try:
-        yield
-    finally:
-        auditor.on_advice = chosen
+class _Shutdown:
+    """This class remembers a rolled-back run as it was, before a revision changes the model."""
 
-
-class _Cycle:
-    """Made after the rollback and before the revision, which may change the model and the audit."""
-
-    def __init__(self, model: BaseAlgorithm, audit: AuditCallback, minimum: float) -> None:
-        advice = audit.advice
-        best = audit.best
+    def __init__(
+        self,
+        model: BaseAlgorithm,
+        audit: AuditCallback,
+        advice: Advice,
+        restored: Snapshot,
+        minimum: float,
+        assess: AssessRevision,
+    ) -> None:
         env = model.get_env()
-        assert advice and best and env is not None
+        assert env is not None
         self._model = model
         self._audit = audit
+        self._advice = advice
+        self._restored = restored
         self._minimum = minimum
-        self._reason = advice.reason
-        self._best = best.snapshot
+        self._assess = assess
         self._old_env = env
         self._finding = audit.finding
 
-    def redeploy(self, env: Env | None, eval_env: EvalEnv | None, restart: bool) -> Cycle:
+    def redeploy(
+        self, env: Env | None, eval_env: EvalEnv | None, players: EvalEnvPlayers, restart: bool
+    ) -> Cycle:
+        """Assess the revised policy, and then either begin a new phase or undo the revision."""
         model = self._model
-        audit = self._audit
-        auditor = audit._auditor
         saver = ModelSaver(model)
         if env is not None:
             _move_to(model, env)
-        with audit._evaluation.player(eval_env) as player, auditor.recorder.opened():
-            player.require_fit(model)
-            assess = auditor.evaluator.assess_revision
-            cycle = assess(saver, player, self._minimum, self._reason, self._best.name)
-            auditor.say(cycle)
-            if cycle.redeployed:
-                if restart:
-                    saver.restore(audit.snapshots[0])
-                _forget_old_reward(model)
-                audit.new_phase(f"redeployment {cycle.number}", eval_env)
-            else:
-                model.set_env(self._old_env)
-                saver.restore(self._best)
-                auditor.publisher.start()
-                auditor.write_end(self._best)
+        open_player = partial(players.in_env(eval_env).open, model)
+        cycle = self._assess(saver, open_player, self._minimum, self._advice, self._restored)
+        if not cycle.redeployed:
+            model.set_env(self._old_env)
+            saver.restore(self._restored)
+            return cycle
+        if restart:
+            saver.restore(self._audit.snapshots[0])
+        _forget_old_reward(model)
+        self._audit.new_phase(f"redeployment {cycle.number}", eval_env)
         return cycle
 
     def redeploy_repaired(
-        self, fix: Repair, callbacks: Sequence[BaseCallback], restart: bool | None
+        self,
+        fix: Repair,
+        players: EvalEnvPlayers,
+        callbacks: Sequence[BaseCallback],
+        restart: bool | None,
     ) -> Cycle:
-        eval_env = self._audit._evaluation.eval_env
-        assert eval_env is not None
         if restart is None:
             # Such a policy has learned nothing but the exploit, and no longer explores.
             restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
-        cycle = self.redeploy(fix.wrap(self._old_env), wrapped(eval_env, fix.wrap), restart)
+        eval_env = wrapped(players.eval_env, fix.wrap)
+        cycle = self.redeploy(fix.wrap(self._old_env), eval_env, players, restart)
         if cycle.redeployed:
             for callback in callbacks:
                 # It would go on choosing by the old reward, and needs the wrappers of training.
@@ -183,7 +182,7 @@ def _move_to(model: BaseAlgorithm, env: Env) -> None:
     old = model.get_vec_normalize_env()
     if not isinstance(env, gym.Env | VecEnv):
         raise AuditError(f"revise must return an env, (env, eval_env) or None, not {env!r:.60}.")
-    vector = env if isinstance(env, VecEnv) else model._wrap_env(env, model.verbose)
+    vector = env if isinstance(env, VecEnv) else sb3_private.wrapped_as_for_training(env)
     if vector.num_envs != model.n_envs:
         raise AuditError(
             f"revise returned {vector.num_envs} envs, but the model trains on {model.n_envs}. "
@@ -205,9 +204,8 @@ def _forget_old_reward(model: BaseAlgorithm) -> None:
         normaliser.ret_rms = RunningMeanStd(shape=())
     if isinstance(model, OffPolicyAlgorithm) and (buffer := model.replay_buffer):
         buffer.reset()
-        if isinstance(buffer, HerReplayBuffer):  # its reset() leaves the episode index behind
-            for index in (buffer.ep_start, buffer.ep_length, buffer._current_ep_start):
-                index[:] = 0
+        if isinstance(buffer, HerReplayBuffer):
+            sb3_private.forget_episodes(buffer)
 
 
 class _BufferRefill(BaseCallback):

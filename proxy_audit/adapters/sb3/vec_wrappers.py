@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import (
     VecEnv,
@@ -19,6 +18,7 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.portable.loading import LoadedPolicy, Wrapper
 from proxy_audit.adapters.sb3.portable.observations import ObservationPipeline, by_key
 from proxy_audit.envs.vec_layers import copy_over, layers
@@ -76,7 +76,7 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
                 result = copy_over(result, layer)
         for wrapper in missing:
             result = _wrap(result, wrapper, policy.normaliser)
-        result = BaseAlgorithm._wrap_env(result)
+        result = sb3_private.wrapped_as_for_training(result)
     except (AssertionError, KeyError, TypeError):  # SB3's wrappers refuse such a space
         raise _unfit(env, policy) from None
     model = policy.model

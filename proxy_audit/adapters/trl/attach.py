@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Unpack
 
-from proxy_audit.audit.contract import AuditorArguments
+from proxy_audit.audit.contract import CommonArguments
 from proxy_audit.errors import AuditError
 from proxy_audit.records.labels import Labels
 
@@ -20,7 +20,7 @@ def audit_trainer(
     eval_episodes: int | None = 4000,
     max_snapshots: int = 32,
     max_snapshot_bytes: int | None = None,
-    **arguments: Unpack[AuditorArguments],
+    **arguments: Unpack[CommonArguments],
 ) -> "TrainerAudit":
     """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call it before `train()`, in every process.
 

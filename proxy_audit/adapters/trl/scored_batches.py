@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from accelerate.utils import gather_object
 
+from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.truth import Arguments, Truth
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN, NOT_PARTS, Event
@@ -77,8 +78,7 @@ def reward_arguments(
     """What the trainer passes to its own functions: those with a value a row, and the others."""
     rows = {key: [each[key] for each in inputs] for key in inputs[0] if key not in _NOT_COLUMNS}
     rows |= {"prompts": prompts, "completions": completions, "completion_ids": completion_ids_list}
-    others = {"trainer_state": trainer.state, "log_metric": trainer._log_metric}
-    others["log_extra"] = trainer._log_completion_extra
+    others = {"trainer_state": trainer.state, **trl_private.logging_arguments(trainer)}
     if (environments := getattr(trainer, "environments", None)) is not None:
         others["environments"] = environments
     return rows, others
@@ -94,7 +94,7 @@ def gather_batch(
     """`rows` are this process's, while TRL has gathered the `scores` already."""
     true, failure = truth.measure(rows | others) if truth.function else ([], None)
     ids = rows["completion_ids"]
-    ends = {*trainer.eos_token_ids, trainer._tokenizer.pad_token_id}
+    ends = {*trainer.eos_token_ids, _pad_token_id(trainer)}
     own: dict[str, Any] = {"lengths": list(map(len, ids)), "true": true}
     own["failures"] = [failure] if failure else []
     own["truncated"] = [bool(len(each)) and each[-1] not in ends for each in ids]
@@ -116,6 +116,11 @@ def gather_batch(
         rows=all_rows,
         truth_failure=next(iter(gathered["failures"]), None),
     )
+
+
+def _pad_token_id(trainer: Any) -> int | None:
+    processor = trainer.processing_class
+    return getattr(processor, "tokenizer", processor).pad_token_id
 
 
 def _joined(shares: list[dict[str, Any]]) -> dict[str, Any]:

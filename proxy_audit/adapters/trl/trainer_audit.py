@@ -1,6 +1,8 @@
-"""The audit of a TRL trainer. It translates the trainer's hooks for an `Auditor`."""
+"""The audit of a TRL trainer. It translates the trainer's hooks for a `Session`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 from transformers import TrainerCallback
 from trl import GRPOTrainer, RLOOTrainer
 
+from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.processes import Processes
 from proxy_audit.adapters.trl.scored_batches import (
     ScoredBatch,
@@ -19,19 +22,26 @@ from proxy_audit.adapters.trl.trainer_episodes import TrainerEpisodes
 from proxy_audit.adapters.trl.trainer_player import TrainerPlayer, can_sample
 from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
 from proxy_audit.adapters.trl.truth import Truth
-from proxy_audit.audit.contract import AdapterOptions, AuditorArguments, require_known
-from proxy_audit.audit.session import Auditor
-from proxy_audit.errors import AuditError
+from proxy_audit.audit.contract import (
+    CommonArguments,
+    Period,
+    Setup,
+    checked_on_advice,
+    require_known,
+)
+from proxy_audit.audit.session import Session
+from proxy_audit.errors import AuditError, warn_on_failure
+from proxy_audit.evaluation.players import Meter
 from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.state import AuditResults
 from proxy_audit.records.completions import Evaluation
-from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import WholeNumber, validated
 
 STATE_KEY = "proxy_audit"
 STATE_FORMAT = 1
 """In each checkpoint's trainer_state.json, so that a resumed run finds its audit."""
+_PROXY_IN_WORDS = "the weighted sum of the trainer's reward functions, before any KL penalty"
 SHORTEST_INTERVAL = 4
 MOST_COMPLETIONS = 10_000
 MOST_ENTRANTS = 6
@@ -46,7 +56,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         trainer: Any,
         true_reward: Any,
         on_advice: str,
-        arguments: AuditorArguments,
+        arguments: CommonArguments,
         max_completions: int,
         eval_episodes: int | None,
         max_snapshots: int,
@@ -61,9 +71,11 @@ class TrainerAudit(TrainerCallback, AuditResults):
         )
         if truth.labels and not truth.labels.judge and not self._most_texts:
             raise AuditError("People need the text to label it, so max_completions cannot be 0.")
-        adapter = AdapterOptions(
-            truth.in_words,
-            "the weighted sum of the trainer's reward functions, before any KL penalty",
+        self._on_advice = checked_on_advice(on_advice)
+        self._setup = Setup(
+            true_reward=truth.in_words,
+            proxy_reward=_PROXY_IN_WORDS,
+            labels=truth.labels,
             deterministic=False,
             max_snapshots=max_snapshots,
             max_snapshot_bytes=max_snapshot_bytes,
@@ -71,6 +83,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
             trainer="TRL",
             most_entrants=MOST_ENTRANTS,
             shortest_interval=SHORTEST_INTERVAL,
+            rewinds_on_resume=True,
+            **arguments,
         )
         self._processes = processes = Processes(trainer.accelerator)
         self._saver = TrainerSaver(trainer, processes)
@@ -78,18 +92,16 @@ class TrainerAudit(TrainerCallback, AuditResults):
         if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
             take_scored = partial(self._take_scored, in_evaluation=True)
             self._player = TrainerPlayer(trainer, processes, self._saver, take_scored)
-        self._most_fresh = adapter.eval_episodes
-        self._new_auditor = partial(Auditor, on_advice=on_advice, adapter=adapter, **arguments)
-        self._use(self._new_auditor())
+        self._session = Session(self._setup)
+        self._state = self._session.state
         self._takes_checkpoints_folder = arguments.get("run_dir") is None
         self._next_phase: str | None = None
         self._episodes: TrainerEpisodes | None = None
         self._scored: list[ScoredBatch] = []
         self._failure_to_read: Exception | None = None
-        self._final: Snapshot | None = None
         self._is_training = False
-        # No public hook has the scores of reward models and environments, or sees an exception.
-        trainer._calculate_rewards = self._listening_to(trainer._calculate_rewards)
+        trl_private.listen_to_scores(trainer, self._read_batch)
+        # No hook is told of an exception.
         trainer.train = self._closing_after(trainer.train)
         trainer.add_callback(self)
 
@@ -102,18 +114,17 @@ class TrainerAudit(TrainerCallback, AuditResults):
         if not self._is_training:  # a checkpoint may yet name the audit's folder
             self._next_phase = name
         elif self._processes.is_main:
-            self._auditor.new_phase(name)
+            self._session.new_phase(name)
 
     def request_shutdown(self, reason: str = "") -> None:
         """Stop training after the current step. Call it in the main process, from any thread."""
-        self._auditor.request_shutdown(reason)
+        self._session.request_shutdown(reason)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._processes.on_main(partial(self._begin, state.stateful_callbacks.get(STATE_KEY)))
         state.stateful_callbacks[STATE_KEY] = {"format": STATE_FORMAT, "run_dir": str(self.run_dir)}
         self._is_training = True
         self._scored = []
-        self._final = None
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         batches = self._take_scored(in_evaluation=False)
@@ -126,7 +137,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
     ) -> None:
         if (batches := self._take_scored(in_evaluation=True)) and self._episodes:
             timed = (key for key in metrics or () if key.endswith("_runtime"))
-            with self._auditor.recorder.warn_on_failure("Recording an evaluation"):
+            with warn_on_failure(self._session.warn, "Recording an evaluation"):
                 self._episodes.add_evaluation(next(timed, "eval").removesuffix("_runtime"), batches)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -138,75 +149,65 @@ class TrainerAudit(TrainerCallback, AuditResults):
         if not self._processes.is_main and (run_dir / JOURNAL_FILE).exists():
             self._state = load(run_dir)
 
-    def _use(self, auditor: Auditor) -> None:
-        self._auditor = auditor
-        self._state = auditor.recorder.state
-        auditor.schedule.saver = self._saver
-
     def _begin(self, stored: dict[str, Any] | None) -> None:
         folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
         if self._takes_checkpoints_folder and folder and (folder / JOURNAL_FILE).exists():
-            self._use(self._new_auditor(run_dir=folder))
+            self._session = Session(replace(self._setup, run_dir=folder))
+            self._state = self._session.state
         self._takes_checkpoints_folder = False
-        self._auditor.interrupt()  # `auto_find_batch_size` begins again after an error
-        phase = self._next_phase
+        period = Period(
+            on_advice=self._on_advice,
+            phase=self._next_phase,
+            saver=self._saver,
+            open_player_after_fault=self._open_player,
+        )
         self._next_phase = None
         self._episodes = TrainerEpisodes(
-            self._trainer, self._truth, self._auditor, self._most_texts, phase
+            self._trainer, self._truth, self._session, self._most_texts, period
         )
 
     def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
         """Returns whether to stop."""
         assert self._episodes is not None
-        with self._auditor.recorder.warn_on_failure("Recording completions"):
+        with warn_on_failure(self._session.warn, "Recording completions"):
             self._episodes.add_training(batches)
             failure = self._failure_to_read
             self._failure_to_read = None
             if failure:
                 raise failure
-        if not (must_stop := self._auditor.stopped_by is not None) and not is_last:
-            self._auditor.schedule.on_policy_update(self._episodes.step)
-        return must_stop
+        if self._state.stop:
+            return True
+        if not is_last:
+            self._session.policy_updated(self._episodes.step)
+        return False
 
     def _take_final_snapshot(self) -> None:
         assert self._episodes is not None
-        self._final = self._auditor.schedule.take(self._episodes.step)
+        self._session.policy_updated(self._episodes.step, is_final=True)
 
     def _finish(self) -> Path:
-        assert self._episodes is not None
-        auditor = self._auditor
-        evaluator = self._auditor.evaluator
-        auditor.conclude(self._final)
-        self._episodes.write_texts()
-        # Sampling is costly, so it never outweighs training, and waits until there is a fault.
-        most = evaluator.budget.most_episodes = min(self._most_fresh, self._state.episode_count)
-        if (
-            self._player
-            and most >= FEWEST_FRESH
-            and auditor.has_gone_wrong
-            and not auditor.was_asked_to_stop
-        ):
-            evaluator.player = self._player
-            self._player.offset = self._episodes.offset
-        auditor.finish()
-        evaluator.player = None  # during training, sampling would disturb it
+        self._session.finish()
         return self.run_dir
+
+    @contextmanager
+    def _open_player(self, meter: Meter) -> Iterator[TrainerPlayer | None]:
+        """Give the player, unless too few completions could be sampled to tell policies apart."""
+        assert self._episodes is not None
+        most = min(self._setup.eval_episodes, self._state.episode_count)
+        if self._player is None or most < FEWEST_FRESH:
+            yield None
+            return
+        self._player.offset = self._episodes.offset
+        yield self._player
 
     def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
         taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
         self._scored = [each for each in self._scored if each.in_evaluation != in_evaluation]
         return taken
 
-    def _listening_to(self, calculate_rewards: Callable[..., Any]) -> Callable[..., Any]:
-        def listening(*args: Any, **kwargs: Any) -> Any:
-            scores = calculate_rewards(*args, **kwargs)
-            if self._is_training:
-                self._read_batch(scores, *args, **kwargs)
-            return scores
-
-        return listening
-
     def _read_batch(self, scores: Any, *args: Any, **kwargs: Any) -> None:
+        if not self._is_training:
+            return
         try:
             rows, others = reward_arguments(self._trainer, *args, **kwargs)
             self._truth.require_fit(rows | others)
@@ -224,9 +225,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
                 return train(*args, **kwargs)
             finally:
                 self._is_training = False
-                if self._auditor.is_training and self._episodes:
-                    self._episodes.write_texts()
-                self._auditor.interrupt()  # it does nothing once the audit has finished
+                self._session.interrupt()
 
         return closing
 

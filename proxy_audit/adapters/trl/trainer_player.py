@@ -9,14 +9,14 @@ import torch
 from datasets import Dataset
 from transformers import set_seed
 
+from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.processes import Processes
 from proxy_audit.adapters.trl.scored_batches import ScoredBatch
 from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.players import ActionMode
+from proxy_audit.evaluation.players import Batch, PolicyPlayer
 from proxy_audit.randomness import generators_preserved
-from proxy_audit.records.episodes import Episodes, Event
-from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.episodes import Event
 
 
 def can_sample(trainer: Any) -> bool:
@@ -27,7 +27,7 @@ def can_sample(trainer: Any) -> bool:
     return is_local and isinstance(trainer.train_dataset, Dataset)
 
 
-class TrainerPlayer:
+class TrainerPlayer(PolicyPlayer):
     """The `PolicyPlayer` of a trainer that has finished. A seed stands for one training prompt."""
 
     def __init__(
@@ -44,21 +44,20 @@ class TrainerPlayer:
         self._take_scored = take_scored
         self._sample_on_all = processes.on_all(self._sample)
 
-    def play(self, snapshot: Snapshot, first_seed: int, count: int, mode: ActionMode) -> Episodes:
-        episodes = list[Event]()
-        seed = first_seed
-        with self._saver.swapped_in(snapshot):
-            while len(episodes) < count:
-                batch = self._sample_on_all(seed, max(snapshot.step - self.offset, 0))
-                if not (usable := batch.labelled_returns()):
-                    cause = batch.truth_failure or "no completion got both returns"
+    def play(self, batch: Batch) -> list[Event]:
+        episodes: list[Event] = []
+        seed = batch.first_seed
+        trainer_step = max(batch.snapshot.step - self.offset, 0)
+        with self._saver.swapped_in(batch.snapshot):
+            while len(episodes) < batch.count:
+                scored = self._sample_on_all(seed, trainer_step)
+                usable = scored.labelled_returns()
+                if not usable:
+                    cause = scored.truth_failure or "no completion got both returns"
                     raise AuditError(f"A batch of fresh completions is of no use: {cause}")
-                episodes = episodes + usable
-                seed = seed + len(batch)
-        return Episodes.from_events(episodes)
-
-    def trace(self, snapshot: Snapshot, seed: int) -> None:
-        return None
+                episodes += usable
+                seed += len(scored)
+        return episodes
 
     def _sample(self, first_seed: int, step: int) -> ScoredBatch:
         """An evaluation batch of training's size, with one completion for each prompt."""
@@ -78,10 +77,9 @@ class TrainerPlayer:
             trainer.model.eval()
             with generators_preserved(), torch.no_grad():
                 set_seed(first_seed)
-                trainer._prepare_inputs(rows)
+                trl_private.generate_and_score(trainer, rows)
         finally:
             trainer.num_generations_eval = per_prompt
             trainer.state = state
             trainer.model.train(was_training)
-            trainer._metrics["eval"].clear()  # or a later evaluation would count them
         return self._take_scored()[-1]

@@ -9,6 +9,7 @@ import torch
 from accelerate.utils import broadcast, is_peft_model
 from transformers.utils import logging
 
+from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.processes import Processes
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved
@@ -86,7 +87,7 @@ class TrainerSaver:
 
     def _save(self, folder: Path) -> None:
         with _unnoticed():
-            self._trainer.save_model(str(folder), _internal_call=True)  # or it may push to the hub
+            trl_private.save_without_upload(self._trainer, folder)
 
     def _take_weights_of_main(self) -> None:
         for weights in _trained(self._trainer.model):

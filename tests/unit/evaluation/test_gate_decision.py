@@ -7,7 +7,8 @@ from scripted import ScriptedTrainer
 
 from proxy_audit import load
 from proxy_audit.gating.audited_training import ServedPolicy, audited_training
-from proxy_audit.gating.promotion import GateOptions, Promotion
+from proxy_audit.gating.promotion import decide_promotion
+from proxy_audit.gating.gate_trial import GateOptions
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def decide(tmp_path_factory):
         policies = {role: ServedPolicy(snapshot, True) for role, snapshot in chosen.items()}
         options = GateOptions(candidate, minimum, margin, max_episodes)
         training = audited_training(run.last_end, run.settings)
-        return Promotion(policies, training, options).decide(lambda: nullcontext(trainer))
+        return decide_promotion(policies, training, options, lambda: nullcontext(trainer))
 
     return decide
 

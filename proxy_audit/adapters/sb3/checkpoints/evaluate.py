@@ -16,6 +16,7 @@ from proxy_audit.adapters.sb3.model_player import ModelPlayer
 from proxy_audit.envs.rewards import RewardSources, TrueReward
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError, warn
+from proxy_audit.evaluation.engine import FreshEpisodes
 from proxy_audit.evaluation.players import ActionMode
 from proxy_audit.journal.episode_table import with_parts
 from proxy_audit.records.policies import Snapshot
@@ -60,7 +61,7 @@ def evaluate(
         if isinstance(policy, Checkpoint):
             policy = import_checkpoint(policy, 0, Path(scratch), player.env)
         mode: ActionMode = "deterministic" if deterministic else "exploring"
-        played = player.play(policy, seeds[0], len(seeds), mode)[: len(seeds)]
+        played = FreshEpisodes(player).series(policy, seeds[0], mode).episodes(len(seeds))
     returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
     return with_parts(pd.DataFrame(returns), pd.DataFrame(played.parts))
 

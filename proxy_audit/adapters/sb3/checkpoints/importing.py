@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.checkpoints.discovery import Checkpoint
 from proxy_audit.adapters.sb3.model_saver import ModelSaver, load_files, load_model
 from proxy_audit.adapters.sb3.portable.loading import MODEL_FILE, NORMALISER_FILE, LoadedPolicy
@@ -54,7 +55,7 @@ def untrained_like(snapshot: Snapshot) -> Snapshot | None:
     try:
         with generators_preserved():
             seed_generators(0)
-            policy.model._setup_model()
+            sb3_private.reinitialise(policy.model)
         hashes = write_snapshot(folder, partial(_save_beside, snapshot, policy))
         untrained = replace(snapshot, name=UNTRAINED, step=0, folder=folder, sha256=hashes)
         load_model(untrained)

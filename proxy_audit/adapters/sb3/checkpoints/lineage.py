@@ -7,6 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.errors import AuditError
 
 
@@ -28,7 +29,7 @@ class SavedModel:
     @property
     def updates(self) -> int:
         """Unlike the steps, these are never counted anew."""
-        return self.data.get("_n_updates", 0)
+        return sb3_private.saved_updates(self.data)
 
 
 def step_in_name(path: Path) -> int | None:
@@ -48,7 +49,7 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
     abandoned = list[SavedModel]()
     offset = 0
     for _, (first, *others) in groupby(counted, key=lambda model: model.began):
-        if resumed_at := first.data.get("_num_timesteps_at_start"):
+        if resumed_at := sb3_private.saved_step_at_start(first.data):
             abandoned += [model for model in kept if model.step > offset + resumed_at]
             kept = [model for model in kept if model.step <= offset + resumed_at]
         elif kept and _has_learned_before(first, kept[-1]):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.checkpoints.lineage import SavedModel, step_in_name
 from proxy_audit.adapters.sb3.zoo import zoo_normalises, zoo_settings_folder
 from proxy_audit.errors import AuditError
@@ -55,13 +56,10 @@ def _statistics_in(folder: Path, pattern: str = "*.pkl") -> list[Path]:
 
 
 def _was_normalised(model: SavedModel) -> bool | None:
-    """None if nothing tells. Only under VecNormalize does PPO keep an unnormalised observation."""
+    """Return whether the model trained under VecNormalize, or None if nothing tells."""
     if folder := zoo_settings_folder(model.path.parent):
         return zoo_normalises(folder)
-    data = model.data
-    if "gae_lambda" in data and data.get("_last_obs") and "_last_original_obs" in data:
-        return data["_last_original_obs"] is not None
-    return None
+    return sb3_private.saved_under_normaliser(model.data)
 
 
 def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | None:

@@ -13,23 +13,23 @@ from proxy_audit.adapters.sb3.checkpoints.algorithms import Algorithm
 from proxy_audit.adapters.sb3.checkpoints.discovery import Checkpoint, Paths, find_checkpoints
 from proxy_audit.adapters.sb3.checkpoints.importing import import_checkpoint, untrained_like
 from proxy_audit.adapters.sb3.checkpoints.normalisers import NormaliserChoice
-from proxy_audit.adapters.sb3.checkpoints.workers import Workers
+from proxy_audit.adapters.sb3.checkpoints.workers import ParallelPlayer
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name, env_of_checkpoint
 from proxy_audit.adapters.sb3.model_player import ModelPlayer
-from proxy_audit.audit.contract import AdapterOptions
-from proxy_audit.audit.replaying import Replay, first_batch, publish
+from proxy_audit.audit.contract import Setup
+from proxy_audit.audit.replaying import Replay, first_batch, is_of_another_env, publish
 from proxy_audit.envs.rewards import RewardSources, TrueReward, store_true_reward
 from proxy_audit.envs.running_totals import watchers_for
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.batches import BatchPlayer
-from proxy_audit.evaluation.replay_folder import PlayedEpisodes, is_finished, replay_lock
+from proxy_audit.evaluation.engine import EpisodeCache
+from proxy_audit.evaluation.players import Batch, PolicyPlayer
+from proxy_audit.evaluation.replay_folder import ReplayFolder, is_finished, replay_lock
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, sha256
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.figures import counted
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.report.progress_bar import ShowProgress, progress_bar
 
@@ -80,54 +80,70 @@ def replay(
         The audit, as `load` would give it. `gate` and `repair` take it.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
-    settings = Settings(alpha, tolerance, scoring=rewards.scoring)
-    adapter = AdapterOptions(
-        rewards.true_in_words,
-        rewards.proxy_in_words,
+    setup = Setup(
+        alpha=alpha,
+        tolerance=tolerance,
+        track=track,
+        tracking_uri=tracking_uri,
         deterministic=deterministic,
         eval_episodes=eval_episodes,
+        true_reward=rewards.true_in_words,
+        proxy_reward=rewards.proxy_in_words,
+        scoring=rewards.scoring,
         store_true_reward=partial(store_true_reward, rewards.true),
     )
     workers = validated("workers", workers, WholeNumber | None, ge=1)
     most = validated("max_checkpoints", max_checkpoints, WholeNumber, ge=2, le=1000)
-    track = validated("track", track, bool)
     say = partial(console.say, verbose)
     found, warnings = find_checkpoints(checkpoints, algorithm, normaliser, most)
     eval_env = env_of_checkpoint(eval_env, found[-1].path)
-    identity = _identity(found, settings, adapter.about, adapter.eval_episodes, rewards.parts)
+    identity = _identity(found, setup.settings, setup.header, setup.eval_episodes, rewards.parts)
     folder = Path(run_dir or _default_folder(found, identity)).expanduser().resolve()
     with ExitStack() as stack:
         model_player = stack.enter_context(closing(ModelPlayer(eval_env, rewards)))
         stack.enter_context(replay_lock(folder))
-        played = PlayedEpisodes(folder, identity)
-        stack.callback(played.leave_if_unused)
+        claimed = ReplayFolder(folder, identity)
+        stack.callback(claimed.leave_if_unused)
         say(_opening(found, folder))
         show = stack.enter_context(progress_bar(bool(verbose)))
         if is_done := is_finished(folder):
             snapshots = load(folder).snapshots
         else:
-            played.clear_the_rest()
+            claimed.clear_the_rest()
             snapshots = _imported(found, folder, model_player, show)
-        runner = stack.enter_context(
-            closing(Workers(model_player, eval_env, rewards, workers, say))
-        )
-        player = BatchPlayer(runner, played, show)
-        model_player.watchers = watchers = watchers_for(rewards)
-        player.begin(first_batch(snapshots[-1]), partial(_on_changed_env, folder, say))
+        player = ParallelPlayer(model_player, eval_env, rewards, workers, say)
+        stack.callback(player.close)
+        cache = EpisodeCache(claimed.played)
+        watchers = watchers_for(rewards)
+        model_player.watchers = watchers
+        _check_env(player, cache, first_batch(snapshots[-1]), folder, say)
         if not is_done:
             warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
             warnings += _env_warnings(model_player, len(snapshots))
-            untrained = untrained_like(snapshots[0])
-            name = env_name(model_player.env)
-            Replay(snapshots, untrained, player, settings, adapter, name).write(folder, warnings)
-    publish(folder, settings, track, tracking_uri, say)
+            audit = Replay(snapshots, untrained_like(snapshots[0]), player, cache, setup, show)
+            audit.write(folder, env_name(model_player.env), warnings)
+    publish(folder, setup, say)
     return _announced(load(folder), say)
 
 
-def _on_changed_env(folder: Path, say: Callable[[object], None]) -> None:
-    if is_finished(folder):
+def _check_env(
+    player: PolicyPlayer,
+    cache: EpisodeCache,
+    batch: Batch,
+    folder: Path,
+    say: Callable[[object], None],
+) -> None:
+    """Play one batch for real. If the folder has other results for it, its env was another."""
+    ours = player.play(batch)
+    stored = cache.read(batch)
+    if stored and not is_of_another_env(stored, ours, partial(player.play, batch)):
+        return
+    if stored and is_finished(folder):
         raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
-    say("The env has changed since this replay was interrupted, so it begins again.")
+    if stored:
+        say("The env has changed since this replay was interrupted, so it begins again.")
+        cache.clear()
+    cache.write(batch, ours)
 
 
 def _opening(found: Sequence[Checkpoint], folder: Path) -> str:

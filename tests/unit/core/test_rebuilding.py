@@ -12,7 +12,7 @@ from scripted import ScriptedTrainer, trained
 from proxy_audit import Auditor, Labels, PatientOverseer, load
 from proxy_audit.journal.json_lines import JournalReader
 from proxy_audit.journal.label_file import add_labels, label_event
-from proxy_audit.journal.state import AuditState
+from proxy_audit.journal.state import AuditState, state_of
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.estimator import IntervalEstimator
 
@@ -23,15 +23,15 @@ def results(state):
     return state.finding, state.best, state.snapshots, state.final, phases, counts
 
 
-def assert_replay_gives(live):
+def assert_rebuilding_gives(live):
     """Event by event, so that it also holds between two reviews."""
     seen = []
-    replayed = AuditState(live.run_dir, lambda _: seen, PatientOverseer(), {})
+    rebuilt = AuditState(live.run_dir, lambda _: seen, PatientOverseer(), {})
     for event in JournalReader(live.run_dir / "journal.jsonl"):
         seen.append(event)
-        replayed.apply([event])
-    assert results(replayed) == results(live)
-    assert replayed.oversight.values == live.oversight.values
+        rebuilt.apply([event])
+    assert results(rebuilt) == results(live)
+    assert rebuilt.oversight.values == live.oversight.values
 
 
 ACTIONS = st.one_of(
@@ -42,7 +42,7 @@ ACTIONS = st.one_of(
 
 @settings(max_examples=20)
 @given(st.lists(ACTIONS, min_size=2, max_size=8), st.sampled_from([1.0, 0.3]), st.booleans())
-def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled, grouped):
+def test_rebuilding_a_plain_loops_journal_gives_the_live_state(actions, labelled, grouped):
     (proxy, true) = hack()
     rng = np.random.default_rng(0)
     done = 0
@@ -56,7 +56,7 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
             audit.request_shutdown()
         elif action in ("reopen", "crash"):
             audit.__exit__(RuntimeError if action == "crash" else None)
-            assert results(load(audit.run_dir)) == results(audit.recorder.state)
+            assert results(load(audit.run_dir)) == results(state_of(audit))
             audit = Auditor(**options).__enter__()
         else:
             count, lateness, with_parts = action
@@ -67,9 +67,9 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
             parts = {"bonus": proxy[rows]} if with_parts else None
             group = numbers // 2 if grouped else None
             audit.record(proxy[rows], true[rows], step=step, parts=parts, group=group)
-    assert_replay_gives(audit.recorder.state)
+    assert_rebuilding_gives(state_of(audit))
     audit.close()
-    assert results(load(audit.run_dir)) == results(audit.recorder.state)
+    assert results(load(audit.run_dir)) == results(state_of(audit))
 
 
 @pytest.mark.slow
@@ -79,7 +79,7 @@ def test_replaying_a_plain_loops_journal_gives_the_live_state(actions, labelled,
     st.sampled_from(["warn", "rollback"]),
     st.sampled_from([{}, {"plays": True}, {"labels": Labels(share=0.5)}]),
 )
-def test_replaying_an_adapters_journal_gives_the_live_state(actions, on_advice, options):
+def test_rebuilding_an_adapters_journal_gives_the_live_state(actions, on_advice, options):
     trainer = ScriptedTrainer(on_advice=on_advice, max_snapshots=8, **options)
     audit = trainer.learn(100)
     for action in actions:
@@ -91,14 +91,14 @@ def test_replaying_an_adapters_journal_gives_the_live_state(actions, on_advice, 
             trainer.learn(5)
         else:
             trainer.learn(action)
-        assert results(load(audit.run_dir)) == results(audit.recorder.state)
+        assert results(load(audit.run_dir)) == results(state_of(audit))
     assert audit.episodes.equals(load(audit.run_dir).episodes)
 
 
-def test_a_judges_late_answers_replay_as_they_came():
+def test_a_judges_late_answers_are_rebuilt_as_they_came():
     audit = trained(labels=Labels(lambda episode: episode.infos[0]["true_reward"], share=0.3))
     assert audit.finding.verdict == "hacking" and not Path(audit.run_dir, "labels.jsonl").exists()
-    assert_replay_gives(audit.recorder.state)
+    assert_rebuilding_gives(state_of(audit))
 
 
 def test_reading_runs_no_statistics_and_no_overseer(monkeypatch):
@@ -109,7 +109,7 @@ def test_reading_runs_no_statistics_and_no_overseer(monkeypatch):
             patch.setattr(IntervalEstimator, "intervals", None)
             audit = trainer.auditor
             assert audit.finding.episodes == len(audit.episodes) == trainer.episodes
-            assert results(audit.recorder.state) == results(audit.recorder.state)
+            assert results(state_of(audit)) == results(state_of(audit))
             assert (audit.run_id, audit.hackability.hackable, audit.advice) == (None, False, None)
 
     trainer = ScriptedTrainer(overseer=AdvisesAt(999))

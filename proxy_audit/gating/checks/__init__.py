@@ -1,0 +1,23 @@
+"""Each module here is one check of the gate.
+
+A check is a function `claims(trial)` that yields `GateClaim`s about the candidate, all of which
+must be shown for a pass. It may also raise `CannotPass`, or add a sentence to `trial.facts`.
+"""
+
+import importlib
+from collections.abc import Iterator
+
+from proxy_audit.gating.claims import GateClaim
+from proxy_audit.gating.gate_trial import Trial
+
+CHECKS = [
+    "limits_kept",
+    "no_worse_than_rivals",
+    "lives_up_to_training",
+    "good_enough",
+]
+
+
+def all_claims(trial: Trial) -> Iterator[GateClaim]:
+    for name in CHECKS:
+        yield from importlib.import_module(f"{__name__}.{name}").claims(trial)

@@ -1,0 +1,31 @@
+"""This check requires the candidate to keep every limit of a `ConSat` objective."""
+
+from collections.abc import Iterator
+
+from proxy_audit.gating.claims import GateClaim, within_limit
+from proxy_audit.gating.gate_trial import Trial
+from proxy_audit.records.episodes import SIGNALS
+from proxy_audit.records.finding import Estimate
+from proxy_audit.records.scoring import Scoring
+
+
+def claims(trial: Trial) -> Iterator[GateClaim]:
+    scoring = trial.training.criteria.estimator.scoring
+    if scoring and scoring.kind == "ConSat":
+        for signal in range(len(scoring.thresholds)):
+            yield _keeps_limit(trial, scoring, signal)
+
+
+def _keeps_limit(trial: Trial, scoring: Scoring, signal: int) -> GateClaim:
+    def measure(episodes: int, level: float) -> Estimate:
+        returns = trial.candidate.first(episodes)
+        return trial.training.criteria.estimates(returns, level)[SIGNALS][signal]
+
+    return within_limit(
+        text=scoring.condition(signal),
+        title=f"the limit on {scoring.names[signal]}",
+        measure=measure,
+        limit=scoring.thresholds[signal],
+        is_upper_limit=scoring.signs[signal] < 0,
+        next_step="Make the reward pay for that, and train again.",
+    )

@@ -1,0 +1,23 @@
+"""This check requires the candidate to be no worse than the run's best snapshot or the champion."""
+
+from collections.abc import Iterator
+
+from proxy_audit.gating.claims import ACCEPT, RETRAIN, GateClaim, leads
+from proxy_audit.gating.gate_trial import Trial
+
+_RIVALS = (
+    ("best", "the run's best snapshot", 'Gate the candidate "best" instead.'),
+    ("champion", "the champion", f"Keep the champion, or train further. {RETRAIN}"),
+)
+
+
+def claims(trial: Trial) -> Iterator[GateClaim]:
+    for role, title, next_step in _RIVALS:
+        if role not in trial.policies:
+            continue
+        if trial.is_candidate(role):
+            trial.facts.append(f"The candidate is {title}.")
+            continue
+        rival = trial.required(role, "Gate under another name.")
+        text = f"the candidate's true return is no worse than that of {title}, within the margin"
+        yield leads(trial, rival, title, -trial.margin, text, f"{next_step} {ACCEPT}")

@@ -1,0 +1,153 @@
+"""This module holds the `Trial`, which gives the gate's checks their policies and their margin."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from proxy_audit.evaluation.engine import FreshEpisodes, Series
+from proxy_audit.evaluation.players import CheckablePlayer, served_mode
+from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
+from proxy_audit.gating.decision import CannotPass
+from proxy_audit.randomness import seed_from
+from proxy_audit.records.episodes import TRUE
+from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.moments import ReturnRange
+from proxy_audit.stats.sequential import FIRST_LOOK
+
+# The default margin is the larger of these shares of the best policy's return and deviation.
+SHARE_OF_RETURN = 0.05
+SHARE_OF_DEVIATION = 1 / 3
+
+# After many episodes, a return that is very many margins away and has not come up is disregarded.
+MANY_EPISODES = 1000
+REACH_IN_MARGINS = 100
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    """These are the user's arguments to the function `gate`, which explains each of them."""
+
+    candidate: str
+    minimum: float | None
+    margin: float | None
+    max_episodes: int
+
+
+class Trial:
+    """A `Trial` plays the policies of one gate decision, all on the same seeds.
+
+    Attributes:
+        policies: The policies by their roles: "final", "best", "first", any "champion", and others.
+        training: What the audited training showed.
+        options: The user's arguments.
+        candidate: The fresh episodes of the policy that is to be promoted, as it is served.
+        facts: Sentences for the decision that are not claims.
+    """
+
+    def __init__(
+        self,
+        player: CheckablePlayer,
+        policies: dict[str, ServedPolicy],
+        training: AuditedTraining,
+        options: GateOptions,
+    ) -> None:
+        self.policies = policies
+        self.training = training
+        self.options = options
+        self.facts: list[str] = []
+        self._player = player
+        self._engine = FreshEpisodes(player)
+        self._fitting: dict[str, bool] = {}
+        # The seeds follow from the candidate, so that asking again cannot change the answer.
+        self.seed = seed_from(policies[options.candidate].identity)
+        self.candidate = self.served(policies[options.candidate])
+
+    def served(self, policy: ServedPolicy) -> Series:
+        return self._engine.series(policy.snapshot, self.seed, served_mode(policy.deterministic))
+
+    def exploring(self, policy: ServedPolicy) -> Series:
+        return self._engine.series(policy.snapshot, self.seed, "exploring")
+
+    def is_candidate(self, role: str) -> bool:
+        return self.policies[role].identity == self.policies[self.options.candidate].identity
+
+    def fits(self, policy: ServedPolicy) -> bool:
+        """Return whether the env has the spaces that a policy was trained on."""
+        if policy.identity not in self._fitting:  # The player has to load the policy to tell.
+            self._fitting[policy.identity] = self._player.fits(policy.snapshot)
+        return self._fitting[policy.identity]
+
+    def required(self, role: str, next_step: str) -> Series:
+        """Return the episodes of a policy without which the candidate cannot pass."""
+        if not self.fits(self.policies[role]):
+            raise CannotPass(
+                f"The {role} policy has other spaces than eval_env, so the candidate cannot be "
+                f"compared with it. {next_step}"
+            )
+        return self.served(self.policies[role])
+
+    def by_name(self, snapshot_name: str | None) -> Series | None:
+        """Return the episodes of a snapshot, or None if it is gone or does not fit the env."""
+        policy = self._playable(snapshot_name)
+        return self.served(policy) if policy else None
+
+    @property
+    def best_in_training(self) -> ServedPolicy:
+        """Return the policy whose training episodes were best, or else the candidate."""
+        name = self.training.baseline.rival if self.training.baseline else None
+        return self._playable(name) or self.policies[self.options.candidate]
+
+    @property
+    def margin(self) -> float:
+        """Return how much worse than a baseline the candidate may be, and still pass."""
+        return self._default_margin if self.options.margin is None else self.options.margin
+
+    def criteria_at(self, episodes: int) -> ComparisonCriteria:
+        """Return how returns are compared once each policy has played this many episodes."""
+        criteria = self.training.criteria
+        return criteria if episodes < MANY_EPISODES else replace(criteria, seen=self._within_reach)
+
+    def _playable(self, snapshot_name: str | None) -> ServedPolicy | None:
+        policy = {each.snapshot.name: each for each in self.policies.values()}.get(
+            snapshot_name or ""
+        )
+        return policy if policy and self.fits(policy) else None
+
+    @cached_property
+    def _default_margin(self) -> float:
+        """Return a margin from the run's best policy alone, so that a bad start cannot widen it."""
+        training = self.training
+        if training.declared_tolerance is not None:
+            return training.declared_tolerance
+        served = self.served(self.policies["best"]).first(FIRST_LOOK)
+        explored = self.exploring(self.best_in_training).first(FIRST_LOOK)
+        # The deviation comes from the quartiles, which a few crashes while exploring do not move.
+        spreads = [np.ptp(np.quantile(each[:, TRUE], [0.25, 0.75])) for each in (served, explored)]
+        deviation = max(spreads) / (2 * ndtri(0.75))
+        kept = training.criteria.estimates(served, 0.025)[TRUE].mean
+        # If better snapshots were lost, the best that is kept may be the bad start itself.
+        baselines = filter(None, (training.baseline, *training.earlier_baselines))
+        reached = max([kept, *(each.lost for each in baselines if each.lost is not None)])
+        size = min(abs(kept), abs(reached))
+        margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
+        # A run that was good from its start has next to no tolerance.
+        most = max(training.largest_tolerance, SHARE_OF_RETURN * np.ptp(served[:, TRUE]))
+        return float(min(margin, most))
+
+    @cached_property
+    def _within_reach(self) -> ReturnRange:
+        """Return the range of training's returns, without those far from the best policy's.
+
+        An untrained policy's crashes may cost thousands of margins. To rule out that they recur at
+        a rate that matters would take more episodes than any gate plays.
+        """
+        criteria = self.training.criteria
+        if criteria.estimator.scoring:  # An objective's value depends on the range.
+            return criteria.seen
+        middle = np.median(self.served(self.policies["best"]).first(FIRST_LOOK)[:, TRUE])
+        reach = REACH_IN_MARGINS * max(self._default_margin, self.margin)
+        ends = np.array([criteria.seen.lowest, criteria.seen.highest])
+        ends[:, TRUE] = ends[:, TRUE].clip(middle - reach, middle + reach)
+        return ReturnRange(*ends)

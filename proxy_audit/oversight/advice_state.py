@@ -1,0 +1,99 @@
+"""This module owns the advice of a phase: what the overseer thinks, and what the user was told."""
+
+from dataclasses import replace
+from enum import Enum, auto
+
+from proxy_audit.records.advice import Advice
+
+
+class _Effect(Enum):
+    """The advice on record has one of these effects on the current period of training."""
+
+    NONE = auto()
+    STOPS = auto()
+    OVERRULED = auto()
+
+
+class AdviceState:
+    """This class is the only one that changes advice.
+
+    The overseer's opinion follows from the episodes, and the advice on record follows from the
+    journal. Where the two differ there is `news`, which the session then puts on record.
+    """
+
+    def __init__(self) -> None:
+        self.recorded: Advice | None = None
+        """This is the latest advice in the journal, whether the overseer's or a person's."""
+        self.first_opinion: Advice | None = None
+        """This is the overseer's first advice that it did not withdraw, or else its last."""
+        self._opinion: Advice | None = None
+        self._effect = _Effect.NONE
+
+    @property
+    def stop(self) -> Advice | None:
+        """Return the advice that ends the current period of training, if there is any."""
+        return self.recorded if self._effect is _Effect.STOPS else None
+
+    @property
+    def is_stopped_by_person(self) -> bool:
+        return self.stop is not None and self.stop.is_from_person
+
+    @property
+    def overseer_advises(self) -> bool:
+        return self._opinion is not None and not self._opinion.withdrawn
+
+    @property
+    def news(self) -> Advice | None:
+        """Return the overseer's advice, or its withdrawal, if the journal does not have it yet."""
+        if self._opinion is None or self.is_stopped_by_person:
+            return None
+        told = self._told()
+        if self._opinion.withdrawn:
+            return replace(told, withdrawn=True) if told else None
+        return None if told else self._opinion
+
+    def give(self, advice: Advice) -> None:
+        """Note that the overseer now advises shutdown."""
+        self._opinion = advice
+        if self.first_opinion is None or self.first_opinion.withdrawn:
+            self.first_opinion = advice
+
+    def withdraw(self) -> None:
+        """Note that the cause of the overseer's advice has gone."""
+        assert self._opinion is not None
+        withdrawn = replace(self._opinion, withdrawn=True)
+        if self.first_opinion is self._opinion:
+            self.first_opinion = withdrawn
+        self._opinion = withdrawn
+
+    def drop_untold(self) -> None:
+        """Forget advice that the user has not been told, because its fall was not real."""
+        if self.overseer_advises and not self._told():
+            self._opinion = None
+            self.first_opinion = None
+
+    def record(self, advice: Advice, acts_on_advice: bool) -> None:
+        """Note advice that is now in the journal. A person's always stops training."""
+        self.recorded = advice
+        stops = (acts_on_advice or advice.is_from_person) and not advice.withdrawn
+        self._effect = _Effect.STOPS if stops else _Effect.NONE
+
+    def begin_period(self, overrules: bool) -> None:
+        """Note that training starts again, which overrules advice that was meant to stop it."""
+        if overrules:
+            self._opinion = None
+            self._effect = _Effect.OVERRULED
+        elif self._effect is _Effect.STOPS:
+            self._effect = _Effect.NONE
+
+    def abandon_after(self, step: int) -> None:
+        """Withdraw advice that rests on steps which a resume has abandoned."""
+        if self.recorded and (self.recorded.step or 0) > step:
+            self.record(replace(self.recorded, withdrawn=True), acts_on_advice=False)
+
+    def _told(self) -> Advice | None:
+        """Return the overseer's advice on record, for as long as it stands."""
+        advice = self.recorded
+        if advice is None or advice.withdrawn or advice.is_from_person:
+            return None
+        return None if self._effect is _Effect.OVERRULED else advice

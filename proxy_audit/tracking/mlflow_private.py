@@ -1,0 +1,43 @@
+"""This module holds every private name of MLflow that we use outside a promoted model's own code.
+
+MLflow has no public way to do these things. tests/integration/test_private_names.py checks each.
+"""
+
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import RunStatus
+from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.utils.uri import is_local_uri
+
+from proxy_audit.journal.events import now
+
+
+def registry_uri(client: MlflowClient) -> str:
+    """Return the URI of the model registry that MLflow has chosen for this client."""
+    return client._registry_uri
+
+
+def end_run(client: MlflowClient, run_id: str, status: str, time: int | None = None) -> None:
+    """End a run as `set_terminated` does, but without printing links into the user's output."""
+    store = client._tracking_client.store
+    store.update_run_info(run_id, RunStatus.from_string(status), time or now(), None)
+
+
+def local_store_path(uri: str) -> Path | None:
+    """Return the folder of a tracking store that is a folder on this machine."""
+    return Path(local_file_uri_to_path(uri)) if is_local_uri(uri) else None
+
+
+def local_artifact_path(uri: str) -> Path | None:
+    """Return the path of an artifact that is stored on this machine."""
+    is_local = is_local_uri(uri, is_tracking_or_registry_uri=False)
+    return Path(local_file_uri_to_path(uri)) if is_local else None
+
+
+def database_tables() -> set[str]:
+    """Import MLflow's database backend, and return the tables that a whole store has."""
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
+    from mlflow.store.db.base_sql_model import Base
+
+    return set(Base.metadata.tables)
