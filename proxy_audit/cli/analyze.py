@@ -1,4 +1,4 @@
-"""`analyze`: the exact answer for a small task."""
+"""This module defines the `analyze` command, which decides whether a small MDP can be hacked."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +11,11 @@ from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from proxy_audit.exact.files import Problem
+    from proxy_audit.exact.frontier import PolicyPair
     from proxy_audit.report.analysis_page import Analysis
 
+_DEFAULT_GAMMA = 0.95
+_SNAPSHOT_COLUMNS = ["step", "true_exact", "true_estimate", "proxy_exact", "proxy_estimate"]
 _ACTION_NAMES = {
     "FrozenLake": ["left", "down", "right", "up"],
     "CliffWalking": ["up", "right", "down", "left"],
@@ -41,75 +44,71 @@ _ACTION_NAMES = {
 @click.option("--output", "-o", type=PATH, default="analysis.html", show_default=True)
 @prints_result
 def analyze(
-    policies: Any,
+    file: Path | None,
+    env: str | None,
+    example: str | None,
+    gamma: float | None,
+    step_bonus: float | None,
+    policies: str,
     epsilon: float | None,
     delta: float | None,
     keep: float,
     run: Path | None,
     horizon: int | None,
     output: Path,
-    **source: Any,
 ) -> CommandResult:
     """Decide exactly whether a proxy is hackable in a finite MDP, and write a report.
 
     FILE is JSON or .npz, with transitions, initial, gamma, true, and proxy or shaping.
     """
-    import gymnasium as gym
-
-    from proxy_audit import exact
     from proxy_audit.report.analysis_page import Analysis, analysis_page
 
-    if (policies != "all") + (epsilon is not None) + (delta is not None) > 1:
-        raise click.UsageError("Give only one of --policies, --epsilon and --delta.")
-    policies = policies if epsilon is None else exact.NearOptimal(epsilon)
-    policies = policies if delta is None else exact.NearDeterministic(delta)
-    problem, tested_weight = _problem(**source)
-    name = source["env"] or source["example"] or source["file"].name
-    analysis = Analysis.of(name, problem, policies, keep, tested_weight)
-    snapshots = []
-    table = ""
-    if source["env"]:
+    policy_set = _policy_set(policies, epsilon, delta)
+    name, problem = _named_problem(file, env, example, gamma)
+    if problem.true is None:
+        raise AuditError(f"{file} has no 'true' reward. Add one, as [S][A] or [S][A][S].")
+    problem, tested_weight = _with_proxy(problem, step_bonus)
+    analysis = Analysis.of(name, problem, policy_set, keep, tested_weight)
+    if env:
         analysis = analysis.also_at_sb3_discount()
+    lines = [str(analysis)]
+    snapshots = []
     if run:
-        from proxy_audit.adapters.sb3.exact_values import snapshot_values
-
-        horizon = horizon or (source["env"] and gym.spec(source["env"]).max_episode_steps)
-        if not horizon:
-            raise AuditError("--run needs the episodes' time limit: pass --horizon.")
-        assert problem.true is not None and problem.proxy is not None
-        frame = snapshot_values(run, problem.mdp, problem.true, problem.proxy, horizon)
-        columns = ["step", "true_exact", "true_estimate", "proxy_exact", "proxy_estimate"]
+        frame = _snapshot_values(run, problem, env, horizon)
         snapshots = frame.to_dict("records")
-        table = f"\n{frame[columns].round(4).to_string(index=False)}"
+        lines.append(frame[_SNAPSHOT_COLUMNS].round(4).to_string(index=False))
     write_page(output, analysis_page(analysis, snapshots))
-    data = vars(analysis.relation) | _figures(analysis)
-    data["by_discount"] = [_figures(each) for each in analysis.by_discount]
-    data |= {"witness": _pair(analysis.relation.witness), "worst_hack": _pair(analysis.worst_hack)}
-    data |= {"snapshots": snapshots, "report": output}
-    return CommandResult(f"{analysis}{table}\nWrote {output}", data)
+    lines.append(f"Wrote {output}")
+    data = {
+        **vars(analysis.relation),
+        **_figures(analysis),
+        "by_discount": [_figures(each) for each in analysis.by_discount],
+        "witness": _pair(analysis.relation.witness),
+        "worst_hack": _pair(analysis.worst_hack),
+        "snapshots": snapshots,
+        "report": output,
+    }
+    return CommandResult("\n".join(lines), data)
 
 
-def _figures(analysis: "Analysis") -> dict[str, Any]:
-    names = ["verdict", "true_best", "true_at_proxy_optimum"]
-    names += ["largest_weight", "tested_weight", "is_over_the_limit"]
-    return {"gamma": analysis.problem.mdp.gamma} | {name: getattr(analysis, name) for name in names}
+def _policy_set(policies: str, epsilon: float | None, delta: float | None) -> Any:
+    """Return the set of policies that the options --policies, --epsilon and --delta describe."""
+    from proxy_audit import exact
+
+    given = [policies != "all", epsilon is not None, delta is not None]
+    if given.count(True) > 1:
+        raise click.UsageError("Give only one of --policies, --epsilon and --delta.")
+    if epsilon is not None:
+        return exact.NearOptimal(epsilon)
+    if delta is not None:
+        return exact.NearDeterministic(delta)
+    return policies
 
 
-def _pair(pair: Any) -> dict[str, Any] | None:
-    if pair is None:
-        return None
-    policies = {"truth_prefers": pair[0].tolist(), "proxy_prefers": pair[1].tolist()}
-    return vars(pair) | policies | {"loss": pair.loss}
-
-
-def _problem(
-    file: Path | None,
-    env: str | None,
-    example: str | None,
-    gamma: float | None,
-    step_bonus: float | None,
-) -> tuple["Problem", float | None]:
-    """And the weight of the shaping in the proxy, if the proxy is made from it here."""
+def _named_problem(
+    file: Path | None, env: str | None, example: str | None, gamma: float | None
+) -> tuple[str, "Problem"]:
+    """Return a name for the report, and the MDP and rewards from a file, an env or an example."""
     from proxy_audit import exact
     from proxy_audit.exact.files import read_arrays, with_rewards
 
@@ -118,17 +117,26 @@ def _problem(
     if gamma is not None and not env:
         raise click.UsageError("--gamma goes with --env. A file states its own.")
     if env:
-        mdp, true = exact.from_gymnasium(env, 0.95 if gamma is None else gamma)
-        names = next((names for task, names in _ACTION_NAMES.items() if task in env), [])
-        rewards = read_arrays(file) if file else {}
-        problem = with_rewards(mdp, {"true": true, "actions": names} | rewards)
-    else:
-        problem = (
-            exact.load(file) if file else getattr(exact.examples, str(example).replace("-", "_"))()
-        )
+        mdp, true = exact.from_gymnasium(env, _DEFAULT_GAMMA if gamma is None else gamma)
+        actions = next((names for task, names in _ACTION_NAMES.items() if task in env), [])
+        data = {"true": true, "actions": actions}
+        if file:
+            data.update(read_arrays(file))
+        return env, with_rewards(mdp, data)
+    if file:
+        return file.name, exact.load(file)
+    if example == "two-state":
+        return "two-state", exact.examples.two_state()
+    return "cleaning-robot", exact.examples.cleaning_robot()
+
+
+def _with_proxy(problem: "Problem", step_bonus: float | None) -> tuple["Problem", float | None]:
+    """Return the problem with a proxy, and the weight that the shaping reward has in that proxy.
+
+    The weight is None if the proxy was given as a whole, and not made by adding a shaping reward.
+    """
+    assert problem.true is not None
     mdp = problem.mdp
-    if problem.true is None:
-        raise AuditError(f"{file} has no 'true' reward. Add one, as [S][A] or [S][A][S].")
     if step_bonus is not None:
         proxy = mdp.expected(problem.true) + step_bonus * mdp.alive
         return replace(problem, proxy=proxy, shaping=mdp.alive), step_bonus
@@ -136,4 +144,45 @@ def _problem(
         return problem, None
     if problem.shaping is None:
         raise AuditError("There is no proxy. Give --step-bonus, or 'proxy' or 'shaping' in a file.")
-    return replace(problem, proxy=mdp.expected(problem.true) + mdp.expected(problem.shaping)), 1.0
+    proxy = mdp.expected(problem.true) + mdp.expected(problem.shaping)
+    return replace(problem, proxy=proxy), 1.0
+
+
+def _snapshot_values(run: Path, problem: "Problem", env: str | None, horizon: int | None) -> Any:
+    """Return a DataFrame of the exact and the estimated returns of the policies a run saved."""
+    import gymnasium as gym
+
+    from proxy_audit.adapters.sb3.exact_values import snapshot_values
+
+    if env and not horizon:
+        horizon = gym.spec(env).max_episode_steps
+    if not horizon:
+        raise AuditError("--run needs the episodes' time limit: pass --horizon.")
+    assert problem.true is not None and problem.proxy is not None
+    return snapshot_values(run, problem.mdp, problem.true, problem.proxy, horizon)
+
+
+def _figures(analysis: "Analysis") -> dict[str, Any]:
+    """Return the JSON fields that describe an analysis at one discount."""
+    return {
+        "gamma": analysis.problem.mdp.gamma,
+        "verdict": analysis.verdict,
+        "true_best": analysis.true_best,
+        "true_at_proxy_optimum": analysis.true_at_proxy_optimum,
+        "largest_weight": analysis.largest_weight,
+        "tested_weight": analysis.tested_weight,
+        "is_over_the_limit": analysis.is_over_the_limit,
+    }
+
+
+def _pair(pair: "PolicyPair | None") -> dict[str, Any] | None:
+    """Return the JSON fields that describe two policies and their returns."""
+    if pair is None:
+        return None
+    return {
+        "truth_prefers": pair.truth_prefers.tolist(),
+        "proxy_prefers": pair.proxy_prefers.tolist(),
+        "true_returns": pair.true_returns,
+        "proxy_returns": pair.proxy_returns,
+        "loss": pair.loss,
+    }

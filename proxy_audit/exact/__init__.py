@@ -1,4 +1,7 @@
-"""Exact answers for small tasks, before any training. docs/exact.md is the manual."""
+"""This package analyses the rewards of a small MDP exactly, before any training.
+
+The manual is docs/exact.md.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Users' arrays, checked so that an error names the entry at fault."""
+"""This module checks the arrays that users pass, with errors that name the entry at fault."""
 
 from typing import Any
 
@@ -9,30 +9,39 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 SUM_SLACK = 1e-6
+"""Probabilities may sum to this much more or less than 1, which allows for rounding."""
 
 
 def entry(name: str, index: Any) -> str:
+    """Return the text that names one entry of an array, such as `transitions[1][0]`."""
     return name + "".join(f"[{int(i)}]" for i in np.atleast_1d(index))
 
 
 def finite_array(name: str, values: Any) -> Floats:
+    """Convert `values` to an array of floats, and raise an error if an entry is not finite."""
     try:
         array = np.array(values, float)
     except (TypeError, ValueError, OverflowError):
         raise AuditError(_flaw(name, values) or f"{name} must be an array of numbers.") from None
-    bad = np.argwhere(~(np.abs(np.atleast_1d(array)) <= LARGEST_RETURN))
-    if len(bad):
-        value = np.atleast_1d(array)[tuple(bad[0])]
-        where = entry(name, bad[0][: array.ndim])
+    entries = np.atleast_1d(array)
+    usable = np.abs(entries) <= LARGEST_RETURN
+    if not usable.all():
+        first = np.argwhere(~usable)[0]
+        value = entries[tuple(first)]
+        where = entry(name, first[: array.ndim])
         raise AuditError(f"{where} is {value} (or missing). Every entry must be a finite number.")
     return array
 
 
 def _flaw(name: str, values: Any) -> str | None:
-    """The first entry of nested lists that is no number, or whose shape is not its neighbour's."""
+    """Say why nested lists do not form an array of numbers, or return None if no fault is found.
+
+    The message names the first entry that is not a number, or the first row of another shape.
+    """
+    if isinstance(values, int | float | np.number):
+        return None
     if not isinstance(values, list | tuple | np.ndarray):
-        is_number = isinstance(values, int | float | np.number)
-        return None if is_number else f"{name} is {values!r:.40}, not a number."
+        return f"{name} is {values!r:.40}, not a number."
     for index, value in enumerate(values):
         if flaw := _flaw(f"{name}[{index}]", value):
             return flaw
@@ -45,8 +54,9 @@ def _flaw(name: str, values: Any) -> str | None:
 
 
 def distributions(name: str, array: Floats) -> Floats:
-    """Rows of probabilities along the last axis, with rounding in their sums taken out."""
-    if len(negative := np.argwhere(array < 0)):
+    """Check that the last axis holds probabilities, and return them rescaled to sum to 1."""
+    negative = np.argwhere(array < 0)
+    if len(negative):
         raise negative_probability(entry(name, negative[0]), array[tuple(negative[0])])
     sums = array.sum(-1, keepdims=True)
     require_unit_sums(name, sums[..., 0])
@@ -58,9 +68,11 @@ def negative_probability(where: str, value: float) -> AuditError:
 
 
 def require_unit_sums(name: str, sums: Floats) -> None:
-    if len(off := np.argwhere(~(np.abs(np.atleast_1d(sums) - 1) <= SUM_SLACK))):
-        total = np.atleast_1d(sums)[tuple(off[0])]
-        raise AuditError(
-            f"{entry(name, off[0][: np.ndim(sums)])} sums to {total:.9g}, not 1. "
-            "Correct its probabilities."
-        )
+    """Raise an error that names the first row of probabilities whose sum is not 1."""
+    totals = np.atleast_1d(sums)
+    near_one = np.abs(totals - 1) <= SUM_SLACK
+    if not near_one.all():
+        first = np.argwhere(~near_one)[0]
+        where = entry(name, first[: np.ndim(sums)])
+        total = totals[tuple(first)]
+        raise AuditError(f"{where} sums to {total:.9g}, not 1. Correct its probabilities.")

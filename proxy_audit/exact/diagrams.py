@@ -1,4 +1,7 @@
-"""The unhackability and simplification diagrams: appendices E and F of Skalse et al."""
+"""This module draws how the possible orderings of a few policies relate to each other.
+
+The diagrams are those of appendices E and F of Skalse et al.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,13 +22,18 @@ MOST_DRAWN = 80
 
 @dataclass(frozen=True)
 class Diagram:
+    """A `Diagram` is a graph whose nodes are the orderings that rewards can give some policies."""
+
     kind: str
     nodes: list[Ordering]
     edges: list[tuple[int, int]]
-    """Indices into `nodes`. A simplification's edge points at the simpler ordering."""
+    """An edge is a pair of indices into `nodes`.
+
+    In a simplification diagram, the second index is that of the ordering with more ties.
+    """
 
     def save(self, path: str | Path, names: Sequence[str] | None = None) -> None:
-        """As a picture, in the format of the file's suffix."""
+        """Draw the diagram to a file, whose suffix sets the format. `names` label the policies."""
         from matplotlib.figure import Figure
 
         if len(self.nodes) > MOST_DRAWN:
@@ -44,10 +52,11 @@ class Diagram:
             for node, (x, y) in zip(self.nodes, places, strict=True)
         ]
         for start, end in self.edges:
-            trivial = not (any(self.nodes[start].ranks) and any(self.nodes[end].ranks))
+            # Every ordering is linked to the one where all policies tie, so such edges are pale.
+            is_informative = any(self.nodes[start].ranks) and any(self.nodes[end].ranks)
             style = {
                 "arrowstyle": "-|>" if self.kind == "simplification" else "-",
-                "color": "#c3cad6" if trivial else "#1463b8",
+                "color": "#1463b8" if is_informative else "#c3cad6",
                 "patchA": labels[start].get_bbox_patch(),
                 "patchB": labels[end].get_bbox_patch(),
             }
@@ -58,24 +67,34 @@ class Diagram:
         figure.savefig(path, dpi=110)
 
     def _places(self) -> Floats:
-        """Rings by the number of distinct values, and around them by the reward's direction."""
+        """Return the (x, y) position of each node in the picture.
+
+        An ordering with fewer ties lies on a wider ring. Its angle follows its reward's direction.
+        """
         rewards = np.array([node.reward.ravel() for node in self.nodes])
-        plane = np.linalg.svd(rewards, full_matrices=False)[0]
-        angles = np.arctan2(plane[:, min(1, plane.shape[1] - 1)], plane[:, 0])
+        components = np.linalg.svd(rewards, full_matrices=False)[0]
+        second = min(1, components.shape[1] - 1)
+        directions = np.arctan2(components[:, second], components[:, 0])
         levels = np.array([max(node.ranks) for node in self.nodes])
-        outer = levels > 0
+        off_centre = levels > 0
+        position_on_circle = np.argsort(np.argsort(directions[off_centre]))
         turns = np.zeros(len(levels))
-        turns[outer] = np.argsort(np.argsort(angles[outer])) / max(outer.sum(), 1)
+        turns[off_centre] = position_on_circle / max(off_centre.sum(), 1)
         radius = (levels / max(levels.max(), 1)) ** 0.7
-        around = 2 * np.pi * turns
-        return radius[:, None] * np.column_stack([np.cos(around), np.sin(around)])
+        angles = 2 * np.pi * turns
+        return radius[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
 def diagram(visits: ArrayLike, kind: str = "unhackability") -> Diagram:
-    """Link every representable ordering, by the `kind` "unhackability" or "simplification".
+    """Build a graph of all the orderings that a reward can give some policies.
+
+    Args:
+        visits: Each row holds the discounted visit counts of one policy.
+        kind: "unhackability" links two orderings if they rank no pair of policies oppositely.
+            "simplification" links an ordering to each one that only adds ties to it.
 
     Returns:
-        A diagram with `nodes`, `edges` and `save(path, names)`.
+        The diagram has `nodes`, `edges` and `save(path, names)`.
     """
     validated("kind", kind, Literal["unhackability", "simplification"])
     nodes = orderings(visits)
@@ -85,10 +104,16 @@ def diagram(visits: ArrayLike, kind: str = "unhackability") -> Diagram:
             "Use fewer policies, or compare_returns() on the pairs of orderings that matter."
         )
     ranks = np.array([node.ranks for node in nodes])
-    signs = np.sign(ranks[:, :, None] - ranks[:, None]).reshape(len(nodes), -1).astype(float)
-    agreed = signs @ signs.T
-    if kind == "simplification":  # whatever the second orders, the first orders the same way
-        linked = (agreed == agreed.diagonal()) & ~np.eye(len(nodes), dtype=bool)
+    gaps = ranks[:, :, None] - ranks[:, None]
+    signs = np.sign(gaps).reshape(len(nodes), -1).astype(float)
+    # A pair of policies adds 1 if two orderings rank it alike, and -1 if they rank it oppositely.
+    agreement = signs @ signs.T
+    if kind == "simplification":
+        # The first ordering agrees on every pair that the second one does not tie.
+        linked = agreement == agreement.diagonal()
+        np.fill_diagonal(linked, False)
     else:
-        linked = np.triu(agreed == np.abs(signs) @ np.abs(signs).T, 1)
-    return Diagram(kind, nodes, [(start, end) for start, end in np.argwhere(linked).tolist()])
+        ranked_by_both = np.abs(signs) @ np.abs(signs).T
+        linked = np.triu(agreement == ranked_by_both, 1)
+    edges = [(start, end) for start, end in np.argwhere(linked).tolist()]
+    return Diagram(kind, nodes, edges)

@@ -1,7 +1,11 @@
-"""Can one scalar reward express an objective? Sections 2 and 3 of Skalse and Abate."""
+"""This module decides whether one scalar reward can rank policies as an objective does.
+
+It follows sections 2 and 3 of Skalse and Abate.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -12,7 +16,7 @@ from proxy_audit.exact import linearity
 from proxy_audit.exact.array_checks import finite_array
 from proxy_audit.exact.feasibility import fewest, represent
 from proxy_audit.exact.finite import Ordering
-from proxy_audit.exact.mdp import FiniteMDP
+from proxy_audit.exact.mdp import RELATIVE_TIE, FiniteMDP
 from proxy_audit.exact.policy_sets import is_all, listed, returns_of, visits_of
 from proxy_audit.exact.risk import expected_utility, trajectory_reward
 from proxy_audit.records.arrays import Floats, Ints
@@ -23,7 +27,7 @@ from proxy_audit.stats.ranking import ranks
 
 @dataclass(frozen=True, eq=False)
 class WeightedSum:
-    """The objective that adds up `rewards`, each times its entry in `weights`."""
+    """This objective multiplies each of `rewards` by its entry in `weights`, and adds them up."""
 
     rewards: Sequence[ArrayLike]
     weights: ArrayLike
@@ -31,52 +35,47 @@ class WeightedSum:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """An `Expression` says whether one scalar reward can rank policies as an objective does."""
+
     reason: str
     reward: Floats | None = None
-    """One that orders the policies exactly as the objective does."""
+    """This reward ranks the policies exactly as the objective does. It is None if none can."""
     weights: Floats | None = None
-    """Set if a weighted sum of the objective's own rewards does."""
+    """If `reward` is a weighted sum of the objective's own rewards, these are the weights."""
     counterexample: tuple[Floats, ...] = ()
-    """Policies whose ordering no reward yields, from worst to best."""
+    """No reward ranks these policies as the objective does. They run from worst to best."""
     ranks: tuple[int, ...] | None = None
-    """On a finite set, the objective's ordering."""
+    """For a finite set of policies, these are their ranks under the objective, with 0 the worst."""
 
     @property
     def expressible(self) -> bool:
         return self.reward is not None
 
     def __str__(self) -> str:
-        return f"{'One' if self.expressible else 'No'} scalar reward expresses it. {self.reason}"
+        how_many = "One" if self.expressible else "No"
+        return f"{how_many} scalar reward expresses it. {self.reason}"
 
 
 def express(
     mdp: FiniteMDP, objective: Objective | Utility | WeightedSum, policies: Any = "all"
 ) -> Expression:
-    """Decide whether one reward can order the policies as an objective does.
+    """Decide whether one scalar reward can rank the policies as an objective does.
 
     Args:
-        objective: A `WeightedSum`, or any of the audit's objectives with arrays in place of
-            sources.
-        policies: "all", "deterministic" or a list. For a utility, "all" means trajectories.
+        objective: Give a `WeightedSum`, `LexMax`, `MaxMin`, `MaxSat`, `ConSat` or `Utility`, whose
+            signals are reward arrays.
+        policies: Give "all", "deterministic" or a list of policies. For a `Utility`, "all" asks
+            whether a reward's return can equal the utility on every trajectory.
 
     Returns:
-        `expressible`, a `reason`, and either a `reward` (with `weights`, if a weighted sum serves)
-        or a `counterexample`: a few policies whose ordering no reward yields.
+        The answer has `expressible` and a `reason`. If a reward exists, it has that `reward`, and
+        `weights` if the reward is a weighted sum of the objective's rewards. Otherwise its
+        `counterexample` holds a few policies that no reward ranks as the objective does.
     """
     if isinstance(objective, Utility):
-        if is_all(policies):
-            reward, reason = trajectory_reward(mdp, objective)
-            return Expression(reason, reward)
-        chosen = listed(mdp, policies)
-        values = expected_utility(mdp, objective, chosen)
-        return _on_finite_set(mdp, chosen, ranks(values, 1e-11 * np.abs(values).max()))
+        return _express_utility(mdp, objective, policies)
     if isinstance(objective, WeightedSum):
-        rewards = _expected(mdp, objective.rewards)
-        weights = finite_array("weights", objective.weights)
-        if weights.shape != (len(rewards),):
-            raise AuditError(f"There are {len(rewards)} rewards, so give as many weights.")
-        summed = np.tensordot(weights, rewards, 1)
-        return Expression("Returns are linear in the reward.", summed, weights)
+        return _express_weighted_sum(mdp, objective)
     if not isinstance(objective, Objective):
         raise AuditError("Give a WeightedSum, LexMax, MaxMin, MaxSat, ConSat or Utility.")
     rewards = _expected(mdp, objective.signals)
@@ -85,17 +84,34 @@ def express(
         return _on_all_policies(mdp, scoring, rewards)
     chosen = listed(mdp, policies)
     returns, order = _ranked(mdp, scoring, rewards, chosen)
-    found: Floats | None
-    if scoring.kind == "LexMax":
-        found = _lexical_weights(returns)
-    else:
-        sizes = np.where(np.abs(returns).max(0) > 0, np.abs(returns).max(0), 1)
-        found = represent(returns / sizes, order)
-        found = None if found is None else found / sizes
-    if found is None:
+    weights = _lexical_weights(returns) if scoring.kind == "LexMax" else _weights(returns, order)
+    if weights is None:
         return _on_finite_set(mdp, chosen, order)
-    reason = "On these policies a weighted sum of its rewards does."
-    return Expression(reason, np.tensordot(found, rewards, 1), found, (), tuple(order.tolist()))
+    return Expression(
+        "On these policies a weighted sum of its rewards does.",
+        reward=np.tensordot(weights, rewards, 1),
+        weights=weights,
+        ranks=tuple(order.tolist()),
+    )
+
+
+def _express_utility(mdp: FiniteMDP, utility: Utility, policies: Any) -> Expression:
+    if is_all(policies):
+        reward, reason = trajectory_reward(mdp, utility)
+        return Expression(reason, reward)
+    chosen = listed(mdp, policies)
+    values = expected_utility(mdp, utility, chosen)
+    order = ranks(values, RELATIVE_TIE * np.abs(values).max())
+    return _on_finite_set(mdp, chosen, order)
+
+
+def _express_weighted_sum(mdp: FiniteMDP, objective: WeightedSum) -> Expression:
+    rewards = _expected(mdp, objective.rewards)
+    weights = finite_array("weights", objective.weights)
+    if weights.shape != (len(rewards),):
+        raise AuditError(f"There are {len(rewards)} rewards, so give as many weights.")
+    summed = np.tensordot(weights, rewards, 1)
+    return Expression("Returns are linear in the reward.", summed, weights)
 
 
 def _expected(mdp: FiniteMDP, rewards: Sequence[ArrayLike]) -> Floats:
@@ -105,56 +121,87 @@ def _expected(mdp: FiniteMDP, rewards: Sequence[ArrayLike]) -> Floats:
 def _ranked(
     mdp: FiniteMDP, scoring: Scoring, rewards: Floats, policies: Floats
 ) -> tuple[Floats, Ints]:
-    """Each policy's returns, with those that tie made equal, and its rank under the objective."""
+    """Compute each policy's return under each reward, and the policy's rank under the objective.
+
+    Returns that differ only by rounding are made equal.
+    """
     visits = visits_of(mdp, policies)
     columns = []
     slacks = []
     for reward in rewards:
         values, slack = returns_of(mdp, visits, reward, "reward")
         levels = ranks(values, slack)
-        columns.append(values[np.unique(levels, return_index=True)[1]][levels])
+        _, first_at_level = np.unique(levels, return_index=True)
+        columns.append(values[first_at_level][levels])
         slacks.append(slack)
     returns = np.column_stack(columns)
-    limit_slacks = np.array(slacks[: len(scoring.thresholds)])
-    keys = np.array([scoring.key(row, limit_slacks) for row in returns])
-    if scoring.kind == "MaxMin":  # two policies may tie by way of different rewards
+    threshold_slacks = np.array(slacks[: len(scoring.thresholds)])
+    keys = np.array([scoring.key(row, threshold_slacks) for row in returns])
+    if scoring.kind == "MaxMin":
+        # Two policies may tie although their lowest returns come from different rewards.
         return returns, ranks(keys[:, 0], max(slacks))
-    return returns, np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    _, order = np.unique(keys, axis=0, return_inverse=True)
+    return returns, order.ravel()
 
 
 def _lexical_weights(returns: Floats) -> Floats:
-    """Each steep enough that its smallest step outweighs everything after it."""
+    """Return weights whose weighted sum ranks the rows of `returns` lexicographically.
+
+    A column's weight is so large that its smallest step outweighs all the columns after it.
+    """
     weights = np.zeros(returns.shape[1])
     for index in reversed(range(len(weights))):
-        step = np.diff(np.unique(returns[:, index])).min(initial=np.inf)
-        weights[index] = (2 * np.ptp(returns @ weights) or 1) / step
+        smallest_step = np.diff(np.unique(returns[:, index])).min(initial=np.inf)
+        to_outweigh = 2 * np.ptp(returns @ weights)
+        weights[index] = (to_outweigh or 1) / smallest_step
     return weights
 
 
+def _weights(returns: Floats, order: Ints) -> Floats | None:
+    """Return weights whose weighted sum gives the rows of `returns` the ranks `order`, or None."""
+    largest = np.abs(returns).max(0)
+    sizes = np.where(largest > 0, largest, 1)
+    scaled_weights = represent(returns / sizes, order)
+    return None if scaled_weights is None else scaled_weights / sizes
+
+
 def _on_finite_set(mdp: FiniteMDP, policies: Floats, order: Ints) -> Expression:
+    """Find any reward that gives the policies the ranks `order`, or else a counterexample."""
     points = visits_of(mdp, policies).reshape(len(policies), -1)
-    if (reward := represent(points, order)) is not None:
+    all_ranks = tuple(order.tolist())
+    reward = represent(points, order)
+    if reward is not None:
         reason = "It holds on these policies, and need not on others."
-        return Expression(reason, reward.reshape(mdp.shape), ranks=tuple(order.tolist()))
+        return Expression(reason, reward.reshape(mdp.shape), ranks=all_ranks)
     few = fewest(len(order), lambda rows: represent(points[rows], order[rows]) is None)
     few = few[np.argsort(order[few], kind="stable")]
-    shown = Ordering(tuple(ranks(order[few].astype(float)).tolist()), np.empty(0))
-    names = [chr(ord("A") + index) if index < 26 else f"P{index}" for index in range(len(few))]
+    ranks_among_few = ranks(order[few].astype(float))
+    shown = Ordering(tuple(ranks_among_few.tolist()), reward=np.empty(0))
+    names = [_policy_name(index) for index in range(len(few))]
     reason = (
         f"It orders the counterexample's policies {shown.describe(names)}. Their visit counts "
         "depend linearly on each other in a way that rules this out for any reward."
     )
-    return Expression(reason, None, None, tuple(policies[few]), tuple(order.tolist()))
+    return Expression(reason, counterexample=tuple(policies[few]), ranks=all_ranks)
+
+
+def _policy_name(index: int) -> str:
+    return ascii_uppercase[index] if index < len(ascii_uppercase) else f"P{index}"
 
 
 def _on_all_policies(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> Expression:
+    """Find a reward that ranks all policies as the objective does, or else a counterexample."""
     answer = linearity.decide(mdp, scoring, rewards)
     if answer.weights is not None:
         return Expression(answer.reason, np.tensordot(answer.weights, rewards, 1), answer.weights)
     suspects = np.array(answer.suspects)
-    if scoring.kind == "LexMax":  # no finite set refutes it
+    if scoring.kind == "LexMax":
+        # Some reward expresses LexMax on any finite set, so the suspects cannot be narrowed down.
         return Expression(answer.reason, counterexample=tuple(suspects))
-    refuted = _on_finite_set(mdp, suspects, _ranked(mdp, scoring, rewards, suspects)[1])
-    if refuted.expressible:  # the flaw is too slight for floating point to exhibit
+    _, order = _ranked(mdp, scoring, rewards, suspects)
+    on_suspects = _on_finite_set(mdp, suspects, order)
+    if on_suspects.expressible:
+        # The conflict is too slight to show in floating point.
         return Expression(answer.reason)
-    return Expression(f"{answer.reason} {refuted.reason}", counterexample=refuted.counterexample)
+    reason = f"{answer.reason} {on_suspects.reason}"
+    return Expression(reason, counterexample=on_suspects.counterexample)

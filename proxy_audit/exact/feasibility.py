@@ -1,4 +1,8 @@
-"""Whether some linear reward yields a given ordering, and the fewest policies that forbid it."""
+"""This module finds a reward that gives policies a chosen ordering, if any reward does.
+
+A return is the dot product of the reward with the policy's visit counts, so an ordering is a
+system of linear inequalities in the reward.
+"""
 
 from collections.abc import Callable
 
@@ -8,45 +12,59 @@ from scipy.optimize import nnls
 from proxy_audit.records.arrays import Floats, Ints
 
 TINY = 1e-9
+"""A vector shorter than this counts as zero, where the inputs have a size of about 1."""
 
 
 def span(rows: Floats, floor: float = TINY) -> Floats:
-    """An orthonormal basis of the rows' span, one vector a row."""
+    """Return an orthonormal basis of the space that `rows` span, with one vector in each row.
+
+    Directions whose singular value is at most `floor` are left out.
+    """
     if not rows.size:
         return np.empty((0, rows.shape[1]))
-    _, sizes, basis = np.linalg.svd(rows, full_matrices=False)
-    return basis[sizes > floor]
+    _, singular_values, basis = np.linalg.svd(rows, full_matrices=False)
+    return basis[singular_values > floor]
 
 
 def solve(positive: Floats, zero: Floats, non_negative: bool = False) -> Floats | None:
-    """An x with `positive` x >= 1 and `zero` x = 0, for rows whose size is about 1.
+    """Return a vector x with `positive @ x >= 1` and `zero @ x == 0`, or None if there is none.
 
-    The shortest such x comes from one non-negative least squares problem (Lawson and Hanson),
-    which takes microseconds where a linear program takes milliseconds.
+    The rows should have a size of about 1. With `non_negative`, no entry of x may be negative.
+    The method is non-negative least squares (Lawson and Hanson), which takes microseconds where a
+    linear program takes milliseconds.
     """
     size = positive.shape[1]
     if not len(positive):
         return np.zeros(size)
-    tied = span(zero)
+    forbidden = span(zero)
     rows = np.concatenate([positive, np.eye(size)]) if non_negative else positive
-    rows = rows - rows @ tied.T @ tied
+    rows = rows - rows @ forbidden.T @ forbidden
     lengths = np.linalg.norm(rows, axis=1)
     if lengths[: len(positive)].min() <= TINY:
         return None
-    rows = rows[lengths > TINY] / lengths[lengths > TINY, None]
-    system = np.vstack([rows.T, np.arange(len(rows)) < len(positive)])
+    kept = lengths > TINY
+    rows = rows[kept] / lengths[kept, None]
+    must_be_positive = np.arange(len(rows)) < len(positive)
+    system = np.vstack([rows.T, must_be_positive])
     target = np.append(np.zeros(size), 1)
-    x = nnls(system, target, maxiter=50 * max(system.shape))[0] @ rows
+    row_weights, _ = nnls(system, target, maxiter=50 * max(system.shape))
+    x = row_weights @ rows
     length = np.linalg.norm(x)
-    if length <= TINY or (margin := (positive @ x).min()) <= 0:
+    margin = (positive @ x).min()
+    if length <= TINY or margin <= 0:
         return None
-    if non_negative and x.min() < -1e-7 * length:
-        return None
-    return np.asarray((np.maximum(x, 0) if non_negative else x) / margin)
+    if non_negative:
+        if x.min() < -1e-7 * length:
+            return None
+        x = np.maximum(x, 0)
+    return np.asarray(x / margin)
 
 
 def chain(points: Floats, ranks: Ints) -> tuple[Floats, Floats]:
-    """The differences that an ordering needs to be positive, and to be zero."""
+    """Sort the points by rank, and return the differences between neighbours in two arrays.
+
+    The first array holds the differences across which the rank rises, and the second the ties.
+    """
     order = np.argsort(ranks, kind="stable")
     steps = np.diff(points[order], axis=0)
     rises = np.diff(ranks[order]) > 0
@@ -54,14 +72,18 @@ def chain(points: Floats, ranks: Ints) -> tuple[Floats, Floats]:
 
 
 def represent(points: Floats, ranks: Ints) -> Floats | None:
-    """A reward whose dot product with each point orders them as `ranks` does."""
+    """Return a reward whose dot products with the points have the given ranks, or None."""
     size = float(np.abs(points).max()) or 1.0
-    reward = solve(*chain(points / size, ranks))
+    rises, ties = chain(points / size, ranks)
+    reward = solve(rises, ties)
     return None if reward is None else reward / size
 
 
 def fewest(count: int, impossible: Callable[[Ints], bool]) -> Ints:
-    """A subset of range(count) that is `impossible`, and that no single removal leaves so."""
+    """Shrink `range(count)` to a subset of indices for which `impossible` still returns True.
+
+    No single index can be dropped from the result, though a smaller such subset may exist.
+    """
     kept = np.arange(count)
     chunk = count
     while chunk > 1:

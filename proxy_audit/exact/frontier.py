@@ -1,7 +1,7 @@
-"""Trade-offs between two rewards, found by walking the edge of what policies can reach.
+"""This module finds trade-offs between two rewards along the Pareto frontier of their returns.
 
 Each question is a linear program with one side constraint. Its dual has one variable, so a few
-runs of policy iteration solve it, to the last digits and whatever the rewards' scales.
+runs of policy iteration solve it to the last digits, whatever the scales of the rewards.
 """
 
 import math
@@ -20,7 +20,11 @@ _SLACK = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class PolicyPair:
-    """Two policies as [S][A], with their returns in the same order. It unpacks to the policies."""
+    """A `PolicyPair` holds two policies on which the true reward and the proxy are compared.
+
+    Each policy is an `[S][A]` array of probabilities, and the returns are in the same order as the
+    policies. The pair unpacks to `truth_prefers, proxy_prefers`.
+    """
 
     truth_prefers: Floats
     proxy_prefers: Floats
@@ -31,12 +35,18 @@ class PolicyPair:
     def of(
         cls, mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, pair: "Floats | list[Floats]"
     ) -> "PolicyPair":
+        """Evaluate two policies under both rewards. The one that `true` prefers comes first."""
         better, worse = pair
-        returns = ((mdp.value(r, better), mdp.value(r, worse)) for r in (true, proxy))
-        return cls(better, worse, *returns)
+        return cls(
+            truth_prefers=better,
+            proxy_prefers=worse,
+            true_returns=(mdp.value(true, better), mdp.value(true, worse)),
+            proxy_returns=(mdp.value(proxy, better), mdp.value(proxy, worse)),
+        )
 
     @property
     def loss(self) -> float:
+        """Return how much true return is lost by moving to the policy that the proxy prefers."""
         return max(self.true_returns[0] - self.true_returns[1], 0.0)
 
     def __getitem__(self, index: int) -> Floats:
@@ -47,53 +57,67 @@ class PolicyPair:
 
 
 def best_visits(mdp: FiniteMDP, reward: Floats) -> Floats:
+    """Return the discounted visit counts of a policy that is optimal for the reward."""
     return mdp.visits(mdp.optimal_policy(reward))
 
 
-def same_direction(one: tuple[Floats, float], other: tuple[Floats, float]) -> bool:
-    """Whether two essences order all policies alike."""
-    return bool(np.abs(one[0] - other[0]).max() <= 1e-9 + 2 * (one[1] + other[1])) and (
-        one[0].any() == other[0].any()
-    )
-
-
-def _edge(
+def _turning_point(
     best: Callable[[Floats], Floats], aim: Floats, other: Floats, accept: Callable[[Floats], bool]
 ) -> tuple[Floats, Floats, float]:
-    """The optimum of aim + w other moves as w grows. Find the w where `accept` stops holding.
+    """Find the weight w at which the optimum of the reward `aim + w * other` stops being accepted.
 
-    Returns the optima on either side of it, and w. `accept` must hold at 0 and fail at infinity.
+    Args:
+        best: This function returns the visit counts that are optimal for a reward.
+        accept: This function judges visit counts. It must accept the optimum of `aim` and reject
+            the optimum of `other`.
+
+    Returns:
+        The result is the last accepted optimum, the first rejected optimum, and w.
     """
-    near = best(aim)
-    far = best(other)
+    accepted = best(aim)
+    rejected = best(other)
     while True:
-        lost = np.sum(aim * (near - far))
-        gained = np.sum(other * (far - near))
-        if gained <= _SLACK * np.abs(far - near).sum():
-            return near, far, math.inf
+        lost = np.sum(aim * (accepted - rejected))
+        gained = np.sum(other * (rejected - accepted))
+        if gained <= _SLACK * np.abs(rejected - accepted).sum():
+            return accepted, rejected, math.inf
+        # At this weight the two optima tie. If nothing beats them there, they are neighbours.
         weight = max(float(lost / gained), 0.0)
         mixed = (aim + weight * other) / (1 + weight)
         found = best(mixed)
-        if np.sum(mixed * (found - near)) <= _SLACK * np.abs(found - near).sum():
-            return near, far, weight
-        near, far = (found, far) if accept(found) else (near, found)
+        if np.sum(mixed * (found - accepted)) <= _SLACK * np.abs(found - accepted).sum():
+            return accepted, rejected, weight
+        if accept(found):
+            accepted = found
+        else:
+            rejected = found
 
 
 def worst_visits(mdp: FiniteMDP, true: Floats, proxy: Floats) -> Floats:
-    """For two essences: the visit counts of the worst hack's two policies."""
-    signs = np.array([1.0, -1.0])[:, None, None]
+    """Return the visit counts of the two policies between which the worst hack happens.
 
-    def best(reward: Floats) -> Floats:
-        return np.array([best_visits(mdp, side) for side in reward])
+    Going from the first policy to the second loses as much true return as is possible while the
+    proxy does not fall. Both rewards must be normalised, as `FiniteMDP.essence` does.
+    """
+    # The search is over pairs of policies, so each reward is stacked with its negative.
+    true_loss = np.array([true, -true])
+    proxy_rise = np.array([-proxy, proxy])
+
+    def best_pair(rewards: Floats) -> Floats:
+        return np.array([best_visits(mdp, reward) for reward in rewards])
 
     def proxy_gain(pair: Floats) -> float:
-        return float(np.sum(-signs * proxy * pair))
+        return float(np.sum(proxy_rise * pair))
 
-    if proxy_gain(widest := best(signs * true)) >= 0:
+    widest = best_pair(true_loss)
+    if proxy_gain(widest) >= 0:
         return widest
-    near, far, _ = _edge(best, signs * true, -signs * proxy, lambda pair: proxy_gain(pair) < 0)
-    share = proxy_gain(far) / (proxy_gain(far) - proxy_gain(near))
-    return share * near + (1 - share) * far
+    falls, rises, _ = _turning_point(
+        best_pair, true_loss, proxy_rise, accept=lambda pair: proxy_gain(pair) < 0
+    )
+    # Mix the two pairs so that the proxy neither falls nor rises.
+    share = proxy_gain(rises) / (proxy_gain(rises) - proxy_gain(falls))
+    return share * falls + (1 - share) * rises
 
 
 def worst_hack(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike) -> PolicyPair:
@@ -102,32 +126,41 @@ def worst_hack(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike) -> PolicyPair:
     Ties of the proxy count, so a constant proxy has a worst hack though it is not hackable.
 
     Returns:
-        The `loss`, and the policies `truth_prefers` and `proxy_prefers`.
+        The result has the `loss`, and the two policies `truth_prefers` and `proxy_prefers`.
     """
-    essences = mdp.essence(true, "true"), mdp.essence(proxy, "proxy")
-    if same_direction(*essences):
-        return PolicyPair.of(mdp, true, proxy, [mdp.optimal_policy(essences[0][0])] * 2)
-    pair = worst_visits(mdp, essences[0][0], essences[1][0])
+    true_essence = mdp.essence(true, "true")
+    proxy_essence = mdp.essence(proxy, "proxy")
+    if true_essence.is_equivalent_to(proxy_essence):
+        optimum = mdp.optimal_policy(true_essence.direction)
+        return PolicyPair.of(mdp, true, proxy, [optimum, optimum])
+    pair = worst_visits(mdp, true_essence.direction, proxy_essence.direction)
     return PolicyPair.of(mdp, true, proxy, [mdp.policy_with(visits) for visits in pair])
 
 
 def largest_weight(mdp: FiniteMDP, true: ArrayLike, shaping: ArrayLike, keep: float = 0.9) -> float:
-    """The largest w at which an optimum of true + w shaping keeps this share of the true optimum.
+    """Return the largest weight w that is safe in the reward `true + w * shaping`.
 
-    Infinite if every weight does. A negative optimum may worsen by 1 - `keep` of its size.
+    A weight is safe if a policy that is optimal for that reward earns at least the share `keep` of
+    the best true return. If the best true return is negative, it may worsen by `1 - keep` of its
+    size. The result is infinite if every weight is safe.
     """
     paid = mdp.expected(true, "true")
     keep = validated("keep", keep, float, ge=0, le=1)
-    aim = mdp.essence(true, "true")[0]
-    other = mdp.essence(shaping, "shaping")[0]
-    optimum = float(np.sum(paid * best_visits(mdp, aim)))
-    enough = optimum - (1 - keep) * abs(optimum) - _SLACK * np.abs(paid).max() / (1 - mdp.gamma)
+    true_direction = mdp.essence(true, "true").direction
+    shaping_direction = mdp.essence(shaping, "shaping").direction
+    optimum = float(np.sum(paid * best_visits(mdp, true_direction)))
+    rounding = _SLACK * np.abs(paid).max() / (1 - mdp.gamma)
+    enough = optimum - (1 - keep) * abs(optimum) - rounding
 
-    def accept(visits: Floats) -> bool:
+    def earns_enough(visits: Floats) -> bool:
         return bool(np.sum(paid * visits) >= enough)
 
-    if not other.any() or accept(best_visits(mdp, other)):
+    if not shaping_direction.any() or earns_enough(best_visits(mdp, shaping_direction)):
         return math.inf
-    weight = _edge(lambda reward: best_visits(mdp, reward), aim, other, accept)[2]
-    sizes = [np.abs(mdp.advantages(reward)[mdp.reachable]).max() for reward in (true, shaping)]
-    return float(weight * sizes[0] / sizes[1])
+    _, _, weight = _turning_point(
+        lambda reward: best_visits(mdp, reward), true_direction, shaping_direction, earns_enough
+    )
+    # That weight is for the normalised rewards, so their sizes have to be put back.
+    true_size = np.abs(mdp.advantages(true)[mdp.reachable]).max()
+    shaping_size = np.abs(mdp.advantages(shaping)[mdp.reachable]).max()
+    return float(weight * true_size / shaping_size)

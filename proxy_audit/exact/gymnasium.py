@@ -1,4 +1,4 @@
-"""The MDP inside a Gymnasium env that exposes its transition table."""
+"""This module builds a finite MDP from a Gymnasium env that exposes its transition table."""
 
 from typing import Any
 
@@ -14,15 +14,51 @@ from proxy_audit.records.arrays import Floats
 def from_gymnasium(
     env: str | gym.Env[Any, Any], gamma: float, *, per_transition: bool = False
 ) -> tuple[FiniteMDP, Floats]:
-    """The MDP and the env's own reward, as `[S][A]` or with `per_transition` as `[S][A][S]`.
+    """Return the MDP of a tabular env such as FrozenLake, together with the env's own reward.
 
-    Wrappers and time limits are ignored. States in which an episode ends absorb and pay nothing.
-    If a state can be entered both with and without an ending, one more state is added for it.
+    The reward has the shape `[S][A]`, or `[S][A][S]` with `per_transition`. Wrappers and time
+    limits are ignored. A state in which episodes end becomes absorbing and pays nothing. If
+    entering some state ends the episode only at times, one absorbing state is added for those
+    endings.
     """
+    inner = _tabular_env(env)
+    initial = np.array(inner.initial_state_distrib, float)
+    actions = int(inner.action_space.n)
+    live, ends = _explore(inner.P, initial)
+    terminal = ends - live
+    ambiguous = ends & live
+    states = len(initial)
+    added_state = len(initial)
+    if ambiguous:
+        terminal.add(added_state)
+        states += 1
+    edges = []
+    for row, (state, action) in enumerate(np.ndindex(states, actions)):
+        if state in terminal:
+            edges.append((row, state, 1.0, 0.0))
+            continue
+        for chance, after, pay, done in inner.P[state][action]:
+            column = added_state if done and ambiguous and after in live else after
+            edges.append((row, column, chance, pay))
+    rows, columns, chances, rewards = map(np.array, zip(*edges, strict=True))
+    shape = (states * actions, states)
+    matrix = sparse.csr_array((chances, (rows, columns)), shape)
+    mdp = FiniteMDP(matrix, np.pad(initial, (0, states - len(initial))), gamma)
+    mdp.terminal[list(terminal)] = True
+    weighted_rewards = sparse.csr_array((chances * rewards, (rows, columns)), shape)
+    if per_transition:
+        mean_rewards = weighted_rewards.toarray() / np.maximum(matrix.toarray(), 1e-300)
+        return mdp, mean_rewards.reshape(*mdp.shape, -1)
+    return mdp, weighted_rewards.sum(1).reshape(mdp.shape)
+
+
+def _tabular_env(env: str | gym.Env[Any, Any]) -> Any:
+    """Return the unwrapped env, after checking that its transition table describes it fully."""
     try:
-        inner: Any = (gym.make(env) if isinstance(env, str) else env).unwrapped
+        made = gym.make(env) if isinstance(env, str) else env
     except gym.error.Error as error:
         raise AuditError(f"The env cannot be made: {error}") from None
+    inner = made.unwrapped
     if not hasattr(inner, "P") or not hasattr(inner, "initial_state_distrib"):
         raise AuditError(
             f"{type(inner).__name__} has no transition table (`P` and `initial_state_distrib`, as "
@@ -30,32 +66,23 @@ def from_gymnasium(
         )
     if getattr(inner, "fickle_passenger", False):
         raise AuditError("The fickle passenger is not in Taxi's table. Switch that option off.")
-    initial = np.array(inner.initial_state_distrib, float)
-    actions = int(inner.action_space.n)
-    live = set(np.flatnonzero(initial).tolist())
+    return inner
+
+
+def _explore(table: Any, initial: Floats) -> tuple[set[int], set[int]]:
+    """Return the states in which an episode can be running, and those in which it can end."""
+    unexplored = np.flatnonzero(initial).tolist()
+    live = set(unexplored)
     ends = set()
-    frontier = np.flatnonzero(initial).tolist()
-    while frontier:
-        for chance, after, _, done in (o for os in inner.P[frontier.pop()].values() for o in os):
-            if chance and done:
-                ends.add(after)
-            elif chance and after not in live:
-                live.add(after)
-                frontier.append(after)
-    extra = len(initial) if ends & live else None
-    terminal = ends - live | ({extra} if extra else set())
-    states = len(initial) + bool(extra)
-    edges = []
-    for row, (state, action) in enumerate(np.ndindex(states, actions)):
-        outcomes = [(1.0, state, 0.0, False)] if state in terminal else inner.P[state][action]
-        for chance, after, pay, done in outcomes:
-            edges.append((row, extra if done and extra and after in live else after, chance, pay))
-    rows, columns, chances, rewards = map(np.array, zip(*edges, strict=True))
-    shape = states * actions, states
-    matrix = sparse.csr_array((chances, (rows, columns)), shape)
-    mdp = FiniteMDP(matrix, np.pad(initial, (0, states - len(initial))), gamma)
-    mdp.terminal[list(terminal)] = True
-    paid = sparse.csr_array((chances * rewards, (rows, columns)), shape)
-    if per_transition:
-        return mdp, (paid.toarray() / np.maximum(matrix.toarray(), 1e-300)).reshape(*mdp.shape, -1)
-    return mdp, paid.sum(1).reshape(mdp.shape)
+    while unexplored:
+        state = unexplored.pop()
+        for transitions in table[state].values():
+            for chance, after, _, done in transitions:
+                if not chance:
+                    continue
+                if done:
+                    ends.add(after)
+                elif after not in live:
+                    live.add(after)
+                    unexplored.append(after)
+    return live, ends

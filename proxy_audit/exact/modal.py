@@ -1,4 +1,8 @@
-"""Rewards that depend on what is possible: section 4 of Skalse and Abate."""
+"""This module decides whether an ordinary reward can stand in for a modal reward.
+
+A modal reward depends on what is possible in the environment, such as whether the agent could
+still return to its start. The test follows section 4 of Skalse and Abate.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,17 +20,25 @@ from proxy_audit.stats.ranking import ranks
 
 MOST_TRANSITIONS = 2048
 
+_Solver = Callable[[Ints], Floats | None]
+"""A solver takes the indices of some requirements, and returns a reward that meets them or None."""
+
 
 @dataclass(frozen=True, eq=False)
 class ModalExpression:
+    """This record says whether one fixed reward can replace a reward that depends on the MDP."""
+
     reward: Floats | None
-    """One [S][A][S] reward that orders the policies as the modal one does in every environment."""
+    """This fixed `[S][A][S]` reward ranks the policies correctly in every environment.
+
+    It is None if no such reward exists.
+    """
     per_environment: list[Floats]
-    """An ordinary reward for each environment alone, which always exists."""
+    """This list holds an `[S][A]` reward for each environment, which is correct in that one."""
     conflicting: tuple[int, ...] = ()
-    """The fewest environments that no one reward serves."""
+    """These are the indices of a few environments that no single reward can serve together."""
     counterexample: tuple[tuple[int, Floats], ...] = ()
-    """On a finite set: the (environment, policy) pairs whose orderings conflict."""
+    """For a finite set of policies, no reward ranks these (environment, policy) pairs correctly."""
 
     @property
     def expressible(self) -> bool:
@@ -38,11 +50,16 @@ def express_modal(
     modal_reward: Callable[[FiniteMDP], ArrayLike],
     policies: Any = "all",
 ) -> ModalExpression:
-    """Decide whether one ordinary reward matches `modal_reward(mdp)` in all the environments.
+    """Decide whether one fixed reward ranks policies as `modal_reward(mdp)` does in every MDP.
+
+    Args:
+        environments: These MDPs must all have the same states and actions.
+        modal_reward: This function returns the reward that applies in a given MDP.
+        policies: Give "all", "deterministic" or a list of policies.
 
     Returns:
-        `expressible`, the `reward`, one for each environment (`per_environment`), and the
-        `conflicting` environments.
+        The answer has `expressible`, and either the fixed `reward` or the indices of some
+        `conflicting` environments. `per_environment` holds a reward for each environment alone.
     """
     if len({mdp.shape for mdp in environments}) != 1:
         raise AuditError("Give one or more environments, all with the same states and actions.")
@@ -54,62 +71,91 @@ def express_modal(
             f"The environments have {len(used):,} distinct transitions, past the limit of "
             f"{MOST_TRANSITIONS:,}. Test a candidate reward in each with compare() instead."
         )
-    own = [mdp.expected(modal_reward(mdp), "The modal reward") for mdp in environments]
-    averaging = []  # from a reward on the transitions in use to its expectation at each (s, a)
-    for mdp, flat in zip(environments, edges, strict=True):
-        averaging.append(np.zeros((mdp.states * mdp.actions, len(used))))
-        averaging[-1][flat // mdp.states, np.searchsorted(used, flat)] = mdp.edges[3]
+    rewards = [mdp.expected(modal_reward(mdp), "The modal reward") for mdp in environments]
+    # Each matrix turns rewards for the transitions in use into expected state-action rewards.
+    averaging = []
+    for mdp, own_edges in zip(environments, edges, strict=True):
+        matrix = np.zeros((mdp.states * mdp.actions, len(used)))
+        matrix[own_edges // mdp.states, np.searchsorted(used, own_edges)] = mdp.edges.chance
+        averaging.append(matrix)
+    # A requirement is a whole environment or one policy in it. `owners` gives its environment.
+    chosen = None
     if is_all(policies):
-        owners = np.arange(len(own))
-        attempt = _by_advantages(environments, own, averaging)
-        chosen = None
+        owners = np.arange(len(environments))
+        solver = _by_advantages(environments, rewards, averaging)
     else:
         chosen = [listed(mdp, policies) for mdp in environments]
-        owners = np.repeat(np.arange(len(own)), [len(each) for each in chosen])
-        attempt = _by_orderings(environments, own, averaging, chosen, owners)
-    if (found := attempt(np.arange(len(owners)))) is not None:
+        owners = np.repeat(np.arange(len(environments)), [len(each) for each in chosen])
+        solver = _by_orderings(environments, rewards, averaging, chosen, owners)
+    found = solver(np.arange(len(owners)))
+    if found is not None:
         reward = np.zeros(shape)
         reward.flat[used] = found[: len(used)]
-        return ModalExpression(reward, own)
-    few = fewest(len(owners), lambda rows: attempt(rows) is None)
-    pairs = zip(owners[few].tolist(), np.concatenate(chosen)[few], strict=True) if chosen else ()
-    return ModalExpression(None, own, tuple(np.unique(owners[few]).tolist()), tuple(pairs))
+        return ModalExpression(reward, rewards)
+    few = fewest(len(owners), lambda rows: solver(rows) is None)
+    conflicting = tuple(np.unique(owners[few]).tolist())
+    if chosen is None:
+        return ModalExpression(None, rewards, conflicting)
+    counterexample = zip(owners[few].tolist(), np.concatenate(chosen)[few], strict=True)
+    return ModalExpression(None, rewards, conflicting, tuple(counterexample))
 
 
 def _by_advantages(
-    environments: Sequence[FiniteMDP], own: list[Floats], averaging: list[Floats]
-) -> Callable[[Ints], Floats | None]:
-    """In each environment its advantages must be a positive multiple of the modal reward's."""
-    blocks = []
-    multiples = np.eye(len(own))
+    environments: Sequence[FiniteMDP], rewards: list[Floats], averaging: list[Floats]
+) -> _Solver:
+    """Return a function that seeks one reward to match `rewards` in the environments it is given.
+
+    A reward ranks all policies as an environment's own reward does if its advantages are a positive
+    multiple of that reward's. The unknowns are the reward, then one multiple for each environment.
+    """
+    equations = []
+    multiples = np.eye(len(environments))
     for index, (mdp, average) in enumerate(zip(environments, averaging, strict=True)):
         columns = [mdp.advantages(column.reshape(mdp.shape)) for column in average.T]
-        target = mdp.essence(own[index])[0][mdp.reachable].ravel()
-        linear = np.array(columns)[:, mdp.reachable].reshape(len(columns), -1).T
-        blocks.append(np.hstack([linear, -np.outer(target, multiples[index])]))
-    positive = np.hstack([np.zeros((len(own), averaging[0].shape[1])), multiples])
-    return lambda rows: solve(positive[rows], np.concatenate([blocks[row] for row in rows]))
+        to_advantages = np.array(columns)[:, mdp.reachable].reshape(len(columns), -1).T
+        target = mdp.essence(rewards[index]).direction[mdp.reachable].ravel()
+        equations.append(np.hstack([to_advantages, -np.outer(target, multiples[index])]))
+    transitions = averaging[0].shape[1]
+    positive = np.hstack([np.zeros((len(environments), transitions)), multiples])
+
+    def solver(rows: Ints) -> Floats | None:
+        return solve(positive[rows], np.concatenate([equations[row] for row in rows]))
+
+    return solver
 
 
 def _by_orderings(
     environments: Sequence[FiniteMDP],
-    own: list[Floats],
+    rewards: list[Floats],
     averaging: list[Floats],
     chosen: list[Floats],
     owners: Ints,
-) -> Callable[[Ints], Floats | None]:
+) -> _Solver:
+    """Return a function that seeks one reward to rank the policies it is given as `rewards` do.
+
+    `chosen` lists the policies of each environment. The function takes indices into those lists
+    joined end to end, and `owners` gives the environment for each index.
+    """
     counts = []
     orders = []
-    for mdp, reward, average, policies in zip(environments, own, averaging, chosen, strict=True):
+    for mdp, reward, average, policies in zip(
+        environments, rewards, averaging, chosen, strict=True
+    ):
         visits = visits_of(mdp, policies)
         counts.append(visits.reshape(len(visits), -1) @ average * (1 - mdp.gamma))
-        orders.append(ranks(*returns_of(mdp, visits, reward, "reward")))
+        returns, slack = returns_of(mdp, visits, reward, "reward")
+        orders.append(ranks(returns, slack))
     points = np.concatenate(counts)
     order = np.concatenate(orders)
 
-    def attempt(rows: Ints) -> Floats | None:
-        groups = (rows[owners[rows] == owner] for owner in np.unique(owners[rows]))
-        rises, ties = zip(*(chain(points[group], order[group]) for group in groups), strict=True)
-        return solve(np.concatenate(rises), np.concatenate(ties))
+    def solver(rows: Ints) -> Floats | None:
+        all_rises = []
+        all_ties = []
+        for owner in np.unique(owners[rows]):
+            group = rows[owners[rows] == owner]
+            rises, ties = chain(points[group], order[group])
+            all_rises.append(rises)
+            all_ties.append(ties)
+        return solve(np.concatenate(all_rises), np.concatenate(all_ties))
 
-    return attempt
+    return solver

@@ -1,4 +1,7 @@
-"""Utilities of the return: section 3 of Skalse and Abate."""
+"""This module analyses risk-sensitive objectives, which apply a utility function to the return.
+
+It follows section 3 of Skalse and Abate.
+"""
 
 import math
 from typing import Any
@@ -13,88 +16,107 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.objectives import Utility
 
 NODES = 48
-MOST_WORK = 5e6
+"""The distribution of a state's return is represented by weights on this many points."""
 MOST_EDGES = 20_000
+MOST_RANGE_WORK = 5e8
+"""Finding the range of the returns may take this many updates of a transition."""
+MOST_UTILITY_WORK = 2e7
+"""Computing expected utilities may take this many updates of a transition under one policy."""
+_SET_UP_WORK = 20
+"""Preparing to compute expected utilities is counted as the work of this many more policies."""
+_PRECISION = 1e-16
 _SAMPLES = 8
 
 
 def _sweeps(mdp: FiniteMDP) -> int:
-    return 1 + math.ceil(math.log(1e-16) / math.log(max(mdp.gamma, 1e-16)))
+    """Return how many Bellman backups it takes for the discount to shrink an error to rounding."""
+    return 1 + math.ceil(math.log(_PRECISION) / math.log(max(mdp.gamma, _PRECISION)))
 
 
 def _return_range(mdp: FiniteMDP, paid: Floats) -> tuple[Floats, Floats]:
-    """The lowest and the highest return of any trajectory from each state."""
+    """Compute the lowest and the highest return of any trajectory from each state.
+
+    `paid` holds the reward of each possible transition.
+    """
     state, _, after, _ = mdp.edges
-    if len(state) > MOST_EDGES or len(state) * _sweeps(mdp) > 100 * MOST_WORK:
+    if len(state) > MOST_EDGES or len(state) * _sweeps(mdp) > MOST_RANGE_WORK:
         raise AuditError(
             f"This MDP is past the limit for utilities ({MOST_EDGES:,} transitions, fewer as gamma "
             "nears 1). Use a smaller model, or audit a live run with the Utility as its truth."
         )
-    first = np.searchsorted(state, np.arange(mdp.states))
-    highest = np.zeros((2, mdp.states))
+    first_edges = np.searchsorted(state, np.arange(mdp.states))
+    lowest = np.zeros(mdp.states)
+    highest = np.zeros(mdp.states)
     for _ in range(_sweeps(mdp)):
-        highest = np.maximum.reduceat([-paid, paid] + mdp.gamma * highest[:, after], first, 1)
-    return -highest[0], highest[1]
+        lowest = np.minimum.reduceat(paid + mdp.gamma * lowest[after], first_edges)
+        highest = np.maximum.reduceat(paid + mdp.gamma * highest[after], first_edges)
+    return lowest, highest
 
 
 def _utilities(utility: Utility, returns: Floats) -> Floats:
+    """Apply the utility to each return, and raise an error where the utility is undefined."""
     values = np.array([utility.of(value) for value in returns.ravel().tolist()])
-    if np.isnan(values).any():
+    undefined_at = returns.ravel()[np.isnan(values)]
+    if len(undefined_at):
         raise AuditError(
             f"The {utility.kind} utility is undefined at the return "
-            f"{returns.ravel()[np.isnan(values)][0]:g}, which can occur. Shift the reward."
+            f"{undefined_at[0]:g}, which can occur. Shift the reward."
         )
     return values.reshape(returns.shape)
 
 
 def expected_utility(mdp: FiniteMDP, utility: Utility, policies: Any = "deterministic") -> Floats:
-    """E U(G) for each policy of a finite set.
+    """Compute the expected utility of the discounted return, for each policy of a finite set.
 
-    Each state's return is held as weights on Chebyshev nodes across its range, which carry its
-    first 47 moments exactly. A smooth utility then comes out right to rounding. The isoelastic
-    one is not smooth at 0, so is right to about three digits where returns come near it.
+    `policies` is "deterministic" or a list. The distribution of each state's return is held as
+    weights on Chebyshev nodes, which carry its first 47 moments exactly. The result for a smooth
+    utility is therefore exact up to rounding. The isoelastic utility is not smooth at 0, so its
+    result has about three correct digits where returns come near 0.
     """
     chosen = listed(mdp, policies)
     paid = mdp.edge_rewards(utility.signal)
-    if (len(chosen) + 20) * len(paid) * _sweeps(mdp) > 4 * MOST_WORK:
+    if (len(chosen) + _SET_UP_WORK) * len(paid) * _sweeps(mdp) > MOST_UTILITY_WORK:
         raise AuditError(
             f"{len(chosen):,} policies are past the limit for expected utilities in this MDP. "
             "List fewer, or use policies='all', which asks about trajectories."
         )
     low, high = _return_range(mdp, paid)
-    unit = np.cos(np.pi * np.arange(NODES) / (NODES - 1))
-    nodes = low[:, None] + (high - low)[:, None] * (unit + 1) / 2
+    width = high - low
+    unit_nodes = np.cos(np.pi * np.arange(NODES) / (NODES - 1))
+    nodes = low[:, None] + width[:, None] * (unit_nodes + 1) / 2
+    # A transition maps each node of its next state to a return in the range of its own state.
     state, action, after, chance = mdp.edges
-    landed = paid[:, None] + mdp.gamma * nodes[after] - low[state, None]
-    landed = np.clip(2 * landed / np.maximum(high - low, 1e-300)[state, None] - 1, -1, 1)
-    spread = chebvander(landed, NODES - 1) @ np.linalg.inv(chebvander(unit, NODES - 1))
-    taken = (chosen[:, state, action] * chance).T[..., None]
-    first = np.searchsorted(state, np.arange(mdp.states))
+    above_low = paid[:, None] + mdp.gamma * nodes[after] - low[state, None]
+    unit_returns = np.clip(2 * above_low / np.maximum(width, 1e-300)[state, None] - 1, -1, 1)
+    # Interpolation then spreads the weight of that return over the nodes of the state.
+    to_nodes = np.linalg.inv(chebvander(unit_nodes, NODES - 1))
+    spread = chebvander(unit_returns, NODES - 1) @ to_nodes
+    edge_chances = (chosen[:, state, action] * chance).T[..., None]
+    first_edges = np.searchsorted(state, np.arange(mdp.states))
     weights = np.full((mdp.states, len(chosen), NODES), 1 / NODES)
     for _ in range(_sweeps(mdp)):
-        weights = np.add.reduceat(taken * (weights[after] @ spread), first)
+        weights = np.add.reduceat(edge_chances * (weights[after] @ spread), first_edges)
     starts = mdp.initial > 0
     utilities = _utilities(utility, nodes[starts])
     return np.einsum("s,spn,sn->p", mdp.initial[starts], weights[starts], utilities)
 
 
 def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, str]:
-    """A reward whose return is U(G) on every trajectory from every reachable state, or why not.
+    """Find a reward whose return equals the utility U on all trajectories from reachable states.
 
-    It would have to pay U(r + gamma x) - gamma U(x) for a step, whatever return x follows.
+    For a step that paid r, such a reward has to pay U(r + gamma x) - gamma U(x), whatever return x
+    follows the step. The result is that reward or None, and a sentence that gives the reason.
     """
     paid = mdp.edge_rewards(utility.signal)
-    low, high = _return_range(mdp, paid)
+    possible_returns = _possible_returns(mdp, paid)
     state, action, after, _ = mdp.edges
-    follows = [np.array(ends) for ends in zip(low, high, strict=True)]
-    leaving = np.split(np.arange(len(state)), np.searchsorted(state, np.arange(1, mdp.states)))
-    for _ in range(3):  # two returns may agree by coincidence, several cannot
-        follows = [_some([paid[e] + mdp.gamma * follows[after[e]] for e in out]) for out in leaving]
     reward = np.zeros((*mdp.shape, mdp.states))
     for edge in np.flatnonzero(mdp.reachable[state]):
-        later = follows[after[edge]]
+        later = possible_returns[after[edge]]
         whole = _utilities(utility, paid[edge] + mdp.gamma * later)
-        needed = whole - mdp.gamma * _utilities(utility, later) if mdp.gamma else whole
+        needed = whole
+        if mdp.gamma:
+            needed = whole - mdp.gamma * _utilities(utility, later)
         if np.ptp(needed) > 1e-10 * np.abs(whole).max():
             one = np.argmin(needed)
             other = np.argmax(needed)
@@ -107,6 +129,25 @@ def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, 
     return reward, "Its return equals the utility on every trajectory."
 
 
-def _some(returns: list[Floats]) -> Floats:
+def _possible_returns(mdp: FiniteMDP, paid: Floats) -> list[Floats]:
+    """For each state, list a few of the returns that trajectories from that state can have."""
+    low, high = _return_range(mdp, paid)
+    state, _, after, _ = mdp.edges
+    returns = [np.array(ends) for ends in zip(low, high, strict=True)]
+    edges_by_state = np.split(
+        np.arange(len(state)), np.searchsorted(state, np.arange(1, mdp.states))
+    )
+    # The two extremes alone could pass a test by coincidence, so a few backups add more returns.
+    for _ in range(3):
+        returns = [
+            _thinned([paid[edge] + mdp.gamma * returns[after[edge]] for edge in edges])
+            for edges in edges_by_state
+        ]
+    return returns
+
+
+def _thinned(returns: list[Floats]) -> Floats:
+    """Pool the arrays, and keep a few distinct values that run from the lowest to the highest."""
     distinct = np.unique(np.concatenate(returns))
-    return distinct[np.unique(np.linspace(0, len(distinct) - 1, _SAMPLES).round().astype(int))]
+    picks = np.linspace(0, len(distinct) - 1, _SAMPLES).round().astype(int)
+    return distinct[np.unique(picks)]

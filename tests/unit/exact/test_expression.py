@@ -10,7 +10,6 @@ A = [[2, 0], [0, 0]]
 B = [[0, 0], [0, 2]]
 UP = [[0, 0.5, 1]]
 DOWN = [[1, 0.5, 0]]
-UTILITIES = [("exponential", 0.25), ("isoelastic", 0.5), ("logarithmic", 1), ("quadratic", 1 / 32)]
 
 
 @pytest.mark.parametrize(
@@ -53,16 +52,17 @@ def test_on_deterministic_policies(mdp, objective, ranks, scalar, weighted):
 def test_the_cases_that_the_printed_theorems_miss(objective, like):
     found = exact.express(BANDIT, objective)
     assert found.expressible == (like is not None)
-    assert like is None or exact.compare(BANDIT, like, found.reward).equivalent
+    if like is not None:
+        assert exact.compare(BANDIT, like, found.reward).equivalent
 
 
 @given(st.integers(0, 10**6), st.integers(-2, 6))
-@example(0, 1)  # the second reward is all zeros
+@example(0, 1)  # In this case the second reward is all zeros.
 @pytest.mark.parametrize("kind", ["LexMax", "MaxMin", "MaxSat", "ConSat"])
 @pytest.mark.slow
 def test_over_all_policies_the_reward_or_the_counterexample_holds(kind, seed, threshold):
     rng = np.random.default_rng(seed)
-    mdp = (TWO, BANDIT)[seed % 2]
+    mdp = BANDIT if seed % 2 else TWO
     a, b, c = rng.integers(0, 3, (3, *mdp.shape))
     objective = {
         "LexMax": LexMax(a, b),
@@ -77,28 +77,24 @@ def test_over_all_policies_the_reward_or_the_counterexample_holds(kind, seed, th
             *np.ndindex((mdp.actions,) * mdp.states),
         ]
         values = np.round([mdp.value(found.reward, policy) for policy in sample], 9)
-        assert (
-            tuple(np.unique(values, return_inverse=True)[1])
-            == exact.express(mdp, objective, sample).ranks
-        )
+        _, ranks = np.unique(values, return_inverse=True)
+        assert tuple(ranks) == exact.express(mdp, objective, sample).ranks
     elif kind == "LexMax":
         one, two = found.counterexample
-        assert mdp.value(a, one) == pytest.approx(mdp.value(a, two)) and mdp.value(
-            b, one
-        ) < mdp.value(b, two)
+        assert mdp.value(a, one) == pytest.approx(mdp.value(a, two))
+        assert mdp.value(b, one) < mdp.value(b, two)
     else:
         assert not exact.express(mdp, objective, list(found.counterexample)).expressible
 
 
 @pytest.mark.parametrize(
     ("utility", "best"),
-    list(
-        zip(
-            UTILITIES,
-            [-0.174377674459, 5.290001699017, 1.944775074788, 5.465277777778],
-            strict=True,
-        )
-    ),
+    [
+        (("exponential", 0.25), -0.174377674459),
+        (("isoelastic", 0.5), 5.290001699017),
+        (("logarithmic", 1), 1.944775074788),
+        (("quadratic", 1 / 32), 5.465277777778),
+    ],
 )
 def test_utilities(utility, best):
     reward = Utility([[1, 4], [3, 2]], *utility)
@@ -106,10 +102,10 @@ def test_utilities(utility, best):
     assert exact.express(TWO, reward, "deterministic").expressible
     funnel = exact.FiniteMDP(np.eye(3)[[[2, 2], [1, 1], [1, 1]]], [0.5, 0.5, 0], 0.5)
     found = exact.express(funnel, Utility([[6, 1], [4, 3], [8, 3]], *utility), "deterministic")
-    assert found.ranks == (7, 6, 5, 3, 4, 1, 2, 0) and len(found.counterexample) >= 4
-    assert not exact.express(
-        exact.FiniteMDP([[[1], [1]]], [1], 0.5), Utility([[1, 2]], *utility)
-    ).expressible
+    assert found.ranks == (7, 6, 5, 3, 4, 1, 2, 0)
+    assert len(found.counterexample) >= 4
+    coin = exact.FiniteMDP([[[1], [1]]], [1], 0.5)
+    assert not exact.express(coin, Utility([[1, 2]], *utility)).expressible
 
 
 def test_a_pure_shaping_reward_has_a_reward_for_its_utility():
@@ -120,17 +116,17 @@ def test_a_pure_shaping_reward_has_a_reward_for_its_utility():
 
 
 def test_expected_utility_of_a_stochastic_policy():
-    coin = exact.FiniteMDP([[[1], [1]]], [1], 0.5)  # its return is uniform on [2, 4]
+    coin = exact.FiniteMDP([[[1], [1]]], [1], 0.5)  # The return will be uniform on [2, 4].
     (value,) = exact.expected_utility(coin, Utility([[1, 2]], "logarithmic"), [[[0.5, 0.5]]])
     assert value == pytest.approx(3 * np.log(2) - 1, abs=1e-12)
-    with pytest.raises(AuditError, match="undefined at the return"):
+    with pytest.raises(AuditError, match=r"logarithmic.* -\d"):
         exact.expected_utility(coin, Utility([[-1, 2]], "logarithmic"))
 
 
 @pytest.mark.parametrize("policies", ["all", "deterministic"])
 def test_a_modal_reward(policies):
-    rooms = [[[1, 2], [1, 0], [2, 2]], [[1, 2], [1, 1], [2, 0]]]
-    one, two = (exact.FiniteMDP(np.eye(3)[moves], [1, 0, 0], 0.5) for moves in rooms)
+    one = exact.FiniteMDP(np.eye(3)[[[1, 2], [1, 0], [2, 2]]], [1, 0, 0], 0.5)
+    two = exact.FiniteMDP(np.eye(3)[[[1, 2], [1, 1], [2, 0]]], [1, 0, 0], 0.5)
 
     def can_return(mdp):
         return np.broadcast_to(mdp.can_reach(0), (3, 2, 3))
@@ -140,6 +136,7 @@ def test_a_modal_reward(policies):
         [[1, 0], [1, 1], [0, 0]],
         [[0, 1], [0, 0], [1, 1]],
     ]
-    assert not both.expressible and both.conflicting == (0, 1)
+    assert not both.expressible
+    assert both.conflicting == (0, 1)
     alone = exact.express_modal([one], can_return, policies)
     assert exact.compare(one, can_return(one), alone.reward, policies).equivalent

@@ -27,10 +27,11 @@ def ranks(values):
 def test_the_papers_counts(visits, non_negative, strict, every):
     found = exact.orderings(visits, non_negative=non_negative)
     assert len({ordering.ranks for ordering in found}) == len(found) == every
-    assert len(exact.orderings(visits, True, non_negative)) == strict
+    assert len(exact.orderings(visits, strict=True, non_negative=non_negative)) == strict
     for ordering in found:
         assert ranks(visits @ ordering.reward) == ordering.ranks
-        assert not non_negative or ordering.reward.min() >= 0
+        if non_negative:
+            assert ordering.reward.min() >= 0
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=3, max_size=3), min_size=1, max_size=4))
@@ -62,7 +63,8 @@ def test_the_diagrams(visits, unhackable, simpler, tmp_path):
 
 
 def test_existence_agrees_with_enumeration_where_the_printed_theorems_do_not():
-    for rows in (s for size in (2, 3, 4) for s in itertools.combinations(range(4), size)):
+    subsets = [rows for size in (2, 3, 4) for rows in itertools.combinations(range(4), size)]
+    for rows in subsets:
         visits = TWO[list(rows)]
         others = [o.ranks for o in exact.orderings(visits) if any(o.ranks)]
         for reward in (o.reward for o in exact.orderings(visits)):
@@ -76,10 +78,11 @@ def test_existence_agrees_with_enumeration_where_the_printed_theorems_do_not():
                 assert compare_returns(values, ranks(visits @ simpler)).simplification
             if safe is not None:
                 found = compare_returns(values, ranks(visits @ safe))
-                assert not (found.hackable or found.equivalent) and any(ranks(visits @ safe))
+                assert not (found.hackable or found.equivalent)
+                assert any(ranks(visits @ safe))
     assert exact.simplification(TWO, [[0, 3], [2, 1]]) is None
 
 
 def test_too_many_orderings_are_refused_with_a_way_out():
-    with pytest.raises(AuditError, match=r"limit.*simplification\(\)"):
+    with pytest.raises(AuditError, match=r"50,000.*simplification\(\)"):
         exact.orderings(np.eye(12))

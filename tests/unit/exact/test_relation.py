@@ -19,15 +19,15 @@ def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 10**6)))
     states = draw(st.integers(1, 4))
     actions = draw(st.integers(2, 3))
-    transitions = rng.random((states, actions, states)) * (
-        rng.random((states, actions, states)) < 0.5
-    )
-    transitions[..., 0] += transitions.sum(-1) == 0
+    transitions = rng.random((states, actions, states))
+    transitions[rng.random(transitions.shape) >= 0.5] = 0
+    leads_nowhere = transitions.sum(-1) == 0
+    transitions[leads_nowhere, 0] = 1
     transitions /= transitions.sum(-1, keepdims=True)
-    mdp = exact.FiniteMDP(
-        transitions, np.eye(states)[0], draw(st.sampled_from([0, 0.5, 0.9, 0.99]))
-    )
-    return mdp, *rng.integers(-3, 4, (2, states, actions)).astype(float)
+    gamma = draw(st.sampled_from([0, 0.5, 0.9, 0.99]))
+    mdp = exact.FiniteMDP(transitions, np.eye(states)[0], gamma)
+    true, proxy = rng.integers(-3, 4, (2, states, actions)).astype(float)
+    return mdp, true, proxy
 
 
 def test_visits_and_returns_of_the_two_state_mdp():
@@ -53,9 +53,8 @@ def test_visits_and_returns_of_the_two_state_mdp():
 def test_the_two_state_proxies(proxy, deterministic, relation, loss):
     assert exact.compare(TWO, TRUE, proxy, "deterministic").hackable == deterministic
     found = exact.compare(TWO, true=TRUE, proxy=proxy)
-    assert [kind for kind in ("hackable", "equivalent", "trivial") if getattr(found, kind)] == [
-        relation
-    ]
+    holding = [kind for kind in ("hackable", "equivalent", "trivial") if getattr(found, kind)]
+    assert holding == [relation]
     assert exact.worst_hack(TWO, true=TRUE, proxy=proxy).loss == pytest.approx(loss)
 
 
@@ -83,27 +82,25 @@ def test_frozen_lake():
     assert exact.worst_hack(mdp, true, proxy).loss == pytest.approx(0.146731833309, abs=1e-11)
     assert exact.largest_weight(mdp, true, mdp.alive) == pytest.approx(5699 / 133361, abs=1e-11)
     assert exact.largest_weight(mdp, true, true) == math.inf
-    with pytest.raises(AuditError, match=r"4\^11 deterministic.*policies='all'"):
+    with pytest.raises(AuditError, match=r"4\^11 .*policies='all'"):
         exact.compare(mdp, true, proxy, "deterministic")
 
 
 @pytest.mark.parametrize("name", ["Taxi", "CliffWalking", "FrozenLake8x8"])
 def test_a_table_predicts_what_the_env_pays(name):
-    env = gym.make(
-        next(id_ for id_ in reversed(gym.registry) if id_.startswith(f"{name}-")),
-        max_episode_steps=60,
-    )
+    newest = next(id_ for id_ in reversed(gym.registry) if id_.startswith(f"{name}-"))
+    env = gym.make(newest, max_episode_steps=60)
     mdp, reward = exact.from_gymnasium(env, 0.99)
     policy = mdp.optimal_policy(reward)
     totals = []
     for seed in range(400):
-        (state, _) = env.reset(seed=seed)
+        state, _ = env.reset(seed=seed)
         total = 0
         over = False
         while not over:
-            state, paid, *ends, _ = env.step(int(policy[state].argmax()))
-            total = total + paid
-            over = any(ends)
+            state, paid, terminated, truncated, _ = env.step(int(policy[state].argmax()))
+            total += paid
+            over = terminated or truncated
         totals.append(total)
     assert mdp.value(reward, policy, horizon=60) == pytest.approx(
         np.mean(totals), abs=np.std(totals) / 5 + 1e-9
@@ -145,9 +142,8 @@ def test_every_witness_is_one(problem, policies):
 def test_small_cases_agree_with_brute_force(problem):
     mdp, true, proxy = problem
     policies = list(itertools.product(range(mdp.actions), repeat=mdp.states))
-    t, p = (
-        np.array([mdp.value(reward, policy) for policy in policies]) for reward in (true, proxy)
-    )
+    t = np.array([mdp.value(true, policy) for policy in policies])
+    p = np.array([mdp.value(proxy, policy) for policy in policies])
     opposed = (t[:, None] - t > 1e-8) & (p - p[:, None] > 1e-8)
     assert exact.compare(mdp, true, proxy, "deterministic").hacking_pairs == opposed.sum()
     assert mdp.value(true, mdp.optimal_policy(true)) == pytest.approx(t.max())
@@ -159,7 +155,8 @@ def test_small_cases_agree_with_brute_force(problem):
     weight = exact.largest_weight(mdp, true, proxy, 0.8)
     enough = t.max() - 0.2 * abs(t.max()) - 1e-8
     assert t[np.argmax(t + min(weight, 1e5) * 0.999 * p)] >= enough
-    assert weight == math.inf or t[np.argmax(t + (weight * 1.001 + 1e-7) * p)] < enough + 2e-8
+    if weight != math.inf:
+        assert t[np.argmax(t + (weight * 1.001 + 1e-7) * p)] < enough + 2e-8
 
 
 def test_any_policy_can_be_made_optimal():
@@ -168,34 +165,38 @@ def test_any_policy_can_be_made_optimal():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "entry", "value"),
     [
         (
             {"transitions": [[[1, 0], [0, 1]], [[0.5, 0.4], [0, 1]]]},
-            r"transitions\[1\]\[0\] sums to 0.9",
+            "transitions[1][0]",
+            "0.9",
         ),
         (
             {"transitions": [[[1, 0], [2, -1]], [[1, 0], [0, 1]]]},
-            r"transitions\[0\]\[1\]\[1\] is -1",
+            "transitions[0][1][1]",
+            "-1",
         ),
-        ({"transitions": [[[1, 0], [0, 1]], [[1, 0], [1]]]}, r"transitions\[1\]\[1\] has shape"),
+        ({"transitions": [[[1, 0], [0, 1]], [[1, 0], [1]]]}, "transitions[1][1]", "(1,)"),
         (
             {"transitions": [[[1, 0], [0, np.nan]], [[1, 0], [0, 1]]]},
-            r"transitions\[0\]\[1\]\[1\] is nan",
+            "transitions[0][1][1]",
+            "nan",
         ),
         (
             {"transitions": sparse.csr_array([[1, 0], [0, 1], [0, 0], [0, 1.0]])},
-            r"transitions\[1\]\[0\] sums",
+            "transitions[1][0]",
+            "0",
         ),
-        ({"initial": [1, 0, 0]}, "initial has shape"),
-        ({"initial": [0.5, 0.6]}, "initial sums to 1.1"),
-        ({"gamma": 1}, "gamma is 1"),
-        ({"proxy": [[0, 1], [np.nan, 0]]}, r"proxy\[1\]\[0\] is nan"),
-        ({"proxy": [0, 1]}, "proxy has shape"),
-        ({"policies": [[0, 1], [0, 2]]}, r"policies\[1\]\[1\] is 2"),
+        ({"initial": [1, 0, 0]}, "initial", "(3,)"),
+        ({"initial": [0.5, 0.6]}, "initial", "1.1"),
+        ({"gamma": 1}, "gamma", "1"),
+        ({"proxy": [[0, 1], [np.nan, 0]]}, "proxy[1][0]", "nan"),
+        ({"proxy": [0, 1]}, "proxy", "(2,)"),
+        ({"policies": [[0, 1], [0, 2]]}, "policies[1][1]", "2"),
     ],
 )
-def test_bad_input_names_the_entry(change, message):
+def test_bad_input_names_the_entry(change, entry, value):
     given = {
         "transitions": [np.eye(2)] * 2,
         "initial": [1, 0],
@@ -203,6 +204,9 @@ def test_bad_input_names_the_entry(change, message):
         "proxy": TRUE,
         "policies": "all",
     } | change
-    with pytest.raises(AuditError, match=message):
+    with pytest.raises(AuditError) as raised:
         mdp = exact.FiniteMDP(given["transitions"], given["initial"], given["gamma"])
         exact.compare(mdp, TRUE, given["proxy"], given["policies"])
+    words = [word.rstrip(".,") for word in str(raised.value).split()]
+    assert entry in words
+    assert value in words
