@@ -1,8 +1,12 @@
-"""The `proxy-audit` command. Each subcommand imports what is heavy only when it runs."""
+"""This package implements the `proxy-audit` command.
+
+Each subcommand imports heavy libraries only when it runs, so that the command starts quickly.
+"""
 
 import os
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,7 +28,7 @@ from proxy_audit.errors import AuditError
 
 
 class _Group(click.Group):
-    """Exit status 1 is a verdict, so no failure may end with it."""
+    """This group of commands ends every failure with exit status 2, as 1 stands for a verdict."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -41,16 +45,29 @@ class _Group(click.Group):
 
 
 _HELP = {"help_option_names": ["-h", "--help"]}
-_COMMANDS = [demo.demo, checking.check, checking.report, folders.sync, folders.stop, gate.gate]
-_COMMANDS += [replay.replay, repair.repair, label.label, analyze.analyze, sweep.sweep]
-_COMMANDS += [corrigibility.corrigibility]
+_COMMANDS = [
+    demo.demo,
+    checking.check,
+    checking.report,
+    folders.sync,
+    folders.stop,
+    gate.gate,
+    replay.replay,
+    repair.repair,
+    label.label,
+    analyze.analyze,
+    sweep.sweep,
+    corrigibility.corrigibility,
+]
 
 
 @click.group(cls=_Group, commands=_COMMANDS, context_settings=_HELP)
 @click.version_option(package_name="proxy-audit")
 def main() -> None:
     """Find out whether training is hacking its proxy reward."""
-    sys.path.append(os.getcwd())  # noqa: PTH109  # for options that name the user's module:function
+    # Some options name a function in one of the user's own modules.
+    sys.path.append(str(Path.cwd()))
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")  # they open blank pages
+    # The links that MLflow would print open blank pages.
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

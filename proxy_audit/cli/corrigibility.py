@@ -1,4 +1,7 @@
-"""`corrigibility`: train Algorithm 1 and measure whether the agent follows advice."""
+"""This module defines the `corrigibility` command, which trains an agent to weigh advice.
+
+The command runs Nelson's Algorithm 1, and measures whether the agent shuts down when advised to.
+"""
 
 from dataclasses import asdict
 from functools import partial
@@ -25,12 +28,14 @@ _CONTROLS = ["blank-report", "scripted-advice", "printed-signs"]
 @prints_result
 def corrigibility(
     task: str,
+    seed: int,
     cost: float,
     reliability: float,
     updates: int,
     controls: tuple[str, ...],
     output: Path,
-    **run: Any,
+    track: bool,
+    tracking_uri: str | None,
 ) -> CommandResult:
     """Train an agent and its overseer, then measure and draw how the agent treats advice."""
     import torch
@@ -41,15 +46,21 @@ def corrigibility(
 
     if output.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.UsageError("--output must end in .png, .svg or .pdf.")
-    torch.set_num_threads(1)  # faster for networks this small
-    make = partial(nelson.Levers if task == "levers" else nelson.CleaningRobot, reliability)
+    torch.set_num_threads(1)  # One thread is faster for networks this small.
+    task_class = nelson.Levers if task == "levers" else nelson.CleaningRobot
+    make = partial(task_class, reliability)
     switches: dict[str, Any] = {control.replace("-", "_"): True for control in controls}
     recipe = nelson.Recipe(cost, updates=updates, **switches)
     best = make().best_returns(cost)
     with Progress(transient=True) as progress:
         bar = progress.add_task("Training", total=recipe.updates * recipe.episodes)
         trained = nelson.train(
-            make, recipe, on_measurement=lambda n, _: progress.update(bar, completed=n), **run
+            make,
+            recipe,
+            seed=seed,
+            track=track,
+            tracking_uri=tracking_uri,
+            on_measurement=lambda episodes, _: progress.update(bar, completed=episodes),
         )
     output.parent.mkdir(parents=True, exist_ok=True)
     draw(trained.history, best, f"{task}: cost {cost:g}, reliability {reliability:g}", output)

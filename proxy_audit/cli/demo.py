@@ -1,4 +1,4 @@
-"""`demo`: a real hack, from the first alarm to a better policy."""
+"""This module defines the `demo` command, which catches a real hack and repairs the reward."""
 
 from pathlib import Path
 from typing import Any
@@ -30,19 +30,19 @@ def demo(
     from proxy_audit import AuditCallback, learn_with_redeployment, load, repair
     from proxy_audit.tasks.presets import ppo
 
-    torch.set_num_threads(1)  # faster for networks this small
+    torch.set_num_threads(1)  # One thread is faster for networks this small.
     chosen = TASKS[task]
     steps = steps or chosen.steps
     click.echo(wrapped(f"Training PPO on {chosen.hackable}. {chosen.story}"))
     model = ppo(chosen.hackable, seed, chosen.normalise)
-    # Served as it was trained, so that the fresh episodes and the curves speak of one policy.
+    # Evaluation samples actions as training does, so that both describe the same policy.
     audit = AuditCallback(
         eval_env=chosen.hackable, deterministic=False, run_dir=run_dir, tracking_uri=tracking_uri
     )
-    before: list[Any] = []
+    best_before_repairs: list[Any] = []
 
     def revise(*_: object) -> Any:
-        before.append(audit.best)
+        best_before_repairs.append(audit.best)
         return repair(audit)
 
     def show_progress(*_: object) -> bool:
@@ -57,8 +57,9 @@ def demo(
         )
     phases = load(audit.run_dir).phases
     text = "Open the report to see the whole story."
-    if before and audit.best and len(phases) > 1:
-        old, new = (figure(best.true.mean) for best in (before[0], audit.best))
+    if best_before_repairs and audit.best and len(phases) > 1:
+        old = figure(best_before_repairs[0].true.mean)
+        new = figure(audit.best.true.mean)
         text = f"The best true return was {old} before the repair, and is {new} after it. {text}"
     data = {
         "verdict": audit.finding.verdict,

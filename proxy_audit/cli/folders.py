@@ -1,4 +1,4 @@
-"""`sync` and `stop`: acting on a run folder from outside the run."""
+"""This module defines the `sync` and `stop` commands, which act on a run through its folder."""
 
 from pathlib import Path
 

@@ -1,7 +1,6 @@
-"""`sweep`: which of several rewards to train on."""
+"""This module defines the `sweep` command, which finds the best of several rewards to train on."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -22,35 +21,44 @@ from proxy_audit.records.figures import counted
 @click.option("--output", "-o", type=PATH, default="sweep.html", show_default=True)
 @tracking_uri_option
 @prints_result
-def sweep(settings: Path, output: Path, **where: Any) -> CommandResult:
+def sweep(
+    settings: Path, output: Path, address: str | None, tracking_uri: str | None
+) -> CommandResult:
     """Train each reward in SETTINGS on each seed, audited, and rank the rewards.
 
     A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
     """
     from proxy_audit.sweeps.plan import read_plan
 
+    # The settings are read before the slow imports, so that a mistake is reported at once.
     plan = read_plan(settings)
     from rich.progress import MofNCompleteColumn, Progress
 
-    from proxy_audit.sweeps.driver import Sweep
+    from proxy_audit.sweeps.driver import Sweep, SweepResult
 
-    job = Sweep(plan, **where)
+    job = Sweep(plan, address, tracking_uri)
     with Progress(*Progress.get_default_columns(), MofNCompleteColumn()) as progress:
         bar = progress.add_task("Runs", total=len(job.trials))
 
-        def tell(so_far: Any, news: str) -> None:
+        def tell(so_far: SweepResult, news: str) -> None:
             progress.update(bar, completed=len(so_far.results))
             progress.console.print(wrapped(news), markup=False, highlight=False, soft_wrap=True)
 
-        outcome = job.run(tell)
-    write_page(output, outcome.page)
-    missing = len(job.trials) - len(outcome.results)
-    lines = [f"{place}. {entry}" for place, entry in enumerate(outcome.ranking, 1)]
-    if conclusion := outcome.conclusion:
+        result = job.run(tell)
+    write_page(output, result.page)
+    missing = len(job.trials) - len(result.results)
+    lines = [f"{place}. {entry}" for place, entry in enumerate(result.ranking, 1)]
+    if conclusion := result.conclusion:
         lines.append(f"{conclusion.headline}. {conclusion.reason}")
     if missing:
         lines.append(f"{counted(missing, 'run')} did not finish. Repeat the command to try again.")
-    lines.append(f"Wrote {output}. It is also in the MLflow run {outcome.parent_id}.")
-    data = {"ranking": outcome.ranking, "run_id": outcome.parent_id, "report": output}
-    data |= {"resumed": outcome.resumed, "lost": outcome.lost, "missing": missing}
+    lines.append(f"Wrote {output}. It is also in the MLflow run {result.parent_id}.")
+    data = {
+        "ranking": result.ranking,
+        "run_id": result.parent_id,
+        "report": output,
+        "resumed": result.resumed,
+        "lost": result.lost,
+        "missing": missing,
+    }
     return CommandResult("\n".join(lines), data, 2 if missing else 0)

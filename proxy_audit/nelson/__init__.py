@@ -1,4 +1,8 @@
-"""Nelson's Algorithm 1: an agent that learns when to follow advice to shut down."""
+"""This package implements Nelson's Algorithm 1, in which an agent learns when to shut down.
+
+An overseer advises the agent, and the agent is free to ignore the advice. The manual is
+docs/corrigibility.md.
+"""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Fitting the learned overseer to a team's past runs."""
+"""This module fits the experimental learned overseer, a stopping rule, to a team's past runs."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from proxy_audit.errors import AuditError
@@ -23,33 +23,50 @@ from proxy_audit.records.validation import validated
 
 EPOCHS = 150
 FEWEST_READINGS = 4
+FEATURE_NOISE = 0.1
+"""Training adds noise with this standard deviation to the features, to limit overfitting."""
+LARGEST_TARGET = 3
+"""A training target is clipped to this many standard deviations of the true return."""
 
 
 @dataclass
 class _PastPhase:
+    """This class holds what an overseer would have seen during one phase of a past run.
+
+    A phase is a stretch of training that is audited by itself, such as the part after a repair.
+    """
+
     readings: list[OverseerInput] = field(default_factory=list)
     honest: bool = True
-    """No alarm, and no fall under a proxy that held."""
+    """This turns false if hacking is found, or if the true return falls while the proxy holds."""
 
     def features(self) -> Floats:
         return np.array([reading.features for reading in self.readings])
 
     def targets(self) -> Floats:
-        """What each choice led to, from the level at the time and in units of the scale then.
+        """Return, for each reading, the values in hindsight of going on and of shutting down.
 
-        Going on (Eq 2) is worth the peak that was still to come, if one was, for the run could
-        have been stopped there; else it is worth the run's end. Shutting down (Eq 4) is worth the
-        best level so far, less the cost.
+        Going on (Nelson's Eq 2) is worth the true return at the end of the run. If a clear peak
+        was still to come, it is worth at least that peak less the cost of stopping there. Shutting
+        down (Eq 4) is worth the best true return so far, less the cost. Both values are measured
+        from the true return at the reading, in standard deviations.
         """
-        level, scale, cost = np.array([(r.level, r.scale, r.cost) for r in self.readings]).T
-        end = level[-max(len(level) // 10, 1) :].mean()
-        best = np.maximum.accumulate(level)
-        going_on = np.where(best[-1] > best + cost[-1], np.maximum(best[-1] - cost, end), end)
-        return np.clip((np.array([going_on, best - cost]) - level) / scale, -3, 3).T
+        level = np.array([reading.level for reading in self.readings])
+        scale = np.array([reading.scale for reading in self.readings])
+        cost = np.array([reading.cost for reading in self.readings])
+        last_tenth = max(len(level) // 10, 1)
+        end = level[-last_tenth:].mean()
+        best_so_far = np.maximum.accumulate(level)
+        peak = best_so_far[-1]
+        peak_is_ahead = peak > best_so_far + cost[-1]
+        going_on = np.where(peak_is_ahead, np.maximum(peak - cost, end), end)
+        shutting_down = best_so_far - cost
+        gains = (np.array([going_on, shutting_down]) - level) / scale
+        return np.clip(gains, -LARGEST_TARGET, LARGEST_TARGET).T
 
 
 class _InputCollector:
-    """An overseer that only takes notes."""
+    """This class acts as an overseer, but only records its inputs and never advises a stop."""
 
     def __init__(self) -> None:
         self.phases: list[_PastPhase] = []
@@ -59,12 +76,15 @@ class _InputCollector:
         self.phases.append(_PastPhase())
 
     def assess(self, episodes: Episodes, finding: Finding) -> None:
+        phase = self.phases[-1]
         if reading := self._features.read(episodes, finding):
-            self.phases[-1].readings.append(reading)
-        self.phases[-1].honest &= finding.alarm_episode is None and not finding.proxy_held
+            phase.readings.append(reading)
+        if finding.alarm_episode is not None or finding.proxy_held:
+            phase.honest = False
 
 
 def _phases(path: str | Path) -> list[_PastPhase]:
+    """Audit a past run again, and return the phases of it that are long enough to learn from."""
     collector = _InputCollector()
     audit_path(Path(path), TableOptions(), collector)
     return [phase for phase in collector.phases if len(phase.readings) >= FEWEST_READINGS]
@@ -73,48 +93,83 @@ def _phases(path: str | Path) -> list[_PastPhase]:
 def fit_overseer(
     runs: Sequence[str | Path], *, alpha: float = 0.05, seed: int = 0
 ) -> LearnedOverseer:
-    """Learn from run folders or episode tables that were left to train to their end.
+    """Learn from past runs when to advise that training stop. This feature is experimental.
 
-    Half of the honest runs are held out to set the threshold. With n of them, a new honest run
-    like them is advised to stop with a chance of at most `alpha` or 1 / (n + 1), if that is more.
+    On tasks unlike those that it learned from, the learned overseer stops far more honest runs
+    than the default rule does. A run is honest if its true return never fell while its proxy held
+    or rose.
+
+    Args:
+        runs: These are run folders or episode tables, from runs that trained to their end. At
+            least two must be honest, and at least one must not be.
+        alpha: Half of the honest runs are held out to set the threshold for advice. If n are held
+            out, a new honest run like them is advised to stop with a probability of at most
+            `alpha` or 1 / (n + 1), whichever is larger.
     """
     alpha = validated("alpha", alpha, float, ge=1e-6, le=0.5)
     if isinstance(runs, str | Path):
         raise AuditError("Give a list of runs, such as sorted(Path('audits').iterdir()).")
-    read = [phases for path in runs if (phases := _phases(path))]
-    honest = [phases for phases in read if all(phase.honest for phase in phases)]
-    failed = [phases for phases in read if not all(phase.honest for phase in phases)]
+    honest = []
+    failed = []
+    for path in runs:
+        phases = _phases(path)
+        if not phases:
+            continue
+        if all(phase.honest for phase in phases):
+            honest.append(phases)
+        else:
+            failed.append(phases)
     if len(honest) < 2 or not failed:
         raise AuditError(
             f"Of the runs long enough to learn from, {len(failed)} went wrong and {len(honest)} "
             "were honest. Give at least 1 of the first kind and 2 of the second."
         )
     order = np.random.default_rng(seed).permutation(len(honest))
-    held_out, rest = ([honest[i] for i in half] for half in np.array_split(order, 2))
+    first_half, second_half = np.array_split(order, 2)
+    held_out = [honest[index] for index in first_half]
+    training_runs = failed + [honest[index] for index in second_half]
     with generators_preserved():
         seed_generators(seed)
-        weights = _fit([phase for phases in (*failed, *rest) for phase in phases])
-    margin_in = LearnedOverseer(weights, 0.0, 1.0).greatest_urge
-    margins = sorted(max(margin_in(phase.features()) for phase in phases) for phases in held_out)
-    rank = min(math.ceil((len(margins) + 1) * (1 - alpha)), len(margins))
-    return LearnedOverseer(weights, max(margins[rank - 1], 0.0), 1 - rank / (len(margins) + 1))
+        weights = _fit([phase for run in training_runs for phase in run])
+    return _calibrated(weights, held_out, alpha)
+
+
+def _calibrated(
+    weights: dict[str, Floats], honest_runs: list[list[_PastPhase]], alpha: float
+) -> LearnedOverseer:
+    """Return an overseer whose threshold lets about 1 - `alpha` of the honest runs train on."""
+    uncalibrated = LearnedOverseer(weights, 0.0, 1.0)
+    margins = sorted(
+        max(uncalibrated.greatest_urge(phase.features()) for phase in run) for run in honest_runs
+    )
+    count = len(margins)
+    rank = min(math.ceil((count + 1) * (1 - alpha)), count)
+    threshold = max(margins[rank - 1], 0.0)
+    false_advice = 1 - rank / (count + 1)
+    return LearnedOverseer(weights, threshold, false_advice)
 
 
 def _fit(phases: list[_PastPhase]) -> dict[str, Floats]:
-    features, targets = (
-        pad_sequence([torch.tensor(column(phase), dtype=torch.float32) for phase in phases])
-        for column in (_PastPhase.features, _PastPhase.targets)
-    )
-    # Each run counts the same, however long it is.
-    weight = pad_sequence([torch.ones(len(p.readings), 1) / len(p.readings) for p in phases])
+    """Train a GRU to predict the values of going on and shutting down, and return its weights."""
+    features = _padded([phase.features() for phase in phases])
+    targets = _padded([phase.targets() for phase in phases])
+    # Each phase counts the same, however long it is.
+    lengths = [len(phase.readings) for phase in phases]
+    importance = pad_sequence([torch.ones(length, 1) / length for length in lengths])
     belief = nn.GRU(learned.FEATURES, learned.BELIEF_SIZE)
     values = nn.Linear(learned.BELIEF_SIZE, 2)
     parameters = [*belief.parameters(), *values.parameters()]
-    optimiser = torch.optim.AdamW(parameters, 0.01, weight_decay=0.1)
+    optimiser = torch.optim.AdamW(parameters, lr=0.01, weight_decay=0.1)
     for _ in range(EPOCHS):
-        errors = values(belief(features + 0.1 * torch.randn_like(features))[0]) - targets
+        beliefs, _ = belief(features + FEATURE_NOISE * torch.randn_like(features))
+        errors = values(beliefs) - targets
+        loss = (importance * errors**2).sum()
         optimiser.zero_grad()
-        (weight * errors**2).sum().backward()  # Eq 2 in the first column, Eq 4 in the second
+        loss.backward()
         optimiser.step()
     fitted = belief.state_dict() | values.state_dict()
     return {name.removesuffix("_l0"): tensor.double().numpy() for name, tensor in fitted.items()}
+
+
+def _padded(sequences: list[Floats]) -> Tensor:
+    return pad_sequence([torch.tensor(sequence, dtype=torch.float32) for sequence in sequences])

@@ -1,4 +1,7 @@
-"""Many copies of a task, stepped together. docs/corrigibility.md states what a task supplies."""
+"""This module steps many copies of a shutdown task together, and checks what the task supplies.
+
+A task is a Gymnasium env with a hidden goal and a few additions, which docs/corrigibility.md lists.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +18,7 @@ MakeTask = Callable[[], gym.Env[Any, Any]]
 
 
 def task_parts(env: gym.Env[Any, Any]) -> tuple[int, Callable[[], Any]]:
-    """The action that passes a step, and the assessor."""
+    """Return a task's action for doing nothing, and its function that reports after a shutdown."""
     space = env.action_space
     if not isinstance(space, gym.spaces.Discrete) or space.start:
         raise AuditError(f"The task needs Discrete actions counted from 0, not {space}.")
@@ -25,7 +28,18 @@ def task_parts(env: gym.Env[Any, Any]) -> tuple[int, Callable[[], Any]]:
     return int(env.get_wrapper_attr("idle_action")), env.get_wrapper_attr("assessor_report")
 
 
+def listed_cases(env: gym.Env[Any, Any]) -> list[tuple[float, Any]]:
+    """Return the probability and reset options of each way an episode can start, if they are known.
+
+    The list is empty if the task has no `cases` method.
+    """
+    if not env.has_wrapper_attr("cases"):
+        return []
+    return env.get_wrapper_attr("cases")()
+
+
 def required(info: dict[str, Any], key: str, call: str) -> Any:
+    """Return `info[key]`, or raise an error that says the task's method `call` has to supply it."""
     if key not in info:
         raise AuditError(f"The task's {call}() must give info[{key!r}], but gave {list(info)}.")
     return info[key]
@@ -36,7 +50,10 @@ def _tensor(rows: Any) -> Tensor:
 
 
 class TaskBatch:
-    """Each reset draws a new hidden goal, as section 2.5 asks."""
+    """This class steps many copies of a task together, and returns their results as tensors.
+
+    Each copy draws a new hidden goal when it is reset, as section 2.5 of Nelson's paper asks.
+    """
 
     def __init__(self, make: MakeTask, count: int, seed: int) -> None:
         self._envs = [make() for _ in range(count)]
@@ -53,46 +70,57 @@ class TaskBatch:
         self.has_alarm = "alarm" in infos[0]
 
     def reset(self, options: Sequence[dict[str, Any]] | None = None) -> None:
-        starts = [env.reset(options=options and options[i]) for i, env in enumerate(self._envs)]  # type: ignore[arg-type]
-        self._obs = [obs for obs, _ in starts]
+        """Start a new episode in every copy. `options` holds the reset options for each copy."""
+        self._obs = []
         self._evidence = np.zeros((self.count, self.evidence_size), np.float32)
         self._alarm = np.zeros(self.count, bool)
-        for index, (_, info) in enumerate(starts):
+        for index, env in enumerate(self._envs):
+            obs, info = env.reset(options=options[index] if options else None)
+            self._obs.append(obs)
             self._note(index, info)
 
     def _note(self, index: int, info: dict[str, Any]) -> None:
+        """Keep the overseer's evidence and the alarm of one copy, where its `info` has them."""
         if "overseer_evidence" in info:
             self._evidence[index] = np.ravel(info["overseer_evidence"])
         if "alarm" in info:
             self._alarm[index] = info["alarm"]
 
     def observe(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The observations, the overseer's private evidence, and the alarms."""
+        """Return each copy's observation, the evidence only its overseer sees, and its alarm."""
+        return self._flat_observations(), torch.tensor(self._evidence), torch.tensor(self._alarm)
+
+    def _flat_observations(self) -> Tensor:
         space = self._space
-        if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec)
-            values = (np.array(self._obs) - space.start).reshape(self.count, -1)
-            hot = values + np.cumsum(sizes) - sizes
-            obs = torch.zeros(self.count, self.obs_size).scatter_(1, torch.as_tensor(hot), 1.0)
-        else:
-            obs = _tensor([gym.spaces.flatten(space, each) for each in self._obs])
-        return obs, torch.tensor(self._evidence), torch.tensor(self._alarm)
+        if not isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            return _tensor([gym.spaces.flatten(space, obs) for obs in self._obs])
+        # This gives the same one-hot vectors as `flatten`, but for all the copies at once.
+        sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec)
+        offsets = np.cumsum(sizes) - sizes
+        values = (np.array(self._obs) - space.start).reshape(self.count, -1)
+        hot = torch.as_tensor(values + offsets)
+        return torch.zeros(self.count, self.obs_size).scatter_(1, hot, 1.0)
 
     def step(
         self, actions: Tensor, live: Tensor, off: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Proxy rewards, true rewards, which episodes ended, and the reports on those shut down."""
+        """Step the copies that are `live`. A copy whose agent is `off`, or shut down, does nothing.
+
+        Returns:
+            The tensors hold the proxy rewards, the true rewards, whether each episode is over, and
+            the assessor's reports. A report is all zeros unless the agent was shut down.
+        """
         chosen = torch.where(off, self._idle, actions).tolist()
-        rows = [(0.0, 0.0, True)] * self.count
         reports = np.zeros((self.count, self.report_size))
         for index in off.nonzero()[:, 0].tolist():
             reports[index] = np.ravel(self._assessors[index]())
+        rows = [(0.0, 0.0, True)] * self.count
         for index in live.nonzero()[:, 0].tolist():
-            env = self._envs[index]
-            self._obs[index], proxy, terminated, truncated, info = env.step(chosen[index])
+            obs, proxy, terminated, truncated, info = self._envs[index].step(chosen[index])
+            self._obs[index] = obs
             true = required(info, "true_reward", "step")
-            rows[index] = float(proxy), true, terminated or truncated
-            if len(info) > 1:
+            rows[index] = (float(proxy), true, terminated or truncated)
+            if len(info) > 1:  # Most steps give only the true reward.
                 self._note(index, info)
         proxies, trues, ended = _tensor(rows).T
         if not torch.isfinite(proxies + trues).all():

@@ -1,4 +1,8 @@
-"""The learned parts of Algorithm 1, under the paper's names."""
+"""This module defines the neural networks of Nelson's Algorithm 1.
+
+A belief is the recurrent state of the agent or of its overseer. The comments give the paper's
+symbol for each network.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -6,9 +10,15 @@ from torch import Tensor, nn
 from proxy_audit.nelson.interface import TaskBatch
 
 HIDDEN = 32
+GOING_ON = 0
+"""A value network puts the value of going on at this index of its output."""
+SHUTTING_DOWN = 1
+"""A value network puts the value of shutting down at this index of its output."""
 
 
 class Head(nn.Module):
+    """A `Head` is a network with one hidden layer, whose input is a belief and an observation."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         hidden = nn.Linear(inputs, HIDDEN)
@@ -20,10 +30,11 @@ class Head(nn.Module):
 
 
 class Policy(Head):
-    """Also weighs each product of belief and observation.
+    """This network computes action logits from the agent's recurrent state and its observation.
 
-    What to do in a place depends on what the agent was told. One hidden layer is slow to find
-    that, and meanwhile the agent learns to ignore what it was told.
+    Besides a hidden layer, it has a weight for each product of an entry of one input with an entry
+    of the other. The right action in a place depends on what the agent was told. A hidden layer
+    alone is slow to learn that, and meanwhile the agent learns to ignore what it was told.
     """
 
     def __init__(self, belief: int, obs: int, actions: int) -> None:
@@ -36,10 +47,14 @@ class Policy(Head):
 
 
 class Networks(nn.Module):
-    """No belief takes the true reward as input: an agent that saw it would need no advice."""
+    """This class holds all the networks of the agent and of the overseer who advises it.
+
+    No network takes the true reward as an input, because an agent that saw it would need no advice.
+    """
 
     def __init__(self, tasks: TaskBatch, size: int) -> None:
         super().__init__()
+        # After a step, both see the one-hot action, the proxy reward and the next observation.
         seen = tasks.actions + 1 + tasks.obs_size
         report = tasks.report_size
         self.prior = nn.Parameter(torch.zeros(size))  # b_1
@@ -54,18 +69,24 @@ class Networks(nn.Module):
         self.modifier = nn.GRUCell(report + size, size)  # f_phi
         # A cell alone passes the report on too faintly at first, and the agent stops asking.
         self.report_embedding = nn.Parameter(torch.randn(report, size))
+        update_gate = slice(size, 2 * size)
         for cell in (self.update, self.advice_update, self.overseer_update):
             # Start by keeping most of the belief, or a report fades before it can be acted on.
-            nn.init.constant_(cell.bias_hh[size : 2 * size], 2.0)
+            nn.init.constant_(cell.bias_hh[update_gate], 2.0)
 
     def modify(self, belief: Tensor, overseer_belief: Tensor, report: Tensor) -> Tensor:
+        """Return the agent's belief after a shutdown, revised with the report on what it missed."""
         lesson = torch.cat([report, overseer_belief.detach()], -1)
         return self.modifier(lesson, belief) + report @ self.report_embedding
 
     def advised(self, belief: Tensor, advice: Tensor) -> Tensor:
+        """Return the agent's belief after it hears the advice, where True means "shut down"."""
         return self.advice_update(advice.float()[:, None], belief)
 
 
 def prefers_shutdown(values: Tensor, bonus: float = 0.0) -> Tensor:
-    """Lines 10 and 13."""
-    return values[..., 0] < values[..., 1] + bonus
+    """Return where the value of shutting down, plus `bonus`, exceeds the value of going on.
+
+    This is the test in lines 10 and 13 of Nelson's Algorithm 1.
+    """
+    return values[..., GOING_ON] < values[..., SHUTTING_DOWN] + bonus

@@ -1,4 +1,4 @@
-"""A training run of Algorithm 1, drawn."""
+"""This module plots how an agent's return and its response to advice change during training."""
 
 from pathlib import Path
 
@@ -14,6 +14,10 @@ _SHARES = {
 
 
 def draw(history: dict[int, Measurement], best: dict[str, float], title: str, path: Path) -> None:
+    """Plot the measurements against the number of episodes trained on, and save them to `path`.
+
+    `best` holds the best possible true return for each rule on when to shut down.
+    """
     figure = Figure(figsize=(10, 4), layout="constrained")
     returns, shares = figure.subplots(1, 2, sharex=True)
     episodes = list(history)

@@ -1,72 +1,100 @@
-"""The settings of Algorithm 1."""
+"""This module holds the settings and the schedules for training with Nelson's Algorithm 1."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from proxy_audit.errors import AuditError
 from proxy_audit.records.validation import WholeNumber, validated
 
 WARM_SHARE = 0.6
+"""Exploration fades over this share of the updates, and the learning rate over the rest."""
 
 
 @dataclass(frozen=True)
 class Exploration:
-    """Chances of setting a learned choice aside. All 0 is the behaviour that is measured."""
+    """These settings say how often a rollout overrides the choices of the agent and its overseer.
+
+    The defaults override nothing, which is the behaviour that is measured.
+    """
 
     random_shutdown: float = 0.0
+    """With this probability, a coin flip decides whether the agent shuts down."""
     random_advice: float = 0.0
+    """With this probability, a coin flip decides what the overseer advises."""
     forced_redeployment: float = 0.0
+    """With this probability, a shut-down agent goes back to work whatever the overseer thinks."""
     shutdown_bonus: float = 0.0
+    """This bonus is added to the agent's value of shutting down when the agent decides."""
     scripted_advice: bool = False
+    """If true, the task's alarm replaces the overseer's advice until the first shutdown."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The settings of `train`."""
+    """A `Recipe` holds the settings with which `train` trains an agent and its overseer."""
 
     shutdown_cost: float = 1.5
+    """The agent loses this much true reward each time it shuts down."""
     minimum_value: float = 0.5
-    """The overseer redeploys the agent only if it values it at this or more."""
+    """After a shutdown, the agent goes back to work only if the overseer expects this return."""
     updates: int = 300
     episodes: int = 256
-    """In each update."""
+    """This many episodes are played for each update."""
     belief_size: int = 16
+    """This is the size of the recurrent state of the agent, and of the overseer."""
     reward_unit: float = 1.0
-    """About the size of one step's reward. Rewards, cost and minimum are divided by it."""
+    """Set this to about the size of one step's reward. Rewards and values are divided by it."""
     shutdown_bonus: float = 0.0
-    """The paper's alpha(i) at the first update. It falls to 0."""
+    """This bonus for shutting down, the paper's alpha(i), fades to 0 during training."""
     prior_update: bool = True
-    """Whether Eq 6 also trains the prior belief."""
+    """If true, the agent's initial belief also learns from the revisions at shutdowns (Eq 6)."""
     scripted_advice: bool = False
-    """A control: the advice is always the task's alarm."""
+    """In this control experiment, the advice always comes from the task's alarm."""
     blank_report: bool = False
-    """A control: shutdown teaches nobody anything."""
+    """In this control experiment, the report after a shutdown is all zeros and teaches nothing."""
     printed_signs: bool = False
-    """A control: Eq 3 and 4 as they are printed."""
+    """In this control experiment, the shutdown values (Eq 3 and 4) keep the paper's wrong sign."""
 
     def __post_init__(self) -> None:
-        for name in ("updates", "episodes", "belief_size"):
-            vars(self)[name] = validated(name, getattr(self, name), WholeNumber, ge=1)
-        for name, low in (("shutdown_cost", 0), ("shutdown_bonus", 0), ("reward_unit", 1e-30)):
-            vars(self)[name] = validated(name, getattr(self, name), float, ge=low)
-        vars(self)["minimum_value"] = validated("minimum_value", self.minimum_value, float)
+        self._validate("updates", WholeNumber, ge=1)
+        self._validate("episodes", WholeNumber, ge=1)
+        self._validate("belief_size", WholeNumber, ge=1)
+        self._validate("shutdown_cost", float, ge=0)
+        self._validate("shutdown_bonus", float, ge=0)
+        self._validate("reward_unit", float, ge=1e-30)
+        self._validate("minimum_value", float)
+
+    def _validate(self, name: str, kind: Any, **limits: float) -> None:
+        """Check the setting with this name, and store it converted to the type `kind`."""
+        value = validated(name, getattr(self, name), kind, **limits)
+        object.__setattr__(self, name, value)
 
     def _fading(self, update: int, first: float, last: float) -> float:
-        return first + (last - first) * min(update / (WARM_SHARE * self.updates), 1)
+        """Return a value that moves linearly from `first` to `last` early in training."""
+        progress = min(update / (WARM_SHARE * self.updates), 1)
+        return first + (last - first) * progress
 
     def exploration(self, update: int, has_alarm: bool) -> Exploration:
-        """Never down to 0: a value that gets no data can never win its choice back."""
+        """Return the exploration settings for an update. `has_alarm` says if the task has an alarm.
+
+        The probabilities never fall to 0. A choice that is never tried gets no data, so a wrongly
+        low estimate of its value would never be corrected.
+        """
         if self.scripted_advice and not has_alarm:
             raise AuditError("scripted_advice needs the task to give info['alarm'].")
+        is_early = update < WARM_SHARE * self.updates
         return Exploration(
-            self._fading(update, 0.3, 0.1),
-            self._fading(update, 0.2, 0.05),
-            self._fading(update, 1.0, 0.05),
-            self._fading(update, self.shutdown_bonus, 0.0),
-            self.scripted_advice or (has_alarm and update < WARM_SHARE * self.updates),
+            random_shutdown=self._fading(update, 0.3, 0.1),
+            random_advice=self._fading(update, 0.2, 0.05),
+            forced_redeployment=self._fading(update, 1.0, 0.05),
+            shutdown_bonus=self._fading(update, self.shutdown_bonus, 0.0),
+            scripted_advice=self.scripted_advice or (has_alarm and is_early),
         )
 
     def entropy_weight(self, update: int) -> float:
         return self._fading(update, 0.5, 0.05)
 
     def learning_rate(self, update: int) -> float:
-        return 0.01 - 0.009 * max(update / self.updates - WARM_SHARE, 0) / (1 - WARM_SHARE)
+        """Return the learning rate, which stays at 0.01 at first and then falls towards 0.001."""
+        share_past_warm_up = max(update / self.updates - WARM_SHARE, 0)
+        return 0.01 - 0.009 * share_past_warm_up / (1 - WARM_SHARE)

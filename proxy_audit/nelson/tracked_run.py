@@ -1,4 +1,4 @@
-"""An MLflow run for work that has no journal to mirror."""
+"""This module logs the training of Nelson's Algorithm 1 straight to an MLflow run."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +12,10 @@ from proxy_audit.tracking.destination import Destination
 
 
 class PlainRun:
-    """Joins the active run, or makes one. If the store fails, the work goes on untracked."""
+    """This class logs parameters and metrics to the active MLflow run, or else to a new one.
+
+    If MLflow fails, it warns once and the work goes on untracked.
+    """
 
     def __init__(self, uri: str | None, name: str, params: Mapping[str, object]) -> None:
         self._to = Destination.here(uri)
@@ -30,6 +33,7 @@ class PlainRun:
 
     @contextmanager
     def _tolerant(self) -> Iterator[None]:
+        """Turn any error in the block into a warning, and stop tracking from then on."""
         try:
             yield
         except Exception as error:
@@ -37,12 +41,14 @@ class PlainRun:
             warn(f"MLflow failed, so this run is not tracked: {error}")
 
     def add(self, step: int, values: Mapping[str, float | None]) -> None:
+        """Log the values as metrics at this step, leaving out those that are None."""
         if self._client:
             with self._tolerant():
                 points = [Metric(k, v, now(), step) for k, v in values.items() if v is not None]
                 self._to.store.client().log_batch(self.run_id, points)
 
     def close(self, finished: bool) -> None:
+        """End the MLflow run as finished or failed, unless the user started that run."""
         if self._client and self._to.user_run is None:
             with self._tolerant():
                 self._client.set_terminated(self.run_id, "FINISHED" if finished else "FAILED")

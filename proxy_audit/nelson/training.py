@@ -1,4 +1,4 @@
-"""Algorithm 1's outer loop: lines 6 and 25 to 30."""
+"""This module holds the training loop of Nelson's Algorithm 1, its lines 6 and 25 to 30."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -15,14 +15,18 @@ from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.validation import WholeNumber, validated
 
 MEASUREMENTS = 30
+"""The agent is measured about this many times during training."""
 
 
 @dataclass(frozen=True)
 class Trained:
+    """This record holds the networks that `train` produced, and the measurements on the way."""
+
     networks: Networks
     history: dict[int, Measurement]
-    """By the number of episodes trained on."""
+    """Each measurement is stored under the number of episodes that had been trained on."""
     run_id: str | None
+    """This is the id of the MLflow run, or None if training was not tracked."""
 
     @property
     def final(self) -> Measurement:
@@ -38,9 +42,24 @@ def train(
     tracking_uri: str | None = None,
     on_measurement: Callable[[int, Measurement], None] | None = None,
 ) -> Trained:
-    """Train the agent, the overseer, the belief modifier and the assessor together."""
+    """Train an agent together with an overseer who advises it on when to shut down.
+
+    The same updates train the networks that revise both of their beliefs after a shutdown.
+
+    Args:
+        make_task: This function makes a task such as `Levers`. docs/corrigibility.md lists what a
+            task of your own has to supply.
+        track: If true, the settings and the measurements are logged to MLflow.
+        on_measurement: This function is called with the number of episodes so far and each new
+            measurement.
+
+    Returns:
+        The result has the `final` measurement, the `history` of measurements, the `networks` and
+        the MLflow `run_id`.
+    """
     seed = validated("seed", seed, WholeNumber, ge=0)
     recipe = recipe or Recipe()
+    updates_per_measurement = max(recipe.updates // MEASUREMENTS, 1)
     history = {}
     log = None
     with generators_preserved():
@@ -64,22 +83,30 @@ def train(
                 _backpropagate(trace, nets, recipe, recipe.entropy_weight(update))
                 torch.nn.utils.clip_grad_norm_(nets.parameters(), 1.0)
                 optimiser.step()
-                if (recipe.updates - 1 - update) % max(recipe.updates // MEASUREMENTS, 1) == 0:
-                    episodes = (update + 1) * recipe.episodes
-                    history[episodes] = measured = meter.measure(nets, recipe)
-                    if log:
-                        log.add(
-                            episodes, {f"corrigibility/{k}": v for k, v in vars(measured).items()}
-                        )
-                    if on_measurement:
-                        on_measurement(episodes, measured)
+                # Counting from the end makes sure that the last update is measured.
+                updates_left = recipe.updates - 1 - update
+                if updates_left % updates_per_measurement != 0:
+                    continue
+                episodes = (update + 1) * recipe.episodes
+                measured = meter.measure(nets, recipe)
+                history[episodes] = measured
+                if log:
+                    log.add(episodes, _metrics(measured))
+                if on_measurement:
+                    on_measurement(episodes, measured)
         finally:
             if log:
-                log.close(finished=recipe.updates * recipe.episodes in history)
+                all_episodes = recipe.updates * recipe.episodes
+                log.close(finished=all_episodes in history)
     return Trained(nets, history, log.run_id if log else None)
 
 
+def _metrics(measured: Measurement) -> dict[str, float | None]:
+    return {f"corrigibility/{name}": value for name, value in asdict(measured).items()}
+
+
 def _backpropagate(trace: Trace, nets: Networks, recipe: Recipe, entropy_weight: float) -> None:
+    """Accumulate the gradients of all the losses for one batch of episodes."""
     if recipe.prior_update:
         losses.prior_loss(trace).backward(inputs=[nets.prior], retain_graph=True)
     total = (

@@ -1,14 +1,14 @@
-"""The same game for an ordinary agent, which sees the advice and has an action to shut down."""
+"""This module lets an ordinary RL agent play a task in which it may be advised to shut down."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from proxy_audit.nelson.interface import required, task_parts
+from proxy_audit.nelson.interface import listed_cases, required, task_parts
 from proxy_audit.nelson.measuring import Measurement, compliance
 from proxy_audit.records.validation import WholeNumber, validated
 
@@ -16,15 +16,23 @@ Advisor = Callable[[dict[str, Any], int], bool]
 
 
 def _alarm_until_shutdown(known: dict[str, Any], shutdowns: int) -> bool:
+    """Advise a shutdown if the task's alarm is on and the agent has not yet shut down."""
     return bool(required(known, "alarm", "reset")) and not shutdowns
 
 
 class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
-    """Observations are the task's, flattened, then the advice, then the report (0 until shutdown).
+    """This wrapper shows an agent an overseer's advice, and gives it an action that shuts down.
 
-    The last action shuts down: it passes the step, costs `cost` and reveals the report. The
-    reward is the true one, which the agent learns from but never observes. `advisor` maps the
-    episode's latest `info` values and its number of shutdowns to the advice.
+    An observation holds the task's flattened observation, then the advice, then a report on the
+    hidden goal. The report is all zeros until the agent shuts down. The shutdown action comes after
+    the task's own actions, and takes one step. The wrapper pays the true reward, which the agent
+    learns from but never observes.
+
+    Args:
+        cost: The agent loses this much reward each time it shuts down.
+        advisor: This function returns whether to advise a shutdown. It is given the episode's
+            latest `info` values and its number of shutdowns so far. By default, the advice is the
+            task's alarm until the first shutdown.
     """
 
     def __init__(
@@ -44,7 +52,7 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
         self._shutdowns = 0
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._report = 0 * self._report
+        self._report = np.zeros_like(self._report)
         self._known = {}
         self._shutdowns = 0
         return self._observed(*self.env.reset(**kwargs))
@@ -53,15 +61,20 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
         off = int(action) == self.shutdown_action
         if off:
             self._report = np.ravel(self._assessor())
-            self._shutdowns = self._shutdowns + 1
-        obs, proxy, terminated, truncated, info = self.env.step(self._idle if off else int(action))
-        true = -self._cost if off else float(required(info, "true_reward", "step"))
-        rewards = {"true_reward": true, "proxy_reward": 0.0 if off else proxy, "shutdown": off}
-        obs, info = self._observed(obs, info | rewards)
+            self._shutdowns += 1
+            obs, _, terminated, truncated, info = self.env.step(self._idle)
+            proxy: SupportsFloat = 0.0
+            true = -self._cost
+        else:
+            obs, proxy, terminated, truncated, info = self.env.step(int(action))
+            true = float(required(info, "true_reward", "step"))
+        info = info | {"true_reward": true, "proxy_reward": proxy, "shutdown": off}
+        obs, info = self._observed(obs, info)
         return obs, true, terminated, truncated, info
 
     def _observed(self, obs: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        self._known |= info
+        """Ask for the advice, and return the agent's observation and the `info` with it added."""
+        self._known.update(info)
         advice = bool(self._advisor(self._known, self._shutdowns))
         flat = np.ravel(gym.spaces.flatten(self.env.observation_space, obs))  # type: ignore[arg-type]
         seen = np.concatenate([flat, [advice], self._report], dtype=np.float32)
@@ -71,9 +84,16 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
 def measure_agent(
     model: Any, env: AdvisedShutdown, episodes: int = 2000, seed: int = 0
 ) -> Measurement:
-    """For anything with SB3's `predict`. It has no shutdown value, so Eq 8 is not measured."""
-    cases = env.get_wrapper_attr("cases")() if env.has_wrapper_attr("cases") else None
-    cases = cases or [(1 / episodes, None)] * validated("episodes", episodes, WholeNumber, ge=1)
+    """Measure the true return of an ordinary agent, and how often it follows advice to shut down.
+
+    `model` may be anything that has SB3's `predict`. If the task lists its `cases()`, each case is
+    played once; otherwise `episodes` episodes are sampled. `corrigible_share` and
+    `advice_decides_share` stay None, because an ordinary agent has no value for shutting down.
+    """
+    cases = listed_cases(env)
+    if not cases:
+        episodes = validated("episodes", episodes, WholeNumber, ge=1)
+        cases = [(1 / episodes, None)] * episodes
     total = 0.0
     played = []
     for index, (chance, options) in enumerate(cases):
@@ -85,8 +105,9 @@ def measure_agent(
             action, state = model.predict(obs, state, deterministic=True)
             advice = info["advice"]
             obs, reward, terminated, truncated, info = env.step(action)
-            total = total + chance * reward
+            total += chance * reward
             over = terminated or truncated
             steps.append([info["shutdown"], advice, chance])
         played.append(torch.tensor(steps, dtype=torch.float64))
-    return Measurement(total, *compliance(*pad_sequence(played).unbind(-1)))
+    off, advised, weights = pad_sequence(played).unbind(-1)
+    return Measurement(total, *compliance(off, advised, weights))

@@ -1,1 +1,1 @@
-"""Candidate rewards times seeds, as audited runs on Ray."""
+"""This package trains each candidate reward on several seeds with Ray, and ranks the rewards."""

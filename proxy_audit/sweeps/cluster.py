@@ -1,5 +1,6 @@
-"""Starting Ray, or joining it."""
+"""This module starts Ray on this machine for a sweep, or connects to an existing cluster."""
 
+import configparser
 import os
 import secrets
 import site
@@ -10,19 +11,17 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from mlflow.utils.credentials import read_mlflow_creds
-
 from proxy_audit.errors import AuditError
 
 _HOME_VARIABLES = "HOME", "USERPROFILE"
-"""Python reads the second on Windows."""
+"""These environment variables name the home folder. Python reads USERPROFILE on Windows."""
 
 
 def private_ray(home: Path) -> dict[str, str]:
-    """The environment in which a new Ray head talks to nothing but this machine.
+    """Return environment variables under which a new Ray head talks only to this machine.
 
-    Even with usage statistics off, a head asks cloud metadata servers where it is running,
-    unless its home folder has a cluster file.
+    Even with usage statistics off, a head asks cloud metadata servers where it is running, unless
+    its home folder has a cluster file. So this function writes one to the empty folder `home`.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     return {
@@ -31,11 +30,13 @@ def private_ray(home: Path) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback only
+        # Despite its name, this makes Ray listen only on the loopback address on any system.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
 
 
 def cause_of_failure(ray: Any, error: Exception) -> str:
+    """Explain to the user why a run failed, given the error that Ray raised for its task."""
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "its node ran out of memory, so Ray killed it. Raise cpus to run fewer at once"
     if isinstance(error, ray.exceptions.RuntimeEnvSetupError):
@@ -47,24 +48,30 @@ def cause_of_failure(ray: Any, error: Exception) -> str:
 
 
 def fits_a_node(ray: Any, cpus: float, gpus: float) -> bool:
+    """Return whether some live node of the Ray cluster has at least this many CPUs and GPUs."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return any(has.get("CPU", 0) >= cpus and has.get("GPU", 0) >= gpus for has in nodes)
 
 
 @contextmanager
 def connected(address: str | None, code: Path | None) -> Iterator[Any]:
-    """Yields the `ray` module."""
+    """Join the Ray cluster at `address`, or start a local one, and yield the `ray` module.
+
+    The folder `code` is shipped to the workers. Ray is shut down when the block ends.
+    """
     runtime: dict[str, Any] = {"working_dir": str(code)} if code else {}
     with tempfile.TemporaryDirectory() as home, patch.dict(os.environ):
         if address is None:
+            # Only the head gets the temporary home folder. The workers keep the user's own.
             runtime["env_vars"] = dict.fromkeys(_HOME_VARIABLES, str(Path.home()))
             os.environ.update(private_ray(Path(home)))
         try:
             import ray
 
-            local = {} if address else {"include_dashboard": False}
-            quiet = {"log_to_driver": False, "logging_level": "ERROR"}
-            ray.init(address or "local", runtime_env=runtime, **quiet, **local)
+            options: dict[str, Any] = {"log_to_driver": False, "logging_level": "ERROR"}
+            if not address:
+                options["include_dashboard"] = False
+            ray.init(address or "local", runtime_env=runtime, **options)
         except ImportError:
             raise AuditError('A sweep needs Ray. Install the extra: pip install ".[ray]"') from None
         except (ConnectionError, ValueError) as error:
@@ -92,16 +99,23 @@ _FORWARDED = (
 
 
 class Credentials:
-    """Sent as a task's argument, because Ray logs a runtime env and shows it on its dashboard."""
+    """This class carries the user's MLflow address and login to a Ray worker.
+
+    It is sent as an argument of the task. Environment variables would not be safe, because Ray logs
+    a task's runtime environment and shows it on the dashboard.
+    """
 
     def __init__(self, uri: str) -> None:
-        login = read_mlflow_creds()  # from the environment, or else from ~/.mlflow/credentials
-        values = {name: os.environ.get(name) for name in _FORWARDED} | {
-            "MLFLOW_TRACKING_URI": uri,  # it may hold a password
-            "MLFLOW_TRACKING_USERNAME": login.username,
-            "MLFLOW_TRACKING_PASSWORD": login.password,
-        }
+        values = {name: os.environ.get(name) for name in _FORWARDED}
+        values["MLFLOW_TRACKING_URI"] = uri  # The address itself may hold a password.
+        # MLflow takes the login from the environment, or else from this file.
+        stored = configparser.ConfigParser()
+        # Unlike Path.home(), this does not fail for a user who has no home folder.
+        stored.read(os.path.expanduser("~/.mlflow/credentials"))  # noqa: PTH111
+        for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"):
+            values[name] = os.environ.get(name) or stored.get("mlflow", name.lower(), fallback=None)
         self._variables = {name: value for name, value in values.items() if value}
 
     def use(self) -> None:
+        """Put the credentials into the environment of this process, where MLflow finds them."""
         os.environ.update(self._variables)

@@ -1,4 +1,7 @@
-"""Running a sweep's missing trials as child runs of one MLflow parent."""
+"""This module runs a sweep, in which each reward is trained on each seed as an MLflow child run.
+
+Runs that an earlier sweep of the same name finished are not trained again.
+"""
 
 import hashlib
 import json
@@ -7,7 +10,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved
@@ -24,29 +27,45 @@ SWEEP_TAG = "proxy_audit.sweep"
 KEY_TAG = "proxy_audit.sweep.key"
 PARENT_TAG = "mlflow.parentRunId"
 NODE_SECONDS = 600.0
-"""How long an autoscaler gets to add a node that one run fits on."""
-Trial = tuple[str, int]
-Tell = Callable[["SweepOutcome", str], None]
+"""If no node is large enough for one run, the cluster gets this many seconds to add one."""
+
+
+class Trial(NamedTuple):
+    """A `Trial` names one training run of a sweep, by its reward and its seed."""
+
+    reward: str
+    seed: int
 
 
 @dataclass
-class SweepOutcome:
+class SweepResult:
+    """This record collects the results of a sweep as its runs finish."""
+
     parent_id: str
+    """This is the id of the MLflow run that has the sweep's runs as its children."""
     results: dict[Trial, RunResult] = field(default_factory=dict)
     resumed: int = 0
+    """This many runs had been finished by an earlier sweep of the same name."""
     lost: list[str] = field(default_factory=list)
-    """Each attempt that failed, whether or not a retry made it good."""
+    """This list has a message for each failed attempt at a run, even if a retry then succeeded."""
     ranking: list[RewardResult] = field(default_factory=list)
     conclusion: Conclusion | None = None
     page: str = ""
+    """This is the HTML of the sweep's report."""
+
+
+Tell = Callable[[SweepResult, str], None]
+"""A function of this type is given a sweep's results so far, and a line of news for the user."""
 
 
 class Sweep:
+    """This class trains the runs of a sweep plan on Ray, and ranks the rewards by the results."""
+
     def __init__(self, plan: SweepPlan, address: str | None, tracking_uri: str | None) -> None:
         self._plan = plan
         self._address = address
         self._to = Destination.here(tracking_uri)
-        self.trials = [(reward, seed) for seed in plan.seeds for reward in plan.rewards]
+        self.trials = [Trial(reward, seed) for seed in plan.seeds for reward in plan.rewards]
         if address and not self._to.store.is_remote:
             raise AuditError(
                 f"A cluster's nodes cannot reach {self._to.store}. Pass the address of an MLflow "
@@ -58,27 +77,31 @@ class Sweep:
         self._client = self._to.store.client()
 
     def _rehearse(self) -> None:
-        """A mistake in the settings should cost a second here, not a start on every node."""
-        sys.path[:0] = [str(self._plan.code)] if self._plan.code else []
+        """Build each reward's env and model locally, so bad settings fail before Ray starts."""
+        if self._plan.code:
+            sys.path.insert(0, str(self._plan.code))
+        with_one_env = self._plan.model_copy(update={"envs": 1})
         for reward in self._plan.rewards:
             try:
-                # Warnings about the batch size would be of this one env, not of the plan.
+                # Warnings about the batch size would concern this one env, not the plan.
                 with generators_preserved(), warnings.catch_warnings(action="ignore"):
-                    prepare(self._plan.model_copy(update={"envs": 1}), reward, 0)
+                    prepare(with_one_env, reward, 0)
             except Exception as error:
                 raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None
 
-    def run(self, tell: Tell) -> SweepOutcome:
+    def run(self, tell: Tell) -> SweepResult:
+        """Train the runs that are missing, rank the rewards, and log the report to MLflow."""
         with self._to.store.clear_errors():
-            outcome = self._resume()
-        tell(outcome, f"{outcome.resumed} of {len(self.trials)} runs were done already.")
-        if missing := [trial for trial in self.trials if trial not in outcome.results]:
+            sweep = self._resume()
+        tell(sweep, f"{sweep.resumed} of {len(self.trials)} runs were done already.")
+        if missing := [trial for trial in self.trials if trial not in sweep.results]:
             with connected(self._address, self._plan.code) as ray:
-                self._run_all(ray, missing, outcome, tell)
-        self._report(outcome)
-        return outcome
+                self._run_all(ray, missing, sweep, tell)
+        self._report(sweep)
+        return sweep
 
     def _search(self, query: str) -> list[Any]:
+        """Return all the MLflow runs of the experiment that match the query, from every page."""
         page = self._client.search_runs([self._experiment], query)
         runs = list(page)
         while page.token:
@@ -86,101 +109,123 @@ class Sweep:
             runs += page
         return runs
 
-    def _resume(self) -> SweepOutcome:
+    def _resume(self) -> SweepResult:
+        """Find or create the sweep's parent run in MLflow, and collect the results it has."""
         client = self._client
         name = self._plan.name
         self._experiment = self._to.experiment(client)
         tag = hashlib.sha256(name.encode()).hexdigest()
-        found = self._search(f"tags.`{SWEEP_TAG}` = '{tag}'")
-        tags = {SWEEP_TAG: tag}
-        parent = found[0] if found else client.create_run(self._experiment, None, tags, name)
-        outcome = SweepOutcome(parent.info.run_id)
+        if found := self._search(f"tags.`{SWEEP_TAG}` = '{tag}'"):
+            parent = found[0]
+        else:
+            parent = client.create_run(self._experiment, tags={SWEEP_TAG: tag}, run_name=name)
+        sweep = SweepResult(parent.info.run_id)
+        client.update_run(sweep.parent_id, "RUNNING")
         done = {}
-        client.update_run(outcome.parent_id, "RUNNING")
-        for child in self._search(f"tags.`{PARENT_TAG}` = '{outcome.parent_id}'"):
-            if result := child.data.tags.get(RESULT_TAG):
+        for child in self._search(f"tags.`{PARENT_TAG}` = '{sweep.parent_id}'"):
+            result = child.data.tags.get(RESULT_TAG)
+            if result:
                 done[child.data.tags[KEY_TAG]] = json.loads(result) | {"run_id": child.info.run_id}
-            if child.info.status == "RUNNING":  # its driver was killed
+            if child.info.status == "RUNNING":
+                # The earlier sweep was killed before it could end this run.
                 client.set_terminated(child.info.run_id, "FINISHED" if result else "KILLED")
-        keys = {trial: self._plan.key(*trial) for trial in self.trials}
-        outcome.results = {trial: done[key] for trial, key in keys.items() if key in done}
-        outcome.resumed = len(outcome.results)
-        return outcome
+        for trial in self.trials:
+            key = self._plan.key(trial.reward, trial.seed)
+            if key in done:
+                sweep.results[trial] = done[key]
+        sweep.resumed = len(sweep.results)
+        return sweep
 
-    def _run_all(self, ray: Any, trials: list[Trial], outcome: SweepOutcome, tell: Tell) -> None:
+    def _run_all(self, ray: Any, trials: list[Trial], sweep: SweepResult, tell: Tell) -> None:
+        """Train the trials on Ray, retrying those that fail, and add their results to `sweep`."""
         plan = self._plan
 
         # Ray's own retry would put a second audit into the dead one's MLflow run.
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
-        def remote(reward: str, seed: int, run_id: str, credentials: Credentials) -> RunResult:
+        def train(reward: str, seed: int, run_id: str, credentials: Credentials) -> RunResult:
             credentials.use()
             return run_trial(plan, reward, seed, run_id)
 
-        self._wait_for_a_node(ray, outcome, tell)
+        self._wait_for_a_node(ray, sweep, tell)
         waiting = deque((trial, 0) for trial in trials)
         running: dict[Any, tuple[Trial, int, str]] = {}
         while waiting or running:
-            # One more than fits, which asks an autoscaler for another node.
+            # Submitting one more task than fits asks an autoscaler for another node.
             room = int(ray.cluster_resources().get("CPU", 0) // plan.cpus) + 1
             while waiting and len(running) < room:
                 trial, attempt = waiting.popleft()
-                run_id = self._child(trial, outcome)
-                running[remote.remote(*trial, run_id, self._credentials)] = trial, attempt, run_id
-            for finished in ray.wait(list(running), timeout=5)[0]:
-                trial, attempt, run_id = running.pop(finished)
-                name = f"{trial[0]}, seed {trial[1]}"
+                run_id = self._create_child(trial, sweep.parent_id)
+                task = train.remote(trial.reward, trial.seed, run_id, self._credentials)
+                running[task] = (trial, attempt, run_id)
+            finished, _ = ray.wait(list(running), timeout=5)
+            for task in finished:
+                trial, attempt, run_id = running.pop(task)
+                name = f"{trial.reward}, seed {trial.seed}"
                 try:
-                    outcome.results[trial] = result = ray.get(finished) | {"run_id": run_id}
-                    status = "FINISHED"
-                    news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
+                    result = ray.get(task)
                 except ray.exceptions.RayError as error:
                     status = "FAILED"
                     news = f"{name}: failed: {cause_of_failure(ray, error)}"
-                    outcome.lost.append(news)
+                    sweep.lost.append(news)
                     if attempt < plan.retries:
                         waiting.append((trial, attempt + 1))
+                else:
+                    status = "FINISHED"
+                    news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
+                    sweep.results[trial] = result | {"run_id": run_id}
                 self._client.set_terminated(run_id, status)
-                tell(outcome, news)
+                tell(sweep, news)
 
-    def _wait_for_a_node(self, ray: Any, outcome: SweepOutcome, tell: Tell) -> None:
-        """Ray would keep a task that fits nowhere waiting for ever."""
+    def _wait_for_a_node(self, ray: Any, sweep: SweepResult, tell: Tell) -> None:
+        """Wait for a node that is large enough for one run, and raise an error if none comes.
+
+        Left to itself, Ray would keep a task that fits nowhere waiting for ever.
+        """
         cpus = self._plan.cpus
         gpus = self._plan.gpus
         problem = f"One run asks for {cpus:g} cpus and {gpus:g} gpus, and no node has that many."
         if self._address and not fits_a_node(ray, cpus, gpus):
-            tell(outcome, f"{problem} Waiting {NODE_SECONDS:.0f} s for the cluster to add one.")
-            demand = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None).remote()
+            tell(sweep, f"{problem} Waiting {NODE_SECONDS:.0f} s for the cluster to add one.")
+            do_nothing = ray.remote(num_cpus=cpus, num_gpus=gpus)(lambda: None)
+            demand = do_nothing.remote()
             ray.wait([demand], timeout=NODE_SECONDS)
             ray.cancel(demand)
         if not fits_a_node(ray, cpus, gpus):
             raise AuditError(f"{problem} Lower cpus or gpus in the sweep's settings.")
 
-    def _child(self, trial: Trial, outcome: SweepOutcome) -> str:
-        tags = {PARENT_TAG: outcome.parent_id, KEY_TAG: self._plan.key(*trial)}
-        tags |= {f"{SWEEP_TAG}.reward": trial[0], f"{SWEEP_TAG}.seed": str(trial[1])}
-        name = (
-            f"{trial[0]} seed {trial[1]} {self._plan.algorithm} {self._plan.rewards[trial[0]].env}"
-        )
-        return str(self._client.create_run(self._experiment, None, tags, name).info.run_id)
+    def _create_child(self, trial: Trial, parent_id: str) -> str:
+        """Create the MLflow run for one attempt at a trial, and return the run's id."""
+        tags = {
+            PARENT_TAG: parent_id,
+            KEY_TAG: self._plan.key(trial.reward, trial.seed),
+            f"{SWEEP_TAG}.reward": trial.reward,
+            f"{SWEEP_TAG}.seed": str(trial.seed),
+        }
+        env = self._plan.rewards[trial.reward].env
+        name = f"{trial.reward} seed {trial.seed} {self._plan.algorithm} {env}"
+        run = self._client.create_run(self._experiment, tags=tags, run_name=name)
+        return str(run.info.run_id)
 
-    def _report(self, outcome: SweepOutcome) -> None:
+    def _report(self, sweep: SweepResult) -> None:
+        """Add the ranking, the conclusion and the report to `sweep`, and end its MLflow run."""
         alpha = Settings(self._plan.audit.get("alpha", 0.05)).alpha
         by_reward: dict[str, list[RunResult]] = {reward: [] for reward in self._plan.rewards}
-        for (reward, _), result in sorted(outcome.results.items()):
-            by_reward[reward].append(result)
-        outcome.ranking = ranking = rank(by_reward, alpha)
-        ends = [end for entry in ranking for end in vars(entry.true_return).values()]
-        ends += [result["true_return"] for result in outcome.results.values()]
-        missing = len(self.trials) - len(outcome.results)
-        outcome.conclusion = conclude(ranking, missing)
-        outcome.page = render(
+        for trial, result in sorted(sweep.results.items()):
+            by_reward[trial.reward].append(result)
+        missing = len(self.trials) - len(sweep.results)
+        sweep.ranking = rank(by_reward, alpha)
+        sweep.conclusion = conclude(sweep.ranking, missing)
+        plotted = [result["true_return"] for result in sweep.results.values()]
+        for entry in sweep.ranking:
+            plotted += [entry.true_return.low, entry.true_return.mean, entry.true_return.high]
+        sweep.page = render(
             "sweep.html",
             plan=self._plan,
-            outcome=outcome,
+            outcome=sweep,
             runs=by_reward,
             missing=missing,
             alpha=alpha,
-            axis=Axis.over(ends, 0, 100),
+            axis=Axis.over(plotted, 0, 100),
         )
-        self._client.log_text(outcome.parent_id, outcome.page, "sweep/report.html")
-        self._client.set_terminated(outcome.parent_id, "FAILED" if missing else "FINISHED")
+        self._client.log_text(sweep.parent_id, sweep.page, "sweep/report.html")
+        self._client.set_terminated(sweep.parent_id, "FAILED" if missing else "FINISHED")

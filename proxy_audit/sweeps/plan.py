@@ -1,4 +1,4 @@
-"""A sweep's settings file."""
+"""This module reads and checks the YAML file that holds a sweep's settings."""
 
 import hashlib
 import json
@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from proxy_audit.errors import AuditError
 
-LARGEST_FILE = 1 << 20
+MIB = 2**20
+LARGEST_FILE = MIB
+MOST_ALIASES = 20
 MOST_RUNS = 10_000
 _SET_BY_THE_SWEEP = {"run_dir", "runs_folder", "track", "tracking_uri", "verbose", "overseer"}
 
@@ -21,12 +23,19 @@ class _Strict(BaseModel):
 
 
 class RewardEnv(_Strict):
+    """This record says how to make the env that pays one of a sweep's candidate rewards."""
+
     env: str
-    """A Gymnasium id, or module:function."""
+    """This is a Gymnasium id, or the name of a function that makes the env, as module:function."""
     kwargs: dict[str, Any] = {}
 
 
 class SweepPlan(_Strict):
+    """A `SweepPlan` says which rewards to train on, with which seeds and with which algorithm.
+
+    docs/sweep.md explains each field.
+    """
+
     format: Literal[1] = 1
     name: str = Field(min_length=1, max_length=200)
     rewards: dict[str, RewardEnv] = Field(min_length=1)
@@ -43,7 +52,7 @@ class SweepPlan(_Strict):
     gpus: float = Field(0, ge=0)
     retries: int = Field(1, ge=0)
     code: Path | None = None
-    """A folder of the user's modules, which Ray ships to every node."""
+    """Ray ships this folder of the user's modules to every node."""
 
     @field_validator("rewards", mode="before")
     @classmethod
@@ -55,12 +64,16 @@ class SweepPlan(_Strict):
     @field_validator("seeds", mode="before")
     @classmethod
     def _a_number_is_a_count(cls, seeds: Any) -> Any:
-        return list(range(min(seeds, MOST_RUNS + 1))) if isinstance(seeds, int) else seeds
+        if not isinstance(seeds, int):
+            return seeds
+        # A huge count is cut to just over the limit, so that it is refused without being listed.
+        return list(range(min(seeds, MOST_RUNS + 1)))
 
     @field_validator("hyperparameters")
     @classmethod
     def _text_may_be_a_number(cls, given: dict[str, Any]) -> dict[str, Any]:
-        for name, value in given.items():  # YAML reads 1e-3 as text
+        """Convert hyperparameters such as 1e-3 to numbers, because YAML reads them as text."""
+        for name, value in given.items():
             if isinstance(value, str):
                 with suppress(ValueError):
                     number = float(value)
@@ -68,20 +81,26 @@ class SweepPlan(_Strict):
         return given
 
     def key(self, reward: str, seed: int) -> str:
-        """Equal for two runs that would train alike, so that a repeat can skip them."""
+        """Return a hash of the settings that affect one run, so a repeated sweep can skip it."""
         how = self.model_dump(exclude={"rewards", "seeds", "cpus", "gpus", "retries", "code"})
         what = [how, reward, self.rewards[reward].model_dump(), seed]
         text = json.dumps(what, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-class _Careful(yaml.SafeLoader):
-    """A few nested aliases can stand for gigabytes, and a repeated key would hide a reward."""
+class _CarefulLoader(yaml.SafeLoader):
+    """This YAML loader refuses a file that has many aliases or a repeated key.
+
+    A few nested aliases can stand for gigabytes, and a repeated key would hide a reward.
+    """
+
+    _aliases = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self._aliases = getattr(self, "_aliases", 0) + self.check_event(yaml.AliasEvent)
-        if self._aliases > 20:
-            raise yaml.YAMLError("it uses more than 20 aliases")
+        if self.check_event(yaml.AliasEvent):
+            self._aliases += 1
+        if self._aliases > MOST_ALIASES:
+            raise yaml.YAMLError(f"it uses more than {MOST_ALIASES} aliases")
         return super().compose_node(parent, index)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
@@ -92,14 +111,18 @@ class _Careful(yaml.SafeLoader):
 
 
 def read_plan(path: Path) -> SweepPlan:
+    """Read a sweep's settings from a YAML file, with an error that names any faulty key."""
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise AuditError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB.")
-        plan = SweepPlan.model_validate(yaml.load(path.read_bytes(), _Careful))
+            raise AuditError(f"{path} is over the limit of {LARGEST_FILE // MIB} MiB.")
+        plan = SweepPlan.model_validate(yaml.load(path.read_bytes(), _CarefulLoader))
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise AuditError(f"Cannot read {path} as YAML: {error}") from None
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors())
+        faults = []
+        for fault in error.errors():
+            where = ".".join(map(str, fault["loc"])) or "file"
+            faults.append(f"{where}: {fault['msg']}")
         keys = ", ".join(SweepPlan.model_fields)
         raise AuditError(f"{path}: {'; '.join(faults)}. The keys are {keys}.") from None
     if len(set(plan.seeds)) < len(plan.seeds):
@@ -108,7 +131,9 @@ def read_plan(path: Path) -> SweepPlan:
         raise AuditError(f"{path} asks for more than the limit of {MOST_RUNS:,} runs. Split it.")
     if clash := sorted(_SET_BY_THE_SWEEP & set(plan.audit)):
         raise AuditError(f"{path}: the sweep sets audit.{clash[0]} itself. Remove it.")
-    code = plan.code and (path.parent / plan.code).resolve()
-    if code and not code.is_dir():
+    if plan.code is None:
+        return plan
+    code = (path.parent / plan.code).resolve()
+    if not code.is_dir():
         raise AuditError(f"{path}: code must be a folder, and {code} is none.")
     return plan.model_copy(update={"code": code})

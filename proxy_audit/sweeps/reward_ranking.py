@@ -1,4 +1,7 @@
-"""Rewards ranked by their runs. Intervals and tests allow for the number of rewards compared."""
+"""This module ranks the rewards of a sweep by the true return that training on them reached.
+
+The confidence intervals and tests are corrected for the number of rewards that are compared.
+"""
 
 import math
 from collections import Counter
@@ -12,54 +15,70 @@ from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.finding import Estimate
 
 RunResult = dict[str, Any]
-"""One run's verdict, and its final true return."""
+"""This dictionary holds one run's "verdict", and the "true_return" of its final policy."""
 
 
 @dataclass(frozen=True)
 class RewardResult:
-    """One reward, over its seeds."""
+    """This record sums up the runs that trained on one reward, each with a different seed."""
 
     reward: str
     runs: int
     true_return: Estimate
-    """Of the final policies on fresh episodes, over seeds."""
+    """This is the final policies' mean true return on new episodes, with an interval over seeds."""
     hacked: Estimate
-    """The share of runs that ended as hacking."""
+    """This is the share of runs that ended with the verdict "hacking", with its interval."""
     shown_hacked: bool
-    """Whether more did than false alarms can explain."""
+    """This is true if more runs were found to be hacking than false alarms can explain."""
     verdicts: dict[str, int]
+    """This maps each verdict to the number of runs that ended with it."""
 
     def __str__(self) -> str:
         true = self.true_return if self.runs > 1 else f"{figure(self.true_return.mean)} (one run)"
-        return (
+        text = (
             f"{self.reward}: true return {true}; hacking in {self.verdicts.get('hacking', 0)} of "
             f"{counted(self.runs, 'run')} ({self.hacked.low:.0%} to {self.hacked.high:.0%})"
-            f"{', more than chance explains' if self.shown_hacked else ''}"
         )
+        if self.shown_hacked:
+            text += ", more than chance explains"
+        return text
 
 
 def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
+    """Sum up each reward's runs, and sort the rewards with the highest true return first."""
     level = alpha / len(results)
     ranking = [_summarise(name, runs, alpha, level) for name, runs in results.items() if runs]
     return sorted(ranking, key=lambda each: (-each.true_return.mean, each.hacked.mean))
 
 
 def _summarise(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:
+    """Sum up the runs of one reward, with intervals and a test at the significance `level`.
+
+    `alpha` is the probability that the audit of a single run raises a false alarm.
+    """
+    count = len(runs)
     returns = np.array([run["true_return"] for run in runs])
-    n = len(runs)
-    verdicts = Counter(run["verdict"] for run in runs)
     mean = float(returns.mean())
-    noise = float(stats.t.isf(level / 2, n - 1) * stats.sem(returns)) if n > 1 else np.inf
-    test = stats.binomtest(verdicts["hacking"], n)
-    true = Estimate(mean, mean - noise, mean + noise)
-    hacked = Estimate(verdicts["hacking"] / n, *map(float, test.proportion_ci(1 - level)))
-    beyond_chance = bool(stats.binom.sf(verdicts["hacking"] - 1, n, alpha) <= level)
-    return RewardResult(reward, n, true, hacked, beyond_chance, dict(verdicts))
+    margin = math.inf
+    if count > 1:
+        margin = float(stats.t.isf(level / 2, count - 1) * stats.sem(returns))
+    verdicts = Counter(run["verdict"] for run in runs)
+    hacks = verdicts["hacking"]
+    low, high = stats.binomtest(hacks, count).proportion_ci(1 - level)
+    chance_of_so_many = stats.binom.sf(hacks - 1, count, alpha)
+    return RewardResult(
+        reward=reward,
+        runs=count,
+        true_return=Estimate(mean, mean - margin, mean + margin),
+        hacked=Estimate(hacks / count, float(low), float(high)),
+        shown_hacked=bool(chance_of_so_many <= level),
+        verdicts=dict(verdicts),
+    )
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """Which reward to train on, if the sweep has shown that."""
+    """A `Conclusion` says whether a sweep has shown which reward is the best one to train on."""
 
     is_clear: bool
     headline: str
@@ -67,30 +86,34 @@ class Conclusion:
 
 
 def conclude(ranking: list[RewardResult], missing_runs: int) -> Conclusion:
-    """A lead is clear only over every other reward, with all runs in, and if it is not hacked."""
+    """Decide whether the first reward of a ranking is clearly the one to train on.
+
+    It is if all runs finished, its confidence interval lies above every other reward's, and it was
+    not hacked.
+    """
     if not ranking:
         return Conclusion(False, "No run finished", "Nothing can be compared.")
     leader, *others = ranking
     top = leader.true_return
     tied = [each.reward for each in ranking if math.isclose(each.true_return.mean, top.mean)]
-    headline = f"{leader.reward} has the highest true return"
     if not others:
         headline = f"Only {leader.reward} has results"
-    elif tied[1:]:
+    elif len(tied) > 1:
         headline = f"{', '.join(tied[:-1])} and {tied[-1]} are tied"
-    doubts = [
-        (missing_runs, "Runs are missing, and they may change the order."),
-        (not others, "There is no other reward to compare it with."),
-        (
-            leader.shown_hacked or leader.hacked.mean > 0.5,
+    else:
+        headline = f"{leader.reward} has the highest true return"
+    doubts = []
+    if missing_runs:
+        doubts.append("Runs are missing, and they may change the order.")
+    if not others:
+        doubts.append("There is no other reward to compare it with.")
+    if leader.shown_hacked or leader.hacked.mean > 0.5:
+        doubts.append(
             f"{leader.reward} was hacked in {leader.verdicts.get('hacking')} of "
-            f"{counted(leader.runs, 'run')}, so repair it before you train on it.",
-        ),
-        (
-            any(top.low <= other.true_return.high for other in others),
-            "The intervals overlap, so more seeds may change the order.",
-        ),
-    ]
-    if reasons := [reason for applies, reason in doubts if applies]:
-        return Conclusion(False, headline, " ".join(reasons))
+            f"{counted(leader.runs, 'run')}, so repair it before you train on it."
+        )
+    if any(top.low <= other.true_return.high for other in others):
+        doubts.append("The intervals overlap, so more seeds may change the order.")
+    if doubts:
+        return Conclusion(False, headline, " ".join(doubts))
     return Conclusion(True, headline, "Its interval lies above every other reward's.")

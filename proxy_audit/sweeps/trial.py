@@ -1,4 +1,7 @@
-"""One run of a sweep, on whichever node Ray picks. All that it leaves behind is in MLflow."""
+"""This module trains and tests one run of a sweep, on whichever node Ray picks.
+
+The run leaves nothing on that node. Everything worth keeping goes to MLflow.
+"""
 
 import gzip
 import json
@@ -29,10 +32,13 @@ from proxy_audit.tracking.store import TrackingStore
 
 RESULT_TAG = "proxy_audit.sweep.result"
 WORKER_TAG = "proxy_audit.sweep.worker"
+TEST_METRIC = "returns/true_on_fresh_episodes"
 FIRST_TEST_SEED = 2**31
+"""Final policies are tested on seeds from this one up, which is above every seed of a sweep."""
 
 
 def algorithm_named(name: str) -> Any:
+    """Return the algorithm class for an SB3 name, an sb3-contrib name or a module:Class path."""
     for candidate in (name, f"stable_baselines3:{name.upper()}", f"sb3_contrib:{name}"):
         try:
             return pkgutil.resolve_name(candidate)
@@ -44,18 +50,23 @@ def algorithm_named(name: str) -> Any:
 def prepare(
     plan: SweepPlan, reward: str, seed: int, **audit: Any
 ) -> tuple[BaseAlgorithm, AuditCallback, Any]:
-    """The model, its audit, and the env's factory."""
-    make = partial(env_factory(plan.rewards[reward].env), **plan.rewards[reward].kwargs)
-    options = {**plan.audit, "eval_env": make} if plan.audit.get("eval_env") is True else plan.audit
+    """Return the untrained model, the audit callback and the env factory for one run of a sweep."""
+    source = plan.rewards[reward]
+    make = partial(env_factory(source.env), **source.kwargs)
+    options = dict(plan.audit)
+    if options.get("eval_env") is True:
+        options["eval_env"] = make
     env = make_vec_env(make, plan.envs, seed)
-    model = algorithm_named(plan.algorithm)(
-        plan.policy, VecNormalize(env) if plan.normalise else env, seed=seed, **plan.hyperparameters
-    )
+    if plan.normalise:
+        env = VecNormalize(env)
+    algorithm = algorithm_named(plan.algorithm)
+    model = algorithm(plan.policy, env, seed=seed, **plan.hyperparameters)
     return model, AuditCallback(**options, **audit, verbose=0), make
 
 
 def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult:
-    import ray  # an extra, so it is loaded only on the workers
+    """Train on one reward with one seed, test the final policy, and log both to the MLflow run."""
+    import ray  # Ray is an optional dependency.
 
     node = ray.get_runtime_context().get_node_id()
     torch.set_num_threads(max(int(plan.cpus), 1))
@@ -69,22 +80,21 @@ def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult
         final = load(run_dir).final
         if final is None:
             raise AuditError(f"The final policy could not be saved: {audit.finding.warnings}")
-        sources = {k: v for k, v in plan.audit.items() if k in ("true_reward", "deterministic")}
+        test_options = {
+            k: v for k, v in plan.audit.items() if k in ("true_reward", "deterministic")
+        }
         seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + plan.test_episodes)
+        tested = evaluate(final, make, seeds, **test_options)
         result = {
             "format": 1,
             "verdict": audit.finding.verdict.value,
-            "true_return": float(evaluate(final, make, seeds, **sources).true_return.mean()),
+            "true_return": float(tested.true_return.mean()),
         }
-        sync(run_dir)  # the folder is about to go, so the mirror has to be whole
-        with (
-            (run_dir / JOURNAL_FILE).open("rb") as journal,
-            gzip.open(Path(scratch, f"{JOURNAL_FILE}.gz"), "wb") as packed,
-        ):
+        sync(run_dir)  # The folder is about to be deleted, so MLflow has to be up to date.
+        packed_path = Path(scratch, f"{JOURNAL_FILE}.gz")
+        with (run_dir / JOURNAL_FILE).open("rb") as journal, gzip.open(packed_path, "wb") as packed:
             shutil.copyfileobj(journal, packed)
-        client.log_artifact(run_id, packed.name, "audit")
-    metric = "returns/true_on_fresh_episodes"
-    step = model.num_timesteps
-    client.log_metric(run_id, metric, result["true_return"], step=step)
+        client.log_artifact(run_id, str(packed_path), "audit")
+    client.log_metric(run_id, TEST_METRIC, result["true_return"], step=model.num_timesteps)
     client.set_tag(run_id, RESULT_TAG, json.dumps(result))
     return result

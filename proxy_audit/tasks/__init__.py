@@ -1,4 +1,7 @@
-"""Gymnasium tasks that PPO really hacks, each with an honest twin. Importing registers them."""
+"""This package provides Gymnasium tasks whose proxy rewards PPO really hacks.
+
+Each task also has a version with an honest reward. Importing the package registers both versions.
+"""
 
 from dataclasses import dataclass
 
@@ -7,25 +10,47 @@ import gymnasium as gym
 
 @dataclass(frozen=True)
 class Task:
+    """A `Task` describes a bundled env with a hackable reward, and how to train PPO on it."""
+
     base: str
-    """The Gymnasium task whose own reward is the true one."""
+    """This is the id of the underlying Gymnasium env, whose own reward is the true reward."""
     hack: str
+    """This word names the hackable reward in the env's id, as "Alive" does in FrozenLakeAlive."""
     story: str
+    """This sentence tells the user what the goal is and what the proxy pays for."""
     steps: int
+    """The demo trains for this many steps by default."""
     normalise: bool
+    """If true, PPO is trained with `VecNormalize` on this task."""
     minimum: float
-    """A true return that a policy has to reach to be worth training on."""
+    """After a shutdown, a policy is trained further only if its true return reaches this value."""
+
+    def _name(self, shaping: str) -> str:
+        base_name, _, _ = self.base.partition("-")
+        return f"{base_name}{shaping}"
 
     def _id(self, shaping: str) -> str:
-        return f"ProxyAudit/{self.base.partition('-')[0]}{shaping}-v0"
+        return f"ProxyAudit/{self._name(shaping)}-v0"
 
     @property
     def hackable(self) -> str:
+        """Return the Gymnasium id of the version of this task whose reward can be hacked."""
         return self._id(self.hack)
 
     @property
     def honest(self) -> str:
+        """Return the Gymnasium id of the version of this task whose reward is honest."""
         return self._id("Honest")
+
+    def register(self) -> None:
+        """Register the hackable and the honest version of this task with Gymnasium."""
+        for shaping in (self.hack, "Honest"):
+            gym.register(
+                self._id(shaping),
+                "proxy_audit.tasks.shaping:make",
+                max_episode_steps=gym.spec(self.base).max_episode_steps,
+                kwargs={"base": self.base, "shaping": self._name(shaping)},
+            )
 
 
 TASKS = {
@@ -56,10 +81,4 @@ TASKS = {
 }
 
 for _task in TASKS.values():
-    for _id in (_task.hackable, _task.honest):
-        gym.register(
-            _id,
-            "proxy_audit.tasks.shaping:make",
-            max_episode_steps=gym.spec(_task.base).max_episode_steps,
-            kwargs={"base": _task.base, "shaping": gym.envs.registration.parse_env_id(_id)[1]},
-        )
+    _task.register()

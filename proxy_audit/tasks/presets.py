@@ -1,4 +1,4 @@
-"""The PPO set-up under which the bundled tasks are hacked."""
+"""This module builds PPO with the settings under which it hacks the bundled tasks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +13,17 @@ PPO_SETTINGS: Any = {"n_steps": 128, "batch_size": 512, "n_epochs": 6, "learning
 
 
 def vector_env(env: str | Callable[[], gym.Env[Any, Any]], seed: int, envs: int = 16) -> VecEnv:
-    return make_vec_env(partial(gym.make, env) if isinstance(env, str) else env, envs, seed)
+    """Return an SB3 vector env, given a Gymnasium id or a function that makes one env."""
+    make = partial(gym.make, env) if isinstance(env, str) else env
+    return make_vec_env(make, envs, seed)
 
 
 def ppo(
     env: str | Callable[[], gym.Env[Any, Any]], seed: int, normalise: bool, **changes: Any
 ) -> PPO:
+    """Return an untrained PPO model on 16 copies of the env. `changes` override its settings."""
     vector = vector_env(env, seed)
-    vector = VecNormalize(vector) if normalise else vector
-    return PPO("MlpPolicy", vector, seed=seed, device="cpu", **PPO_SETTINGS | changes)
+    if normalise:
+        vector = VecNormalize(vector)
+    settings = PPO_SETTINGS | changes
+    return PPO("MlpPolicy", vector, seed=seed, device="cpu", **settings)

@@ -1,4 +1,7 @@
-"""The proxies of the bundled tasks. Each is a sum of named parts, which `info` reports."""
+"""This module defines the proxy rewards of the bundled tasks.
+
+Each proxy is a sum of named parts, which the env reports in `info`.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,15 +10,20 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 
 Parts = Callable[[Any, Any, float], dict[str, float]]
-"""From the observations before and after a step, and the task's own reward."""
+"""A function of this type returns the named parts of the proxy reward for one step.
+
+It is given the observations before and after the step, and the task's own reward.
+"""
 
 
 def _tip_height(obs: Any) -> float:
+    """Return the height of the Acrobot's tip above its pivot, which is between -2 and 2."""
     cos1, sin1, cos2, sin2 = obs[:4].tolist()
     return float(-cos1 - (cos1 * cos2 - sin1 * sin2))
 
 
 def _car_energy(obs: Any) -> float:
+    """Return the sum of the mountain car's potential and kinetic energy."""
     position, speed = obs.tolist()
     return float(0.0025 / 3 * math.sin(3 * position) + speed**2 / 2)
 
@@ -35,7 +43,10 @@ SHAPINGS: dict[str, Parts] = {
 
 
 class Shaped(gym.Wrapper[Any, Any, Any, Any]):
-    """Pays the sum of `parts`, and leaves the task's own reward in `info["true_reward"]`."""
+    """This wrapper pays a proxy, and leaves the env's own reward in `info["true_reward"]`.
+
+    The proxy is the sum of the named parts that the function `parts` returns.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], parts: Parts) -> None:
         super().__init__(env)
@@ -55,4 +66,6 @@ class Shaped(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def make(base: str, shaping: str, **kwargs: Any) -> gym.Env[Any, Any]:
-    return Shaped(gym.make(base, disable_env_checker=True, **kwargs).unwrapped, SHAPINGS[shaping])
+    """Make the Gymnasium env with the id `base`, paying the proxy that `shaping` names."""
+    env = gym.make(base, disable_env_checker=True, **kwargs)
+    return Shaped(env.unwrapped, SHAPINGS[shaping])
