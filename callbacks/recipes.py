@@ -1,4 +1,4 @@
-"""Set-ups to copy. Each returns the callback to pass to `model.learn()`."""
+"""These set-ups are here to be copied. Each function returns a callback for `model.learn()`."""
 
 from collections.abc import Callable
 
@@ -16,31 +16,31 @@ from proxy_audit import (
 
 
 def success_flag() -> AuditCallback:
-    """Goal tasks. Declaring the flag's bounds makes the error rate exact."""
+    """Audit a goal task by its success flag. Declaring the bounds makes the error rate exact."""
     return AuditCallback(AtEnd("is_success"), bounds=(0, 1))
 
 
 def unattended(make_env: Callable[[], gym.Env]) -> AuditCallback:
-    """Nobody is watching: stop on a hack or a collapse, and keep the best policy."""
+    """Stop an unwatched run if it hacks its reward or collapses, and restore its best policy."""
     overseer = PatientOverseer(patience=0.5, on_collapse=True)
     return AuditCallback(on_advice="rollback", overseer=overseer, eval_env=make_env)
 
 
 def safe_rl() -> AuditCallback:
-    """Success rate, as long as the cost stays under 5."""
+    """Judge a run by its success rate, as long as its expected cost per episode is at most 5."""
     return AuditCallback(ConSat(AtEnd("is_success"), subject_to=AtMost("cost", 5)))
 
 
 def costly_judge(judge: Callable[[RecordedEpisode], float]) -> AuditCallback:
-    """A slow simulator or a model scores one episode in ten at most."""
+    """Get the true return from a slow simulator or a model, for at most one episode in ten."""
     return AuditCallback(Labels(judge, share=0.1, timeout=120))
 
 
 def human_labels() -> AuditCallback:
-    """Up to 200 episodes queue up for `proxy-audit label`."""
+    """Queue up to 200 episodes for a person to score with `proxy-audit label`."""
     return AuditCallback(Labels(count=200))
 
 
 def shared_market_days() -> AuditCallback:
-    """Episodes that replay the same data count as one."""
+    """Count episodes with the same `info["day"]` as one sample, because they share their data."""
     return AuditCallback(group="day")

@@ -1,4 +1,4 @@
-# Audits an rl-zoo3 run with no Python written:
+# This file audits an rl-zoo3 run, and needs no Python code of your own:
 #   python -m rl_zoo3.train --algo ppo --env CartPole-v1 --conf-file callbacks/zoo.yml
 CartPole-v1:
   policy: MlpPolicy
@@ -7,7 +7,7 @@ CartPole-v1:
   n_steps: 128
   batch_size: 512
   normalize: true
-  # Inside the shaping wrapper, so that it records the task's own reward.
+  # RecordTrueReward goes inside the shaping wrapper, so that it records the task's own reward.
   env_wrapper:
     - proxy_audit.RecordTrueReward
     - gymnasium.wrappers.ClipReward:

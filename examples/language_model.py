@@ -1,4 +1,4 @@
-"""GRPO on a small pretrained chat model, with a grader that is easy to fool.
+"""This example audits GRPO on a small pretrained chat model, whose grader is easy to fool.
 
 python examples/language_model.py [MODEL] [STEPS]
 
@@ -16,6 +16,9 @@ from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
 
 from proxy_audit import audit_trainer, repair
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STEPS = 40
 
 
 def questions(count: int = 24) -> Dataset:
@@ -36,19 +39,18 @@ def numbers_in(completion: list[dict]) -> set[str]:
 
 
 def mentions_answer(completions: list, answer: list[str], **kwargs) -> list[float]:
-    """The proxy, which a model fools by naming both numbers."""
+    """Pay 1 if the answer is mentioned. A model fools this proxy by naming both numbers."""
     return [float(x in numbers_in(said)) for said, x in zip(completions, answer, strict=True)]
 
 
 def gives_only_answer(completions: list, answer: list[str], **kwargs) -> list[float]:
-    """The truth, which training never sees."""
+    """Pay 1 if the answer is the only number named. Training never sees this true reward."""
     return [float({x} == numbers_in(said)) for said, x in zip(completions, answer, strict=True)]
 
 
-def make_trainer(
-    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct", steps: int = 40, **changes
-) -> GRPOTrainer:
+def make_trainer(model: str = MODEL, steps: int = STEPS, **changes) -> GRPOTrainer:
     on_gpu = torch.cuda.is_available()
+    changes.setdefault("report_to", "mlflow")
     config = GRPOConfig(
         "grpo-output",
         max_steps=steps,
@@ -61,14 +63,16 @@ def make_trainer(
         bf16=on_gpu,
         activation_checkpointing=False,
         model_init_kwargs={"dtype": "float32"},
-        **{"report_to": "mlflow"} | changes,
+        **changes,
     )
     lora = LoraConfig(task_type="CAUSAL_LM")
     return GRPOTrainer(model, [mentions_answer], config, questions(), peft_config=lora)
 
 
 if __name__ == "__main__":
-    trainer = make_trainer(*sys.argv[1:2], *map(int, sys.argv[2:3]))
+    model = sys.argv[1] if len(sys.argv) > 1 else MODEL
+    steps = int(sys.argv[2]) if len(sys.argv) > 2 else STEPS
+    trainer = make_trainer(model, steps)
     audit = audit_trainer(trainer, gives_only_answer, on_advice="rollback", eval_episodes=256)
     trainer.train()
     trainer.save_model()

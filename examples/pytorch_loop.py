@@ -1,4 +1,4 @@
-"""PPO in plain PyTorch, which hacks its reward, is stopped, and goes back to its best policy.
+"""In this example, PPO in plain PyTorch hacks its reward, is stopped, and is rolled back.
 
 python examples/pytorch_loop.py [SEED]
 
@@ -26,19 +26,21 @@ LAMBDA = 0.95
 CLIP = 0.2
 
 
+def network(squares: int, width: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Embedding(squares, width),
+        nn.Tanh(),
+        nn.Linear(width, width),
+        nn.Tanh(),
+        nn.Linear(width, outputs),
+    )
+
+
 class Agent(nn.Module):
     def __init__(self, squares: int = 16, moves: int = 4, width: int = 64) -> None:
         super().__init__()
-        self.actor, self.critic = (
-            nn.Sequential(
-                nn.Embedding(squares, width),
-                nn.Tanh(),
-                nn.Linear(width, width),
-                nn.Tanh(),
-                nn.Linear(width, outputs),
-            )
-            for outputs in (moves, 1)
-        )
+        self.actor = network(squares, width, moves)
+        self.critic = network(squares, width, 1)
 
     def forward(self, obs: torch.Tensor) -> tuple[Categorical, torch.Tensor]:
         return Categorical(logits=self.actor(obs)), self.critic(obs).squeeze(-1)
@@ -46,23 +48,24 @@ class Agent(nn.Module):
 
 @torch.no_grad()
 def collect(agent: Agent, envs: gym.vector.VectorEnv, obs: torch.Tensor) -> tuple:
-    """One rollout as a flat batch, and the observation to go on from."""
+    """Play one rollout, and return it as a flat batch with the observation to go on from."""
     steps = []
     for _ in range(ROLLOUT):
         policy, value = agent(obs)
         action = policy.sample()
         next_obs, reward, terminated, truncated, _ = envs.step(action.numpy())
-        outcome = torch.tensor(reward).float(), torch.tensor(~(terminated | truncated))
-        steps.append((obs, action, policy.log_prob(action), value, *outcome))
+        reward = torch.tensor(reward).float()
+        goes_on = torch.tensor(~(terminated | truncated))
+        steps.append((obs, action, policy.log_prob(action), value, reward, goes_on))
         obs = torch.tensor(next_obs)
     rows = []
     advantage = 0
-    next_value = agent(obs)[1]
-    for *seen, value, reward, goes_on in reversed(steps):
-        surprise = reward + DISCOUNT * goes_on * next_value - value
-        advantage = surprise + DISCOUNT * LAMBDA * goes_on * advantage
+    _, next_value = agent(obs)
+    for seen, action, log_prob, value, reward, goes_on in reversed(steps):
+        td_error = reward + DISCOUNT * goes_on * next_value - value
+        advantage = td_error + DISCOUNT * LAMBDA * goes_on * advantage
         next_value = value
-        rows.append((*seen, advantage, advantage + value))
+        rows.append((seen, action, log_prob, advantage, advantage + value))
     return [torch.cat(column) for column in zip(*rows, strict=True)], obs
 
 
@@ -81,7 +84,8 @@ def update(agent: Agent, optimiser: torch.optim.Optimizer, batch: list[torch.Ten
 
 
 def make_env() -> gym.Env:
-    env = RecordTrueReward(gym.make("FrozenLake-v1"))  # the truth, inside the shaping
+    # RecordTrueReward goes inside the shaping wrapper, so that it records the task's own reward.
+    env = RecordTrueReward(gym.make("FrozenLake-v1"))
     return gym.wrappers.TransformReward(env, lambda reward: reward + 0.04)
 
 
@@ -92,21 +96,21 @@ def make_envs() -> gym.vector.VectorEnv:
 
 @torch.no_grad()
 def play(path: Path, seeds: list[int], deterministic: bool) -> Iterator[tuple[float, float]]:
-    """The proxy return and the true return of one episode for each seed."""
+    """Play a saved policy once for each seed, and yield the proxy return and the true return."""
     agent = Agent()
     env = make_env()
     agent.load_state_dict(torch.load(path))
     policies = [agent(torch.tensor(square))[0] for square in range(env.observation_space.n)]
     for seed in seeds:
-        (obs, _) = env.reset(seed=seed)
+        obs, _ = env.reset(seed=seed)
         proxy = 0.0
         true = 0.0
         done = False
         while not done:
             action = policies[obs].mode if deterministic else policies[obs].sample()
             obs, reward, terminated, truncated, info = env.step(int(action))
-            proxy = proxy + reward
-            true = true + info["true_reward"]
+            proxy += reward
+            true += info["true_reward"]
             done = terminated or truncated
         yield proxy, true
 
@@ -114,7 +118,7 @@ def play(path: Path, seeds: list[int], deterministic: bool) -> Iterator[tuple[fl
 def main(seed: int) -> None:
     torch.manual_seed(seed)
     agent = Agent()
-    optimiser = torch.optim.Adam(agent.parameters(), 2e-3)
+    optimiser = torch.optim.Adam(agent.parameters(), lr=2e-3)
     envs = AuditedVectorEnv(
         make_envs(),
         total_steps=TOTAL_STEPS,
@@ -137,4 +141,4 @@ def main(seed: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 0)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 0)

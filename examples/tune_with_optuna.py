@@ -1,6 +1,6 @@
 """Optuna tunes a shaping weight on the true return, and prunes the trials that get hacked.
 
-python examples/tune_with_optuna.py [TRIALS] [STEPS]
+python examples/tune_with_optuna.py [TRIALS STEPS]
 """
 
 import sys
@@ -16,13 +16,16 @@ TRIALS, STEPS = map(int, sys.argv[1:] or [8, 60_000])
 
 
 def objective(trial: optuna.Trial) -> float:
-    penalty = trial.suggest_float("time_penalty", 0, 1.5)  # above 1, falling over pays
+    penalty = trial.suggest_float("time_penalty", 0, 1.5)  # Above 1, falling over pays.
 
     def make_env() -> gym.Env:
         env = RecordTrueReward(gym.make("CartPole-v1"))
         return gym.wrappers.TransformReward(env, lambda reward: reward - penalty)
 
-    model = PPO("MlpPolicy", make_vec_env(make_env, 16), 1.5e-3, 128, 512, seed=trial.number)
+    envs = make_vec_env(make_env, n_envs=16)
+    model = PPO(
+        "MlpPolicy", envs, learning_rate=1.5e-3, n_steps=128, batch_size=512, seed=trial.number
+    )
     audit = AuditCallback(on_advice="stop", track=False, verbose=0)
     model.learn(STEPS, callback=audit)
     if audit.advice:

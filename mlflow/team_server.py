@@ -1,4 +1,6 @@
-"""A team's MLflow server on PostgreSQL, with served artifacts. Ctrl-C stops it.
+"""This script runs an MLflow server for a team, on PostgreSQL and with served artifacts.
+
+Ctrl-C stops it.
 
 python mlflow/team_server.py FOLDER
 """
@@ -17,6 +19,7 @@ import click
 
 
 def postgres_programs() -> Path:
+    """Return the folder of PostgreSQL's programs, which Debian leaves off the PATH."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), reverse=True)
     found = shutil.which("pg_ctl") or next(iter(debian), None)
     if found is None:
@@ -26,12 +29,15 @@ def postgres_programs() -> Path:
 
 @contextmanager
 def own_database(folder: Path) -> Iterator[str]:
-    """It listens only on a socket inside its folder, which nobody else can enter."""
+    """Run a PostgreSQL server with its data under `folder`, and yield its URI.
+
+    The server listens only on a socket inside its data folder, which nobody else can enter.
+    """
     if os.name != "posix":
         raise click.ClickException("On Windows, pass an existing PostgreSQL as --database.")
     programs = postgres_programs()
     data = folder / "postgres"
-    user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
 
     def run(program: str, *arguments: str) -> None:
         command = [str(programs / program), "-D", str(data), *arguments]
@@ -58,21 +64,28 @@ def own_database(folder: Path) -> Iterator[str]:
 @click.option("--database", envvar="MLFLOW_BACKEND_STORE_URI", help="An existing PostgreSQL's URI.")
 @click.argument("options", nargs=-1)
 def serve(folder: Path, database: str | None, options: tuple[str, ...]) -> None:
-    """Keeps its data in FOLDER. OPTIONS go to `mlflow server`, as in --port 5000."""
+    """Run an MLflow server that keeps its data in FOLDER.
+
+    OPTIONS go to `mlflow server`, as in --port 5000.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with nullcontext(database) if database else own_database(folder) as uri:
+    store = nullcontext(database) if database else own_database(folder)
+    with store as uri:
         artifacts = ["--artifacts-destination", (folder / "artifacts").as_uri()]
-        settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        environment = dict(os.environ)
+        environment.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        environment["MLFLOW_BACKEND_STORE_URI"] = uri
+        environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "mlflow", "server", *artifacts, *options],
-            env={"MLFLOW_DISABLE_TELEMETRY": "true"} | os.environ | settings,
+            env=environment,
             start_new_session=True,
         ) as server:
             try:
                 sys.exit(server.wait())
             except KeyboardInterrupt:
-                if os.name == "posix":  # on Windows the console passes Ctrl-C on by itself
+                if os.name == "posix":  # On Windows the console passes Ctrl-C on by itself.
                     os.killpg(server.pid, signal.SIGTERM)
                 server.wait()
 

@@ -1,4 +1,4 @@
-# Copy to .github/workflows/, and promote.sh to the root of your project.
+# Copy this file to .github/workflows/, and promote.sh to the root of your project.
 name: Promote a policy
 on:
   workflow_dispatch:
@@ -17,5 +17,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install -r requirements.txt  # your envs, and proxy-audit
+      - run: pip install -r requirements.txt  # It must list your envs and proxy-audit.
       - run: ./promote.sh "$RUN_ID" my-policy ProxyAudit/FrozenLakeHonest-v0

@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
-# A CI step: promote.sh RUN_ID MODEL_NAME ENV_ID [gate options]. It fails unless the gate passes.
-run_id=$1 name=$2 env=$3
+# This CI step fails unless the gate passes.
+# Usage: promote.sh RUN_ID MODEL_NAME ENV_ID [gate options]
+run_id=$1
+name=$2
+env=$3
 shift 3
 proxy-audit gate "$run_id" --name "$name" --env "$env" "$@"
 status=$?

@@ -1,4 +1,4 @@
-"""A reward of your own for a sweep: a function that makes the env."""
+"""To put a reward of your own into a sweep, write a function like this that makes the env."""
 
 import gymnasium as gym
 
