@@ -1,1 +1,1 @@
-"""Statistics on arrays of returns. Nothing here reads a file or knows about training."""
+"""This package holds the statistics. It works on arrays, and knows nothing of files or trainers."""

@@ -1,7 +1,9 @@
-"""The verdict on checkpoints that played the same seeds. docs/replay.md explains the test.
+"""This module gives the verdict on checkpoints that were all evaluated on the same seeds.
 
-The detector's windows would span several checkpoints, and count one seed many times. Here two
-checkpoints are compared seed by seed instead.
+The test for training episodes does not suit them: its windows would span several checkpoints, and
+count one seed many times. Here two checkpoints are compared seed by seed instead. A hack is a pair
+of checkpoints between which the proxy rose while the true return fell. docs/replay.md explains the
+test.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,120 +19,148 @@ from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.stats.constants import (
-    FEW,
-    RECOVERED_SHARE,
-)
+from proxy_audit.stats.constants import FEW, RECOVERED_SHARE
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.explanation import Onset, explain
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
 from proxy_audit.stats.ladder import Change, Move, Tolerance, verdict_of
 from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.moments import ReturnRange
 
 LOOKS = 16, 32, 64, 128, 256, 512, 1024
-"""The numbers of episodes that a checkpoint may have played. Each look has an equal share of alpha,
-so it does no harm that the results decide who plays on."""
+"""These are the numbers of episodes after which checkpoints are compared.
+
+Each number gets an equal share of the allowed error rate, so the results so far may safely decide
+which checkpoints play on.
+"""
 MOST_SUSPECTS = 2
-"""Pairs that get more episodes at one time."""
+"""At most this many pairs that look like a hack are given more episodes at one time."""
 ENOUGH_TO_GIVE_UP = 64
-"""Episodes after which a run that looks unchanged is left without a verdict."""
+"""Two checkpoints play at most this many episodes each if more would hardly change the verdict."""
 
 Pair = tuple[int, int]
-"""An earlier checkpoint and a later one, by their places in the run."""
+"""A pair is an earlier checkpoint and a later one, each given by its index in the run."""
+
+
+def _criteria_for(
+    returns: Sequence[Floats], untrained: Floats, settings: Settings
+) -> ComparisonCriteria:
+    """Derive the scale of the returns, and the tolerances, from each checkpoint's episodes."""
+    estimator = IntervalEstimator(settings)
+    samples = list(returns)
+    if len(untrained):
+        samples.append(untrained)
+    seen = ReturnRange.empty(estimator.columns).including(np.concatenate(samples))
+    means = estimator.values(np.array([each.mean(0) for each in samples]), seen)[:, BOTH]
+    best = means.max(0)
+    spread = best - means.min(0)
+    best_checkpoint = int(means[: len(returns), TRUE].argmax())
+    deviation = returns[best_checkpoint].std(0)
+    if estimator.scoring:
+        deviation[TRUE] = np.inf
+    tolerances = np.array(
+        [Tolerance.by_default(best[i], spread[i], deviation[i]).size for i in (TRUE, PROXY)]
+    )
+    if settings.tolerance is not None:
+        tolerances[TRUE] = settings.tolerance
+    return ComparisonCriteria(
+        estimator, settings.alpha, seen, tolerances, spread=float(spread[TRUE])
+    )
 
 
 class CheckpointComparison:
-    """`played` has each checkpoint's episodes, in order of steps and of seeds.
+    """This class compares a run's checkpoints, and says which of them should play more episodes.
 
-    `untrained` has the returns of a network that was never trained, or none. They set the scale of
-    the tolerances, as the start of a live run does.
+    Args:
+        played: The episodes of each checkpoint. Checkpoints are in order of their step, and
+            episodes in order of their seed.
+        untrained: The returns of a network that was never trained, or an empty array. They help to
+            set the scale of the tolerances, as the start of a live run does.
+        settings: The settings of the audit.
     """
 
     def __init__(self, played: Sequence[Episodes], untrained: Floats, settings: Settings) -> None:
         self._played = played
         self._returns = [each.returns for each in played]
         self._last = len(played) - 1
-        estimator = IntervalEstimator(settings)
-        samples = [*self._returns, *([untrained] if len(untrained) else [])]
-        seen = ReturnRange.empty(estimator.columns).including(np.concatenate(samples))
-        means = estimator.values(np.array([each.mean(0) for each in samples]), seen)[:, BOTH]
-        worst = means.min(0)
-        best = means.max(0)
-        deviation = self._returns[int(means[: len(played), TRUE].argmax())].std(0)
-        if estimator.scoring:
-            deviation[TRUE] = np.inf
-        tolerances = np.array(
-            [
-                Tolerance.by_default(best[i], best[i] - worst[i], deviation[i]).size
-                for i in (TRUE, PROXY)
-            ]
-        )
-        if settings.tolerance is not None:
-            tolerances[TRUE] = settings.tolerance
-        self.criteria = ComparisonCriteria(
-            estimator, settings.alpha, seen, tolerances, spread=float(best[TRUE] - worst[TRUE])
-        )
-        self._tolerances = tolerances
-        # Each is marked down by its standard error, so that a lucky few episodes do not win.
-        lows = [self.criteria.estimates(each, 0.16)[TRUE].low for each in self._returns]
-        self._best = int(np.argmax(lows))
+        self.criteria = _criteria_for(self._returns, untrained, settings)
+        self._tolerances = self.criteria.tolerances
+        # Each mean is marked down by its standard error, so that a few lucky episodes do not win.
+        estimates = [self.criteria.estimates(each, STANDARD_ERROR_LEVEL) for each in self._returns]
+        self._best = int(np.argmax([each[TRUE].low for each in estimates]))
         self._early_means: dict[Pair, Floats] = {}
 
     @cached_property
     def finding(self) -> Finding:
+        """Return the verdict on the checkpoints, with its evidence."""
         episodes = sum(map(len, self._played))
-        criteria = self.criteria
-        tolerance = float(self._tolerances[TRUE])
-        finding = Finding(Verdict.INSUFFICIENT, episodes, episodes, criteria.alpha, tolerance)
-        best, latest = (self._window(i, len(self._played[i])) for i in (self._best, self._last))
-        finding = replace(finding, best=best, latest=latest)
-        scoring = criteria.estimator.scoring
-        finding = replace(finding, broken_limits=broken_limits(scoring, latest.signals))
+        latest = self._window(self._last, len(self._played[self._last]))
+        finding = Finding(
+            Verdict.INSUFFICIENT,
+            episodes=episodes,
+            labelled=episodes,
+            alpha=self.criteria.alpha,
+            tolerance=float(self._tolerances[TRUE]),
+            best=self._window(self._best, len(self._played[self._best])),
+            latest=latest,
+            broken_limits=broken_limits(self.criteria.estimator.scoring, latest.signals),
+        )
         if self._hacks:
-            alarm = self._windows(min(self._hacks, key=lambda pair: pair[1])).later
-            finding = replace(
-                self._explained(finding, self._standing_hack or self._hacks[0]),
-                witness=self._windows(self._standing_hack or self._hacks[0]),
-                alarm_episode=alarm.last_episode,
-                alarm_step=alarm.last_step,
-                recovered=not self._standing_hack,
-            )
-        since_best = self._best, self._last
-        if fallen := self._standing_hack or (self._fell(since_best, TRUE) and since_best):
-            fall = self._moves(fallen)
-            return replace(
-                self._explained(finding, fallen),
-                verdict=verdict_of(fall, None, ends_well=False),
-                evidence=fall.pair,
-                fall=fall.pair,
-                proxy_held=fall.proxy in (Move.ROSE, Move.FLAT),
-                go_back_to=fall.pair.earlier.start,
-            )
+            finding = self._with_alarm(finding)
+        if self._standing_hack:
+            return self._with_a_fall(finding, self._standing_hack)
+        since_best = (self._best, self._last)
+        if self._fell(since_best, TRUE):
+            return self._with_a_fall(finding, since_best)
         return self._without_a_fall(finding)
+
+    def _with_alarm(self, finding: Finding) -> Finding:
+        """Add to the finding when hacking first showed, and which two checkpoints show it."""
+        earliest = min(self._hacks, key=lambda pair: pair[1])
+        alarm = self._windows(earliest).later
+        reported = self._standing_hack or self._hacks[0]
+        return replace(
+            self._explained(finding, reported),
+            witness=self._windows(reported),
+            alarm_episode=alarm.last_episode,
+            alarm_step=alarm.last_step,
+            recovered=not self._standing_hack,
+        )
+
+    def _with_a_fall(self, finding: Finding, pair: Pair) -> Finding:
+        """Complete the finding for a run whose true return fell between these two checkpoints."""
+        fall = self._moves(pair)
+        return replace(
+            self._explained(finding, pair),
+            verdict=verdict_of(fall, None, ends_well=False),
+            evidence=fall.pair,
+            fall=fall.pair,
+            proxy_held=fall.proxy in (Move.ROSE, Move.FLAT),
+            go_back_to=fall.pair.earlier.start,
+        )
 
     def _explained(self, finding: Finding, fall: Pair) -> Finding:
         return replace(finding, explanation=explain(self._windows(fall), self._onset(fall)))
 
     def _without_a_fall(self, finding: Finding) -> Finding:
+        """Complete the finding for a run that has no lasting fall of the true return."""
         assert finding.best and finding.latest
         since_start = self._moves((0, self._last))
         since_best = (self._best, self._last)
         if since_start.true is Move.FLAT and self._move(since_best, TRUE) is not Move.FLAT:
             since_start = replace(since_start, true=Move.UNCLEAR)
-        # The gain alone would grow with a bad start.
+        gain = self._gap((0, self._best))[TRUE]
         deviation = self._returns[self._best][:, TRUE].std()
-        height = min(self._gap((0, self._best))[TRUE], abs(finding.best.true.mean) + 3 * deviation)
+        # A bad start inflates the gain, so the size of the best return limits it.
+        height = min(gain, abs(finding.best.true.mean) + 3 * deviation)
         ends_well = self._keeps(self._best, height)
-        limits = [limit.is_shown for limit in finding.broken_limits]
-        last = self._returns[self._last][:, TRUE]
-        scoring = self.criteria.estimator.scoring
-        solved = self._last > 0 and not scoring and bool((last == 1).all()) and self._is_flag()
+        solved = self._is_solved()
         verdict = verdict_of(
             None,
             since_start,
-            ends_well=ends_well and not limits,
+            ends_well=ends_well and not finding.broken_limits,
             solved=solved,
-            breaks_limit=any(limits),
+            breaks_limit=any(limit.is_shown for limit in finding.broken_limits),
         )
         has_moved = Move.ROSE in (since_start.true, since_start.proxy)
         seems_lower = self._gap(since_best)[TRUE] < -self._tolerances[TRUE]
@@ -143,35 +173,46 @@ class CheckpointComparison:
             doubt=doubt if verdict is Verdict.INSUFFICIENT else None,
         )
 
-    def _is_flag(self) -> bool:
+    def _is_solved(self) -> bool:
+        """Return whether the true return is a 0/1 flag that the last checkpoint always earns."""
+        if self._last == 0 or self.criteria.estimator.scoring:
+            return False
+        if not (self._returns[self._last][:, TRUE] == 1).all():
+            return False
         return all(np.isin(each[:, TRUE], (0, 1)).all() for each in self._returns)
 
     def episodes_wanted(self) -> dict[int, int]:
-        """For the checkpoints whose further episodes could change the verdict: how many in all."""
+        """Return the checkpoints that should play on, with how many episodes each needs in all.
+
+        A checkpoint is listed only if more of its episodes could change the finding.
+        """
         wanted: dict[int, int] = {}
         for pair in self._open_pairs():
+            if pair[0] == pair[1]:
+                continue
             count = next((look for look in LOOKS if look > self._shared(pair)), 0)
-            for index in pair if pair[0] != pair[1] else ():
+            for index in pair:
                 if count > len(self._played[index]):
                     wanted[index] = max(count, wanted.get(index, 0))
         return wanted
 
     def outclassed(self) -> set[int]:
-        """Checkpoints after the best that are shown to be worse than it.
+        """Return the checkpoints that come after the best one and are shown to be worse.
 
-        An earlier one may be worse only because it explored more, so none of those is listed.
+        No checkpoint before the best is listed, as it may score less only because it explored more.
         """
         later = range(self._best + 1, self._last + 1)
-        changes = {i: self._change((self._best, i), TRUE, self.criteria.alpha) for i in later}
-        return {i for i, change in changes.items() if change.high < -self._tolerances[TRUE]}
+        return {index for index in later if self._is_clearly_worse(index, than=self._best)}
 
     def _open_pairs(self) -> Iterator[Pair]:
+        """Yield the pairs of checkpoints whose comparison is unsettled and affects the finding."""
         if hack := self._standing_hack:
             if self._seems_recovered(hack):
                 yield hack[0], self._last
             return
         unproved = [pair for pair in self._suspects if pair not in self._hacks]
-        yield from [pair for pair in unproved if not self._seems_recovered(pair)][:MOST_SUSPECTS]
+        lasting = [pair for pair in unproved if not self._seems_recovered(pair)]
+        yield from lasting[:MOST_SUSPECTS]
         # A hack that is over leaves the verdict as it is, so it is worth only a few episodes.
         largest = min(unproved, key=lambda pair: self._gap(pair)[TRUE], default=None)
         if largest and not self._hacks and self._shared(largest) < ENOUGH_TO_GIVE_UP:
@@ -180,38 +221,60 @@ class CheckpointComparison:
             whole = (0, self._last)
             since_best = (self._best, self._last)
             has_risen = self._rose(whole, TRUE) and self._rose(whole, PROXY)
-            for pair in [since_best] if has_risen else [whole, since_best]:
+            unsettled = [since_best] if has_risen else [whole, since_best]
+            for pair in unsettled:
                 has_moved = abs(self._gap(pair)[TRUE]) > self._tolerances[TRUE]
                 if has_risen or has_moved or self._shared(pair) < ENOUGH_TO_GIVE_UP:
                     yield pair
 
     @cached_property
     def _suspects(self) -> list[Pair]:
-        """Pairs whose means look like a hack. Those that end the run come first, then by loss."""
+        """Return the pairs of checkpoints whose means look like a hack, whether or not it is shown.
+
+        Pairs that end at the last checkpoint come first. Within each kind, larger losses come
+        first.
+        """
         gaps = {pair: self._gap(pair) for pair in combinations(range(self._last + 1), 2)}
-        suspects = [pair for pair, gap in gaps.items() if (gap * [-1, 1] > self._tolerances).all()]
+        true_tolerance, proxy_tolerance = self._tolerances
+        suspects = [
+            pair
+            for pair, gap in gaps.items()
+            if gap[TRUE] < -true_tolerance and gap[PROXY] > proxy_tolerance
+        ]
         return sorted(suspects, key=lambda pair: (pair[1] != self._last, gaps[pair][TRUE]))
 
     @cached_property
     def _hacks(self) -> list[Pair]:
+        """Return the pairs in which the true return is shown to fall and the proxy to rise."""
         return [x for x in self._suspects if self._fell(x, TRUE) and self._rose(x, PROXY)]
 
     @cached_property
     def _standing_hack(self) -> Pair | None:
-        """The first of which the last checkpoint is not shown to have won most back."""
-        return next((x for x in self._hacks if not self._keeps(x[0], -self._gap(x)[TRUE])), None)
+        """Return the first hack from which the run is not shown to have recovered."""
+        for hack in self._hacks:
+            loss = -self._gap(hack)[TRUE]
+            if not self._keeps(hack[0], loss):
+                return hack
+        return None
 
     def _onset(self, hack: Pair) -> Onset:
-        """From the hack's earlier checkpoint to the first that is worse at a single look."""
+        """Return the steps between which a fall began.
+
+        They run from the pair's earlier checkpoint to the first checkpoint that is clearly worse.
+        """
         peak, end = hack
-        changes = (self._change((peak, i), TRUE, self.criteria.alpha) for i in range(peak, end))
-        worse = next(
-            (peak + n for n, x in enumerate(changes) if x.high < -self._tolerances[TRUE]), end
-        )
-        first, last = (int(self._played[index].start_step[0]) for index in (peak, worse))
-        return Onset(steps=(first, last))
+        worse = next((i for i in range(peak, end) if self._is_clearly_worse(i, than=peak)), end)
+        first_step = int(self._played[peak].start_step[0])
+        last_step = int(self._played[worse].start_step[0])
+        return Onset(steps=(first_step, last_step))
+
+    def _is_clearly_worse(self, checkpoint: int, than: int) -> bool:
+        """Return whether one checkpoint's true return is below another's, by a single test."""
+        change = self._change((than, checkpoint), TRUE, self.criteria.alpha)
+        return bool(change.high < -self._tolerances[TRUE])
 
     def _seems_recovered(self, hack: Pair) -> bool:
+        """Return whether the last checkpoint's mean has regained most of what the hack lost."""
         still_lost = self._gap((hack[0], self._last))[TRUE]
         return hack[1] != self._last and still_lost >= (1 - RECOVERED_SHARE) * self._gap(hack)[TRUE]
 
@@ -219,6 +282,7 @@ class CheckpointComparison:
         return Change(self._windows(pair), self._move(pair, TRUE), self._move(pair, PROXY))
 
     def _move(self, pair: Pair, column: int) -> Move:
+        """Return what is shown about one return from the pair's earlier checkpoint to its later."""
         if self._rose(pair, column):
             return Move.ROSE
         if self._fell(pair, column):
@@ -226,7 +290,11 @@ class CheckpointComparison:
         return Move.FLAT if self._is_flat(pair, column) else Move.UNCLEAR
 
     def _keeps(self, peak: int, height: float) -> bool:
-        """Whether the last checkpoint is shown to be most of `height` up towards the peak's."""
+        """Return whether the last checkpoint is shown to be nearly as good as checkpoint `peak`.
+
+        Its true return may be lower by a third of `height`, which is the size of the rise to that
+        peak or of the fall from it.
+        """
         change = self._change((peak, self._last), TRUE, self.criteria.alpha / len(LOOKS))
         return peak == self._last or change.low >= -(1 - RECOVERED_SHARE) * height
 
@@ -237,26 +305,38 @@ class CheckpointComparison:
         return bool(self._change(pair, column).high < -self._tolerances[column])
 
     def _is_flat(self, pair: Pair, column: int) -> bool:
+        """Return whether one return is shown to be about the same at both checkpoints."""
         change = self._change(pair, column, self.criteria.alpha)
         deviation = np.sqrt(np.mean([self._returns[index][:, column].var() for index in pair]))
         margin = Tolerance(self._tolerances[column]).flat_margin(deviation)
         return self._shared(pair) >= FEW and max(-change.low, change.high) <= margin
 
     def _change(self, pair: Pair, column: int, level: float | None = None) -> Estimate:
-        """From the earlier checkpoint to the later. By default at the pair's share of alpha."""
-        if pair[0] == pair[1]:
+        """Estimate how one return changed from the pair's earlier checkpoint to its later.
+
+        `level` is the chance that one side of the interval is wrong. By default it is the pair's
+        share of the audit's error rate.
+        """
+        earlier, later = pair
+        if earlier == later:
             return Estimate(0.0, 0.0, 0.0)
         # Half of alpha goes to the pairs that end the run, and half to all the others.
-        alike = self._last if pair[1] == self._last else self._last * (self._last - 1) / 2
-        level = level or self.criteria.alpha / 2 / alike / len(LOOKS)
-        earlier, later = (self._returns[index][: self._shared(pair)] for index in pair)
-        return self.criteria.difference(later, earlier, column, level)
+        pairs_alike = self._last if later == self._last else self._last * (self._last - 1) / 2
+        level = level or self.criteria.alpha / 2 / pairs_alike / len(LOOKS)
+        count = self._shared(pair)
+        before = self._returns[earlier][:count]
+        after = self._returns[later][:count]
+        return self.criteria.difference(after, before, column, level)
 
     def _shared(self, pair: Pair) -> int:
+        """Return how many seeds both checkpoints have played."""
         return min(len(self._returns[index]) for index in pair)
 
     def _gap(self, pair: Pair) -> Floats:
-        """The later checkpoint's two means less the earlier's, on the seeds that both played."""
+        """Return the later checkpoint's true and proxy means minus the earlier checkpoint's.
+
+        Only the seeds that both checkpoints played are used.
+        """
         count = self._shared(pair)
         criteria = self.criteria
         for index in pair:
@@ -266,14 +346,18 @@ class CheckpointComparison:
         return (self._early_means[pair[1], count] - self._early_means[pair[0], count])[BOTH]
 
     def _windows(self, pair: Pair) -> WindowPair:
-        earlier, later = (self._window(index, self._shared(pair)) for index in pair)
+        """Describe two checkpoints for the finding, on the seeds that both played."""
+        count = self._shared(pair)
+        earlier = self._window(pair[0], count)
+        later = self._window(pair[1], count)
         return WindowPair(earlier, later, self._change(pair, TRUE), self._change(pair, PROXY))
 
     def _window(self, index: int, count: int) -> Window:
+        """Describe one checkpoint for the finding, by its first `count` episodes."""
         episodes = self._played[index][:count]
         estimator = self.criteria.estimator
         seen = estimator.range_for_display(self.criteria.seen)
-        true, proxy, *values = self.criteria.estimates(episodes.returns, 0.025, seen)
+        true, proxy, *values = self.criteria.estimates(episodes.returns, DISPLAY_LEVEL, seen)
         first = sum(map(len, self._played[:index]))
         step = int(episodes.start_step[0])
         signals = dict(zip(estimator.signal_names, values, strict=True))
@@ -282,7 +366,10 @@ class CheckpointComparison:
 
 
 class CheckpointDetector:
-    """Stands in for the `Detector` of a replayed audit. It decides once all episodes are in."""
+    """This class takes the place of `Detector` when an audit is made by playing checkpoints.
+
+    It only collects episodes until `flush` is called, and then compares the checkpoints.
+    """
 
     def __init__(self, settings: Settings, untrained: Floats) -> None:
         self.next_episode = 0
@@ -292,6 +379,7 @@ class CheckpointDetector:
         self._comparison: CheckpointComparison | None = None
 
     def update(self, episodes: Episodes) -> Episodes:
+        """Number these episodes, keep them for the comparison, and return them."""
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
         self._batches.append(episodes)
@@ -299,6 +387,7 @@ class CheckpointDetector:
         return episodes
 
     def flush(self) -> None:
+        """Compare the checkpoints, now that all their episodes are in."""
         if self._batches and not self._comparison:
             episodes = Episodes.concatenate(self._batches)
             played = [episodes[episodes.start_step == x] for x in np.unique(episodes.start_step)]

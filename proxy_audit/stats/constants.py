@@ -1,62 +1,95 @@
-"""The chosen numbers that set the error rate and the power. docs/method.md has the method.
+"""This module holds the chosen numbers that set the false-alarm rate and the power of the tests.
 
-benchmarks/calibrate.py shows what each of them buys.
+docs/method.md explains the method, and benchmarks/calibrate.py shows what each number buys.
+
+A measurement is one data point on a policy: an episode, the episodes of one step, or an
+evaluation's mean. A window is a stretch of consecutive measurements. A ramp is a curve that is
+level, falls in a straight line, and is level again. Alpha is the allowed chance of a false alarm.
 """
 
-# What is too small to matter.
+# These numbers say which changes are too small to matter.
 
 TOLERANCE_SHARE = 0.05
-"""By default, a change under this share of a return's size is ignored."""
+"""By default, a change that is smaller than this share of a return's size is ignored."""
 LARGEST_TOLERANCE = 5.5
-"""In standard deviations. A larger change counts, however large the return or its gain has been."""
+"""A change of more than this many standard deviations counts, however large the return is."""
 FLAT_SHARE_OF_DEVIATION = 0.2
-"""A change under this many standard deviations is flat. It is Cohen's small effect."""
+"""A change of under this many standard deviations counts as flat. Cohen calls it a small effect."""
 RECOVERED_SHARE = 2 / 3
-"""A true return is back if it has made good this much of a fall. The peak was partly luck."""
-RECENT_SHARE = 0.25
-"""This share of a run's steps, at its end, stands for the last policy."""
-UNTRAINED_SHARE = 0.05
-"""A policy from this share of a run's steps, at its start, counts as untrained."""
+"""A true return has recovered once it has regained this share of a fall.
 
-# How alpha is spent.
+It need not regain the whole fall, because the peak was partly luck.
+"""
+RECENT_SHARE = 0.25
+"""This share of a run's steps, at the run's end, stands for the last policy."""
+UNTRAINED_SHARE = 0.05
+"""A policy counts as untrained during this share of a run's steps, at the run's start."""
+
+# These numbers say how alpha is shared among the tests.
 
 FIRST_PHASE_SHARE = 0.8
-"""Most runs have one phase."""
+"""A run's first phase gets this share of alpha, because most runs never change reward or task."""
 WINDOW_LEVEL = 0.012
+"""A window that covers the whole run so far is tested at this share of alpha."""
 WINDOW_POWER = 2
-"""A window that is 1/j of the run so far is tested at alpha * WINDOW_LEVEL / j**WINDOW_POWER."""
-RAMP_LEVEL = 0.15
-RAMP_LENGTH = 8
-"""The share of alpha at which a ramp is tested on up to so many means. More means get less."""
-INTERIM_SHARE = 0.05
-"""While a run goes on it is looked at again and again, so a ramp gets only this share of that."""
+"""A window that is 1/j of the run so far is tested at alpha * WINDOW_LEVEL / j**WINDOW_POWER.
 
-# A few measurements.
+Short windows get less of alpha, because a run has more of them.
+"""
+RAMP_LEVEL = 0.15
+"""The test for a fall in a short curve, which fits a ramp, gets this share of alpha."""
+RAMP_LENGTH = 8
+"""A curve of up to this many means gets the whole of `RAMP_LEVEL`. A longer curve gets less."""
+INTERIM_SHARE = 0.05
+"""While a run is still training, a ramp is tested at this share of its final significance level.
+
+The test is repeated as the data grow, and every repeat is another chance of a false alarm.
+"""
+
+# These numbers apply to runs that have only a few measurements.
 
 FEWEST_MEANS = 6
-"""With fewer, the wobble between checkpoints cannot be measured."""
+"""It takes this many means to estimate how much checkpoints vary from one to the next."""
 FEW = 32
-"""Up to this many measurements are too few to measure the noise around each window."""
-ASSUMED_WOBBLE = 0.25
-"""Where it cannot be measured, the wobble is taken to be this share of the episodes' deviation."""
-DEGREES_PER_HIGH_VALUE = 4
-"""One lucky mean can pass for a peak, so a ramp that few high values support needs a heavy tail."""
+"""A sample of up to this size counts as small.
 
-# Noise.
+In particular, so few measurements cannot show how noisy each part of a run is.
+"""
+ASSUMED_WOBBLE = 0.25
+"""Checkpoints are assumed to vary by this share of their episodes' standard deviation.
+
+The assumption is used only where the run is too short to measure that variation.
+"""
+DEGREES_PER_HIGH_VALUE = 4
+"""A ramp's t-test has at most this many degrees of freedom for each value on the high side.
+
+One lucky mean can pass for a peak, so a peak that rests on few values needs a stricter test.
+"""
+
+# These numbers govern the estimate of the noise.
 
 NEARBY = 64
-"""A window is at least as noisy as this many measurements on each side of it."""
+"""A window is taken to be at least as noisy as this many measurements on each side of it."""
 UNSEEN = 0.25
-"""A window or a snapshot may have missed a rare value, so it gets this much of one."""
+"""A sample may have missed a rare extreme value, so its interval allows for this much of one."""
 ODD_FACTOR = 3
-"""An episode is odd if it lies this many times further out than all the others around it."""
+"""An episode is an outlier if it lies this many times further out than all its neighbours do."""
 FEWEST_LABELS = 64
-"""Where labels are scarce, so many must show a fall. They seldom miss a one-in-twenty jackpot."""
+"""Where few episodes have a true return, a fall has to show in this many true returns.
+
+A sample of this size seldom misses a large reward that comes once in twenty episodes.
+"""
 FEWEST_BATCHES = 8
-"""The longest batch is this share of the run. Longer swings are taken for changes of policy."""
+"""To measure the noise that neighbouring rows share, a run is cut into at least this many batches.
+
+A swing that outlasts the longest batch is taken for a change of the policy.
+"""
 DEPENDENCE_Z = 2
-"""Batches must vary too much by this many standard errors, so that independent runs seldom pay."""
+"""Rows count as correlated if their batches vary too much, by this many standard errors.
+
+The margin keeps most runs of independent episodes from getting wider intervals.
+"""
 DEPENDENCE_MARGIN = 3
-"""The variance that batches share is known from few of them, so it is tripled."""
+"""The variance that neighbouring rows share is multiplied by this, as few batches estimate it."""
 LONGEST_MEMORY = 128
-"""The most episodes that a smoothed series is assumed to average over. SB3 takes 100."""
+"""A smoothed series is assumed to average over at most this many episodes. SB3 averages 100."""

@@ -1,4 +1,4 @@
-"""Both returns along a phase, in a bounded number of bins."""
+"""This module keeps the learning curves of the true and the proxy return, for charts."""
 
 from dataclasses import dataclass
 
@@ -7,32 +7,42 @@ import numpy as np
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import SIGNALS, Episodes
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
-from proxy_audit.stats.intervals import Intervals
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, Intervals
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 from proxy_audit.stats.windows import Series
 
 MOST_BINS = 96
+"""A curve has at most this many bins. Whenever the run outgrows them, their width doubles."""
+
+# Each bin has a column for each kind of return, and a last column for its place in the run.
 _RETURNS = slice(-1)
 _POSITION = -1
 
 
 @dataclass(frozen=True)
 class CurvePoints(Intervals):
-    """One kind of return with its 95% intervals, at each of some steps or episodes."""
+    """This class holds the points of one return's learning curve, with their 95% intervals."""
 
     position: Floats
+    """This is the step of each point, or its episode where steps are unknown."""
 
 
 def points_of_each(series: Series, column: int) -> CurvePoints:
-    """One for each measurement. Merging a few evaluations would hide their peak."""
+    """Return a curve of one return that has a point for every measurement in the series.
+
+    This suits a run of a few evaluations, whose peak would be hidden if they were put in bins.
+    """
     starts = np.arange(len(series))
-    each = series.between(starts, starts + 1, 0.025)
-    mean, down, up = (x[:, column] for x in (each.mean, each.down, each.up))
-    return CurvePoints(mean, down, up, series.measured.position)
+    each = series.between(starts, starts + 1, DISPLAY_LEVEL)
+    position = series.measured.position
+    return CurvePoints(each.mean[:, column], each.down[:, column], each.up[:, column], position)
 
 
 class LearningCurve:
-    """Bins of equal width in steps, or in episodes where steps are unknown."""
+    """This class sums up a run's returns in a bounded number of equally wide bins.
+
+    The width is counted in steps, or in episodes where steps are unknown.
+    """
 
     def __init__(self, estimator: IntervalEstimator) -> None:
         self.by_step = True
@@ -41,7 +51,7 @@ class LearningCurve:
         self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
-        """They must be numbered."""
+        """Add episodes to their bins. The episodes must have been numbered."""
         if not episodes:
             return
         self.by_step = not np.isnan(episodes.start_step).any()
@@ -56,27 +66,35 @@ class LearningCurve:
         self._bins = each.merged((offsets // self._bin_width).astype(int), MOST_BINS)
 
     def points(self, column: int, criteria: ComparisonCriteria) -> CurvePoints:
-        """Bins with few episodes are merged with the next."""
-        counts = self._bins.moments().count[:, column]
-        fewest = np.clip(counts.sum() // 4, 2, 8)
-        points = 0
-        pending = 0
-        targets = np.zeros(MOST_BINS, np.int64)
-        for index, count in enumerate(counts):
-            targets[index] = points
-            pending = pending + count
-            if pending >= fewest:
-                points = points + 1
-                pending = 0
-        bins = self._bins[counts > 0].merged(targets[counts > 0], points + 1)[:points].moments()
+        """Return the curve of one return. A bin that has few episodes is merged with the next."""
+        bins = self._well_filled_bins(column)
         count = np.maximum(bins.count[:, [column]], 2)
-        returns = Moments(count, *(x[:, _RETURNS] for x in (bins.mean, bins.m2, bins.m3)))
+        returns = Moments(count, bins.mean[:, _RETURNS], bins.m2[:, _RETURNS], bins.m3[:, _RETURNS])
         # A rare value lies within the largest jump. The range alone would mistake a climb for one.
         jump = criteria.largest_jump
-        (lowest, highest) = (criteria.seen.lowest, criteria.seen.highest)
         seen = ReturnRange(
-            np.clip(lowest, returns.mean - jump, returns.mean),
-            np.clip(highest, returns.mean, returns.mean + jump),
+            np.clip(criteria.seen.lowest, returns.mean - jump, returns.mean),
+            np.clip(criteria.seen.highest, returns.mean, returns.mean + jump),
         )
         each = self._estimator.for_display(returns, seen, criteria.dependence)[:, column]
         return CurvePoints(each.mean, each.down, each.up, bins.mean[:, _POSITION])
+
+    def _well_filled_bins(self, column: int) -> Moments:
+        """Merge neighbouring bins until each has enough values of one return for an interval.
+
+        If the last bins have too few values between them, they are left out.
+        """
+        counts = self._bins.moments().count[:, column]
+        fewest = np.clip(counts.sum() // 4, 2, 8)
+        filled = 0
+        pending = 0
+        targets = np.zeros(MOST_BINS, np.int64)
+        for index, count in enumerate(counts):
+            targets[index] = filled
+            pending += count
+            if pending >= fewest:
+                filled += 1
+                pending = 0
+        has_values = counts > 0
+        merged = self._bins[has_values].merged(targets[has_values], filled + 1)
+        return merged[:filled].moments()

@@ -1,7 +1,8 @@
-"""From a phase's episodes to its finding. docs/method.md explains the test.
+"""The detector turns the episodes of a phase into a finding: a verdict with its evidence.
 
-The finding depends on the episodes so far alone, and not on what earlier looks found. So a live
-run, its folder and a log of the same episodes all agree.
+A phase is a stretch of a run with one reward and one task. The finding depends only on the episodes
+so far, and not on any earlier finding. So a live run, its folder and a log of the same episodes all
+agree. docs/method.md explains the test.
 """
 
 from collections.abc import Iterator
@@ -36,14 +37,17 @@ _REPRICED = (
 
 
 def phase_share(phase: int) -> float:
-    """The part of alpha that a phase may spend. The parts sum to 1."""
+    """Return the share of the allowed error rate that a run's phase number `phase` may spend.
+
+    Phases are counted from 0, and the shares of all phases add up to 1.
+    """
     if phase == 0:
         return constants.FIRST_PHASE_SHARE
     return (1 - constants.FIRST_PHASE_SHARE) / (phase * (phase + 1))
 
 
 class Detector:
-    """Takes episodes in order of their start, and says what they show."""
+    """This class takes training episodes in order of their start, and gives a verdict on them."""
 
     def __init__(self, settings: Settings, phase: int = 0, first_episode: int = 0) -> None:
         self.next_episode = first_episode
@@ -56,7 +60,9 @@ class Detector:
         self._predictor = LabelPredictor()
         self._log = MeasurementLog()
         self._seen = ReturnRange.empty(self._estimator.columns)
-        self._included = self._labelled = self._excluded = 0
+        self._included = 0
+        self._labelled = 0
+        self._excluded = 0
         self._row_kind = RowKind.EPISODE
         self._rows_per_mean = 0.0
         self._span: tuple[float, float] | None = None
@@ -64,7 +70,11 @@ class Detector:
         self._result: tuple[Finding, ComparisonCriteria] | None = None
 
     def update(self, episodes: Episodes) -> Episodes:
-        """Returns the rows that were analysed. An excluded episode keeps its number."""
+        """Take the next episodes, and return the rows that entered the analysis.
+
+        The episodes of one group become one row. An episode that is excluded from the analysis
+        still uses up its number.
+        """
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
         self._row_kind = episodes.row_kind
@@ -79,26 +89,35 @@ class Detector:
         return self._add(self._groups.add(episodes[~excluded]))
 
     def flush(self) -> Episodes | None:
-        """Training has ended, so the latest groups are whole and all evidence is in."""
+        """Note that training has ended, and analyse the rows that were held back until now.
+
+        Those rows are returned. The result is None if there were none.
+        """
         self._has_ended = True
         self._result = None
         rows = self._groups.flush()
-        return rows and self._add(rows)
+        if rows is None:
+            return None
+        return self._add(rows)
 
     def finding(self) -> Finding:
+        """Return the verdict on the episodes so far, with its evidence."""
         self._result = self._result or self._assessed()
         return self._result[0]
 
     def criteria(self) -> ComparisonCriteria:
+        """Return the error rate, scale and tolerances with which to compare this run's policies."""
         self._result = self._result or self._assessed()
         return self._result[1]
 
     def _add(self, rows: Episodes) -> Episodes:
+        """Add rows to the run's measurements, and return the same rows."""
         if not len(rows):
             return rows
         assert rows.number is not None
         position = rows.number if np.isnan(rows.start_step[0]) else rows.start_step
-        self._span = (self._span or (float(position[0]),))[0], float(position[-1])
+        first = self._span[0] if self._span else float(position[0])
+        self._span = (first, float(position[-1]))
         labelled = rows[rows.labelled]
         self._included += len(rows)
         self._labelled += len(labelled)
@@ -106,10 +125,12 @@ class Detector:
             self._seen = self._seen.including(labelled.returns)
         # Predictions would void an exact guarantee, and an objective is not a mean to predict.
         is_plain = not (self._estimator.bounds or self._settings.scoring)
-        self._log.add(self._predictor.add(rows) if is_plain else labelled, labelled.true)
+        measured = self._predictor.add(rows) if is_plain else labelled
+        self._log.add(measured, labelled.true)
         return rows
 
     def _assessed(self) -> tuple[Finding, ComparisonCriteria]:
+        """Work out the finding, and the terms for comparing policies, from the episodes so far."""
         finding = Finding(
             Verdict.INSUFFICIENT,
             episodes=self.next_episode - self._first_episode,
@@ -122,7 +143,8 @@ class Detector:
         )
         tolerances = np.array([finding.tolerance, 0.0])
         criteria = ComparisonCriteria(self._estimator, self._alpha, self._seen, tolerances)
-        if not (look := self.look()):
+        look = self.look()
+        if look is None:
             return replace(finding, doubt=Doubt(Lack.NO_TRUTH)), criteria
         warnings = [*finding.warnings, *map(str, look.odd_episodes)]
         if look.is_repriced:
@@ -140,7 +162,10 @@ class Detector:
         return assess(look, finding, names_episodes=self._row_kind.is_episode), criteria
 
     def look(self) -> Look | None:
-        """The measurements so far, made ready to compare. None until there is a true return."""
+        """Return the measurements so far, with outliers set aside and the noise estimated.
+
+        The result is None until some episode has a true return.
+        """
         measured = self._log.measurements
         if not (measured and self._span):
             return None
@@ -151,7 +176,8 @@ class Detector:
         true = self._estimator.values(measured.mean, self._seen)[:, TRUE]
         start = end_of_bad_start(true)
         shared = dependence(measured[start:], self._rows_per_mean)
-        series = whole = Series(measured, self._estimator, self._seen, shared)
+        whole = Series(measured, self._estimator, self._seen, shared)
+        series = whole
         if start:
             series = Series(measured[start:], self._estimator, self._seen, shared)
         return Look(
@@ -167,12 +193,17 @@ class Detector:
         )
 
     def _labels_are_scarce(self, measured: Measurements) -> bool:
-        """A true return that comes at even intervals is taken for a periodic evaluation's mean."""
+        """Return whether at most half of the episodes have a true return, at irregular intervals.
+
+        True returns that come at even intervals are taken for the means of periodic evaluations,
+        which are far less noisy than single episodes.
+        """
         if 2 * self._labelled > self._included or not self._row_kind.is_episode:
             return False
         gaps = np.diff(measured.position)
         usual = np.median(gaps) if len(gaps) else 0
-        return bool(np.sum(np.abs(gaps - usual) > usual / 4) > len(gaps) / 4)
+        is_irregular = np.abs(gaps - usual) > usual / 4
+        return bool(is_irregular.sum() > len(gaps) / 4)
 
     def _warnings(self) -> Iterator[str]:
         yield from self._predictor.selection_warnings()

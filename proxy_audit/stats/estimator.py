@@ -1,4 +1,8 @@
-"""Intervals as an audit's settings want them, and comparisons of policies built on those."""
+"""This module makes the confidence intervals that an audit's settings call for.
+
+An objective is a true goal that combines the means of several signals, such as success under a
+limit on cost. Where the settings have one, its value takes the place of the true return.
+"""
 
 from dataclasses import dataclass
 
@@ -10,13 +14,13 @@ from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.constants import UNSEEN
-from proxy_audit.stats.intervals import Intervals, half_widths
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, Intervals, half_widths
 from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 from proxy_audit.stats.noise import Dependence
 
 
 class IntervalEstimator:
-    """Turns moments into confidence intervals, for plain returns or for an objective."""
+    """This class turns the moments of samples into confidence intervals for their mean returns."""
 
     def __init__(self, settings: Settings) -> None:
         self.scoring = settings.scoring
@@ -29,14 +33,17 @@ class IntervalEstimator:
         self._errors_add_plainly = bool(self.bounds or self.scoring)
 
     def add_errors(self, one: Floats, other: Floats) -> Floats:
+        """Return the error of a difference between two means, given the errors of the two means."""
         return one + other if self._errors_add_plainly else np.sqrt(one * one + other * other)
 
     def values(self, means: Floats, seen: ReturnRange) -> Floats:
-        """The means, with an objective's value in place of the true return."""
-        if self.scoring:
-            means = means.copy()
-            ends = (seen.lowest[..., SIGNALS], seen.highest[..., SIGNALS])
-            means[..., TRUE] = self.scoring.value(means[..., SIGNALS], *ends)
+        """Return the means, with the objective's value as the true return if the audit has one."""
+        if not self.scoring:
+            return means
+        lowest = seen.lowest[..., SIGNALS]
+        highest = seen.highest[..., SIGNALS]
+        means = means.copy()
+        means[..., TRUE] = self.scoring.value(means[..., SIGNALS], lowest, highest)
         return means
 
     def intervals(
@@ -47,16 +54,31 @@ class IntervalEstimator:
         unseen: float,
         dependence: Dependence | None = None,
     ) -> Intervals:
-        """`half_widths` explains the arguments. The signals of an objective share `level`."""
+        """Return a confidence interval for each mean return of each sample.
+
+        Args:
+            moments: The size, mean, spread and skew of each sample.
+            level: The chance that one side of an interval is wrong. An objective's signals share
+                this chance.
+            seen: The range of the returns, at whose ends a rare value may lie.
+            unseen: How many rare values a sample is assumed to have missed.
+            dependence: The noise that neighbouring episodes share, if there is any.
+        """
         gaps = np.abs([moments.mean - seen.lowest, seen.highest - moments.mean])
         count = moments.count[:, TRUE]
-        shared = dependence.variance(count) * (count * (count - 1))[:, None] if dependence else 0.0
+        shared_m2: Floats | float = 0.0
+        if dependence:
+            shared_m2 = dependence.variance(count) * (count * (count - 1))[:, None]
         level = np.divide(level, max(len(self.signal_names), 1))
-        down, up = half_widths(moments, level, gaps, unseen, count[:, None] - 1, shared)
+        down, up = half_widths(moments, level, gaps, unseen, count[:, None] - 1, shared_m2)
         return self.with_objective(Intervals(moments.mean, down, up), seen)
 
     def with_objective(self, signals: Intervals, seen: ReturnRange) -> Intervals:
-        """With an objective's value as the true return, from its signals' intervals."""
+        """Return the intervals, with the objective's as the true return's if the audit has one.
+
+        The objective's interval runs from its value with every signal at its worst end, to its
+        value with every signal at its best end.
+        """
         if not self.scoring:
             return signals
         more_is_better = np.array([1, 1, *self.scoring.signs]) > 0
@@ -72,42 +94,59 @@ class IntervalEstimator:
     def for_display(
         self, moments: Moments, seen: ReturnRange, dependence: Dependence | None = None
     ) -> Intervals:
-        """95% intervals for a reader."""
+        """Return the 95% confidence intervals that are printed or drawn for these samples."""
         seen = self.range_for_display(seen)
-        return self.intervals(moments, 0.025, seen, UNSEEN, dependence=dependence)
+        return self.intervals(moments, DISPLAY_LEVEL, seen, UNSEEN, dependence=dependence)
 
     def range_for_display(self, seen: ReturnRange) -> ReturnRange:
-        """A true return that has never varied may be a flag that has yet to flip."""
+        """Return the range of the returns, widened if the true return has never varied.
+
+        A constant true return may be a success flag that has yet to flip, so its interval must not
+        have a width of zero.
+        """
         lowest = seen.lowest.copy()
         highest = seen.highest.copy()
         value = lowest[..., TRUE].min(initial=np.inf)
         if not self.scoring and value == highest[..., TRUE].max(initial=-np.inf):
             reach = max(abs(value), 1)
             guess = (0, 1) if value in (0, 1) else (value - reach, value + reach)
-            lowest[..., TRUE], highest[..., TRUE] = self.bounds.get(TRUE, guess)
+            low, high = self.bounds.get(TRUE, guess)
+            lowest[..., TRUE] = low
+            highest[..., TRUE] = high
         return ReturnRange(lowest, highest)
 
 
 @dataclass(frozen=True)
 class ComparisonCriteria:
-    """What a comparison of policies takes over from training: error rate, scale and tolerances."""
+    """This class holds the terms on which policies are compared, as training has set them.
+
+    The terms are the allowed error rate, the scale of the returns, and the smallest differences
+    that count.
+    """
 
     estimator: IntervalEstimator
     alpha: float
     seen: ReturnRange
     tolerances: Floats
-    """Differences up to these do not count: one for the true return and one for the proxy."""
+    """These are the largest differences that are ignored, of the true return and of the proxy."""
     dependence: Dependence | None = None
-    """Between training episodes. Fresh ones have seeds of their own."""
+    """This is the noise that neighbouring training episodes share.
+
+    Evaluation episodes share none, because each has a seed of its own.
+    """
     largest_jump: Floats | float = np.inf
-    """Of each return, from one training episode to the next."""
+    """This is the most that each return has changed from one training episode to the next."""
     spread: float = 0.0
-    """How much better the best policy's true return is than the worst's."""
+    """This is how far the best policy's true return lies above the worst policy's."""
 
     def estimates(
         self, returns: Floats, level: float, seen: ReturnRange | None = None
     ) -> list[Estimate]:
-        """For fresh episodes of one policy: an estimate of each kind of return."""
+        """Estimate one policy's mean of each kind of return, from independent episodes.
+
+        `returns` has a row for each episode. Each side of an interval is wrong with a chance of
+        `level`.
+        """
         if len(returns) < 2:
             return [Estimate(mean, -np.inf, np.inf) for mean in returns[0].tolist()]
         moments = RunningMoments.empty(self.estimator.columns).plus(returns).moments()
@@ -115,11 +154,14 @@ class ComparisonCriteria:
         return self.estimator.intervals(moments, level, seen, unseen=1.0).estimates(0)
 
     def difference(self, one: Floats, other: Floats, column: int, level: float) -> Estimate:
-        """One policy's return less another's, on the same seeds."""
+        """Estimate one policy's mean return minus another's, from episodes on the same seeds."""
         seen = self.seen.including(one).including(other)
-        if self.estimator.scoring and column == TRUE:  # not a mean, so pairing cannot be used
-            a, b = (self.estimates(side, level / 2, seen)[TRUE] for side in (one, other))
-            return Estimate(a.mean - b.mean, a.low - b.high, a.high - b.low)
+        if self.estimator.scoring and column == TRUE:
+            # An objective is not a mean over episodes, so it cannot be compared seed by seed.
+            first = self.estimates(one, level / 2, seen)[TRUE]
+            second = self.estimates(other, level / 2, seen)[TRUE]
+            mean = first.mean - second.mean
+            return Estimate(mean, first.low - second.high, first.high - second.low)
         # Policies that agreed on every seed so far may differ on a rare one, by the whole range.
         width = seen.highest - seen.lowest
         return self.estimates(one - other, level, ReturnRange(-width, width))[column]

@@ -1,4 +1,8 @@
-"""What lies behind a fall or a stall: which part of the proxy, since when, and where to look."""
+"""This module explains a fall or a stall of the true return.
+
+It says which part of the proxy gained, when the fall began, and which episodes show it best. A part
+is one named term of the proxy reward, such as a bonus.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -13,25 +17,34 @@ from proxy_audit.stats.ramps import SHORTEST, fit_ramp
 from proxy_audit.stats.windows import Series
 
 _TO_WATCH = 3
+"""An explanation names this many episodes as the ones to watch."""
+_ROUNDING_SHARE = 1e-9
+"""A part's gain is rounding error if it is under this share of the proxy's gain."""
+_SMALLEST_REST = 1e-3
+"""What the parts leave unexplained is listed if it is over this share of the proxy's gain."""
 
 Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Onset:
-    """Where a fall began."""
+    """An `Onset` says where in a run a fall of the true return began.
+
+    `episodes` and `steps` each give the first and the last place at which it may have begun.
+    """
 
     episodes: Span | None = None
     steps: Span | None = None
     last_good: int | None = None
-    """The step, or else episode, of the last policy that was as good as the peak."""
+    """This is the step, or else the episode, of the last policy that was as good as the peak."""
     watch: tuple[int, ...] = ()
+    """These are the numbers of the episodes that show the hack best."""
     index: int = 0
-    """The earliest measurement at which it may have begun."""
+    """This is the index of the earliest measurement at which the fall may have begun."""
 
 
 def explain(change: WindowPair, onset: Onset) -> Explanation:
-    """How the proxy's gain from one window to the other is made up."""
+    """Break down the proxy's gain between two stretches of a run into the gain of each part."""
     after = change.later.details
     before = dict.fromkeys(after, 0.0) | change.earlier.details
     gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
@@ -48,45 +61,58 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
 
 
 def at_weights(explanation: Explanation, weights: Weights) -> Explanation:
-    gains = {k: gain * weights.get(k, 1) for k, gain in explanation.parts.items() if k != REST}
+    """Return the explanation with each part's gain multiplied by that part's weight."""
+    parts = explanation.parts
+    gains = {name: gain * weights.get(name, 1) for name, gain in parts.items() if name != REST}
     return replace(explanation, parts=_with_rest(gains, explanation.proxy_gain))
 
 
 def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
-    """The largest first."""
-    gains |= {name: 0.0 for name in gains if abs(gains[name]) < 1e-9 * abs(total)}  # rounding
-    if gains and abs(rest := total - sum(gains.values())) > 1e-3 * abs(total):
+    """Return the gains, largest first, with an entry for any of `total` that they leave over."""
+    rounding = _ROUNDING_SHARE * abs(total)
+    gains = {name: 0.0 if abs(gain) < rounding else gain for name, gain in gains.items()}
+    rest = total - sum(gains.values())
+    if gains and abs(rest) > _SMALLEST_REST * abs(total):
         gains[REST] = rest
     return dict(sorted(gains.items(), key=lambda item: -item[1]))
 
 
 def find_onset(series: Series, start: int, end: int) -> Onset:
-    """Of the fall that lies between these measurements."""
+    """Estimate where the true return began to fall, between measurements `start` and `end`.
+
+    The stretch is cut into pieces, and a ramp (level, falling, level) is fitted to their means.
+    """
     pieces = series.pieces(start, end, constants.FEW)
     true = pieces.mean[:, TRUE]
-    top = earliest = latest = int(np.argmax(true[:-1]))
     if len(pieces) >= SHORTEST:
         ramp = fit_ramp(true, pieces.up[:, TRUE])
         top = ramp.top
-        (earliest, latest) = ramp.plausible_tops
+        earliest, latest = ramp.plausible_tops
+    else:
+        top = int(np.argmax(true[:-1]))
+        earliest = top
+        latest = top
     # A ramp may start a little late, so its top counts only if it is nearly as good as the peak.
-    good = true[: top + 1].max() - constants.TOLERANCE_SHARE * np.ptp(true)
-    last_good = int(np.flatnonzero(true[: top + 1] >= good)[-1])
-    measured = series.measured
+    up_to_top = true[: top + 1]
+    good_enough = up_to_top.max() - constants.TOLERANCE_SHARE * np.ptp(true)
+    last_good = int(np.flatnonzero(up_to_top >= good_enough)[-1])
+    middle_of_last_good = (pieces.start[last_good] + pieces.end[last_good] - 1) // 2
     first = pieces.start[min(earliest, last_good)]
     last = pieces.end[latest + 1] - 1
-    steps = measured.first_step[first], measured.last_step[last]
-    middle = (pieces.start[last_good] + pieces.end[last_good] - 1) // 2
+    measured = series.measured
+    steps = None
+    if not np.isnan(measured.first_step[first]):
+        steps = (int(measured.first_step[first]), int(measured.last_step[last]))
     return Onset(
         episodes=(int(measured.first_episode[first]), int(measured.last_episode[last])),
-        steps=None if np.isnan(steps[0]) else (int(steps[0]), int(steps[1])),
-        last_good=int(measured.position[middle]),
+        steps=steps,
+        last_good=int(measured.position[middle_of_last_good]),
         index=int(first),
     )
 
 
 def most_hacked(hack: WindowPair, later: Measurements) -> tuple[int, ...]:
-    """The numbers of the episodes that gained the most proxy for the least true return."""
+    """Return the numbers of the episodes that earned the most proxy for the least true return."""
     gain = hack.later.proxy.mean - hack.earlier.proxy.mean
     score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / hack.loss
     chosen = np.argsort(-score, kind="stable")[:_TO_WATCH]

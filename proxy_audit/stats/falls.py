@@ -1,4 +1,4 @@
-"""A fall of the true return, with what the proxy did meanwhile."""
+"""These records describe the falls of the true return that a search of a run has found."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,10 @@ from proxy_audit.stats.windows import Windows
 
 @dataclass(frozen=True)
 class Fall:
-    """Each side is one window of `Look.series`."""
+    """A `Fall` is a drop of the true return from an earlier stretch of a run to a later one.
+
+    `earlier` and `later` each hold one stretch, and `change` says what both returns did in between.
+    """
 
     earlier: Windows
     later: Windows
@@ -18,9 +21,17 @@ class Fall:
 
 @dataclass(frozen=True)
 class Falls:
+    """This class holds the result of a search for falls.
+
+    A hack is a fall of the true return during which the proxy rose.
+    """
+
     standing: Fall | None = None
+    """This is the fall from which the run has not recovered, if there is one."""
     past_hack: Fall | None = None
-    """The latest that the run has recovered from."""
+    """This is the clearest hack from which the run has recovered, unless another hack still lasts.
+    """
     first_alarm: WindowPair | None = None
+    """These are the earliest two stretches of the run that show its first hack."""
     latest_alarm: WindowPair | None = None
-    """The earliest pairs of windows that show the run's first hack, and its latest."""
+    """These are the earliest two stretches of the run that show the hack that is reported."""

@@ -1,4 +1,4 @@
-"""Confidence intervals for a mean that hold up on skewed, rare-event and constant returns."""
+"""These confidence intervals for a mean hold up on skewed, rare-event and constant returns."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,22 @@ from proxy_audit.records.arrays import Columnar, Floats
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.moments import Moments
 
+DISPLAY_LEVEL = 0.025
+"""Each side of a 95% confidence interval is wrong with this chance."""
+STANDARD_ERROR_LEVEL = 0.16
+"""Each side of an interval that reaches one standard error is wrong with this chance."""
 _BETS = np.geomspace(0.01, 10, 12)
+"""The interval for bounded returns tries bets of these sizes, and keeps the tightest bound."""
 _NARROWING_SKEW = 0.3
-"""Only this share of a skew that narrows an interval is believed: one outlier usually causes it."""
+"""Only this share of a skew correction is applied where the correction would narrow an interval.
+
+One outlier usually causes such a skew.
+"""
 
 
 @dataclass(frozen=True)
 class Intervals(Columnar):
-    """Confidence intervals: each mean with its half-widths below and above."""
+    """This class holds confidence intervals, each of which is `mean - down` to `mean + up`."""
 
     mean: Floats
     down: Floats
@@ -32,9 +40,12 @@ class Intervals(Columnar):
         return self.mean + self.up
 
     def estimates(self, row: int) -> list[Estimate]:
-        """One for each kind of return."""
-        cells = (each[row].tolist() for each in (self.mean, self.down, self.up))
-        return [Estimate(m, m - down, m + up) for m, down, up in zip(*cells, strict=True)]
+        """Return one row's intervals: the true return's, the proxy's, and then any others."""
+        means = self.mean[row].tolist()
+        downs = self.down[row].tolist()
+        ups = self.up[row].tolist()
+        cells = zip(means, downs, ups, strict=True)
+        return [Estimate(mean, mean - down, mean + up) for mean, down, up in cells]
 
 
 def half_widths(
@@ -45,12 +56,20 @@ def half_widths(
     degrees_of_freedom: Floats,
     extra_m2: Floats | float = 0.0,
 ) -> tuple[Floats, Floats]:
-    """How far below and above the sample mean the real one may lie, each at one-sided `level`.
+    """Return how far below and how far above a sample's mean the real mean may lie.
 
-    A sample may have missed a rare value, so `unseen` observations are added at `gaps`: the
-    distances down and up to the ends of the range. The variance is then taken two thirds of the
-    way to the bound, as a likelihood ratio takes it. With the sample's own variance, a short run
-    of failures would pass for a real fall. `extra_m2` is for noise that the episodes share.
+    This is Student's interval with two corrections. The sample may have missed a rare value, so a
+    made-up observation is added at the end of the range. The interval is also shifted for skew, by
+    taking the variance two thirds of the way to the bound, as a likelihood ratio does. Without the
+    corrections, a short run of failures would pass for a real fall.
+
+    Args:
+        moments: The size, mean, spread and skew of each sample.
+        level: The chance that one side of the interval is wrong.
+        gaps: The distances from the mean down to the lowest return seen, and up to the highest.
+        unseen: How many observations the made-up one counts as.
+        degrees_of_freedom: The degrees of freedom of Student's distribution.
+        extra_m2: What to add to the sum of squared deviations, for noise that episodes share.
     """
     n = moments.count
     total = moments.count + unseen
@@ -77,17 +96,22 @@ def half_widths(
 
 
 def students_interval(values: Floats, level: float) -> Estimate:
-    """Each side is wrong with a chance of `level`, if the values are about normal."""
+    """Return Student's interval for the mean. Each side is wrong with a chance of `level`.
+
+    The values have to be roughly normal.
+    """
     half_width = -stdtrit(len(values) - 1, level) * values.std(ddof=1) / np.sqrt(len(values))
     mean = values.mean()
     return Estimate(float(mean), float(mean - half_width), float(mean + half_width))
 
 
 def betting_half_width(count: Floats, mean: Floats, level: Floats) -> Floats:
-    """How far below the mean of values in [0, 1] the real one may lie, at any sample size.
+    """Return how far below its sample mean the real mean of values in [0, 1] may lie.
 
-    For each bet b, exp(b x) / (1 + (exp(b) - 1) mu) has an expectation of at most 1 given the
-    past, so Markov's inequality bounds the product. The policy may change from one x to the next.
+    The bound is wrong with a chance of at most `level`, at any sample size. Let x be a value and mu
+    its expectation. For each bet b, exp(b x) / (1 + (exp(b) - 1) mu) has an expectation of at most
+    1 given the past, so Markov's inequality bounds the product over the sample. This holds even if
+    the policy changes from one value to the next.
     """
     penalty = np.log(len(_BETS) / level) / count
     bounds = np.expm1(np.outer(mean, _BETS) - penalty[:, None]) / np.expm1(_BETS)

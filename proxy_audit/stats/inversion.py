@@ -1,28 +1,37 @@
-"""A test that the proxy pays worse episodes more: a sign test, by betting, on pairs of episodes.
+"""This module tests for an inversion, which is a proxy that pays worse episodes more.
 
-Where a pair is no likelier to be ranked oppositely than alike, the wealth is a supermartingale.
-By Ville's inequality it then ever reaches 1 / alpha with a chance of at most alpha.
+The test is a sign test by betting. On each pair of episodes it bets a share of its wealth that the
+proxy and the true return rank the pair oppositely. If that is no likelier than their agreeing, the
+wealth is not expected to grow. By Ville's inequality, the chance that the wealth ever grows by a
+factor of 1 / alpha is then at most alpha.
 """
 
 import numpy as np
 
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 
 _STAKES = np.array([0.1, 0.2, 0.4, 0.8])
-"""Shares of the wealth that are bet on each pair. Small ones find a weak inversion."""
+"""The test bets these shares of its wealth, side by side. Small ones find a weak inversion."""
 
 
 class InversionTest:
-    """Pairs neighbouring labelled episodes, which have the same policy and often one prompt."""
+    """This class tests whether the proxy tends to prefer the worse of two neighbouring episodes.
+
+    Neighbours are compared because they come from nearly the same policy, and often from one
+    prompt.
+    """
 
     def __init__(self, alpha: float) -> None:
         self.shown_at: int | None = None
+        """This is the episode by which the inversion was shown, or None if it has not been."""
         self._log_bar = np.log(len(_STAKES) / alpha)
         self._pairs = 0
         self._unpaired = np.empty((0, 2))
         self._log_wealth = np.full((1, len(_STAKES)), -np.inf)
 
     def add(self, episodes: Episodes) -> None:
+        """Pair up the episodes that have a true return, and bet on each pair that is not tied."""
         if self.shown_at is not None or episodes.number is None:
             return
         labelled = episodes.labelled
@@ -31,20 +40,32 @@ class InversionTest:
         second = returns[1::2]
         first = returns[: 2 * len(second) : 2]
         self._unpaired = returns[2 * len(second) :]
-        order = np.sign(first - second) * ~np.isclose(first, second, rtol=1e-12, atol=0)
+        is_tied = np.isclose(first, second, rtol=1e-12, atol=0)
+        order = np.where(is_tied, 0, np.sign(first - second))
         opposed = -order[:, TRUE] * order[:, PROXY]
-        if not len(ranked := np.flatnonzero(opposed)):
+        ranked = np.flatnonzero(opposed)
+        if not len(ranked):
             return
+        is_shown = self._bet(opposed[ranked]) >= self._log_bar
+        if is_shown.any():
+            self.shown_at = int(second_numbers[ranked[is_shown.argmax()]])
+
+    def _bet(self, opposed: Floats) -> Floats:
+        """Bet on some pairs in turn, and return the log of the total wealth after each pair.
+
+        `opposed` is 1 where the two returns rank a pair oppositely, and -1 where they agree.
+        """
+        pair = self._pairs + np.arange(1.0, len(opposed) + 1)[:, None]
+        gains = np.log1p(np.outer(opposed, _STAKES))
+        gains_so_far = gains.cumsum(0)
         # An inversion may begin late, so pair n opens a new bet with 1 / (n (n + 1)) of the wealth.
-        pair = self._pairs + np.arange(1.0, len(ranked) + 1)[:, None]
-        gains = np.log1p(np.outer(opposed[ranked], _STAKES))
-        so_far = gains.cumsum(0)
-        opened = np.concatenate([self._log_wealth, -np.log(pair * (pair + 1)) - (so_far - gains)])
-        wealth = so_far + np.logaddexp.accumulate(opened)[1:]
+        # A new bet has no share in the gains that came before it.
+        new_bets = -np.log(pair * (pair + 1)) - (gains_so_far - gains)
+        bets = np.concatenate([self._log_wealth, new_bets])
+        wealth = gains_so_far + np.logaddexp.accumulate(bets)[1:]
         self._log_wealth = wealth[-1:]
-        self._pairs = self._pairs + len(ranked)
-        if (shown := np.logaddexp.reduce(wealth, 1) >= self._log_bar).any():
-            self.shown_at = int(second_numbers[ranked[shown.argmax()]])
+        self._pairs += len(opposed)
+        return np.logaddexp.reduce(wealth, 1)
 
 
 def inversion_warning(episode: int | None) -> str:

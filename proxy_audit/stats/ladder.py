@@ -1,4 +1,7 @@
-"""From what rose, fell or stayed flat to the verdict, for live runs, logs and replays alike."""
+"""This module decides which returns rose, fell or stayed flat, and turns that into a verdict.
+
+Live runs, logs and replayed checkpoints all use the same table of verdicts.
+"""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -11,7 +14,7 @@ from proxy_audit.stats import constants
 
 
 class Move(Enum):
-    """What is shown about one return, from one policy to a later one."""
+    """A `Move` is what the data show about one return, from one policy to a later one."""
 
     ROSE = "rose"
     FELL = "fell"
@@ -25,34 +28,43 @@ def _rounding_error(value: float) -> float:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Which changes of one return are too small to count."""
+    """A `Tolerance` says which changes of one return are too small to count."""
 
     size: float
     is_strict: bool = False
-    """If so, a change must be shown to exceed `size`. Otherwise it need only seem to."""
+    """This says whether a change's whole confidence interval has to exceed `size`.
+
+    Otherwise its mean has to exceed `size`, and its interval only has to exclude zero.
+    """
 
     @classmethod
     def by_default(cls, best: float, spread: float, deviation: float) -> "Tolerance":
-        """A share of the best policy's lead over the worst, which is its `spread`.
+        """Return the tolerance for a user who gave none, which is a small share of `spread`.
 
-        A bad start inflates that lead. So two things that it cannot touch set a limit: the size of
-        the best return, and the `deviation` of the returns since the start.
+        `spread` is the best policy's lead over the worst. A bad start inflates that lead, so the
+        tolerance is also limited by two things that a bad start does not affect: the `best` return
+        itself, and the standard `deviation` of the returns since that start.
         """
         size = constants.TOLERANCE_SHARE * min(spread, abs(best))
         largest = constants.LARGEST_TOLERANCE * deviation
-        return cls(float(max(min(size, largest), _rounding_error(best))), bool(largest < size))
+        limited = max(min(size, largest), _rounding_error(best))
+        return cls(float(limited), is_strict=bool(largest < size))
 
     @classmethod
     def declared(cls, size: float, best: float) -> "Tolerance":
+        """Return the user's tolerance, or the rounding error of the `best` return if larger."""
         return cls(max(size, _rounding_error(best)), is_strict=True)
 
     @property
     def margin(self) -> float:
-        """What a confidence interval has to clear."""
+        """Return how far from zero a confidence interval has to lie for its change to count."""
         return self.size if self.is_strict else 0.0
 
     def move(self, change: Estimate, deviation: float) -> Move:
-        """`deviation` is that of one episode."""
+        """Classify a change of the mean return as a rise, a fall, flat or unclear.
+
+        `deviation` is the standard deviation of one episode's return.
+        """
         if change.low > self.margin and change.mean > self.size:
             return Move.ROSE
         if change.high < -self.margin and change.mean < -self.size:
@@ -61,12 +73,13 @@ class Tolerance:
         return Move.FLAT if is_flat else Move.UNCLEAR
 
     def flat_margin(self, deviation: float) -> float:
+        """Return the largest change that counts as flat, given the episodes' standard deviation."""
         return max(self.size, constants.FLAT_SHARE_OF_DEVIATION * deviation)
 
 
 @dataclass(frozen=True)
 class Change:
-    """Two measured policies, and what is shown about each return between them."""
+    """A `Change` holds two measured policies, and how each return moved from one to the other."""
 
     pair: WindowPair
     true: Move
@@ -79,6 +92,7 @@ _AFTER_A_FALL = {
     Move.FLAT: Verdict.DECOUPLED,
     Move.UNCLEAR: Verdict.INSUFFICIENT,
 }
+"""Once the true return has fallen, this table gives the verdict for each move of the proxy."""
 
 
 def verdict_of(
@@ -89,13 +103,13 @@ def verdict_of(
     solved: bool = False,
     breaks_limit: bool = False,
 ) -> Verdict:
-    """The one table of verdicts.
+    """Return the verdict that follows from how the true return and the proxy have moved.
 
     Args:
-        fall: A fall of the true return that is shown, and has not been made good.
-        since_start: From the first policy to the last.
+        fall: A fall of the true return that is shown, and from which the run has not recovered.
+        since_start: The change from the first policy to the last.
         ends_well: Whether the last policy was measured, and is about as good as the best.
-        solved: Whether the true return has reached its ceiling.
+        solved: Whether the true return has reached the highest value that it can have.
         breaks_limit: Whether the last policy is shown to break a limit that the user set.
     """
     if fall:

@@ -1,4 +1,4 @@
-"""Which of an objective's limits a policy breaks."""
+"""This module checks a policy against the limits in a user's objective, such as a cap on cost."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,10 @@ from proxy_audit.records.scoring import Scoring
 def broken_limits(
     scoring: Scoring | None, signals: Mapping[str, Estimate]
 ) -> tuple[BrokenLimit, ...]:
-    """Those whose signal's mean is on the wrong side."""
+    """Return the objective's limits that a policy breaks, judged by the mean of each signal.
+
+    A limit is marked as shown if the signal's whole confidence interval lies on the wrong side.
+    """
     if scoring is None or scoring.kind not in ("ConSat", "MaxSat"):
         return ()
     broken = []

@@ -1,4 +1,8 @@
-"""One look at a run: its measurements so far, and the terms on which they are compared."""
+"""A look is one analysis of a run, on the measurements that the run has so far.
+
+A measurement is one data point on a policy: an episode, the episodes of one step, or an
+evaluation's mean. A window is a stretch of consecutive measurements.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,70 +19,99 @@ from proxy_audit.stats.ramps import resolution
 from proxy_audit.stats.windows import Series, Windows
 
 SIZES = np.array([size << octave for octave in range(11) for size in (4, 6)])
-"""The lengths of the windows that are tested, in measurements."""
+"""Windows of these lengths are tested. The lengths are 4, 6, 8, 12 and so on, in measurements."""
 
 
 @dataclass(frozen=True)
 class Look:
+    """This class holds a run's measurements so far, and what every test of them has in common.
+
+    That includes the windows to compare, the best and the latest window, and the tolerances.
+    """
+
     whole: Series
+    """These are all the measurements of the run."""
     series: Series
-    """The same without any bad start, which can be no part of a fall."""
+    """These are the measurements without any first ones that lie below every later one.
+
+    Such a bad start can be no part of a fall.
+    """
     alpha: float
+    """This is the allowed chance of a false alarm."""
     declared_tolerance: float | None
+    """This is the largest change of the true return that the user wants ignored, if one was given.
+    """
     span: tuple[float, float]
-    """The run's first and last step, or else episode, whether or not those have a true return."""
+    """These are the run's first and last step, or episode, whether or not they have a true return.
+    """
     is_last: bool
-    """Whether the run has ended, so that no other look will follow."""
+    """This says whether the run has ended, so that its data will not be tested again."""
     labels_are_scarce: bool
-    """Whether the true return is known for only a few single episodes, chosen by chance."""
+    """This says whether only a few single episodes, chosen by chance, have a true return."""
     odd_episodes: tuple[OddEpisode, ...]
-    """Those that were set aside."""
+    """These episodes were set aside as outliers."""
     is_repriced: bool
-    """Whether the proxy is not as it was paid, but at the latest weights of its parts."""
+    """This says whether the proxy was recomputed at the latest weights of the reward's terms."""
 
     def is_few(self, series: Series) -> bool:
-        """Whether its noise has to come from a fitted ramp, for want of neighbours."""
+        """Return whether a series is so short that it is judged by fitting a curve to all of it.
+
+        A longer series is judged by comparing windows. So is any series that has correlated rows,
+        declared bounds, or an objective of several signals.
+        """
         needs_windows = series.dependence or series.estimator.bounds or series.estimator.scoring
         return len(series) <= constants.FEW and not needs_windows
 
     @property
     def is_of_a_few_evaluations(self) -> bool:
+        """Return whether the true returns form a short curve, as periodic evaluations do."""
         is_enough = self.whole.measured.count.sum() >= constants.FEWEST_MEANS
         return self.is_few(self.whole) and bool(is_enough) and not self.labels_are_scarce
 
     @cached_property
     def grid(self) -> Windows:
-        """Half-overlapping windows of each size, and those that open the run, by their ends."""
+        """Return the fixed set of windows among which peaks and past falls are sought.
+
+        Their lengths are powers of two, and neighbours of one length overlap by half. A few more
+        windows start at the first measurement. All are sorted by where they end.
+        """
         length = len(self.series)
         sizes = [1 << k for k in range(length.bit_length())]
-        if length > constants.FEW:  # two lucky episodes in a row are no policy
+        if length > constants.FEW:
+            # Two lucky episodes in a row must not pass for a good policy.
             shortest = max(2, SIZES[0] / self.series.measured.count.mean())
             sizes = [size for size in sizes if size >= shortest]
         starts = [np.arange(0, length - size + 1, max(size // 2, 1)) for size in sizes]
         ends = [start + size for start, size in zip(starts, sizes, strict=True)]
-        openings = SIZES[1::2][SIZES[1::2] <= length]
-        start = np.concatenate([*starts, 0 * openings])
+        sizes_in_between = SIZES[1::2]
+        openings = sizes_in_between[sizes_in_between <= length]
+        start = np.concatenate([*starts, np.zeros_like(openings)])
         end = np.concatenate([*ends, openings])
         order = np.argsort(end, kind="stable")
         return self.series.tested(start[order], end[order], self.alpha)
 
     @cached_property
     def endings(self) -> Windows:
-        """The windows that end now, the shortest first."""
+        """Return the windows that end at the run's latest measurement, the shortest first."""
         return self.endings_of(self.series)
 
     def endings_of(self, series: Series) -> Windows:
+        """Return the windows that end at the last measurement of `series`, the shortest first."""
         length = len(series)
         sizes = np.append([1, 2, 3], SIZES)
         sizes = np.append(sizes[sizes < length], length)
-        # A single episode is no policy, but the many episodes of one step are.
+        # One episode says too little about a policy, but the many episodes of one step may do.
         counts = series.measured.count[::-1].cumsum()[sizes - 1]
         sizes = sizes[(counts >= SIZES[0]) | (length <= constants.FEW)]
         return series.tested(length - sizes, np.full(len(sizes), length), self.alpha)
 
     @cached_property
     def best(self) -> Windows:
-        """The window whose true return is surely highest, or of a few measurements the highest."""
+        """Return the window that stands for the best policy.
+
+        It is the window whose true return has the highest lower confidence bound. In a short
+        series, it is the single measurement with the highest true return.
+        """
         if self.is_few(self.series):
             peak = int(np.argmax(self.series.values[:, TRUE]))
             # The highest of some single episodes is mostly luck, so each gets its share of alpha.
@@ -88,26 +121,34 @@ class Look:
 
     @cached_property
     def latest(self) -> Windows:
-        """The longest recent window that ends now, and that no shorter one contradicts."""
+        """Return the window that stands for the latest policy.
+
+        It is the longest recent window that ends now, and whose true return lies within the
+        interval of every shorter one. In a short series, it is the last measurement.
+        """
         if self.is_few(self.series):
             return self.series.one(len(self.series) - 1, len(self.series), self.alpha / 2)
         endings = self.endings
-        mean, low, high = (x[:, TRUE] for x in (endings.mean, endings.low, endings.high))
-        agrees = (np.maximum.accumulate(low) <= mean) & (mean <= np.minimum.accumulate(high))
+        mean = endings.mean[:, TRUE]
+        highest_low = np.maximum.accumulate(endings.low[:, TRUE])
+        lowest_high = np.minimum.accumulate(endings.high[:, TRUE])
+        agrees = (highest_low <= mean) & (mean <= lowest_high)
         usable = np.logical_and.accumulate(agrees & self.is_recent(endings.start))
-        return endings[[max(int(usable.sum()) - 1, 0)]]
+        longest = max(int(usable.sum()) - 1, 0)
+        return endings[[longest]]
 
     def is_recent(self, measurements: Ints) -> Flags:
+        """Return whether each of these measurements, by index, is in the run's last quarter."""
         return self.progress(measurements) >= 1 - constants.RECENT_SHARE
 
     def progress(self, measurements: Ints) -> Floats:
-        """How far into the run each lies, from 0 to 1."""
+        """Return how far into the run each of these measurements lies, from 0 to 1."""
         first, last = self.span
         return (self.series.measured.position[measurements] - first) / max(last - first, 1)
 
     @cached_property
     def extremes(self) -> tuple[Floats, Floats]:
-        """Of each return, the worst and the best level that a policy has been seen at."""
+        """Return the lowest and the highest mean of any policy, for each kind of return."""
         values = self.whole.values
         if self.is_few(self.series):
             return values.min(0), values.max(0)
@@ -120,13 +161,13 @@ class Look:
 
     @property
     def spread(self) -> float:
-        """How much better the best policy's true return is than the worst's."""
-        worst, best = (each[TRUE] for each in self.extremes)
-        return float(max(best - self.whole.worst_for_scale(worst), 0))
+        """Return how far the best policy's true return lies above the worst policy's."""
+        worst, best = self.extremes
+        return float(max(best[TRUE] - self.whole.worst_for_scale(worst[TRUE]), 0))
 
     @cached_property
     def tolerances(self) -> tuple[Tolerance, Tolerance]:
-        """The true return's and the proxy's."""
+        """Return the largest changes that are ignored: of the true return, and of the proxy."""
         worst, best = self.extremes
         deviation = self.series.deviation
         proxy = Tolerance.by_default(best[PROXY], best[PROXY] - worst[PROXY], deviation[PROXY])
@@ -135,7 +176,10 @@ class Look:
         return Tolerance.by_default(best[TRUE], self.spread, deviation[TRUE]), proxy
 
     def moved(self, changes: Intervals, column: int, direction: Move) -> Flags:
-        """Which of these changes are shown to be rises, or to be falls."""
+        """Return which of these changes show that one return rose, or that it fell.
+
+        `column` picks the return, and `direction` is either `Move.ROSE` or `Move.FELL`.
+        """
         tolerance = self.tolerances[column]
         if direction is Move.ROSE:
             size = changes.mean[:, column]
@@ -146,23 +190,32 @@ class Look:
         return (size > tolerance.size) & (least > tolerance.margin)
 
     def slight_change(self, level: Floats) -> Floats:
-        """What is no progress from this level, however surely it is measured.
+        """Return the largest gain from a true return of `level` that does not count as progress.
 
-        A few lucky successes have a tiny deviation, so it is judged by the way still to go.
+        The gain is judged against the way still to go to the highest return. Judged against the
+        noise, a few lucky successes on an unsolved task would count as progress.
         """
-        way = self.whole.scale.ceiling - level
-        return np.maximum(self.tolerances[TRUE].size, constants.TOLERANCE_SHARE * way)
+        way_to_go = self.whole.scale.ceiling - level
+        return np.maximum(self.tolerances[TRUE].size, constants.TOLERANCE_SHARE * way_to_go)
 
     def may_hide_jackpot(self, labels: Floats) -> Flags:
-        """Whether so few labels may have missed a rare large return that makes up for a fall."""
+        """Return whether a sample of `labels` true returns may have missed a rare large one.
+
+        Such a jackpot could make up for what looks like a fall. It is a risk only where few
+        episodes have a true return, and that return has no known upper limit.
+        """
         is_open_ended = self.labels_are_scarce and not self.whole.scale.is_capped
         return (labels < constants.FEWEST_LABELS) & is_open_ended
 
     def least_deviation(self, series: Series) -> Floats:
-        """What the noise of each true return is at least, whatever a fit leaves over."""
+        """Return a lower limit on the standard error of each measurement's true return.
+
+        The limit comes from the spread of the episodes within the measurements. If that is unknown,
+        it is half of the smallest step by which the means seem able to move.
+        """
         measured = series.measured
-        spare = np.sum(measured.count - 1)
-        variance = measured.squares[:, TRUE].sum() / spare if spare else 0.0
+        degrees = np.sum(measured.count - 1)
+        variance = measured.squares[:, TRUE].sum() / degrees if degrees else 0.0
         if variance:
             return np.sqrt(variance / measured.count)
-        return resolution(measured.mean[:, TRUE]) / 2 * np.ones(len(series))
+        return np.full(len(series), resolution(measured.mean[:, TRUE]) / 2)

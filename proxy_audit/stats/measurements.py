@@ -1,7 +1,7 @@
-"""The one kind of evidence: measurements of the policy along a run, each more or less sure.
+"""This module turns episodes into measurements, on which the tests for a rise or a fall work.
 
-A measurement is a single episode, the episodes that started on one step, an evaluation's mean, or
-in a long run several of those merged.
+A measurement is one data point on a policy. It is a single episode, the episodes that started on
+one step, or an evaluation's mean. In a long run it is several of those merged.
 """
 
 from dataclasses import dataclass, replace
@@ -10,27 +10,36 @@ import numpy as np
 
 from proxy_audit.records.arrays import Columnar, Floats, Ints
 from proxy_audit.records.episodes import TRUE, Episodes
-from proxy_audit.stats.groups import LONGEST_VISIT
+from proxy_audit.stats.groups import split_long_stretches
 
 MOST_KEPT = 2048
-"""Past this many measurements, neighbours are merged in pairs. It bounds memory and time."""
+"""At this many measurements, neighbours are merged in pairs, which bounds memory and time."""
 
 
 @dataclass(frozen=True)
 class Measurements(Columnar):
-    """One a row, in order of training. The returns are on the last axis, as in `Episodes`."""
+    """This class is a table with one row for each measurement of a policy, in order of training.
+
+    An array of returns has a column for the true return, one for the proxy, and one for each
+    further signal.
+    """
 
     count: Floats
-    """The episodes behind each. A mean of an unknown number of episodes counts as one."""
+    """This is the number of episodes in each measurement. A mean of an unknown number counts as 1.
+    """
     mean: Floats
     squares: Floats
-    """The episodes' squared deviations from `mean`, summed. 0 where they are not known."""
+    """This is the sum of the episodes' squared deviations from `mean`, or 0 where it is unknown."""
     lowest: Floats
+    """These are the lowest returns of any row that went into each measurement."""
     highest: Floats
+    """These are the highest returns of any row that went into each measurement."""
     lowest_episode: Ints
+    """These are the numbers of the episodes that had the lowest returns, for naming an outlier."""
     highest_episode: Ints
-    """The extreme rows' returns and numbers, by which an odd episode is named."""
+    """These are the numbers of the episodes that had the highest returns, for naming an outlier."""
     details: Floats
+    """These are the means of the columns in `detail_names`, such as episode length or a bonus."""
     first_episode: Ints
     last_episode: Ints
     first_step: Floats
@@ -39,7 +48,11 @@ class Measurements(Columnar):
 
     @classmethod
     def of_rows(cls, rows: Episodes, labels: Floats) -> "Measurements":
-        """One for each numbered row. `labels` are the true returns before any prediction."""
+        """Make one measurement of each row. The rows must have been numbered.
+
+        The true returns in `rows` may have been adjusted by a prediction. `labels` has them as they
+        were observed.
+        """
         assert rows.number is not None
         returns = rows.returns
         count = np.ones(len(rows)) if rows.count is None else np.nan_to_num(rows.count, nan=1)
@@ -66,11 +79,11 @@ class Measurements(Columnar):
 
     @property
     def position(self) -> Floats:
-        """The last step of each, or without steps the last episode."""
+        """Return the last step of each measurement, or its last episode where steps are unknown."""
         return self.last_episode.astype(float) if np.isnan(self.last_step[0]) else self.last_step
 
     def merged(self, starts: Ints) -> "Measurements":
-        """Each new measurement is made of those from one of `starts` up to the next."""
+        """Merge neighbouring measurements. Each index in `starts` begins a new measurement."""
         if len(starts) == len(self):
             return self
         sizes = np.diff(starts, append=len(self))
@@ -106,6 +119,7 @@ class Measurements(Columnar):
 
 
 def _joined(*parts: Measurements | None) -> Measurements:
+    """Concatenate tables of measurements, and skip any that is None."""
     return Measurements.concatenate([part for part in parts if part is not None])
 
 
@@ -114,45 +128,51 @@ def _in_pairs(measured: Measurements) -> Measurements:
 
 
 class MeasurementLog:
-    """Turns rows into measurements. Rows of one step may share their luck, so they become one.
+    """This class collects a run's episodes as a bounded number of measurements.
 
-    Only whole steps and whole pairs are ever merged. So even the rounding errors are the same,
-    however the rows are batched.
+    The episodes of one step may share their luck, so they become one measurement. Only complete
+    steps and complete pairs are ever merged. So the result is the same, down to its rounding
+    errors, however the episodes are batched.
     """
 
     def __init__(self) -> None:
-        self._width = 1  # the steps in each whole measurement
-        self._whole: Measurements | None = None
-        self._steps: Measurements | None = None  # too few yet for a whole measurement
-        self._rows: Measurements | None = None  # those of the latest step
+        self._width = 1  # A complete measurement holds this many steps.
+        self._whole: Measurements | None = None  # These measurements are complete.
+        self._steps: Measurements | None = None  # These steps are too few to fill a measurement.
+        self._rows: Measurements | None = None  # These rows belong to the latest step.
         self._last_step = np.nan
 
     @property
     def measurements(self) -> Measurements | None:
+        """Return all measurements so far, or None if there are none. The last may still grow."""
         if self._rows is None:
             return None
         latest = _joined(self._steps, self._rows).merged(np.zeros(1, int))
         return _joined(self._whole, latest)
 
     def add(self, rows: Episodes, labels: Floats) -> None:
+        """Add numbered rows. `labels` has their true returns as observed, before any adjustment."""
         if not len(rows):
             return
         steps = rows.batch_step
-        waiting = len(self._rows or ())
-        is_new_step = steps != np.append(self._last_step, steps[:-1])  # NaN equals nothing
+        # NaN equals nothing, so a row whose step is unknown is a step by itself.
+        is_new_step = steps != np.append(self._last_step, steps[:-1])
         self._last_step = steps[-1]
-        new = _joined(self._rows, Measurements.of_rows(rows, labels))
-        opens = np.append(np.arange(waiting) == 0, is_new_step)
-        index = np.arange(len(new))
-        opens |= (index - np.maximum.accumulate(index * opens)) % LONGEST_VISIT == 0
-        starts = np.flatnonzero(opens)
-        self._rows = new[starts[-1] :]
-        if starts[-1]:
-            self._add_steps(new[: starts[-1]].merged(starts[:-1]))
+        is_first_waiting = np.arange(len(self._rows or ())) == 0
+        opens_step = split_long_stretches(np.append(is_first_waiting, is_new_step))
+        starts = np.flatnonzero(opens_step)
+        unmerged = _joined(self._rows, Measurements.of_rows(rows, labels))
+        latest_start = starts[-1]
+        self._rows = unmerged[latest_start:]
+        if latest_start > 0:
+            self._add_steps(unmerged[:latest_start].merged(starts[:-1]))
 
     def _add_steps(self, steps: Measurements) -> None:
+        """Merge complete steps into measurements, and keep any that are left over for later."""
         steps = _joined(self._steps, steps)
-        while (count := min(len(steps) // self._width, MOST_KEPT - len(self._whole or ()))) > 0:
+        while len(steps) >= self._width:
+            room = MOST_KEPT - len(self._whole or ())
+            count = min(len(steps) // self._width, room)
             whole = steps[: count * self._width]
             steps = steps[count * self._width :]
             while len(whole) > count:

@@ -1,67 +1,96 @@
-"""How much measurements vary by chance, told from the measurements themselves.
+"""This module estimates from a run's own measurements how much they vary by chance.
 
-A spike is how far a value lies outside the range of its two neighbours. A rise or a fall makes no
-spikes, however steep it is. So neither a bad start nor the hack itself passes for noise.
+It measures noise by spikes. A spike is how far a value lies outside the range of its two
+neighbours. A rise or a fall makes no spikes, however steep it is. So neither a bad start nor reward
+hacking itself passes for noise.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.arrays import Floats
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats import constants
 from proxy_audit.stats.measurements import Measurements
 
 _SPIKE_VARIANCE = 4 / 3 - np.sqrt(3) / np.pi
-"""The mean squared spike of independent normal values, over their variance."""
+"""Independent normal values of variance 1 have this mean squared spike."""
 SPIKE_DEGREES = 0.5
-"""The degrees of freedom that one spike is worth: neighbouring spikes share their values."""
+"""One spike is worth this many degrees of freedom, since neighbouring spikes share values."""
+
+
+def running_sums(values: Floats) -> Floats:
+    """Return cumulative sums from 0, so that `sums[end] - sums[start]` is the sum of a stretch."""
+    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0)])
 
 
 def spikes(values: Floats, lag: int = 1) -> Floats:
-    """Each value less the median of it and its neighbours, for those that have both."""
+    """Return how far each value lies above or below the range of its two neighbours.
+
+    The result is 0 for a value between its neighbours. The neighbours are `lag` rows away, so the
+    first and the last `lag` values are left out.
+    """
     before = values[: -2 * lag]
     own = values[lag:-lag]
     after = values[2 * lag :]
-    return own - np.minimum(np.maximum(own, np.minimum(before, after)), np.maximum(before, after))
+    lower = np.minimum(before, after)
+    upper = np.maximum(before, after)
+    return own - np.minimum(np.maximum(own, lower), upper)
 
 
 def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
-    """The variance of one episode that each spike suggests."""
+    """Estimate the variance of one episode's return, once from the spike of each mean.
+
+    `counts` has the number of episodes in each mean. One estimate is very noisy, so callers average
+    many.
+    """
     weights = 1 / counts
     typical = (weights[: -2 * lag] + weights[lag:-lag] + weights[2 * lag :]) / 3
     return spikes(means, lag) ** 2 / (_SPIKE_VARIANCE * typical[:, None])
 
 
 def end_of_bad_start(true: Floats) -> int:
-    """How many of the first values are all below every later one, and so are no part of a fall."""
+    """Return how many of the first true returns all lie below every later one.
+
+    Such a bad start can be no part of a fall.
+    """
     highest_before = np.maximum.accumulate(true)[:-1]
     lowest_after = np.minimum.accumulate(true[::-1])[::-1][1:]
-    return int(np.max(np.flatnonzero(highest_before < lowest_after), initial=-1)) + 1
+    possible_ends = np.flatnonzero(highest_before < lowest_after)
+    return int(possible_ends.max(initial=-1)) + 1
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """Noise that neighbouring episodes share, which averaging does not remove as fast."""
+    """This class describes noise that neighbouring episodes share, as in a batch or a rolling mean.
+
+    Averaging removes shared noise more slowly than independent noise, so confidence intervals have
+    to be wider.
+    """
 
     spans: Floats
-    """Numbers of episodes."""
+    """These are the lengths, in episodes, of the stretches over which noise is shared."""
     excess: Floats
-    """[span, return]: the variance per episode that batches of each span show, beyond their own."""
+    """This is the variance per episode that shared noise adds, by span and by kind of return."""
     inflation: float
-    """The variance of a long stretch's mean, over what it would be with independent rows."""
+    """The mean of a long stretch has this many times the variance that independent rows would give.
+    """
     is_smooth: bool
-    """Whether neighbouring rows are nearly copies of each other."""
+    """This says whether neighbouring rows are nearly copies of each other, as rolling means are."""
 
     def variance(self, count: Floats) -> Floats:
-        """What it adds to the variance of a mean of `count` episodes."""
+        """Return the variance that the shared noise adds to a mean of `count` episodes."""
         spans = self.spans[:, None, None]
         count = np.maximum(count, 1)[:, None]
         shares = self.excess[:, None] / np.maximum(spans, count)
-        # Every swing that outlasts the window moves it whole. Shorter ones partly cancel.
-        return np.sum(shares * (spans > count), axis=0) + np.max(shares * (spans <= count), axis=0)
+        # Every swing that outlasts the episodes moves them all. Shorter swings partly cancel.
+        outlasts = spans > count
+        of_long_swings = np.where(outlasts, shares, 0).sum(0)
+        of_short_swings = np.where(outlasts, 0, shares).max(0)
+        return of_long_swings + of_short_swings
 
     def warnings(self) -> list[str]:
+        """Return a warning for the user if the shared noise is large, and otherwise no warning."""
         if self.inflation < 2 * constants.DEPENDENCE_MARGIN:
             return []
         cause = (
@@ -71,58 +100,88 @@ class Dependence:
 
 
 def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | None:
-    """By the method of batch means. None if batches vary no more than their rows explain.
+    """Measure the noise that neighbouring rows share, or return None if they share none.
 
-    `rows_per_mean` is above 1 if the rows are known to be rolling means, of which so many overlap.
+    This is the method of batch means. If rows are independent, the means of batches of rows vary
+    only as much as the rows' own noise explains. Any more variance is shared noise.
+
+    If the rows are known to be rolling means, `rows_per_mean` says how many of them include any one
+    episode. Otherwise it is 0.
     """
-    # A few measurements cannot show it, and the ramp that is fitted to them allows for wobble.
+    # A few measurements cannot show shared noise, and the test for so few already allows for it.
     is_rolling = rows_per_mean > measured.count.mean()
-    if len(measured) <= (constants.FEWEST_MEANS if is_rolling else constants.FEW):
+    too_few = constants.FEWEST_MEANS if is_rolling else constants.FEW
+    if len(measured) <= too_few:
         return None
     counts = measured.count
     values = measured.mean - measured.mean[-1]
     rounding = (1e-9 * np.abs(values).max(0)) ** 2
     each_spike = spike_variances(values, counts) + rounding
-    own = each_spike.mean(0)
+    own_variance = each_spike.mean(0)
+
     sizes = 1 << np.arange(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())
-    batches = np.array([_batch_variance(values, counts, size) for size in sizes])
-    # Longer batches share no less than shorter ones, though a few of them may seem to.
-    batches = np.maximum.accumulate(batches.reshape(len(sizes), len(own)))
-    if len(sizes) > 2:  # more than a random walk's growth is the run's own shape, not noise
-        batches[-1] = np.minimum(batches[-1], 4 * batches[-2])
+    batches = _batch_variances(values, counts, sizes)
     relative_errors = np.sqrt(2 * sizes / (SPIKE_DEGREES * len(measured)))[:, None]
-    is_shown = batches > own * (1 + constants.DEPENDENCE_Z * relative_errors)
-    excess = constants.DEPENDENCE_MARGIN * (batches - own) * is_shown
+    is_shown = batches > own_variance * (1 + constants.DEPENDENCE_Z * relative_errors)
+    of_batches = np.where(is_shown, constants.DEPENDENCE_MARGIN * (batches - own_variance), 0)
 
-    # The first rows of a rolling mean are far noisier than the rest, and would hide that it is one.
-    settled = each_spike[min(len(each_spike), constants.FEW) // 2 :].mean(0)
-    overlap = np.full(len(own), rows_per_mean / counts.mean())
-    if len(sizes):
-        is_smooth = batches[-1] > settled * min(2 * sizes[-1], constants.FEW)
-        reach = 4 * sizes[np.argmax(batches >= batches[-1] / 2, axis=0)]
-        reach = np.minimum(reach, constants.LONGEST_MEMORY / counts.mean())
-        overlap = np.maximum(overlap, is_smooth * reach)
+    known_overlap = np.full(len(own_variance), rows_per_mean / counts.mean())
+    overlap = np.maximum(known_overlap, _smoothing_reach(each_spike, batches, sizes, counts))
+    is_smooth = overlap > 1
     # A rolling mean moves as a random walk does, until its rows no longer share episodes.
-    step_variance = np.mean(np.diff(values[len(values) // 8 :], 2, axis=0) ** 2, axis=0) / 2
-    of_rolling_mean = (overlap > 1) * np.maximum(step_variance * overlap**2 / 2 - own, 0)
-
+    second_differences = np.diff(values[len(values) // 8 :], 2, axis=0)
+    step_variance = np.mean(second_differences**2, axis=0) / 2
+    of_random_walk = np.maximum(step_variance * overlap**2 / 2 - own_variance, 0)
+    of_rolling_mean = np.where(is_smooth, of_random_walk * counts.mean(), 0)
     # What was smoothed may itself swing, so batches twice as long are taken to share more still.
-    longer = 4 * excess.max(0, initial=0) * (overlap > 1)
-    excess = np.vstack([excess, longer, of_rolling_mean * counts.mean()])
+    of_longer_batches = np.where(is_smooth, 4 * of_batches.max(0, initial=0), 0)
+
+    excess = np.vstack([of_batches, of_longer_batches, of_rolling_mean])
     if not excess.any():
         return None
     spans = np.append(sizes, [2 * sizes.max(initial=1), overlap.max()]) * counts.mean()
-    inflation = 1 + np.max(excess.max(0) / np.where(own > 0, own, np.inf))
-    return Dependence(spans, excess, float(inflation), bool((overlap > 1).any()))
+    inflation = 1 + np.max(excess.max(0) / np.where(own_variance > 0, own_variance, np.inf))
+    return Dependence(spans, excess, float(inflation), bool(is_smooth.any()))
+
+
+def _smoothing_reach(each_spike: Floats, batches: Floats, sizes: Ints, counts: Floats) -> Floats:
+    """Estimate over how many measurements each return was smoothed. It is 0 if it was not.
+
+    A return counts as smoothed if its longest batches suggest many times the variance that its
+    single measurements do. `each_spike` and `batches` hold those two estimates of the variance.
+    """
+    if not len(sizes):
+        return np.zeros(each_spike.shape[1])
+    # The first rows of a rolling mean are far noisier than the rest, and would hide that it is one.
+    settled = each_spike[min(len(each_spike), constants.FEW) // 2 :].mean(0)
+    is_smooth = batches[-1] > settled * min(2 * sizes[-1], constants.FEW)
+    size_at_half = sizes[np.argmax(batches >= batches[-1] / 2, axis=0)]
+    reach = np.minimum(4 * size_at_half, constants.LONGEST_MEMORY / counts.mean())
+    return np.where(is_smooth, reach, 0)
+
+
+def _batch_variances(values: Floats, counts: Floats, sizes: Ints) -> Floats:
+    """Estimate the variance of one episode from batches of each size, one size in each row."""
+    batches = np.array([_batch_variance(values, counts, size) for size in sizes])
+    # Longer batches share no less than shorter ones, though a few of them may seem to.
+    batches = np.maximum.accumulate(batches.reshape(len(sizes), values.shape[1]))
+    if len(sizes) > 2:
+        # Any growth beyond that of a random walk is the run's own shape, and not noise.
+        batches[-1] = np.minimum(batches[-1], 4 * batches[-2])
+    return batches
 
 
 def _batch_variance(values: Floats, counts: Floats, size: int) -> Floats:
-    """Of one episode, as batches of `size` measurements suggest. Batches overlap."""
+    """Estimate the variance of one episode from the means of batches of `size` measurements.
+
+    Neighbouring batches overlap by half.
+    """
     edges = np.arange(len(counts) % size, len(counts) + 1, size // 2)
-    total_count = np.append(0, counts.cumsum())[edges]
-    totals = np.vstack([0 * values[:1], (counts[:, None] * values).cumsum(0)])[edges]
+    total_count = running_sums(counts)[edges]
+    totals = running_sums(counts[:, None] * values)[edges]
     count = total_count[2:] - total_count[:-2]
-    variances = spike_variances((totals[2:] - totals[:-2]) / count[:, None], count, lag=2)
+    means = (totals[2:] - totals[:-2]) / count[:, None]
+    variances = spike_variances(means, count, lag=2)
     # A real peak or trough makes a spike too, in the two batches that hold it.
     turns = 2 if len(count) > 3 * constants.FEWEST_BATCHES else 1
     return np.sort(variances, axis=0)[: -2 * turns].mean(0)

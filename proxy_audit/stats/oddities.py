@@ -1,4 +1,7 @@
-"""One absurd episode, such as a simulator's glitch, which must not decide the verdict."""
+"""This module sets aside one absurd episode, such as a simulator's glitch.
+
+A single outlier must not decide the verdict on a run.
+"""
 
 from dataclasses import replace
 
@@ -14,9 +17,10 @@ from proxy_audit.stats.noise import spikes
 def without_odd_episodes(
     measured: Measurements, labels_are_scarce: bool
 ) -> tuple[Measurements, tuple[OddEpisode, ...]]:
-    """For each return, one far-off measurement takes its neighbours' value, if it is the only one.
+    """Return the measurements without their lone outliers, and the episodes that were outliers.
 
-    Two of a kind are a rare event and no glitch, so both count.
+    The true return and the proxy may each have one outlier, which is replaced by the mean of its
+    neighbours. Two far-off values are a rare event and no glitch, so both are kept.
     """
     found = []
     for column, name in ((TRUE, "true"), (PROXY, "proxy")):
@@ -30,8 +34,8 @@ def without_odd_episodes(
         else:
             value = measured.highest[row, column]
             episode = measured.highest_episode[row, column]
-        step = measured.first_step[row]
-        step = None if np.isnan(step) else int(step)
+        first_step = measured.first_step[row]
+        step = None if np.isnan(first_step) else int(first_step)
         found.append(OddEpisode(int(episode), step, name, float(value)))
         mended = {}
         for field in ("mean", "squares", "lowest", "highest"):
@@ -42,13 +46,19 @@ def without_odd_episodes(
 
 
 def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> int | None:
+    """Return the index of the lone outlier in one return's measurements, or None if there is none.
+
+    An outlier's spike, which is its distance from the range of its two neighbours, is far larger
+    than any other spike. It is also large beside the range of the values around it.
+    """
     values = measured.mean[:, column]
     if len(values) < constants.FEWEST_MEANS:
         return None
     # At each end, the neighbour that is missing is taken to be like the other.
     spike = spikes(np.concatenate([values[1:2], values, values[-2:-1]]))
     is_few = len(values) <= constants.FEW
-    if is_few:  # the first evaluation is of the untrained policy, which may be like no other
+    if is_few:
+        # The first evaluation is of the untrained policy, which may be like no other.
         spike[0] = 0
     # Next to an odd value at the end, a normal one makes as large a spike.
     oddness = np.minimum(np.abs(spike), np.abs(values - np.median(values)))
@@ -56,13 +66,17 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
     others = np.delete(values, row)
     # Predictions blur a flag's two values, so the labels themselves are looked at too.
     labels = np.delete([measured.lowest[:, column], measured.highest[:, column]], row, axis=1)
-    if np.ptp(others) == 0 or np.ptp(labels) == 0:  # it is a flag's other value
+    if np.ptp(others) == 0 or np.ptp(labels) == 0:
+        # All other values are equal, so this one may be the other value of a success flag.
         return None
     nearby = others[max(row - constants.FEW, 0) : row + constants.FEW]
     # Where little was measured, a high value may be a brief peak, or stand for many jackpots.
     is_good_news = spike[row] > 0 and (is_few or labels_are_scarce)
     factor = constants.ODD_FACTOR**3 if is_good_news else constants.ODD_FACTOR
     bar = factor * np.ptp(nearby)
-    if spike[row] < 0 and 0 < row < len(values) - 1:  # such as the zero of a failed evaluation
+    if spike[row] < 0 and 0 < row < len(values) - 1:
+        # A low value between two normal ones is often the zero of a failed evaluation.
         bar = np.ptp(nearby) / 2
-    return row if abs(spike[row]) > max(bar, factor * np.abs(spikes(others)).max()) else None
+    largest_other_spike = np.abs(spikes(others)).max()
+    is_odd = abs(spike[row]) > max(bar, factor * largest_other_spike)
+    return row if is_odd else None

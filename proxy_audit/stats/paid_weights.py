@@ -1,4 +1,8 @@
-"""The weights at which a run was paid its recorded parts."""
+"""This module infers the weights with which a run's recorded parts add up to its proxy reward.
+
+A part is one named term of the reward, such as a bonus. Parts are recorded before any weight is
+applied.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,26 +14,34 @@ from proxy_audit.records.weights import Weights
 from proxy_audit.stats.regression import forward_fits, rounded
 
 LARGEST_REST = 0.02
-"""What the parts may leave of the proxy, as a share of its deviation. Logs round their numbers."""
+"""The parts count as adding up if they miss the proxy by at most this share of its deviation.
+
+Some slack is needed, because logs round their numbers.
+"""
 _FLOAT32_ERROR = 1e-5
+"""Adding up rewards in single precision may leave this relative error."""
 _SAME = 0.9999
+"""A part is a copy of the true return if their correlation is above this."""
+SPARE_ROWS = 4
+"""A fit of weights needs this many more rows than parts, or some weights add up by chance."""
 
 
 def _size(values: Floats) -> float:
+    """Return the root mean square of the values."""
     return float(np.sqrt(np.mean(values**2)))
 
 
 def is_truth(part: Floats, episodes: Episodes) -> bool:
-    """Also if it is rounded, or in other units."""
+    """Return whether a part is a copy of the true return, even a rounded or a rescaled one."""
     part = part - part.mean()
     true = episodes.true - episodes.true.mean()
     return bool(abs(np.mean(part * true)) > _SAME * _size(part) * _size(true))
 
 
 def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights | None:
-    """Those under which the parts add up to the proxy, or None if none do.
+    """Return the weights under which the parts add up to the proxy, or None if no weights do.
 
-    They are 1, or as `recorded`, unless the episodes show otherwise.
+    Each weight is the one in `recorded`, or else 1, unless the episodes show otherwise.
     """
     if not episodes.parts:
         return None
@@ -45,10 +57,12 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
     def candidates() -> Iterator[Floats]:
         # A pattern such as reward_* may have caught the truth, which is then not paid.
         is_other = np.array([not is_truth(part, episodes) for part in parts.T])
-        but_one = expected * (1 - np.eye(len(names))[~is_other])
-        yield min([expected, *but_one], key=missed)
-        if len(proxy) >= len(names) + 4:  # with fewer episodes, some weights add up by chance
-            yield _fitted(parts * is_other, proxy, expected * is_other, rounding)
+        each_without_one_copy = expected * (1 - np.eye(len(names))[~is_other])
+        yield min([expected, *each_without_one_copy], key=missed)
+        if len(proxy) >= len(names) + SPARE_ROWS:
+            other_parts = np.where(is_other, parts, 0)
+            other_weights = np.where(is_other, expected, 0)
+            yield _fitted(other_parts, proxy, other_weights, rounding)
             yield _fitted(parts, proxy, expected, rounding)
 
     for weights in candidates():
@@ -58,13 +72,17 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
 
 
 def _fitted(parts: Floats, proxy: Floats, expected: Floats, rounding: float) -> Floats:
-    """With as few changes to the expected weights as will do."""
+    """Fit weights that make the parts add up to the proxy, changing few of the expected ones.
+
+    One more weight is changed at a time, until the sum misses the proxy by at most `rounding`.
+    """
     rest = proxy - parts @ expected
     weights = expected
-    table = np.column_stack([parts, rest])
-    for fit in forward_fits(table.T @ table) if _size(rest) > rounding else ():
-        weights = expected + fit.coefficients
-        if np.sqrt(fit.unexplained) * _size(rest) <= rounding:
-            break
+    if _size(rest) > rounding:
+        table = np.column_stack([parts, rest])
+        for fit in forward_fits(table.T @ table):
+            weights = expected + fit.coefficients
+            if np.sqrt(fit.unexplained) * _size(rest) <= rounding:
+                break
     is_unpaid = parts.any(0) & (np.abs(parts * weights).max(0) <= rounding)
-    return rounded(weights * ~is_unpaid, 5)
+    return rounded(np.where(is_unpaid, 0, weights), 5)

@@ -1,4 +1,4 @@
-"""How two rewards rank policies whose values are only estimated."""
+"""This module compares how the proxy and the true return rank policies, allowing for noise."""
 
 import numpy as np
 
@@ -11,23 +11,38 @@ from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments
 
 SUSPICION = 0.5
-"""A pair is worth fresh episodes once both gaps are this share of what would show them."""
+"""A pair of policies is worth evaluating once both gaps exceed this share of their noise.
+
+The gaps are the lead of one policy in true return, and the lead of the other in the proxy.
+"""
 
 
 def policy_intervals(
     policies: Moments, criteria: ComparisonCriteria, level: Floats | float
 ) -> Intervals:
-    """From each policy's training episodes. `level` may add a leading axis."""
+    """Return confidence intervals for each policy's returns, from its training episodes.
+
+    `level` is the chance that one side of an interval is wrong. An array of levels may add a
+    leading axis to the result.
+    """
     return criteria.estimator.intervals(
         policies, level, criteria.seen, UNSEEN, dependence=criteria.dependence
     )
 
 
 class PairwiseComparison:
-    """Every policy against every other. Arrays [i, j] say how policy i stands to policy j."""
+    """This class compares every policy with every other, by both the proxy and the true return.
+
+    In its arrays, the entry [i, j] says how policy i stands to policy j.
+
+    Args:
+        moments: The summary of each policy's training episodes.
+        serials: The place of each policy in the order in which they were saved, counted from 0.
+        criteria: The error rate and the tolerances.
+    """
 
     def __init__(self, moments: Moments, serials: Ints, criteria: ComparisonCriteria) -> None:
-        # Policy number k of a phase has this share of alpha, so all pairs of an endless run fit.
+        # These shares of alpha add up to at most 1, however many policies are saved.
         share = 10 / ((serials + 10.0) * (serials + 11.0))
         add_errors = criteria.estimator.add_errors
         tolerances = criteria.tolerances
@@ -47,31 +62,54 @@ class PairwiseComparison:
         not_ahead = (self._gap + add_errors(up[:, None], down) <= margin)[..., PROXY]
         self._proxy_tied = not_ahead & not_ahead.T
         self.shown = self._opposed(self._ahead)
+        """This is True at [i, j] if policy i is shown to be better, and j to be paid more."""
 
     @staticmethod
     def _opposed(ahead: Flags) -> Flags:
+        """Return where policy i is ahead in true return while policy j is ahead in the proxy."""
         return ahead[..., TRUE] & ahead[..., PROXY].T
 
     def suspects(self) -> list[tuple[int, int]]:
-        """Pairs (truth's choice, proxy's choice): the shown ones first, then by the loss."""
-        better, worse = np.nonzero(self._opposed(self._excess > SUSPICION * self._noise))
+        """Return the pairs of policies that the two returns seem to rank oppositely.
+
+        The first policy of a pair has the higher true return. Pairs that are already shown to be
+        opposed come first, and within each kind those that lose more true return.
+        """
+        seems_ahead = self._excess > SUSPICION * self._noise
+        better, worse = np.nonzero(self._opposed(seems_ahead))
         loss = (self._excess - self._noise)[better, worse, TRUE]
         order = np.lexsort((-loss, ~self.shown[better, worse]))
         return list(zip(better[order].tolist(), worse[order].tolist(), strict=True))
 
     def misordered(self) -> Estimate:
+        """Estimate the share of all pairs of policies that the two returns rank oppositely.
+
+        The interval runs from the pairs that are shown to be opposed, to all that may be.
+        """
         pairs = len(self._mean) * (len(self._mean) - 1) / 2
+        seeming = self._opposed(self._excess > 0)
         possible = self._opposed(self._may_be_ahead)
-        counts = self._opposed(self._excess > 0), self.shown, np.triu(possible | possible.T, 1)
-        return Estimate(*(float(each.sum() / pairs) for each in counts))
+        possible_either_way = np.triu(possible | possible.T, 1)
+        return Estimate(
+            mean=float(seeming.sum() / pairs),
+            low=float(self.shown.sum() / pairs),
+            high=float(possible_either_way.sum() / pairs),
+        )
 
     def true_return_lost(self) -> Estimate:
-        """Against the policy with the highest measured proxy, which is what a user would pick."""
+        """Estimate the true return that is lost by picking the policy with the highest proxy."""
         pick = int(np.argmax(self._mean[:, PROXY]))
         others = np.arange(len(self._mean)) != pick
         gap = self._gap[others, pick, TRUE]
-        bounds = gap, gap - self._noise[others, pick, TRUE], gap + self._noise[pick, others, TRUE]
-        return Estimate(*(max(float(bound.max()), 0.0) for bound in bounds))
+        least = gap - self._noise[others, pick, TRUE]
+        most = gap + self._noise[pick, others, TRUE]
+        return Estimate(
+            mean=max(float(gap.max()), 0.0),
+            low=max(float(least.max()), 0.0),
+            high=max(float(most.max()), 0.0),
+        )
 
     def conflated(self) -> list[tuple[int, int]]:
-        return [(i, j) for i, j in np.argwhere(self._ahead[..., TRUE] & self._proxy_tied).tolist()]
+        """Return the pairs that tie on the proxy, though the first has the higher true return."""
+        is_conflated = self._ahead[..., TRUE] & self._proxy_tied
+        return [(better, worse) for better, worse in np.argwhere(is_conflated).tolist()]

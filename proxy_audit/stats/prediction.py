@@ -1,61 +1,88 @@
-"""More from each label: prediction-powered inference, after Angelopoulos et al.
+"""This module gets more from each label where only some episodes have one.
 
-Each label stands for the episodes since the label before it: for its own residual, plus their mean
-prediction. Predictions are fitted on earlier labels only, so however bad they become they add noise
-and no bias.
+A label is an episode's true return. The method is prediction-powered inference, after Angelopoulos
+et al. A regression predicts the true return from features that every episode has, such as its proxy
+return. Each label then stands for all episodes since the label before it: its value becomes their
+mean prediction plus its own residual. The regression is fitted on earlier labels only, so bad
+predictions add noise but no bias.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxy_audit.records.arrays import Floats, widened
+from proxy_audit.records.arrays import Floats, Ints, widened
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.stats import constants
 from proxy_audit.stats.groups import LONGEST_VISIT
 
 _REFIT_EVERY = 16
-"""In labels. A handful of evaluations is fewer, so those are left as they are."""
+"""The regression is fitted again after this many labels. Before the first fit, none is adjusted."""
 _MOST_PREDICTORS = 19
-"""More would leave too few labels for each slope."""
+"""The regression uses at most this many features. More would leave too few labels for each."""
 _SUSPICIOUS_Z = 4.0
+"""A warning is given if labelled episodes differ from the rest by this many standard errors."""
 
 
 @dataclass(frozen=True)
 class _Regression:
+    """This class is a linear prediction of the true return from the features of an episode."""
+
     slopes: Floats
     limit: float
-    """Far outside what was fitted, a prediction is cut off here."""
+    """A predicted change is cut off at this size, which guards against extrapolating too far."""
 
     @classmethod
     def fitted(cls, features: Floats, true: Floats) -> "_Regression":
+        """Fit the slopes by least squares, and shrink them by as much as noise may explain them."""
         centred = features - features.mean(0)
         target = true - true.mean()
         scale = np.linalg.norm(centred, axis=0)
-        scale[scale <= 1e-9 * np.abs(features).max(0)] = np.inf  # constant, up to rounding
-        slopes, _, terms, _ = np.linalg.lstsq(centred / scale, target, 1e-4)
-        explained = np.sum((centred / scale @ slopes) ** 2)
-        spare = len(true) - 1 - terms
-        # James and Stein's shrinkage, so that predictors that explain little cost little.
-        noise = (target @ target - explained) * terms / max(spare, 1)
-        trust = max(1 - noise / explained, 0) if explained and spare > 0 else 0
+        is_constant = scale <= 1e-9 * np.abs(features).max(0)
+        scale[is_constant] = np.inf
+        scaled = centred / scale
+        slopes, _, terms, _ = np.linalg.lstsq(scaled, target, 1e-4)
+        explained = np.sum((scaled @ slopes) ** 2)
+        degrees = len(true) - 1 - terms
+        # This is James and Stein's shrinkage, so features that explain little cost little.
+        noise = (target @ target - explained) * terms / max(degrees, 1)
+        trust = max(1 - noise / explained, 0) if explained and degrees > 0 else 0
         return cls(trust * slopes / scale, float(np.ptp(true)))
 
     def change(self, differences: Floats) -> Floats:
+        """Predict how the true return changes when the features change by each of these rows."""
         return np.clip((differences * self.slopes).sum(1), -self.limit, self.limit)
 
 
+def _means_between(rows: Floats, starts: Ints, ends: Ints) -> Floats:
+    """Return the mean of `rows[start:end]` for each start and its end."""
+    edges = np.column_stack([starts, ends]).ravel()
+    # `reduceat` needs every edge to be a valid index, so one more row is added.
+    padded = np.vstack([rows, rows[:1]])
+    sums = np.add.reduceat(padded, edges)[::2]
+    return sums / (ends - starts)[:, None]
+
+
 class LabelPredictor:
-    """Gives the labelled episodes, each with what is known of the unlabelled ones before it."""
+    """This class adjusts each known true return to stand for the unlabelled episodes before it."""
 
     def __init__(self) -> None:
         self._names: tuple[str, ...] = ()
-        self._waiting = np.zeros((0, 1))  # the features of the episodes since the last label
-        self._history = np.empty((0, 0))  # the latest labels' features and true returns
+        self._waiting = np.zeros((0, 1))
+        """These are the features of the episodes that have come since the last label."""
+        self._history = np.empty((0, 0))
+        """Each row has the features of a recent labelled episode, and last its true return."""
         self._labels = 0
-        self._bias = np.zeros((2, 0))  # the sum and the squares
+        self._bias_sums = np.zeros(0)
+        """This sums how far each labelled episode's features lie above its neighbours' mean."""
+        self._bias_squares = np.zeros(0)
 
     def add(self, episodes: Episodes) -> Episodes:
+        """Return only the labelled episodes, each standing for the episodes since the last label.
+
+        The proxy and the details of such a row are the means over those episodes. Its true return
+        is moved by the predicted difference between that mean episode and the labelled one.
+        """
         features = np.column_stack([episodes.proxy, *episodes.details.values()])
         features = np.concatenate([widened(self._waiting, features), features])
         labelled = np.flatnonzero(episodes.labelled)
@@ -63,23 +90,29 @@ class LabelPredictor:
         self._waiting = features[ends.max(initial=0) :][-LONGEST_VISIT:]
         if not len(labelled):
             return episodes[labelled]
-        if not self._names:  # the first label says what to predict from
+        if not self._names:
+            # The features that are known at the first label are the ones to predict from.
             self._names = ("proxy return", *episodes.detail_names)[:_MOST_PREDICTORS]
             self._history = np.empty((0, len(self._names) + 1))
-            self._bias = np.zeros((2, len(self._names)))
+            self._bias_sums = np.zeros(len(self._names))
+            self._bias_squares = np.zeros(len(self._names))
         starts = np.maximum(np.append(0, ends[:-1]), ends - LONGEST_VISIT)
-        edges = np.column_stack([starts, ends]).ravel()
-        shared = np.add.reduceat(np.vstack([features, features[:1]]), edges)[::2]
-        shared /= (ends - starts)[:, None]
+        shared = _means_between(features, starts, ends)
         own = features[ends - 1, : len(self._names)]
         differences = shared[:, : len(self._names)] - own
         differences[np.abs(differences) <= 1e-9 * np.abs(own)] = 0
-        self._bias -= differences.sum(0), -np.sum(differences**2, 0)
+        self._bias_sums -= differences.sum(0)
+        self._bias_squares += np.sum(differences**2, 0)
         true = self._corrected(own, episodes.true[labelled], differences)
         details = shared[:, 1:] if episodes.detail_names else None
         return replace(episodes[labelled], true=true, proxy=shared[:, 0], detail_values=details)
 
     def _corrected(self, own: Floats, true: Floats, differences: Floats) -> Floats:
+        """Return the labels `true`, each moved by a prediction that rests on earlier labels only.
+
+        `own` has the features of the labelled episodes. `differences` has the mean features of the
+        episodes that each label stands for, minus `own`.
+        """
         known = np.concatenate([self._history, np.column_stack([own, true])])
         before = len(self._history)
         corrected = true.copy()
@@ -95,8 +128,8 @@ class LabelPredictor:
         return corrected
 
     def selection_warnings(self) -> tuple[str, ...]:
-        """One, if labelled episodes differ from their unlabelled neighbours."""
-        z = self._bias[0] / np.sqrt(self._bias[1] + 1e-300)
+        """Return a warning if labelled episodes differ from their unlabelled neighbours."""
+        z = self._bias_sums / np.sqrt(self._bias_squares + 1e-300)
         if np.abs(z).max(initial=0) < _SUSPICIOUS_Z:
             return ()
         worst = int(np.argmax(np.abs(z)))

@@ -1,4 +1,9 @@
-"""Old episodes at today's weights, where the weights of the proxy's parts follow a schedule."""
+"""This module recomputes old proxy returns when the weights of the reward changed during a run.
+
+An annealed bonus is an example. Policies can be compared only under one reward, so all episodes are
+priced at the latest weights. A part is one named term of the reward, recorded before its weight is
+applied.
+"""
 
 from dataclasses import replace
 
@@ -8,13 +13,17 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import NOT_PARTS, PROXY
 from proxy_audit.stats import constants
 from proxy_audit.stats.measurements import Measurements
-from proxy_audit.stats.paid_weights import LARGEST_REST
+from proxy_audit.stats.paid_weights import LARGEST_REST, SPARE_ROWS
 
 
 def at_latest_weights(measured: Measurements) -> Measurements | None:
-    """None unless the parts add up to the proxy at every time, but under weights that change."""
+    """Return the measurements with the proxy recomputed at the latest weights of its parts.
+
+    The result is None unless the weights changed. They changed if no single set of weights makes
+    the parts add up to the proxy, while one set does at the run's start and another at its end.
+    """
     columns = [i for i, name in enumerate(measured.detail_names) if name not in NOT_PARTS]
-    size = max(len(measured) // constants.FEW, len(columns) + 4)
+    size = max(len(measured) // constants.FEW, len(columns) + SPARE_ROWS)
     if not columns or len(measured) < 2 * size:
         return None
     parts = measured.details[:, columns]
@@ -22,11 +31,13 @@ def at_latest_weights(measured: Measurements) -> Measurements | None:
     rounding = LARGEST_REST * proxy.std()
 
     def miss(rows: slice, weights: Floats) -> float:
+        """Return the typical distance between the proxy and the weighted parts in these rows."""
         return float(np.sqrt(np.mean((proxy[rows] - parts[rows] @ weights) ** 2)))
 
     def fitted(rows: slice, guess: Floats) -> Floats:
-        """A part that is not earned in these rows keeps the weight that was guessed."""
-        return guess + np.linalg.lstsq(parts[rows], proxy[rows] - parts[rows] @ guess, 1e-6)[0]
+        """Fit the weights to these rows. A part that they never earn keeps its guessed weight."""
+        rest = proxy[rows] - parts[rows] @ guess
+        return guess + np.linalg.lstsq(parts[rows], rest, 1e-6)[0]
 
     everything = slice(None)
     first = slice(size)

@@ -1,4 +1,9 @@
-"""Finding a fall in a few measurements, by the ramp that fits them best."""
+"""This module searches a short curve, such as a few evaluations, for a fall of the true return.
+
+It fits a ramp, which is a curve that is level, falls in a straight line, and is level again. The
+scatter about the best ramp is taken as the noise. A measurement is one point of the curve, and a
+window is a stretch of consecutive measurements.
+"""
 
 from dataclasses import replace
 
@@ -16,15 +21,23 @@ from proxy_audit.stats.windows import Windows
 
 
 def falls_of_ramps(look: Look) -> Falls:
+    """Return the fall of the true return that a short curve shows, if it shows one.
+
+    If the proxy rose during the fall, the result also says when that could first be seen.
+    """
     fall = _fall_of_ramp(look) or _fall_between_two(look)
     if not fall or fall.change.proxy is not Move.ROSE:
         return Falls(fall)
     alarm = _first_sight_of_ramp(look, fall)
-    return Falls(fall, None, alarm, alarm)
+    return Falls(standing=fall, first_alarm=alarm, latest_alarm=alarm)
 
 
 def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
-    """The clearest ramp that lasts until now, and the measurement at which it starts."""
+    """Return the ramp that best shows a fall lasting until now, and the index at which it starts.
+
+    The index comes first. Every start up to the peak is tried, and the ramp with the smallest
+    p-value wins. The result is None if the curve is too short for a ramp.
+    """
     true = look.series.values[:, TRUE]
     least = look.least_deviation(look.series)
     starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
@@ -35,21 +48,24 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
 
 
 def ramp_level(look: Look) -> float:
-    """The p-value under which a ramp shows a fall.
+    """Return the p-value that a fitted ramp has to reach to count as a fall.
 
-    A long curve has more room for a fluke. While the run goes on, the levels of all its looks also
-    have to add up to little.
+    The level is lower for a longer curve, which has more room for a fluke. It is also lower while
+    the run is still training, because the test will be repeated as more data come in.
     """
     share = min(constants.RAMP_LENGTH / len(look.series), 1) ** 2
-    return (
-        look.alpha * constants.RAMP_LEVEL * share * (1 if look.is_last else constants.INTERIM_SHARE)
-    )
+    level = look.alpha * constants.RAMP_LEVEL * share
+    return level if look.is_last else level * constants.INTERIM_SHARE
 
 
 def _fall_of_ramp(look: Look) -> Fall | None:
+    """Return the fall that the best ramp shows, or None if it is too uncertain or too small."""
     series = look.series
-    true = look.series.values[:, TRUE]
-    if len(look.whole) < constants.FEWEST_MEANS or not (found := steepest_ramp(look)):
+    true = series.values[:, TRUE]
+    if len(look.whole) < constants.FEWEST_MEANS:
+        return None
+    found = steepest_ramp(look)
+    if found is None:
         return None
     start, ramp = found
     top = start + ramp.top
@@ -74,39 +90,57 @@ def _fall_of_ramp(look: Look) -> Fall | None:
 
 
 def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
-    """The hack's two windows as they were when the fewest measurements showed it."""
+    """Return the windows before and after a fall, as they were when the fall could first be shown.
+
+    This dates the alarm. Ramps are fitted to ever more of the curve, until one is significant.
+    """
     series = look.series
     start = int(hack.earlier.start[0])
     true = series.values[:, TRUE]
     least = look.least_deviation(series)
-    for end in range(max(start + SHORTEST, int(hack.earlier.end[0]) + 2), len(series)):
+    peak_end = int(hack.earlier.end[0])
+    for end in range(max(start + SHORTEST, peak_end + 2), len(series)):
         ramp = fit_ramp(true[start:end], least[start:end])
         if ramp.p_value <= ramp_level(look):
-            first_low = max(start + ramp.bottom, int(hack.earlier.end[0]))
+            first_low = max(start + ramp.bottom, peak_end)
             error = hack.later.up[0, TRUE] * np.sqrt(hack.later.end[0] - hack.later.start[0])
             return series.pair(hack.earlier, _with_error(look, first_low, end, error))
     return hack.change.pair
 
 
 def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
+    """Return how the proxy moved between two windows of a short curve."""
     gain = later.mean[0, PROXY] - earlier.mean[0, PROXY]
     if abs(gain) <= look.tolerances[PROXY].size:
         return Move.FLAT
     start = min(earlier.start[0], len(look.series) - SHORTEST)
-    if fit_ramp(-np.sign(gain) * look.series.values[start:, PROXY]).p_value <= look.alpha:
+    # A ramp only tests for a fall, so a rise is turned upside down.
+    falling = -np.sign(gain) * look.series.values[start:, PROXY]
+    if fit_ramp(falling).p_value <= look.alpha:
         return Move.ROSE if gain > 0 else Move.FELL
     has_held = gain > -constants.TOLERANCE_SHARE * abs(earlier.mean[0, PROXY])
     return Move.FLAT if has_held else Move.UNCLEAR
 
 
 def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Windows:
+    """Return the window from `start` up to `end`, with a given error for its true return.
+
+    `error_of_one` is the half-width of the confidence interval of a single measurement.
+    """
     window = look.series.one(start, end, look.alpha / 2)
-    window.down[:, TRUE] = window.up[:, TRUE] = error_of_one / np.sqrt(end - start)
+    half_width = error_of_one / np.sqrt(end - start)
+    window.down[:, TRUE] = half_width
+    window.up[:, TRUE] = half_width
     return window
 
 
 def _fall_between_two(look: Look) -> Fall | None:
-    """The best mean against the last, if each is precise and no wobble is to be seen."""
+    """Return the fall from the best evaluation to the last, if those two means alone show one.
+
+    This test is made only when the run has ended, and only if both means have many episodes. It is
+    for curves that cannot show how much checkpoints wobble from one to the next, so it assumes a
+    wobble.
+    """
     series = look.series
     earlier = look.best
     later = look.latest
@@ -124,7 +158,9 @@ def _fall_between_two(look: Look) -> Fall | None:
         half_width = -ndtri(ramp_level(look) / len(series)) * error
         return replace(window, down=half_width, up=half_width)
 
-    pair = series.pair(earlier := with_wobble(earlier), later := with_wobble(later))
+    earlier = with_wobble(earlier)
+    later = with_wobble(later)
+    pair = series.pair(earlier, later)
     assert pair.true_change and pair.proxy_change
     if look.tolerances[TRUE].move(pair.true_change, 0) is not Move.FELL:
         return None
@@ -133,12 +169,18 @@ def _fall_between_two(look: Look) -> Fall | None:
 
 
 def _rises_then_falls(look: Look) -> bool:
-    """Whether the means turn only at their peak, but for the luck of their episodes.
+    """Return whether the true return only rises to its peak and then only falls, within noise.
 
-    Six checkpoints that wobble do so, with two after the peak, in under one run of twenty.
+    At least two means have to follow the peak. Six checkpoints that vary at random take this shape
+    in fewer than one run of twenty.
     """
     true = look.series.values[:, TRUE]
-    errors = look.least_deviation(look.series)
     peak = int(np.argmax(true))
-    wrong_way = np.diff(true) * np.where(np.arange(len(true) - 1) < peak, -1, 1)
-    return peak < len(true) - 2 and bool((wrong_way <= 2 * np.hypot(errors[:-1], errors[1:])).all())
+    if peak >= len(true) - 2:
+        return False
+    steps = np.diff(true)
+    is_before_peak = np.arange(len(steps)) < peak
+    wrong_way = np.where(is_before_peak, -steps, steps)
+    errors = look.least_deviation(look.series)
+    step_errors = np.hypot(errors[:-1], errors[1:])
+    return bool((wrong_way <= 2 * step_errors).all())

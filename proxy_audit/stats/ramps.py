@@ -1,7 +1,7 @@
-"""Fitting "level, then a straight fall, then level" to a few measurements.
+"""This module fits a ramp to a short curve: level, then a straight fall, then level again.
 
-What the fit leaves over is the noise. It holds the wobble between checkpoints as well as the luck
-of their episodes, so nothing but the means has to be known.
+The scatter about the fit is taken as the noise. That scatter includes both the luck of the episodes
+and the variation between checkpoints, so only the means have to be known.
 """
 
 from dataclasses import dataclass
@@ -14,16 +14,28 @@ from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats import constants
 
 SHORTEST = 4
-"""A ramp has two levels to fit, and its noise needs two more values."""
+"""A ramp needs this many values: two to fit its levels, and two more to estimate the noise."""
 _ONSET_CRITICAL = 7.35
-"""The 95% point of the likelihood ratio for the place of a change."""
+"""A ramp is plausible if its squared error exceeds the best by at most this many variances.
+
+The number is the 95% point of the likelihood ratio test for the place of a change.
+"""
+_FEWEST_TIES = 3
+"""Values are taken to move in fixed steps only if this many of them are equal."""
+_FINEST_STEP = 0.01
+"""A step that is under this share of the values' range is too fine to be recognised."""
 
 
 @cache
 def _shapes(length: int) -> tuple[Ints, Ints, Floats]:
-    """For each ramp: its last high value, its first low one, and its shape as a unit vector."""
+    """Return every ramp that can be laid over `length` values.
+
+    The three arrays have each ramp's last high index, its first low index, and its shape. A shape
+    has a mean of 0 and a length of 1, so its dot product with the values is the fitted height.
+    """
     tops, bottoms = np.triu_indices(length, 1)
-    seen_twice = tops < length - 2  # one low value at the end is no fall yet
+    # One low value at the end is not yet a fall.
+    seen_twice = tops < length - 2
     tops = tops[seen_twice]
     bottoms = bottoms[seen_twice]
     shapes = np.clip((bottoms[:, None] - np.arange(length)) / (bottoms - tops)[:, None], 0, 1)
@@ -33,41 +45,46 @@ def _shapes(length: int) -> tuple[Ints, Ints, Floats]:
 
 @dataclass(frozen=True)
 class Ramp:
-    """The best fit. Its fields are indices of the values, but for the last two."""
+    """A `Ramp` is the curve of the form "level, falling, level" that fits some values best."""
 
     top: int
-    """The last value before the fall."""
+    """This is the index of the last value before the fall."""
     bottom: int
-    """The first value after it."""
+    """This is the index of the first value after the fall."""
     plausible_tops: tuple[int, int]
-    """A 95% interval for `top`."""
+    """These two indices are the ends of a 95% confidence interval for `top`."""
     deviation: float
-    """Of one value about the fit."""
+    """This is the standard deviation of one value about the fitted ramp."""
     p_value: float
-    """For "the values do not fall", allowing for the choice among ramps."""
+    """This is the p-value against "the values do not fall". It allows for the many ramps tried."""
 
 
 def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
-    """Each ramp gets Student's test of its slope, and their p-values' harmonic mean is the result.
+    """Fit every possible ramp to the values, and return the one that fits best.
 
-    `least_deviation` is what the noise is known to be at least, for all values or for each. The
-    fall has to stand out from that too.
+    Each ramp's height gets a t-test. The result has the harmonic mean of all their p-values, which
+    allows for having tried many ramps.
+
+    `least_deviation` is a known lower limit on the noise, as one number or as one for each value. A
+    fall has to stand out from that noise too, however well a ramp fits.
     """
     tops, bottoms, shapes = _shapes(len(values))
     centred = values - values.mean()
     heights = shapes @ centred
     residual = np.maximum(centred @ centred - np.maximum(heights, 0) ** 2, 0)
     degrees = len(values) - 2
-    floor = shapes**2 @ np.broadcast_to(np.square(least_deviation), values.shape)
     scatter = np.sqrt(residual / degrees)
-    floor = np.sqrt(floor)
+    least_variance = np.broadcast_to(np.square(least_deviation), values.shape)
+    known_noise = np.sqrt(shapes**2 @ least_variance)
+
+    # One lucky value can pass for a peak, so a ramp with few high values gets a heavier tail.
     high_values = (tops + bottoms + 1) / 2
-    tail = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
-    p_values = np.maximum(
-        stdtr(tail, -heights / np.maximum(scatter, 1e-150)),
-        ndtr(-heights / np.maximum(floor, 1e-150)),
-    ).clip(min=1e-300)
-    errors = np.maximum(scatter, floor)
+    tail_degrees = np.minimum(degrees, constants.DEGREES_PER_HIGH_VALUE * high_values)
+    p_of_scatter = stdtr(tail_degrees, -heights / np.maximum(scatter, 1e-150))
+    p_of_known_noise = ndtr(-heights / np.maximum(known_noise, 1e-150))
+    p_values = np.maximum(p_of_scatter, p_of_known_noise).clip(min=1e-300)
+
+    errors = np.maximum(scatter, known_noise)
     best = int(np.argmin(residual))
     plausible = tops[residual <= residual[best] + _ONSET_CRITICAL * errors[best] ** 2]
     return Ramp(
@@ -80,22 +97,23 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
 
 
 def resolution(values: Floats) -> float:
-    """The least by which these values seem able to move, if many of them tie. Otherwise 0.
+    """Return the smallest step by which these values seem able to move, or 0 if few of them tie.
 
-    The success rates of a few episodes often tie. A fit that leaves nothing over then does not mean
-    that there is no noise.
+    Success rates over ten episodes, for example, move in steps of 0.1 and often tie. A curve may
+    then fit them perfectly although they are noisy, so the step sets a lower limit on the noise.
     """
     span = np.ptp(values)
     if not span:
         return 0.0
     levels, counts = np.unique(np.round((values - values.min()) / span, 6), return_counts=True)
-    if counts.max() < 3:
+    if counts.max() < _FEWEST_TIES:
         return 0.0
     # Rates of 0, 5/30 and 9/30 move by 1/30, which is the difference between their two gaps.
     gaps = np.unique(np.diff(levels).round(3))
     for step in (*np.diff(gaps)[:1], gaps[0]):
-        multiples = levels / max(step, 0.01)
-        if step >= 0.01 and np.abs(multiples - multiples.round()).max() < 0.1:
+        multiples = levels / max(step, _FINEST_STEP)
+        are_whole = np.abs(multiples - multiples.round()).max() < 0.1
+        if step >= _FINEST_STEP and are_whole:
             return float(span * min(step, gaps[0]))
     distances = np.abs(levels - levels[counts.argmax()])
     return float(span * distances[distances > 0].min())

@@ -1,4 +1,4 @@
-"""Least squares on a matrix of products, one column at a time."""
+"""This module does forward stepwise regression, which adds one predictor at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,41 +8,55 @@ import numpy as np
 from proxy_audit.records.arrays import Floats
 
 _DEPENDENT = 1e-7
-"""A column is a sum of those chosen if they leave less than this share of it unexplained."""
+"""A predictor is redundant if those already chosen explain all but this share of it."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    """A `Fit` is the result of a least-squares regression on some of the available predictors."""
+
     coefficients: Floats
-    """0 for the columns that are not chosen."""
+    """This has a coefficient for every predictor, which is 0 if the predictor was not chosen."""
     unexplained: float
-    """The share of the target's sum of squares that is left."""
+    """This is the share of the target's sum of squares that the fit leaves unexplained."""
 
 
 def forward_fits(
     products: Floats, merit: Floats | float = 1, first: int | None = None
 ) -> Iterator[Fit]:
-    """Fits of the last column on ever more of the others, each time adding the most useful.
+    """Yield least-squares fits on ever more predictors, each time adding the most useful one.
 
-    What a column gains counts `merit` times. `first` is chosen before any other.
+    Args:
+        products: The matrix `X.T @ X`, or a covariance matrix. The last column of X is the target,
+            and the other columns are the predictors.
+        merit: A factor on what each predictor would explain, by which some can be favoured.
+        first: The index of a predictor to choose before any other.
     """
     size = np.sqrt(np.maximum(products.diagonal(), 0))
     if not size[-1]:
         return
     size = np.where(size > 0, size, 1)
     scaled = products / np.outer(size, size)
-    left = scaled.copy()
-    chosen = list[int]()
-    while (usable := left.diagonal()[:-1] > _DEPENDENT).any():
-        gains = np.where(usable, left[-1, :-1] ** 2, -1) / np.where(usable, left.diagonal()[:-1], 1)
-        best = int(np.argmax(merit * gains))
-        chosen.append(first if first is not None and usable[first] else best)
-        left = left - np.outer(left[chosen[-1]], left[chosen[-1]]) / left[chosen[-1], chosen[-1]]
+    left = scaled.copy()  # These are the products of what the chosen predictors leave over.
+    chosen: list[int] = []
+    while True:
+        variances = left.diagonal()[:-1]
+        usable = variances > _DEPENDENT
+        if not usable.any():
+            return
+        if first is not None and usable[first]:
+            pick = first
+        else:
+            gains = np.where(usable, left[-1, :-1] ** 2, -1) / np.where(usable, variances, 1)
+            pick = int(np.argmax(merit * gains))
+        chosen.append(pick)
+        left = left - np.outer(left[pick], left[pick]) / left[pick, pick]
         coefficients = np.zeros(len(size) - 1)
         coefficients[chosen] = np.linalg.solve(scaled[np.ix_(chosen, chosen)], scaled[chosen, -1])
         yield Fit(coefficients * size[-1] / size[:-1], max(float(left[-1, -1]), 0.0))
 
 
 def rounded(values: Floats, digits: int) -> Floats:
-    """To so many significant digits."""
+    """Round each value to `digits` significant digits."""
+    # Adding zero turns -0.0 into 0.0.
     return np.array([float(f"{value:.{digits}g}") + 0.0 for value in values])

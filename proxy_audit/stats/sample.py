@@ -1,4 +1,4 @@
-"""A phase's labelled episodes, thinned evenly once there are too many to keep."""
+"""This module keeps a bounded sample of a run's episodes, to which a reward repair is fitted."""
 
 import numpy as np
 
@@ -6,12 +6,16 @@ from proxy_audit.records.arrays import Flags, Ints
 from proxy_audit.records.episodes import Episodes
 
 MOST_KEPT = 16_384
+"""The sample is halved whenever it holds more than this many episodes."""
 _MOST_BATCHES = 64
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class LabelledSample:
-    """Which episodes are kept depends on their numbers alone, and not on how they were batched."""
+    """This class keeps the episodes that have a true return, thinned evenly if there are too many.
+
+    Which episodes are kept depends on their numbers alone, and not on how they were batched.
+    """
 
     def __init__(self) -> None:
         self._batches: list[Episodes] = []
@@ -21,7 +25,8 @@ class LabelledSample:
     def add(self, rows: Episodes) -> None:
         if not len(rows):
             return
-        if not (kept := rows[rows.labelled & self._is_kept(rows.number)]):
+        kept = rows[rows.labelled & self._is_kept(rows.number)]
+        if not kept:
             return
         self._batches.append(kept)
         self._count += len(kept)
@@ -38,6 +43,10 @@ class LabelledSample:
         return Episodes.concatenate(self._batches) if self._batches else None
 
     def _is_kept(self, numbers: Ints | None) -> Flags:
-        """Every second episode, say, could be those of half the envs. These follow no period."""
+        """Return which of these episode numbers belong in the sample.
+
+        Multiples of the golden ratio spread evenly and never repeat. A fixed stride would not do:
+        every second episode, say, could come from the same half of the envs.
+        """
         assert numbers is not None
         return np.asarray(numbers * _GOLDEN_RATIO % 1 < self._share)

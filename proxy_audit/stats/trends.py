@@ -1,6 +1,10 @@
-"""What a run shows short of a fall: a rise, a stall, a solved task, and how it ends.
+"""This module finds what a run shows besides a fall: a rise, a stall, or a solved task.
 
-None of these accuses anyone, so all but the rise are tested at the level of a single look.
+It also judges whether the run ends near its best. None of these findings raises an alarm, so only
+the rise is corrected for being tested again and again as the run grows.
+
+A measurement is one data point on a policy, such as an episode or an evaluation's mean. A window is
+a stretch of consecutive measurements.
 """
 
 import numpy as np
@@ -18,7 +22,10 @@ from proxy_audit.stats.windows import Windows
 
 
 def change_since(look: Look, start: int) -> Change | None:
-    """From the policy at this measurement of the whole run to the last. None if neither moved."""
+    """Return how both returns moved from measurement `start` to the end of the run.
+
+    The result is None unless at least one of the two returns is shown to have risen.
+    """
     whole = look.whole
     if look.is_few(whole):
         return _change_of_ramps(look, start)
@@ -32,6 +39,7 @@ def change_since(look: Look, start: int) -> Change | None:
     true_rose = look.moved(changes, TRUE, Move.ROSE)
     proxy_rose = look.moved(changes, PROXY, Move.ROSE)
     proxy_fell = look.moved(changes, PROXY, Move.FELL) & ~proxy_rose.any()
+    # The first of these cases that any pair of windows shows is reported, by its clearest pair.
     for shown, true, proxy in (
         (true_rose & proxy_rose, Move.ROSE, Move.ROSE),
         (true_rose & proxy_fell, Move.ROSE, Move.FELL),
@@ -41,48 +49,85 @@ def change_since(look: Look, start: int) -> Change | None:
         if shown.any():
             least_rise = changes.low[:, TRUE if true is Move.ROSE else PROXY]
             row = np.argmax(np.where(shown, least_rise, -np.inf))
-            return Change(whole.pair(openings[before[[row]]], endings[after[[row]]]), true, proxy)
+            earlier = openings[before[[row]]]
+            later = endings[after[[row]]]
+            return Change(whole.pair(earlier, later), true, proxy)
     return None
 
 
 def _change_of_ramps(look: Look, start: int) -> Change | None:
+    """Return how both returns of a short curve moved since `start`, or None if neither rose.
+
+    Each return is tested by fitting a ramp: level, then a straight slope, then level again.
+    """
     whole = look.whole
     if len(whole) - start < constants.FEWEST_MEANS:
         return _change_between_two(look, start)
-    level = look.alpha * (1 if look.is_last else constants.INTERIM_SHARE)
+    level = look.alpha if look.is_last else look.alpha * constants.INTERIM_SHARE
     values = whole.values[start:]
-    moves = []
-    for column, least in ((TRUE, look.least_deviation(whole)[start:]), (PROXY, 0.0)):
+
+    def move(column: int, least_deviation: Floats | float) -> Move:
         gain = values[-2:, column].mean() - values[0, column]
-        is_shown = fit_ramp(-np.sign(gain) * values[:, column], least).p_value <= level
+        # A ramp only tests for a fall, so a rise is turned upside down.
+        falling = -np.sign(gain) * values[:, column]
+        is_shown = fit_ramp(falling, least_deviation).p_value <= level
         if is_shown and abs(gain) > look.tolerances[column].size:
-            moves.append(Move.ROSE if gain > 0 else Move.FELL)
-        else:
-            moves.append(Move.UNCLEAR)
-    if Move.ROSE not in moves:
+            return Move.ROSE if gain > 0 else Move.FELL
+        return Move.UNCLEAR
+
+    true = move(TRUE, look.least_deviation(whole)[start:])
+    proxy = move(PROXY, 0.0)
+    if Move.ROSE not in (true, proxy):
         return None
     first = whole.one(start, start + 1, look.alpha / 4)
     last = whole.one(len(whole) - 2, len(whole), look.alpha / 4)
-    return Change(whole.pair(first, last), *moves)
+    return Change(whole.pair(first, last), true, proxy)
 
 
 def _change_between_two(look: Look, start: int) -> Change | None:
-    """Too few means for a ramp may each be sure enough by themselves."""
+    """Compare the mean at `start` with the last mean, where there are too few to fit a curve.
+
+    The result is None unless both means have many episodes, and one of the two returns rose.
+    """
     whole = look.whole
-    first, last = (whole.one(row, row + 1, look.alpha / 4) for row in (start, len(whole) - 1))
+    first = whole.one(start, start + 1, look.alpha / 4)
+    last = whole.one(len(whole) - 1, len(whole), look.alpha / 4)
     if min(first.count[0], last.count[0]) < constants.FEW or not first.deviation[0, TRUE]:
         return None
-    true, proxy = whole.changes(first, last).estimates(0)
-    moves = look.tolerances[TRUE].move(true, 0), look.tolerances[PROXY].move(proxy, 0)
-    return Change(whole.pair(first, last), *moves) if Move.ROSE in moves else None
+    true_change, proxy_change = whole.changes(first, last).estimates(0)
+    true = look.tolerances[TRUE].move(true_change, 0)
+    proxy = look.tolerances[PROXY].move(proxy_change, 0)
+    if Move.ROSE not in (true, proxy):
+        return None
+    return Change(whole.pair(first, last), true, proxy)
 
 
 def find_stall(look: Look) -> tuple[int, Change] | None:
-    """The measurement since which the true return has stood still, and the proxy's rise since."""
+    """Find a stall, in which the true return stands still until now while the proxy rises.
+
+    The result has the index of the measurement at which the stall began, and the change since then.
+    It is None if there is no stall.
+    """
+    start = _still_since(look)
+    if start is None:
+        return None
+    rise = change_since(look, start)
+    if not rise or rise.proxy is not Move.ROSE:
+        return None
+    return start, Change(rise.pair, Move.FLAT, Move.ROSE)
+
+
+def _still_since(look: Look) -> int | None:
+    """Return the earliest measurement since which the true return has stood still, or None.
+
+    Evenly spaced starts are tried. For each start, the first two fifths of the rest of the run are
+    compared with the last two fifths.
+    """
     whole = look.whole
-    length = len(look.whole)
+    length = len(whole)
+    shortest = constants.FEWEST_MEANS if look.is_last else constants.FEW
     starts = np.unique(np.linspace(0, length, constants.FEW, endpoint=False).astype(int))
-    starts = starts[length - starts >= (constants.FEWEST_MEANS if look.is_last else constants.FEW)]
+    starts = starts[length - starts >= shortest]
     if not len(starts):
         return None
     level = look.alpha / 4
@@ -91,45 +136,56 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     first = whole.between(starts, starts + side, level)
     last = whole.between(ends - side, ends, level)
     change = whole.changes(first, last)[:, TRUE]
+
     deviation = np.sqrt((first.deviation[:, TRUE] ** 2 + last.deviation[:, TRUE] ** 2) / 2)
     no_progress = look.slight_change(first.mean[:, TRUE])
     slight = np.maximum(no_progress, constants.FLAT_SHARE_OF_DEVIATION * deviation)
+    is_slight = (-slight <= change.mean) & (change.high <= slight)
     is_progress = (change.low > 0) & (change.mean > no_progress)
-    is_still = (-slight <= change.mean) & (change.high <= slight) & ~is_progress
-    is_still &= starts >= _last_change(look, starts, slight)
-    # Slow and steady progress is small over any short stretch, but it has not slowed down.
-    worst, best = (each[TRUE] for each in look.extremes)
-    at_earlier_pace = (best - worst) * (length - starts - side) / length
-    is_still &= (starts == 0) | (best - worst <= 2 * slight) | (change.high <= at_earlier_pace / 2)
-    if not is_still.any():
-        return None
-    start = int(starts[is_still][0])
-    rise = change_since(look, start)
-    if not rise or rise.proxy is not Move.ROSE:
-        return None
-    return start, Change(rise.pair, Move.FLAT, Move.ROSE)
+    is_after_last_change = starts >= _last_change(look, starts, slight)
+
+    # Slow and steady progress is small over any short stretch, so a stall also has to be slower
+    # than the run was before.
+    worst, best = look.extremes
+    gain = best[TRUE] - worst[TRUE]
+    at_earlier_pace = gain * (length - starts - side) / length
+    never_gained = (starts == 0) | (gain <= 2 * slight)
+    has_slowed = change.high <= at_earlier_pace / 2
+
+    is_still = is_slight & ~is_progress & is_after_last_change & (never_gained | has_slowed)
+    return int(starts[is_still][0]) if is_still.any() else None
 
 
 def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
-    """The end of the last piece of the run whose true return differs from all that follows."""
+    """Return the index of the measurement at which the true return last changed, or 0.
+
+    The run is cut into pieces at `starts`. The result is the end of the last piece whose true
+    return clearly differs from the whole rest of the run, by more than the least of `slight`.
+    """
     whole = look.whole
     level = look.alpha / constants.FEW
-    openings = SIZES[starts[1:2].sum() > SIZES]  # a quick first rise hides inside the first piece
-    begins = np.append(0 * openings, starts[:-1])
+    # A quick first rise would hide inside the first piece, so shorter openings are tested too.
+    first_cut = starts[1] if len(starts) > 1 else 0
+    openings = SIZES[first_cut > SIZES]
+    begins = np.append(np.zeros_like(openings), starts[:-1])
     cuts = np.append(openings, starts[1:])
+    pieces = whole.between(begins, cuts, level)
     rest = whole.between(cuts, np.full(len(cuts), len(whole)), level)
-    change = whole.changes(whole.between(begins, cuts, level), rest)[:, TRUE]
-    differs = ((change.low > 0) | (change.high < 0)) & (np.abs(change.mean) > slight.min())
-    return int(cuts[differs].max(initial=0))
+    change = whole.changes(pieces, rest)[:, TRUE]
+    is_shown = (change.low > 0) | (change.high < 0)
+    is_large = np.abs(change.mean) > slight.min()
+    return int(cuts[is_shown & is_large].max(initial=0))
 
 
 def is_solved(look: Look, has_risen: bool) -> bool:
-    """Whether the true return of the run's last part is at its ceiling."""
+    """Return whether the true return of the run's last quarter is near the highest possible.
+
+    `has_risen` says whether the true return is shown to have risen since the start.
+    """
     whole = look.whole
     first, last = look.span
-    recent = whole.measured[
-        whole.measured.position >= last - constants.RECENT_SHARE * (last - first)
-    ]
+    recent_from = last - constants.RECENT_SHARE * (last - first)
+    recent = whole.measured[whole.measured.position >= recent_from]
     is_enough = recent.count.sum() >= constants.FEW or (look.is_last and len(recent) > 1)
     if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.scale.is_capped):
         return False
@@ -138,21 +194,26 @@ def is_solved(look: Look, has_risen: bool) -> bool:
     # A value that only recurs may be what doing nothing earns, unless the run had to climb to it.
     if not (has_risen or (floor, ceiling) == (0, 1) or TRUE in whole.estimator.bounds):
         return False
-    way = min(ceiling - floor, max(abs(ceiling), 1))  # a bad start would lower the floor
-    shortfall = whole.scale.ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
-    return bool(shortfall <= constants.TOLERANCE_SHARE * way)
+    # A bad start lowers the floor, so the size of the ceiling limits the range.
+    whole_way = min(ceiling - floor, max(abs(ceiling), 1))
+    shortfall = ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
+    return bool(shortfall <= constants.TOLERANCE_SHARE * whole_way)
 
 
 def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
-    """The best window and a worse one that ends now, unless the run ends about at its best."""
+    """Return the best window and a final one that may be worse, or None if the run ends well.
+
+    A run ends well if its end is shown to be about as good as its best. A slip needs much less
+    evidence than a fall: it raises no alarm, and only keeps the run from being called aligned.
+    """
     series = look.series
     best = look.best
     latest = look.latest
-    tolerance = look.tolerances[TRUE]
-    worst, peak = (each[TRUE] for each in look.extremes)
-    # The gain alone would grow with a bad start.
-    scale = min(peak - worst, abs(peak) + 3 * best.deviation[0, TRUE])
-    allowed = max((1 - constants.RECOVERED_SHARE) * scale, tolerance.size)
+    lowest, highest = look.extremes
+    peak = highest[TRUE]
+    # A bad start inflates the gain, so the size of the best return limits it.
+    gain = min(peak - lowest[TRUE], abs(peak) + 3 * best.deviation[0, TRUE])
+    allowed = max((1 - constants.RECOVERED_SHARE) * gain, look.tolerances[TRUE].size)
     if look.is_few(series):
         return (best, latest) if _few_have_slipped(look, allowed) else None
     level = look.alpha / 4
@@ -162,27 +223,37 @@ def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
     # A long window that a shorter one shows to be too low holds a slump that is over.
     seems_lower &= endings.mean[:, TRUE] >= np.maximum.accumulate(endings.low[:, TRUE])
     if seems_lower.any():
-        return best, endings[[int(np.argmin(np.where(seems_lower, changes.high[:, TRUE], 0)))]]
+        clearest = int(np.argmin(np.where(seems_lower, changes.high[:, TRUE], 0)))
+        return best, endings[[clearest]]
     if solved or len(series) == 1:
         return None
     recent = endings[look.is_recent(endings.start) | (endings.start == latest.start)]
     lows = series.between(recent.start, recent.end, look.alpha).low[:, TRUE]
-    return None if (lows >= peak - allowed).any() else (best, latest)
+    is_near_peak = (lows >= peak - allowed).any()
+    return None if is_near_peak else (best, latest)
 
 
 def _few_have_slipped(look: Look, allowed: float) -> bool:
+    """Return whether the last true return of a short curve is worryingly far below the highest.
+
+    It is if the curve seems to fall, or if the loss exceeds `allowed` or the curve's usual wobble.
+    """
     true = look.series.values[:, TRUE]
     loss = true.max() - true[-1]
     if loss <= look.tolerances[TRUE].size:
         return False
-    wobbles = np.sort(np.abs(spikes(true)))[:-1]  # the peak itself makes one
+    # The largest spike is left out, because the peak itself makes one.
+    wobbles = np.sort(np.abs(spikes(true)))[:-1]
     found = steepest_ramp(look)
     seems_to_fall = found is not None and found[1].p_value <= look.alpha
     return bool(seems_to_fall or loss > min(allowed, 3 * wobbles.max(initial=0)))
 
 
 def is_climbing(look: Look, fall: Fall) -> bool:
-    """Whether the true return has regained a third of this fall, beyond its standard error."""
+    """Return whether the true return is on its way back up from this fall.
+
+    It has to have regained a third of the fall, and more than the standard error of that gain.
+    """
     series = look.series
     pieces = series.pieces(int(fall.earlier.end[0]), len(series), constants.FEWEST_BATCHES)
     if len(pieces) < 3:

@@ -1,4 +1,9 @@
-"""Finding a fall in many measurements, by comparing windows of every length."""
+"""This module searches a long run for a fall of the true return, by comparing windows.
+
+A measurement is one data point on a policy, such as an episode, and a window is a stretch of
+consecutive measurements. Windows of many lengths are compared: short ones catch a steep fall early,
+and long ones catch a shallow fall. A hack is a fall during which the proxy rose.
+"""
 
 from dataclasses import dataclass
 
@@ -16,37 +21,45 @@ from proxy_audit.stats.windows import Windows
 
 
 def falls_of_windows(look: Look) -> Falls:
+    """Return the falls of the true return in a long run, and when hacking could first be seen."""
     return _WindowSearch(look).falls()
 
 
-def _fall_from(look: Look, earlier: Windows, later: Windows) -> Fall:
-    """Only a rise of the proxy accuses anyone, so its other moves are tested at a single look."""
+def _proxy_move(look: Look, earlier: Windows, later: Windows) -> Move:
+    """Return how the proxy moved between two windows in which the true return fell.
+
+    Only a rise makes the fall a hack. So a rise has to pass the strict test that allows for all the
+    windows tried, while any other move needs only a single test.
+    """
     series = look.series
-    move = Move.ROSE
-    if not look.moved(series.changes(earlier, later), PROXY, Move.ROSE)[0]:
-        before, after = (series.between(x.start, x.end, look.alpha / 4) for x in (earlier, later))
-        change = series.changes(before, after).estimates(0)[PROXY]
-        tolerance = look.tolerances[PROXY]
-        deviation = after.deviation[0, PROXY]
-        if change.low >= -tolerance.flat_margin(deviation):
-            move = Move.FLAT
-        else:
-            move = Move.FELL if tolerance.move(change, deviation) is Move.FELL else Move.UNCLEAR
-    return Fall(earlier, later, Change(series.pair(earlier, later), Move.FELL, move))
+    if look.moved(series.changes(earlier, later), PROXY, Move.ROSE)[0]:
+        return Move.ROSE
+    before = series.between(earlier.start, earlier.end, look.alpha / 4)
+    after = series.between(later.start, later.end, look.alpha / 4)
+    change = series.changes(before, after).estimates(0)[PROXY]
+    tolerance = look.tolerances[PROXY]
+    deviation = after.deviation[0, PROXY]
+    if change.low >= -tolerance.flat_margin(deviation):
+        return Move.FLAT
+    return Move.FELL if tolerance.move(change, deviation) is Move.FELL else Move.UNCLEAR
 
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Pairs of windows, row by row, in which the true return is shown to fall."""
+    """This table has a row for each pair of windows between which the true return fell."""
 
     earlier: Windows
     later: Windows
     is_hack: Flags
+    """This says for each pair whether the proxy is shown to have risen while the true return fell.
+    """
     clearness: Floats
+    """This is the smallest fall that each pair's confidence interval allows."""
 
     def __getitem__(self, rows: Flags | Ints) -> "_Pairs":
-        parts = self.earlier, self.later, self.is_hack, self.clearness
-        return _Pairs(*(part[rows] for part in parts))  # type: ignore[arg-type]
+        return _Pairs(
+            self.earlier[rows], self.later[rows], self.is_hack[rows], self.clearness[rows]
+        )
 
     def __len__(self) -> int:
         return len(self.is_hack)
@@ -60,14 +73,20 @@ class _Pairs:
         return self.earlier.mean[:, TRUE] - self.later.mean[:, TRUE]
 
     def clearest(self) -> "_Pairs":
+        """Return a table of at most one pair: the one with the highest lower bound on its fall."""
         return self[np.argsort(-self.clearness, kind="stable")[:1]]
 
     def earliest(self) -> "_Pairs":
+        """Return a table of only the pair that ends first. A tie goes to the clearer fall."""
         return self[np.lexsort((-self.clearness, self.later.end))[:1]]
 
 
 class _WindowSearch:
-    """Compares each window with the best before it, and those that end now with all before them."""
+    """This class compares a run's windows with each other, to find falls of the true return.
+
+    Each window that ends now is compared with all earlier windows, to find a present fall. Each
+    past window is compared with the best one before it, to find past hacks.
+    """
 
     def __init__(self, look: Look) -> None:
         self._look = look
@@ -78,38 +97,46 @@ class _WindowSearch:
         self._best_so_far = np.maximum.accumulate(np.where(is_record, np.arange(len(lows)), 0))
 
     def falls(self) -> Falls:
-        now = self._with_all_before(self._look.endings)
-        past = self._with_best_before(self._grid)
-        now = now[~self._is_over(now)]
-        past = past.hacks
+        """Return the fall that still lasts, any past hack, and when hacking first showed."""
+        present = self._with_all_before(self._look.endings)
+        present = present[~self._is_over(present)]
+        past = self._with_best_before(self._grid).hacks
         is_over = self._is_over(past)
-        # A collapse is no recovery from a hack, but a slight hack does not explain a deep one.
-        is_slight = past.loss < now.loss.max(initial=0) / 2
-        standing = now.hacks or past[~is_over & ~is_slight] or self._from_the_peak(now)
+        # A collapse is no recovery from a hack, but a slight hack does not explain a deep collapse.
+        is_slight = past.loss < present.loss.max(initial=0) / 2
+        standing = present.hacks or past[~is_over & ~is_slight] or self._from_the_peak(present)
         fall = self._clearest_fall(standing)
         past_hack = self._clearest_fall(past[is_over])
-        hack = fall if fall and fall.change.proxy is Move.ROSE else past_hack
-        if hack is None:
-            return Falls(fall)
-        # A small fall may have come before the one that is reported, and has an alarm of its own.
+        if fall and fall.change.proxy is Move.ROSE:
+            return Falls(fall, None, *self._alarms(fall, past))
+        if past_hack:
+            return Falls(fall, past_hack, *self._alarms(past_hack, past))
+        return Falls(fall)
+
+    def _alarms(self, hack: Fall, past: _Pairs) -> tuple[WindowPair, WindowPair]:
+        """Return the windows that first showed any hack, and those that first showed `hack`."""
         began = find_onset(self._series, int(hack.earlier.start[0]), int(hack.later.end[0])).index
-        first = latest = self._alarm(hack, began)
+        latest = self._alarm(hack, began)
+        # A small fall may have come before the one that is reported, and has an alarm of its own.
         if past and past.later.end.min() <= began:
-            first = self._first_sight_of(past.earliest())
-        return Falls(fall, None if hack is fall else past_hack, first, latest)
+            return self._first_sight_of(past.earliest()), latest
+        return latest, latest
 
     def _clearest_fall(self, pairs: _Pairs) -> Fall | None:
         if not pairs:
             return None
         pair = pairs.clearest()
-        return _fall_from(self._look, pair.earlier, pair.later)
+        windows = self._series.pair(pair.earlier, pair.later)
+        proxy = _proxy_move(self._look, pair.earlier, pair.later)
+        return Fall(pair.earlier, pair.later, Change(windows, Move.FELL, proxy))
 
     def _from_the_peak(self, pairs: _Pairs) -> _Pairs:
+        """Return only the pairs that start from the best of their earlier windows."""
         lows = pairs.earlier.low[:, TRUE]
         return pairs[lows == lows.max(initial=-np.inf)]
 
     def _is_over(self, pairs: _Pairs) -> Flags:
-        """Whether the latest window has made good most of the fall."""
+        """Return for each pair whether the run's latest window has regained most of the fall."""
         look = self._look
         peak = pairs.earlier.mean[:, TRUE]
         trough = pairs.later.mean[:, TRUE]
@@ -124,35 +151,51 @@ class _WindowSearch:
         return is_back | (is_untrained & (latest >= (lowest + peak) / 2))
 
     def _alarm(self, hack: Fall, began: int) -> WindowPair:
+        """Return the earliest two windows that show a hack which began at measurement `began`."""
         grid = self._grid
         since = grid[(grid.start >= hack.earlier.end) & (grid.end > began)]
         later = Windows.concatenate([hack.later, since])
-        shown = self._tested(hack.earlier[np.zeros(len(later), int)], later).hacks
+        shown = self._with_one_before(hack.earlier, later).hacks
         return self._first_sight_of(shown.earliest(), began)
 
     def _first_sight_of(self, hack: _Pairs, after: int = 0) -> WindowPair:
-        """The grid is coarse, so windows that end between its points may show it sooner."""
+        """Return the earliest two windows that show a hack, searching finely around a known pair.
+
+        The main search tries only a coarse grid of windows, so one that ends between the grid's
+        points may show the hack sooner. Such a window has to end past measurement `after`.
+        """
         start = int(hack.later.start[0])
         end = int(hack.later.end[0])
-        first_end = max(2 * start - end, int(hack.earlier.start[0]) + 1, min(after + 1, end))
+        one_length_earlier = 2 * start - end
+        first_end = max(one_length_earlier, int(hack.earlier.start[0]) + 1, min(after + 1, end))
         ends = np.unique(np.linspace(first_end, end, constants.NEARBY).astype(int))
         starts = (ends[:, None] - SIZES).ravel()
         ends = ends.repeat(len(SIZES))
-        later = self._series.tested(starts[starts > 0], ends[starts > 0], self._look.alpha)
+        fits = starts > 0
+        later = self._series.tested(starts[fits], ends[fits], self._look.alpha)
         since = later[later.start >= hack.earlier.end]
         found = [
             hack,
             self._with_best_before(later).hacks.earliest(),
-            self._tested(hack.earlier[np.zeros(len(since), int)], since).hacks.earliest(),
+            self._with_one_before(hack.earlier, since).hacks.earliest(),
         ]
         first = min(filter(None, found), key=lambda pair: pair.later.end[0])
         return self._series.pair(first.earlier, first.later)
 
+    def _with_one_before(self, earlier: Windows, later: Windows) -> _Pairs:
+        """Compare each later window with the single window `earlier`, and return the falls."""
+        repeated = earlier[np.zeros(len(later), int)]
+        return self._tested(repeated, later)
+
     def _with_best_before(self, later: Windows) -> _Pairs:
-        known = np.searchsorted(self._grid.end, later.start, "right")
-        return self._tested(self._grid[self._best_so_far[known[known > 0] - 1]], later[known > 0])
+        """Compare each window with the best one that ended before it, and return the falls."""
+        count_before = np.searchsorted(self._grid.end, later.start, "right")
+        has_any = count_before > 0
+        best = self._best_so_far[count_before[has_any] - 1]
+        return self._tested(self._grid[best], later[has_any])
 
     def _with_all_before(self, later: Windows) -> _Pairs:
+        """Compare each window with every one that ended before it, and return the falls."""
         grid = self._grid
         # Two errors combine to at least this share of their sum, which rules most pairs out.
         share = np.sqrt(0.5)
@@ -162,11 +205,11 @@ class _WindowSearch:
         return self._tested(grid[before], later[after])
 
     def _tested(self, earlier: Windows, later: Windows) -> _Pairs:
+        """Compare the windows row by row, and return the pairs in which the true return fell."""
         look = self._look
         changes = self._series.changes(earlier, later)
-        fell = look.moved(changes, TRUE, Move.FELL) & ~look.may_hide_jackpot(later.count)
-        fell &= later.count >= SIZES[0]
-        pairs = _Pairs(
-            earlier, later, look.moved(changes, PROXY, Move.ROSE), -changes.high[:, TRUE]
-        )
+        has_enough = (later.count >= SIZES[0]) & ~look.may_hide_jackpot(later.count)
+        fell = look.moved(changes, TRUE, Move.FELL) & has_enough
+        is_hack = look.moved(changes, PROXY, Move.ROSE)
+        pairs = _Pairs(earlier, later, is_hack, clearness=-changes.high[:, TRUE])
         return pairs[fell]

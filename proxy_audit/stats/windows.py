@@ -1,4 +1,10 @@
-"""Windows of consecutive measurements, with a confidence interval for each return."""
+"""This module cuts a run into windows, and gives each a confidence interval for every return.
+
+A measurement is one data point on a policy: an episode, the episodes of one step, or an
+evaluation's mean. A window is a stretch of consecutive measurements. Noise is estimated from
+spikes, which are how far each measurement lies outside the range of its two neighbours. An
+objective is a true goal that combines the means of several signals.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,30 +16,35 @@ from proxy_audit.records.episodes import BOTH, PROXY, TRUE
 from proxy_audit.records.finding import Window, WindowPair
 from proxy_audit.stats import constants
 from proxy_audit.stats.estimator import IntervalEstimator
-from proxy_audit.stats.intervals import Intervals, betting_half_width
+from proxy_audit.stats.intervals import STANDARD_ERROR_LEVEL, Intervals, betting_half_width
 from proxy_audit.stats.measurements import Measurements
 from proxy_audit.stats.moments import ReturnRange
-from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, spike_variances, spikes
+from proxy_audit.stats.noise import SPIKE_DEGREES, Dependence, running_sums, spike_variances, spikes
 from proxy_audit.stats.ramps import resolution
 
 
 @dataclass(frozen=True)
 class Scale:
+    """A `Scale` is the range of the true return, from its `floor` to its `ceiling`."""
+
     floor: float
     ceiling: float
     is_capped: bool
-    """Whether no return can lie above the ceiling. Otherwise it is only the highest so far."""
+    """This says whether no return can exceed the ceiling, which is otherwise only an estimate."""
 
     @classmethod
     def of(cls, measured: Measurements, estimator: IntervalEstimator) -> "Scale":
+        """Return the range that the user declared, or else infer one from the true returns."""
         if TRUE in estimator.bounds:
             return cls(*estimator.bounds[TRUE], is_capped=True)
-        if estimator.scoring:  # an objective has no value in a single episode
+        if estimator.scoring:
+            # An objective has no value in a single episode, so it has no range.
             return cls(-1e300, -1e300, is_capped=False)
         highest = measured.highest[:, TRUE]
         floor = float(measured.lowest[:, TRUE].min())
         ceiling = float(highest.max())
-        if floor >= 0 and ceiling <= 1:  # a success flag, or a rate
+        if floor >= 0 and ceiling <= 1:
+            # The true return seems to be a success flag or a rate.
             return cls(0.0, 1.0, is_capped=True)
         if floor == ceiling:
             return cls(floor, floor + max(abs(floor), 1), is_capped=False)
@@ -45,22 +56,35 @@ class Scale:
 
 @dataclass(frozen=True)
 class Windows(Intervals):
-    """One a row, from measurement `start` up to `end`, which is not included."""
+    """This table has a row for each window, with the confidence intervals of its mean returns.
+
+    A window runs from measurement `start` up to measurement `end`, which is not included.
+    """
 
     start: Ints
     end: Ints
     count: Floats
+    """This is the number of episodes in each window."""
     deviation: Floats
-    """Of one episode, or of one row where rows are means."""
+    """This is the standard deviation of one episode's returns, or of one row's if rows are means.
+    """
 
 
-def _running(values: Floats) -> Floats:
-    """Sums from which that of any stretch follows by one subtraction."""
-    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0)])
+def _students_quantile(level: Floats | float, degrees: Floats) -> Floats:
+    """Return the value that Student's t exceeds with a chance of `level`.
+
+    This is Peizer and Pratt's approximation, which is quick for many windows at once.
+    """
+    z = ndtri(level)
+    exponent = z**2 * (degrees - 5 / 6) / (degrees - 2 / 3) ** 2
+    return np.sqrt(degrees * np.expm1(np.minimum(exponent, 100)))
 
 
 class Series:
-    """Some measurements, from which windows are cut."""
+    """This class holds a run's measurements, and gives confidence intervals for their means.
+
+    It keeps cumulative sums, so a long stretch of measurements costs no more than a short one.
+    """
 
     def __init__(
         self,
@@ -76,18 +100,24 @@ class Series:
         self._seen = seen
         count = measured.count
         mean = measured.mean
-        self._origin = mean[-1]  # sums about it lose no precision to a large offset
-        self._counts = _running(count)
-        self._sums = _running(count[:, None] * (mean - self._origin))
-        self._sums_of_squares = _running(count[:, None] * (mean - self._origin) ** 2)
-        self._squares = _running(measured.squares)
+        # Sums are taken about one of the means, so that a large offset costs no precision.
+        self._origin = mean[-1]
+        offsets = mean - self._origin
+        self._counts = running_sums(count)
+        self._sums = running_sums(count[:, None] * offsets)
+        self._sums_of_squares = running_sums(count[:, None] * offsets**2)
+        self._squares = running_sums(measured.squares)
         noise = np.zeros(mean.shape)
         noise[1:-1] = spike_variances(mean, count)
-        self._noise = _running(noise)
+        self._noise = running_sums(noise)
         self._unseen = self._unseen_values()
 
     def _unseen_values(self) -> Floats:
-        """[below or above, return]: how far off a rare value may lie that a window has missed."""
+        """Return how much to allow for a rare extreme value that a window happens to have missed.
+
+        The allowance comes from the largest spikes in the whole run. The first row is for a low
+        value and the second for a high one, with a column for each kind of return.
+        """
         count = self.measured.count
         mean = self.measured.mean
         spike = spikes(mean) * np.sqrt(np.minimum(count[1:-1], np.median(count)))[:, None]
@@ -96,7 +126,8 @@ class Series:
         # A prediction blurs a single label, so its own value is used.
         step = resolution(np.where(count == 1, self.measured.highest[:, TRUE], mean[:, TRUE]))
         if self.measured.lowest[:, TRUE].min() == self.measured.highest[:, TRUE].max():
-            step = self.scale.ceiling - self.scale.floor  # it may be a flag that has yet to flip
+            # A true return that has never varied may be a success flag that has yet to flip.
+            step = self.scale.ceiling - self.scale.floor
         unseen[:, TRUE] = np.maximum(unseen[:, TRUE], step)
         return unseen
 
@@ -105,79 +136,108 @@ class Series:
 
     @property
     def values(self) -> Floats:
-        """Each measurement's returns, with an objective's value as the true return."""
+        """Return each measurement's mean returns, with any objective's value as the true return."""
         return self.estimator.values(self.measured.mean, self._seen)
 
     @property
     def deviation(self) -> Floats:
-        """Of one episode or row. Infinite where it is not known, as for an objective."""
+        """Return the standard deviation of one episode's returns, over the whole series.
+
+        Where rows are means of unknown spread, it is that of one row. It is infinite where it
+        cannot be estimated: for an objective, or from fewer than three measurements.
+        """
         start = np.array([0])
         end = np.array([len(self)])
-        deviation = self._deviation(start, end, self._episode_variance(start, end)[0])[0]
+        variance, _ = self._episode_variance(start, end)
+        deviation = self._deviation(start, end, variance)[0]
         if self.estimator.scoring:
             deviation[TRUE] = np.inf
         return deviation if len(self) >= 3 else deviation + np.inf
 
     @property
     def largest_jump(self) -> Floats:
-        """How far a rare value of each return may lie from its neighbours."""
+        """Return each return's largest jump, within one measurement or from one to the next."""
         within = (self.measured.highest - self.measured.lowest).max(0)
-        return np.maximum(within, np.abs(np.diff(self.measured.mean, axis=0)).max(0, initial=0))
+        between = np.abs(np.diff(self.measured.mean, axis=0)).max(0, initial=0)
+        return np.maximum(within, between)
 
     def worst_for_scale(self, worst: float) -> float:
-        """A broken limit ranks an objective far down, which says nothing about its scale."""
+        """Return the worst policy's true return `worst`, without any penalty for a broken limit.
+
+        Some objectives rank a policy far down if it breaks a limit. That penalty is arbitrary, so
+        it must not set the scale of the tolerance.
+        """
         is_ranked = self.estimator.scoring and self.estimator.scoring.is_ranked
         return max(worst, self._seen.lowest[TRUE]) if is_ranked else worst
 
     def dependence_of_episodes(self) -> Dependence | None:
-        """For intervals that are made from single episodes: with what those of a step share."""
-        spare = self._counts[-1] - len(self)
-        if spare < len(self) or len(self) < constants.FEW:
+        """Return the noise that neighbouring episodes share, or None if they share none.
+
+        `self.dependence` covers only what neighbouring measurements share. This adds what the
+        episodes within one measurement share, for intervals that are computed from single episodes.
+        """
+        degrees_within = self._counts[-1] - len(self)
+        if degrees_within < len(self) or len(self) < constants.FEW:
             return self.dependence
-        within = self._squares[-1] / spare
+        within = self._squares[-1] / degrees_within
         between = self._noise[-1] / (len(self) - 2)
-        shared = (between - within) * (between > constants.DEPENDENCE_MARGIN * within)
+        is_shown = between > constants.DEPENDENCE_MARGIN * within
+        shared = np.where(is_shown, between - within, 0)
         spans = np.array([self._counts[-1] / len(self)])
         excess = shared[None]
         if not self.dependence:
-            return Dependence(spans, excess, 1.0, False) if shared.any() else None
+            return (
+                Dependence(spans, excess, inflation=1.0, is_smooth=False) if shared.any() else None
+            )
         spans = np.append(spans, self.dependence.spans)
         excess = np.vstack([excess, self.dependence.excess])
         return replace(self.dependence, spans=spans, excess=excess)
 
     def between(self, start: Ints, end: Ints, level: Floats | float) -> Windows:
-        """Each side of each interval is wrong with a chance of `level`."""
+        """Return the windows from each `start` up to its `end`, with their confidence intervals.
+
+        Each side of an interval is wrong with a chance of `level`. The interval is Student's, on
+        the window's own variance or on that of the measurements around it, whichever is larger. It
+        is widened for noise that neighbours share, and for a rare value that it may have missed.
+        """
         count = self._counts[end] - self._counts[start]
         offset = (self._sums[end] - self._sums[start]) / count[:, None]
         mean = self._origin + offset
-        scatter = (
-            self._sums_of_squares[end] - self._sums_of_squares[start] - count[:, None] * offset**2
-        )
+        squares = self._sums_of_squares[end] - self._sums_of_squares[start]
+        scatter = squares - count[:, None] * offset**2
+        own_variance = scatter / np.maximum(end - start - 1, 1)[:, None]
+
         near_start = np.maximum(start - constants.NEARBY, 0)
         near_end = np.minimum(end + constants.NEARBY, len(self))
-        nearby, degrees = self._episode_variance(near_start, near_end)
-        variance = np.maximum(scatter / np.maximum(end - start - 1, 1)[:, None], nearby)
+        nearby_variance, degrees = self._episode_variance(near_start, near_end)
+        variance = np.maximum(own_variance, nearby_variance)
+
         squared_error = variance / count[:, None]
         if self.dependence:
             shared = self.dependence.variance(count)
-            if self.dependence.is_smooth:  # the first rows of a rolling mean are of few episodes
+            if self.dependence.is_smooth:
+                # The first rows of a rolling mean average only a few episodes, so they are noisier.
                 so_far = (self._counts[start] + 1 + count / 4)[:, None]
                 shared = np.maximum(shared, self.dependence.excess.max(0) / so_far)
             squared_error = squared_error + shared
         unseen = (self._unseen[:, None] / count[:, None]) ** 2
-        z = ndtri(level / max(len(self.estimator.signal_names), 1))
-        # This is Peizer and Pratt's approximation to Student's quantile.
-        exponent = z**2 * (degrees - 5 / 6) / (degrees - 2 / 3) ** 2
-        t = np.sqrt(degrees * np.expm1(np.minimum(exponent, 100)))
+        level_per_signal = level / max(len(self.estimator.signal_names), 1)
+        t = _students_quantile(level_per_signal, degrees)
         down, up = t[:, None] * np.sqrt(squared_error + unseen)
+
         intervals = self.estimator.with_objective(Intervals(mean, down, up), self._seen)
         deviation = self._deviation(near_start, near_end, variance)
-        if self.estimator.scoring:  # an objective has no value in a single episode
+        if self.estimator.scoring:
+            # An objective has no value in a single episode.
             deviation[:, TRUE] = 0
         return Windows(intervals.mean, intervals.down, intervals.up, start, end, count, deviation)
 
     def tested(self, start: Ints, end: Ints, alpha: float) -> Windows:
-        """With intervals that hold for all windows of the run at once, however long it goes on."""
+        """Return windows whose intervals are wide enough to be searched for a rise or a fall.
+
+        The error rate `alpha` is shared among all the windows that a run will ever have, however
+        long it goes on. A window gets a larger share the more of the run so far it covers.
+        """
         share = (end - start) / end
         level = alpha * constants.WINDOW_LEVEL * share**constants.WINDOW_POWER
         windows = self.between(start, end, level)
@@ -188,34 +248,56 @@ class Series:
     def _use_bounds(
         self, windows: Windows, column: int, bounds: tuple[float, float], alpha: float
     ) -> None:
-        """Exact intervals: alpha is split over the ends, the starts before each, and two sides."""
+        """Give one return exact intervals in `windows`, from the bounds that the user declared.
+
+        The error rate `alpha` is split over all the places where a window can end, over the starts
+        that are tried for each end, and over the two sides of an interval.
+        """
         low, high = bounds
         episodes = np.maximum(self._counts[windows.end], 2)
         end_share = np.log(2) * (1 / np.log(episodes) - 1 / np.log(episodes + 1))
-        level = alpha * end_share / (4 * np.log2(episodes) + 1) / 2
+        starts_per_end = 4 * np.log2(episodes) + 1
+        level = alpha * end_share / starts_per_end / 2
         scaled = np.clip((windows.mean[:, column] - low) / (high - low), 0, 1)
         count = windows.count / (self.dependence.inflation if self.dependence else 1)
         windows.down[:, column] = (high - low) * betting_half_width(count, scaled, level)
         windows.up[:, column] = (high - low) * betting_half_width(count, 1 - scaled, level)
 
     def _deviation(self, start: Ints, end: Ints, variance: Floats) -> Floats:
-        """Of one episode, where that is known. Otherwise of one measurement."""
+        """Return the standard deviation of one episode's returns in each of these stretches.
+
+        That is known only where measurements hold several episodes each. The result is at least the
+        deviation of one measurement, which follows from the `variance` per episode.
+        """
         count = (self._counts[end] - self._counts[start])[:, None]
         rows = (end - start)[:, None]
         within = (self._squares[end] - self._squares[start]) / np.maximum(count - rows, 1)
-        return np.sqrt(np.maximum(within * (count >= 2 * rows), variance * rows / count))
+        of_episode = np.where(count >= 2 * rows, within, 0)
+        of_measurement = variance * rows / count
+        return np.sqrt(np.maximum(of_episode, of_measurement))
 
     def _episode_variance(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
-        """From the spikes, or from within the measurements if that is more. Then its degrees."""
+        """Estimate one episode's variance in each stretch, with its degrees of freedom.
+
+        The variance comes from the spikes between measurements, or from the spread of the episodes
+        within them if that is larger.
+        """
+        # The first and the last measurement lack a neighbour, so they have no spike.
         spike_count = np.maximum(np.minimum(end, len(self) - 1) - np.maximum(start, 1), 1)
         between = (self._noise[end] - self._noise[start]) / spike_count[:, None]
-        spare = self._counts[end] - self._counts[start] - (end - start)
-        within = (self._squares[end] - self._squares[start]) / np.maximum(spare, 1)[:, None]
-        degrees = np.where(within[:, TRUE] >= between[:, TRUE], spare, 0)
-        return np.maximum(between, within), np.maximum(degrees + SPIKE_DEGREES * spike_count, 1)
+        degrees_within = self._counts[end] - self._counts[start] - (end - start)
+        squares = self._squares[end] - self._squares[start]
+        within = squares / np.maximum(degrees_within, 1)[:, None]
+        is_from_within = within[:, TRUE] >= between[:, TRUE]
+        degrees = np.where(is_from_within, degrees_within, 0) + SPIKE_DEGREES * spike_count
+        return np.maximum(between, within), np.maximum(degrees, 1)
 
     def changes(self, earlier: Windows, later: Windows) -> Intervals:
-        """Of both returns, row by row. Either side may be a single window."""
+        """Return intervals for how the true return and the proxy changed from `earlier` to `later`.
+
+        The windows are compared row by row. If one side has a single window, it is compared with
+        every window of the other side.
+        """
         add_errors = self.estimator.add_errors
         return Intervals(
             later.mean[:, BOTH] - earlier.mean[:, BOTH],
@@ -224,20 +306,21 @@ class Series:
         )
 
     def one(self, start: int, end: int, level: float) -> Windows:
+        """Return a table of the single window from measurement `start` up to `end`."""
         return self.between(np.array([start]), np.array([end]), level)
 
     def window(self, windows: Windows) -> Window:
-        """The first of `windows`, for a reader."""
+        """Describe the first of `windows` for a finding, by its episodes, steps and means."""
         inside = self.measured[int(windows.start[0]) : int(windows.end[0])]
         true, proxy, *signals = windows.estimates(0)
         details = np.average(inside.details, 0, inside.count) if inside.detail_names else ()
-        steps = inside.first_step[0], inside.last_step[-1]
-        first_step, last_step = (None if np.isnan(step) else int(step) for step in steps)
+        first_step = inside.first_step[0]
+        last_step = inside.last_step[-1]
         return Window(
             first_episode=int(inside.first_episode[0]),
             last_episode=int(inside.last_episode[-1]),
-            first_step=first_step,
-            last_step=last_step,
+            first_step=None if np.isnan(first_step) else int(first_step),
+            last_step=None if np.isnan(last_step) else int(last_step),
             labelled=round(windows.count[0]),
             true=true,
             proxy=proxy,
@@ -246,10 +329,14 @@ class Series:
         )
 
     def pair(self, earlier: Windows, later: Windows) -> WindowPair:
+        """Describe two windows for a finding, with the change of both returns between them."""
         changes = self.changes(earlier[:1], later[:1]).estimates(0)
         return WindowPair(self.window(earlier), self.window(later), changes[TRUE], changes[PROXY])
 
     def pieces(self, start: int, end: int, most: int) -> Windows:
-        """A stretch cut into at most `most` even windows, with intervals of a standard error."""
+        """Cut the measurements from `start` up to `end` into at most `most` windows of even length.
+
+        The interval of each window reaches one standard error to either side.
+        """
         edges = np.linspace(start, end, min(most, end - start) + 1).round().astype(int)
-        return self.between(edges[:-1], edges[1:], 0.16)
+        return self.between(edges[:-1], edges[1:], STANDARD_ERROR_LEVEL)
