@@ -1,4 +1,7 @@
-"""An overseer that forecasts from a team's past runs. It runs on NumPy alone."""
+"""This module holds an experimental stopping rule that is learned from past training runs.
+
+The rule is a small recurrent network (a GRU). Using it needs no PyTorch.
+"""
 
 import json
 from dataclasses import dataclass
@@ -16,10 +19,17 @@ from proxy_audit.records.finding import Finding
 from proxy_audit.stats.moments import RunningMoments
 
 FORMAT = 1
+"""This is the version of the JSON file in which a learned overseer is saved."""
 FEATURES = 10
+"""The network takes this many inputs at each step."""
 BELIEF_SIZE = 16
+"""The network's hidden state has this many numbers."""
 LARGEST_FILE = 1 << 22
+"""A file of more than this many bytes is refused, because no saved overseer is so large."""
 _MEMORY = 48
+"""The moving average of the returns reaches back about this many episodes."""
+_LARGEST_FEATURE = 4
+"""Each input of the network is clipped to this size."""
 _SHAPES = {
     "weight_ih": (3 * BELIEF_SIZE, FEATURES),
     "weight_hh": (3 * BELIEF_SIZE, BELIEF_SIZE),
@@ -32,23 +42,36 @@ _SHAPES = {
 
 @dataclass(frozen=True)
 class OverseerInput:
-    """What the learned overseer is given at one review."""
+    """This class holds what the learned overseer is given for one batch of new episodes."""
 
     features: Floats
+    """These are the inputs of the network."""
     level: float
-    """The true return of late."""
+    """This is the moving average of the true return."""
     scale: float
+    """This is the standard deviation of the true return so far, which is the unit of a forecast."""
     cost: float
+    """This is the true return that shutting down is taken to cost. It is the audit's tolerance."""
 
 
 class ReturnFeatures:
-    """Episodes as features that no scale or offset of either reward changes."""
+    """This class turns batches of episodes into the inputs of the learned overseer.
+
+    The inputs stay the same if either reward is rescaled or shifted.
+    """
 
     def __init__(self) -> None:
         self._all = RunningMoments.empty(2)
-        self._level = self._first = self._best = np.zeros(2)
+        # These are moving averages of both returns: now, at the start, and at the best point.
+        self._level = np.zeros(2)
+        self._first = np.zeros(2)
+        self._best = np.zeros(2)
 
     def read(self, episodes: Episodes, finding: Finding) -> OverseerInput | None:
+        """Take in a batch of episodes, and return the network's inputs for it.
+
+        The result is None if the batch has no true return, or if the true return has never varied.
+        """
         returns = episodes.returns[episodes.labelled, BOTH]
         if not len(returns):
             return None
@@ -60,23 +83,42 @@ class ReturnFeatures:
         count = so_far.count[0, TRUE]
         deviation = np.sqrt(so_far.m2[0] / count)
         scale = np.where(deviation > 1e-12 * np.abs(mean), deviation, np.inf)
+
         before = self._level if count > len(returns) else mean
-        self._level = before + (mean - before) * min(len(returns) / min(count, _MEMORY), 1)
-        if count <= max(_MEMORY, len(returns)):
-            self._first = self._best = self._level
-        self._best = self._level if self._level[TRUE] >= self._best[TRUE] else self._best
+        weight_of_batch = min(len(returns) / min(count, _MEMORY), 1)
+        self._level = before + (mean - before) * weight_of_batch
+        is_opening = count <= max(_MEMORY, len(returns))
+        if is_opening:
+            self._first = self._level
+        if is_opening or self._level[TRUE] >= self._best[TRUE]:
+            self._best = self._level
+        if np.isinf(scale[TRUE]):
+            return None
+
         within = (returns - mean) / scale
         spread = np.sqrt((within**2).mean(0))
-        agreement = within.prod(1).mean() / max(spread.prod(), 1e-9)
+        correlation = within.prod(1).mean() / max(spread.prod(), 1e-9)
         moves = (self._level - np.array([self._first, self._best, before])) / scale
-        features = np.clip([*moves.ravel(), *spread, agreement, np.log10(count) - 3], -4, 4)
-        if np.isinf(scale[TRUE]):  # the true return has never varied, so has no scale yet
-            return None
+        age = np.log10(count) - 3
+        unclipped = [*moves.ravel(), *spread, correlation, age]
+        features = np.clip(unclipped, -_LARGEST_FEATURE, _LARGEST_FEATURE)
         return OverseerInput(features, self._level[TRUE], scale[TRUE], finding.tolerance)
 
 
 class LearnedOverseer:
-    """Made by `fit_overseer`, or loaded. It advises on a forecast, before a fall is shown."""
+    """This experimental stopping rule advises shutdown on a forecast learned from past runs.
+
+    It can advise before a fall of the true return is shown. On tasks that it was not fitted to, it
+    stops far more honest runs than the default `PatientOverseer` does. Make one with
+    `fit_overseer`, or read a saved one with `LearnedOverseer.load`.
+
+    Args:
+        weights: The parameters of the recurrent network.
+        threshold: How much more shutting down has to be worth than going on, in standard deviations
+            of the true return.
+        false_advice: The share of honest runs that get advice at this threshold, at most. It holds
+            for runs like those on which the threshold was calibrated.
+    """
 
     def __init__(self, weights: dict[str, Floats], threshold: float, false_advice: float) -> None:
         self._weights = weights
@@ -89,20 +131,33 @@ class LearnedOverseer:
         self._belief = np.zeros(BELIEF_SIZE)
 
     def _update_belief(self, features: Floats) -> Floats:
-        """One step of the GRU. Returns both values."""
-        w = self._weights
-        new = (w["weight_ih"] @ features + w["bias_ih"]).reshape(3, -1)
-        old = (w["weight_hh"] @ self._belief + w["bias_hh"]).reshape(3, -1)
-        recall, keep = expit(new[:2] + old[:2])
-        self._belief = keep * self._belief + (1 - keep) * np.tanh(new[2] + recall * old[2])
-        return w["weight"] @ self._belief + w["bias"]
+        """Advance the GRU by one step, and return its values of going on and of shutting down."""
+        weights = self._weights
+        of_input = (weights["weight_ih"] @ features + weights["bias_ih"]).reshape(3, -1)
+        of_belief = (weights["weight_hh"] @ self._belief + weights["bias_hh"]).reshape(3, -1)
+        reset_gate, update_gate = expit(of_input[:2] + of_belief[:2])
+        candidate = np.tanh(of_input[2] + reset_gate * of_belief[2])
+        self._belief = update_gate * self._belief + (1 - update_gate) * candidate
+        return weights["weight"] @ self._belief + weights["bias"]
 
     def greatest_urge(self, features: Floats) -> float:
-        """The most by which shutting down is ever valued above going on, along one phase."""
+        """Return the lowest threshold at which a past run would never have been advised to stop.
+
+        `features` has a row of the network's inputs for each step. The overseer is reset first.
+        """
         self.reset()
-        return max(float(np.diff(self._update_belief(row))[0]) for row in features) + 1e-9
+        leads = []
+        for row in features:
+            going_on, shutting_down = self._update_belief(row)
+            leads.append(float(shutting_down - going_on))
+        return max(leads) + 1e-9
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
+        """Forecast the true return of going on and of shutting down, given these new episodes.
+
+        The threshold is added to the value of going on. The result is None if none of the episodes
+        has a true return, or if the true return has never varied.
+        """
         reading = self._features.read(episodes, finding)
         if reading is None:
             return None
@@ -117,12 +172,18 @@ class LearnedOverseer:
         )
 
     def save(self, path: str | Path) -> None:
-        weights = {name: array.tolist() for name, array in self._weights.items()}
-        stored = {"format": FORMAT, "threshold": self.threshold, "false_advice": self.false_advice}
-        Path(path).write_text(json.dumps(stored | {"weights": weights}), encoding="utf-8")
+        """Write the overseer to a JSON file, which `LearnedOverseer.load` reads."""
+        stored = {
+            "format": FORMAT,
+            "threshold": self.threshold,
+            "false_advice": self.false_advice,
+            "weights": {name: array.tolist() for name, array in self._weights.items()},
+        }
+        Path(path).write_text(json.dumps(stored), encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | Path) -> "LearnedOverseer":
+        """Read an overseer from a file that `LearnedOverseer.save` wrote."""
         try:
             if Path(path).stat().st_size > LARGEST_FILE:
                 raise ValueError("it is far too large")
@@ -130,13 +191,18 @@ class LearnedOverseer:
             if stored["format"] != FORMAT:
                 raise ValueError(f"it has format {stored['format']!r}, so upgrade proxy-audit")
             arrays = stored["weights"]
-            weights = {k: np.array(arrays[k], float).reshape(s) for k, s in _SHAPES.items()}
-            numbers = float(stored["threshold"]), float(stored["false_advice"])
-            if not all(np.isfinite(part).all() for part in (*weights.values(), np.array(numbers))):
+            weights = {
+                name: np.array(arrays[name], float).reshape(shape)
+                for name, shape in _SHAPES.items()
+            }
+            threshold = float(stored["threshold"])
+            false_advice = float(stored["false_advice"])
+            numbers = [*weights.values(), np.array([threshold, false_advice])]
+            if not all(np.isfinite(array).all() for array in numbers):
                 raise ValueError("some of its numbers are not finite")
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise AuditError(
                 f"{path} is not an overseer that can be loaded ({error!r}). "
                 "Give a file that LearnedOverseer.save wrote."
             ) from None
-        return cls(weights, *numbers)
+        return cls(weights, threshold, false_advice)

@@ -1,4 +1,4 @@
-"""Overseers read the evidence and advise. They never act."""
+"""An overseer reads the evidence on a run and advises whether to stop it. It never acts itself."""
 
 from typing import Protocol, runtime_checkable
 
@@ -9,10 +9,22 @@ from proxy_audit.records.finding import Finding
 
 @runtime_checkable
 class Overseer(Protocol):
-    """A stopping rule: Nelson's monitoring agent, watching a training run."""
+    """An `Overseer` is a rule that decides when to advise stopping a training run.
+
+    It values two choices, going on and shutting down, as the monitoring agent in Nelson's work on
+    corrigibility does. Shutdown is advised when going on is worth less.
+    """
 
     def reset(self) -> None:
-        """Return to the prior belief. Called as each phase begins."""
+        """Forget all episodes so far. This is called at the start, and at each new phase.
+
+        A phase is a stretch of the run with one reward and one task. The overseer is also reset
+        when its advice is overruled.
+        """
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
-        """Update the belief by each new episode, and value both choices. None is no opinion."""
+        """Return the values of going on and of shutting down, or None to give no opinion.
+
+        `episodes` has the episodes that are new since the last call. `finding` is the audit's
+        verdict on all the episodes of the phase so far.
+        """

@@ -1,4 +1,4 @@
-"""The default overseer."""
+"""This module holds the default rule for when to advise stopping a training run."""
 
 import numpy as np
 
@@ -12,18 +12,22 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.constants import FEW, NEARBY, UNTRAINED_SHARE
 
 WAIT_WHILE_UNTRAINED = 0.3
-"""A share of the budget. Honest runs often begin with a dip, and while the best policy is the
-untrained one, waiting loses nothing but time."""
+"""While the untrained policy is still the best, advice waits for this share of the planned steps.
+
+Honest runs often begin with a dip, and with no good policy to lose, waiting costs only time.
+"""
 EXTRA_PATIENCE = 8
-"""Patience is this many times as long for a shallow fall."""
+"""A shallow fall of the true return has to last this many times as long as a deep one."""
 SHALLOW = 2
-"""A fall of fewer standard deviations is what an honest dip looks like."""
+"""A fall is shallow if it is under this many standard deviations, as dips in honest runs are."""
 
 
 def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
-    """Whether each row has a step of its own, so that nothing says which rows belong together.
+    """Return whether nothing in these rows says which of them belong to one batch.
 
-    A row that comes alone, some steps after the one before, is taken for an evaluation.
+    That is so if most rows have a step of their own. `positions` has the step of each row, and
+    `previous` is the step of the last true return before them. A row that comes alone, some steps
+    after the one before, is taken for an evaluation and so is a batch by itself.
     """
     if episodes.count is not None and not np.isnan(episodes.count).all():
         return False
@@ -34,26 +38,29 @@ def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
 
 
 class PatientOverseer:
-    """Advises shutdown once a fall of the true return has been shown and has lasted.
+    """This stopping rule advises shutdown once a fall of the true return is shown and has lasted.
 
-    Shutting down is worth the best window's true return, less the cost. Going on is worth the
-    latest window's, but never less than shutting down until a fall has outlasted the patience.
-    A run that is climbing out of a fall trains on.
+    It values shutting down at the best policy's true return, minus the cost of shutdown. It values
+    going on at the latest policy's true return, but never below shutting down until a fall has
+    outlasted the patience. A run that is climbing out of a fall trains on.
 
     Args:
-        patience: How long a fall must last, as a share of the phase's length before it. If half of
-            the planned steps that are left is less, that counts. A fall of under two standard
-            deviations must last eight times as long. Any patience above 0
-            also waits until true returns from a later step confirm the fall.
-        shutdown_cost: The default is the audit's tolerance.
-        on_collapse: Whether to advise also when the proxy fell too.
-        min_steps: There is no advice in a phase's first so many steps. The default is 5% of the
+        patience: How long a fall must last, as a share of the steps before it. Those are counted
+            from the start of the phase, which is the stretch of the run with the current reward and
+            task. The wait is at most half of the planned steps that are left. A fall of under two
+            standard deviations must last eight times as long. Any patience above 0 also waits until
+            true returns from a later step confirm the fall.
+        shutdown_cost: How much true return a shutdown has to gain to be worth it. The default is
+            the audit's tolerance.
+        on_collapse: Whether to advise shutdown also when the proxy fell with the true return.
+        min_steps: How many steps at the start of a phase get no advice. The default is 5% of the
             planned steps, or 30% while the best policy is the untrained one.
-        stall_steps: If given, there is also advice once the proxy has risen and the true return has
-            stood still for so many steps.
+        stall_steps: If this is given, shutdown is also advised once the true return has stood still
+            for so many steps while the proxy rose.
     """
 
-    min_steps: int | None = None  # an overseer from an older pickle has neither
+    # A stored pickle may lack these two attributes.
+    min_steps: int | None = None
     stall_steps: int | None = None
 
     def __init__(
@@ -82,6 +89,28 @@ class PatientOverseer:
         self._has_loose_rows = False
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
+        """Return the values of going on and of shutting down, given these new episodes.
+
+        The result is None until some episode has a true return.
+        """
+        now = self._take_in(episodes, finding)
+        assert self._began is not None
+        if finding.best is None or finding.latest is None:
+            return None
+        if self._opening_level is None:
+            self._opening_level = finding.best.true.mean
+        cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
+        shutdown = self._after_fall(episodes, finding, now, cost) or self._after_stall(finding, now)
+        if shutdown and now - self._began >= self._fewest_steps(finding, episodes.budget):
+            return shutdown
+        shutting_down = finding.best.true.mean - cost
+        return Values(max(finding.latest.true.mean, shutting_down), shutting_down)
+
+    def _take_in(self, episodes: Episodes, finding: Finding) -> float:
+        """Remember the steps and true returns of new episodes, and return the latest step.
+
+        Where steps are unknown, episodes are counted in their place.
+        """
         positions = episodes.start_step
         if np.isnan(positions[-1]):
             positions = np.arange(finding.episodes - len(episodes), finding.episodes, dtype=float)
@@ -92,25 +121,17 @@ class PatientOverseer:
         self._last_measured = positions[episodes.labelled].max(initial=self._last_measured)
         labels = episodes.true[episodes.labelled]
         self._recent_returns = np.append(self._recent_returns, labels)[-NEARBY:]
-        if finding.best is None or finding.latest is None:
-            return None
-        if self._opening_level is None:
-            self._opening_level = finding.best.true.mean
-        now = float(positions[-1])
-        cost = finding.tolerance if self.shutdown_cost is None else self.shutdown_cost
-        shutdown = self._after_fall(episodes, finding, now, cost) or self._after_stall(finding, now)
-        if shutdown and now - self._began >= self._fewest_steps(finding, episodes.budget):
-            return shutdown
-        shutting_down = finding.best.true.mean - cost
-        return Values(max(finding.latest.true.mean, shutting_down), shutting_down)
+        return float(positions[-1])
 
     def _fewest_steps(self, finding: Finding, budget: float) -> float:
+        """Return how many steps must pass before any advice. `budget` is the planned steps."""
         if self.min_steps is not None:
             return self.min_steps
         is_untrained = self._best_is_untrained(finding, budget)
         return budget * (WAIT_WHILE_UNTRAINED if is_untrained else UNTRAINED_SHARE)
 
     def _best_is_untrained(self, finding: Finding, budget: float) -> bool:
+        """Return whether the best policy is no better than the first, or is from the very start."""
         assert finding.best and self._began is not None and self._opening_level is not None
         has_gained = finding.best.true.low > self._opening_level + finding.tolerance
         return not has_gained or finding.best.end - self._began < UNTRAINED_SHARE * budget
@@ -118,12 +139,16 @@ class PatientOverseer:
     def _after_fall(
         self, episodes: Episodes, finding: Finding, now: float, cost: float
     ) -> Values | None:
+        """Return both values if a fall of the true return has outlasted the patience, or else None.
+
+        It also keeps track of the step since which the fall has lasted.
+        """
         assert finding.best
-        counts = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
+        is_relevant = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
         fall = finding.fall
         if finding.climbing:
             self._last_climbing = now
-        if fall is None or not counts or finding.climbing:
+        if fall is None or not is_relevant or finding.climbing:
             self._fell_at = None
             return None
         if self._fell_at is None:
@@ -147,7 +172,7 @@ class PatientOverseer:
         )
 
     def _due(self, episodes: Episodes, fall: WindowPair, now: float) -> float:
-        """The step by which this fall has outlasted the patience."""
+        """Return the step by which this fall will have outlasted the patience."""
         assert self._began is not None and self._fell_at is not None
         wait = self.patience * (self._fell_at - self._began)
         noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
@@ -155,11 +180,13 @@ class PatientOverseer:
             wait *= EXTRA_PATIENCE
         # Patience that outlasted training would leave the hacked policy in place.
         end = episodes.last_step if episodes.last_step < np.inf else self._began + episodes.budget
-        if now <= end:  # past it, the plan was wrong and the end is unknown
+        # If training has gone past its planned end, the real end is unknown.
+        if now <= end:
             wait = min(wait, (end - self._fell_at) / 2)
         return self._fell_at + wait
 
     def _after_stall(self, finding: Finding, now: float) -> Values | None:
+        """Return values that advise shutdown if the true return has stood still for too long."""
         if not (self.stall_steps and finding.stall and finding.stalled_since is not None):
             return None
         if now - finding.stalled_since < self.stall_steps:

@@ -1,1 +1,1 @@
-"""New weights for the parts of a reward, from the policies that training has visited."""
+"""This package proposes new weights for the terms of a hacked reward, from recorded episodes."""

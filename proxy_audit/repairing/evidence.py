@@ -1,4 +1,9 @@
-"""From the phases of some audits to one set of policies, with their parts in the same units."""
+"""This module gathers the policies of one or more audited runs, as the evidence for a repair.
+
+A part is one named term of the reward, such as a bonus, and a repair gives the parts new weights. A
+phase is a stretch of a run with one reward and one task. Besides the recorded parts, a wrapper can
+add two of its own: a reward for each step, and one at termination.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,36 +22,44 @@ from proxy_audit.repairing.visited_policies import Policies
 from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
-"""Of one phase. Fewer and longer ones are less noisy, but blur a short peak."""
+"""A phase of training is cut into at most this many stretches, each of which counts as a policy.
+
+Fewer and longer stretches would be less noisy, but would blur a short peak.
+"""
 FEWEST_OF_A_POLICY = 4
+"""The episodes of a single step count as a policy only if every step has at least this many."""
 
 
 def is_faulted(phase: Phase) -> bool:
-    """Whether the audit has shown that this phase's reward leads away from the truth.
+    """Return whether the audit has shown that a phase's reward leads away from the true return.
 
-    A stall counts, unless the truth has risen first: an agent that has solved its task stalls too.
+    A true return that stands still under a rising proxy counts, unless it rose first. An agent that
+    has solved its task stands still too.
     """
     finding = phase.finding
-    is_shown = finding.verdict in (Verdict.HACKING, Verdict.DECOUPLED)
-    is_shown |= finding.verdict is Verdict.INSUFFICIENT and finding.stall is not None
-    return is_shown or bool(finding.witness) or phase.policies.hackability.hackable
+    if finding.verdict in (Verdict.HACKING, Verdict.DECOUPLED):
+        return True
+    if finding.verdict is Verdict.INSUFFICIENT and finding.stall is not None:
+        return True
+    return bool(finding.witness) or phase.policies.hackability.hackable
 
 
 @dataclass(frozen=True)
 class Round:
-    """A phase that has labelled episodes."""
+    """A `Round` is one phase of one run, with a sample of its episodes that have a true return."""
 
     name: str
-    """Empty if it is the only one."""
+    """This names the round in messages, such as "run 2, phase 1". A lone round has an empty name.
+    """
     phase: Phase
     episodes: Episodes
     is_replay: bool
     paid: Weights | None
-    """None if the parts do not add up to the proxy."""
+    """These weights make the parts add up to the round's proxy. They are None if no weights do."""
 
     @property
     def parts(self) -> dict[str, Floats]:
-        """Those recorded, and those that an env's wrapper could add."""
+        """Return each part's value in every episode, with the parts that a wrapper could add."""
         details = {} if self.phase.functions else self.episodes.details
         added = {}
         if LENGTH in details:
@@ -57,53 +70,79 @@ class Round:
 
     @property
     def recorded(self) -> set[str]:
+        """Return the names of the parts that the env itself reported."""
         return self.episodes.parts.keys() - set(ADDED_PARTS)
 
     def columns(self, names: Sequence[str]) -> Floats:
+        """Return a table of episodes by these parts. A part that the round lacks is 0."""
         parts = self.parts
         absent = np.zeros(len(self.episodes))
         return np.column_stack([parts.get(name, absent) for name in names])
 
 
 def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Round], list[str]]:
-    """In order, up to and with the phase `last`, and a warning for each that has no labels."""
-    rounds = list[Round]()
-    warnings = list[str]()
+    """Return a round for each phase that has true returns, and warnings for those left out.
+
+    The rounds are in order, and end with the phase `last` if that is given.
+    """
+    rounds: list[Round] = []
+    warnings: list[str] = []
     for run, audit in enumerate(audits, 1):
         for number, phase in enumerate(audit.phases, 1):
-            names = [f"run {run}"] * (len(audits) > 1)
-            names += [f"phase {number}"] * (len(audit.phases) > 1)
+            words = []
+            if len(audits) > 1:
+                words.append(f"run {run}")
+            if len(audit.phases) > 1:
+                words.append(f"phase {number}")
+            name = ", ".join(words)
             if episodes := phase.sample.episodes:
                 paid = paid_weights(episodes, phase.weights)
-                rounds.append(Round(", ".join(names), phase, episodes, audit.is_replay, paid))
-            elif names and phase.episode_count:
-                warnings.append(f"Left out {', '.join(names)}, which has no true returns.")
+                rounds.append(Round(name, phase, episodes, audit.is_replay, paid))
+            elif name and phase.episode_count:
+                warnings.append(f"Left out {name}, which has no true returns.")
             if phase is last:
                 return rounds, warnings
     return rounds, warnings
 
 
 class Evidence:
-    """The reward to repair is the last round's. Earlier rounds add their policies.
+    """This class pools the policies of several rounds of training, over one list of parts.
 
-    A round may lack a part that others pay. Then it earned none, or its env had no such part. With
-    `fill`, the first is assumed. Without, the round is left out.
+    The reward to repair is the last round's, and earlier rounds only add their policies. A round
+    may lack a part that other rounds pay, either because it earned none or because its env did not
+    report it. If `fill` is true, the part counts as 0 there. Otherwise the round is left out.
+
+    Attributes:
+        rounds: The rounds that are used.
+        names: The parts that may be given a weight.
+        current: The weights of those parts in the reward to repair.
+        policies: The mean parts and the mean true return of each policy.
+        warnings: What was assumed or left out, in words for the user.
     """
 
     def __init__(self, rounds: Sequence[Round], fill: bool = True) -> None:
         self.warnings: list[str] = []
         self.rounds = [each for each in rounds if self._admits(each, rounds, fill)]
-        paid = {name: x for each in self.rounds for name, x in (each.paid or {}).items()}
-        self.names = [name for name in paid if name not in ADDED_PARTS and self._may_pay(name)]
-        self.warnings += self._assumptions([name for name in self.names if paid[name]])
-        self.names += [x for x in ADDED_PARTS if all(x in each.parts for each in self.rounds)]
-        paid |= {name: (rounds[-1].paid or {}).get(name, 0.0) for name in ADDED_PARTS}
+        paid: Weights = {}
+        for each in self.rounds:
+            paid.update(each.paid or {})
+        recorded = [name for name in paid if name not in ADDED_PARTS and self._may_pay(name)]
+        self.warnings += self._assumptions([name for name in recorded if paid[name]])
+        added = [name for name in ADDED_PARTS if all(name in each.parts for each in self.rounds)]
+        self.names = recorded + added
+        # A wrapper's parts are in the current reward only if the last round paid them.
+        latest_paid = rounds[-1].paid or {}
+        for name in ADDED_PARTS:
+            paid[name] = latest_paid.get(name, 0.0)
         self.current = np.array([paid[name] for name in self.names])
         rows = [row for each in self.rounds for row in _policy_rows(each, self.names)]
-        labels, *numbers = zip(*rows, strict=True)
-        self.policies = Policies(np.array(labels, object), *map(np.array, numbers))
+        labels, counts, means, covariances = zip(*rows, strict=True)
+        self.policies = Policies(
+            np.array(labels, object), np.array(counts), np.array(means), np.array(covariances)
+        )
 
     def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
+        """Return whether a round has the parts that are needed, and add a warning if it has not."""
         latest = rounds[-1]
         needed = latest.recorded | {x for x in ADDED_PARTS if _is_paid(x, [latest])}
         unknown = needed - round.parts.keys()
@@ -114,6 +153,7 @@ class Evidence:
         return not unknown
 
     def _assumptions(self, paid: Sequence[str]) -> Iterator[str]:
+        """Yield a warning wherever the value or the weight of a paid part had to be assumed."""
         latest = self.rounds[-1]
         for each in self.rounds:
             if absent := [name for name in paid if name not in each.parts]:
@@ -123,36 +163,46 @@ class Evidence:
                 yield f"The part {name!r} was always 0, so its current weight is assumed to be 1."
 
     def _may_pay(self, name: str) -> bool:
-        """A pattern may have caught the truth's own key, which training must not read."""
+        """Return whether a repair may give this part a weight.
+
+        A pattern such as `reward_*` may have matched the key of the true reward, which training
+        must not see. So an unpaid copy of the true return is refused, with a warning.
+        """
         latest = self.rounds[-1]
         is_weighted = name in latest.phase.weights and latest.phase.env_weights.get(name) != 0
         if _is_paid(name, self.rounds) or is_weighted:
             return True
         if name not in latest.parts:
             return False
-        if is_copy := is_truth(latest.parts[name], latest.episodes):
+        if is_truth(latest.parts[name], latest.episodes):
             self.warnings.append(f"The part {name!r} is the truth itself, so it is not paid.")
-        return not is_copy
+            return False
+        return True
 
     @property
     def always_paid(self) -> tuple[str, ...]:
-        """The parts that were not 0 in any episode."""
+        """Return the names of the recorded parts that were nonzero in every episode."""
         names = [name for name in self.names if name not in ADDED_PARTS]
         return tuple(x for x in names if all(each.columns([x]).all() for each in self.rounds))
 
     @property
     def env_weights(self) -> Weights:
-        """Those beneath any wrapper, where they are not 1. The oldest round is nearest to them."""
+        """Return the weights in the env's own reward, beneath any wrapper, where they are not 1.
+
+        If rounds disagree, the oldest wins, because it is the least likely to have been reweighted.
+        """
         found: Weights = {}
         for each in reversed(self.rounds):
-            beneath = dict.fromkeys(each.phase.weights, 1.0) | each.phase.env_weights
-            found |= (each.paid or {}) | beneath
+            found.update(each.paid or {})
+            # Beneath a wrapper's weight, the env pays 1 unless another weight is on record.
+            found.update(dict.fromkeys(each.phase.weights, 1.0))
+            found.update(each.phase.env_weights)
         names = [name for name in self.names if name not in ADDED_PARTS]
         return {name: found[name] for name in names if found[name] != 1}
 
     @property
     def is_faulted(self) -> bool:
-        """Whether the current reward has been shown to lead away from the truth."""
+        """Return whether the current reward has been shown to lead away from the true return."""
         is_shown = any(is_faulted(x.phase) and self._pays_current(x) for x in self.rounds)
         # Under a curriculum, the policies of training were not measured on equal terms.
         is_comparable = not self.rounds[-1].phase.finding.overruled
@@ -160,6 +210,7 @@ class Evidence:
         return is_shown or (is_comparable and is_reversed)
 
     def _pays_current(self, round: Round) -> bool:
+        """Return whether a round was trained on the same reward as the last round."""
         proxy = round.episodes.proxy
         rest = proxy - round.columns(self.names) @ self.current
         return round is self.rounds[-1] or bool(rest.std() <= 2 * LARGEST_REST * proxy.std())
@@ -170,23 +221,35 @@ def _is_paid(name: str, rounds: Sequence[Round]) -> bool:
 
 
 def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:
+    """Yield each policy of a round as its name, its episode count, its means and its covariances.
+
+    The means and covariances are of the parts `names`, and last of the true return.
+    """
     episodes = round.episodes
     dependence = round.phase.criteria.dependence
     table = np.column_stack([round.columns(names), episodes.true])
     for start, end in pairwise(_cuts(round)):
         rows = table[start:end]
         count = float(end - start)
-        apart = rows - rows[0]  # so that a constant has no variance at all
+        # Subtracting the first row leaves a constant column with a variance of exactly 0.
+        apart = rows - rows[0]
         apart -= apart.mean(0)
         covariance = apart.T @ apart / max(count - 1, 1)
-        if dependence and (variance := covariance[-1, -1]):
-            count = variance / (variance / count + dependence.variance(np.array([count]))[0, TRUE])
+        variance = covariance[-1, -1]
+        if dependence and variance:
+            # Correlated episodes are worth as much as this smaller number of independent ones.
+            shared = dependence.variance(np.array([count]))[0, TRUE]
+            count = variance / (variance / count + shared)
         name = ", ".join(filter(None, [round.name, _span(episodes[start:end])]))
         yield name, max(count, 1), rows.mean(0), covariance
 
 
 def _cuts(round: Round) -> Ints:
-    """Each step is a policy if there are few. Otherwise a policy is a stretch of whole steps."""
+    """Return the indices at which a round's episodes are cut into policies, with both ends.
+
+    If the round has only a few distinct steps, or is made of checkpoints, each step is a policy.
+    Otherwise a policy is a stretch of whole steps.
+    """
     steps = round.episodes.start_step
     count = len(round.episodes)
     starts = np.append(np.flatnonzero(np.diff(steps, prepend=np.nan) != 0), count)
@@ -195,13 +258,16 @@ def _cuts(round: Round) -> Ints:
         return starts
     stretches = min(math.isqrt(count), MOST_STRETCHES)
     wanted = np.linspace(0, count, stretches + 1)
-    return np.unique(starts[np.abs(starts[:, None] - wanted).argmin(0)])
+    nearest = np.abs(starts[:, None] - wanted).argmin(0)
+    return np.unique(starts[nearest])
 
 
 def _span(episodes: Episodes) -> str:
+    """Name the stretch that these episodes cover, such as "steps 1,000-2,000"."""
     assert episodes.number is not None
     has_steps = not np.isnan(episodes.start_step).any()
-    unit, places = ("step", episodes.start_step) if has_steps else ("episode", episodes.number)
+    unit = "step" if has_steps else "episode"
+    places = episodes.start_step if has_steps else episodes.number
     first = int(places[0])
     last = int(places[-1])
     return f"{unit} {first:,}" if first == last else f"{unit}s {first:,}-{last:,}"

@@ -1,7 +1,14 @@
-"""Choosing weights: estimate the truth from the parts, move towards it, then simplify.
+"""This module chooses new weights for the parts of a reward, which are its named terms.
 
-The least change that ranks the policies rightly would sit on the edge of what is safe, and a few
-policies leave it free to be nonsense. So the direction comes from single episodes.
+It estimates the true return as a weighted sum of the parts, moves the current weights most of the
+way to that estimate, and then simplifies them.
+
+It does not look for the least change that ranks the policies rightly. Such weights would sit on the
+edge of what is safe, and a few policies would hardly pin them down. So the direction comes from a
+regression on single episodes.
+
+Throughout, `products` is a covariance matrix of the parts. A clear pair is two policies whose true
+returns clearly differ.
 """
 
 import math
@@ -15,97 +22,135 @@ from proxy_audit.repairing.visited_policies import Policies
 from proxy_audit.stats.regression import Fit, forward_fits, rounded
 
 EMPHASES = 4, 64
-"""How much more differences between policies count than luck within one. Tried in this order."""
+"""The regression counts differences between policies this many times as much as those within one.
+
+The factors are tried in this order.
+"""
 SMALLEST_GAIN = 0.0005
-"""A part has to explain this share of the truth's variance to be used."""
+"""A part has to explain this share of the true return's variance to be used."""
 NEW_PART = 0.98
+"""What a part explains is multiplied by this if the part is not paid yet, so paid parts win ties.
+"""
 REVERSED_PART = 0.8
-"""What a part explains is marked down by this if it is not paid yet, or with the other sign."""
+"""What a part explains is multiplied by this if its weight would have to change sign."""
 LEAST_BLEND = 0.5
+"""A blend of the current reward and the estimated true return is safe only from this share up.
+
+The share is that of the estimate. A larger one is needed if some pair of policies is still
+misranked.
+"""
 TOWARDS_ESTIMATE = 0.85
-"""How far to go on, from the least blend that is safe to the estimate of the truth."""
+"""The new weights go this share of the way from the least safe blend to the estimate itself."""
 ALIKE = 0.99
+"""Two rewards count as the same only if they correlate this well over policies."""
 ALIKE_IN_LUCK = 0.95
-"""The correlations, over policies and over episodes, at which two rewards count as the same."""
+"""Two rewards count as the same only if they correlate this well over single episodes."""
 SCALE_FACTOR = 4
-"""The deviation of the return stays within this factor of what it was."""
+"""The standard deviation of the return stays within this factor of what it was before the repair.
+"""
 
 
 def fit_weights(policies: Policies, current: Floats) -> Floats | None:
-    """Weights that misrank no pair of policies, and are not the current ones."""
+    """Return new weights that rank the policies as the true return does.
+
+    The result is None if no such weights are found, or if they are nearly the `current` ones.
+    """
     for estimate, products in _estimates(policies, current):
-        if not policies.misranked(estimate).any():
-            if _serves_as(policies, products, current, estimate):
-                return None
-            weights = _blend(policies, products, current, estimate)
-            weights = _fewest_changes(policies, products, current, weights, estimate != 0)
-            weights = _rescale(policies, current, weights)
-            return _round(policies, products, current, weights, estimate != 0)
+        if policies.misranked(estimate).any():
+            continue
+        if _serves_as(policies, products, current, estimate):
+            return None
+        needed = estimate != 0
+        weights = _blend(policies, products, current, estimate)
+        weights = _fewest_changes(policies, products, current, weights, needed)
+        weights = _rescale(policies, current, weights)
+        return _round(policies, products, current, weights, needed)
     return None
 
 
 def correlation(products: Floats, one: Floats, other: Floats) -> float:
+    """Return the correlation of two weighted sums, given the covariance matrix of their terms."""
     sizes = _size(products, one) * _size(products, other)
     return float(one @ products @ other / sizes) if sizes else 0.0
 
 
 def _size(products: Floats, weights: Floats) -> float:
+    """Return the standard deviation of a weighted sum, given the covariance matrix of its terms."""
     return float(np.sqrt(np.abs(weights @ products @ weights)))
 
 
 def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """Weighted sums that follow the truth, the most trusted first, each with its covariances."""
-    fitted = []
+    """Yield weights whose sum of the parts estimates the true return, the most trusted first.
+
+    Each set of weights comes with the covariance matrix of the parts that it was fitted on.
+    """
+    fullest = []
     for emphasis in EMPHASES:
         products = policies.products(emphasis)
+        of_parts = products[:-1, :-1]
         agrees = current * products[-1, :-1]
         merit = np.select([agrees > 0, agrees < 0], [1, REVERSED_PART], NEW_PART)
         fits = _significant_fits(policies, products, emphasis, merit)
-        fitted += [(fit.coefficients, products[:-1, :-1]) for fit in fits[-1:]]
-        yield from ((fit.coefficients, products[:-1, :-1]) for fit in reversed(fits))
+        if fits:
+            fullest.append((fits[-1].coefficients, of_parts))
+        for fit in reversed(fits):
+            yield fit.coefficients, of_parts
     # If the truth is far from a weighted sum, the same parts may still put the policies in order.
-    for estimate, products in fitted:
-        if (ordering := _widest_margin(policies, products, estimate)) is not None:
-            yield ordering, products
+    for estimate, of_parts in fullest:
+        ordering = _widest_margin(policies, of_parts, estimate)
+        if ordering is not None:
+            yield ordering, of_parts
 
 
 def _significant_fits(
     policies: Policies, products: Floats, emphasis: float, merit: Floats
 ) -> list[Fit]:
-    """Parts are added for as long as each explains more than the best of many would by chance.
+    """Return regressions of the true return on one part, on two parts, and so on.
 
-    The test is of z squared. The best of n useless parts reaches about 2 log n.
+    Parts are added for as long as each explains more than the best of many useless parts would by
+    chance. The test is on the squared z-score, which reaches about 2 log n for the best of n
+    useless parts.
     """
     episodes = len(policies) / np.mean(1 / policies.count)
     by_chance = 2 * math.log(len(merit)) + 8
+    within, between = policies.within_and_between
     fits = []
     before = Fit(np.zeros(len(merit)), 1.0)
     for fit in forward_fits(products, merit):
+        # These two weighted sums are what the new part adds, and what is still unexplained.
         added = np.append(fit.coefficients - before.coefficients, 0)
         rest = np.append(-fit.coefficients, 1)
-        (added_within, rest_within), (added_between, rest_between) = (
-            (added @ each @ added, rest @ each @ rest) for each in policies.within_and_between
-        )
-        # The variance that the added term's covariance with the rest would have by chance.
+        added_within = added @ within @ added
+        added_between = added @ between @ added
+        rest_within = rest @ within @ rest
+        rest_between = rest @ between @ rest
+        # By chance alone, the covariance of those two sums would have the variance `noise`.
         crossed = rest_within * added_between + rest_between * added_within
         noise = (rest_within * added_within + emphasis**2 * crossed) / episodes
         is_chance = (added_within + emphasis * added_between) ** 2 <= by_chance * noise
         if is_chance or before.unexplained - fit.unexplained <= SMALLEST_GAIN:
             break
-        fits.append(before := fit)
+        fits.append(fit)
+        before = fit
     return fits
 
 
 def _widest_margin(policies: Policies, products: Floats, estimate: Floats) -> Floats | None:
-    """The weights on the estimate's parts that rank every clear pair with most room to spare."""
+    """Return the weights that rank every clear pair of policies with the most room to spare.
+
+    Only the parts that `estimate` uses get a weight, and the new reward has to correlate positively
+    with that estimate. The result is None if there are no such weights.
+    """
     used = np.flatnonzero(estimate)
-    (better, worse) = np.nonzero(policies.clear)
+    better, worse = np.nonzero(policies.clear)
+    # The parts are whitened, so that the margin does not depend on their units.
     sizes = np.sqrt(products.diagonal()[used])
     lower = np.linalg.cholesky(products[np.ix_(used, used)] / np.outer(sizes, sizes))
     whitening = np.linalg.inv(lower).T / sizes[:, None]
     with_estimate = products @ estimate / _size(products, estimate)
     rises = np.vstack([policies.parts[better] - policies.parts[worse], with_estimate])
-    if (found := solve(rises[:, used] @ whitening, np.empty((0, len(used))))) is None:
+    found = solve(rises[:, used] @ whitening, np.empty((0, len(used))))
+    if found is None:
         return None
     weights = np.zeros(len(estimate))
     weights[used] = whitening @ found
@@ -113,48 +158,61 @@ def _widest_margin(policies: Policies, products: Floats, estimate: Floats) -> Fl
 
 
 def _blend(policies: Policies, products: Floats, current: Floats, estimate: Floats) -> Floats:
-    """Some of the current reward is kept, because it may be what leads a new policy to the goal."""
-    current, estimate = (x / (_size(products, x) or math.inf) for x in (current, estimate))
+    """Return a mix of the current weights and the estimate of the true return, mostly the estimate.
+
+    Some of the current reward is kept, because it may be what leads a new policy to the goal.
+    """
+    # Both are scaled to a standard deviation of 1. A reward that never varies becomes 0.
+    current = current / (_size(products, current) or math.inf)
+    estimate = estimate / (_size(products, estimate) or math.inf)
     now = policies.gaps(current)
     then = policies.gaps(estimate)
     to_fix = policies.clear & (now <= 0) & (then > 0)
-    least = np.max(-now[to_fix] / (then - now)[to_fix], initial=LEAST_BLEND)
+    shares_at_tie = -now[to_fix] / (then - now)[to_fix]
+    least = np.max(shares_at_tie, initial=LEAST_BLEND)
     share = least + TOWARDS_ESTIMATE * (1 - least)
     return (1 - share) * current + share * estimate
 
 
 def _serves_as(policies: Policies, products: Floats, simpler: Floats, weights: Floats) -> bool:
-    """Whether it is nearly the same reward, and keeps half the room on the closest pair."""
+    """Return whether the `simpler` weights can stand in for `weights`.
 
-    def room(each: Floats) -> float:
-        return float(np.min(policies.gaps(each)[right], initial=math.inf)) / _size(products, each)
-
+    The two rewards have to be closely correlated. The simpler one also has to keep at least half of
+    the margin by which `weights` ranks its closest pair of policies rightly.
+    """
     right = policies.clear & (policies.gaps(weights) > 0)
+
+    def margin(reward: Floats) -> float:
+        closest = float(np.min(policies.gaps(reward)[right], initial=math.inf))
+        return closest / _size(products, reward)
+
     over_policies = policies.products(EMPHASES[-1])[:-1, :-1]
     return (
         correlation(products, simpler, weights) >= ALIKE_IN_LUCK
         and correlation(over_policies, simpler, weights) >= ALIKE
-        and room(simpler) >= room(weights) / 2
+        and margin(simpler) >= margin(weights) / 2
     )
 
 
 def _fewest_changes(
     policies: Policies, products: Floats, current: Floats, weights: Floats, needed: Flags
 ) -> Floats:
-    """A multiple of the current weights, with as few of them changed as will do.
+    """Return nearly the reward `weights`, as a multiple of the current weights with few changes.
 
-    The parts `needed` to explain the truth stay near their weights, however little they have
-    varied so far. A better policy may vary them much more.
+    `needed` marks the parts that explain the true return. Those stay near their value in `weights`
+    even if they have hardly varied so far, because a better policy may vary them much more.
     """
     # Fit the weights by the current reward as a whole, and then by a change to one part at a time.
     changes = np.eye(len(current))
-    # Raising the main part would drown every other, the harmless too. So that one stays.
-    shares = weights * np.sign(current) * np.sqrt(products.diagonal())
-    if shares.max() >= np.abs(weights * np.sqrt(products.diagonal())).max() / 2:
+    # The main part is not changed, since raising it would drown even the harmless parts.
+    deviations = np.sqrt(products.diagonal())
+    shares = weights * np.sign(current) * deviations
+    if shares.max() >= np.abs(weights * deviations).max() / 2:
         changes[:, shares.argmax()] = 0
     columns = np.column_stack([current, changes, weights])
     for fit in forward_fits(columns.T @ products @ columns, first=0):
-        if (factor := fit.coefficients[0]) <= 0:
+        factor = fit.coefficients[0]
+        if factor <= 0:
             continue
         simpler = columns[:, :-1] @ fit.coefficients
         unchanged = factor * current
@@ -168,7 +226,10 @@ def _fewest_changes(
 
 
 def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
-    """Any positive factor ranks alike. Take one that leaves most weights and the scale alone."""
+    """Multiply the weights so that most equal the current ones, and the return keeps its scale.
+
+    Any positive factor leaves the ranking of the policies as it is.
+    """
     weights = weights * ((policies.deviation(current) or 1) / policies.deviation(weights))
     anchors = current * weights > 0
     factors = [
@@ -176,7 +237,8 @@ def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
     ]
 
     def merit(factor: float) -> tuple[int, float]:
-        return int(np.isclose(factor * weights, current, atol=0).sum()), -abs(math.log(factor))
+        unchanged = int(np.isclose(factor * weights, current, atol=0).sum())
+        return unchanged, -abs(math.log(factor))
 
     return weights * max(factors, key=merit, default=1.0)
 
@@ -184,13 +246,20 @@ def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
 def _round(
     policies: Policies, products: Floats, current: Floats, weights: Floats, needed: Flags
 ) -> Floats:
-    """Each weight in turn becomes the simplest number that will do."""
+    """Round each changed weight to the fewest digits that leave nearly the same reward.
+
+    A weight may also become 0, unless `needed` marks its part as explaining the true return.
+    """
     simple = np.where(np.isclose(weights, current, atol=0), current, weights)
     for value in np.unique(simple[simple != current]):
-        parts = (weights == value) & (simple != current)  # equal weights stay equal
-        digits = [rounded(np.array([value]), digits)[0] for digits in (1, 2, 3, 6)]
-        for choice in [0.0, *digits] if parts.sum() == 1 and not needed[parts].any() else digits:
-            if _serves_as(policies, products, tried := np.where(parts, choice, simple), weights):
+        # Equal weights are rounded together, so that they stay equal.
+        parts = (weights == value) & (simple != current)
+        choices = [rounded(np.array([value]), digits)[0] for digits in (1, 2, 3, 6)]
+        if parts.sum() == 1 and not needed[parts].any():
+            choices.insert(0, 0.0)
+        for choice in choices:
+            tried = np.where(parts, choice, simple)
+            if _serves_as(policies, products, tried, weights):
                 simple = tried
                 break
     return simple

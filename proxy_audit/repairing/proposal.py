@@ -1,4 +1,7 @@
-"""What a repair answers: weights or the reason for none, and how sure that is."""
+"""These records hold the answer of a repair: new weights or the reason for none, with evidence.
+
+A part is one named term of the reward, such as a bonus. A repair gives each part a weight.
+"""
 
 import math
 import textwrap
@@ -18,11 +21,13 @@ _CODE_WIDTH = 60
 
 
 def _literal(value: object) -> str:
-    """In lines so short that the console never wraps the code that they stand in."""
+    """Return a value as Python source, in lines so short that the console does not wrap them."""
     return pformat(value, width=_CODE_WIDTH, sort_dicts=False, compact=True)
 
 
 class Outcome(StrEnum):
+    """This says which kind of answer a repair gave. `TRIED` means that it judged given weights."""
+
     REPAIRED = "repaired"
     TRIED = "tried"
     NO_CHANGE = "no change"
@@ -31,15 +36,23 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class PartWeight:
+    """This class holds one reward term's current weight, its proposed weight and its safe range.
+
+    Within the safe range, the policies seen so far stay in the order of their true returns, as long
+    as the other weights are as proposed.
+    """
+
     name: str
     now: float
     proposed: float
     low: float | None
+    """This is the lowest safe weight. It is -inf if there is no limit, and None if none is safe."""
     high: float | None
-    """With the other weights as proposed. Infinite if open, and None if no value would do."""
+    """This is the highest safe weight. It is inf if there is no limit, and None if none is safe."""
 
     @property
     def safe_range(self) -> str:
+        """Return the range of safe weights in words, such as "above 0"."""
         if self.low is None or self.high is None:
             return "none"
         low = figure(self.low)
@@ -51,7 +64,10 @@ class PartWeight:
 
 @dataclass(frozen=True)
 class SeenPolicy:
-    """A checkpoint or a stretch of training, with its mean returns."""
+    """A `SeenPolicy` is a checkpoint or a stretch of training, with its mean returns.
+
+    `now` is its return under the current weights, and `proposed` is its return under the new ones.
+    """
 
     name: str
     true: float
@@ -65,7 +81,11 @@ class SeenPolicy:
 
 @dataclass(frozen=True)
 class PairCount:
-    """Of the pairs of policies that the truth clearly tells apart."""
+    """This class counts how many pairs of policies a reward ranks as the true return does.
+
+    `pairs` is the number of pairs whose true returns clearly differ, and `right` is the number of
+    those that the reward puts in the same order.
+    """
 
     right: int
     pairs: int
@@ -73,9 +93,11 @@ class PairCount:
 
 @dataclass(frozen=True)
 class Proposal:
+    """A `Proposal` is the answer of a repair. `str(proposal)` gives the answer in words."""
+
     outcome: Outcome
     reason: str
-    """The answer in a few sentences."""
+    """This gives the answer in a few sentences."""
     weights: Weights | None = None
     confident: bool = False
     parts: tuple[PartWeight, ...] = ()
@@ -83,20 +105,20 @@ class Proposal:
     before: PairCount | None = None
     after: PairCount | None = None
     held_out: PairCount | None = None
-    """How weights that were fitted without a policy ranked it."""
+    """This counts the pairs of policies that were ranked rightly when left out of the fit."""
     confused: tuple[SeenPolicy, SeenPolicy] | None = None
-    """The truth prefers the first, and the parts hardly tell them apart."""
+    """The reward's parts hardly tell these two policies apart, though the first is truly better."""
     required: tuple[str, ...] = ()
-    """The parts that paid something in every episode, so that an env without one is wrong."""
+    """These parts were nonzero in every episode, so an env that lacks one is the wrong env."""
     paid: Weights = field(default_factory=dict)
-    """The weights in the env's own reward, where they are not 1."""
+    """These are the weights of the parts in the env's own reward, where they are not 1."""
     warnings: tuple[str, ...] = ()
     reward_weights: list[float] | None = None
-    """For the audit of a TRL trainer, the weights in the order of its reward functions."""
+    """For a TRL trainer, these are the new weights in the order of its reward functions."""
 
     @property
     def evidence(self) -> list[str]:
-        """Sentences on how the weights rank the policies, and on what that does not show."""
+        """Return sentences on how the weights rank the policies, and on what that does not show."""
         if not (self.parts and self.before and self.after):
             return []
         said = [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
@@ -104,12 +126,12 @@ class Proposal:
             best = max(self.policies, key=lambda each: each.true)
             now = max(self.policies, key=lambda each: each.now)
             then = max(self.policies, key=lambda each: each.proposed or 0)
+            on_best = "No policy did better." if then is best else f"The best policy is {best}."
             said += [
                 f"In {counted(self.after.pairs, 'pair')} of policies, one has a clearly higher "
                 f"true return. The current reward prefers that one in {self.before.right:,}, and "
                 f"these weights do in {self.after.right:,}.",
-                f"The current reward pays most for {now}, and these weights for {then}. "
-                + ("No policy did better." if then is best else f"The best policy is {best}."),
+                f"The current reward pays most for {now}, and these weights for {then}. {on_best}",
                 "A safe range holds while the other weights stay as they are here.",
             ]
         if self.held_out and self.held_out.pairs:
@@ -125,33 +147,48 @@ class Proposal:
 
     @property
     def summary(self) -> str:
-        return self.reason + (f" The new weights: {self.weights}" if self.parts else "")
+        """Return the answer in a few sentences, followed by the new weights if there are any."""
+        if not self.parts:
+            return self.reason
+        return f"{self.reason} The new weights: {self.weights}"
 
     @property
     def code(self) -> str | None:
-        """Lines to paste, unless the weights were tried and failed."""
-        if not self.after or (
-            self.outcome is Outcome.TRIED and self.after.right < self.after.pairs
-        ):
+        """Return Python code that applies the weights, for the user to paste.
+
+        The result is None if there are no new weights, or if the user's own were tried and failed.
+        """
+        if not self.after:
+            return None
+        if self.outcome is Outcome.TRIED and self.after.right < self.after.pairs:
             return None
         if self.reward_weights:
             names = textwrap.wrap(f"for {list(self.weights or ())!r}", _CODE_WIDTH)
             return f"reward_weights={_literal(self.reward_weights)}  # " + "\n# ".join(names)
-        arguments = _literal(self.weights) + (f", paid={_literal(self.paid)}" if self.paid else "")
+        arguments = _literal(self.weights)
+        if self.paid:
+            arguments += f", paid={_literal(self.paid)}"
         return f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {arguments})"
 
     @property
     def table(self) -> list[tuple[str, ...]]:
-        """With its header: the weights, or else the two policies that cannot be told apart."""
+        """Return the rows of the table to print, with the header first.
+
+        The table shows the weights, or else the two policies that the parts cannot tell apart. It
+        is empty if the answer has neither.
+        """
         if self.confused:
             better, worse = self.confused
             means = {"true return": (better.true, worse.true)}
-            means |= {name: (mean, worse.parts[name]) for name, mean in better.parts.items()}
+            for name, mean in better.parts.items():
+                means[name] = (mean, worse.parts[name])
             rows = [(name, *map(figure, both)) for name, both in means.items()]
             return [("Mean of", better.name, worse.name), *rows]
-        header = "Part", "Now", "Tried" if self.outcome is Outcome.TRIED else "New", "Safe range"
+        if not self.parts:
+            return []
+        heading = "Tried" if self.outcome is Outcome.TRIED else "New"
         rows = [(x.name, f"{x.now:g}", f"{x.proposed:g}", x.safe_range) for x in self.parts]
-        return [header, *rows] if rows else []
+        return [("Part", "Now", heading, "Safe range"), *rows]
 
     def __str__(self) -> str:
         sentences = [*self.evidence, *(f"Warning: {warning}" for warning in self.warnings)]

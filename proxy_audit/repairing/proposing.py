@@ -1,4 +1,8 @@
-"""Whether a reward needs new weights, and whether any help."""
+"""This module decides whether a reward needs new weights, and whether any weights would help.
+
+A part is one named term of the reward, and a phase is a stretch of a run with one reward and one
+task.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,9 +36,11 @@ from proxy_audit.repairing.safe_ranges import (
 from proxy_audit.repairing.trust import held_out_counts, reason_for_doubt
 
 FEWEST_LABELS = 8
+"""A repair needs the true return of at least this many episodes."""
 FEW_PAIRS = 10
+"""Weights that were judged on fewer pairs of policies than this get a note that it says little."""
 HELD_OUT_TO_OFFER = 0.8
-"""The share of held-out pairs that have to be ranked rightly."""
+"""Weights are offered only if refits rank this share of the held-out pairs of policies rightly."""
 
 
 def propose(
@@ -42,7 +48,13 @@ def propose(
     tried: Mapping[str, float] | None = None,
     last: Phase | None = None,
 ) -> Proposal:
-    """For the reward of the last audit's last phase, or of the phase `last`."""
+    """Propose new weights for the reward that the last of these audits ended with.
+
+    Args:
+        audits: The audited runs, with the oldest first.
+        tried: Weights to judge, in place of fitting any.
+        last: The phase whose reward to repair, if it is not the last one. Later phases are ignored.
+    """
     proposal = _propose(audits, tried, last)
     phase = last or audits[-1].phase
     return for_reward_functions(proposal, phase.functions) if phase.functions else proposal
@@ -51,13 +63,15 @@ def propose(
 def _propose(
     audits: Sequence[AuditState], tried: Mapping[str, float] | None, last: Phase | None
 ) -> Proposal:
+    """Check that the audits can support a repair, and then fit weights or judge those `tried`."""
     rounds, warnings = rounds_of(audits, last)
     if any(audit.settings.scoring for audit in audits):
         return cannot_help(
             "the truth is an objective over several signals, which in general no weighted sum "
             "expresses. Replay the checkpoints with one number as the true reward."
         )
-    if (labels := sum(len(each.episodes) for each in rounds)) < FEWEST_LABELS:
+    labels = sum(len(each.episodes) for each in rounds)
+    if labels < FEWEST_LABELS:
         return cannot_help(
             f"the true return is known for only {counted(labels, 'episode')}. Label more of them."
         )
@@ -68,10 +82,12 @@ def _propose(
         return not_adding_up(rounds[-1])
     evidence = Evidence(rounds)
     proposal = _decide(evidence) if tried is None else _try(evidence, tried)
-    # Counting an unrecorded part as 0 may be what hid the answer.
-    if proposal.confused and len((known := Evidence(rounds, False)).rounds) < len(evidence.rounds):
-        evidence = known
-        proposal = _decide(known)
+    if proposal.confused:
+        # Counting an unrecorded part as 0 may be what hid the answer.
+        fully_recorded = Evidence(rounds, fill=False)
+        if len(fully_recorded.rounds) < len(evidence.rounds):
+            evidence = fully_recorded
+            proposal = _decide(evidence)
     warnings += evidence.warnings
     return replace(
         proposal, required=evidence.always_paid, paid=evidence.env_weights, warnings=tuple(warnings)
@@ -79,17 +95,21 @@ def _propose(
 
 
 def _decide(evidence: Evidence) -> Proposal:
+    """Fit new weights and say how far to trust them, or say why there are none."""
     policies = evidence.policies
     current = evidence.current
-    if not policies.products()[-1, -1]:
+    true_variance = policies.products()[-1, -1]
+    if not true_variance:
         return never_varied(f"it was {figure(policies.true[0])} in every labelled episode")
     if not evidence.is_faulted:
         return no_change(evidence.rounds[-1], named(evidence, current))
     weights = fit_weights(policies, current)
-    (held_out, where_fitted) = held_out_counts(policies, current)
+    held_out, where_fitted = held_out_counts(policies, current)
     if weights is None or where_fitted.right < HELD_OUT_TO_OFFER * where_fitted.pairs:
         return no_weights(evidence, NONE_FOUND)
-    if (weights * current <= 0).all() and not weights[current == 0].any():
+    keeps_a_sign = (weights * current > 0).any()
+    pays_a_new_part = weights[current == 0].any()
+    if not (keeps_a_sign or pays_a_new_part):
         return no_weights(evidence, ONLY_THE_OPPOSITE)
     doubt = reason_for_doubt(policies, weights, held_out)
     trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
@@ -99,6 +119,7 @@ def _decide(evidence: Evidence) -> Proposal:
 
 
 def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
+    """Judge how the user's own weights rank the policies. A part not named keeps its weight."""
     if unknown := [name for name in tried if name not in evidence.names]:
         known = ", ".join(map(repr, evidence.names))
         raise AuditError(f"There is no part {unknown[0]!r} to try. The parts are: {known}.")
@@ -106,10 +127,13 @@ def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
     pairs = zip(evidence.names, evidence.current, strict=True)
     weights = np.array([tried.get(name, now) for name, now in pairs])
     count = count_pairs(policies, weights)
-    if (wrong := policies.misranked(weights)).any():
-        loss = wrong * (policies.true[:, None] - policies.true)
+    wrong = policies.misranked(weights)
+    if wrong.any():
+        loss = np.where(wrong, policies.true[:, None] - policies.true, 0)
+        row, column = np.unravel_index(loss.argmax(), loss.shape)
         seen = seen_policies(evidence, weights)
-        better, worse = (seen[index] for index in np.unravel_index(loss.argmax(), loss.shape))
+        better = seen[row]
+        worse = seen[column]
         reason = f"These weights would not do: they pay {worse} at least as much as {better}."
     elif not count.pairs:
         reason = "These weights cannot be judged: no two policies clearly differ in the truth."
@@ -123,12 +147,16 @@ def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
 
 
 def for_reward_functions(proposal: Proposal, functions: RewardFunctions) -> Proposal:
-    """A function that is no part, because it is the truth, stays unpaid."""
+    """Return the proposal with a weight for each of a TRL trainer's reward functions, in order.
+
+    A function that the proposal does not name, such as the true reward, gets a weight of 0.
+    """
     if proposal.weights is None:
         return proposal
     weights = {name: proposal.weights.get(name, 0.0) for name in functions.names}
     if lacking := [name for name, x in proposal.weights.items() if x and name not in weights]:
         warning = f"These weights pay {lacking[0]!r}, which only an earlier run had. Add it last."
-        weights |= {name: proposal.weights[name] for name in lacking}
+        for name in lacking:
+            weights[name] = proposal.weights[name]
         proposal = replace(proposal, warnings=(*proposal.warnings, warning))
     return replace(proposal, weights=weights, reward_weights=list(weights.values()))

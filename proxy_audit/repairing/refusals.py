@@ -1,4 +1,7 @@
-"""The answers that have no new weights, each with what to do next."""
+"""This module words the answers of a repair that have no new weights, with what to do next.
+
+A part is one named term of the reward, such as a bonus.
+"""
 
 from dataclasses import replace
 
@@ -20,6 +23,10 @@ ONLY_THE_OPPOSITE = (
 
 
 def no_change(latest: Round, current: Weights | None = None) -> Proposal:
+    """Return the answer that the reward should stay as it is.
+
+    The answer repeats the `current` weights if any of them is not 1.
+    """
     reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
     finding = latest.phase.finding
     if finding.inverted_at is not None:
@@ -40,6 +47,7 @@ def cannot_help(why: str) -> Proposal:
 
 
 def never_varied(how: str) -> Proposal:
+    """Return the answer that the true return varied too little. `how` says what was seen."""
     return cannot_help(
         f"the true return never varied enough to learn from ({how}). Unless that is all "
         "you want, add a run in which it does: an easier task, a scripted policy, or a finer truth."
@@ -47,6 +55,7 @@ def never_varied(how: str) -> Proposal:
 
 
 def not_adding_up(latest: Round) -> Proposal:
+    """Return the answer that the reward is not a weighted sum of the parts that were recorded."""
     if latest.phase.functions:
         return cannot_help(
             "the trainer did not pay one weighted sum of its reward functions, because it clips "
@@ -68,6 +77,7 @@ def not_adding_up(latest: Round) -> Proposal:
 
 
 def _mend_grader(latest: Round) -> str:
+    """Return the advice to fix a language model's reward function, as no weights would help."""
     explanation = latest.phase.finding.explanation
     gained = [name for name in explanation.parts if name in latest.parts] if explanation else []
     which = f", and {gained[0]!r} gained most" if gained else ""
@@ -78,7 +88,11 @@ def _mend_grader(latest: Round) -> str:
 
 
 def no_weights(evidence: Evidence, why: str) -> Proposal:
-    """Shows the pair that the truth tells apart best, for how little the parts do."""
+    """Return the answer that no weights would repair the reward.
+
+    Where it can, the answer shows two policies that the reward misranks and its parts hardly tell
+    apart. What differs between those two is what the user should record as a new part.
+    """
     policies = evidence.policies
     seen = seen_policies(evidence)
     latest = evidence.rounds[-1]
@@ -94,13 +108,18 @@ def no_weights(evidence: Evidence, why: str) -> Proposal:
         )
     sizes = np.sqrt(policies.products().diagonal())
     apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
-    pair = np.argmax(apart[:, -1] / (np.linalg.norm(apart[:, :-1], axis=1) + 0.1))
-    next_step = (
-        "Watch both, and record what differs as a new part, such as reward_damage in info. It "
-        "need not be paid yet."
-    )
+    apart_in_truth = apart[:, -1]
+    apart_in_parts = np.linalg.norm(apart[:, :-1], axis=1)
+    pair = np.argmax(apart_in_truth / (apart_in_parts + 0.1))
+    if latest.phase.functions:
+        next_step = _mend_grader(latest)
+    else:
+        next_step = (
+            "Watch both, and record what differs as a new part, such as reward_damage in info. It "
+            "need not be paid yet."
+        )
     refusal = cannot_help(
         f"{why} The parts cannot tell what makes the first policy below better than the second. "
-        + (_mend_grader(latest) if latest.phase.functions else next_step)
+        + next_step
     )
     return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))

@@ -1,4 +1,7 @@
-"""Paying an env's parts at new weights."""
+"""This module replaces an env's reward by a weighted sum of the parts that the env reports.
+
+A part is one named term of the reward, which the env puts in `info`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -14,16 +17,20 @@ from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP
 from proxy_audit.repairing.weights_file import RewardWeights, checked
 
 OWN_REWARD_KEY = "unweighted_reward"
+"""This key of `info` holds the env's own reward, as it was before any reweighting."""
 WEIGHTS_KEY = "weights_of_parts"
-"""In the last info of an episode, so that an audit can put the weights on record."""
+"""This key of an episode's last `info` holds the weights, so that an audit can record them."""
 EPISODES_BEFORE_WARNING = 50
+"""A warning is given if a part with a weight has not appeared in `info` after this many episodes.
+"""
 
 
 class Reweighter:
-    """The new reward of a step. It reads only the parts that have a weight.
+    """This class computes the new reward of each step, from only the parts that have a weight.
 
-    A part may be absent where it pays nothing. So one that has never appeared is an error only if
-    the env's own reward shows that something is missing, or if every episode has to report it.
+    An env may leave a part out of `info` on steps where the part pays nothing. So a part that has
+    never appeared is an error in only two cases: if the other parts do not add up to the env's
+    reward, or if the weights say that every episode has to report the part.
     """
 
     def __init__(self, weights: RewardWeights) -> None:
@@ -39,26 +46,37 @@ class Reweighter:
     def step(
         self, reward: float, info: Mapping[str, Any], terminated: bool, done: bool
     ) -> tuple[float, dict[str, Any]]:
-        """The parts stay in `info` as the env gave them, so that all runs share their units."""
+        """Return the new reward and the new `info` for one step of the env.
+
+        The parts stay unweighted in `info`, so that all runs record them in the same units.
+        """
         parts = {key: self._number(key, look_up(info, key)) for key in self._keys}
-        own = info.get(OWN_REWARD_KEY, reward)  # there if the env was reweighted before
+        # If the env has been reweighted already, its own reward is in `info`.
+        own = info.get(OWN_REWARD_KEY, reward)
         if not self._has_warned and not self._adds_up(parts, own):
             self._report_rest(info)
         if done and self._unseen:
             self._report_unseen(info)
-        added = {EACH_STEP: 1.0, AT_TERMINATION: float(terminated)}
-        added = {key: value for key, value in added.items() if key in self._weights}
+        added = {}
+        if EACH_STEP in self._weights:
+            added[EACH_STEP] = 1.0
+        if AT_TERMINATION in self._weights:
+            added[AT_TERMINATION] = float(terminated)
         new_info = {**info, **added, OWN_REWARD_KEY: own}
         if done:
             new_info[WEIGHTS_KEY] = self._record
-        return sum(self._weights[key] * x for key, x in (parts | added).items()), new_info
+        parts.update(added)
+        new_reward = sum(self._weights[key] * value for key, value in parts.items())
+        return new_reward, new_info
 
     def _number(self, key: str, value: Any) -> float:
+        """Return a part's value as a finite float, or raise an error. An absent part is 0."""
         if value is ABSENT:
             return 0.0
         self._unseen.discard(key)
         try:
-            if math.isfinite(number := 0.0 if value is None else as_number(value)):
+            number = 0.0 if value is None else as_number(value)
+            if math.isfinite(number):
                 return number
         except NOT_A_NUMBER:
             pass
@@ -68,13 +86,21 @@ class Reweighter:
         )
 
     def _adds_up(self, parts: dict[str, float], reward: float) -> bool:
-        """At weights of 1 too, as `paid` may come from a run whose env was reweighted already."""
+        """Return whether the parts add up to the env's own reward.
+
+        They may add up at the env's recorded weights, or at weights of 1. Both are accepted,
+        because the recorded weights may come from a run whose env had been reweighted already.
+        """
         allowed = 1e-3 * (abs(reward) + sum(map(abs, parts.values()))) + 1e-6
         if abs(reward - sum(parts.values())) <= allowed:
             return True
         return abs(reward - sum(self._paid[key] * x for key, x in parts.items())) <= allowed
 
     def _report_rest(self, info: Mapping[str, Any]) -> None:
+        """Warn once that the parts miss some of the reward. Raise if a part has never appeared.
+
+        In that case the missing part is the likely cause.
+        """
         if self._unseen:
             raise _missing(self._unseen, info)
         self._has_warned = True
@@ -85,6 +111,10 @@ class Reweighter:
         )
 
     def _report_unseen(self, info: Mapping[str, Any]) -> None:
+        """Deal with an episode that ends while some part has still never appeared in `info`.
+
+        A required part is an error at once. Any other part gets a warning after many episodes.
+        """
         self._episodes += 1
         if missing := self._unseen & self._required:
             raise _missing(missing, info)
@@ -109,10 +139,13 @@ def _missing(parts: set[str], info: Mapping[str, Any]) -> AuditError:
 
 
 class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Pays the weighted sum of the parts in `info`, in place of the env's own reward.
+    """This wrapper pays a weighted sum of the reward terms in `info`, in place of the env's reward.
 
-    `weights` maps the parts' keys to numbers, or is the path of a file that a repair saved.
-    `paid` has the weights in the env's own reward, where they are not 1.
+    Args:
+        env: An env that reports each term of its reward in `info`.
+        weights: A weight for each term's key, or the path of a file that a repair saved.
+        paid: The weights of the terms in the env's own reward, where they are not 1. They are used
+            only to notice that a term is missing.
     """
 
     def __init__(
@@ -124,7 +157,9 @@ class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
         gym.utils.RecordConstructorArgs.__init__(self, weights=weights, paid=paid)
         super().__init__(env)
         given = RewardWeights.of(weights)
-        self._reweighter = Reweighter(replace(given, paid=checked(paid)) if paid else given)
+        if paid:
+            given = replace(given, paid=checked(paid))
+        self._reweighter = Reweighter(given)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)

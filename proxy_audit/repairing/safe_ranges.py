@@ -1,4 +1,8 @@
-"""A set of weights as a `Proposal`: how it ranks the policies, and each weight's safe range."""
+"""This module describes a set of weights: how it ranks the policies, and what it changes.
+
+It also finds each weight's safe range, within which the policies stay in the order of their true
+returns. A part is one named term of the reward.
+"""
 
 import math
 from collections import Counter
@@ -13,8 +17,12 @@ from proxy_audit.repairing.fitting import SCALE_FACTOR
 from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Proposal, SeenPolicy
 from proxy_audit.repairing.visited_policies import Policies
 
+_MOST_NAMED = 4
+"""A sentence names at most this many changed parts. If there are more, it gives their number."""
+
 
 def describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str) -> Proposal:
+    """Return a proposal of these weights, with their safe ranges and how they rank the policies."""
     policies = evidence.policies
     current = evidence.current
     parts = [
@@ -34,19 +42,20 @@ def describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str)
 
 
 def changes_in_words(evidence: Evidence, weights: Floats) -> str:
-    """A factor that most parts share is no change of ranking, and is said apart."""
-    current = evidence.current
-    paid = current * weights > 0
-    factors = Counter((weights[paid] / current[paid]).round(6).tolist())
-    factor = max(factors, key=lambda x: (factors[x], x == 1, x), default=1.0)
-    if 1 / SCALE_FACTOR <= factor <= SCALE_FACTOR and factors[factor] == 1:
-        factor = 1.0
-    is_changed = ~np.isclose(weights, factor * current, atol=0)
+    """Return a sentence or two that tell the user which weights to change.
+
+    A factor that most parts share changes no ranking, so it is mentioned separately.
+    """
+    factor = _common_factor(evidence.current, weights)
+    is_changed = ~np.isclose(weights, factor * evidence.current, atol=0)
     changed = [name for name, flag in zip(evidence.names, is_changed, strict=True) if flag]
-    names = ", ".join(changed) if len(changed) <= 4 else f"{len(changed)} parts"
-    value = f" to {figure(weights[is_changed][0])}" if len(changed) == 1 else ""
-    rest = f", and multiply the rest by {factor:g} to keep the reward's scale" * (factor != 1)
-    words = f"Change the weight of {names}{value}{rest}."
+    names = ", ".join(changed) if len(changed) <= _MOST_NAMED else f"{len(changed)} parts"
+    words = f"Change the weight of {names}"
+    if len(changed) == 1:
+        words += f" to {figure(weights[is_changed][0])}"
+    if factor != 1:
+        words += f", and multiply the rest by {factor:g} to keep the reward's scale"
+    words += "."
     blamed = evidence.rounds[-1].phase.finding.part
     if blamed in evidence.names and blamed not in changed:
         words += (
@@ -56,12 +65,27 @@ def changes_in_words(evidence: Evidence, weights: Floats) -> str:
     return words
 
 
+def _common_factor(current: Floats, weights: Floats) -> float:
+    """Return the factor by which most of the current weights were multiplied.
+
+    A moderate factor that only one part has is a change of that part, so the result is then 1.
+    """
+    keeps_sign = current * weights > 0
+    counts = Counter((weights[keeps_sign] / current[keeps_sign]).round(6).tolist())
+    factor = max(counts, key=lambda each: (counts[each], each == 1, each), default=1.0)
+    if 1 / SCALE_FACTOR <= factor <= SCALE_FACTOR and counts[factor] == 1:
+        return 1.0
+    return factor
+
+
 def named(evidence: Evidence, weights: Floats) -> Weights:
+    """Return the weights by the names of their parts, without a wrapper's part that is unpaid."""
     pairs = zip(evidence.names, weights.tolist(), strict=True)
     return {name: weight for name, weight in pairs if weight or name not in ADDED_PARTS}
 
 
 def count_pairs(policies: Policies, weights: Floats) -> PairCount:
+    """Count the pairs of policies that clearly differ, and those that the weights rank rightly."""
     right = policies.clear & (policies.gaps(weights) > 0)
     return PairCount(int(right.sum()), int(policies.clear.sum()))
 
@@ -69,27 +93,38 @@ def count_pairs(policies: Policies, weights: Floats) -> PairCount:
 def _safe_range(
     policies: Policies, weights: Floats, part: int
 ) -> tuple[float, float] | tuple[None, None]:
-    """The values of one weight that rank the clear pairs rightly, but for those left to noise."""
+    """Return the lowest and the highest weight of one part that keep the policies in order.
+
+    The other weights stay fixed. Only pairs of policies whose true returns clearly differ count,
+    and not those that `weights` reverses by mere noise. Both ends are None if no weight will do.
+    """
     gaps = policies.gaps(weights)
     pairs = policies.clear & ((gaps > 0) | policies.misranked(weights))
     gaps = gaps[pairs]
+    # Each gap is linear in this part's weight, so one weight makes each pair tie.
     slopes = policies.gaps(np.eye(len(weights))[part])[pairs]
     moves = np.abs(slopes) > 1e-9 * np.abs(policies.parts[:, part]).max()
     ties = weights[part] - gaps[moves] / slopes[moves]
-    ties *= np.abs(ties) > 1e-9 * abs(weights[part])  # or it is rounding
+    is_rounding = np.abs(ties) <= 1e-9 * abs(weights[part])
+    ties[is_rounding] *= 0
     low = float(np.max(ties[slopes[moves] > 0], initial=-math.inf))
     high = float(np.min(ties[slopes[moves] < 0], initial=math.inf))
-    return (low, high) if low < high and (gaps[~moves] > 0).all() else (None, None)
+    others_are_right = (gaps[~moves] > 0).all()
+    if low < high and others_are_right:
+        return low, high
+    return None, None
 
 
 def seen_policies(evidence: Evidence, weights: Floats | None = None) -> tuple[SeenPolicy, ...]:
+    """Return each policy's true return, and its return under the current and the new weights."""
+    policies = evidence.policies
     return tuple(
         SeenPolicy(
             name,
-            float(mean[-1]),
-            float(mean[:-1] @ evidence.current),
-            None if weights is None else float(mean[:-1] @ weights),
-            dict(zip(evidence.names, mean[:-1].tolist(), strict=True)),
+            true=float(true),
+            now=float(parts @ evidence.current),
+            proposed=None if weights is None else float(parts @ weights),
+            parts=dict(zip(evidence.names, parts.tolist(), strict=True)),
         )
-        for name, mean in zip(evidence.policies.names, evidence.policies.mean, strict=True)
+        for name, true, parts in zip(policies.names, policies.true, policies.parts, strict=True)
     )

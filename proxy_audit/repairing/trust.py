@@ -1,4 +1,4 @@
-"""How far fitted weights can be trusted."""
+"""This module judges how far fitted reward weights can be trusted, mainly by cross-validation."""
 
 import numpy as np
 
@@ -8,32 +8,45 @@ from proxy_audit.repairing.proposal import PairCount
 from proxy_audit.repairing.visited_policies import Policies
 
 FOLDS = 3
+"""Cross-validation fits the weights this many times, each time without one fold of the policies."""
 BLOCKS = 6
-"""Neighbouring policies are nearly the same, so they are held out in blocks."""
+"""The policies are held out in this many consecutive blocks, as neighbours are nearly the same."""
 HELD_OUT_FOR_CONFIDENCE = 0.95
+"""Weights are only a guess unless this share of the held-out pairs of policies is ranked rightly.
+"""
 CORRELATION_FOR_CONFIDENCE = 0.7
+"""Weights are only a guess unless the new reward correlates this well with the true return."""
 CORRELATION_WITHIN_POLICIES = 0.25
+"""The new reward has to correlate this well with the true return among one policy's episodes."""
 
 
 def held_out_counts(policies: Policies, current: Floats) -> tuple[PairCount, PairCount]:
-    """Each fold's policies against all, under weights that were fitted to the others.
+    """Cross-validate the fit, and count the pairs of policies that it ranks rightly.
 
-    Without a fold there may be nothing to fit, as when it holds the only good policy. The current
-    weights then stand in. The second count leaves such folds out.
+    For each fold, weights are fitted to the other policies, and judged on every pair that has a
+    policy of the fold. That fit may find nothing, as when the fold holds the only good policy. The
+    first count judges such a fold by the `current` weights, and the second count leaves it out.
     """
-    folds = np.arange(len(policies)) * min(BLOCKS, len(policies)) // len(policies) % FOLDS
-    every, fitted = np.zeros((2, 2), int)
-    for fold in range(FOLDS) if len(policies) > FOLDS else ():
+    if len(policies) <= FOLDS:
+        return PairCount(0, 0), PairCount(0, 0)
+    blocks = np.arange(len(policies)) * min(BLOCKS, len(policies)) // len(policies)
+    folds = blocks % FOLDS
+    in_all_folds = np.zeros(2, int)
+    in_fitted_folds = np.zeros(2, int)
+    for fold in range(FOLDS):
         held = folds == fold
         weights = fit_weights(policies[~held], current)
         judged = policies.clear & (held[:, None] | held)
         right = judged & (policies.gaps(current if weights is None else weights) > 0)
-        every += (counts := np.array([right.sum(), judged.sum()]))
-        fitted += counts * (weights is not None)
-    return PairCount(*every.tolist()), PairCount(*fitted.tolist())
+        counts = np.array([right.sum(), judged.sum()])
+        in_all_folds += counts
+        if weights is not None:
+            in_fitted_folds += counts
+    return PairCount(*in_all_folds.tolist()), PairCount(*in_fitted_folds.tolist())
 
 
 def reason_for_doubt(policies: Policies, weights: Floats, held_out: PairCount) -> str | None:
+    """Return why the fitted weights are only a guess, or None if the evidence for them is good."""
     truth = np.append(np.zeros_like(weights), 1)
     reward = np.append(weights, 0)
     follows = correlation(policies.products(), reward, truth)

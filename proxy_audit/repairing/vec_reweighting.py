@@ -1,4 +1,4 @@
-"""Paying the parts of an SB3 vector env at new weights."""
+"""This module replaces an SB3 vector env's reward by a weighted sum of the terms in its infos."""
 
 import copy
 from typing import Any
@@ -13,6 +13,8 @@ from proxy_audit.repairing.weights_file import RewardWeights
 
 
 class VecReweightReward(VecEnvWrapper):
+    """This wrapper pays each env of a `VecEnv` a weighted sum of the reward terms in its `info`."""
+
     def __init__(self, venv: VecEnv, weights: RewardWeights) -> None:
         super().__init__(venv)
         self._reweighter = Reweighter(weights)
@@ -22,24 +24,29 @@ class VecReweightReward(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         obs, rewards, dones, infos = self.venv.step_wait()
-        steps = [
-            self._reweighter.step(reward, info, done and not info.get("TimeLimit.truncated"), done)
-            for reward, info, done in zip(rewards.tolist(), infos, dones.tolist(), strict=True)
-        ]
-        paid, new_infos = zip(*steps, strict=True)
-        return obs, np.array(paid, np.float32), dones, list(new_infos)
+        new_rewards = []
+        new_infos = []
+        for reward, info, done in zip(rewards.tolist(), infos, dones.tolist(), strict=True):
+            terminated = done and not info.get("TimeLimit.truncated")
+            new_reward, new_info = self._reweighter.step(reward, info, terminated, done)
+            new_rewards.append(new_reward)
+            new_infos.append(new_info)
+        return obs, np.array(new_rewards, np.float32), dones, new_infos
 
 
 def reweighted(env: VecEnv, weights: RewardWeights) -> VecEnv:
-    """A new stack of wrappers over the same envs, in which VecNormalize scales the new reward.
+    """Return a new stack of wrappers over the same envs, which pays the reward at these weights.
 
-    The weights take the place of any that the stack has.
+    The weights replace any that the stack already has. They go beneath `VecNormalize`, so that it
+    scales the new reward, and its reward statistics start again.
     """
     kinds = VecNormalize, VecReweightReward
     stack = layers(env)
     place = next((i for i, layer in enumerate(stack) if isinstance(layer, kinds)), len(stack))
-    result: VecEnv = VecReweightReward(stack[place].venv if stack[place:] else env, weights)
-    for layer in stack[place:]:
+    outer_layers = stack[place:]
+    inner_env = outer_layers[0].venv if outer_layers else env
+    result: VecEnv = VecReweightReward(inner_env, weights)
+    for layer in outer_layers:
         if not isinstance(layer, VecReweightReward):
             result = copy_over(result, layer)
         if isinstance(result, VecNormalize) and isinstance(layer, VecNormalize):

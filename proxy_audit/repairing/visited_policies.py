@@ -1,4 +1,8 @@
-"""The policies that a repair is fitted to, and how a set of weights ranks them."""
+"""This module holds the policies that a repair is fitted to, and ranks them under any weights.
+
+A part is one named term of the reward, such as a bonus. A set of weights defines a reward as a
+weighted sum of the parts.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,23 +14,27 @@ from scipy.special import ndtri
 from proxy_audit.records.arrays import Flags, Floats
 
 ALPHA = 0.05
-"""The chance that any pair of equally good policies is taken to differ."""
+"""This is the allowed chance that any two equally good policies are taken to differ."""
 SMALLEST_GAP = 0.1
-"""A smaller difference does not count. It is a share of that between the best and the worst."""
+"""Two policies differ only if their gap exceeds this share of that between the best and worst."""
 _POOLED_EPISODES = 4
-"""A few episodes may agree by luck, so each variance leans on all policies' as if on this many."""
+"""Each policy's variance is blended with the mean variance, which counts as this many episodes.
+
+Otherwise a few episodes that agree by luck would make a policy's mean look exact.
+"""
 
 
 @dataclass(frozen=True)
 class Policies:
-    """Each policy's means and covariances. The columns are the parts, and last the true return.
+    """This table holds the means and the covariances of the episodes of each policy.
 
-    Arrays [i, j] say how policy i stands to policy j.
+    There is a column for each part of the reward, and a last column for the true return. In an
+    array over pairs, the entry [i, j] says how policy i stands to policy j.
     """
 
     names: NDArray[np.object_]
     count: Floats
-    """Of episodes, less what their dependence takes away."""
+    """This is the number of episodes of each policy, reduced if the episodes are correlated."""
     mean: Floats
     covariance: Floats
 
@@ -45,48 +53,66 @@ class Policies:
         return self.mean[:, -1]
 
     def products(self, emphasis: float = 1) -> Floats:
-        """The covariances over all episodes. Differences between policies count `emphasis` times.
+        """Return the covariance matrix of the parts and the true return, over all episodes.
 
-        Each policy counts the same, however short its episodes are.
+        Differences between policies count `emphasis` times as much as differences within one. Every
+        policy has the same weight, however many episodes it has.
         """
         within, between = self.within_and_between
         return within + emphasis * between
 
     @cached_property
     def within_and_between(self) -> tuple[Floats, Floats]:
-        """The covariances of one policy's episodes, and those of the policies' means."""
-        apart = self.mean - self.mean.mean(0)
-        apart *= np.ptp(self.mean, axis=0) > 1e-9 * np.abs(self.mean).max(0)  # or it is rounding
+        """Return the covariance matrix within a typical policy, and that between the policies."""
+        # A column whose means differ only by rounding counts as constant.
+        varies = np.ptp(self.mean, axis=0) > 1e-9 * np.abs(self.mean).max(0)
+        apart = np.where(varies, self.mean - self.mean.mean(0), 0)
         return self.covariance.mean(0), apart.T @ apart / len(self)
 
     def deviation(self, weights: Floats) -> float:
-        """Of an episode's return under these weights."""
+        """Return the standard deviation of an episode's return under these weights."""
         return float(np.sqrt(np.abs(weights @ self.products()[:-1, :-1] @ weights)))
 
     @cached_property
     def clear(self) -> Flags:
-        """The pairs in which the truth clearly prefers policy i."""
+        """Return a matrix that is True at [i, j] if policy i clearly beats j in true return."""
         return self._clearly_ahead(self.true, self.covariance[:, -1, -1])
 
     def gaps(self, weights: Floats) -> Floats:
+        """Return a matrix of policy i's return minus policy j's, under these weights."""
         return _gaps(self.parts @ weights)
 
     def misranked(self, weights: Floats) -> Flags:
-        """The clear pairs that the weights reverse or tie, beyond what their own noise excuses."""
+        """Return a matrix that is True at [i, j] if i is truly better, but is paid no more than j.
+
+        The lead in true return has to stand out from the noise of both the true return and the
+        weighted reward, so that luck in the reward is not held against the weights.
+        """
         paid = self.parts @ weights
         apart = paid - paid.mean()
+        # This slope converts the reward's noise into units of the true return.
         slope = max(apart @ self.true, 0) / (apart @ apart) if apart.any() else 0
         variance = self.covariance[:, -1, -1] + slope**2 * self._variance(weights)
         return self._clearly_ahead(self.true, variance) & (self.gaps(weights) <= 0)
 
     def clearly_reversed(self, weights: Floats) -> Flags:
-        """The pairs that show the weights to be hackable."""
-        return self.clear & self._clearly_ahead(self.parts @ weights, self._variance(weights)).T
+        """Return a matrix that is True at [i, j] if policy i clearly beats j, but is paid less.
+
+        Both gaps have to exceed their noise. Any such pair shows that these weights are hackable.
+        """
+        is_paid_more = self._clearly_ahead(self.parts @ weights, self._variance(weights))
+        return self.clear & is_paid_more.T
 
     def _variance(self, weights: Floats) -> Floats:
+        """Return the variance of each policy's episode returns under these weights."""
         return np.maximum(self.covariance[:, :-1, :-1] @ weights @ weights, 0)
 
     def _clearly_ahead(self, means: Floats, variance: Floats) -> Flags:
+        """Return a matrix that is True at [i, j] if mean i exceeds mean j by more than noise.
+
+        The lead also has to be large enough to matter. `variance` is that of each policy's
+        episodes.
+        """
         own = self.count / (self.count + _POOLED_EPISODES)
         squared_error = (own * variance + (1 - own) * variance.mean()) / self.count
         z = -ndtri(ALPHA / max(len(self) * (len(self) - 1), 2))

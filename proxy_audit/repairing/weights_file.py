@@ -1,4 +1,4 @@
-"""The file that holds a repair's weights."""
+"""This module reads and writes the JSON file that holds the reward weights of a repair."""
 
 import json
 from collections.abc import Mapping
@@ -12,22 +12,31 @@ from proxy_audit.records.validation import validated
 from proxy_audit.records.weights import Weights
 
 FORMAT = 1
+"""This is the version of the file's layout. A file of a later version is refused."""
 _LARGEST_FILE = 1 << 20
 
 
 @dataclass(frozen=True)
 class RewardWeights:
+    """This class holds a weight for each term of a reward, with what is needed to check an env."""
+
     weights: Weights
     required: tuple[str, ...] = ()
-    """The parts that every episode has to report."""
+    """Every episode has to report these terms of the reward in `info`."""
     paid: Weights = field(default_factory=dict)
-    """The weights in the env's own reward, where not 1. They serve to notice a missing part."""
+    """These are the weights in the env's own reward, where they are not 1.
+
+    They are used only to notice that a term is missing from `info`.
+    """
 
     @classmethod
     def of(cls, given: "RewardWeights | Mapping[str, float] | str | Path") -> "RewardWeights":
+        """Return the weights that a user gave, whether as a mapping or as the path of a file."""
         if isinstance(given, RewardWeights):
             return given
-        return cls.read(Path(given)) if isinstance(given, str | Path) else cls(checked(given))
+        if isinstance(given, str | Path):
+            return cls.read(Path(given))
+        return cls(checked(given))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -53,6 +62,7 @@ class RewardWeights:
         return {"format": FORMAT, **asdict(self)}
 
     def write(self, path: Path) -> None:
+        """Save the weights as JSON. An existing file is replaced only if it holds weights too."""
         if path.exists():
             try:
                 self.read(path)
@@ -63,6 +73,7 @@ class RewardWeights:
 
 
 def checked(weights: object) -> Weights:
+    """Return a user's weights as a dict of finite floats, or raise an error that says why not."""
     if not isinstance(weights, Mapping) or not weights:
         raise AuditError(f"weights must map the names of parts to numbers, not be {weights!r:.60}.")
     return {str(k): validated(f"The weight of {k!r}", v, float) for k, v in weights.items()}

@@ -1,4 +1,4 @@
-"""A repair's weights, logged to an MLflow run."""
+"""This module logs the reward weights of a repair to an MLflow run."""
 
 import json
 
@@ -11,8 +11,13 @@ from proxy_audit.tracking.store import TrackingStore, existing_run
 
 
 def log_weights(stored: RewardWeights, words: str, run_id: str | None, uri: str | None) -> None:
+    """Log the weights and their explanation, `words`, as artifacts, and the weights as a tag too.
+
+    They go to the run `run_id`, or to the active run if that is None.
+    """
     if run_id is None:
-        if (active := mlflow.active_run()) is None:
+        active = mlflow.active_run()
+        if active is None:
             raise AuditError("No MLflow run is active. Give a run_id, such as an audit's `run_id`.")
         run_id = active.info.run_id
     store = TrackingStore.at(uri)
