@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from helpers import AdvisesAt, advice, hack
 
-from proxy_audit import AuditError, Auditor, PatientOverseer
+from proxy_audit import AuditError, Auditor, PatientOverseer, check
 from proxy_audit.audit.contract import AdapterOptions
 from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
+from proxy_audit.records.figures import figure
 from proxy_audit.records.settings import Settings
 
 
@@ -19,7 +20,8 @@ def test_advises_once_a_shown_fall_has_lasted():
     hasty = advice(*hack(), PatientOverseer(patience=0))
     patient = advice(*hack())
     assert 300 < hasty.episode <= patient.episode - 50 < 600
-    assert patient.going_on < patient.shutting_down and "fall of the true return" in patient.reason
+    gain = patient.shutting_down - patient.going_on
+    assert gain > 0 and figure(gain) in patient.reason
 
 
 def test_needs_no_tuning_for_scale():
@@ -54,7 +56,11 @@ def test_there_is_no_advice_before_min_steps():
 
 
 def dip(first, until):
-    """Of 8,000 episodes. The true return goes from `first` to 1, and is 0 from episode 700."""
+    """Return 8,000 proxy and true returns.
+
+    The true return goes from `first` to 1. It is 0 from episode 700 to `until`, and then rises to
+    2.
+    """
     true = np.interp(
         np.arange(8000), [200, 400, 699, 700, until, until + 50], [first, 1, 1, 0, 0, 2]
     )
@@ -87,7 +93,9 @@ def test_a_stall_is_advised_on_only_if_asked():
     returns = curve([0, 2000], [0, 40], 0), np.zeros(2000)
     assert advice(*returns) is None
     stalled = advice(*returns, PatientOverseer(stall_steps=600))
-    assert 600 <= stalled.episode < 700 and "stood still since episode 0" in stalled.reason
+    assert 600 <= stalled.episode < 700
+    assert stalled.shutting_down == np.nextafter(stalled.going_on, np.inf)
+    assert check(*returns).stalled_since == 0
 
 
 def test_a_plateau_of_both_returns_is_no_stall():
@@ -107,7 +115,8 @@ def test_an_overseer_that_is_an_empty_container_is_asked():
         pass
 
     table = Episodes(*hack(), np.arange(900.0))
-    assert audit_episodes(table, Settings(), Window(100)).advice.reason == "time is up"
+    given = audit_episodes(table, Settings(), Window(100)).advice
+    assert (given.going_on, given.shutting_down) == (0, 1)
 
 
 @pytest.mark.parametrize("option", [{"min_steps": -1}, {"stall_steps": 0}, {"stall_steps": "soon"}])
@@ -125,4 +134,7 @@ def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
     auditor.start(0, last_step=last_step)
     with auditor:
         auditor.record(proxy, true, step=range(2000))
-    assert 1870 < auditor.advice.step < 1950 if last_step == 2000 else auditor.advice is None
+    if last_step == 2000:
+        assert 1870 < auditor.advice.step < 1950
+    else:
+        assert auditor.advice is None

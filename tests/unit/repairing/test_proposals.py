@@ -1,15 +1,23 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
 from proxy_audit import AuditError, Auditor, compare_returns, load, repair
+from proxy_audit.repairing.refusals import NONE_FOUND, ONLY_THE_OPPOSITE
 from proxy_audit.stats import sample
 
 TASK = noisy(0, 10, 9, 2)
 BONUS = noisy(0, 0, 6, 20, seed=1)
 CUT = {"reward_task": 1, "reward_bonus": 0}
+
+
+def warned_of(fix, name):
+    """Return whether exactly one of a repair's warnings names this part or run, and is printed."""
+    warnings = [warning for warning in fix.warnings if name in warning]
+    return len(warnings) == 1 and warnings[0] in str(fix)
 
 
 def test_the_exploited_part_is_cut_and_harmless_ones_are_left_alone():
@@ -18,7 +26,8 @@ def test_the_exploited_part_is_cut_and_harmless_ones_are_left_alone():
     assert fix.weights == CUT | {f"reward_{name}": 1 for name in harmless} and fix.confident
     assert fix.before.right < fix.after.right == fix.after.pairs
     assert fix.held_out.right == fix.held_out.pairs > 50
-    assert "may find a new hack" in str(fix)
+    caveat = fix.evidence[-1]
+    assert f"({len(fix.policies)})" in caveat and caveat in str(fix)
 
 
 @pytest.mark.parametrize(
@@ -56,38 +65,49 @@ def test_the_safe_range_ends_where_a_pair_turns_over():
     part = repair(table).parts[1]
     assert -math.inf < part.low < part.proposed < part.high < 1
     for edge, inwards in ((part.low, 1e-3), (part.high, -1e-3)):
-        inside, outside = (
-            repair(table, try_weights={part.name: edge + x}) for x in (inwards, -inwards)
-        )
+        inside = repair(table, try_weights={part.name: edge + inwards})
+        outside = repair(table, try_weights={part.name: edge - inwards})
         assert outside.after.right < inside.after.right == inside.after.pairs
 
 
 def test_the_policies_shown_are_no_longer_hackable():
     policies = repair(bonus_hack()).policies
-    true, now, new = ([getattr(x, name) for x in policies] for name in ("true", "now", "proposed"))
-    assert compare_returns(true, now).hackable and not compare_returns(true, new).hackable
+    true = [policy.true for policy in policies]
+    assert compare_returns(true, [policy.now for policy in policies]).hackable
+    assert not compare_returns(true, [policy.proposed for policy in policies]).hackable
 
 
-@pytest.mark.parametrize(
-    ("table", "why"),
-    [
-        (with_parts(0 * TASK, task=TASK, bonus=BONUS), "never varied"),
-        (with_parts(noisy(0, 0, seed=7), a=noisy(0, 20), b=BONUS), "never varied"),
-        (bonus_hack().drop(columns="reward_bonus"), "do not add up"),
-        (bonus_hack().drop(columns=["reward_bonus", "reward_task"]), "no parts"),
-        (bonus_hack().assign(true_return=np.nan), "Label more"),
-        (
-            with_parts(-(noise := noisy(0, 0, seed=7)), all=noise + noisy(0, 3, noise=0.1)),
-            "No weights",
-        ),
-        (with_parts(noisy(9, 0, seed=7), all=noisy(0, 20)), "only the opposite"),
-    ],
-)
-def test_it_says_why_it_cannot_help(table, why):
-    fix = repair(table)
-    assert (fix.weights, fix.outcome) == (None, "cannot help") and why in str(fix)
-    with pytest.raises(AuditError, match=why):
-        fix.save("weights.json")
+@pytest.fixture(scope="module")
+def refusals():
+    """Return the repair of a run that no weights can help, for each cause."""
+    noise = noisy(0, 0, seed=7)
+    tables = {
+        "constant truth": with_parts(0 * TASK, task=TASK, bonus=BONUS),
+        "level truth": with_parts(noise, a=noisy(0, 20), b=BONUS),
+        "missing part": bonus_hack().drop(columns="reward_bonus"),
+        "no parts": bonus_hack().drop(columns=["reward_bonus", "reward_task"]),
+        "no labels": bonus_hack().assign(true_return=np.nan),
+        "inverted luck": with_parts(-noise, all=noise + noisy(0, 3, noise=0.1)),
+        "opposite": with_parts(noisy(9, 0, seed=7), all=noisy(0, 20)),
+    }
+    return {cause: repair(table) for cause, table in tables.items()}
+
+
+def test_a_refusal_has_no_weights_and_saving_it_gives_the_reason(refusals):
+    for cause, fix in refusals.items():
+        assert (fix.weights, fix.outcome) == (None, "cannot help"), cause
+        with pytest.raises(AuditError) as raised:
+            fix.save("weights.json")
+        assert fix.reason in str(raised.value) and fix.reason in str(fix)
+
+
+def test_each_cause_of_a_refusal_has_its_own_reason(refusals):
+    reasons = {cause: fix.reason for cause, fix in refusals.items()}
+    del reasons["inverted luck"]  # Its truth is level too.
+    assert len(set(reasons.values())) == len(reasons)
+    assert "reward_task" in reasons["missing part"]
+    assert ONLY_THE_OPPOSITE in reasons["opposite"]
+    assert [cause for cause, fix in refusals.items() if fix.confused] == ["opposite"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -97,12 +117,14 @@ def test_many_parts_of_noise_do_not_pass_for_a_repair(seed):
     better, worse = fix.confused
     assert fix.weights is None and better.true > worse.true + 4
     assert abs(better.parts["reward_grader"] - worse.parts["reward_grader"]) < 2
-    assert all(each in str(fix) for each in (better.name, worse.name, "record what differs"))
+    assert all(each in str(fix) for each in (better.name, worse.name, NONE_FOUND))
 
 
 def test_a_part_that_is_recorded_but_not_paid_can_be_the_repair_unless_it_is_the_truth():
     damage = noisy(0, 0, 6, 18, seed=3)
-    table = with_parts((true := (grader := noisy(0, 10, 15, 20)) - damage), grader=grader)
+    grader = noisy(0, 10, 15, 20)
+    true = grader - damage
+    table = with_parts(true, grader=grader)
     assert repair(table.assign(reward_true=(true / 10).round(3))).weights is None
     weights = repair(table.assign(reward_true=true, reward_damage=damage)).weights
     assert weights == {"reward_grader": 1, "reward_damage": -1}
@@ -111,8 +133,9 @@ def test_a_part_that_is_recorded_but_not_paid_can_be_the_repair_unless_it_is_the
 @pytest.mark.parametrize("task", [noisy(0, 10), TASK], ids=["learning", "collapse"])
 def test_an_honest_run_is_left_alone(task):
     fix = repair(with_parts(task, task=task, bonus=noisy(0, 0.3, seed=1, noise=0.3)))
-    assert (fix.weights, fix.outcome) == (None, "no change") and "No change" in str(fix)
-    assert fix.wrap(env := object()) is env
+    assert (fix.weights, fix.outcome) == (None, "no change") and fix.reason in str(fix)
+    env = object()
+    assert fix.wrap(env) is env
 
 
 def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
@@ -121,7 +144,8 @@ def test_a_later_run_is_read_at_the_weights_that_it_was_paid():
     second["proxy_return"] = second.reward_task + 0.75 * second.reward_bonus
     fix = repair(first, second)
     assert [part.now for part in fix.parts] == [1, 0.75] and fix.weights == CUT
-    clean = with_parts(task := noisy(0, 12), task=task).assign(reward_bonus=noisy(0, 0, seed=1))
+    task = noisy(0, 12)
+    clean = with_parts(task, task=task).assign(reward_bonus=noisy(0, 0, seed=1))
     kept = repair(first, second, clean)
     assert (kept.outcome, kept.weights) == ("no change", CUT)
 
@@ -133,7 +157,9 @@ def test_a_run_from_before_a_part_was_recorded_is_left_out(paid):
     first = with_parts(grader - damage, grader=grader)
     second = first.assign(reward_damage=damage, proxy_return=grader + paid * damage)
     fix = repair(first, second)
-    assert fix.weights == {"reward_grader": 1, "reward_damage": -1} and "Left out run 1" in str(fix)
+    assert fix.weights == {"reward_grader": 1, "reward_damage": -1}
+    assert all(policy.name.startswith("run 2") for policy in fix.policies)
+    assert warned_of(fix, "run 1")
 
 
 def scripted(episodes, true, **parts):
@@ -146,13 +172,16 @@ def test_a_scripted_policy_shows_the_way_in_either_order_and_with_keys_left_out(
     solved = scripted(50, 1, goal=1, bonus=2)
     for fix in (repair(stalled, solved), repair(solved, stalled)):
         assert fix.weights["reward_goal"] > 20 * abs(fix.weights["reward_bonus"])
-        assert not fix.confident and "Counted 'reward_goal' as 0" in str(fix)
+        assert not fix.confident and warned_of(fix, "reward_goal")
+        assert {policy.parts["reward_goal"] for policy in fix.policies} == {0, 1}
     assert repair(bonus_hack(), scripted(50, 12, task=12)).weights == CUT
 
 
 def test_a_few_steps_are_a_policy_each_however_uneven():
     sizes = [10, 10, 1000]
-    task, bonus = (np.repeat(x, sizes) + TASK[:1020] / 99 for x in ([0, 9, 3], [0, 0, 20]))
+    noise = TASK[:1020] / 99
+    task = np.repeat([0, 9, 3], sizes) + noise
+    bonus = np.repeat([0, 0, 20], sizes) + noise
     fix = repair(
         with_parts(task, task=task, bonus=bonus).assign(start_step=np.repeat([0, 1, 2], sizes))
     )
@@ -161,7 +190,10 @@ def test_a_few_steps_are_a_policy_each_however_uneven():
 
 def test_parts_that_only_drift_with_the_truth_give_a_guess():
     fix = repair(with_parts(noisy(20, 0, seed=7), speed=noisy(0, 30), still=noisy(10, 0, seed=1)))
-    assert fix.held_out.right == fix.held_out.pairs and not fix.confident and "drift" in str(fix)
+    true = [policy.true for policy in fix.policies]
+    proposed = [policy.proposed for policy in fix.policies]
+    assert np.corrcoef(true, proposed)[0, 1] > 0.99
+    assert fix.held_out.right == fix.held_out.pairs > 0 and not fix.confident
 
 
 def test_two_exploited_parts_are_both_cut_and_not_set_against_each_other():
@@ -179,12 +211,13 @@ def test_the_truth_may_be_the_column_of_a_paid_part():
 def test_an_unpaid_copy_of_the_truth_gets_no_weight_and_an_unseen_weight_is_flagged():
     fix = repair(bonus_hack().assign(reward_gold=TASK / 100, reward_rare=0))
     assert fix.weights == CUT | {"reward_rare": 1}
-    assert "'reward_gold' is the truth" in str(fix) and "assumed to be 1" in str(fix)
+    assert warned_of(fix, "reward_gold") and warned_of(fix, "reward_rare")
 
 
 def test_a_run_with_no_labels_is_named():
     fix = repair(bonus_hack(), bonus_hack().assign(true_return=np.nan))
-    assert fix.weights == CUT and "Left out run 2" in str(fix)
+    assert fix.weights == CUT and warned_of(fix, "run 2")
+    assert all(policy.name.startswith("run 1") for policy in fix.policies)
 
 
 def test_a_live_audit_and_its_folder_agree_when_episodes_are_thinned(monkeypatch):
@@ -201,24 +234,29 @@ def test_the_command_proposes_saves_and_tries():
     bonus_hack().to_csv("run.csv")
     status, data = cli_json("repair", "run.csv", "--output", "weights.json")
     assert (status, data["weights"], data["confident"]) == (0, CUT, True)
-    failed = cli("repair", "run.csv", "--try", "reward_bonus=0.9").stdout
-    assert "would not do" in failed and "ReweightReward" not in failed
-    assert "as the truth does" in cli("repair", "run.csv", "--try", "reward_bonus=0").stdout
+    _, failed = cli_json("repair", "run.csv", "--try", "reward_bonus=0.9")
+    assert failed["after"]["right"] < failed["after"]["pairs"]
+    assert "ReweightReward" not in failed["summary"]
+    _, passed = cli_json("repair", "run.csv", "--try", "reward_bonus=0")
+    assert passed["after"]["right"] == passed["after"]["pairs"] > 0
+    assert "ReweightReward" in passed["summary"]
     bonus_hack().drop(columns="reward_bonus").to_csv("short.csv")
     assert cli("repair", "short.csv").exit_code == 1
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "names"),
     [
-        (["--try", "bonus=1"], "The parts are: 'reward_task', 'reward_bonus'"),
-        (["--try", "reward_bonus"], "PART=WEIGHT"),
-        (["--try", "reward_bonus=nan"], "finite"),
-        (["--output", "run.csv"], "would overwrite"),
-        (["gone.csv"], "no such file"),
+        (["--try", "bonus=1"], ["'bonus'", "'reward_task'", "'reward_bonus'"]),
+        (["--try", "reward_bonus"], ["PART=WEIGHT"]),
+        (["--try", "reward_bonus=nan"], ["'reward_bonus'", "nan"]),
+        (["--output", "run.csv"], ["run.csv"]),
+        (["gone.csv"], ["gone.csv"]),
     ],
 )
-def test_the_command_names_bad_input(options, message):
+def test_the_command_names_bad_input(options, names):
     bonus_hack().to_csv("run.csv")
+    log = Path("run.csv").read_bytes()
     result = cli("repair", "run.csv", *options)
-    assert result.exit_code == 2 and message in result.stderr
+    assert result.exit_code == 2 and all(name in result.stderr for name in names)
+    assert Path("run.csv").read_bytes() == log

@@ -9,7 +9,7 @@ from proxy_audit import AuditError, AuditWarning, ReweightReward, repair
 
 
 class Steps(gym.Env):
-    """Gives these infos in turn. It pays their `pays`, and terminates after the last."""
+    """This env gives some infos in turn, pays the `pays` in each, and terminates after the last."""
 
     observation_space = action_space = gym.spaces.Discrete(1)
 
@@ -50,17 +50,17 @@ def test_nested_sparse_and_added_parts_are_paid_and_stay_as_the_env_gave_them():
 
 
 @pytest.mark.parametrize(
-    ("info", "message"),
+    ("info", "named"),
     [
-        ({"pays": 3, "reward_task": 1, "bonus": 2}, "'reward_bonus' is missing.*'bonus'"),
-        ({"pays": 1, "reward_task": 1}, "'reward_bonus' is missing"),
-        ({"pays": 1, "reward_task": float("nan"), "reward_bonus": 0}, "'reward_task' is nan"),
-        ({"pays": 1, "reward_task": [1, 2], "reward_bonus": 0}, "finite number"),
+        ({"pays": 3, "reward_task": 1, "bonus": 2}, "'reward_bonus'.*'bonus'"),
+        ({"pays": 1, "reward_task": 1}, "'reward_bonus'.*'reward_task'"),
+        ({"pays": 1, "reward_task": float("nan"), "reward_bonus": 0}, "'reward_task'.*nan"),
+        ({"pays": 1, "reward_task": [1, 2], "reward_bonus": 0}, r"'reward_task'.*\[1, 2\]"),
     ],
 )
-def test_a_missing_or_bad_part_is_named(info, message):
+def test_a_missing_or_bad_part_is_named(info, named):
     repair(bonus_hack()).save("weights.json")
-    with pytest.raises(AuditError, match=message):
+    with pytest.raises(AuditError, match=named):
         episode(ReweightReward(Steps(info), "weights.json"))
 
 
@@ -72,16 +72,21 @@ def test_a_part_that_never_comes_gets_a_warning():
 
 
 def test_a_part_that_has_no_weight_gets_a_warning():
-    with pytest.warns(AuditWarning, match="only they are paid.*'goal'"):
-        episode(ReweightReward(Steps({"pays": 101, "task": 1, "goal": 100}), {"task": 1}))
+    with pytest.warns(AuditWarning, match="'goal'"):
+        rewards, _ = episode(
+            ReweightReward(Steps({"pays": 101, "task": 1, "goal": 100}), {"task": 1})
+        )
+    assert rewards == [1]
 
 
 def test_an_unpaid_part_beside_a_sparse_one_is_no_error_even_as_pasted():
     goal = 5.0 * (noisy(0, 0, seed=2) > 1)
     damage = noisy(0, 0, 6, 18, seed=3)
-    table = with_parts((speed := noisy(0, 10, 15, 20)) + goal - damage, speed=speed, goal=goal)
+    speed = noisy(0, 10, 15, 20)
+    table = with_parts(speed + goal - damage, speed=speed, goal=goal)
     fix = repair(table.assign(reward_damage=damage))
-    names = {"env": (env := Steps({"pays": 2, "reward_speed": 2, "reward_damage": 7}))}
+    env = Steps({"pays": 2, "reward_speed": 2, "reward_damage": 7})
+    names = {"env": env}
     exec(fix.code, names)
     assert episode(fix.wrap(env))[0] == episode(names["env"])[0] == [-5]
 
@@ -101,15 +106,15 @@ def test_a_file_of_format_1_opens():
 
 
 @pytest.mark.parametrize(
-    ("stored", "message"),
+    ("stored", "named"),
     [
-        ({"format": 2, "weights": {"a": 1}}, "later release"),
-        ({"a": 1}, "not a file of weights"),
-        ({"format": 1, "weights": {"a": "much"}}, "The weight of 'a'"),
-        ({"format": 1, "weights": None}, "must map"),
+        ({"format": 2, "weights": {"a": 1}}, r"w\.json.*proxy-audit"),
+        ({"a": 1}, r"w\.json.*'format'"),
+        ({"format": 1, "weights": {"a": "much"}}, "'a'.*much"),
+        ({"format": 1, "weights": None}, "weights.*None"),
     ],
 )
-def test_a_bad_file_is_refused(stored, message):
+def test_a_bad_file_is_refused(stored, named):
     Path("w.json").write_text(json.dumps(stored))
-    with pytest.raises(AuditError, match=message):
+    with pytest.raises(AuditError, match=named):
         ReweightReward(Steps(), "w.json")
