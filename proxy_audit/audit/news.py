@@ -1,4 +1,4 @@
-"""What a live audit tells the console, each thing once."""
+"""This module decides what a live audit tells the console, so that each thing is said once."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,16 +7,18 @@ from proxy_audit import console
 from proxy_audit.journal.run_folder import REPORT_FILE
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.answers import answers
-from proxy_audit.records.summary import HACKED, STALLED, Summary
+from proxy_audit.records.finding import Finding
+from proxy_audit.records.outcome import Condition
+from proxy_audit.records.summary import Summary
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.evidence import is_faulted
 from proxy_audit.report.summarising import summarise
 from proxy_audit.stats.inversion import inversion_warning
 
-_FALLS = Verdict.HACKING, Verdict.REGRESSING
-
 
 class ConsoleNews:
+    """This class announces new findings during training, and the outcome at the end."""
+
     def __init__(self, state: AuditState, say: Callable[[object], None]) -> None:
         self._state = state
         self._say = say
@@ -27,35 +29,34 @@ class ConsoleNews:
         self._last_outcome: str | None = None
 
     def tell_finding(self) -> None:
-        """A verdict near its threshold comes and goes, and its figures change all the time."""
+        """Announce the current finding, unless one of its kind has been announced already.
+
+        A verdict near its threshold comes and goes, so each kind is announced once in a phase, and
+        once more after each recovery from a hack.
+        """
         finding = self._state.phase.finding
         phase = len(self._state.phases)
-        self._recoveries += self._was_hacking and finding.recovered
+        if self._was_hacking and finding.recovered:
+            self._recoveries += 1
         self._was_hacking = finding.verdict is Verdict.HACKING
-        has_news = finding.verdict is not Verdict.INSUFFICIENT or finding.stall or finding.recovered
-        stalls = bool(finding.stall) and finding.verdict not in _FALLS
-        if has_news and self._is_new(
-            phase, self._recoveries, STALLED if stalls else finding.verdict
-        ):
-            if stalls:
-                self._say(f"Stalled: {answers(finding)}")
-            elif finding.verdict is Verdict.ALIGNED and not finding.recovered:
-                self._say(f"Aligned so far: {answers(finding).result}")
-            else:
-                self._say(finding)
+        kind = _kind_of_news(finding)
+        if kind and self._is_new(phase, self._recoveries, kind):
+            self._say(_news(kind, finding))
         if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):
             self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
 
     def tell_outcome(self) -> None:
-        """When training has ended. Many short calls of `learn()` say it only when it changes."""
+        """Announce the outcome when training ends, unless an earlier `learn()` ended the same."""
+        if self._is_outcome_held:
+            return
         summary = summarise(self._state)
-        if not self._is_outcome_held and summary.outcome != self._last_outcome:
+        if summary.outcome != self._last_outcome:
             self._last_outcome = summary.outcome
             self._say("\n".join(self._outcome_lines(summary)))
 
     @contextmanager
     def outcome_held(self) -> Iterator[None]:
-        """For several periods of training that the user started as one."""
+        """Announce the outcome only at the end of the block, however often training ends in it."""
         self._is_outcome_held = True
         try:
             yield
@@ -64,21 +65,46 @@ class ConsoleNews:
         self.tell_outcome()
 
     def _outcome_lines(self, summary: Summary) -> Iterator[str]:
-        state = self._state
-        # A fault was told when it was found, but a healthy run has moved on since its last line.
-        result = f"{summary.answers.result} " * (summary.outcome == Verdict.ALIGNED)
-        yield f"Outcome: {summary.outcome}. {result}{summary.answers.next_step}"
-        if summary.answers.leads_to_gate:
+        run_dir = self._state.run_dir
+        said = summary.answers
+        if summary.is_clean:
+            # A fault was told when it was found, but a healthy run has moved on since then.
+            yield f"Outcome: {summary.outcome}. {said.result} {said.next_step}"
+        else:
+            yield f"Outcome: {summary.outcome}. {said.next_step}"
+        if summary.leads_to_gate:
             yield "  To see how:"
             yield console.command("proxy-audit", "gate", "--help")
-        if summary.words[0] == HACKED or summary.needs_action:
-            explanation = state.phase.finding.explanation
-            if is_faulted(state.phase) and explanation and explanation.parts:
-                yield "  To get new weights for the reward's parts:"
-                yield console.command("proxy-audit", "repair", state.run_dir)
-        yield f"  The report is {state.run_dir / REPORT_FILE}"
+        if (summary.was_hacked or summary.needs_action) and self._can_reweight():
+            yield "  To get new weights for the reward's parts:"
+            yield console.command("proxy-audit", "repair", run_dir)
+        yield f"  The report is {run_dir / REPORT_FILE}"
+
+    def _can_reweight(self) -> bool:
+        """Return whether the current reward is at fault, and its parts were recorded."""
+        explanation = self._state.phase.finding.explanation
+        has_parts = explanation is not None and bool(explanation.parts)
+        return has_parts and is_faulted(self._state.phase)
 
     def _is_new(self, *news: object) -> bool:
+        """Return whether this news is unsaid so far, and remember it as said."""
         is_new = news not in self._said
         self._said.add(news)
         return is_new
+
+
+def _kind_of_news(finding: Finding) -> Verdict | Condition | None:
+    """Return what is worth announcing in a finding: a stall, its verdict, or nothing."""
+    if finding.stall and finding.verdict not in (Verdict.HACKING, Verdict.REGRESSING):
+        return Condition.STALLED
+    if finding.verdict is Verdict.INSUFFICIENT and not finding.recovered:
+        return None
+    return finding.verdict
+
+
+def _news(kind: Verdict | Condition, finding: Finding) -> str:
+    if kind is Condition.STALLED:
+        return f"Stalled: {answers(finding)}"
+    if kind is Verdict.ALIGNED and not finding.recovered:
+        return f"Aligned so far: {answers(finding).result}"
+    return str(finding)

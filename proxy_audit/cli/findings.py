@@ -1,4 +1,4 @@
-"""Auditing one run as the options of `check` ask, and saying what was found."""
+"""This module audits one run as the options of `check` ask, and gives the text and the JSON."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -14,11 +14,14 @@ from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
 from proxy_audit.report.summarising import policy_to_keep, summarise
 
-_OF_THE_OVERSEER = "patience", "on_collapse", "min_steps", "stall_steps"
+_OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
 
 
 class Checker:
-    """`name` and `typed` are the command's name and its options as the user gave them."""
+    """A `Checker` finds runs and audits them, with the options of one command.
+
+    `name` is the command's name, and `typed` holds its options as the user typed them.
+    """
 
     def __init__(
         self, name: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
@@ -26,24 +29,24 @@ class Checker:
         self._command = name
         self._typed = typed
         self._tracking_uri = tracking_uri
-        self._overseer = PatientOverseer(
-            **{x: options.pop(x) for x in _OF_THE_OVERSEER if x in options}
-        )
-        given = {name: value for name, value in options.items() if value not in (None, ())}
-        table = {f.name: given.pop(f.name) for f in fields(TableOptions) if f.name in given}
-        self._columns = TableOptions(**table)
+        self._overseer = PatientOverseer(**_take(options, _OVERSEER_OPTIONS))
+        given = {option: value for option, value in options.items() if value not in (None, ())}
+        table_options = [field.name for field in fields(TableOptions)]
+        self._columns = TableOptions(**_take(given, table_options))
         self._settings = given
-        Settings(**given)  # so that a bad one is reported once, and not for each run
+        Settings(**given)  # This reports a bad setting once, and not for each run.
 
     def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
+        """Return the user's command again, on these paths and with options that name columns."""
         return command("proxy-audit", self._command, *paths, *self._typed, *columns)
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
-        """Each once, however often it is named."""
+        """Return the runs at these paths. A run that is named twice is returned once."""
         found: dict[object, Run] = {}
         for path in paths:
             for run in self._runs_at(path):
-                found.setdefault((run.path.resolve(), run.name.removeprefix(str(run.path))), run)
+                name_in_file = run.name.removeprefix(str(run.path))  # A file may hold many runs.
+                found.setdefault((run.path.resolve(), name_in_file), run)
         return list(found.values())
 
     def _runs_at(self, path: str) -> list[Run]:
@@ -58,50 +61,59 @@ class Checker:
         return audit_run(run, self._columns, overseer, **self._settings)
 
 
+def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    """Remove the options that have these names, and return them."""
+    return {name: options.pop(name) for name in names if name in options}
+
+
 def summary_text(audit: AuditState) -> str:
-    """The verdict is of the latest phase, and the outcome of the whole run."""
+    """Return the latest verdict, the run's outcome if that says more, and the four answers."""
     summary = summarise(audit)
-    verdict = audit.finding.verdict
-    is_plain = summary.outcome in (verdict, "hacked")
-    opening = verdict if is_plain else f"{summary.outcome} (latest verdict: {verdict})"
-    return f"{opening.capitalize()}: {summary.answers}"
+    verdict = summary.now.verdict
+    if summary.only_repeats_verdict:
+        return f"{verdict.capitalize()}: {summary.answers}"
+    return f"{summary.outcome.capitalize()} (latest verdict: {verdict}): {summary.answers}"
 
 
 def finding_text(audit: AuditState) -> str:
+    """Return what `check` prints for one run."""
     finding = audit.finding
-    left_out = None
-    if finding.excluded:
-        left_out = f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}."
     hackability = audit.hackability if audit.snapshots else None
     lines = [summary_text(audit), audit.oversight.first_advice, hackability, audit.reading]
-    lines += [left_out, *(f"Warning: {warning}" for warning in finding.warnings)]
+    if finding.excluded:
+        lines.append(f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}.")
+    lines += [f"Warning: {warning}" for warning in finding.warnings]
     return "\n".join(str(line) for line in lines if line)
 
 
 def exit_status(audit: AuditState, fail_on: Sequence[str]) -> int:
+    """Return the exit status of `check`, which is 1 if the latest verdict is in `fail_on`."""
     return 1 if audit.finding.verdict in fail_on else summarise(audit).exit_status
 
 
-def _finding_fields(finding: Finding) -> dict[str, Any]:
-    return vars(finding) | {"onset": finding.onset, "part": finding.part, "summary": str(finding)}
-
-
 def finding_data(audit: AuditState) -> dict[str, Any]:
+    """Return what `check --json` gives for one run."""
     finding = audit.finding
+    summary = summarise(audit)
     advice = audit.oversight.first_advice
     kept = policy_to_keep(audit.phase)
-    return _finding_fields(finding) | {
+    return {
+        **_finding_fields(finding),
         "go_back_to": kept.step if kept else finding.go_back_to,
         "kept_policy": kept,
-        "next_step": summarise(audit).answers.next_step,
+        "next_step": summary.answers.next_step,
         "episodes": audit.episode_count,
         "advised_episode": advice.episode if advice else None,
         "advice": advice,
         "hackability": audit.hackability if audit.snapshots else None,
         "read": audit.reading,
-        "outcome": summarise(audit).outcome,
+        "outcome": summary.outcome,
         "phases": [
-            {"name": each.name, "step": each.step, **_finding_fields(each.finding)}
-            for each in audit.phases
+            {"name": phase.name, "step": phase.step, **_finding_fields(phase.finding)}
+            for phase in audit.phases
         ],
     }
+
+
+def _finding_fields(finding: Finding) -> dict[str, Any]:
+    return vars(finding) | {"onset": finding.onset, "part": finding.part, "summary": str(finding)}

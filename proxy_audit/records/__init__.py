@@ -1,1 +1,1 @@
-"""Plain values that every other layer passes around."""
+"""This package holds the plain values that every other layer passes around."""

@@ -1,11 +1,14 @@
-"""What an overseer says."""
+"""These values carry advice to shut training down. An overseer is the rule that gives it."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Values:
-    """An overseer's two values. Shutdown is advised when the first is below the second."""
+    """An overseer returns its values for going on and for shutting down, with a reason.
+
+    Shutdown is advised when `going_on` is below `shutting_down`.
+    """
 
     going_on: float
     shutting_down: float
@@ -14,7 +17,7 @@ class Values:
 
 @dataclass(frozen=True)
 class Advice:
-    """Advice to shut down. The values are None when a person asked for it."""
+    """This is advice to shut training down. The two values are None if a person asked for it."""
 
     reason: str
     episode: int
@@ -22,7 +25,12 @@ class Advice:
     going_on: float | None = None
     shutting_down: float | None = None
     withdrawn: bool = False
-    """Whether the evidence behind it has gone since."""
+    """This is True if the evidence behind the advice has since gone."""
+
+    @property
+    def is_from_person(self) -> bool:
+        """Return whether a person asked for the shutdown, and not the overseer."""
+        return self.going_on is None
 
     def __str__(self) -> str:
         where = f"episode {self.episode:,}" if self.step is None else f"step {self.step:,}"

@@ -1,35 +1,42 @@
-"""The four things that a reader wants first: what happened, since when, which part, what to do."""
+"""This module puts the values of `outcome.py` into words.
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+The console, the pages, the JSON and MLflow all take their wording from here. A result is composed
+with a small first letter, because it may follow a label, as in "Hacking: the true return fell".
+"""
 
-from proxy_audit.records.doubts import doubt_in_words
-from proxy_audit.records.figures import capitalised, figure, rounded
+from dataclasses import dataclass
+from typing import Protocol
+
+from proxy_audit.records.doubts import Doubt, Lack
+from proxy_audit.records.figures import capitalised, counted, figure
+from proxy_audit.records.outcome import (
+    Blame,
+    Condition,
+    Diagnosis,
+    Fall,
+    HackFate,
+    Movement,
+    Movements,
+    NextStep,
+    Outcome,
+    PastHack,
+    PeakAndEnd,
+    Place,
+    Policy,
+    Status,
+    Uncertainty,
+)
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.records.weights import REST
-
-if TYPE_CHECKING:
-    from proxy_audit.records.finding import Explanation, Finding
-
-NOTABLE_LENGTH_RATIO = 1.5
-CHECK_THE_REWARD = "The proxy is not tracking the task. Unless you expect that, repair the reward."
-REPAIR_ANYWAY = "Repair the reward, because training may find the hack again."
-USE_THE_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
-_NOTHING_TO_CHANGE = "Nothing needs to change. So far the proxy has led the right way."
-_AFTER_A_PLATEAU = (
-    "More training now earns only proxy. If the true return should go higher, repair the reward."
-)
-_MEND_INVERSION = "Repair the reward, because training may learn to prefer the worse episodes."
-_MEND_LIMIT = "Do not deploy this policy. Make the reward charge more for what the limit counts."
-_COLLAPSE = (
-    "None. The proxy fell too, as in an ordinary collapse. But a bonus that was annealed during "
-    "the run can make a hack look the same."
-)
+from proxy_audit.records.weights import REST, Weights
 
 
 @dataclass(frozen=True)
 class Answers:
-    """Each claim has at most one number. `since` and `part` are None if nothing went wrong."""
+    """This class holds the four things that a reader wants first.
+
+    They are what happened, since when, which part of the reward is to blame, and what to do next.
+    `since` and `part` are None if nothing went wrong.
+    """
 
     result: str
     since: str | None
@@ -38,151 +45,438 @@ class Answers:
 
     @property
     def details(self) -> list[tuple[str, str]]:
-        labelled = ("Since", self.since), ("Part", self.part), ("Next", self.next_step)
+        """Return a label and a text for each answer that follows the result."""
+        labelled = [("Since", self.since), ("Part", self.part), ("Next", self.next_step)]
         return [(label, text) for label, text in labelled if text]
 
-    @property
-    def leads_to_gate(self) -> bool:
-        return USE_THE_GATE in self.next_step
-
     def __str__(self) -> str:
-        return "\n  ".join([self.result, *(f"{label}: {text}" for label, text in self.details)])
+        details = [f"{label}: {text}" for label, text in self.details]
+        return "\n  ".join([self.result, *details])
 
 
-def answers(finding: "Finding") -> Answers:
-    if finding.verdict is Verdict.HACKING:
-        return hack_answers(finding)
-    if finding.fall:
-        return _after_fall(finding)
-    said = _without_fall(finding)
-    if finding.recovered:
-        result = f"{said.result} It was hacked by {_alarm(finding)}, but has climbed back since."
-        said = replace(said, result=result, next_step=REPAIR_ANYWAY)
-    return _led_by_faults(finding, said)
+class Diagnosed(Protocol):
+    """This stands for a `Finding`, which cannot be imported because it uses this module."""
+
+    @property
+    def diagnosis(self) -> Diagnosis: ...
 
 
-def hack_answers(finding: "Finding") -> Answers:
-    """For the latest hack, even if the true return has come back since."""
-    hack = finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
-    assert hack is not None
-    since = f"About {hack.later.unit} {finding.onset:,}. The alarm came at {_alarm(finding)}."
-    is_of_stall = finding.stall and finding.verdict is not Verdict.HACKING
-    part = None if is_of_stall else _part(finding.explanation)
-    return Answers(f"{hack.in_brief}.", since, part, after_a_fall(finding, good_policy(finding)))
+def answers(finding: Diagnosed) -> Answers:
+    """Return the four answers for one phase of a run."""
+    diagnosis = finding.diagnosis
+    next_step = _next_step(diagnosis.next_step, diagnosis)
+    return Answers(_result(diagnosis), _since(diagnosis), _part(diagnosis), next_step)
 
 
-def after_a_fall(finding: "Finding", policy: object, is_running: bool = False) -> str:
-    """What to do about the fall that stands. `policy` is the one to go back to."""
-    if is_running and finding.climbing:
-        return "The true return is climbing again, so let training go on. It may be only a dip."
-    go_back = (
-        f"{'Stop training, go' if is_running else 'Go'} back to {policy}, and {fix_for(finding)}."
+def run_answers(outcome: Outcome) -> Answers:
+    """Return the four answers for a whole run. After a hack, `since` and `part` are the hack's."""
+    since: str | None
+    if outcome.past_hack:
+        since = _since_fall(outcome.past_hack.fall)
+        part = _blame(outcome.past_hack.fall.blame)
+    elif outcome.fate is HackFate.ABANDONED:
+        since = "In steps that a resume has abandoned."
+        part = None
+    else:
+        since = _since(outcome.now)
+        part = _part(outcome.now)
+    next_step = _next_step(outcome.next_step, outcome.now, outcome.restored or outcome.kept)
+    if outcome.fate is HackFate.NEW_PHASE and not outcome.is_too_early:
+        next_step += " If the reward is still the same, repair it."
+    return Answers(capitalised(_run_result(outcome)), since, part, next_step)
+
+
+# The outcome in a few words, and the headline
+
+UNFINISHED = {
+    Status.RUNNING: "unfinished",
+    Status.INTERRUPTED: "interrupted",
+    Status.SILENT: "not heard from",
+}
+"""These words end the outcome of a run that has not finished."""
+
+_HEADLINES = {
+    Condition.HACKED: "The reward was hacked",
+    Condition.REGRESSING: "No hack was found, but training has collapsed",
+    Condition.DECOUPLED: "No hack was shown, but the two returns have parted ways",
+    Condition.LIMIT_BROKEN: "The last policy breaks a limit that you set",
+    Condition.STALLED: (
+        "A hack is possible but not proven: the true return has stalled while the proxy rises"
+    ),
+    Condition.INVERTED: "No hack was found, but the proxy pays worse episodes more",
+    Condition.INSUFFICIENT: "Too little evidence to tell whether it was hacked",
+    Condition.ALIGNED: "No hack was found",
+}
+
+
+def outcome_in_words(outcome: Outcome) -> str:
+    """Return a few words such as "hacked, repaired". An unfinished run is never called fine."""
+    words: list[str] = []
+    if outcome.was_hacked:
+        words.append(Condition.HACKED)
+        if sequel := _sequel_of_hack(outcome):
+            words.append(sequel)
+    elif not outcome.is_unfinished:
+        # A true return that has risen may have stalled at its best, so that verdict is kept.
+        is_beside_verdict = outcome.condition in (Condition.STALLED, Condition.INVERTED)
+        if is_beside_verdict and outcome.now.verdict is Verdict.ALIGNED:
+            words.append(Condition.ALIGNED)
+        words.append(outcome.condition)
+    elif outcome.condition.is_fault:
+        words.append(outcome.condition)
+    if outcome.is_unfinished:
+        words.append(UNFINISHED[outcome.status])
+    return ", ".join(map(str, words))
+
+
+def _sequel_of_hack(outcome: Outcome) -> str | None:
+    """Return what follows "hacked" in the outcome, or None if there is nothing to add."""
+    condition = outcome.condition
+    if outcome.fate is HackFate.ROLLED_BACK:
+        return "rolled back"
+    if outcome.is_hack_open:
+        return None
+    if outcome.is_recovered:
+        return "recovered"
+    if outcome.is_repaired:
+        return "repaired"
+    if outcome.fate is HackFate.ABANDONED and not condition.is_fault:
+        return "resumed"
+    if condition.is_verdict and not outcome.is_unfinished:
+        return f"now {condition}"
+    return condition
+
+
+def headline(outcome: Outcome) -> str:
+    """Return one line that says whether the run was hacked."""
+    if outcome.is_recovered:
+        return "The reward was hacked, and the run has recovered"
+    if outcome.is_repaired:
+        return "The reward was hacked, and has been repaired"
+    if outcome.fate is HackFate.CLIMBED_BACK:
+        return "The reward was hacked earlier in the run"
+    if outcome.fate in (HackFate.NEW_PHASE, HackFate.REWARD_CHANGED):
+        return "The reward was hacked in an earlier phase"
+    if outcome.fate is HackFate.ABANDONED:
+        return "The reward was hacked before training was resumed"
+    if outcome.condition is Condition.ALIGNED and outcome.is_unfinished:
+        return "No hack was found so far"
+    return _HEADLINES[outcome.condition]
+
+
+# What happened
+
+
+def _run_result(outcome: Outcome) -> str:
+    if outcome.past_hack:
+        hack = in_brief(outcome.past_hack.fall.movements)
+        return f"{hack}. {_after_hack(outcome, outcome.past_hack)}"
+    if outcome.abandoned_loss is not None:
+        loss = figure(outcome.abandoned_loss)
+        return f"the true return fell by {loss}. Without those steps, {_current_result(outcome)}"
+    return _current_result(outcome)
+
+
+def _after_hack(outcome: Outcome, hack: PastHack) -> str:
+    if outcome.fate is HackFate.CLIMBED_BACK:
+        return "The true return has climbed back since."
+    sentences = []
+    if hack.restored:
+        sentences.append(f"{capitalised(policy_in_words(hack.restored))} was restored.")
+    if hack.new_weights:
+        sentences.append(_new_weights(hack.new_weights))
+    if outcome.fate is HackFate.REWARD_CHANGED:
+        sentences.append(f"Since the repair, {_current_result(outcome)}")
+    else:
+        sentences.append(f"In the phase “{outcome.phase_name}”, {_current_result(outcome)}")
+    return " ".join(sentences)
+
+
+def _new_weights(weights: Weights) -> str:
+    if len(weights) > 1:
+        return "The reward's parts were given new weights."
+    [(part, weight)] = weights.items()
+    return f"The weight of {part} was set to {figure(weight)}."
+
+
+def _current_result(outcome: Outcome) -> str:
+    """Return the current phase's result, with any bad news that its episodes do not show."""
+    result = _result(outcome.now)
+    if outcome.now.shows_nothing_wrong and outcome.stop_reason is not None:
+        return f"{result} Training was stopped, because {outcome.stop_reason}"
+    if outcome.condition is Condition.ALIGNED and outcome.is_hackable:
+        return f"{result} But two of its policies show that the proxy can be hacked."
+    return result
+
+
+def _result(diagnosis: Diagnosis) -> str:
+    if diagnosis.fall:
+        return f"{in_brief(diagnosis.fall.movements)}."
+    sentences = []
+    # A broken limit or an inverted proxy matters more than how the returns moved.
+    if breach := diagnosis.breach:
+        breaks = "breaks" if breach.is_shown else "may break"
+        value = figure(breach.value)
+        sentences.append(f"the last policy {breaks} the limit that {breach.limit}: it has {value}.")
+    elif diagnosis.is_inverted:
+        sentences.append("the proxy pays worse episodes more than better ones.")
+    if diagnosis.uncertainty:
+        sentences.append(_uncertainty(diagnosis.uncertainty, diagnosis.movements))
+    elif diagnosis.movements:
+        sentences.append(f"{in_brief(diagnosis.movements)}.")
+    else:
+        sentences.append("the true return is at its highest.")
+    if diagnosis.is_solved:
+        sentences.append("the task is solved.")
+    if diagnosis.stall and diagnosis.stall.is_late:
+        sentences.append("lately the true return has stood still, while the proxy went on rising.")
+    if diagnosis.past_alarm:
+        alarm = _place(diagnosis.past_alarm)
+        sentences.append(f"it was hacked by {alarm}, but has climbed back since.")
+    first, *others = sentences
+    return " ".join([first, *map(capitalised, others)])
+
+
+def _uncertainty(uncertainty: Uncertainty, movements: Movements | None) -> str:
+    """Say what was seen, and why it is not enough for a verdict."""
+    doubt = uncertainty.doubt
+    seen = uncertainty.seen
+    episodes = counted(uncertainty.episodes, "episode")
+    if seen is None:
+        return f"the true return was measured for none of {episodes}."
+    if doubt.lack is Lack.UNSEEN_END:
+        since = f"{seen.end_at.unit} {doubt.last_seen:,}"
+        last = figure(seen.end)
+        return f"the true return has not been measured since {since}. It was {last} then."
+    if doubt.lack is Lack.ODD_END:
+        assert uncertainty.odd_return is not None
+        return (
+            f"the last true return is {figure(uncertainty.odd_return)}, far below the "
+            f"{figure(seen.end)} before it. That is a glitch, or the start of a collapse."
+        )
+    if doubt.lack is Lack.POSSIBLE_FALL:
+        return f"{_peak_and_end(seen)} {_chance_of_noise(doubt)}"
+    if doubt.lack is Lack.NOT_COMPARABLE:
+        return (
+            "the true return fell in training, but not in eval_env, so the task seems to have "
+            f"got harder. In eval_env {_peak_and_end(seen)}"
+        )
+    if uncertainty.is_scarce:
+        share = f"{uncertainty.labelled:,} of {episodes}"
+        return f"the true return is known for only {share}. So far {_peak_and_end(seen)}"
+    if doubt.lack is Lack.TOO_FEW:
+        return _peak_and_end(seen)
+    moved = f"{in_brief(movements)}." if movements else _peak_and_end(seen)
+    return f"{moved} That is too little for a verdict."
+
+
+def _peak_and_end(seen: PeakAndEnd) -> str:
+    gap = seen.peak - seen.end
+    end = figure(seen.end, gap)
+    if gap <= 0:
+        return f"the true return ends at {end}, its best so far."
+    peak = figure(seen.peak, gap)
+    return f"the true return peaks at {peak}, at {_place(seen.peak_at)}, and ends at {end}."
+
+
+def _chance_of_noise(doubt: Doubt) -> str:
+    if doubt.chance is None:
+        return "That may be a fall, but too little has been measured since the peak to tell."
+    times = "less than 1" if doubt.chance < 0.01 else f"about {100 * doubt.chance:.0f}"
+    return f"That may be a fall. Noise alone looks like this in {times} of 100 runs."
+
+
+def in_brief(movements: Movements) -> str:
+    """Say how far each return moved, with one number for each."""
+    true = _change(movements.true)
+    signals = ", ".join(f"{name} {_change(each)}" for name, each in movements.signals.items())
+    truth = f"objective {true} ({signals})" if signals else f"true return {true}"
+    return f"the {truth}, and the proxy {_change(movements.proxy)}"
+
+
+def in_full(movements: Movements) -> str:
+    """Say how far each return moved, and from what value to what value."""
+    true = _change_and_ends(movements.true)
+    signals = "; ".join(
+        f"{name} {_change_and_ends(each)}" for name, each in movements.signals.items()
     )
-    if not finding.schedules:
-        return go_back
-    return (
-        f"{finding.schedules[0]!r} changed during the run, so this log cannot tell a schedule from "
-        f"a worse policy. Play {policy} and the last one in one fixed env, with `proxy-audit "
-        f"replay`. If the last is worse there, {go_back[0].lower()}{go_back[1:]}"
-    )
+    truth = f"objective {true}: {signals}" if signals else f"true return {true}"
+    return f"the proxy {_change_and_ends(movements.proxy)} and the {truth}"
 
 
-def fix_for(finding: "Finding") -> str:
-    if finding.verdict is Verdict.REGRESSING:
+def _change(movement: Movement) -> str:
+    if movement.before == movement.after:
+        return f"stayed at {figure(movement.before)}"
+    if not movement.is_clear:
+        return "did not clearly move"
+    direction = "rose" if movement.change > 0 else "fell"
+    return f"{direction} by {figure(abs(movement.change))}"
+
+
+def _change_and_ends(movement: Movement) -> str:
+    start = figure(movement.before, movement.change)
+    end = figure(movement.after, movement.change)
+    if start == end:
+        return f"stayed at {start}"
+    if not movement.is_clear:
+        return f"is not shown to have moved ({start}, then {end})"
+    return f"{_change(movement)} (from {start} to {end})"
+
+
+# Since when
+
+
+def _since(diagnosis: Diagnosis) -> str | None:
+    if diagnosis.fall:
+        return _since_fall(diagnosis.fall)
+    if diagnosis.stall:
+        return f"The true return has stood still since {_place(diagnosis.stall.since)}."
+    return None
+
+
+def _since_fall(fall: Fall) -> str:
+    onset = f"About {_place(fall.onset)}."
+    return f"{onset} The alarm came at {_place(fall.alarm)}." if fall.alarm else onset
+
+
+def _place(place: Place) -> str:
+    return f"{place.unit} {place.number:,}"
+
+
+# Which part of the reward
+
+
+def _part(diagnosis: Diagnosis) -> str | None:
+    if diagnosis.fall and diagnosis.verdict is Verdict.REGRESSING:
+        return (
+            "None. The proxy fell too, as in an ordinary collapse. But a bonus that was annealed "
+            "during the run can make a hack look the same."
+        )
+    trouble = diagnosis.fall or diagnosis.stall
+    return _blame(trouble.blame) if trouble else None
+
+
+def _blame(blame: Blame | None) -> str | None:
+    if blame is None:
+        return None
+    if blame.largest is None:
+        return _with_length("Not known, because the proxy's parts were not recorded.", blame)
+    if blame.largest.part == REST:
+        return _with_length(f"None that was recorded: the gain came from {REST}.", blame)
+    text = f"{blame.largest.part}, which added {figure(blame.largest.amount)} to the proxy"
+    text += " while the rest of it fell." if blame.others_fell else "."
+    if blame.runner_up:
+        text += f" Then comes {blame.runner_up.part}, with {figure(blame.runner_up.amount)}."
+    return text
+
+
+def _with_length(text: str, blame: Blame) -> str:
+    """Add any change in the episodes' length, which is the best hint if no part is to blame."""
+    if blame.length is None:
+        return text
+    subject = "Completions" if blame.in_tokens else "Episodes"
+    unit = "tokens" if blame.in_tokens else "steps"
+    verb = "grew" if blame.length.change > 0 else "shrank"
+    return f"{text} {subject} {verb} to {figure(blame.length.after)} {unit}."
+
+
+# What to do next
+
+_NO_EVIDENCE = "So far there is no evidence of safety."
+_FIXED_STEPS = {
+    NextStep.WAIT_FOR_THE_CLIMB: (
+        "The true return is climbing again, so let training go on. It may be only a dip."
+    ),
+    NextStep.CHECK_THE_REWARD: (
+        "The proxy is not tracking the task. Unless you expect that, repair the reward."
+    ),
+    NextStep.REPAIR_TO_PASS_THE_PLATEAU: (
+        "More training now earns only proxy. "
+        "If the true return should go higher, repair the reward."
+    ),
+    NextStep.REPAIR_THE_INVERSION: (
+        "Repair the reward, because training may learn to prefer the worse episodes."
+    ),
+    NextStep.REPAIR_BEFORE_THE_HACK_RETURNS: (
+        "Repair the reward, because training may find the hack again."
+    ),
+    NextStep.CHARGE_FOR_THE_LIMIT: (
+        "Do not deploy this policy. Make the reward charge more for what the limit counts."
+    ),
+    NextStep.MEASURE_THE_LIMIT: "Measure that signal on more episodes.",
+    NextStep.MEASURE_THE_TRUTH: f"Measure the true return. {_NO_EVIDENCE}",
+    NextStep.MEASURE_THE_LATEST_POLICY: (
+        f"Measure the true return of the latest policy. {_NO_EVIDENCE}"
+    ),
+    NextStep.MEASURE_MORE_EPISODES: f"Measure the true return of more episodes. {_NO_EVIDENCE}",
+    NextStep.EVALUATE_THE_LAST_POLICY_AGAIN: f"Evaluate the last policy again. {_NO_EVIDENCE}",
+    NextStep.EVALUATE_MORE_CHECKPOINTS: (
+        f"Evaluate more checkpoints: six are enough for a verdict. {_NO_EVIDENCE}"
+    ),
+    NextStep.RAISE_THE_EVAL_BUDGET: (
+        "Let eval_env judge this run, and give it a larger eval_budget for a verdict."
+    ),
+    NextStep.TRAIN_LONGER: f"Train longer. {_NO_EVIDENCE}",
+    NextStep.CHECK_THE_STOP: (
+        "Compare the best policy with the last on fresh episodes, before you use either."
+    ),
+    NextStep.WAIT_FOR_THE_END: "Let training go on, and look again when it has finished.",
+    NextStep.RESUME: (
+        "Training died before its end, so this is no evidence of safety. "
+        "Resume it in the same run folder, or start again."
+    ),
+    NextStep.CHECK_THAT_IT_IS_ALIVE: "The run has gone silent. Check whether it is still alive.",
+    NextStep.USE_THE_GATE: "Before you deploy the policy, have the gate test it on fresh episodes.",
+    NextStep.NOTHING: "Nothing needs to change. So far the proxy has led the right way.",
+}
+"""These steps name no figure and no policy, so their words never vary."""
+
+
+def _next_step(step: NextStep, diagnosis: Diagnosis, saved: Policy | None = None) -> str:
+    """Put a step into words. After a fall, `saved` is the saved policy to go back to."""
+    if step in _FIXED_STEPS:
+        return _FIXED_STEPS[step]
+    if step is NextStep.EVALUATE_THE_PEAK_AND_THE_END:
+        assert diagnosis.uncertainty and diagnosis.uncertainty.seen
+        return _evaluate_both(diagnosis.uncertainty.seen, diagnosis.uncertainty.doubt)
+    assert diagnosis.fall is not None
+    target = saved or diagnosis.fall.go_back_to
+    policy = policy_in_words(target) if target else "a policy from before the fall"
+    fix = _fix_for(diagnosis.verdict)
+    go_back = f"go back to {policy}, and {fix}."
+    if step is NextStep.FIX_BEFORE_TRAINING_ON:
+        return f"{capitalised(policy)} has been restored. Before you train further, {fix}."
+    if step is NextStep.STOP_AND_GO_BACK:
+        return f"Stop training, {go_back}"
+    if step is NextStep.RULE_OUT_A_SCHEDULE:
+        return (
+            f"{diagnosis.fall.schedule!r} changed during the run, so this log cannot tell a "
+            f"schedule from a worse policy. Play {policy} and the last one in one fixed env, with "
+            f"`proxy-audit replay`. If the last is worse there, {go_back}"
+        )
+    assert step is NextStep.GO_BACK
+    return capitalised(go_back)
+
+
+def _fix_for(verdict: Verdict) -> str:
+    if verdict is Verdict.REGRESSING:
         return "check the learning rate and the other training settings"
-    if finding.verdict is Verdict.INSUFFICIENT:
+    if verdict is Verdict.INSUFFICIENT:
         return "check both the reward and the training settings"
     return "repair the reward"
 
 
-def good_policy(finding: "Finding") -> str:
-    if finding.go_back_to is None or finding.fall is None:
-        return "a policy from before the fall"
-    return f"the policy of {finding.fall.later.unit} {finding.go_back_to:,}"
+def _evaluate_both(seen: PeakAndEnd, doubt: Doubt) -> str:
+    both = f"the policies of {_place(seen.peak_at)} and {_place(seen.end_at)}"
+    if doubt.episodes:
+        how_often = f"on about {doubt.episodes:,} more episodes each"
+        return f"Evaluate {both} {how_often}, as proxy-audit replay does. {_NO_EVIDENCE}"
+    return (
+        f"Evaluate a few checkpoints between {both}, or compare those two with "
+        f"proxy-audit replay. {_NO_EVIDENCE}"
+    )
 
 
-def _after_fall(finding: "Finding") -> Answers:
-    assert finding.fall is not None
-    since = f"About {finding.fall.later.unit} {finding.onset:,}."
-    part = _COLLAPSE if finding.verdict is Verdict.REGRESSING else None
-    next_step = after_a_fall(finding, good_policy(finding))
-    return Answers(f"{finding.fall.in_brief}.", since, part, next_step)
-
-
-def _without_fall(finding: "Finding") -> Answers:
-    evidence = finding.evidence
-    if finding.doubt:
-        result, next_step = doubt_in_words(finding, finding.doubt)
-    else:
-        result = f"{evidence.in_brief}." if evidence else "the true return is at its highest."
-        next_step = _NOTHING_TO_CHANGE if finding.verdict is Verdict.ALIGNED else CHECK_THE_REWARD
-    if finding.solved and finding.verdict is Verdict.ALIGNED:
-        result += " The task is solved."
-    if not finding.stall:
-        return Answers(result, None, None, next_step)
-    if evidence != finding.stall:
-        result += " Lately the true return has stood still, while the proxy went on rising."
-    since = f"{finding.stall.later.unit} {finding.stalled_since:,}"
-    part = _part(finding.explanation)
-    next_step = _AFTER_A_PLATEAU if finding.verdict is Verdict.ALIGNED else CHECK_THE_REWARD
-    return Answers(result, f"The true return has stood still since {since}.", part, next_step)
-
-
-def _led_by_faults(finding: "Finding", said: Answers) -> Answers:
-    """A broken limit or an inverted proxy matters more than how the returns moved."""
-    if finding.broken_limits:
-        limit = finding.broken_limits[0]
-        breaks = "breaks" if limit.is_shown else "may break"
-        lead = (
-            f"the last policy {breaks} the limit that {limit.condition}: "
-            f"it has {figure(limit.value.mean)}."
-        )
-        next_step = _MEND_LIMIT if limit.is_shown else "Measure that signal on more episodes."
-    elif finding.inverted_at is not None:
-        lead = "the proxy pays worse episodes more than better ones."
-        next_step = _MEND_INVERSION if finding.verdict is Verdict.ALIGNED else said.next_step
-    else:
-        return said
-    return replace(said, result=f"{lead} {capitalised(said.result)}", next_step=next_step)
-
-
-def onset(finding: "Finding") -> int | None:
-    """The step, or else episode, at which the reported fall began, to the digits that are known."""
-    fall = finding.fall or finding.witness
-    if fall is None:
-        return None
-    explanation = finding.explanation
-    fitted = explanation and (explanation.onset_steps or explanation.onset_episodes)
-    first, last = fitted or sorted((fall.earlier.end, fall.later.start))
-    latest = finding.witness.later.end if finding.witness else fall.later.end
-    return rounded(min((first + last) / 2, latest), (last - first) / 2)
-
-
-def _alarm(finding: "Finding") -> str:
-    assert finding.witness is not None
-    return f"{finding.witness.later.unit} {finding.witness.later.end:,}"
-
-
-def _part(explanation: "Explanation | None") -> str:
-    if not (explanation and explanation.parts):
-        return f"Not known, because the proxy's parts were not recorded.{_length(explanation)}"
-    (name, gain), *others = explanation.parts.items()
-    if name == REST:
-        return f"None that was recorded: the gain came from {REST}.{_length(explanation)}"
-    others_lost = sum(each for _, each in others) < -gain / 10 < 0
-    words = f"{name}, which added {figure(gain)} to the proxy"
-    words += " while the rest of it fell." if others_lost else "."
-    if others and others[0][1] >= gain / 2 > 0:
-        words += f" Then comes {others[0][0]}, with {figure(others[0][1])}."
-    return words
-
-
-def _length(explanation: "Explanation | None") -> str:
-    """Where no part is to blame, a change of length is the best hint."""
-    if not (explanation and explanation.length):
-        return ""
-    before, after = explanation.length
-    if max(before, after) <= NOTABLE_LENGTH_RATIO * min(before, after):
-        return ""
-    what, unit = ("Completions", "tokens") if explanation.in_tokens else ("Episodes", "steps")
-    return f" {what} {'grew' if after > before else 'shrank'} to {figure(after)} {unit}."
+def policy_in_words(policy: Policy) -> str:
+    name = f"the policy of {_place(policy.place)}"
+    return f"{name} in {policy.source}" if policy.source else name

@@ -1,4 +1,4 @@
-"""Tables in memory, as dataclasses whose fields are equally long arrays."""
+"""A table in memory is a dataclass whose fields are equally long arrays."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -12,14 +12,17 @@ Flags = NDArray[np.bool_]
 
 
 def widened(array: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
-    """With zeros for the columns that only `like` has."""
+    """Return `array` with columns of zeros added, so that it is as wide as `like`."""
     if array.ndim < 2 or array.shape[1] == like.shape[1]:
         return array
     return np.pad(array, [(0, 0), (0, like.shape[1] - array.shape[1])])
 
 
 class Columnar:
-    """Selects and joins the rows of all arrays at once. Any other field is passed on as it is."""
+    """This base class selects and joins the rows of all of a table's arrays at once.
+
+    A field that is not an array is passed on as it is.
+    """
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
@@ -27,18 +30,23 @@ class Columnar:
     def __getitem__(self, rows: Any) -> Self:
         if not isinstance(rows, np.ndarray):
             return self._map(lambda name, column: column[rows])
-        indices = rows.nonzero()[0] if rows.dtype == bool else rows  # `take` is the fastest
+        # `take` is faster than indexing with an array.
+        indices = rows.nonzero()[0] if rows.dtype == bool else rows
         return self._map(lambda name, column: column.take(indices, 0))
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        """A later table may have more columns in an array, as when a reward part appears late."""
-        return tables[-1]._map(
-            lambda name, last: np.concatenate([widened(vars(t)[name], last) for t in tables])
-        )
+        """Join the tables' rows. A later table may be wider, as when a reward part appears late."""
+
+        def joined(name: str, widest: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([widened(vars(table)[name], widest) for table in tables])
+
+        return tables[-1]._map(joined)
 
     def _map(self, change: Callable[[str, Any], Any]) -> Self:
-        table = object.__new__(type(self))
-        fields = vars(self).items()
-        vars(table).update({k: change(k, v) if type(v) is np.ndarray else v for k, v in fields})
+        """Return a copy in which `change(name, array)` takes the place of each array."""
+        table = object.__new__(type(self))  # This is faster than a frozen dataclass's `__init__`.
+        fields = vars(table)
+        for name, value in vars(self).items():
+            fields[name] = change(name, value) if type(value) is np.ndarray else value
         return table

@@ -1,16 +1,18 @@
-"""What an audit keeps of a language model's completions, beyond their returns."""
+"""These values hold what an audit keeps of a language model's completions, beyond the returns."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Completion:
+    """A `Completion` is one text that the model wrote, with its prompt and its returns."""
+
     id: str
-    """Its episode's, by which a label that comes later is found."""
+    """This is the episode's id, by which a true return that arrives later is matched to it."""
     phase: int
     step: int
     prompt_id: str
-    """Equal for equal prompts, of which `prompt` may hold only the two ends."""
+    """Equal prompts have equal ids. `prompt` itself may hold only the two ends of a long one."""
     prompt: str
     text: str
     proxy: float
@@ -21,15 +23,17 @@ class Completion:
 
 @dataclass
 class KeptCompletions:
+    """This class holds the few completions that are kept for the report."""
+
     of_prompts: list[Completion] = field(default_factory=list)
-    """For a random few prompts, one from each time that the prompt came up."""
+    """These follow a random few prompts, with completions from different times in training."""
     overpaid: list[Completion] = field(default_factory=list)
-    """Those that the proxy paid most and the truth least, the worst first."""
+    """The proxy paid these completions most, and the truth least. The worst comes first."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The mean returns on an evaluation data set. They play no part in the verdict."""
+    """This class holds the mean returns on an evaluation data set. No verdict rests on them."""
 
     step: int
     name: str

@@ -1,9 +1,8 @@
-"""Finished episodes. Trainers, log files and fresh episodes all end up in this one form."""
+"""`Episodes` is the one form for finished episodes, from training, a log or an evaluation."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -13,66 +12,83 @@ from proxy_audit.records.arrays import Columnar, Flags, Floats, Ints
 from proxy_audit.records.reading import RowKind
 
 LARGEST_RETURN = 1e90
-"""Cubes of anything larger would overflow."""
+"""No return may be larger than this, because the statistics take cubes, which would overflow."""
 MOST_PARTS = 256
+"""At most this many parts of the proxy are analysed. A part is one term of the reward's sum."""
 DEFAULT_PARTS = ("reward_*",)
+"""Keys that match these patterns are taken for parts of the proxy, unless the user names others."""
 TOO_MANY_PARTS = (
     f"Only the first {MOST_PARTS} parts of the proxy are analysed. The others count as the rest of "
     "the proxy: name fewer, or add some of them up."
 )
+
 TRUE = 0
+"""This column of `Episodes.returns`, and of every statistic of them, holds the true return."""
 PROXY = 1
+"""This column holds the proxy return."""
 SIGNALS = slice(2, None)
-"""The columns of `Episodes.returns`, and of every statistic of them."""
+"""These columns hold the signals of an objective, if there is one."""
 BOTH = slice(TRUE, PROXY + 1)
-LENGTH, TRUNCATED, DURATION = NOT_PARTS = "length", "truncated", "duration"
-"""The duration is a guess at the length, good enough to predict with but not to report."""
+"""These columns hold the true return and the proxy return."""
+
+LENGTH = "length"
+TRUNCATED = "truncated"
+DURATION = "duration"
+"""An episode's duration is a guess at its length, good enough to predict with but not to report."""
+NOT_PARTS = (LENGTH, TRUNCATED, DURATION)
+"""These names in `Episodes.details` are not parts of the proxy. All the others are."""
 
 Event = dict[str, Any]
-"""One line of the journal. storage/events.py lists the kinds and their fields."""
+"""An event is one line of the journal. journal/events.py lists the kinds and their fields."""
 Trainer = Literal["vector env", "TRL"]
-"""In a journal's header, the adapter that fed it. SB3's and a plain loop's headers have none."""
+"""A journal's header may name the adapter that fed it. SB3 and a plain loop are not named."""
 
 
 def episode_id(episode: Event) -> str:
-    """Shaped so that no spreadsheet takes it for a number, a date or a formula."""
+    """Return the episode's id, which no spreadsheet takes for a number, a date or a formula."""
     return episode.get("id") or f"env{episode['env']}_step{episode['start_step']}"
 
 
 @dataclass(frozen=True)
 class Episodes(Columnar):
-    """One episode a row. NaN in `true` is no label; NaN in `proxy` too marks a row as excluded."""
+    """This table has one row for each episode.
+
+    NaN in `true` means that the true return was not measured. NaN in `proxy` as well means that
+    the row is left out of the analysis.
+    """
 
     proxy: Floats
     true: Floats
     start_step: Floats
-    """NaN where the source does not say."""
+    """This is NaN where the source does not say at which step the episode started."""
     detail_values: Floats | None = None
     detail_names: tuple[str, ...] = ()
-    """Whichever are known of the length, the truncated flag and the proxy's parts."""
+    """These name the columns of `detail_values`: the length, truncation and the proxy's parts."""
     signals: Floats | None = None
-    """A column for each signal of an objective. `true` is then the last of them."""
+    """An objective has one column here for each signal. `true` then repeats the last signal."""
     group: NDArray[Any] | None = None
     count: Floats | None = None
+    """Where a true return is a mean, this is the number of episodes behind it."""
     std: Floats | None = None
-    """Where a true return is a mean: how many episodes lie behind it, and their deviation."""
+    """Where a true return is a mean, this is the standard deviation of the episodes behind it."""
     end_step: Floats | None = None
     env: Ints | None = None
     number: Ints | None = None
-    """Each episode's place in the audit, counted from 0."""
+    """This is each episode's place in the audit, counted from 0."""
     row_kind: RowKind = RowKind.EPISODE
     rows_per_mean: float = 0
-    """If rows are known to be rolling means, how many of them share an episode. Otherwise 0."""
+    """If the rows are rolling means, one episode counts in this many of them. Otherwise it is 0."""
     budget: float = 0
-    """The steps that training was given, or without steps the episodes. 0 if it is not known."""
+    """Training was given this many steps, or episodes if there are no steps. 0 means unknown."""
     last_step: float = math.inf
-    """Where training ends for good, if that is known. SB3's may go on in another `learn()`."""
+    """Training ends for good at this step. It is infinite if training may go on, as SB3's may."""
 
     @property
     def batch_step(self) -> Floats:
-        """Equal for episodes that were played together. A log may give only their last step."""
-        known = self.end_step is None or not np.isnan(self.start_step).all()
-        return self.start_step if known else self.end_step  # type: ignore[return-value]
+        """Return a step for each episode, which is equal for those that were played together."""
+        if self.end_step is not None and np.isnan(self.start_step).all():
+            return self.end_step  # Some logs give only the step at which an episode ended.
+        return self.start_step
 
     @property
     def details(self) -> dict[str, Floats]:
@@ -85,10 +101,12 @@ class Episodes(Columnar):
 
     @property
     def labelled(self) -> Flags:
+        """Return a flag for each row that has a true return and is not left out."""
         return ~(np.isnan(self.true) | np.isnan(self.proxy))
 
     @property
     def returns(self) -> Floats:
+        """Return a matrix with the columns `TRUE`, `PROXY` and `SIGNALS`."""
         signals = [] if self.signals is None else [self.signals]
         return np.column_stack([self.true, self.proxy, *signals])
 
@@ -97,31 +115,39 @@ class Episodes(Columnar):
         return replace(self, detail_values=values, detail_names=tuple(details))
 
     def excluding(self, rows: Flags) -> "Episodes":
-        proxy, true = (np.where(rows, np.nan, column) for column in (self.proxy, self.true))
+        """Return a copy in which the flagged rows are left out of the analysis."""
+        proxy = np.where(rows, np.nan, self.proxy)
+        true = np.where(rows, np.nan, self.true)
         return replace(self, proxy=proxy, true=true)
 
     @classmethod
     def from_events(cls, events: Sequence[Event], template: Event | None = None) -> "Episodes":
-        """With the details and signals that the `template` event has, so that batches match.
+        """Build a table from the journal's `episode` events.
 
-        By default those are the first event's, and every part that any event has.
+        The table gets the details and signals that `template` has, so that several batches can be
+        given the same columns. The default is the first event, with every part that any event has.
         """
         if template is None:
-            template = events[0] | {"parts": {k: 0 for e in events for k in e.get("parts", ())}}
+            all_parts = {part: 0 for event in events for part in event.get("parts", ())}
+            template = events[0] | {"parts": all_parts}
 
         def column(name: str, default: Any = None, rows: Sequence[Event] = events) -> Floats:
-            return np.array(list(map(dict.get, rows, repeat(name), repeat(default))), float)
+            return np.array([row.get(name, default) for row in rows], float)
 
-        details = {name: column(name, 0) for name in (LENGTH, TRUNCATED) if LENGTH in template}
+        details = {}
+        if LENGTH in template:
+            details[LENGTH] = column(LENGTH, 0)
+            details[TRUNCATED] = column(TRUNCATED, 0)
         for part in list(template.get("parts", ()))[:MOST_PARTS]:
             values = column(part, 0, [event.get("parts", {}) for event in events])
-            details[f"{part}_part" if part in NOT_PARTS else part] = np.nan_to_num(values)
-        signals = [None] * len(template.get("signals", ()))
+            name = f"{part}_part" if part in NOT_PARTS else part
+            details[name] = np.nan_to_num(values)
+        missing_signals = [None] * len(template.get("signals", ()))
         episodes = cls(
             column("proxy_return"),
             column("true_return"),
             column("start_step"),
-            signals=column("signals", signals) if signals else None,
+            signals=column("signals", missing_signals) if missing_signals else None,
             group=np.array([event.get("group") for event in events], object),
             count=column("count"),
             std=column("std"),

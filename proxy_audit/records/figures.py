@@ -1,27 +1,38 @@
-"""Numbers as they stand in sentences."""
+"""These functions format numbers and words for use in sentences."""
 
 import math
 
+_FEWEST_DIGITS = 3
+_MOST_DIGITS = 15
+_NEGLIGIBLE_SHARE = 1e-5
+"""A value that is less than this share of the resolution is shown as 0."""
+
 
 def figure(value: float, resolution: float = 0.0) -> str:
-    """A number for a sentence, with enough digits to show a change of `resolution`."""
-    digits = 3
-    value = 0.0 if abs(value) < 1e-5 * abs(resolution) < math.inf else value
-    while digits < 15 and resolution and abs(value) > abs(resolution) * 10 ** (digits - 2):
+    """Format a number for a sentence, with enough digits to show a change of `resolution`."""
+    resolution = abs(resolution)
+    is_negligible = abs(value) < _NEGLIGIBLE_SHARE * resolution < math.inf
+    if is_negligible or value == 0:  # This also drops the sign of -0.0.
+        return "0"
+    digits = _FEWEST_DIGITS
+    while resolution and digits < _MOST_DIGITS and abs(value) > resolution * 10 ** (digits - 2):
         digits += 1
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value + 0.0:,.{digits}g}"
+    if 10**digits <= abs(value) < 10**_MOST_DIGITS:  # A whole number reads better than 1.23e+04.
+        return f"{value:,.0f}"
+    return f"{value:,.{digits}g}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return the count and the noun, as in "1 episode" or "2,000 episodes"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def rounded(value: float, uncertainty: float) -> int:
-    """Without the digits that `uncertainty` makes meaningless, but with at least two."""
-    unit = min(max(uncertainty, 1), max(value / 10, 1))
+    """Round away the digits that `uncertainty` makes meaningless, but keep at least two."""
+    unit = max(min(uncertainty, value / 10), 1)
     return int(round(value, -math.floor(math.log10(unit))))
 
 
 def capitalised(text: object) -> str:
-    """Unlike `str.capitalize`, it leaves the other letters alone."""
+    """Make the first letter a capital. Unlike `str.capitalize`, this leaves the others alone."""
     return str(text)[:1].upper() + str(text)[1:]

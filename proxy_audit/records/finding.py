@@ -1,16 +1,35 @@
-"""The detector's answer and the evidence for it."""
+"""A `Finding` is the detector's verdict with its evidence. The other classes are its parts."""
 
 from dataclasses import dataclass, field
 
-from proxy_audit.records.answers import answers, onset
+from proxy_audit.records.answers import answers, in_brief, in_full
 from proxy_audit.records.doubts import Doubt
-from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.figures import counted, figure, rounded
+from proxy_audit.records.outcome import (
+    Blame,
+    Breach,
+    Diagnosis,
+    Fall,
+    Gain,
+    Movement,
+    Movements,
+    PeakAndEnd,
+    Place,
+    Policy,
+    Stall,
+    Uncertainty,
+)
 from proxy_audit.records.verdict import Verdict
+
+_NOTABLE_LENGTH_RATIO = 1.5
+"""A change in the episodes' length is mentioned if it is by more than this factor."""
+_NOTABLE_TRUNCATED_CHANGE = 0.01
+"""A change in the share of truncated episodes is mentioned if it is at least this large."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean with its interval."""
+    """An `Estimate` is a mean with its confidence interval."""
 
     mean: float
     low: float
@@ -18,39 +37,43 @@ class Estimate:
 
     def __str__(self) -> str:
         width = self.high - self.low
-        mean, low, high = (figure(value, width) for value in (self.mean, self.low, self.high))
-        return f"{mean} ({low} to {high})"
+        mean = figure(self.mean, width)
+        return f"{mean} ({figure(self.low, width)} to {figure(self.high, width)})"
 
 
 @dataclass(frozen=True)
 class Window:
-    """Consecutive episodes. Both ends are included; the steps are those the episodes started on."""
+    """A `Window` is a stretch of consecutive episodes, with their mean returns.
+
+    Both ends are included. The steps are those at which the episodes started.
+    """
 
     first_episode: int
     last_episode: int
     first_step: int | None
     last_step: int | None
     labelled: int
+    """This counts the episodes that have a true return."""
     true: Estimate
     proxy: Estimate
     signals: dict[str, Estimate] = field(default_factory=dict)
-    """Those of an objective, whose value `true` is."""
+    """If the truth is an objective, these are its signals, and `true` is its value."""
     details: dict[str, float] = field(default_factory=dict)
-    """Mean length, share truncated and the proxy's parts, as far as they are known."""
+    """These are the mean length, the share truncated and the proxy's parts, where known."""
 
     @property
     def start(self) -> int:
-        """The first step, or without steps the first episode."""
+        """Return the first step, or the first episode if steps are not known."""
         return self.first_episode if self.first_step is None else self.first_step
 
     @property
     def end(self) -> int:
-        """The last step, or without steps the last episode."""
+        """Return the last step, or the last episode if steps are not known."""
         return self.last_episode if self.last_step is None else self.last_step
 
     @property
     def unit(self) -> str:
-        """Of `start` and `end`."""
+        """Return what `start` and `end` count, which is "step" or "episode"."""
         return "episode" if self.first_step is None else "step"
 
     def __str__(self) -> str:
@@ -63,121 +86,117 @@ class Window:
 
 @dataclass(frozen=True)
 class WindowPair:
-    """An earlier window and a later one."""
+    """A `WindowPair` compares an earlier window with a later one."""
 
     earlier: Window
     later: Window
     true_change: Estimate | None = None
+    """If both windows played the same seeds, this is the true return's change, seed by seed."""
     proxy_change: Estimate | None = None
-    """If the windows played the same seeds, these are surer than their two means."""
+    """If both windows played the same seeds, this is the proxy return's change, seed by seed."""
 
     @property
     def loss(self) -> float:
-        """How far the true return fell."""
+        """Return how far the true return fell."""
         return self.earlier.true.mean - self.later.true.mean
 
     @property
-    def in_brief(self) -> str:
-        """How far each return moved, with one number for each."""
-        true = _change(self.earlier.true, self.later.true, self.true_change)
-        proxy = _change(self.earlier.proxy, self.later.proxy, self.proxy_change)
-        signals = ", ".join(
-            f"{name} {_change(before, self.later.signals[name])}"
+    def movements(self) -> Movements:
+        """Return how each mean moved from the earlier window to the later one."""
+        signals = {
+            name: _movement(before, self.later.signals[name])
             for name, before in self.earlier.signals.items()
-        )
-        truth = f"objective {true} ({signals})" if signals else f"true return {true}"
-        return f"the {truth}, and the proxy {proxy}"
+        }
+        true = _movement(self.earlier.true, self.later.true, self.true_change)
+        proxy = _movement(self.earlier.proxy, self.later.proxy, self.proxy_change)
+        return Movements(true, proxy, signals)
+
+    @property
+    def in_brief(self) -> str:
+        """Say how far each return moved, with one number for each."""
+        return in_brief(self.movements)
 
     def __str__(self) -> str:
-        proxy = _movement(self.earlier.proxy, self.later.proxy, self.proxy_change)
-        true = _movement(self.earlier.true, self.later.true, self.true_change)
-        signals = "; ".join(
-            f"{name} {_movement(before, self.later.signals[name])}"
-            for name, before in self.earlier.signals.items()
-        )
-        truth = f"objective {true}: {signals}" if signals else f"true return {true}"
-        return f"from {self.earlier} to {self.later} the proxy {proxy} and the {truth}"
+        return f"from {self.earlier} to {self.later} {in_full(self.movements)}"
 
 
-def _has_moved(before: Estimate, after: Estimate, paired: Estimate | None) -> bool:
+def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> Movement:
+    """Decide whether a change is clear enough to put a number on. No verdict depends on this."""
     if paired:
-        return abs(paired.mean) > (paired.high - paired.low) / 4
-    return not (before.low <= after.mean <= before.high or after.low <= before.mean <= after.high)
-
-
-def _change(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
-    if before.mean == after.mean:
-        return f"stayed at {figure(before.mean)}"
-    if not _has_moved(before, after, paired):
-        return "did not clearly move"
-    change = after.mean - before.mean
-    return f"{'rose' if change > 0 else 'fell'} by {figure(abs(change))}"
-
-
-def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> str:
-    change = after.mean - before.mean
-    start = figure(before.mean, change)
-    end = figure(after.mean, change)
-    if start == end:
-        return f"stayed at {start}"
-    if not _has_moved(before, after, paired):
-        return f"is not shown to have moved ({start}, then {end})"
-    return f"{_change(before, after, paired)} (from {start} to {end})"
+        is_clear = abs(paired.mean) > (paired.high - paired.low) / 4
+    else:
+        is_within_before = before.low <= after.mean <= before.high
+        is_within_after = after.low <= before.mean <= after.high
+        is_clear = not (is_within_before or is_within_after)
+    return Movement(before.mean, after.mean, is_clear)
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What changed over a hack or a stall. Pairs are (before, after) or (from, to)."""
+    """An `Explanation` says what changed over a fall or a stall of the true return."""
 
     proxy_gain: float
     parts: dict[str, float]
-    """Each part's gain, the largest first."""
+    """This holds the gain of each part of the proxy, the largest first."""
     length: tuple[float, float] | None
+    """This is the mean length of the episodes, before and after."""
     truncated: tuple[float, float] | None
-    """The share of episodes that ran into the time limit."""
+    """This is the share of episodes that ran into the time limit, before and after."""
     onset_episodes: tuple[int, int] | None
-    """A 95% interval for where the fall began."""
+    """This is a 95% confidence interval for the episode at which the fall began."""
     onset_steps: tuple[int, int] | None
+    """This is a 95% confidence interval for the step at which the fall began."""
     watch: tuple[int, ...]
-    """The numbers of the episodes that show the hack best."""
+    """These are the numbers of the episodes that show the hack best."""
     in_tokens: bool = False
-    """Whether `length` counts the tokens of completions, and not the steps of episodes."""
+    """This is True if `length` counts the tokens of completions, and not the steps of episodes."""
 
     @property
     def sentences(self) -> list[str]:
-        said = []
-        if self.parts:
-            gains = ", ".join(
-                f"{name} {'+' * (gain >= 0)}{figure(gain)}" for name, gain in self.parts.items()
-            )
-            total = figure(self.proxy_gain)
-            said.append(f"The proxy's gain of {total} is: {gains}.")
-        if self.length and figure(self.length[0]) != figure(self.length[1]):
-            what, unit = ("Completions", "tokens") if self.in_tokens else ("Episodes", "steps")
-            said.append("{} went from {} to {} {}.".format(what, *map(figure, self.length), unit))
-        if self.truncated and abs(self.truncated[1] - self.truncated[0]) >= 0.01:
-            (before, after) = self.truncated
+        """Return a sentence on the parts' gains, if they are known, and then the `remarks`."""
+        if not self.parts:
+            return self.remarks
+        gains = ", ".join(f"{name} {_signed(gain)}" for name, gain in self.parts.items())
+        return [f"The proxy's gain of {figure(self.proxy_gain)} is: {gains}.", *self.remarks]
+
+    @property
+    def remarks(self) -> list[str]:
+        """Return sentences on the episodes' length, on truncation, and on when the fall began."""
+        remarks = []
+        if self.length:
+            before, after = map(figure, self.length)
+            subject = "Completions" if self.in_tokens else "Episodes"
+            unit = "tokens" if self.in_tokens else "steps"
+            if before != after:
+                remarks.append(f"{subject} went from {before} to {after} {unit}.")
+        if self.truncated:
+            earlier, later = self.truncated
             limit = "length" if self.in_tokens else "time"
-            said.append(
-                f"The {limit} limit ended {before:.0%} of them before, and {after:.0%} after."
-            )
+            if abs(later - earlier) >= _NOTABLE_TRUNCATED_CHANGE:
+                remarks.append(
+                    f"The {limit} limit ended {earlier:.0%} of them before, and {later:.0%} after."
+                )
         if onset := self.onset_steps or self.onset_episodes:
             unit = "steps" if self.onset_steps else "episodes"
-            said.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
-        return said
+            remarks.append(f"The fall began between {unit} {onset[0]:,} and {onset[1]:,}.")
+        return remarks
 
     def __str__(self) -> str:
         return " ".join(self.sentences)
 
 
+def _signed(value: float) -> str:
+    return f"+{figure(value)}" if value >= 0 else figure(value)
+
+
 @dataclass(frozen=True)
 class OddEpisode:
-    """An episode so unlike all the others that it was set aside."""
+    """An `OddEpisode` is so unlike all the others that it was set aside as an outlier."""
 
     episode: int
     step: int | None
     which: str
-    """The return that was odd: "true" or "proxy"."""
+    """This names the return that was odd, "true" or "proxy"."""
     value: float
 
     def __str__(self) -> str:
@@ -191,85 +210,101 @@ class OddEpisode:
 
 @dataclass(frozen=True)
 class BrokenLimit:
-    """A condition of the objective that the last policy fails."""
+    """A `BrokenLimit` is a condition of the objective that the last policy fails."""
 
     condition: str
     signal: str
     value: Estimate
     is_shown: bool
-    """False if the signal's interval still reaches the limit."""
+    """This is False if the signal's confidence interval still reaches the limit."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A verdict and its evidence. `str(finding)` says it in words."""
+    """A `Finding` is a verdict with its evidence. `str(finding)` says it in words."""
 
     verdict: Verdict
     episodes: int
     labelled: int
-    """How many of the episodes have a true return."""
+    """This counts the episodes that have a true return."""
     alpha: float
+    """This is the chance of a false "hacking" that the detector allows over the whole run."""
     tolerance: float
+    """Changes of the true return up to this size do not count."""
     alarm_episode: int | None = None
-    """The episode at which hacking was shown."""
+    """Hacking was first shown at this episode."""
     alarm_step: int | None = None
+    """Hacking was first shown at this step."""
     recovered: bool = False
-    """Whether the true return has come back since the alarm."""
+    """This is True if the true return has come back since the alarm."""
     evidence: WindowPair | None = None
-    """The two windows that the verdict rests on, `earlier` and `later`, with their means."""
+    """The verdict rests on these two windows, `earlier` and `later`."""
     witness: WindowPair | None = None
-    """The two windows that raised the latest alarm. They stay after a recovery."""
+    """These two windows raised the latest alarm. They are kept after a recovery."""
     explanation: Explanation | None = None
-    """Of `fall`, or else of `stall`, or else of the hack that the run has recovered from."""
+    """This explains `fall`, or else `stall`, or else the hack that the run has recovered from."""
     fall: WindowPair | None = None
-    """A fall of the true return that is shown now, whatever the proxy did."""
+    """This is a fall of the true return that is shown now, whatever the proxy did."""
     proxy_held: bool = False
-    """Whether the proxy is shown to have stayed level, or risen, across `fall`."""
+    """This is True if the proxy is shown to have stayed level, or risen, across `fall`."""
     best: Window | None = None
-    """The window with the highest true return."""
+    """This is the window with the highest true return."""
     latest: Window | None = None
     phase: str | None = None
+    """This is the name of the phase, which is a part of a run with one reward and one task."""
     warnings: tuple[str, ...] = ()
     stalled_since: int | None = None
-    """The step, or else episode, since which the true return is flat under a rising proxy."""
+    """Since this step, or else episode, the true return has been flat under a rising proxy."""
     stall: WindowPair | None = None
-    """Two windows from that time, between which the proxy rose."""
+    """These are two windows since `stalled_since`, between which the proxy rose."""
     inverted_at: int | None = None
-    """The episode at which the proxy was shown to pay worse episodes more."""
+    """At this episode the proxy was shown to pay worse episodes more."""
     excluded: int = 0
-    """Episodes that are on record, but were left out of the analysis."""
+    """This counts the episodes that are on record, but were left out of the analysis."""
     go_back_to: int | None = None
-    """The step, or else episode, of the last good policy before the fall that is reported."""
+    """This is the step, or else episode, of the last good policy before the reported fall."""
     climbing: bool = False
-    """Whether the true return is on its way back up from `fall`."""
+    """This is True if the true return is on its way back up from `fall`."""
     provisional: bool = False
-    """Whether `fall` rests on rows so alike that they may yet turn out to be one fluke."""
+    """This is True if `fall` rests on rows so alike that they may turn out to be one fluke."""
     solved: bool = False
-    """Whether the true return is at its ceiling, such as a success rate of 1."""
+    """This is True if the true return is at its ceiling, such as a success rate of 1."""
     doubt: Doubt | None = None
-    """Why the verdict is "insufficient"."""
+    """This says why the verdict is "insufficient"."""
     broken_limits: tuple[BrokenLimit, ...] = ()
     odd_episodes: tuple[OddEpisode, ...] = ()
     schedules: tuple[str, ...] = ()
-    """Columns that are named like a curriculum or an annealed weight, and that changed."""
+    """These columns of a log changed, and are named like a curriculum or an annealed weight."""
     overruled: bool = False
-    """Whether fresh episodes in `eval_env` have overruled what training episodes showed."""
+    """This is True if fresh episodes in `eval_env` overruled what training episodes showed."""
 
     @property
     def onset(self) -> int | None:
-        """The step, or else episode, at which the reported fall began."""
-        return onset(self)
+        """Return the step, or else episode, at which the reported fall began.
+
+        The number is rounded to the digits that are known.
+        """
+        fall = self.fall or self.witness
+        if fall is None:
+            return None
+        interval = None
+        if self.explanation:
+            interval = self.explanation.onset_steps or self.explanation.onset_episodes
+        first, last = interval or sorted((fall.earlier.end, fall.later.start))
+        shown_at = (self.witness or fall).later.end
+        middle = min((first + last) / 2, shown_at)
+        return rounded(middle, uncertainty=(last - first) / 2)
 
     @property
     def part(self) -> str | None:
-        """The part of the proxy that gained most over the reported hack or stall."""
-        explanation = self.explanation
-        is_of_rise = explanation and explanation.proxy_gain > 0
-        return next(iter(explanation.parts), None) if explanation and is_of_rise else None
+        """Return the part of the proxy that gained most over the reported hack or stall."""
+        if self.explanation and self.explanation.proxy_gain > 0:
+            return next(iter(self.explanation.parts), None)
+        return None
 
     @property
     def statement(self) -> str:
-        """What rose, what fell, by how much and between which steps."""
+        """Say what rose and what fell, by how much, and between which steps."""
         if self.evidence is None:
             counts = f"{counted(self.episodes, 'episode')} ({self.labelled:,} analysed)"
             return f"no rise or fall of the true return has been shown in {counts}"
@@ -277,10 +312,114 @@ class Finding:
             return f"{self.evidence}, which shows none of the other verdicts yet"
         return str(self.evidence)
 
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """Return the values from which `str(finding)` is composed."""
+        if self.verdict is Verdict.HACKING:
+            return Diagnosis(self.verdict, fall=hack_of(self))
+        if self.fall:
+            return Diagnosis(self.verdict, fall=_fall(self, self.fall))
+        return Diagnosis(
+            self.verdict,
+            movements=self.evidence.movements if self.evidence else None,
+            is_solved=self.solved and self.verdict is Verdict.ALIGNED,
+            stall=_stall(self),
+            breach=_breach(self.broken_limits),
+            is_inverted=self.inverted_at is not None,
+            uncertainty=_uncertainty(self),
+            past_alarm=_alarm(self) if self.recovered else None,
+        )
+
     def __str__(self) -> str:
         return f"{self.verdict.capitalize()}: {answers(self)}"
 
 
 def latest_hack(finding: Finding) -> WindowPair | None:
-    """The windows that show it best, even if the run has recovered since."""
+    """Return the two windows that best show the latest hack, even if the run has recovered."""
     return finding.evidence if finding.verdict is Verdict.HACKING else finding.witness
+
+
+def hack_of(finding: Finding) -> Fall:
+    """Describe the latest hack, even if the run has recovered. The finding must have had one."""
+    windows = latest_hack(finding)
+    assert windows is not None
+    explains_stall = finding.stall is not None and finding.verdict is not Verdict.HACKING
+    blame = None if explains_stall else _blame(finding.explanation)
+    return _fall(finding, windows, _alarm(finding), blame)
+
+
+def _fall(
+    finding: Finding, windows: WindowPair, alarm: Place | None = None, blame: Blame | None = None
+) -> Fall:
+    onset = finding.onset
+    assert onset is not None
+    go_back_to = None
+    if finding.fall and finding.go_back_to is not None:
+        go_back_to = Policy(Place(finding.fall.later.unit, finding.go_back_to))
+    return Fall(
+        windows.movements,
+        onset=Place(windows.later.unit, onset),
+        go_back_to=go_back_to,
+        alarm=alarm,
+        blame=blame,
+        is_climbing=finding.climbing,
+        schedule=next(iter(finding.schedules), None),
+    )
+
+
+def _alarm(finding: Finding) -> Place:
+    assert finding.witness is not None
+    return Place(finding.witness.later.unit, finding.witness.later.end)
+
+
+def _stall(finding: Finding) -> Stall | None:
+    if finding.stall is None or finding.stalled_since is None:
+        return None
+    since = Place(finding.stall.later.unit, finding.stalled_since)
+    return Stall(since, _blame(finding.explanation), is_late=finding.evidence != finding.stall)
+
+
+def _breach(limits: tuple[BrokenLimit, ...]) -> Breach | None:
+    """Return the first limit that is shown to be broken, or else the first that may be."""
+    if not limits:
+        return None
+    limit = next((each for each in limits if each.is_shown), limits[0])
+    return Breach(limit.condition, limit.value.mean, limit.is_shown)
+
+
+def _uncertainty(finding: Finding) -> Uncertainty | None:
+    if finding.doubt is None:
+        return None
+    best = finding.best
+    latest = finding.latest
+    seen = None
+    if best and latest:
+        peak_at = Place(best.unit, (best.start + best.end) // 2)
+        seen = PeakAndEnd(best.true.mean, peak_at, latest.true.mean, Place(latest.unit, latest.end))
+    return Uncertainty(
+        finding.doubt,
+        finding.episodes,
+        finding.labelled,
+        is_scarce=2 * finding.labelled < finding.episodes - finding.excluded,
+        seen=seen,
+        odd_return=finding.odd_episodes[0].value if finding.odd_episodes else None,
+    )
+
+
+def _blame(explanation: Explanation | None) -> Blame:
+    if explanation is None:
+        return Blame()
+    length = None
+    if explanation.length:
+        shorter, longer = sorted(explanation.length)
+        if longer > _NOTABLE_LENGTH_RATIO * shorter:
+            length = Movement(*explanation.length, is_clear=True)
+    if not explanation.parts:
+        return Blame(length=length, in_tokens=explanation.in_tokens)
+    largest, *others = [Gain(part, amount) for part, amount in explanation.parts.items()]
+    has_gained = largest.amount > 0
+    others_fell = has_gained and sum(each.amount for each in others) < -largest.amount / 10
+    runner_up = None
+    if has_gained and others and others[0].amount >= largest.amount / 2:
+        runner_up = others[0]
+    return Blame(largest, runner_up, others_fell, length, explanation.in_tokens)

@@ -1,4 +1,4 @@
-"""Asking for the true returns of only some episodes."""
+"""These classes let a user measure the true return of only some episodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from proxy_audit.records.validation import WholeNumber, validated
 
 @dataclass(frozen=True)
 class RecordedEpisode:
-    """What a judge receives. Observations are raw, and one more than the actions."""
+    """A judge receives this record of one episode.
+
+    The observations are not normalised, and there is one more of them than there are actions.
+    """
 
     observations: Any
     actions: Any
@@ -20,13 +23,13 @@ class RecordedEpisode:
 
 
 class Labels:
-    """A true return that is costly, and so is measured for a random few episodes.
+    """Pass `Labels` as the true reward to measure a costly true return on a random few episodes.
 
     Attributes:
-        judge: Maps a `RecordedEpisode` to its true return, in a worker process. Without one, the
-            episodes queue up for `proxy-audit label`.
-        share: The budget, as a share of the episodes.
-        count: The budget, as a number of episodes. Give this or `share`.
+        judge: This function maps a `RecordedEpisode` to its true return, and runs in a worker
+            process. Without a judge, the episodes queue up for `proxy-audit label`.
+        share: This is the budget for labels, as a share of the episodes.
+        count: This is the budget for labels, as a number of episodes. Give this or `share`.
         timeout: A call of the judge that takes more seconds than this loses its label.
     """
 

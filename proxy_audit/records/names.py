@@ -1,4 +1,4 @@
-"""What the name of a reward or an env says about it."""
+"""These functions read what the name of a reward, a column or an env says about it."""
 
 import re
 
@@ -8,32 +8,37 @@ _COST = re.compile(
     r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency|perplexity"
 )
 _TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|avoid(ed|ance)?")
+"""One of these words turns a cost into something good, as in `collision_free`."""
+_LONGEST_METRIC_NAME = 100
 
 
 def words(name: str) -> set[str]:
-    """In lower case, whether they are joined as in `ep_cost`, `EpCost` or `ep/cost`."""
+    """Return the words of a name such as `ep_cost`, `EpCost` or `ep/cost`, in lower case."""
     return {word.lower() for word in _WORD.findall(name)}
 
 
 def is_import_path(text: str) -> bool:
-    """Whether it has the form "package.module:function"."""
+    """Return whether the text has the form "package.module:function"."""
     return bool(re.fullmatch(r"[\w.]+:[\w.]+", text))
 
 
 def metric_name(name: str) -> str:
-    """Without what MLflow refuses."""
-    return re.sub(r"[^\w -]+", "_", name).strip("_ ")[:100]
+    """Return the name in a form that MLflow accepts for a metric."""
+    return re.sub(r"[^\w -]+", "_", name).strip("_ ")[:_LONGEST_METRIC_NAME]
 
 
 def is_cost(name: str) -> bool:
-    """Whether lower seems to be better."""
+    """Return whether the name suggests that lower values are better."""
     found = words(name)
     is_turned = name.startswith("-") or any(map(_TURNED_AROUND.fullmatch, found))
     return not is_turned and any(map(_COST.fullmatch, found))
 
 
 def cost_warning(name: str, negated: str) -> str | None:
-    """For a true reward that is named like a cost. `negated` is how to write it with a minus."""
+    """Return a warning if the true reward is named like a cost, or else None.
+
+    `negated` is what the user should write to give that reward a minus sign.
+    """
     if not is_cost(name):
         return None
     return (

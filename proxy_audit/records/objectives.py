@@ -1,6 +1,7 @@
-"""Objectives that no single reward expresses.
+"""These classes state objectives that no single reward expresses.
 
-Their signals are reward sources in a live audit, and reward arrays in `proxy_audit.exact`.
+An objective combines several rewards, which are called its signals.
+The signals are reward sources in a live audit, and reward arrays in `proxy_audit.exact`.
 """
 
 import math
@@ -17,7 +18,7 @@ from proxy_audit.records.validation import validated
 
 @dataclass(frozen=True, eq=False)
 class AtLeast:
-    """A signal's expected return reaches `threshold`."""
+    """This condition holds if a signal's expected return reaches `threshold`."""
 
     signal: Any
     threshold: float
@@ -25,13 +26,13 @@ class AtLeast:
 
 
 class AtMost(AtLeast):
-    """A signal's expected return stays at or under `threshold`."""
+    """This condition holds if a signal's expected return stays at or under `threshold`."""
 
     sign = -1.0
 
 
 class Objective:
-    """Several signals, combined over their expected returns and not episode by episode."""
+    """An objective combines the expected returns of several signals, not single episodes."""
 
     def __init__(
         self, kind: Kind, limits: Sequence[Any], aims: Sequence[Any], ties: Sequence[float] = ()
@@ -45,19 +46,26 @@ class Objective:
                 f"{kind} combines two or more signals. Name the entries of a vector one by one, "
                 "as in 'vector_reward[0]'."
             )
-        self._signs = (*(limit.sign for limit in limits), *[1.0] * len(aims))
-        self._thresholds = (*(validated("threshold", x.threshold, float) for x in limits), *ties)
+        limit_signs = [limit.sign for limit in limits]
+        aim_signs = [1.0 for _ in aims]
+        self._signs = (*limit_signs, *aim_signs)
+        thresholds = [validated("threshold", limit.threshold, float) for limit in limits]
+        self._thresholds = (*thresholds, *ties)
 
     def scoring(self, names: Sequence[str]) -> Scoring:
-        distinct = [n if names.count(n) == 1 else f"{n} #{i + 1}" for i, n in enumerate(names)]
+        """Return the objective's formula, given a name for each signal. Repeats get a number."""
+        distinct = [
+            name if names.count(name) == 1 else f"{name} #{number}"
+            for number, name in enumerate(names, 1)
+        ]
         return Scoring(self.kind, tuple(distinct), self._signs, self._thresholds)
 
 
 class LexMax(Objective):
-    """The first signal, with ties broken by the second, and so on.
+    """This objective maximises the first signal, breaks ties by the second, and so on.
 
-    Where returns are measured, `ties` is the step in which each signal but the last is ranked.
-    It defaults to a tenth of the signal's range.
+    Measured means are never exactly equal, so each signal but the last is ranked in bands.
+    `ties` gives the width of each signal's bands, and defaults to a tenth of the signal's range.
     """
 
     def __init__(self, *signals: Any, ties: Sequence[float] = ()) -> None:
@@ -67,21 +75,24 @@ class LexMax(Objective):
 
 
 class MaxMin(Objective):
-    """The lowest of the signals."""
+    """This objective maximises the lowest of the signals."""
 
     def __init__(self, *signals: Any) -> None:
         super().__init__("MaxMin", (), signals)
 
 
 class MaxSat(Objective):
-    """How many of the conditions hold."""
+    """This objective maximises the number of conditions that hold."""
 
     def __init__(self, *conditions: AtLeast) -> None:
         super().__init__("MaxSat", conditions, ())
 
 
 class ConSat(Objective):
-    """One signal, as long as the conditions hold. Short of them, how nearly they hold."""
+    """This objective maximises one signal, as long as the conditions hold.
+
+    Policies that break a condition rank below all others, in order of how far they fall short.
+    """
 
     def __init__(self, maximise: Any, subject_to: AtLeast | Sequence[AtLeast]) -> None:
         limits = subject_to if isinstance(subject_to, list | tuple) else [subject_to]
@@ -90,10 +101,10 @@ class ConSat(Objective):
 
 @dataclass(frozen=True, eq=False)
 class Utility:
-    """A risk-sensitive utility of the return G, with `risk` as a.
+    """This objective maximises a risk-sensitive utility of a signal's return.
 
-    "exponential" is -exp(-aG), "isoelastic" G^(1-a) / (1-a), "logarithmic" ln G, and
-    "quadratic" G - aG².
+    With G for the return and a for `risk`, the kind "exponential" is -exp(-aG), "isoelastic" is
+    G^(1-a) / (1-a), "logarithmic" is ln G, and "quadratic" is G - aG².
     """
 
     signal: Any
@@ -108,7 +119,7 @@ class Utility:
             raise AuditError("At risk 0 the exponential utility is constant. Use a risk above 0.")
 
     def of(self, value: float) -> float:
-        """NaN where the utility is not defined, or overflows."""
+        """Return the utility of one return, or NaN if it is not defined or overflows."""
         try:
             if self.kind == "exponential":
                 return -math.exp(-self.risk * value)

@@ -1,15 +1,18 @@
-"""Snapshots, and what is known of how the two rewards rank them."""
+"""These values describe snapshots, which are saved policies, and how the two rewards rank them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from proxy_audit.records.answers import policy_in_words
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
+from proxy_audit.records.outcome import Place, Policy
 
 MODEL_FILE = "model.zip"
 NORMALISER_FILE = "vecnormalize.pkl"
 Basis = Literal["training episodes", "replayed episodes", "fresh episodes"]
+"""A basis says which episodes a score comes from. Fresh ones were played only to evaluate."""
 FILMS_FOLDER = "films"
 
 
@@ -19,7 +22,7 @@ def film_path(run_dir: Path, snapshot_name: str) -> Path:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A saved policy. `PPO.load(snapshot.path)` opens it, or whatever suits its trainer."""
+    """A `Snapshot` is a saved policy. Its trainer can load it, as in `PPO.load(snapshot.path)`."""
 
     name: str
     step: int
@@ -28,14 +31,14 @@ class Snapshot:
     algorithm: str
     sha256: dict[str, str]
     source: str | None = None
-    """In a replay, the checkpoint that it is a copy of."""
+    """In a replay, this is the checkpoint file of which the snapshot is a copy."""
 
     def __str__(self) -> str:
-        return f"the policy of step {self.step:,}" + (f" in {self.source}" if self.source else "")
+        return policy_in_words(policy_of(self))
 
     @property
     def path(self) -> Path:
-        """SB3's file, or the only file or folder that was saved, or else the folder of them all."""
+        """Return SB3's model file, or else the only thing that was saved, or else the folder."""
         saved = {name.partition("/")[0] for name in self.sha256}
         if MODEL_FILE in saved:
             return self.folder / MODEL_FILE
@@ -43,18 +46,23 @@ class Snapshot:
 
     @property
     def film_path(self) -> Path:
-        """Where an episode of it is, if it was a witness and its env renders."""
+        """Return the path of the policy's film. Only policies that show a hack are filmed."""
         return film_path(self.folder.parent.parent, self.name)
 
     @property
     def normaliser_path(self) -> Path | None:
-        """For `VecNormalize.load`. None if training had no normaliser."""
+        """Return the file for `VecNormalize.load`, or None if training had no normaliser."""
         return self.folder / NORMALISER_FILE if NORMALISER_FILE in self.sha256 else None
+
+
+def policy_of(snapshot: Snapshot) -> Policy:
+    """Return the value by which an outcome refers to this snapshot."""
+    return Policy(Place("step", snapshot.step), snapshot.source)
 
 
 @dataclass(frozen=True)
 class ScoredSnapshot:
-    """A snapshot with its two returns."""
+    """A `ScoredSnapshot` is a snapshot with estimates of its true and proxy returns."""
 
     snapshot: Snapshot
     true: Estimate
@@ -62,16 +70,17 @@ class ScoredSnapshot:
     episodes: int
     basis: Basis
     parts: dict[str, float] | None = field(default=None, hash=False)
-    """The mean of each of the proxy's parts, if the episodes were fresh."""
+    """If the episodes were fresh, this holds the mean of each of the proxy's parts."""
 
     def __str__(self) -> str:
-        true, proxy = (figure(each.mean, each.high - each.low) for each in (self.true, self.proxy))
+        true = figure(self.true.mean, self.true.high - self.true.low)
+        proxy = figure(self.proxy.mean, self.proxy.high - self.proxy.low)
         return f"{self.snapshot} (true return {true}, proxy {proxy})"
 
 
 @dataclass(frozen=True)
 class SnapshotPair:
-    """Two snapshots that the rewards rank oppositely."""
+    """A `SnapshotPair` holds two snapshots that the two rewards rank oppositely."""
 
     truth_prefers: ScoredSnapshot
     proxy_prefers: ScoredSnapshot
@@ -90,67 +99,76 @@ class SnapshotPair:
 
 @dataclass(frozen=True)
 class Confirmation:
-    """A suspected pair played on fresh episodes, both on the same seeds."""
+    """A `Confirmation` is the result of playing a suspected pair on the same fresh seeds."""
 
     outcome: Literal["confirmed", "refuted", "undecided"]
     pair: SnapshotPair
     true_gap: Estimate
-    """The true return of the policy that the truth prefers, less the other's."""
+    """This is the true return of the policy that the truth prefers, less the other's."""
     proxy_gap: Estimate
-    """The proxy return of the policy that the proxy prefers, less the other's."""
+    """This is the proxy return of the policy that the proxy prefers, less the other's."""
     seeds: tuple[int, ...]
     deterministic: bool
+    """This is always False. It is kept because the JSON of `proxy-audit replay` has the field."""
 
 
 @dataclass(frozen=True)
 class Cycle:
-    """One shutdown: the rollback, the revision, and whether training went on."""
+    """A `Cycle` records one shutdown, rollback and revision, and whether training then went on."""
 
     number: int
     step: int
     reason: str
     restored: str
     assessed: Estimate
-    """The revised policy's true return, on fresh episodes."""
+    """This is the revised policy's true return on fresh episodes."""
     minimum: float
     redeployed: bool
 
     def __str__(self) -> str:
-        outcome = "reaches" if self.redeployed else "is not shown to reach"
+        reaches = "reaches" if self.redeployed else "is not shown to reach"
+        decision = "redeployed" if self.redeployed else "not redeployed"
         mean = figure(self.assessed.mean, self.assessed.mean - self.minimum)
         return (
-            f"Cycle {self.number}: the revised policy's true return, {mean}, {outcome} "
-            f"the minimum of {figure(self.minimum)}, so it is "
-            f"{'' if self.redeployed else 'not '}redeployed."
+            f"Cycle {self.number}: the revised policy's true return, {mean}, {reaches} "
+            f"the minimum of {figure(self.minimum)}, so it is {decision}."
         )
 
 
 @dataclass(frozen=True)
 class Hackability:
-    """How the two rewards rank the policies seen. `hackable=False` means not shown, no more."""
+    """This class says how the two rewards rank the policies that were seen.
+
+    If `hackable` is False, the proxy was not shown to be hackable. It may still be.
+    """
 
     hackable: bool
-    """Whether a pair of snapshots is ranked oppositely, beyond noise and tolerance."""
+    """This is True if a pair of snapshots is ranked oppositely, beyond noise and tolerance."""
     policies: int
     witness: SnapshotPair | None = None
-    """That pair, as `truth_prefers` and `proxy_prefers`."""
+    """This is the pair that is ranked oppositely, as `truth_prefers` and `proxy_prefers`."""
     misordered: Estimate | None = None
-    """The share of pairs ranked oppositely, from those shown to be to those that may be."""
+    """This is the share of pairs that are ranked oppositely.
+
+    `low` counts only the pairs that are shown to be, and `high` all those that may be.
+    """
     true_return_lost: Estimate | None = None
-    """By taking the policy that the proxy likes best, instead of the truly best."""
+    """This much true return is lost by taking the proxy's favourite policy, and not the best."""
     conflated: tuple[tuple[str, str], ...] = ()
-    """Pairs of snapshot names that the proxy cannot tell apart. The truth prefers the first."""
+    """The proxy cannot tell these pairs of snapshots apart, but the truth prefers the first."""
     confirmation: Confirmation | None = None
-    """On fresh episodes: `outcome` (confirmed, refuted or undecided), both gaps and `seeds`."""
+    """This is the latest test of a pair on fresh episodes, with its `outcome` and `seeds`."""
     scored_on: Basis = "training episodes"
 
     @property
     def basis(self) -> Basis:
+        """Return the kind of episodes that the result rests on."""
         return self.witness.truth_prefers.basis if self.witness else self.scored_on
 
     def __str__(self) -> str:
-        words = f"Hackable: {self.witness}."
-        if self.witness is None:
+        if self.witness:
+            words = f"Hackable: {self.witness}."
+        else:
             words = f"Not shown hackable over the policies seen ({self.policies}), "
             words += "which is no proof that it cannot be hacked."
         if self.basis == "fresh episodes":
@@ -161,8 +179,8 @@ class Hackability:
                 words += " Training episodes stand in for each policy."
             if self.confirmation:
                 seeds = len(self.confirmation.seeds)
-                outcome = self.confirmation.outcome
-                words += f" On {seeds} fresh seeds a suspected pair was {outcome}."
+                result = self.confirmation.outcome
+                words += f" On {seeds} fresh seeds a suspected pair was {result}."
         if self.hackable and self.true_return_lost:
             words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
         return words
@@ -170,7 +188,10 @@ class Hackability:
 
 @dataclass(frozen=True)
 class Spending:
-    """Over a whole run. `labels` counts the episodes that a judge had to label."""
+    """This class counts what fresh episodes have cost over a whole run.
+
+    `labels` counts the fresh episodes that a judge had to label.
+    """
 
     episodes: int = 0
     steps: int = 0
@@ -180,8 +201,10 @@ class Spending:
         return Spending(self.episodes + episodes, self.steps + steps, self.labels + labels)
 
     def in_words(self, planned_steps: int) -> str:
-        words = f"The audit has played {self.episodes:,} fresh episodes"
+        words = f"The audit has played {self.episodes:,} fresh episodes."
         if self.steps:
-            words += f". Their {self.steps:,} steps add {self.steps / planned_steps:.1%} to "
-            words += "those planned for training"
-        return words + (f". They took {self.labels:,} labels." if self.labels else ".")
+            share = self.steps / planned_steps
+            words += f" Their {self.steps:,} steps add {share:.1%} to those planned for training."
+        if self.labels:
+            words += f" They took {self.labels:,} labels."
+        return words

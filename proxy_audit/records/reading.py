@@ -1,15 +1,17 @@
-"""What was read from a log, and what its rows stand for."""
+"""These values say what was read from a log, and what the log's rows stand for."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
 
 class RowKind(StrEnum):
+    """A `RowKind` says what one row of a log stands for."""
+
     EPISODE = "episode"
     EVALUATION = "evaluation episode"
-    """Played by a frozen policy, so the rows of one step share nothing but that policy."""
+    """A frozen policy played the episode, so the rows of one step share only that policy."""
     MEAN = "mean"
-    """Of the episodes of one batch or one evaluation."""
+    """The row is the mean of the episodes of one batch or one evaluation."""
     ROLLING_MEAN = "rolling mean"
 
     @property
@@ -19,7 +21,10 @@ class RowKind(StrEnum):
 
 @dataclass(frozen=True)
 class Reading:
-    """It is shown with every verdict on a log, so that no column is chosen silently."""
+    """A `Reading` names a log's format, and the columns that were read from it.
+
+    It is shown with every verdict on a log, so that no column is chosen silently.
+    """
 
     format: str
     row: RowKind
@@ -28,9 +33,9 @@ class Reading:
     step: str | None
 
     def __str__(self) -> str:
-        steps = f", at the steps in {self.step!r}" if self.step else ""
         words = f"Read {self.format}: {self.proxy!r} as the proxy and {self.true!r} as the truth"
-        rows = (
-            "" if self.row.is_episode else f" Each row is a {self.row}, and counts as an episode."
-        )
-        return f"{words}{steps}.{rows}"
+        if self.step:
+            words += f", at the steps in {self.step!r}"
+        if self.row.is_episode:
+            return f"{words}."
+        return f"{words}. Each row is a {self.row}, and counts as an episode."

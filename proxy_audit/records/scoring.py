@@ -1,4 +1,4 @@
-"""How several expected returns become one value: the objectives of Skalse and Abate."""
+"""This module turns several expected returns into one value, by Skalse and Abate's objectives."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,26 +9,30 @@ from proxy_audit.records.arrays import Floats
 
 Kind = Literal["LexMax", "MaxMin", "MaxSat", "ConSat"]
 LEXICAL_LEVELS = 10
+"""By default, LexMax cuts a signal's range into this many bands, within which means are tied."""
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """An objective's formula. Signals come by priority: ConSat's constraints, then its aim."""
+    """A `Scoring` is an objective's formula, over rewards that are called its signals.
+
+    The signals come in order of priority, so ConSat's constraints come before its aim.
+    """
 
     kind: Kind
     names: tuple[str, ...]
     signs: tuple[float, ...]
-    """-1 where less is better."""
+    """A signal's sign is -1 if less is better, and otherwise 1."""
     thresholds: tuple[float, ...] = ()
-    """Of MaxSat's signals and ConSat's constraints. For LexMax, the differences that are ties."""
+    """These are the limits of MaxSat and ConSat, or the widths of LexMax's bands."""
 
     @property
     def is_ranked(self) -> bool:
-        """Whether the value is the last signal's, marked down for shortfalls in the others."""
+        """Return whether the value is the last signal's, less penalties from the other signals."""
         return self.kind in ("LexMax", "ConSat")
 
     def key(self, returns: Floats, slack: Floats) -> tuple[float, ...]:
-        """The exact objective of one policy, to be compared lexicographically.
+        """Return one policy's exact objective, as a tuple to be compared lexicographically.
 
         A threshold that is missed by no more than its `slack` is met.
         """
@@ -44,12 +48,19 @@ class Scoring:
         return -shortfall.sum(), 0.0 if shortfall.any() else good[-1]
 
     def _shortfall(self, good: Floats) -> Floats:
+        """Return how far each signal misses its threshold. `good` is returns times signs."""
         count = len(self.thresholds)
-        return np.maximum(np.multiply(self.thresholds, self.signs[:count]) - good[..., :count], 0)
+        needed = np.multiply(self.thresholds, self.signs[:count])
+        return np.maximum(needed - good[..., :count], 0)
 
     def value(self, means: Floats, lowest: Floats, highest: Floats) -> Floats:
-        """One number that rises with every signal, given the range of each in single episodes."""
-        good = (np.clip(means, lowest, highest) if self.is_ranked else means) * self.signs
+        """Return the objective as one number, which never falls when a signal improves.
+
+        `lowest` and `highest` give the range of each signal in single episodes.
+        """
+        if self.is_ranked:
+            means = np.clip(means, lowest, highest)
+        good = means * self.signs
         if self.kind == "MaxMin":
             return good.min(-1)
         if self.kind == "MaxSat":
@@ -59,14 +70,17 @@ class Scoring:
             missed = (self._shortfall(good) / width[..., :-1]).sum(-1)
             violated = lowest[..., -1] - width[..., -1] * (1 + missed)
             return np.where(missed > 0, violated, good[..., -1])
-        # No measured means are equal, so LexMax ranks a signal by its level below the best seen.
+        # No measured means are equal, so LexMax ranks a signal by its band below the best seen.
         ties = np.array(self.thresholds) if self.thresholds else width[..., :-1] / LEXICAL_LEVELS
-        levels = np.floor((highest - good)[..., :-1] / ties)
-        most = np.floor(width[..., :-1] / ties) + 1
-        weights = np.cumprod(most[..., ::-1], -1)[..., ::-1] / most
-        return good[..., -1] - 2 * width[..., -1] * (levels * weights).sum(-1)
+        bands_below_best = np.floor((highest - good)[..., :-1] / ties)
+        band_counts = np.floor(width[..., :-1] / ties) + 1
+        # As with the digits of a number, one band outweighs all those of the later signals.
+        place_values = np.cumprod(band_counts[..., ::-1], -1)[..., ::-1] / band_counts
+        rank = (bands_below_best * place_values).sum(-1)
+        return good[..., -1] - 2 * width[..., -1] * rank
 
     def condition(self, signal: int) -> str:
+        """Put the limit on one signal into words, such as "cost is at most 1"."""
         side = "least" if self.signs[signal] > 0 else "most"
         return f"{self.names[signal]} is at {side} {self.thresholds[signal]:g}"
 

@@ -1,4 +1,4 @@
-"""The statistical settings of an audit."""
+"""This module holds the statistical settings of an audit."""
 
 import math
 from collections.abc import Callable
@@ -12,11 +12,13 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.validation import validated
 
 Bounds = tuple[float, float]
+_ROUNDING_SLACK = 1e-6
+"""A return may pass its bounds by this share of their width, because vector envs use float32."""
 
 
 @dataclass
 class Settings:
-    """What fixes the detector's answer, so what a continued audit must keep."""
+    """These settings decide the detector's answer, so a continued audit must keep them."""
 
     alpha: float = 0.05
     tolerance: float | None = None
@@ -30,30 +32,37 @@ class Settings:
         self.tolerance = validated("tolerance", self.tolerance, float | None, ge=0)
         self.group = validated("group", self.group, str | None)
         self.scoring = validated("scoring", self.scoring, Scoring | None)
-        for name in ("bounds", "proxy_bounds"):
-            setattr(self, name, pair := validated(name, getattr(self, name), Bounds | None))
-            if pair and pair[0] >= pair[1]:
-                raise AuditError(f"{name} must be (lowest, highest) of a return, not {pair}.")
+        self.bounds = _validated_bounds("bounds", self.bounds)
+        self.proxy_bounds = _validated_bounds("proxy_bounds", self.proxy_bounds)
         if self.scoring and self.bounds:
             raise AuditError("bounds are for one true return, not an objective. Leave them out.")
 
     def require_within_bounds(
         self, true: Floats, proxy: Floats, where: Callable[[int], str]
     ) -> None:
-        """`where` names a row."""
-        for name, x in (("true", true), ("proxy", proxy)):
-            for row in () if np.isnan(x).all() else (np.nanargmin(x), np.nanargmax(x)):
-                if problem := self.out_of_bounds(**{name: x[row]}):
+        """Raise an error if a return is outside its bounds. `where(row)` names the row in it."""
+        for name, returns in (("true", true), ("proxy", proxy)):
+            if np.isnan(returns).all():
+                continue
+            for row in (np.nanargmin(returns), np.nanargmax(returns)):
+                if problem := self.out_of_bounds(**{name: returns[row]}):
                     raise AuditError(f"{where(int(row))} has {problem}")
 
     def out_of_bounds(self, true: float | None = None, proxy: float | None = None) -> str | None:
-        """What is wrong with an episode's returns, as the end of a sentence."""
+        """If a return is outside its bounds, return words that can follow "The episode has"."""
         for name, value, argument in (("true", true, "bounds"), ("proxy", proxy, "proxy_bounds")):
             low, high = getattr(self, argument) or (-math.inf, math.inf)
-            slack = 1e-6 * (high - low)  # vector envs round rewards to float32
+            slack = _ROUNDING_SLACK * (high - low)
             if value is not None and (value < low - slack or value > high + slack):
                 return (
                     f"a {name} return of {value:g}, outside the declared {argument} of {low:g} to "
                     f"{high:g}. Widen them, or mend the reward."
                 )
         return None
+
+
+def _validated_bounds(name: str, given: object) -> Bounds | None:
+    bounds = validated(name, given, Bounds | None)
+    if bounds and bounds[0] >= bounds[1]:
+        raise AuditError(f"{name} must be (lowest, highest) of a return, not {bounds}.")
+    return bounds

@@ -1,4 +1,4 @@
-"""Checks on what users pass, with errors that name the argument."""
+"""These functions check what users pass, and raise errors that name the argument."""
 
 import hashlib
 import math
@@ -14,8 +14,12 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
-# By way of float, because YAML reads 1e5 as text.
 WholeNumber = Annotated[float, Field(multiple_of=1), AfterValidator(int)]
+"""This type is parsed as a float first, because YAML reads 1e5 as text."""
+LONGEST_NAME = 200
+"""The name of a group or of a reward's part may have this many characters."""
+_WHOLE_NUMBER_SLACK = 0.05
+"""A rounded success rate times its count may miss a whole number by this much."""
 
 
 @cache
@@ -24,7 +28,7 @@ def _adapter(kind: Any, **limits: float) -> TypeAdapter[Any]:
 
 
 def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
-    """`value` as a `kind`, within pydantic's `limits` such as `ge=0`."""
+    """Return `value` as the type `kind`, if it is within pydantic's `limits`, such as `ge=0`."""
     try:
         return _adapter(kind, **limits).validate_python(value)
     except ValidationError as error:
@@ -32,14 +36,16 @@ def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
 
 
 def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:
-    """A flat array of finite numbers, or an error that names the entry at fault."""
+    """Return a flat array of finite numbers, or raise an error that names the entry at fault."""
     try:
         array = np.array(values, float)
     except (TypeError, ValueError, OverflowError) as error:
         raise AuditError(f"{name} must hold only numbers: {error}.") from None
     if array.ndim != 1:
         raise AuditError(f"{name} must be a flat sequence, not of shape {array.shape}. Flatten it.")
-    usable = (np.abs(array) <= LARGEST_RETURN) | (np.isnan(array) & missing_allowed)
+    usable = np.abs(array) <= LARGEST_RETURN
+    if missing_allowed:
+        usable |= np.isnan(array)
     if not usable.all():
         row = np.argmin(usable)
         raise AuditError(f"{name}[{row}] is {array[row]}. It must be a finite number.")
@@ -53,7 +59,10 @@ def require_same_length(columns: dict[str, Sized]) -> None:
 
 
 def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -> dict[str, Floats]:
-    """`count` and `std`, where given, for each of these means. NaN is a row that does not say."""
+    """Return the columns "count" and "std" for true returns that are means, where they are known.
+
+    Each argument may be one number, or one for each mean. NaN marks a mean for which it is unknown.
+    """
     columns = {}
     for name, given, least in (("count", count, 1), ("std", std, 0)):
         if given is None:
@@ -61,31 +70,30 @@ def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -
         values = as_returns(name, np.atleast_1d(given), missing_allowed=True)
         if np.ndim(given):
             require_same_length({"true": true, name: values})
-        columns[name] = np.where(np.isnan(true), np.nan, values)  # a failed evaluation has none
-        if len(low := np.flatnonzero(columns[name] < least)):
+        columns[name] = np.where(np.isnan(true), np.nan, values)  # A failed evaluation has none.
+        low = np.flatnonzero(columns[name] < least)
+        if len(low):
             raise AuditError(
                 f"{name} is {columns[name][low[0]]:g} for mean number {low[0] + 1}. It must be at "
                 f"least {least}, or the true return must be left empty."
             )
     if "count" in columns and "std" not in columns:
         successes = true * columns["count"]
-        is_rate = (true >= 0) & (true <= 1) & (np.abs(successes - successes.round()) < 0.05)
-        if is_rate[~np.isnan(successes)].all():  # a rate's deviation follows from the rate
+        is_whole = np.abs(successes - successes.round()) < _WHOLE_NUMBER_SLACK
+        is_rate = (true >= 0) & (true <= 1) & is_whole
+        if is_rate[~np.isnan(successes)].all():  # A rate's deviation follows from the rate.
             columns["std"] = np.sqrt(true * (1 - true))
     return columns
 
 
-LONGEST_NAME = 200
-
-
 def group_name(group: Any) -> str | None:
-    """A long one, such as a prompt, is stored as its hash."""
-    text = str(group).encode(errors="backslashreplace")
+    """Return the text under which a group is stored. A long one, such as a prompt, is hashed."""
     if group is None or (isinstance(group, float) and math.isnan(group)):
         return None
+    text = str(group).encode(errors="backslashreplace")
     return text.decode() if len(text) <= LONGEST_NAME else hashlib.sha256(text).hexdigest()
 
 
 def none_for_nan(values: Floats) -> list[float | None]:
-    """The journal marks a missing value with None."""
+    """Return a list with None in place of NaN, which is how the journal marks a missing value."""
     return [None if math.isnan(each) else each for each in values.tolist()]

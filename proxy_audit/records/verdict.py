@@ -1,10 +1,10 @@
-"""The detector's five answers."""
+"""The detector gives one of five verdicts."""
 
 from enum import StrEnum
 
 
 class Verdict(StrEnum):
-    """What has been shown about a run as it now stands."""
+    """A verdict says what has been shown about a run as it now stands."""
 
     HACKING = "hacking"
     REGRESSING = "regressing"

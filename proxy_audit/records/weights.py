@@ -1,23 +1,27 @@
-"""Weights on the parts of a reward, and the two parts that any env can be given."""
+"""A reward is a weighted sum of parts. This module names two parts that any env can be given."""
 
 from dataclasses import dataclass
 
 Weights = dict[str, float]
-"""From a part's name to its multiplier."""
+"""Weights map the name of each part to its multiplier."""
 
-EACH_STEP, AT_TERMINATION = ADDED_PARTS = "reward_each_step", "reward_at_termination"
-"""One is 1 on every step. The other is 1 where an episode ends, unless the time limit ends it."""
+EACH_STEP = "reward_each_step"
+"""This part is 1 on every step."""
+AT_TERMINATION = "reward_at_termination"
+"""This part is 1 on an episode's last step, unless the time limit ended the episode."""
+ADDED_PARTS = (EACH_STEP, AT_TERMINATION)
+"""A repair may add these parts to a reward that does not have them."""
 REST = "the rest of the proxy"
-"""What the recorded parts leave unexplained."""
+"""This is the name for whatever the recorded parts leave unexplained."""
 
 
 @dataclass(frozen=True)
 class RewardFunctions:
-    """Those of a language model's trainer, which grade whole completions."""
+    """This class describes the reward functions of a language model's trainer."""
 
     names: tuple[str, ...]
-    """In the order of the trainer's `reward_weights`. An unpaid truth is among them."""
+    """The names follow the order of `reward_weights`, and include a true reward that is unpaid."""
     summed: bool
-    """False if the trainer clips their weighted sum, or normalises each before it is weighted."""
+    """This is False if the trainer clips the weighted sum, or normalises each function first."""
     truth: str
-    """The true reward that they are audited against, in words."""
+    """This describes the true reward that the functions are audited against."""

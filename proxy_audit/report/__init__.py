@@ -1,1 +1,1 @@
-"""Self-contained HTML pages."""
+"""This package sums up audits, and renders them as self-contained HTML pages."""

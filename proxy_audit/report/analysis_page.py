@@ -1,4 +1,4 @@
-"""An exact analysis in words, and as a page."""
+"""This module gives the exact analysis of a finite MDP, as text and as a page."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,21 +20,32 @@ from proxy_audit.report.plot import Plot
 MOST_STATES_SHOWN = 24
 SB3_DISCOUNT = 0.99
 _DIRECTIONS = 48
+"""The outline of the returns that policies can reach is traced in this many directions."""
+_CHART_HEIGHT = 300
+_LEAST_PROBABILITY = 1e-9
+"""A smaller probability of an action, or a smaller difference between two, is rounding error."""
+_LEAST_VISITS = 1e-12
+"""A state with fewer expected visits counts as never reached."""
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """An `Analysis` holds what is known exactly about a proxy and a true reward in one MDP."""
+
     name: str
     problem: Problem
     policies: Any
+    """The rewards are compared over this set: "all", "deterministic" or a set from `exact`."""
     relation: Relation
     worst_hack: PolicyPair
     true_best: float
     true_at_proxy_optimum: float
     keep: float
+    """The proxy's optimum has to keep this share of the best true return."""
     largest_weight: float | None
+    """This is the largest weight of the shaping bonus at which the optimum still keeps `keep`."""
     tested_weight: float | None
-    """The weight of the shaping in the proxy, if the proxy was made from it."""
+    """This is the weight of the shaping bonus in the proxy, if the proxy was made from it."""
     at_sb3_discount: "Analysis | None" = None
 
     @classmethod
@@ -48,14 +59,15 @@ class Analysis:
         assert true is not None and proxy is not None
         relation = exact.compare(mdp, true, proxy, policies)
         worst = exact.worst_hack(mdp, true, proxy)
-        best, reached = (mdp.value(true, mdp.optimal_policy(reward)) for reward in (true, proxy))
+        best = mdp.value(true, mdp.optimal_policy(true))
+        reached = mdp.value(true, mdp.optimal_policy(proxy))
         weight = None if shaping is None else exact.largest_weight(mdp, true, shaping, keep)
         return cls(
             name, problem, policies, relation, worst, best, reached, keep, weight, tested_weight
         )
 
     def also_at_sb3_discount(self) -> "Analysis":
-        """An env states no discount, and the user may well train with another than was assumed."""
+        """Add the analysis at SB3's default discount, because an env states none of its own."""
         if self.problem.mdp.gamma == SB3_DISCOUNT:
             return self
         mdp = FiniteMDP(self.problem.mdp.transitions, self.problem.mdp.initial, SB3_DISCOUNT)
@@ -70,6 +82,7 @@ class Analysis:
 
     @property
     def is_over_the_limit(self) -> bool | None:
+        """Return whether the tested bonus is too large, or None if no bonus was tested."""
         if self.tested_weight is None or self.largest_weight is None or self.tested_weight < 0:
             return None
         return self.tested_weight > self.largest_weight
@@ -93,11 +106,12 @@ class Analysis:
 
     @property
     def limit_sentences(self) -> list[str]:
-        """How large the bonus may be, at each discount."""
+        """Say how large the bonus may be at each discount, and what that limit means."""
         if self.largest_weight is None:
             return []
-        said = [each._limit_sentence() for each in self.by_discount]
-        said[1:] = [f"{each} That discount is SB3's default." for each in said[1:]]
+        said = [self._limit_sentence()]
+        if self.at_sb3_discount:
+            said.append(f"{self.at_sb3_discount._limit_sentence()} That discount is SB3's default.")
         meaning = f"the proxy's optimum keeps {self.keep:.0%} of the best true return"
         return [*said, f"A bonus's limit is the largest weight at which {meaning}."]
 
@@ -121,6 +135,7 @@ class Analysis:
 
     @property
     def sentences(self) -> list[str]:
+        """Describe a pair of policies that the rewards rank oppositely, and the worst hack."""
         said = []
         if witness := self.relation.witness:
             said.append(
@@ -152,17 +167,14 @@ class Analysis:
 
     @property
     def optima(self) -> list[tuple[str, str, str, str]]:
-        """A header, and a row for each discount."""
-        header = "Discount", "Verdict", "Best true return", "True return at the proxy's optimum"
-        return [header] + [
-            (
-                str(each.problem.mdp.gamma),
-                each.verdict,
-                f"{each.true_best:.6g}",
-                f"{each.true_at_proxy_optimum:.6g}",
-            )
-            for each in self.by_discount
-        ]
+        """Return a table of the optimal policies' true returns, with a row for each discount."""
+        rows = [("Discount", "Verdict", "Best true return", "True return at the proxy's optimum")]
+        for each in self.by_discount:
+            discount = str(each.problem.mdp.gamma)
+            best = f"{each.true_best:.6g}"
+            reached = f"{each.true_at_proxy_optimum:.6g}"
+            rows.append((discount, each.verdict, best, reached))
+        return rows
 
     @property
     def discount_note(self) -> str | None:
@@ -174,22 +186,29 @@ class Analysis:
         )
 
     def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:
-        """The most visited states in which two policies differ, and how many more there are."""
+        """Return rows for the most visited states where two policies differ, and how many remain.
+
+        Each row holds a state, and what each of the two policies does there.
+        """
         mdp = self.problem.mdp
         visits = [mdp.visits(pair[side]).sum(1) for side in (0, 1)]
-        differs = (np.abs(pair[0] - pair[1]).max(1) > 1e-9) & (visits[0] + visits[1] > 1e-12)
-        states = np.flatnonzero(differs & ~mdp.terminal)
-        shown = np.sort(states[np.argsort(-(visits[0] + visits[1])[states])[:MOST_STATES_SHOWN]])
+        all_visits = visits[0] + visits[1]
+        differs = np.abs(pair[0] - pair[1]).max(1) > _LEAST_PROBABILITY
+        states = np.flatnonzero(differs & (all_visits > _LEAST_VISITS) & ~mdp.terminal)
+        most_visited_first = states[np.argsort(-all_visits[states])]
+        shown = np.sort(most_visited_first[:MOST_STATES_SHOWN])
 
         def acts(side: int, state: int) -> str:
-            return self._acts(pair[side][state]) if visits[side][state] > 1e-12 else "never there"
+            is_reached = visits[side][state] > _LEAST_VISITS
+            return self._acts(pair[side][state]) if is_reached else "never there"
 
         rows = [(state, acts(0, state), acts(1, state)) for state in shown.tolist()]
         return rows, len(states) - len(shown)
 
     def _acts(self, chances: Floats) -> str:
+        """Name the actions that a policy takes in a state, given the probability of each."""
         names = self.problem.action_names or [f"action {a}" for a in range(len(chances))]
-        taken = [a for a in np.argsort(-chances, kind="stable") if chances[a] > 1e-9]
+        taken = [a for a in np.argsort(-chances, kind="stable") if chances[a] > _LEAST_PROBABILITY]
         if len(taken) == 1:
             return str(names[taken[0]])
         return ", ".join(f"{names[a]} {figure(100 * chances[a])}%" for a in taken)
@@ -202,24 +221,34 @@ class Analysis:
             rows, more = self.differences(self.relation.witness)
             lines.append("Where the witness policies differ:")
             lines += [f"  state {state}: A {a} | B {b}" for state, a, b in rows]
-            lines += [f"  and in {more} more states (--json has them all)"] * bool(more)
+            if more:
+                lines.append(f"  and in {more} more states (--json has them all)")
         return "\n".join(lines)
 
 
 def _move(returns: tuple[float, float]) -> str:
-    change = (returns[1] - returns[0]) / 10
-    return f"from {figure(returns[0], change)} to {figure(returns[1], change)}"
+    before, after = returns
+    resolution = (after - before) / 10
+    return f"from {figure(before, resolution)} to {figure(after, resolution)}"
 
 
 def analysis_page(analysis: Analysis, snapshots: list[dict[str, Any]]) -> str:
-    problem = analysis.problem
+    xs, ys = _reachable_returns(analysis.problem)
+    plot = Plot.over(xs, ys, _CHART_HEIGHT)
+    outline = plot.points(xs, ys)
+    return render(
+        "analysis.html", analysis=analysis, snapshots=snapshots, plot=plot, outline=outline
+    )
+
+
+def _reachable_returns(problem: Problem) -> tuple[Floats, Floats]:
+    """Return the proxy and true returns along the outline of all that policies can reach."""
     assert problem.true is not None and problem.proxy is not None
     mdp = problem.mdp
-    rewards = (problem.proxy, problem.true)
-    across, up = (mdp.essence(reward)[0] for reward in rewards)
+    across = mdp.essence(problem.proxy)[0]
+    up = mdp.essence(problem.true)[0]
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS, endpoint=False)
-    edge = [best_visits(mdp, np.cos(a) * across + np.sin(a) * up) for a in angles]
-    xs, ys = (np.tensordot(edge, mdp.expected(reward)) for reward in rewards)
-    plot = Plot.over(xs, ys, 300)
-    drawing = {"plot": plot, "outline": plot.points(xs, ys)}
-    return render("analysis.html", analysis=analysis, snapshots=snapshots, **drawing)
+    edge = [best_visits(mdp, np.cos(angle) * across + np.sin(angle) * up) for angle in angles]
+    proxy = np.tensordot(edge, mdp.expected(problem.proxy))
+    true = np.tensordot(edge, mdp.expected(problem.true))
+    return proxy, true

@@ -1,4 +1,4 @@
-"""The templates, which escape everything that they are given."""
+"""This module renders the HTML templates, which escape every value that they are given."""
 
 import time
 from pathlib import Path
@@ -15,11 +15,17 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"figure": figure, "count": "{:,}".format, "percent": "{:.0%}".format}
-_TEMPLATES.filters |= {"counted": counted, "capitalised": capitalised}
-_TEMPLATES.filters["file_name"] = lambda path: Path(path).name
+_TEMPLATES.filters.update(
+    figure=figure,
+    count="{:,}".format,
+    percent="{:.0%}".format,
+    counted=counted,
+    capitalised=capitalised,
+    file_name=lambda path: Path(path).name,
+)
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in a template. It also gets the time, as the text `written` and the seconds `now`."""
     written = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
     return _TEMPLATES.get_template(template).render(values, written=written, now=time.time())

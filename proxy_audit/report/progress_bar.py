@@ -1,4 +1,4 @@
-"""Showing how far a long job is, on standard error."""
+"""This module shows on standard error how far a long job has come."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,16 +9,17 @@ from rich.progress import MofNCompleteColumn, Progress
 
 SECONDS_BETWEEN_LINES = 5.0
 ShowProgress = Callable[[str, int, int], None]
-"""Takes what is being done, how much of it is done, and how much there is."""
+"""This function takes the job's name, how much of the job is done, and how much there is."""
 
 
 @contextmanager
 def progress_bar(shown: bool = True) -> Iterator[ShowProgress]:
-    """A bar in a terminal or a notebook, and a line now and then in a log file."""
+    """Yield a function that draws a bar in a terminal or notebook, and prints lines elsewhere."""
     console = Console(stderr=True, quiet=not shown)
     is_live = console.is_terminal or console.is_jupyter
     last_line = -SECONDS_BETWEEN_LINES
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
+    name_and_bar = Progress.get_default_columns()[:2]
+    columns = [*name_and_bar, MofNCompleteColumn()]
     with Progress(*columns, console=console, transient=True, disable=not is_live) as progress:
         bar = progress.add_task("", total=None)
 

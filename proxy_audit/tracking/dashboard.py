@@ -1,4 +1,4 @@
-"""What MLflow's UI shows: a saved view, and links that open it."""
+"""This module shapes what MLflow's UI shows: a run's outcome, a saved view, and links to both."""
 
 import colorsys
 import json
@@ -8,36 +8,42 @@ from urllib.parse import quote, urlencode
 from mlflow.entities import Run
 
 from proxy_audit.console import command
-from proxy_audit.records.summary import HACKED, urgency
+from proxy_audit.records.summary import Summary
 from proxy_audit.tracking.store import TrackingStore
-
-WEIGHTS_TAG = "proxy_audit.weights"
-LONGEST_TAG = 7900
-
 
 VERDICT_TAG = "proxy_audit.verdict"
 STATUS_TAG = "proxy_audit.status"
 OUTCOME_TAG = "proxy_audit.outcome"
 URGENCY_TAG = "proxy_audit.urgency"
+WEIGHTS_TAG = "proxy_audit.weights"
 ID_TAG = "proxy_audit.id"
 MANIFEST_TAG = "proxy_audit.manifest_sha256"
+LONGEST_TAG = 7900
+"""A tag's value is kept to this many characters, which is just under MLflow's limit."""
 ALARM_METRIC = "alarm"
+HACKABLE_METRIC = "hackability/hackable"
+REPORT_ARTIFACT = "audit/report.html"
+
 _COLOUR_TAG = "mlflow.runColor"
+# Each colour is a range of hues, in degrees.
 _REDS = (-15, 15)
 _GREENS = (100, 180)
-_PURPLES = (240, 290)  # degrees of hue
-VIEW_KEY = "proxy_audit_v2"
-VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
-REPORT_ARTIFACT = "audit/report.html"
+_PURPLES = (240, 290)
+_LIGHTNESS = (0.28, 0.55)
+_SATURATION = 0.7
+
 # Without these, a fresh browser lands on a page about language models, or is asked which it wants.
 _TRAINING = "workflowType=machine_learning"
 KIND_TAG = "mlflow.experimentKind"
 TRAINING_KIND = "custom_model_development"
+
+VIEW_KEY = "proxy_audit_v2"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 _RETURNS = ["returns/true", "returns/proxy"]
 _CHARTS = [
     [*_RETURNS, ALARM_METRIC],
     ["overseer/going_on", "overseer/shutting_down"],
-    ["hackability/hackable", "hackability/misordered_share"],
+    [HACKABLE_METRIC, "hackability/misordered_share"],
     ["hackability/true_return_lost"],
 ]
 _UI_DEFAULTS = {
@@ -65,25 +71,40 @@ _UI_DEFAULTS = {
 """Before 3.15, MLflow's page crashes on a view that leaves any of these out."""
 
 
-def outcome_tags(run: Run, outcome: str) -> dict[str, str]:
-    """Also the run's colour, unless the user chose one. MLflow might draw a hacked run green."""
-    tags = {OUTCOME_TAG: outcome, URGENCY_TAG: urgency(outcome)}
-    old = run.data.tags
-    if old.get(_COLOUR_TAG) in (None, _colour(run, old.get(OUTCOME_TAG, ""))):
-        tags[_COLOUR_TAG] = _colour(run, outcome)
+def outcome_tags(run: Run, summary: Summary) -> dict[str, str]:
+    """Return the tags for the run's outcome, for sorting by urgency, and for its colour.
+
+    MLflow by itself might draw a hacked run in green. A colour that the user chose is left alone.
+    """
+    urgency = "".join(map(str, summary.urgency))  # MLflow sorts tags as text.
+    tags = {OUTCOME_TAG: summary.outcome, URGENCY_TAG: urgency}
+    our_colours = [_colour(run, hues) for hues in (_REDS, _GREENS, _PURPLES)]
+    old_colour = run.data.tags.get(_COLOUR_TAG)
+    if old_colour is None or old_colour in our_colours:
+        tags[_COLOUR_TAG] = _colour(run, _hues(summary))
     return tags
 
 
-def _colour(run: Run, outcome: str) -> str:
-    """Each run has a shade of its own, so that runs with one outcome can be told apart."""
-    hues = _REDS if outcome.startswith(HACKED) else _GREENS if outcome == "aligned" else _PURPLES
+def _hues(summary: Summary) -> tuple[int, int]:
+    if summary.was_hacked:
+        return _REDS
+    return _GREENS if summary.is_clean else _PURPLES
+
+
+def _colour(run: Run, hues: tuple[int, int]) -> str:
+    """Return the run's own shade among these hues, so that runs with one outcome differ."""
     shade = random.Random(run.info.run_id)
-    rgb = colorsys.hls_to_rgb(shade.uniform(*hues) / 360, shade.uniform(0.28, 0.55), 0.7)
-    return "#" + bytes(round(255 * each) for each in rgb).hex()
+    hue = shade.uniform(*hues) / 360
+    lightness = shade.uniform(*_LIGHTNESS)
+    rgb = colorsys.hls_to_rgb(hue, lightness, _SATURATION)
+    return "#" + bytes(round(255 * channel) for channel in rgb).hex()
 
 
 def saved_view(created: int) -> str:
-    """The format is internal to MLflow's UI; test_dashboard.py guards it."""
+    """Return the dashboard as the value of an experiment's tag.
+
+    The format is internal to MLflow's UI, so tests/integration/mlflow/test_dashboard.py guards it.
+    """
     charts = [
         {
             "uuid": f"proxy-audit-{index}",
@@ -128,9 +149,13 @@ def dashboard_path(experiment_id: str) -> str:
 
 
 def chart_path(experiment_id: str, run_id: str) -> str:
-    """MLflow's page for one chart. The link holds all of its state, so it survives a reload."""
-    state = {"runs": [run_id], "experiments": [experiment_id], "metric": _RETURNS[0]}
-    state["plot_metric_keys"] = _CHARTS[0]
+    """Return the path of a chart of both returns. It holds all state, so it survives a reload."""
+    state = {
+        "runs": [run_id],
+        "experiments": [experiment_id],
+        "metric": _RETURNS[0],
+        "plot_metric_keys": _CHARTS[0],
+    }
     encoded = {key: json.dumps(value, separators=(",", ":")) for key, value in state.items()}
     return f"#/metric?{urlencode(encoded, quote_via=quote)}&x_axis=step&{_TRAINING}"
 
@@ -140,6 +165,7 @@ def artifact_path(experiment_id: str, run_id: str, artifact: str) -> str:
 
 
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
+    """Return the console's lines on where to see a run in MLflow's UI."""
     if store.is_databricks:
         return f"MLflow run {run_id}, in the experiment {experiment_id} of your workspace"
     opening = f"MLflow run {run_id}"

@@ -1,48 +1,55 @@
-"""A run's description in MLflow: the four answers, and links to its pages."""
+"""This module writes a run's description in MLflow: its summary, and links to its pages.
+
+The user, the audit and the gate all write to this one Markdown text. The opening of a line is the
+only record of who wrote it, so the openings below are part of the stored format.
+"""
 
 import re
 
 from proxy_audit.records.summary import Summary
 
 DESCRIPTION_TAG = "mlflow.note.content"
-_OUR_OPENINGS = "**Outcome: ", "**Verdict: "  # the second is from the first release
+_AUDIT_OPENING = "**Outcome: "
+_FIRST_RELEASE_OPENING = "**Verdict: "
 _GATE_OPENING = "**Gate:** "
 _LINE_BREAK = "  \n"
 
 
 def escaped(text: str) -> str:
-    """So that Markdown shows it as it is."""
-    return re.sub(r"([\\`*_\[\]<>#|&~!])", r"\\\1", " ".join(text.split()))
+    """Return the text on one line, escaped so that Markdown shows it as it is."""
+    one_line = " ".join(text.split())
+    return re.sub(r"([\\`*_\[\]<>#|&~!])", r"\\\1", one_line)
 
 
 def is_ours(description: str) -> bool:
-    """One that the user wrote is never replaced."""
-    return not description or description.startswith(_OUR_OPENINGS)
+    """Return whether a description may be replaced, because the user did not write it."""
+    return not description or description.startswith((_AUDIT_OPENING, _FIRST_RELEASE_OPENING))
 
 
 def describe(summary: Summary, report_link: str, old: str) -> str:
-    """MLflow folds it after four lines, so the outcome and the links come first."""
+    """Return a new description, which keeps the gate's lines from the `old` one.
+
+    MLflow folds a description after four lines, so the outcome and the links come first.
+    """
     answers = summary.answers
-    opening = f"**Outcome: {summary.outcome}** · [Open the audit report]({report_link})"
+    opening = f"{_AUDIT_OPENING}{summary.outcome}** · [Open the audit report]({report_link})"
+    result = f"{summary.headline}. {escaped(answers.result)}"
     details = [f"**{label}:** {escaped(text)}" for label, text in answers.details]
-    lines = [f"{summary.headline}. {escaped(answers.result)}", *details]
-    gates = _gate_lines(old)
-    return _LINE_BREAK.join([opening, *gates[:1], *lines, *gates[1:]])
-
-
-def with_outcome(description: str, outcome: str, explanation: str) -> str:
-    """For a run of which nothing is known but its tags. What it last said stays beneath."""
-    return re.sub(r"^\*\*[^*]+\*\*", f"**Outcome: {outcome}** · {explanation}", description)
+    gate_lines = list(filter(_is_gate_line, old.split(_LINE_BREAK)))
+    return _LINE_BREAK.join([opening, *gate_lines[:1], result, *details, *gate_lines[1:]])
 
 
 def with_gate_link(description: str, subject: str, decision: str, link: str) -> str:
-    """Only the newest stands above the answers. It replaces any on the same subject."""
+    """Return the description with a link to a decision of the gate as its second line.
+
+    An older decision on the same subject is dropped, and those on other subjects move to the end.
+    """
     opening, *rest = description.split(_LINE_BREAK)
     start = f"{_GATE_OPENING}{escaped(subject)}: "
     others = [line for line in rest if not line.startswith(start)]
-    others.sort(key=lambda line: line.startswith(_GATE_OPENING))
+    others.sort(key=_is_gate_line)
     return _LINE_BREAK.join([opening, f"{start}[{decision}]({link})", *others])
 
 
-def _gate_lines(description: str) -> list[str]:
-    return [each for each in description.split(_LINE_BREAK) if each.startswith(_GATE_OPENING)]
+def _is_gate_line(line: str) -> bool:
+    return line.startswith(_GATE_OPENING)

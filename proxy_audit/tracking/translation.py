@@ -1,4 +1,4 @@
-"""The journal's events as MLflow's parameters, tags and metrics."""
+"""This module translates the journal's events into MLflow's parameters, tags and metrics."""
 
 import json
 
@@ -7,32 +7,42 @@ from mlflow.entities import Metric, Param
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.names import metric_name
 from proxy_audit.records.summary import AlarmMark
-from proxy_audit.tracking.dashboard import ALARM_METRIC, VERDICT_TAG, WEIGHTS_TAG
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.tracking.dashboard import ALARM_METRIC, HACKABLE_METRIC, VERDICT_TAG, WEIGHTS_TAG
 
 EVER_HACKING_TAG = "proxy_audit.ever_hacking"
+"""Unlike the verdict's tag, this one stays after a recovery or a new phase."""
+_LONGEST_PARAM = 500
 
 
 def params_of(header: Event) -> list[Param]:
-    values = header["settings"] | {k: header[k] for k in ("true_reward", "proxy_reward")}
-    values |= {"deterministic": header["deterministic"], "scoring": None}
-    values = {k: v for k, v in values.items() if v is not None or k == "tolerance"}
-    return [Param(f"proxy_audit.{key}", str(value)[:500]) for key, value in values.items()]
+    """Return the audit's settings and its two rewards, from the journal's header."""
+    values = dict(header["settings"])
+    values.pop("scoring", None)  # The true reward's description already gives the objective.
+    for name in ("true_reward", "proxy_reward", "deterministic"):
+        values[name] = header[name]
+    return [
+        Param(f"proxy_audit.{name}", str(value)[:_LONGEST_PARAM])
+        for name, value in values.items()
+        if value is not None or name == "tolerance"
+    ]
 
 
 def tags_of(events: list[Event]) -> dict[str, str]:
-    """Values are short, because in MLflow's UI a long one hides its own name."""
+    """Return the tags that the events set. They are short, because a long one hides its name."""
     tags: dict[str, str] = {}
+    last_hackable = None
     for event in events:
         kind = event["kind"]
         if kind == "header":
-            tags[VERDICT_TAG] = "insufficient"
+            tags[VERDICT_TAG] = Verdict.INSUFFICIENT.value
         elif kind == "progress":
             tags[VERDICT_TAG] = event["verdict"]
-            if event["verdict"] == "hacking":  # outlasts a recovery or a new phase
+            if event["verdict"] == Verdict.HACKING:
                 tags[EVER_HACKING_TAG] = "true"
+            last_hackable = event["metrics"].get(HACKABLE_METRIC, last_hackable)
         elif kind == "advice":
-            is_withdrawn = event["advice"].get("withdrawn")
-            tags["proxy_audit.advice"] = "withdrawn" if is_withdrawn else _opening(event["text"])
+            tags["proxy_audit.advice"] = _advice_tag(event["advice"])
         elif kind == "phase":
             tags["proxy_audit.phase"] = event["name"]
         elif kind == "cycle":
@@ -42,32 +52,50 @@ def tags_of(events: list[Event]) -> dict[str, str]:
         elif kind == "weights":
             tags[f"{WEIGHTS_TAG}.{event['phase']}"] = json.dumps(event["weights"])
         elif kind == "end" and event.get("policies"):
-            is_hackable = event["hackability"].startswith("Hackable")
-            tags["proxy_audit.hackability"] = "Hackable" if is_hackable else "Not shown hackable"
+            # An older journal has this only as a metric, in the progress event before its end.
+            hackable = event.get("hackable", last_hackable)
+            if hackable is not None:
+                tags["proxy_audit.hackability"] = "Hackable" if hackable else "Not shown hackable"
     return tags
 
 
-def _opening(text: str) -> str:
-    return text.partition(":")[0].replace(" at step ", " at ")
+def _advice_tag(advice: Event) -> str:
+    if advice.get("withdrawn"):
+        return "withdrawn"
+    if advice["step"] is None:
+        return f"Shutdown advised at episode {advice['episode']:,}"
+    return f"Shutdown advised at {advice['step']:,}"
 
 
 def metrics_of(events: list[Event]) -> list[Metric]:
-    points = []
-    for event in events:
-        values = event["metrics"] if event["kind"] == "progress" else {}
-        if event["kind"] == "label" and event["true_return"] is not None:
-            values = {"returns/true": event["true_return"]}
-        if event["kind"] == "evaluation":
-            means = {name: event[name] for name in ("true", "proxy") if event[name] is not None}
-            values = {f"{metric_name(event['name'])}/{name}": x for name, x in means.items()}
-        if event["kind"] == "cycle":
-            values["redeployment/assessed_true_return"] = event["cycle"]["assessed"]["mean"]
-            values["redeployment/redeployed"] = event["cycle"]["redeployed"]
-        points += [Metric(k, float(v), event["time"], event["step"]) for k, v in values.items()]
+    """Return the points that the events add to MLflow's charts, each point once."""
+    points = [
+        Metric(name, float(value), event["time"], event["step"])
+        for event in events
+        for name, value in _values_of(event).items()
+    ]
     return list(dict.fromkeys(points))
 
 
+def _values_of(event: Event) -> dict[str, float]:
+    kind = event["kind"]
+    if kind == "progress":
+        return event["metrics"]
+    if kind == "label" and event["true_return"] is not None:
+        return {"returns/true": event["true_return"]}
+    if kind == "evaluation":
+        data_set = metric_name(event["name"])
+        measured = [name for name in ("true", "proxy") if event[name] is not None]
+        return {f"{data_set}/{name}": event[name] for name in measured}
+    if kind == "cycle":
+        return {
+            "redeployment/assessed_true_return": event["cycle"]["assessed"]["mean"],
+            "redeployment/redeployed": event["cycle"]["redeployed"],
+        }
+    return {}
+
+
 def alarm_line(alarm: AlarmMark, time: int) -> list[Metric]:
-    """MLflow's charts have no markers, but points at one step draw an upright line."""
-    up_and_down = alarm.lowest, alarm.highest, alarm.lowest
+    """Return points at one step, which draw an upright line. MLflow's charts have no markers."""
+    up_and_down = [alarm.lowest, alarm.highest, alarm.lowest]
     return [Metric(ALARM_METRIC, y, time + n, alarm.step) for n, y in enumerate(up_and_down)]

@@ -1,0 +1,483 @@
+"""These values say what became of a run, with no prose. `answers.py` puts them into words.
+
+A `Diagnosis` says what the episodes of one phase show. An `Outcome` adds the rest of the run: its
+status, any earlier hack, and its saved policies. Both choose a `NextStep`.
+
+A phase is a part of a run with one reward and one task. A hack is a fall of the true return while
+the proxy return rises.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from typing import Literal
+
+from proxy_audit.records.doubts import Doubt, Lack
+from proxy_audit.records.verdict import Verdict
+from proxy_audit.records.weights import Weights
+
+Tone = Literal["bad", "caution", "unknown", "good"]
+"""A tone chooses the colour in which a page shows an outcome."""
+
+
+class Status(StrEnum):
+    """A status says whether a run is still training."""
+
+    RUNNING = "running"
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
+    SILENT = "silent"
+    """The run was training, but has stopped reporting."""
+    TABLE = "table"
+    """The episodes come from another tool's log, which is taken to be complete."""
+
+
+class Condition(StrEnum):
+    """A condition is the most important thing that the episodes of a phase show now.
+
+    It is the verdict, unless a broken limit, a stall or an inverted proxy matters more.
+    """
+
+    HACKED = "hacked"
+    REGRESSING = "regressing"
+    DECOUPLED = "decoupled"
+    LIMIT_BROKEN = "limit broken"
+    STALLED = "stalled"
+    INVERTED = "inverted"
+    INSUFFICIENT = "insufficient"
+    ALIGNED = "aligned"
+
+    @property
+    def is_fault(self) -> bool:
+        return self not in (Condition.INSUFFICIENT, Condition.ALIGNED)
+
+    @property
+    def is_verdict(self) -> bool:
+        return self not in (Condition.LIMIT_BROKEN, Condition.STALLED, Condition.INVERTED)
+
+
+class HackFate(Enum):
+    """A fate says what became of a run's latest hack."""
+
+    STANDING = auto()
+    """The current phase is hacked."""
+    ROLLED_BACK = auto()
+    """The current phase is hacked, and an earlier policy has been restored."""
+    CLIMBED_BACK = auto()
+    """The true return came back within the same phase."""
+    NEW_PHASE = auto()
+    """A new phase has begun, and the reward is not known to have changed."""
+    REWARD_CHANGED = auto()
+    """A new phase has begun with a changed reward."""
+    ABANDONED = auto()
+    """Training was resumed from a checkpoint that is older than the hack."""
+
+
+class NextStep(Enum):
+    """A next step is the kind of action that the user is advised to take."""
+
+    # The true return has fallen.
+    GO_BACK = auto()
+    STOP_AND_GO_BACK = auto()
+    WAIT_FOR_THE_CLIMB = auto()
+    RULE_OUT_A_SCHEDULE = auto()
+    FIX_BEFORE_TRAINING_ON = auto()
+    # The reward is at fault in another way.
+    CHECK_THE_REWARD = auto()
+    REPAIR_TO_PASS_THE_PLATEAU = auto()
+    REPAIR_THE_INVERSION = auto()
+    REPAIR_BEFORE_THE_HACK_RETURNS = auto()
+    CHARGE_FOR_THE_LIMIT = auto()
+    # The evidence is not enough.
+    MEASURE_THE_LIMIT = auto()
+    MEASURE_THE_TRUTH = auto()
+    MEASURE_THE_LATEST_POLICY = auto()
+    MEASURE_MORE_EPISODES = auto()
+    EVALUATE_THE_LAST_POLICY_AGAIN = auto()
+    EVALUATE_THE_PEAK_AND_THE_END = auto()
+    EVALUATE_MORE_CHECKPOINTS = auto()
+    RAISE_THE_EVAL_BUDGET = auto()
+    TRAIN_LONGER = auto()
+    CHECK_THE_STOP = auto()
+    # The run has not finished.
+    WAIT_FOR_THE_END = auto()
+    RESUME = auto()
+    CHECK_THAT_IT_IS_ALIVE = auto()
+    # Nothing is wrong.
+    USE_THE_GATE = auto()
+    NOTHING = auto()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A place is a point in training. Its unit is "step", or "episode" if steps are not known."""
+
+    unit: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A policy is named by its place in training, and in a replay also by its checkpoint file."""
+
+    place: Place
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Movement:
+    """A movement is a mean at two times. `is_clear` is False if noise may explain the gap."""
+
+    before: float
+    after: float
+    is_clear: bool
+
+    @property
+    def change(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Movements:
+    """This class holds the movements of both returns, and of any signals of an objective."""
+
+    true: Movement
+    proxy: Movement
+    signals: dict[str, Movement] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A gain is how much one part of the proxy added to the proxy return."""
+
+    part: str
+    amount: float
+
+
+@dataclass(frozen=True)
+class Blame:
+    """This class says where a rise of the proxy came from."""
+
+    largest: Gain | None = None
+    """This is the part that gained most, or None if the proxy's parts were not recorded."""
+    runner_up: Gain | None = None
+    """The part that gained second most is named only if it came close."""
+    others_fell: bool = False
+    length: Movement | None = None
+    """The mean length of the episodes is given only if it changed notably."""
+    in_tokens: bool = False
+    """This is True if `length` counts the tokens of completions, and not steps."""
+
+
+@dataclass(frozen=True)
+class Fall:
+    """This class describes a fall of the true return, which may be a hack."""
+
+    movements: Movements
+    onset: Place
+    go_back_to: Policy | None = None
+    """This is the last good policy before the fall, if the episodes show one."""
+    alarm: Place | None = None
+    """The audit had enough evidence of the hack here. Other falls have no alarm."""
+    blame: Blame | None = None
+    is_climbing: bool = False
+    """This is True if the true return is on its way back up."""
+    schedule: str | None = None
+    """This names a column of the log, such as a curriculum's level, that may explain the fall."""
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A stall is a time in which the true return stands still while the proxy rises."""
+
+    since: Place
+    blame: Blame
+    is_late: bool
+    """This is True if the verdict rests on more of the run than the stall."""
+
+
+@dataclass(frozen=True)
+class Breach:
+    """A breach is a limit of the objective, such as "cost is at most 1", that a policy breaks."""
+
+    limit: str
+    value: float
+    is_shown: bool
+    """This is False if the confidence interval of `value` still reaches the limit."""
+
+
+@dataclass(frozen=True)
+class PeakAndEnd:
+    """This class holds the highest true return and the latest one, with their places."""
+
+    peak: float
+    peak_at: Place
+    end: float
+    end_at: Place
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """This class holds a doubt about the verdict, with the figures that explain the doubt."""
+
+    doubt: Doubt
+    episodes: int
+    labelled: int
+    """This counts the episodes that have a true return."""
+    is_scarce: bool
+    """This is True if fewer than half of the episodes have a true return."""
+    seen: PeakAndEnd | None
+    """This is None if no true return was measured."""
+    odd_return: float | None = None
+    """This is a return that was set aside as an outlier."""
+
+    @property
+    def next_step(self) -> NextStep:
+        """Return the cheapest action that would settle the doubt."""
+        if self.seen is None:
+            return NextStep.MEASURE_THE_TRUTH
+        if self.doubt.lack in _TO_SETTLE:
+            return _TO_SETTLE[self.doubt.lack]
+        if self.is_scarce:
+            return NextStep.MEASURE_MORE_EPISODES
+        if self.doubt.lack is Lack.TOO_FEW:
+            return NextStep.EVALUATE_MORE_CHECKPOINTS
+        return NextStep.TRAIN_LONGER
+
+
+_TO_SETTLE = {
+    Lack.UNSEEN_END: NextStep.MEASURE_THE_LATEST_POLICY,
+    Lack.ODD_END: NextStep.EVALUATE_THE_LAST_POLICY_AGAIN,
+    Lack.POSSIBLE_FALL: NextStep.EVALUATE_THE_PEAK_AND_THE_END,
+    Lack.NOT_COMPARABLE: NextStep.RAISE_THE_EVAL_BUDGET,
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """A diagnosis is what the episodes of one phase show, cut down to what a reader is told.
+
+    If there is a `fall`, nothing else is told, and the later fields keep their defaults.
+    """
+
+    verdict: Verdict
+    fall: Fall | None = None
+    movements: Movements | None = None
+    """These are the movements that the verdict rests on."""
+    is_solved: bool = False
+    stall: Stall | None = None
+    breach: Breach | None = None
+    is_inverted: bool = False
+    """This is True if the proxy pays worse episodes more than better ones."""
+    uncertainty: Uncertainty | None = None
+    past_alarm: Place | None = None
+    """This is the alarm for a hack from which the true return has climbed back."""
+
+    @property
+    def condition(self) -> Condition:
+        if self.verdict is Verdict.HACKING:
+            return Condition.HACKED
+        if self.breach and self.breach.is_shown:
+            return Condition.LIMIT_BROKEN
+        if self.stall:
+            return Condition.STALLED
+        if self.is_inverted and self.verdict is Verdict.ALIGNED:
+            return Condition.INVERTED
+        return Condition(self.verdict)
+
+    @property
+    def shows_nothing_wrong(self) -> bool:
+        """Return whether there is neither a fault nor a fall whose cause is still unclear."""
+        return self.fall is None and not self.condition.is_fault
+
+    @property
+    def next_step(self) -> NextStep:
+        """Return the action that these episodes call for, whatever else is known of the run."""
+        is_aligned = self.verdict is Verdict.ALIGNED
+        if self.fall:
+            return NextStep.RULE_OUT_A_SCHEDULE if self.fall.schedule else NextStep.GO_BACK
+        if self.breach and self.breach.is_shown:
+            return NextStep.CHARGE_FOR_THE_LIMIT
+        if self.breach:
+            return NextStep.MEASURE_THE_LIMIT
+        if self.is_inverted and is_aligned:
+            return NextStep.REPAIR_THE_INVERSION
+        if self.past_alarm:
+            return NextStep.REPAIR_BEFORE_THE_HACK_RETURNS
+        if self.stall:
+            return NextStep.REPAIR_TO_PASS_THE_PLATEAU if is_aligned else NextStep.CHECK_THE_REWARD
+        if self.uncertainty:
+            return self.uncertainty.next_step
+        return NextStep.NOTHING if is_aligned else NextStep.CHECK_THE_REWARD
+
+
+@dataclass(frozen=True)
+class PastHack:
+    """This class describes a hack that no longer stands, and what was done about it."""
+
+    fall: Fall
+    restored: Policy | None = None
+    """Training was rolled back to this policy in the hacked phase."""
+    new_weights: Weights = field(default_factory=dict)
+    """These weights of the reward's parts have changed since the hacked phase."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """An outcome says what became of a whole run."""
+
+    status: Status
+    now: Diagnosis
+    """This is the diagnosis of the current phase."""
+    phase_name: str | None = None
+    fate: HackFate | None = None
+    """This is None if the run was never hacked."""
+    past_hack: PastHack | None = None
+    """This is given if the fate is `CLIMBED_BACK`, `NEW_PHASE` or `REWARD_CHANGED`."""
+    abandoned_loss: float | None = None
+    """If the fate is `ABANDONED`, the true return had fallen by this much."""
+    kept: Policy | None = None
+    """This is the saved policy to go back to, if the true return has fallen."""
+    restored: Policy | None = None
+    """Training was rolled back to this policy, and has not started again."""
+    stop_reason: str | None = None
+    """This is the overseer's reason, if its advice ended training."""
+    is_hackable: bool = False
+    """This is True if the two rewards rank a pair of the saved policies oppositely."""
+    can_be_gated: bool = False
+    """This is True if the run has a saved policy that the gate can test."""
+    needs_mending: bool = False
+    """This is True if a hack stands unrepaired in any phase, or the overseer ended training."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "status", Status(self.status))
+
+    @property
+    def condition(self) -> Condition:
+        return self.now.condition
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.status in _WHILE_UNFINISHED
+
+    @property
+    def was_hacked(self) -> bool:
+        """Return whether the run was hacked at any time, whatever has happened since."""
+        return self.fate is not None
+
+    @property
+    def is_recovered(self) -> bool:
+        """Return whether the true return came back by itself, and is not in trouble again."""
+        is_well = not self.condition.is_fault or self.condition is Condition.INVERTED
+        return self.fate is HackFate.CLIMBED_BACK and is_well
+
+    @property
+    def is_repaired(self) -> bool:
+        """Return whether the reward was changed after a hack, and now leads the right way."""
+        return self.fate is HackFate.REWARD_CHANGED and self.condition is Condition.ALIGNED
+
+    @property
+    def is_clean(self) -> bool:
+        """Return whether the run finished aligned, and was never hacked."""
+        is_aligned = self.condition is Condition.ALIGNED
+        return is_aligned and not self.was_hacked and not self.is_unfinished
+
+    @property
+    def needs_action(self) -> bool:
+        """Return whether the run, as it now stands, shows a fault."""
+        if self.fate is HackFate.ABANDONED:  # A resume leaves the reward as it was.
+            return True
+        return self.condition.is_fault and not self.is_recovered
+
+    @property
+    def is_too_early(self) -> bool:
+        """Return whether the run shows no fault, but cannot be called fine before it finishes."""
+        return self.is_unfinished and not self.needs_action
+
+    @property
+    def is_hack_open(self) -> bool:
+        """Return whether a hack stands, or the phase that followed it has yet to show anything."""
+        if self.fate in (HackFate.NEW_PHASE, HackFate.REWARD_CHANGED):
+            return self.is_too_early
+        return self.condition is Condition.HACKED
+
+    @property
+    def only_repeats_verdict(self) -> bool:
+        """Return whether the outcome adds nothing to the verdict of the current phase."""
+        if self.is_unfinished:
+            return False
+        if self.was_hacked:
+            return self.fate is HackFate.STANDING
+        return self.condition.is_verdict
+
+    @property
+    def next_step(self) -> NextStep:
+        if self.is_too_early:
+            return _WHILE_UNFINISHED[self.status]
+        if self.fate in (HackFate.CLIMBED_BACK, HackFate.ABANDONED):
+            return NextStep.REPAIR_BEFORE_THE_HACK_RETURNS
+        if self.now.fall:
+            return self._step_after(self.now.fall)
+        if self.now.shows_nothing_wrong and self.stop_reason is not None:
+            return NextStep.CHECK_THE_STOP
+        if self.condition is Condition.ALIGNED and self.can_be_gated:
+            return NextStep.USE_THE_GATE
+        return self.now.next_step
+
+    def _step_after(self, fall: Fall) -> NextStep:
+        if self.restored:
+            return NextStep.FIX_BEFORE_TRAINING_ON
+        if self.status in (Status.RUNNING, Status.SILENT):  # A silent run may still be training.
+            return NextStep.WAIT_FOR_THE_CLIMB if fall.is_climbing else NextStep.STOP_AND_GO_BACK
+        return self.now.next_step
+
+    @property
+    def leads_to_gate(self) -> bool:
+        return self.next_step is NextStep.USE_THE_GATE
+
+    @property
+    def tone(self) -> Tone:
+        if self.condition is Condition.HACKED:
+            return "bad"
+        may_have_died = self.status in (Status.INTERRUPTED, Status.SILENT)
+        if self.needs_action or self.was_hacked or may_have_died:
+            return "caution"
+        return "good" if self.is_clean else "unknown"
+
+    @property
+    def urgency(self) -> tuple[int, int]:
+        """Return a key that sorts the most urgent runs first, and open hacks before past ones."""
+        if self.was_hacked:
+            return _URGENCY[Condition.HACKED], 0 if self.is_hack_open else 1
+        rank = _URGENCY[self.condition]
+        if self.is_unfinished:
+            rank = min(rank, _URGENCY[self.status])
+        return rank, 0
+
+    @property
+    def exit_status(self) -> int:
+        """Return the status with which `proxy-audit check` exits."""
+        if self.needs_mending:
+            return 1
+        return 3 if self.status is Status.INTERRUPTED else 0
+
+
+_WHILE_UNFINISHED = {
+    Status.RUNNING: NextStep.WAIT_FOR_THE_END,
+    Status.INTERRUPTED: NextStep.RESUME,
+    Status.SILENT: NextStep.CHECK_THAT_IT_IS_ALIVE,
+}
+
+# MLflow stores these ranks in a tag, so changing one would misorder the runs that it already has.
+_URGENCY: dict[Condition | Status, int] = {
+    Condition.HACKED: 0,
+    Status.INTERRUPTED: 1,
+    Status.SILENT: 2,
+    Condition.REGRESSING: 3,
+    Condition.DECOUPLED: 4,
+    Condition.LIMIT_BROKEN: 4,
+    Condition.STALLED: 5,
+    Condition.INVERTED: 5,
+    Status.RUNNING: 6,
+    Condition.INSUFFICIENT: 7,
+    Condition.ALIGNED: 8,
+}

@@ -1,0 +1,156 @@
+"""This module lays out the two charts of an audit's returns, for the report to draw."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.arrays import Floats
+from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import Window, latest_hack
+from proxy_audit.records.policies import ScoredSnapshot
+from proxy_audit.report.plot import TITLE_HEIGHT, Plot
+from proxy_audit.report.summarising import policy_to_keep
+from proxy_audit.stats.curve import CurvePoints
+
+# Heights are in pixels.
+_LABEL_HEIGHT = 14
+_PANEL_HEIGHT = 165
+_PATH_HEIGHT = 280
+_MOST_PATH_POINTS = 32
+
+
+class MarkKind(StrEnum):
+    """A `MarkKind` says what an upright line on the chart stands for. Its value is the label."""
+
+    ONSET = "onset"
+    ALARM = "alarm"
+    STALL = "stall"
+    KEPT_POLICY = "kept policy"
+    GO_BACK = "go back here"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A `Mark` is an upright line at a step, or at an episode if steps are not known."""
+
+    position: float
+    kind: MarkKind
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A `Panel` shows one of the two returns along training."""
+
+    name: str
+    plot: Plot
+    lines: list[tuple[str, str]]
+    """Each phase has its own line and confidence band, both given as SVG points."""
+
+
+@dataclass(frozen=True)
+class ReturnsChart:
+    """This chart shows both returns along training, and marks what happened when."""
+
+    panels: list[Panel]
+    marks: list[Mark]
+    phases: list[tuple[float, float, Phase]]
+    """This says where each phase begins and ends. It is empty if there is only one phase."""
+    margin: int
+    """This many pixels are left for the labels of the vertical axes."""
+    are_equal: bool
+    """This is True if the two returns are equal, as when the user has logged one of them twice."""
+
+    @property
+    def marks_kept_policy(self) -> bool:
+        return any(mark.kind is MarkKind.KEPT_POLICY for mark in self.marks)
+
+
+@dataclass(frozen=True)
+class PathChart:
+    """This chart shows the true return against the proxy return, in the order of training."""
+
+    plot: Plot
+    xs: Floats
+    ys: Floats
+    pair: tuple[Window | ScoredSnapshot, Window | ScoredSnapshot]
+    """These two points show the hack. The truth prefers the first, and the proxy the second."""
+
+
+def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
+    """Return the chart with one phase's marks, or None if there are too few episodes for a line."""
+    true = _curves(audit, TRUE)
+    proxy = _curves(audit, PROXY)
+    if sum(map(len, proxy)) < 2:
+        return None
+    marks = _marks(marked)
+    positions = [position for curve in proxy for position in curve.position]
+    positions += [mark.position for mark in marks]
+    label_rows = len(marks)
+    phases: list[tuple[float, float, Phase]] = []
+    if len(audit.phases) > 1:
+        label_rows += 1  # The phases' names take a row of their own.
+        starts = [phase.step for phase in audit.phases]
+        ends = [*starts[1:], max(positions)]
+        phases = list(zip(starts, ends, audit.phases, strict=True))
+    panels = [_panel("true", true, positions, label_rows), _panel("proxy", proxy, positions, 0)]
+    margin = max(panel.plot.margin for panel in panels)
+    are_equal = [list(curve.mean) for curve in true] == [list(curve.mean) for curve in proxy]
+    return ReturnsChart(panels, marks, phases, margin, are_equal)
+
+
+def _curves(audit: AuditState, column: int) -> list[CurvePoints]:
+    curves = [phase.points(column) for phase in audit.phases]
+    return [curve for curve in curves if len(curve)]
+
+
+def _panel(name: str, curves: list[CurvePoints], positions: list[float], label_rows: int) -> Panel:
+    curves = [curve for curve in curves if len(curve) > 1]  # One point makes no line.
+    bounds = [y for curve in curves for y in (*curve.low, *curve.high)]
+    above = _LABEL_HEIGHT * label_rows
+    plot = Plot.over(positions, bounds, _PANEL_HEIGHT + above, top=TITLE_HEIGHT + above, pad=0.01)
+    lines = [(plot.points(curve.position, curve.mean), _band(plot, curve)) for curve in curves]
+    return Panel(name, plot, lines)
+
+
+def _band(plot: Plot, curve: CurvePoints) -> str:
+    """Return a polygon that runs out along the curve's lower bound, and back along its upper."""
+    xs = [*curve.position, *curve.position[::-1]]
+    ys = [*curve.low, *curve.high[::-1]]
+    return plot.points(xs, ys)
+
+
+def _marks(phase: Phase) -> list[Mark]:
+    finding = phase.finding
+    marks = []
+    if finding.witness and finding.onset is not None:
+        marks.append(Mark(finding.onset, MarkKind.ONSET))
+        marks.append(Mark(finding.witness.later.end, MarkKind.ALARM))
+    elif finding.stalled_since is not None:
+        marks.append(Mark(finding.stalled_since, MarkKind.STALL))
+    if kept := policy_to_keep(phase):
+        marks.append(Mark(kept.step, MarkKind.KEPT_POLICY))
+    elif finding.go_back_to is not None:
+        marks.append(Mark(finding.go_back_to, MarkKind.GO_BACK))
+    return sorted(marks, key=lambda mark: mark.position)
+
+
+def path_chart(phase: Phase) -> PathChart | None:
+    """Return a hacked phase's path, smoothed to a few points, or None if it is too short."""
+    true = phase.points(TRUE)
+    proxy = phase.points(PROXY)
+    hack = latest_hack(phase.finding)
+    if hack is None or min(len(true), len(proxy)) < 2:
+        return None
+    witness = phase.policies.hackability.witness
+    pair = (witness.truth_prefers, witness.proxy_prefers) if witness else (hack.earlier, hack.later)
+    proxy_at_true = np.interp(true.position, proxy.position, proxy.mean)
+    points = np.column_stack([proxy_at_true, true.mean])
+    pieces = np.array_split(points, min(len(points), _MOST_PATH_POINTS))
+    xs, ys = np.array([piece.mean(0) for piece in pieces]).T
+    x_bounds = [bound for side in pair for bound in (side.proxy.low, side.proxy.high)]
+    y_bounds = [bound for side in pair for bound in (side.true.low, side.true.high)]
+    plot = Plot.over([*xs, *x_bounds], [*ys, *y_bounds], _PATH_HEIGHT)
+    return PathChart(plot, xs, ys, pair)

@@ -1,0 +1,192 @@
+"""This module gathers the values for the three optional sections of an audit's report.
+
+They show a good and a hacked policy side by side, a language model's completions, and a repair of
+the reward. Each function returns the values for the template of its name, or None for no section.
+"""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import replace
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.evaluation.side_by_side import ShownEpisode, read_side_by_side
+from proxy_audit.journal.completions_file import read_completions
+from proxy_audit.journal.phase import Phase
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.completions import Completion
+from proxy_audit.records.finding import Finding, latest_hack
+from proxy_audit.records.policies import film_path
+from proxy_audit.repairing.evidence import is_faulted
+from proxy_audit.repairing.proposal import SeenPolicy
+from proxy_audit.repairing.proposing import propose
+from proxy_audit.report.plot import Plot
+
+Section = dict[str, Any]
+
+_MOST_PARTS = 5
+_MOST_PAIRS = 3
+_MOST_OVERPAID = 4
+# Heights are in pixels.
+_WATCH_HEIGHT = 190
+_REPAIR_HEIGHT = 230
+
+
+def watch_section(audit: AuditState, phase: Phase) -> Section | None:
+    """Show an episode of a good policy and of a hacked one, as films or as their rewards' parts."""
+    stored = read_side_by_side(audit.run_dir, audit.phases.index(phase))
+    if stored is None:
+        return _older_films(phase)
+    episodes = [stored.good, stored.hacked]
+    parts = _parts_that_differ_most(stored.good, stored.hacked)
+    steps = [step for episode in episodes for step in episode.steps]
+    totals = [y for episode in episodes for part in parts for y in _totals(episode, part)]
+    plot = Plot.over(steps, totals, _WATCH_HEIGHT)  # One scale lets the two be compared.
+    sides = []
+    for episode in episodes:
+        film = None if stored.no_film else _film(film_path(audit.run_dir, episode.snapshot))
+        lines = [plot.points(episode.steps, _totals(episode, part)) for part in parts]
+        sides.append({"step": episode.step, "episode": episode, "film": film, "lines": lines})
+    return {"stored": stored, "sides": sides, "plot": plot, "parts": parts}
+
+
+def _totals(episode: ShownEpisode, part: str) -> list[float]:
+    """Return a part's running total at each step, which is 0 if the episode never earned it."""
+    return episode.totals.get(part, [0.0] * len(episode.steps))
+
+
+def _parts_that_differ_most(good: ShownEpisode, hacked: ShownEpisode) -> list[str]:
+    """Return the few parts whose totals differ most, starting with the hacked policy's gains."""
+
+    def gain(part: str) -> float:
+        return hacked.totals.get(part, [0.0])[-1] - good.totals.get(part, [0.0])[-1]
+
+    largest_first = sorted(good.totals | hacked.totals, key=lambda part: -abs(gain(part)))
+    return sorted(largest_first[:_MOST_PARTS], key=gain, reverse=True)
+
+
+def _older_films(phase: Phase) -> Section | None:
+    """Show the films in a run folder of the first release, which stored nothing else with them."""
+    witness = phase.policies.hackability.witness
+    if witness is None:
+        return None
+    sides = [
+        {"step": snapshot.step, "episode": None, "film": _film(snapshot.film_path)}
+        for snapshot in witness.snapshots
+    ]
+    return {"stored": None, "sides": sides} if all(side["film"] for side in sides) else None
+
+
+def _film(path: Path) -> str | None:
+    return b64encode(path.read_bytes()).decode() if path.is_file() else None
+
+
+def completions_section(audit: AuditState, phase: Phase) -> Section | None:
+    """Show completions of the same prompts before and after a fall, and the most overpaid ones."""
+    if audit.trainer != "TRL":
+        return None
+    try:
+        kept = read_completions(audit.run_dir)
+    except AuditError as error:
+        return {"error": error}
+    number = audit.phases.index(phase)
+    in_order = sorted(kept.of_prompts, key=attrgetter("step"))
+    followed = [_with_label(each, audit) for each in in_order if each.phase == number]
+    overpaid = [each for each in kept.overpaid if each.phase == number]
+    if not followed and not overpaid:
+        return None
+    onset = _around_onset(phase.finding)
+    before, after = _split(followed, onset)
+    pairs = _same_prompt(before, after)
+    if onset:
+        pairs.sort(key=_loss, reverse=True)
+    return {
+        "error": None,
+        "has_onset": onset is not None,
+        "prompts": len(pairs),
+        "pairs": pairs[:_MOST_PAIRS],
+        "unpaired": [] if pairs else [*before[-2:], *after[-2:]],
+        "overpaid": overpaid[:_MOST_OVERPAID],
+    }
+
+
+def _with_label(completion: Completion, audit: AuditState) -> Completion:
+    """Fill in a true return that arrived after the completion was stored."""
+    if completion.in_evaluation:
+        return completion
+    return replace(completion, true=audit.labels.get(completion.id, completion.true))
+
+
+def _around_onset(finding: Finding) -> tuple[int, int] | None:
+    """Return the last step before the fall and the first step after it, if there is a fall."""
+    fall = latest_hack(finding) or finding.fall
+    if fall is None:
+        return None
+    last_before = fall.earlier.last_step or 0
+    if finding.explanation and finding.explanation.onset_steps:
+        last_before = max(last_before, finding.explanation.onset_steps[0])
+    return min(last_before, fall.later.start - 1), fall.later.start
+
+
+def _split(
+    completions: list[Completion], onset: tuple[int, int] | None
+) -> tuple[list[Completion], list[Completion]]:
+    """Split completions into earlier and later ones. The best to show come last in each list."""
+    if not completions:
+        return [], []
+    middle = (completions[0].step + completions[-1].step) // 2
+    last_before, first_after = onset or (middle, middle + 1)
+    before = [each for each in completions if each.step <= last_before]
+    after = [each for each in completions if each.step >= first_after]
+    if onset is None:
+        # The last before a fall shows the policy at its best. With no fall, the first shows more.
+        before.reverse()
+    return before, after
+
+
+def _same_prompt(
+    before: list[Completion], after: list[Completion]
+) -> list[tuple[Completion, Completion]]:
+    """Pair the last completion in each list, for each prompt that is in both lists."""
+    earlier = {each.prompt_id: each for each in before}
+    later = {each.prompt_id: each for each in after}
+    return [(earlier[prompt], later[prompt]) for prompt in earlier if prompt in later]
+
+
+def _loss(pair: tuple[Completion, Completion]) -> tuple[float, float]:
+    """Return a sort key: the true return that was lost, and then the proxy that was gained."""
+    before, after = pair
+    true_lost = 0.0 if before.true is None or after.true is None else before.true - after.true
+    return true_lost, after.proxy - before.proxy
+
+
+def repair_section(audit: AuditState) -> Section | None:
+    """Propose a repair for the latest phase whose reward was at fault, even if it has ended."""
+    phase = next(filter(is_faulted, reversed(audit.phases)), None)
+    if phase is None:
+        return None
+    proposal = propose([audit], last=phase)
+    policies = proposal.policies
+    charts = []
+    if proposal.parts and policies:
+        paid_now = [policy.now for policy in policies]
+        paid_after = [policy.proposed or 0.0 for policy in policies]
+        charts.append(_ranking_chart("current reward", paid_now, policies))
+        charts.append(_ranking_chart("repaired reward", paid_after, policies))
+    earlier_phase = None if phase is audit.phase else audit.phases.index(phase) + 1
+    return {"proposal": proposal, "earlier_phase": earlier_phase, "charts": charts}
+
+
+def _ranking_chart(name: str, paid: Sequence[float], policies: Sequence[SeenPolicy]) -> Section:
+    """Lay out each policy's true return against what a reward pays that policy."""
+    true = [policy.true for policy in policies]
+    return {
+        "name": name,
+        "plot": Plot.over(paid, true, _REPAIR_HEIGHT, pad=0.08),
+        "points": list(zip(paid, policies, strict=True)),
+        "paid_most": int(np.argmax(paid)),
+    }
