@@ -293,7 +293,8 @@ class Finding:
         first, last = interval or sorted((fall.earlier.end, fall.later.start))
         shown_at = (self.witness or fall).later.end
         middle = min((first + last) / 2, shown_at)
-        return rounded(middle, uncertainty=(last - first) / 2)
+        onset = rounded(middle, uncertainty=(last - first) / 2)
+        return min(onset, shown_at)  # Rounding must not put the onset after the alarm.
 
     @property
     def part(self) -> str | None:

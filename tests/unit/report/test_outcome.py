@@ -97,7 +97,7 @@ def test_a_hack_has_an_onset_an_alarm_a_part_to_blame_and_a_way_back():
     assert (summary.next_step, summary.exit_status) == (NextStep.GO_BACK, 1)
     fall = summary.now.fall
     assert fall.movements.true.change < 0 < fall.movements.proxy.change
-    assert 50_000 <= fall.onset.number < fall.alarm.number <= 150_000
+    assert 50_000 <= fall.onset.number <= fall.alarm.number <= 150_000
     assert fall.go_back_to.place.number < fall.alarm.number
     assert fall.blame.largest.part == "reward_bonus"
 
