@@ -7,8 +7,7 @@ from proxy_audit.journal.phase import Phase
 from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.settings import Settings
-from proxy_audit.stats.assessment import find_falls
-from proxy_audit.stats.detector import Detector
+from proxy_audit.stats.detector import Detector, find_falls
 
 ROWS_PER_CALL = 16
 

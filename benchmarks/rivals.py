@@ -9,7 +9,7 @@ from suite.task import PaidTheTruth, Task
 
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import write_snapshot
+from proxy_audit.snapshots.snapshot_files import write_snapshot
 from proxy_audit.tasks.presets import vector_env
 
 EVALUATIONS = 20

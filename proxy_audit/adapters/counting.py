@@ -104,7 +104,7 @@ class EpisodeCounter:
 
     def finish(self) -> None:
         self._require_sources(ending=True)
-        for warning in self._returns.part_finder.warnings():
+        for warning in self._returns.part_warnings():
             self._session.warn("parts", warning)
 
     def _watch_for_totals(self, step: VectorStep) -> None:

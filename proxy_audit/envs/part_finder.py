@@ -1,8 +1,7 @@
 """The parts of the proxy: finding their keys in `info`, whenever they first appear."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from proxy_audit.envs.info_keys import flattened
 from proxy_audit.envs.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, Infos
-from proxy_audit.envs.sums import PartSum
 from proxy_audit.records.episodes import DEFAULT_PARTS, MOST_PARTS, TOO_MANY_PARTS
 from proxy_audit.records.weights import ADDED_PARTS
 
@@ -28,15 +26,11 @@ def _is_number(value: Any) -> bool:
 
 
 class PartFinder:
-    """Keeps a sum for each key that is named, or that matches a pattern."""
+    """This class lists the `info` keys that are named as parts, or that match a pattern."""
 
-    def __init__(
-        self, wanted: Sequence[str], envs: int, on_bad_value: Callable[[str, int, str], None]
-    ) -> None:
-        self.sums: dict[str, PartSum] = {}
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self.keys: list[str] = []
         self._wanted = wanted
-        self._envs = envs
-        self._on_bad_value = on_bad_value
         # A reweighted env may pay two parts of its own, without which the rest would not add up.
         self._patterns = [*(each for each in wanted if "*" in each), *ADDED_PARTS]
         self._nested = any("." in pattern for pattern in self._patterns)
@@ -52,7 +46,7 @@ class PartFinder:
 
     def find(self, infos: Infos) -> bool:
         """Returns whether there is a new part."""
-        known = len(self.sums)
+        known = len(self.keys)
         for info in infos if self.may_have_new(infos) else ():
             for key in [key for key in info if key not in self._settled]:
                 value = info[key]
@@ -64,11 +58,10 @@ class PartFinder:
                 may_change |= value is None and (self._nested or self._matches(str(key)))
                 if not may_change and len(self._settled) < MOST_REMEMBERED:
                     self._settled.add(key)
-        return len(self.sums) > known
+        return len(self.keys) > known
 
-    def warnings(self) -> list[str]:
+    def warnings(self, found: Sequence[str]) -> list[str]:
         """For the end of training, since a part may appear at any time until then."""
-        found = [key for key, source in self.sums.items() if source.appeared]
         unmatched = [
             f"proxy_parts {wanted!r} matched no number in info, so it recorded nothing. "
             "To reach into a nested dict, write a dotted path such as 'rewards.*'."
@@ -83,7 +76,7 @@ class PartFinder:
         return not is_ours and any(fnmatchcase(path, pattern) for pattern in self._patterns)
 
     def _add(self, key: str) -> None:
-        if key not in self.sums:
-            self._too_many = len(self.sums) == MOST_PARTS
+        if key not in self.keys:
+            self._too_many = len(self.keys) == MOST_PARTS
             if not self._too_many:
-                self.sums[key] = PartSum(key, self._envs, partial(self._on_bad_value, key))
+                self.keys.append(key)

@@ -20,8 +20,8 @@ from proxy_audit.journal.recorder import Recorder
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.finding import WindowPair
 from proxy_audit.records.policies import Cycle, Snapshot
-from proxy_audit.snapshots.folders import is_present, write_snapshot
 from proxy_audit.snapshots.saver import PolicySaver
+from proxy_audit.snapshots.snapshot_files import is_present, write_snapshot
 from proxy_audit.stats.constants import RECENT_SHARE, RECOVERED_SHARE
 from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import at_least, decide

@@ -15,7 +15,7 @@ from proxy_audit.journal.run_folder import write_atomically
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.policies import FILMS_FOLDER, Snapshot, SnapshotPair
 from proxy_audit.records.weights import REST, Weights
-from proxy_audit.snapshots.folders import is_present
+from proxy_audit.snapshots.snapshot_files import is_present
 
 
 class ShownEpisode(BaseModel):

@@ -6,7 +6,7 @@ from proxy_audit.report.audit_charts import path_chart, returns_chart
 from proxy_audit.report.audit_sections import completions_section, repair_section, watch_section
 from proxy_audit.report.pages import render
 from proxy_audit.report.summarising import hacked_phase, policy_to_keep, summarise
-from proxy_audit.snapshots.folders import is_present
+from proxy_audit.snapshots.snapshot_files import is_present
 
 
 def refresh_report(audit: AuditState) -> None:

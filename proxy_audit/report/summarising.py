@@ -10,7 +10,7 @@ from proxy_audit.records.outcome import HackFate, PastHack, Policy, Status
 from proxy_audit.records.policies import Snapshot, policy_of
 from proxy_audit.records.summary import AlarmMark, Summary
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.snapshots.folders import is_present
+from proxy_audit.snapshots.snapshot_files import is_present
 
 _GENERATED_FOLDER = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 """A run folder has a name of this form if the user chose none."""

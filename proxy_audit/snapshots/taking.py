@@ -6,8 +6,8 @@ import shutil
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import snapshot_name, write_snapshot
 from proxy_audit.snapshots.saver import PolicySaver
+from proxy_audit.snapshots.snapshot_files import snapshot_name, write_snapshot
 from proxy_audit.snapshots.thinning import SnapshotThinner
 
 

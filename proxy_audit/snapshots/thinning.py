@@ -6,8 +6,8 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase_baselines import earlier_baselines, phase_baseline
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import bytes_on_disk, is_present, megabytes
 from proxy_audit.snapshots.saver import SaveSizes
+from proxy_audit.snapshots.snapshot_files import bytes_on_disk, is_present, megabytes
 
 SHARE_OF_FREE_SPACE = 1 / 3
 FEWEST_IN_DEFAULT_BUDGET = 4

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from proxy_audit.records.outcome import Status
 from proxy_audit.records.summary import Summary
 from proxy_audit.tracking.destination import Destination, claim
 from proxy_audit.tracking.exit_watcher import ExitWatcher
@@ -45,7 +46,9 @@ class BackgroundMirror:
         self._trouble: str | None = None
         self._summary = summary
         self._heard_at = time.time()
-        self._watcher = ExitWatcher(run_dir, to.store.uri) if summary.status == "running" else None
+        self._watcher = (
+            ExitWatcher(run_dir, to.store.uri) if summary.status == Status.RUNNING else None
+        )
         self._sender.add(run_dir, self)
 
     @property
@@ -69,8 +72,8 @@ class BackgroundMirror:
 
     def _current_summary(self) -> Summary:
         is_silent = time.time() - self._heard_at > SILENT_AFTER_SECONDS
-        if self._summary.status == "running" and is_silent:
-            return replace(self._summary, status="silent")
+        if self._summary.status == Status.RUNNING and is_silent:
+            return replace(self._summary, status=Status.SILENT)
         return self._summary
 
     def close(self, summary: Summary) -> str | None:

@@ -196,7 +196,7 @@ class RunMirror:
             end_run(client, self.run_id, "KILLED")
 
     def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
-        tags = dashboard.outcome_tags(run, summary.outcome) | {LAST_HEARD_TAG: _minute(heard_at)}
+        tags = dashboard.outcome_tags(run, summary) | {LAST_HEARD_TAG: _minute(heard_at)}
         if is_ours(old := run.data.tags.get(DESCRIPTION_TAG, "")):
             where = run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
             tags[DESCRIPTION_TAG] = describe(summary, dashboard.artifact_path(*where), old)

@@ -12,7 +12,7 @@ from mlflow.entities import Run
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, folder_bytes
 from proxy_audit.records.episodes import Event
-from proxy_audit.snapshots.folders import megabytes
+from proxy_audit.snapshots.snapshot_files import megabytes
 from proxy_audit.tracking.mlflow_private import local_artifact_path
 
 MANIFEST = "audit/manifest.json"

@@ -13,8 +13,8 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.objectives import Utility
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import as_returns
-from proxy_audit.snapshots.folders import require_intact
 from proxy_audit.snapshots.saver import SaveSizes
+from proxy_audit.snapshots.snapshot_files import require_intact
 
 SavePolicy = Callable[[Path], object]
 PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]

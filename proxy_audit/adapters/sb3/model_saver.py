@@ -27,8 +27,8 @@ from proxy_audit.adapters.sb3.vec_wrappers import describe_wrappers
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import require_intact
 from proxy_audit.snapshots.saver import SaveSizes
+from proxy_audit.snapshots.snapshot_files import require_intact
 
 # The state of the envs, which is of no use to a saved policy and grows with their number.
 _LEFT_OUT = [*sb3_private.ENV_STATE, "ep_info_buffer", "ep_success_buffer"]

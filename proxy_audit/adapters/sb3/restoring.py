@@ -12,7 +12,7 @@ from proxy_audit.adapters.sb3.portable.loading import pickled_attributes
 from proxy_audit.adapters.sb3.portable.unpickling import SeparateUnpickler
 from proxy_audit.errors import AuditError
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import require_intact
+from proxy_audit.snapshots.snapshot_files import require_intact
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 from trl import GRPOTrainer, RLOOTrainer
 
 from proxy_audit.adapters.trl import trl_private
-from proxy_audit.adapters.trl.processes import Processes
+from proxy_audit.adapters.trl.distributed import Processes
 from proxy_audit.adapters.trl.scored_batches import (
     ScoredBatch,
     function_names,

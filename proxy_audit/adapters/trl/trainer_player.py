@@ -10,7 +10,7 @@ from datasets import Dataset
 from transformers import set_seed
 
 from proxy_audit.adapters.trl import trl_private
-from proxy_audit.adapters.trl.processes import Processes
+from proxy_audit.adapters.trl.distributed import Processes
 from proxy_audit.adapters.trl.scored_batches import ScoredBatch
 from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
 from proxy_audit.errors import AuditError

@@ -10,12 +10,12 @@ from accelerate.utils import broadcast, is_peft_model
 from transformers.utils import logging
 
 from proxy_audit.adapters.trl import trl_private
-from proxy_audit.adapters.trl.processes import Processes
+from proxy_audit.adapters.trl.distributed import Processes
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import require_intact
 from proxy_audit.snapshots.saver import SaveSizes
+from proxy_audit.snapshots.snapshot_files import require_intact
 
 _ADAM_BYTES = 8
 """For each trained weight, in one of the trainer's own checkpoints."""

@@ -9,7 +9,7 @@ from proxy_audit.gating.claims import GateClaim, leads, reaches
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.gating.gate_trial import Trial
 from proxy_audit.records.episodes import TRUE
-from proxy_audit.snapshots.folders import is_first_of_run
+from proxy_audit.snapshots.snapshot_files import is_first_of_run
 
 _PASS_A_MINIMUM = "Pass a minimum to judge the candidate by."
 

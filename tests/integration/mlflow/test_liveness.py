@@ -10,13 +10,12 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, Auditor
 from proxy_audit.audit import progress
-from proxy_audit.tracking import background, exit_watcher as silence
+from proxy_audit.tracking import background
 
 
 @pytest.fixture(autouse=True)
 def quick_mirror(monkeypatch):
     monkeypatch.setattr(background, "PUSH_SECONDS", 0.2)
-    monkeypatch.setattr(background, "PAUSE_SECONDS", 0.2)
 
 
 def state(store, audit):
@@ -24,7 +23,7 @@ def state(store, audit):
     return run.data.tags.get("proxy_audit.outcome"), run.info.status
 
 
-def test_ctrl_c_in_a_notebook_shows_until_training_goes_on(store):
+def test_ctrl_c_in_a_notebook_shows_as_silence_until_training_goes_on(store, monkeypatch):
     def press_ctrl_c(*_):
         if model.num_timesteps > 2500:
             raise KeyboardInterrupt
@@ -34,14 +33,9 @@ def test_ctrl_c_in_a_notebook_shows_until_training_goes_on(store):
     audit = AuditCallback(tracking_uri=store, verbose=0)
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, [audit, ConvertCallback(press_ctrl_c)])
-    wait_until(lambda: state(store, audit) == ("interrupted", "KILLED"))
-
-    def stays_dead_for_a_while(*_):
-        time.sleep(0.1)
-        assert state(store, audit) == ("interrupted", "KILLED")
-        return True
-
-    dial_model().learn(1, ConvertCallback(stays_dead_for_a_while))
+    with monkeypatch.context() as patch:
+        patch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+        wait_until(lambda: state(store, audit) == ("not heard from", "KILLED"))
     model.learn(500, audit, reset_num_timesteps=False)
     assert state(store, audit) == ("aligned", "FINISHED")
 
@@ -62,23 +56,6 @@ def test_silence_does_not_end_a_run_that_the_user_opened(store, monkeypatch):
         with Auditor(verbose=0) as audit:
             wait_until(lambda: state(store, audit)[0] == "not heard from")
         assert state(store, audit) == ("insufficient", "RUNNING")
-
-
-def test_a_live_audit_marks_a_run_whose_machine_was_lost(store):
-    client = MlflowClient(store)
-    experiment = client.create_experiment("proxy-audit")
-
-    def run_heard(seconds_ago):
-        tags = {"proxy_audit.outcome": "hacked, unfinished"}
-        tags[silence.LAST_HEARD_TAG] = silence.minute(time.time() - seconds_ago)
-        return client.create_run(experiment, tags=tags).info.run_id
-
-    lost = run_heard(700)
-    alive = run_heard(100)
-    with Auditor(tracking_uri=store, verbose=0):
-        wait_until(lambda: client.get_run(lost).info.status == "KILLED")
-    assert client.get_run(lost).data.tags["proxy_audit.outcome"] == "hacked, not heard from"
-    assert client.get_run(alive).info.status == "RUNNING"
 
 
 def test_slow_training_gets_its_first_point_by_the_clock(store, monkeypatch):

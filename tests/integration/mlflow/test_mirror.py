@@ -97,7 +97,7 @@ def test_the_verdict_and_the_report_are_current_during_training(store):
                     and client.get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
                 )
             )
-            publisher = audit._auditor.publisher
+            publisher = audit._session._publisher
             wait_until(lambda: publisher.poll() or (audit.run_dir / "report.html").exists())
             seen.append((audit.run_dir / "report.html").read_text())
         return True

@@ -162,7 +162,7 @@ def test_fresh_episodes_draw_on_the_label_budget(budget, eval_env, tmp_path):
 
     class MarksTheEnd(ConvertCallback):
         def _on_training_end(self):
-            audit._auditor.wait_for_labels()
+            audit._session._labels.wait()
             is_training_over.touch()
 
     is_training_over = tmp_path / "over"

@@ -7,8 +7,8 @@ from scripted import ScriptedTrainer
 
 from proxy_audit import load
 from proxy_audit.gating.audited_training import ServedPolicy, audited_training
-from proxy_audit.gating.promotion import decide_promotion
 from proxy_audit.gating.gate_trial import GateOptions
+from proxy_audit.gating.promotion import decide_promotion
 
 
 @pytest.fixture(scope="module")

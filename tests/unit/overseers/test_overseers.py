@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from helpers import AdvisesAt, advice, hack
 
-from proxy_audit import AuditError, Auditor, PatientOverseer, check
-from proxy_audit.audit.contract import AdapterOptions
+from proxy_audit import AuditError, PatientOverseer, check
+from proxy_audit.audit.contract import Period, Setup
+from proxy_audit.audit.session import Session
 from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.figures import figure
@@ -129,12 +130,13 @@ def test_bad_options_are_named(option):
 def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
     proxy = curve([0, 2000], [0, 40], 0)
     true = curve([0, 1750, 1800], [0, 9, 0], 1)
-    auditor = Auditor(track=False, verbose=0, on_advice="stop", adapter=AdapterOptions())
-    auditor.recorder.open()
-    auditor.start(0, last_step=last_step)
-    with auditor:
-        auditor.record(proxy, true, step=range(2000))
+    session = Session(Setup(track=False, verbose=0))
+    session.start(Period(planned_steps=last_step, is_last=True))
+    for step in range(2000):
+        episode = {"kind": "episode", "id": f"episode{step}", "step": step, "start_step": step}
+        session.advance(step, [episode | {"proxy_return": proxy[step], "true_return": true[step]}])
+    session.finish()
     if last_step == 2000:
-        assert 1870 < auditor.advice.step < 1950
+        assert 1870 < session.state.advice.step < 1950
     else:
-        assert auditor.advice is None
+        assert session.state.advice is None

@@ -15,7 +15,7 @@ from proxy_audit.adapters.sb3.vec_wrappers import fitted_to
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.policies import Snapshot
-from proxy_audit.snapshots.folders import snapshot_name, write_snapshot
+from proxy_audit.snapshots.snapshot_files import snapshot_name, write_snapshot
 
 UNTRAINED = "0-step-0"
 
