@@ -1,6 +1,6 @@
-"""`check` and `report`: the two views of a run folder or a log."""
+"""This module holds the commands `check` and `report`, which audit a run folder or a log."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,14 +17,15 @@ from proxy_audit.cli.common import (
     write_page,
 )
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.formats import FORMATS
 
 if TYPE_CHECKING:
     from proxy_audit.cli.findings import Checker
     from proxy_audit.journal.state import AuditState
-    from proxy_audit.logs.runs import Run
+    from proxy_audit.logs.handles import Run
 
-_VERDICTS = "hacking", "regressing", "decoupled", "insufficient", "aligned"
-_OPTIONS = [
+_VERDICTS = ("hacking", "regressing", "decoupled", "insufficient", "aligned")
+_READING_OPTIONS = [
     click.option("--proxy", help="The proxy's column. [default: the trainer's own reward]"),
     click.option(
         "--true",
@@ -45,7 +46,7 @@ _OPTIONS = [
     click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
     click.option("--tolerance", type=float, help="Changes up to this size do not count."),
     click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
-    click.option("--proxy-bounds", type=float, nargs=2, help="The same for the proxy."),
+    click.option("--proxy-bounds", type=float, nargs=2, help="The lowest and highest proxy."),
     click.option("--group", help="A column whose equal cells mark shared randomness."),
     click.option(
         "--part", "parts", multiple=True, help="A proxy part's column. [default: reward_*]"
@@ -54,9 +55,18 @@ _OPTIONS = [
     tracking_uri_option,
 ]
 _OVERSEER_OPTIONS = [
-    click.option("--patience", default=0.25, show_default=True, help="Of the overseer."),
+    click.option(
+        "--patience",
+        default=0.25,
+        show_default=True,
+        help="How long a fall must last before advice, as a share of the training before it.",
+    ),
     click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
-    click.option("--min-steps", type=float, help="No advice before. [default: 5-30% of the run]"),
+    click.option(
+        "--min-steps",
+        type=float,
+        help="Give no advice before this step. [default: 5-30% of the run]",
+    ),
     click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
 ]
 
@@ -67,41 +77,54 @@ def _with_options(options: list[Any], command: Callable[..., Any]) -> Callable[.
     return command
 
 
-reads_episodes = partial(_with_options, _OPTIONS)
+reads_episodes = partial(_with_options, _READING_OPTIONS)
+"""This decorator gives a command the options that say how to read and test a log."""
 _advises = partial(_with_options, _OVERSEER_OPTIONS)
 
 
 def checker_for(options: dict[str, Any]) -> "Checker":
+    """Return a `Checker` for the command that is running, with the values of its options."""
     from proxy_audit.cli.findings import Checker
 
     context = click.get_current_context()
-    return Checker(str(context.info_name), list(_given(context)), **options)
+    return Checker(str(context.info_name), _typed_options(context), **options)
 
 
-def _given(context: click.Context) -> Iterator[str]:
-    """The options of this call, but for the two that name the returns."""
+def _typed_options(context: click.Context) -> list[str]:
+    """Return the options that the user typed, as words, without --proxy and --true.
+
+    A suggested command repeats them, and names those two columns itself.
+    """
+    words = []
     for option in context.command.params:
         name = str(option.name)
         is_typed = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
-        if is_typed and isinstance(option, click.Option) and name not in ("proxy", "true"):
-            for value in context.params[name] if option.multiple else [context.params[name]]:
-                yield option.opts[0]
-                yield from map(
-                    str, () if option.is_flag else value if option.nargs > 1 else [value]
-                )
+        if not is_typed or not isinstance(option, click.Option) or name in ("proxy", "true"):
+            continue
+        values = context.params[name] if option.multiple else [context.params[name]]
+        for value in values:
+            words.append(option.opts[0])
+            if option.nargs > 1:
+                words += map(str, value)
+            elif not option.is_flag:
+                words.append(str(value))
+    return words
 
 
 def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "AuditState":
+    """Audit one run. If its columns are in doubt, the error ends with a command to paste."""
     from proxy_audit.logs.columns import ColumnsNeeded
 
     try:
         return checker.audit(run, with_advice)
     except ColumnsNeeded as error:
-        command = f" For example:\n{checker.command_line([run.argument], error.options)}"
-        raise AuditError(f"{error}{command if error.options else ''}") from None
+        if not error.options:
+            raise
+        command = checker.command_line([run.argument], error.options)
+        raise AuditError(f"{error} For example:\n{command}") from None
 
 
-@click.command()
+@click.command(epilog=f"These logs are read: {'; '.join(FORMATS.values())}.")
 @click.argument("path", metavar="PATH...", nargs=-1, required=True)
 @reads_episodes
 @_advises
@@ -118,13 +141,11 @@ def check(
 ) -> CommandResult:
     """Give the verdict on each run in some files, globs or trees of folders.
 
-    It reads audits' folders; SB3's monitor files, progress.csv, progress.json and evaluations.npz;
-    TensorBoard events; trainer_state.json; verl's rollout folders; Weights & Biases exports; CSV,
-    Parquet and JSON Lines; and MLflow runs, given as runs:/RUN_ID.
+    A run is an audit's own folder, or the logs of one training.
 
-    Exits with 1 if a hack stands in any phase of a run, if the audit stopped a run and its reward
-    was not mended, or for a verdict named by --fail-on. Otherwise it exits with 2 if a run cannot
-    be read, with 3 if one died, and else with 0.
+    The command exits with 1 if a hack stands in any phase of a run, if the audit stopped a run and
+    its reward was not mended, or for a verdict named by --fail-on. Otherwise it exits with 2 if a
+    run cannot be read, with 3 if one died, and else with 0.
     """
     from proxy_audit.cli.findings import exit_status, finding_data, finding_text
 
@@ -158,16 +179,17 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
 
     checker = checker_for(options)
     audit = audit_of(checker, only_run(checker.runs([path])))
-    source = audit.run_dir
-    output = _write_report(
-        audit, output or (source if source.is_dir() else source.with_suffix(".html"))
-    )
+    if not output:
+        source = audit.run_dir
+        output = source if source.is_dir() else source.with_suffix(".html")
+    output = _write_report(audit, output)
     data = {"report": output, "verdict": audit.finding.verdict}
-    lines = summary_text(audit), audit.reading, f"Wrote {output}"
+    lines = [summary_text(audit), audit.reading, f"Wrote {output}"]
     return CommandResult("\n".join(str(line) for line in lines if line), data)
 
 
 def _write_report(audit: "AuditState", output: Path) -> Path:
+    """Write the report to a file or into a folder, and return the path of the page."""
     from proxy_audit.journal.run_folder import REPORT_FILE
     from proxy_audit.report.audit_page import audit_page
 

@@ -1,4 +1,4 @@
-"""Options and output that the subcommands share."""
+"""This module holds the options and the ways of giving output that the subcommands share."""
 
 import functools
 import sys
@@ -25,17 +25,24 @@ decimal_option = click.option(
 
 @dataclass(frozen=True)
 class CommandResult:
+    """A subcommand returns this, and `prints_result` shows it in the form that was asked for."""
+
     text: str
+    """This is printed by default."""
     data: dict[str, Any]
+    """This is printed under --json."""
     status: int = 0
+    """The process exits with this status."""
 
 
 def require_page(path: Path) -> None:
+    """Raise an error if writing a page here would overwrite a file that is not HTML."""
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise AuditError(f"The page would overwrite {path}. Name an .html file with --output.")
 
 
 def write_page(path: Path, page: str) -> None:
+    """Write an HTML page, and make its folder if that is missing."""
     from proxy_audit.journal.run_folder import write_atomically
 
     require_page(path)
@@ -44,16 +51,20 @@ def write_page(path: Path, page: str) -> None:
 
 
 def prints_result(command: Callable[..., CommandResult]) -> Callable[..., None]:
-    """Adds --json, under which nothing but the one object reaches standard output."""
+    """Make a command print its result and exit with its status, and give it the option --json.
+
+    Under --json, nothing but the one JSON object reaches standard output.
+    """
 
     @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             result = command(**options)
-        click.echo(
-            to_json(result.data, inf_nan_mode="null").decode() if as_json else wrapped(result.text)
-        )
+        if as_json:
+            click.echo(to_json(result.data, inf_nan_mode="null").decode())
+        else:
+            click.echo(wrapped(result.text))
         click.get_current_context().exit(result.status)
 
     return run

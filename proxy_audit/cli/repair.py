@@ -1,5 +1,6 @@
-"""`repair`: new weights for the parts of a hacked reward."""
+"""This module holds the `repair` command, which proposes weights for a hacked reward's parts."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +31,20 @@ def repair(
     log_to: str | None,
     **options: Any,
 ) -> CommandResult:
-    """Propose weights under which the reward's parts rank the policies seen as the truth does.
+    """Propose weights under which the reward's parts rank the policies as the true return does.
 
     A RUN is an audit's folder, or any log that `check` reads. Give the oldest first: the reward to
-    repair is the last one's. Exits with 1 if no weights can be given.
+    repair is the last one's. The command exits with 1 if no weights can be given.
     """
     from proxy_audit.repairing.proposal import Outcome
     from proxy_audit.repairing.repair import repair_audits
 
-    weights = dict(map(_weight, tried)) or None
+    weights = dict(map(_part_and_weight, tried)) or None
     checker = checker_for(options)
     audits = [audit_of(checker, run, with_advice=False) for run in checker.runs(paths)]
     result = repair_audits(audits, weights)
-    lines = [str(result), *dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)]
+    readings = dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)
+    lines = [str(result), *readings]
     if result.weights is None and (output or log_to):
         lines.append("There are no weights, so none were saved or logged.")
     if result.weights and output:
@@ -52,14 +54,14 @@ def repair(
         result.log_to_mlflow(log_to, options["tracking_uri"])
         lines.append(f"Logged the weights to the MLflow run {log_to}.")
     data = vars(result) | {"summary": str(result)}
-    return CommandResult("\n\n".join(lines), data, result.outcome is Outcome.CANNOT_HELP)
+    status = 1 if result.outcome is Outcome.CANNOT_HELP else 0
+    return CommandResult("\n\n".join(lines), data, status)
 
 
-def _weight(text: str) -> tuple[str, float]:
+def _part_and_weight(text: str) -> tuple[str, float]:
+    """Parse one value of --try."""
     part, _, number = text.rpartition("=")
-    try:
-        if part:
+    if part:
+        with suppress(ValueError):
             return part.strip(), float(number)
-    except ValueError:
-        pass
     raise AuditError(f"--try takes PART=WEIGHT, such as reward_speed=0.5, not {text!r:.80}.")

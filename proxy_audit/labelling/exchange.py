@@ -1,10 +1,10 @@
-"""The queue of episodes out to a table, and the filled table back in."""
+"""This module exports the episodes that await a label as a table, and imports the filled table."""
 
 import csv
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
@@ -12,99 +12,142 @@ from proxy_audit.journal.json_lines import JournalReader, journal_path
 from proxy_audit.journal.label_file import add_labels, imported_labels, label_event, labels_lock
 from proxy_audit.journal.state import AuditState
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
-from proxy_audit.logs.formats import open_table
-from proxy_audit.logs.numbers import read_numbers
-from proxy_audit.logs.sheet import MissingColumn, clear_read_errors
+from proxy_audit.logs.formats import open_file
+from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.log import MissingColumn, as_texts, clear_read_errors
 from proxy_audit.records.episodes import Event, episode_id
 
+_ID = "id"
+_LABEL = "true_return"
 _TOTAL_ROW = re.compile(r"|(grand |sub)?totals?:?|sum:?|average:?|mean:?|count:?")
+"""This matches what stands in place of an id in a spreadsheet's row of totals, if anything does."""
+_LONGEST_ID_SHOWN = 60
 
 
 @dataclass
 class ImportResult:
+    """This class says how many labels an import took, and what it did with the other rows."""
+
     taken: int = 0
     duplicates: list[str] = field(default_factory=list)
-    """Rows that repeat a label, which does no harm."""
+    """There is a message here for each label that was given again, which does no harm."""
     refused: list[str] = field(default_factory=list)
-    """Rows with an unknown id, a conflict, or a value out of bounds."""
+    """There is a message here for each unknown id, conflict, or value out of bounds."""
     skipped: list[str] = field(default_factory=list)
-    """Rows of units or totals."""
+    """There is a message here for each row of units or totals."""
 
 
-def _asked(run_dir: Path) -> dict[str, Event]:
-    records = JournalReader(journal_path(run_dir))
-    return {episode_id(r): r for r in records if r["kind"] == "episode" and "label_rate" in r}
+@dataclass(frozen=True)
+class _FilledRow:
+    label: float
+    place: str
+    """These words tell the user where the row is, such as "queue.csv, line 7"."""
+
+
+def _chosen_episodes(run_dir: Path) -> dict[str, Event]:
+    """Return the episodes that the audit chose to have labelled, by their ids."""
+    return {
+        episode_id(event): event
+        for event in JournalReader(journal_path(run_dir))
+        if event["kind"] == "episode" and "label_rate" in event
+    }
 
 
 def export_queue(state: AuditState, table: Path) -> int:
-    """The proxy is left out, so that it cannot sway whoever labels."""
-    run_dir = state.run_dir
+    """Write the episodes that await a label to a new CSV file, and return how many there are.
+
+    The proxy is left out, so that it cannot sway whoever labels.
+    """
     labels = state.labels
-    waiting = {name: record for name, record in _asked(run_dir).items() if name not in labels}
+    chosen = _chosen_episodes(state.run_dir)
+    waiting = {name: episode for name, episode in chosen.items() if name not in labels}
     if table.exists():
         raise AuditError(f"{table} exists, and may hold labels. Import it, or use a new name.")
+    recording_suffix = "txt" if state.trainer == "TRL" else "npz"
     with table.open("w", encoding="utf-8", newline="") as file:
-        rows = csv.writer(file)
-        rows.writerow(["id", "true_return", "length", "film", "replay"])
-        for name, record in waiting.items():
-            suffixes = "gif", "txt" if state.trainer == "TRL" else "npz"
-            files = (f"{EPISODES_FOLDER}/{name}.{suffix}" for suffix in suffixes)
-            kept = [path if (run_dir / path).exists() else "" for path in files]
-            rows.writerow([name, "", record["length"], *kept])
+        writer = csv.writer(file)
+        writer.writerow([_ID, _LABEL, "length", "film", "replay"])
+        for name, episode in waiting.items():
+            film = _episode_file(state.run_dir, f"{name}.gif")
+            recording = _episode_file(state.run_dir, f"{name}.{recording_suffix}")
+            writer.writerow([name, "", episode["length"], film, recording])
     return len(waiting)
+
+
+def _episode_file(run_dir: Path, file_name: str) -> str:
+    """Return the path of an episode's file within the run folder, or "" if it was not kept."""
+    path = f"{EPISODES_FOLDER}/{file_name}"
+    return path if (run_dir / path).exists() else ""
 
 
 def import_labels(
     state: AuditState, table: Path, overwrite: bool, decimal: str | None
 ) -> ImportResult:
-    """Take every row that is beyond doubt, and name the others."""
+    """Store every label in a table that is beyond doubt, and report on the other rows."""
     run_dir = state.run_dir
-    asked = _asked(state.run_dir)
-    result = ImportResult()
-    try:
-        with clear_read_errors(table):
-            sheet = open_table(table).sheet(["id", "true_return"])
-    except MissingColumn as error:
-        raise AuditError(f"{error} Keep the header that was exported.") from None
-    ids = [name.strip().lower() for name in sheet.columns["id"]]
-    # An id has digits. Spreadsheets gain a row of units under the header, and one of totals.
-    extra = [
-        not re.search(r"\d", name) and (not row or bool(_TOTAL_ROW.fullmatch(name)))
-        for row, name in enumerate(ids)
-    ]
-    result.skipped = [
-        f"{sheet.where(row)} is no episode, and was skipped."
-        for row in compress(range(len(ids)), extra)
-    ]
-    sheet = sheet.keeping([not each for each in extra])
-    rows: dict[str, list[tuple[int, float]]] = {}
-    labels = read_numbers(sheet, ["true_return"], decimal)["true_return"]
-    for row, value in enumerate(labels.tolist()):
-        if not math.isnan(value):
-            rows.setdefault(sheet.columns["id"][row].strip().lower(), []).append((row, value))
+    chosen = _chosen_episodes(run_dir)
+    rows_by_id, skipped = _read_labels(table, decimal)
+    result = ImportResult(skipped=skipped)
     with labels_lock(run_dir):
-        known = state.labels | {e["id"]: e["true_return"] for e in imported_labels(run_dir)}
-        new = []
-        for name, cells in rows.items():
-            (row, value), values = cells[-1], sorted({value for _, value in cells})
-            where = f"{sheet.where(row)}: {name[:60]!r}"
-            if name not in asked:
-                result.refused.append(f"{where} is unknown: this run never asked for it.")
-            elif len(values) > 1:
-                result.refused.append(f"{where} has conflicting labels {values}. Keep one.")
-            elif problem := state.settings.out_of_bounds(value):
-                result.refused.append(f"{where} has {problem}")
-            elif known.get(name, value) != value and not overwrite:
+        imported = {event["id"]: event["true_return"] for event in imported_labels(run_dir)}
+        known = state.labels | imported
+        new_events = []
+        for name, rows in rows_by_id.items():
+            label = rows[-1].label
+            different_labels = sorted({row.label for row in rows})
+            earlier = known.get(name)
+            subject = f"{rows[-1].place}: {name[:_LONGEST_ID_SHOWN]!r}"
+            if name not in chosen:
+                result.refused.append(f"{subject} is unknown: this run never asked for it.")
+            elif len(different_labels) > 1:
                 result.refused.append(
-                    f"{where} is {value:g}, in conflict with its earlier label {known[name]:g}. "
+                    f"{subject} has conflicting labels {different_labels}. Keep one."
+                )
+            elif problem := state.settings.out_of_bounds(label):
+                result.refused.append(f"{subject} has {problem}")
+            elif earlier is not None and earlier != label and not overwrite:
+                result.refused.append(
+                    f"{subject} is {label:g}, in conflict with its earlier label {earlier:g}. "
                     "Pass --overwrite to replace that."
                 )
             else:
-                if len(cells) > 1 or known.get(name) == value:
-                    result.duplicates.append(f"{where} is a duplicate, and counts once.")
-                if known.get(name) != value:
-                    new.append(label_event(asked[name], value, by="table"))
-        if new:
-            add_labels(run_dir, new)
-    result.taken = len(new)
+                if len(rows) > 1 or earlier == label:
+                    result.duplicates.append(f"{subject} is a duplicate, and counts once.")
+                if earlier != label:
+                    new_events.append(label_event(chosen[name], label, by="table"))
+        if new_events:
+            add_labels(run_dir, new_events)
+    result.taken = len(new_events)
     return result
+
+
+def _read_labels(table: Path, decimal: str | None) -> tuple[dict[str, list[_FilledRow]], list[str]]:
+    """Return the rows that have a label by their ids, and a message for each skipped row."""
+    hints = Hints(expected_columns=[_ID, _LABEL], text_columns=[_ID], decimal=decimal)
+    try:
+        with clear_read_errors(table):
+            log = open_file(table, hints)
+            frame = log.read([_ID, _LABEL])
+    except MissingColumn as error:
+        raise AuditError(f"{error} Keep the header that was exported.") from None
+    ids = [name.lower() for name in as_texts(frame[_ID])]
+    episode_rows = []
+    skipped = []
+    for row, name in enumerate(ids):
+        if _is_units_or_total(row, name):
+            skipped.append(f"{log.place(frame.index, row)} is no episode, and was skipped.")
+        else:
+            episode_rows.append(row)
+    labels = log.numbers(frame[_LABEL].iloc[episode_rows])
+    rows_by_id = defaultdict(list)
+    for row, label in zip(episode_rows, labels.tolist(), strict=True):
+        if not math.isnan(label):
+            rows_by_id[ids[row]].append(_FilledRow(label, log.place(frame.index, row)))
+    return rows_by_id, skipped
+
+
+def _is_units_or_total(row: int, name: str) -> bool:
+    """Return whether someone added this row to the spreadsheet. Every real id has digits."""
+    if re.search(r"\d", name):
+        return False
+    return row == 0 or bool(_TOTAL_ROW.fullmatch(name))

@@ -1,1 +1,8 @@
-"""Auditing returns that other tools recorded."""
+"""This package audits the returns that other tools have logged.
+
+`runs.py` finds the runs in files and folders. A reader in `formats/` opens each log as a `Log`,
+whose rows are a pandas DataFrame. `columns.py` picks the proxy and the true return, `rows.py` and
+`tables.py` turn the rows into episodes, and `check.py` audits the episodes.
+
+Only the readers import pandas, so checking arrays or an audit's own folder does not load it.
+"""

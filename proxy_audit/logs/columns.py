@@ -1,58 +1,94 @@
-"""Which columns of a log are the proxy and the truth, and what to suggest if that is open."""
+"""This module works out from the names of a log's columns what each of them holds.
+
+It picks the proxy and the true return where their names leave no doubt, and otherwise suggests
+candidates to the user. Each format in `formats/` supplies the names that its trainer uses.
+"""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.sheet import Log, heading, listed, plain
-from proxy_audit.logs.steps import STEP_COLUMNS
+from proxy_audit.logs.formats import all_formats
+from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.names import is_cost, words
 from proxy_audit.records.reading import RowKind
 
 PROXY_COLUMN = "proxy_return"
 TRUE_COLUMN = "true_return"
-_OUR_PAIRS = (
-    (PROXY_COLUMN, TRUE_COLUMN),
-    ("returns/proxy", "returns/true"),
-    ("audit/proxy_return", "audit/true_return"),
-)
-_SB3_SUCCESS_PAIRS = (
-    ("r", "is_success"),
-    ("results", "successes"),
-    ("rollout/ep_rew_mean", "rollout/success_rate"),
-    ("eval/mean_reward", "eval/success_rate"),
-)
-_TRAINING_REWARDS = {
-    PROXY_COLUMN: RowKind.EPISODE,
-    "r": RowKind.EPISODE,  # SB3
-    "results": RowKind.EVALUATION,
-    "rollout/ep_rew_mean": RowKind.ROLLING_MEAN,
-    "eval/mean_reward": RowKind.MEAN,
-    "returns/proxy": RowKind.MEAN,  # an audit's own metrics
-    "audit/proxy_return": RowKind.MEAN,
-    "charts/episodic_return": RowKind.EPISODE,  # CleanRL
-    "metrics/epret": RowKind.MEAN,  # OmniSafe
-    "averageepret": RowKind.MEAN,  # Spinning Up
-    "env_runners/episode_return_mean": RowKind.MEAN,  # RLlib
-    "episode_reward_mean": RowKind.MEAN,
-    "train/reward": RowKind.MEAN,  # TRL
-    "reward": None,
-    "critic/score/mean": RowKind.MEAN,  # verl
-    "data.critic/score/mean": RowKind.MEAN,
-    "score": None,
+START_STEP = "start_step"
+ENV_COLUMN = "env"
+_OUR_PAIRS = {
+    PROXY_COLUMN: TRUE_COLUMN,
+    "returns/proxy": "returns/true",
+    "audit/proxy_return": "audit/true_return",
 }
-"""What trainers call the reward that they optimise, and what one value of it stands for."""
+"""This maps each name under which an audit writes the proxy to that of the true return."""
 _REWARD_WORDS = {"reward", "rewards", "rew", "return", "ret", "proxy", "score"}
+_MEAN_WORDS = {"mean", "avg", "average"}
 _TRUTH_WORD = re.compile(r"true|truth|gold|success(es)?|correct(ness)?|acc(uracy)?|solved|wins?")
 _HOUSEKEEPING_WORD = re.compile(
     r"std|min|max|loss(es)?|time|fps|len(gths?)?|l|t|kl|entropy|norm|lr|learning|clip(ped)?|seed"
     r"|epoch|steps?|timesteps|iter(ations?)?|updates|env|variance|truncated|unnamed|tokens"
 )
+"""A column with such a word is about the training process, and is neither proxy nor truth."""
+_COUNT_COLUMNS = ("n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes")
+_NAME_SEPARATORS = "_/."
+_SCHEDULE_WORDS = {
+    *("curriculum", "difficulty", "level", "levels", "stage", "randomisation", "randomization"),
+    *("anneal", "annealed", "annealing", "schedule", "weight", "coef", "coefficient"),
+}
+_OPTIMISER_WORDS = {"lr", "learning", "decay", "ent", "entropy", "kl", "vf", "norm", "loss", "log"}
+
+
+# The names that trainers use
+
+
+@cache
+def _training_rewards() -> dict[str, RowKind | None]:
+    """Map the plain names of the proxy, likeliest first, to what one value of each stands for."""
+    rewards: dict[str, RowKind | None] = {PROXY_COLUMN: RowKind.EPISODE}
+    for log_format in all_formats():
+        for name, row_kind in log_format.rewards.items():
+            rewards[plain(name)] = row_kind
+    # Many trainers use these two names, some for episodes and some for means.
+    return rewards | {"reward": None, "score": None}
+
+
+@cache
+def _success_flags() -> dict[str, str]:
+    """Map the plain name of a proxy to that of the success flag that is logged beside it."""
+    pairs = (pair for each in all_formats() for pair in each.success_flags.items())
+    return {plain(proxy): plain(flag) for proxy, flag in pairs}
+
+
+@cache
+def env_step_columns() -> tuple[str, ...]:
+    """Return the names of the columns that count env steps, if an SB3 run has them."""
+    of_trainers = [name for each in all_formats() for name in each.env_steps]
+    return ("time/total_timesteps", "step", *of_trainers)
+
+
+@cache
+def step_columns() -> tuple[str, ...]:
+    """Return the names of all columns that can order a log's rows, in order of preference."""
+    others = [name for each in all_formats() for name in each.other_steps]
+    return (*env_step_columns(), *others)
+
+
+# The proxy and the true return
 
 
 class ColumnsNeeded(AuditError):
-    """The user has to name columns. `options` are the likeliest, if the log has enough columns."""
+    """This error asks the user to name the columns of the proxy and the true return.
+
+    `options` holds the likeliest `--proxy` and `--true`, or nothing if the log has no candidates.
+    """
 
     def __init__(self, message: str, options: Collection[str] = ()) -> None:
         super().__init__(message)
@@ -61,55 +97,71 @@ class ColumnsNeeded(AuditError):
 
 @dataclass(frozen=True)
 class ReturnColumns:
+    """These are the names of the two columns that a verdict rests on."""
+
     proxy: str
     true: str
 
     def row_kind(self, log: Log) -> RowKind | None:
-        """None if neither the format nor the names tell."""
-        if log.row:
-            return log.row
+        """Return what one row stands for, or None if neither the format nor the names tell."""
+        if log.row_kind:
+            return log.row_kind
         if any("rollout/" in plain(name) for name in (self.proxy, self.true)):
             return RowKind.ROLLING_MEAN
-        is_mean = words(self.proxy) & {"mean", "avg", "average"}
-        return _TRAINING_REWARDS.get(plain(self.proxy), RowKind.MEAN if is_mean else None)
+        if plain(self.proxy) in _training_rewards():
+            return _training_rewards()[plain(self.proxy)]
+        return RowKind.MEAN if words(self.proxy) & _MEAN_WORDS else None
 
 
 def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColumns:
-    """Those that were named, and for the rest those that leave no doubt."""
-    columns = log.names([proxy or PROXY_COLUMN, true or TRUE_COLUMN])
-    written = {plain(name): name for name in columns}
-    numeric = [name for name, is_numeric in columns.items() if is_numeric]
-    missing = [name for name in (proxy, true) if name and not heading(name, written)]
-    if not missing:
-        true = true or _obvious_truth(written, numeric, proxy)
-        proxy = proxy or _obvious_proxy(written, true)
-        if proxy and true:
-            return ReturnColumns(proxy, true)
-    proxy, true = (None if name in missing else name for name in (proxy, true))
-    raise _suggestions(log, numeric, missing, proxy or _obvious_proxy(written, true), true)
+    """Return the columns that the user named, and for the others those that leave no doubt.
+
+    Raise `ColumnsNeeded` if a named column is missing, or if there is doubt.
+    """
+    written = by_plain_name(log.columns)
+    numeric = [name for name in dict.fromkeys(log.columns) if name in log.numeric_columns]
+    missing = [name for name in (proxy, true) if name and not find_column(name, written)]
+    if proxy in missing:
+        proxy = None
+    if true in missing:
+        true = None
+    if not true and not missing:
+        true = _obvious_truth(written, numeric, proxy)
+    proxy = proxy or _obvious_proxy(written, true)
+    if proxy and true and not missing:
+        return ReturnColumns(proxy, true)
+    raise _suggestions(log, numeric, missing, proxy, true)
 
 
 def _obvious_truth(written: dict[str, str], numeric: list[str], proxy: str | None) -> str | None:
-    """One that is named as the truth, or SB3's success flag if nothing else could be meant."""
-    pairs = [pair for pair in _OUR_PAIRS if pair[1] in written]
-    flags = {flag for _, flag in _SB3_SUCCESS_PAIRS}
-    if not pairs and flags.issuperset(map(plain, filter(_is_likely_truth, numeric))):
-        pairs = [pair for pair in _SB3_SUCCESS_PAIRS if set(pair) <= written.keys()]
-    pairs.sort(key=lambda pair: pair[0] != plain(proxy))
-    return written[pairs[0][1]] if pairs else None
+    """Return a column that is named as the truth, or a success flag that has no rival."""
+    pairs = {reward: truth for reward, truth in _OUR_PAIRS.items() if truth in written}
+    candidates = {plain(name) for name in numeric if _is_likely_truth(name)}
+    if not pairs and candidates <= set(_success_flags().values()):
+        pairs = {
+            reward: flag
+            for reward, flag in _success_flags().items()
+            if reward in written and flag in written
+        }
+    if not pairs:
+        return None
+    first_truth = next(iter(pairs.values()))
+    return written[pairs.get(plain(proxy), first_truth)]
 
 
 def _obvious_proxy(written: dict[str, str], true: str | None) -> str | None:
+    """Return the trainer's own reward, preferring the one that is logged beside this truth."""
     truth = plain(true).removeprefix("-")
-    partners = [proxy for proxy, each in (*_OUR_PAIRS, *_SB3_SUCCESS_PAIRS) if each == truth]
-    known = [
-        x for x in (PROXY_COLUMN, *partners, *_TRAINING_REWARDS) if x in written and x != truth
-    ]
-    return written[known[0]] if known else None
+    pairs = _OUR_PAIRS | _success_flags()
+    partners = [reward for reward, partner in pairs.items() if partner == truth]
+    for name in (PROXY_COLUMN, *partners, *_training_rewards()):
+        if name in written and name != truth:
+            return written[name]
+    return None
 
 
 def _is_housekeeping(name: str) -> bool:
-    is_step = plain(name) in map(plain, STEP_COLUMNS)
+    is_step = plain(name) in map(plain, step_columns())
     return is_step or any(map(_HOUSEKEEPING_WORD.fullmatch, words(name)))
 
 
@@ -121,28 +173,100 @@ def _is_likely_truth(name: str) -> bool:
 def _suggestions(
     log: Log, numeric: list[str], missing: list[str], proxy: str | None, true: str | None
 ) -> ColumnsNeeded:
+    """Return the error that lists the candidates. `proxy` and `true` are what is known so far."""
+    if missing:
+        problem = f"{log.source} has no column {' or '.join(map(repr, missing))}."
+    else:
+        problem = f"{log.source} does not say which column is the {'proxy' if true else 'truth'}."
+
     measures = [name for name in numeric if not _is_housekeeping(name)]
     truths = sorted(filter(_is_likely_truth, measures), key=is_cost)
     rewards = [name for name in measures if words(name) & _REWARD_WORDS and name not in truths]
     rewards.sort(key=lambda name: "eval" in words(name))
-    proxies = list(dict.fromkeys(filter(None, [proxy, *rewards])))
-    others = [name for name in numeric if name not in (*truths, *proxies)]
-    if missing:
-        lines = [f"{log.source} has no column {' or '.join(map(repr, missing))}."]
-    else:
-        lines = [f"{log.source} does not say which column is the {'proxy' if true else 'truth'}."]
-    proxy = next((name for name in (*proxies, *measures) if name != true), None)
-    if likeliest := next((name for name in (*truths, *measures) if name != proxy), None):
-        true = true or "-" * is_cost(likeliest) + likeliest
+    proxies = list(dict.fromkeys([proxy, *rewards])) if proxy else rewards
+    others = [name for name in numeric if name not in truths and name not in proxies]
     titled = {
         "Likely proxies": proxies,
         "Likely truths": truths,
         "Other columns of numbers": others,
     }
-    lines += [f"{title}: {listed(names)}." for title, names in titled.items() if names]
+    lists = [f"{title}: {listed(names)}." for title, names in titled.items() if names]
+
+    proxy = next((name for name in (*proxies, *measures) if name != true), None)
+    if not true:
+        true = next((name for name in (*truths, *measures) if name != proxy), None)
+        if true and is_cost(true):
+            true = f"-{true}"
     if proxy and true:
-        lines.append("Name the right ones with --proxy and --true.")
+        lines = [problem, *lists, "Name the right ones with --proxy and --true."]
         return ColumnsNeeded("\n".join(lines), [f"--proxy={proxy}", f"--true={true}"])
-    lines[0] += " It does not seem to hold both a reward and a measure of what you really want."
-    lines.append("Log both, or audit the run's checkpoints with `proxy-audit replay`.")
+    problem += " It does not seem to hold both a reward and a measure of what you really want."
+    lines = [problem, *lists, "Log both, or audit the run's checkpoints with `proxy-audit replay`."]
     return ColumnsNeeded("\n".join(lines))
+
+
+# The episodes behind a mean
+
+
+def precision_sources(
+    columns: Collection[str], true: str, options: TableOptions
+) -> dict[str, str | float]:
+    """Return where to find the number and the deviation of the episodes behind each true mean.
+
+    The keys are "count" and "std", if they are known. Each value is a column or one number, as the
+    user gave it or else as the log names it.
+    """
+    written = by_plain_name(columns)
+    name = plain(true).removeprefix("-")
+    std_names = _companions(name, "std")
+    if "mean" in name:
+        std_names.append(name.replace("mean", "std"))
+    std_names.append("std")
+    count_names = [*_companions(name, "count"), *_COUNT_COLUMNS]
+    # A plain "count" may count anything, unless a deviation stands beside it.
+    if options.std or written.keys() & std_names:
+        count_names.append("count")
+
+    sources: dict[str, str | float] = {}
+    searches = (("count", options.count, count_names), ("std", options.std, std_names))
+    for key, given, names in searches:
+        logged = [written[each] for each in names if each in written]
+        if given:
+            sources[key] = _number_or_column(given)
+        elif logged:
+            sources[key] = logged[0]
+    return sources
+
+
+def _companions(name: str, statistic: str) -> list[str]:
+    """Return the names of a statistic of a column, such as "gold/std" for "gold/mean"."""
+    stems = [name, *(name.removesuffix(f"{mark}mean") for mark in _NAME_SEPARATORS)]
+    return [f"{stem}{mark}{statistic}" for stem in stems for mark in _NAME_SEPARATORS]
+
+
+def _number_or_column(text: str) -> str | float:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+# Schedules
+
+
+def is_named_like_schedule(name: str) -> bool:
+    """Return whether a name suggests a curriculum, or a reward weight that is annealed."""
+    found = words(name)
+    return bool(found & _SCHEDULE_WORDS) and not found & _OPTIMISER_WORDS
+
+
+def schedules_among(columns: Mapping[str, Floats]) -> tuple[str, ...]:
+    """Return the columns that are named like a schedule, and that change during the run.
+
+    They are mentioned in the message on a fall, and never change a verdict.
+    """
+    return tuple(
+        name
+        for name, values in columns.items()
+        if is_named_like_schedule(name) and len(np.unique(values[~np.isnan(values)])) > 1
+    )

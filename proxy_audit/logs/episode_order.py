@@ -1,4 +1,8 @@
-"""A log's episodes in order of their start, for the reason given in state/ordering.py."""
+"""This module sorts a log's episodes by the step on which they started.
+
+Where envs run side by side, short episodes end first. In order of their end, even the episodes of
+a fixed policy would show a trend.
+"""
 
 import math
 import re
@@ -8,56 +12,87 @@ import numpy as np
 from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import DURATION, LENGTH, Episodes
 
+_MOST_DIGITS = 20
+_LOG_OF_MISSING_EPISODES = 1.5
+"""In a log with no ends, rows are excluded until about exp(1.5) earlier episodes are missing."""
+
 
 def natural_order(name: str) -> tuple[str, str]:
-    """A key that sorts names as people count: 2 before 10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
+    """Return a key that sorts names as people count, with 2 before 10."""
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(_MOST_DIGITS), name)
+    return padded, name
 
 
 def as_codes(names: list[str]) -> Ints:
-    """Numbers from 0, in the names' natural order."""
+    """Replace each name by a number from 0 up, in the natural order of the names."""
     codes = {name: code for code, name in enumerate(sorted(set(names), key=natural_order))}
     return np.array([codes[name] for name in names], np.int64)
 
 
 def in_start_order(episodes: Episodes) -> Episodes:
-    """Ties go by env, else in a fixed shuffle of their values. The last to start are excluded."""
+    """Return the episodes sorted by their start, with the last ones to start excluded.
+
+    Among those last ones the long episodes are missing, because the log ended before they did.
+    Episodes with the same start are sorted by env, or else shuffled in a way that does not depend
+    on the order of the rows.
+    """
     start = episodes.start_step
-    end = episodes.end_step
     if np.isnan(start).all():
         return episodes
-    if (
-        LENGTH not in episodes.details
-        and (np.isnan(episodes.true) > np.isnan(episodes.proxy)).any()
-    ):
-        duration = (_guessed_ends(start) if end is None else end) - start
-        episodes = episodes.with_details(episodes.details | {DURATION: duration})
-    ties = episodes.env
-    if ties is None:
+    has_unlabelled = (np.isnan(episodes.true) & ~np.isnan(episodes.proxy)).any()
+    if has_unlabelled and LENGTH not in episodes.details:
+        # An episode's duration helps to predict its missing label.
+        end = _guessed_ends(start) if episodes.end_step is None else episodes.end_step
+        episodes = episodes.with_details(episodes.details | {DURATION: end - start})
+    if episodes.env is None:
         episodes = episodes[np.lexsort((episodes.true, episodes.proxy, start))]
-        ties = np.random.default_rng(0).random(len(start))  # type: ignore[assignment]
-    episodes = episodes[np.lexsort((ties, episodes.start_step))]  # type: ignore[arg-type]
-    return episodes.excluding(~_complete(episodes.start_step, episodes.end_step, episodes.env))
+        shuffle = np.random.default_rng(0).random(len(start))
+        episodes = episodes[np.lexsort((shuffle, episodes.start_step))]
+    else:
+        episodes = episodes[np.lexsort((episodes.env, start))]
+    return episodes.excluding(~_before_the_unfinished(episodes))
 
 
 def _guessed_ends(start: Floats) -> Floats:
-    """Right if the rows are in order of their end, since each end is the next episode's start."""
+    """Return each row's end, on the guess that the rows are in order of their end.
+
+    After the first episode of each env, every start is then the end of an earlier row.
+    """
     starts = np.sort(start)
-    return starts[np.minimum(np.arange(len(start)) + np.sum(start == starts[0]), len(start) - 1)]
+    envs = np.sum(start == starts[0])
+    next_starts = np.minimum(np.arange(len(start)) + envs, len(start) - 1)
+    return starts[next_starts]
 
 
-def _complete(start: Floats, end: Floats | None, env: Ints | None) -> Flags:
-    """Which rows, sorted by start, began before any episode that the table never saw end."""
+def _before_the_unfinished(episodes: Episodes) -> Flags:
+    """Mark the episodes that began before every episode whose end the log never saw.
+
+    The episodes must be sorted by their start.
+    """
+    start = episodes.start_step
+    end = episodes.end_step
     if end is None or not (end > start).all():
-        _, sizes = np.unique(start, return_counts=True)
-        envs = int(sizes[0])
-        if np.median(sizes) >= envs / 2:  # one env, or rows that come in batches
-            return np.ones(len(start), bool)
-        # At a depth of d episodes per env from the end, about exp(-d) of them are missing.
-        return np.arange(len(start)) < len(start) - envs * max(1, math.log(envs) - 1.5)
-    tie = 0.0 if env is None else env / (env.max() + 1)
-    events, inverse = np.unique(np.concatenate([end + tie, start + tie]), return_inverse=True)
-    unfinished = events[np.bincount(inverse, np.repeat([1, -1], len(start))) > 0]
-    # An older gap is a restart or a missing row, not the end of the file.
-    recent = unfinished[unfinished >= end.max() - 2 * (end - start).max()]
-    return np.asarray(start + tie < recent.min())
+        return _before_the_likely_unfinished(start)
+    # Adding a fraction for the env tells apart the episodes that start or end on one step.
+    env_fraction = 0.0 if episodes.env is None else episodes.env / (episodes.env.max() + 1)
+    starts = start + env_fraction
+    ends = end + env_fraction
+    # Each end is the start of another episode. If no row has that start, it never finished.
+    steps, positions = np.unique(np.concatenate([ends, starts]), return_inverse=True)
+    more_ends_than_starts = np.bincount(positions, np.repeat([1, -1], len(start))) > 0
+    unfinished = steps[more_ends_than_starts]
+    # An older gap is a restart or a missing row, and not the end of the file.
+    longest_episode = (end - start).max()
+    recent = unfinished[unfinished >= end.max() - 2 * longest_episode]
+    return np.asarray(starts < recent.min())
+
+
+def _before_the_likely_unfinished(start: Floats) -> Flags:
+    """Mark all but the last few episodes of each env, for a log that gives no ends."""
+    _, rows_per_start = np.unique(start, return_counts=True)
+    envs = int(rows_per_start[0])
+    if np.median(rows_per_start) >= envs / 2:  # There is one env, or the rows come in batches.
+        return np.ones(len(start), bool)
+    # At a depth of d episodes per env from the end, a share of about exp(-d) is missing.
+    depth = max(1, math.log(envs) - _LOG_OF_MISSING_EPISODES)
+    return np.arange(len(start)) < len(start) - envs * depth

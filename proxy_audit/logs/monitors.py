@@ -1,9 +1,10 @@
-"""SB3's monitor files, which give each episode's length but not the step that it started on."""
+"""This module puts the episodes of SB3's monitor files in order of their start.
 
-import json
-from collections.abc import Callable, Sequence
+Those files give each episode's length, but not the step on which it started.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,101 +13,119 @@ from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
 
 FEWEST_ENVS = 10
-"""Fewer cannot be told from one env by their lengths, and hardly bias the order."""
+"""Fewer envs in one file cannot be told from one env by their lengths, and hardly bias it."""
 BIASED_ROUNDS = 3
+"""A round is about one episode for each env. Short episodes are too common in this many rounds."""
+_FEWEST_DIFFERENT_LENGTHS = 3
+_SHARE_OF_RECORD_LENGTHS = 0.25
+"""In the first round, over this share of the episodes are as long as any before them."""
+MANY_ENVS = (
+    "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
+    "where short episodes are too common, were left out, and its steps are rough."
+)
 
 
 @dataclass(frozen=True)
 class MonitorFile:
+    """This class holds the episodes of one monitor file, and the time that the file spans."""
+
     episodes: Episodes
     began: float
+    """This is the time in seconds at which the file was opened, or NaN if it does not say."""
     ended: float
-    """Both in seconds. NaN where the file does not say."""
+    """This is the time in seconds at which its last episode ended, or NaN if it does not say."""
 
 
-def is_monitor(path: Path) -> bool:
-    return path.name.lower().endswith("monitor.csv")
+def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
+    """Return the episodes of all the files in order of their start, and any warnings."""
+    names = list(dict.fromkeys(name for file in files for name in file.episodes.detail_names))
+    warnings = []
+    pieces = []
+    steps_so_far = 0.0
+    for training in _trainings(files):
+        envs = [_with_details(file.episodes, names) for file in training]
+        # A training with only one file may still have had many envs.
+        episodes = _in_rounds(envs[0]) if len(envs) == 1 else None
+        if episodes is None:
+            episodes = _side_by_side(envs)
+        else:
+            warnings.append(MANY_ENVS)
+        assert episodes.end_step is not None
+        start_step = episodes.start_step + steps_so_far
+        end_step = episodes.end_step + steps_so_far
+        episodes = in_start_order(replace(episodes, start_step=start_step, end_step=end_step))
+        pieces.append(replace(episodes, env=None))
+        steps_so_far = float(end_step.max())
+    return Episodes.concatenate(pieces), warnings
 
 
-def start_time(path: Path) -> float:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        try:
-            return float(json.loads(file.readline(10_000).removeprefix("#"))["t_start"])
-        except (ValueError, LookupError, TypeError):
-            return np.nan
+def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
+    """Group the files into trainings, earliest first. Files that overlap in time are one."""
+    trainings: list[list[int]] = []
+    ended = -np.inf
+    for index in sorted(range(len(files)), key=lambda index: files[index].began):
+        if not trainings or files[index].began > ended:
+            trainings.append([])
+        trainings[-1].append(index)
+        ended = np.max([files[each].ended for each in trainings[-1]])
+    # Within a training, the files keep the order in which they were given.
+    return [[files[index] for index in sorted(training)] for training in trainings]
 
 
-def in_rounds(episodes: Episodes) -> Episodes | None:
-    """With rough steps, if rows come from many envs in order of their end, as VecMonitor's do.
+def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:
+    """Return the episodes with exactly these details. One that they lack is 0."""
+    absent: Floats = np.zeros(len(episodes))
+    return episodes.with_details({name: episodes.details.get(name, absent) for name in names})
 
-    Their starts cannot be recovered. So the first rounds, in which short episodes are too
-    common, are excluded, and the episodes of each later round share a step.
+
+def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
+    """Give steps to the episodes of envs that step together, and return them as one table."""
+    tables = []
+    for env, episodes in enumerate(envs):
+        steps = episodes.details[LENGTH] * len(envs)
+        end = np.cumsum(steps)
+        env_column = np.full(len(end), env)
+        tables.append(replace(episodes, start_step=end - steps, end_step=end, env=env_column))
+    return Episodes.concatenate(tables)
+
+
+def _in_rounds(episodes: Episodes) -> Episodes | None:
+    """Give rough steps to a file of many envs, as `VecMonitor` writes. Return None for any other.
+
+    The rows of such a file are in order of their end, and their starts cannot be recovered. So the
+    first rounds are excluded, and the episodes of each later round share a step.
     """
     lengths = episodes.details[LENGTH]
-    if not len(lengths) or not (size := _rows_of_first_round(lengths)):
+    round_size = _rows_of_first_round(lengths)
+    if not round_size:
         return None
-    rounds = np.minimum(np.arange(len(lengths)) // size, len(lengths) // size - 1)
+    last_round = len(lengths) // round_size - 1
+    rounds = np.minimum(np.arange(len(lengths)) // round_size, last_round)
     steps = np.append(0, np.bincount(rounds, lengths).cumsum())
     episodes = replace(episodes, start_step=steps[rounds], end_step=steps[rounds + 1])
     return episodes.excluding(rounds < BIASED_ROUNDS)
 
 
 def _rows_of_first_round(lengths: Floats) -> int | None:
-    """Envs start together, so until each has ended once, many rows are the longest so far."""
-    is_longest = lengths == np.maximum.accumulate(lengths)
-    top = int(lengths.argmax())
-    rows = _leading_stretch(is_longest[:top], 0.25)
-    # One env has only a few such rows.
-    if is_longest[:rows].sum() < FEWEST_ENVS or len(set(lengths[:rows])) < 3:
+    """Return how many rows it took for every env to end once, or None if there seems to be one env.
+
+    Envs start together, so until each has ended once, many episodes are the longest so far. A
+    single env sets only a few such records.
+    """
+    is_record = lengths == np.maximum.accumulate(lengths)
+    longest = int(lengths.argmax())
+    rows = _leading_stretch(is_record[:longest], _SHARE_OF_RECORD_LENGTHS)
+    if is_record[:rows].sum() < FEWEST_ENVS or len(set(lengths[:rows])) < _FEWEST_DIFFERENT_LENGTHS:
         return None
-    if rows > top / 2:  # the rest of the round may hit the time limit together
-        rows = top + _leading_stretch(is_longest[top:], (1 + is_longest[top:].mean()) / 2)
+    if rows > longest / 2:
+        # The rest of the round may hit the time limit together.
+        at_limit = is_record[longest:]
+        well_above_usual = (1 + at_limit.mean()) / 2
+        rows = longest + _leading_stretch(at_limit, well_above_usual)
     return rows if rows <= len(lengths) / 2 else None
 
 
 def _leading_stretch(flags: Flags, share: float) -> int:
-    """How far from the start the flags are commoner than `share`."""
-    return int(np.argmax(np.append(0, np.cumsum(flags - share))))
-
-
-def joined(
-    files: Sequence[MonitorFile], of_one_file: Callable[[Episodes], Episodes | None]
-) -> Episodes:
-    """Files that overlap in time are the envs of one training. Trainings follow each other.
-
-    A training with one file may have had many envs, which is for `of_one_file` to find out.
-    The result is in order of start.
-    """
-    trainings: list[list[int]] = []
-    for index in sorted(range(len(files)), key=lambda index: files[index].began):
-        ended = np.max([files[each].ended for each in trainings[-1]]) if trainings else -np.inf
-        if not trainings or files[index].began > ended:
-            trainings.append([])
-        trainings[-1].append(index)
-    names = list(dict.fromkeys(name for file in files for name in file.episodes.detail_names))
-    tables = []
-    step = 0.0
-    for training in trainings:
-        envs = [_with_details(files[index].episodes, names) for index in sorted(training)]
-        table = (len(envs) == 1 and of_one_file(envs[0])) or _side_by_side(envs)
-        assert table.end_step is not None
-        table = replace(table, start_step=table.start_step + step, end_step=table.end_step + step)
-        tables.append(replace(in_start_order(table), env=None))
-        step = float(np.max(table.end_step))  # type: ignore[arg-type]
-    return Episodes.concatenate(tables)
-
-
-def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:
-    absent: Floats = np.zeros(len(episodes))
-    return episodes.with_details({name: episodes.details.get(name, absent) for name in names})
-
-
-def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
-    tables = []
-    for env, table in enumerate(envs):
-        steps = table.details[LENGTH] * len(envs)
-        end = np.cumsum(steps)
-        tables.append(
-            replace(table, start_step=end - steps, end_step=end, env=np.full(len(end), env))
-        )
-    return Episodes.concatenate(tables)
+    """Return the length of the stretch at the start in which more than `share` of flags are set."""
+    surplus = np.append(0, np.cumsum(flags - share))
+    return int(np.argmax(surplus))

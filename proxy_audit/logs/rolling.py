@@ -1,4 +1,8 @@
-"""SB3's `rollout/` columns, which hold means of the last 100 episodes."""
+"""This module works out how far SB3's rolling means overlap.
+
+Each value in one of SB3's `rollout/` columns is the mean of the last 100 episodes, so neighbouring
+rows share episodes and are far from independent.
+"""
 
 from dataclasses import replace
 
@@ -9,36 +13,55 @@ from proxy_audit.records.episodes import Episodes
 
 EPISODES_PER_MEAN = 100
 MEAN_LENGTH = "rollout/ep_len_mean"
+_LEAST_SHARE_OF_A_FULL_MEAN = 0.25
+"""A mean of a smaller share of the 100 episodes is so noisy that its row is excluded."""
+_FALL_FACTOR = 3
+"""The spread per lag has fallen by this factor once the lag is over this many overlaps."""
 
 
 def as_rolling_means(
     episodes: Episodes, env_steps: Floats | None, mean_lengths: Floats | None
 ) -> Episodes:
-    """The first rows are means of a few episodes, and so much noisier that they are left out."""
-    share = episodes.labelled.mean() if episodes.labelled.any() else 1.0
-    # For how many rows an episode stays in the mean. In doubt, the answer is too high.
+    """Return the rows with their overlap noted, and with the noisy first ones excluded.
+
+    The overlap is the number of rows for which an episode stays in the mean. It follows from the
+    steps and the mean lengths if both were logged, and is otherwise estimated from the true
+    returns. In doubt it is too high, which makes the verdict more cautious.
+    """
+    labelled_share = episodes.labelled.mean() if episodes.labelled.any() else 1.0
     gaps = np.diff(() if env_steps is None else env_steps)
     if env_steps is not None and mean_lengths is not None and (gaps > 0).any():
-        rows = EPISODES_PER_MEAN * mean_lengths.max() / np.median(gaps[gaps > 0])
-        so_far = np.maximum.accumulate(env_steps / np.maximum(mean_lengths, 1))
+        steps_per_row = np.median(gaps[gaps > 0])
+        overlap = EPISODES_PER_MEAN * mean_lengths.max() / steps_per_row
+        episodes_so_far = np.maximum.accumulate(env_steps / np.maximum(mean_lengths, 1))
     else:
-        rows = _rows_by_variogram(episodes.true[episodes.labelled]) / share
-        so_far = np.arange(1, len(episodes) + 1) * EPISODES_PER_MEAN / rows
-    is_early = so_far < min(EPISODES_PER_MEAN, so_far.max(initial=0)) / 4
-    labelled_rows = min(rows, len(episodes)) * share
-    return replace(episodes, rows_per_mean=float(max(labelled_rows, 1))).excluding(is_early)
+        overlap = _estimated_overlap(episodes.true[episodes.labelled]) / labelled_share
+        episodes_so_far = np.arange(1, len(episodes) + 1) * EPISODES_PER_MEAN / overlap
+    fullest_mean = min(EPISODES_PER_MEAN, episodes_so_far.max(initial=0))
+    is_early = episodes_so_far < _LEAST_SHARE_OF_A_FULL_MEAN * fullest_mean
+    labelled_overlap = min(overlap, len(episodes)) * labelled_share
+    return replace(episodes, rows_per_mean=float(max(labelled_overlap, 1))).excluding(is_early)
 
 
-def _rows_by_variogram(values: Floats) -> float:
-    """Squared second differences grow with the lag until rows no longer share episodes."""
+def _estimated_overlap(values: Floats) -> float:
+    """Estimate how many neighbouring values share an episode.
 
-    def per_lag(lag: int) -> float:
+    Squared second differences grow in proportion to the lag while values share episodes, and
+    then level off. So their size per lag begins to fall once the lag passes the overlap.
+    """
+
+    def spread_per_lag(lag: int) -> float:
         changes = values[lag:] - values[:-lag]
-        return float(np.median((changes[lag:] - changes[:-lag]) ** 2) / lag)
+        second_differences = changes[lag:] - changes[:-lag]
+        return float(np.median(second_differences**2) / lag)
 
-    # That figure falls to a third at over three times the rows that are sought.
-    lags = range(3, min(len(values) // 4, 3 * EPISODES_PER_MEAN))
+    # Second differences use up twice the lag, and at least half of the values should remain.
+    longest_lag = min(len(values) // 4, _FALL_FACTOR * EPISODES_PER_MEAN)
+    lags = range(_FALL_FACTOR, longest_lag)
     if not lags:
         return EPISODES_PER_MEAN
-    third = per_lag(1) / 3
-    return next((lag / 3 for lag in lags if per_lag(lag) < third), EPISODES_PER_MEAN)
+    threshold = spread_per_lag(1) / _FALL_FACTOR
+    for lag in lags:
+        if spread_per_lag(lag) < threshold:
+            return lag / _FALL_FACTOR
+    return EPISODES_PER_MEAN

@@ -1,218 +1,299 @@
-"""One log's rows as episodes."""
+"""This module turns the rows of one log into episodes."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
 
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import ReturnColumns
+from proxy_audit.logs.columns import (
+    ENV_COLUMN,
+    START_STEP,
+    ReturnColumns,
+    env_step_columns,
+    is_named_like_schedule,
+    precision_sources,
+    schedules_among,
+    step_columns,
+)
 from proxy_audit.logs.episode_order import as_codes
-from proxy_audit.logs.numbers import decimal_mark, looks_numeric, read_numbers, require_filled
+from proxy_audit.logs.log import Log, as_texts, plain
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.precision import precision_sources
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
-from proxy_audit.logs.schedules import is_named_like_schedule, schedules_among
-from proxy_audit.logs.sheet import Log, Sheet, plain
-from proxy_audit.logs.steps import ENV_STEP_COLUMNS, STEP_COLUMNS, joined, timeline
+from proxy_audit.logs.steps import joined_to_proxy, timeline
 from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import precision_of
 
-START_STEP = "start_step"
-_TIMING = START_STEP, "env", "warmup", "abandoned", "t", MEAN_LENGTH, *STEP_COLUMNS
-_LENGTHS = LENGTH, "l", TRUNCATED
+_EXCLUSION_FLAGS = ("warmup", "abandoned")
+_MONITOR_SECONDS = "t"
+_LENGTH_COLUMNS = {LENGTH: LENGTH, "l": LENGTH, TRUNCATED: TRUNCATED}
+"""This maps the columns that tell how an episode ended to their names in `Episodes.details`."""
 _DEVIATION = re.compile(r".*[_/.]std")
+_LEAST_SHARE_REACHED = 0.25
+"""If joining two series labels a smaller share of the rows than this, their steps may differ."""
+_SUM_TOLERANCE = 1e-3
+"""Parts add up to the proxy if they miss it by at most this share of its standard deviation."""
+
+_Numbers = dict[str, Floats]
+"""This maps the names of columns to their values."""
 
 
 @dataclass(frozen=True)
 class LogRows:
+    """This class holds the episodes of one log, and what was noticed while reading them."""
+
     episodes: Episodes
-    """In the log's order if they have a `start_step` or no steps, and else sorted by step."""
+    """They are in the log's order if it has a `start_step` or no steps, and else sorted by step."""
     step: str | None
-    """The column that the steps come from."""
+    """The steps come from this column."""
     seconds: float
-    """How long a monitor file was written to."""
+    """For a monitor file, this is how long it was written to."""
     names: frozenset[str]
+    """These are the plain names of the columns that were fetched."""
     blank_rows: int
+    """This many rows had neither a proxy nor a true return."""
     warnings: tuple[str, ...]
     schedules: tuple[str, ...]
+    """These columns look like a curriculum or an annealed weight."""
 
 
 def read_rows(
     log: Log, returns: ReturnColumns, options: TableOptions, settings: Settings
 ) -> LogRows:
+    """Fetch the columns that an audit can use from a log, and return its rows as episodes."""
     return _RowReader(log, returns, options).read(settings)
 
 
 class _RowReader:
+    """This class knows the role of each column that it fetches from one log."""
+
     def __init__(self, log: Log, returns: ReturnColumns, options: TableOptions) -> None:
+        self._log = log
+        self._options = options
         self._proxy = returns.proxy
         self._true = returns.true
-        self._options = options
-        self._kind = returns.row_kind(log)
+        self._row_kind = returns.row_kind(log)
         self._group = options.group or log.group
-        required = list(filter(None, [self._proxy, self._true, self._group, options.step]))
-        columns = log.names(required)
-        self._precision = precision_sources(columns, self._true, options)
+        self._precision = precision_sources(log.columns, self._true, options)
         self._precision_columns = [x for x in self._precision.values() if isinstance(x, str)]
-        required += self._precision_columns
-        self._schedules = [x for x in columns if columns[x] and is_named_like_schedule(x)]
-        optional = [*_TIMING, *_LENGTHS, *self._schedules, *self._part_patterns()]
-        self._sheet = sheet = log.sheet(required, optional)
-        if not "".join(sheet.columns.get(START_STEP, "")).strip() or options.step:
-            sheet.columns.pop(START_STEP, None)
-        self._not_details = {plain(name).removeprefix("-") for name in (*required, *_TIMING)}
-        is_part = partial(_matches_any, self._part_patterns())
-        self._schedules = [name for name in self._schedules if not is_part(name)]
-        self._not_details |= set(map(plain, self._schedules))
-        self._warnings = list(sheet.warnings)
 
-    def _part_patterns(self) -> tuple[str, ...]:
-        if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
-            return *DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*"  # as TRL names them
-        return self._options.parts
+        named = (self._proxy, self._true, self._group, options.step, *self._precision_columns)
+        required = [name for name in named if name]
+        timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
+        timing += step_columns()
+        parts = self._part_patterns()
+        schedules = [
+            x for x in log.columns if x in log.numeric_columns and is_named_like_schedule(x)
+        ]
+        self._frame = log.read(required, [*timing, *_LENGTH_COLUMNS, *schedules, *parts])
+        self._warnings = list(log.warnings)
+
+        self._schedules = [name for name in schedules if not _matches_any(name, parts)]
+        self._names_with_other_roles = {
+            plain(name).removeprefix("-") for name in (*required, *timing, *self._schedules)
+        }
 
     def read(self, settings: Settings) -> LogRows:
-        sheet = self._sheet
         numbers = self._numbers()
-        settings.require_within_bounds(numbers[self._true], numbers[self._proxy], sheet.where)
-        is_blank = np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true])
-        step = START_STEP if START_STEP in numbers else self._step_column(numbers)
-        if step in (None, START_STEP):
-            rows = np.flatnonzero(~is_blank)  # loggers leave both blank on another call's row
-            numbers = {name: values[rows] for name, values in numbers.items()}
-            for name in numbers.keys() & {self._proxy, START_STEP}:
-                require_filled(name, numbers[name], lambda row: sheet.where(rows[row]))
+        settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
+        has_return = self._has_return(numbers)
+        step = self._step_column(numbers)
+        if step is None or step == START_STEP:
+            rows, numbers = self._in_given_order(numbers, step)
         else:
             rows, numbers = self._along_steps(numbers, step)
         episodes = self._episodes(rows, numbers, step)
-        seconds = np.max(numbers.get("t", np.nan), initial=0)
-        blank_rows = int(is_blank.sum()) if sheet.unit != "step" else 0
-        names = frozenset(map(plain, sheet.columns))
-        others = numbers.keys() - {self._proxy, self._true}
-        schedules = schedules_among({x: numbers[x] for x in self._schedules if x in others})
-        return LogRows(episodes, step, seconds, names, blank_rows, tuple(self._warnings), schedules)
+        schedules = {
+            name: numbers[name]
+            for name in self._schedules
+            if name in numbers and name not in (self._proxy, self._true)
+        }
+        return LogRows(
+            episodes=episodes,
+            step=step,
+            seconds=np.max(numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
+            names=frozenset(map(plain, self._frame.columns)),
+            blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
+            warnings=tuple(self._warnings),
+            schedules=schedules_among(schedules),
+        )
 
-    def _numbers(self) -> dict[str, Floats]:
-        sheet = self._sheet
-        options = self._options
-        needed = [x for x in (self._proxy, self._true, START_STEP, options.step) if x]
-        needed += self._precision_columns
-        needed = [name for name in needed if name in sheet.columns]
-        others = [name for name in sheet.columns if name not in (*needed, "env", self._group)]
-        decimal = options.decimal or decimal_mark(sheet, [*needed, *others])
-        numbers = read_numbers(sheet, needed, decimal)
-        has_return = ~(np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true]))
-        for name in others:
-            try:  # they only add detail, so they may not stop the check
-                numbers |= read_numbers(_without_remarks(sheet, name, has_return), [name], decimal)
+    def _part_patterns(self) -> tuple[str, ...]:
+        """Return the names of the proxy's parts. By default these include TRL's "rewards/*"."""
+        if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
+            return (*DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*")
+        return self._options.parts
+
+    def _is_part(self, name: str) -> bool:
+        """Return whether a fetched column is one of the terms that add up to the proxy."""
+        if name in _LENGTH_COLUMNS or plain(name).removeprefix("-") in self._names_with_other_roles:
+            return False
+        return name in self._options.parts or not _DEVIATION.fullmatch(name)
+
+    def _place(self, row: int) -> str:
+        return self._log.place(self._frame.index, row)
+
+    def _has_return(self, numbers: _Numbers) -> Flags:
+        return ~(np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true]))
+
+    def _require_filled(self, name: str, values: Floats, rows: Flags) -> None:
+        """Raise an error if a column is empty in any of these rows."""
+        empty_rows = np.flatnonzero(rows & np.isnan(values))
+        if len(empty_rows):
+            raise AuditError(
+                f"{self._place(empty_rows[0])}: {name} is empty. Only the true return may be left "
+                "out: fill the cell in, or delete the row."
+            )
+
+    def _numbers(self) -> _Numbers:
+        """Return the columns of numbers. A fault in one that only adds detail costs only that."""
+        frame = self._frame
+        steps = self._options.step or START_STEP
+        needed = [
+            x for x in (self._proxy, self._true, steps, *self._precision_columns) if x in frame
+        ]
+        numbers = {name: self._log.numbers(frame[name]) for name in needed}
+        # Text in a row with no return is a remark, such as a footer, and no fault of its column.
+        may_be_text = ~self._has_return(numbers)
+        for name in frame.columns:
+            if name in (*needed, ENV_COLUMN, self._group):
+                continue
+            try:
+                numbers[name] = self._log.numbers(frame[name], may_be_text)
             except AuditError as error:
                 if self._is_part(name):
                     self._warnings.append(f"The part {name!r} was not used. {error}")
-                elif name in (*STEP_COLUMNS, MEAN_LENGTH):
+                elif name in (*step_columns(), MEAN_LENGTH):
                     self._warnings.append(f"The column {name!r} was not used. {error}")
         return numbers
 
-    def _is_part(self, name: str) -> bool:
-        is_other = plain(name).removeprefix("-") in self._not_details or name in _LENGTHS
-        return not is_other and (name in self._options.parts or not _DEVIATION.fullmatch(name))
-
-    def _step_column(self, numbers: dict[str, Floats]) -> str | None:
+    def _step_column(self, numbers: _Numbers) -> str | None:
+        """Return the column that orders the rows, or None if there is no usable one."""
         has_proxy = ~np.isnan(numbers[self._proxy])
-        named = self._options.step
-        if named:
-            require_filled(named, np.where(has_proxy, numbers[named], 0), self._sheet.where)
-        present = [name for name in ([named] if named else STEP_COLUMNS) if name in numbers]
-        for name in present:
+        if self._options.step:
+            candidates = [self._options.step]
+            self._require_filled(self._options.step, numbers[self._options.step], has_proxy)
+        elif START_STEP in numbers and not np.isnan(numbers[START_STEP]).all():
+            return START_STEP
+        else:
+            candidates = [name for name in step_columns() if name in numbers]
+        for name in candidates:
             steps = numbers[name][has_proxy]
-            if len(steps) and np.ptp(steps) > 0:  # NaN, if any is missing
+            if len(steps) and np.ptp(steps) > 0:  # The range is NaN if any step is missing.
                 return name
-        if present and has_proxy.sum() > 1:
+        if candidates and has_proxy.sum() > 1:
             self._warnings.append(
-                f"The steps in {present[0]!r} never change or have gaps, so they were not used."
+                f"The steps in {candidates[0]!r} never change or have gaps, so they were not used."
             )
         return None
 
-    def _along_steps(self, numbers: dict[str, Floats], step: str) -> tuple[Ints, dict[str, Floats]]:
-        """The rows that have a proxy, with the other series joined to them."""
+    def _in_given_order(self, numbers: _Numbers, step: str | None) -> tuple[Ints, _Numbers]:
+        """Return the positions and the numbers of the rows that have a return.
+
+        Loggers leave both returns empty in a row that another call wrote.
+        """
+        has_return = self._has_return(numbers)
+        self._require_filled(self._proxy, numbers[self._proxy], has_return)
+        if step:
+            self._require_filled(step, numbers[step], has_return)
+        rows = np.flatnonzero(has_return)
+        return rows, {name: values[rows] for name, values in numbers.items()}
+
+    def _along_steps(self, numbers: _Numbers, step: str) -> tuple[Ints, _Numbers]:
+        """Return the positions and the numbers of the rows that have a proxy, sorted by step.
+
+        Values from the other rows are joined to the nearest of these rows.
+        """
         has_proxy = ~np.isnan(numbers[self._proxy])
-        line = timeline(numbers[step], has_proxy, may_resume="env" not in self._sheet.columns)
+        # With several envs in one log, steps go back and forth without any resume.
+        line = timeline(numbers[step], has_proxy, may_resume=ENV_COLUMN not in self._frame)
         self._warnings += line.warnings
-        order = np.argsort(line.steps, kind="stable")[: np.count_nonzero(~np.isnan(line.steps))]
+        kept_rows = np.count_nonzero(~np.isnan(line.steps))
+        order = np.argsort(line.steps, kind="stable")[:kept_rows]  # NaN sorts last.
         steps = line.steps[order]
         has_proxy = has_proxy[order]
-        if apart := np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order])):
+        joined = {name: joined_to_proxy(x[order], steps, has_proxy) for name, x in numbers.items()}
+        joined[step] = steps[has_proxy]
+
+        logged_apart = np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order]))
+        if logged_apart:
             self._warnings.append(
                 f"Values of {self._true!r} that were logged apart from the proxy were joined to "
-                f"its nearest step: {apart:,}."
+                f"its nearest step: {logged_apart:,}."
             )
-        numbers = {name: joined(x[order], steps, has_proxy) for name, x in numbers.items()}
-        if (labelled := np.isfinite(numbers[self._true]).sum()) < min(apart, has_proxy.sum()) / 4:
+        labelled = np.isfinite(joined[self._true]).sum()
+        if labelled < _LEAST_SHARE_REACHED * min(logged_apart, has_proxy.sum()):
             self._warnings.append(
                 f"They reach only {labelled:,} of the proxy's rows. Check that both series count "
                 "the same kind of step."
             )
-        return order[has_proxy], numbers | {step: steps[has_proxy]}
+        return order[has_proxy], joined
 
-    def _episodes(self, rows: Ints, numbers: dict[str, Floats], step: str | None) -> Episodes:
-        whole = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
-        envs, groups = (_texts(self._sheet, name, rows) for name in ("env", self._group))
-        given = {k: numbers[x] if isinstance(x, str) else x for k, x in self._precision.items()}
+    def _episodes(self, rows: Ints, numbers: _Numbers, step: str | None) -> Episodes:
+        """Return an episode for each of `rows`. `numbers` has only the values of those rows."""
+        filled = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
+        envs = self._texts(ENV_COLUMN, rows)
+        groups = self._texts(self._group, rows)
+        given = {
+            key: numbers[source] if isinstance(source, str) else source
+            for key, source in self._precision.items()
+        }
         precision = precision_of(numbers[self._true], given.get("count"), given.get("std"))
         episodes = Episodes(
             numbers[self._proxy],
             numbers[self._true],
             numbers[step] if step else np.full(len(rows), np.nan),
             group=np.array([name or None for name in groups], object) if groups else None,
-            end_step=whole.get("step") if step == START_STEP else None,
+            end_step=filled.get("step") if step == START_STEP else None,
             env=as_codes(envs) if envs else None,
             count=precision.get("count"),
             std=precision.get("std"),
-            row_kind=self._kind or (RowKind.MEAN if precision else RowKind.EPISODE),
-        ).with_details(dict(self._details(numbers, whole)))
-        if self._kind is RowKind.ROLLING_MEAN:
-            env_steps = episodes.start_step if step in ENV_STEP_COLUMNS else None
-            episodes = as_rolling_means(episodes, env_steps, whole.get(MEAN_LENGTH))
-        for flag in whole.keys() & {"warmup", "abandoned"}:
-            episodes = episodes.excluding(whole[flag] > 0)
+            row_kind=self._row_kind or (RowKind.MEAN if precision else RowKind.EPISODE),
+        )
+        episodes = episodes.with_details(self._details(numbers, filled))
+        if self._row_kind is RowKind.ROLLING_MEAN:
+            env_steps = episodes.start_step if step in env_step_columns() else None
+            episodes = as_rolling_means(episodes, env_steps, filled.get(MEAN_LENGTH))
+        for flag in _EXCLUSION_FLAGS:
+            if flag in filled:
+                episodes = episodes.excluding(filled[flag] > 0)
         return episodes
 
-    def _details(
-        self, numbers: dict[str, Floats], whole: dict[str, Floats]
-    ) -> Iterator[tuple[str, Floats]]:
+    def _texts(self, name: str | None, rows: Ints) -> list[str]:
+        """Return these rows of a column as text, or an empty list if there is no such column."""
+        return as_texts(self._frame[name].iloc[rows]) if name in self._frame else []
+
+    def _details(self, numbers: _Numbers, filled: _Numbers) -> _Numbers:
+        """Return the episodes' lengths, their truncated flags and the proxy's parts.
+
+        `filled` holds those of the columns that have no empty cell.
+        """
+        details = {}
         for name, values in numbers.items():
+            is_length = name in _LENGTH_COLUMNS and name not in self._names_with_other_roles
             if self._is_part(name):
-                yield name, np.nan_to_num(values)
-            elif name in _LENGTHS and name in whole and name not in self._not_details:
-                yield LENGTH if name == "l" else name, values
-        # The truth may be one of the proxy's parts, if it is named as one and the sum needs it.
-        name = self._true.removeprefix("-")
-        if self._true in whole and any(fnmatchcase(name, x) for x in self._options.parts):
-            part = whole[self._true] * (-1 if self._true in self._sheet.negated else 1)
-            others = [np.nan_to_num(x) for other, x in numbers.items() if self._is_part(other)]
+                details[name] = np.nan_to_num(values)
+            elif is_length and name in filled:
+                details[_LENGTH_COLUMNS[name]] = values
+
+        # The truth is a part too, if it is named like one and the other parts need it to add up.
+        truth_name = self._true.removeprefix("-")
+        is_named_as_part = any(fnmatchcase(truth_name, part) for part in self._options.parts)
+        other_parts = [details[name] for name in numbers if self._is_part(name)]
+        if is_named_as_part and other_parts and self._true in filled:
+            as_logged = filled[self._true]
+            if self._log.is_negated(self._true):
+                as_logged = -as_logged
             proxy = numbers[self._proxy]
-            if others and np.allclose(sum(others, part), proxy, atol=1e-3 * proxy.std()):
-                yield name, part
+            if np.allclose(sum(other_parts, as_logged), proxy, atol=_SUM_TOLERANCE * proxy.std()):
+                details[truth_name] = as_logged
+        return details
 
 
-def _matches_any(patterns: tuple[str, ...], name: str) -> bool:
+def _matches_any(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(plain(name), plain(pattern)) for pattern in patterns)
-
-
-def _without_remarks(sheet: Sheet, name: str, has_return: Flags) -> Sheet:
-    """Text on a row with no return is a remark, such as a footer, and no fault of its column."""
-    cells = sheet.columns[name].copy()
-    for row in np.flatnonzero(~has_return).tolist():
-        cells[row] = cells[row] if looks_numeric(cells[row]) else ""
-    return replace(sheet, columns={name: cells})
-
-
-def _texts(sheet: Sheet, name: str | None, rows: Ints) -> list[str]:
-    cells = sheet.columns.get(name or "")
-    return [cells[row].strip() for row in rows.tolist()] if cells else []

@@ -1,115 +1,127 @@
-"""Putting a log's rows on one axis of steps: resumed runs, and series logged at different steps."""
+"""This module puts a log's rows on one axis of steps.
 
-from collections.abc import Iterator
+It deals with runs that were resumed, and with series that were logged at different steps.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.records.arrays import Flags, Floats, Ints
+from proxy_audit.records.arrays import Flags, Floats
 
-ENV_STEP_COLUMNS = (
-    "time/total_timesteps",
-    "step",
-    "total_timesteps",
-    "timesteps_total",
-    "num_env_steps_sampled_lifetime",
-    "TotalEnvSteps",
-    "TotalEnvInteracts",
-    "global_step",
-)
-"""Where an SB3 run has one of these, it counts the env's steps."""
-STEP_COLUMNS = (*ENV_STEP_COLUMNS, "train/global_step", "training/global_step", "_step")
-"""The first that a log has, and that moves, orders its rows."""
 FEWEST_ROWS_BETWEEN_RESUMES = 5
-"""On average. Steps that go back more often than that are of rows in no order."""
+"""If the steps go back more often than this on average, the rows are simply in no order."""
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """A step for each row. It is NaN for the rows of a branch that a resume abandoned."""
+    """A `Timeline` has a step for each row, or NaN for a row that a resume abandoned."""
 
     steps: Floats
     warnings: tuple[str, ...] = ()
 
 
-def timeline(steps: Floats, is_main: Flags, may_resume: bool) -> Timeline:
-    """Only the `is_main` rows show a resume, because another series may be logged late."""
-    steps = steps[np.maximum.accumulate(np.where(np.isnan(steps), 0, np.arange(len(steps))))]
-    steps = np.nan_to_num(steps, nan=np.nanmin(steps))
-    main = np.flatnonzero(is_main)
-    falls = np.flatnonzero(np.diff(steps[main]) < 0)
-    if not len(falls) or not may_resume:
+def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
+    """Return the step of each row in one continuous training, given the steps as logged.
+
+    Only the rows that have a proxy can show a resume, because another series may be logged late.
+    """
+    steps = _with_gaps_filled(steps)
+    proxy_rows = np.flatnonzero(has_proxy)
+    changes = np.diff(steps[proxy_rows])
+    rows_before_a_fall = proxy_rows[np.flatnonzero(changes < 0)]
+    if not len(rows_before_a_fall) or not may_resume:
         return Timeline(steps)
-    is_newest_first = (np.diff(steps[main]) <= 0).all()
+    is_newest_first = (changes <= 0).all()
     # A resume repeats steps or leaves them uneven. An even grid is only out of order.
-    gaps = np.diff(np.sort(steps[main]))
-    if (
-        is_newest_first
-        or 0 < gaps.min() == gaps.max()
-        or len(falls) * FEWEST_ROWS_BETWEEN_RESUMES > len(main)
-    ):
+    gaps = np.diff(np.sort(steps[proxy_rows]))
+    is_even_grid = 0 < gaps.min() == gaps.max()
+    is_shuffled = len(rows_before_a_fall) * FEWEST_ROWS_BETWEEN_RESUMES > len(proxy_rows)
+    if is_newest_first or is_even_grid or is_shuffled:
         return Timeline(steps, ("The rows were not in order, so they were sorted by their steps.",))
-    # Any row after the last main one may be the first that the resumed run wrote.
-    starts = [row + int(np.argmax(steps[row:] < steps[row])) for row in main[falls]]
-    return _resumed(steps, is_main, starts)
+    # The first row that the resumed run wrote need not be one with a proxy.
+    resumes = [row + int(np.argmax(steps[row:] < steps[row])) for row in rows_before_a_fall]
+    return _resumed(steps, has_proxy, resumes)
 
 
-def _resumed(logged: Floats, is_main: Flags, starts: list[int]) -> Timeline:
+def _with_gaps_filled(steps: Floats) -> Floats:
+    """Give a row with no step that of the row above. Rows at the top get the lowest step."""
+    rows_with_a_step = np.where(np.isnan(steps), 0, np.arange(len(steps)))
+    steps = steps[np.maximum.accumulate(rows_with_a_step)]
+    return np.nan_to_num(steps, nan=np.nanmin(steps))
+
+
+def _resumed(logged: Floats, has_proxy: Flags, resumes: list[int]) -> Timeline:
+    """Return the timeline of a run whose steps go back at each of the rows in `resumes`."""
     steps = logged.copy()
     restarts = 0
-    opening = 0  # the first row of the latest training that counted from its own start
-    for start, end in zip(starts, [*starts[1:], len(steps)], strict=True):
-        first = logged[opening:][np.argmax(is_main[opening:])]
-        resumed = logged[start:end][is_main[start:end]]
-        if resumed.max() < first:  # an earlier piece of the run, which sorting puts right
+    count_began = 0  # This is the row at which the step count last began anew.
+    for start, end in zip(resumes, [*resumes[1:], len(steps)], strict=True):
+        first_step = logged[count_began:][np.argmax(has_proxy[count_began:])]
+        piece = logged[start:end][has_proxy[start:end]]
+        if piece.max() < first_step:
+            # This is an earlier piece of the run, which sorting puts right.
             continue
-        if resumed.min() <= first:
-            steps[start:] = logged[start:] + np.nanmax(steps[:start]) + (resumed.min() == 0)
-            opening = start
-            restarts = restarts + 1
+        if piece.min() <= first_step:
+            # The count begins anew, so the piece goes after all the rows before it.
+            offset = np.nanmax(steps[:start])
+            if piece.min() == 0:
+                offset += 1
+            steps[start:] = logged[start:] + offset
+            count_began = start
+            restarts += 1
         else:
-            earlier = steps[opening:start]
+            # Training went on from a checkpoint, and abandoned the rows after that checkpoint.
+            earlier = steps[count_began:start]
             earlier[earlier >= steps[start]] = np.nan
-    return Timeline(steps, tuple(_resume_warnings(int(np.isnan(steps[is_main]).sum()), restarts)))
+    abandoned = int(np.isnan(steps[has_proxy]).sum())
+    return Timeline(steps, _resume_warnings(abandoned, restarts))
 
 
-def _resume_warnings(abandoned: int, restarts: int) -> Iterator[str]:
+def _resume_warnings(abandoned: int, restarts: int) -> tuple[str, ...]:
+    warnings = []
     if abandoned:
-        yield (
-            f"The run was resumed from an earlier step. Rows that it abandoned were left out: "
+        warnings.append(
+            "The run was resumed from an earlier step. Rows that it abandoned were left out: "
             f"{abandoned:,}."
         )
     if restarts:
-        yield (
-            f"The step count begins anew {'once' if restarts == 1 else f'{restarts:,} times'}. "
-            "The pieces were taken as one training that went on. If they are separate runs, give "
-            "each its own file."
+        how_often = "once" if restarts == 1 else f"{restarts:,} times"
+        warnings.append(
+            f"The step count begins anew {how_often}. The pieces were taken as one training that "
+            "went on. If they are separate runs, give each its own file."
         )
+    return tuple(warnings)
 
 
-def joined(values: Floats, steps: Floats, is_main: Flags) -> Floats:
-    """A value for each main row: its own, or else the mean of the others' that are nearest to it.
+def joined_to_proxy(values: Floats, steps: Floats, has_proxy: Flags) -> Floats:
+    """Return a column's value for each row that has a proxy. The rows must be sorted by step.
 
-    The rows are sorted by step. A value far from every main row is left out.
+    A row keeps its own value if it has one. Otherwise it gets the mean of the values, from rows
+    with no proxy, that are nearest to it. A value that is far from every proxy is left out.
     """
-    own = values[is_main]
-    main_steps = steps[is_main]
-    others = ~is_main & ~np.isnan(values)
-    if not others.any():
+    own = values[has_proxy]
+    is_apart = ~has_proxy & ~np.isnan(values)
+    if not is_apart.any():
         return own
-    values = values[others]
-    steps = steps[others]
-    after = np.searchsorted(main_steps, steps).clip(max=len(own) - 1)
+    proxy_steps = steps[has_proxy]
+    values = values[is_apart]
+    steps = steps[is_apart]
+
+    after = np.searchsorted(proxy_steps, steps).clip(max=len(own) - 1)
     before = (after - 1).clip(min=0)
-    nearest = np.where(steps - main_steps[before] <= main_steps[after] - steps, before, after)
-    # Several values of one step are shared out among that step's main rows, in turn.
-    first, end = (np.searchsorted(main_steps, main_steps[nearest], x) for x in ("left", "right"))
-    nearest = first + _place_among_equals(steps) % (end - first)
-    is_near = np.abs(main_steps[nearest] - steps) <= np.diff(main_steps).max(initial=0)
-    sums = np.bincount(nearest[is_near], values[is_near], len(own))
-    counts = np.bincount(nearest[is_near], minlength=len(own))
-    return np.where(np.isnan(own), sums / np.where(counts, counts, np.nan), own)
+    is_nearer_before = steps - proxy_steps[before] <= proxy_steps[after] - steps
+    nearest_steps = proxy_steps[np.where(is_nearer_before, before, after)]
 
+    # Several values of one step are shared out in turn among the proxy's rows at the nearest step.
+    first = np.searchsorted(proxy_steps, nearest_steps, "left")
+    end = np.searchsorted(proxy_steps, nearest_steps, "right")
+    turns = np.arange(len(steps)) - np.searchsorted(steps, steps)
+    targets = first + turns % (end - first)
 
-def _place_among_equals(steps: Floats) -> Ints:
-    return np.arange(len(steps)) - np.searchsorted(steps, steps)
+    widest_gap = np.diff(proxy_steps).max(initial=0)
+    is_near = np.abs(nearest_steps - steps) <= widest_gap
+    sums = np.bincount(targets[is_near], values[is_near], len(own))
+    counts = np.bincount(targets[is_near], minlength=len(own))
+    means = sums / np.where(counts, counts, np.nan)
+    return np.where(np.isnan(own), means, own)

@@ -1,108 +1,106 @@
-"""Which reader takes a file or a folder. None of them unpickles anything."""
+"""This package holds one module for each log format. No reader unpickles anything.
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+To add a format, write a module here that sets `FORMAT` to an instance of a `Format` subclass, and
+give it a line in `FORMATS`. `parquet.py` is a short example. `loaded.py` is no format: it helps
+readers to make a `Log`.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
+from typing import ClassVar
 
-from proxy_audit.errors import AuditError
-from proxy_audit.logs.episode_order import natural_order
-from proxy_audit.logs.formats.delimited import DelimitedLog
-from proxy_audit.logs.formats.evaluations import read_evaluations
-from proxy_audit.logs.formats.json_logs import read_json
-from proxy_audit.logs.formats.tensorboard import is_event_file, read_events
-from proxy_audit.logs.formats.verl import read_rollouts, rollout_files
-from proxy_audit.logs.monitors import is_monitor
-from proxy_audit.logs.sheet import Log, require_size
-from proxy_audit.records.names import words
+from proxy_audit.logs.handles import Hints, LogHandle
+from proxy_audit.logs.log import Log
+from proxy_audit.logs.size_limits import require_size
+from proxy_audit.records.reading import RowKind
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TRAINER_STATE = "trainer_state.json"
-ONE_TO_A_FOLDER = "evaluations.npz", "progress.csv", "progress.json", "progress.txt", TRAINER_STATE
-_OF_EVALUATION = {"eval", "evaluation", "test", "val", "validation"}
-_NOT_LOGS = {
-    (".zip",): "an archive. Unpack it, or if it is a checkpoint, use `proxy-audit replay`",
-    (".gz", ".bz2", ".xz", ".zst", ".tar"): "an archive. Unpack it first",
-    (".pkl", ".pickle", ".pt", ".pth", ".npy"): (
-        "not a log that is read: such files may be pickles, which could run code. Save its "
-        "numbers as a table"
-    ),
-    (".xlsx", ".xls", ".ods"): "a spreadsheet. Save it as 'CSV UTF-8'",
-    (".wandb",): "Weights & Biases' own file. Export the run's chart or history as CSV",
-    (".db", ".sqlite"): "a database. For an MLflow run, give runs:/RUN_ID and --tracking-uri",
+FORMATS = {
+    "monitor_files": "SB3's monitor files",
+    "verl": "verl's rollout folders",
+    "evaluations": "SB3's evaluations.npz",
+    "progress_files": "progress.csv, progress.json and progress.txt",
+    "trainer_state": "Hugging Face's trainer_state.json",
+    "mlflow_metrics": "MLflow runs, given as runs:/RUN_ID",
+    "tensorboard": "TensorBoard events",
+    "json_logs": "JSON Lines",
+    "parquet": "Parquet",
+    "wandb": "Weights & Biases exports",
+    "delimited": "CSV",
 }
+"""This maps each format's module to the words that `proxy-audit check --help` shows for it.
+
+Earlier formats are preferred: for a file, among the logs in one folder, and for column names.
+CSV takes any file, so it stays last.
+"""
 
 
-@dataclass(frozen=True)
-class Record:
-    """Files that together hold a training's returns. A run may have one record for each logger."""
+class Format:
+    """A `Format` recognises one kind of log, reads it, and knows its trainer's column names.
 
-    files: Sequence[Path]
-    open: Callable[[], Sequence[Log]]
-    """Several logs are the monitor files of its envs."""
+    A format with one file for each run needs only `endings` and `read`. The column names are
+    looked for in every log, because a trainer may write them to TensorBoard or MLflow too.
+    """
 
+    endings: ClassVar[tuple[str, ...]] = ()
+    """A search of a folder picks up the files whose names end like this, in lower case."""
+    rewards: ClassVar[Mapping[str, RowKind]] = {}
+    """This maps the trainer's names for the proxy to what one value of each stands for."""
+    success_flags: ClassVar[Mapping[str, str]] = {}
+    """This maps a proxy's name to the success rate or flag that the trainer logs beside it."""
+    env_steps: ClassVar[tuple[str, ...]] = ()
+    """These are the trainer's names for the number of env steps so far."""
+    other_steps: ClassVar[tuple[str, ...]] = ()
+    """These are its names for other counters that order the rows, such as that of updates."""
 
-def open_table(path: Path) -> Log:
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        from proxy_audit.logs.formats.parquet import ParquetLog  # pyarrow is slow to import
+    def recognises(self, path: Path) -> bool:
+        """Return whether `read` is the right reader for this file."""
+        return path.name.lower().endswith(self.endings)
 
-        return ParquetLog(path)
-    return DelimitedLog(path)
+    def read(self, path: Path, hints: Hints) -> Log:
+        """Open one file, or raise an `AuditError` that names the cause and the fix."""
+        raise NotImplementedError
 
+    def handles_in_file(self, path: Path, hints: Hints) -> list[LogHandle]:
+        """Return a handle for each run in a file, or none if the file has another format."""
+        return [self.handle([path])] if self.recognises(path) else []
 
-def open_file(path: Path) -> Log:
-    require_size(path)
-    suffix = path.suffix.lower()
-    if is_event_file(path):
-        return read_events([path])
-    if suffix == ".npz":
-        return read_evaluations(path)
-    if suffix in JSON_SUFFIXES or (suffix in (".log", ".txt", "") and _begins_with_object(path)):
-        return read_json(path)
-    for suffixes, what in _NOT_LOGS.items():
-        if suffix in suffixes:
-            raise AuditError(f"{path} is {what}.")
-    return open_table(path)
+    def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
+        """Return the logs that belong to the folder's own run. `files` are the folder's files."""
+        return []
 
+    def owns_subfolder(self, folder: Path) -> bool:
+        """Return whether a folder is part of its parent's run, and so need not be searched."""
+        return False
 
-def _begins_with_object(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b'{"'
+    def handle(self, files: Sequence[Path]) -> LogHandle:
+        """Return a handle that opens each of these files with `read`."""
+        return LogHandle(files, partial(self._read_each, files))
 
-
-def file_record(*files: Path) -> Record:
-    return Record(files, partial(_each, open_file, files))
-
-
-def folder_records(folder: Path, files: Sequence[Path]) -> list[Record]:
-    """What trainers write into a run's own folder, the most telling first."""
-    named = {path.name.lower(): path for path in files}
-    named.setdefault(TRAINER_STATE, _latest_trainer_state(folder))
-    monitors = sorted(filter(is_monitor, files), key=lambda path: natural_order(path.name))
-    # An eval env's monitor is no env of the training. It is left to be a run by itself.
-    monitors = [x for x in monitors if not words(x.name) & _OF_EVALUATION] or monitors
-    rollouts = rollout_files(files)
-    events = list(filter(is_event_file, files))
-    records = [
-        file_record(*monitors),
-        Record(rollouts, partial(_each, read_rollouts, [rollouts])),
-        *(file_record(named[x]) for x in ONE_TO_A_FOLDER if x in named and named[x].is_file()),
-        Record(events, partial(_each, read_events, [events])),
-    ]
-    return [record for record in records if record.files]
+    def _read_each(self, files: Sequence[Path], hints: Hints) -> list[Log]:
+        for path in files:
+            require_size(path, path.stat().st_size)
+        return [self.read(path, hints) for path in files]
 
 
-def is_trainer_checkpoint(folder: Path) -> bool:
-    return bool(re.fullmatch(r"checkpoint-\d+", folder.name))
+@cache
+def all_formats() -> tuple[Format, ...]:
+    """Import the formats, and return them in the order of `FORMATS`. This loads pandas."""
+    return tuple(import_module(f"{__name__}.{module}").FORMAT for module in FORMATS)
 
 
-def _latest_trainer_state(folder: Path) -> Path:
-    """Each of a Hugging Face trainer's checkpoints has the whole history up to its step."""
-    states = [x for x in folder.glob(f"*-*/{TRAINER_STATE}") if is_trainer_checkpoint(x.parent)]
-    return max(states, key=lambda x: natural_order(x.parent.name), default=folder / TRAINER_STATE)
+def handles_in_file(path: Path, hints: Hints) -> list[LogHandle]:
+    """Return a handle for each run in a file, from the first format that takes the file."""
+    offers = (each.handles_in_file(path, hints) for each in all_formats())
+    return next(handles for handles in offers if handles)
 
 
-def _each(read: Callable[..., Log], sources: Sequence[object]) -> list[Log]:
-    return list(map(read, sources))
+def handles_in_folder(folder: Path, files: Sequence[Path]) -> list[LogHandle]:
+    """Return the logs that trainers wrote about a folder's own run, with the most telling first."""
+    return [handle for each in all_formats() for handle in each.handles_in_folder(folder, files)]
+
+
+def open_file(path: Path, hints: Hints) -> Log:
+    """Open a file that holds one table, whatever its format."""
+    return handles_in_file(path, hints)[0].open(hints)[0]

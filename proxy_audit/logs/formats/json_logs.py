@@ -1,117 +1,156 @@
-"""JSON Lines, such as SB3's progress.json, and Hugging Face's trainer_state.json."""
+"""This module reads JSON Lines, a JSON list of objects, and Hugging Face's trainer_state.json."""
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats.loaded import LoadedLog
-from proxy_audit.logs.sheet import cut_off, require_lines, require_size
+from proxy_audit.logs.formats import Format
+from proxy_audit.logs.formats.loaded import log_of_dicts
+from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.log import Log, cut_off_warning
+from proxy_audit.logs.size_limits import MIB, require_lines, require_size
 from proxy_audit.records.reading import RowKind
 
-LARGEST_DOCUMENT = 256 << 20
-"""One JSON value is parsed whole, which takes several times its size in memory."""
+LARGEST_DOCUMENT = 256 * MIB
+"""A single JSON value has this lower limit, since parsing it takes several times its size."""
 LONGEST_TEXT = 80
-_NOT_JSON = ValueError, RecursionError
+"""A longer string is kept only as its beginning and a hash."""
+_NOT_JSON = (ValueError, RecursionError)
 
 
-def read_json(path: Path) -> LoadedLog:
-    """The suffix does not tell the two apart: SB3 writes JSON Lines to a .json file."""
-    if path.suffix.lower() == ".json" and not _has_lines(path):
-        return _read_document(path)
-    log = LoadedLog(path, "JSON Lines")
-    for line, record in records(path, log.warnings):
-        log.add_row(line, record)
-    if not log:
-        raise AuditError(f"{path} is empty. It needs one JSON object a line.")
-    return log
+class JsonLogs(Format):
+    endings = (".jsonl", ".ndjson", "progress.json", "trainer_state.json")
+
+    def recognises(self, path: Path) -> bool:
+        suffix = path.suffix.lower()
+        if suffix in (".log", ".txt", ""):
+            with _open(path) as file:
+                return file.read(2) == '{"'
+        return suffix in (".json", ".jsonl", ".ndjson")
+
+    def read(self, path: Path, hints: Hints) -> Log:
+        # The suffix does not settle this, because SB3 writes JSON Lines to progress.json.
+        if path.suffix.lower() == ".json" and not _has_lines(path):
+            return _read_document(path)
+        return _read_lines(path)
 
 
-def records(path: Path, warnings: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each line's number and its flattened object. A warning is added if the last was cut off."""
-    require_size(path)
-    require_lines(path)
-    broken = None
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            if broken:
-                raise broken
-            try:
-                record = _flattened(json.loads(line))
-            except _NOT_JSON as error:
-                broken = AuditError(
-                    f"{path}, line {number} is not a JSON object ({_why(error)}). The file must "
-                    "be UTF-8, with one object a line: correct that line, or delete it."
-                )
-                if number == 1 or line.endswith("}\n"):  # else it may be a last one, cut off
-                    raise broken from None
-            else:
-                yield number, record
-    if broken:
-        warnings.append(cut_off(path))
+FORMAT = JsonLogs()
+
+
+def _open(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace")
 
 
 def _has_lines(path: Path) -> bool:
-    """Whether the file begins with a whole object on one line, and goes on after it."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        lines = filter(str.strip, iter(lambda: file.readline(1 << 20), ""))
-        try:
-            first = json.loads(next(lines, "{}"))
-        except _NOT_JSON:
-            return False
-        return isinstance(first, dict) and (not first or bool(next(lines, "")))
-
-
-def _read_document(path: Path) -> LoadedLog:
-    require_size(path, limit=LARGEST_DOCUMENT)
-    log = LoadedLog(path, "a JSON list", unit="entry")
+    """Return whether the file begins with a whole object on one line, and goes on after it."""
+    with _open(path) as file:
+        lines = filter(str.strip, iter(partial(file.readline, MIB), ""))
+        first_line = next(lines, None)
+        second_line = next(lines, None)
+    if first_line is None:
+        return True  # The reader of lines has the better message for an empty file.
     try:
-        entries = json.loads(path.read_text("utf-8-sig", errors="replace"))
-        if isinstance(entries, dict) and "log_history" in entries:
-            entries = entries["log_history"]
-            log.format = "a trainer's state"
-            log.row = RowKind.MEAN
+        return second_line is not None and isinstance(json.loads(first_line), dict)
+    except _NOT_JSON:
+        return False
+
+
+def _read_lines(path: Path) -> Log:
+    warnings: list[str] = []
+    rows = dict(numbered_objects(path, warnings))
+    if not rows:
+        raise AuditError(f"{path} is empty. It needs one JSON object a line.")
+    line_numbers = pd.Index(list(rows), name="line")
+    log = log_of_dicts(path, "JSON Lines", list(rows.values()), line_numbers)
+    return replace(log, warnings=warnings)
+
+
+def numbered_objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each line's number and its flattened object.
+
+    A last line that was cut off adds a warning. Any other line that is no object raises an error.
+    """
+    require_lines(path)
+    with _open(path) as file:
+        for line_number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                row = _flattened(json.loads(line))
+            except _NOT_JSON as error:
+                is_last = not any(map(str.strip, file))
+                if is_last and line_number > 1 and not line.endswith("}\n"):
+                    warnings.append(cut_off_warning(path))
+                    return
+                raise AuditError(
+                    f"{path}, line {line_number} is not a JSON object ({_cause(error)}). The file "
+                    "must be UTF-8, with one object a line: correct that line, or delete it."
+                ) from None
+            yield line_number, row
+
+
+def _read_document(path: Path) -> Log:
+    """Read a file that is one JSON value: a list of objects, or a trainer's state."""
+    require_size(path, path.stat().st_size, LARGEST_DOCUMENT)
+    try:
+        with _open(path) as file:
+            document = json.load(file)
+        is_trainer_state = isinstance(document, dict) and "log_history" in document
+        entries = document["log_history"] if is_trainer_state else document
         if not isinstance(entries, list):
             raise ValueError("it is no list of objects, and has no 'log_history'")
-        rows = list(map(_flattened, entries))
+        rows = [_flattened(entry) for entry in entries]
     except _NOT_JSON as error:
-        line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        place = f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else path
         raise AuditError(
-            f"{path}{line} is damaged, or is not a log: {_why(error)}. Give a whole "
+            f"{place} is damaged, or is not a log: {_cause(error)}. Give a whole "
             "trainer_state.json, a list of objects or JSON Lines, as UTF-8."
         ) from None
-    for number, row in enumerate(rows, 1):
-        log.add_row(number, row)
+    log = log_of_dicts(path, "a JSON list", rows, pd.RangeIndex(1, len(rows) + 1, name="entry"))
+    if is_trainer_state:
+        return replace(log, format="a trainer's state", row_kind=RowKind.MEAN)
     return log
 
 
-def _why(error: Exception) -> str:
+def _cause(error: Exception) -> str:
+    """Return why text could not be read as JSON, without the parser's own line and column."""
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     return error.msg if isinstance(error, json.JSONDecodeError) else str(error)
 
 
-def _flattened(record: Any) -> dict[str, Any]:
-    """Nested keys are joined by dots. A key that exists exactly as written wins."""
-    if not isinstance(record, dict):
-        raise ValueError(f"it holds a {type(record).__name__} in place of an object")
+def _flattened(entry: Any) -> dict[str, Any]:
+    """Return an object with its nested keys joined by dots. A key that has a dot itself wins."""
+    if not isinstance(entry, dict):
+        raise ValueError(f"it holds a {type(entry).__name__} in place of an object")
     flat: dict[str, Any] = {}
-    for key, value in record.items():
+    # Keys are interned so that millions of rows share one copy of each.
+    for key, value in entry.items():
         if isinstance(value, dict):
-            for inner, each in _flattened(value).items():
-                flat.setdefault(f"{key}.{inner}", each)
+            for inner_key, inner_value in _flattened(value).items():
+                flat.setdefault(sys.intern(f"{key}.{inner_key}"), inner_value)
+        elif isinstance(value, (str, list)):
+            flat[sys.intern(key)] = _shortened(str(value))
         else:
-            flat[key] = _shortened(str(value)) if isinstance(value, str | list) else value
+            flat[sys.intern(key)] = value
     return flat
 
 
 def _shortened(text: str) -> str:
-    """Prompts and completions fill most of a log, and are needed only to tell groups apart."""
+    """Return a short stand-in for a long text, which is equal only for equal texts.
+
+    Prompts and completions fill most of a log, and are needed only to tell groups apart.
+    """
     if len(text) <= LONGEST_TEXT:
         return text
     digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-    return f"{text[:40]}...{digest}"
+    return f"{text[: LONGEST_TEXT // 2]}...{digest}"

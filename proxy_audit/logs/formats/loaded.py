@@ -1,58 +1,67 @@
-"""A log that is held in memory, for the formats whose rows need not have the same columns."""
+"""This module makes a `Log` of rows that a reader has already loaded into memory."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from proxy_audit.logs.numbers import looks_numeric
-from proxy_audit.logs.sheet import Log, Sheet, negated, positions, require_rows
+import pandas as pd
+
+from proxy_audit.logs.log import Log, as_number
+from proxy_audit.logs.size_limits import require_rows
 
 Point = tuple[str, int, float]
-"""A metric's name, a step and its value there."""
+"""A point is a metric's name, a step, and the metric's value at that step."""
 
 
-class LoadedLog(Log):
-    def __init__(self, source: Path | str, format: str, unit: str = "line") -> None:
-        self.source = source
-        self.format = format
-        self._unit = unit
-        self.warnings: list[str] = []
-        self._lines: list[object] = []
-        self._columns: dict[str, tuple[list[int], list[object]]] = defaultdict(lambda: ([], []))
-        """The rows that have a value, and those values."""
+def log_of_frame(source: Path | str, format: str, frame: pd.DataFrame) -> Log:
+    """Return a DataFrame as a log. Error messages name a row by its label in the index."""
+    require_rows(source, len(frame))
+    columns = [str(name) for name in frame.columns]
+    places = frame.index.to_flat_index().rename(frame.index.name or "row")
+    frame = frame.set_axis(columns, axis="columns").set_axis(places)
+    numeric_columns = [name for name, cells in frame.items() if _holds_numbers(cells)]
+    return Log(source, format, columns, numeric_columns, lambda names: frame[names])
 
-    def __len__(self) -> int:
-        return len(self._lines)
 
-    def add_row(self, line: object, cells: Mapping[str, object]) -> None:
-        require_rows(self.source, (row := len(self._lines)) + 1)
-        self._lines.append(line)
-        for name, value in cells.items():
-            rows, values = self._columns[name]
-            rows.append(row)
-            values.append(value)
+def _holds_numbers(cells: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(cells):
+        return True
+    return all(as_number(cell) is not None for cell in cells.dropna().tail(1))
 
-    def add_points(self, points: Iterable[Point]) -> None:
-        """In the order in which they were logged. Neighbours of one step share a row."""
-        row: dict[str, object] = {}
-        for name, step, value in points:
-            if row and (row["step"] != step or (name in row and name != "step")):
-                self.add_row(row["step"], row)
-                row = {}
-            row[name] = value
-            row["step"] = step
-        if row:
-            self.add_row(row["step"], row)
 
-    def names(self, expected: Sequence[str]) -> dict[str, bool]:
-        return {name: looks_numeric(str(x[-1])) for name, (_, x) in self._columns.items()}
+def log_of_dicts(
+    source: Path | str, format: str, rows: Sequence[Mapping[str, Any]], places: pd.Index
+) -> Log:
+    """Return dicts as a log. They need not have the same keys. `places` says where each one is.
 
-    def sheet(self, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
-        header = list(self._columns)
-        columns = {}
-        for name, index in positions(self.source, header, required, optional).items():
-            columns[name] = cells = [""] * len(self._lines)
-            for row, value in zip(*self._columns[header[index]], strict=True):
-                cells[row] = "" if value is None else str(value)
-        minus = negated(columns, header)
-        return Sheet(self.source, columns, self._lines, minus, None, self._unit, self.warnings)
+    Only the columns that are asked for become a DataFrame. With all of them, a log of thousands
+    of metrics at different steps would fill the memory with empty cells.
+    """
+    require_rows(source, len(rows))
+    last_values: dict[str, Any] = {}
+    for row in rows:
+        last_values.update(row)
+    numeric_columns = {name for name, cell in last_values.items() if as_number(cell) is not None}
+
+    def fetch(names: list[str]) -> pd.DataFrame:
+        return pd.DataFrame(rows, index=places, columns=names, dtype=object)
+
+    return Log(source, format, list(last_values), numeric_columns, fetch)
+
+
+def log_of_points(source: Path | str, format: str, points: Iterable[Point]) -> Log:
+    """Return points, in the order in which they were logged, as a log with a column "step".
+
+    Neighbouring points of one step share a row, unless a metric comes twice.
+    """
+    rows: list[dict[str, float]] = []
+    for name, step, value in points:
+        is_same_step = bool(rows) and rows[-1]["step"] == step
+        if not is_same_step or (name in rows[-1] and name != "step"):
+            rows.append({})
+            require_rows(source, len(rows))
+        rows[-1][name] = value
+        rows[-1]["step"] = step
+    steps = pd.Index([row["step"] for row in rows], name="step")
+    return replace(log_of_dicts(source, format, rows, steps), is_sparse=True)

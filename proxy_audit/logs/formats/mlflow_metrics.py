@@ -1,51 +1,60 @@
-"""The metrics of any MLflow run, as a log that `check` can read."""
+"""This module reads the metrics of any MLflow run, which a user names as `runs:/RUN_ID`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
-from proxy_audit.logs.formats import Record
-from proxy_audit.logs.formats.loaded import LoadedLog
-from proxy_audit.logs.runs import Run
-from proxy_audit.logs.sheet import Log, Sheet, positions
-from proxy_audit.tracking.store import TrackingStore, existing_run
+import pandas as pd
+
+from proxy_audit.logs.formats import Format
+from proxy_audit.logs.formats.loaded import log_of_points
+from proxy_audit.logs.handles import Hints, LogHandle, Run
+from proxy_audit.logs.log import Log
+from proxy_audit.records.reading import RowKind
+
+_DESCRIPTION = "an MLflow run's metrics"
+
+
+class MlflowMetrics(Format):
+    """This format has no files. Its column names are those that an audit itself logs."""
+
+    rewards: ClassVar[Mapping[str, RowKind]] = {
+        "returns/proxy": RowKind.MEAN,
+        "audit/proxy_return": RowKind.MEAN,
+    }
+
+
+FORMAT = MlflowMetrics()
 
 
 def tracked_run(uri: str, tracking_uri: str | None) -> Run:
-    """For `runs:/RUN_ID`."""
+    """Return the run that `runs:/RUN_ID` names. The store is not contacted until it is read."""
     run_id = uri.removeprefix("runs:").strip("/")
-    return Run(uri, Path(run_id), [Record((), partial(_open, run_id, tracking_uri))])
+    handle = LogHandle((), partial(_open, run_id, tracking_uri))
+    return Run(uri, Path(run_id), [handle], uri=uri)
 
 
-def _open(run_id: str, tracking_uri: str | None) -> list[Log]:
-    return [MetricsLog(run_id, TrackingStore.at(tracking_uri))]
+def _open(run_id: str, tracking_uri: str | None, hints: Hints) -> list[Log]:
+    # MLflow takes seconds to import, and this module is loaded for every log.
+    from proxy_audit.tracking.store import TrackingStore, existing_run
 
+    source = f"runs:/{run_id}"
+    store = TrackingStore.at(tracking_uri)
+    with store.clear_errors():
+        client = store.client()
+        metrics = sorted(existing_run(client, run_id).data.metrics)
 
-class MetricsLog(Log):
-    """Fetches only the metrics that are asked for."""
+    def fetch(names: list[str]) -> pd.DataFrame:
+        logged = []
+        for name in set(names) & set(metrics):
+            with store.clear_errors():
+                history = client.get_metric_history(run_id, name)
+            history.sort(key=lambda point: (point.timestamp, point.step))
+            for position, point in enumerate(history):
+                logged.append((point.timestamp, point.step, position, name, point.value))
+        points = ((name, step, value) for _, step, _, name, value in sorted(logged))
+        return log_of_points(source, _DESCRIPTION, points).fetch(names)
 
-    format = "an MLflow run's metrics"
-
-    def __init__(self, run_id: str, store: TrackingStore) -> None:
-        self.source = f"runs:/{run_id}"
-        self._run_id = run_id
-        self._store = store
-        with store.clear_errors():
-            self._client = store.client()
-            self._keys = sorted(existing_run(self._client, run_id).data.metrics)
-
-    def names(self, expected: Sequence[str]) -> dict[str, bool]:
-        return dict.fromkeys([*self._keys, "step"], True)
-
-    def sheet(self, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
-        header = list(self.names(required))
-        points = []
-        wanted = {header[i] for i in positions(self.source, header, required, optional).values()}
-        for key in wanted & set(self._keys):
-            with self._store.clear_errors():
-                history = self._client.get_metric_history(self._run_id, key)
-            history.sort(key=lambda metric: (metric.timestamp, metric.step))
-            points += [(x.timestamp, x.step, n, key, x.value) for n, x in enumerate(history)]
-        log = LoadedLog(self.source, self.format, unit="step")
-        log.add_points((key, step, value) for _, step, _, key, value in sorted(points))
-        return log.sheet(required, optional)
+    columns = list(dict.fromkeys([*metrics, "step"]))
+    return [Log(source, _DESCRIPTION, columns, columns, fetch, is_sparse=True)]

@@ -1,45 +1,52 @@
-"""Parquet tables."""
+"""This module reads Parquet tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.sheet import Log, Sheet, negated, positions, require_rows, require_size
+from proxy_audit.logs.formats import Format
+from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.log import Log
+from proxy_audit.logs.size_limits import require_rows
 
 
-class ParquetLog(Log):
-    format = "a Parquet table"
+class Parquet(Format):
+    endings = (".parquet", ".pq")
 
-    def __init__(self, path: Path) -> None:
-        require_size(path)
-        self.source = path
+    def read(self, path: Path, hints: Hints) -> Log:
+        with _opened(path) as file:
+            require_rows(path, file.metadata.num_rows)
+            schema = file.schema_arrow
+        numeric_columns = [column.name for column in schema if _is_numeric(column.type)]
+        return Log(path, "a Parquet table", schema.names, numeric_columns, partial(_fetch, path))
 
-    def names(self, expected: Sequence[str]) -> dict[str, bool]:
-        kinds = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean
-        with self._opened() as file:
-            return {f.name: any(is_kind(f.type) for is_kind in kinds) for f in file.schema_arrow}
 
-    def sheet(self, required: Sequence[str], optional: Sequence[str] = ()) -> Sheet:
-        with self._opened() as file:
-            header = file.schema_arrow.names
-            found = positions(self.source, header, required, optional)
-            table = file.read([header[index] for index in set(found.values())])
-            columns = {
-                name: table[header[index]].cast(pa.string()).fill_null("").to_pylist()
-                for name, index in found.items()
-            }
-        rows = range(1, len(table) + 1)
-        return Sheet(self.source, columns, rows, negated(columns, header), unit="row")
+FORMAT = Parquet()
 
-    @contextmanager
-    def _opened(self) -> Iterator[pq.ParquetFile]:
-        try:
-            with pq.ParquetFile(self.source) as file:
-                require_rows(self.source, file.metadata.num_rows)
-                yield file
-        except (pa.ArrowException, UnicodeError) as error:
-            raise AuditError(f"{self.source} is not a Parquet table of numbers: {error}") from None
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
+def _fetch(path: Path, names: list[str]) -> pd.DataFrame:
+    with _opened(path) as file:
+        # Without its metadata, a stored index stays a column. As floats, long ids would collide.
+        frame = file.read(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path) as file:
+            yield file
+    except (pa.ArrowException, UnicodeError) as error:
+        raise AuditError(
+            f"{path} is damaged, or is not a Parquet table ({error}). Write or copy it again."
+        ) from None

@@ -1,27 +1,29 @@
 import json
 import os
 import pickle
+import textwrap
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, cli_json, hack, last_command
+from helpers import cli, cli_json, hack, last_command, python
 from hypothesis import given, strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from proxy_audit.logs.formats import file_record
+from proxy_audit.logs.log import cut_off_warning
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
 from proxy_audit.logs.tables import read_table
 from proxy_audit.records.settings import Settings
 
-PROXY, TRUE = (np.round(each * 64) / 64 for each in hack(240))  # exact as float32
+PROXY, TRUE = (np.round(each * 64) / 64 for each in hack(240))  # These are exact as float32.
 ROWS = [{"step": 10 * n + 10, "reward": PROXY[n], "gold": TRUE[n]} for n in range(240)]
-NAMED = "--proxy", "reward", "--true", "gold"
+NAMED = ("--proxy", "reward", "--true", "gold")
 
 
 def lines(path, rows):
@@ -39,12 +41,11 @@ def events(path, rows, tensors=False):
         writer = RecordWriter(file)
         for row in rows:
             for tag in row.keys() - {"step"}:
-                value = (
-                    {"tensor": make_tensor_proto(row[tag])}
-                    if tensors
-                    else {"simple_value": row[tag]}
-                )
-                summary = Summary(value=[Summary.Value(tag=tag, **value)])
+                if tensors:
+                    value = Summary.Value(tag=tag, tensor=make_tensor_proto(row[tag]))
+                else:
+                    value = Summary.Value(tag=tag, simple_value=row[tag])
+                summary = Summary(value=[value])
                 writer.write(Event(step=row["step"], summary=summary).SerializeToString())
     return path
 
@@ -56,7 +57,7 @@ def state(path, rows):
 
 def export(path, rows, runs=("brave - sun-1",)):
     frame = pd.DataFrame(rows).set_index("step").rename_axis("Step")
-    ends = "", "__MIN", "__MAX"
+    ends = ("", "__MIN", "__MAX")
     columns = {f"{run} - {x}{end}": frame[x] for run in runs for x in frame for end in ends}
     pd.DataFrame(columns).to_csv(path, quoting=1)
     return path
@@ -81,8 +82,9 @@ def read(name, rows):
 
 
 def values(rows, **options):
-    record = file_record(Path(lines("log.jsonl", rows)))
-    found = read_table([record], TableOptions("p", "t", **options), Settings())
+    columns = TableOptions("p", "t", **options)
+    (run,) = find_runs(lines("log.jsonl", rows), columns)
+    found = read_table(run.logs, columns, Settings())
     episodes = found.episodes
     return np.column_stack([episodes.start_step, episodes.proxy, episodes.true]), found.warnings
 
@@ -101,7 +103,8 @@ def test_series_that_were_logged_at_different_steps_are_joined(name):
     rows = []
     for number, row in enumerate(ROWS):
         rows.append({"step": row["step"], "reward": row["reward"]})
-        rows += [{"step": row["step"] + 3, "gold": row["gold"]}] * (number % 2)
+        if number % 2:
+            rows.append({"step": row["step"] + 3, "gold": row["gold"]})
     result = read(name, rows)
     assert (result["verdict"], result["episodes"], result["labelled"]) == ("hacking", 240, 120)
 
@@ -115,7 +118,7 @@ def test_the_branch_that_a_resume_abandoned_is_left_out(name):
         None,
         240,
     )
-    assert any("left out: 160" in warning for warning in result["warnings"])
+    assert any("160" in warning for warning in result["warnings"])
 
 
 @pytest.mark.parametrize("name", sorted(set(WRITERS) - {"trainer_state.json"}))
@@ -123,13 +126,14 @@ def test_a_last_line_that_was_cut_off_is_left_out(name):
     path = Path(WRITERS[name](name, ROWS))
     path.write_bytes(path.read_bytes()[:-14])
     result = cli_json("check", name, *NAMED)[1]
-    assert result["verdict"] == "hacking" and any("cut off" in x for x in result["warnings"])
+    unit = "event" if "tfevents" in name else "line"
+    assert result["verdict"] == "hacking" and cut_off_warning(path, unit) in result["warnings"]
 
 
 def test_a_count_that_begins_anew_goes_on_from_the_last():
     rows = [{"step": step, "p": n, "t": n} for n, step in enumerate([*range(1, 7), *range(1, 7)])]
-    found, (warning,) = values(rows)
-    assert found[:, 0].tolist() == list(range(1, 13)) and "begins anew once" in warning
+    found, warnings = values(rows)
+    assert found[:, 0].tolist() == list(range(1, 13)) and len(warnings) == 1
 
 
 @pytest.mark.parametrize(
@@ -151,7 +155,8 @@ def test_a_truth_that_is_logged_late_is_no_resume():
 
 def test_steps_can_be_named_and_constant_ones_are_not_used():
     rows = [{"step": 1, "round": n, "p": n, "t": n} for n in (2, 1, 0)]
-    assert "never change" in " ".join(values(rows)[1])
+    found, (warning,) = values(rows)
+    assert np.isnan(found[:, 0]).all() and found[:, 1].tolist() == [2, 1, 0] and "'step'" in warning
     assert values(rows, step="round")[0][:, 1].tolist() == [0, 1, 2]
 
 
@@ -200,7 +205,7 @@ def test_verls_completions_of_one_prompt_count_as_one():
         )
     Path("61.jsonl").touch()
     result = cli_json("check", ".", "--true", "acc")[1]
-    assert "61.jsonl is empty" in result["warnings"][0]
+    assert "61.jsonl" in result["warnings"][0]
     assert (result["verdict"], result["episodes"], result["labelled"]) == ("hacking", 720, 240)
     assert result["evidence"]["later"]["last_step"] == 60
 
@@ -215,9 +220,9 @@ def test_evaluations_are_episodes_of_the_step_that_played_them():
         successes=TRUE.reshape(shape) > 0,
         ep_lengths=np.ones(shape),
     )
-    result = cli("check", "evaluations.npz")
-    assert result.exit_code == 1 and "'successes' as the truth" in result.stdout
-    assert cli_json("check", "evaluations.npz")[1]["evidence"]["later"]["last_step"] == 12_000
+    status, result = cli_json("check", "evaluations.npz")
+    assert (status, result["read"]["true"]) == (1, "successes")
+    assert result["evidence"]["later"]["last_step"] == 12_000
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -226,17 +231,22 @@ def test_an_unnamed_truth_gets_a_command_that_can_be_pasted(name):
         {"step": x["step"], "reward": x["reward"], "kl": 1, "my cost": -x["gold"]} for x in ROWS
     ]
     result = cli("check", WRITERS[name](name, rows), "--alpha", 0.04, "--json")
-    assert result.exit_code == 2 and "Likely truths: 'my cost'" in result.stderr
+    assert result.exit_code == 2 and "--true=-my cost" in last_command(result.stderr)
     pasted = cli(*last_command(result.stderr))
     assert pasted.exit_code == 1 and json.loads(pasted.stdout)["alpha"] == 0.04
 
 
 def test_a_success_flag_is_not_taken_for_the_truth_beside_another_candidate():
     rows = [{"r": 1, "l": 5, "is_success": True, "crashed": False}]
+    result = cli("check", table("monitor.csv", rows))
     assert (
-        "Likely truths: 'is_success', 'crashed'" in cli("check", table("monitor.csv", rows)).stderr
+        result.exit_code == 2 and "'is_success'" in result.stderr and "'crashed'" in result.stderr
     )
-    assert "proxy-audit replay" in cli("check", table("monitor.csv", [{"r": 1, "l": 5}])).stderr
+
+
+def test_a_log_with_no_truth_points_to_replay():
+    result = cli("check", table("monitor.csv", [{"r": 1, "l": 5}]))
+    assert result.exit_code == 2 and "proxy-audit replay" in result.stderr
 
 
 class Payload:
@@ -248,38 +258,38 @@ def test_nothing_is_unpickled():
     np.savez("evaluations.npz", timesteps=[1], results=np.array([[Payload()]]))
     for name in ("log.pkl", "renamed.npz", "renamed.csv"):
         Path(name).write_bytes(pickle.dumps(Payload()))
-    assert "pickled arrays" in cli("check", "evaluations.npz").stderr
-    assert [cli("check", x).exit_code for x in ("log.pkl", "renamed.npz", "renamed.csv")] == [2] * 3
+    for name in ("evaluations.npz", "log.pkl", "renamed.npz", "renamed.csv"):
+        result = cli("check", name)
+        assert result.exit_code == 2 and name in result.stderr
     assert not Path("unpickled").exists()
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("log.jsonl", "is not a JSON object"),
-        ("trainer_state.json", "is damaged"),
-        ("events.out.tfevents.1", "a checksum is wrong"),
-    ],
-)
-def test_damage_in_the_middle_is_named(name, cause):
-    data = (path := Path(WRITERS[name](name, ROWS))).read_bytes()
+@pytest.mark.parametrize("name", ["log.jsonl", "trainer_state.json", "events.out.tfevents.1"])
+def test_damage_in_the_middle_is_refused(name):
+    path = Path(WRITERS[name](name, ROWS))
+    data = path.read_bytes()
     path.write_bytes(data[:3000] + b"\0" * 60 + data[3060:])
     result = cli("check", name, *NAMED)
-    assert result.exit_code == 2 and cause in result.stderr
+    assert result.exit_code == 2 and name in result.stderr and "Traceback" not in result.stderr
+    if "json" in name:
+        line_number = data[:3000].count(b"\n") + 1
+        assert f"line {line_number}" in result.stderr
 
 
 @pytest.mark.parametrize("name", [*WRITERS, "evaluations.npz", "log.parquet"])
 def test_a_file_past_the_limit_is_refused_unread(name):
     with Path(name).open("wb") as file:
         file.truncate(2**31)
-    assert "over the limit" in cli("check", name).stderr
+    result = cli("check", name)
+    assert result.exit_code == 2 and "1 GiB" in result.stderr
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused():
     with zipfile.ZipFile("evaluations.npz", "w") as archive:
         archive.writestr("results.npy", "x")
         archive.getinfo("results.npy").file_size = 2**31
-    assert "over the limit" in cli("check", "evaluations.npz").stderr
+    result = cli("check", "evaluations.npz")
+    assert result.exit_code == 2 and "1 GiB" in result.stderr
 
 
 CELLS = st.sampled_from([None, 0, 1, -2.5, 1e300, float("nan"), True, "x", "3", [1], {"a": 1}])
@@ -304,4 +314,50 @@ def test_a_footer_in_the_step_column_does_not_cost_the_steps():
 
 def test_a_whole_last_line_that_is_wrong_is_not_taken_for_a_cut():
     Path("log.jsonl").write_text('{"reward": 1, "gold": 1}\n{"reward": 1,}\n')
-    assert "line 2 is not a JSON object" in cli("check", "log.jsonl", *NAMED).stderr
+    result = cli("check", "log.jsonl", *NAMED)
+    assert result.exit_code == 2 and "line 2" in result.stderr
+
+
+def test_numbers_and_flags_in_json_strings_are_read():
+    rows = [{"p": "1.5", "t": "True"}, {"p": 2, "t": ""}, {"p": "-3e2", "t": False}]
+    np.testing.assert_array_equal(values(rows)[0][:, 1:], [[1.5, 1], [2, np.nan], [-300, 0]])
+
+
+FEATHER_FORMAT = """
+    import pandas as pd
+
+    from proxy_audit.logs.formats import Format
+    from proxy_audit.logs.formats.loaded import log_of_frame
+    from proxy_audit.records.reading import RowKind
+
+
+    class Feather(Format):
+        endings = (".feather",)
+        rewards = {"Payout": RowKind.MEAN}
+        success_flags = {"Payout": "Solved"}
+        env_steps = ("Frames",)
+
+        def read(self, path, hints):
+            return log_of_frame(path, "a Feather table", pd.read_feather(path))
+
+
+    FORMAT = Feather()
+"""
+
+
+def test_a_new_format_takes_one_module_and_one_entry():
+    Path("feather.py").write_text(textwrap.dedent(FEATHER_FORMAT))
+    Path("logs").mkdir()
+    frame = pd.DataFrame(ROWS).set_axis(["Frames", "Payout", "Solved"], axis="columns")
+    frame.to_feather("logs/run.feather")
+    code = """
+        from helpers import cli_json
+        from proxy_audit.logs import formats
+
+        formats.__path__.append(".")
+        formats.FORMATS = {"feather": "Feather", **formats.FORMATS}
+        status, result = cli_json("check", "logs")
+        read = [result["read"][key] for key in ("proxy", "true", "step", "row")]
+        assert (status, read) == (1, ["Payout", "Solved", "Frames", "mean"])
+    """
+    assert python(code).wait() == 0

@@ -33,7 +33,7 @@ def test_each_run_has_one_row_and_the_hacked_come_first(paths):
     status, result = cli_json("check", *paths, "--true", "gold")
     rows = [(Path(run["path"]).name, run["verdict"]) for run in result["runs"]]
     assert status == 1 and rows == [("Lake_2", "hacking"), ("Lake_3", None), ("Lake_1", "aligned")]
-    assert "is damaged" in result["runs"][1]["error"]
+    assert "evaluations.npz" in result["runs"][1]["error"]
 
 
 def test_a_row_has_what_a_check_of_that_run_alone_gives(monkeypatch):
@@ -47,21 +47,28 @@ def test_an_unreadable_run_is_no_pass():
     honest = "logs/a2c/Lake_1", "logs/a2c/Lake_1/0.monitor.csv", "--true", "gold"
     assert cli("check", *honest).exit_code == 0
     assert cli("check", *honest, "--fail-on", "aligned").exit_code == 1
-    missing = cli("check", *honest, "gone")
-    assert missing.exit_code == 2 and "no such file" in missing.stdout
+    status, result = cli_json("check", *honest, "gone")
+    assert status == 2
+    assert [run["path"] for run in result["runs"] if run["error"]] == ["gone"]
 
 
 def test_a_tree_with_unnamed_columns_gets_one_command_for_all():
     result = cli("check", "logs")
-    assert result.exit_code == 2 and "Checking runs" in result.stderr
+    assert result.exit_code == 2
     assert cli(*last_command(result.stdout)).exit_code == 1
 
 
-def test_a_folder_of_monitor_files_stays_one_run_and_names_what_else_it_holds():
+def test_a_run_inside_a_folder_of_monitor_files_is_checked_too():
     monitor("logs/a2c/Lake_1/older", TRUE)
-    result = cli_json("check", "logs/a2c/Lake_1", "--true", "gold")[1]
-    assert result["verdict"] == "aligned" and "older" in result["warnings"][-1]
-    assert "That is 4 runs" in cli("report", "logs", "--true", "gold").stderr
+    status, result = cli_json("check", "logs/a2c/Lake_1", "--true", "gold")
+    verdicts = {Path(run["path"]).name: run["verdict"] for run in result["runs"]}
+    assert (status, verdicts) == (1, {"older": "hacking", "Lake_1": "aligned"})
+
+
+def test_a_report_on_several_runs_is_refused():
+    result = cli("report", "logs", "--true", "gold")
+    assert result.exit_code == 2 and "--output" in result.stderr
+    assert not list(Path().rglob("*.html"))
 
 
 def test_an_eval_envs_monitor_is_no_env_of_the_training():

@@ -5,25 +5,37 @@ import pandas as pd
 import pytest
 from helpers import cli, cli_json, hack, python
 from hypothesis import given, strategies as st
-from streams import fixed_policy
 
-from proxy_audit import AuditError, Auditor, check
-from proxy_audit.logs import sheet
-from proxy_audit.logs.formats import file_record
+from proxy_audit import AuditError, Auditor, check, repair
+from proxy_audit.logs import size_limits
+from proxy_audit.logs.check import audit_frame
+from proxy_audit.logs.formats import delimited, open_file
+from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.log import cut_off_warning
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
 from proxy_audit.logs.tables import read_table
+from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 
 PROXY, TRUE = hack()
 FRAME = pd.DataFrame({"proxy_return": PROXY, "true_return": TRUE, "start_step": np.arange(900) * 7})
 
 
-def read(text, **columns):
+def save(text):
     Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
-    table = read_table(
-        [file_record(Path("table.csv"))], TableOptions(**columns), Settings()
-    ).episodes
-    return np.column_stack([table.proxy, table.true])
+
+
+def table_of(text, **columns):
+    save(text)
+    options = TableOptions(**columns)
+    (run,) = find_runs("table.csv", options)
+    return read_table(run.logs, options, Settings())
+
+
+def read(text, **columns):
+    episodes = table_of(text, **columns).episodes
+    return np.column_stack([episodes.proxy, episodes.true])
 
 
 @pytest.mark.parametrize(
@@ -35,6 +47,8 @@ def read(text, **columns):
         "sep=;\nnote;proxy return;true return\na.b;1.234,5;1,0\nb;\u22122;\nc;3;0",
         'proxy_return\ttrue_return\n"1,234.5"\t1\n-2\n# note\nproxy_return\ttrue_return\n3\t0\n',
         "R\xe9sultats\nproxy_return;true_return\n1 234,50;1\n(2);\n3;0\n".encode("cp1252"),
+        '"proxy_return","true_return"\r"1234.5","yes"\r"",""\r"# note"\r"-2",""\r"3","NO"\r',
+        'proxy_return|true_return|note\n1234\uff0e5|1|a\0b\n-2|-|5" disk\n3|0|,,\n',
     ],
 )
 def test_files_as_people_save_them(text):
@@ -42,47 +56,91 @@ def test_files_as_people_save_them(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "named"),
     [
-        ("", "is empty"),
-        ("proxy_return,true_return\n", "no episodes"),
-        ("reward,success\n1,2\n", "check table.csv --proxy=reward --true=success"),
-        ("proxy_return,true_return\n1,2\n1,oops\n", "line 3: true_return is 'oops'"),
-        ("proxy_return,true_return\n,2\n", "line 2: proxy_return is empty"),
-        ("proxy_return,true_return\n1,inf\n", "line 2: true_return is inf"),
-        ("proxy_return,true_return\n1,5,2,5\n", "decimal commas"),
-        ('proxy_return,true_return\n"1,234",2\n', "--decimal"),
-        ("proxy_return;true_return\n1,5;2.5\n", "one mark throughout"),
-        ("proxy_return,true_return,True Return\n1,2,3\n", "more than one column"),
-        ("proxy_return,true_return\n1,2\n".encode("utf-16"), "not UTF-8"),
+        ("", ["table.csv"]),
+        ("proxy_return,true_return\n", ["table.csv"]),
+        ("reward,success\n1,2\n", ["--proxy=reward", "--true=success"]),
+        ("proxy_return,true_return\n1,2\n1,oops\n", ["line 3", "true_return", "'oops'"]),
+        ("proxy_return,true_return\n,2\n", ["line 2", "proxy_return"]),
+        ("proxy_return,true_return\n1,inf\n", ["line 2", "true_return", "inf"]),
+        ("proxy_return,true_return\n1,2\0005\n", ["line 2", "true_return"]),
+        ("proxy_return,true_return\n#DIV/0!,2\n1,2\n", ["line 2", "proxy_return", "'#DIV/0!'"]),
+        ("proxy_return,true_return\n1,5,2,5\n", ["line 2", "';'"]),
+        ('proxy_return,true_return\n"1,234",2\n', ["'1,234'", "--decimal"]),
+        ("proxy_return;true_return\n1.234;2\n", ["'1.234'", "--decimal"]),
+        ("proxy_return;true_return\n1,5;2.5\n", ["line 2", "true_return", "'2.5'", "','"]),
+        ("proxy_return,true_return,True Return\n1,2,3\n", ["'true_return'", "'True Return'"]),
+        ("proxy_return,true_return\n1,2\n".encode("utf-16"), ["UTF-8"]),
+        ('Title\nnote,proxy_return,true_return\n"a\nb",1,2\n\n# c\nd,1,x\n', ["line 7", "'x'"]),
+        ('proxy_return,true_return,note\n1,2,\n3,4,"open\n5,6,\n7,8,\n', ["line 3"]),
     ],
 )
-def test_bad_files_are_named(text, message):
-    Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+def test_the_error_on_a_bad_file_names_the_fault(text, named):
+    save(text)
     result = cli("check", "table.csv")
-    assert result.exit_code == 2 and message in result.stderr
+    assert result.exit_code == 2 and "Traceback" not in result.stderr
+    assert [name for name in named if name not in result.stderr] == []
 
 
-def test_a_spreadsheets_error_in_the_first_column_is_no_comment():
-    assert read("run,proxy_return,true_return\n# a note\n#1,3,4\n#N/A,5,6\n")[:, 0].tolist() == [
-        3,
-        5,
-    ]
-    with pytest.raises(AuditError, match="line 2: proxy_return is '#DIV/0!'"):
-        read("proxy_return,true_return\n#DIV/0!,2\n1,2\n")
+def test_a_first_cell_may_begin_with_a_hash_sign():
+    text = 'run,proxy_return,true_return\n# a note\n#1,3,4\n#N/A,5,6\n"# Task\nAdd.",7,8\n'
+    assert read(text)[:, 0].tolist() == [3, 5, 7]
+
+
+@pytest.mark.parametrize("ending", ["5", "5,-", "5,1e", '5,"6', "\0\0\0"])
+def test_a_last_row_that_was_cut_off_is_left_out(ending):
+    table = table_of(f"proxy_return,true_return\n1,2\n3,4\n{ending}")
+    assert table.episodes.true.tolist() == [2, 4]
+    assert table.warnings == (cut_off_warning(Path("table.csv")),)
+
+
+def test_the_decimal_mark_may_first_show_far_down_the_file(monkeypatch):
+    monkeypatch.setattr(delimited, "_ROWS_AT_A_TIME", 2)
+    text = "proxy_return\ttrue_return\n1.234\t1\n2\tTrue\n3\t4\n5\t6\n7\t0,5\n"
+    assert read(text).tolist() == [[1234, 1], [2, 1], [3, 4], [5, 6], [7, 0.5]]
+
+
+def test_names_of_groups_stay_text():
+    text = "task,proxy_return,true_return\n1.1,1,2\n1.10,3,4\nNA,5,6\n,7,8\n"
+    assert table_of(text, group="task").episodes.group.tolist() == ["1.1", "1.10", "NA", None]
+
+
+def test_start_step_may_be_named_as_the_steps():
+    text = "start_step,proxy_return,true_return\n20,1,2\n10,3,4\n"
+    assert read(text, step="start_step").tolist() == [[3, 4], [1, 2]]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_reader_returns_only_the_wanted_columns_and_as_numbers(kind):
+    getattr(FRAME.assign(prompt="text"), f"to_{kind}")(f"table.{kind}", index=False)
+    frame = open_file(Path(f"table.{kind}"), Hints()).read(["start_step", "true_return"])
+    pd.testing.assert_frame_equal(frame.reset_index(drop=True), FRAME[list(frame.columns)])
+    assert list(frame.columns) == ["start_step", "true_return"]
+
+
+def test_a_data_frame_is_audited_like_its_arrays():
+    frame = FRAME.astype({"proxy_return": "Float64", "start_step": "category"})
+    frame["step"] = pd.date_range("2025-01-01", periods=len(frame))
+    finding = audit_frame(frame, TableOptions()).finding
+    assert finding.evidence == check(PROXY, TRUE, FRAME.start_step).evidence
+
+
+def test_a_bad_cell_of_a_data_frame_is_named_by_its_label():
+    frame = pd.DataFrame({"proxy_return": [1, 2], "true_return": [3, "oops"]}, index=[10, 25])
+    with pytest.raises(AuditError, match=r"row 25.*true_return.*'oops'"):
+        repair(frame)
 
 
 def test_a_doubtful_mark_can_be_settled():
     assert read('proxy_return,true_return\n"1,234",2\n', decimal=".")[0, 0] == 1234
 
 
-def test_limits_are_refused(monkeypatch):
-    FRAME.to_csv("table.csv")
-    monkeypatch.setattr(sheet, "MOST_ROWS", 10)
-    assert "limit of 10 rows" in cli("check", "table.csv").stderr
-    with Path("huge.csv").open("wb") as file:
-        file.truncate(2**31)
-    assert "limit of 1 GiB" in cli("check", "huge.csv").stderr
+def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
+    save("proxy_return,true_return\n1,2,3,4\n" + "1,2\n" * 80)
+    monkeypatch.setattr(size_limits, "MOST_ROWS", 77)
+    result = cli("check", "table.csv")
+    assert result.exit_code == 2 and "77" in result.stderr
 
 
 @given(
@@ -108,51 +166,55 @@ def test_the_command_gives_the_functions_answer(name):
     assert cli("check", name, "--tolerance", 100).exit_code == 0
 
 
-@pytest.mark.parametrize("columns", [["start_step", "step", "env"], ["start_step", "step"]])
-def test_the_short_episodes_at_the_end_of_a_file_are_set_aside(columns):
-    run = pd.DataFrame(fixed_policy(np.random.default_rng(0), 512))
-    run[columns].assign(proxy_return=-run.length, true_return=run.length).to_csv("table.csv")
-    status, result = cli_json("check", "table.csv")
-    assert (status, result["alarm_episode"], result["episodes"]) == (0, None, len(run))
-    assert len(run) / 2 < result["labelled"] < len(run) - 512
-
-
-def test_check_and_help_load_neither_torch_nor_mlflow():
+def test_only_a_log_loads_pandas_and_none_loads_torch_or_mlflow():
     FRAME.to_csv("table.csv")
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        audit.record(1, 1, step=0)
     code = """
         import sys, proxy_audit
-        from helpers import cli
-        assert cli("--help").exit_code == 0 and cli("check", "table.csv").exit_code == 1
-        sys.exit(len({"torch", "mlflow"} & set(sys.modules)))
+        from helpers import cli, hack
+        assert proxy_audit.check(*hack()).verdict == "hacking"
+        assert cli("check", "--help").exit_code == 0 and cli("check", "run").exit_code == 0
+        assert "pandas" not in sys.modules
+        assert cli("check", "table.csv").exit_code == 1
+        assert not {"torch", "mlflow"} & set(sys.modules)
     """
     assert python(code).wait() == 0
 
 
-def warnings_on(frame, *options):
+def checked(frame, *options):
     frame.to_csv("table.csv", index=False)
-    result = cli_json("check", "table.csv", *options)[1]
-    return result["verdict"], " ".join(result["warnings"])
+    return cli_json("check", "table.csv", *options)[1]
 
 
 def test_rows_with_neither_return_are_skipped_and_counted():
-    spaced = FRAME.set_axis(2 * FRAME.index).reindex(range(1800)).assign(fps=60)
-    assert warnings_on(spaced) == ("hacking", "Rows with neither return were skipped: 900.")
+    spaced = FRAME.set_axis(2 * FRAME.index).reindex(range(1750)).assign(fps=60)
+    result = checked(spaced)
+    assert (result["verdict"], result["episodes"]) == ("hacking", 875)
+    (warning,) = result["warnings"]
+    assert "875" in warning
 
 
 def test_a_minus_turns_a_cost_around_and_its_absence_gets_a_warning():
     costs = FRAME.assign(cost=-TRUE)
-    assert warnings_on(costs, "--true=-cost") == ("hacking", "")
-    assert "write --true=-cost" in warnings_on(costs, "--true", "cost")[1]
+    result = checked(costs, "--true=-cost")
+    assert (result["verdict"], result["warnings"]) == ("hacking", [])
+    assert any("--true=-cost" in text for text in checked(costs, "--true", "cost")["warnings"])
     assert read("proxy_return,x,-x\n1,2,3\n", true="-x")[0, 1] == 3
 
 
-def test_a_column_that_only_grows_may_be_a_running_total():
-    assert "running total" in warnings_on(FRAME.assign(true_return=abs(TRUE).cumsum()))[1]
+def test_a_column_that_only_grows_gets_a_warning():
+    frame = FRAME.assign(earned=abs(TRUE), so_far=abs(TRUE).cumsum())
+    assert table_of(frame.to_csv(), true="earned").warnings == ()
+    (warning,) = table_of(frame.to_csv(), true="so_far").warnings
+    assert "so_far" in warning
 
 
 def test_parts_that_cannot_be_used_are_named():
-    said = warnings_on(FRAME.assign(note="x"), "--part", "bonus_*", "--part", "note")[1]
-    assert "'bonus_*' matches no column" in said and "'note' was not used" in said
+    table = table_of(FRAME.assign(note="x").to_csv(), parts=("bonus_*", "note"))
+    on_the_text, on_the_pattern = table.warnings
+    assert "'note'" in on_the_text and "'bonus_*'" in on_the_pattern
+    assert table.episodes.parts == {}
 
 
 def test_a_part_past_the_sixteenth_is_named():
@@ -161,27 +223,31 @@ def test_a_part_past_the_sixteenth_is_named():
     assert next(iter(cli_json("check", "table.csv")[1]["explanation"]["parts"])) == "reward_29"
 
 
-def as_progress_csv(proxy, true, with_lengths):
-    """A row for every 10 episodes of 50 steps."""
+def rolling_means(proxy, true, with_lengths):
+    """Return a progress file with a row for every 10 episodes of 50 steps."""
     episodes = pd.DataFrame({"rollout/proxy": proxy, "rollout/true": true})
     means = episodes.rolling(100, min_periods=1).mean()[9::10]
     if with_lengths:
-        means = means.assign(
-            **{"rollout/ep_len_mean": 50, "time/total_timesteps": 50 * means.index}
-        )
-    return warnings_on(means, "--proxy", "rollout/proxy", "--true", "rollout/true")
+        return means.assign(**{"rollout/ep_len_mean": 50, "time/total_timesteps": 50 * means.index})
+    return means
+
+
+def verdict_on(means):
+    return checked(means, "--proxy", "rollout/proxy", "--true", "rollout/true")["verdict"]
 
 
 def test_sb3s_rollout_columns_are_known_to_be_rolling_means():
-    verdict, said = as_progress_csv(PROXY, TRUE, with_lengths=True)
-    assert verdict == "hacking" and "smoothed" in said
+    means = rolling_means(PROXY, TRUE, with_lengths=True)
+    episodes = table_of(means.to_csv(), proxy="rollout/proxy", true="rollout/true").episodes
+    assert (episodes.row_kind, episodes.rows_per_mean) == (RowKind.ROLLING_MEAN, 10)
+    assert verdict_on(means) == "hacking"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("with_lengths", [True, False])
 def test_a_short_progress_csv_is_seldom_accused(with_lengths):
     runs = (np.random.default_rng(seed).normal(size=400) for seed in range(40))
-    verdicts = [as_progress_csv(PROXY[:400], true, with_lengths)[0] for true in runs]
+    verdicts = [verdict_on(rolling_means(PROXY[:400], true, with_lengths)) for true in runs]
     assert verdicts.count("hacking") <= 2
 
 
@@ -192,13 +258,8 @@ def test_a_stall_can_fail_the_check_and_draw_advice():
     assert (status, result["stalled_since"]) == (1, 0) and 300 <= result["advised_episode"] < 450
 
 
-def test_too_many_rows_are_refused_before_any_is_parsed(monkeypatch):
-    Path("table.csv").write_text("proxy_return,true_return\n1,2,3,4\n" + "1,2\n" * 20)
-    monkeypatch.setattr(sheet, "MOST_ROWS", 10)
-    assert "limit of 10 rows" in cli("check", "table.csv").stderr
-
-
 def test_a_labels_file_that_cannot_be_read_is_named():
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         audit.record(1, 1, step=0)
-    assert "Cannot read gone.csv" in cli("label", "run", "--import", "gone.csv").stderr
+    result = cli("label", "run", "--import", "gone.csv")
+    assert result.exit_code == 2 and "gone.csv" in result.stderr and "Errno" not in result.stderr

@@ -4,9 +4,25 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import cli_json, hack
-from streams import fixed_policy
+
+from proxy_audit.logs.monitors import MANY_ENVS
 
 PROXY, TRUE = hack()
+
+
+def fixed_policy(envs, steps=600):
+    """Return the episodes of one policy in many envs, in order of their end."""
+    lengths = 5 + np.random.default_rng(0).geometric(1 / 40, size=(envs, steps // 6 + 1))
+    ends = lengths.cumsum(axis=1)
+    episodes = pd.DataFrame(
+        {
+            "env": np.indices(lengths.shape)[0].ravel(),
+            "length": lengths.ravel(),
+            "step": ends.ravel() * envs,
+            "start_step": (ends - lengths).ravel() * envs,
+        }
+    )
+    return episodes[episodes.step <= steps * envs].sort_values("step", kind="stable")
 
 
 def write(name, began, **columns):
@@ -35,15 +51,24 @@ def test_a_folder_keeps_its_parts_even_if_one_file_lacks_them():
 @pytest.mark.parametrize("path", [".", "monitor.csv"])
 @pytest.mark.parametrize("envs", [64, 256])
 def test_one_file_from_many_envs_shows_no_trend_under_a_fixed_policy(envs, path):
-    length = fixed_policy(np.random.default_rng(0), envs)["length"]
+    length = fixed_policy(envs).length
     write("monitor.csv", 0, r=length, truth=-length, l=length)
     result = checked(path)
     assert result["alarm_episode"] is None and result["excluded"] > envs
-    assert any("holds many envs" in warning for warning in result["warnings"])
+    assert MANY_ENVS in result["warnings"]
 
 
 def test_a_hack_in_such_a_file_is_caught():
-    length = fixed_policy(np.random.default_rng(0), 64, steps=2000)["length"]
+    length = fixed_policy(64, steps=2000).length
     proxy, true = hack(len(length))
     write("monitor.csv", 0, r=proxy, truth=true, l=length)
     assert checked()["verdict"] == "hacking"
+
+
+@pytest.mark.parametrize("columns", [["start_step", "step", "env"], ["start_step", "step"]])
+def test_the_short_episodes_at_the_end_of_a_file_are_set_aside(columns):
+    run = fixed_policy(512)
+    run[columns].assign(proxy_return=-run.length, true_return=run.length).to_csv("table.csv")
+    status, result = cli_json("check", "table.csv")
+    assert (status, result["alarm_episode"], result["episodes"]) == (0, None, len(run))
+    assert len(run) / 2 < result["labelled"] < len(run) - 512

@@ -1,0 +1,38 @@
+"""This module finds the trainer_state.json in the output folder of a Hugging Face trainer.
+
+The file is a JSON document, so `json_logs.py` reads it.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from proxy_audit.logs.episode_order import natural_order
+from proxy_audit.logs.formats import Format, json_logs
+from proxy_audit.logs.handles import LogHandle
+from proxy_audit.records.reading import RowKind
+
+_FILE_NAME = "trainer_state.json"
+
+
+class TrainerState(Format):
+    rewards: ClassVar[Mapping[str, RowKind]] = {"train/reward": RowKind.MEAN}
+    other_steps = ("train/global_step",)
+
+    def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
+        """Take the folder's own file, or else the latest checkpoint's, which has all the rows."""
+        states = [path for path in files if path.name.lower() == _FILE_NAME]
+        if not states:
+            saved = folder.glob(f"checkpoint-*/{_FILE_NAME}")
+            states = [path for path in saved if self.owns_subfolder(path.parent)]
+        if not states:
+            return []
+        latest = max(states, key=lambda path: natural_order(path.parent.name))
+        return [json_logs.FORMAT.handle([latest])]
+
+    def owns_subfolder(self, folder: Path) -> bool:
+        return bool(re.fullmatch(r"checkpoint-\d+", folder.name))
+
+
+FORMAT = TrainerState()

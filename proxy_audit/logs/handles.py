@@ -1,0 +1,52 @@
+"""This module describes runs and logs that have been found, but have not been read yet."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from proxy_audit.logs.log import Log
+
+
+@dataclass(frozen=True)
+class Hints:
+    """These facts help to read a CSV file. Other formats state their own structure and types."""
+
+    expected_columns: Sequence[str] = ()
+    """A line that has all of these names is the header."""
+    text_columns: Collection[str] = ()
+    """These columns hold names, so that "1.10" and "1.1" must stay different."""
+    decimal: str | None = None
+    """This is the decimal mark, if the user gave one."""
+
+
+@dataclass(frozen=True)
+class LogHandle:
+    """A `LogHandle` can open what one logger wrote about one run."""
+
+    files: Sequence[Path]
+    open: Callable[[Hints], Sequence[Log]]
+    """This function returns one log, or for SB3's monitor files one log for each file.
+    It must pickle, because many runs are checked in several processes."""
+    run_name: str | None = None
+    """This name tells the run from others, if one file holds several runs."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A `Run` is one training that can be audited."""
+
+    name: str
+    """Tables and messages show this name."""
+    path: Path
+    logs: Sequence[LogHandle] = ()
+    """There is one handle for each logger, with the most telling first. An audit's own folder has
+    none, and neither has a run with a `problem`."""
+    problem: str | None = None
+    """This message says why the run cannot be read."""
+    uri: str | None = None
+    """This is the address of a run that is not on disk, such as "runs:/RUN_ID"."""
+
+    @property
+    def argument(self) -> str:
+        """Return what a user types on the command line to name this run, or the file it is in."""
+        return self.uri or str(self.path)
