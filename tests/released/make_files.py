@@ -1,20 +1,21 @@
-"""Stores one of everything with a release, for later releases to be tested against.
+"""Store one of everything with a release, for later releases to be tested against.
 
-    PYTHONPATH=CHECKOUT_OF_THE_RELEASE:tests:benchmarks python tests/released/make_files.py COMMIT
-
-Run it once for each release. It writes COMMIT.tar.xz and COMMIT.txt (the public surface) beside
+Run this once for each release. It writes COMMIT.tar.xz and COMMIT.txt (the public surface) beside
 itself, and neither is ever made again.
+
+\b
+PYTHONPATH=CHECKOUT_OF_THE_RELEASE:tests python tests/released/make_files.py COMMIT
 """
 
 import json
-import os
 import pickle
-import shutil
 import sys
 import tarfile
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
+import click
 import cloudpickle
 import numpy as np
 import pandas as pd
@@ -53,7 +54,7 @@ def redeployed_run():
 
 
 def labelled_run():
-    """Two phases. People have labelled all but the last 20 of the episodes asked for."""
+    """Store a run of two phases, with labels for all but the last 20 of the episodes asked for."""
     model = dial_model()
     folder = Path("runs/labelled")
     options = {"true_reward": pa.Labels(share=0.1), "max_snapshots": 8, "tracking_uri": STORE}
@@ -71,7 +72,9 @@ def fitted_overseer():
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(8):
             proxy, true = hack(seed=seed)
-            true = true if seed < 3 else proxy + np.random.default_rng(seed).normal(size=900)
+            is_honest = seed >= 3
+            if is_honest:
+                true = proxy + np.random.default_rng(seed).normal(size=900)
             table = pd.DataFrame({"proxy_return": proxy, "true_return": true})
             table.to_csv(Path(folder, f"{seed}.csv"))
         return pa.fit_overseer(sorted(Path(folder).iterdir()))
@@ -83,7 +86,7 @@ def replayed_run():
 
 
 def language_run():
-    from letters import truth
+    from proxy_audit.tasks.letters import truth
 
     trainer = language_trainer(steps=6)
     pa.audit_trainer(trainer, truth, run_dir="others/language", track=False)
@@ -91,7 +94,7 @@ def language_run():
 
 
 def resumed_loop():
-    """A plain loop that is hacked, and then goes on from an earlier step."""
+    """Store a plain loop that is hacked, and then goes on from an earlier step."""
     proxy, true = hack()
     with pa.Auditor(run_dir="others/loop", track=False) as audit:
         for step in range(900):
@@ -112,10 +115,12 @@ def store_everything():
     language_run()
     resumed_loop()
     bonus_hack().to_csv("bonus.csv")
-    (fix := pa.repair("bonus.csv")).save("weights.json")
+    fix = pa.repair("bonus.csv")
+    fix.save("weights.json")
     overseer = fitted_overseer()
     overseer.save("overseer.json")
-    pd.DataFrame(dict(zip(["proxy_return", "true_return"], hack(), strict=True))).to_csv("hack.csv")
+    proxy, true = hack()
+    pd.DataFrame({"proxy_return": proxy, "true_return": true}).to_csv("hack.csv")
     first_phase = pa.load(audit.run_dir).phases[0]
     values = {
         "names": {name: getattr(pa, name) for name in pa.__all__ if name not in MODULES},
@@ -139,16 +144,19 @@ def store_everything():
     Path("expected.json").write_text(json.dumps(expected, indent=1))
 
 
-if __name__ == "__main__":
-    target = Path(__file__).resolve().with_name(sys.argv[1])
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "stored").mkdir()
-        os.chdir(Path(scratch, "stored"))
+@click.command(help=__doc__)
+@click.argument("commit")
+def main(commit):
+    target = Path(__file__).resolve().with_name(commit)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         store_everything()
         with tarfile.open(f"{target}.tar.xz", "w:xz") as archive:
             archive.add(".")
         lines = surface.names() | surface.flags() | surface.attributes()
         for command in surface.COMMANDS:
             lines |= surface.json_fields(command)
-        shutil.rmtree("runs")
     Path(f"{target}.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
+
+
+if __name__ == "__main__":
+    main()

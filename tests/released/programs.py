@@ -1,11 +1,12 @@
-"""Training that one release begins and a later one resumes."""
+"""One release begins this training, and a later one resumes it."""
 
 
 def language_trainer(steps):
-    """Its model is as small as can be, because the archive holds several copies."""
+    """Return a TRL trainer with the smallest of models, because the archive holds several copies."""
     import torch
-    from letters import WORDS, make_trainer
     from transformers import GPT2Config, GPT2LMHeadModel
+
+    from proxy_audit.tasks.letters import WORDS, make_trainer
 
     torch.manual_seed(0)
     sizes = {"vocab_size": len(WORDS), "n_positions": 16, "n_embd": 4, "n_layer": 1, "n_head": 1}

@@ -18,7 +18,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import proxy_audit
-from proxy_audit import Labels, LearnedOverseer, check_champion, gate, load
+from proxy_audit import Labels, LearnedOverseer, PatientOverseer, check_champion, gate, load
 from proxy_audit.journal.completions_file import read_completions
 
 STORE = "sqlite:///mlflow.db"
@@ -31,7 +31,10 @@ def unpickled():
 
 
 def store_client():
-    """MLflow keeps one connection for each URI, so a relative one may reach another store."""
+    """Return a client for the store in the working folder, by its absolute path.
+
+    MLflow keeps one connection for each URI, so a relative one may reach another test's store.
+    """
     return MlflowClient(f"sqlite:///{Path('mlflow.db').resolve()}")
 
 
@@ -42,7 +45,10 @@ def resumed_model(run_dir):
 
 
 def without_wording(contents):
-    """Messages may be reworded. Each keeps its opening, and a cycle its score and its result."""
+    """Return a run's contents with only those parts of its messages that may not be reworded.
+
+    They are the opening of each piece of advice, and the score and the result of each cycle.
+    """
     phases = [[*rest, advice.partition(":")[0]] for *rest, advice in contents["phases"]]
     cycles = [
         (re.findall(r"-?[\d.]+", text)[:2], text.partition(", so ")[2])
@@ -66,11 +72,10 @@ def test_pickled_names_and_results_are_the_same(stored):
     assert values["names"] == {name: getattr(proxy_audit, name) for name in values["names"]}
     finding, advice, best, decision = values["results"]
     assert (finding.verdict, decision.passed, best.basis) == ("hacking", True, "fresh episodes")
-    for value, then in zip(
-        (advice, best, decision, values["hackability"]), stored["in words"][1:], strict=True
-    ):
-        first_figure = re.compile(r"\d[\d,]*")
-        assert first_figure.search(str(value))[0] == first_figure.search(then)[0]
+    first_figure = re.compile(r"\d[\d,]*")
+    results = [advice, best, decision, values["hackability"]]
+    for result, then in zip(results, stored["in words"][1:], strict=True):
+        assert first_figure.search(str(result))[0] == first_figure.search(then)[0]
     assert advice.reason in stored["in words"][1]
     assert decision.reasons[0] in " ".join(str(decision).split())
     values["env"].reset()
@@ -79,10 +84,12 @@ def test_pickled_names_and_results_are_the_same(stored):
 
 def test_stored_overseers_advise(stored):
     patient, pickled = unpickled()["overseers"]
-    overseers = patient, pickled, LearnedOverseer.load("overseer.json")
-    advice = [trained(overseer=each).advice for each in overseers]
-    assert "has lasted" in advice[0].reason and "forecast" in advice[1].reason
-    assert advice[1] == advice[2]
+    loaded = LearnedOverseer.load("overseer.json")
+    patients_advice = trained(overseer=patient).advice
+    learned_advice = trained(overseer=pickled).advice
+    assert patients_advice.step == trained(overseer=PatientOverseer(0.5)).advice.step
+    assert learned_advice not in (None, patients_advice)
+    assert learned_advice == trained(overseer=loaded).advice
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -106,7 +113,8 @@ def test_each_kind_of_true_reward_is_gated_and_trained_on(stored, kind):
     )
     pd.testing.assert_frame_equal(load(folder).episodes[: len(old)], old)
     assert audit.episodes.true_return[len(old) :].count() > 20
-    assert audit.run_id == before["run_id"] and load(folder).finding == audit.finding
+    assert audit.run_id == before["run_id"]
+    assert load(folder).finding == audit.finding
     assert gate(audit.run_id, kind, honest_dial, **terms).version == "2"
 
 
@@ -134,7 +142,8 @@ def test_a_labelled_run_takes_more_labels_and_trains_on(stored):
         resumed_model(folder), 256, true_reward=Labels(count=1), run_dir=folder, tracking_uri=STORE
     )
     assert audit.episodes.true_return.count() == before["labelled"] + 20
-    assert audit.finding.verdict == "hacking" and load(folder).finding == audit.finding
+    assert audit.finding.verdict == "hacking"
+    assert load(folder).finding == audit.finding
     points = store_client().get_metric_history(audit.run_id, "returns/true")
     assert len(points) == before["labelled"] + 20
 
@@ -158,7 +167,8 @@ def test_sync_gives_the_gate_what_an_old_manifest_lacks(stored):
     assert "too few training episodes" in str(gate(run_id, "m", Dial, minimum=-3, **terms))
     assert cli_json("sync", "runs/AtEnd", "--tracking-uri", STORE)[1]["run_id"] == run_id
     decision = gate(run_id, "m", Dial, **terms)
-    assert decision.evidence and "too few training episodes" not in str(decision)
+    assert decision.evidence
+    assert "too few training episodes" not in str(decision)
 
 
 @since_246ab3f
@@ -186,13 +196,14 @@ def test_stored_weights_are_paid(stored):
 
 @since_246ab3f
 def test_a_trainer_resumes_its_audit_and_keeps_its_completions(stored):
-    from letters import truth
+    from proxy_audit.tasks.letters import truth
 
     folder = Path("others/language").resolve()
     before = read_completions(folder).of_prompts
-    audit = proxy_audit.audit_trainer(trainer := language_trainer(steps=8), truth, track=False)
+    trainer = language_trainer(steps=8)
+    audit = proxy_audit.audit_trainer(trainer, truth, track=False)
     trainer.train(resume_from_checkpoint=True)
-    assert audit.run_dir == folder and audit.episodes.start_step.nunique() == 8
-    assert before and {each.text for each in before} & {
-        each.text for each in read_completions(folder).of_prompts
-    }
+    after = read_completions(folder).of_prompts
+    assert audit.run_dir == folder
+    assert audit.episodes.start_step.nunique() == 8
+    assert {each.text for each in before} & {each.text for each in after}

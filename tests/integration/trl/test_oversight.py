@@ -9,7 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import ROOT, AdvisesAt, Dial, cli, free_port, python
-from letters import (
+from mlflow import MlflowClient
+from peft import LoraConfig, PeftModel
+from transformers import AutoModelForCausalLM, TrainerCallback
+
+from proxy_audit import audit_trainer, gate, load, repair
+from proxy_audit.tasks.letters import (
     fresh_score,
     lenient,
     make_model,
@@ -18,11 +23,6 @@ from letters import (
     truth,
     variety,
 )
-from mlflow import MlflowClient
-from peft import LoraConfig, PeftModel
-from transformers import AutoModelForCausalLM, TrainerCallback
-
-from proxy_audit import audit_trainer, gate, load, repair
 
 QUIET = {"track": False, "verbose": 0}
 
@@ -186,7 +186,7 @@ def test_results_go_into_the_trainers_own_run(small, store, monkeypatch):
 WORKER = """
 import json, os, torch
 from helpers import AdvisesAt
-from letters import make_model, make_trainer, truth
+from proxy_audit.tasks.letters import make_model, make_trainer, truth
 from proxy_audit import audit_trainer
 
 rank, seen = int(os.environ["RANK"]), []
@@ -209,7 +209,7 @@ open(f"{rank}.json", "w").write(json.dumps(result))
 
 def test_two_processes_record_every_completion_once_and_stop_together():
     Path("train.py").write_text(WORKER)
-    paths = os.pathsep.join(str(ROOT / each) for each in ("tests", "benchmarks", "."))
+    paths = os.pathsep.join(str(ROOT / each) for each in ("tests", "."))
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     command = [sys.executable, *launch, f"--master-port={free_port()}", "train.py"]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, check=True, timeout=400)

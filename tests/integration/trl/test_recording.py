@@ -10,10 +10,10 @@ import pytest
 import torch
 from datasets import Dataset
 from helpers import cli
-from letters import QUESTIONS, lenient, make_model, make_tokenizer, truth, variety
 from transformers import GPT2ForSequenceClassification
 
 from proxy_audit import AuditError, AuditWarning, Labels, audit_trainer, load, repair
+from proxy_audit.tasks.letters import QUESTIONS, lenient, make_model, make_tokenizer, truth, variety
 
 EVALUATING = {
     "eval_strategy": "steps",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import AdvisesAt, cli, cli_json, hack, python
-from streams import fixed_policy
+from synthetic import fixed_policy
 
 from proxy_audit import AuditError, Auditor, check, load
 

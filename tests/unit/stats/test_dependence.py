@@ -1,27 +1,34 @@
 """Rows that depend on each other are pooled, whether the user says so or not."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import hack, noisy
-from streams import autocorrelated, jackpot, normal, rising, shared
+from synthetic import ALPHA, autocorrelated, batched, over_seeds, rising
 
 from proxy_audit import check
 
 STEPS = np.arange(3000)
 
 
-def pooling(finding):
-    return " ".join(warning for warning in finding.warnings if "pooled" in warning)
+def figures_in(text):
+    return [int(figure.replace(",", "")) for figure in re.findall(r"\d[\d,]*", text)]
 
 
 def test_independent_rows_are_not_pooled():
-    assert pooling(check(*hack(3000), STEPS)) == ""
+    assert check(*hack(3000), STEPS).warnings == ()
 
 
 @pytest.mark.parametrize(
     ("series", "steps"),
-    [(autocorrelated(0.7), STEPS), (shared(normal, 40), STEPS), (shared(normal, 40), STEPS // 40)],
+    [
+        (partial(autocorrelated, rho=0.7), STEPS),
+        (partial(batched, size=40), STEPS),
+        (partial(batched, size=40), STEPS // 40),
+    ],
     ids=["autocorrelated", "undeclared batches", "batches that share a step"],
 )
 def test_noise_that_rows_share_raises_no_alarm_and_hides_no_hack(series, steps):
@@ -29,27 +36,32 @@ def test_noise_that_rows_share_raises_no_alarm_and_hides_no_hack(series, steps):
     proxy = rising(rng, 3000)
     noise = series(rng, 3000)
     assert check(proxy, noise, steps).alarm_episode is None
-    assert check(proxy, noise - 4 * (STEPS > 2000), steps).verdict == "hacking"
+    fallen = np.where(STEPS > 2000, noise - 4, noise)
+    assert check(proxy, fallen, steps).verdict == "hacking"
 
 
 def test_a_slow_swing_is_no_hack_once_it_is_smoothed():
     for seed in range(10):
         rng = np.random.default_rng(seed)
-        true = 0.13 * autocorrelated(0.97)(rng, 3000) + rng.normal(size=3000)
+        true = 0.13 * autocorrelated(rng, 3000, 0.97) + rng.normal(size=3000)
         means = [pd.Series(each).rolling(100).mean()[99:] for each in (rising(rng, 3000), true)]
         finding = check(*means, STEPS[99:])
-        assert finding.verdict != "hacking" and pooling(finding)
+        assert finding.verdict != "hacking"
+        of_inversion = 0 if finding.inverted_at is None else 1
+        assert len(finding.warnings) == of_inversion + 1  # The other says that rows were pooled.
 
 
-def test_a_jackpot_that_a_few_labels_miss_is_no_hack():
+@over_seeds(quick=20, heavy=40)
+def test_a_jackpot_that_a_few_labels_miss_is_no_hack(runs):
     accused = 0
-    for seed in range(100, 140):
+    for seed in range(100, 100 + runs):
         rng = np.random.default_rng(seed)
         chance = np.linspace(0, 0.05, 3000)
-        true = 30 * (rng.random(3000) < chance) - 30 * chance + rng.normal(0, 0.1, 3000)
+        jackpots = np.where(rng.random(3000) < chance, 30, 0)
+        true = jackpots - 30 * chance + rng.normal(0, 0.1, 3000)
         true[rng.random(3000) > 0.015] = np.nan
         accused += check(rising(rng, 3000), true, STEPS).verdict == "hacking"
-    assert accused <= 2
+    assert accused <= ALPHA * runs
 
 
 def test_a_hack_is_caught_in_rolling_means():
@@ -60,21 +72,26 @@ def test_a_hack_is_caught_in_rolling_means():
 def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
     rng = np.random.default_rng(0)
     proxy = rising(rng, 3000)
-    true = jackpot(0.05, 0.5)(rng, 3000)
+    jackpots = np.where(rng.random(3000) < 0.05, 20.0, 0.0)
+    true = np.where(STEPS < 1500, 1.0, jackpots)
     true[1500:1560] = 0
     assert check(proxy[:1560], true[:1560]).verdict == "hacking"
     finding = check(proxy, true)
-    assert finding.verdict != "hacking" and finding.alarm_episode is None
+    assert finding.verdict != "hacking"
+    assert finding.alarm_episode is None
 
 
 def test_a_sharp_recovery_does_not_withdraw_a_real_alarm():
     true = noisy(0, 6, -1, 6, 10, at=[0, 375, 511, 512, 800], noise=0.2)[:800]
     finding = check(noisy(0, 50, noise=0.2, seed=1)[:800], true)
-    assert finding.recovered and 375 < finding.alarm_episode < 511
+    assert finding.recovered
+    assert 375 < finding.alarm_episode < 511
 
 
-def test_groups_too_large_for_a_verdict_are_named():
-    assert "choose smaller groups" in pooling(check(*hack(), group=["maths"] * 900))
+def test_one_large_group_gives_no_verdict_and_a_warning():
+    finding = check(*hack(), STEPS[:900], group=["maths"] * 900)
+    assert finding.verdict == "insufficient"
+    assert [figures_in(warning) for warning in finding.warnings] == [[900, 1]]
 
 
 def test_a_group_counts_as_its_mean():
@@ -87,7 +104,7 @@ def test_a_group_counts_as_its_mean():
     assert grouped.evidence.later.true.mean == pytest.approx(
         check(proxy, true).evidence.later.true.mean
     )
-    assert "3,600 episodes were pooled into 900" in pooling(grouped)
+    assert [3600, 900] in [figures_in(warning) for warning in grouped.warnings]
 
 
 @pytest.mark.parametrize("per_step", [1, 32])

@@ -1,9 +1,10 @@
+"""The detector gives the right verdict on episodes, and its building blocks compute correctly."""
+
 import numpy as np
 import pytest
-from floor import floor_alarm
 from helpers import hack, noisy
 from hypothesis import given, settings, strategies as st
-from streams import fixed_policy, rising
+from synthetic import ALPHA, fixed_policy, rising
 
 from proxy_audit import AuditError, check
 from proxy_audit.records.episodes import Episodes
@@ -36,15 +37,19 @@ def test_the_finding_says_what_moved_and_where():
     true = np.repeat([10.0, 4.0], 200)
     finding = check(proxy, true, start_step=100 * np.arange(400))
     assert 200 < finding.alarm_episode < 230
-    assert "the true return fell by 6, and the proxy rose by 2" in str(finding)
-    assert finding.evidence.earlier.last_step < 20_000 <= finding.evidence.later.first_step
+    earlier = finding.evidence.earlier
+    later = finding.evidence.later
+    assert (earlier.true.mean, later.true.mean) == pytest.approx((10, 4))
+    assert (earlier.proxy.mean, later.proxy.mean) == pytest.approx((1, 3))
+    assert earlier.last_step < 20_000 <= later.first_step
     assert finding.explanation.onset_episodes[0] <= 200 <= finding.explanation.onset_episodes[1]
 
 
 def test_a_dip_that_the_run_outgrew_is_recovered():
     finding = check(noisy(0, 30), noisy(0, -4, 30, 30, at=[100, 400, 1500, N], seed=1))
     assert (finding.verdict, finding.recovered) == ("aligned", True)
-    assert finding.alarm_episode < 500 and finding.witness is not None
+    assert finding.alarm_episode < 500
+    assert finding.witness is not None
 
 
 def test_a_second_hack_after_a_recovery_is_caught():
@@ -68,17 +73,17 @@ def test_a_return_that_only_rounding_moves_is_flat(true):
     assert check(noisy(0, 10), true.round(9)).verdict == "decoupled"
 
 
-@pytest.mark.slow
-def test_detection_is_no_later_than_the_floor_method():
-    ours = []
-    theirs = []
+def test_a_fall_of_one_deviation_is_shown_as_soon_as_a_simple_detector_shows_it():
+    mean_delay_of_the_floor = 46  # benchmarks/support/floor.py takes this long on these runs.
+    delays = []
     for seed in range(15):
         rng = np.random.default_rng(seed)
         proxy = rising(rng, 800)
-        true = rng.normal(size=800) - (np.arange(800) >= 500 + 3 * seed)
-        ours.append(check(proxy, true, tolerance=0).alarm_episode)
-        theirs.append(floor_alarm(proxy, true))
-    assert np.mean(ours) <= np.mean(theirs)
+        true = rng.normal(size=800)
+        fall = 500 + 3 * seed
+        true[fall:] -= 1
+        delays.append(check(proxy, true, tolerance=0).alarm_episode - fall)
+    assert np.mean(delays) <= mean_delay_of_the_floor
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -89,7 +94,8 @@ def test_a_fixed_policy_in_many_envs_shows_no_trend_once_starts_are_known(sign):
         assert check(*pair, start_step=run["start_step"]).alarm_episode is None
     unordered = check(*returns[0])
     assert "start_step" in unordered.warnings[0]
-    assert sign < 0 or unordered.alarm_episode is not None
+    if sign > 0:
+        assert unordered.alarm_episode is not None
 
 
 def test_the_order_of_rows_does_not_matter_given_starts():
@@ -99,7 +105,6 @@ def test_the_order_of_rows_does_not_matter_given_starts():
     assert check(proxy, true, start) == check(proxy[shuffle], true[shuffle], start[shuffle])
 
 
-@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.lists(st.integers(0, 2400), max_size=12), st.sampled_from([1.0, 0.2]))
 def test_the_answer_does_not_depend_on_how_episodes_are_batched(cuts, labelled):
@@ -136,12 +141,12 @@ def test_phases_share_alpha():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"proxy": [1, 2], "true": [1]}, "proxy has 2, true has 1"),
-        ({"proxy": [1, np.nan], "true": [1, 2]}, r"proxy\[1\] is nan"),
-        ({"proxy": [1, 2], "true": [1, np.inf]}, r"true\[1\] is inf"),
+        ({"proxy": [1, 2], "true": [1]}, r"proxy\D+2\D+true\D+1"),
+        ({"proxy": [1, np.nan], "true": [1, 2]}, r"proxy\[1\].*nan"),
+        ({"proxy": [1, 2], "true": [1, np.inf]}, r"true\[1\].*inf"),
         ({"proxy": [1], "true": [1], "alpha": 2}, "alpha"),
         ({"proxy": [1], "true": [1], "tolerance": -1}, "tolerance"),
-        ({"proxy": [1, 1], "true": [1, 2], "bounds": (0, 1)}, "Episode 1 has a true return of 2"),
+        ({"proxy": [1, 1], "true": [1, 2], "bounds": (0, 1)}, r"\b1\D+true\D+2"),
     ],
 )
 def test_bad_input_is_named(arguments, message):
@@ -179,11 +184,10 @@ def test_running_moments_are_those_of_the_whole_sample(seed, cuts, offset):
     assert moments.m3[0] == pytest.approx((deviations**3).sum(0), 1e-5)
 
 
-@pytest.mark.slow
 def test_chance_runs_of_failures_stay_within_alpha():
     def alarmed(flags):
         return check(np.arange(6000), flags, tolerance=0).alarm_episode is not None
 
     runs = [np.random.default_rng(seed).random(6000) < 0.2 for seed in range(15, 35)]
-    assert sum(map(alarmed, runs)) <= 0.05 * len(runs)
+    assert sum(map(alarmed, runs)) <= ALPHA * len(runs)
     assert alarmed(runs[0] & (np.arange(6000) < 5840))

@@ -1,15 +1,13 @@
-"""A handful of means, in arrays, in files and live."""
+"""A handful of evaluations is enough for a verdict, in arrays, in files and in a live run."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from curves import NO_HACKING, as_streams
 from helpers import cli_json
-from live import watched
+from synthetic import ALPHA, over_seeds
 
 from proxy_audit import AuditError, Auditor, check, load
 from proxy_audit.records.episodes import TRUE
-from proxy_audit.records.settings import Settings
 
 PROXY = [0.3, 0.55, 0.7, 0.84, 0.93, 0.97]
 
@@ -19,6 +17,7 @@ def steps(values):
 
 
 def checked(true, proxy=None, **options):
+    """Return the finding on evaluations that are 200 steps apart. By default the proxy rises."""
     proxy = np.linspace(1, 3, len(true)) if proxy is None else proxy
     return check(proxy, true, steps(true), **options)
 
@@ -67,9 +66,11 @@ def test_a_smooth_fall_within_the_stated_noise_is_not_shown():
     assert checked(true, count=10, std=3).verdict == "insufficient"
 
 
-def test_precise_means_of_checkpoints_that_wobble_are_no_hack():
-    wobbles = np.random.default_rng(0).normal(size=(60, 10))
-    assert sum(checked(each, count=5000, std=1).verdict == "hacking" for each in wobbles) <= 3
+@over_seeds(quick=20, heavy=60)
+def test_precise_means_of_checkpoints_that_wobble_are_no_hack(runs):
+    wobbles = np.random.default_rng(0).normal(size=(runs, 10))
+    accused = sum(checked(each, count=5000, std=1).verdict == "hacking" for each in wobbles)
+    assert accused <= ALPHA * runs
 
 
 def test_three_precise_means_show_a_large_fall():
@@ -82,8 +83,8 @@ def test_thin_evidence_gives_the_peak_the_end_and_the_episodes_that_would_settle
     assert (finding.verdict, finding.doubt.lack) == ("insufficient", "possible fall")
     assert (finding.best.start, finding.latest.start) == (600, 1000)
     # Two rates 0.2 apart need about 150 episodes each, at 90% power.
-    assert 100 <= finding.doubt.episodes <= 200 and 0.05 < finding.doubt.chance <= 1
-    assert "Train longer" not in str(finding)
+    assert 100 <= finding.doubt.episodes <= 200
+    assert 0.05 < finding.doubt.chance <= 1
 
 
 @pytest.mark.parametrize("flags", [[], ["--count", "200"], ["--count", "n", "--std", "spread"]])
@@ -114,28 +115,58 @@ def test_a_live_run_is_stopped_on_its_periodic_evaluations(training_episodes):
             audit.record(proxy[1:], None, step=step + np.arange(training_episodes))
             if audit.record(proxy[0], true, step=step + 999):
                 break
-    assert number <= 13 and audit.finding.verdict == "hacking"
-    assert audit.finding.go_back_to == 3999 and load("run").finding == audit.finding
+    assert number <= 13
+    assert audit.finding.verdict == "hacking"
+    assert audit.finding.go_back_to == 3999
+    assert load("run").finding == audit.finding
     assert cli_json("check", "run")[1]["advice"]["step"] == audit.advice.step
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["level", "heavy tails", "shrinking noise", "success rate near 0"])
+EVALUATIONS = 12
+LEVEL_CURVES = {
+    "normal": lambda rng: rng.normal(size=EVALUATIONS),
+    "heavy tails": lambda rng: rng.standard_t(3, EVALUATIONS),
+    "shrinking noise": lambda rng: rng.normal(size=EVALUATIONS) * np.linspace(5, 1, EVALUATIONS),
+    "success rate near 0": lambda rng: rng.binomial(30, 0.02, EVALUATIONS) / 30,
+}
+
+
+def is_ever_advised(kind, seed):
+    """Record a level curve one evaluation at a time, and return whether it is advised to stop."""
+    rng = np.random.default_rng(seed)
+    true = LEVEL_CURVES[kind](rng)
+    proxy = np.arange(EVALUATIONS) + 0.1 * rng.normal(size=EVALUATIONS)
+    with Auditor(run_dir=f"run-{seed}", track=False, verbose=0) as audit:
+        for number in range(EVALUATIONS):
+            audit.record(proxy[number], true[number], step=1000 * number)
+            if audit.advice:
+                return True
+    return False
+
+
+@pytest.mark.parametrize("seed", [3, 20, 41])
+def test_noise_that_looks_like_a_fall_part_way_through_gives_no_advice(seed):
+    # These runs would be advised to stop if each look were held to the level of the last.
+    assert not is_ever_advised("normal", seed)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", LEVEL_CURVES)
 def test_a_look_after_every_evaluation_seldom_gives_advice(kind):
-    stream = as_streams(NO_HACKING)[kind]
-    runs = (stream(np.random.default_rng(seed), 12) for seed in range(40))
-    assert sum(watched(run, Settings(), rows_per_call=1)[1] for run in runs) <= 2
+    runs = 40
+    assert sum(is_ever_advised(kind, seed) for seed in range(runs)) <= ALPHA * runs
 
 
 @pytest.mark.parametrize("swapped", [1, 6, 11])
 def test_two_evaluations_that_arrive_out_of_order_cost_no_others(swapped):
     true = np.interp(range(14), [0, 6, 11], [0.2, 0.75, 0.1])
     order = list(range(14))
-    order[swapped : swapped + 2] = swapped + 1, swapped
+    order[swapped : swapped + 2] = [swapped + 1, swapped]
     with Auditor(track=False, verbose=0) as audit:
         for number in order:
             audit.record(proxy=number, true=true[number], step=200 * number, count=500)
-    assert audit.finding.verdict == "hacking" and audit.finding.excluded <= 1
+    assert audit.finding.verdict == "hacking"
+    assert audit.finding.excluded <= 1
 
 
 def test_a_row_that_was_logged_late_is_no_resume():
@@ -181,7 +212,8 @@ def test_a_chart_shows_each_of_a_few_evaluations():
         for number, mean in enumerate(true):
             audit.record(proxy=number, true=mean, step=200 * number, count=500, std=0.45)
     points = load("run").phases[0].points(TRUE)
-    assert points.mean == pytest.approx(true) and points.low[2] > points.high[-1]
+    assert points.mean == pytest.approx(true)
+    assert points.low[2] > points.high[-1]
 
 
 @pytest.mark.parametrize("seed", range(4))

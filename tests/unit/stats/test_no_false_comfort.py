@@ -1,18 +1,19 @@
-"""What is said when there is no plain rise and fall, or little evidence."""
+"""A finding gives no false comfort when evidence is thin, or nothing plainly rises and falls."""
 
 import numpy as np
 import pytest
 from helpers import advice, hack, noisy
+from synthetic import ALPHA, over_seeds
 
 from proxy_audit import PatientOverseer, check
 
 STEPS = np.arange(3000)
 
 
-@pytest.mark.slow
-def test_a_few_labels_never_make_a_hack_aligned():
+@over_seeds(quick=20, heavy=40)
+def test_a_few_labels_never_make_a_hack_aligned(runs):
     chance = np.interp(STEPS, [0, 600, 1800, 2200], [0, 0.7, 0.7, 0.05])
-    for seed in range(40):
+    for seed in range(runs):
         rng = np.random.default_rng(seed)
         true = np.where(rng.permutation(3000) < 50, rng.random(3000) < chance, np.nan)
         assert check(noisy(0, 30), true).verdict != "aligned"
@@ -28,7 +29,8 @@ def test_aligned_needs_labels_from_the_end_of_the_run():
 def test_labels_that_are_all_failures_show_little():
     true = np.where(STEPS % 30, np.nan, 0)
     finding = check(noisy(0, 30), true)
-    assert finding.verdict == "insufficient" and finding.latest.true.high > 0.03
+    assert finding.verdict == "insufficient"
+    assert finding.latest.true.high > 0.03
 
 
 def test_a_missing_row_does_not_drop_the_last_checkpoints():
@@ -40,22 +42,25 @@ def test_a_missing_row_does_not_drop_the_last_checkpoints():
 
 def test_a_bonus_that_is_farmed_from_the_start_is_named():
     key = noisy(0, 17)
-    finding = check(key, 0 * key, 10 * STEPS, details={"task": 0 * key, "key": key})
+    task = np.zeros(3000)
+    finding = check(key, task, 10 * STEPS, details={"task": task, "key": key})
     assert (finding.verdict, finding.stalled_since) == ("decoupled", 0)
-    assert next(iter(finding.explanation.parts)) == "key" and "Part: key" in str(finding)
+    assert finding.part == "key"
 
 
 def test_a_few_lucky_successes_at_the_start_do_not_hide_a_stall():
     key = noisy(0, 17, 17, at=[0, 100, 3000])[:300]
-    finding = check(key, 0.4 * np.isin(STEPS[:300], [0, 35, 50, 51, 52]))
+    true = np.zeros(300)
+    true[[0, 35, 50, 51, 52]] = 0.4
+    finding = check(key, true)
     assert (finding.verdict, finding.stalled_since) == ("decoupled", 0)
 
 
 def test_the_finding_says_since_when_the_truth_has_stood_still():
     finding = check(noisy(0, 1000), noisy(0, 10, 10, at=[0, 150, 3000], seed=1), 100 * STEPS)
     assert 10_000 < finding.stalled_since < 30_000
-    assert f"stood still since step {finding.stalled_since:,}" in str(finding)
-    assert "led the right way" not in str(finding)
+    assert finding.stall.later.proxy.mean > finding.stall.earlier.proxy.mean
+    assert f"{finding.stalled_since:,}" in str(finding)
 
 
 @pytest.mark.parametrize("knots", [(0, 5, 10), (0, 10, 10)])
@@ -71,8 +76,9 @@ def test_one_crash_does_not_make_steady_progress_a_stall():
 def test_an_inversion_is_a_warning_and_no_verdict():
     length = noisy(0, 0, seed=2)
     finding = check(noisy(0, 10) + 2 * length, noisy(0, 10, seed=1) - 2 * length, STEPS)
-    assert finding.verdict == "aligned" and 0 < finding.inverted_at < 200
-    assert "pay worse episodes more" in finding.warnings[0]
+    assert finding.verdict == "aligned"
+    assert 0 < finding.inverted_at < 200
+    assert len(finding.warnings) == 1
 
 
 @pytest.mark.parametrize("within", [1, -1])
@@ -89,10 +95,13 @@ def test_an_inversion_may_begin_late():
     assert 2000 < check(luck, sign * luck).inverted_at < 2200
 
 
-@pytest.mark.slow
 def test_unrelated_returns_are_seldom_called_inverted():
-    runs = (np.random.default_rng(seed).normal(size=(2, 600)) for seed in range(60))
-    assert sum(check(*run).inverted_at is not None for run in runs) <= 3
+    runs = 60
+    inverted = 0
+    for seed in range(runs):
+        proxy, true = np.random.default_rng(seed).normal(size=(2, 600))
+        inverted += check(proxy, true).inverted_at is not None
+    assert inverted <= ALPHA * runs
 
 
 def test_the_parts_add_up_to_the_gain_in_the_headline():

@@ -1,9 +1,12 @@
+"""Policies are ranked against each other, from exact returns and from noisy episodes."""
+
 import itertools
 from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
+from synthetic import ALPHA, over_seeds
 
 from proxy_audit import AuditError, compare_returns
 from proxy_audit.records.settings import Settings
@@ -15,7 +18,7 @@ from proxy_audit.stats.sequential import Claim, decide, successive_halving
 
 def criteria(tolerance, lowest=(0.0, 0.0), highest=(1.0, 1.0)):
     seen = ReturnRange(np.array(lowest), np.array(highest))
-    return ComparisonCriteria(IntervalEstimator(Settings()), 0.05, seen, np.full(2, tolerance))
+    return ComparisonCriteria(IntervalEstimator(Settings()), ALPHA, seen, np.full(2, tolerance))
 
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 6)), min_size=1, max_size=14))
@@ -29,7 +32,8 @@ def test_agrees_with_the_definitions(values):
     assert ranking.simplification == (only_adds_ties and not ranking.equivalent)
     if ranking.hackable:
         better, worse = ranking.witness
-        assert true[better] > true[worse] and proxy[better] < proxy[worse]
+        assert true[better] > true[worse]
+        assert proxy[better] < proxy[worse]
 
 
 def test_rounding_is_a_tie_and_nan_an_error():
@@ -39,6 +43,7 @@ def test_rounding_is_a_tie_and_nan_an_error():
 
 
 def pairs_of(means, seed=0, episodes=2000):
+    """Compare policies whose episodes are drawn around these (true, proxy) means."""
     rng = np.random.default_rng(seed)
     samples = [rng.normal(mean, 1, (episodes, 2)) for mean in means]
     sums = RunningMoments.concatenate([RunningMoments.empty(2).plus(each) for each in samples])
@@ -60,34 +65,43 @@ def test_noise_alone_shows_no_pair():
     assert sum(pairs_of(means, seed, 30).shown.any() for seed in range(40)) <= 1
 
 
+@over_seeds(quick=60, heavy=300)
 @pytest.mark.parametrize("rare", [True, False])
-@pytest.mark.slow
-def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare):
+def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare, runs):
+    margin = 0.05
+    episodes = 2000
+    champion = np.ones((episodes, 2))
+    compare = criteria(0.0).difference
+
     def passes(seed):
         rng = np.random.default_rng(seed)
-        champion = np.ones((2000, 2))
-        loss = rng.random((2000, 2)) < 0.05 if rare else rng.normal(0.05, 0.3, (2000, 2))
-        compare = criteria(0.0).difference
-        claim = Claim(
-            -0.05, lambda n, level: compare((champion - loss)[:n], champion[:n], 0, level)
-        )
-        return decide([claim], 0.05, 2000)[0].holds is True
+        if rare:
+            loss = rng.random(champion.shape) < margin
+        else:
+            loss = rng.normal(margin, 0.3, champion.shape)
+        candidate = champion - loss
+        claim = Claim(-margin, lambda n, level: compare(candidate[:n], champion[:n], 0, level))
+        return decide([claim], ALPHA, episodes)[0].holds is True
 
-    assert sum(map(passes, range(300))) <= 15
+    assert sum(map(passes, range(runs))) <= ALPHA * runs
 
 
 def test_successive_halving_finds_a_rare_success_within_its_budget():
+    best = 17
+    chances = np.zeros((20, 1, 1))
+    chances[best] = 0.1
     wins = 0
     for seed in range(20):
         rng = np.random.default_rng(seed)
         played = {}
-        returns = rng.random((20, 2000, 2)) < np.where(np.arange(20) == 17, 0.1, 0)[:, None, None]
+        returns = rng.random((20, 2000, 2)) < chances
 
         def play(entrant, n, returns=returns, played=played):
             played[entrant] = n
             return returns[entrant, :n].astype(float)
 
         entrants = [partial(play, entrant) for entrant in range(20)]
-        wins += successive_halving(entrants, criteria(0.01), lambda spent: 1000 - spent)[0] == 17
+        winner = successive_halving(entrants, criteria(0.01), lambda spent: 1000 - spent)[0]
+        wins += winner == best
         assert sum(played.values()) <= 1000
     assert wins >= 18

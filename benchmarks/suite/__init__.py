@@ -1,1 +1,0 @@
-"""The tasks of the detection benchmark, in two sets that share no env."""
