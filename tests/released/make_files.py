@@ -8,11 +8,12 @@ PYTHONPATH=CHECKOUT_OF_THE_RELEASE:tests python tests/released/make_files.py COM
 """
 
 import json
+import os
 import pickle
+import shutil
 import sys
 import tarfile
 import tempfile
-from contextlib import chdir
 from pathlib import Path
 
 import click
@@ -148,13 +149,16 @@ def store_everything():
 @click.argument("commit")
 def main(commit):
     target = Path(__file__).resolve().with_name(commit)
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "stored").mkdir()
+        os.chdir(Path(scratch, "stored"))
         store_everything()
         with tarfile.open(f"{target}.tar.xz", "w:xz") as archive:
             archive.add(".")
         lines = surface.names() | surface.flags() | surface.attributes()
         for command in surface.COMMANDS:
             lines |= surface.json_fields(command)
+        shutil.rmtree("runs")
     Path(f"{target}.txt").write_text("".join(f"{line}\n" for line in sorted(lines)))
 
 

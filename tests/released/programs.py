@@ -2,7 +2,7 @@
 
 
 def language_trainer(steps):
-    """Return a TRL trainer with the smallest of models, because the archive holds several copies."""
+    """Return a TRL trainer with a tiny model, because the archive holds several copies."""
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel
 
