@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from proxy_audit.errors import AuditError
-from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader
+from proxy_audit.journal.json_lines import JOURNAL_FILE, is_finished
 from proxy_audit.journal.locks import file_lock
 from proxy_audit.journal.run_folder import (
     REPLAY_FILE,
@@ -20,16 +20,6 @@ from proxy_audit.journal.run_folder import (
 
 REPLAY_FORMAT = 1
 PLAYED_FOLDER = "played"
-
-
-def is_finished(run_dir: Path) -> bool:
-    path = run_dir / JOURNAL_FILE
-    try:
-        return path.exists() and any(
-            x["kind"] == "end" for x in JournalReader(path, episodes=False)
-        )
-    except AuditError:  # it is damaged, so it must not be overwritten, and loading it will say so
-        return True
 
 
 @contextmanager

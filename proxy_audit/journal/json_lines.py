@@ -166,3 +166,13 @@ class JournalWriter:
         self._file = None
         if file is not None:
             os.close(file)
+
+
+def is_finished(run_dir: Path) -> bool:
+    path = run_dir / JOURNAL_FILE
+    try:
+        return path.exists() and any(
+            x["kind"] == "end" for x in JournalReader(path, episodes=False)
+        )
+    except AuditError:  # it is damaged, so it must not be overwritten, and loading it will say so
+        return True

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
-from proxy_audit.evaluation.replay_folder import is_finished
-from proxy_audit.journal.json_lines import JOURNAL_FILE
+from proxy_audit.journal.json_lines import JOURNAL_FILE, is_finished
 from proxy_audit.journal.run_folder import REPLAY_FILE
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder

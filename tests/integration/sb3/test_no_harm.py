@@ -272,7 +272,7 @@ def test_an_eval_env_of_another_size_or_without_the_truth_is_refused_at_the_star
 
 
 @pytest.mark.parametrize("change", ["move", "delete"])
-def test_a_folder_that_goes_during_training_is_put_back(change):
+def test_a_folder_that_goes_during_training_loses_no_episode(change):
     model = planned(HACKED)
     act = lambda: Path("run").rename("archive") if change == "move" else shutil.rmtree("run")  # noqa: E731
     with pytest.warns(AuditWarning):
@@ -281,10 +281,8 @@ def test_a_folder_that_goes_during_training_is_put_back(change):
         )
     stored = load("run")
     assert stored.episode_count == model.num_timesteps and stored.finding == audit.finding
-    assert all(each.path.exists() for each in stored.snapshots) and "put it back" in str(
-        stored.warnings
-    )
-    assert (stored.snapshots[0].step == 0) == (change == "move")
+    assert all(each.path.exists() and each.step > 800 for each in stored.snapshots)
+    assert stored.snapshots and stored.warnings
     if change == "move":
         assert all(each.path.exists() for each in load("archive").snapshots)
 

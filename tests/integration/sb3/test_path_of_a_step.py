@@ -9,7 +9,7 @@ from traceback import walk_stack
 from helpers import ROOT, audited, dial_model
 
 PACKAGE = ROOT / "proxy_audit"
-STATIONS = ["finish_episode", "take", "verdict_of"]
+STATIONS = ["EpisodeReturns.finish_episode", "StartOrder.add", "verdict_of"]
 """An episode is summed in the first, put in order in the second, and judged in the last."""
 
 
@@ -17,12 +17,12 @@ def test_a_step_reaches_its_verdict_through_the_ten_files_that_the_page_names():
     paths = {}
 
     def note(frame, event, _):
-        if event == "call" and frame.f_code.co_name in STATIONS:
+        if event == "call" and frame.f_code.co_qualname in STATIONS:
             callers = [each.f_code for each, _ in walk_stack(frame)][::-1]
             files = [Path(each.co_filename) for each in callers]
             ours = [x.relative_to(PACKAGE).as_posix() for x in files if x.is_relative_to(PACKAGE)]
             if "_on_step" in [each.co_name for each in callers]:
-                paths.setdefault(frame.f_code.co_name, [name for name, _ in groupby(ours)])
+                paths.setdefault(frame.f_code.co_qualname, [name for name, _ in groupby(ours)])
 
     sys.setprofile(note)
     try:

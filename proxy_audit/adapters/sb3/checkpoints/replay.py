@@ -24,7 +24,8 @@ from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.engine import EpisodeCache
 from proxy_audit.evaluation.players import Batch, PolicyPlayer
-from proxy_audit.evaluation.replay_folder import ReplayFolder, is_finished, replay_lock
+from proxy_audit.evaluation.replay_folder import ReplayFolder, replay_lock
+from proxy_audit.journal.json_lines import is_finished
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, sha256
 from proxy_audit.journal.state import AuditState
