@@ -45,7 +45,7 @@ class Checker:
         found: dict[object, Run] = {}
         for path in paths:
             for run in self._runs_at(path):
-                name_in_file = run.name.removeprefix(str(run.path))  # A file may hold many runs.
+                name_in_file = run.logs[0].run_name if run.logs else None  # A file may hold many.
                 found.setdefault((run.path.resolve(), name_in_file), run)
         return list(found.values())
 

@@ -1,6 +1,7 @@
 """This module holds the chosen numbers that set the false-alarm rate and the power of the tests.
 
-docs/method.md explains the method, and benchmarks/error_rates/calibrate.py shows what each number buys.
+docs/method.md explains the method, and benchmarks/error_rates/calibrate.py shows what each number
+buys.
 
 A measurement is one data point on a policy: an episode, the episodes of one step, or an
 evaluation's mean. A window is a stretch of consecutive measurements. A ramp is a curve that is

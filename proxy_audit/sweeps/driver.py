@@ -221,7 +221,7 @@ class Sweep:
         sweep.page = render(
             "sweep.html",
             plan=self._plan,
-            outcome=sweep,
+            result=sweep,
             runs=by_reward,
             missing=missing,
             alpha=alpha,
