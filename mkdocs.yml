@@ -1,5 +1,5 @@
 site_name: proxy-audit
-use_directory_urls: false  # so that the site opens from the disk
+use_directory_urls: false  # This lets the site open from the disk.
 hooks: [docs/hooks.py]
 exclude_docs: |
   /hooks.py

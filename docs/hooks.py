@@ -1,4 +1,4 @@
-"""MkDocs hooks that bring in the README and the examples, which lie outside `docs/`."""
+"""These MkDocs hooks bring the README and other files from outside `docs/` into the site."""
 
 import re
 from pathlib import Path
@@ -10,12 +10,14 @@ ROOT = Path(__file__).parent.parent
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
+    """Add the README, the changelog, and every file outside `docs/` that a page links to."""
     pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
-    for path in {"README.md", "CHANGELOG.md", *re.findall(r"\]\(\.\./([^)#]+)", pages)}:
+    linked = re.findall(r"\]\(\.\./([^)#]+)", pages)
+    for path in {"README.md", "CHANGELOG.md", *linked}:
         files.append(File.generated(config, path, abs_src_path=str(ROOT / path)))
     return files
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    """On the site, the README and the manual are in one folder."""
+    """Drop `../` and `docs/` from links, because the site has all its pages in one folder."""
     return re.sub(r"\]\((\.\./|docs/)", "](", markdown)
