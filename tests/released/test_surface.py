@@ -3,7 +3,10 @@
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from released import surface
+
+REMOVED_FLAGS = {"flag gate --eval-env", "flag replay --eval-env", "flag replay --true"}
 
 
 def recorded(release, *prefixes):
@@ -18,7 +21,12 @@ def test_no_name_parameter_or_env_id_is_gone(release):
 
 
 def test_no_flag_is_gone(release):
-    assert recorded(release, "flag ") - surface.flags() == set()
+    assert recorded(release, "flag ") - surface.flags() <= REMOVED_FLAGS
+
+
+@pytest.mark.parametrize("line", sorted(REMOVED_FLAGS))
+def test_a_removed_flag_has_its_upgrade_step(line):
+    assert f"`{line.removeprefix('flag ')}`" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_no_attribute_is_gone(release, stored):

@@ -1,7 +1,7 @@
 """Policies are ranked against each other, from exact returns and from noisy episodes."""
 
 import itertools
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +9,16 @@ from hypothesis import given, strategies as st
 from synthetic import ALPHA, over_seeds
 
 from proxy_audit import AuditError, compare_returns
+from proxy_audit.evaluation.allowance import Allowance
+from proxy_audit.evaluation.engine import FreshEpisodes
+from proxy_audit.evaluation.players import PolicyPlayer
+from proxy_audit.evaluation.race import SCORED_ON, find_best
+from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.moments import ReturnRange, RunningMoments
 from proxy_audit.stats.pairs import PairwiseComparison
-from proxy_audit.stats.sequential import Claim, decide, successive_halving
+from proxy_audit.stats.sequential import Claim, decide
 
 
 def criteria(tolerance, lowest=(0.0, 0.0), highest=(1.0, 1.0)):
@@ -86,22 +91,25 @@ def test_a_candidate_worse_by_the_margin_passes_at_most_alpha_of_the_time(rare, 
     assert sum(map(passes, range(runs))) <= ALPHA * runs
 
 
-def test_successive_halving_finds_a_rare_success_within_its_budget():
-    best = 17
+class RareSuccess(PolicyPlayer):
+    def __init__(self, successes):
+        self.successes = successes
+
+    def play(self, batch):
+        flags = self.successes[batch.snapshot.step, batch.first_seed :][: batch.count]
+        return [{"true_return": float(true), "proxy_return": float(proxy)} for true, proxy in flags]
+
+
+def test_the_race_finds_a_rare_success_within_its_budget():
     chances = np.zeros((20, 1, 1))
-    chances[best] = 0.1
+    chances[17] = 0.1
+    snapshots = [Snapshot(str(n), n, 0, Path(), "", {"file": str(n)}) for n in range(20)]
     wins = 0
     for seed in range(20):
-        rng = np.random.default_rng(seed)
-        played = {}
-        returns = rng.random((20, 2000, 2)) < chances
-
-        def play(entrant, n, returns=returns, played=played):
-            played[entrant] = n
-            return returns[entrant, :n].astype(float)
-
-        entrants = [partial(play, entrant) for entrant in range(20)]
-        winner = successive_halving(entrants, criteria(0.01), lambda spent: 1000 - spent)[0]
-        wins += winner == best
-        assert sum(played.values()) <= 1000
+        successes = np.random.default_rng(seed).random((20, 2000, 2)) < chances
+        engine = FreshEpisodes(RareSuccess(successes))
+        allowance = Allowance(1000 + SCORED_ON)
+        entrants = [engine.series(each, 0, "deterministic", allowance) for each in snapshots[::-1]]
+        wins += find_best(entrants, 1000, criteria(0.01), allowance)["name"] == "17"
+        assert allowance.episodes <= 1000 + SCORED_ON
     assert wins >= 18
