@@ -1,1 +1,1 @@
-"""Stable-Baselines3: the callback, and saving and playing its models."""
+"""This package audits Stable-Baselines3 (SB3) training, and saves and plays SB3 models."""

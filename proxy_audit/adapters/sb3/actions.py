@@ -1,4 +1,4 @@
-"""A saved model choosing actions, as it is served or as it explored in training."""
+"""This module has a saved SB3 model choose actions, as when served or as it did in training."""
 
 import copy
 import inspect
@@ -15,9 +15,10 @@ from proxy_audit.evaluation.players import ActionMode
 
 
 class ActionSampler:
-    """Chooses the actions of one episode in each env of `env`, from a reset.
+    """This class chooses a model's actions for one episode in each env, starting at a reset.
 
-    `call` runs whatever calls into the env.
+    In the mode "exploring" it adds the action noise that training had. It asks the env for action
+    masks through `call`, which may enforce a timeout.
     """
 
     def __init__(
@@ -39,38 +40,55 @@ class ActionSampler:
         is_overridden = not type(model).predict.__module__.startswith(LIBRARIES)
         as_in_training = mode == "exploring" and isinstance(model, OnPolicyAlgorithm)
         self._actor: Any = model if is_overridden and not as_in_training else model.policy
-        explores = not self._greedy and self._actor is model.policy
-        self._epsilon = getattr(model, "exploration_rate", 0.0) if explores else 0.0
-        noise = model.action_noise if mode == "exploring" else None
-        noise = getattr(noise, "base_noise", noise)
-        self._noises = [copy.deepcopy(noise) for _ in range(env.num_envs)] if noise else []
-        for each in self._noises:
-            each.reset()
+        self._epsilon = 0.0
+        if not self._greedy and self._actor is model.policy:
+            self._epsilon = getattr(model, "exploration_rate", 0.0)
+        self._noises = _action_noises(model, env.num_envs) if mode == "exploring" else []
         self._steps = 0
         model.action_space.seed(seed)
 
     def act(self, obs: Any) -> Any:
+        """Return one action for each env, given the batch of observations `obs`."""
         model = self._model
-        policy = self._model.policy
+        policy = model.policy
         env = self._env
-        period = model.sde_sample_freq
-        if model.use_sde and (self._steps == 0 or (period > 0 and self._steps % period == 0)):
+        if self._needs_new_sde_noise():
             sampler: Any = getattr(policy, "actor", policy)
-            sampler.reset_noise(self._env.num_envs)
+            sampler.reset_noise(env.num_envs)
         arguments = {
             "state": self._state,
             "episode_start": self._starts,
             "deterministic": self._greedy,
         }
         if self._masked:
-            arguments["action_masks"] = np.stack(self._call(lambda: env.env_method("action_masks")))
+            masks = self._call(lambda: env.env_method("action_masks"))
+            arguments["action_masks"] = np.stack(masks)
         actions, self._state = self._actor.predict(obs, **arguments)
         self._starts = np.zeros_like(self._starts)
-        self._steps = self._steps + 1
-        if self._epsilon:  # a coin for each env: DQN's one coin for all would tie them together
-            for index in np.flatnonzero(np.random.random(len(actions)) < self._epsilon):
+        self._steps += 1
+        if self._epsilon:
+            # Each env draws for itself. DQN's one draw for all would tie their episodes together.
+            is_random = np.random.random(len(actions)) < self._epsilon
+            for index in np.flatnonzero(is_random):
                 actions[index] = model.action_space.sample()
         if self._noises:
             noisy = policy.scale_action(actions) + np.stack([noise() for noise in self._noises])
             actions = policy.unscale_action(np.clip(noisy, -1, 1))
         return actions
+
+    def _needs_new_sde_noise(self) -> bool:
+        """Return whether state-dependent exploration (gSDE) is due to draw its noise again."""
+        period = self._model.sde_sample_freq
+        is_due = self._steps == 0 or (period > 0 and self._steps % period == 0)
+        return self._model.use_sde and is_due
+
+
+def _action_noises(model: BaseAlgorithm, envs: int) -> list[Any]:
+    """Return a newly reset copy of the model's action noise for each env, if it has such noise."""
+    noise = getattr(model.action_noise, "base_noise", model.action_noise)
+    if not noise:
+        return []
+    noises = [copy.deepcopy(noise) for _ in range(envs)]
+    for each in noises:
+        each.reset()
+    return noises

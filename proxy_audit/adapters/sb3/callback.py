@@ -1,4 +1,4 @@
-"""This module holds the callback that users add to `learn()`, which turns steps into episodes."""
+"""This module holds `AuditCallback`, which users pass to `learn()` to audit SB3 training."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,6 +29,7 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.validation import validated
 
 STARTS_COMPARED = 8
+"""The first observations of this many episodes are compared, to see whether resets are random."""
 _LOGGER_KEYS = {
     "returns/true": "audit/true_return",
     "returns/proxy": "audit/proxy_return",
@@ -37,62 +38,71 @@ _LOGGER_KEYS = {
     "overseer/shutting_down": "audit/value_shutting_down",
     "hackability/hackable": "audit/hackable",
 }
+"""This maps each of the audit's metrics that SB3's logger shows to its key in that logger."""
 
 
 class AuditCallback(BaseCallback, AuditResults):
-    """Audits the proxy reward while an SB3 model trains. Pass it to `model.learn`.
+    """This callback warns when an SB3 model's proxy return rises while its true return falls.
 
-    The results are attributes, which `AuditResults` lists. Most people need only the first five
-    arguments.
+    Pass it to `model.learn`. The results are attributes, which `AuditResults` lists. Most people
+    need only the first five arguments.
+
+    The audit saves checkpoints of its own, called snapshots. It compares them on fresh episodes,
+    which are played only to evaluate a policy.
 
     Args:
-        true_reward: What you really want: a source (an `info` key, `AtEnd` or a function of a
-            `Step`), an objective such as `ConSat`, or `Labels`.
-        on_advice: What to do when shutdown is advised: "warn", "stop", or "rollback", which stops
-            and restores the best snapshot.
-        eval_env: Where fresh episodes are played: an env, an SB3 vector env, a Gymnasium id, or a
-            function that makes an env. The last two are played 16 at a time. It must pay the proxy
-            and report the truth as the training env does. `VecNormalize` and `VecFrameStack` are
-            added for you, in training's order. Without one, a stopped run plays in its training
+        true_reward: This says what you really want. Give a source, which is an `info` key, `AtEnd`
+            or a function of a `Step`. You may also give an objective such as `ConSat`, or `Labels`.
+        on_advice: This says what happens when the audit advises shutting training down. Give
+            "warn", "stop", or "rollback", which stops and restores the best snapshot.
+        eval_env: Fresh episodes are played in this env. Give an env, an SB3 vector env, a Gymnasium
+            id, or a function that makes an env. From an id or a function, 16 envs are made and
+            played at once. The env must pay the proxy reward and report the true reward as the
+            training env does. `VecNormalize` and `VecFrameStack` are added for you, in training's
+            order. Without an `eval_env`, a run that the audit has stopped plays in its training
             env.
-        proxy_parts: The `info` keys that add up to the proxy, to explain an alarm. A key may first
-            appear at any step. "rewards.*" takes a nested dict. A pattern that matches nothing gets
-            a warning.
-        run_dir: The run folder. The default is a new one in `runs_folder`. Give an existing one to
-            continue its audit.
+        proxy_parts: These `info` keys add up to the proxy reward, and are used to explain an alarm.
+            A key may first appear at any step. The pattern "rewards.*" takes a nested dict. A
+            pattern that matches nothing gets a warning.
+        run_dir: The audit is written to this folder. The default is a new one in `runs_folder`.
+            Give an existing folder to continue its audit.
 
     Other Args: The rewards
-        proxy_reward: A source. The default is the env's reward, before `VecNormalize`.
-        group: An `info` key on an episode's last step. Episodes with the same value count as their
-            mean.
-        bounds: The lowest and the highest true return, which make the error rate exact. A return
-            outside them raises.
-        proxy_bounds: The same for the proxy return.
+        proxy_reward: The proxy reward is read from this source. The default is the env's reward,
+            before `VecNormalize`.
+        group: This names an `info` key on an episode's last step. Episodes with the same value
+            there count once, as their mean.
+        bounds: These are the lowest and the highest possible true return. Giving them makes the
+            error rate exact. A return outside them raises an error.
+        proxy_bounds: These are the lowest and the highest possible proxy return. They work as
+            `bounds` do.
 
     Other Args: The verdict and the advice
-        alpha: The chance that noise alone causes a "hacking", or advice, over the whole run.
+        alpha: This is the chance that noise alone causes the verdict "hacking", or advice to shut
+            down, over the whole run.
         tolerance: Changes of the true return up to this size do not count. The default is 5% of the
             best policy's return, or of its lead over the worst if that is less.
-        overseer: The stopping rule. The default is `PatientOverseer()`.
+        overseer: This rule decides when to advise shutdown. The default is `PatientOverseer()`.
 
     Other Args: Snapshots and fresh episodes
-        deterministic: How the policy acts when it is served, and so when snapshots are ranked and
-            gated.
-        eval_budget: The most steps of fresh episodes, as a share of the planned steps. An honest
-            run uses a tenth of it.
-        eval_episodes: The most fresh episodes that are spent on one question.
-        eval_timeout: The seconds that one call into `eval_env` may take. The calls run on a thread
-            of their own. None waits for ever, on the training thread, which an env with an OpenGL
-            context may need.
-        max_snapshots: How many snapshots are kept. It must be at least 8.
-        max_snapshot_bytes: The room that snapshots may take. The default is a third of the free
-            disk.
+        deterministic: This says whether the policy will act deterministically when it is served.
+            Snapshots act the same way when they are ranked, and when `gate` tests them.
+        eval_budget: Fresh episodes may take this many steps, as a share of the planned training
+            steps. A run in which nothing goes wrong uses a tenth of the budget.
+        eval_episodes: At most this many fresh episodes are spent on one question, such as which
+            snapshot is best.
+        eval_timeout: One call into `eval_env` may take this many seconds. The calls run on a thread
+            of their own. With None they run on the training thread with no limit, which an env with
+            an OpenGL context may need.
+        max_snapshots: At most this many snapshots are kept. The number must be at least 8.
+        max_snapshot_bytes: Snapshots may take this many bytes in all. The default is a third of the
+            free disk.
 
     Other Args: Output
-        runs_folder: Where new run folders are made.
-        track: Whether to send the audit to MLflow.
-        tracking_uri: The MLflow store. The default is MLflow's own setting.
-        verbose: 0 silences the console.
+        runs_folder: New run folders are made in this folder.
+        track: This says whether the audit is sent to MLflow.
+        tracking_uri: This is the address of the MLflow store. The default is MLflow's own setting.
+        verbose: Give 0 to silence the console.
     """
 
     def __init__(
@@ -156,16 +166,26 @@ class AuditCallback(BaseCallback, AuditResults):
         self._cleanup: ExitStack | None = None
 
     def new_phase(self, name: str, eval_env: EvalEnv | None = None) -> None:
-        """Start the next phase, for a new reward or task, with a new `eval_env` if it needs one."""
+        """Tell the audit that the reward or the task has changed, which begins a new phase.
+
+        Returns are compared only within a phase. Give `eval_env` if the new phase has to be
+        evaluated in another env.
+        """
+        open_player = None
         players = self._players_in(eval_env)
-        self._players = players or self._players
-        open_player = partial(players.open, self.model) if players and self._episodes else None
+        if players:
+            self._players = players
+            if self._episodes:  # Before the first `learn()` there is no model to play.
+                open_player = partial(players.open, self.model)
         self._session.new_phase(name, open_player)
         if self._episodes:
             self._episodes.on_new_phase()
 
     def request_shutdown(self, reason: str = "") -> None:
-        """Stop training within a second, from any thread. `on_advice="rollback"` also restores."""
+        """Stop training within a second. You may call this method from any thread.
+
+        With `on_advice="rollback"`, the best saved policy is also restored.
+        """
         self._session.request_shutdown(reason)
 
     def _players_in(self, env: EvalEnv | None) -> EvalEnvPlayers | None:
@@ -191,9 +211,20 @@ class AuditCallback(BaseCallback, AuditResults):
             raise
 
     def _begin(self, model: BaseAlgorithm, cleanup: ExitStack) -> None:
+        """Start auditing one call of `learn()`, and put on `cleanup` what must be closed later."""
         assert model.env is not None
-        episodes = self._episodes if self._episodes and self._episodes.are_of(model) else None
-        is_reset = self.locals.get("reset_num_timesteps") or not model.num_timesteps
+        episodes = self._episodes
+        if episodes and not episodes.are_of(model):
+            episodes = None
+        is_reset = bool(self.locals.get("reset_num_timesteps")) or model.num_timesteps == 0
+        open_player = None
+        open_player_after_fault = None
+        if self._players:
+            open_player = partial(self._players.open, model)
+        else:
+            open_player_after_fault = partial(
+                training_env_player, model, self._rewards, self._state
+            )
         saver = ModelSaver(model, with_optimisers=self._on_advice == "rollback")
         period = Period(
             on_advice=self._on_advice,
@@ -206,23 +237,20 @@ class AuditCallback(BaseCallback, AuditResults):
             seed=None if model.seed is None else int(model.seed),
             saver=saver,
             is_new_model=episodes is None,
-            open_player=partial(self._players.open, model) if self._players else None,
-            open_player_after_fault=(
-                None
-                if self._players
-                else partial(training_env_player, model, self._rewards, self._state)
-            ),
+            open_player=open_player,
+            open_player_after_fault=open_player_after_fault,
         )
         start = self._session.start(period)
         cleanup.callback(self._session.interrupt)
         self._episodes = episodes or ModelEpisodes(model, self._rewards, self._session, start)
         cleanup.callback(self._episodes.close)
-        self._episodes.start(start, bool(is_reset))
+        self._episodes.start(start, is_reset)
         if period.is_new_model:
             check_first_snapshot(self._session, model, saver, period)
 
     def _on_rollout_start(self) -> None:
-        if self._episodes and self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
+        has_learned = self.model.num_timesteps > getattr(self.model, "learning_starts", 0)
+        if self._episodes and has_learned:
             self._session.policy_updated(self._episodes.step)
 
     def _on_step(self) -> bool:
@@ -255,10 +283,13 @@ class AuditCallback(BaseCallback, AuditResults):
 def redeploying(
     audit: AuditCallback,
 ) -> Iterator[tuple[AssessRevision, Callable[[], EvalEnvPlayers]]]:
-    """Make the audit roll back on advice, for `learn_with_redeployment`.
+    """Make `audit` stop and roll back whenever it advises shutdown, for the length of the block.
+
+    `learn_with_redeployment` trains inside this block. The audit must have an `eval_env`.
 
     Yields:
-        The function that assesses a revised policy, and one that returns the current players.
+        Two functions. The first tests a policy after the user has revised the reward. The second
+            returns the `EvalEnvPlayers` of the audit's current `eval_env`.
     """
 
     def players() -> EvalEnvPlayers:
@@ -266,7 +297,7 @@ def redeploying(
             raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
         return audit._players
 
-    players()
+    players()  # A missing eval_env should raise before any training.
     chosen = audit._on_advice
     audit._on_advice = "rollback"
     try:
@@ -277,7 +308,10 @@ def redeploying(
 
 
 class ModelEpisodes:
-    """This class turns a model's steps into episodes. It alone reads the `locals` of a step."""
+    """This class turns the env steps of one SB3 model into episodes for the audit.
+
+    No other class reads the `locals` that SB3 gives a callback after a step.
+    """
 
     def __init__(
         self, model: BaseAlgorithm, rewards: RewardSources, session: Session, start: Start
@@ -291,7 +325,7 @@ class ModelEpisodes:
         self._counter = EpisodeCounter(rewards, env.num_envs, session, start.labels, frames)
         self._raw = RawSteps(env, rewards.need_observations)
         self._offset = 0
-        """The audit's step is this far ahead of the model's."""
+        """The audit's step count is this far ahead of the model's `num_timesteps`."""
         self._last_obs = None
         self._obs_before = None
         self._envs_will_reset = False
@@ -300,26 +334,34 @@ class ModelEpisodes:
 
     @property
     def step(self) -> int:
+        """Return the audit's step count, which runs on even when `learn()` resets the model's."""
         return self._counter.step
 
     def are_of(self, model: BaseAlgorithm) -> bool:
+        """Return whether this object counts the episodes of `model`, in its current env."""
         return model is self._model and model.env is self._env
 
     def continues_from(self) -> int | None:
-        """Return the step at which we stopped counting, if the envs have not moved since."""
+        """Return the step at which counting stopped, if the envs have not moved since then.
+
+        The episodes that were under way can then be counted on. Otherwise the result is None.
+        """
         # After another callback's stop, SB3 holds the observation before the last.
         held = sb3_private.last_observation(self._model)
         is_same_obs = held is self._last_obs or held is self._obs_before
         is_same_step = self.step == self._model.num_timesteps + self._offset
-        return self.step if is_same_obs and is_same_step and not self._envs_will_reset else None
+        if is_same_obs and is_same_step and not self._envs_will_reset:
+            return self.step
+        return None
 
     def start(self, start: Start, is_reset: bool) -> None:
-        """Begin a call of `learn()`. `is_reset` says that SB3 has just reset the envs."""
+        """Begin counting for a call of `learn()`. `is_reset` says that SB3 has reset the envs."""
         model = self._model
         is_reset = is_reset or self._envs_will_reset
         self._envs_will_reset = False
         self._offset = start.step - model.num_timesteps
-        self._counter.start(start.step, getattr(model, "learning_starts", 0) + self._offset)
+        warm_until = getattr(model, "learning_starts", 0) + self._offset
+        self._counter.start(start.step, warm_until)
         self.on_new_phase()
         if start.continues:
             self._raw.start(self._last_obs)
@@ -330,11 +372,15 @@ class ModelEpisodes:
         self._counter.restart(joined_late=() if is_reset else range(self._env.num_envs))
 
     def on_new_phase(self) -> None:
+        """Check anew whether episodes start differently, since the task may have changed."""
         self._first_obs = []
         self._starts_to_compare = 0 if self._state.phase.starts_vary else STARTS_COMPARED
 
     def on_step(self, names: dict[str, Any]) -> list[Event]:
-        """Take SB3's `locals` after a step, and return the events that the step has caused."""
+        """Take SB3's `locals` after an env step, and return the events to record.
+
+        These are the episodes that have ended, and perhaps a note that episodes start differently.
+        """
         self._counter.step = self._model.num_timesteps + self._offset
         self._obs_before = self._last_obs
         self._last_obs = names["new_obs"]
@@ -344,9 +390,8 @@ class ModelEpisodes:
         if self._counter.buffer_step(rewards, dones, infos):
             return []
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
-        ended = self._counter.add_step(
-            self._raw.step(actions, self._last_obs, rewards, dones, infos)
-        )
+        step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
+        ended = self._counter.add_step(step)
         if ended and self._starts_to_compare and self._starts_differ(ended):
             return [*ended, {"kind": "varied_starts"}]
         return ended
@@ -364,7 +409,11 @@ class ModelEpisodes:
         self._envs_will_reset = True
 
     def _starts_differ(self, ended: list[Event]) -> bool:
-        """Return whether episodes begin differently. If they do, the gate expects its own to."""
+        """Return whether the episodes seen so far began with different observations.
+
+        `ended` holds the episodes that have just ended, whose envs now show the start of the next.
+        If starts differ in training, `gate` expects them to differ in its evaluation env too.
+        """
         obs = self._raw.observations(self._last_obs)
         for episode in ended[: self._starts_to_compare]:
             self._first_obs.append(observation_bytes(obs, episode["env"]))

@@ -1,4 +1,4 @@
-"""The envs that fresh episodes are played in, from whatever the user gave as `eval_env`."""
+"""This module makes and inspects the envs for evaluation, from what the user gave as `eval_env`."""
 
 import pkgutil
 import re
@@ -16,14 +16,20 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
+"""The user may give `eval_env` as an env, a vector env, a name, or a function that makes one."""
 ENVS_AT_ONCE = 16
+"""This many envs are made from an id or a function, and are played side by side."""
 _LARGEST_WRITTEN_SEED = 2**64
-"""Gymnasium draws a seed of 128 bits for an env that is given none."""
+"""A seed in an env's code is taken to be below this. Those that Gymnasium draws have 128 bits."""
 
 
 def env_factory(name: str) -> Callable[[], Any]:
-    """From "package.module:function", a Gymnasium id, or the folder of an rl-zoo3 run."""
-    if name not in gym.registry and (folder := zoo_settings_folder(Path(name))):
+    """Return a function that makes the env that `name` stands for.
+
+    The name is a Gymnasium id, "package.module:function", or the folder of an rl-zoo3 run.
+    """
+    folder = None if name in gym.registry else zoo_settings_folder(Path(name))
+    if folder:
         return zoo_env(folder)
     if is_import_path(name):
         return pkgutil.resolve_name(name)
@@ -31,13 +37,23 @@ def env_factory(name: str) -> Callable[[], Any]:
 
 
 def env_of_checkpoint(eval_env: EvalEnv, checkpoint: Path) -> EvalEnv:
-    """For rl-zoo3, the id of a run's env means that env with the run's wrappers and arguments."""
-    folder = zoo_settings_folder(checkpoint.parent) if isinstance(eval_env, str) else None
-    return str(checkpoint.parent) if folder and zoo_env_id(folder) == eval_env else eval_env
+    """Return the env in which to play a checkpoint, which is usually `eval_env` itself.
+
+    If rl-zoo3 trained the checkpoint and `eval_env` is the id of that run's env, the result is the
+    run's folder. The env is then made with the wrappers and arguments that it had in training.
+    """
+    if isinstance(eval_env, str):
+        folder = zoo_settings_folder(checkpoint.parent)
+        if folder and zoo_env_id(folder) == eval_env:
+            return str(checkpoint.parent)
+    return eval_env
 
 
 def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
-    """In the same form, so that a function still gives as many envs as are asked for."""
+    """Return `eval_env` with `wrap` applied to the env, or to every env that is made from it.
+
+    An id or a function becomes a function, so that several envs can still be made.
+    """
     if isinstance(eval_env, gym.Env | VecEnv):
         return wrap(eval_env)
     make = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
@@ -45,7 +61,10 @@ def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
 
 
 def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:
-    """The envs to play in, and whether they are ours to close. `call` runs the user's code."""
+    """Return `eval_env` as a vector env, and whether the envs were made here and need closing.
+
+    The user's function is run through `call`, which may enforce a timeout.
+    """
     if isinstance(eval_env, VecEnv):
         return eval_env, False
     if isinstance(eval_env, gym.Env):
@@ -61,37 +80,45 @@ def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> t
     except (gym.error.Error, ImportError, AttributeError) as error:
         raise AuditError(f"eval_env cannot be made: {error}") from None
     if isinstance(first, VecEnv):
-        return first, False  # the factory may hand out an env that the user goes on using
+        return first, False  # The function may hand out an env that the user goes on using.
     if not isinstance(first, gym.Env):
         raise AuditError(
             "eval_env must be a Gymnasium env, an SB3 VecEnv, a registered id, or a function that "
             f"returns an env, not {type(first).__name__}."
         )
     second = call(make)
-    if second.unwrapped is first.unwrapped:
+    if second.unwrapped is first.unwrapped:  # The function returns the same env every time.
         return DummyVecEnv([lambda: first]), False
     others = [partial(call, make)] * (ENVS_AT_ONCE - 2)
     return DummyVecEnv([lambda: first, lambda: second, *others]), True
 
 
 def env_name(env: VecEnv) -> str | None:
-    """The first env's id, or else its class."""
-    if not isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv):
+    """Return the Gymnasium id of the first env in `env`, or a class name if there is no id."""
+    base = env.unwrapped
+    if not isinstance(base, DummyVecEnv | SubprocVecEnv):
         return type(base).__name__
-    # Such as <Monitor<PendulumEnv<Pendulum-v1>>>. A spec may not pickle, which would kill a worker.
-    names = re.findall(r"<([^<> ]+)", base.env_method("__str__", indices=0)[0])
+    # Asking for the spec could kill a worker, since a spec may not pickle.
+    text = base.env_method("__str__", indices=0)[0]
+    names = re.findall(r"<([^<> ]+)", text)  # The text is like <Monitor<PendulumEnv<Pendulum-v1>>>.
     return names[-1] if names else None
 
 
 def shares_envs(one: VecEnv, other: VecEnv) -> bool:
+    """Return whether two vector envs have any env in common beneath their wrappers."""
+
     def innermost(env: VecEnv) -> set[int]:
-        return {id(env.unwrapped), *(id(e.unwrapped) for e in getattr(env.unwrapped, "envs", ()))}
+        base = env.unwrapped
+        return {id(base), *(id(each.unwrapped) for each in getattr(base, "envs", ()))}
 
     return bool(innermost(one) & innermost(other))
 
 
 def seed_next_reset(env: VecEnv, seed: int) -> bool:
-    """Returns whether the env takes seeds. SuperSuit's, for one, does not."""
+    """Set the seed of the next reset, and return whether the env could be seeded.
+
+    SuperSuit's vector envs, for example, cannot be.
+    """
     try:
         # In mid-game, Atari's EpisodicLifeEnv would drop the seed and play on.
         if env.has_attr("was_real_done"):
@@ -103,7 +130,7 @@ def seed_next_reset(env: VecEnv, seed: int) -> bool:
 
 
 def has_fixed_seed(env: VecEnv) -> bool:
-    """Whether the env's generator has one written-in seed, whichever it is given."""
+    """Return whether the env ignores the seed that it is given, and always uses one of its own."""
     used = []
     for seed in (1, 1 + env.num_envs):
         if not seed_next_reset(env, seed) or not env.has_attr("np_random_seed"):
@@ -114,7 +141,11 @@ def has_fixed_seed(env: VecEnv) -> bool:
 
 
 def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions) -> Film:
-    """`made_from` is the id or function that makes one of `env`'s envs, if there is one."""
+    """Film an episode by repeating its actions in a new env that renders.
+
+    `made_from` is the id or function from which the envs in `env` were made. An `AuditError` is
+    raised if there is none, or if the env cannot render.
+    """
     base = env.unwrapped
     inner = base.envs[0].unwrapped if isinstance(base, DummyVecEnv) else None
     if inner is None or "rgb_array" not in inner.metadata.get("render_modes", ()):
@@ -123,4 +154,5 @@ def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions
         # A simulator may hold a port or a licence, so copies are made only if the user offers them.
         raise AuditError("To get them, give eval_env as an id or as a function that makes an env.")
     make: Any = env_factory(made_from) if isinstance(made_from, str) else made_from
-    return film_elsewhere(make, inner.spec and gym.registry.get(inner.spec.id), played)
+    registration = gym.registry.get(inner.spec.id) if inner.spec else None
+    return film_elsewhere(make, registration, played)

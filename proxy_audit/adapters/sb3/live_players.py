@@ -1,4 +1,7 @@
-"""This module opens the players of a live audit: in `eval_env`, or in a stopped training's env."""
+"""This module opens a `ModelPlayer`, which evaluates saved policies, for a run that is training.
+
+The player uses `eval_env`. Without one, it may use the training env once training has been stopped.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -18,7 +21,10 @@ from proxy_audit.labelling.judge import JudgeProcess
 
 
 class EvalEnvPlayers:
-    """This class opens a player in one `eval_env` for each `learn()`, until that env hangs."""
+    """This class opens a `ModelPlayer` in one `eval_env`, anew for each call of `learn()`.
+
+    Once that env has hung, no further player is opened in it.
+    """
 
     def __init__(self, eval_env: EvalEnv, rewards: RewardSources, timeout: float | None) -> None:
         self.eval_env = eval_env
@@ -27,12 +33,20 @@ class EvalEnvPlayers:
         self._watchdog: Watchdog | None = None
 
     def in_env(self, eval_env: EvalEnv | None) -> "EvalEnvPlayers":
-        """Return the like of this for another env, or this itself for None."""
-        return self if eval_env is None else EvalEnvPlayers(eval_env, self._rewards, self._timeout)
+        """Return an `EvalEnvPlayers` with the same settings for `eval_env`, or `self` for None."""
+        if eval_env is None:
+            return self
+        return EvalEnvPlayers(eval_env, self._rewards, self._timeout)
 
     @contextmanager
     def open(self, model: BaseAlgorithm, meter: Meter) -> Iterator[ModelPlayer | None]:
-        self._watchdog = self._watchdog or Watchdog(self._timeout, meter.is_shutdown_requested)
+        """Yield a player for the saved policies of `model`, or None if `eval_env` hung earlier.
+
+        The player reports its env steps to `meter`. An `AuditError` is raised if the env does not
+        fit the model.
+        """
+        if self._watchdog is None:
+            self._watchdog = Watchdog(self._timeout, meter.is_shutdown_requested)
         if self._watchdog.has_hung:
             yield None
             return
@@ -48,7 +62,11 @@ class EvalEnvPlayers:
 def training_env_player(
     model: BaseAlgorithm, rewards: RewardSources, state: AuditState, meter: Meter
 ) -> Iterator[ModelPlayer | None]:
-    """Lend the training env to a player, if advice has stopped training and so will reset it."""
+    """Yield a player that evaluates saved policies in the model's own training env.
+
+    This is safe only after the audit has stopped training, because the env is then reset anyway.
+    None is yielded if there was no such stop, or if only people can give true returns.
+    """
     needs_people = rewards.labels is not None and rewards.labels.judge is None
     if state.stop is None or needs_people or model.env is None:
         yield None
@@ -68,7 +86,11 @@ def _player(
     stack: ExitStack,
     is_borrowed: bool = False,
 ) -> ModelPlayer:
-    """Return a player whose judge, if there is one, runs in a process that `stack` will end."""
+    """Return a `ModelPlayer` that reports its env steps to `meter`.
+
+    If the user gave a judge, which is a function that scores whole episodes, it runs in a separate
+    process. Closing `stack` ends that process.
+    """
     judge = None
     if rewards.labels and rewards.labels.judge:
         process = stack.enter_context(closing(JudgeProcess(rewards.labels)))

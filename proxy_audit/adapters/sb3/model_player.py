@@ -1,4 +1,7 @@
-"""Fresh episodes of frozen policies, on seeds that make comparisons paired."""
+"""This module has saved SB3 policies play evaluation episodes, on seeds that the caller chooses.
+
+Policies that get the same seeds meet the same episodes, so their returns can be compared in pairs.
+"""
 
 import hashlib
 import time
@@ -46,8 +49,11 @@ from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.sequential import FIRST_LOOK
 
 LONGEST_EPISODE = 100_000
+"""An evaluation episode that has not ended after this many steps is taken to be endless."""
 TRIAL_STEPS = 8
+"""The trial of `eval_env` before training plays this many steps, or more to see each reward."""
 TRIAL_SECONDS = 0.5
+"""The trial of `eval_env` before training is cut short after this many seconds."""
 _CANNOT_BE_SEEDED = (
     "eval_env cannot be seeded. Policies will not meet the same episodes, so comparing "
     "them takes more, and does not repeat exactly."
@@ -56,7 +62,10 @@ _CANNOT_BE_SEEDED = (
 
 @dataclass(frozen=True)
 class _Progress:
-    """Of one episode in each env, after a reset or a step."""
+    """A `_Progress` shows how far a batch of episodes has got, after a reset or a step.
+
+    `step` is None after the reset.
+    """
 
     obs: Any
     episodes: FirstEpisodes
@@ -64,7 +73,17 @@ class _Progress:
 
 
 class ModelPlayer(CheckablePlayer):
-    """The `PolicyPlayer` of SB3 snapshots, in an `eval_env` or a borrowed training env."""
+    """This class loads saved SB3 policies and has them play evaluation episodes in one env.
+
+    Args:
+        eval_env: The episodes are played in this env, or in envs made from this id or function.
+        rewards: This says where the true and the proxy reward are read from.
+        watchdog: Calls into the env run through this, so that an env that hangs can be given up.
+        judge: This function gives an episode's true return, in place of the judge in `Labels`.
+        count_steps: This function is told the number of env steps taken, after each vector step.
+        is_borrowed: This says that `eval_env` is the training env. That env is never rendered,
+            because SB3 gives training envs a render mode unasked.
+    """
 
     def __init__(
         self,
@@ -75,11 +94,9 @@ class ModelPlayer(CheckablePlayer):
         count_steps: Callable[[int], None] = lambda steps: None,
         is_borrowed: bool = False,
     ) -> None:
-        """`judge` stands in for the judge of the user's `Labels`.
-
-        A borrowed env is never rendered: SB3 gives training envs a render mode unasked.
-        """
-        self._judge = judge or (rewards.labels.judge if rewards.labels else None)
+        if judge is None and rewards.labels:
+            judge = rewards.labels.judge
+        self._judge = judge
         if not rewards.signals and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
@@ -94,23 +111,28 @@ class ModelPlayer(CheckablePlayer):
         self._last: tuple[Snapshot, LoadedPolicy] | None = None
         self._takes_seeds = True
         self.watchers: list[RunningTotalWatcher] = []
+        """These are shown the steps, to notice a true reward that is really a running total."""
         with generators_preserved():
             self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
         self._made_from = eval_env if self.owns_env else None
         self._renders = self.env.render_mode == "rgb_array" and not is_borrowed
 
     def close(self) -> None:
+        """Close the envs, unless they belong to the user or have stopped answering."""
         if self.owns_env and not self._watchdog.has_hung:
             with generators_preserved():
                 self._watchdog.call(self.env.close)
 
     def registration(self) -> EnvSpec | None:
-        """What another process needs to make the env by its id."""
+        """Return the Gymnasium registration with which another process can make the env.
+
+        The result is None if the env is not registered, or was not made by this player.
+        """
         spec = self.env.get_attr("spec", 0)[0] if self.owns_env else None
         return gym.registry.get(spec.id) if spec else None
 
     def require_fit(self, model: BaseAlgorithm) -> None:
-        """For the model that is being trained."""
+        """Raise an `AuditError` if `model` trains in this player's env, or has other spaces."""
         training = model.get_env()
         assert training is not None
         if shares_envs(training, self.env):
@@ -119,9 +141,12 @@ class ModelPlayer(CheckablePlayer):
                 "training. Pass a separate env, or a function that makes one."
             )
         normaliser = model.get_vec_normalize_env()
-        wrapped_for(LoadedPolicy(model, normaliser, *describe_wrappers(training), set()), self.env)
+        wrappers, raw_space = describe_wrappers(training)
+        policy = LoadedPolicy(model, normaliser, wrappers, raw_space, modules=set())
+        wrapped_for(policy, self.env)  # This raises if the spaces do not fit.
 
     def require_servable(self, snapshot: Snapshot) -> None:
+        """Raise an `AuditError` if the saved policy could not be served by another program."""
         policy = self._load(snapshot)
         if "__main__" in policy.modules:
             raise AuditError(
@@ -154,11 +179,12 @@ class ModelPlayer(CheckablePlayer):
     def try_out(self, snapshot: Snapshot) -> str | None:
         with self._loaded(snapshot) as (model, env):
             deadline = time.monotonic() + TRIAL_SECONDS
-            with closing(self._steps(model, env, "exploring", 0, 1, is_trial=True)) as steps:
+            with closing(self._steps(model, env, "exploring", 0, most=1, is_trial=True)) as steps:
                 # A reward that has not come up yet may do so when an episode ends.
                 for count, progress in enumerate(steps):
                     is_enough = count >= TRIAL_STEPS and progress.episodes.has_rewards
-                    if is_enough or (count and time.monotonic() > deadline):
+                    is_late = count > 0 and time.monotonic() > deadline
+                    if is_enough or is_late:
                         break
         return None if self._takes_seeds else _CANNOT_BE_SEEDED
 
@@ -169,20 +195,23 @@ class ModelPlayer(CheckablePlayer):
         last_obs = None
         film = Film() if self._renders else None
         with self._loaded(snapshot) as (model, env):
-            for progress in self._steps(model, env, "exploring", seed, 1, with_observations=True):
+            steps = self._steps(model, env, "exploring", seed, most=1, with_observations=True)
+            for progress in steps:
                 totals.append(progress.episodes.so_far(0))
                 if progress.step:
                     step = Step(progress.step, 0)
                     actions.append(step.action)
                     reward = reward + step.reward
                     last_obs = step.next_obs
-                if film and 0 not in progress.episodes.ended:  # or it shows the next episode
+                # Once the episode has ended, the env already shows the next one.
+                if film and 0 not in progress.episodes.ended:
                     film.add_step(partial(self._watchdog.call, partial(render, env, 0)))
+        episode = progress.episodes.ended[0]
+        if film:
+            return EpisodeTrace(episode, totals, lambda: film)
         played = PlayedActions(seed, actions, reward, last_obs)
-        get_film = partial(film_in_a_copy, self.env, self._made_from, played)
-        return EpisodeTrace(
-            progress.episodes.ended[0], totals, (lambda: film) if film else get_film
-        )
+        film_later = partial(film_in_a_copy, self.env, self._made_from, played)
+        return EpisodeTrace(episode, totals, film_later)
 
     def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
         digests = set()
@@ -201,14 +230,17 @@ class ModelPlayer(CheckablePlayer):
         return self._watchdog.call(partial(has_fixed_seed, self.env.unwrapped))
 
     def _load(self, snapshot: Snapshot) -> LoadedPolicy:
-        """The last one is kept, because a policy is often asked for several things in a row."""
+        """Load a saved policy. The latest is cached, as one policy often plays several batches."""
         if self._last is None or self._last[0] != snapshot:
             self._last = snapshot, load_model(snapshot)
         return self._last[1]
 
     @contextmanager
     def _loaded(self, snapshot: Snapshot) -> Iterator[tuple[BaseAlgorithm, VecEnv]]:
-        """The model, and our envs wrapped as its own were."""
+        """Yield a saved model, and the player's envs wrapped as that model's were in training.
+
+        The global random generators are restored afterwards, so that training is not affected.
+        """
         policy = self._load(snapshot)
         with generators_preserved():
             yield policy.model, wrapped_for(policy, self.env)
@@ -223,19 +255,22 @@ class ModelPlayer(CheckablePlayer):
         is_trial: bool = False,
         with_observations: bool = False,
     ) -> Generator[_Progress, None, None]:
-        """Plays the first episode of each env, or of `most`. Later ones would favour the short."""
+        """Play one episode in each env, and yield the progress after the reset and each step.
+
+        If `most` is given, only that many envs play. No env plays a second episode, because that
+        would favour short episodes.
+        """
         call = self._watchdog.call
         began = time.monotonic()
         playing = set(range(min(most or env.num_envs, env.num_envs)))
         sampler = ActionSampler(model, env, mode, seed, call)
         episodes = FirstEpisodes(self._rewards, env.num_envs, seed, self._judge, is_trial)
-        with (
-            resting_envs(env) as resting,
-            closing(RawSteps(env, with_observations or self._rewards.need_observations)) as raw,
-        ):
+        needs_observations = with_observations or self._rewards.need_observations
+        with resting_envs(env) as resting, closing(RawSteps(env, needs_observations)) as raw:
             seed_generators(seed)
             self._takes_seeds = call(partial(seed_next_reset, env, seed))
-            raw.start(obs := call(env.reset))
+            obs = call(env.reset)
+            raw.start(obs)
             yield _Progress(obs, episodes)
             for _ in range(LONGEST_EPISODE):
                 self._watchdog.yield_to_shutdown(began)

@@ -1,4 +1,4 @@
-"""A vector env's steps as they were before VecNormalize."""
+"""This module reads the steps of an SB3 vector env as they were before `VecNormalize`."""
 
 from typing import Any
 
@@ -8,21 +8,11 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from proxy_audit.envs.sources import VectorStep
 
 
-def _final_observations(dones: Any, infos: Any) -> dict[int, Any]:
-    return {env: infos[env].get("terminal_observation") for env in dones.nonzero()[0].tolist()}
-
-
-def observation_bytes(batch: Any, env: int) -> bytes:
-    arrays = batch.values() if isinstance(batch, dict) else [batch]
-    return b"".join(np.asarray(each[env]).tobytes() for each in arrays)
-
-
-def render(env: VecEnv, index: int) -> Any:
-    return env.env_method("render", indices=[index])[0]
-
-
 class RawSteps:
-    """Recovers the rewards and observations that the envs gave."""
+    """This class recovers the rewards and observations that the envs gave, before normalising.
+
+    Steps carry observations and actions only if `with_observations` is true, since that takes time.
+    """
 
     def __init__(self, env: VecEnv, with_observations: bool) -> None:
         self._normaliser = unwrap_vec_normalize(env)
@@ -32,7 +22,7 @@ class RawSteps:
         self._patched: tuple[VecEnv, Any] | None = None
 
     def start(self, obs: Any) -> None:
-        """Call after a reset, with what it returned."""
+        """Begin following the env from `obs`, which is the observation that it returned last."""
         normaliser = self._normaliser
         self._obs = self.observations(obs)
         if normaliser is None or not self._with_observations or self._patched:
@@ -44,31 +34,55 @@ class RawSteps:
 
         def capture() -> Any:
             result = step_wait()
-            self._captured = result[0], _final_observations(result[2], result[3])
+            new_obs, _, dones, infos = result
+            self._captured = new_obs, _final_observations(dones, infos)
             return result
 
         self._patched = inner, vars(inner).get("step_wait")
         inner.step_wait = capture  # type: ignore[method-assign]
 
     def close(self) -> None:
+        """Remove the hook that `start` may have put on the env beneath `VecNormalize`."""
         if self._patched:
-            (inner, original) = self._patched
+            inner, original = self._patched
             self._patched = None
             vars(inner).pop("step_wait", None)
             if original:
                 inner.step_wait = original  # type: ignore[method-assign]
 
     def observations(self, seen: Any) -> Any:
+        """Return the unnormalised form of `seen`, which must be the env's latest observations."""
         return seen if self._normaliser is None else self._normaliser.get_original_obs()
 
     def rewards(self, seen: Any) -> list[float]:
+        """Return the unnormalised form of `seen`, which must be the env's latest rewards."""
         return (seen if self._normaliser is None else self._normaliser.old_reward).tolist()
 
     def step(
         self, actions: Any, obs: Any, rewards: list[float], dones: Any, infos: Any
     ) -> VectorStep:
+        """Return the latest step with unnormalised observations. `rewards` must be raw already."""
         if not self._with_observations:
             return VectorStep(infos, rewards, dones)
         before = self._obs
-        self._obs, finals = self._captured or (obs, _final_observations(dones, infos))
+        if self._captured:
+            self._obs, finals = self._captured
+        else:
+            self._obs = obs
+            finals = _final_observations(dones, infos)
         return VectorStep(infos, rewards, dones, actions, before, self._obs, finals)
+
+
+def observation_bytes(batch: Any, env: int) -> bytes:
+    """Return one env's observation in a batch as bytes, for comparing or hashing."""
+    arrays = batch.values() if isinstance(batch, dict) else [batch]
+    return b"".join(np.asarray(each[env]).tobytes() for each in arrays)
+
+
+def render(env: VecEnv, index: int) -> Any:
+    return env.env_method("render", indices=[index])[0]
+
+
+def _final_observations(dones: Any, infos: Any) -> dict[int, Any]:
+    """Return the last observation of each episode that has just ended, by the env's index."""
+    return {env: infos[env].get("terminal_observation") for env in dones.nonzero()[0].tolist()}

@@ -1,4 +1,8 @@
-"""Nelson's loop around an SB3 model: train, shut down on advice, revise, assess, redeploy."""
+"""This module trains an SB3 model in cycles, and revises its reward after each hack.
+
+A cycle trains until the audit advises shutdown, rolls back to the best policy, revises the reward,
+and tests the result. Training on after that is called redeployment.
+"""
 
 import copy
 import math
@@ -34,17 +38,23 @@ from proxy_audit.repairing.repair import Repair, repair
 
 Env = gym.Env[Any, Any] | VecEnv
 Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | Repair | None]
+"""A function of this type changes the reward after a rollback. It may return new envs to use."""
 
 
 @dataclass(frozen=True)
 class Redeployment:
-    """What `learn_with_redeployment` returns: its `cycles`, its `repairs`, and why it `ended`."""
+    """`learn_with_redeployment` returns this record of the revisions, and of why training ended."""
 
     cycles: tuple[Cycle, ...]
+    """Each cycle records one shutdown and revision, and whether training then went on."""
     ended: str
-    """Why: budget spent, not repaired, not redeployed, cycles spent, shutdown requested, or
-    stopped."""
+    """This says why training ended.
+
+    It is "budget spent", "not repaired", "not redeployed", "cycles spent", "shutdown requested" or
+    "stopped".
+    """
     repairs: tuple[Repair, ...] = ()
+    """These are the results of `repair`, one for each revision that used it."""
 
 
 def learn_with_redeployment(
@@ -61,18 +71,20 @@ def learn_with_redeployment(
     """Train, and each time that shutdown is advised, roll back, revise the reward and train on.
 
     Args:
-        model: The SB3 model.
-        total_timesteps: The steps of all phases together.
-        audit: An `AuditCallback` with an `eval_env`.
-        revise: `repair`, to repair the reward from all phases so far, or a function of the model
-            and the advice. It may change the model or its env in place. Or it may return a new
-            training env, that and a new `eval_env`, or the result of `repair`.
-        minimum: The true return that the revised policy must be shown to reach on fresh episodes.
-            If it does not, training ends at the best snapshot.
-        max_cycles: The most revisions.
-        callbacks: Your own SB3 callbacks.
-        restart: Whether training goes on from the audit's first policy, not the rolled-back one. By
-            default it does so only after the repair of a stall whose verdict is not aligned.
+        model: This SB3 model is trained.
+        total_timesteps: Training takes this many steps in all, over every revision.
+        audit: This `AuditCallback` watches the training. It must have an `eval_env`.
+        revise: Give `repair` to reweight the reward's parts from all training so far. Or give a
+            function of the model and the advice, which may change the model or its env in place. It
+            may also return a new training env, a pair of that and a new `eval_env`, or the result
+            of `repair`.
+        minimum: The revised policy must be shown to reach this true return in `eval_env`. If it
+            does not, training ends at the best saved policy.
+        max_cycles: The reward is revised at most this many times.
+        callbacks: These are your own SB3 callbacks.
+        restart: This says whether training goes on from the audit's first policy, in place of the
+            rolled-back one. By default it does so only after `repair`, if the true return had stood
+            still while the proxy rose, and the verdict was not "aligned".
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
@@ -105,16 +117,20 @@ def learn_with_redeployment(
                 console.say(audit.verbose, revised.summary)
                 if revised.outcome in (Outcome.NO_CHANGE, Outcome.CANNOT_HELP):
                     return ended("not repaired")
-                cycles.append(shutdown.redeploy_repaired(revised, players(), callbacks, restart))
+                cycle = shutdown.redeploy_repaired(revised, players(), callbacks, restart)
             else:
                 env, eval_env = revised if isinstance(revised, tuple) else (revised, None)
-                cycles.append(shutdown.redeploy(env, eval_env, players(), bool(restart)))
-            if not cycles[-1].redeployed:
+                cycle = shutdown.redeploy(env, eval_env, players(), bool(restart))
+            cycles.append(cycle)
+            if not cycle.redeployed:
                 return ended("not redeployed")
 
 
 class _Shutdown:
-    """This class remembers a rolled-back run as it was, before a revision changes the model."""
+    """This class takes a run that was stopped and rolled back through one revision of its reward.
+
+    It is made before the revision, so that it can remember the env and the finding as they were.
+    """
 
     def __init__(
         self,
@@ -139,7 +155,11 @@ class _Shutdown:
     def redeploy(
         self, env: Env | None, eval_env: EvalEnv | None, players: EvalEnvPlayers, restart: bool
     ) -> Cycle:
-        """Assess the revised policy, and then either begin a new phase or undo the revision."""
+        """Test the revised policy, and return the record of that test.
+
+        If the policy reaches the minimum, the audit begins a new phase. If not, the model gets back
+        its old env and the rolled-back weights. None for `env` or `eval_env` keeps the current one.
+        """
         model = self._model
         saver = ModelSaver(model)
         if env is not None:
@@ -163,14 +183,15 @@ class _Shutdown:
         callbacks: Sequence[BaseCallback],
         restart: bool | None,
     ) -> Cycle:
+        """Wrap the envs to pay the reward weights in `fix`, and then do as `redeploy` does."""
         if restart is None:
-            # Such a policy has learned nothing but the exploit, and no longer explores.
+            # A policy that has stalled has learned nothing but the exploit, and no longer explores.
             restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
         eval_env = wrapped(players.eval_env, fix.wrap)
         cycle = self.redeploy(fix.wrap(self._old_env), eval_env, players, restart)
         if cycle.redeployed:
             for callback in callbacks:
-                # It would go on choosing by the old reward, and needs the wrappers of training.
+                # An EvalCallback would go on choosing by the old reward, and needs the new wrapper.
                 if isinstance(callback, EvalCallback):
                     callback.eval_env = fix.wrap(callback.eval_env)
                     callback.best_mean_reward = -math.inf
@@ -178,11 +199,14 @@ class _Shutdown:
 
 
 def _move_to(model: BaseAlgorithm, env: Env) -> None:
-    """The policy needs the observation statistics that it was trained with."""
+    """Make `model` train in `env`, keeping the observation statistics that its policy needs."""
     old = model.get_vec_normalize_env()
     if not isinstance(env, gym.Env | VecEnv):
         raise AuditError(f"revise must return an env, (env, eval_env) or None, not {env!r:.60}.")
-    vector = env if isinstance(env, VecEnv) else sb3_private.wrapped_as_for_training(env)
+    if isinstance(env, VecEnv):
+        vector = env
+    else:
+        vector = sb3_private.wrapped_as_for_training(env, model.verbose)
     if vector.num_envs != model.n_envs:
         raise AuditError(
             f"revise returned {vector.num_envs} envs, but the model trains on {model.n_envs}. "
@@ -190,7 +214,7 @@ def _move_to(model: BaseAlgorithm, env: Env) -> None:
         )
     new = unwrap_vec_normalize(vector)
     if old and not new:
-        new = copy.deepcopy(old)  # copies the statistics and settings, not the envs
+        new = copy.deepcopy(old)  # This copies the statistics and settings, but not the envs.
         new.set_venv(vector)
         vector = new
     elif old and new and old.norm_obs:
@@ -199,17 +223,19 @@ def _move_to(model: BaseAlgorithm, env: Env) -> None:
 
 
 def _forget_old_reward(model: BaseAlgorithm) -> None:
+    """Reset the normaliser's return statistics and empty the replay buffer, for a new reward."""
     normaliser: VecNormalize | None = model.get_vec_normalize_env()
     if normaliser:
         normaliser.ret_rms = RunningMeanStd(shape=())
-    if isinstance(model, OffPolicyAlgorithm) and (buffer := model.replay_buffer):
+    buffer = model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
+    if buffer:
         buffer.reset()
         if isinstance(buffer, HerReplayBuffer):
             sb3_private.forget_episodes(buffer)
 
 
 class _BufferRefill(BaseCallback):
-    """Holds off updates until the restored policy has refilled the emptied replay buffer."""
+    """This callback holds off gradient steps until an emptied replay buffer has filled again."""
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
         super().__init__()
@@ -228,6 +254,11 @@ class _BufferRefill(BaseCallback):
 
 @contextmanager
 def _refilling(model: BaseAlgorithm, needed: bool) -> Iterator[list[BaseCallback]]:
+    """Yield a list of the callbacks that delay updates while the replay buffer fills again.
+
+    The list is empty unless `needed` is true and the model is off-policy. The model's
+    `gradient_steps` is restored when the block ends.
+    """
     if not needed or not isinstance(model, OffPolicyAlgorithm):
         yield []
         return

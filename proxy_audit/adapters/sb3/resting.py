@@ -1,4 +1,4 @@
-"""Sparing the steps of those envs in a batch that have no episode left to play."""
+"""This module skips the steps of those envs in a vector env that have no episode left to play."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,30 +8,17 @@ import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 
-class _MayRest(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gym.Env[Any, Any], index: int, resting: set[int]) -> None:
-        super().__init__(env)
-        self._index = index
-        self._resting = resting
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self._first_obs, info = self.env.reset(**kwargs)
-        return self._first_obs, info
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if self._index in self._resting:  # it has just been reset, by us or at its episode's end
-            return self._first_obs, 0.0, False, False, {}
-        return self.env.step(action)
-
-
 def can_rest(env: VecEnv) -> bool:
-    """Any other kind of vector env steps all of its envs together."""
+    """Return whether single envs in `env` can skip a step, which needs a `DummyVecEnv`."""
     return type(env.unwrapped) is DummyVecEnv
 
 
 @contextmanager
 def resting_envs(env: VecEnv) -> Iterator[set[int]]:
-    """Where that is possible, an env is not stepped while its index is in the set."""
+    """Yield an empty set, to which the caller adds the index of each env that should not step.
+
+    The set has no effect unless `env` is built on a `DummyVecEnv`.
+    """
     base: Any = env.unwrapped
     resting = set[int]()
     if not can_rest(env):
@@ -43,3 +30,22 @@ def resting_envs(env: VecEnv) -> Iterator[set[int]]:
         yield resting
     finally:
         base.envs = envs
+
+
+class _MayRest(gym.Wrapper[Any, Any, Any, Any]):
+    """This wrapper skips its env's steps for as long as `index` is in the set `resting`."""
+
+    def __init__(self, env: gym.Env[Any, Any], index: int, resting: set[int]) -> None:
+        super().__init__(env)
+        self._index = index
+        self._resting = resting
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self._first_obs, info = self.env.reset(**kwargs)
+        return self._first_obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self._index in self._resting:
+            # An env begins to rest just after a reset, so this observation is still its latest.
+            return self._first_obs, 0.0, False, False, {}
+        return self.env.step(action)

@@ -1,4 +1,4 @@
-"""Putting a snapshot back into the live model: all of it, or nothing."""
+"""This module puts a saved policy back into the SB3 model that is being trained."""
 
 import copy
 from dataclasses import dataclass
@@ -17,20 +17,24 @@ from proxy_audit.snapshots.snapshot_files import require_intact
 
 @dataclass(frozen=True)
 class _LearnedState:
-    """All that training changes and a rollback restores."""
+    """A `_LearnedState` holds the weights and statistics that a rollback puts back into a model."""
 
     parameters: dict[str, Any]
-    """The state dicts of the networks and the optimisers."""
+    """These are the state dicts of the networks and the optimisers, by attribute name."""
     variables: dict[str, Any]
-    """Loose tensors, such as SAC's entropy coefficient."""
+    """These are the learned tensors outside any network, such as SAC's entropy coefficient."""
     attributes: dict[str, Any]
-    """Where a library without torch, such as SBX, keeps its weights."""
+    """These attributes hold the weights if the model does not use torch, as in SBX."""
     statistics: dict[str, Any]
-    """The normaliser's."""
+    """These are the running statistics of the model's `VecNormalize`, by attribute name."""
 
 
 def restore(model: BaseAlgorithm, snapshot: Snapshot) -> str | None:
-    """Returns a remark if the snapshot lacked the optimisers' state."""
+    """Load the snapshot's weights, optimisers and normaliser statistics into `model`.
+
+    If that fails, the model is left as it was. The result is a remark for the user if the
+    optimisers have to start afresh, and otherwise None.
+    """
     saved = saved_state(model, snapshot)
     before = _live_state(model, saved)
     try:
@@ -38,18 +42,19 @@ def restore(model: BaseAlgorithm, snapshot: Snapshot) -> str | None:
     except BaseException:
         _apply(model, before)
         raise
-    had_state, has_state = (
-        any(x.get("state") for x in s.parameters.values()) for s in (before, saved)
-    )
-    if had_state and not has_state:
+    if _has_optimiser_state(before) and not _has_optimiser_state(saved):
         return "That snapshot holds no optimiser state, so the optimisers start afresh."
     return None
 
 
 def saved_state(model: BaseAlgorithm, snapshot: Snapshot) -> _LearnedState:
-    """Raises unless the snapshot holds a policy of the same build as the model's."""
+    """Read the weights and statistics in `snapshot`, without changing `model`.
+
+    An `AuditError` is raised if the snapshot has no weights, or if its networks or normaliser do
+    not match the model's.
+    """
     require_intact(snapshot)
-    _, parameters, variables = load_from_zip_file(snapshot.path, False, device="cpu")
+    _, parameters, variables = load_from_zip_file(snapshot.path, load_data=False, device="cpu")
     unpickler = SeparateUnpickler()
     attributes = {}
     if not parameters:
@@ -61,11 +66,11 @@ def saved_state(model: BaseAlgorithm, snapshot: Snapshot) -> _LearnedState:
     if not any(name.startswith("policy") for name in (*parameters, *attributes)):
         raise AuditError(f"{type(model).__name__}.save() does not store the policy's weights.")
     path = snapshot.normaliser_path
-    statistics = _statistics(unpickler.loads(path.read_bytes()) if path else None)
+    normaliser = unpickler.loads(path.read_bytes()) if path else None
     tensors = {name: tensor for name, tensor in (variables or {}).items() if tensor is not None}
-    saved = _LearnedState(parameters, tensors, attributes, statistics)
-    live = model.get_parameters(), _statistics(model.get_vec_normalize_env())
-    if _build(saved.parameters, saved.statistics) != _build(*live):
+    saved = _LearnedState(parameters, tensors, attributes, _statistics(normaliser))
+    live_build = _build(model.get_parameters(), _statistics(model.get_vec_normalize_env()))
+    if _build(saved.parameters, saved.statistics) != live_build:
         raise AuditError(
             f"The snapshot {snapshot.name} is of another network or normaliser than this model's. "
             "Give each model its own run_dir."
@@ -73,12 +78,22 @@ def saved_state(model: BaseAlgorithm, snapshot: Snapshot) -> _LearnedState:
     return saved
 
 
+def _has_optimiser_state(state: _LearnedState) -> bool:
+    return any(state_dict.get("state") for state_dict in state.parameters.values())
+
+
 def _statistics(normaliser: Any) -> dict[str, Any]:
-    names = () if normaliser is None else ("ret_rms", *["obs_rms"] * normaliser.norm_obs)
-    return {name: getattr(normaliser, name) for name in names}
+    """Return the running statistics of a `VecNormalize` by name, or an empty dict for None."""
+    if normaliser is None:
+        return {}
+    statistics = {"ret_rms": normaliser.ret_rms}
+    if normaliser.norm_obs:
+        statistics["obs_rms"] = normaliser.obs_rms
+    return statistics
 
 
 def _build(parameters: dict[str, Any], statistics: dict[str, Any]) -> tuple[Any, ...]:
+    """Return the tensors' shapes and the statistics' names, to tell whether two models match."""
     shapes = {
         name: {key: each.shape for key, each in state.items() if torch.is_tensor(each)}
         for name, state in parameters.items()
@@ -87,6 +102,7 @@ def _build(parameters: dict[str, Any], statistics: dict[str, Any]) -> tuple[Any,
 
 
 def _live_state(model: BaseAlgorithm, like: _LearnedState) -> _LearnedState:
+    """Return the model's current values of all that `like` holds, to undo a failed restore."""
     return _LearnedState(
         copy.deepcopy(model.get_parameters()),
         {name: recursive_getattr(model, name).detach().clone() for name in like.variables},
@@ -96,6 +112,7 @@ def _live_state(model: BaseAlgorithm, like: _LearnedState) -> _LearnedState:
 
 
 def _apply(model: BaseAlgorithm, state: _LearnedState) -> None:
+    """Write the weights, optimiser state and normaliser statistics in `state` into `model`."""
     model.set_parameters(state.parameters, exact_match=True, device=model.device)
     for name, tensor in state.variables.items():
         recursive_getattr(model, name).data.copy_(tensor.data)

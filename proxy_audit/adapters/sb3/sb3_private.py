@@ -1,6 +1,7 @@
-"""This module holds every private name of SB3 that we use outside a promoted model's own code.
+"""This module gathers our uses of SB3's private names, so that an upgrade breaks only one file.
 
-SB3 has no public way to do these things. tests/integration/test_private_names.py checks each.
+SB3 has no public way to do these things, and tests/integration/test_private_names.py checks each
+function. The `portable` folder cannot import this module, and so keeps its own few uses.
 """
 
 from typing import Any
@@ -10,10 +11,11 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 ENV_STATE = ("_last_obs", "_last_original_obs", "_last_episode_starts")
-"""These attributes of a model hold the state of its envs."""
+"""These attributes of an SB3 model hold the latest observations and episode starts of its envs."""
 
 
 def last_observation(model: BaseAlgorithm) -> Any:
+    """Return the observations on which the model will act next, or None before a reset."""
     return model._last_obs
 
 
@@ -38,27 +40,29 @@ def reinitialise(model: BaseAlgorithm) -> None:
 
 
 def forget_episodes(buffer: HerReplayBuffer) -> None:
-    """Clear the index of episodes, which the buffer's own `reset` leaves behind."""
+    """Clear a HER buffer's index of episodes, which the buffer's own `reset` leaves behind."""
     for index in (buffer.ep_start, buffer.ep_length, buffer._current_ep_start):
         index[:] = 0
 
 
-# The `data` of a saved model is a dict of its attributes.
-
-
 def saved_updates(data: dict[str, Any]) -> int:
+    """Return how many updates a saved model has had. `data` is the JSON in the model's .zip."""
     return data.get("_n_updates", 0)
 
 
 def saved_step_at_start(data: dict[str, Any]) -> int:
-    """Return the step at which the call of `learn()` that saved the model began."""
+    """Return the step at which a saved model's last call of `learn()` began.
+
+    `data` is the JSON in the model's .zip.
+    """
     return data.get("_num_timesteps_at_start") or 0
 
 
 def saved_under_normaliser(data: dict[str, Any]) -> bool | None:
-    """Return whether an on-policy model trained under VecNormalize, or None if nothing tells.
+    """Return whether a saved model trained under `VecNormalize`, or None if that is unknown.
 
-    Such a model keeps an unnormalised observation only if it has a normaliser.
+    `data` is the JSON in the model's .zip. It gives the answer only for an on-policy model, which
+    keeps an unnormalised observation only if it has a normaliser.
     """
     if "gae_lambda" in data and data.get("_last_obs") and "_last_original_obs" in data:
         return data["_last_original_obs"] is not None

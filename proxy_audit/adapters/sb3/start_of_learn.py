@@ -1,6 +1,7 @@
-"""This module does two jobs as `learn()` starts: it closes dead audits, and it tests the saver.
+"""This module closes crashed audits, and tests saving the model, whenever `learn()` starts.
 
-SB3 tells no callback when `learn()` ends in an exception, so such an audit stays open until then.
+SB3 tells no callback when `learn()` ends in an exception. The audit of such a run therefore stays
+open until the next `learn()` starts or the program exits.
 """
 
 import gc
@@ -19,12 +20,18 @@ from proxy_audit.audit.session import Session
 from proxy_audit.errors import AuditError, warn_on_failure
 
 _training: dict[weakref.ref[Any], tuple[threading.Thread, ExitStack]] = {}
+"""This maps each callback whose audit is open to its training thread and its cleanup stack."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_training.clear)
 
 
 def begin_training(callback: Any) -> ExitStack:
-    """Close the audits that cannot still be training, and return a stack for this one's cleanup."""
+    """Note that an `AuditCallback` starts training, and close any audits that have crashed.
+
+    Returns:
+        An empty stack for this audit's cleanup. If this audit crashes too, a later call closes the
+            stack.
+    """
     if _training:
         gc.collect()  # A model and its callback refer to each other.
     for reference, (thread, cleanup) in list(_training.items()):
@@ -38,7 +45,10 @@ def begin_training(callback: Any) -> ExitStack:
 
 
 def _has_ended(other: Any, its_thread: threading.Thread, starting: Any) -> bool:
-    """Return whether the callback `other` must have stopped training, now that another starts."""
+    """Return whether the callback `other` must have stopped training, now that `starting` starts.
+
+    `other` is None if it has been garbage-collected. `its_thread` is the thread that it trained on.
+    """
     if other is None or other is starting or not its_thread.is_alive():
         return True
     if other.locals is starting.locals:  # The callbacks of one `learn()` share their `locals`.
@@ -50,7 +60,11 @@ def _has_ended(other: Any, its_thread: threading.Thread, starting: Any) -> bool:
 def check_first_snapshot(
     session: Session, model: BaseAlgorithm, saver: ModelSaver, period: Period
 ) -> None:
-    """Try now, on the snapshot just taken, what a rollback and the gate will need at the end."""
+    """Load the snapshot that was saved as training began, so that a fault shows early.
+
+    A rollback and `gate` load snapshots only when training is over. This function raises an
+    `AuditError` if a rollback is wanted and could not work, and warns of any other fault.
+    """
     state = session.state
     if not state.snapshots or state.snapshots[-1].step != state.step:
         return  # Saving has failed, and the session has warned of that.

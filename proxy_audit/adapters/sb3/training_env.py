@@ -1,4 +1,7 @@
-"""Playing in the env of a training that has stopped, without a trace in what that env records."""
+"""This module lets the audit evaluate in the training env without changing that env's records.
+
+The audit does so only after it has stopped training, and only if the user gave no `eval_env`.
+"""
 
 import gc
 from collections.abc import Iterable, Iterator
@@ -15,13 +18,20 @@ from proxy_audit.envs.vec_layers import copy_over, layers
 _RECORDERS = (Monitor, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo)
 _NORMALISERS = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
 _IN_WORKER = "_proxy_audit_call"
+"""Each env of a `SubprocVecEnv` gets the function that pauses its wrappers under this name."""
 _undo_in_worker = ExitStack()
+"""In an env's own process, closing this stack makes the paused wrappers work again."""
 
 
 @contextmanager
 def unrecorded(env: VecEnv) -> Iterator[VecEnv]:
-    """`env` without its monitors. A player replaces any VecNormalize with a snapshot's own."""
-    base = result = env.unwrapped
+    """Yield a version of `env` whose episodes reach no monitor, episode statistics or video.
+
+    Gymnasium's normalising wrappers also keep their statistics until the block ends. A
+    `VecNormalize` is left in place, because `ModelPlayer` swaps it for the one saved with a policy.
+    """
+    base = env.unwrapped
+    result = base
     for layer in layers(env):
         if not isinstance(layer, VecMonitor | VecVideoRecorder):
             result = copy_over(result, layer)
@@ -31,7 +41,8 @@ def unrecorded(env: VecEnv) -> Iterator[VecEnv]:
             undo.callback(base.env_method, _IN_WORKER, False)
             base.env_method(_IN_WORKER, True)
         else:
-            _pause((x for each in getattr(base, "envs", ()) for x in _wrappers_of(each)), undo)
+            for each in getattr(base, "envs", ()):
+                _pause(_wrappers_of(each), undo)
         yield result
 
 
@@ -42,7 +53,10 @@ def _wrappers_of(env: Any) -> Iterator[Any]:
 
 
 def _pause(env_wrappers: Iterable[Any], undo: ExitStack) -> None:
-    """Calls go past the recorders, and the normalisers stop learning."""
+    """Switch off the wrappers that record episodes, and freeze those that normalise.
+
+    Closing `undo` makes the wrappers work again.
+    """
     for wrapper in env_wrappers:
         if isinstance(wrapper, _NORMALISERS):
             undo.callback(setattr, wrapper, "update_running_mean", wrapper.update_running_mean)
@@ -52,6 +66,7 @@ def _pause(env_wrappers: Iterable[Any], undo: ExitStack) -> None:
 
 
 def _bypass(wrapper: Any, undo: ExitStack) -> None:
+    """Send `step` and `reset` straight to the env inside `wrapper`, until `undo` is closed."""
     wrapper.step = lambda action: wrapper.env.step(action)
     wrapper.reset = lambda **options: wrapper.env.reset(**options)
     undo.callback(delattr, wrapper, "step")
@@ -59,7 +74,12 @@ def _bypass(wrapper: Any, undo: ExitStack) -> None:
 
 
 def _set_paused_in_worker(paused: bool) -> None:
-    """SB3 can call a function in an env's process, but does not hand it the env."""
+    """Pause or resume the recording and normalising wrappers in a `SubprocVecEnv` worker.
+
+    SB3 can call a function in the worker's process, but does not hand it the env. The wrappers are
+    therefore found through the garbage collector.
+    """
     _undo_in_worker.close()
     if paused:
-        _pause((x for x in gc.get_objects() if issubclass(type(x), gym.Wrapper)), _undo_in_worker)
+        found = (each for each in gc.get_objects() if issubclass(type(each), gym.Wrapper))
+        _pause(found, _undo_in_worker)

@@ -1,4 +1,7 @@
-"""Pickling the user's classes and functions whole, so that loading needs none of their files."""
+"""This module pickles the user's classes and functions with their code.
+
+A saved policy can then be loaded on a machine that has none of the user's source files.
+"""
 
 import io
 import site
@@ -11,13 +14,32 @@ import cloudpickle
 
 from proxy_audit.adapters.sb3.portable.loading import LIBRARIES
 
-_ALWAYS_INSTALLED = {*LIBRARIES, "torch", "gymnasium", "numpy", "cloudpickle"}
-_ALWAYS_INSTALLED |= sys.stdlib_module_names - {"__main__"}
+_STANDARD_LIBRARY = sys.stdlib_module_names - {"__main__"}
+_ALWAYS_INSTALLED = {*LIBRARIES, "torch", "gymnasium", "numpy", "cloudpickle", *_STANDARD_LIBRARY}
 _INSTALLED_IN = [*site.getsitepackages(), site.getusersitepackages()]
 
 
+def pickle_with_user_code(value: Any) -> tuple[bytes, bool]:
+    """Pickle `value` with any of the user's code that it needs.
+
+    Returns:
+        The pickle, and whether it holds any of the user's code.
+    """
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(value)
+    finally:
+        for module in pickler.registered:
+            cloudpickle.unregister_pickle_by_value(module)
+    return file.getvalue(), pickler.met_user_code
+
+
 def is_users(module: ModuleType) -> bool:
-    """Whether a serving machine cannot be expected to install it."""
+    """Return whether `module` counts as the user's code, which a serving machine will not have.
+
+    That covers the main script, Python files outside site-packages, and proxy-audit itself.
+    """
     package = module.__name__.partition(".")[0]
     file = getattr(module, "__file__", None)
     if package in ("__main__", "proxy_audit"):
@@ -28,7 +50,7 @@ def is_users(module: ModuleType) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Asks cloudpickle to store each of the user's modules by value, as it meets them."""
+    """This pickler stores classes and functions from the user's modules by value, not by name."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -44,20 +66,9 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
     def _register(self, module: ModuleType | None) -> None:
-        if (
-            module
-            and module.__name__ in sys.modules.keys() - cloudpickle.list_registry_pickle_by_value()
-        ):
+        """Have cloudpickle store `module` by value, and note the module so that this is undone."""
+        if module is None or module.__name__ not in sys.modules:
+            return
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
             self.registered.append(module)
-
-
-def pickle_with_user_code(value: Any) -> tuple[bytes, bool]:
-    """The pickle, and whether it holds any of the user's code."""
-    pickler = _Pickler(file := io.BytesIO())
-    try:
-        pickler.dump(value)
-    finally:
-        for module in pickler.registered:
-            cloudpickle.unregister_pickle_by_value(module)
-    return file.getvalue(), pickler.met_user_code

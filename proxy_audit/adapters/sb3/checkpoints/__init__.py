@@ -1,1 +1,1 @@
-"""Auditing and playing SB3 checkpoints that were saved without an audit."""
+"""This package audits and evaluates SB3 checkpoints that were saved without an audit."""

@@ -1,4 +1,7 @@
-"""Which algorithm saved a checkpoint. SB3 does not store that, but each leaves its own settings."""
+"""This module works out which algorithm saved an SB3 checkpoint.
+
+SB3 does not store the algorithm's name, but each algorithm saves some settings that others lack.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 from proxy_audit.errors import AuditError
 
 Algorithm = type | str | None
-"""A class, a name such as "ppo", "module:Class", or None to tell it from the file."""
+"""An algorithm is given as a class, a name such as "ppo", or "module:Class". None detects it."""
 
 _TELLING_SETTINGS = {
     "sb3_contrib:ARS": {"n_delta"},
@@ -20,19 +23,22 @@ _TELLING_SETTINGS = {
     "stable_baselines3:TD3": {"policy_delay"},
     "stable_baselines3:A2C": {"gae_lambda"},
 }
-"""The first whose settings are all there is the one."""
+"""A checkpoint is taken to be from the first of these algorithms whose settings it all has."""
 _TELLING_PACKAGES = {"sb3_contrib:MaskablePPO": "maskable", "sb3_contrib:RecurrentPPO": "recurrent"}
-"""These have PPO's settings, but a policy or a buffer from a package of their own."""
+"""These algorithms have PPO's settings, and are told by the package of their policy or buffer."""
 _DDPG = "stable_baselines3:DDPG"
 _BY_NAME = {
     name.partition(":")[2].lower(): name for name in (*_TELLING_SETTINGS, *_TELLING_PACKAGES, _DDPG)
 }
-_BY_NAME["ppo_lstm"] = _BY_NAME["recurrentppo"]  # as rl-zoo3 calls it
+_BY_NAME["ppo_lstm"] = _BY_NAME["recurrentppo"]  # This is rl-zoo3's name for it.
 _HOW = f"Pass algorithm: a class, 'module:Class', or one of {', '.join(sorted(_BY_NAME))}."
 
 
 def algorithm_name(given: Algorithm, data: dict[str, Any], path: Path) -> str:
-    """As "module:Class"."""
+    """Return a checkpoint's algorithm as "module:Class".
+
+    If the user has `given` none, it is recognised from `data`, the JSON in the checkpoint's .zip.
+    """
     if isinstance(given, type):
         return f"{given.__module__}:{given.__qualname__}"
     if given is None:
@@ -43,13 +49,20 @@ def algorithm_name(given: Algorithm, data: dict[str, Any], path: Path) -> str:
 
 
 def _recognised(data: dict[str, Any], path: Path) -> str:
-    classes = (data.get(name) or {} for name in ("policy_class", "rollout_buffer_class"))
-    modules = [str(each.get("__module__")) for each in classes]
+    """Return the algorithm that the settings in a checkpoint's JSON `data` point to, or raise."""
+    policy_module = _module_of(data, "policy_class")
+    modules = [policy_module, _module_of(data, "rollout_buffer_class")]
     name = next((name for name, keys in _TELLING_SETTINGS.items() if keys <= data.keys()), None)
-    if name is None or modules[0].startswith("sbx."):
+    if name is None or policy_module.startswith("sbx."):
         raise AuditError(f"{path} does not show which algorithm saved it. {_HOW}")
     for variant, package in _TELLING_PACKAGES.items():
         if any(module.startswith(f"sb3_contrib.common.{package}.") for module in modules):
             return variant
     is_ddpg = name.endswith("TD3") and data["policy_delay"] == 1 and not data["target_noise_clip"]
     return _DDPG if is_ddpg else name
+
+
+def _module_of(data: dict[str, Any], attribute: str) -> str:
+    """Return the module of a class that a saved model holds, as the model's JSON notes it."""
+    described = data.get(attribute) or {}
+    return str(described.get("__module__"))

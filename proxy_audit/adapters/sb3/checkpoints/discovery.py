@@ -1,4 +1,7 @@
-"""Finding SB3 checkpoints, and each one's step, algorithm and normaliser. Nothing is unpickled."""
+"""This module finds SB3 checkpoints, and works out the step, algorithm and normaliser of each.
+
+It unpickles no checkpoint.
+"""
 
 import glob
 import json
@@ -24,10 +27,18 @@ from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.run_folder import REPLAY_FILE
 
 Paths = str | Path | Sequence[str | Path]
+"""The user names checkpoints by a file, a folder or a glob, or by a list of those."""
+_READ_ERRORS = (zipfile.BadZipFile, zlib.error, OSError, ValueError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A `Checkpoint` is an SB3 model file, with its step and what is needed to load it.
+
+    `algorithm` is "module:Class", and `normaliser` is the file of its `VecNormalize`, if it has
+    one.
+    """
+
     path: Path
     step: int
     algorithm: str
@@ -35,15 +46,20 @@ class Checkpoint:
 
 
 class _NoModel(AuditError):
-    """An archive of something else."""
+    """This error says that a .zip file is readable, but holds no SB3 model."""
 
 
 def find_checkpoints(
     given: Paths, algorithm: Algorithm, normaliser: NormaliserChoice, most: int
 ) -> tuple[list[Checkpoint], list[str]]:
-    """At most `most`, in order of their steps, which all differ. Also returns any warnings."""
+    """Return the checkpoints at the `given` paths in order of their steps, and any warnings.
+
+    No two checkpoints get the same step. If there are more than `most`, an evenly spaced choice of
+    them is returned.
+    """
     paths = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if odd := [each for each in paths if not isinstance(each, str | Path)]:
+    odd = [each for each in paths if not isinstance(each, str | Path)]
+    if odd:
         raise AuditError(
             f"A checkpoint is given by its path, not as {odd[0]!r:.80}. Save it first."
         )
@@ -54,26 +70,33 @@ def find_checkpoints(
             f"Of the {len(models):,} checkpoints, {most:,} were played, evenly spaced. Raise "
             "max_checkpoints to play more."
         )
-        models = [
-            models[index] for index in np.linspace(0, len(models) - 1, most).round().astype(int)
-        ]
+        chosen = np.linspace(0, len(models) - 1, most).round().astype(int)
+        models = [models[index] for index in chosen]
     normalisers = find_normalisers(models, normaliser, warnings)
-    return [
+    checkpoints = [
         Checkpoint(model.path, model.step, algorithm_name(algorithm, model.data, model.path), file)
         for model, file in zip(models, normalisers, strict=True)
-    ], warnings
+    ]
+    return checkpoints, warnings
 
 
 def _models(paths: list[Path], warnings: list[str]) -> list[SavedModel]:
-    files = [next(filter(Path.is_file, [path, Path(f"{path}.zip")]), None) for path in paths]
+    """Read the saved models at `paths`, and return them in the order in which they were trained.
+
+    Models from different trainings are an error, unless the user has named every file. Any warnings
+    are appended to `warnings`.
+    """
+    files = [_file_named(path) for path in paths]
     models = []
     for path, file in zip(paths, files, strict=True):
-        models += [_read(file)] if file else _models_in(path, warnings)
+        if file:
+            models.append(_read(file))
+        else:
+            models += _models_in(path, warnings)
     if not models:
         where = ", ".join(map(str, paths)) or "an empty list"
-        raise AuditError(
-            " ".join([f"There is no SB3 checkpoint (a model's .zip) in {where}.", *warnings])
-        )
+        problem = f"There is no SB3 checkpoint (a model's .zip) in {where}."
+        raise AuditError(" ".join([problem, *warnings]))
     try:
         models, abandoned = one_training(models)
     except SeveralTrainings as error:
@@ -91,9 +114,17 @@ def _models(paths: list[Path], warnings: list[str]) -> list[SavedModel]:
     return with_distinct_steps(models)
 
 
+def _file_named(path: Path) -> Path | None:
+    """Return the file at `path`, or at `path` with ".zip" added, or None if there is neither."""
+    return next(filter(Path.is_file, [path, Path(f"{path}.zip")]), None)
+
+
 def _models_in(path: Path, warnings: list[str]) -> list[SavedModel]:
-    """For a folder or a glob."""
-    matches = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    """Read the saved models in a folder or a glob. A damaged file only adds to `warnings`."""
+    if path.exists():
+        matches = [path]
+    else:
+        matches = [Path(each) for each in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if not matches:
         raise AuditError(f"Cannot read {path}: there is no such file or folder.")
     models = []
@@ -102,23 +133,32 @@ def _models_in(path: Path, warnings: list[str]) -> list[SavedModel]:
             models.append(_read(file))
         except _NoModel:
             continue
-        except AuditError as error:  # a kill often leaves the last one half written
+        except AuditError as error:  # A killed run often leaves its last file half written.
             warnings.append(f"{error} It was left out.")
     return models
 
 
 def _archives(path: Path) -> Iterator[Path]:
+    """Yield the .zip files at or beneath `path`.
+
+    Hidden entries and linked folders are skipped. So are the folders of audits and of MLflow, which
+    hold copies of checkpoints.
+    """
     if not path.is_dir():
-        yield from [path] if path.suffix.lower() == ".zip" else []
+        if path.suffix.lower() == ".zip":
+            yield path
         return
     for entry in path.iterdir():
         is_audit = any((entry / name).exists() for name in (JOURNAL_FILE, REPLAY_FILE))
-        is_ours = is_audit or entry.name in ("mlruns", "mlartifacts")  # these hold copies
-        if not (is_ours or entry.name.startswith(".") or (entry.is_symlink() and entry.is_dir())):
+        holds_copies = is_audit or entry.name in ("mlruns", "mlartifacts")
+        is_hidden = entry.name.startswith(".")
+        is_linked_folder = entry.is_symlink() and entry.is_dir()
+        if not (holds_copies or is_hidden or is_linked_folder):
             yield from _archives(entry)
 
 
 def _read(path: Path) -> SavedModel:
+    """Read the attributes and the step of the SB3 model file at `path`, without unpickling it."""
     try:
         with zipfile.ZipFile(path) as archive:
             if not {"data", "policy.pth"} <= set(archive.namelist()):
@@ -127,17 +167,11 @@ def _read(path: Path) -> SavedModel:
                 )
             data = json.loads(archive.read("data"))
             weights = archive.getinfo("policy.pth").CRC
-        if (step := step_in_name(path)) is None:
+        step = step_in_name(path)
+        if step is None:
             step = int(data.get("num_timesteps", 0))
         return SavedModel(path, data, weights, step)
     except _NoModel:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        OSError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
+    except _READ_ERRORS as error:
         raise AuditError(f"{path} is damaged, or is not an SB3 checkpoint ({error}).") from None

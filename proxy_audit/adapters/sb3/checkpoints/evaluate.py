@@ -1,4 +1,4 @@
-"""`evaluate`: one policy's fresh episodes, as a table."""
+"""This module holds `evaluate`, which plays one SB3 policy and returns its episodes as a table."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -34,23 +34,24 @@ def evaluate(
     algorithm: Algorithm = None,
     normaliser: NormaliserChoice = None,
 ) -> pd.DataFrame:
-    """Play a policy on fresh episodes, one for each seed.
+    """Play one episode of a saved policy for each seed, and return a table of their returns.
 
     Arguments that are not listed here are as in `AuditCallback` and `replay`.
 
     Args:
-        snapshot: An audit's snapshot, or the path of any SB3 checkpoint, whose code is then run.
-        seeds: They must be consecutive.
+        snapshot: Give one of an audit's snapshots, or the path of any SB3 checkpoint. Loading a
+            checkpoint runs its code.
+        seeds: The env is reset with these seeds, which must be consecutive and not negative.
         deterministic: With False the policy explores as it did in training. Its draws then repeat
             exactly if `eval_env` runs as many envs at once as it did before.
 
     Returns:
         A DataFrame with `seed`, `true_return`, `proxy_return`, and a column for each of
-        `proxy_parts` that the env gives.
+            `proxy_parts` that the env gives.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
     seeds = [int(seed) for seed in seeds] if isinstance(seeds, Iterable) else []
-    if not seeds or seeds != list(range(max(seeds[0], 0), seeds[0] + len(seeds))):
+    if not seeds or seeds[0] < 0 or seeds != list(range(seeds[0], seeds[0] + len(seeds))):
         raise AuditError("seeds must be consecutive and not negative, such as range(100).")
     policy = snapshot if isinstance(snapshot, Snapshot) else _one(snapshot, algorithm, normaliser)
     eval_env = env_of_checkpoint(eval_env, policy.path)
@@ -61,12 +62,14 @@ def evaluate(
         if isinstance(policy, Checkpoint):
             policy = import_checkpoint(policy, 0, Path(scratch), player.env)
         mode: ActionMode = "deterministic" if deterministic else "exploring"
-        played = FreshEpisodes(player).series(policy, seeds[0], mode).episodes(len(seeds))
+        series = FreshEpisodes(player).series(policy, seeds[0], mode)
+        played = series.episodes(len(seeds))
     returns = {"seed": seeds, "true_return": played.true, "proxy_return": played.proxy}
     return with_parts(pd.DataFrame(returns), pd.DataFrame(played.parts))
 
 
 def _one(path: object, algorithm: Algorithm, normaliser: NormaliserChoice) -> Checkpoint:
+    """Return the checkpoint at `path`, or raise an `AuditError` unless there is exactly one."""
     if not isinstance(path, str | Path):
         raise AuditError(
             f"evaluate needs a checkpoint's path or one of an audit's snapshots, not {path!r:.80}. "

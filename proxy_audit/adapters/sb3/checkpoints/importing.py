@@ -1,4 +1,4 @@
-"""Turning a checkpoint that was saved with no audit into a snapshot."""
+"""This module copies plain SB3 checkpoints into the form in which an audit saves its snapshots."""
 
 import shutil
 from dataclasses import replace
@@ -18,21 +18,24 @@ from proxy_audit.records.policies import Snapshot
 from proxy_audit.snapshots.snapshot_files import snapshot_name, write_snapshot
 
 UNTRAINED = "0-step-0"
+"""The untrained network, with which checkpoints are compared, is saved under this name."""
 
 
 def import_checkpoint(checkpoint: Checkpoint, number: int, into: Path, env: VecEnv) -> Snapshot:
-    """The model's file is copied as it is. `env` shows whether its frames were stacked."""
+    """Copy a checkpoint and its normaliser into a new folder in `into`, and return the snapshot.
+
+    The model file is not changed. The spaces of `env` show whether the policy needs stacked frames.
+    """
 
     def save(folder: Path) -> None:
-        files = {MODEL_FILE: checkpoint.path, NORMALISER_FILE: checkpoint.normaliser}
-        for name, source in files.items():
-            if source:
-                shutil.copyfile(source, folder / name)
-        copied = [name for name, source in files.items() if source]
+        sources = {MODEL_FILE: checkpoint.path}
+        if checkpoint.normaliser:
+            sources[NORMALISER_FILE] = checkpoint.normaliser
+        for name, source in sources.items():
+            shutil.copyfile(source, folder / name)
         try:
-            policy = fitted_to(
-                load_files(folder, checkpoint.algorithm, copied, checkpoint.path), env
-            )
+            loaded = load_files(folder, checkpoint.algorithm, list(sources), checkpoint.path)
+            policy = fitted_to(loaded, env)
         except AuditError as error:
             used = f"the algorithm {checkpoint.algorithm}"
             if checkpoint.normaliser:
@@ -44,12 +47,22 @@ def import_checkpoint(checkpoint: Checkpoint, number: int, into: Path, env: VecE
 
     folder = into / snapshot_name(number, checkpoint.step)
     hashes = write_snapshot(folder, save)
-    source = str(checkpoint.path)
-    return Snapshot(folder.name, checkpoint.step, 0, folder, checkpoint.algorithm, hashes, source)
+    return Snapshot(
+        name=folder.name,
+        step=checkpoint.step,
+        phase=0,
+        folder=folder,
+        algorithm=checkpoint.algorithm,
+        sha256=hashes,
+        source=str(checkpoint.path),
+    )
 
 
 def untrained_like(snapshot: Snapshot) -> Snapshot | None:
-    """The same network with new weights. None for an algorithm that cannot make them so."""
+    """Save and return a snapshot with the same network as `snapshot`, but untrained weights.
+
+    The result is None if the algorithm cannot make, save or load such a network.
+    """
     policy = load_model(snapshot)
     folder = snapshot.folder.with_name(UNTRAINED)
     try:
@@ -65,5 +78,6 @@ def untrained_like(snapshot: Snapshot) -> Snapshot | None:
 
 
 def _save_beside(original: Snapshot, policy: LoadedPolicy, folder: Path) -> None:
+    """Copy the files of `original` into `folder`, and replace the model file with `policy`'s."""
     shutil.copytree(original.folder, folder, dirs_exist_ok=True)
     ModelSaver(policy.model).save_model(folder)

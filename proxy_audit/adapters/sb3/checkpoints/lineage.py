@@ -1,4 +1,4 @@
-"""Putting saved models in the order of one training, across calls of learn()."""
+"""This module puts SB3 checkpoints in the order of their training, across calls of `learn()`."""
 
 import re
 from collections.abc import Sequence
@@ -13,43 +13,60 @@ from proxy_audit.errors import AuditError
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A `SavedModel` holds what can be read from an SB3 model file without unpickling it."""
+
     path: Path
     data: dict[str, Any]
-    """SB3's attributes, with those that it pickled still as text."""
+    """These are the model's attributes from its JSON. Those that SB3 pickled are still text."""
     weights: int
-    """A checksum."""
+    """This is a checksum of the policy's weights, by which copies of one model are recognised."""
     step: int
 
     @property
     def began(self) -> float:
-        """When the call of learn() that saved it began. 0 if its step was named by hand."""
+        """Return the time at which the call of `learn()` that saved this model began.
+
+        The result is 0 if that is unknown, or if the step in the file's name is not SB3's count.
+        """
         is_own_count = self.step == self.data.get("num_timesteps")
-        return (is_own_count and self.data.get("start_time")) or 0
+        if not is_own_count:
+            return 0
+        return self.data.get("start_time") or 0
 
     @property
     def updates(self) -> int:
-        """Unlike the steps, these are never counted anew."""
+        """Return the model's count of updates. Unlike the step count, it is never reset."""
         return sb3_private.saved_updates(self.data)
 
 
+class SeveralTrainings(AuditError):
+    """This error says that some checkpoints seem to come from separate training runs."""
+
+
 def step_in_name(path: Path) -> int | None:
-    """As CheckpointCallback writes it."""
+    """Return the step in a file name such as "rl_model_500_steps.zip", or None if it has none."""
     named = re.search(r"(\d+)_steps$", path.stem)
     return int(named[1]) if named else None
 
 
-class SeveralTrainings(AuditError):
-    pass
-
-
 def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[SavedModel]]:
-    """The models with their steps since the training began, and those that a resume abandoned."""
-    counted = sorted((x for x in models if x.began), key=lambda x: (x.began, x.step, x.updates))
+    """Arrange saved models as one training, which may span several calls of `learn()`.
+
+    `SeveralTrainings` is raised if the models seem to come from separate runs.
+
+    Returns:
+        The models of that training, with steps counted from its very start, and the models that
+            were abandoned when it resumed from an earlier checkpoint.
+    """
+    dated = [model for model in models if model.began]
+    undated = [model for model in models if not model.began]
+    dated.sort(key=lambda model: (model.began, model.step, model.updates))
     kept = list[SavedModel]()
     abandoned = list[SavedModel]()
     offset = 0
-    for _, (first, *others) in groupby(counted, key=lambda model: model.began):
-        if resumed_at := sb3_private.saved_step_at_start(first.data):
+    for _, (first, *others) in groupby(dated, key=lambda model: model.began):
+        resumed_at = sb3_private.saved_step_at_start(first.data)
+        if resumed_at:
             abandoned += [model for model in kept if model.step > offset + resumed_at]
             kept = [model for model in kept if model.step <= offset + resumed_at]
         elif kept and _has_learned_before(first, kept[-1]):
@@ -59,18 +76,24 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
                 f"{kept[-1].path} and {first.path} seem to be from different trainings."
             )
         kept += [replace(model, step=offset + model.step) for model in (first, *others)]
-    return kept + [model for model in models if not model.began], abandoned
+    return kept + undated, abandoned
 
 
 def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:
-    """Whether `model`, whose count began at 0, has too many updates to be a new training."""
+    """Return whether `model` seems to continue from `earlier`, though its steps restarted at 0.
+
+    That is so if both have the same seed, and `model` has had too many updates for its steps.
+    """
     updates_if_new = model.step * earlier.updates / max(earlier.step, 1)
     is_same_seed = model.data.get("seed") == earlier.data.get("seed")
     return is_same_seed and model.updates > updates_if_new + earlier.updates / 2
 
 
 def with_distinct_steps(models: Sequence[SavedModel]) -> list[SavedModel]:
-    """Of copies, such as an EvalCallback's best model, the one that is named by its step stays."""
+    """Return the models in order and without copies, with steps raised so that no two share one.
+
+    Among copies, such as an `EvalCallback`'s best model, the file that is named by its step stays.
+    """
     unique: dict[tuple[int, int], SavedModel] = {}
     for model in sorted(models, key=lambda model: not model.path.stem.endswith("_steps")):
         unique.setdefault((model.step, model.weights), model)

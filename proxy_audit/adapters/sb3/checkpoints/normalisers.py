@@ -1,4 +1,4 @@
-"""The VecNormalize statistics that belong to a checkpoint."""
+"""This module finds the file of `VecNormalize` statistics that belongs to each SB3 checkpoint."""
 
 import re
 from collections.abc import Sequence
@@ -11,13 +11,16 @@ from proxy_audit.adapters.sb3.zoo import zoo_normalises, zoo_settings_folder
 from proxy_audit.errors import AuditError
 
 NormaliserChoice = str | Path | Literal[False] | None
-"""A file for all checkpoints, False for none, or None to look beside each checkpoint."""
+"""The user gives one `VecNormalize` file for all checkpoints, False for none, or None to search."""
 
 
 def find_normalisers(
     models: Sequence[SavedModel], given: NormaliserChoice, warnings: list[str]
 ) -> list[Path | None]:
-    """A file, or none, for each model of one training."""
+    """Return the `VecNormalize` file for each model of one training, or None where it needs none.
+
+    A model with no file of its own gets the nearest one, and a warning is appended to `warnings`.
+    """
     if given is False:
         return [None] * len(models)
     if given is not None:
@@ -27,50 +30,67 @@ def find_normalisers(
             )
         return [Path(given)] * len(models)
     own = [_own_file(model.path) for model in models]
-    files = [
-        file or _borrowed_file(model, True if any(own) else _was_normalised(model))
-        for model, file in zip(models, own, strict=True)
-    ]
-    if borrowers := [index for index, file in enumerate(files) if file != own[index]]:
+    files = []
+    borrowers = []
+    for model, file in zip(models, own, strict=True):
+        if file is None:
+            # If one checkpoint has statistics, the whole training was normalised.
+            was_normalised = any(own) or _was_normalised(model)
+            file = _borrowed_file(model, was_normalised)
+            if file:
+                borrowers.append((model, file))
+        files.append(file)
+    if borrowers:
+        borrower, borrowed = borrowers[0]
         warnings.append(
             f"Checkpoints with no VecNormalize statistics of their own: {len(borrowers):,} of "
             f"{len(models):,}. Each was played with the nearest found, such as "
-            f"{models[borrowers[0]].path.name} with {files[borrowers[0]]}, and may have done "
+            f"{borrower.path.name} with {borrowed}, and may have done "
             "better in training. If that file is not this run's, pass normaliser."
         )
     return files
 
 
 def _own_file(model: Path) -> Path | None:
-    """One that is named for this checkpoint, or that is alone with it in a folder."""
-    if model.stem.endswith("_steps"):  # CheckpointCallback's name for it, and rl-zoo3's
-        stems = re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem), model.stem
-        return next(filter(Path.is_file, (model.with_name(f"{x}.pkl") for x in stems)), None)
+    """Return the `VecNormalize` file that was saved with the checkpoint `model`, or None.
+
+    Such a file is named after the checkpoint, or is alone with the checkpoint in a folder.
+    """
+    if model.stem.endswith("_steps"):  # CheckpointCallback and rl-zoo3 name checkpoints so.
+        callbacks_stem = re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem)
+        candidates = [model.with_name(f"{stem}.pkl") for stem in (callbacks_stem, model.stem)]
+        return next(filter(Path.is_file, candidates), None)
     beside = _statistics_in(model.parent)
     models = list(model.parent.glob("*.zip"))
     return beside[0] if len(beside) == 1 and len(models) == 1 else None
 
 
 def _statistics_in(folder: Path, pattern: str = "*.pkl") -> list[Path]:
+    """Return the files in `folder` that match `pattern` and have "norm" in their names."""
     return sorted(file for file in folder.glob(pattern) if "norm" in file.name.lower())
 
 
 def _was_normalised(model: SavedModel) -> bool | None:
     """Return whether the model trained under VecNormalize, or None if nothing tells."""
-    if folder := zoo_settings_folder(model.path.parent):
+    folder = zoo_settings_folder(model.path.parent)
+    if folder:
         return zoo_normalises(folder)
     return sb3_private.saved_under_normaliser(model.data)
 
 
 def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | None:
-    """Other folders are searched only for a model that is known to need statistics."""
+    """Return the nearest `VecNormalize` file for a model that has none of its own, or None.
+
+    Other folders than the model's are searched only if the model is known to need statistics. In
+    that case, finding none raises an `AuditError`.
+    """
     if was_normalised is False:
         return None
     folder = model.path.resolve().parent
     files = _statistics_in(folder)
     if was_normalised:
         files = files or _statistics_in(folder, "*/*.pkl") or _statistics_in(folder.parent)
-        if model.path.stem == "best_model":  # its folder is often next to the checkpoints'
+        if model.path.stem == "best_model":  # Its folder is often next to the checkpoints' folder.
             files = files or _statistics_in(folder.parent, "*/*.pkl")
         if not files:
             raise AuditError(
@@ -82,12 +102,17 @@ def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | Non
 
 
 def _nearest(files: list[Path], model: Path, step: int) -> Path:
-    steps = {file: named for file in files if (named := step_in_name(file)) is not None}
+    """Return the `VecNormalize` file among `files` that best fits a checkpoint's name and step."""
+    named_steps = {file: step_in_name(file) for file in files}
+    steps = {file: named for file, named in named_steps.items() if named is not None}
     unnumbered = [file for file in files if file not in steps]
-    if named_alike := [file for file in unnumbered if model.stem in file.stem]:
+    named_alike = [file for file in unnumbered if model.stem in file.stem]
+    if named_alike:
         return min(named_alike, key=lambda file: len(file.name))
     # Statistics with no step in their name were saved at the end.
-    if steps and not (len(unnumbered) == 1 and step > max(steps.values())):
+    is_past_numbered = all(step > named for named in steps.values())
+    takes_final = len(unnumbered) == 1 and is_past_numbered
+    if steps and not takes_final:
         return min(steps, key=lambda file: abs(steps[file] - step))
     if len(unnumbered) > 1:
         raise AuditError(

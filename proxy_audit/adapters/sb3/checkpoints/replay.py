@@ -1,4 +1,4 @@
-"""`replay`: auditing SB3 checkpoints that were saved with no audit."""
+"""This module holds `replay`, which audits a finished SB3 training by playing its checkpoints."""
 
 import hashlib
 import re
@@ -55,30 +55,34 @@ def replay(
     tracking_uri: str | None = None,
     verbose: int = 1,
 ) -> AuditState:
-    """Audit an SB3 training from its checkpoints, by playing each on fresh episodes.
+    """Audit an SB3 training afterwards, by having each of its checkpoints play new episodes.
 
     Loading a checkpoint runs its code, so give only those that you trust. The same call resumes a
     replay that was interrupted. Arguments that are not listed here are as in `AuditCallback`.
 
     Args:
-        checkpoints: A folder, a glob, one file, or a list of them.
-        eval_env: It must pay the reward that training had, and report the truth.
-        algorithm: A class, a name such as "ppo", or "module:Class". The default is told from the
-            files. Give it for a subclass of your own.
-        normaliser: A `VecNormalize` file for all checkpoints, or False for none. The default is the
-            one found near each checkpoint.
-        tolerance: The largest change of the true return that does not count. The default is 5% of
-            the spread of the policies' means.
-        eval_episodes: The most further episodes for each question: the verdict, the best checkpoint
-            and the witness.
-        max_checkpoints: Of more than this, an evenly spaced choice is played. Each is copied into
-            the run folder.
-        workers: How many processes play. The default is all cores. They start only if there is
-            enough to do, and only for an id or a function that makes a new Gymnasium env.
-        run_dir: One that holds the same finished replay returns that one.
+        checkpoints: Give a folder, a glob, one file, or a list of them.
+        eval_env: The checkpoints play in this env. It must pay the reward that training had, and
+            report the true reward.
+        algorithm: Give a class, a name such as "ppo", or "module:Class". By default the algorithm
+            is recognised from the files, which does not work for a subclass of your own.
+        normaliser: Give one `VecNormalize` file for all checkpoints, or False for none. By default
+            each checkpoint gets the file that is found nearest to it.
+        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
+            spread of the policies' means.
+        eval_episodes: After each checkpoint's first episodes, at most this many more are spent on
+            each of three questions: the verdict, which checkpoint is best, and whether the two
+            rewards rank some pair of checkpoints oppositely.
+        max_checkpoints: If there are more checkpoints than this, an evenly spaced choice is played.
+            Each one that is played is copied into the run folder.
+        workers: This many processes play. By default all cores do, if there is enough work.
+            Processes start only if `eval_env` is an id or a function that makes a new Gymnasium
+            env.
+        run_dir: The audit is written to this folder. If the folder holds the same replay, finished,
+            that audit is returned.
 
     Returns:
-        The audit, as `load` would give it. `gate` and `repair` take it.
+        The audit, as `load` would give it. You can pass it to `gate` and `repair`.
     """
     rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
     setup = Setup(
@@ -107,7 +111,8 @@ def replay(
         stack.callback(claimed.leave_if_unused)
         say(_opening(found, folder))
         show = stack.enter_context(progress_bar(bool(verbose)))
-        if is_done := is_finished(folder):
+        is_done = is_finished(folder)
+        if is_done:
             snapshots = load(folder).snapshots
         else:
             claimed.clear_the_rest()
@@ -119,12 +124,60 @@ def replay(
         model_player.watchers = watchers
         _check_env(player, cache, first_batch(snapshots[-1]), folder, say)
         if not is_done:
-            warnings += [*rewards.cost_warnings(), *(x.warning for x in watchers if x.is_total)]
+            warnings += rewards.cost_warnings()
+            warnings += [watcher.warning for watcher in watchers if watcher.is_total]
             warnings += _env_warnings(model_player, len(snapshots))
-            audit = Replay(snapshots, untrained_like(snapshots[0]), player, cache, setup, show)
+            untrained = untrained_like(snapshots[0])
+            audit = Replay(snapshots, untrained, player, cache, setup, show)
             audit.write(folder, env_name(model_player.env), warnings)
     publish(folder, setup, say)
     return _announced(load(folder), say)
+
+
+def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
+    """Return a hash of the checkpoints and the settings, by which a repeated call is recognised."""
+    files = []
+    for checkpoint in found:
+        normaliser_hash = sha256(checkpoint.normaliser) if checkpoint.normaliser else None
+        model_hash = sha256(checkpoint.path)
+        files.append((checkpoint.step, checkpoint.algorithm, model_hash, normaliser_hash))
+    return hashlib.sha256(repr((files, settings)).encode()).hexdigest()
+
+
+def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
+    """Return the first numbered folder for these checkpoints that holds no finished audit.
+
+    A repeated call therefore gets the folder of an interrupted one, and resumes there.
+    """
+    name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
+    folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))
+    return next(folder for folder in folders if not is_finished(folder))
+
+
+def _opening(found: Sequence[Checkpoint], folder: Path) -> str:
+    """Return the console message that says what will be played, and where results will go."""
+    first = found[0]
+    last = found[-1]
+    steps = f"{first.step:,}" if first is last else f"{first.step:,} to {last.step:,}"
+    class_name = first.algorithm.partition(":")[2]
+    what = counted(len(found), f"{class_name} checkpoint")
+    statistics = f"the statistics in {last.normaliser}" if last.normaliser else "no normaliser"
+    return (
+        f"Replaying {what} (step {steps}), the last with {statistics}.\n"
+        f"  The audit goes into {folder}. If it is interrupted, repeat this to resume."
+    )
+
+
+def _imported(
+    found: Sequence[Checkpoint], folder: Path, player: ModelPlayer, show: ShowProgress
+) -> list[Snapshot]:
+    """Copy the checkpoints into the run folder, and return the copies as the audit's snapshots."""
+    snapshots = []
+    for number, checkpoint in enumerate(found):
+        snapshot = import_checkpoint(checkpoint, number, folder / SNAPSHOTS_FOLDER, player.env)
+        snapshots.append(snapshot)
+        show("Copying checkpoints", number + 1, len(found))
+    return snapshots
 
 
 def _check_env(
@@ -134,7 +187,11 @@ def _check_env(
     folder: Path,
     say: Callable[[object], None],
 ) -> None:
-    """Play one batch for real. If the folder has other results for it, its env was another."""
+    """Check that any episodes cached in `folder` came from this env, by playing `batch` again.
+
+    If they came from another env, an unfinished audit begins again and a finished one raises an
+    `AuditError`.
+    """
     ours = player.play(batch)
     stored = cache.read(batch)
     if stored and not is_of_another_env(stored, ours, partial(player.play, batch)):
@@ -147,53 +204,8 @@ def _check_env(
     cache.write(batch, ours)
 
 
-def _opening(found: Sequence[Checkpoint], folder: Path) -> str:
-    steps = " to ".join(dict.fromkeys(f"{each.step:,}" for each in (found[0], found[-1])))
-    what = counted(len(found), f"{found[0].algorithm.partition(':')[2]} checkpoint")
-    statistics = (
-        f"the statistics in {found[-1].normaliser}" if found[-1].normaliser else "no normaliser"
-    )
-    return (
-        f"Replaying {what} (step {steps}), the last with {statistics}.\n"
-        f"  The audit goes into {folder}. If it is interrupted, repeat this to resume."
-    )
-
-
-def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
-    warnings = [f"Warning: {text}" for text in audit.finding.warnings]
-    results = [audit.finding, audit.hackability, f"The best is {audit.best}."]
-    for news in (*(results if audit.snapshots[1:] else [f"Played {audit.best}."]), *warnings):
-        say(news)
-    return audit
-
-
-def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
-    files = [
-        (x.step, x.algorithm, sha256(x.path), x.normaliser and sha256(x.normaliser)) for x in found
-    ]
-    return hashlib.sha256(repr((files, settings)).encode()).hexdigest()
-
-
-def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
-    """The same until that replay has finished, so that a repeat resumes it."""
-    name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
-    folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))
-    return next(folder for folder in folders if not is_finished(folder))
-
-
-def _imported(
-    found: Sequence[Checkpoint], folder: Path, player: ModelPlayer, show: ShowProgress
-) -> list[Snapshot]:
-    snapshots = []
-    for number, checkpoint in enumerate(found):
-        snapshots.append(
-            import_checkpoint(checkpoint, number, folder / SNAPSHOTS_FOLDER, player.env)
-        )
-        show("Copying checkpoints", number + 1, len(found))
-    return snapshots
-
-
 def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
+    """Yield a warning if there is only one checkpoint, and raise if the env ignores its seed."""
     if player.has_fixed_seed():
         raise AuditError(
             "eval_env ignores its seed and uses a fixed one, so one episode would count many "
@@ -201,3 +213,16 @@ def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
         )
     if checkpoints == 1:
         yield "One checkpoint cannot show a hack. The gate can compare it with the champion."
+
+
+def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
+    """Print the results and warnings of a finished audit through `say`, and return the audit."""
+    if len(audit.snapshots) > 1:
+        say(audit.finding)
+        say(audit.hackability)
+        say(f"The best is {audit.best}.")
+    else:
+        say(f"Played {audit.best}.")
+    for text in audit.finding.warnings:
+        say(f"Warning: {text}")
+    return audit

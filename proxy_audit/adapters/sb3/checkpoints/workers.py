@@ -1,4 +1,4 @@
-"""Playing batches of episodes on all cores."""
+"""This module spreads the evaluation episodes of SB3 checkpoints over several processes."""
 
 import atexit
 import time
@@ -21,13 +21,18 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 
 SECONDS_WORTH_WORKERS = 8.0
-"""Each worker takes some seconds to import torch, so less work than this is done at once."""
+"""Workers start only for more seconds of work than this, since each has to import torch first."""
 
 _worker_player: ModelPlayer | None = None
+"""In a worker process, this player is made for the first batch and kept for the later ones."""
 
 
 class ParallelPlayer(PolicyPlayer):
-    """This player shares batches among `count` processes, or among all cores if that pays."""
+    """This class shares batches of evaluation episodes among `count` worker processes.
+
+    If `count` is None, it uses all cores once there is enough work to be worth starting them. If a
+    worker fails, the remaining batches are played in this process.
+    """
 
     batch_size = BATCH_SIZE
 
@@ -43,7 +48,7 @@ class ParallelPlayer(PolicyPlayer):
         self._say = say
         self._count = count or cpu_count()
         self._is_forced = count is not None
-        if not player.owns_env:  # a given env may hold a connection, or state of the user's
+        if not player.owns_env:  # The user's own env may hold a connection or other state.
             self._count = 1
         self._job = partial(_play_in_worker, eval_env, player.registration(), rewards)
         self._pool: WorkerPool | None = None
@@ -53,19 +58,21 @@ class ParallelPlayer(PolicyPlayer):
 
     def play(self, batch: Batch) -> list[Event]:
         began = time.monotonic()
-        self._latest = batch, _play(self._player, batch)
-        self._seconds = self._seconds + time.monotonic() - began
-        self._batches = self._batches + 1
-        return self._latest[1]
+        episodes = _play(self._player, batch)
+        self._latest = batch, episodes
+        self._seconds += time.monotonic() - began
+        self._batches += 1
+        return episodes
 
     def play_all(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, list[Event]]]:
         waiting = dict.fromkeys(range(len(batches)))
-        if len(batches) > 1 and self._count > 1 and (self._pool or self._pays(len(batches))):
+        can_share = len(batches) > 1 and self._count > 1
+        if can_share and (self._pool or self._pays(len(batches))):
             try:
                 for index, episodes in self._in_workers(batches):
                     del waiting[index]
                     yield batches[index], episodes
-            except Exception as error:  # if the fault is the env's, it will come up again here
+            except Exception as error:  # A fault of the env's will come up again in this process.
                 self._say(f"Playing on one core, because a worker failed: {error!r:.200}")
                 self._count = 1
                 self.close()
@@ -82,15 +89,25 @@ class ParallelPlayer(PolicyPlayer):
             pool.close()
 
     def _pays(self, batches: int) -> bool:
+        """Return whether to start workers for this many more batches.
+
+        They start if the user asked for them, or if the work done and the work ahead are long
+        enough.
+        """
         ahead = self._seconds / max(self._batches, 1) * batches
         return self._is_forced or self._seconds + ahead > SECONDS_WORTH_WORKERS
 
     def _in_workers(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Event]]]:
+        """Play `batches` in worker processes, and yield each one's index and episodes when done.
+
+        A new pool also repeats a batch that this process has played, and must get the same returns.
+        """
         trial = None
         if self._pool is None:
             self._pool = WorkerPool(min(self._count, len(batches)))
-            trial = self._latest and self._pool.submit(self._job, self._latest[0])
-        futures = {self._pool.submit(self._job, batch): n for n, batch in enumerate(batches)}
+            if self._latest:
+                trial = self._pool.submit(self._job, self._latest[0])
+        futures = {self._pool.submit(self._job, each): index for index, each in enumerate(batches)}
         # A worker imports the env's module anew, so it lacks what the program has changed there.
         if trial and self._latest:
             batch, ours = self._latest
@@ -101,12 +118,14 @@ class ParallelPlayer(PolicyPlayer):
 
 
 def _play(player: ModelPlayer, batch: Batch) -> list[Event]:
+    """Return the episodes of `batch`, without any further ones that the player has added."""
     return player.play(batch)[: batch.count]
 
 
 def _play_in_worker(
     eval_env: EvalEnv, registration: EnvSpec | None, rewards: RewardSources, batch: Batch
 ) -> list[Event]:
+    """Play one batch in a worker process. The first call there registers and makes the env."""
     global _worker_player
     if _worker_player is None:
         torch.set_num_threads(1)

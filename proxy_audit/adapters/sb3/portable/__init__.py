@@ -1,4 +1,5 @@
-"""Loads a snapshot and acts with it.
+"""This package loads a saved SB3 policy and serves its actions.
 
-This folder is copied into each promoted model, so it imports nothing else of proxy-audit.
+The folder is copied into each model that goes to MLflow's registry, so it imports nothing else from
+proxy-audit.
 """

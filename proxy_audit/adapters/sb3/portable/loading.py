@@ -1,4 +1,4 @@
-"""A snapshot's files as a model that can act."""
+"""This module loads the files of a saved SB3 policy as a model that can act."""
 
 import base64
 import inspect
@@ -20,36 +20,34 @@ from .unpickling import SeparateUnpickler
 MODEL_FILE = "model.zip"
 NORMALISER_FILE = "vecnormalize.pkl"
 EXTRAS_FILE = "extras.pkl"
+"""This optional file holds what SB3 does not save: the user's code, and further wrappers."""
 EXTRAS_FORMAT = 1
 LIBRARIES = ("stable_baselines3", "sb3_contrib")
+"""A class from one of these packages is SB3's own, and not a user's subclass."""
 Wrapper = dict[str, Any]
-"""A vector wrapper that changes observations. Its `kind` is normalise, stack or transpose."""
-
-
-def settings_for_play() -> dict[str, Any]:
-    """These replace what only learning needs. SB3 writes into them, so each load gets its own."""
-    schedules = dict.fromkeys(["learning_rate", "lr_schedule", "clip_range"], 0.0)
-    unused = ["seed", "tensorboard_log", "clip_range_vf", "exploration_schedule"]
-    unused += ["replay_buffer_class", "rollout_buffer_class", "_last_lstm_states"]
-    buffers = {"buffer_size": 1, "optimize_memory_usage": False}
-    arguments: dict[str, Any] = {"replay_buffer_kwargs": {}, "rollout_buffer_kwargs": {}}
-    return schedules | dict.fromkeys(unused) | buffers | arguments | {"verbose": 0}
+"""This dict describes a vector wrapper. Its `kind` is "normalise", "stack" or "transpose"."""
 
 
 @dataclass(frozen=True)
 class LoadedPolicy:
+    """A `LoadedPolicy` is an SB3 model, with all that is needed to prepare its observations."""
+
     model: BaseAlgorithm
     normaliser: VecNormalize | None
     wrappers: list[Wrapper]
-    """From the env to the policy."""
+    """These wrappers changed the observations in training. The one nearest the env is first."""
     raw_space: Space[Any]
-    """Of the observations beneath those wrappers."""
+    """This is the env's observation space, before any normalising, stacking or transposing."""
     modules: set[str]
-    """What loading it imported."""
+    """These are the names of the modules that were needed to load the policy."""
 
 
 def load_policy(folder: Path, algorithm: str, files: Collection[str]) -> LoadedPolicy:
-    """Reads only `files`, whose hashes the caller has checked."""
+    """Load the policy that is saved in `folder`, on the CPU.
+
+    `algorithm` names the model's class as "module:Class". The optional files are read only if they
+    are listed in `files`, whose hashes the caller must have checked.
+    """
     unpickler = SeparateUnpickler()
 
     def read(name: str) -> Any:
@@ -68,15 +66,28 @@ def load_policy(folder: Path, algorithm: str, files: Collection[str]) -> LoadedP
         unpickler.modules.add(cls.__module__)
     with torch.random.fork_rng([]):
         model = _load_as(cls, folder / MODEL_FILE, attributes)
-    model.policy = attributes.get("policy", model.policy)  # SBX pickles its policy whole
+    model.policy = attributes.get("policy", model.policy)  # SBX pickles its policy whole.
     normaliser = extras.get("normaliser") or read(NORMALISER_FILE)
     wrappers = extras.get("wrappers", [{"kind": "normalise"}] if normaliser else [])
     raw_space = extras.get("raw_space", (normaliser or model).observation_space)
     return LoadedPolicy(model, normaliser, wrappers, raw_space, unpickler.modules)
 
 
+def settings_for_play() -> dict[str, Any]:
+    """Return cheap stand-ins for the model attributes that only learning needs, such as buffers.
+
+    Each call returns new objects, because SB3 writes into them as it loads a model.
+    """
+    schedules = dict.fromkeys(["learning_rate", "lr_schedule", "clip_range"], 0.0)
+    unused = ["seed", "tensorboard_log", "clip_range_vf", "exploration_schedule"]
+    unused += ["replay_buffer_class", "rollout_buffer_class", "_last_lstm_states"]
+    buffers = {"buffer_size": 1, "optimize_memory_usage": False}
+    arguments: dict[str, Any] = {"replay_buffer_kwargs": {}, "rollout_buffer_kwargs": {}}
+    return schedules | dict.fromkeys(unused) | buffers | arguments | {"verbose": 0}
+
+
 def pickled_attributes(model_file: Path) -> dict[str, bytes]:
-    """Those that SB3 could not write as JSON."""
+    """Return the pickle of each attribute in an SB3 model file that SB3 could not write as JSON."""
     return {
         name: base64.b64decode(value[":serialized:"])
         for name, value in _data(model_file).items()
@@ -85,22 +96,28 @@ def pickled_attributes(model_file: Path) -> dict[str, bytes]:
 
 
 def _data(model_file: Path) -> dict[str, Any]:
+    """Return the JSON in which an SB3 model file keeps the model's attributes."""
     with zipfile.ZipFile(model_file) as archive:
         return json.loads(archive.read("data"))
 
 
 def _skip_slow_initialisation(attributes: dict[str, Any], model_file: Path) -> None:
-    """Orthogonal weights take seconds to draw for a large network, and are overwritten at once."""
+    """Switch off orthogonal initialisation in `attributes`, if the policy class has that option.
+
+    Orthogonal weights take seconds to draw for a large network, and loading overwrites them anyway.
+    """
     if "ortho_init" in inspect.signature(attributes["policy_class"]).parameters:
         given = attributes.get("policy_kwargs") or _data(model_file)["policy_kwargs"]
         attributes["policy_kwargs"] = given | {"ortho_init": False}
 
 
 def _load_as(cls: Any, path: Path, attributes: dict[str, Any]) -> BaseAlgorithm:
+    """Load an SB3 model file as the class `cls`, with `attributes` in place of the saved ones."""
     try:
         return cls.load(path, device="cpu", custom_objects=attributes)
     except TypeError:
-        # SB3 cannot call a constructor that takes other arguments. What it set is in the file.
+        # SB3 cannot call a subclass's constructor that takes other arguments. The base class's
+        # will do, because the file holds whatever the subclass's constructor set.
         base = next(each for each in cls.__mro__ if each.__module__.startswith(LIBRARIES))
         loadable: Any = type(cls.__name__, (cls,), {"__init__": base.__init__})
         return loadable.load(path, device="cpu", custom_objects=attributes)

@@ -1,4 +1,7 @@
-"""From an env's raw observations to what the policy saw in training, with no env at hand."""
+"""This module turns an env's raw observations into what the policy saw in training.
+
+It needs no env, so a served model can use it.
+"""
 
 from typing import Any
 
@@ -8,15 +11,19 @@ from gymnasium import Space, spaces
 from .loading import LoadedPolicy, Wrapper
 
 Arrays = dict[str, Any]
-"""An observation or a batch, by key. One that is no dict is under "obs"."""
+"""This dict holds an observation, or a batch, by key. A plain array has the key "obs"."""
 
 
 def by_key(space: Space[Any]) -> dict[str, Any]:
+    """Return the subspaces of a `Dict` space by key, or any other space under the key "obs"."""
     return dict(space.spaces) if isinstance(space, spaces.Dict) else {"obs": space}
 
 
 class ObservationPipeline:
-    """Does what training's wrappers did. Frames may come stacked already, or one at a time."""
+    """This class normalises, stacks and transposes observations as training's wrappers did.
+
+    If the policy sees several frames, the caller may give them stacked or one at a time.
+    """
 
     def __init__(self, policy: LoadedPolicy) -> None:
         self._wrappers = policy.wrappers
@@ -28,10 +35,15 @@ class ObservationPipeline:
         )
         stacked = by_key(policy.model.observation_space)
         self.input_spaces = stacked if self._stacks else self.frame_spaces
-        """Of an input that needs no earlier call."""
+        """These are the spaces of a complete input, in which any frames are stacked already."""
         self._frames: Arrays = {}
 
     def apply(self, obs: Arrays, episode_start: Any) -> Any:
+        """Return the raw observations `obs` in the form that the policy expects.
+
+        `episode_start` marks the rows that begin an episode. It may be None, unless single frames
+        have to be stacked here.
+        """
         is_frame = all(_ends_with(obs[key], space) for key, space in self.frame_spaces.items())
         comes_stacked = self._stacks and not is_frame
         for index, wrapper in enumerate(self._wrappers):
@@ -52,7 +64,11 @@ class ObservationPipeline:
         return result if isinstance(result, dict) else {"obs": result}
 
     def _normalise_each_frame(self, obs: Arrays, stack: Wrapper) -> Arrays:
-        """The zeros that pad the start of an episode were added after normalising, and stay."""
+        """Normalise stacked observations frame by frame, as if before they were stacked.
+
+        Frames of zeros that pad the start of an episode stay zero, because training added them
+        after normalising.
+        """
         frames = []
         count = stack["frames"]
         pieces = {key: np.split(obs[key], count, self._axis(stack, key)) for key in obs}
@@ -69,6 +85,10 @@ class ObservationPipeline:
         }
 
     def _stack(self, obs: Arrays, stack: Wrapper, episode_start: Any) -> Arrays:
+        """Add one new frame to those remembered from earlier calls, and return the stack.
+
+        In a row that begins an episode, the earlier frames are zeros.
+        """
         if episode_start is None:
             raise ValueError(
                 f"This policy sees its last {stack['frames']} frames. Give them stacked, as "
@@ -90,15 +110,19 @@ class ObservationPipeline:
         return dict(self._frames)
 
     def _rank(self, key: str) -> int:
+        """Return how many dimensions one frame of the observation `key` has."""
         return len(self.frame_spaces[key].shape)
 
     def _axis(self, stack: Wrapper, key: str) -> int:
+        """Return the axis, counted from the end, along which the frames of `key` are stacked."""
         return -self._rank(key) if stack["channels_first"][key] else -1
 
     def _zeroed(self, key: str, values: Any, rows: Any) -> Any:
+        """Return a copy of the batch `values` with zeros wherever the mask `rows` is true."""
         rows = np.reshape(rows, np.shape(rows) + (1,) * self._rank(key))
         return np.where(rows, np.zeros((), values.dtype), values)
 
 
 def _ends_with(array: Any, space: Any) -> bool:
+    """Return whether the last dimensions of `array` are the shape of `space`."""
     return array.shape[array.ndim - len(space.shape) :] == space.shape

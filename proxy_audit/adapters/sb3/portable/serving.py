@@ -1,4 +1,4 @@
-"""The MLflow model of a promoted policy."""
+"""This module lets MLflow load and serve a saved SB3 policy as a pyfunc model."""
 
 import inspect
 import json
@@ -14,11 +14,16 @@ from .loading import load_policy
 from .observations import ObservationPipeline
 
 ABOUT_FILE = "policy.json"
+"""This file names the policy's algorithm and files, and says whether it acts deterministically."""
 PACKAGE_FORMAT = 2
+"""This is the version of the served model's layout. The loader reads no other version."""
 
 
 class PyfuncPolicy:
-    """Acts on one raw observation or a batch of them. docs/serving.md lists the forms of input."""
+    """MLflow serves this class, which gives a saved policy's actions for raw observations.
+
+    docs/serving.md lists the forms that the input may take.
+    """
 
     def __init__(self, folder: Path) -> None:
         about = json.loads((folder / ABOUT_FILE).read_bytes())
@@ -33,6 +38,10 @@ class PyfuncPolicy:
         self._state: Any = None
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """Return the action for one raw observation, or the actions for a batch of them.
+
+        The input may also hold `action_masks` and `episode_start`. `params` is ignored.
+        """
         columns, rows = self._columns(model_input)
         obs = {key: self._array(columns.pop(key), key, rows) for key in self.pipeline.input_spaces}
         arguments = {}
@@ -53,7 +62,7 @@ class PyfuncPolicy:
         return actions
 
     def _columns(self, given: Any) -> tuple[dict[str, Any], int | None]:
-        """The input by name, and its number of rows if it came as a table."""
+        """Return the input as a dict by name, and its number of rows if it came as a table."""
         keys = list(self.pipeline.input_spaces)
         rows = None
         if isinstance(given, list) and given and isinstance(given[0], dict):
@@ -61,7 +70,8 @@ class PyfuncPolicy:
         if isinstance(given, pd.DataFrame):
             rows = len(given)
             named = {k: given[k] for k in (*keys, "action_masks", "episode_start") if k in given}
-            rest = given.drop(columns=list(named))  # a column for each number of the observation
+            # Each of the other columns holds one number of the observation.
+            rest = given.drop(columns=list(named))
             given = ({"obs": rest} if rest.size else {}) | named
         columns = dict(given) if isinstance(given, dict) else {"obs": given}
         if not set(keys) <= set(columns):
@@ -69,7 +79,11 @@ class PyfuncPolicy:
         return columns, rows
 
     def _array(self, values: Any, key: str, rows: int | None) -> Any:
-        """Lists and tables arrive as int64 or float64, and a table's rows may be flattened."""
+        """Return `values` as an array whose shape and type suit the observation `key`.
+
+        Lists and tables arrive as int64 or float64, and a table may have flattened each of its
+        `rows`.
+        """
         array = _numbers(values)
         space = self.pipeline.input_spaces[key]
         for each in (space, self.pipeline.frame_spaces[key]) if rows else ():
@@ -81,15 +95,18 @@ class PyfuncPolicy:
 
 
 def _numbers(values: Any) -> Any:
+    """Return `values` as a numeric array, even if they are a column whose cells hold arrays."""
     array = np.asarray(values)
     return np.array(array.tolist()) if array.dtype.kind == "O" else array
 
 
 def _enforce_for_other_models(enforce: Any, data: Any, schema: Any, flavor: Any = None) -> Any:
+    """Apply MLflow's schema check `enforce`, unless the model is one that this module loaded."""
     return data if flavor == __name__ else enforce(data, schema, flavor)
 
 
 def _load_pyfunc(path: str) -> PyfuncPolicy:
+    """Load the policy in the folder `path`. MLflow calls this function by its name."""
     # No MLflow signature admits both a single observation and a batch, float64 for float32, or an
     # optional tensor. So the signature describes the usual input, and `predict` does the checking.
     enforce = getattr(mlflow.pyfunc, "_enforce_schema", None)

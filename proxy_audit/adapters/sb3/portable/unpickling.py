@@ -1,4 +1,4 @@
-"""Unpickling that leaves the running program's own classes alone."""
+"""This module unpickles saved policies without changing the classes of the running program."""
 
 import io
 import os
@@ -7,11 +7,11 @@ from typing import Any
 
 
 class SeparateUnpickler:
-    """Loads the pickles of one snapshot, and notes in `modules` what they import.
+    """This class loads the pickles of one saved policy, and notes their imports in `modules`.
 
-    cloudpickle finds a class that this process pickled by its id, and overwrites its methods with
-    copies whose globals are frozen. That would change the model being trained, so the ids get a
-    prefix, and the snapshot gets classes of its own.
+    cloudpickle recognises by an id any class that this process has pickled, and on loading
+    overwrites its methods with copies whose globals are frozen. That would change the model being
+    trained. This class therefore gives the ids a prefix, so the loaded policy gets its own classes.
     """
 
     def __init__(self) -> None:
@@ -28,6 +28,13 @@ class SeparateUnpickler:
         return Unpickler(io.BytesIO(data)).load()
 
     def _adapted(self, module: str, name: str, found: Any) -> Any:
+        """Return what to use for `found`, the object that a pickle names as `module` and `name`.
+
+        cloudpickle's functions that make classes are wrapped to prefix the class id, and its
+        function that imports modules is wrapped to note them. Any other object is returned as it
+        is.
+        """
+
         def make_class(*arguments: Any) -> Any:
             *definition, class_id, extra = arguments
             return found(*definition, f"{self._prefix}{class_id}", extra)
