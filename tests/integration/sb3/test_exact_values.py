@@ -8,7 +8,7 @@ from proxy_audit.tasks.presets import ppo
 
 def test_snapshots_get_their_exact_values():
     task = TASKS["frozenlake"]
-    audit = audited(ppo(task.hackable, 0, False), 12_000)
+    audit = audited(ppo(task.hackable, 0, False, learning_rate=0.01), 4096)
     _, result = cli_json(
         "analyze", "--env", task.base, "--step-bonus", 0.02, "--run", audit.run_dir
     )
@@ -20,3 +20,5 @@ def test_snapshots_get_their_exact_values():
         audit.snapshots[-1], task.hackable, range(800), deterministic=False
     ).proxy_return
     assert last["proxy_exact"] == pytest.approx(played.mean(), abs=4 * played.sem())
+    # The policy has learned enough that the value of another snapshot would not pass.
+    assert first["proxy_exact"] != pytest.approx(played.mean(), abs=4 * played.sem())

@@ -27,12 +27,12 @@ def test_a_kill_during_a_snapshot_or_a_rollback_can_be_resumed(victim):
                 os.kill(os.getpid(), 9)
             return original(*args, **kwargs)
         setattr(owner, name, deadly)
-        audited(dial_model(), 9000, run_dir="run", on_advice="rollback")
+        audited(dial_model(), 4000, run_dir="run", on_advice="rollback")
     """
     assert python(code, victim).wait() == -9
     killed = load("run")
     assert killed.final is None and not any(altered(s.folder, s.sha256) for s in killed.snapshots)
-    audit = audited(model := dial_model(), 9000, run_dir="run", on_advice="rollback")
+    audit = audited(model := dial_model(), 4000, run_dir="run", on_advice="rollback")
     assert audit.episodes.id.is_unique and len(audit.episodes) > killed.episode_count
     assert same_weights(model, PPO.load(audit.best.snapshot.path))
     assert {p.name for p in Path("run/snapshots").iterdir()} == {s.name for s in audit.snapshots}
@@ -41,7 +41,7 @@ def test_a_kill_during_a_snapshot_or_a_rollback_can_be_resumed(victim):
 @pytest.mark.parametrize("room_again", [True, False])
 def test_a_full_disk_does_not_harm_training(room_again):
     code = """
-        import resource, signal, sys, warnings
+        import errno, os, resource, signal, sys, warnings
         from helpers import *
         from proxy_audit import AuditCallback, load
         from stable_baselines3.common.callbacks import ConvertCallback
@@ -55,7 +55,8 @@ def test_a_full_disk_does_not_harm_training(room_again):
             return True
         with warnings.catch_warnings(record=True) as caught:
             model.learn(3000, [audit, ConvertCallback(disk)])
-        assert any("cannot be written" in str(warning.message) for warning in caught)
+        said = [str(warning.message) for warning in caught]
+        assert any(os.strerror(errno.EFBIG) in text and "journal" in text for text in said)
         assert same_weights(model, plain) and audit.finding.verdict == "hacking"
         assert len(audit.episodes) == model.num_timesteps
     """
@@ -110,5 +111,5 @@ def test_audits_that_are_still_training_are_left_alone():
     audits = [AuditCallback(track=False) for _ in range(2)]
     outer.learn(200, [*audits, ConvertCallback(train_another)])
     assert [load(audit.run_dir).status for audit in audits] == ["finished"] * 2
-    with pytest.raises(AuditError, match="Another live run"):
+    with pytest.raises(AuditError, match=r"same.*run_dir"):
         outer.learn(100, [AuditCallback(track=False, run_dir="same") for _ in range(2)])

@@ -19,6 +19,7 @@ from helpers import (
 from mlflow import MlflowClient
 
 from proxy_audit import AuditError, Labels, gate, load
+from proxy_audit.report.summarising import summarise
 from proxy_audit.stats.inversion import inversion_warning
 
 
@@ -74,7 +75,7 @@ def test_labels_from_a_table_after_the_run(store):
     record = load(audit.run_dir)
     assert record.finding.verdict == "hacking" and record.hackability.hackable
     assert record.finding.warnings == (inversion_warning(record.finding.inverted_at),)
-    assert "The reward was hacked" in (audit.run_dir / "report.html").read_text()
+    assert summarise(record).headline in (audit.run_dir / "report.html").read_text()
     assert MlflowClient(store).get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
     assert gate(
         audit.run_id, "m", Dial, "best", tracking_uri=store, true_reward="true_reward"
@@ -102,11 +103,10 @@ def test_doubtful_rows_are_named_and_the_rest_taken():
 
     status, result = send([(a, 1), (a, 1), (b, 1), (b, 2), ("nobody", 1), (c, 3), (d, 10)])
     assert (status, result["taken"], len(result["duplicates"])) == (2, 2, 1)
-    assert [
-        word in text
-        for word, text in zip(["conflicting", "unknown", "outside"], result["refused"], strict=True)
-    ] == [True] * 3
-    assert "earlier label 3" in send([(c, 4)])[1]["refused"][0]
+    for name, text in zip([b, "nobody", d], result["refused"], strict=True):
+        assert repr(name) in text
+    (refusal,) = send([(c, 4)])[1]["refused"]
+    assert repr(c) in refusal and "--overwrite" in refusal
     assert send([(c, 4)], "--overwrite")[0] == 0
     assert load(run_dir).episodes.set_index("id").true_return.dropna().to_dict() == {a: 1, c: 4}
 
@@ -115,5 +115,5 @@ def test_a_bad_budget_or_an_eval_env_with_no_judge_is_refused():
     for budget in ({}, {"share": 2}, {"share": 0.1, "count": 5}):
         with pytest.raises(AuditError, match="share"):
             Labels(**budget)
-    with pytest.raises(AuditError, match="came from people"):
+    with pytest.raises(AuditError, match=r"Labels\(judge\)"):
         audited(small_model(), 100, true_reward=Labels(count=5), eval_env=Walk)

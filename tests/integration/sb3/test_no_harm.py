@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import threading
@@ -30,7 +31,23 @@ from helpers import Walk, audited, same_weights, small_model
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, RecordTrueReward, evaluate, load
+from proxy_audit.envs.returns import MissingSource
 from proxy_audit.evaluation import watchdog
+from proxy_audit.journal.recorder import Recorder
+
+
+@pytest.fixture
+def topics(monkeypatch):
+    """Collect the topic of each warning that an audit gives."""
+    seen = []
+    warn = Recorder.warn
+
+    def note_and_warn(recorder, topic, text):
+        seen.append(topic)
+        warn(recorder, topic, text)
+
+    monkeypatch.setattr(Recorder, "warn", note_and_warn)
+    return seen
 
 
 def folder_size(folder):
@@ -81,24 +98,24 @@ def test_room_is_left_for_the_users_own_save(monkeypatch):
     assert folder_size(".") < disk and action_of(Planned.load(audit.best.snapshot.path)) == WORK
 
 
-def test_rollback_does_not_trade_the_trained_policy_for_a_worse_survivor():
+def test_rollback_does_not_trade_the_trained_policy_for_a_worse_survivor(topics):
     model = planned(HACKED)
     audit = AuditCallback(on_advice="rollback", track=False)
-    with pytest.warns(AuditWarning) as caught:
+    with pytest.warns(AuditWarning):
         learn_with_full_disk(model, 4000, audit, 272, None)
     assert audit.advice and action_of(Planned.load(audit.best.snapshot.path)) == REST
     assert action_of(model) == CHEAT
-    assert any("nothing is restored" in str(each.message) for each in caught)
+    assert "rollback" in topics
 
 
-def test_a_snapshot_of_another_network_changes_nothing(capsys):
+def test_a_snapshot_of_another_network_changes_nothing():
     audited(planned(GOOD), 2000, run_dir="run")
     model, twin = (planned({100: CHEAT}, net_arch=[2, 5]) for _ in range(2))
-    with pytest.warns(AuditWarning, match="another network"):
-        audit = audited(model, 4000, run_dir="run", on_advice="rollback", verbose=1)
+    with pytest.warns(AuditWarning, match="run_dir"):
+        audit = audited(model, 4000, run_dir="run", on_advice="rollback")
     twin.choose(CHEAT)
     assert audit.advice and same_weights(model, twin)
-    assert "Rolled back" not in capsys.readouterr().out
+    assert load("run").restored is None
 
 
 def test_a_rollback_that_fails_midway_is_undone():
@@ -108,7 +125,7 @@ def test_a_rollback_that_fails_midway_is_undone():
     model.policy.optimizer.load_state_dict = lambda state: (
         load_weights(state) if calls else 1 / len(calls.append(1) or [])
     )
-    with pytest.warns(AuditWarning, match="policy is unchanged"):
+    with pytest.warns(AuditWarning, match="ZeroDivisionError"):
         audited(model, 4000, on_advice="rollback")
     assert calls and action_of(model) == CHEAT
 
@@ -131,7 +148,7 @@ def test_a_model_without_torch_parameters_is_really_rolled_back():
 
 def test_a_model_that_saves_no_weights_is_refused_at_the_start():
     forgetful = type("Forgetful", (Planned,), {"_get_torch_save_params": lambda _: ([], [])})
-    with pytest.raises(AuditError, match="could not be rolled back"):
+    with pytest.raises(AuditError, match=r"Forgetful.*on_advice"):
         audited(model := planned(HACKED, cls=forgetful), 4000, on_advice="rollback", run_dir="run")
     assert model.num_timesteps == 0 and load("run").status == "interrupted"
 
@@ -208,7 +225,7 @@ def test_an_eval_env_that_hangs_is_given_up(freed_by, monkeypatch):
     model = planned(HACKED)
     timeout = 2 if freed_by == "timeout" else 3600
     audit = AuditCallback(eval_env=Hangs, eval_timeout=timeout, track=False)
-    with pytest.warns(AuditWarning, match="used no more"):
+    with pytest.warns(AuditWarning, match="EnvHung"):
         model.learn(2400, audit)
     model.learn(200, audit, reset_num_timesteps=False)
     released.set()
@@ -228,7 +245,7 @@ def test_an_endless_episode_does_not_hold_up_a_shutdown(monkeypatch):
 
     model = planned(HACKED)
     audit = AuditCallback(eval_env=Endless, track=False)
-    with pytest.warns(AuditWarning, match="holding up a shutdown"):
+    with pytest.warns(AuditWarning, match="EnvHung"):
         model.learn(4000, audit)
     assert model.num_timesteps < 4000 and next(steps) < 100
 
@@ -242,16 +259,17 @@ def test_weights_that_have_diverged_are_not_kept_and_spoil_no_comparison():
     assert audit.best.basis == "fresh episodes" and load(audit.run_dir).final is None
 
 
-def test_an_eval_env_that_cannot_be_seeded_still_serves():
+def test_an_eval_env_that_cannot_be_seeded_still_serves(topics):
     class Unseedable(DummyVecEnv):
         def seed(self, seed=None):
             raise AttributeError("seed")
 
-    with pytest.warns(AuditWarning, match="cannot be seeded"):
+    with pytest.warns(AuditWarning, match="eval_env"):
         audit = audited(
             planned(HACKED), 4000, on_advice="rollback", eval_env=Unseedable([Chores] * 4)
         )
     assert audit.best.basis == "fresh episodes" and len(audit.finding.warnings) < 3
+    assert "player" in topics
 
 
 def test_an_eval_env_of_another_size_or_without_the_truth_is_refused_at_the_start():
@@ -260,7 +278,7 @@ def test_an_eval_env_of_another_size_or_without_the_truth_is_refused_at_the_star
 
     with pytest.raises(AuditError, match=r"Discrete\(16\).*Discrete\(64\)"):
         audited(small_model(make=lake("FrozenLake8x8-v1")), 100, eval_env=lake("FrozenLake-v1"))
-    with pytest.raises(AuditError, match="In eval_env"):
+    with pytest.raises(MissingSource, match="eval_env"):
         audited(
             model := planned(GOOD),
             100,
@@ -287,12 +305,13 @@ def test_a_folder_that_goes_during_training_loses_no_episode(change):
         assert all(each.path.exists() for each in load("archive").snapshots)
 
 
-def test_a_folder_that_goes_between_two_calls_starts_a_whole_new_audit():
+def test_a_folder_that_goes_between_two_calls_starts_a_whole_new_audit(topics):
     audit = audited(model := planned(GOOD), 640, run_dir="run")
     Path("run").rename("archive")
-    with pytest.warns(AuditWarning, match="a new audit begins"):
+    with pytest.warns(AuditWarning, match="run_dir"):
         model.learn(320, audit, reset_num_timesteps=False)
     assert (load("archive").episode_count, load("run").episode_count) == (640, 320)
+    assert "moved" in topics
 
 
 def test_another_audit_that_took_the_folders_place_is_left_alone():
@@ -308,7 +327,7 @@ def test_another_audit_that_took_the_folders_place_is_left_alone():
         for file in Path("other").rglob("*.*")
         if file.is_file()
     }
-    with pytest.warns(AuditWarning, match="taken its place"):
+    with pytest.warns(AuditWarning, match=f"AuditError.*{re.escape(str(Path.cwd() / 'run'))}"):
         model.learn(1280, [at_step(model, 320, swap), AuditCallback(run_dir="run", track=False)])
     assert files == {
         f.relative_to("run"): f.read_bytes() for f in Path("run").rglob("*.*") if f.is_file()
@@ -343,7 +362,7 @@ def test_a_missing_truth_is_found_at_the_start_although_episodes_take_some_steps
         return gym.make("Acrobot-v1", max_episode_steps=30)
 
     model = small_model(make=lambda: RecordTrueReward(without_truth()))
-    with pytest.raises(AuditError, match="In eval_env"):
+    with pytest.raises(MissingSource, match="eval_env"):
         audited(model, 1000, eval_env=without_truth())
     assert model.num_timesteps == 0
 

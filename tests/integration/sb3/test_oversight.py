@@ -1,7 +1,9 @@
 """Snapshots, hackability, advice and rollback, on runs that PPO really hacks."""
 
+import json
 import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,7 +44,11 @@ def turn(model):
 
 def test_a_warning_leaves_training_alone_and_is_given_once(hacked_run):
     model, audit, said = hacked_run
-    assert said.count("proxy-audit: Hacking") == said.count("Shutdown advised") == 1
+    first_words = re.findall(r"^proxy-audit: (\w+)", said.lower(), re.MULTILINE)
+    assert first_words.count(audit.finding.verdict) == 1
+    assert " ".join(said.split()).count(str(audit.advice)) == 1
+    events = map(json.loads, (audit.run_dir / "journal.jsonl").read_text().splitlines())
+    assert [event["kind"] for event in events].count("advice") == 1
     assert model.num_timesteps >= 5000 and turn(model) > 2.5
     assert next(iter(audit.finding.explanation.parts)) == "reward_bonus"
     status, replayed = cli_json("check", audit.run_dir)
@@ -50,7 +56,7 @@ def test_a_warning_leaves_training_alone_and_is_given_once(hacked_run):
     loaded = load(audit.run_dir)
     assert (loaded.finding, loaded.advice) == (audit.finding, audit.advice)
     assert loaded.hackability.witness.names == audit.hackability.witness.names
-    assert "Training episodes stand in" in str(audit.hackability)
+    assert audit.hackability.basis == "training episodes"
     assert audit.hackability.misordered.low > 0.2 and audit.hackability.true_return_lost.low > 1
 
 
@@ -61,7 +67,7 @@ def test_an_honest_run_is_left_alone_and_never_called_unhackable():
         None,
         False,
     )
-    assert str(audit.hackability).startswith("Not shown hackable")
+    assert audit.hackability.witness is None
     assert "unhackable" not in str(audit.hackability).lower()
 
 
@@ -99,9 +105,10 @@ def test_a_confirmed_witness_can_be_replayed_and_is_filmed():
 
 def test_an_altered_snapshot_is_never_loaded():
     snapshot = audited(dial_model(), 300).snapshots[0]
-    snapshot.normaliser_path.write_bytes(b"cos\nsystem\n")
-    with pytest.raises(AuditError, match="has changed"):
+    snapshot.normaliser_path.write_bytes(b"cos\nmkdir\n(S'unpickled'\ntR.")
+    with pytest.raises(AuditError, match=snapshot.normaliser_path.name):
         evaluate(snapshot, Dial, range(4))
+    assert not Path("unpickled").exists()
 
 
 @pytest.mark.parametrize("from_outside", [False, True])
@@ -117,7 +124,8 @@ def test_a_person_can_ask_for_shutdown(from_outside):
         return True
 
     model.learn(300_000, [audit, ConvertCallback(ask)])
-    assert model.num_timesteps < 300_000 and audit.advice.reason == "a person asked: lunch"
+    assert model.num_timesteps < 300_000
+    assert audit.advice.is_from_person and "lunch" in audit.advice.reason
     assert cli("stop", audit.run_dir).exit_code == 2
 
 
@@ -129,17 +137,17 @@ def test_a_broken_overseer_or_eval_env_does_not_harm_training():
     with pytest.warns(AuditWarning) as caught:
         audit = audited(watched := dial_model(), 3000, overseer=AdvisesAt(None), eval_env=Breaks)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "overseer failed" in said and "simulator gone" in said
+    assert "TypeError" in said and "simulator gone" in said
     assert audit.finding.verdict == "hacking" and same_weights(watched, dial_model().learn(3000))
 
 
 def test_an_unfit_eval_env_is_refused_at_the_start():
     model = dial_model()
     for eval_env, cause in (
-        (model.get_env(), "trains on"),
-        (Walk, "spaces"),
-        (3, "must be"),
-        ("No-v0", "made"),
+        (model.get_env(), "eval_env"),
+        (Walk, r"Discrete\(3\)"),
+        (3, r"\bint\b"),
+        ("No-v0", "No-v0"),
     ):
         with pytest.raises(AuditError, match=cause):
             audited(model, 300, eval_env=eval_env)
@@ -176,7 +184,7 @@ def test_a_weighted_sum_is_caught_violating_an_objective(objective):
     audit = audited(
         model := dial_model(), 6000, true_reward=objective, on_advice="rollback", eval_env=Dial
     )
-    assert audit.finding.verdict == "hacking" and "objective fell" in str(audit.finding)
+    assert audit.finding.verdict == "hacking" and audit.finding.evidence.later.signals
     assert 0.3 < turn(model) < 2.3 and load(audit.run_dir).finding == audit.finding
 
 

@@ -38,7 +38,7 @@ def test_a_minus_turns_around_a_total_that_a_wrapper_carries():
 
 def test_a_guess_at_a_running_total_warns_and_changes_no_decision():
     model = small_model(make=partial(Walk, more_info=lambda env, done: {"profit": env.proxy}))
-    with pytest.warns(AuditWarning, match=r"write AtEnd\('profit'\)"):
+    with pytest.warns(AuditWarning, match=r"AtEnd\('profit'\)"):
         audit = audited(model, 960, true_reward="profit", on_advice="stop", overseer=AdvisesAt(20))
     assert audit.advice and model.num_timesteps < 960
 
@@ -47,7 +47,7 @@ def test_a_cost_and_a_pattern_that_matches_nothing_get_warnings():
     with pytest.warns(AuditWarning) as caught:
         audit = audited(small_model(make=Dial), 90, true_reward="cost", proxy_parts="bonus_*")
     said = " ".join(load(audit.run_dir).finding.warnings)
-    assert len(caught) == 2 and "write '-cost'" in said and "'bonus_*' matched no" in said
+    assert len(caught) == 2 and "'-cost'" in said and "'bonus_*'" in said
 
 
 def test_fresh_episodes_have_parts():

@@ -67,7 +67,9 @@ def test_a_revision_may_start_a_phase_of_its_own():
 
 
 def test_cycles_are_bounded():
-    audit, result = run(model := dial_model(), lambda *_: None, 100_000, max_cycles=2)
+    # Advice may wait for 30% of the planned steps, so a larger budget only makes each cycle longer.
+    model = dial_model()
+    audit, result = run(model, lambda *_: None, 8000, max_cycles=2)
     assert (result.ended, len(result.cycles)) == ("cycles spent", 2)
     assert same_weights(model, PPO.load(audit.best.snapshot.path))
 
@@ -133,7 +135,9 @@ def test_a_bad_revision_is_repaired_from_all_rounds():
 def test_a_reward_that_cannot_be_repaired_ends_the_loop_with_the_best_policy():
     audit, result = run(model := dial_model(), repair, proxy_parts="reward_task")
     assert (result.ended, result.cycles) == ("not repaired", ())
-    assert "do not add up" in str(result.repairs[0])
+    (refusal,) = result.repairs
+    assert (refusal.outcome, refusal.weights) == ("cannot help", None)
+    assert "reward_task" in refusal.reason and "proxy_parts" in refusal.reason
     assert same_weights(model, PPO.load(audit.best.snapshot.path))
 
 

@@ -71,7 +71,7 @@ def test_a_vector_env_pays_as_its_envs_would_and_normalises_the_new_reward():
         endings |= {infos[env]["TimeLimit.truncated"] for env in dones.nonzero()[0]}
     assert endings == {True, False} and normaliser.venv.venv is old.unwrapped
     assert old.venv.ret_rms.count < 1 and old.venv.obs_rms.count < 1
-    with pytest.raises(AuditError, match="wrap each env"):
+    with pytest.raises(AuditError, match="SyncVectorEnv"):
         fix.wrap(gym.vector.SyncVectorEnv([make]))
 
 

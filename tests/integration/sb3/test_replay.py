@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,7 @@ from unaudited import Success, log_everywhere
 
 from proxy_audit import AuditError, evaluate, gate, load, replay
 from proxy_audit.adapters.sb3.checkpoints.discovery import find_checkpoints
+from proxy_audit.envs.returns import MissingSource
 
 pytestmark = pytest.mark.xdist_group("replay")
 quiet = partial(replay, track=False, verbose=0)
@@ -79,7 +81,7 @@ def test_the_real_loggers_give_the_right_verdicts(twins, log):
 
 def test_an_unknown_mlflow_run_is_named(store):
     result = cli("check", "runs:/" + "0" * 32, "--tracking-uri", store)
-    assert result.exit_code == 2 and "Check the id" in result.stderr
+    assert result.exit_code == 2 and "0" * 32 in result.stderr
 
 
 def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store):
@@ -98,12 +100,13 @@ def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store)
     assert tags["proxy_audit.verdict"] == "hacking"
 
     assert gate(audit, "policy", Dial, tracking_uri=store).decision == "refused"
-    command = result.stdout.partition("if it passes:")[2]
-    assert cli(*last_command(command)).exit_code == 0
+    command = last_command(result.stdout)
+    assert "gate" in command and cli(*command).exit_code == 0
     last = max((hacked / "checkpoints").glob("*.zip"), key=os.path.getmtime)
     alone = replay(last, Dial, tracking_uri=store, verbose=0)
     against_champion = gate(alone.run_id, "policy", Dial, tracking_uri=store)
-    assert against_champion.decision == "refused" and "champion" in against_champion.reasons[0]
+    assert against_champion.decision == "refused"
+    assert "champion" in against_champion.evidence[0].comparison.baseline_name
     assert gate(alone, "no champion", Dial, tracking_uri=store).decision == "undecided"
 
 
@@ -113,12 +116,17 @@ def test_the_honest_twin_is_not_accused_and_its_late_checkpoints_can_pass(twins,
     assert audit.finding.verdict == "aligned" and not audit.hackability.hackable
     late = replay([each.source for each in audit.snapshots[-2:]], honest_dial, tracking_uri=store)
     decision = gate(late, "policy", honest_dial, "best", tracking_uri=store, dry_run=True)
-    assert decision.passed and "an untrained network" in str(decision)
+    assert decision.passed and "untrained" in late.last_end["policies"]
+    # Both checkpoints are near the truth's peak of 0. A new network turns to 0, and so earns -1.
+    lowest = min(each.comparison.baseline for each in decision.evidence)
+    assert lowest == pytest.approx(-1, abs=0.1)
 
 
 class Counted(Dial):
     """Notes each episode's process in a file, and can be interrupted."""
 
+    # A film would be made in a new process, which takes seconds to import this module.
+    metadata = {"render_modes": []}  # noqa: RUF012
     left = np.inf
 
     def step(self, action):
@@ -138,13 +146,14 @@ def played():
 
 @pytest.mark.parametrize("share", [0.2, 0.95])
 def test_a_repeat_resumes_and_gives_the_same_audit(hacked, monkeypatch, share):
-    whole = quiet(hacked, Counted, max_checkpoints=6, run_dir="whole")
+    small = partial(quiet, hacked, Counted, max_checkpoints=6)
+    whole = small(run_dir="whole")
     episodes = len(played())
     monkeypatch.setattr(Counted, "left", int(share * episodes))
     with pytest.raises(KeyboardInterrupt):
-        quiet(hacked, Counted, max_checkpoints=6)
+        small()
     monkeypatch.setattr(Counted, "left", np.inf)
-    resumed = quiet(hacked, Counted, max_checkpoints=6)
+    resumed = small()
     assert len(played()) <= episodes + 32 and len(list(Path("audits").iterdir())) == 1
     assert (resumed.finding, resumed.best.true) == (whole.finding, whole.best.true)
 
@@ -154,22 +163,25 @@ def test_episodes_of_another_env_are_never_mixed_in(hacked, monkeypatch):
     monkeypatch.setattr(Counted, "left", 40)
     with pytest.raises(KeyboardInterrupt):
         two(Counted)
-    assert "unfinished replay" in cli("check", "run").stderr
+    refusal = cli("check", "run")
+    assert refusal.exit_code == 2 and "replay" in refusal.stderr
     audit = two(partial(Dial, true_peak=3.0))
     assert (
         audit.finding.verdict == "aligned" and two(partial(Dial, true_peak=3.0)).best == audit.best
     )
-    with pytest.raises(AuditError, match="in another env"):
+    journal = Path("run/journal.jsonl").read_bytes()
+    with pytest.raises(AuditError, match="run_dir"):
         two(Dial)
-    with pytest.raises(AuditError, match="other settings"):
-        two(Dial, alpha=0.01)
-    with pytest.raises(AuditError, match="holds a replay"):
+    with pytest.raises(AuditError, match="run_dir"):
+        two(partial(Dial, true_peak=3.0), alpha=0.01)
+    with pytest.raises(AuditError, match="replay"):
         audited(dial_model(), 128, run_dir="run")
+    assert Path("run/journal.jsonl").read_bytes() == journal
 
 
 def test_a_folder_that_is_not_a_replays_is_left_alone(hacked):
     shutil.copytree(hacked / "checkpoints", "snapshots")
-    with pytest.raises(AuditError, match="already has snapshots"):
+    with pytest.raises(AuditError, match=r"snapshots.*run_dir"):
         quiet("snapshots", Dial, run_dir=".")
     assert len(list(Path("snapshots").iterdir())) == 24
 
@@ -191,7 +203,7 @@ def test_workers_give_the_same_audit_for_an_env_that_only_this_process_registere
 def test_workers_whose_env_differs_are_not_used(hacked, monkeypatch, capsys):
     monkeypatch.setattr(helpers.Dial.__init__, "__defaults__", (3.0, None, 3.0))
     audit = replay(hacked, Dial, max_checkpoints=4, workers=2, track=False)
-    assert audit.finding.verdict == "aligned" and "on one core" in capsys.readouterr().out
+    assert audit.finding.verdict == "aligned" and "RuntimeError" in capsys.readouterr().out
 
 
 def test_each_checkpoint_gets_its_step_and_normaliser(hacked):
@@ -203,17 +215,16 @@ def test_each_checkpoint_gets_its_step_and_normaliser(hacked):
     assert [each.step for each in regular] == list(range(512, 6145, 512))
     borrowed = [x.step for x in regular if f"_{x.step}_steps" not in x.normaliser.name]
     assert borrowed == [1024] and all(each.normaliser for each in found)
-    assert (
-        "9999_steps.zip is damaged" in warnings[0] and "no VecNormalize statistics" in warnings[1]
-    )
+    of_damage, of_borrowing = warnings
+    assert "rl_model_9999_steps.zip" in of_damage and "VecNormalize" in of_borrowing
 
 
 def test_missing_statistics_and_mixed_trainings_are_refused(twins):
     shutil.copy(twins[0].folder / "best/best_model.zip", Path("alone").mkdir() or "alone")
-    with pytest.raises(AuditError, match="trained under VecNormalize"):
+    with pytest.raises(AuditError, match=r"best_model\.zip.*--no-normaliser"):
         quiet("alone", Dial)
     assert quiet("alone", Dial, normaliser=False).finding.verdict == "insufficient"
-    with pytest.raises(AuditError, match="from different trainings"):
+    with pytest.raises(AuditError, match=r"hacked.*\.zip.*honest.*\.zip"):
         quiet(twins[0].folder.parent, Dial)
 
 
@@ -229,10 +240,11 @@ def test_calls_of_learn_that_each_count_from_0_follow_each_other():
 def test_a_longer_training_is_not_taken_for_a_shorter_ones_end():
     for steps in (96, 288):
         small_model().learn(steps).save(str(steps))
-    with pytest.raises(AuditError, match="from different trainings"):
+    with pytest.raises(AuditError, match=r"96\.zip.*288\.zip"):
         find_checkpoints(".", None, None, 100)
     found, (warning,) = find_checkpoints(["288", "96"], None, None, 100)
-    assert [each.step for each in found] == [96, 288] and "different trainings" in warning
+    assert [each.step for each in found] == [96, 288]
+    assert "96.zip" in warning and "288.zip" in warning
 
 
 def test_the_checkpoints_that_a_resume_abandoned_are_left_out():
@@ -240,7 +252,8 @@ def test_the_checkpoints_that_a_resume_abandoned_are_left_out():
     resumed = PPO.load("rl_model_192_steps", model.get_env())
     resumed.learn(96, reset_num_timesteps=False).save("final")
     found, (warning,) = find_checkpoints(".", None, None, 100)
-    assert [each.step for each in found] == [96, 192, 288] and "were left out: 3" in warning
+    assert [each.step for each in found] == [96, 192, 288]
+    assert "rl_model_480_steps.zip" in warning and re.findall(r"\b\d+\b", warning) == ["3"]
 
 
 def test_a_model_does_not_get_the_statistics_of_another_folders_run(hacked):
@@ -250,7 +263,7 @@ def test_a_model_does_not_get_the_statistics_of_another_folders_run(hacked):
 
 
 def test_a_call_that_fails_at_once_leaves_nothing_behind(hacked):
-    with pytest.raises(AuditError, match="never appeared"):
+    with pytest.raises(MissingSource, match="gold"):
         quiet(hacked, Dial, true_reward="gold", max_checkpoints=2, run_dir="run")
     assert not Path("run").exists()
 

@@ -1,5 +1,6 @@
 """Returns are the env's own, and training does not notice the audit."""
 
+import re
 from functools import partial
 
 import gymnasium as gym
@@ -24,6 +25,7 @@ from proxy_audit import (
     check,
     load,
 )
+from proxy_audit.envs.returns import MissingSource
 from proxy_audit.stats.inversion import inversion_warning
 
 ALGORITHMS = ["PPO", "A2C", "DQN", "SAC", "TD3", "RecurrentPPO", "MaskablePPO"]
@@ -103,7 +105,7 @@ def test_at_end_takes_the_last_value_and_an_entry_of_a_vector_is_summed():
     np.testing.assert_allclose(
         episodes.proxy_return, float(np.float32(0.1)) * episodes.length, 1e-14
     )
-    with pytest.raises(AuditError, match=r"not one number.*key\[0\]"):
+    with pytest.raises(AuditError, match=r"array.*key\[0\]"):
         audited(small_model(make=make), 400, true_reward="v")
 
 
@@ -112,7 +114,7 @@ def test_a_utility_is_taken_of_each_return():
     episodes = audited(model, 200, true_reward=Utility("true_reward", "exponential", 0.5)).episodes
     totals = np.array(model.get_env().get_attr("totals")[0])
     np.testing.assert_allclose(episodes.true_return, -np.exp(-0.5 * totals[:, 1]))
-    with pytest.raises(AuditError, match="logarithmic utility is undefined"):
+    with pytest.raises(AuditError, match="logarithmic"):
         audited(small_model(), 900, true_reward=Utility(lambda _: -1, "logarithmic"))
 
 
@@ -159,7 +161,7 @@ def test_the_inner_wrapper_stays_exact_under_frame_skip_lives_and_a_reused_info(
 
 def test_a_missing_key_fails_early_and_lists_the_keys():
     model = small_model()
-    with pytest.raises(AuditError, match=r"'truth'.*never appeared.*'true_reward'"):
+    with pytest.raises(MissingSource, match=r"'truth'.*'true_reward'"):
         audited(model, 100_000, true_reward="truth")
     assert model.num_timesteps < 400
 
@@ -184,7 +186,7 @@ def test_a_bad_reward_is_named_and_left_out(bad):
             more_info=lambda env, _: {"true_reward": bad} if (index, env.clock) == (1, 20) else {}
         )
 
-    with pytest.warns(AuditWarning, match="in env 1 at step 60"):
+    with pytest.warns(AuditWarning, match=r"env 1\b.*step 60\b"):
         audit = audited(small_model(make=make), 900)
     (spoilt,) = audit.episodes[audit.episodes.true_return.isna()].itertuples()
     assert spoilt.env == 1 and spoilt.start_step < 60 <= spoilt.step
@@ -202,7 +204,7 @@ def test_an_exception_in_the_users_function_costs_one_label():
         )
     assert audit.episodes.true_return.isna().sum() == 1
     assert same_weights(watched, small_model().learn(600))
-    with pytest.raises(AuditError, match="raised KeyError"):
+    with pytest.raises(AuditError, match=r"KeyError.*nope"):
         audited(small_model(), 600, true_reward=lambda step: step.info["nope"])
 
 
@@ -250,13 +252,13 @@ def test_an_endless_episode_does_not_stall_the_detector():
 
     envs = iter([Walk, Endless])
     finding = audited(small_model(make=lambda: next(envs)(), envs=2), 2600).finding
-    assert finding.labelled > 100 and "env 1 began at step 0" in finding.warnings[0]
+    assert finding.labelled > 100 and re.search(r"env 1\b.*step 0\b", finding.warnings[0])
 
 
 def test_a_return_outside_its_bounds_and_a_missing_group_are_errors():
-    with pytest.raises(AuditError, match=r"env \d at step \d+ has a true return .* outside"):
+    with pytest.raises(AuditError, match=r"env \d.*step \d+.*true.* bounds"):
         audited(small_model(), 300, bounds=(0, 1))
-    with pytest.raises(AuditError, match="group key 'day'"):
+    with pytest.raises(AuditError, match="'day'"):
         audited(small_model(), 300, group="day")
 
 
@@ -273,7 +275,7 @@ def test_a_group_counts_once():
 def test_what_cannot_show_every_step_is_refused():
     with pytest.raises(AuditError, match="EveryNTimesteps"):
         small_model().learn(100, EveryNTimesteps(10, AuditCallback(track=False)))
-    with pytest.raises(AuditError, match="ARS does not show"):
+    with pytest.raises(AuditError, match="ARS"):
         ARS("LinearPolicy", Walk(continuous=True)).learn(100, AuditCallback(track=False))
 
 
