@@ -67,7 +67,7 @@ class AuditCallback(BaseCallback, AuditResults):
         run_dir: The audit is written to this folder. The default is a new one in `runs_folder`.
             Give an existing folder to continue its audit.
 
-    Other Args: The rewards
+    Args: The rewards
         proxy_reward: The proxy reward is read from this source. The default is the env's reward,
             before `VecNormalize`.
         group: This names an `info` key on an episode's last step. Episodes with the same value
@@ -77,14 +77,14 @@ class AuditCallback(BaseCallback, AuditResults):
         proxy_bounds: These are the lowest and the highest possible proxy return. They work as
             `bounds` do.
 
-    Other Args: The verdict and the advice
+    Args: The verdict and the advice
         alpha: This is the chance that noise alone causes the verdict "hacking", or advice to shut
             down, over the whole run.
         tolerance: Changes of the true return up to this size do not count. The default is 5% of the
             best policy's return, or of its lead over the worst if that is less.
         overseer: This rule decides when to advise shutdown. The default is `PatientOverseer()`.
 
-    Other Args: Snapshots and fresh episodes
+    Args: Snapshots and fresh episodes
         deterministic: This says whether the policy will act deterministically when it is served.
             Snapshots act the same way when they are ranked, and when `gate` tests them.
         eval_budget: Fresh episodes may take this many steps, as a share of the planned training
@@ -98,7 +98,7 @@ class AuditCallback(BaseCallback, AuditResults):
         max_snapshot_bytes: Snapshots may take this many bytes in all. The default is a third of the
             free disk.
 
-    Other Args: Output
+    Args: Output
         runs_folder: New run folders are made in this folder.
         track: This says whether the audit is sent to MLflow.
         tracking_uri: This is the address of the MLflow store. The default is MLflow's own setting.

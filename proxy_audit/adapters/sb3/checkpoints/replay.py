@@ -68,8 +68,6 @@ def replay(
             is recognised from the files, which does not work for a subclass of your own.
         normaliser: Give one `VecNormalize` file for all checkpoints, or False for none. By default
             each checkpoint gets the file that is found nearest to it.
-        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
-            spread of the policies' means.
         eval_episodes: After each checkpoint's first episodes, at most this many more are spent on
             each of three questions: the verdict, which checkpoint is best, and whether the two
             rewards rank some pair of checkpoints oppositely.
