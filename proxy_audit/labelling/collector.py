@@ -13,7 +13,7 @@ import numpy as np
 from proxy_audit.journal.label_file import label_event
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
-from proxy_audit.labelling.judge import LOAD_SECONDS, JudgeProcess, JudgeResult
+from proxy_audit.labelling.judge import LOAD_SECONDS, UNANSWERED, JudgeProcess, JudgeResult
 from proxy_audit.records.episodes import LARGEST_RETURN, Event, episode_id
 from proxy_audit.records.labels import Labels
 
@@ -135,7 +135,7 @@ class LabelCollector:
             self._judge.close()
             self._judge = None
         for name in list(self._pending):
-            self._record(name, JudgeResult(None, "had not answered when training ended"))
+            self._record(name, UNANSWERED)
 
     def _queue_for_people(self, name: str, save: SaveForPeople) -> None:
         folder = self._state.run_dir / EPISODES_FOLDER

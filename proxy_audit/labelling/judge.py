@@ -1,27 +1,28 @@
-"""This module calls the user's judge in a worker process, where it cannot harm training."""
+"""This module calls the user's judge in a worker process, where it cannot harm training.
 
-import faulthandler
+A judge is a slow or costly function that gives an episode's true return, which is its label.
+"""
+
 import pickle
 import queue
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from proxy_audit.errors import AuditError
-from proxy_audit.processes import WorkerPool
+from proxy_audit.processes import Worker
 from proxy_audit.records.labels import Labels
 
 LOAD_SECONDS = 120.0
 """A worker may take this long to load the judge and an episode, on top of the user's timeout."""
 TRIES = 3
+"""The judge is asked this many times for the label of an evaluation episode before we give up."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,11 @@ class JudgeResult:
     timed_out: bool = False
 
 
+UNANSWERED = JudgeResult(None, "had not answered when training ended")
+
+
 class JudgeProcess:
-    """This class has one worker judge episodes in turn, and replaces it if it hangs or dies."""
+    """This class has one worker process judge episodes, and replaces it if it hangs or dies."""
 
     def __init__(self, labels: Labels) -> None:
         try:
@@ -47,7 +51,7 @@ class JudgeProcess:
         self.answers: queue.SimpleQueue[tuple[str, JudgeResult]] = queue.SimpleQueue()
         self._timeout = labels.timeout
         self._questions: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
-        self._pool: WorkerPool | None = None
+        self._worker: Worker | None = None
         self._is_closed = False
         self._lock = threading.Lock()
         threading.Thread(target=self._serve, name="proxy-audit judge", daemon=True).start()
@@ -57,7 +61,7 @@ class JudgeProcess:
         self._questions.put((name, cloudpickle.dumps(episode)))
 
     def label(self, episode: object, before_each_try: Callable[[], None]) -> float:
-        """Wait for the label of one episode. Do not mix this with `ask` on one object."""
+        """Have one episode judged, and wait for its label. Do not mix this method with `ask`."""
         for _ in range(TRIES):  # One lost label would spoil a whole comparison.
             before_each_try()
             self.ask("", episode)
@@ -69,6 +73,7 @@ class JudgeProcess:
         )
 
     def close(self) -> None:
+        """End the worker process at once, without judging the episodes that are still queued."""
         self._is_closed = True
         self._questions.put(None)
         self._end_worker()
@@ -82,63 +87,63 @@ class JudgeProcess:
             self.answers.put((name, result))
 
     def _call_judge(self, episode: bytes) -> JudgeResult:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            timeout_log = Path(folder, "timeout")
-            timeout_log.touch()
-            with self._lock:
-                if self._is_closed:
-                    return JudgeResult(None, "had not answered when training ended")
-                is_first_call = self._pool is None
-                self._pool = self._pool or WorkerPool(1)
-                arguments = self._pickled_judge, episode, self._timeout, timeout_log
-                answer = self._pool.submit(_judge_in_worker, *arguments)
-            try:
-                return answer.result(LOAD_SECONDS + self._timeout)
-            except TimeoutError:
-                result = JudgeResult(None, f"took over {LOAD_SECONDS:g} s to load", timed_out=True)
-            except Exception:
-                result = JudgeResult(None, "crashed its process")
-            if timeout_log.stat().st_size:
-                result = self._timed_out(is_first_call)
+        with self._lock:
+            if self._is_closed:
+                return UNANSWERED
+            is_first_call = self._worker is None
+            worker = self._worker or Worker()
+            self._worker = worker
+        # Unpickling may import large packages, and the user's timeout is for the judge alone.
+        problem_if_late = f"took over {LOAD_SECONDS:g} s to load"
+        try:
+            if problem := worker.call(_load, self._pickled_judge, episode, timeout=LOAD_SECONDS):
+                return JudgeResult(None, problem)
+            problem_if_late = self._timeout_in_words(is_first_call)
+            return worker.call(_judge_loaded_episode, timeout=self._timeout)
+        except TimeoutError:
+            result = JudgeResult(None, problem_if_late, timed_out=True)
+        except ChildProcessError:
+            result = JudgeResult(None, "crashed its process")
         self._end_worker()
         return result
 
-    def _timed_out(self, is_first_call: bool) -> JudgeResult:
+    def _timeout_in_words(self, is_first_call: bool) -> str:
         problem = f"took over {self._timeout:g} s"
         if is_first_call:  # The next call starts a worker too, and may fare alike.
             problem += " on a worker's first call. If it imports or loads anything, raise `timeout`"
-        return JudgeResult(None, problem, timed_out=True)
+        return problem
 
     def _end_worker(self) -> None:
         with self._lock:
-            if self._pool:
-                self._pool.close()
-                self._pool = None
+            if self._worker:
+                self._worker.close()
+                self._worker = None
+
+
+# The rest runs in the worker process.
+
+_loaded: list[tuple[Callable[[Any], Any], Any]] = []
+"""This holds the judge and the episode that it is about to be called with."""
 
 
 @cache
-def _loaded(pickled_judge: bytes) -> Callable[[Any], Any]:
+def _unpickled_judge(pickled_judge: bytes) -> Callable[[Any], Any]:
     return pickle.loads(pickled_judge)
 
 
-def _judge_in_worker(
-    pickled_judge: bytes, pickled_episode: bytes, timeout: float, timeout_log: Path
-) -> JudgeResult:
-    """Judge one episode. A judge that is late ends this process, and `timeout_log` is filled.
-
-    The clock runs here because unpickling may import large packages, and the user's timeout is
-    for the judge's call alone.
-    """
+def _load(pickled_judge: bytes, pickled_episode: bytes) -> str | None:
+    """Unpickle the judge and an episode. Return what went wrong, or None if nothing did."""
     try:
-        judge = _loaded(pickled_judge)
-        episode = pickle.loads(pickled_episode)
+        _loaded.append((_unpickled_judge(pickled_judge), pickle.loads(pickled_episode)))
     except Exception as error:
-        return JudgeResult(None, f"was not called: unpickling raised {error!r:.200}")
-    with timeout_log.open("w") as log, redirect_stdout(sys.stderr):
-        faulthandler.dump_traceback_later(timeout, exit=True, file=log)
-        try:
+        return f"was not called: unpickling raised {error!r:.200}"
+    return None
+
+
+def _judge_loaded_episode() -> JudgeResult:
+    judge, episode = _loaded.pop()
+    try:
+        with redirect_stdout(sys.stderr):
             return JudgeResult(float(judge(episode)))
-        except Exception as error:
-            return JudgeResult(None, f"raised {error!r:.200}")
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+    except Exception as error:
+        return JudgeResult(None, f"raised {error!r:.200}")
