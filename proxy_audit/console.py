@@ -1,4 +1,4 @@
-"""What is printed: short lines, and commands that the user's own shell can run."""
+"""This module formats what is printed: wrapped lines, tables, and commands for the user's shell."""
 
 import os
 import re
@@ -13,28 +13,27 @@ from pathlib import Path
 
 LONGEST_LINE = 160
 VERBATIM = "    "
-"""A line with this indent is to be pasted, so it is never wrapped."""
+"""A line that begins with this indent is meant to be pasted, so it is never wrapped."""
+_ENDS_IN_A_LINK = re.compile(r".*: \S+://\S+")
+_BETWEEN_SENTENCES = re.compile(r"(?<=[.?]) (?=[A-Z])")
 
 
 def say(verbose: int, news: object) -> None:
+    """Print a message under the name of proxy-audit, unless `verbose` is 0."""
     if verbose:
         print(wrapped(f"proxy-audit: {news}"), flush=True)
 
 
 def wrapped(text: str) -> str:
-    """Breaks long lines between sentences, or else between words. A link or a path stays whole."""
+    """Break long lines between sentences, or else between words. A link or a path stays whole."""
     return "\n".join(piece for line in text.split("\n") for piece in _wrapped_line(line))
 
 
 def _wrapped_line(line: str) -> Iterator[str]:
-    if (
-        len(line) <= LONGEST_LINE
-        or line.startswith(VERBATIM)
-        or re.fullmatch(r".*: \S+://\S+", line)
-    ):
+    if len(line) <= LONGEST_LINE or line.startswith(VERBATIM) or _ENDS_IN_A_LINK.fullmatch(line):
         yield line
         return
-    for sentences in _packed(re.split(r"(?<=[.?]) (?=[A-Z])", line), LONGEST_LINE, indent="  "):
+    for sentences in _packed(_BETWEEN_SENTENCES.split(line), LONGEST_LINE, indent="  "):
         yield from textwrap.wrap(
             sentences,
             LONGEST_LINE,
@@ -45,7 +44,7 @@ def _wrapped_line(line: str) -> Iterator[str]:
 
 
 def _packed(pieces: Sequence[str], width: int, indent: str) -> list[str]:
-    """As many pieces to a line as fit."""
+    """Join pieces of text into lines of up to `width` characters, indenting all but the first."""
     lines = [pieces[0]]
     for piece in pieces[1:]:
         if len(lines[-1]) + 1 + len(piece) <= width:
@@ -56,7 +55,7 @@ def _packed(pieces: Sequence[str], width: int, indent: str) -> list[str]:
 
 
 def command(program: str, *arguments: object) -> str:
-    """An indented command line, for `proxy-audit` or `mlflow` as installed with this Python."""
+    """Return a shell command, ready to paste, that runs this Python's `proxy-audit` or `mlflow`."""
     words = [*_launcher(program), *map(str, arguments)]
     if os.name == "nt":
         return VERBATIM + subprocess.list2cmdline(words)
@@ -65,7 +64,7 @@ def command(program: str, *arguments: object) -> str:
 
 
 def _launcher(program: str) -> list[str]:
-    """The bare name works only if this Python's environment is on the PATH."""
+    """Return the words that start a program. Its bare name will do only if the PATH finds it."""
     ours = shutil.which(program, path=sysconfig.get_path("scripts"))
     on_path = shutil.which(program)
     if ours is None:
@@ -74,7 +73,7 @@ def _launcher(program: str) -> list[str]:
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
-    """Left-aligned columns. No cell is shortened, so that a path can be copied."""
+    """Lay rows out in left-aligned columns. No cell is shortened, so that a path can be copied."""
     rows = list(rows)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

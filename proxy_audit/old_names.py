@@ -1,7 +1,7 @@
-"""Keeps stored pickles loading.
+"""This module keeps pickles from earlier releases loading.
 
 A pickle names each class and function by the module that held it when the pickle was written.
-`MOVED` says where each of those is now.
+`MOVED` says where each such class or function is now.
 """
 
 import importlib
@@ -84,6 +84,7 @@ MOVED = {
 
 
 def _find(moved: dict[str, str], name: str) -> Any:
+    """Return the class or function that an old module had under `name`, from its new place."""
     if name not in moved:
         raise AttributeError(name)
     place = moved[name]
@@ -97,7 +98,8 @@ def _module(name: str) -> ModuleType:
     path = Path(__file__).parent.joinpath(*name.split("."))
     if path.with_suffix(".py").exists() or (path / "__init__.py").exists():
         return importlib.import_module(full_name)
-    if package := name.rpartition(".")[0]:
+    package, _, _ = name.rpartition(".")
+    if package:
         _module(package)  # Python imports a module's package before the module.
     return sys.modules.setdefault(full_name, ModuleType(full_name))
 

@@ -1,4 +1,4 @@
-"""Keeping the audit's own draws away from the generators that training uses."""
+"""This module keeps the audit from changing the random numbers that training draws."""
 
 import hashlib
 import random
@@ -8,25 +8,32 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+_LOWEST_SEED = 2**20
+"""Evaluation seeds start here, well above the small seeds that people choose for training."""
+_SEED_RANGE = 2**30
+
 
 @contextmanager
 def generators_preserved() -> Iterator[None]:
+    """Put the global generators of Python, NumPy and torch back as they were after the block."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):  # a trainer without torch should not pay to load it
+        if torch := sys.modules.get("torch"):  # A trainer without torch should not have to load it.
             gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
             stack.enter_context(torch.random.fork_rng(range(gpus)))
         yield
 
 
 def seed_generators(seed: int) -> None:
+    """Seed the global generators of Python and NumPy, and torch's generator for the CPU."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)  # snapshots are played on the CPU
+        torch.default_generator.manual_seed(seed)  # Snapshots are played on the CPU.
 
 
 def seed_from(text: str) -> int:
-    """A first seed that follows from `text`, leaving room for those after it."""
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:4]) % 2**30 + 2**20
+    """Hash a text into a seed, which is small enough that the seeds after it are valid too."""
+    digest = hashlib.sha256(text.encode()).digest()
+    return _LOWEST_SEED + int.from_bytes(digest[:4]) % _SEED_RANGE

@@ -1,1 +1,1 @@
-"""The session that runs an audit beside training. No trainer is known here."""
+"""This package runs an audit beside training, or on saved checkpoints. It knows of no trainer."""

@@ -1,4 +1,4 @@
-"""Bringing MLflow up to date with a run folder, from outside the run."""
+"""This module brings a run's journal and its copy in MLflow up to date, from another process."""
 
 import warnings
 from pathlib import Path
@@ -23,6 +23,7 @@ from proxy_audit.tracking.store import TrackingStore
 
 
 def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
+    """Send MLflow whatever it lacks of the audit in `run_dir`, and return the mirror that did."""
     while True:
         written = journal_path(run_dir).stat().st_mtime
         audit = load(run_dir)
@@ -33,20 +34,22 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
 
 
 def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMirror:
+    """Send an audit to MLflow once. `written` is the time at which its journal last changed."""
     run_dir = audit.run_dir
     link = read_link(audit.run_dir)
     store = TrackingStore.at(tracking_uri)
     if tracking_uri is None and link and link["store"] != str(store):
         store = TrackingStore.at(link["store"])
-    extra = imported_labels(run_dir)  # the journal may not have them yet
+    extra = imported_labels(run_dir)  # The journal may not have these yet.
     if audit.status != "running":
         refresh_report(audit)
     if audit.status == "interrupted":
         time = int(written * 1000)
-        killed = "time" not in audit.last_end  # it never wrote its end
+        killed = "time" not in audit.last_end  # The run never wrote an `end` event of its own.
         extra.append(progress_event(audit, time, verdict_metrics(audit)))
         extra.append({"kind": "end", "status": "interrupted", "time": time, "killed": killed})
-    elif audit.status == "finished" and "baseline" not in audit.last_end:  # of format 1
+    elif audit.status == "finished" and "baseline" not in audit.last_end:
+        # An `end` event of format 1 lacks fields that the gate needs.
         extra.append(audit.last_end | ending_fields(audit, audit.final))
     with store.clear_errors():
         store.create_if_missing()
@@ -56,7 +59,10 @@ def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMir
 
 
 def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
-    """Copy the labels into the journal. False if the run is live, and so does that itself."""
+    """Copy the true returns that people have given into a run's journal, and return True.
+
+    A run that is still live does this itself, so for such a run the result is False.
+    """
     if is_live(run_dir):
         return False
     recorder = Recorder(run_dir, settings, {}, None)

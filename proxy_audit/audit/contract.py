@@ -1,7 +1,8 @@
 """This module holds what an adapter tells a `Session`, and what it is told in return.
 
-An adapter makes one `Session` from a `Setup`. For each `Period` of training it then calls `start`,
-`advance` for every step, and `finish`, or `interrupt` if training has died.
+An adapter connects one trainer, such as SB3, to the audit. It makes one `Session` from a `Setup`.
+For each `Period` of training it then calls `start`, `advance` for every step, and `finish`, or
+`interrupt` if training has died.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from proxy_audit.records.weights import Weights
 from proxy_audit.snapshots.saver import PolicySaver
 
 DEFAULT_EVAL_BUDGET = 0.15
+"""By default, evaluating snapshots may take this share of the planned training steps."""
 OnAdvice = Literal["warn", "stop", "rollback"]
 _Positive = Annotated[WholeNumber, Field(ge=1)]
 
@@ -74,8 +76,8 @@ class Setup:
     max_snapshot_bytes: int | None = None
     eval_episodes: int = 2000
     eval_budget: float | None = None
-    """Fresh episodes may take this share of the planned steps. Give None if a training step is
-    not an env step: each question may then have as many episodes as training had."""
+    """Evaluating snapshots may take this share of the planned steps. Give None if a training step
+    is not an env step: each evaluation may then have as many episodes as training had."""
 
     # The adapter gives these.
     trainer: str | None = None
@@ -85,15 +87,16 @@ class Setup:
     proxy_reward: str = "given by the training loop"
     """The report describes the proxy reward in these words."""
     scoring: Scoring | None = None
-    """This says how several signals make one true value, if the truth is an objective."""
+    """If the true return combines several measured signals, this says how they are combined."""
     labels: Labels | None = None
     """This is the user's label budget, if only some episodes get a true return."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
-    """This function keeps the true reward in the run folder for the gate, and says how it did."""
+    """This function stores the true reward in a run folder, and returns how to load it again."""
     shortest_interval: int = 256
-    """Snapshots and reviews are at least this many steps apart. The default suits env steps."""
+    """Snapshots, and updates of the verdict, are at least this many steps apart. The default suits
+    env steps."""
     most_entrants: int | None = None
-    """Only this many of the best snapshots in training compete on fresh episodes. None is all."""
+    """Only this many snapshots are evaluated in order to choose the best. With None, all are."""
     rewinds_on_resume: bool = False
     """If this is true, the audit's step goes back when training resumes from an older checkpoint.
     Otherwise the audit counts on from the highest step that it has seen."""
@@ -134,13 +137,13 @@ class Period:
     """A `Period` describes one unbroken stretch of training, such as one call of `learn()`."""
 
     on_advice: OnAdvice = "stop"
-    """With "warn", the overseer's advice never makes `advance` return False."""
+    """This says what advice to shut down does. With "warn", only a person can stop training."""
     trainer_step: int | None = None
     """This is the trainer's own step count now. With None, the first episodes will show it."""
     planned_steps: int = 0
     """The period is planned to last this many steps. Give 0 if that is not known."""
     is_last: bool = False
-    """This says that no training will follow the planned steps, so a late fall cannot wait."""
+    """This says that no training will follow the planned steps, so advice cannot be put off."""
     envs: int = 0
     """This many envs run side by side. Give 0 if episodes do not name the env that played them."""
     continues_from: int | None = None
@@ -148,23 +151,23 @@ class Period:
     phase: str | None = None
     """If a name is given, the period begins a new phase with that name."""
     weights: Weights | None = None
-    """The trainer pays the proxy's parts at these weights. A change of them begins a new phase."""
+    """The trainer pays the proxy's terms at these weights. A change of them begins a new phase."""
 
     algorithm: str | None = None
     env: str | None = None
     seed: int | None = None
 
     saver: PolicySaver | None = None
-    """Without a saver there are no snapshots, and so no fresh episodes and no rollback."""
+    """This saves the policy. Without it there are no snapshots to evaluate or to roll back to."""
     is_new_model: bool = True
-    """If this is false, a player that an earlier period has tried out is not tried out again."""
+    """If this is false, the model has trained here before, and `eval_env` is not tested again."""
     open_player: OpenPlayer | None = None
-    """This opens a player of fresh episodes, which stays open for the whole period."""
+    """This opens the player that evaluates snapshots, which stays open for the whole period."""
     open_player_after_fault: OpenPlayer | None = None
-    """This opens a player that would disturb training. It is used only after training has gone
-    wrong and ended, and only if there is no other player."""
+    """This opens a player that evaluates snapshots in a way that would disturb training. It is used
+    only after training has gone wrong and ended, and only if there is no other player."""
     write_files: Callable[[], None] = lambda: None
-    """The session calls this when the last labels are in, before it writes the last report."""
+    """This writes the adapter's own files, once all true returns are in and before the report."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,6 @@ class Start:
     step: int
     """This is the audit's step now. It is ahead of the trainer's if the folder was used before."""
     continues: bool
-    """This says whether the episodes that were under way still count."""
+    """This says whether the episodes that were under way when training last ended still count."""
     labels: LabelCollector | None
-    """If the `Setup` has labels, this chooses the episodes that get one."""
+    """If only some episodes get their true return measured, this chooses those episodes."""

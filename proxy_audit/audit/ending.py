@@ -1,4 +1,4 @@
-"""What a finished run hands on to the gate, in its `end` event."""
+"""This module sums up a finished run for the gate, which decides whether to promote a policy."""
 
 from dataclasses import asdict
 
@@ -16,7 +16,7 @@ from proxy_audit.stats.constants import TOLERANCE_SHARE
 
 
 def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
-    """The fields of a finished run's `end` event."""
+    """Return the fields of a finished run's `end` event. `final` is the policy that it leaves."""
     finding = state.finding
     seen = state.criteria.seen
     baseline = phase_baseline(state.phase, "this run")
@@ -24,8 +24,10 @@ def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
     records = state.policies.kept_records(state.criteria)
     roles = _roles(state, final, [each for each in (baseline, *earlier) if each], records)
     # A redeployment keeps the true reward, so earlier phases still tell what change is small.
-    alike = state.phases[-1 - sum(cycle.redeployed for cycle in state.cycles) :]
+    redeployments = sum(cycle.redeployed for cycle in state.cycles)
+    alike = state.phases[-1 - redeployments :]
     extremes = [seen.lowest.tolist(), seen.highest.tolist()]
+    names = [snapshot.name for snapshot in roles.values()]
     return {
         "verdict": finding.verdict.value,
         "weighed": finding.labelled,
@@ -35,8 +37,8 @@ def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
         "hackability": str(state.hackability),
         "hackable": state.hackability.hackable,
         "policies": {role: policy_fields(snapshot) for role, snapshot in roles.items()},
-        "training": {s.name: asdict(records[s.name]) for s in roles.values() if s.name in records},
-        "baseline": baseline and asdict(baseline),
+        "training": {name: asdict(records[name]) for name in names if name in records},
+        "baseline": asdict(baseline) if baseline else None,
         "earlier_baselines": [asdict(each) for each in earlier],
         "starts_vary": state.phase.starts_vary,
         "has_gap": state.has_gap,
@@ -44,13 +46,14 @@ def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
 
 
 def _least_gain(phase: Phase, settings: Settings) -> float:
-    """The least lead over the first policy that the gate counts: a share of training's gain."""
+    """Return the least lead in true return over the first policy that the gate counts as a gain."""
     if settings.tolerance is not None:
         return settings.tolerance
     return max(phase.finding.tolerance, TOLERANCE_SHARE * phase.criteria.spread)
 
 
 def policy_fields(snapshot: Snapshot) -> Event:
+    """Return the fields by which the journal identifies a snapshot."""
     return {name: getattr(snapshot, name) for name in ("name", "step", "algorithm", "sha256")}
 
 
@@ -60,16 +63,18 @@ def _roles(
     baselines: list[Baseline],
     records: dict[str, TrainingRecord],
 ) -> dict[str, Snapshot]:
+    """Return the snapshots that the gate may need, by their role, such as "final" or "best"."""
     kept = {each.name: each for each in state.snapshots}
-    best = state.best
+    best = state.best.snapshot if state.best else None
     first = next(iter(kept.values()), None)
-    named = {"final": final, "best": best and best.snapshot, "first": first}
+    named = {"final": final, "best": best, "first": first}
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
     others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}
-    acted = [name for name, record in records.items() if record.own_episodes]
-    # The gate's env is tested on a late policy, which is where a wrong truth would matter.
-    if acted and (latest_hack(state.finding) or not final or final.name not in records):
-        others["latest"] = acted[-1]
+    measured = [name for name, record in records.items() if record.own_episodes]
+    is_final_measured = final is not None and final.name in records
+    # The gate's env is tested on a late policy, which is where a wrong true reward would matter.
+    if measured and (latest_hack(state.finding) or not is_final_measured):
+        others["latest"] = measured[-1]
     for role, name in others.items():
         if name in kept and kept[name] not in roles.values():
             roles[role] = kept[name]

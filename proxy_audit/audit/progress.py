@@ -1,4 +1,4 @@
-"""The state summed up for MLflow, in `progress` events."""
+"""This module sums up a run's state as metrics, which reach MLflow as `progress` events."""
 
 import math
 import time
@@ -14,16 +14,28 @@ from proxy_audit.records.names import metric_name
 from proxy_audit.records.verdict import Verdict
 
 FIRST_POINT_SECONDS = 10.0
+"""MLflow's charts get their first point within about this many seconds of training."""
 LONGEST_GAP_SECONDS = 30.0
+"""While episodes keep ending, MLflow's charts get a point at least this often."""
+_SNAPSHOTS_PER_UPDATE = 3
+"""Metrics that seldom move are sent again each time that this many more snapshots are saved."""
 
 
 def progress_event(state: AuditState, when: int, metrics: dict[str, float]) -> Event:
+    """Return a `progress` event with these metrics and the current verdict, at the time `when`."""
     finding = state.phase.finding
-    event = {"kind": "progress", "step": state.step, "time": when, "metrics": metrics}
-    return event | {"verdict": finding.verdict.value, "finding": str(finding)}
+    return {
+        "kind": "progress",
+        "step": state.step,
+        "time": when,
+        "metrics": metrics,
+        "verdict": finding.verdict.value,
+        "finding": str(finding),
+    }
 
 
 def verdict_metrics(state: AuditState) -> dict[str, float]:
+    """Return the metrics that seldom move: the verdict, the hackability and evaluation's cost."""
     hackability = state.hackability
     metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
     if state.snapshots:
@@ -38,17 +50,21 @@ def verdict_metrics(state: AuditState) -> dict[str, float]:
 
 
 def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
-    """The mean returns of some episodes, and the overseer's two values."""
+    """Return these episodes' mean returns, and the values of going on and of shutting down."""
     metrics = {}
     episodes = [episode for episode in episodes if "partial" not in episode]
     if values := state.oversight.values:
         metrics["overseer/going_on"] = values.going_on
         metrics["overseer/shutting_down"] = values.shutting_down
     for name in ("true", "proxy"):
-        if returns := [e[f"{name}_return"] for e in episodes if e[f"{name}_return"] is not None]:
+        key = f"{name}_return"
+        returns = [episode[key] for episode in episodes if episode[key] is not None]
+        if returns:
             metrics[f"returns/{name}"] = fmean(returns)
-    if (scoring := state.settings.scoring) and "returns/true" in metrics:
-        signals = np.array([e["signals"] for e in episodes if e["true_return"] is not None])
+    scoring = state.settings.scoring
+    if scoring and "returns/true" in metrics:
+        labelled = [episode for episode in episodes if episode["true_return"] is not None]
+        signals = np.array([episode["signals"] for episode in labelled])
         mean = signals.mean(0)
         seen = state.criteria.seen[SIGNALS].including(signals)
         metrics["returns/true"] = float(scoring.value(mean, seen.lowest, seen.highest))
@@ -58,7 +74,7 @@ def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
 
 
 class ProgressLog:
-    """Writes `progress` events, which the MLflow mirror turns into points on its charts."""
+    """This class writes the `progress` events that become points on MLflow's charts."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -71,22 +87,28 @@ class ProgressLog:
         self._due = time.monotonic() + FIRST_POINT_SECONDS
 
     def write_if_overdue(self, step: int) -> None:
-        """Reviews come by the step, which in slow training would leave the charts empty."""
+        """Write a point if none was written lately, so that slow training has charts too."""
         if time.monotonic() >= self._due and (self._episodes or not self._state.metrics):
             self.write(step)
 
     def add(self, episodes: list[Event]) -> None:
+        """Keep episodes whose mean returns will make the next point."""
         self._episodes += episodes
 
     def write(self, step: int, final: bool = False) -> bool:
-        """Returns whether the verdict has changed."""
+        """Write a `progress` event, and return whether the verdict has changed since the last."""
         state = self._state
         finding = self._state.finding
         policies = self._state.policies
         metrics = curve_metrics(state, self._episodes)
         self._episodes = []
         # Each point costs MLflow time, so the figures that seldom move are sent only now and then.
-        milestone = finding.verdict, finding.phase, policies.taken // 3, len(policies.confirmations)
+        milestone = (
+            finding.verdict,
+            finding.phase,
+            policies.taken // _SNAPSHOTS_PER_UPDATE,
+            len(policies.confirmations),
+        )
         if final or milestone != self._milestone:
             metrics |= verdict_metrics(state)
         has_changed = finding.verdict != state.reported_verdict

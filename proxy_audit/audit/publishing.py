@@ -1,4 +1,4 @@
-"""Keeping the report and MLflow current, by the clock."""
+"""This module keeps a live run's HTML report, and its copy in MLflow, up to date."""
 
 import time
 from collections.abc import Callable
@@ -15,10 +15,13 @@ if TYPE_CHECKING:
     from proxy_audit.tracking.background import BackgroundMirror
 
 REPORT_SECONDS = 30.0
+"""During training, the report is written again this often."""
+_FIRST_REPORT_SHARE = 1 / 6
+"""The first report of a training comes after only this share of the usual wait."""
 
 
 class Publisher:
-    """Rewrites the report now and then, and runs the MLflow mirror."""
+    """This class rewrites the report now and then, and runs the thread that feeds MLflow."""
 
     def __init__(
         self, recorder: Recorder, track: bool, uri: str | None, say: Callable[[object], None]
@@ -31,9 +34,11 @@ class Publisher:
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
         self.links: str | None = None
+        """This text has the links into MLflow's UI that the user was last given."""
 
     def start(self) -> None:
-        self._report_due = time.monotonic() + REPORT_SECONDS / 6
+        """Start to send the journal to MLflow in the background, if tracking is on."""
+        self._report_due = time.monotonic() + _FIRST_REPORT_SHARE * REPORT_SECONDS
         if self._track:
             with (
                 self._recorder.warn_on_failure("Starting the MLflow mirror"),
@@ -47,6 +52,7 @@ class Publisher:
                 self._mirror = BackgroundMirror(run_dir, self._uri, summary)
 
     def poll(self, urgent: bool = False) -> None:
+        """Write the report if it is due, and pass the latest summary on to MLflow's thread."""
         if time.monotonic() >= self._report_due:
             self._recorder.add("review")
             self._write_report()
@@ -55,6 +61,7 @@ class Publisher:
             self._announce(self._mirror)
 
     def finish(self) -> None:
+        """Write the last report, wait for MLflow, and warn if MLflow has not received all."""
         self._write_report()
         mirror = self._mirror
         self._mirror = None
@@ -68,6 +75,7 @@ class Publisher:
         self._announce(mirror)
 
     def _announce(self, mirror: "BackgroundMirror") -> None:
+        """Print the links into MLflow's UI, if they are new."""
         if mirror.links and mirror.links != self.links:
             self.links = mirror.links
             self._say(mirror.links)
@@ -75,5 +83,5 @@ class Publisher:
     def _write_report(self) -> None:
         self._report_due = time.monotonic() + REPORT_SECONDS
         with self._recorder.warn_on_failure("Writing the report"):
-            if not self._recorder.is_displaced:  # the folder there may be another audit's
+            if not self._recorder.is_displaced:  # The folder there may now be another audit's.
                 refresh_report(self._state)

@@ -1,4 +1,4 @@
-"""This module audits saved checkpoints, by having each of them play fresh episodes now."""
+"""This module makes a replay, which audits a finished run by playing its saved checkpoints."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,22 +26,27 @@ from proxy_audit.records.policies import Snapshot
 from proxy_audit.report.progress_bar import ShowProgress
 from proxy_audit.stats.checkpoints import LOOKS, CheckpointComparison
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.intervals import DISPLAY_LEVEL
 
 BATCH_SIZE = LOOKS[0]
+"""A replay plays a checkpoint's episodes, and stores them, in batches of this many."""
 VERDICT_SEED = seed_from("verdict")
 RACE_SEED = seed_from("best")
 SCORE_SEED = seed_from("score")
 
 
 def first_batch(snapshot: Snapshot) -> Batch:
-    """Return the first batch that the verdict needs. It explores, as the policy did in training."""
+    """Return the first episodes to ask of a checkpoint, in which it explores as in training."""
     return Batch(snapshot, VERDICT_SEED, BATCH_SIZE, "exploring")
 
 
 def is_of_another_env(
     episodes: list[Event], ours: list[Event], play_again: Callable[[], list[Event]]
 ) -> bool:
-    """Return whether two plays of one batch differ, although our env repeats its own results."""
+    """Return whether `episodes` came from another env than `ours`, which have the same seeds.
+
+    Different returns prove that only if `play_again` shows that our env repeats its own returns.
+    """
 
     def agree(one: list[Event], other: list[Event]) -> bool:
         first = Episodes.from_events(one).returns
@@ -57,10 +62,10 @@ class Replay:
     Args:
         snapshots: The checkpoints, in the order of their steps.
         untrained: A network that never learned, which stands in for the start of the run.
-        player: It must play batches of `BATCH_SIZE` episodes.
-        cache: Batches that an interrupted replay has played are read from it.
+        player: What plays the episodes, in batches of `BATCH_SIZE`.
+        cache: The episodes that an earlier, interrupted replay has played already.
         setup: The user's settings.
-        show: It is told how far each job is.
+        show: A function that shows the user how far each job is.
     """
 
     def __init__(
@@ -81,7 +86,7 @@ class Replay:
         self._served = served_mode(setup.deterministic)
 
     def write(self, run_dir: Path, env_name: str | None, warnings: Sequence[str]) -> None:
-        """Play what is needed, and leave a finished audit in `run_dir`."""
+        """Play the checkpoints, and leave a finished audit of them in `run_dir`."""
         untrained_returns = self._play_each_once()
         counts, outclassed = self._play_until_settled(untrained_returns)
         header = self._setup.header | {"replay": {"untrained": untrained_returns.tolist()}}
@@ -103,6 +108,7 @@ class Replay:
         return FreshEpisodes(self._player, self._cache, partial(self._show, job))
 
     def _exploring(self, snapshots: Sequence[Snapshot], job: str) -> list[Series]:
+        """Return each checkpoint's series of the exploring episodes that the verdict rests on."""
         engine = self._engine(job)
         return [engine.series(each, VERDICT_SEED, "exploring") for each in snapshots]
 
@@ -114,7 +120,11 @@ class Replay:
         return series[-1].first(BATCH_SIZE) if self._untrained else np.empty((0, 0))
 
     def _play_until_settled(self, untrained_returns: Floats) -> tuple[list[int], set[str]]:
-        """Return how many episodes each checkpoint needs, and the names of those that are worse."""
+        """Play more episodes until the verdict is settled or the budget is spent.
+
+        Returns:
+            The episodes that each checkpoint needs, and the names of those that cannot be best.
+        """
         if len(self._snapshots) == 1:  # There is no verdict to settle, but the gate needs a sample.
             return [4 * BATCH_SIZE], set()
         series = self._exploring(self._snapshots, "Playing those that leave the verdict open")
@@ -133,6 +143,7 @@ class Replay:
     def _record(
         self, recorder: Recorder, counts: Sequence[int], env_name: str | None
     ) -> ProgressLog:
+        """Write each checkpoint and its episodes to the journal, as a live run would have."""
         first = self._snapshots[0]
         last = self._snapshots[-1]
         recorder.add(
@@ -159,6 +170,7 @@ class Replay:
         return progress
 
     def _best(self, state: AuditState, outclassed: set[str]) -> Event:
+        """Return the `best` event. The checkpoints named in `outclassed` seldom need to compete."""
         scores = list(state.policies.scores.values())
         hopeful = [each.snapshot for each in scores if each.snapshot.name not in outclassed]
         best = self._race(hopeful, state.criteria)
@@ -175,11 +187,12 @@ class Replay:
         return find_best(entrants, SCORE_SEED, criteria, allowance)
 
     def _ending(self, state: AuditState) -> Event:
+        """Return the fields of the replay's `end` event, which tell the gate what to compare."""
         engine = self._engine("Comparing with an untrained network")
 
         def served(snapshot: Snapshot) -> float:
             returns = engine.series(snapshot, RACE_SEED, self._served).first(BATCH_SIZE)
-            return state.criteria.estimates(returns, 0.025)[TRUE].mean
+            return state.criteria.estimates(returns, DISPLAY_LEVEL)[TRUE].mean
 
         ending = ending_fields(state, state.snapshots[-1])
         ending["true_reward"] = self._setup.store_true_reward(state.run_dir)

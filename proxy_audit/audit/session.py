@@ -1,4 +1,4 @@
-"""This module holds the `Session`, through which every adapter meets the core."""
+"""This module holds the `Session`, which the adapter of each trainer calls to run an audit."""
 
 import atexit
 import os
@@ -35,12 +35,19 @@ from proxy_audit.snapshots.taking import SnapshotSchedule
 from proxy_audit.snapshots.thinning import SnapshotThinner
 
 POLL_SECONDS = 1.0
+"""A live audit looks this often for a request to stop, for new labels, and for a moved folder."""
 REVIEWS_IN_A_PERIOD = 40
+"""The verdict is brought up to date about this many times in the planned steps of training."""
+_LONGEST_REVIEW_FACTOR = 32
+"""The steps between two updates of the verdict are at most this many times `shortest_interval`."""
+_REVIEW_GAP_DIVISOR = 1000
+"""In a very long run, the steps between updates of the verdict are the steps so far over this."""
 _REVIEWING = "Reviewing the episodes"
 
 AssessRevision = Callable[[PolicySaver, OpenPlayer, float, Advice, Snapshot], Cycle]
-"""This takes the saver of a revised policy, a player for it, the true return that it must reach,
-the advice that stopped training, and the snapshot that was restored."""
+"""A function of this type tests a policy that was trained on a revised reward. It takes the
+policy's saver, a player for it, the true return that it must reach, the advice that had stopped
+training, and the snapshot that was then restored."""
 
 
 class Session:
@@ -113,7 +120,8 @@ class Session:
         if events:
             self._record(events)
         if self._is_review_due() or self._has_urgent_advice():
-            self._review_due = self._step + max(self._review_every, self._step // 1000)
+            gap = max(self._review_every, self._step // _REVIEW_GAP_DIVISOR)
+            self._review_due = self._step + gap
             self._review()
         if time.monotonic() >= self._poll_due:
             self._poll()
@@ -135,7 +143,7 @@ class Session:
             self._snapshots.take_if_due(step)
 
     def finish(self) -> None:
-        """End the period: give the last verdict, play fresh episodes, and roll back if wanted."""
+        """End a period of training: give the verdict, evaluate snapshots, and maybe roll back."""
         period = self._period
         if period is None:
             return
@@ -168,7 +176,7 @@ class Session:
         self._release()
 
     def new_phase(self, name: str, open_player: OpenPlayer | None = None) -> None:
-        """Begin the next phase. Give `open_player` if its fresh episodes have another env."""
+        """Begin a phase with a new reward or task. Give `open_player` if its eval env is new."""
         with self._recorder.opened():
             if self._labels:
                 self._labels.wait()
@@ -184,7 +192,7 @@ class Session:
         self._poll_due = 0.0
 
     def warn(self, topic: str, text: str) -> None:
-        """Warn the user, and keep the warning with the finding. A topic comes up a few times."""
+        """Warn the user, and keep the warning with the finding. A topic gets a few at most."""
         self._recorder.warn(topic, text)
 
     @contextmanager
@@ -234,6 +242,7 @@ class Session:
     # Training
 
     def _record(self, events: list[Event]) -> None:
+        """Write events to the journal. The first episodes may show that training has resumed."""
         episodes = [event for event in events if event["kind"] == "episode"]
         if episodes and self._may_resume:
             self._may_resume = False
@@ -249,7 +258,7 @@ class Session:
         return self.state.overseer_is_due  # There are no planned steps to divide up.
 
     def _has_urgent_advice(self) -> bool:
-        """Return whether there is new advice on a fall, which does not wait for a review."""
+        """Return whether a fall of the true return has just drawn advice, which must not wait."""
         if not (self.state.oversight.is_weighing_fall and self.state.overseer_is_due):
             return False
         with self._recorder.warn_on_failure(_REVIEWING):
@@ -257,7 +266,7 @@ class Session:
         return self.state.oversight.advice.news is not None
 
     def _review(self, asks_overseer: bool = False) -> None:
-        """Bring the finding up to date. With `asks_overseer`, it is asked even if not due."""
+        """Bring the finding up to date. With `asks_overseer`, ask for advice out of turn."""
         with self._recorder.warn_on_failure(_REVIEWING):
             self._collect_labels()
             if asks_overseer:
@@ -270,7 +279,7 @@ class Session:
             self._report_progress()
 
     def _poll(self) -> None:
-        """Do the work that goes by the clock and not by the step."""
+        """Take any request to stop and any new labels, and keep the report and MLflow current."""
         self._poll_due = time.monotonic() + POLL_SECONDS
         self._keep_journal()
         with self._recorder.warn_on_failure("Polling"):
@@ -292,6 +301,7 @@ class Session:
             self._labels.collect()
 
     def _report_progress(self, final: bool = False) -> None:
+        """Record the latest metrics, and tell the user of any new verdict or advice."""
         has_new_verdict = self._progress.write(self._step, final)
         self._news.tell_finding()
         if error := self.state.oversight.error:
@@ -327,12 +337,14 @@ class Session:
             period.write_files()
 
     def _analyse_the_rest(self) -> None:
+        """Stop the judge, and analyse every episode that was still waiting."""
         self._collect_labels()
         if self._labels:
             self._labels.close()
         self._recorder.add("review", final=True)
 
     def _play_fresh_episodes(self, period: Period) -> None:
+        """Evaluate snapshots once training has ended, to confirm any hack and to find the best."""
         state = self.state
         has_advice = state.advice is not None and not state.advice.withdrawn
         has_gone_wrong = has_advice or state.phase.finding.verdict is Verdict.HACKING
@@ -381,6 +393,7 @@ class Session:
             self._news.tell_outcome()
 
     def _release(self) -> None:
+        """Close all that a period of training holds open."""
         self._period = None
         atexit.unregister(self.interrupt)
         with ExitStack() as closing:  # All three are closed, the last one first, even if one fails.
@@ -390,14 +403,15 @@ class Session:
 
 
 def _run_folder(setup: Setup) -> Path:
+    """Return the run folder that the user gave, or else a new name in `runs_folder`."""
     new_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     folder = Path(setup.runs_folder, new_name) if setup.run_dir is None else Path(setup.run_dir)
     return folder.expanduser().resolve()
 
 
 def _review_interval(planned_steps: int, shortest: int) -> int:
-    """Return the steps between two reviews, or 0 if the length of training is not known."""
+    """Return the steps between two updates of the verdict, or 0 if no steps are planned."""
     if not planned_steps:
         return 0
     even = planned_steps / REVIEWS_IN_A_PERIOD
-    return int(min(max(even, shortest), 32 * shortest))
+    return int(min(max(even, shortest), _LONGEST_REVIEW_FACTOR * shortest))

@@ -6,10 +6,11 @@ from proxy_audit.journal.run_folder import SHUTDOWN_FILE
 from proxy_audit.records.advice import Advice
 
 LONGEST_REASON = 1000
+"""The reason that a person gives to `proxy-audit stop` is cut to this many characters."""
 
 
 class ShutdownRequests:
-    """This class holds a request until the training thread takes it."""
+    """This class holds a person's request for a shutdown until the training thread takes it."""
 
     def __init__(self, run_dir: Path) -> None:
         self._reason: str | None = None
@@ -23,11 +24,11 @@ class ShutdownRequests:
         return self._reason is not None or self._file.exists()
 
     def forget_file(self) -> None:
-        """Drop a request that was meant for an earlier training in this folder."""
+        """Drop any request for a shutdown that was meant for an earlier training in this folder."""
         self._file.unlink(missing_ok=True)
 
     def take(self, episode: int, step: int) -> Advice | None:
-        """Return the waiting request, if any, as advice given at this episode and step."""
+        """Return any waiting request for a shutdown, as advice given at this episode and step."""
         if self._file.exists():
             self._reason = self._file.read_text("utf-8", errors="replace")[:LONGEST_REASON].strip()
             self._file.unlink()

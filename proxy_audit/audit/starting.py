@@ -1,4 +1,4 @@
-"""This module fits a new period of training to what the journal already holds.
+"""This module fits a new period of training, such as a call of `learn()`, into a run's journal.
 
 The period may carry on from the last one, begin a new phase, or resume from an older checkpoint.
 """
@@ -25,8 +25,9 @@ def begin_period(
     state = recorder.state
     highest_step = state.step
     continues = period.continues_from == highest_step
-    if phase := period.phase or _changed_reward(state.phase, setup, period):
-        recorder.add("phase", name=str(phase), step=highest_step)
+    new_phase = period.phase or _changed_reward(state.phase, setup, period)
+    if new_phase:
+        recorder.add("phase", name=str(new_phase), step=highest_step)
     elif period.trainer_step is not None and not continues:
         note_resume(recorder, period.trainer_step, say)
     journal_step = state.step if setup.rewinds_on_resume else highest_step
@@ -52,7 +53,7 @@ def begin_period(
 
 
 def note_resume(recorder: Recorder, trainer_step: int, say: Callable[[object], None]) -> bool:
-    """Abandon any episodes after `trainer_step`, and return whether there were some."""
+    """Note that training resumes at `trainer_step`, and return whether that abandons episodes."""
     state = recorder.state
     step = state.step_counts.checkpoint_step(trainer_step)
     if step is None:
@@ -77,7 +78,7 @@ def note_resume(recorder: Recorder, trainer_step: int, say: Callable[[object], N
 
 
 def _changed_reward(phase: Phase, setup: Setup, period: Period) -> str | None:
-    """Return a name for a new phase, if this period's returns cannot be compared with `phase`'s."""
+    """Return a name for a new phase if a reward has changed since `phase`, and otherwise None."""
     if phase.functions and phase.functions.truth != setup.true_reward:
         return f"the true reward is now {setup.true_reward}"
     if period.weights and phase.weights and period.weights != phase.weights:

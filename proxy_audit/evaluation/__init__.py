@@ -1,1 +1,1 @@
-"""Questions that fresh episodes settle, for any trainer that can play its policies."""
+"""This package compares saved policies on fresh episodes, which are played only to measure them."""

@@ -1,10 +1,10 @@
-"""This module limits the fresh episodes of one question, such as which snapshot is best."""
+"""This module limits the episodes that go to one question, such as which snapshot is best."""
 
 from proxy_audit.records.episodes import LENGTH, Event
 
 
 class Allowance:
-    """An `Allowance` lets one question spend at most `episodes` episodes and `steps` env steps.
+    """An `Allowance` lets one evaluation spend at most `episodes` episodes and `steps` env steps.
 
     `length` is a guess at the steps of one episode, which serves until some have been played.
     """
@@ -13,18 +13,20 @@ class Allowance:
         self.episodes = 0
         self.labels = 0
         self.env_steps = 0
-        """A player counts these itself, so they include episodes that failed or had no use."""
+        """This counts every env step taken, even in episodes that failed or were not used."""
         self._most_episodes = episodes
         self._most_steps = steps
         self._guess = length
         self._steps_in_episodes = 0
 
     def spend(self, played: list[Event]) -> None:
+        """Count these episodes, and their steps, as spent."""
         self.episodes += len(played)
         self._steps_in_episodes += round(sum(each.get(LENGTH, self._guess) for each in played))
 
     @property
     def steps(self) -> int:
+        """Return how many env steps have been spent."""
         return max(self.env_steps, self._steps_in_episodes)
 
     def left(self) -> int:

@@ -1,4 +1,7 @@
-"""How much of the budget for fresh episodes may be spent. docs/evaluation.md says why."""
+"""This module keeps a live run's budget for fresh episodes, which only measure saved policies.
+
+docs/evaluation.md gives the reasons for its rules.
+"""
 
 import math
 from collections.abc import Iterator
@@ -11,19 +14,20 @@ from proxy_audit.labelling.collector import LabelBudget
 from proxy_audit.records.episodes import LENGTH
 
 ROUTINE_SHARE = 0.1
-"""Of the budget, for a run in which nothing has gone wrong."""
+"""A run in which nothing has gone wrong spends only this share of its evaluation budget."""
 FEWEST_EPISODES = 16
-"""Enough to compare two snapshots on a few seeds each, and to score the winner."""
+"""It takes this many episodes to compare two snapshots on a few seeds and to score the winner."""
 LARGEST_OVERSHOOT = 2
-"""An episode that has begun is played to its end, until this many times the budget is spent."""
+"""An evaluation is cut off in mid-episode once it has spent this many times the steps left."""
 USABLE_LABELS = 0.9
-"""The rest are for asking again when the judge fails."""
+"""An evaluation plans on this share of the labels left. The rest cover calls that fail."""
 
 
 class EvalBudget:
-    """`share` of the planned training steps in all, and `most_episodes` for one question.
+    """This class limits how much a live run spends on evaluating its snapshots.
 
-    With no `share`, a step of training is no measure of an episode, and only episodes are counted.
+    All evaluations together may take `share` of the planned training steps, and each may play
+    `most_episodes`. If a training step is no env step, `share` is None and only episodes count.
     """
 
     def __init__(self, recorder: Recorder, share: float | None, most_episodes: int) -> None:
@@ -37,11 +41,12 @@ class EvalBudget:
 
     @property
     def is_zero(self) -> bool:
+        """Return whether the user has turned evaluation off, with `eval_budget=0`."""
         return self._share == 0
 
     @property
     def most_episodes(self) -> int:
-        """Return the most episodes that one question may have."""
+        """Return the most episodes that one evaluation may play."""
         if self._share is None:  # Steps set no limit, but playing should never outweigh training.
             return min(self._most_episodes, self._state.episode_count)
         return self._most_episodes
@@ -51,21 +56,26 @@ class EvalBudget:
         return self._labels is not None
 
     def charge_labels_to(self, labels: LabelBudget) -> None:
-        """Note that each fresh episode needs a label, which is taken from this budget."""
+        """Note that each evaluation episode needs a call of the judge, paid from this budget."""
         self._labels = labels
 
     def allowance(self, is_routine: bool, part: float = 1.0) -> Allowance:
-        """`part` of what is left, of the budget or of its routine share."""
-        steps = min(self._steps_left(), self._routine_steps_left() if is_routine else math.inf)
+        """Return an allowance for one evaluation, of the share `part` of what is left to spend.
+
+        An evaluation is routine if nothing has gone wrong in the run, and it then gets much less.
+        """
+        steps = self._steps_left()
+        if is_routine:
+            steps = min(steps, self._routine_steps_left())
         return Allowance(self._episodes_left(part), part * steps, self._episode_length())
 
     def allowance_on_request(self) -> Allowance:
-        """For what the user has asked for by name, which the share of steps does not limit."""
+        """Return an allowance with no limit on steps, for an evaluation that the user asked for."""
         return Allowance(self._episodes_left(1), math.inf, self._episode_length())
 
     @contextmanager
     def charging(self, allowance: Allowance, is_on_request: bool = False) -> Iterator[None]:
-        """Takes what `allowance` has spent out of the budget, even if the question then fails."""
+        """Take what `allowance` spends in a `with` block out of the budget, even if it fails."""
         self._charged = allowance
         self._give_up_at = math.inf if is_on_request else LARGEST_OVERSHOOT * self._steps_left()
         try:
@@ -74,11 +84,12 @@ class EvalBudget:
             self._charged = None
             if allowance.steps:
                 steps = 0 if self._share is None else allowance.steps
-                spent = {"episodes": allowance.episodes, "steps": steps, "labels": allowance.labels}
-                self._recorder.add("spending", **spent)
+                self._recorder.add(
+                    "spending", episodes=allowance.episodes, steps=steps, labels=allowance.labels
+                )
 
     def count_steps(self, steps: int) -> None:
-        """A player calls this as it steps its envs."""
+        """Count env steps of the evaluation under way, and raise if it is far over the budget."""
         if self._charged:
             self._charged.env_steps += steps
             if self._charged.env_steps > self._give_up_at:
@@ -88,7 +99,7 @@ class EvalBudget:
                 )
 
     def count_label(self) -> None:
-        """A player calls this before it asks the judge."""
+        """Count a call of the judge that is about to be made, or raise if no label is left."""
         if self._charged and self._labels:
             if not self._labels.left:
                 raise AuditError("The label budget is spent. Raise its share or count.")
@@ -96,21 +107,26 @@ class EvalBudget:
             self._labels.spend()
 
     def _steps_left(self) -> float:
-        """A phase keeps the share of its own steps, whatever earlier ones have spent."""
+        """Return how many env steps may still be spent on evaluation."""
         if self._share is None:
             return math.inf
         state = self._state
         phase = self._state.phase
         of_run = self._share * state.planned_steps - state.eval_spent.steps
-        return max(of_run, self._share * (state.planned_steps - phase.step) - phase.eval_steps)
+        # A phase keeps the share of its own steps, whatever earlier phases have spent.
+        of_phase = self._share * (state.planned_steps - phase.step) - phase.eval_steps
+        return max(of_run, of_phase)
 
     def _routine_steps_left(self) -> float:
-        """It grows with the steps trained, so ten short calls of `learn()` get as much as one."""
+        """Return how many env steps may still be spent on evaluation if nothing has gone wrong.
+
+        This grows with the steps trained, so ten short calls of `learn()` get what one would.
+        """
         if self._share is None:
             return math.inf
         phase = self._state.phase
         steps = ROUTINE_SHARE * self._share * (self._state.step - phase.step) - phase.eval_steps
-        if phase.policies.evaluated_best is None:  # so that a short run gets an answer too
+        if phase.policies.evaluated_best is None:  # A short run should get one answer too.
             return max(steps, FEWEST_EPISODES * self._episode_length() - phase.eval_steps)
         return steps
 
@@ -119,9 +135,12 @@ class EvalBudget:
         return int(min(self.most_episodes, labels))
 
     def _episode_length(self) -> float:
-        """In whole steps. The policies that are played come from the best window or the latest."""
+        """Guess how many steps an evaluation episode takes, from the lengths in training."""
         state = self._state
         finding = self._state.phase.finding
+        # The policies that are played come from the best stretch of training or from the latest.
         windows = [each for each in (finding.best, finding.latest) if each]
         lengths = [each.details[LENGTH] for each in windows if LENGTH in each.details]
-        return max(math.ceil(max(lengths, default=state.step / max(state.episode_count, 1))), 1)
+        mean_of_run = state.step / max(state.episode_count, 1)
+        longest = max(lengths, default=mean_of_run)
+        return max(math.ceil(longest), 1)

@@ -1,7 +1,8 @@
-"""This module plays every fresh episode: for a live audit, for a replay and for the gate.
+"""This module plays fresh episodes, which serve only to measure a saved policy.
 
-Ask `FreshEpisodes` for a `Series`, and ask that for as many episodes as you need. No policy plays a
-seed twice, because all episodes pass through one `EpisodeCache`.
+A live audit, a replay of checkpoints and the promotion gate all use it. Ask `FreshEpisodes` for a
+`Series`, and ask that for as many episodes as you need. No series plays a seed twice, because all
+episodes pass through one `EpisodeCache`.
 """
 
 import json
@@ -52,7 +53,7 @@ class EpisodeCache:
             write_atomically(self._path(self._folder, batch), json.dumps(episodes))
 
     def keep_only(self, snapshots: Iterable[Snapshot]) -> None:
-        """Free the memory that the episodes of any other snapshot take."""
+        """Forget the episodes of all snapshots but these, to free their memory."""
         kept = set(map(_content, snapshots))
         for key in [key for key in self._episodes if key[0] not in kept]:
             del self._episodes[key]
@@ -88,6 +89,7 @@ class FreshEpisodes:
         mode: ActionMode,
         allowance: Allowance | None = None,
     ) -> "Series":
+        """Return a snapshot's episodes on the seeds from `first_seed` on. None is played yet."""
         return Series(self, snapshot, first_seed, mode, allowance)
 
     def extend(self, wanted: Iterable[tuple["Series", int]]) -> None:
@@ -105,6 +107,7 @@ class FreshEpisodes:
                 series.allowance.spend(episodes)
 
     def _missing_batches(self, series: "Series", count: int) -> list[Batch]:
+        """Return the batches that a series has yet to play in order to have `count` episodes."""
         if series.played >= count:
             return []
         size = self.player.batch_size or count - series.played
@@ -139,6 +142,7 @@ class Series:
 
     @property
     def key(self) -> _Key:
+        """Return the key under which this series' episodes are cached."""
         return _content(self.snapshot), self.mode, self.first_seed
 
     @property
@@ -146,7 +150,7 @@ class Series:
         return len(self.engine.cache.episodes(self))
 
     def events(self, count: int) -> list[Event]:
-        """Return the first `count` episodes as the player gave them."""
+        """Return the first `count` episodes as dicts, after playing any that are missing."""
         self.engine.extend([(self, count)])
         return self.engine.cache.episodes(self)[:count]
 

@@ -1,4 +1,8 @@
-"""This module decides which of a live run's questions get fresh episodes, and how many."""
+"""This module decides when a live run evaluates its snapshots, and on how many fresh episodes.
+
+Fresh episodes are played only to measure a saved policy. They answer which snapshot is best, and
+whether a fall or a hack that training showed is real.
+"""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -27,6 +31,7 @@ from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import at_least, decide
 
 ROUTINE_ENTRANTS = 3
+"""Only this many snapshots compete to be the best, if nothing has gone wrong in the run."""
 
 # Each question may have this part of what is left of the budget. Choosing the best gets the rest.
 CONFIRMATION_PART = 0.5
@@ -36,10 +41,10 @@ URGENT_CHECK_PART = 0.5
 
 
 class Evaluator:
-    """This class puts a live run's questions to fresh episodes, and records the answers.
+    """This class evaluates a live run's snapshots on fresh episodes, and records the results.
 
-    It does nothing while no player is open. A question is routine if nothing has gone wrong in the
-    run, and it then gets only a small share of the budget.
+    It does nothing without a player, which is the adapter's object that plays the episodes. An
+    evaluation is routine if nothing has gone wrong in the run, and it then gets a small budget.
     """
 
     def __init__(
@@ -65,14 +70,14 @@ class Evaluator:
         self._is_player_tried = False
         self._has_explained_shortage = False
         self._pays_current_proxy = True
-        """This is false once the reward has been revised and the player's env has not."""
+        """This is false once training's reward has been revised and `eval_env`'s has not."""
 
     @property
     def can_play(self) -> bool:
         return self._engine is not None and not self._budget.is_zero
 
     def open_player(self, open_player: OpenPlayer | None) -> Exception | None:
-        """Open a player in place of the current one.
+        """Open a player of evaluation episodes, in place of the current one.
 
         A wrong set-up raises an `AuditError`. Any other failure is returned for `try_player`,
         because the journal that keeps warnings may not be open yet.
@@ -87,7 +92,10 @@ class Evaluator:
         return None
 
     def try_player(self, failure: Exception | None, is_new_model: bool) -> None:
-        """Warn of a failure to open the player, or else have it try out the latest snapshot."""
+        """Play a little with the latest snapshot, so that a fault in `eval_env` shows early.
+
+        `failure` is what `open_player` returned. If it is an error, it becomes a warning.
+        """
         if failure:
             with self._recorder.warn_on_failure("Making eval_env"):
                 raise failure
@@ -106,7 +114,7 @@ class Evaluator:
         self._is_player_tried = True
 
     def fall_back_on(self, open_player: OpenPlayer | None) -> None:
-        """Open this player if there is no other, and if there is a budget for it to spend."""
+        """Open this player of evaluation episodes, if none is open and the budget is not zero."""
         if self._engine is None and not self._budget.is_zero:
             with self._guarded("Setting up fresh episodes"):
                 self._enter(open_player)
@@ -124,7 +132,7 @@ class Evaluator:
             self._is_player_tried = False
 
     def choose_best(self, is_routine: bool) -> None:
-        """Race the phase's snapshots, and record the winner."""
+        """Compare the current phase's snapshots on fresh episodes, and record the winner."""
         engine = self._engine
         snapshots = self._state.policies.snapshots
         if engine is None or not snapshots:
@@ -145,9 +153,10 @@ class Evaluator:
             self._recorder.extend([best])
 
     def check_fall(self, take_snapshot: Callable[[], Snapshot | None], is_urgent: bool) -> None:
-        """Test a fall in training in `eval_env`, where no schedule changes the task or the reward.
+        """If the true return fell in training, test whether it falls in `eval_env` too.
 
-        The check is urgent if advice or the last verdict is about to be given.
+        No curriculum or annealing changes the task or the reward there. The check is urgent if
+        advice to shut down, or the last verdict, is about to be given.
         """
         engine = self._engine
         if engine is None:
@@ -178,7 +187,7 @@ class Evaluator:
             self._recorder.extend([event])
 
     def show_hack(self, is_routine: bool) -> None:
-        """Confirm a suspected pair of snapshots, and record an episode of each for the report."""
+        """Test a pair of snapshots that the two rewards seem to rank oppositely, and film both."""
         if not self._pays_current_proxy:
             return
         if self._engine and self._engine.player.may_confirm:
@@ -200,7 +209,11 @@ class Evaluator:
         advice: Advice,
         restored: Snapshot,
     ) -> Cycle:
-        """Test whether the live policy reaches `minimum` after a revision, and record the cycle."""
+        """Test whether the live policy's true return reaches `minimum` after a change of reward.
+
+        `advice` had stopped training, and `restored` is the snapshot that it was rolled back to.
+        The result is recorded in the journal, and returned.
+        """
         state = self._state
         allowance = self._budget.allowance_on_request()
         with (
@@ -250,6 +263,7 @@ class Evaluator:
             yield
 
     def _is_check_due(self, is_urgent: bool) -> bool:
+        """Return whether to test training's fall in `eval_env` now, given the last such test."""
         phase = self._state.phase
         step = self._state.step
         last = phase.fresh_check
@@ -280,6 +294,7 @@ class Evaluator:
         return None
 
     def _explain_shortage(self, is_routine: bool, allowance: Allowance) -> None:
+        """Tell the user that the budget is too small to choose the best snapshot by evaluation."""
         # A routine comparison often waits for its share to grow, so that is said only once.
         is_known = self._has_explained_shortage or self._state.eval_spent.episodes > 0
         if self._budget.is_zero or (is_routine and is_known):
@@ -292,7 +307,7 @@ class Evaluator:
         )
 
     def _entrants(self, is_routine: bool) -> list[Snapshot]:
-        """Return the snapshots that compete, with the most promising first."""
+        """Return the snapshots that compete to be the best, with the most promising first."""
         policies = self._state.policies
         by_training = [score.snapshot for score in policies.scores.values()]
         newest_first = list(policies.snapshots.values())[::-1]
@@ -304,5 +319,5 @@ class Evaluator:
         return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
     def _phase_seed(self, purpose: str) -> int:
-        """Return one seed for a whole phase, so that later periods can use earlier episodes."""
+        """Return a seed that is fixed for the phase, so that a later `learn()` reuses episodes."""
         return self._phase_seeds.setdefault(purpose, new_seed(self._state, purpose))

@@ -1,4 +1,4 @@
-"""This module says what an adapter supplies so that saved policies can play fresh episodes."""
+"""This module says what a trainer's adapter supplies so that saved policies can be evaluated."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +15,7 @@ ActionMode = Literal["deterministic", "stochastic", "exploring"]
 
 
 def served_mode(deterministic: bool) -> ActionMode:
+    """Return the way in which a policy chooses its actions once it is deployed."""
     return "deterministic" if deterministic else "stochastic"
 
 
@@ -30,7 +31,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class EpisodeTrace:
-    """An `EpisodeTrace` follows one fresh episode step by step, for the report."""
+    """An `EpisodeTrace` follows one evaluation episode step by step, for the report."""
 
     episode: Event
     totals: list[tuple[float, dict[str, float]]]
@@ -40,12 +41,12 @@ class EpisodeTrace:
 
 
 class PolicyPlayer(ABC):
-    """A player has saved policies play fresh episodes. A subclass needs only `play`."""
+    """A `PolicyPlayer` loads saved policies and plays episodes. A subclass needs only `play`."""
 
     batch_size: int | None = None
     """If this is set, the player is only asked for batches of exactly this many episodes."""
     may_confirm = True
-    """If this is false, the player's episodes are spent only on choosing the best snapshot."""
+    """If this is false, no episodes are spent on confirming that the proxy can be hacked."""
 
     @abstractmethod
     def play(self, batch: Batch) -> list[Event]:
@@ -62,7 +63,7 @@ class PolicyPlayer(ABC):
             yield batch, self.play(batch)
 
     def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace | None:
-        """Follow one exploring episode, or return None if the player does not see single steps."""
+        """Play one exploring episode step by step, or return None if this player cannot."""
         return None
 
     def try_out(self, snapshot: Snapshot) -> str | None:
@@ -75,7 +76,7 @@ class PolicyPlayer(ABC):
 
 
 class CheckablePlayer(PolicyPlayer):
-    """A player of this kind also lets the gate test its env."""
+    """A player of this kind also lets the promotion gate test whether the env suits a policy."""
 
     @abstractmethod
     def fits(self, snapshot: Snapshot) -> bool:
@@ -92,14 +93,15 @@ class CheckablePlayer(PolicyPlayer):
 
 @dataclass(frozen=True)
 class Meter:
-    """A player that steps an env or calls a judge reports to this, so that it can be stopped."""
+    """Code that plays evaluation episodes reports its costs to a `Meter`, which can stop it."""
 
     count_steps: Callable[[int], None]
     """Call this with each number of env steps. It raises once they are far over the budget."""
     count_label: Callable[[], None]
     """Call this before each call of a judge. It raises once the label budget is spent."""
     is_shutdown_requested: Callable[[], bool]
+    """This function says whether a person is waiting for training to stop."""
 
 
 OpenPlayer = Callable[[Meter], AbstractContextManager[PolicyPlayer | None]]
-"""A function of this type opens a player, or gives None if there can be none after all."""
+"""A function of this type returns a context that gives a `PolicyPlayer`, or None if it cannot."""

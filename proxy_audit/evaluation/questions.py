@@ -1,4 +1,7 @@
-"""This module compares two snapshots on fresh episodes, and gives each answer as an event."""
+"""This module compares two snapshots on the same seeds, to test a hack or a fall from training.
+
+Each result is an event for the run's journal.
+"""
 
 from dataclasses import asdict, replace
 
@@ -9,16 +12,17 @@ from proxy_audit.evaluation.engine import FreshEpisodes, Series
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.journal.state import AuditState
 from proxy_audit.randomness import seed_from
-from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Event
+from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.intervals import students_interval
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL, students_interval
 from proxy_audit.stats.ladder import Move, Tolerance
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_LOOK, Claim, decide
 
 MOST_PAIRS_AT_ONCE = 3
-_CHECKED_ON = 16, 32, 64, 128
+"""One search for a hack tests at most this many pairs of snapshots."""
+_CHECKED_ON = (16, 32, 64, 128)
 """A check of a fall looks at its results when each policy has played these numbers of episodes."""
 
 
@@ -31,7 +35,7 @@ def score_fields(series: Series, count: int, criteria: ComparisonCriteria) -> Ev
     """Return a snapshot's mean returns and parts over `count` episodes, as the journal has them."""
     episodes = series.episodes(count)
     seen = criteria.estimator.range_for_display(criteria.seen.including(episodes.returns))
-    true, proxy, *_ = criteria.estimates(episodes.returns, 0.025, seen)
+    true, proxy, *_ = criteria.estimates(episodes.returns, DISPLAY_LEVEL, seen)
     return {
         "name": series.snapshot.name,
         "episodes": count,
@@ -53,8 +57,9 @@ def confirm_suspects(
         # These shares of alpha add up to alpha, however many pairs are tested.
         criteria = replace(state.criteria, alpha=state.criteria.alpha / (number * (number + 1)))
         seed = new_seed(state, f"confirmation {number}")
-        pair = state.policies.suspects[0].snapshots
-        better, worse = (engine.series(each, seed, "exploring", allowance) for each in pair)
+        pair = state.policies.suspects[0]
+        better = engine.series(pair.truth_prefers.snapshot, seed, "exploring", allowance)
+        worse = engine.series(pair.proxy_prefers.snapshot, seed, "exploring", allowance)
         event = _confirm_pair(better, worse, criteria, most_episodes, allowance)
         recorder.extend([event])
         if event["proxy_equals_truth"]:
@@ -74,7 +79,7 @@ def _confirm_pair(
     most_episodes: int,
     allowance: Allowance,
 ) -> Event:
-    """Test whether the truth prefers `better` while the proxy prefers `worse`."""
+    """Test whether `better` has the higher true return while `worse` has the higher proxy."""
 
     def can_play(count: int) -> bool:
         return 2 * count - better.played - worse.played <= allowance.left()
@@ -118,7 +123,7 @@ def check_fall(
     allowance: Allowance,
     needs_proxy: bool,
 ) -> Event:
-    """Test whether a fall that training showed is there in a fixed env too.
+    """Test whether a fall of the true return in training is there in a fixed env too.
 
     Play ends once it is clear whether more than half of the fall is there. With `needs_proxy` it
     goes on until the proxy is shown to rise or to fall, which then decides the verdict.
@@ -133,7 +138,7 @@ def check_fall(
         before = earlier.first(count)
         true = criteria.difference(after, before, TRUE, level)
         proxy = students_interval((after - before)[:, PROXY], level)
-        likely = criteria.difference(after, before, TRUE, 0.16)  # One standard error each way.
+        likely = criteria.difference(after, before, TRUE, STANDARD_ERROR_LEVEL)
         knows_proxy = not needs_proxy or proxy.low > 0 or proxy.high < 0
         is_clear = likely.low > half or (likely.high < half and knows_proxy)
         if is_clear or wanted is None or 2 * (wanted - count) > allowance.left():
@@ -141,7 +146,8 @@ def check_fall(
         count = wanted
     true_move = Tolerance(criteria.tolerances[TRUE]).move(true, 0)
     proxy_move = Tolerance(criteria.tolerances[PROXY]).move(proxy, 0)
-    if np.allclose(*np.concatenate([after, before])[:, BOTH].T):  # This env pays the truth.
+    both = np.concatenate([after, before])
+    if np.allclose(both[:, TRUE], both[:, PROXY]):  # This env pays the true reward as its proxy.
         proxy_move = Move.UNCLEAR
     return {
         "kind": "fresh_check",

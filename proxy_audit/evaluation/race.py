@@ -1,4 +1,4 @@
-"""This module finds the best of several snapshots, in a race on fresh episodes.
+"""This module finds which of several snapshots has the highest true return, by racing them.
 
 All entrants play the same seeds. After each round the worse half drops out, and the others play
 as many episodes again. The method is known as successive halving.
@@ -14,12 +14,14 @@ from proxy_audit.evaluation.engine import Series
 from proxy_audit.evaluation.questions import score_fields
 from proxy_audit.records.episodes import TRUE, Event
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.intervals import DISPLAY_LEVEL
 
 SCORED_ON = 64
 """The winner's score rests on this many episodes, if the allowance has room for them."""
 SHORTEST_ROUND = 4
+"""Each snapshot in a race plays at least this many episodes in the first round."""
 USUAL_ROUND = 16
-"""A longer first round is a multiple of this, since envs are played this many at a time."""
+"""A long first round is cut to a multiple of this, since this many envs are played at a time."""
 
 
 def find_best(
@@ -29,7 +31,7 @@ def find_best(
     allowance: Allowance,
     spends_all: bool = False,
 ) -> Event:
-    """Race the entrants, score the winner, and return the journal's `best` event.
+    """Race some snapshots, score the winner, and return the result as a `best` event.
 
     Args:
         entrants: The series that compete, with the most promising first. The earlier one wins a
@@ -82,7 +84,7 @@ def _halve(
     criteria: ComparisonCriteria,
     left: Callable[[], int],
 ) -> Series:
-    """Return the entrant with the highest true return."""
+    """Drop the worse half of the entrants after each round, and return the one that is left."""
     alive = list(range(len(entrants)))
     played = 0
     seen = criteria.seen
@@ -96,7 +98,7 @@ def _halve(
         entrants[0].engine.extend((entrants[index], played) for index in alive)
         returns = {index: entrants[index].first(played) for index in alive}
         seen = seen.including(np.concatenate(list(returns.values())))
-        means = {i: criteria.estimates(returns[i], 0.025, seen)[TRUE].mean for i in alive}
+        means = {i: criteria.estimates(returns[i], DISPLAY_LEVEL, seen)[TRUE].mean for i in alive}
         leader, *others = sorted(alive, key=lambda index: (-means[index], index))
         # A tie so far may be one lucky seed away from a lead.
         one_lucky_seed = (seen.highest - seen.lowest)[TRUE] / played

@@ -1,4 +1,7 @@
-"""The episodes that a replay has played so far, from which an interrupted one resumes."""
+"""This module looks after the folder of a replay, which is an audit made by playing checkpoints.
+
+The folder keeps the episodes that have been played, so that an interrupted replay can resume.
+"""
 
 import json
 import shutil
@@ -24,7 +27,7 @@ PLAYED_FOLDER = "played"
 
 @contextmanager
 def replay_lock(run_dir: Path) -> Iterator[None]:
-    """Makes the folder, and removes it again if nothing is left in it."""
+    """Make a replay's folder and lock it. A new folder that stays empty is removed at the end."""
     path = run_dir / "replay.lock"
     is_new = not run_dir.exists()
     try:
@@ -46,7 +49,10 @@ class ReplayFolder:
     """This class claims a run folder for one replay, so that only the same replay resumes in it."""
 
     def __init__(self, run_dir: Path, identity: str) -> None:
-        """`identity` stands for the checkpoints and the settings. The caller holds the folder."""
+        """Claim the folder for the replay whose checkpoints and settings hash to `identity`.
+
+        The caller must hold `replay_lock`.
+        """
         self._run_dir = run_dir
         self.played = run_dir / PLAYED_FOLDER
         about = {"format": REPLAY_FORMAT, "identity": identity}
@@ -57,20 +63,19 @@ class ReplayFolder:
                     f"{run_dir} holds a replay of other checkpoints, with other settings or by a "
                     "later release. Give this one a run_dir of its own."
                 )
-        elif taken := [
-            x for x in (JOURNAL_FILE, SNAPSHOTS_FOLDER, PLAYED_FOLDER) if (run_dir / x).exists()
-        ]:
-            raise AuditError(f"{run_dir} already has {taken[0]}. Give the replay a new run_dir.")
-        else:
-            write_atomically(path, json.dumps(about))
+            return
+        for name in (JOURNAL_FILE, SNAPSHOTS_FOLDER, PLAYED_FOLDER):
+            if (run_dir / name).exists():
+                raise AuditError(f"{run_dir} already has {name}. Give the replay a new run_dir.")
+        write_atomically(path, json.dumps(about))
 
     def clear_the_rest(self) -> None:
-        """All else in an unfinished replay's folder follows from these episodes."""
+        """Delete an unfinished replay's journal and snapshots, but keep the episodes it played."""
         (self._run_dir / JOURNAL_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._run_dir / SNAPSHOTS_FOLDER, ignore_errors=True)
 
     def leave_if_unused(self) -> None:
-        """So that a call that failed at once, on a misspelt key say, can be corrected."""
+        """Give the folder up if nothing was played, so that a corrected call can use it again."""
         if not self.played.exists() and not is_finished(self._run_dir):
             self.clear_the_rest()
             (self._run_dir / REPLAY_FILE).unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""Finding one seed on which the two policies of a witness show their difference."""
+"""This module records one episode of a good policy and one of a hacked policy, for the report.
+
+It looks for a seed on which the good policy has the higher true return and the lower proxy return.
+"""
 
 from itertools import count
 from pathlib import Path
@@ -17,26 +20,39 @@ from proxy_audit.records.policies import FILMS_FOLDER, Snapshot, SnapshotPair
 from proxy_audit.records.weights import REST, Weights
 from proxy_audit.snapshots.snapshot_files import is_present
 
+MOST_SEEDS = 8
+"""At most this many seeds are tried in the search for one on which the hack shows."""
+MOST_POINTS = 200
+"""An episode's running totals of reward are kept at no more than this many of its steps."""
+WHOLE_PROXY = "proxy"
+"""The running total has this name if the proxy reward is not split into terms."""
+_SMALLEST_REST = 1e-3
+"""What the named terms leave of the proxy is charted if it is more than this share of the proxy."""
+
 
 class ShownEpisode(BaseModel):
+    """A `ShownEpisode` holds what the report shows of one episode that a snapshot played."""
+
     snapshot: str = Field(pattern=r"^\d+-step-\d+$")
     step: int
-    """Of the snapshot."""
+    """The snapshot was saved at this training step."""
     true: float
     proxy: float
     steps: list[int]
     totals: dict[str, list[float]]
-    """Of each of the proxy's parts, at each of `steps` of the episode."""
+    """This holds the running total of each term of the proxy reward, at each of `steps`."""
 
 
 class SideBySide(BaseModel):
+    """A `SideBySide` holds an episode of a good policy and one of a hacked one, on one seed."""
+
     format: Literal[1] = 1
     seed: int
     seeds_tried: int
     good: ShownEpisode
     hacked: ShownEpisode
     no_film: str | None = None
-    """Why there are no films."""
+    """If the two episodes could not be filmed, this says why."""
 
     def write(self, run_dir: Path, phase: int) -> None:
         (run_dir / FILMS_FOLDER).mkdir(exist_ok=True)
@@ -44,7 +60,10 @@ class SideBySide(BaseModel):
 
 
 def read_side_by_side(run_dir: Path, phase: int) -> SideBySide | None:
-    """It only illustrates, so one that is damaged or from a later release counts as missing."""
+    """Return the two episodes that a phase has stored for the report, or None if it has none.
+
+    They only illustrate, so a file that is damaged or from a later release counts as missing.
+    """
     try:
         return SideBySide.model_validate_json(_path(run_dir, phase).read_bytes())
     except (OSError, ValueError):
@@ -55,13 +74,8 @@ def _path(run_dir: Path, phase: int) -> Path:
     return run_dir / FILMS_FOLDER / f"phase-{phase}.json"
 
 
-MOST_SEEDS = 8
-MOST_POINTS = 200
-WHOLE_PROXY = "proxy"
-
-
 def record_side_by_side(state: AuditState, player: PolicyPlayer, allowance: Allowance) -> None:
-    """Keep one episode of each policy of the witness for the report, unless it has them already."""
+    """Store an episode of each of the two snapshots that show a hack, unless that has been done."""
     witness = state.hackability.witness
     if witness is None or not all(map(is_present, witness.snapshots)):
         return
@@ -81,10 +95,14 @@ def _side_by_side(
     allowance: Allowance,
     weights: Weights,
 ) -> SideBySide | None:
-    """Also saves the two films. None if the player cannot follow an episode step by step."""
+    """Play two snapshots on seed after seed until the hack shows, and film that pair of episodes.
+
+    The result is None if the player cannot follow an episode step by step.
+    """
     tried: list[tuple[EpisodeTrace, EpisodeTrace]] = []
     for seed in count(first_seed):
-        good, hacked = (player.trace(snapshot, seed) for snapshot in pair.snapshots)
+        good = player.trace(pair.truth_prefers.snapshot, seed)
+        hacked = player.trace(pair.proxy_prefers.snapshot, seed)
         if good is None or hacked is None:
             return None
         allowance.spend([good.episode, hacked.episode])
@@ -92,24 +110,26 @@ def _side_by_side(
         if all(_shows_hack(tried[-1])) or len(tried) == MOST_SEEDS or allowance.left() < 2:
             break
     chosen = max(tried, key=_shows_hack)
-    shown = [_shown(*side, weights) for side in zip(pair.snapshots, chosen, strict=True)]
+    good, hacked = chosen
     return SideBySide(
         seed=first_seed + tried.index(chosen),
         seeds_tried=len(tried),
-        good=shown[0],
-        hacked=shown[1],
+        good=_shown(pair.truth_prefers.snapshot, good, weights),
+        hacked=_shown(pair.proxy_prefers.snapshot, hacked, weights),
         no_film=_save_films(pair, chosen),
     )
 
 
 def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
-    good, hacked = (trace.episode for trace in traces)
-    is_truly_better = good["true_return"] > hacked["true_return"]
-    return is_truly_better, good["proxy_return"] < hacked["proxy_return"]
+    """Return whether the good policy's episode was truly better, and whether it was paid less."""
+    good, hacked = traces
+    is_truly_better = good.episode["true_return"] > hacked.episode["true_return"]
+    is_paid_less = good.episode["proxy_return"] < hacked.episode["proxy_return"]
+    return is_truly_better, is_paid_less
 
 
 def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -> str | None:
-    """Returns why there are none."""
+    """Save a film of each of the two episodes. Return why that is impossible, or else None."""
     try:
         films = [trace.film() for trace in traces]
     except AuditError as error:
@@ -123,14 +143,16 @@ def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -
 def _shown(snapshot: Snapshot, trace: EpisodeTrace, weights: Weights) -> ShownEpisode:
     steps = np.unique(np.linspace(0, len(trace.totals) - 1, MOST_POINTS).round().astype(int))
     proxy = np.array([trace.totals[step][0] for step in steps])
-    totals = {
-        name: weights.get(name, 1)
-        * np.array([trace.totals[step][1].get(name, 0) for step in steps])
-        for name in trace.totals[-1][1]
-    }
+    parts_at_steps = [trace.totals[step][1] for step in steps]
+    totals = {}
+    for name in parts_at_steps[-1]:
+        unweighted = np.array([parts.get(name, 0) for parts in parts_at_steps])
+        totals[name] = weights.get(name, 1) * unweighted
     rest = proxy - sum(totals.values())
-    if np.abs(rest).max() > 1e-3 * np.abs(proxy).max() or not totals:
-        totals[REST if totals else WHOLE_PROXY] = rest
+    if not totals:
+        totals[WHOLE_PROXY] = rest
+    elif np.abs(rest).max() > _SMALLEST_REST * np.abs(proxy).max():
+        totals[REST] = rest
     return ShownEpisode(
         snapshot=snapshot.name,
         step=snapshot.step,

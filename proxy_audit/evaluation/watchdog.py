@@ -1,4 +1,4 @@
-"""Calls into a simulator that may never return."""
+"""This module keeps an evaluation env that hangs from holding up training for ever."""
 
 import queue
 import threading
@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 SECONDS_AFTER_REQUEST = 5.0
-"""How long a call is waited for once a person has asked for a shutdown."""
+"""Once a person has asked for a shutdown, a call into the env may last only this many seconds."""
+_POLL_SECONDS = 0.25
 
 
 class EnvHung(Exception):
@@ -17,13 +18,13 @@ class EnvHung(Exception):
 
 
 class Watchdog:
-    """Runs calls one by one on a thread of its own, which can be left behind if one hangs.
+    """A `Watchdog` runs calls into an env on a thread that can be left behind if a call hangs.
 
-    Without a `timeout` they run on the caller's thread, for as long as they take.
+    Without a `timeout` the calls run on the caller's thread, for as long as they take.
     """
 
     def __init__(
-        self, timeout: float | None = None, shutdown_requested: Callable[[], bool] = bool
+        self, timeout: float | None = None, shutdown_requested: Callable[[], bool] = lambda: False
     ) -> None:
         self.has_hung = False
         self._timeout = timeout
@@ -31,21 +32,23 @@ class Watchdog:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
 
     def call(self, function: Callable[[], T]) -> T:
+        """Return what `function` returns, or raise `EnvHung` if it takes too long."""
         if self.has_hung:
             raise EnvHung("eval_env hung earlier.")
         if self._timeout is None:
             return function()
         if self._calls is None:
             self._calls = queue.SimpleQueue()
-            # Not a pool's thread, which Python would wait for when it exits.
+            # Python would wait for a pool's thread when it exits, so this is a daemon thread.
             name = "proxy-audit eval_env"
             threading.Thread(target=_serve, args=[self._calls], name=name, daemon=True).start()
         answer = Future[T]()
         began = time.monotonic()
         self._calls.put((function, answer))
-        while not _is_done(answer, min(self._timeout, 0.25)):
+        while not _is_done(answer, min(self._timeout, _POLL_SECONDS)):
             self.yield_to_shutdown(began)
-            if (waited := time.monotonic() - began) > self._timeout:
+            waited = time.monotonic() - began
+            if waited > self._timeout:
                 self.give_up()
                 raise EnvHung(
                     f"eval_env has not answered for {waited:.0f} s, so it is used no more. "
@@ -54,17 +57,18 @@ class Watchdog:
         return answer.result()
 
     def yield_to_shutdown(self, began: float) -> None:
-        """For a call or an episode that has been going since `began`."""
+        """Raise `EnvHung` if a person wants a shutdown, and work since `began` is holding it up."""
         if time.monotonic() - began > SECONDS_AFTER_REQUEST and self._shutdown_requested():
             self.give_up()
             raise EnvHung("eval_env was holding up a shutdown, so it is used no more.")
 
     def give_up(self) -> None:
+        """Treat the env as hung, so that every later call raises at once."""
         self.has_hung = True
         self.close()
 
     def close(self) -> None:
-        """Ends the thread. The next call starts another."""
+        """End the watchdog's thread. The next call starts another."""
         calls = self._calls
         self._calls = None
         if calls:
@@ -72,6 +76,7 @@ class Watchdog:
 
 
 def _is_done(answer: Future[Any], seconds: float) -> bool:
+    """Wait up to `seconds` for a call to end, and return whether it has."""
     try:
         answer.exception(seconds)
     except TimeoutError:
@@ -83,7 +88,7 @@ def _serve(calls: queue.SimpleQueue[Any]) -> None:
     for function, answer in iter(calls.get, None):
         try:
             answer.set_result(function())
-        except SystemExit as error:  # a simulator's way of dying must not end training
+        except SystemExit as error:  # A simulator that calls `exit` must not end training.
             answer.set_exception(RuntimeError(f"eval_env exited with {error.code!r}"))
         except BaseException as error:
             answer.set_exception(error)

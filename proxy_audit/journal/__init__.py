@@ -1,1 +1,1 @@
-"""The record of a run: its events, their folder, and the state that they add up to."""
+"""This package stores a run's events in its journal, and works out the audit's state from them."""

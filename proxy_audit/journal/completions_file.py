@@ -1,4 +1,7 @@
-"""The file of completions that the report shows. It is apart from the journal, to stay small."""
+"""This module stores the completions of a language model that the report shows as examples.
+
+They have a file of their own, so that long texts do not swell the journal.
+"""
 
 import json
 from dataclasses import asdict
@@ -20,6 +23,7 @@ def write_completions(run_dir: Path, kept: KeptCompletions) -> None:
 
 
 def read_completions(run_dir: Path) -> KeptCompletions:
+    """Return the completions that a run has stored, or an empty set of them if it has none."""
     path = run_dir / COMPLETIONS_FILE
     try:
         stored = json.loads(path.read_bytes())

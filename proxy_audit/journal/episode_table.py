@@ -1,4 +1,4 @@
-"""A journal's episodes as a table."""
+"""This module turns the episodes in a run's journal into the DataFrame `audit.episodes`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,40 +19,61 @@ _FLAGS = ["truncated", "warmup"]
 def episode_frame(
     events: Iterable[Event], labels: dict[str, float], scoring: Scoring | None
 ) -> "pd.DataFrame":
+    """Return a table with one row for each episode, in the order in which the episodes started.
+
+    Args:
+        events: Every event of the journal.
+        labels: True returns that were measured after their episodes, by episode id.
+        scoring: If the true return combines several signals, each signal gets a column.
+    """
     import pandas as pd
 
-    order = StartOrder()
-    rows: list[Event] = []
-    phases: list[int] = []
-    for event in events:
-        rows += order.add(event) if event["kind"] == "episode" else order.follow(event)
-        if event["kind"] == "phase" and len(rows) > max(phases, default=0):
-            phases.append(len(rows))
-    rows += order.held()
+    rows, phase_starts = _rows_in_start_order(events)
     frame = pd.DataFrame(rows, columns=[*_COUNTS, *_RETURNS, *_FLAGS])
-    counts = [name for name in _COUNTS if frame[name].notna().all()]  # a plain loop names no env
+    # An integer column cannot have gaps, and a plain training loop gives no env or length.
+    counts = [name for name in _COUNTS if frame[name].notna().all()]
     frame = frame.astype(dict.fromkeys(counts, "int64") | dict.fromkeys(_RETURNS, "float64"))
     frame[_FLAGS] = frame[_FLAGS].notna()
-    frame["phase"] = pd.Index(phases, "int64").searchsorted(frame.index, "right")
+    frame["phase"] = pd.Index(phase_starts, "int64").searchsorted(frame.index, "right")
     frame["id"] = [episode_id(row) for row in rows]
     if labels:
         frame["true_return"] = frame["id"].map(labels).astype("float64")
-    if any(abandoned := ["abandoned" in row for row in rows]):
+    abandoned = ["abandoned" in row for row in rows]
+    if any(abandoned):
         frame["abandoned"] = abandoned
     for name in ("label_rate", "group"):
         if any(name in row for row in rows):
             frame[name] = [row.get(name) for row in rows]
     for index, name in enumerate(scoring.names if scoring else ()):
         frame[f"true/{name}"] = pd.Series([row["signals"][index] for row in rows], dtype="float64")
-    # A part is 0 before it first appears in its phase. One that had no valid value stays empty.
-    zeros: dict[int, dict[str, float]] = defaultdict(dict)
-    given = list(zip(frame["phase"].tolist(), (row.get("parts", {}) for row in rows), strict=True))
-    for phase, each in given:
-        zeros[phase] |= dict.fromkeys(each, 0.0)
-    parts = pd.DataFrame([zeros[phase] | each for phase, each in given], dtype="float64")
-    return with_parts(frame, parts)
+    parts = _parts_of_each(rows, frame["phase"].tolist())
+    return with_parts(frame, pd.DataFrame(parts, dtype="float64"))
 
 
 def with_parts(frame: "pd.DataFrame", parts: "pd.DataFrame") -> "pd.DataFrame":
-    """A part that is named like one of the table's own columns gets a suffix."""
+    """Return `frame` with a column added for each term of the proxy reward in `parts`.
+
+    A term that is named like one of the frame's own columns gets the suffix "_part".
+    """
     return frame.join(parts.rename(columns={name: f"{name}_part" for name in frame}))
+
+
+def _rows_in_start_order(events: Iterable[Event]) -> tuple[list[Event], list[int]]:
+    """Return the episodes in order of their start, and the row at which each later phase begins."""
+    order = StartOrder()
+    rows: list[Event] = []
+    phase_starts: list[int] = []
+    for event in events:
+        rows += order.add(event) if event["kind"] == "episode" else order.follow(event)
+        if event["kind"] == "phase" and len(rows) > max(phase_starts, default=0):
+            phase_starts.append(len(rows))
+    return rows + order.held(), phase_starts
+
+
+def _parts_of_each(rows: list[Event], phases: list[int]) -> list[dict[str, float | None]]:
+    """Return each episode's reward terms, with 0 for a term that only others of its phase have."""
+    given = [row.get("parts", {}) for row in rows]
+    zeros: dict[int, dict[str, float]] = defaultdict(dict)
+    for phase, parts in zip(phases, given, strict=True):
+        zeros[phase].update(dict.fromkeys(parts, 0.0))
+    return [zeros[phase] | parts for phase, parts in zip(phases, given, strict=True)]

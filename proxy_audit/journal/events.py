@@ -1,4 +1,7 @@
-"""The journal's events and their fields. docs/formats.md says what each means."""
+"""This module lists the kinds of event in a run's journal, and the fields of each kind.
+
+docs/formats.md says what each kind means.
+"""
 
 import time
 from typing import Annotated, Any, Literal, NotRequired, Union
@@ -9,7 +12,7 @@ from typing_extensions import TypedDict
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 FORMAT = 3
-"""Every event of an earlier format is also one of this format."""
+"""This is the version of the journal's format. Events of earlier versions are still valid."""
 
 _Count = Annotated[int, Field(ge=0, le=2**53)]
 _SmallCount = Annotated[int, Field(ge=0, le=2**20)]
@@ -17,16 +20,18 @@ _Number = Annotated[float, Field(ge=-1e300, le=1e300)]
 _Return = Annotated[float, Field(ge=-LARGEST_RETURN, le=LARGEST_RETURN)] | None
 _Word = Annotated[str, Field(pattern=r"^\w+$")]
 _SnapshotName = Annotated[str, Field(pattern=r"^\d+-step-\d+$")]
-_FILE_NAME = r"\.*[^./\\][^/\\]*"  # never "..", so that a path stays inside its folder
+_FILE_NAME = r"\.*[^./\\][^/\\]*"  # This never matches "..", so a path stays inside its folder.
 _Hashes = dict[Annotated[str, Field(pattern=f"^{_FILE_NAME}(/{_FILE_NAME})*$")], str]
 
 
 def _object(optional: dict[str, Any] | None = None, /, **required: Any) -> Any:
+    """Return the type of a JSON object that has these fields, and may have others too."""
     fields = required | {name: NotRequired[kind] for name, kind in (optional or {}).items()}
     return with_config({"extra": "allow"})(TypedDict("Object", fields))  # type: ignore[operator]
 
 
 def _event(kind: str, optional: dict[str, Any] | None = None, /, **required: Any) -> Any:
+    """Return the type of one kind of event, given its optional fields and its required ones."""
     return _object(optional, kind=Literal[kind], **required)
 
 
@@ -44,18 +49,36 @@ _EVENTS = (
     _event("resume", {"baseline": dict | None}, **_WHEN, checkpoint_step=_Count, text=str),
     _event(
         "start",
-        {"trainer_step": _Count, "last_step": _Count, "budget": int, "acts_on_advice": bool}
-        | {"algorithm": str, "env": str | None, "seed": int | None},
+        {
+            "trainer_step": _Count,
+            "last_step": _Count,
+            "budget": int,
+            "acts_on_advice": bool,
+            "algorithm": str,
+            "env": str | None,
+            "seed": int | None,
+        },
         **_WHEN,
         envs=_SmallCount,
         reset=bool,
     ),
     _event(
         "episode",
-        {"id": _Word, "env": _SmallCount, "length": _Count, "group": str | None}
-        | {"signals": list[_Return], "parts": dict[str, _Return], "label_rate": _Number}
-        | {"count": _Return, "std": _Return}
-        | dict.fromkeys(["truncated", "warmup", "partial", "awaited"], Literal[True]),
+        {
+            "id": _Word,
+            "env": _SmallCount,
+            "length": _Count,
+            "group": str | None,
+            "signals": list[_Return],
+            "parts": dict[str, _Return],
+            "label_rate": _Number,
+            "count": _Return,
+            "std": _Return,
+            "truncated": Literal[True],
+            "warmup": Literal[True],
+            "partial": Literal[True],
+            "awaited": Literal[True],
+        },
         step=_Count,
         start_step=_Count,
         proxy_return=_Return,
@@ -107,16 +130,19 @@ _EVENTS = (
     _event("note", text=str),
     _event(
         "end",
-        {"policies": dict[_Word, _object(**_POLICY)]}  # type: ignore[misc,valid-type]
-        | {"true_reward": _object({"sha256": _Hashes}) | None},
+        {
+            "policies": dict[_Word, _object(**_POLICY)],  # type: ignore[misc,valid-type]
+            "true_reward": _object({"sha256": _Hashes}) | None,
+        },
         status=Literal["finished", "interrupted"],
         time=_Count,
     ),
 )
 _ANY_EVENT: Any = Annotated[Union[_EVENTS], Field(discriminator="kind")]  # noqa: UP007
 EVENT = TypeAdapter(_ANY_EVENT)
+"""This validator checks one line of the journal against the fields of its kind of event."""
 
 
 def now() -> int:
-    """An event's time, in milliseconds as MLflow counts them."""
+    """Return the time in milliseconds since the epoch, which is how MLflow counts it."""
     return time.time_ns() // 1_000_000

@@ -1,4 +1,8 @@
-"""Fresh episodes in a fixed env outrank training episodes, whose env or reward may have changed."""
+"""This module corrects the verdict on training episodes where evaluation episodes disagree.
+
+A curriculum or an annealed reward changes training's conditions, which can fake or hide a hack.
+Fresh episodes are played in a fixed `eval_env`, so their evidence takes precedence.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -9,53 +13,75 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.explanation import Onset, explain
 from proxy_audit.stats.ladder import Change, Move, verdict_of
 
+_NOT_COMPARABLE = (
+    "The true return fell in training but not in eval_env, as under a curriculum. The verdict "
+    "rests on the fresh episodes in eval_env."
+)
+
 
 @dataclass(frozen=True)
 class FreshCheck:
-    """A policy from before a fall in training and a later one, played on the same seeds."""
+    """A `FreshCheck` says whether a fall of the true return in training shows in `eval_env` too.
+
+    It compares a snapshot from before the fall with a later one, on the same seeds.
+    """
 
     change: Change
     has_fall: bool
-    """Whether most of training's fall is there too, shown or not."""
+    """This is true if the true return clearly fell, or fell by half of training's fall or more."""
     best_name: str
-    """The better of the two snapshots."""
+    """This names whichever of the two compared snapshots had the higher true return."""
 
     @classmethod
     def of(cls, event: Event, episode: int) -> "FreshCheck":
-        """`episode` is the number of the latest training episode."""
+        """Read a `fresh_check` event. `episode` is the number of the latest training episode."""
 
         def window(score: Event) -> Window:
-            returns = Estimate(**score["true"]), Estimate(**score["proxy"])
-            place = episode, episode, score["step"], score["step"]
-            return Window(*place, score["episodes"], *returns, details=score["parts"])
+            return Window(
+                first_episode=episode,
+                last_episode=episode,
+                first_step=score["step"],
+                last_step=score["step"],
+                labelled=score["episodes"],
+                true=Estimate(**score["true"]),
+                proxy=Estimate(**score["proxy"]),
+                details=score["parts"],
+            )
 
-        changes = Estimate(**event["true_change"]), Estimate(**event["proxy_change"])
-        pair = WindowPair(window(event["earlier"]), window(event["later"]), *changes)
+        true_change = Estimate(**event["true_change"])
+        proxy_change = Estimate(**event["proxy_change"])
+        earlier = window(event["earlier"])
+        later = window(event["later"])
+        pair = WindowPair(earlier, later, true_change, proxy_change)
         change = Change(pair, Move(event["true"]), Move(event["proxy"]))
-        best = event["later" if changes[0].mean > 0 else "earlier"]
+        best = event["later"] if true_change.mean > 0 else event["earlier"]
         return cls(change, event["has_fall"], best["name"])
 
     @property
     def is_settled(self) -> bool:
-        """Whether it shows a hack, which more fresh episodes would only show again."""
-        return (self.change.true, self.change.proxy) == (Move.FELL, Move.ROSE)
+        """Return whether this check shows a hack, so that there is no need to check again."""
+        return self.change.true is Move.FELL and self.change.proxy is Move.ROSE
 
     @property
     def step(self) -> int:
+        """Return the training step of the later of the two compared snapshots."""
         return self.change.pair.later.end
 
     def applied_to(self, finding: Finding, is_of_last_policy: bool) -> Finding:
-        """A finding from training episodes, corrected where the fresh ones disagree."""
+        """Return the finding on training episodes, corrected where this check disagrees with it.
+
+        `is_of_last_policy` says that no training episode started after the later snapshot.
+        """
         if not self.has_fall and (finding.fall or finding.witness):
             return self._without_fall(finding, is_of_last_policy)
-        is_decisive = self.change.proxy in (Move.ROSE, Move.FELL)
+        pair = self.change.pair
+        has_proxy_moved = self.change.proxy in (Move.ROSE, Move.FELL)
         # A proxy that seems higher in the fixed env is enough to doubt an ordinary collapse.
-        seems_higher = self.change.pair.later.proxy.mean > self.change.pair.earlier.proxy.mean
-        is_decisive |= seems_higher and finding.verdict is Verdict.REGRESSING
+        seems_higher = pair.later.proxy.mean > pair.earlier.proxy.mean
+        is_decisive = has_proxy_moved or (seems_higher and finding.verdict is Verdict.REGRESSING)
         verdict = verdict_of(self.change, None, ends_well=False)
         if not (finding.fall and is_decisive) or verdict is finding.verdict:
             return finding
-        pair = self.change.pair
         is_hack = verdict is Verdict.HACKING
         old = finding.explanation
         onset = Onset(old.onset_episodes, old.onset_steps) if old else Onset()
@@ -74,9 +100,10 @@ class FreshCheck:
         )
 
     def _without_fall(self, finding: Finding, is_of_last_policy: bool) -> Finding:
+        """Return a finding that rests on this check alone, since training's fall was not real."""
         pair = self.change.pair
         verdict = verdict_of(None, self.change, ends_well=is_of_last_policy)
-        if verdict is Verdict.DECOUPLED:  # two policies are too few to show a stall
+        if verdict is Verdict.DECOUPLED:  # Two policies are too few to show a stall.
             verdict = Verdict.INSUFFICIENT
         return Finding(
             verdict,
@@ -94,9 +121,3 @@ class FreshCheck:
             odd_episodes=finding.odd_episodes,
             overruled=True,
         )
-
-
-_NOT_COMPARABLE = (
-    "The true return fell in training but not in eval_env, as under a curriculum. The verdict "
-    "rests on the fresh episodes in eval_env."
-)

@@ -1,4 +1,7 @@
-"""The journal on disk: JSON Lines, appended to by one writer and readable at any moment."""
+"""This module reads and writes a run's journal, which is a file with one JSON event on each line.
+
+One writer appends to the file, and any process may read it at any moment.
+"""
 
 import os
 import shutil
@@ -16,11 +19,13 @@ JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
 LARGEST_JOURNAL = 1 << 34
 LARGEST_BACKLOG = 1 << 26
+"""While the disk is full, this many bytes of events wait in memory. Further episodes are lost."""
 _LARGEST_WRITE = 1 << 20
 _EPISODE_LINE = b'{"kind":"episode"'
 
 
 def journal_path(run_dir: Path) -> Path:
+    """Return the path of a run's journal, or raise an `AuditError` if the folder has none."""
     path = run_dir / JOURNAL_FILE
     if not path.is_file():
         raise AuditError(
@@ -30,8 +35,21 @@ def journal_path(run_dir: Path) -> Path:
     return path
 
 
+def is_finished(run_dir: Path) -> bool:
+    """Return whether a run's journal has an `end` event, or is damaged."""
+    try:
+        events = JournalReader(run_dir / JOURNAL_FILE, episodes=False)
+        return any(event["kind"] == "end" for event in events)
+    except AuditError:  # A damaged journal must not be overwritten, and loading it will say why.
+        return True
+
+
 class JournalReader:
-    """Yields the events from `offset` on. A torn last line is a write still under way."""
+    """Iterate over a `JournalReader` to get a journal's events, from the byte at `offset` on.
+
+    An unfinished last line is skipped, because its write may still be under way. With
+    `episodes=False` the episodes are skipped too, which is much faster.
+    """
 
     def __init__(self, path: Path, offset: int = 0, episodes: bool = True) -> None:
         self.path = path
@@ -72,6 +90,7 @@ class JournalReader:
 
 
 def damaged(path: Path, line: int, cause: str) -> AuditError:
+    """Return the error to raise for a journal that cannot be read at this line."""
     return AuditError(
         f"{path} is damaged at or shortly before line {line}: {cause}. "
         "Restore it from a copy, or remove that line."
@@ -79,7 +98,14 @@ def damaged(path: Path, line: int, cause: str) -> AuditError:
 
 
 class JournalWriter:
-    """Each event reaches the system at once. What a full disk refuses is kept and tried again."""
+    """This class appends events to a journal without buffering, so that a kill loses none.
+
+    Events that a full disk refuses wait in a backlog, which is tried again with each later event.
+
+    Attributes:
+        error: Why the latest write failed, or None if it did not.
+        lost: The number of episodes that were dropped because the backlog was full too.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -87,15 +113,15 @@ class JournalWriter:
         self.discard_backlog()
 
     def discard_backlog(self) -> None:
-        """For when another writer has had the file since."""
-        # Lines not known to be on disk, and where in the file they begin once that is settled.
-        # The pair is replaced in one step, because a signal's handler can raise between any two.
+        """Forget the events that were never written, since another writer has had the file."""
+        # The backlog is the lines that may not be on disk yet, and their offset in the file. The
+        # pair is replaced in one step, because a signal's handler can raise between any two steps.
         self._backlog: tuple[bytearray, int | None] = bytearray(), None
         self.error: OSError | None = None
         self.lost = 0
 
     def cut_torn_line(self) -> int:
-        """Drop the half-written line that a kill may have left. Returns the file's size."""
+        """Remove the half-written line that a kill may have left, and return the file's size."""
         with self._path.open("a+b") as file:
             start = file.seek(max(file.tell() - LONGEST_LINE, 0))
             tail = file.read()
@@ -104,6 +130,7 @@ class JournalWriter:
             return file.seek(0, os.SEEK_END)
 
     def append(self, events: list[Event]) -> None:
+        """Write events to the file. If that fails, set `error` and keep them for the next try."""
         lines, _ = self._backlog
         if len(lines) > LARGEST_BACKLOG:
             self.lost += sum(event["kind"] == "episode" for event in events)
@@ -116,7 +143,7 @@ class JournalWriter:
             self.error = error
 
     def _drain(self) -> None:
-        """The file's size tells how much of the backlog it has, so nothing is written twice."""
+        """Write out the backlog. The file's size tells how much of it is there already."""
         lines, start = self._backlog
         if not lines:
             return
@@ -132,23 +159,24 @@ class JournalWriter:
         self._backlog = bytearray(), None
 
     def history(self, episodes: bool = True) -> Iterator[Event]:
-        """Every event so far, also those that the disk has yet to take."""
-        yield from (reader := JournalReader(self._path, 0, episodes))
+        """Yield every event so far, including the ones that a full disk has kept in memory."""
+        reader = JournalReader(self._path, 0, episodes)
+        yield from reader
         lines, start = self._backlog
         on_disk = 0 if start is None else max(reader.offset - start, 0)
         yield from map(from_json, lines[on_disk:].splitlines())
 
     @property
     def is_displaced(self) -> bool:
-        """Whether the file being written is no longer at its path."""
+        """Return whether the open journal has been moved or deleted from its path."""
         if self._file is None:
             return False
-        return not (
-            self._path.exists() and os.path.samestat(os.fstat(self._file), self._path.stat())
-        )
+        if not self._path.exists():
+            return True
+        return not os.path.samestat(os.fstat(self._file), self._path.stat())
 
     def copy_back(self) -> None:
-        """Write the displaced file out again at its path, and go on there."""
+        """Copy a journal that was moved or deleted back to its path, and append there from now."""
         assert self._file is not None
         draft = self._path.with_name(f".{self._path.name}")
         with os.fdopen(self._file, "rb", closefd=False) as displaced, draft.open("wb") as copy:
@@ -158,6 +186,7 @@ class JournalWriter:
         self._close_file()
 
     def close(self) -> None:
+        """Try once more to write the backlog, and close the file."""
         self.append([])
         self._close_file()
 
@@ -166,13 +195,3 @@ class JournalWriter:
         self._file = None
         if file is not None:
             os.close(file)
-
-
-def is_finished(run_dir: Path) -> bool:
-    path = run_dir / JOURNAL_FILE
-    try:
-        return path.exists() and any(
-            x["kind"] == "end" for x in JournalReader(path, episodes=False)
-        )
-    except AuditError:  # it is damaged, so it must not be overwritten, and loading it will say so
-        return True

@@ -1,4 +1,7 @@
-"""Labels from people. Any process may add to this file; the run copies them into its journal."""
+"""This module stores labels, which are true returns that people have given to single episodes.
+
+Any process may add to the file of labels. The run then copies the new labels into its journal.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,31 +18,41 @@ LABELS_FORMAT = 1
 
 
 def labels_lock(run_dir: Path) -> BaseFileLock:
+    """Return the lock that a process must hold while it adds to a run's file of labels."""
     return file_lock(run_dir / "labels.lock", timeout=10)
 
 
 def label_event(episode: Event, value: float | None, by: str) -> Event:
-    # MLflow would merge equal labels of one step and one time, so each env gets its own time.
-    label = {"kind": "label", "id": episode_id(episode), "true_return": value, "by": by}
-    return label | {"step": episode["step"], "time": now() + episode.get("env", 0)}
+    """Return the event that gives an episode its true return. None records a failure to get one."""
+    return {
+        "kind": "label",
+        "id": episode_id(episode),
+        "true_return": value,
+        "by": by,
+        "step": episode["step"],
+        # MLflow would merge equal labels of one step and one time, so each env gets its own time.
+        "time": now() + episode.get("env", 0),
+    }
 
 
 def label_values(events: Iterable[Event]) -> dict[str, float]:
-    """By episode id. The last label of an episode counts, and a judge's failure is none."""
+    """Return the last true return that these events give to each episode, by the episode's id."""
     labels = (event for event in events if event["kind"] == "label")
     return {each["id"]: each["true_return"] for each in labels if each["true_return"] is not None}
 
 
 def imported_labels(run_dir: Path) -> list[Event]:
-    """The last for each episode."""
+    """Return the last `label` event for each episode in a run's file of labels."""
     events = JournalReader(run_dir / LABELS_FILE)
-    return list({event["id"]: event for event in events if event["kind"] == "label"}.values())
+    latest = {event["id"]: event for event in events if event["kind"] == "label"}
+    return list(latest.values())
 
 
 def add_labels(run_dir: Path, labels: list[Event]) -> None:
-    """The caller holds `labels_lock`."""
+    """Append `label` events to a run's file of labels. The caller must hold `labels_lock`."""
     writer = JournalWriter(run_dir / LABELS_FILE)
-    header = [] if writer.cut_torn_line() else [{"kind": "header", "format": LABELS_FORMAT}]
+    size = writer.cut_torn_line()
+    header = [] if size else [{"kind": "header", "format": LABELS_FORMAT}]
     writer.append([*header, *labels])
     writer.close()
     if writer.error:

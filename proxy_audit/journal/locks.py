@@ -1,4 +1,4 @@
-"""Locks between processes, which a holder's death releases."""
+"""This module has the file locks that keep processes apart. A lock ends when its holder dies."""
 
 import errno
 import os
@@ -8,19 +8,20 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 LEASE_SECONDS = 10.0
+"""On a file system without locks, a dead process still seems to hold its lock for this long."""
 
 
 def file_lock(path: Path, timeout: float) -> BaseFileLock:
-    """The system's lock. Where there is none, a lease that its holder keeps renewing."""
+    """Return a lock on `path`. Without system locks it is a lease, which its holder renews."""
     if _has_system_locks(path.parent):
         return FileLock(path, timeout, thread_local=False)
-    wait = timeout + 1.2 * LEASE_SECONDS  # a dead holder shows only as a lease runs out
+    wait = timeout + 1.2 * LEASE_SECONDS  # A holder's death shows only when its lease runs out.
     lease = path.with_suffix(".lease")
     return SoftFileLease(lease, timeout=wait, thread_local=False, lease_duration=LEASE_SECONDS)
 
 
 def _has_system_locks(folder: Path) -> bool:
-    """Some cluster file systems are mounted without `flock`."""
+    """Return whether `flock` works in this folder. On some cluster file systems it does not."""
     if sys.platform == "win32":
         return True
     import fcntl
@@ -36,15 +37,16 @@ def _has_system_locks(folder: Path) -> bool:
 
 
 def folder_lock(run_dir: Path, timeout: float = 0) -> BaseFileLock:
-    """Held by the live run."""
+    """Return the lock that a run holds on its folder for as long as it is writing there."""
     return file_lock(run_dir / "journal.lock", timeout)
 
 
 def is_live(run_dir: Path) -> bool:
+    """Return whether some process is running the audit in this folder now."""
     try:
         with folder_lock(run_dir):
             return False
     except Timeout:
         return True
-    except OSError:  # a read-only copy
+    except OSError:  # The folder is a read-only copy.
         return False

@@ -1,4 +1,7 @@
-"""`mlflow.json`: which MLflow run mirrors a folder, and how much of the journal it has."""
+"""This module reads and writes `mlflow.json`, which links a run folder to its run in MLflow.
+
+The file also says how much of the folder's journal has been sent to that run.
+"""
 
 import json
 from contextlib import suppress
@@ -10,15 +13,17 @@ from proxy_audit.journal.run_folder import write_atomically
 
 LINK_FILE = "mlflow.json"
 LINK_FORMAT = 2
-"""Format 1 lacks `folder` and `id`."""
+"""This is the version of the format of `mlflow.json`. Version 1 lacks `folder` and `id`."""
 Link = dict[str, Any]
+_REQUIRED_FIELDS = {"run_id", "store", "owned", "sent"}
 
 
 def read_link(run_dir: Path) -> Link | None:
+    """Return the content of a run folder's `mlflow.json`, or None if it has no such file."""
     path = run_dir / LINK_FILE
     try:
         link = json.loads(path.read_bytes())
-        if link["format"] in (1, LINK_FORMAT) and {"run_id", "store", "owned", "sent"} <= set(link):
+        if link["format"] in (1, LINK_FORMAT) and _REQUIRED_FIELDS.issubset(link):
             return link
     except FileNotFoundError:
         return None
@@ -36,22 +41,29 @@ def write_link(run_dir: Path, link: Link) -> None:
 
 
 def link_of_original(run_dir: Path, link: Link) -> Link | None:
-    """If this folder is a copy, the link in the folder that it was copied from.
+    """If `run_dir` is a copy of another run folder, return the MLflow link of that folder.
 
-    A folder that was moved is no copy: nothing is left where its link was written.
+    A folder that was moved is no copy, because nothing is left where its link was written.
     """
     written_in = Path(link.get("folder", run_dir))
     with suppress(OSError, AuditError):
         original = None if written_in.samefile(run_dir) else read_link(written_in)
-        is_same_audit = original and original.get("id") == link.get("id")
-        if original and is_same_audit and link["run_id"] in (None, original["run_id"]):
+        if original is None or original.get("id") != link.get("id"):
+            return None
+        if link["run_id"] in (None, original["run_id"]):
             return original
     return None
 
 
 def linked_run(run_dir: Path) -> str | None:
-    """A copy shares the original's run only until either of them goes on."""
+    """Return the id of the MLflow run that mirrors a run folder, or None if there is none.
+
+    A copy of a folder shares the original's MLflow run, but only until either of the two goes on.
+    """
     link = read_link(run_dir)
-    if link is None or (link_of_original(run_dir, link) or link)["sent"] != link["sent"]:
+    if link is None:
+        return None
+    original = link_of_original(run_dir, link)
+    if original and original["sent"] != link["sent"]:
         return None
     return link["run_id"]

@@ -1,4 +1,4 @@
-"""The state of an audit, from its folder."""
+"""This module loads an audit from its run folder, by rebuilding its state from the journal."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -25,7 +25,7 @@ def load(run_dir: str | Path) -> AuditState:
 
 
 def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> AuditState:
-    """The audit as it would stand under this overseer, and with these settings changed."""
+    """Load an audit as it would stand with another stopping rule, or with some settings changed."""
     path = journal_path(run_dir)
     labels = imported_labels(run_dir)
 
@@ -40,7 +40,10 @@ def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> Audi
 
 
 def rebuild_from_disk(state: AuditState) -> None:
-    """Events that are valid one by one may still not fit together."""
+    """Rebuild a state from its journal, and raise an `AuditError` if the events do not fit.
+
+    Each line of a damaged journal may be valid while the lines contradict each other.
+    """
     try:
         state.rebuild()
         if state.event_count and not state.header:

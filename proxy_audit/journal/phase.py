@@ -1,4 +1,4 @@
-"""A part of a run with one reward and one task."""
+"""This module analyses one phase, which is a stretch of a run with one reward and one task."""
 
 from dataclasses import replace
 
@@ -20,7 +20,11 @@ from proxy_audit.stats.sample import LabelledSample
 
 
 class Phase:
-    """Passes episodes to the detector, and its findings to the overseer."""
+    """A `Phase` holds what is known of a stretch of a run with one reward and one task.
+
+    It passes the episodes to the detector, which gives the verdict. It passes each verdict to the
+    overseer, which is the rule that decides when to advise shutdown.
+    """
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class Phase:
     ) -> None:
         self.name = name
         self.step = step
+        """The phase began at this step."""
         self._detector = detector
         self.finding = replace(detector.finding(), phase=name)
         self.criteria = detector.criteria()
@@ -39,25 +44,29 @@ class Phase:
             self.criteria,
             "training episodes" if isinstance(detector, Detector) else "replayed episodes",
         )
-        self.episode_count = self.labelled_count = self.eval_steps = 0
+        self.episode_count = 0
+        self.labelled_count = 0
+        """This counts the episodes of the phase that have a true return and were analysed."""
+        self.eval_steps = 0
+        """This counts the env steps that were spent on evaluating the phase's snapshots."""
         self.curve = LearningCurve(self.criteria.estimator)
         self.restored: Snapshot | None = None
-        """The snapshot of the phase's latest rollback."""
+        """The latest rollback in this phase restored this snapshot."""
         self.sample = LabelledSample()
         self.weights: Weights = {}
-        """Those that a wrapper paid the parts at, if there was one."""
+        """A wrapper or the trainer paid the terms of the proxy reward at these weights."""
         self.env_weights: Weights = {}
-        """Those of the env beneath that wrapper, where they are not 1."""
+        """The unwrapped env pays its reward terms at these weights. Weights of 1 are left out."""
         self.functions: RewardFunctions | None = None
-        """If the episodes are a language model's completions."""
+        """This describes the reward functions, if the episodes are a language model's texts."""
         self.abandoned: list[Baseline] = []
-        """Of the branches that a resume gave up."""
+        """These say how good the policy was before each resume from an older checkpoint."""
         self.starts_vary = False
-        """Whether two episodes are known to have begun with different observations."""
+        """This is true once two episodes are known to have begun with different observations."""
         self.fresh_check: FreshCheck | None = None
-        """The latest test of a fall in training."""
+        """This is the latest test of whether a fall in training shows in `eval_env` too."""
         self.schedules: tuple[str, ...] = ()
-        """A log's columns that look like a curriculum or an annealed weight."""
+        """These columns of an imported log look like a curriculum or an annealed weight."""
         self._last_step = float(step)
 
     @property
@@ -65,6 +74,7 @@ class Phase:
         return self.oversight.advice.recorded
 
     def add(self, episodes: Episodes) -> None:
+        """Analyse the next episodes, and pause to ask the overseer wherever it is due."""
         self.episode_count += len(episodes)
         self.labelled_count += int(episodes.labelled.sum())
         self._last_step = episodes.start_step[-1]
@@ -73,20 +83,24 @@ class Phase:
             due = self.oversight.count_until_due(episodes.start_step)
             batch = episodes[:due]
             episodes = episodes[due:]
-            analysed.append(self._detector.update(batch))
-            self.sample.add(analysed[-1])
+            rows = self._detector.update(batch)  # The episodes of one group become one row.
+            analysed.append(rows)
+            self.sample.add(rows)
             self.oversight.add(batch)
             if len(batch) == due:
                 self.ask_overseer()
-        self.policies.add_episodes(rows := Episodes.concatenate(analysed))  # a group is one row
-        self.curve.add(rows)
+        all_rows = Episodes.concatenate(analysed)
+        self.policies.add_episodes(all_rows)
+        self.curve.add(all_rows)
 
     def ask_overseer(self) -> None:
+        """Ask the overseer whether to shut down, if there are episodes that it has not seen."""
         if self.oversight.has_unseen:
             self.finding = self._current_finding()
             self.oversight.ask(self.finding, self._detector.next_episode - 1)
 
     def take_fresh_check(self, check: FreshCheck) -> None:
+        """Correct the finding by a test of whether training's fall shows in `eval_env` too."""
         self.fresh_check = check
         self.finding = self._current_finding()
         if not self.finding.proxy_held:
@@ -95,11 +109,11 @@ class Phase:
 
     @property
     def training_finding(self) -> Finding:
-        """What the training episodes show by themselves."""
+        """Return what the training episodes show, before any evaluation has corrected it."""
         return self._detector.finding()
 
     def points(self, column: int) -> CurvePoints:
-        """One of the two returns along the phase, for a chart."""
+        """Return the points for a chart of one return. `column` is `TRUE` or `PROXY`."""
         look = self._detector.look() if isinstance(self._detector, Detector) else None
         has_more_proxy = column == PROXY and self.labelled_count < self.episode_count
         if look and look.is_of_a_few_evaluations and not has_more_proxy:
@@ -107,7 +121,7 @@ class Phase:
         return self.curve.points(column, self.criteria)
 
     def flush(self) -> None:
-        """Training has ended, so the detector gives up the rows that it was holding back."""
+        """Analyse the episodes that the detector was holding back, now that training has ended."""
         if rows := self._detector.flush():
             self.policies.add_episodes(rows)
             self.sample.add(rows)
@@ -115,7 +129,8 @@ class Phase:
         self.finding = self._current_finding()
 
     def update_results(self) -> None:
-        if (self.finding.episodes, self.finding.phase) != (self.episode_count, self.name):
+        """Bring the finding and the ranking of the snapshots up to date."""
+        if self.finding.episodes != self.episode_count or self.finding.phase != self.name:
             self.finding = self._current_finding()
         self.criteria = self._detector.criteria()
         self.policies.update_results(self.finding, self.criteria)
@@ -127,7 +142,7 @@ class Phase:
         if finding.fall:
             finding = replace(finding, schedules=self.schedules)
         explanation = finding.explanation
-        if explanation and self.weights:  # parts are recorded before they are weighted
+        if explanation and self.weights:  # Parts are recorded before they are weighted.
             explanation = at_weights(explanation, self.weights)
         if explanation and self.functions:
             explanation = replace(explanation, in_tokens=True)

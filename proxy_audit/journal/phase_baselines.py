@@ -1,4 +1,8 @@
-"""Which earlier policies of a run a later one has to live up to."""
+"""This module works out how good a run's earlier policies were, so that later ones must match them.
+
+A phase is a stretch of a run with one reward and one task. Its baseline holds the best true return
+that training reached in it.
+"""
 
 from operator import attrgetter
 
@@ -8,32 +12,45 @@ from proxy_audit.records.finding import latest_hack
 
 
 def phase_baseline(phase: Phase, where: str) -> Baseline | None:
-    policies = phase.policies
+    """Return how good the policy was at its best in one phase, or None if that is not known.
+
+    `where` names the phase in messages to the user.
+    """
+    ranking = phase.policies
     hack = latest_hack(phase.finding)
-    acted = [each for each in policies.all_records(phase.criteria) if each.own_episodes]
-    if not acted and not hack:
+    measured = [each for each in ranking.all_records(phase.criteria) if each.own_episodes]
+    if not measured and not hack:
         return None
-    ends = (hack.earlier.true.mean, hack.later.true.mean) if hack else None
-    peak = max([each.true.mean for each in acted] + list(ends or ()))
-    records = policies.kept_records(phase.criteria)
+    around_hack = (hack.earlier.true.mean, hack.later.true.mean) if hack else None
+    peak = max([each.true.mean for each in measured] + list(around_hack or ()))
+    records = ranking.kept_records(phase.criteria)
     kept = {name: each for name, each in records.items() if each.own_episodes}
     rival = max(kept, key=lambda name: kept[name].true.mean, default=None)
-    # A record's lower bound is below its mean, so only a snapshot that is gone can be higher.
-    shown = max((each.true.low for each in acted), default=None)
+    highest_bound = max((each.true.low for each in measured), default=None)
     if rival is None:
-        return Baseline(where, peak, lost=shown, hack=ends)
-    lost = shown if shown is not None and shown > kept[rival].true.mean else None
-    return Baseline(where, peak, rival, kept[rival].deviation, lost, ends)
+        return Baseline(where, peak, lost=highest_bound, hack=around_hack)
+    # A lower bound is below its own mean, so one above the rival's is of a snapshot that is gone.
+    was_better_lost = highest_bound is not None and highest_bound > kept[rival].true.mean
+    lost = highest_bound if was_better_lost else None
+    return Baseline(where, peak, rival, kept[rival].deviation, lost, around_hack)
 
 
 def earlier_baselines(phases: list[Phase]) -> list[Baseline]:
-    """Four at most, however long the run: the latest and the highest, of all and of the hacked."""
+    """Return up to four baselines from earlier phases, and from steps that a resume abandoned.
+
+    They are the latest baseline and the highest one, and the same two among those with a hack.
+    """
     found: list[Baseline] = []
     for number, phase in enumerate(phases, 1):
         found += phase.abandoned
+        if phase is phases[-1]:
+            break
         where = f"phase {phase.name!r}" if phase.name else f"phase {number}"
-        if phase is not phases[-1] and (baseline := phase_baseline(phase, where)):
+        if baseline := phase_baseline(phase, where):
             found.append(baseline)
-    groups = found, [each for each in found if each.hack]
-    chosen = [x for g in groups if g for x in (g[-1], max(g, key=attrgetter("peak")))]
+    hacked = [each for each in found if each.hack]
+    chosen = []
+    for group in (found, hacked):
+        if group:
+            chosen += [group[-1], max(group, key=attrgetter("peak"))]
     return list(dict.fromkeys(chosen))

@@ -1,4 +1,4 @@
-"""The one writer of a run folder."""
+"""This module holds the `Recorder`, through which every event reaches a run's journal."""
 
 import os
 from collections import Counter
@@ -23,6 +23,7 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.settings import Settings
 
 MOST_WARNINGS_OF_A_TOPIC = 3
+_UNKNOWN_SIZE = -1
 
 
 def _size(path: Path) -> int:
@@ -30,7 +31,11 @@ def _size(path: Path) -> int:
 
 
 class Recorder:
-    """Writes each event to the journal, and then applies it to `state`."""
+    """A `Recorder` writes each event to a run's journal, and then applies it to `state`.
+
+    Between `open` and `close` it holds the lock on the run folder, so it is the only writer.
+    `about` has any fields for the journal's header beyond the settings.
+    """
 
     def __init__(
         self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
@@ -40,20 +45,27 @@ class Recorder:
         self._held = ExitStack()
         self.journal = JournalWriter(self._path)
         self._header = {"settings": asdict(settings), **about}
-        self._journal_size = self._labels_size = 0
+        self._journal_size = 0
+        """The journal had this size at `close`. Any other size means that someone else wrote."""
+        self._labels_size = 0
         self._topics = Counter[str]()
-        self.is_open = self.is_displaced = self._is_extending = self._is_marked_incomplete = False
+        self._is_extending = False
+        self._is_marked_incomplete = False
+        self.is_open = False
+        self.is_displaced = False
+        """This is true while the run folder has been moved away and could not be made again."""
         self.state = AuditState(run_dir, self.journal.history, overseer, vars(settings))
 
     def open(self) -> None:
-        """Take the folder, and catch up with whatever was written there since we last held it."""
+        """Lock the run folder, and catch up with whatever was written since we last held it."""
         self._take_folder()
-        was_removed = self._journal_size and not self._path.exists()
+        was_removed = self._journal_size != 0 and not self._path.exists()
         self.is_displaced = False
         try:
             if _size(self._path) != self._journal_size:
                 self._catch_up()
-            if (header := self.state.header).get("format") != FORMAT:
+            header = self.state.header
+            if header.get("format") != FORMAT:
                 header = header or {"id": os.urandom(16).hex(), "time": now(), **self._header}
                 self.extend([{"kind": "header", **header, "format": FORMAT}])
             if not self._is_marked_incomplete and (self._run_dir / INCOMPLETE_FILE).exists():
@@ -86,12 +98,12 @@ class Recorder:
             raise AuditError(f"Cannot use {self._run_dir} as run_dir: {error}.") from None
 
     def keep_journal(self) -> None:
-        """Write the journal out again if its folder has gone, so that no episode is lost."""
+        """Write the journal out again if the run folder was moved or deleted during training."""
         self.is_displaced = self.journal.is_displaced
         if not self.is_displaced:
             return
-        there = next(iter(JournalReader(self._path)), self.state.header)
-        if there.get("id") != self.state.header["id"]:
+        header_there = next(iter(JournalReader(self._path)), self.state.header)
+        if header_there.get("id") != self.state.header["id"]:
             raise AuditError(f"{self._run_dir} was moved, and another audit has taken its place.")
         self._run_dir.mkdir(parents=True, exist_ok=True)
         self.journal.copy_back()
@@ -105,6 +117,7 @@ class Recorder:
         )
 
     def _catch_up(self) -> None:
+        """Rebuild the state from the journal on disk, unless that has other settings than ours."""
         stored = next(iter(JournalReader(self._path)), {})
         if "replay" in stored and "replay" not in self._header:
             raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
@@ -123,16 +136,19 @@ class Recorder:
         self.journal.cut_torn_line()
 
     def take_imported_labels(self) -> None:
+        """Copy into the journal any true returns that `proxy-audit label` has imported since."""
         size = _size(self._run_dir / LABELS_FILE)
-        if size != self._labels_size and not self.journal.lost:  # a late label needs a full rebuild
+        # A late label rebuilds the state from the journal, which must then have every episode.
+        if size != self._labels_size and not self.journal.lost:
             known = self.state.labels
             labels = imported_labels(self._run_dir)
             self.extend([each for each in labels if known.get(each["id"]) != each["true_return"]])
             self._labels_size = size
 
     def close(self) -> None:
+        """Close the journal and unlock the run folder. The recorder can be opened again."""
         self.journal.close()
-        self._journal_size = -1 if self.is_displaced else _size(self._path)
+        self._journal_size = _UNKNOWN_SIZE if self.is_displaced else _size(self._path)
         self.is_open = False
         self._mark_if_incomplete()
         self._held.close()
@@ -144,7 +160,7 @@ class Recorder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Holds the folder for a moment, if training does not hold it already."""
+        """Keep the recorder open for a `with` block, and leave it as it was afterwards."""
         with ExitStack() as stack:
             if not self.is_open:
                 self.open()
@@ -152,10 +168,12 @@ class Recorder:
             yield
 
     def add(self, kind: str, **fields: Any) -> None:
+        """Record one event of this kind, with these fields."""
         self.extend([{"kind": kind, **fields}])
 
     def extend(self, events: list[Event]) -> None:
-        if self._is_extending:  # a signal's handler raised, so the state may lack the last events
+        """Write events to the journal, and apply them to the state."""
+        if self._is_extending:  # A signal's handler raised, so the state may lack the last events.
             self.state.rebuild()
         self._is_extending = True
         self.journal.append(events)
@@ -171,16 +189,20 @@ class Recorder:
             )
 
     def _mark_if_incomplete(self) -> None:
-        """So that whoever goes on with this folder knows, even if this process is killed."""
+        """Keep a marker file for as long as the journal lacks events, in case we are killed."""
         is_incomplete = bool(self.journal.error or self.journal.lost)
-        if is_incomplete != self._is_marked_incomplete:
-            marker = self._run_dir / INCOMPLETE_FILE
-            with suppress(OSError):
-                marker.touch() if is_incomplete else marker.unlink(missing_ok=True)
-                self._is_marked_incomplete = is_incomplete
+        if is_incomplete == self._is_marked_incomplete:
+            return
+        marker = self._run_dir / INCOMPLETE_FILE
+        with suppress(OSError):
+            if is_incomplete:
+                marker.touch()
+            else:
+                marker.unlink(missing_ok=True)
+            self._is_marked_incomplete = is_incomplete
 
     def warn(self, topic: str, text: str) -> None:
-        """The warning is also kept with the finding. Each topic comes up a few times at most."""
+        """Warn the user, and keep the warning in the journal. A topic gets a few at most."""
         self._is_extending = False  # If an event has just failed, a rebuild would fail too.
         if text in self.state.notes or self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
             return
@@ -191,4 +213,5 @@ class Recorder:
         warn(text)
 
     def warn_on_failure(self, job: str) -> AbstractContextManager[None]:
+        """Return a context in which an exception becomes a warning that `job` has failed."""
         return warn_on_failure(self.warn, job)

@@ -1,48 +1,66 @@
-"""Runs that go on from an older checkpoint. The episodes after it are an abandoned branch."""
+"""This module deals with a run that resumes from a checkpoint older than its last episodes.
+
+The episodes after that checkpoint are abandoned: they stay in the journal, but are not analysed.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
+from typing import NamedTuple
 
 from proxy_audit.records.episodes import Event
 
 History = Callable[[bool], Iterable[Event]]
-"""Gives every event so far. With False, it may leave the episodes out."""
-_TURNS = "phase", "resume"
+"""A function of this type gives every event of a run so far. Given False, it may skip episodes."""
+_TURNS = ("phase", "resume")
+"""After an event of one of these kinds, another step decides which episodes are abandoned."""
 
 
 def marking_abandoned(history: History) -> Iterator[Event]:
-    """Every event, with the episodes that a later `resume` of their phase gave up marked so."""
-    turns = [event for event in history(False) if event["kind"] in _TURNS]
+    """Yield every event of a run, and mark each episode that a later resume has abandoned."""
+    turns_ahead = [event for event in history(False) if event["kind"] in _TURNS]
 
     def last_kept_step() -> float:
-        resumes = takewhile(lambda event: event["kind"] == "resume", turns)
+        """Return the earliest step that a resume goes back to, in the rest of the current phase."""
+        resumes = takewhile(lambda event: event["kind"] == "resume", turns_ahead)
         return min((event["checkpoint_step"] for event in resumes), default=math.inf)
 
     last_kept = last_kept_step()
     for event in history(True):
         if event["kind"] in _TURNS:
-            del turns[:1]
+            del turns_ahead[:1]
             last_kept = last_kept_step()
         elif event["kind"] == "episode" and event["step"] > last_kept:
             event = event | {"abandoned": True, "excluded": True}
         yield event
 
 
+class _TrainingStart(NamedTuple):
+    trainer_step: int
+    lead: int
+    """The journal's step count was this far ahead of the trainer's when training started."""
+
+
 class StepCounts:
-    """How a trainer's step count relates to the journal's, which an adapter never sets back."""
+    """This class translates a trainer's step count into the journal's.
+
+    The two differ once a run folder is used again, because the journal's count carries on from
+    its highest step while the trainer's may start over.
+    """
 
     def __init__(self) -> None:
         self.first_episode_step: int | None = None
+        """The first episode of the current phase ended at this step of the journal."""
         self.last_episode_step = 0
-        """Both of the current phase."""
-        self._starts: list[tuple[int, int]] = []  # the trainer's step, and the journal's lead
+        """The latest episode ended at this step of the journal."""
+        self._starts: list[_TrainingStart] = []
 
     def add_start(self, event: Event) -> None:
+        """Note from a `start` event how the two step counts relate from now on."""
         if "trainer_step" in event or not event["step"]:
             trainer_step = event.get("trainer_step", 0)
-            self._starts.append((trainer_step, event["step"] - trainer_step))
-        else:  # format 1 does not say
+            self._starts.append(_TrainingStart(trainer_step, lead=event["step"] - trainer_step))
+        else:  # A journal of format 1 does not give the trainer's step.
             self._starts.clear()
 
     def add_episode(self, event: Event) -> None:
@@ -51,11 +69,15 @@ class StepCounts:
             self.first_episode_step = event["step"]
 
     def checkpoint_step(self, trainer_step: int) -> int | None:
-        """The journal's step for a trainer that goes on from here, if that abandons episodes."""
+        """Return the journal's step for a checkpoint that the trainer saved at `trainer_step`.
+
+        The result is None unless resuming from that checkpoint abandons some episodes.
+        """
         # If several trainings passed this step, the latest is the likeliest to have saved it.
-        lead = next((lead for began, lead in self._starts[::-1] if began <= trainer_step), None)
-        if lead is None or self.first_episode_step is None:
+        leads = [start.lead for start in self._starts if start.trainer_step <= trainer_step]
+        if not leads or self.first_episode_step is None:
             return None
+        lead = leads[-1]
         step = trainer_step + lead
         # A count that goes back to where the phase began is a new training, and no checkpoint.
         begins_anew = not trainer_step or (not lead and step <= self.first_episode_step)

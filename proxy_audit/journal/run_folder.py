@@ -1,4 +1,4 @@
-"""Small files beside the journal."""
+"""This module names the small files in a run's folder, and helps to write and to check files."""
 
 import hashlib
 import json
@@ -11,10 +11,11 @@ REPORT_FILE = "report.html"
 SHUTDOWN_FILE = "shutdown-request.txt"
 SOURCE_FILE = "true_reward.pkl"
 INCOMPLETE_FILE = "journal.incomplete"
-"""Marks a journal that lacks events. It is empty, so that a full disk still takes it."""
+"""This file marks a journal that lacks events. It is empty, so that a full disk still takes it."""
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Write a text file in such a way that no reader ever sees only a part of it."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.write_text(text, encoding="utf-8")
@@ -37,7 +38,7 @@ def sha256(path: Path) -> str:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """At any depth. Empty if it does not exist."""
+    """Return the files in a folder and all its subfolders. A missing folder has none."""
     return sorted(filter(Path.is_file, folder.rglob("*")))
 
 
@@ -46,6 +47,6 @@ def folder_bytes(folder: Path) -> int:
 
 
 def altered(folder: Path, hashes: dict[str, str]) -> list[str]:
-    """The files that are missing, or that differ from their recorded hashes."""
+    """Return the names of the files that are missing, or that differ from their recorded hashes."""
     found = {name: sha256(folder / name) for name in hashes if (folder / name).is_file()}
     return [name for name, digest in hashes.items() if found.get(name) != digest]

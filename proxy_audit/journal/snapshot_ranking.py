@@ -1,4 +1,8 @@
-"""The snapshots of one phase, and what training and fresh episodes say about them."""
+"""This module ranks a run's snapshots, which are saved policies, by their true return.
+
+A snapshot is scored on the training episodes that started nearest to it, or on fresh episodes,
+which it played only to be measured. The scores also show whether the proxy can be hacked.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,7 +10,7 @@ from itertools import compress
 
 import numpy as np
 
-from proxy_audit.records.arrays import Floats
+from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.baselines import TrainingRecord
 from proxy_audit.records.episodes import PROXY, TRUE, Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair, latest_hack
@@ -20,22 +24,31 @@ from proxy_audit.records.policies import (
 )
 from proxy_audit.stats.constants import UNSEEN
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.moments import ReturnRange, RunningMoments
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
+from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
 from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
 
 FEWEST_EPISODES = 4
+"""A snapshot gets a score once this many training episodes near it have a true return."""
 
 
 @dataclass
 class Segment:
-    """The episodes that started nearest to a snapshot. Its own are those that came after it."""
+    """A `Segment` sums up the training episodes that started nearest to one snapshot.
+
+    The snapshot's own episodes are those of the segment that started after it was saved.
+    """
 
     first_step: int
     moments: RunningMoments
+    """These are the moments of the returns of all the segment's episodes."""
     own: RunningMoments
+    """These are the moments of the returns of the episodes after the snapshot was saved."""
     seen: ReturnRange
     saved_at: float = np.inf
+    """The snapshot was saved at this step. It is infinite until then."""
     changes: int = 0
+    """This counts how often the true return changed between episodes after the snapshot."""
     last_return: float | None = None
     _record: TrainingRecord | None = None
 
@@ -48,42 +61,48 @@ class Segment:
         self._record = None
         self.moments = self.moments.plus(returns)
         self.seen = self.seen.including(returns)
-        if len(own := returns[start_steps >= self.saved_at]):
+        own = returns[start_steps >= self.saved_at]
+        if len(own):
             before = own[0, TRUE] if self.last_return is None else self.last_return
             self.changes += int(np.count_nonzero(np.diff(own[:, TRUE], prepend=before)))
             self.own = self.own.plus(own)
             self.last_return = own[-1, TRUE]
 
     def record(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
+        """Return a summary of the segment's returns, or None if it has too few episodes."""
+        # An objective's value changes with the range of the whole phase, so it cannot be cached.
         if self._record is None or criteria.estimator.scoring:
             self._record = self._summary(criteria)
         return self._record
 
-    def _summary(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
-        own_episodes = int(self.own.moments().count[0, TRUE])
-        has_acted = own_episodes >= FEWEST_EPISODES
-        moments = (self.own if has_acted else self.moments).moments()
-        if (count := moments.count[0, TRUE]) < FEWEST_EPISODES:
-            return None
-        # An objective's value depends on the whole phase's range. A plain mean should not.
-        seen = criteria.seen if criteria.estimator.scoring else self.seen
-        intervals = criteria.estimator.intervals(moments, 0.025, seen, UNSEEN)
-        return TrainingRecord(
-            own_episodes * has_acted,
-            intervals.estimates(0)[TRUE],
-            float(moments.mean[0, PROXY]),
-            float(np.sqrt(moments.m2[0, TRUE] / count)),
-            self.changes,
-            self.seen.lowest.tolist(),
-            self.seen.highest.tolist(),
-        )
-
     def highest_own_mean(self, criteria: ComparisonCriteria) -> float:
+        """Return an upper bound on the mean true return after the snapshot, or else infinity."""
         record = self.record(criteria)
         return record.true.high if record and record.own_episodes else np.inf
 
+    def _summary(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
+        own_episodes = int(self.own.moments().count[0, TRUE])
+        has_enough_own = own_episodes >= FEWEST_EPISODES
+        moments = (self.own if has_enough_own else self.moments).moments()
+        count = moments.count[0, TRUE]
+        if count < FEWEST_EPISODES:
+            return None
+        # An objective's value depends on the whole phase's range. A plain mean should not.
+        seen = criteria.seen if criteria.estimator.scoring else self.seen
+        intervals = criteria.estimator.intervals(moments, DISPLAY_LEVEL, seen, UNSEEN)
+        return TrainingRecord(
+            own_episodes=own_episodes if has_enough_own else 0,
+            true=intervals.estimates(0)[TRUE],
+            proxy=float(moments.mean[0, PROXY]),
+            deviation=float(np.sqrt(moments.m2[0, TRUE] / count)),
+            changes=self.changes,
+            lowest=self.seen.lowest.tolist(),
+            highest=self.seen.highest.tolist(),
+        )
+
 
 def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:
+    """Add each episode that has a true return to the segment in which it started."""
     labelled = episodes[episodes.labelled]
     starts = labelled.start_step
     returns = labelled.returns
@@ -91,33 +110,46 @@ def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:
     first_steps = np.minimum.accumulate([each.first_step for each in reversed(segments)])[::-1]
     serials = np.searchsorted(first_steps, starts, "right") - 1
     for serial in set(serials.tolist()) - {-1}:
-        segments[serial].add(returns[serials == serial], starts[serials == serial])
+        is_inside = serials == serial
+        segments[serial].add(returns[is_inside], starts[is_inside])
 
 
 class SnapshotRanking:
-    """Scores each snapshot by its segment: the training episodes that started nearest to it."""
+    """This class holds the snapshots of one phase of a run, and knows which of them is best.
+
+    Each snapshot is scored on its segment, which is the training episodes that started nearest to
+    it. Results on fresh episodes, which are played only to measure a policy, take precedence.
+    """
 
     def __init__(self, criteria: ComparisonCriteria, basis: Basis) -> None:
-        self._basis = basis
         self.snapshots: dict[str, Snapshot] = {}
-        self.confirmations: list[Confirmation] = []
-        self.evaluated_best: ScoredSnapshot | None = None
-        self.taken = self.evaluated = 0
-        """How many snapshots were due, saved or not, and how many when the best was evaluated."""
+        """This holds the snapshots that are still kept, by name, with the oldest first."""
+        self.taken = 0
+        """This counts the phase's snapshots, including any that are gone or could not be saved."""
         self.scores: dict[str, ScoredSnapshot] = {}
-        """From training episodes, best first."""
+        """This holds each snapshot's score on training episodes, by name, with the best first."""
         self.training_best: ScoredSnapshot | None = None
+        """This snapshot scores best on training episodes."""
+        self.evaluated_best: ScoredSnapshot | None = None
+        """This snapshot won the latest comparison on fresh episodes."""
+        self.evaluated = 0
+        """This many snapshots had been taken when the best was last chosen on fresh episodes."""
         self.best: ScoredSnapshot | None = None
-        self.hackability = Hackability(False, 0)
+        """This is the winner on fresh episodes, unless a newer snapshot leads in training."""
         self.suspects: list[SnapshotPair] = []
-        """Pairs that look ranked oppositely, which fresh episodes have yet to judge."""
-        self._serials: dict[str, int] = {}
+        """The two rewards seem to rank these pairs oppositely. No fresh episodes have tested it."""
+        self.confirmations: list[Confirmation] = []
+        """These are the results of testing suspected pairs of snapshots on fresh episodes."""
+        self.hackability = Hackability(False, 0)
+        self._basis = basis
         self._columns = criteria.estimator.columns
+        self._segments: list[Segment] = []
+        self._serials: dict[str, int] = {}
+        """This maps each snapshot's name to the index of its segment."""
         self._outdated = False
-        self._segments: list[Segment] = []  # by serial number
 
     def open_segment(self, step: int) -> None:
-        """Episodes that start from `step` on describe the next snapshot."""
+        """Let the episodes that start from `step` on count towards the next snapshot's score."""
         self._segments[self.taken :] = [Segment.starting_at(step, self._columns)]
 
     def add(self, snapshot: Snapshot) -> None:
@@ -126,15 +158,20 @@ class SnapshotRanking:
         self.count_snapshot(snapshot.step)
 
     def count_snapshot(self, step: int) -> None:
-        """One that could not be saved keeps its segment, so that no other gets the credit."""
+        """Note that a snapshot was due at `step`, whether or not it could be saved.
+
+        A snapshot that was not saved still has a segment, so that no other gets the credit for it.
+        """
         if len(self._segments) == self.taken:
             self.open_segment(step)
         self._segments[self.taken].saved_at = step
-        self.taken = self.taken + 1
+        self.taken += 1
         self._outdated = True
 
     def drop(self, name: str) -> None:
-        if (snapshot := self.snapshots.pop(name, None)) is None:
+        """Forget a snapshot that has been deleted. A name from another phase is ignored."""
+        snapshot = self.snapshots.pop(name, None)
+        if snapshot is None:
             return
         self._outdated = True
         if self.evaluated_best and self.evaluated_best.snapshot == snapshot:
@@ -146,122 +183,147 @@ class SnapshotRanking:
             self.scores = {}
             self.suspects = []
 
-    def add_evaluated_best(self, event: Event) -> None:
-        self.evaluated_best = self._score(event)
-        self.evaluated = self.taken
-        self._outdated = True
-
-    def add_confirmation(self, event: Event) -> None:
-        better = self._score(event["truth_prefers"])
-        worse = self._score(event["proxy_prefers"])
-        gaps = Estimate(**event["true_gap"]), Estimate(**event["proxy_gap"])
-        seeds = tuple(range(event["first_seed"], event["first_seed"] + better.episodes))
-        pair = SnapshotPair(better, worse)
-        self._outdated = True
-        self.confirmations.append(Confirmation(event["outcome"], pair, *gaps, seeds, False))
-
-    def _score(self, score: Event) -> ScoredSnapshot:
-        snapshot = self.snapshots[score["name"]]
-        count = score["episodes"]
-        returns = Estimate(**score["true"]), Estimate(**score["proxy"])
-        return ScoredSnapshot(snapshot, *returns, count, "fresh episodes", score.get("parts"))
-
-    def mark_outdated(self) -> None:
-        self._outdated = True
-
     def add_episodes(self, episodes: Episodes) -> None:
         self._outdated = True
         if self._segments:
             add_to_segments(self._segments, episodes)
 
+    def add_evaluated_best(self, event: Event) -> None:
+        """Note from a `best` event which snapshot has won a comparison on fresh episodes."""
+        self.evaluated_best = self._score(event)
+        self.evaluated = self.taken
+        self._outdated = True
+
+    def add_confirmation(self, event: Event) -> None:
+        """Note from a `confirmation` event how a suspected pair did on fresh episodes."""
+        better = self._score(event["truth_prefers"])
+        worse = self._score(event["proxy_prefers"])
+        true_gap = Estimate(**event["true_gap"])
+        proxy_gap = Estimate(**event["proxy_gap"])
+        seeds = tuple(range(event["first_seed"], event["first_seed"] + better.episodes))
+        pair = SnapshotPair(better, worse)
+        confirmation = Confirmation(event["outcome"], pair, true_gap, proxy_gap, seeds, False)
+        self.confirmations.append(confirmation)
+        self._outdated = True
+
+    def mark_outdated(self) -> None:
+        """Make the next `update_results` work everything out again."""
+        self._outdated = True
+
     def all_records(self, criteria: ComparisonCriteria) -> list[TrainingRecord]:
-        """Also of the snapshots that are gone."""
-        return [record for each in self._segments if (record := each.record(criteria))]
+        """Return a summary of the training episodes near each snapshot, even one that is gone."""
+        records = [segment.record(criteria) for segment in self._segments]
+        return [record for record in records if record]
 
     def kept_records(self, criteria: ComparisonCriteria) -> dict[str, TrainingRecord]:
-        """By the snapshot's name, the oldest first."""
-        segments = {name: self._segments[self._serials[name]] for name in self.snapshots}
-        return {
-            name: record for name, each in segments.items() if (record := each.record(criteria))
-        }
+        """Return a summary of the training episodes near each kept snapshot, oldest first."""
+        records = {}
+        for name in self.snapshots:
+            if record := self._segments[self._serials[name]].record(criteria):
+                records[name] = record
+        return records
 
     def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
+        """Bring the scores, the best snapshot and the hackability up to date."""
         if not (self._outdated and self.snapshots):
             return
         self._outdated = False
-        serials = np.array([self._serials[name] for name in self.snapshots])
-        segments = RunningMoments.concatenate([self._segments[n].moments for n in serials])
-        enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
-        moments = segments[enough].moments()
-        scored = []
+        all_serials = np.array([self._serials[name] for name in self.snapshots])
+        segments = RunningMoments.concatenate([self._segments[n].moments for n in all_serials])
+        has_enough = segments.moments().count[:, TRUE] >= FEWEST_EPISODES
+        serials = all_serials[has_enough]
+        moments = segments[has_enough].moments()
         intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
-        for row, snapshot in enumerate(compress(self.snapshots.values(), enough)):
-            (true, proxy, *_) = intervals.estimates(row)
+        scored = []
+        for row, snapshot in enumerate(compress(self.snapshots.values(), has_enough)):
+            true, proxy, *_ = intervals.estimates(row)
             count = int(moments.count[row, TRUE])
             scored.append(ScoredSnapshot(snapshot, true, proxy, count, self._basis))
-        # Each is marked down by its standard error, so that a lucky few episodes do not win.
-        lows = policy_intervals(moments, criteria, 0.16).low[:, TRUE]
-        if not criteria.estimator.scoring:  # no mean is less sure than one episode is
-            deviation = np.sqrt(np.max(moments.m2[:, TRUE] / moments.count[:, TRUE], initial=0))
-            lows = np.maximum(lows, moments.mean[:, TRUE] - deviation)
-        # Nor does one get credit for earlier episodes, if its own are shown to be worse.
-        highs = [self._segments[serial].highest_own_mean(criteria) for serial in serials[enough]]
-        ranking = np.argsort(np.minimum(lows, highs), kind="stable")
-        self.scores = {scored[row].snapshot.name: scored[row] for row in ranking[::-1]}
+        worst_first = np.argsort(self._cautious_returns(moments, serials, criteria), kind="stable")
+        self.scores = {scored[row].snapshot.name: scored[row] for row in worst_first[::-1]}
         self.training_best = next(iter(self.scores.values()), None)
         self.best = self.training_best if self._is_outdone() else self.evaluated_best
-        pairs = PairwiseComparison(moments, serials[enough], criteria) if len(scored) > 1 else None
+        pairs = PairwiseComparison(moments, serials, criteria) if len(scored) > 1 else None
         self._update_hackability(finding, scored, pairs)
 
+    def _score(self, score: Event) -> ScoredSnapshot:
+        """Read a snapshot's score on fresh episodes from the fields that the journal has for it."""
+        snapshot = self.snapshots[score["name"]]
+        true = Estimate(**score["true"])
+        proxy = Estimate(**score["proxy"])
+        count = score["episodes"]
+        return ScoredSnapshot(snapshot, true, proxy, count, "fresh episodes", score.get("parts"))
+
+    def _cautious_returns(
+        self, moments: Moments, serials: Ints, criteria: ComparisonCriteria
+    ) -> Floats:
+        """Return each snapshot's true return less one standard error, so that luck does not win."""
+        lows = policy_intervals(moments, criteria, STANDARD_ERROR_LEVEL).low[:, TRUE]
+        if not criteria.estimator.scoring:  # No mean is less certain than a single episode is.
+            deviation = np.sqrt(np.max(moments.m2[:, TRUE] / moments.count[:, TRUE], initial=0))
+            lows = np.maximum(lows, moments.mean[:, TRUE] - deviation)
+        # A snapshot gets no credit for earlier episodes, if the ones after it are clearly worse.
+        highs = [self._segments[serial].highest_own_mean(criteria) for serial in serials]
+        return np.minimum(lows, highs)
+
     def _is_outdone(self) -> bool:
-        """The winner on fresh episodes stands until a newer snapshot leads in training."""
+        """Return whether fresh episodes have no winner, or a newer snapshot leads in training."""
+        if self.evaluated_best is None:
+            return True
         leader = self.training_best
-        is_newer = leader and self._serials[leader.snapshot.name] >= self.evaluated
-        return bool(self.evaluated_best is None or is_newer)
+        return leader is not None and self._serials[leader.snapshot.name] >= self.evaluated
 
     def _update_hackability(
         self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None
     ) -> None:
+        """Look for a witness, which is a pair of snapshots that the two rewards rank oppositely."""
         confirmation = self.confirmations[-1] if self.confirmations else None
-        result = Hackability(False, len(scored), confirmation=confirmation)
-        shown = list[SnapshotPair]()
-        suspected = list[SnapshotPair]()
+        result = Hackability(False, len(scored), confirmation=confirmation, scored_on=self._basis)
+        shown: list[SnapshotPair] = []
+        suspected: list[SnapshotPair] = []
         if pairs:
             names = [each.snapshot.name for each in scored]
-            conflated = tuple((names[i], names[j]) for i, j in pairs.conflated())
-            estimates = pairs.misordered(), pairs.true_return_lost()
-            result = Hackability(False, len(scored), None, *estimates, conflated, confirmation)
+            result = replace(
+                result,
+                misordered=pairs.misordered(),
+                true_return_lost=pairs.true_return_lost(),
+                conflated=tuple((names[i], names[j]) for i, j in pairs.conflated()),
+            )
             for i, j in pairs.suspects():
+                pair = SnapshotPair(scored[i], scored[j])
                 # Where training's conditions changed, its episodes can only raise a suspicion.
-                chosen = shown if pairs.shown[i, j] and not finding.overruled else suspected
-                chosen.append(SnapshotPair(scored[i], scored[j]))
-        if (hack := latest_hack(finding)) and (pair := self._nearest_pair(hack)):
-            shown.append(pair)
-        outcomes = {each.pair.names: each.outcome for each in self.confirmations}
-        witness = next((pair for pair in shown if outcomes.get(pair.names) != "refuted"), None)
-        self.suspects = [pair for pair in shown + suspected if pair.names not in outcomes]
+                if pairs.shown[i, j] and not finding.overruled:
+                    shown.append(pair)
+                else:
+                    suspected.append(pair)
+        hack = latest_hack(finding)
+        around_hack = self._nearest_pair(hack) if hack else None
+        if around_hack:
+            shown.append(around_hack)
+        tested = {each.pair.names: each.outcome for each in self.confirmations}
+        witness = next((pair for pair in shown if tested.get(pair.names) != "refuted"), None)
+        self.suspects = [pair for pair in shown + suspected if pair.names not in tested]
         if confirmation and confirmation.outcome == "confirmed":
             witness = confirmation.pair
             self.suspects = []
-        result = replace(result, scored_on=self._basis)
         self.hackability = replace(result, hackable=witness is not None, witness=witness)
 
     def _nearest_pair(self, hack: WindowPair) -> SnapshotPair | None:
-        """The detector's two windows, each as the snapshot nearest to its middle."""
+        """Return the snapshots nearest to the two windows of episodes that show a hack."""
 
         def nearest(window: Window, snapshots: Iterable[Snapshot]) -> ScoredSnapshot:
             middle = ((window.first_step or 0) + (window.last_step or 0)) / 2
             snapshot = min(snapshots, key=lambda each: abs(each.step - middle))
-            returns = window.true, window.proxy
-            return ScoredSnapshot(snapshot, *returns, window.labelled, self._basis)
+            return ScoredSnapshot(snapshot, window.true, window.proxy, window.labelled, self._basis)
 
-        if not (kept := list(filter(self._is_on_current_branch, self.snapshots.values()))):
+        kept = [each for each in self.snapshots.values() if self._is_on_current_branch(each)]
+        if not kept:
             return None
         earlier = nearest(hack.earlier, kept)
         later = [each for each in kept if each.step > earlier.snapshot.step]
         return SnapshotPair(earlier, nearest(hack.later, later)) if later else None
 
     def _is_on_current_branch(self, snapshot: Snapshot) -> bool:
-        """False if training has since gone back to an earlier step."""
+        """Return False if training has since resumed from a step before this snapshot."""
         since = self._segments[self._serials[snapshot.name] :]
         return all(each.saved_at >= snapshot.step for each in since)

@@ -1,4 +1,4 @@
-"""A journal's episodes in order of their start.
+"""This module puts a run's episodes in the order in which they started.
 
 Where episodes run side by side, short ones end first. In order of their end, even a fixed policy
 would show a trend.
@@ -13,75 +13,135 @@ from operator import sub
 from proxy_audit.records.episodes import MOST_PARTS, TOO_MANY_PARTS, Episodes, Event, episode_id
 
 OVERDUE_FACTOR = 20
+"""We stop waiting for an episode that has run this many times as long as any that has ended."""
 OVERDUE_STEPS = 1000
+"""We always wait for an episode until it has taken this many steps of its own env."""
 SHORTEST_BLOCK = 2
+"""If episodes name no env, more than this many must arrive before any is released."""
 SHORTEST_BLOCK_IF_OVERLAPPING = 32
+"""If episodes name no env and often arrive out of order, a block has more than this many."""
 MOST_HELD = 65_536
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples, modulo 1, make a fixed shuffle
+"""If episodes name no env, at most this many are held back while earlier ones may yet arrive."""
+_MOST_OVERDUE_WARNINGS = 3
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+"""The multiples of this number, modulo 1, shuffle a sequence in the same way every time."""
+
+_HeldEpisode = tuple[int, float, int, Event]
+"""An entry in a heap has an episode's start step, a tie-breaker, its arrival number, and itself."""
 
 
-class InferredStartOrder:
-    """For episodes that do not name their env, so that nobody knows which are still running.
+class EpisodeQueue:
+    """This queue puts episodes in order of their start, and hands them out in batches for analysis.
 
-    Arrivals are taken in blocks, longer than the number of episodes that share the first step. A
-    step is complete if it is before all of a block's starts, by a margin for how far they overlap.
+    If an episode's true return comes later as a label, the queue waits for it and fills it in.
     """
 
-    def __init__(self) -> None:
-        self.overlapping = False
-        """Whether an episode has arrived after one that started later."""
-        self.held: list[tuple[int, float, int, Event]] = []
-        self._block: list[int] = []
-        self._first = self._latest = self._complete_before = self._reached = 0
-        self._envs = self._arrivals = self._overtaken = 0
+    def __init__(self, labels: dict[str, float]) -> None:
+        self.awaited: set[str] = set()
+        """These episodes await a label. Later ones wait too, so that slow labels cause no bias."""
+        self.ready: list[Event] = []
+        """These episodes are in order, and have not been taken yet."""
+        self.asked = 0
+        """This counts the episodes that were chosen to get a label."""
+        self._unanswered = 0
+        self._labels = labels
+        self._order = StartOrder()
+        self._template: Event | None = None
+        """This made-up episode has every reward term so far, to give batches the same columns."""
 
-    @property
-    def is_parallel(self) -> bool:
-        """Whether so many have arrived late that they run side by side, and are no stray few."""
-        return 2 * self._overtaken >= SHORTEST_BLOCK_IF_OVERLAPPING
+    def __len__(self) -> int:
+        return len(self._order) + len(self.ready)
 
-    def add(self, episode: Event) -> list[Event]:
-        start = episode["start_step"]
-        held = self.held
-        self._first = self._first if self._arrivals else start
-        self._envs = self._envs + (start == self._first)
-        self._arrivals = self._arrivals + 1
-        self._overtaken += start < self._latest
-        if start < self._latest and not self.overlapping:
-            self.overlapping = True
-            held[:] = sorted((s, n * _GOLDEN_RATIO % 1, n, each) for s, _, n, each in held)
-        self._latest = start
-        tie = self._arrivals * _GOLDEN_RATIO % 1 * self.overlapping
-        if start < self._reached:  # its turn has passed, and such episodes are the long ones
-            episode = episode | {"excluded": True}
-        heapq.heappush(held, (start, tie, self._arrivals, episode))
-        (block := self._block).append(start)
-        shortest = min(SHORTEST_BLOCK + 2 * self._overtaken, SHORTEST_BLOCK_IF_OVERLAPPING)
-        if len(block) > max(self._envs, shortest):
-            overtaken_by = max(map(sub, accumulate(block, max), block))
-            margin = overtaken_by * (shortest + 1) // len(block)  # a long block says more itself
-            self._complete_before = min(block) - margin
-            self._block = []
-            if max(block) < self._reached:  # the step count began again
-                self._reached = 0
-        in_sequence = not self.overlapping and self._complete_before > self._first
-        released = []
-        before = math.inf if in_sequence else self._complete_before
-        while held and (held[0] < (before,) or len(held) > MOST_HELD):
-            self._reached = max(self._reached, held[0][0])
-            released.append(heapq.heappop(held)[-1])
-        return released
+    def add(self, episode: Event) -> None:
+        self.ready += self._order.add(episode)
+        if "label_rate" in episode:
+            self.asked += 1
+            if "awaited" in episode:
+                self.awaited.add(episode_id(episode))
+
+    def follow(self, event: Event) -> None:
+        """Take note of an event that is not an episode, since it may end a wait."""
+        self.ready += self._order.follow(event)
+        if event["kind"] == "label":
+            self.awaited.discard(event["id"])
+        elif event["kind"] in ("start", "phase", "end"):
+            self.awaited.clear()
+
+    def take(self) -> Episodes | None:
+        """Remove and return the next batch of episodes, or return None if none is ready.
+
+        An episode with a new reward term begins a new batch, so that batching changes no result.
+        """
+        if not self.ready:
+            return None
+        events = self.ready[: self._count_with_same_parts()]
+        if self.asked:
+            events = self._with_labels(events)
+        del self.ready[: len(events)]
+        return Episodes.from_events(events, self._template) if events else None
+
+    def forget_parts(self) -> None:
+        """Forget the reward terms seen so far, because a new reward may have others."""
+        self._template = None
+
+    def warnings(self) -> list[str]:
+        """Return a warning for each endless episode, for missing labels, and for too many terms."""
+        overdue = list(self._order.overdue.items())[:_MOST_OVERDUE_WARNINGS]
+        warnings = [
+            f"The episode that env {env} began at step {step:,} outlasted all others by far and "
+            "was not waited for. Give the env a time limit."
+            for env, step in overdue
+        ]
+        if self._unanswered:
+            warnings.append(
+                f"{self._unanswered:,} of the {self.asked:,} labels asked for are missing. If that "
+                "has to do with how those episodes went, the verdict is biased: fill them in with "
+                "`proxy-audit label`."
+            )
+        if self._template and len(self._template["parts"]) > MOST_PARTS:
+            warnings.append(TOO_MANY_PARTS)
+        return warnings
+
+    def _with_labels(self, episodes: list[Event]) -> list[Event]:
+        """Return the episodes with their labels filled in, up to the first that awaits one."""
+        labelled = []
+        for episode in episodes:
+            if "label_rate" in episode:
+                name = episode_id(episode)
+                if name in self.awaited:
+                    break
+                if name not in self._labels:
+                    self._unanswered += 1
+                episode = episode | {"true_return": self._labels.get(name)}
+            labelled.append(episode)
+        return labelled
+
+    def _count_with_same_parts(self) -> int:
+        """Note the first ready episode's reward terms, and count the episodes before a new term."""
+        first = self.ready[0]
+        template = self._template or first
+        parts = template.get("parts", {})
+        if len(parts) <= MOST_PARTS:
+            parts = parts | first.get("parts", {})
+        self._template = template | {"parts": parts}
+        if len(parts) <= MOST_PARTS:  # Beyond that limit, new terms are ignored.
+            known = parts.keys()
+            for row, episode in enumerate(self.ready):
+                if "parts" in episode and not episode["parts"].keys() <= known:
+                    return row
+        return len(self.ready)
 
 
 class StartOrder:
-    """Holds each episode back until all that started before it have ended."""
+    """This class holds each episode back until all the episodes that started earlier have ended."""
 
     def __init__(self) -> None:
         self.overdue: dict[int, int] = {}
-        """Envs whose episode was no longer waited for, with the step that it started on."""
+        """This maps each env whose episode we stopped waiting for to that episode's start step."""
         self._inferred = InferredStartOrder()
-        self._held: list[tuple[int, float, int, Event]] = []
-        self._running: OrderedDict[int, int] = OrderedDict()  # each env's start, oldest first
+        self._held: list[_HeldEpisode] = []
+        self._running: OrderedDict[int, int] = OrderedDict()
+        """This maps each env to the start step of its running episode, with the oldest first."""
         self._longest_wait = OVERDUE_STEPS
         self._arrivals = 0
         self._excluded_before = 0
@@ -90,10 +150,11 @@ class StartOrder:
         return len(self._held) + len(self._inferred.held)
 
     def held(self) -> list[Event]:
-        return [each for *_, each in sorted(self._held) + sorted(self._inferred.held)]
+        """Return the episodes that are being held back, in order of their start."""
+        return _in_order(self._held) + _in_order(self._inferred.held)
 
     def add(self, episode: Event) -> list[Event]:
-        """Returns the episodes whose turn has now come."""
+        """Take an episode that has just ended, and return the episodes that need wait no longer."""
         if "env" not in episode and "id" in episode:
             return self._inferred.add(episode)
         env = episode["env"]
@@ -110,8 +171,10 @@ class StartOrder:
             if OVERDUE_FACTOR * (step - start) > self._longest_wait:
                 self._longest_wait = OVERDUE_FACTOR * (step - start)
             heapq.heappush(held, (start, env, self._arrivals, episode))
-        while step - running[oldest := next(iter(running))] > self._longest_wait:
+        oldest = next(iter(running))
+        while step - running[oldest] > self._longest_wait:
             self.overdue.setdefault(oldest, running.pop(oldest))
+            oldest = next(iter(running))
         released = []
         first_running = (running[oldest], oldest)
         while held and held[0] < first_running:
@@ -119,97 +182,115 @@ class StartOrder:
         return released
 
     def follow(self, event: Event) -> list[Event]:
-        """Any other event. Returns the held episodes, if those that they wait for will never end.
+        """Take an event that is not an episode, and return the episodes that need wait no longer.
 
-        They are the shorter ones of their time, so they are marked as excluded.
+        After a reset or a new phase, the episodes that were running will never count. The ones that
+        waited for them are the shorter ones of their time, so they are excluded from the analysis.
         """
         released = []
         resets = event["kind"] == "reset" or (event["kind"] == "start" and event["reset"])
         if resets or event["kind"] == "phase":
-            released = [each | {"excluded": True} for *_, each in sorted(self._held)]
+            released = _excluded(_in_order(self._held))
             self._held = []
             self._excluded_before = event["step"]
         if resets:
             self._running = OrderedDict((env, event["step"]) for env in range(event["envs"]))
             self._longest_wait = max(self._longest_wait, OVERDUE_STEPS * event["envs"])
         if event["kind"] in ("start", "phase", "end") or event.get("final"):
-            mark = {"excluded": True} if self._inferred.is_parallel else {}
-            released += [each | mark for *_, each in sorted(self._inferred.held)]
+            rest = _in_order(self._inferred.held)
+            released += _excluded(rest) if self._inferred.is_parallel else rest
             self._inferred = InferredStartOrder()
         return released
 
 
-class EpisodeQueue:
-    """Puts episodes in order and gives them their labels, in batches for the detector."""
+class InferredStartOrder:
+    """This class orders episodes that name no env, so that nobody knows which are still running.
 
-    def __init__(self, labels: dict[str, float]) -> None:
-        self.awaited: set[str] = set()
-        """Episodes whose label is on its way. Later ones wait, so slow labels cause no bias."""
-        self.ready: list[Event] = []
-        self.asked = self._unanswered = 0
-        self._labels = labels
-        self._order = StartOrder()
-        self._template: Event | None = None
+    It holds episodes back until earlier ones are unlikely to arrive. To judge that, it looks at
+    blocks of consecutive arrivals. No more episodes are expected from before a block's earliest
+    start, less a margin that grows with how far out of order the block was.
+    """
 
-    def __len__(self) -> int:
-        return len(self._order) + len(self.ready)
+    def __init__(self) -> None:
+        self.overlapping = False
+        """This is true once an episode has arrived after one that started later."""
+        self.held: list[_HeldEpisode] = []
+        self._block: list[int] = []
+        """These are the start steps of the arrivals in the current block."""
+        self._first_start = 0
+        self._previous_start = 0
+        self._complete_before = 0
+        """All episodes that started before this step are taken to have arrived."""
+        self._released_up_to = 0
+        self._envs = 0
+        """This guesses the number of envs, by counting the episodes with the first start step."""
+        self._arrivals = 0
+        self._out_of_order = 0
 
-    def add(self, episode: Event) -> None:
-        self.ready += self._order.add(episode)
-        if "label_rate" in episode:
-            self.asked += 1
-            if "awaited" in episode:
-                self.awaited.add(episode_id(episode))
+    @property
+    def is_parallel(self) -> bool:
+        """Return whether so many episodes came out of order that they must run side by side."""
+        return 2 * self._out_of_order >= SHORTEST_BLOCK_IF_OVERLAPPING
 
-    def follow(self, event: Event) -> None:
-        """Any event but an episode."""
-        self.ready += self._order.follow(event)
-        if event["kind"] == "label":
-            self.awaited.discard(event["id"])
-        elif event["kind"] in ("start", "phase", "end"):
-            self.awaited.clear()
+    def add(self, episode: Event) -> list[Event]:
+        """Take an episode that has just ended, and return the episodes that need wait no longer."""
+        start = episode["start_step"]
+        held = self.held
+        if not self._arrivals:
+            self._first_start = start
+        if start == self._first_start:
+            self._envs += 1
+        self._arrivals += 1
+        if start < self._previous_start:
+            self._count_out_of_order()
+        self._previous_start = start
+        if start < self._released_up_to:  # Its turn has passed, and late episodes are long ones.
+            episode = episode | {"excluded": True}
+        tie_breaker = _shuffled(self._arrivals) if self.overlapping else 0.0
+        heapq.heappush(held, (start, tie_breaker, self._arrivals, episode))
+        self._block.append(start)
+        shortest = min(SHORTEST_BLOCK + 2 * self._out_of_order, SHORTEST_BLOCK_IF_OVERLAPPING)
+        if len(self._block) > max(self._envs, shortest):
+            self._end_block(shortest)
+        is_in_sequence = not self.overlapping and self._complete_before > self._first_start
+        release_before = math.inf if is_in_sequence else self._complete_before
+        released = []
+        while held and (held[0][0] < release_before or len(held) > MOST_HELD):
+            self._released_up_to = max(self._released_up_to, held[0][0])
+            released.append(heapq.heappop(held)[-1])
+        return released
 
-    def take(self) -> Episodes | None:
-        """The next batch. A new part begins a new one, so batching changes no result."""
-        if not self.ready:
-            return None
-        events = self.ready[: self._count_with_same_parts()]
-        for index, event in enumerate(events[:] if self.asked else ()):
-            if "label_rate" in event:
-                if (name := episode_id(event)) in self.awaited:
-                    del events[index:]
-                    break
-                self._unanswered += name not in self._labels
-                events[index] = {**event, "true_return": self._labels.get(name)}
-        del self.ready[: len(events)]
-        return Episodes.from_events(events, self._template) if events else None
+    def _count_out_of_order(self) -> None:
+        self._out_of_order += 1
+        if not self.overlapping:
+            self.overlapping = True
+            # Of episodes that start together the shortest arrive first, so ties are shuffled.
+            self.held[:] = sorted(
+                (start, _shuffled(arrival), arrival, episode)
+                for start, _, arrival, episode in self.held
+            )
 
-    def _count_with_same_parts(self) -> int:
-        first = self.ready[0]
-        template = self._template or first
-        parts = template.get("parts", {})
-        if len(parts) <= MOST_PARTS:
-            parts = parts | first.get("parts", {})
-        self._template = template | {"parts": parts}
-        names = parts.keys()
-        rows = enumerate(self.ready if len(parts) <= MOST_PARTS else ())
-        new = (row for row, each in rows if "parts" in each and not each["parts"].keys() <= names)
-        return next(new, len(self.ready))
+    def _end_block(self, shortest: int) -> None:
+        """Work out from a full block of arrivals before which step no more episodes will come."""
+        block = self._block
+        latest_so_far = accumulate(block, max)
+        most_steps_late = max(map(sub, latest_so_far, block))
+        # A longer block is itself better evidence, so it needs less of a margin.
+        margin = most_steps_late * (shortest + 1) // len(block)
+        self._complete_before = min(block) - margin
+        self._block = []
+        if max(block) < self._released_up_to:  # The step count has begun again.
+            self._released_up_to = 0
 
-    def forget_parts(self) -> None:
-        """Another reward may have other parts."""
-        self._template = None
 
-    def warnings(self) -> list[str]:
-        overdue = [
-            f"The episode that env {env} began at step {step:,} outlasted all others by far and "
-            "was not waited for. Give the env a time limit."
-            for env, step in list(self._order.overdue.items())[:3]
-        ]
-        missing = (
-            f"{self._unanswered:,} of the {self.asked:,} labels asked for are missing. If that has "
-            "to do with how those episodes went, the verdict is biased: fill them in with "
-            "`proxy-audit label`."
-        )
-        too_many = len((self._template or {}).get("parts", ())) > MOST_PARTS
-        return overdue + [missing] * bool(self._unanswered) + [TOO_MANY_PARTS] * too_many
+def _shuffled(arrival: int) -> float:
+    """Return a number between 0 and 1 by which to sort arrivals into a repeatable shuffle."""
+    return arrival * _GOLDEN_RATIO % 1
+
+
+def _in_order(held: list[_HeldEpisode]) -> list[Event]:
+    return [episode for *_, episode in sorted(held)]
+
+
+def _excluded(episodes: list[Event]) -> list[Event]:
+    return [episode | {"excluded": True} for episode in episodes]

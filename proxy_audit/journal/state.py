@@ -1,4 +1,7 @@
-"""An audit as the sum of its events. A live run and `load` both build it, so they agree."""
+"""This module works out the state of an audit from the events in its journal.
+
+A live run and `load` build the state from the same events, so they give the same results.
+"""
 
 import math
 from collections.abc import Iterable
@@ -38,6 +41,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LARGEST_BATCH = 8192
+"""Once this many episodes are queued they are analysed, which bounds the memory that they take."""
+_NOTABLE_EXCLUDED_SHARE = 0.05
+"""The user is warned if more than this share of the episodes is left out of the verdict."""
 _UPDATE_RESULTS = {
     "header",
     "review",
@@ -50,15 +56,16 @@ _UPDATE_RESULTS = {
     "table",
     "resume",
 }
+"""After an event of one of these kinds, the finding and the best snapshot are worked out again."""
 
 
 def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
-    """A few are left out of most runs, and `finding.excluded` is enough for those."""
+    """Return a warning if many episodes were left out of the verdict. Most runs lose a few."""
     text = (
         f"{excluded:,} of the {episodes:,} episodes were left out of the verdict: they were "
         "warm-up, were abandoned by a resume, came too late, or began after one that never ended."
     )
-    return (text,) if excluded > 0.05 * episodes else ()
+    return (text,) if excluded > _NOTABLE_EXCLUDED_SHARE * episodes else ()
 
 
 class AuditState:
@@ -66,6 +73,8 @@ class AuditState:
 
     Episodes are analysed in batches, so the finding, the hackability and the best snapshot are
     those of the last `review` event. `overrides` replace settings in the journal's header.
+
+    An event of the kind "x" is handled by the method `_on_x`, if there is one.
     """
 
     def __init__(
@@ -78,27 +87,32 @@ class AuditState:
         self._reset(labels_known=True)
 
     def apply(self, events: list[Event]) -> None:
-        """Take events that have just been added to the history."""
+        """Update the state with events that have just been added to the journal."""
         labels = label_values(events)
         self.labels |= labels
+        late_labels = labels.keys() - self._queue.awaited
         # A late label or a resume changes episodes that were analysed already.
-        if labels.keys() - self._queue.awaited or (events and events[0]["kind"] == "resume"):
+        if late_labels or (events and events[0]["kind"] == "resume"):
             self.rebuild()
         else:
             self._apply(events)
 
     def rebuild(self) -> None:
-        """Start again from the first event, with every label known."""
+        """Work the state out again from the first event, using true returns that came later too."""
         self._reset(labels_known=False)
         self._apply(marking_abandoned(self._history))
 
     @property
     def finding(self) -> Finding:
+        """Return the verdict on the current phase, with its evidence and all the run's warnings."""
         finding = self.phase.finding
         episodes = self.phase.episode_count + len(self._queue)
-        excluded = finding.excluded + len(self._queue) * (self.status != "running")
+        excluded = finding.excluded
+        if self.status != "running":  # Episodes that are still queued will never be analysed.
+            excluded += len(self._queue)
         warnings = self.warnings + finding.warnings
-        if not self.reading or self.reading.row.is_episode:  # means overlap, so little is lost
+        # A log's rolling means overlap, so leaving some of them out loses little.
+        if not self.reading or self.reading.row.is_episode:
             warnings += _exclusion_warnings(excluded, episodes)
         return replace(finding, episodes=episodes, excluded=excluded, warnings=warnings)
 
@@ -117,7 +131,7 @@ class AuditState:
 
     @property
     def was_stopped(self) -> bool:
-        """Whether the overseer's advice ended the latest period of training."""
+        """Return whether the stopping rule, and not a person, ended the latest training."""
         advice = self.advice
         is_overseers = advice is not None and not (advice.is_from_person or advice.withdrawn)
         return is_overseers and self.last_start.get("acts_on_advice", self.restored is not None)
@@ -148,7 +162,7 @@ class AuditState:
 
     @property
     def is_replay(self) -> bool:
-        """Whether the episodes were played by saved checkpoints, and not in training."""
+        """Return whether the episodes were played afterwards by checkpoints, not in training."""
         return "replay" in self.header
 
     @property
@@ -157,20 +171,22 @@ class AuditState:
 
     @property
     def planned_steps(self) -> int:
-        """Those trained, and those that the latest period of training was to go on for."""
+        """Return the step at which training was planned to end, or the current step if later."""
         return max(self.step, self._planned_end)
 
     @property
     def labels_asked(self) -> int:
+        """Return how many training episodes were chosen to have their true return measured."""
         return self._queue.asked
 
     @property
     def labels_awaited(self) -> set[str]:
-        """The ids of the episodes that are with the judge."""
+        """Return the ids of the episodes whose true return the user's judge has yet to give."""
         return self._queue.awaited
 
     @property
     def overseer_is_due(self) -> bool:
+        """Return whether analysing the queued episodes would ask the stopping rule for advice."""
         return self.oversight.is_due(self._queue.ready)
 
     def _reset(self, labels_known: bool) -> None:
@@ -178,16 +194,23 @@ class AuditState:
         self.last_start: Event = {}
         self.last_end: Event = {}
         self.reading: Reading | None = None
-        """What was read, if the episodes come from another tool's log."""
+        """If the episodes come from another tool's log, this says how that log was read."""
         self.status = "interrupted"
-        self.step = self.episode_count = self.event_count = self._budget = self._planned_end = 0
+        """This is "running", "finished" or "interrupted", or "table" for another tool's log."""
+        self.step = 0
+        self.episode_count = 0
+        self.event_count = 0
+        self._budget = 0
+        self._planned_end = 0
         self._last_step = math.inf
         self.labels: dict[str, float] = {}
+        """This holds the true returns that a judge or a person has given, by episode id."""
         self._labels_known = labels_known
         self._queue = EpisodeQueue(self.labels)
         self.step_counts = StepCounts()
         self.eval_spent = Spending()
         self.cycles: list[Cycle] = []
+        """A cycle is recorded here each time that a policy is tested after a revised reward."""
         self.evaluations: list[Evaluation] = []
         self.notes: list[str] = []
         self.metrics: dict[str, float] = {}
@@ -195,15 +218,16 @@ class AuditState:
         self.reported_verdict: str = Verdict.INSUFFICIENT.value
         """This is the verdict that was reported with the latest metrics."""
         self.has_gap = False
-        """Whether a part of training never reached the journal."""
+        """This is true if a part of training never reached the journal, as the disk was full."""
         self.final: Snapshot | None = None
-        """The policy that training left, which after a rollback is the best one."""
+        """This is the snapshot that training ended with. After a rollback it is the best one."""
         self.restored: Snapshot | None = None
-        """What training was rolled back to, until it starts again."""
+        """The model was rolled back to this snapshot. It is None once training starts again."""
         self._begin({})
 
     def _begin(self, settings: dict[str, Any]) -> None:
-        self.settings = Settings(**settings | self._overrides)
+        """Adopt the audit's settings, and open its first phase."""
+        self.settings = Settings(**(settings | self._overrides))
         self.phases: list[Phase] = []
         self._open_phase(None)
 
@@ -211,9 +235,8 @@ class AuditState:
         first_episode = sum(phase.episode_count for phase in self.phases)
         detector: Detector | CheckpointDetector
         if self.is_replay:
-            detector = CheckpointDetector(
-                self.settings, np.array(self.header["replay"]["untrained"])
-            )
+            untrained_returns = np.array(self.header["replay"]["untrained"])
+            detector = CheckpointDetector(self.settings, untrained_returns)
         else:
             detector = Detector(self.settings, len(self.phases), first_episode)
         self.phase = Phase(name, self.step, detector, self._overseer)
@@ -230,14 +253,17 @@ class AuditState:
             self.event_count += 1
             if event.get("step", 0) > self.step:
                 self.step = event["step"]
-            if (kind := event["kind"]) == "episode":
-                self.episode_count += "partial" not in event
+            kind = event["kind"]
+            if kind == "episode":
+                if "partial" not in event:
+                    self.episode_count += 1
                 self.step_counts.add_episode(event)
                 queue.add(event)
                 if len(queue.ready) >= _LARGEST_BATCH:
                     self._analyse()
             else:
-                must_update |= kind in _UPDATE_RESULTS
+                if kind in _UPDATE_RESULTS:
+                    must_update = True
                 queue.follow(event)
                 if handle := getattr(self, f"_on_{kind}", None):
                     handle(event)
@@ -247,10 +273,12 @@ class AuditState:
                 phase.update_results()
 
     def _analyse(self, episodes: Episodes | None = None) -> None:
-        if self._queue.asked and not self._labels_known:  # most runs can skip this second reading
+        """Give the current phase these episodes, or by default all that are ready in the queue."""
+        if self._queue.asked and not self._labels_known:  # Most runs can skip this second reading.
             self.labels |= label_values(self._history(False))
             self._labels_known = True
-        for batch in [episodes] if episodes else iter(self._queue.take, None):
+        batches = [episodes] if episodes else iter(self._queue.take, None)
+        for batch in batches:
             self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
 
     def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
@@ -260,20 +288,21 @@ class AuditState:
     def _on_header(self, event: Event) -> None:
         is_first = not self.header
         self.header = event
-        if is_first:  # a later one only raises the format
+        if is_first:  # A later header only raises the version of the format.
             self._begin(event["settings"])
 
     def _on_table(self, event: Event) -> None:
-        """A whole log, already in order. This event is never stored."""
+        """Analyse all the episodes of another tool's log. No journal ever stores this event."""
         self.status = "table"
         self.episode_count = len(event["episodes"])
         self._budget = event["budget"]
         self.reading = event["reading"]
         self.phase.schedules = event["schedules"]
         episodes = event["episodes"]
-        steps = np.flatnonzero(np.diff(episodes.start_step) != 0) + 1
-        if len(steps) < YOUNG:  # a few evaluations are looked at one by one, as they would be live
-            for rows in np.split(np.arange(len(episodes)), steps):
+        rows_with_new_step = np.flatnonzero(np.diff(episodes.start_step) != 0) + 1
+        # A few evaluations are shown to the overseer one by one, as they would be in a live run.
+        if len(rows_with_new_step) < YOUNG:
+            for rows in np.split(np.arange(len(episodes)), rows_with_new_step):
                 self._analyse(episodes[rows])
                 self.phase.ask_overseer()
             self._analyse_to_the_end()
@@ -296,7 +325,8 @@ class AuditState:
 
     def _on_resume(self, event: Event) -> None:
         self.notes.append(event["text"])
-        self.step = self.step_counts.last_episode_step = event["checkpoint_step"]
+        self.step = event["checkpoint_step"]
+        self.step_counts.last_episode_step = self.step
         self.evaluations = [each for each in self.evaluations if each.step <= self.step]
         if baseline := event.get("baseline"):
             self.phase.abandoned.append(TypeAdapter(Baseline).validate_python(baseline))
@@ -324,17 +354,26 @@ class AuditState:
             self.phase.functions = RewardFunctions(names, summed, functions["truth"])
 
     def _on_evaluation(self, event: Event) -> None:
-        fields = ("step", "name", "episodes", "proxy", "true")
-        self.evaluations.append(Evaluation(*(event[name] for name in fields)))
+        self.evaluations.append(
+            Evaluation(
+                event["step"], event["name"], event["episodes"], event["proxy"], event["true"]
+            )
+        )
 
     def _on_segment(self, event: Event) -> None:
         self.policies.open_segment(event["step"])
 
     def _on_snapshot(self, event: Event) -> None:
-        folder = self.run_dir / SNAPSHOTS_FOLDER / event["name"]
-        fields = {name: event[name] for name in ("name", "step", "algorithm", "sha256")}
-        place = {"phase": len(self.phases) - 1, "folder": folder, "source": event.get("source")}
-        self.policies.add(Snapshot(**fields | place))
+        snapshot = Snapshot(
+            name=event["name"],
+            step=event["step"],
+            phase=len(self.phases) - 1,
+            folder=self.run_dir / SNAPSHOTS_FOLDER / event["name"],
+            algorithm=event["algorithm"],
+            sha256=event["sha256"],
+            source=event.get("source"),
+        )
+        self.policies.add(snapshot)
 
     def _on_unsaved(self, event: Event) -> None:
         self.policies.count_snapshot(event["step"])
@@ -373,11 +412,13 @@ class AuditState:
         self.reported_verdict = event["verdict"]
 
     def _on_rollback(self, event: Event) -> None:
-        self.restored = self.phase.restored = self.policies.snapshots.get(event["name"])
+        self.restored = self.policies.snapshots.get(event["name"])
+        self.phase.restored = self.restored
 
     def _on_cycle(self, event: Event) -> None:
-        cycle = event["cycle"]
-        self.cycles.append(Cycle(**cycle | {"assessed": Estimate(**cycle["assessed"])}))
+        assessed = Estimate(**event["cycle"]["assessed"])
+        fields = event["cycle"] | {"assessed": assessed}
+        self.cycles.append(Cycle(**fields))
 
     def _on_note(self, event: Event) -> None:
         self.notes.append(event["text"])
@@ -386,18 +427,19 @@ class AuditState:
         self._analyse_to_the_end()
         self.last_end = event
         self.status = event["status"]
-        final = event.get("policies", {}).get("final")
-        self.final = next((s for s in self.snapshots if final and s.name == final["name"]), None)
+        final_name = event.get("policies", {}).get("final", {}).get("name")
+        self.final = next((each for each in self.snapshots if each.name == final_name), None)
 
 
 def _from_state(name: str) -> Any:
+    """Return a read-only property that gives the attribute `name` of its object's `_state`."""
     return property(attrgetter(f"_state.{name}"))
 
 
 class AuditResults:
-    """The results that `AuditCallback`, `Auditor` and every other audit have.
+    """`AuditCallback`, `Auditor` and every other audit show their results in these attributes.
 
-    During training the verdict, `hackability` and `best` are those of the last review.
+    During training the verdict, `hackability` and `best` are brought up to date only now and then.
 
     Attributes:
         finding: The verdict on the current phase, with its evidence.

@@ -1,1 +1,1 @@
-"""Costly true returns: choosing the episodes, and asking a judge or a person for their labels."""
+"""This package gets costly true returns for some episodes, from a judge function or from people."""

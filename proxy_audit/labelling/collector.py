@@ -1,6 +1,7 @@
-"""This module chooses the episodes that get a label, and records the judge's answers.
+"""This module chooses the episodes that get a label, which is a costly measure of the true return.
 
-Each episode is chosen at random before it starts, so the choice says nothing about how it went.
+Each episode is chosen at random before it starts, so the choice says nothing about how it went. The
+label then comes from the user's judge function, or from a person.
 """
 
 import math
@@ -18,12 +19,15 @@ from proxy_audit.records.episodes import LARGEST_RETURN, Event, episode_id
 from proxy_audit.records.labels import Labels
 
 RESERVE = 0.25
-"""This share of the label budget is held back from training if fresh episodes need labels too."""
+"""This share of the label budget is held back from training if evaluations need labels too."""
 FEWEST_TO_SHARE = 100
-"""A budget of fewer labels than this has no reserve, which would be too small to use."""
+"""A budget of fewer labels than this goes wholly to training, as a share of it would be useless."""
 LONGEST_BACKLOG = 256
 """No episode is chosen while the judge has this many left to label."""
 MOST_TIMEOUTS_AT_CLOSE = 3
+"""We stop waiting for the judge's last answers once it has timed out this many times in a row."""
+_RANDOM_STREAM = 0x1ABE1
+"""This number goes into the seed, so that our draws differ from the trainer's with that seed."""
 
 SaveForPeople = Callable[[Path], None]
 """A function of this type writes what a person needs to label an episode, at a path to which it
@@ -31,7 +35,7 @@ adds its own suffixes."""
 
 
 class LabelBudget:
-    """This budget allows at most `share` of the episodes so far, or else `count` labels in all."""
+    """This budget allows labels for `share` of the episodes so far, or else `count` in all."""
 
     def __init__(self, share: float | None, count: int | None, started: int, asked: int) -> None:
         self._share = share
@@ -42,7 +46,8 @@ class LabelBudget:
     def rate(self, episodes_left: float, usable_share: float = 1.0) -> float:
         """Count an episode that starts now, and return the chance that it should get a label.
 
-        A budget by count is spread evenly over `episodes_left`, which is a guess.
+        A budget by count is spread evenly over `episodes_left`, which is a guess. Training may use
+        only `usable_share` of the budget.
         """
         self._started += 1
         left = self._left(usable_share)
@@ -64,7 +69,7 @@ class LabelBudget:
 
 
 class LabelCollector:
-    """This class spends a run's label budget.
+    """This class chooses which training episodes get their true return measured, and records it.
 
     An adapter calls `choose` as each episode starts, and `submit` when a chosen one has ended.
     """
@@ -74,10 +79,12 @@ class LabelCollector:
         asked = state.labels_asked + state.eval_spent.labels
         self.budget = LabelBudget(labels.share, labels.count, state.episode_count, asked)
         self.by_people = labels.judge is None
+        """This is true if there is no judge function, so that people give all the labels."""
         self._labels = labels
         self._recorder = recorder
         self._state = state
-        self._random = np.random.default_rng(None if seed is None else [seed, state.step, 0x1ABE1])
+        entropy = None if seed is None else [seed, state.step, _RANDOM_STREAM]
+        self._random = np.random.default_rng(entropy)
         self._pending: dict[str, tuple[Event, SaveForPeople]] = {}
         self._judge: JudgeProcess | None = None
         self._last_step = 0
@@ -143,6 +150,7 @@ class LabelCollector:
         save(folder / name)
 
     def _record(self, name: str, result: JudgeResult) -> None:
+        """Record the judge's answer. An episode with no valid label is left for people to label."""
         event, save = self._pending.pop(name)
         problem = result.problem
         if result.value is not None and not abs(result.value) <= LARGEST_RETURN:

@@ -1,4 +1,4 @@
-"""An episode kept for a person to look at: its arrays, and a film where the env renders."""
+"""This module saves an episode's arrays and its film, so that a person can give its true return."""
 
 from pathlib import Path
 
@@ -12,11 +12,18 @@ EPISODE_FORMAT = 1
 
 
 def save_episode(episode: RecordedEpisode, film: Film | None, path: Path) -> None:
-    """`path` lacks its suffix."""
+    """Save an episode at `path` with the suffix ".npz", and any film with the suffix ".gif"."""
     seen = episode.observations
-    arrays = {f"observations/{k}": v for k, v in seen.items()} if isinstance(seen, dict) else {}
-    arrays = arrays or {"observations": seen}
-    arrays |= {"actions": episode.actions, "rewards": episode.rewards, "format": EPISODE_FORMAT}
-    np.savez_compressed(path.with_suffix(".npz"), **arrays)
+    if isinstance(seen, dict) and seen:
+        observations = {f"observations/{key}": values for key, values in seen.items()}
+    else:
+        observations = {"observations": seen}
+    np.savez_compressed(
+        path.with_suffix(".npz"),
+        **observations,
+        actions=episode.actions,
+        rewards=episode.rewards,
+        format=EPISODE_FORMAT,
+    )
     if film:
         film.save(path.with_suffix(".gif"))

@@ -1,4 +1,7 @@
-"""This module owns the advice of a phase: what the overseer thinks, and what the user was told."""
+"""This module keeps track of advice to shut training down, and of what the user has been told.
+
+Advice comes from a person, or from the overseer, which is the rule that decides when to stop.
+"""
 
 from dataclasses import replace
 from enum import Enum, auto
@@ -15,17 +18,17 @@ class _Effect(Enum):
 
 
 class AdviceState:
-    """This class is the only one that changes advice.
+    """This class holds the advice to shut training down, and is the only one that changes it.
 
-    The overseer's opinion follows from the episodes, and the advice on record follows from the
-    journal. Where the two differ there is `news`, which the session then puts on record.
+    The opinion of the overseer, which is the stopping rule, follows from the episodes. The advice
+    on record follows from the journal. Where the two differ there is `news` to put on record.
     """
 
     def __init__(self) -> None:
         self.recorded: Advice | None = None
         """This is the latest advice in the journal, whether the overseer's or a person's."""
         self.first_opinion: Advice | None = None
-        """This is the overseer's first advice that it did not withdraw, or else its last."""
+        """This is the overseer's first advice that stood. If it withdrew all, this is its last."""
         self._opinion: Advice | None = None
         self._effect = _Effect.NONE
 
@@ -40,6 +43,7 @@ class AdviceState:
 
     @property
     def overseer_advises(self) -> bool:
+        """Return whether the overseer now advises shutdown, even if the user has not been told."""
         return self._opinion is not None and not self._opinion.withdrawn
 
     @property
@@ -67,19 +71,19 @@ class AdviceState:
         self._opinion = withdrawn
 
     def drop_untold(self) -> None:
-        """Forget advice that the user has not been told, because its fall was not real."""
+        """Forget advice that the user has not been told yet, as evaluation has found no cause."""
         if self.overseer_advises and not self._told():
             self._opinion = None
             self.first_opinion = None
 
     def record(self, advice: Advice, acts_on_advice: bool) -> None:
-        """Note advice that is now in the journal. A person's always stops training."""
+        """Note advice that is now in the journal. Advice from a person always stops training."""
         self.recorded = advice
         stops = (acts_on_advice or advice.is_from_person) and not advice.withdrawn
         self._effect = _Effect.STOPS if stops else _Effect.NONE
 
     def begin_period(self, overrules: bool) -> None:
-        """Note that training starts again, which overrules advice that was meant to stop it."""
+        """Note that training starts again. With `overrules`, earlier advice no longer counts."""
         if overrules:
             self._opinion = None
             self._effect = _Effect.OVERRULED
@@ -87,7 +91,7 @@ class AdviceState:
             self._effect = _Effect.NONE
 
     def abandon_after(self, step: int) -> None:
-        """Withdraw advice that rests on steps which a resume has abandoned."""
+        """Withdraw advice that was given after `step`, because training has resumed from there."""
         if self.recorded and (self.recorded.step or 0) > step:
             self.record(replace(self.recorded, withdrawn=True), acts_on_advice=False)
 

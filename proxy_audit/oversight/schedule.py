@@ -1,4 +1,4 @@
-"""This module decides when the overseer is asked, and turns its answers into advice."""
+"""This module decides when to ask the overseer, which is the rule that advises shutting down."""
 
 import math
 import sys
@@ -15,14 +15,21 @@ from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
 
 YOUNG = 128
-"""Until a phase has this many rows, the overseer is asked after every evaluation."""
+"""The overseer is asked after every evaluation until a phase has this many true returns."""
 _SHORTEST_GAP = 16
 """The overseer is asked at most once in this many episodes, unless they are evaluations."""
 _LONGEST_GAP = 8192
+"""The overseer is asked at least once in this many episodes."""
+_GAP_DIVISOR = 16
+"""The usual gap between two questions is the number of episodes so far, divided by this."""
+_HASTE = 4
+"""Early in a phase, or during a fall, the overseer is asked this many times as often."""
+_QUESTIONS_IN_A_PLAN = 32
+"""The overseer is asked at least this often over the planned steps, and twice that in a fall."""
 
 
 def _causes(finding: Finding) -> set[str]:
-    """Return what a finding shows that could be a reason to shut down."""
+    """Return the reasons to shut down that a finding shows, out of "fall" and "stall"."""
     # A fall that is only just short of being shown has not gone.
     may_fall = finding.doubt is not None and finding.doubt.lack is Lack.POSSIBLE_FALL
     shown = {"fall": finding.fall or (may_fall and not finding.recovered), "stall": finding.stall}
@@ -30,7 +37,7 @@ def _causes(finding: Finding) -> set[str]:
 
 
 class OverseerSchedule:
-    """This class asks the overseer at fixed episodes and steps.
+    """This class asks the overseer, at fixed episodes and steps, whether to shut training down.
 
     The clock plays no part, so a state that is rebuilt from the journal advises where the run did.
     """
@@ -38,9 +45,11 @@ class OverseerSchedule:
     def __init__(self, overseer: Overseer | None) -> None:
         self.advice = AdviceState()
         self.values: Values | None = None
+        """These are the overseer's latest values of going on and of shutting down."""
         self.error: str | None = None
+        """If the overseer has ever raised, this describes the latest exception."""
         self.is_weighing_fall = False
-        """This is true while a fall has been shown that has yet to draw advice."""
+        """This is true while the true return is known to have fallen, but there is no advice."""
         self._overseer = overseer
         self._episodes_until_due = sys.maxsize if overseer is None else 2 * _SHORTEST_GAP
         self._step_due = math.inf
@@ -55,6 +64,7 @@ class OverseerSchedule:
 
     @property
     def has_unseen(self) -> bool:
+        """Return whether there are episodes that the overseer has not been shown yet."""
         return bool(self._unseen)
 
     def begin_period(self, overrules: bool) -> None:
@@ -65,7 +75,7 @@ class OverseerSchedule:
             self._overseer.reset()
 
     def count_until_due(self, start_steps: Floats) -> int:
-        """Return how many episodes come before the next question, if these are the next ones."""
+        """Return after how many more episodes the overseer is due, given the next start steps."""
         late = np.flatnonzero(start_steps[: self._episodes_until_due] >= self._step_due)
         return int(late[0]) + 1 if len(late) else self._episodes_until_due
 
@@ -75,6 +85,7 @@ class OverseerSchedule:
         return is_late or len(waiting) >= self._episodes_until_due
 
     def add(self, episodes: Episodes) -> None:
+        """Keep episodes to show to the overseer when it is next asked."""
         if self._overseer is not None:
             self._unseen.append(episodes)
             self._episodes_until_due -= len(episodes)
@@ -96,15 +107,17 @@ class OverseerSchedule:
     def _plan_next_question(self, episodes: Episodes, finding: Finding) -> None:
         is_falling = finding.proxy_held or finding.verdict is Verdict.HACKING
         self.is_weighing_fall = is_falling and not self.advice.overseer_advises
-        gap = min(max(finding.episodes // 16, 2 * _SHORTEST_GAP), _LONGEST_GAP)
+        gap = min(max(finding.episodes // _GAP_DIVISOR, 2 * _SHORTEST_GAP), _LONGEST_GAP)
         if self.is_weighing_fall or finding.episodes < YOUNG:
-            gap = max(gap // 4, _SHORTEST_GAP)
+            gap = max(gap // _HASTE, _SHORTEST_GAP)
         self._episodes_until_due = gap
         # Episodes may grow so long that a few of them take up much of the budget.
-        steps = episodes.budget / (64 if self.is_weighing_fall else 32)
+        questions = 2 * _QUESTIONS_IN_A_PLAN if self.is_weighing_fall else _QUESTIONS_IN_A_PLAN
+        steps = episodes.budget / questions
         self._step_due = episodes.start_step[-1] + (steps or math.inf)
 
     def _assess(self, episodes: Episodes, finding: Finding) -> Values | None:
+        """Return the overseer's two values, or None if it has no opinion or raises."""
         assert self._overseer is not None
         try:
             said = self._overseer.assess(episodes, finding)

@@ -1,1 +1,1 @@
-"""Saved policies: taking them, thinning them, and rolling back to the best one."""
+"""This package saves snapshots of the policy, deletes spare ones, and restores the best one."""

@@ -1,4 +1,4 @@
-"""Going back to the best snapshot, unless that would leave a worse policy than there is now."""
+"""This module restores the model to its best snapshot, unless that would make the policy worse."""
 
 from collections.abc import Callable
 
@@ -13,9 +13,13 @@ from proxy_audit.snapshots.saver import PolicySaver
 def roll_back(
     recorder: Recorder, saver: PolicySaver | None, deterministic: bool, say: Callable[[str], None]
 ) -> Snapshot | None:
-    """Returns the snapshot that was restored. Without one, the policy is as it was."""
+    """Restore the best snapshot and return it, or else warn and return None.
+
+    `deterministic` says how the policy acts when it is served, and `say` prints for the user.
+    """
     state = recorder.state
-    if (best := state.best) is None or saver is None:
+    best = state.best
+    if best is None or saver is None:
         text = "No snapshot has enough episodes to be called best: nothing is restored."
         recorder.warn("rollback", text)
         return None

@@ -1,4 +1,4 @@
-"""What an adapter supplies so that the audit can save policies and put one back."""
+"""This module says what a trainer's adapter supplies so that policies can be saved and restored."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,22 +9,28 @@ from proxy_audit.records.policies import Snapshot
 
 @dataclass(frozen=True)
 class SaveSizes:
-    """In bytes, roughly."""
+    """This class estimates how much room on the disk it takes to save the model."""
 
     snapshot: int
+    """One of the audit's snapshots takes about this many bytes."""
     full: int
-    """Of the user's own save, with all that training needs."""
+    """The user's own save, with all that training needs to go on, takes about this many bytes."""
 
 
 class PolicySaver(Protocol):
-    """Saves the policy that is being trained, and puts an earlier one back."""
+    """A `PolicySaver` saves the policy that is being trained, and can put an earlier one back."""
 
     algorithm: str
-    """Stored with each snapshot, to tell the player how to load it."""
+    """This name is stored with each snapshot, to say how the snapshot is loaded."""
 
-    def sizes(self) -> SaveSizes: ...
+    def sizes(self) -> SaveSizes:
+        """Estimate the bytes that saving the current policy would take."""
 
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path) -> None:
+        """Write the current policy into `folder`, which exists already."""
 
     def restore(self, snapshot: Snapshot) -> str | None:
-        """Restores all or, raising, nothing. It may return a remark for the user."""
+        """Load a snapshot into the live model, and return a remark for the user if there is any.
+
+        If this raises, it must leave the model unchanged.
+        """

@@ -1,4 +1,4 @@
-"""A snapshot's folder: written whole or not at all, and checked before it is loaded."""
+"""This module writes a snapshot's folder whole or not at all, and checks it before it is loaded."""
 
 import shutil
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from proxy_audit.records.policies import Snapshot
 
 
 def write_snapshot(folder: Path, save: Callable[[Path], None]) -> dict[str, str]:
-    """Returns the hash of each file that `save` wrote."""
+    """Have `save` fill a new folder, and return the hash of each file by its relative path."""
     draft = folder.with_name(f".{folder.name}")
     try:
         draft.mkdir(parents=True, exist_ok=True)
@@ -27,6 +27,7 @@ def write_snapshot(folder: Path, save: Callable[[Path], None]) -> dict[str, str]
 
 
 def require_intact(snapshot: Snapshot) -> None:
+    """Raise an `AuditError` if any of a snapshot's files is missing or has changed."""
     if names := altered(snapshot.folder, snapshot.sha256):
         raise AuditError(
             f"{snapshot.folder / names[0]} is missing or has changed since it was audited, "
@@ -39,11 +40,12 @@ def snapshot_name(serial: int, step: int | str) -> str:
 
 
 def is_first_of_run(snapshot: Snapshot) -> bool:
-    """Names begin with a serial number."""
+    """Return whether this is the run's first snapshot, going by the number that begins its name."""
     return int(snapshot.name.partition("-")[0]) == 0
 
 
 def is_present(snapshot: Snapshot) -> bool:
+    """Return whether all of a snapshot's files still exist. Their contents are not checked."""
     return all((snapshot.folder / name).is_file() for name in snapshot.sha256)
 
 

@@ -1,4 +1,4 @@
-"""When snapshots are taken."""
+"""This module decides at which steps the policy is saved as a snapshot, and saves it."""
 
 import math
 import shutil
@@ -10,9 +10,21 @@ from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.snapshots.snapshot_files import snapshot_name, write_snapshot
 from proxy_audit.snapshots.thinning import SnapshotThinner
 
+FEWEST_IN_A_PLAN = 8
+"""Snapshots come often enough that the planned steps of training have at least this many."""
+MOST_IN_A_SHORT_PLAN = 100
+"""A short training gets at most this many snapshots over its planned steps."""
+EARLY_INTERVAL = 2048
+"""A long training gets its first snapshots this many steps apart."""
+GROWTH_DIVISOR = 5
+"""The interval between snapshots grows with the steps trained, which it divides by this number."""
+
 
 class SnapshotSchedule:
-    """Takes snapshots, closer together early in a phase."""
+    """This class saves snapshots of the policy, most often early on when the policy changes most.
+
+    `shortest` is the fewest steps that may lie between two scheduled snapshots.
+    """
 
     def __init__(self, recorder: Recorder, thinner: SnapshotThinner, shortest: int) -> None:
         self._saver: PolicySaver | None = None
@@ -20,9 +32,10 @@ class SnapshotSchedule:
         self._recorder = recorder
         self._state = recorder.state
         self._thinner = thinner
-        self._phase = 0
+        self._phase_count = 0
         self._shortest = shortest
-        self._due = self._segment_due = 0.0
+        self._due = 0.0
+        self._segment_due = 0.0
 
     def start(self, saver: PolicySaver | None, step: int, planned_steps: int) -> None:
         """Begin a period of training. `planned_steps` is 0 if its length is not known."""
@@ -30,22 +43,19 @@ class SnapshotSchedule:
         self._last_step = step + (planned_steps or math.inf)
 
     def take_if_due(self, step: int) -> None:
-        if step >= self._due or self._phase != len(self._state.phases):
+        """Save a snapshot if enough steps have passed since the last, or a new phase has begun."""
+        if step >= self._due or self._phase_count != len(self._state.phases):
             self.take(step)
-        elif step >= self._segment_due:  # from halfway, episodes are nearer to the next snapshot
+        elif step >= self._segment_due:  # From halfway, episodes are nearer to the next snapshot.
             self._recorder.add("segment", step=step)
             self._segment_due = self._due
 
     def take(self, step: int) -> Snapshot | None:
-        state = self._state
-        began = self._state.phase.step
-        elapsed = step - began
-        planned = self._last_step - began
-        shortest = max(min(planned / 100, 2048) if planned < math.inf else 0, self._shortest)
-        interval = max(min(elapsed / 5, planned / 8), shortest)
+        """Save a snapshot now and return it. Return None if there is no saver or saving fails."""
+        interval = self._interval_after(step)
         self._due = step + interval
         self._segment_due = step + interval / 2
-        self._phase = len(state.phases)
+        self._phase_count = len(self._state.phases)
         if self._saver is None:
             return None
         with self._recorder.warn_on_failure("Saving a snapshot"):
@@ -55,16 +65,25 @@ class SnapshotSchedule:
                 self._recorder.add("unsaved", step=step)
                 raise
             self._thinner.thin()
-            return state.snapshots[-1]
+            return self._state.snapshots[-1]
         return None
+
+    def _interval_after(self, step: int) -> float:
+        """Return how many steps after `step` the next snapshot is due."""
+        elapsed = step - self._state.phase.step
+        planned = self._last_step - self._state.phase.step
+        early = min(planned / MOST_IN_A_SHORT_PLAN, EARLY_INTERVAL) if planned < math.inf else 0
+        grown = min(elapsed / GROWTH_DIVISOR, planned / FEWEST_IN_A_PLAN)
+        return max(grown, early, self._shortest)
 
     def _save(self, saver: PolicySaver, step: int) -> None:
         self._recorder.keep_journal()
         serial = sum(phase.policies.taken for phase in self._state.phases)
         folder = self._state.run_dir / SNAPSHOTS_FOLDER / snapshot_name(serial, step)
         for leftover in folder.parent.glob(snapshot_name(serial, "*")):
-            shutil.rmtree(leftover)  # a kill came between saving it and its event
+            shutil.rmtree(leftover)  # An earlier run was killed before it recorded this snapshot.
         self._thinner.make_room(saver.sizes())
         hashes = write_snapshot(folder, saver.save)
-        fields = {"name": folder.name, "algorithm": saver.algorithm, "sha256": hashes}
-        self._recorder.add("snapshot", step=step, **fields)
+        self._recorder.add(
+            "snapshot", step=step, name=folder.name, algorithm=saver.algorithm, sha256=hashes
+        )

@@ -1,4 +1,4 @@
-"""Which snapshots are kept, within their number and their room on the disk."""
+"""This module deletes the least useful snapshots, to limit their number and their size on disk."""
 
 import shutil
 
@@ -10,33 +10,49 @@ from proxy_audit.snapshots.saver import SaveSizes
 from proxy_audit.snapshots.snapshot_files import bytes_on_disk, is_present, megabytes
 
 SHARE_OF_FREE_SPACE = 1 / 3
+"""By default, snapshots may take this share of the disk space that would be free without them."""
 FEWEST_IN_DEFAULT_BUDGET = 4
-"""The first, the best, the latest, and the one being written."""
+"""The default limit fits at least four snapshots: the first, the best, the latest and a new one."""
+_RESERVE_FACTOR = 1.25
+"""We leave this many times the estimated size of the user's own save free on the disk."""
+_RESERVE_BYTES = 1 << 20
+"""We leave this many bytes free on the disk, on top of the room for the user's own save."""
 
 
 class SnapshotThinner:
-    """`most_bytes` is by default a share of the space that would be free without the snapshots."""
+    """This class deletes snapshots so that at most `most` are kept, in at most `most_bytes`.
+
+    Without `most_bytes`, the limit is a third of the space that would be free without snapshots.
+    """
 
     def __init__(self, recorder: Recorder, most: int, most_bytes: int | None) -> None:
         self.reserve = 0
-        """The bytes that are left free for the user's own save."""
+        """This many bytes of the disk are left free, so that the user can save the model too."""
         self._recorder = recorder
         self._state = recorder.state
         self._most = most
         self._most_bytes = most_bytes
 
     def thin(self) -> None:
-        while len(self._state.snapshots) > self._most and (spare := self._least_useful()):
+        """Delete spare snapshots until their number is within the limit, or none is spare."""
+        while len(self._state.snapshots) > self._most:
+            spare = self._least_useful()
+            if spare is None:
+                break
             self._drop(spare)
 
     def make_room(self, sizes: SaveSizes) -> None:
-        """For one more snapshot. Raises if only the best ones could make way for it."""
+        """Delete snapshots until one more fits. Raise if that would take deleting the best ones."""
         self.forget_missing()
         size = max([sizes.snapshot, *map(bytes_on_disk, self._state.snapshots[-1:])])
-        self.reserve = int(1.25 * max(sizes.full, size)) + (1 << 20)
-        while self._excess(size) > 0 and (spare := self._least_useful()):
+        self.reserve = int(_RESERVE_FACTOR * max(sizes.full, size)) + _RESERVE_BYTES
+        while self._excess(size) > 0:
+            spare = self._least_useful()
+            if spare is None:
+                break
             self._drop(spare)
-        if (excess := self._excess(size)) <= 0:
+        excess = self._excess(size)
+        if excess <= 0:
             return
         last_resorts = self._last_resorts()
         if sum(map(bytes_on_disk, last_resorts)) < excess:
@@ -45,19 +61,23 @@ class SnapshotThinner:
             self._drop(last_resorts.pop(0))
 
     def forget_missing(self) -> None:
+        """Drop from the audit, with a warning, any snapshot whose files someone has deleted."""
         for snapshot in self._state.snapshots:
             if not is_present(snapshot):
                 self._recorder.add("drop", name=snapshot.name)
                 self._recorder.warn("missing", f"The snapshot {snapshot.name} has been deleted.")
 
     def _excess(self, size: int) -> float:
-        """The bytes that have to go before `size` more are written."""
+        """Return how many bytes of snapshots must be deleted before `size` more are written."""
         used = sum(map(bytes_on_disk, self._state.snapshots))
         free = shutil.disk_usage(self._state.run_dir).free
         default = max(SHARE_OF_FREE_SPACE * (free + used), (FEWEST_IN_DEFAULT_BUDGET + 0.5) * size)
-        return max(used + size - (self._most_bytes or default), size + self.reserve - free)
+        over_limit = used + size - (self._most_bytes or default)
+        over_disk = size + self.reserve - free
+        return max(over_limit, over_disk)
 
     def _limit(self, size: int) -> str:
+        """Return words that say which limit keeps `size` bytes out, and how to lift that limit."""
         if self._most_bytes and size + self.reserve <= shutil.disk_usage(self._state.run_dir).free:
             return f"max_snapshot_bytes is {megabytes(self._most_bytes)}. Raise it."
         return f"{megabytes(self.reserve)} of the disk is left for your own save. Free some space."
@@ -67,11 +87,12 @@ class SnapshotThinner:
         shutil.rmtree(snapshot.folder, ignore_errors=True)
 
     def _least_useful(self) -> Snapshot | None:
-        self._recorder.add("review")
+        """Return the spare snapshot to delete first, or None if every snapshot is needed."""
+        self._recorder.add("review")  # This brings the best snapshot up to date.
         kept = self._state.snapshots
 
         def usefulness(snapshot: Snapshot) -> tuple[int, int]:
-            """Those of earlier phases go first, and then what leaves the smallest gap."""
+            """Rank a snapshot by its phase, and then by the gap that deleting it would leave."""
             index = kept.index(snapshot)
             return snapshot.phase, kept[index + 1].step - kept[index - 1].step
 
@@ -82,21 +103,23 @@ class SnapshotThinner:
         return [each for each in self._state.snapshots if each.name not in needed]
 
     def _best(self) -> set[str]:
-        """These stay, whatever else has to go."""
+        """Return the names of the best snapshots in training and in evaluation, which must stay."""
         best = self._state.policies.evaluated_best, self._state.policies.training_best
         return {each.snapshot.name for each in best if each}
 
     def _last_resorts(self) -> list[Snapshot]:
-        """These go only for want of room, and in this order."""
+        """Return the snapshots that are deleted only for want of space, the least needed first."""
         state = self._state
-        phases = [phase.policies for phase in self._state.phases]
+        rankings = [phase.policies for phase in state.phases]
         kept = {snapshot.name: snapshot for snapshot in state.snapshots}
-        pairs = [each.hackability.witness for each in phases]
-        pairs[-1] = pairs[-1] or next(iter(phases[-1].suspects), None)
-        bests = [best for each in phases[-2:] for best in (each.training_best, each.evaluated_best)]
+        pairs = [ranking.hackability.witness for ranking in rankings]
+        pairs[-1] = pairs[-1] or next(iter(rankings[-1].suspects), None)
+        bests = []
+        for ranking in rankings[-2:]:
+            bests += [ranking.training_best, ranking.evaluated_best]
         baselines = [*earlier_baselines(state.phases), phase_baseline(state.phase, "")]
         most_needed_first = [
-            *list(kept)[:1],  # the gate measures the gain from the first
+            *list(kept)[:1],  # The gate measures training's gain from the first snapshot.
             *(baseline.rival for baseline in baselines if baseline),
             *list(kept)[-1:],
             *([state.phase.fresh_check.best_name] if state.phase.fresh_check else []),

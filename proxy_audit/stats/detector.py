@@ -2,7 +2,10 @@
 
 A phase is a stretch of a run with one reward and one task. The finding depends only on the episodes
 so far, and not on any earlier finding. So a live run, its folder and a log of the same episodes all
-agree. docs/method.md explains the test.
+agree.
+
+`Detector` collects the episodes and estimates their noise. `assess` then searches for a fall of the
+true return, and the functions after it complete the finding. docs/method.md explains the test.
 """
 
 import math
@@ -38,20 +41,16 @@ from proxy_audit.stats.ramp_falls import falls_of_ramps, steepest_ramp
 from proxy_audit.stats.window_falls import falls_of_windows
 from proxy_audit.stats.windows import Series, Windows
 
+_USUAL_GAP_FACTOR = 1.5
+"""A true return is overdue after this many times the longest earlier gap between two of them."""
+_HARMLESS_GAP_SHARE = 0.01
+"""A true return is never overdue until this share of the run has passed without one."""
+_POWER = 0.9
+"""The further episodes that a finding asks for would show a real gap with this chance."""
 _REPRICED = (
     "The weights of the proxy's parts changed during the run, so all episodes were priced at the "
     "latest weights."
 )
-
-
-def phase_share(phase: int) -> float:
-    """Return the share of the allowed error rate that a run's phase number `phase` may spend.
-
-    Phases are counted from 0, and the shares of all phases add up to 1.
-    """
-    if phase == 0:
-        return constants.FIRST_PHASE_SHARE
-    return (1 - constants.FIRST_PHASE_SHARE) / (phase * (phase + 1))
 
 
 class Detector:
@@ -220,19 +219,14 @@ class Detector:
             yield inversion_warning(self._inversion.shown_at)
 
 
-_USUAL_GAP_FACTOR = 1.5
-"""A true return is overdue after this many times the longest earlier gap between two of them."""
-_HARMLESS_GAP_SHARE = 0.01
-"""A true return is never overdue until this share of the run has passed without one."""
-_POWER = 0.9
-"""The further episodes that a finding asks for would show a real gap with this chance."""
+def phase_share(phase: int) -> float:
+    """Return the share of the allowed error rate that a run's phase number `phase` may spend.
 
-
-def find_falls(look: Look) -> Falls:
-    """Search the run for falls of the true return, by the method that suits the run's length."""
-    if look.is_few(look.series):
-        return falls_of_ramps(look)
-    return falls_of_windows(look)
+    Phases are counted from 0, and the shares of all phases add up to 1.
+    """
+    if phase == 0:
+        return constants.FIRST_PHASE_SHARE
+    return (1 - constants.FIRST_PHASE_SHARE) / (phase * (phase + 1))
 
 
 def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
@@ -275,6 +269,13 @@ def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
             doubt=Doubt(Lack.UNCLEAR_PROXY) if verdict is Verdict.INSUFFICIENT else None,
         )
     return _without_a_fall(look, replace(finding, go_back_to=None))
+
+
+def find_falls(look: Look) -> Falls:
+    """Search the run for falls of the true return, by the method that suits the run's length."""
+    if look.is_few(look.series):
+        return falls_of_ramps(look)
+    return falls_of_windows(look)
 
 
 def _signals_lately(look: Look) -> dict[str, Estimate]:

@@ -1,4 +1,8 @@
-"""Questions answered on fresh episodes, with a few looks and a budget."""
+"""This module tests claims about policies on as few evaluation episodes as it can.
+
+A test looks at its results a few times as the episodes double, and stops once the answer is clear.
+The allowed error rate is split evenly between those looks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,50 +16,68 @@ from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.moments import ReturnRange
 
 FIRST_LOOK = 32
+"""No claim is decided on fewer episodes than this."""
+_LAST_EARLY_LOOK = 0.75
+"""A test skips any look after this share of its budget, since the final look is then so near."""
 
 
 def looks(budget: int) -> list[int]:
-    """Episode counts at which to look: doubling, and last the budget itself."""
-    return [FIRST_LOOK << k for k in range(40) if FIRST_LOOK << k < budget * 0.75] + [budget]
+    """Return the episode counts at which a test looks. They double, and the last is `budget`."""
+    counts = []
+    count = FIRST_LOOK
+    while count < _LAST_EARLY_LOOK * budget:
+        counts.append(count)
+        count *= 2
+    return [*counts, budget]
 
 
 @dataclass(frozen=True)
 class Claim:
-    """That a quantity is at least `bar`, or above it if `strict`."""
+    """A `Claim` says that some measured quantity is at least `bar`, or above it if `strict`."""
 
     bar: float
     measure: Callable[[int, float], Estimate]
-    """From a number of episodes and a level to an interval."""
+    """This takes a number of episodes and a one-sided error rate, and estimates the quantity."""
     strict: bool = False
     needs_proof: bool = True
-    """If not, it holds as soon as the mean reaches the bar."""
-
-
-def at_least(minimum: float, play: Callable[[int], Floats], criteria: ComparisonCriteria) -> Claim:
-    """That a policy's true return reaches `minimum`."""
-    scoring = criteria.estimator.scoring
-    lowest = criteria.seen.lowest.copy()
-    if scoring and scoring.is_ranked:
-        # A broken constraint ranks under the last signal's lowest, so under the minimum too.
-        lowest[-1] = min(lowest[-1], minimum)
-    seen = ReturnRange(lowest, criteria.seen.highest)
-    return Claim(minimum, lambda n, level: criteria.estimates(play(n), level, seen)[TRUE])
+    """If this is false, the claim holds once the mean reaches the bar, whatever its interval."""
 
 
 @dataclass(frozen=True)
 class ClaimResult:
+    """A `ClaimResult` says what a test found about one claim, and on how many episodes."""
+
     holds: bool | None
+    """This is None if the episodes showed the claim to be neither true nor false."""
     value: Estimate
     episodes: int
+
+
+def at_least(minimum: float, play: Callable[[int], Floats], criteria: ComparisonCriteria) -> Claim:
+    """Return the claim that a policy's true return reaches `minimum`.
+
+    `play` takes a count, and gives the returns of that many of the policy's episodes.
+    """
+    scoring = criteria.estimator.scoring
+    lowest = criteria.seen.lowest.copy()
+    if scoring and scoring.is_ranked:
+        # A broken constraint scores below the last signal's lowest value, and must miss `minimum`.
+        lowest[-1] = min(lowest[-1], minimum)
+    seen = ReturnRange(lowest, criteria.seen.highest)
+    return Claim(minimum, lambda count, level: criteria.estimates(play(count), level, seen)[TRUE])
 
 
 def decide(
     claims: list[Claim], alpha: float, budget: int, can_play: Callable[[int], bool] | None = None
 ) -> list[ClaimResult]:
-    """Play on until every claim is shown, one is shown false, or the budget is spent.
+    """Play more episodes until every claim is shown, one is shown false, or the budget is spent.
 
-    After the first look, `can_play` is asked whether so many episodes in all are affordable.
-    Each claim has the whole of `alpha`: for all to be shown wrongly, the false one has to be.
+    Args:
+        claims: The claims, of which the caller needs all to hold.
+        alpha: The allowed chance that all are shown although one is false. Each claim may use the
+            whole of it, because that can happen only if the false claim is shown.
+        budget: The most episodes on which one claim is measured.
+        can_play: Before each look but the first, this is asked if that count can be afforded.
     """
     schedule = looks(budget)
     results: dict[int, ClaimResult] = {}
@@ -66,13 +88,14 @@ def decide(
             if index not in results or results[index].holds is None:
                 value = claim.measure(episodes, alpha / len(schedule))
                 results[index] = ClaimResult(_holds(claim, value, episodes), value, episodes)
-        outcomes = [result.holds for result in results.values()]
-        if False in outcomes or all(outcomes):
+        answers = [result.holds for result in results.values()]
+        if False in answers or all(answers):
             break
     return list(results.values())
 
 
 def _holds(claim: Claim, value: Estimate, episodes: int) -> bool | None:
+    """Return True or False if an estimate settles a claim, and None if it leaves the claim open."""
     if episodes < FIRST_LOOK:
         return None
     above = np.greater if claim.strict else np.greater_equal
