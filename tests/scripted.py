@@ -1,4 +1,4 @@
-"""An adapter with no framework and no learning, to test the core quickly.
+"""This module is an adapter with no framework and no learning, which tests the core quickly.
 
 Its task is the dial of `helpers`, and its policy is one number: the turn, which moves steadily to
 the proxy's peak. The truth peaks at a turn of 1, after 250 episodes. An episode takes 10 steps.
@@ -7,6 +7,7 @@ the proxy's peak. The truth peaks at a turn of 1, after 250 episodes. An episode
 import time
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -14,15 +15,20 @@ from proxy_audit import RecordedEpisode
 from proxy_audit.audit.contract import Period, Setup
 from proxy_audit.audit.session import Session
 from proxy_audit.evaluation.players import CheckablePlayer
+from proxy_audit.journal.json_lines import JournalReader, journal_path
 from proxy_audit.journal.state import AuditResults
 from proxy_audit.labelling.episode_files import save_episode
 from proxy_audit.snapshots.saver import SaveSizes
 
 LENGTH = 10
+"""Every episode takes this many steps."""
 SPEED = 1 / 250
+"""The policy's turn moves this far towards the proxy's peak after each episode."""
 
 
 class ScriptedAudit(AuditResults):
+    """This class shows a session's results, as `AuditCallback` would to its user."""
+
     def __init__(self, session):
         self._state = session.state
         self.new_phase = session.new_phase
@@ -30,7 +36,11 @@ class ScriptedAudit(AuditResults):
 
 
 class ScriptedTrainer(CheckablePlayer):
-    """It is its own `PolicySaver` and, if it `plays`, its own `PolicyPlayer`."""
+    """This trainer is its own `PolicySaver` and, if it `plays`, its own `PolicyPlayer`.
+
+    In evaluation the true return peaks at `true_peak_in_play`, so that it can differ from training.
+    Any further options go to the audit's `Setup`.
+    """
 
     algorithm = "scripted"
 
@@ -50,7 +60,7 @@ class ScriptedTrainer(CheckablePlayer):
         self.proxy_peak = proxy_peak
         self._true_peak_in_play = true_peak_in_play
         self._signals = objective.signals if objective else ()
-        scoring = objective and objective.scoring(self._signals)
+        scoring = objective.scoring(self._signals) if objective else None
         self._on_advice = on_advice
         self._open_player = (lambda meter: nullcontext(self)) if plays else None
         options = {"track": False, "verbose": 0} | options
@@ -85,6 +95,7 @@ class ScriptedTrainer(CheckablePlayer):
         return True
 
     def _returns(self, turn, seed, true_peak=1.0):
+        """Return the returns of one episode of the policy with this turn."""
         noise = 0.05 * np.random.default_rng(seed).normal()
         true = noise - abs(turn - true_peak)
         proxy = noise - abs(turn - self.proxy_peak)
@@ -94,6 +105,7 @@ class ScriptedTrainer(CheckablePlayer):
         return {"proxy_return": proxy, "true_return": true}
 
     def learn(self, episodes, after_each=lambda: None):
+        """Train for this many episodes, or until the audit says to stop, and return the audit."""
         session = self._session
         period = Period(
             on_advice=self._on_advice,
@@ -104,8 +116,14 @@ class ScriptedTrainer(CheckablePlayer):
         )
         start = session.start(period)
         for step in range(start.step, start.step + episodes * LENGTH, LENGTH):
-            event = {"kind": "episode", "start_step": step, "step": step + LENGTH, "env": 0}
-            event |= {"length": LENGTH, **self._returns(self.turn, step)}
+            event = {
+                "kind": "episode",
+                "start_step": step,
+                "step": step + LENGTH,
+                "env": 0,
+                "length": LENGTH,
+                **self._returns(self.turn, step),
+            }
             if start.labels:
                 self._ask_for_label(start.labels, event)
             self.episodes += 1
@@ -129,8 +147,21 @@ class ScriptedTrainer(CheckablePlayer):
 
 
 def turn_of(snapshot):
+    """Return the policy that a snapshot holds, which is one number."""
     return float((snapshot.folder / "turn").read_text())
 
 
 def trained(episodes=800, pause=0, **options):
-    return ScriptedTrainer(**options).learn(episodes, lambda: pause and time.sleep(pause))
+    """Return the audit of a whole training, which waits `pause` seconds after each episode."""
+
+    def wait():
+        if pause:
+            time.sleep(pause)
+
+    return ScriptedTrainer(**options).learn(episodes, wait)
+
+
+def recorded(run_dir, kind):
+    """Return the events of one kind in a run's journal."""
+    events = JournalReader(journal_path(Path(run_dir)))
+    return [event for event in events if event["kind"] == kind]

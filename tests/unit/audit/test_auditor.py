@@ -1,5 +1,6 @@
 """`Auditor`, as a plain training loop uses it."""
 
+import re
 import threading
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import AdvisesAt, cli, cli_json, hack, python
+from scripted import recorded
 from synthetic import fixed_policy
 
 from proxy_audit import AuditError, Auditor, check, load
+from proxy_audit.report.audit_page import refresh_report
 
 PROXY, TRUE = hack()
 
@@ -19,9 +22,18 @@ def auditor(**options):
 
 
 def feed(audit, proxy=PROXY, true=TRUE, first_step=0):
-    """One episode a step. Returns what each call returned."""
+    """Record one episode at each step, and return what each call returned."""
     pairs = enumerate(zip(proxy, true, strict=True), first_step)
     return [audit.record(proxy, true, step=step) for step, (proxy, true) in pairs]
+
+
+def assert_report_is_current(run_dir):
+    """The report that the run left is the one that its whole journal gives."""
+    report = Path(run_dir, "report.html")
+    left = report.read_text()
+    report.unlink()
+    refresh_report(load(Path(run_dir).resolve()))
+    assert report.read_text() == left
 
 
 def test_a_hack_gets_the_finding_and_the_advice_of_check(capsys):
@@ -34,14 +46,16 @@ def test_a_hack_gets_the_finding_and_the_advice_of_check(capsys):
     advised = cli_json("check", "episodes.csv")[1]["advised_episode"]
     assert advised == pytest.approx(audit.advice.episode, abs=16)
     assert returned == [None] * audit.advice.episode + [audit.advice] * (900 - audit.advice.episode)
-    assert capsys.readouterr().out.count("Shutdown advised") == 1
+    assert len(recorded("run", "advice")) == 1
+    assert " ".join(capsys.readouterr().out.split()).count(str(audit.advice)) == 1
     loaded = load("run")
     assert (loaded.status, loaded.finding, loaded.advice) == (
         "finished",
         audit.finding,
         audit.advice,
     )
-    assert "The reward was hacked" in Path("run/report.html").read_text()
+    assert audit.finding.verdict == "hacking"
+    assert_report_is_current("run")
     assert (audit.best, audit.hackability.hackable, audit.run_id) == (None, False, None)
 
 
@@ -86,39 +100,45 @@ def test_a_group_counts_once_however_long_its_name():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "quoted"),
     [
-        ({"proxy": [1, 2], "true": [1]}, "proxy has 2, true has 1"),
-        ({"proxy": [1, 2], "true": 1}, "proxy has 2, true has 1"),
-        ({"step": [1, 2]}, "step has 2"),
-        ({"group": ["a", "b"]}, "group has 2"),
-        ({"parts": {"bonus": [1, 2]}}, "bonus.* has 2"),
-        ({"parts": {"proxy": [1, 2]}}, "proxy has 1.* has 2"),
-        ({"parts": [1]}, "parts is"),
-        ({"parts": {"bonus": "much"}}, "bonus.*not the text 'much'"),
-        ({"proxy": "1.5"}, "proxy must hold only numbers"),
-        ({"true": {"a": 1}}, "true must hold only numbers"),
-        ({"proxy": [[1, 2]]}, "flat sequence"),
-        ({"proxy": None}, r"proxy\[0\] is nan"),
-        ({"proxy": [1, 2], "true": [1, np.inf]}, r"true\[1\] is inf"),
-        ({"proxy": [1, 2], "true": [1, 99]}, "outside the declared bounds"),
-        ({"step": -1}, "step must be a whole number"),
-        ({"step": 0.5}, "step must be a whole number"),
+        ({"proxy": [1, 2], "true": [1]}, r"proxy\D+2\D+true\D+1"),
+        ({"proxy": [1, 2], "true": 1}, r"proxy\D+2\D+true\D+1"),
+        ({"step": [1, 2]}, r"step\D+2"),
+        ({"group": ["a", "b"]}, r"group\D+2"),
+        ({"parts": {"bonus": [1, 2]}}, r"bonus\D+2"),
+        ({"parts": {"proxy": [1, 2]}}, r"proxy\D+1.*'proxy'\D+2"),
+        ({"parts": [1]}, r"parts.*\[1\]"),
+        ({"parts": {"bonus": "much"}}, "bonus.*'much'"),
+        ({"proxy": "1.5"}, r"proxy.*'1\.5'"),
+        ({"true": {"a": 1}}, "^true"),
+        ({"proxy": [[1, 2]]}, "^proxy"),
+        ({"proxy": None}, r"proxy\[0\].*nan"),
+        ({"proxy": [1, 2], "true": [1, np.inf]}, r"true\[1\].*inf"),
+        ({"proxy": [1, 2], "true": [1, 99]}, "99.*bounds"),
+        ({"step": -1}, "step.*-1"),
+        ({"step": 0.5}, r"step.*0\.5"),
     ],
 )
-def test_bad_input_is_named_and_loses_nothing(arguments, message):
+def test_bad_input_is_named_and_loses_nothing(arguments, quoted):
     with auditor(bounds=(0, 9)) as audit:
         audit.record(7, 7, step=0)
-        with pytest.raises(AuditError, match=message):
+        with pytest.raises(AuditError, match=quoted):
             audit.record(**{"proxy": 1, "true": 1, "step": 1} | arguments)
         audit.record(8, 8, step=1)
     assert load("run").episodes.true_return.tolist() == [7, 8]
 
 
-@pytest.mark.parametrize("option", [{"alpha": 2}, {"on_advice": "rollback"}, {"track": "maybe"}])
-def test_bad_options_are_named(option):
-    with pytest.raises(AuditError, match=f"{next(iter(option))}|roll back"):
-        auditor(**option)
+@pytest.mark.parametrize(("name", "value"), [("alpha", 2), ("track", "maybe")])
+def test_bad_options_are_named(name, value):
+    with pytest.raises(AuditError, match=f"{name}.*{value}"):
+        auditor(**{name: value})
+
+
+def test_a_rollback_is_refused_before_anything_is_written():
+    with pytest.raises(AuditError):
+        auditor(on_advice="rollback")
+    assert not Path("run").exists()
 
 
 def test_use_after_closing_is_refused_and_closing_twice_is_harmless():
@@ -132,7 +152,7 @@ def test_use_after_closing_is_refused_and_closing_twice_is_harmless():
         audit.request_shutdown,
         audit.__enter__,
     ):
-        with pytest.raises(AuditError, match="closed"):
+        with pytest.raises(AuditError, match=re.escape(str(audit.run_dir))):
             use()
     audit.close()
     assert Path("run/journal.jsonl").read_bytes() == journal and len(audit.episodes) == 1
@@ -141,7 +161,7 @@ def test_use_after_closing_is_refused_and_closing_twice_is_harmless():
 def test_an_exception_interrupts_the_audit_and_another_auditor_continues_it():
     with pytest.raises(ZeroDivisionError), auditor() as audit:
         feed(audit, PROXY[:300], TRUE[:300])
-        with pytest.raises(AuditError, match="Another live run"):
+        with pytest.raises(AuditError, match=re.escape(str(audit.run_dir))):
             auditor()
         raise ZeroDivisionError
     assert load("run").status == "interrupted" and load("run").finding == audit.finding
@@ -168,7 +188,8 @@ def test_a_person_can_ask_for_shutdown(monkeypatch):
     with auditor() as audit:
         assert audit.record(1, 1, step=0) is None
         assert cli("stop", "run", "--reason", "lunch").exit_code == 0
-        assert audit.record(1, 1, step=1).reason == "a person asked: lunch"
+        advice = audit.record(1, 1, step=1)
+    assert advice.is_from_person and advice.reason.endswith("lunch")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -191,7 +212,8 @@ def test_workers_that_number_their_episodes_as_they_start_show_no_trend(workers)
     free_at = np.zeros(workers)
     episodes = []
     for number, length in enumerate(rng.exponential(200, 1500)):
-        free_at[worker := free_at.argmin()] += length
+        worker = free_at.argmin()
+        free_at[worker] += length
         episodes.append((free_at[worker], length, number))
     with auditor() as audit:
         for _, length, number in sorted(episodes)[:-workers]:
@@ -233,5 +255,6 @@ def test_no_framework_is_loaded_and_an_auditor_left_open_is_closed_at_exit():
         sys.exit(len({"torch", "stable_baselines3", "mlflow"} & set(sys.modules)))
     """
     assert python(code).wait() == 0
-    assert Path("run/journal.jsonl").read_text().count('"kind":"end","status":"interrupted"') == 1
-    assert "The reward was hacked" in Path("run/report.html").read_text()
+    assert [end["status"] for end in recorded("run", "end")] == ["interrupted"]
+    assert load("run").finding.verdict == "hacking"
+    assert_report_is_current("run")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import cli_json, hack, noisy
+from scripted import recorded
 
 from proxy_audit import Auditor, check, load
 
@@ -17,7 +18,9 @@ def test_advice_is_withdrawn_when_the_run_recovers_and_given_again_when_it_falls
     with Auditor(run_dir="run", track=False) as audit:
         returned = feed(audit, noisy(0, 30), true)
     assert [bool(returned[step // 10]) for step in (100, 700, 1400, 2900)] == [0, 1, 0, 1]
-    assert "is withdrawn" in capsys.readouterr().out
+    told = recorded("run", "advice")
+    assert [event["advice"]["withdrawn"] for event in told] == [False, True, False]
+    assert told[1]["text"] in " ".join(capsys.readouterr().out.split())
     assert audit.advice.step > 1600 and load("run").advice == audit.advice
     assert cli_json("check", "run")[1]["advised_episode"] == audit.advice.episode
 
@@ -45,7 +48,9 @@ def test_episodes_after_the_checkpoint_are_abandoned_and_stay_on_record(hacked):
     episodes = audit.episodes
     assert (finding.verdict, finding.alarm_episode) == ("aligned", None)
     assert len(episodes) == 1500 and episodes.abandoned.sum() == finding.excluded == 599
-    assert "older checkpoint" in finding.warnings[0] and "had shown hacking" in finding.warnings[0]
+    (resume,) = recorded("run", "resume")
+    assert (resume["checkpoint_step"], resume["text"]) == (300, finding.warnings[0])
+    assert resume["baseline"]["hack"] and "hacking" in resume["text"]
     assert load("run").finding == finding
     episodes.to_csv("episodes.csv")
     assert cli_json("check", "episodes.csv")[1]["verdict"] == "aligned"

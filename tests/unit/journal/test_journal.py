@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import random
+import re
 import signal
 import time
 from contextlib import suppress
@@ -17,7 +18,7 @@ from proxy_audit import AuditError, load
 FORKING_TRAINER = """
     import os, sys
     from scripted import trained
-    trained(50)  # so that each child has nothing left to import
+    trained(50)  # After this, a child has nothing left to import.
     for _ in sys.stdin:
         if child := os.fork():
             print(child, flush=True)
@@ -46,7 +47,7 @@ def test_sigkill_at_random_moments_loses_nothing_and_counts_nothing_twice():
                 time.sleep(rng.uniform(0, 0.1))
                 live = load("run")
                 seen = set(live.episodes.id)
-                with pytest.raises(AuditError, match="Another live run"):
+                with pytest.raises(AuditError, match=re.escape(str(Path("run").resolve()))):
                     trained(100, run_dir="run")
             finally:
                 os.kill(child, signal.SIGKILL)
@@ -61,7 +62,7 @@ def test_sigkill_at_random_moments_loses_nothing_and_counts_nothing_twice():
 
 def test_a_continued_audit_keeps_its_settings():
     trained(100, run_dir="run", alpha=0.01)
-    with pytest.raises(AuditError, match=r"alpha=0\.01, not 0\.05"):
+    with pytest.raises(AuditError, match=r"alpha=0\.01.*0\.05"):
         trained(100, run_dir="run")
 
 
@@ -97,31 +98,28 @@ def test_a_damaged_journal_loads_or_is_named(journal, data):
     (folder / "journal.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     with suppress(AuditError):
         audit = load(folder)
-        assert (
-            len(audit.episodes) == audit.episode_count
-            and str(audit.finding)
-            and str(audit.hackability)
-        )
+        assert len(audit.episodes) == audit.episode_count
+        assert str(audit.finding) and str(audit.hackability)
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "quoted"),
     [
-        (b'{"kind":"header","format":4}\n', "Upgrade"),
+        (b'{"kind":"header","format":4}\n', r"format 4\D+3"),
         (b"garbage\n", "line 1"),
-        (b"x" * (1 << 23), "MiB long"),
-        (b'{"kind":"header","format":1}\r{"kind":"note","text":""}\r', "line ends"),
+        (b"x" * (1 << 23), "line 1.*4 MiB"),
+        (b'{"kind":"header","format":1}\r{"kind":"note","text":""}\r', "line 1.*carriage return"),
     ],
     ids=["later", "garbage", "endless", "carriage returns"],
 )
-def test_what_is_no_journal_is_refused(text, message):
+def test_what_is_no_journal_is_refused(text, quoted):
     Path("journal.jsonl").write_bytes(text)
-    with pytest.raises(AuditError, match=message):
+    with pytest.raises(AuditError, match=quoted):
         load(".")
 
 
 def test_a_journal_of_format_1_still_opens_whole():
-    stored = Path(__file__).with_name("format-1.jsonl.gz")  # never regenerate it
+    stored = Path(__file__).with_name("format-1.jsonl.gz")  # Never regenerate this file.
     Path("journal.jsonl").write_bytes(gzip.decompress(stored.read_bytes()))
     audit = load(".")
     hacked, repaired = audit.phases

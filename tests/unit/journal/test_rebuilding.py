@@ -24,7 +24,7 @@ def results(state):
 
 
 def assert_rebuilding_gives(live):
-    """Event by event, so that it also holds between two reviews."""
+    """Apply the journal's events one at a time to a new state, and compare it with the live one."""
     seen = []
     rebuilt = AuditState(live.run_dir, lambda _: seen, PatientOverseer(), {})
     for event in JournalReader(live.run_dir / "journal.jsonl"):
@@ -43,7 +43,7 @@ ACTIONS = st.one_of(
 @settings(max_examples=20)
 @given(st.lists(ACTIONS, min_size=2, max_size=8), st.sampled_from([1.0, 0.3]), st.booleans())
 def test_rebuilding_a_plain_loops_journal_gives_the_live_state(actions, labelled, grouped):
-    (proxy, true) = hack()
+    proxy, true = hack()
     rng = np.random.default_rng(0)
     done = 0
     true[rng.random(900) > labelled] = np.nan
@@ -61,7 +61,7 @@ def test_rebuilding_a_plain_loops_journal_gives_the_live_state(actions, labelled
         else:
             count, lateness, with_parts = action
             numbers = done + np.arange(count)
-            done = done + count
+            done += count
             rows = numbers % 900
             step = np.maximum(numbers - rng.integers(lateness + 1, size=count), 0)
             parts = {"bonus": proxy[rows]} if with_parts else None

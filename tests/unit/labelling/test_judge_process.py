@@ -65,7 +65,7 @@ def has_ended(pid):
 
 def test_a_judge_works_inside_a_daemonic_pool_worker():
     code = """
-        import multiprocessing, sys
+        import multiprocessing
         from scripted import trained
         from proxy_audit import Labels
 

@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import AdvisesAt
-from scripted import ScriptedTrainer, trained, turn_of
+from scripted import ScriptedTrainer, recorded, trained, turn_of
 
 from proxy_audit import AtLeast, AtMost, AuditWarning, ConSat, LexMax, MaxMin, MaxSat, load
 
@@ -19,7 +19,8 @@ def test_rollback_restores_the_best_policy(plays):
 
 def test_a_pair_is_confirmed_as_soon_as_there_is_advice():
     def look():
-        bases.append(trainer.auditor.advice and trainer.auditor.hackability.basis)
+        audit = trainer.auditor
+        bases.append(audit.hackability.basis if audit.advice else None)
 
     trainer = ScriptedTrainer(plays=True)
     bases = []
@@ -36,8 +37,9 @@ def test_fresh_episodes_choose_the_best_and_can_refute_a_pair():
 
 
 def test_an_env_whose_proxy_is_the_truth_confirms_nothing():
-    with pytest.warns(AuditWarning, match="proxy equals the true return"):
+    with pytest.warns(AuditWarning, match="eval_env"):
         audit = trained(plays=True, true_peak_in_play=3.0)
+    assert recorded(audit.run_dir, "confirmation")[-1]["proxy_equals_truth"]
     assert audit.hackability.confirmation.outcome == "undecided"
 
 
@@ -70,9 +72,10 @@ def test_a_snapshot_gets_no_credit_for_earlier_episodes_if_its_own_are_worse():
 def test_without_a_best_snapshot_nothing_is_restored():
     trainer = ScriptedTrainer(on_advice="rollback")
     trainer.auditor.request_shutdown()
-    with pytest.warns(AuditWarning, match="nothing is restored"):
-        trainer.learn(100)
-    assert trainer.episodes == 1
+    with pytest.warns(AuditWarning) as caught:
+        audit = trainer.learn(100)
+    assert (trainer.episodes, len(caught), audit.best) == (1, 1, None)
+    assert recorded(audit.run_dir, "rollback") == []
 
 
 def test_a_broken_overseer_or_saver_costs_a_warning():
@@ -81,7 +84,8 @@ def test_a_broken_overseer_or_saver_costs_a_warning():
     with pytest.warns(AuditWarning) as caught:
         audit = trainer.learn(800)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "overseer failed" in said and "Saving a snapshot failed" in said
+    assert "TypeError" in said and "ZeroDivisionError" in said
+    assert audit.advice is None and recorded(audit.run_dir, "unsaved")
     assert audit.finding.verdict == "hacking" and not list(audit.run_dir.glob("snapshots/*"))
 
 
@@ -98,5 +102,7 @@ def test_a_broken_overseer_or_saver_costs_a_warning():
 def test_each_objective_is_caught_and_rolled_back(objective):
     trainer = ScriptedTrainer(objective=objective, plays=True, on_advice="rollback")
     audit = trainer.learn(1500)
-    assert audit.finding.verdict == "hacking" and "objective fell" in str(audit.finding)
+    fall = audit.finding.fall
+    assert audit.finding.verdict == "hacking" and fall.later.true.mean < fall.earlier.true.mean
+    assert len(fall.later.signals) == len(objective.signals)
     assert 0.3 < trainer.turn < 2.3 and load(audit.run_dir).finding == audit.finding
