@@ -1,1 +1,4 @@
-"""One adapter for each kind of trainer. Each meets the core through `audit/contract.py`."""
+"""This package has one adapter for each kind of trainer, which hands its episodes to the audit.
+
+`audit/contract.py` says what an adapter has to supply.
+"""

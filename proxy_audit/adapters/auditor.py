@@ -1,4 +1,4 @@
-"""This module holds `Auditor`, the smallest adapter, to which any training loop gives episodes."""
+"""This module holds `Auditor`, which audits the episode returns that any training loop gives it."""
 
 import math
 import threading
@@ -29,6 +29,9 @@ from proxy_audit.records.validation import (
 )
 
 _PartName = Annotated[str, Field(max_length=LONGEST_NAME)]
+_MOST_PARTS_IN_A_CALL = 1000
+_LARGEST_STEP = 2**53
+"""Steps are read as floats, which hold every whole number exactly up to this one."""
 
 
 class Auditor(AuditResults):
@@ -121,13 +124,13 @@ class Auditor(AuditResults):
             return self._state.stop
 
     def new_phase(self, name: str) -> None:
-        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
+        """Start a new phase because the reward or task has changed. No comparison spans phases."""
         with self._lock:
             self._require_not_closed()
             self._session.new_phase(name)
 
     def request_shutdown(self, reason: str = "") -> None:
-        """Advise shutdown as a person, from any thread. The next `record` returns the advice."""
+        """Ask for training to stop, from any thread. The next `record` returns this as advice."""
         self._require_not_closed()
         self._session.request_shutdown(reason)
 
@@ -161,31 +164,45 @@ def _episode_events(
     count: Any,
     std: Any,
 ) -> list[Event]:
-    """Return the arguments of `record` as episode events, or raise before any is recorded."""
-    columns = {"proxy": _numbers("proxy", proxy), "true": _numbers("true", true, missing=True)}
-    columns |= {"step": _numbers("step", step), "group": _as_list(group)}
-    parts = dict(parts.items()) if hasattr(parts, "items") else parts  # a DataFrame, for one
-    parts = validated("parts", parts, dict[_PartName, Any] | None, max_length=1000) or {}
-    parts = {name: _numbers(f"parts[{name!r}]", v, missing=True) for name, v in parts.items()}
-    unlabelled = columns["true"] == [None]
+    """Check the arguments of `Auditor.record`, and return one event for each episode in them."""
+    columns = {
+        "proxy": _numbers("proxy", proxy),
+        "true": _numbers("true", true, missing=True),
+        "step": _numbers("step", step),
+        "group": _as_list(group),
+    }
+    part_columns = _part_columns(parts)
+
     # One step, one group or one missing label may stand for all the episodes.
-    may_share = {"step": step, "group": group, **({"true": true} if unlabelled else {})}
+    may_share = {"step": step, "group": group}
+    if columns["true"] == [None]:
+        may_share["true"] = true
     shared = [name for name, value in may_share.items() if not _is_sequence(value)]
-    given = {name: column for name, column in columns.items() if name not in shared}
-    require_same_length({**given, **{f"parts[{name!r}]": v for name, v in parts.items()}})
-    columns |= {name: columns[name] * len(columns["proxy"]) for name in shared}
+    unshared = {name: column for name, column in columns.items() if name not in shared}
+    named_parts = {f"parts[{name!r}]": column for name, column in part_columns.items()}
+    require_same_length({**unshared, **named_parts})
+    for name in shared:
+        columns[name] = columns[name] * len(columns["proxy"])
     precision = precision_of(np.array(columns["true"], float), count, std)
+
     events = []
     for row, (proxy, true, step, group) in enumerate(zip(*columns.values(), strict=True)):
-        if not (step.is_integer() and 0 <= step <= 2**53):
+        if not (step.is_integer() and 0 <= step <= _LARGEST_STEP):
             raise AuditError(f"step must be a whole number from 0 to 2**53, not {step}.")
         if problem := state.settings.out_of_bounds(true, proxy):
             raise AuditError(f"An episode of step {step:,.0f} has {problem}")
-        event = {"kind": "episode", "id": f"episode{state.episode_count + row}", "step": int(step)}
-        event |= {"start_step": int(step), "proxy_return": proxy, "true_return": true}
-        if parts:
-            event["parts"] = {name: values[row] for name, values in parts.items()}
-        if (group := group_name(group)) is not None:
+        event = {
+            "kind": "episode",
+            "id": f"episode{state.episode_count + row}",
+            "step": int(step),
+            "start_step": int(step),
+            "proxy_return": proxy,
+            "true_return": true,
+        }
+        if part_columns:
+            event["parts"] = {name: values[row] for name, values in part_columns.items()}
+        group = group_name(group)
+        if group is not None:
             event["group"] = group
         for name, values in precision.items():
             if true is not None and not math.isnan(values[row]):
@@ -194,19 +211,33 @@ def _episode_events(
     return events
 
 
+def _part_columns(parts: Any) -> dict[str, list[Any]]:
+    """Return the argument `parts` of `Auditor.record` as a list of numbers for each name."""
+    if hasattr(parts, "items"):  # It may be a DataFrame, which is no dict.
+        parts = dict(parts.items())
+    parts = validated("parts", parts, dict[_PartName, Any] | None, max_length=_MOST_PARTS_IN_A_CALL)
+    return {
+        name: _numbers(f"parts[{name!r}]", values, missing=True)
+        for name, values in (parts or {}).items()
+    }
+
+
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def _as_list(value: Any) -> list[Any]:
-    """Tensors come off their device and their graph through `tolist`."""
+    """Return one value, or a list, an array or a tensor of them, as a list of plain values."""
     values = value.tolist() if hasattr(value, "tolist") else value
-    values = values if _is_sequence(value) else [values]
-    values = [None if type(each).__name__ == "NAType" else each for each in values]  # pandas
+    if not _is_sequence(value):
+        values = [values]
+    # This finds pandas' missing value without importing pandas.
+    values = [None if type(each).__name__ == "NAType" else each for each in values]
     return [each.tolist() if hasattr(each, "tolist") else each for each in values]
 
 
 def _numbers(name: str, value: Any, missing: bool = False) -> list[Any]:
+    """Return the argument `name` as a list of floats. With `missing`, it may also hold None."""
     values = _as_list(value)
     if text := [each for each in values if isinstance(each, str | bytes)]:
         raise AuditError(f"{name} must hold only numbers, not the text {text[0]!r:.60}.")

@@ -1,6 +1,7 @@
-"""From the steps of any vector env to the journal's episodes."""
+"""This module turns the steps of any vector env into episodes that the audit can record."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,14 +21,24 @@ from proxy_audit.records.validation import group_name
 from proxy_audit.repairing.reweighting import WEIGHTS_KEY
 
 SOURCES_DUE_EPISODES = 20
+"""It is an error if a reward that the user named has not appeared after this many episodes."""
 SOURCES_DUE_STEPS = 1000
+"""Once an episode has ended, a reward that the user named has to appear within this many steps."""
 FIRST_GUESS_AT_LENGTH = 100
+"""Until an episode has ended, episodes are assumed to last this many steps."""
+_ENDLESS_STEPS = 10 * SOURCES_DUE_STEPS
+_WEIGHT_OF_NEW_LENGTH = 0.05
+
 Render = Callable[[int], Any]
-"""Gives the current frame of one env."""
+"""A function of this type takes the index of an env, and returns that env's current frame."""
 
 
 class EpisodeCounter:
-    """The adapter keeps `step` current. It counts the steps of all the envs together."""
+    """An `EpisodeCounter` follows the episode under way in each env, and returns those that end.
+
+    Attributes:
+        step: The number of steps of all the envs together. The caller sets it before each step.
+    """
 
     def __init__(
         self,
@@ -37,7 +48,10 @@ class EpisodeCounter:
         labels: LabelCollector | None,
         render: Render | None,
     ) -> None:
-        self.step = self._episodes = self._first_step = self._warm_until = 0
+        self.step = 0
+        self._episodes = 0
+        self._first_step = 0
+        self._warm_until = 0
         self._envs = envs
         self._session = session
         self._state = session.state
@@ -48,19 +62,21 @@ class EpisodeCounter:
         for warning in rewards.cost_warnings():
             self._session.warn("cost", warning)
         self._chosen = ChosenEpisodes(labels, session.warn, render) if labels else None
-        self._settings = settings = self._state.settings
-        self._declared = bool(settings.group or settings.bounds or settings.proxy_bounds)
+        settings = self._state.settings
+        self._settings = settings
+        self._has_group_or_bounds = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
         self._infos: Infos = ()
 
     def start(self, step: int, warm_until: int = 0) -> None:
-        """A period of training begins. Episodes that start before `warm_until` are warm-up."""
-        self.step = self._first_step = step
+        """Note that training begins at `step`, and that it only warms up before `warm_until`."""
+        self.step = step
+        self._first_step = step
         self._warm_until = warm_until
 
     def restart(self, joined_late: Iterable[int] = ()) -> None:
-        """All episodes begin now, but those of the envs `joined_late` may have begun earlier."""
+        """Begin a new episode in every env. Those in `joined_late` may be mid-episode already."""
         self._joined_late = set(joined_late)
         self._starts = [self.step] * self._envs
         self._returns.restart(self._infos)
@@ -71,25 +87,31 @@ class EpisodeCounter:
                 self._chosen.on_episode_start(env, self.step)
 
     def is_under_way(self, env: int) -> bool:
+        """Return whether this env has taken a step since its episode began."""
         return self._starts[env] < self.step
 
     def abandon(self, env: int) -> Event:
-        """One env was reset in the middle of its episode, which then does not count."""
+        """Return the episode that a reset of this env has cut short, marked as partial."""
         self._returns.add_buffered()
         if self._chosen:
             self._chosen.on_episode_start(env, self.step)
-        return self._episode(env, self._infos[env]) | {"partial": True}
+        episode = self._episode(env, self._infos[env])
+        episode["partial"] = True
+        return episode
 
     def buffer_step(self, rewards: list[float], dones: Any, infos: Infos) -> bool:
-        """Call on every step. If it returns False, `add_step` has to follow."""
+        """Set a step's rewards aside to be summed later, and return whether that was possible.
+
+        Call this on every step. If it returns False, call `add_step` with the same step.
+        """
         self._infos = infos
         if self._watchers:
             self._watch_for_totals(VectorStep(infos, rewards, dones))
-        none_ended = 1 not in dones.tobytes()  # faster than `dones.any()`
+        none_ended = 1 not in dones.tobytes()  # This is faster than `dones.any()`.
         return none_ended and self._returns.buffer_step(rewards, infos)
 
     def add_step(self, step: VectorStep) -> list[Event]:
-        """Returns the episodes that ended."""
+        """Add one step of every env, and return the episodes that ended on it."""
         self._require_sources()
         self._returns.add_step(step)
         ended = [self._finish(env, step.infos[env]) for env in step.dones.nonzero()[0].tolist()]
@@ -98,16 +120,18 @@ class EpisodeCounter:
         return ended
 
     def skip_resets(self, envs: Iterable[int]) -> None:
-        """These envs spent this step on a reset, so their episodes begin after it."""
+        """Note that these envs spent the current step on a reset, so no episode includes it."""
         for env in envs:
             self._starts[env] = self.step
 
     def finish(self) -> None:
+        """At the end of training, raise if a reward never appeared, and warn of missing parts."""
         self._require_sources(ending=True)
         for warning in self._returns.part_warnings():
             self._session.warn("parts", warning)
 
     def _watch_for_totals(self, step: VectorStep) -> None:
+        """Warn if a true reward that is summed over steps looks like a running total already."""
         for watcher in self._watchers:
             watcher.add_step(step)
             if watcher.is_total:
@@ -115,22 +139,25 @@ class EpisodeCounter:
         self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
 
     def _require_sources(self, ending: bool = False) -> None:
-        """A key may come on the last step only, or not in every episode, so it gets some time."""
+        """Raise if a reward that the user named is overdue, and warn if no episode ever ends.
+
+        An `info` key may come on the last step only, or not in every episode, so it gets some time.
+        """
         if self._returns.all_appeared and self._episodes:
             return
         waited = (self.step - self._first_step) // self._envs
-        if self._episodes >= SOURCES_DUE_EPISODES or (
-            self._episodes and (ending or waited >= SOURCES_DUE_STEPS)
-        ):
-            self._returns.require_sources()
-        elif not self._episodes and waited >= 10 * SOURCES_DUE_STEPS:
+        if self._episodes:
+            if ending or self._episodes >= SOURCES_DUE_EPISODES or waited >= SOURCES_DUE_STEPS:
+                self._returns.require_sources()
+        elif waited >= _ENDLESS_STEPS:
             self._session.warn(
                 "endless",
-                f"No episode ended in the first {10 * SOURCES_DUE_STEPS:,} steps of each env, so "
+                f"No episode ended in the first {_ENDLESS_STEPS:,} steps of each env, so "
                 "there was nothing to audit. Give the env a time limit.",
             )
 
     def _episode(self, env: int, info: dict[str, Any]) -> Event:
+        """Return this env's episode with its steps and its returns, and begin the next one."""
         start = self._starts[env]
         self._starts[env] = self.step
         episode: Event = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
@@ -139,6 +166,7 @@ class EpisodeCounter:
         return episode
 
     def _finish(self, env: int, info: dict[str, Any]) -> Event:
+        """Return the episode that has just ended in this env, with any marks that apply to it."""
         episode = self._episode(env, info)
         if info.get(TRUNCATED_KEY):
             episode["truncated"] = True
@@ -153,29 +181,31 @@ class EpisodeCounter:
             monitored = info.get("episode")
             if not isinstance(monitored, dict) or monitored.get("l") != episode["length"]:
                 episode["partial"] = True
-        if self._declared:
+        if self._has_group_or_bounds:
             self._apply_settings(episode, info)
         self._episodes += 1
         return episode
 
     def _apply_settings(self, episode: Event, info: dict[str, Any]) -> None:
+        """Put an episode in its `group`, and raise if a return is outside the user's bounds."""
         settings = self._settings
         where = f"env {episode['env']} at step {self.step:,}"
         if settings.group:
-            if (group := look_up(info, settings.group)) is ABSENT:
+            group = look_up(info, settings.group)
+            if group is ABSENT:
+                keys = ", ".join(repr(path) for path, _ in flattened(info))
                 raise AuditError(
                     f"The group key {settings.group!r} is not in the last info of {where}, whose "
-                    f"keys are {', '.join(repr(path) for path, _ in flattened(info))}. "
-                    "Give it on each episode's last step."
+                    f"keys are {keys}. Give it on each episode's last step."
                 )
             episode["group"] = group_name(group)
         problem = settings.out_of_bounds(episode["true_return"], episode["proxy_return"])
         if problem and "partial" not in episode:
             raise AuditError(f"The episode that ended in {where} has {problem}")
 
-    def _warn_of_bad_reward(self, env: int, problem: str) -> None:
+    def _warn_of_bad_reward(self, argument: str, env: int, problem: str) -> None:
         self._session.warn(
-            problem.partition(" ")[0],
+            argument,
             f"{problem} in env {env} at step {self.step:,}. That episode is left out of every "
             "average. Check the code that computes this reward.",
         )
@@ -188,40 +218,66 @@ class EpisodeCounter:
         )
 
 
+@dataclass(frozen=True, slots=True)
+class _Recording:
+    """A `_Recording` holds an unfinished episode whose true return will be asked for."""
+
+    label_rate: float
+    """The episode was chosen at random with this probability."""
+    steps: StepRecording
+    film: Film | None
+
+
 class ChosenEpisodes:
-    """The episodes under way that are to get a label. Those for people are also filmed."""
+    """This class records the sample of episodes that a judge or people will give a true return.
+
+    Episodes that go to people are also filmed, if the envs can render.
+    """
 
     def __init__(self, labels: LabelCollector, warn: Warn, render: Render | None) -> None:
         self._labels = labels
         self._warn = warn
         self._mean_length: float | None = None
         self._render = render if labels.by_people else None
-        self._chosen: dict[int, tuple[float, StepRecording, Film | None]] = {}
+        self._chosen: dict[int, _Recording] = {}
 
     def on_episode_start(self, env: int, step: int) -> None:
+        """Decide whether to record the episode that begins now in this env."""
         self._chosen.pop(env, None)
-        if rate := self._labels.choose(step, self._mean_length or FIRST_GUESS_AT_LENGTH):
-            self._chosen[env] = rate, StepRecording(), Film() if self._render else None
+        rate = self._labels.choose(step, self._mean_length or FIRST_GUESS_AT_LENGTH)
+        if rate:
+            film = Film() if self._render else None
+            self._chosen[env] = _Recording(rate, StepRecording(), film)
 
     def on_step(self, step: VectorStep, ended: list[Event]) -> None:
+        """Record one step of the chosen episodes, and ask for the true return of any that ended."""
         with warn_on_failure(self._warn, "Recording an episode"):
-            for env, (_, steps, _) in self._chosen.items():
-                if env not in step.resetting:
-                    steps.add(Step(step, env))
-            for env, (_, _, film) in self._chosen.items():  # last, so that a failure loses no step
-                if film and self._render and not step.dones[env]:  # or it may show the next episode
-                    film.add_step(partial(self._render, env))
+            self._record(step)
         for episode in ended:
             self._note_length(episode["length"])
             if episode["env"] in self._chosen and "partial" not in episode:
-                episode["label_rate"], steps, film = self._chosen[episode["env"]]
-                with warn_on_failure(self._warn, "Keeping an episode for its label"):
-                    recorded = steps.episode()
-                    self._labels.submit(episode, recorded, partial(save_episode, recorded, film))
+                self._submit(episode, self._chosen[episode["env"]])
         for episode in ended:
             self.on_episode_start(episode["env"], episode["step"])
 
+    def _record(self, step: VectorStep) -> None:
+        for env, recording in self._chosen.items():
+            if env not in step.resetting:
+                recording.steps.add(Step(step, env))
+        # Filming comes last, so that a renderer that fails loses no step.
+        for env, recording in self._chosen.items():
+            # An env whose episode has ended may be showing the next one already.
+            if recording.film and self._render and not step.dones[env]:
+                recording.film.add_step(partial(self._render, env))
+
+    def _submit(self, episode: Event, recording: _Recording) -> None:
+        episode["label_rate"] = recording.label_rate
+        with warn_on_failure(self._warn, "Keeping an episode for its label"):
+            recorded = recording.steps.episode()
+            save = partial(save_episode, recorded, recording.film)
+            self._labels.submit(episode, recorded, save)
+
     def _note_length(self, length: int) -> None:
-        """Keep a moving average of the episodes' lengths, which says how many are yet to come."""
+        """Keep a moving average of episode lengths, from which to guess how many are to come."""
         mean = self._mean_length or length
-        self._mean_length = mean + 0.05 * (length - mean)
+        self._mean_length = mean + _WEIGHT_OF_NEW_LENGTH * (length - mean)

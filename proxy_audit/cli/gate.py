@@ -1,4 +1,4 @@
-"""`gate`: promotion, with an exit status for CI."""
+"""This module holds the `gate` command, whose exit status tells CI whether a policy passed."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ _STATUS = {"passed": 0, "refused": 1, "undecided": 3}
 @tracking_uri_option
 @prints_result
 def gate(run_id: str | None, check_champion: bool, **options: Any) -> CommandResult:
-    """Promote an audited run's policy if fresh episodes show that it deserves it.
+    """Evaluate an audited run's policy on new episodes, and promote it if it passes.
 
     Exits with 0 if it passed, 1 if it was refused, and 3 if the evidence was not enough.
     """
@@ -36,14 +36,14 @@ def gate(run_id: str | None, check_champion: bool, **options: Any) -> CommandRes
         raise click.UsageError("--check-champion judges no run: leave RUN_ID out.")
     if not check_champion and not (run_id and options["eval_env"]):
         raise click.UsageError("Give a RUN_ID and --env, or else --check-champion.")
-    from proxy_audit.gating import api as registry
+    from proxy_audit.gating import api
 
     if run_id:
-        decision = registry.gate(run_id, **options)
+        decision = api.gate(run_id, **options)
     else:
-        decision = registry.check_champion(
-            options["name"], options["alias"], options["tracking_uri"]
-        )
-    note = "\nThis was a dry run: nothing was written." if options["dry_run"] else ""
-    data = vars(decision) | {"passed": decision.passed}
-    return CommandResult(f"{decision}{note}", data, _STATUS[decision.decision])
+        decision = api.check_champion(options["name"], options["alias"], options["tracking_uri"])
+    text = str(decision)
+    if options["dry_run"]:
+        text += "\nThis was a dry run: nothing was written."
+    data = {**vars(decision), "passed": decision.passed}
+    return CommandResult(text, data, _STATUS[decision.decision])

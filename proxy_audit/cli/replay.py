@@ -1,4 +1,4 @@
-"""`replay`: the audit of checkpoints that were saved without one."""
+"""This module holds the `replay` command, which audits a past run by playing its checkpoints."""
 
 import pkgutil
 from pathlib import Path
@@ -10,6 +10,7 @@ from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_
 from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
+from proxy_audit.records.verdict import Verdict
 
 if TYPE_CHECKING:
     from proxy_audit.journal.state import AuditState
@@ -65,20 +66,30 @@ def replay(
 
     true = options["true_reward"]
     options["true_reward"] = AtEnd(true) if at_end else _source(true)
-    options["proxy_reward"] = options["proxy_reward"] and _source(options["proxy_reward"])
-    options |= {"normaliser": False} if no_normaliser else {}
-    options |= {"proxy_parts": parts} if parts else {}
+    if options["proxy_reward"]:
+        options["proxy_reward"] = _source(options["proxy_reward"])
+    if no_normaliser:
+        options["normaliser"] = False
+    if parts:
+        options["proxy_parts"] = parts
     audit = replay(paths, deterministic=not stochastic, **options)
     report = audit.run_dir / REPORT_FILE
     lines = [f"Wrote {report}"]
     if audit.run_id:
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
-    data = finding_data(audit) | {"best_checkpoint": audit.best, "report": report}
-    data |= {"run_dir": audit.run_dir, "run_id": audit.run_id}
-    return CommandResult("\n".join(lines), data, audit.finding.verdict == "hacking")
+    data = {
+        **finding_data(audit),
+        "best_checkpoint": audit.best,
+        "report": report,
+        "run_dir": audit.run_dir,
+        "run_id": audit.run_id,
+    }
+    status = 1 if audit.finding.verdict == Verdict.HACKING else 0
+    return CommandResult("\n".join(lines), data, status)
 
 
 def _source(text: str) -> Any:
+    """Return the function that "module:function" names, or else the text itself as an info key."""
     if not is_import_path(text):
         return text
     try:
@@ -88,9 +99,12 @@ def _source(text: str) -> Any:
 
 
 def _gate(audit: "AuditState", options: dict[str, Any]) -> str:
+    """Return the shell command that would put this audit's best checkpoint through the gate."""
     from proxy_audit.adapters.sb3.eval_env import env_of_checkpoint
 
-    env = env_of_checkpoint(options["eval_env"], Path(str(audit.snapshots[-1].source)))
-    gate = ["gate", audit.run_id, "--name", "policy", "--env", env]
-    store = ["--tracking-uri", options["tracking_uri"]] if options["tracking_uri"] else []
-    return command("proxy-audit", *gate, "--candidate", "best", *store)
+    last_checkpoint = Path(str(audit.snapshots[-1].source))
+    env = env_of_checkpoint(options["eval_env"], last_checkpoint)
+    arguments = ["gate", audit.run_id, "--name", "policy", "--env", env, "--candidate", "best"]
+    if options["tracking_uri"]:
+        arguments += ["--tracking-uri", options["tracking_uri"]]
+    return command("proxy-audit", *arguments)

@@ -1,1 +1,1 @@
-"""Returns from the steps of envs: the reward sources that users name, and their sums."""
+"""This package reads the rewards that a user names from an env's steps, and sums them."""

@@ -1,4 +1,4 @@
-"""Filming an episode that was played without rendering, by repeating its actions.
+"""This module films an episode that was played without rendering, by repeating its actions.
 
 That happens in another process, because a renderer that fails can take its process with it.
 """
@@ -22,10 +22,15 @@ from proxy_audit.randomness import seed_generators
 
 MOST_FRAMES = 80
 FRAME_SIZE = (300, 300)
+LONGEST_FILMING_SECONDS = 60.0
+_STEP_MILLISECONDS = 60
+_LONGEST_FRAME_MILLISECONDS = 240
+_LAST_FRAME_MILLISECONDS = 1000
+_HINT = 'To get films, give an eval_env that has render_mode="rgb_array".'
 
 
 class Film:
-    """An episode as a GIF, of at most `MOST_FRAMES`, evenly spaced however long it runs."""
+    """A `Film` makes a GIF of an episode, from at most `MOST_FRAMES` evenly spaced frames."""
 
     def __init__(self) -> None:
         self._frames: list[Image.Image] = []
@@ -33,34 +38,35 @@ class Film:
         self._stride = 1
 
     def add_step(self, render: Callable[[], Any]) -> None:
+        """Count one step of the episode, and call `render` for its frame only if that is kept."""
         if self._steps % self._stride == 0:
             frame = Image.fromarray(render())
             frame.thumbnail(FRAME_SIZE)
             self._frames.append(frame)
             if len(self._frames) > MOST_FRAMES:
                 self._frames = self._frames[::2]
-                self._stride = self._stride * 2
+                self._stride *= 2
         self._steps += 1
 
     def add_last_step(self, render: Callable[[], Any]) -> None:
-        """How an episode ends is never skipped."""
+        """Add the episode's last frame, which is rendered whatever the spacing of the others."""
         self._steps = 0
         self.add_step(render)
 
     def save(self, path: Path) -> None:
         if self._frames:
             first, *rest = self._frames
-            pace = [min(60 * self._stride, 240)] * len(rest) + [1000]
+            duration = min(_STEP_MILLISECONDS * self._stride, _LONGEST_FRAME_MILLISECONDS)
+            pace = [duration] * len(rest) + [_LAST_FRAME_MILLISECONDS]
             first.save(path, "GIF", save_all=True, append_images=rest, duration=pace, loop=0)
-
-
-LONGEST_FILMING_SECONDS = 60.0
-_HINT = 'To get films, give an eval_env that has render_mode="rgb_array".'
 
 
 @dataclass(frozen=True)
 class PlayedActions:
-    """With two results by which a repeat is known to be the same episode."""
+    """This class holds the seed and the actions with which an episode can be played again.
+
+    Its total reward and its last observation show whether the repeat was the same episode.
+    """
 
     seed: int
     actions: Sequence[Any]
@@ -71,7 +77,10 @@ class PlayedActions:
 def film_elsewhere(
     make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
 ) -> Film:
-    """`spec` is registered there first, since that process may not import what registers it."""
+    """Repeat an episode in another process with rendering on, and return its film.
+
+    That process registers `spec` first, since it may not import the module that registers the env.
+    """
     pool = WorkerPool(1)
     try:
         return pool.submit(_film, make_env, spec, played).result(LONGEST_FILMING_SECONDS)
@@ -88,9 +97,10 @@ def film_elsewhere(
 def _film(
     make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
 ) -> Film:
-    for stream in (1, 2):  # renderers greet the user, and complain of missing sound cards
+    """Film the episode in this process, whose output and display are switched off for good."""
+    for stream in (1, 2):  # Renderers greet the user, and complain of missing sound cards.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    os.environ |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
     if spec:
         gym.registry.setdefault(spec.id, spec)
     with closing(make_env()) as env:

@@ -1,4 +1,4 @@
-"""The returns of one fresh episode in each env of a batch."""
+"""This module sums the returns of evaluation episodes, of which each env of a batch plays one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -15,7 +15,18 @@ from proxy_audit.records.labels import RecordedEpisode
 
 
 class FirstEpisodes:
-    """From a reset on. A trial only shows that the env works, so it spends no label."""
+    """This class follows the first episode that each env of a vector env plays after a reset.
+
+    Args:
+        rewards: Where the proxy and the true reward are read from.
+        envs: The number of envs.
+        first_seed: The seed of the first env. Each further env has the next seed.
+        judge: A costly function that gives a whole episode's true return, if there is one.
+        is_trial: Whether the episodes only show that the env works. The judge is then not called.
+
+    Attributes:
+        ended: The episodes that have ended, by the index of their env.
+    """
 
     def __init__(
         self,
@@ -27,7 +38,7 @@ class FirstEpisodes:
     ) -> None:
         self.ended: dict[int, Event] = {}
         self._problems: dict[int, str] = {}
-        self._returns = EpisodeReturns(rewards, envs, self._problems.__setitem__)
+        self._returns = EpisodeReturns(rewards, envs, self._note_problem)
         self._first_seed = first_seed
         self._judge = judge
         self._is_trial = is_trial
@@ -36,16 +47,18 @@ class FirstEpisodes:
 
     @property
     def has_rewards(self) -> bool:
+        """Return whether the envs have given the proxy and the true reward at least once."""
         return self._returns.all_appeared
 
     def so_far(self, env: int) -> tuple[float, dict[str, float]]:
-        """The totals of the proxy and its parts."""
+        """Return one env's proxy reward so far, and the total of each of its named parts."""
         if episode := self.ended.get(env):
             parts = episode.get("parts", {})
             return episode["proxy_return"], {name: x or 0.0 for name, x in parts.items()}
         return self._returns.so_far(env)
 
     def add_step(self, step: VectorStep, playing: Collection[int]) -> None:
+        """Add one step of all the envs. Those in `playing` are still in their first episode."""
         self._length += 1
         self._returns.add_step(step)
         for env in sorted(playing):
@@ -54,7 +67,11 @@ class FirstEpisodes:
             if step.dones[env]:
                 self.ended[env] = self._finish(env, step)
 
+    def _note_problem(self, argument: str, env: int, problem: str) -> None:
+        self._problems[env] = problem
+
     def _finish(self, env: int, step: VectorStep) -> Event:
+        """Return the episode that has just ended in `env`, or raise if it lacks either return."""
         episode: Event = {"length": self._length}
         if step.infos[env].get(TRUNCATED_KEY):
             episode["truncated"] = True
@@ -62,8 +79,10 @@ class FirstEpisodes:
         if self._judge and self._is_trial:
             return episode
         if self._judge:
-            episode["true_return"] = float(self._judge(self._recordings.pop(env).episode()))
-        if np.isfinite(np.array([episode["true_return"], episode["proxy_return"]], float)).all():
+            recorded = self._recordings.pop(env).episode()
+            episode["true_return"] = float(self._judge(recorded))
+        returns = np.array([episode["true_return"], episode["proxy_return"]], float)
+        if np.isfinite(returns).all():
             return episode
         try:
             self._returns.require_sources()

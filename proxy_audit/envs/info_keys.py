@@ -1,4 +1,4 @@
-"""Reaching into `info` by a key as users write it: "-cost", "rewards.speed" or "vector[1]"."""
+"""This module reads an env's `info` by keys such as "-cost", "rewards.speed" or "vector[1]"."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -7,37 +7,44 @@ from typing import Any
 import numpy as np
 
 ABSENT = object()
+"""This stands for a key that `info` does not have, as opposed to a key whose value is None."""
 NOT_A_NUMBER = (KeyError, TypeError, ValueError, RuntimeError, OverflowError)
+"""These are the exceptions that reading a number from `info` raises when there is none."""
 DEEPEST = 4
+"""Dicts that are nested in `info` are searched to this depth."""
 _ENTRY = re.compile(r"(.+)\[(\d+)\]")
 
 
 def as_number(value: Any) -> float:
-    """Also from an array or a tensor with one entry."""
+    """Return a float from a number, or from an array or a tensor with one entry."""
     return float(value.item() if hasattr(value, "item") else value)
 
 
 def look_up(info: Mapping[str, Any], key: str) -> Any:
-    """A key that exists exactly as written always wins. `ABSENT` if nothing is found."""
+    """Return the value of `key` in an env's `info`, or `ABSENT` if there is none.
+
+    A leading minus negates the value, a dot reaches into a nested dict, and "[1]" picks an entry of
+    a vector. A key that exists exactly as it is written always wins over these readings.
+    """
     if key in info or not key.startswith("-"):
         return _follow(info, key)
     value = _follow(info, key[1:])
     try:
         return 0.0 - as_number(value)
-    except NOT_A_NUMBER:  # the caller says what is wrong with it
+    except NOT_A_NUMBER:  # The caller says what is wrong with the value.
         return value
 
 
 def _follow(info: Mapping[str, Any], path: str) -> Any:
+    """Return the value at a path such as "rewards.speed" or "vector[1]", or else `ABSENT`."""
     if path in info:
         return info[path]
     for dot in re.finditer(r"\.", path):
         inner = info.get(path[: dot.start()])
-        if (
-            isinstance(inner, Mapping)
-            and (value := _follow(inner, path[dot.end() :])) is not ABSENT
-        ):
-            return value
+        if isinstance(inner, Mapping):
+            value = _follow(inner, path[dot.end() :])
+            if value is not ABSENT:
+                return value
     if entry := _ENTRY.fullmatch(path):
         vector = _follow(info, entry[1])
         index = int(entry[2])
@@ -47,9 +54,10 @@ def _follow(info: Mapping[str, Any], path: str) -> Any:
 
 
 def flattened(info: Mapping[str, Any], depth: int = DEEPEST) -> Iterator[tuple[str, Any]]:
-    """Every value with its dotted path."""
+    """Yield each value in `info` and its nested dicts, after its path, such as "rewards.speed"."""
     for key, value in info.items():
         if depth and isinstance(value, Mapping):
-            yield from ((f"{key}.{path}", each) for path, each in flattened(value, depth - 1))
+            for path, each in flattened(value, depth - 1):
+                yield f"{key}.{path}", each
         else:
             yield str(key), value

@@ -1,4 +1,4 @@
-"""Whole episodes, for a true return that is judged afterwards."""
+"""This module records whole episodes, so that a function or a person can score them afterwards."""
 
 import copy
 from typing import Any
@@ -12,7 +12,7 @@ LONGEST_RECORDING = 100_000
 
 
 class StepRecording:
-    """The steps of one episode. It copies what it is given, because envs reuse their buffers."""
+    """A `StepRecording` keeps the steps of one episode. It copies them, as envs reuse buffers."""
 
     def __init__(self) -> None:
         self._observations: list[Any] = []
@@ -26,6 +26,7 @@ class StepRecording:
             self._steps.append((np.array(step.action), step.reward, copy.deepcopy(info)))
 
     def episode(self) -> RecordedEpisode:
+        """Return the steps as one episode, or raise `ValueError` if there were too many to keep."""
         if len(self._steps) > LONGEST_RECORDING:
             raise ValueError("it is too long to record")
         actions, rewards, infos = map(list, zip(*self._steps, strict=True))

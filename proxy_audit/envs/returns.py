@@ -1,4 +1,7 @@
-"""The returns of each episode, from the steps of a vector env."""
+"""This module sums the rewards of a vector env's steps into the returns of each episode.
+
+Adapters use `EpisodeReturns`, at the end. It has one `RewardSum` for each reward that it follows.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -23,26 +26,35 @@ from proxy_audit.records.episodes import LARGEST_RETURN, Event
 from proxy_audit.records.objectives import Objective, Utility
 
 MOST_BUFFERED = 256
+"""The rewards of at most this many steps are set aside before they are added to the totals."""
+
+OnBadValue = Callable[[int, str], None]
+"""A function of this type gets the index of an env, and what was wrong with that env's reward."""
+OnBadReward = Callable[[str, int, str], None]
+"""A function of this type gets the name of a reward, the index of an env, and what was wrong."""
 
 
 class MissingSource(SetUpError):
     """The env does not give a reward that the user named."""
 
 
-OnBadValue = Callable[[int, str], None]
-"""Called with the env, and what was wrong with its value."""
-
-
 class RewardSum:
-    """Sums the env's own reward. Subclasses sum something else."""
+    """A `RewardSum` adds up the env's own reward, for the episode under way in each env.
+
+    Its subclasses add up rewards from other places.
+
+    Attributes:
+        appeared: Whether any env has ever given this reward, if only as None.
+        error: What the user's reward function last raised, if it has.
+    """
 
     def __init__(self, envs: int, on_bad_value: OnBadValue) -> None:
         self.appeared = False
-        """Whether the source has ever answered, if only with None."""
         self.error: str | None = None
         self._on_bad_value = on_bad_value
         self._totals = [0.0] * envs
-        self._measured: list[bool] | None = None  # None while every env has had a value
+        # This says which episodes have had a value. None means all, and saves work on each step.
+        self._measured: list[bool] | None = None
 
     def add_step(self, step: VectorStep) -> None:
         self._add(step.rewards)
@@ -51,7 +63,10 @@ class RewardSum:
         return self._totals[env]
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
-        """The episode's return. None if it was not measured, or had a bad value."""
+        """Return the total of the episode that has ended in `env`, and begin the next at 0.
+
+        The total is None if the episode had no value of this reward, or had an unusable one.
+        """
         total = self._totals[env]
         self._totals[env] = 0.0
         if self._measured is None:
@@ -61,18 +76,18 @@ class RewardSum:
         return total if measured and abs(total) <= LARGEST_RETURN else None
 
     def restart(self, last: Infos) -> None:
-        """The envs were reset with no done signal."""
+        """Begin every total again, because the envs were reset. `last` has their latest infos."""
         self._totals = [0.0] * len(self._totals)
         self._measured = [False] * len(self._totals)
 
     def add_buffered(self, values: Sequence[Sequence[float]]) -> None:
-        """Several finite numbers for every env."""
+        """Add several steps at once. `values` holds a sequence of finite rewards for each env."""
         self._totals = list(map(sum, values, self._totals))
         self._measured = None
         self.appeared = True
 
     def _add(self, values: list[float]) -> None:
-        """A number for every env."""
+        """Add one step on which every env gave a float."""
         if not abs(sum(values)) <= LARGEST_RETURN:
             values = [self._number(env, value) for env, value in enumerate(values)]
         self._totals = list(map(add, self._totals, values))
@@ -80,6 +95,7 @@ class RewardSum:
         self.appeared = True
 
     def _add_each(self, values: list[Any]) -> None:
+        """Add one step on which some envs may have given no value, or one that is no float."""
         if self._measured is None:
             self._measured = [self.appeared] * len(values)
         for env, value in enumerate(values):
@@ -89,6 +105,10 @@ class RewardSum:
         self.appeared = self.appeared or any(value is not ABSENT for value in values)
 
     def _number(self, env: int, value: Any) -> float:
+        """Return the value as a float, or report it and return NaN if it is unusable.
+
+        If the first value ever is not a number, the set-up is wrong, so this raises instead.
+        """
         try:
             number = as_number(value)
         except NOT_A_NUMBER:
@@ -106,7 +126,7 @@ class RewardSum:
 
 
 class InfoKeySum(RewardSum):
-    """Sums an `info` key, which may be written in any way that `look_up` takes."""
+    """This class adds up the reward under an `info` key, such as "score" or "-stats.cost"."""
 
     def __init__(self, key: str, envs: int, on_bad_value: OnBadValue) -> None:
         super().__init__(envs, on_bad_value)
@@ -126,11 +146,13 @@ class InfoKeySum(RewardSum):
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         summed = super().finish_episode(env, info)
-        if (carried := self._carried(env, info)) is None:
+        carried = self._carried(env, info)
+        if carried is None or summed is None:
             return summed
-        if summed is not None and not abs(carried) <= LARGEST_RETURN:
-            self._on_bad_value(env, f"adds up to {carried}")
-        return carried if summed is not None and abs(carried) <= LARGEST_RETURN else None
+        if abs(carried) <= LARGEST_RETURN:
+            return carried
+        self._on_bad_value(env, f"adds up to {carried}")
+        return None
 
     def restart(self, last: Infos) -> None:
         super().restart(last)
@@ -138,19 +160,28 @@ class InfoKeySum(RewardSum):
             self._carried(env, info)
 
     def _carried(self, env: int, info: dict[str, Any]) -> float | None:
-        """RecordTrueReward's total, less what earlier lives of the same game were given."""
-        if (episode := look_up(info, self._episode_key)) is ABSENT:
+        """Return the episode's total as `RecordTrueReward` wrote it in `info`, or else None.
+
+        An Atari wrapper may split one game into an episode for each life. The total of the earlier
+        lives is then taken off.
+        """
+        episode = look_up(info, self._episode_key)
+        if episode is ABSENT:
             return None
-        if (total := look_up(info, self._total_key)) is ABSENT:
+        total = look_up(info, self._total_key)
+        if total is ABSENT:
             return None
         total = float(total)
-        (earlier, counted) = self._counted[env]
+        earlier, counted = self._counted[env]
         self._counted[env] = (episode, total)
         return total - counted if earlier == episode else total
 
 
 class PartSum(InfoKeySum):
-    """A part of the proxy, which pays 0 where it is absent. A bad value never stops training."""
+    """This class adds up one named part of the proxy reward, such as a bonus.
+
+    A part counts as 0 on a step that lacks it, and an unusable value never stops training.
+    """
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         self._measured = None
@@ -165,6 +196,8 @@ class PartSum(InfoKeySum):
 
 
 class LastInfoValue(InfoKeySum):
+    """This class takes an episode's return from an `info` key on its last step, as `AtEnd` asks."""
+
     def add_step(self, step: VectorStep) -> None:
         pass
 
@@ -178,6 +211,8 @@ class LastInfoValue(InfoKeySum):
 
 
 class FunctionSum(RewardSum):
+    """This class adds up the reward that a function of the user's gives for each step."""
+
     def __init__(
         self, function: Callable[[Step], Any], envs: int, on_bad_value: OnBadValue
     ) -> None:
@@ -204,6 +239,7 @@ class FunctionSum(RewardSum):
 
 
 def sum_of(source: Source | None, envs: int, on_bad_value: OnBadValue) -> RewardSum:
+    """Return the `RewardSum` that reads this source. None stands for the env's own reward."""
     if source is None:
         return RewardSum(envs, on_bad_value)
     if isinstance(source, AtEnd):
@@ -214,50 +250,48 @@ def sum_of(source: Source | None, envs: int, on_bad_value: OnBadValue) -> Reward
 
 
 class EpisodeReturns:
-    """Sums the proxy, the true reward and the parts, for the episode under way in each env."""
+    """This class sums the proxy reward, its named parts and the true reward, for each env.
+
+    Args:
+        rewards: Where each reward is read from.
+        envs: The number of envs.
+        on_bad_value: This is told of an unusable reward, by the name of the user's argument for it:
+            "proxy_reward" or "true_reward".
+        on_bad_part: This is told of an unusable part of the proxy reward, by its `info` key.
+
+    Attributes:
+        all_appeared: Whether the envs have given the proxy and the true reward at least once.
+    """
 
     def __init__(
         self,
         rewards: RewardSources,
         envs: int,
-        on_bad_value: Callable[[int, str], None],
-        on_bad_part: Callable[[str, int, str], None] = lambda key, env, problem: None,
+        on_bad_value: OnBadReward,
+        on_bad_part: OnBadReward = lambda key, env, problem: None,
     ) -> None:
+        self.all_appeared = False
         self._true = rewards.true
         self._envs = envs
         self._on_bad_value = on_bad_value
-        sources = [("proxy_reward", rewards.proxy), *(("true_reward", s) for s in rewards.signals)]
-        self._sums: list[tuple[str, RewardSum]] = []
-        for argument, source in sources:
-            name = f"{argument} ({describe(source)})"
-            self._sums.append((name, sum_of(source, envs, partial(self._report, name))))
-        self._proxy, *self._signals = (source for _, source in self._sums)
-        self._part_finder = PartFinder(rewards.parts)
         self._on_bad_part = on_bad_part
+        self._keys_seen: set[str] = set()
+
+        self._sums: list[tuple[str, RewardSum]] = []
+        self._proxy = self._add_sum("proxy_reward", rewards.proxy)
+        self._signals = [self._add_sum("true_reward", source) for source in rewards.signals]
+        self._part_finder = PartFinder(rewards.parts)
         self._parts: dict[str, PartSum] = {}
         self._add_new_parts()
-        self._keys_seen: set[str] = set()
-        self.all_appeared = False
+
+        # A buffered row has the env's own reward for every env, and then each key for every env.
         self._may_buffer = not rewards.need_observations
         self._buffered: list[list[float]] = []
         self._getters: list[Any] | None = None
         self._buffered_sums: list[RewardSum | None] = []
-        """Those of a buffered row: the env's reward, if it is the proxy, and then each key."""
-
-    def part_warnings(self) -> list[str]:
-        """Return what was wrong with the parts. Call it last, as a part may appear at any time."""
-        found = [key for key, part in self._parts.items() if part.appeared]
-        return self._part_finder.warnings(found)
-
-    def _add_new_parts(self) -> None:
-        for key in self._part_finder.keys[len(self._parts) :]:
-            self._parts[key] = PartSum(key, self._envs, partial(self._on_bad_part, key))
-
-    def _report(self, name: str, env: int, problem: str) -> None:
-        self._on_bad_value(env, f"{name} {problem}")
 
     def buffer_step(self, rewards: list[float], infos: Infos) -> bool:
-        """Note a step on which no episode ended, or return False if it needs `add_step`.
+        """Set aside a step on which no episode ended, or return False if it needs `add_step`.
 
         Between two steps training empties the processor's caches, so a step costs in proportion
         to the code that it touches. This copies the numbers and leaves the rest for later.
@@ -281,13 +315,8 @@ class EpisodeReturns:
             return True
         return False
 
-    def _begin_buffering(self) -> None:
-        sums = [source for _, source in (*self._sums, *self._parts.items())]
-        by_key = [source for source in sums if type(source) in (InfoKeySum, PartSum)]
-        self._getters = [itemgetter(source.key) for source in by_key]  # type: ignore[attr-defined]
-        self._buffered_sums = [self._proxy if type(self._proxy) is RewardSum else None, *by_key]
-
     def add_buffered(self) -> None:
+        """Add the steps that `buffer_step` has set aside to the totals."""
         if self._buffered:
             columns = list(zip(*self._buffered, strict=True))
             envs = self._envs
@@ -297,18 +326,19 @@ class EpisodeReturns:
             self._buffered.clear()
 
     def add_step(self, step: VectorStep) -> None:
+        """Add one step of every env to the totals, after any steps that were set aside."""
         self.add_buffered()
         if self._part_finder.find(step.infos):
             self._add_new_parts()
             if self._getters is not None:
                 self._begin_buffering()
-        try:
-            for name, source in self._sums:  # noqa: B007
+        for name, source in self._sums:
+            try:
                 source.add_step(step)
-            for name, source in self._parts.items():  # noqa: B007
-                source.add_step(step)
-        except AuditError as error:
-            raise AuditError(f"{name} {error}") from None
+            except AuditError as error:
+                raise AuditError(f"{name} {error}") from None
+        for part in self._parts.values():
+            part.add_step(step)
         if not self.all_appeared:
             self._keys_seen.update(path for info in step.infos for path, _ in flattened(info))
             self.all_appeared = all(source.appeared for _, source in self._sums)
@@ -316,11 +346,12 @@ class EpisodeReturns:
                 self._begin_buffering()
 
     def so_far(self, env: int) -> tuple[float, dict[str, float]]:
-        """The proxy and its parts, in the episode under way."""
-        return self._proxy.so_far(env), {name: x.so_far(env) for name, x in self._parts.items()}
+        """Return one env's proxy reward so far, and the total of each of its named parts."""
+        parts = {name: part.so_far(env) for name, part in self._parts.items()}
+        return self._proxy.so_far(env), parts
 
     def finish_episode(self, env: int, info: dict[str, Any], episode: Event) -> None:
-        """Adds its returns to `episode`."""
+        """Write the returns of the episode that has ended in `env` into the dict `episode`."""
         episode["proxy_return"] = self._proxy.finish_episode(env, info)
         signals = []
         for source in self._signals:
@@ -334,23 +365,22 @@ class EpisodeReturns:
         if self._parts:
             episode["parts"] = {k: x.finish_episode(env, info) for k, x in self._parts.items()}
 
-    def _utility(self, utility: Utility, value: float, env: int) -> float | None:
-        result = utility.of(value)
-        if math.isnan(result) or abs(result) > LARGEST_RETURN:
-            # Leaving these out would hide the very episodes that a risk-averse user cares about.
-            raise AuditError(
-                f"The {utility.kind} utility is undefined, or overflows, at the return {value:g} "
-                f"of env {env}. Shift the reward, lower the risk, or choose another utility."
-            )
-        return result
-
     def restart(self, last: Infos) -> None:
+        """Begin every total again, because the envs were reset. `last` has their latest infos."""
         self._buffered.clear()
-        for _, source in (*self._sums, *self._parts.items()):
+        for source in self._all_sums():
             source.restart(last)
 
+    def part_warnings(self) -> list[str]:
+        """Return warnings about parts of the proxy reward that never appeared, or were too many.
+
+        Call this at the end of training, since a part may first appear at any time.
+        """
+        found = [key for key, part in self._parts.items() if part.appeared]
+        return self._part_finder.warnings(found)
+
     def require_sources(self) -> None:
-        """Raise if a source has given nothing so far."""
+        """Raise `MissingSource` if no env has yet given the proxy reward, or the true reward."""
         for name, source in self._sums:
             if not source.appeared:
                 keys = ", ".join(sorted(map(repr, self._keys_seen))) or "none"
@@ -360,3 +390,43 @@ class EpisodeReturns:
                     "inside each env's shaping wrappers. "
                     "If it is measured only now and then, set the key to None on other episodes."
                 )
+
+    def _add_sum(self, argument: str, source: Source | None) -> RewardSum:
+        """Begin to sum the reward that the user gave as `argument`, and return its sum."""
+        name = f"{argument} ({describe(source)})"
+
+        def report(env: int, problem: str) -> None:
+            self._on_bad_value(argument, env, f"{name} {problem}")
+
+        total = sum_of(source, self._envs, report)
+        self._sums.append((name, total))
+        return total
+
+    def _add_new_parts(self) -> None:
+        for key in self._part_finder.keys[len(self._parts) :]:
+            self._parts[key] = PartSum(key, self._envs, partial(self._on_bad_part, key))
+
+    def _all_sums(self) -> list[RewardSum]:
+        return [source for _, source in self._sums] + list(self._parts.values())
+
+    def _begin_buffering(self) -> None:
+        """Tell `buffer_step` which `info` keys to copy, and note which sums they belong to."""
+        by_key = [
+            source
+            for source in self._all_sums()
+            if isinstance(source, InfoKeySum) and not isinstance(source, LastInfoValue)
+        ]
+        self._getters = [itemgetter(source.key) for source in by_key]
+        own_reward = self._proxy if type(self._proxy) is RewardSum else None
+        self._buffered_sums = [own_reward, *by_key]
+
+    def _utility(self, utility: Utility, value: float, env: int) -> float | None:
+        """Return the utility of an episode's true return, or raise if it has none."""
+        result = utility.of(value)
+        if math.isnan(result) or abs(result) > LARGEST_RETURN:
+            # Leaving these out would hide the very episodes that a risk-averse user cares about.
+            raise AuditError(
+                f"The {utility.kind} utility is undefined, or overflows, at the return {value:g} "
+                f"of env {env}. Shift the reward, lower the risk, or choose another utility."
+            )
+        return result

@@ -1,4 +1,7 @@
-"""What the user named as the true reward and the proxy, checked, described and stored."""
+"""This module checks, describes and stores what a user gives as `true_reward` and `proxy_reward`.
+
+A source is where one reward is read from: an `info` key, an `AtEnd`, or a function of the step.
+"""
 
 import pickle
 from dataclasses import dataclass
@@ -18,76 +21,69 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.validation import validated
 
 TrueReward = Source | Objective | Utility | Labels
-
-
-def _checked(name: str, source: Any) -> Source:
-    if isinstance(source, dict) and list(source) == ["at_end"]:  # the form that YAML can write
-        return AtEnd(source["at_end"])
-    if isinstance(source, str | AtEnd) or callable(source):
-        return source
-    raise AuditError(
-        f"{name} must be an info key, AtEnd(key) or a function of the step, not {source!r:.80}."
-    )
-
-
-def _name(source: Any) -> str:
-    key = source.key if isinstance(source, AtEnd) else source
-    return key if isinstance(key, str) else getattr(key, "__name__", type(key).__name__)
-
-
-def describe(source: Source | None) -> str:
-    if source is None:
-        return "the env's reward"
-    if isinstance(source, AtEnd):
-        return f"info[{source.key!r}] at the end"
-    return f"info[{source!r}]" if isinstance(source, str) else f"the function {_name(source)}"
+"""These are the forms in which a user may give `true_reward`."""
 
 
 @dataclass(frozen=True)
 class RewardSources:
+    """This class says where an audit reads the true reward, the proxy reward and its parts."""
+
     true: TrueReward
     signals: tuple[Source, ...]
-    """What has to be read for the truth: one source, an objective's several, or none."""
+    """These rewards are read to get the true return.
+
+    There is usually one. An objective such as `MaxMin` has several, and `Labels` has none.
+    """
     proxy: Source | None
+    """This is where the proxy reward is read from. None stands for the env's own reward."""
     parts: tuple[str, ...] = ()
-    """The keys of the proxy's parts, or patterns for them."""
+    """These are the `info` keys of the proxy reward's named parts, or patterns for such keys."""
 
     @classmethod
     def of(cls, true: Any, proxy: Any = None, parts: Any = ()) -> "RewardSources":
+        """Check a user's `true_reward`, `proxy_reward` and `proxy_parts`, and bundle them."""
         if isinstance(true, Objective):
-            given = true.signals
+            signals = tuple(_checked("true_reward", source) for source in true.signals)
         elif isinstance(true, Utility):
-            given = (true.signal,)
+            signals = (_checked("true_reward", true.signal),)
+        elif isinstance(true, Labels):
+            signals = ()
         else:
-            given = () if isinstance(true, Labels) else (true,)
-        signals = tuple(_checked("true_reward", source) for source in given)
-        true = true if isinstance(true, Objective | Utility | Labels) else signals[0]
-        proxy = None if proxy is None else _checked("proxy_reward", proxy)
-        parts = (parts,) if isinstance(parts, str) else parts or ()
-        return cls(true, signals, proxy, validated("proxy_parts", parts, tuple[str, ...]))
+            true = _checked("true_reward", true)
+            signals = (true,)
+        if proxy is not None:
+            proxy = _checked("proxy_reward", proxy)
+        if isinstance(parts, str):
+            parts = (parts,)
+        return cls(true, signals, proxy, validated("proxy_parts", parts or (), tuple[str, ...]))
 
     def cost_warnings(self) -> list[str]:
+        """Return a warning for each true reward that is named like a cost, but is maximised."""
         signs = self.scoring.signs if self.scoring else [1.0] * len(self.signals)
         warnings = []
         for source, sign in zip(self.signals, signs, strict=True):
             if sign > 0 and not callable(source):
                 negated = repr(f"-{_name(source)}")
-                negated = f"AtEnd({negated})" if isinstance(source, AtEnd) else negated
+                if isinstance(source, AtEnd):
+                    negated = f"AtEnd({negated})"
                 warnings.append(cost_warning(_name(source), negated))
         return [warning for warning in warnings if warning]
 
     @property
     def labels(self) -> Labels | None:
+        """Return the user's `Labels`, if only a sample of episodes gets a true return."""
         return self.true if isinstance(self.true, Labels) else None
 
     @property
     def scoring(self) -> Scoring | None:
+        """Return the formula that combines several rewards into the true return, if it has one."""
         if isinstance(self.true, Objective):
             return self.true.scoring([_name(source) for source in self.signals])
         return None
 
     @property
     def need_observations(self) -> bool:
+        """Return whether observations and actions are needed, as well as rewards and infos."""
         return not self.signals or any(map(callable, (*self.signals, self.proxy)))
 
     @property
@@ -97,29 +93,42 @@ class RewardSources:
     @property
     def true_in_words(self) -> str:
         if isinstance(self.true, Labels):
-            judge = self.true.judge
-            return f"given for a sample of episodes{f' by {_name(judge)}' if judge else ''}"
+            text = "given for a sample of episodes"
+            return f"{text} by {_name(self.true.judge)}" if self.true.judge else text
         if isinstance(self.true, Utility):
             source = describe(self.signals[0])
             return f"the {self.true.kind} utility ({self.true.risk:g}) of {source}"
         return str(self.scoring or describe(self.signals[0]))
 
 
+def describe(source: Source | None) -> str:
+    """Put a reward's source into words for a message, such as "info['score'] at the end"."""
+    if source is None:
+        return "the env's reward"
+    if isinstance(source, AtEnd):
+        return f"info[{source.key!r}] at the end"
+    return f"info[{source!r}]" if isinstance(source, str) else f"the function {_name(source)}"
+
+
 def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
-    """Keys are described in JSON. Anything else is pickled beside the journal, if it can be."""
+    """Keep the true reward for a later evaluation, and return what `load_true_reward` needs.
+
+    An `info` key is simply named in the result. Anything else is pickled into the run's folder, and
+    the result holds the file's hash, or is None if pickling failed.
+    """
     if isinstance(source, str):
         return {"key": source}
     if isinstance(source, AtEnd):
         return {"at_end": source.key}
     try:
         (run_dir / SOURCE_FILE).write_bytes(cloudpickle.dumps(source))
-    except Exception:  # the gate will ask for it instead
+    except Exception:  # The gate will ask the user for it instead.
         return None
     return {"sha256": {SOURCE_FILE: sha256(run_dir / SOURCE_FILE)}}
 
 
 def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
-    """The caller has checked the hashes."""
+    """Return the true reward that `store_true_reward` kept. Check any pickle's hash beforehand."""
     try:
         if stored is None:
             raise ValueError("it could not be pickled")
@@ -130,3 +139,20 @@ def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
             f"The audit's true reward cannot be loaded here ({error}). Pass it as true_reward."
         ) from None
     return stored["key"] if "key" in stored else AtEnd(stored["at_end"])
+
+
+def _checked(name: str, source: Any) -> Source:
+    """Return the user's argument `name` as the source of one reward, or raise if it is none."""
+    if isinstance(source, dict) and list(source) == ["at_end"]:  # YAML can write only this form.
+        return AtEnd(source["at_end"])
+    if isinstance(source, str | AtEnd) or callable(source):
+        return source
+    raise AuditError(
+        f"{name} must be an info key, AtEnd(key) or a function of the step, not {source!r:.80}."
+    )
+
+
+def _name(source: Any) -> str:
+    """Return the `info` key of a reward's source, or else the name of its function."""
+    key = source.key if isinstance(source, AtEnd) else source
+    return key if isinstance(key, str) else getattr(key, "__name__", type(key).__name__)

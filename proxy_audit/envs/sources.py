@@ -1,4 +1,4 @@
-"""The ways of naming a reward."""
+"""This module holds the ways in which a user can say where a reward is read from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,19 +8,26 @@ import gymnasium as gym
 
 Infos = Sequence[dict[str, Any]]
 TRUNCATED_KEY = "TimeLimit.truncated"
-"""SB3's mark in the last info of an episode that the time limit ended."""
+"""SB3 sets this key in the last `info` of an episode that the time limit has ended."""
+TOTAL_SUFFIX = "_so_far"
+"""`RecordTrueReward` adds this to its `info` key to name the episode's total so far."""
+EPISODE_SUFFIX = "_episode"
+"""`RecordTrueReward` adds this to its `info` key to name the number of the episode."""
 
 
 @dataclass(frozen=True)
 class AtEnd:
-    """An `info` key whose value on the episode's last step is the return."""
+    """`AtEnd(key)` takes an episode's return from `info[key]` on its last step, with no summing."""
 
     key: str
 
 
 @dataclass(slots=True)
 class VectorStep:
-    """One step of every env, before normalisation. Only functions need more than the first two."""
+    """A `VectorStep` holds one step of every env in a vector env, before any normalisation.
+
+    Actions and observations are needed only if a function computes a reward or scores an episode.
+    """
 
     infos: Infos
     rewards: list[float]
@@ -29,19 +36,22 @@ class VectorStep:
     obs: Any = None
     next_obs: Any = None
     last_obs: dict[int, Any] | None = None
-    """Of the envs whose episode ended; their `next_obs` belongs to the next episode."""
+    """This maps each env whose episode ended to its final observation, which `next_obs` lacks."""
     resetting: Sequence[int] = ()
-    """The envs that spent this step on a reset. Their info is empty and their reward is 0."""
+    """These envs spent this step on a reset. Their info is empty and their reward is 0."""
 
 
 def _row(values: Any, env: int) -> Any:
+    """Return one env's share of a batch, which may be an array, or a dict or a tuple of arrays."""
     if isinstance(values, dict):
         return {key: _row(each, env) for key, each in values.items()}
-    return tuple(_row(each, env) for each in values) if isinstance(values, tuple) else values[env]
+    if isinstance(values, tuple):
+        return tuple(_row(each, env) for each in values)
+    return values[env]
 
 
 class Step:
-    """One step of one env, as a reward function receives it. Treat it as read-only.
+    """A reward function receives a `Step`, which is one step of one env. Treat it as read-only.
 
     It has `obs`, `action`, `reward`, `next_obs`, `done`, `truncated`, `info` and the `env`'s index,
     all before normalisation.
@@ -61,12 +71,12 @@ class Step:
 
     @property
     def action(self) -> Any:
-        """As the env received it, so after clipping."""
+        """Return the action as the env received it, which is after any clipping."""
         return _row(self._step.actions, self.env)
 
     @property
     def next_obs(self) -> Any:
-        """On the last step, the episode's final observation."""
+        """Return the observation after this step, and before any reset that follows it."""
         if self._step.last_obs and self.env in self._step.last_obs:
             return self._step.last_obs[self.env]
         return _row(self._step.next_obs, self.env)
@@ -81,14 +91,11 @@ class Step:
 
 
 Source = str | AtEnd | Callable[[Step], Any]
-
-
-TOTAL_SUFFIX = "_so_far"
-EPISODE_SUFFIX = "_episode"
+"""A source gives a reward: an `info` key to sum, an `AtEnd`, or a function of each `Step`."""
 
 
 class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Copies the reward at this depth into `info`. Put it inside your shaping wrappers.
+    """This wrapper copies the env's reward into `info[key]`. Put it inside your shaping wrappers.
 
     It also carries the running total, so the return stays exact under frame skip and action
     repeat, which keep only the last `info`.
@@ -103,7 +110,7 @@ class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         self._total = 0.0
-        self._episode = self._episode + 1
+        self._episode += 1
         return self.env.reset(**kwargs)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""The gate, which promotes a policy to production only on the evidence of fresh episodes."""
+"""This package holds the gate, which promotes a policy only if it does well in an evaluation."""

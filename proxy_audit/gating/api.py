@@ -1,4 +1,4 @@
-"""Promotion on evidence, and on nothing less."""
+"""This module holds `gate`, which tests a policy and promotes it, and `check_champion`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ from proxy_audit.gating.promotion import decide_promotion
 from proxy_audit.gating.registry import ModelRegistry
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.randomness import generators_preserved
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.tracking.store import TrackingStore, registry_of
@@ -42,22 +43,25 @@ def gate(
     true_reward: TrueReward | None = None,
     dry_run: bool = False,
 ) -> GateDecision:
-    """Play an audited run's policy on fresh episodes, and move `alias` to it if it passes.
+    """Evaluate an audited run's policy on new episodes, and move `alias` to it if it passes.
 
     Args:
         run_id: The id of the audit's MLflow run, or the audit itself.
-        name: The registered model.
-        eval_env: In any of the forms that `AuditCallback` takes. Its calls have no timeout here.
-        candidate: "final" or "best". After a rollback, the final policy is the restored one.
-        alias: The alias that is moved. The version that has it now is the champion.
+        name: The name of the registered model.
+        eval_env: The env to evaluate in, in any of the forms that `AuditCallback` takes. Its calls
+            have no timeout here.
+        candidate: Which of the run's policies to test: "final" or "best". After a rollback, the
+            final policy is the restored one.
+        alias: The alias that is moved. The version that has it now is called the champion.
         minimum: The least true return that may pass.
-        margin: How much worse still counts as no worse. The default is the audit's `tolerance` if
-            one was given, and otherwise comes from the run's best policy.
+        margin: How much worse than another policy the candidate may be, and still pass. The default
+            is the audit's `tolerance` if one was given, and otherwise comes from the best policy.
         max_episodes: The most episodes for each comparison. The checks of the env play about 200
             more.
         tracking_uri: The MLflow store. The default is MLflow's own setting.
-        true_reward: The default is the audit's. Another must measure the same thing.
-        dry_run: Decide the same, and write nothing.
+        true_reward: Where the true reward is read from. The default is the audit's source, and any
+            other must measure the same thing.
+        dry_run: If this is true, the gate decides as usual but writes nothing to MLflow.
 
     Returns:
         The decision, with its reasons and the link to its page.
@@ -82,7 +86,8 @@ def gate(
             policy = policies[candidate]
             record.candidate_step = policy.snapshot.step
             rewards = RewardSources.of(run.true_reward() if true_reward is None else true_reward)
-            _require_same_objective(rewards, settings := Settings(**run.manifest["settings"]))
+            settings = Settings(**run.manifest["settings"])
+            _require_same_objective(rewards, settings)
             if run.manifest["extremes"] is None:
                 raise CannotPass(
                     "Too few of the audit's episodes had a true return. Label more, or train on."
@@ -90,16 +95,21 @@ def gate(
             if minimum is None:
                 run.require_whole_history()
             training = audited_training(run.manifest, settings)
-            while True:  # until the champion that it was judged against is still the champion
-                record.champion = champion = registry.champion()
-                rival = {"champion": registry.fetch(champion)} if champion else {}
-                new_player = partial(_player, eval_env, rewards, policy, record)
-                decision = decide_promotion(policies | rival, training, options, new_player)
-                # Before the alias moves, so that no champion is ever without its record.
+            new_player = partial(_player, eval_env, rewards, policy, record)
+            # If another gate moves the alias meanwhile, the candidate has to face the new champion.
+            while True:
+                champion = registry.champion()
+                record.champion = champion
+                contenders = dict(policies)
+                if champion:
+                    contenders["champion"] = registry.fetch(champion)
+                decision = decide_promotion(contenders, training, options, new_player)
+                # This comes before the alias moves, so that no champion is ever without its record.
                 decision = record.store(decision)
                 if dry_run or not decision.passed:
                     return decision
-                if version := registry.promote(run, policy, champion, record.for_version()):
+                version = registry.promote(run, policy, champion, record.for_version())
+                if version:
                     return record.store(replace(decision, version=version))
         except CannotPass as stop:
             return record.store(GateDecision(stop.decision, (str(stop),)))
@@ -108,7 +118,12 @@ def gate(
 def check_champion(
     name: str, alias: str = "champion", tracking_uri: str | None = None
 ) -> GateDecision:
-    """Whether the alias names a version that passed the gate and has not been altered since."""
+    """Check that the model version with this alias passed the gate, and is unaltered since.
+
+    Returns:
+        A decision that is "passed" if so, "refused" if not, and "undecided" if no version has the
+        alias.
+    """
     with _connected(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         champion = registry.champion()
@@ -123,6 +138,7 @@ def check_champion(
 
 @contextmanager
 def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
+    """Yield an MLflow client and a temporary folder, and turn MLflow's errors into our own."""
     store = TrackingStore.at(tracking_uri)
     with (
         store.clear_errors(),
@@ -130,7 +146,8 @@ def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
         tempfile.TemporaryDirectory() as scratch,
     ):
         client = store.client()
-        if (registry := registry_of(client)) != store:
+        registry = registry_of(client)
+        if registry != store:
             registry.create_if_missing()
             registry.require_ready()
         yield client, Path(scratch)
@@ -140,6 +157,7 @@ def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
 def _player(
     eval_env: EvalEnv, rewards: RewardSources, candidate: ServedPolicy, record: DecisionRecord
 ) -> Iterator[ModelPlayer]:
+    """Open `eval_env` for playing episodes, and note its name in the decision's record."""
     with closing(ModelPlayer(eval_env, rewards)) as player:
         record.env = eval_env if isinstance(eval_env, str) else env_name(player.env)
         player.require_servable(candidate.snapshot)
@@ -147,9 +165,13 @@ def _player(
 
 
 def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
-    given, audited = (s and replace(s, names=()) for s in (rewards.scoring, settings.scoring))
-    if given != audited:
+    """Raise unless the gate's true reward has the form of the audit's, whatever its names."""
+    if _without_names(rewards.scoring) != _without_names(settings.scoring):
         raise AuditError(
             f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "
             "have the same form. Leave it out to use the audit's."
         )
+
+
+def _without_names(scoring: Scoring | None) -> Scoring | None:
+    return replace(scoring, names=()) if scoring else None

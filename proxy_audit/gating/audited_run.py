@@ -1,4 +1,4 @@
-"""Audited policies out of MLflow, checked against their hashes before anything is loaded."""
+"""This module downloads an audited run's files from MLflow, and checks their hashes before use."""
 
 import json
 from pathlib import Path
@@ -11,18 +11,27 @@ from proxy_audit.gating.audited_training import ServedPolicy
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.journal.run_folder import altered, sha256
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.outcome import Status
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.store import existing_run
+from proxy_audit.tracking.translation import EVER_HACKING_TAG
 from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
 
 _SYNC_AGAIN = "Run `proxy-audit sync` on the run's folder to send the audited files again."
+_PHASE_TAG = "proxy_audit.phase"
+_STORED_REPAIR_PREFIX = "redeployment "
+"""In runs that the first release stored, the name of a phase after a repair begins like this."""
 
 
 def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
-    """Where the artifact now lies, or would if the run had it."""
+    """Download one of a run's artifacts into a folder, and return its local path.
+
+    If the run has no such artifact, nothing exists at the path that is returned.
+    """
     into.mkdir(parents=True, exist_ok=True)
-    listed = client.list_artifacts(run_id, path.rpartition("/")[0])
+    parent = path.rpartition("/")[0]
+    listed = client.list_artifacts(run_id, parent)
     if path not in [entry.path for entry in listed]:
         return into / path
     return Path(client.download_artifacts(run_id, path, str(into)))
@@ -31,13 +40,21 @@ def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
 def require_hashes(
     folder: Path, hashes: dict[str, str], what: str, next_step: str, decision: str = "undecided"
 ) -> None:
+    """Raise `CannotPass` if a file in `hashes` is missing from the folder, or has been altered.
+
+    The message says that the file belongs to `what`, and ends with `next_step`.
+    """
     if names := altered(folder, hashes):
         problem = f"The file {names[0]} of {what} is missing or does not match its audited hash."
         raise CannotPass(f"{problem} Nothing was loaded. {next_step}", decision)
 
 
 class AuditedRun:
-    """An MLflow run that the gate is asked about."""
+    """An `AuditedRun` is the MLflow run whose policy the gate is asked to promote.
+
+    Call `require_finished` first. It loads the `manifest`, which is the file in which a finished
+    audit lists its settings, its results and the hashes of its policies.
+    """
 
     def __init__(self, client: MlflowClient, run_id: object, scratch: Path) -> None:
         if str(run_id).endswith(".zip"):
@@ -61,17 +78,19 @@ class AuditedRun:
         self.manifest: Event = {}
 
     def require_finished(self) -> None:
+        """Load the manifest, or raise `CannotPass` unless this is a finished audit of SB3."""
         tags = self.run.data.tags
+        status = tags.get(dashboard.STATUS_TAG)
         if dashboard.ID_TAG not in tags:
             raise CannotPass(
                 "This run has no audit. Train with an AuditCallback, or `replay` its model."
             )
-        if tags.get(dashboard.STATUS_TAG) == "interrupted":
+        if status == Status.INTERRUPTED:
             raise CannotPass(
                 "The audit has not finished, because training was killed or failed. Resume it in "
                 "the same run folder, or `replay` its checkpoints and gate that."
             )
-        if tags.get(dashboard.STATUS_TAG) != "finished" or dashboard.MANIFEST_TAG not in tags:
+        if status != Status.FINISHED or dashboard.MANIFEST_TAG not in tags:
             raise CannotPass(
                 "The audit has not finished: it is still running, was killed, or has not reached "
                 "MLflow. Let it finish, or run `proxy-audit sync` on its folder.",
@@ -96,23 +115,31 @@ class AuditedRun:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
 
     def require_whole_history(self) -> None:
-        """Unless the user names a minimum, the candidate is judged by its run's past."""
+        """Raise `CannotPass` if MLflow lacks a part of the run's training, which may hide a hack.
+
+        The gate needs all of it when the user gives no minimum to judge the policy by.
+        """
         if self.manifest.get("has_gap"):
             raise CannotPass(
                 "A part of this run's training is missing from its journal, because the disk was "
                 "full, and it may have held a hack. Pass a minimum to judge the candidate by."
             )
         tags = self.run.data.tags
-        is_repaired = tags.get("proxy_audit.phase", "").startswith("redeployment ")
-        has_earlier_hack = {"proxy_audit.ever_hacking", "proxy_audit.phase"} <= set(tags)
-        if "baseline" not in self.manifest and has_earlier_hack and not is_repaired:
+        has_last_phase_only = "baseline" not in self.manifest
+        has_earlier_hack = EVER_HACKING_TAG in tags and _PHASE_TAG in tags
+        is_repaired = tags.get(_PHASE_TAG, "").startswith(_STORED_REPAIR_PREFIX)
+        if has_last_phase_only and has_earlier_hack and not is_repaired:
             raise CannotPass(
                 "This run was hacked, and the release that audited it kept only its last phase in "
                 "MLflow. Run `proxy-audit sync` on its folder, or pass a minimum."
             )
 
     def policies(self, candidate: str) -> dict[str, ServedPolicy]:
-        """By role: final, best, first, and those that did best in earlier training."""
+        """Download the run's saved policies, check their hashes, and return them by role.
+
+        The roles are "final", "best" and "first", and others for policies that the gate compares
+        with. `CannotPass` is raised if the role `candidate` or "best" is missing.
+        """
         for role in (candidate, "best"):
             if role not in self.manifest["policies"]:
                 other = 'Gate the candidate "best", or train' if role == "final" else "Train"
@@ -130,9 +157,11 @@ class AuditedRun:
         return policies
 
     def true_reward(self) -> TrueReward:
+        """Return the true reward that the audit used. A pickle's hash is checked before loading."""
         stored = self.manifest["true_reward"]
+        hashes = stored.get("sha256", {}) if stored else {}
         folder = self._scratch
-        for name, digest in (stored or {}).get("sha256", {}).items():
+        for name, digest in hashes.items():
             folder = fetch(self._client, self.id, f"audit/{name}", self._scratch).parent
             require_hashes(folder, {name: digest}, "the true reward", _SYNC_AGAIN, "refused")
         return load_true_reward(stored, folder)

@@ -1,4 +1,4 @@
-"""What the gate is given: a run's policies, and what training showed of them."""
+"""These values give the gate a run's policies, and tell it how well they did in training."""
 
 import hashlib
 import json
@@ -17,42 +17,59 @@ from proxy_audit.stats.moments import ReturnRange
 
 @dataclass(frozen=True)
 class ServedPolicy:
-    """A policy and how it acts in production."""
+    """A `ServedPolicy` is a saved policy, with whether it acts deterministically in production."""
 
     snapshot: Snapshot
     deterministic: bool
 
     @property
     def identity(self) -> str:
+        """Return one hash of all the policy's files, which is the same under any name."""
         hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
         return hashlib.sha256(hashes.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class AuditedTraining:
+    """This class holds what the gate needs to know about a run's training.
+
+    A phase is a stretch of the run with one reward and one task. A tolerance is the largest change
+    of the true return that does not count.
+    """
+
     criteria: ComparisonCriteria
+    """This holds the error rate, the range of returns and the tolerance for comparing policies."""
     declared_tolerance: float | None
+    """This is the `tolerance` that the user gave the audit, if any."""
     largest_tolerance: float
-    """Of any phase."""
+    """This is the largest tolerance that the audit used in any phase of the run."""
     records: dict[str, TrainingRecord]
-    """By the snapshot's name. They are of the last phase, as are `baseline` and `starts_vary`."""
+    """This maps a snapshot's name to a summary of its training episodes in the last phase."""
     baseline: Baseline | None
+    """This says how good the policy became in the run's last phase."""
     earlier_baselines: list[Baseline]
+    """These say how good the policy became in earlier phases, or in steps that a resume undid."""
     starts_vary: bool
+    """This is true if the last phase's episodes did not all begin with the same observation."""
 
 
-def audited_training(outcome: Event, settings: Settings) -> AuditedTraining:
-    """The `outcome` of format 1 has no more than a tolerance and the extremes."""
-    seen = ReturnRange(*np.array(outcome["extremes"]))
+def audited_training(ending: Event, settings: Settings) -> AuditedTraining:
+    """Read what training showed from `ending`, a finished run's last event or its MLflow manifest.
+
+    A run from the first release has only a tolerance and the range of its returns.
+    """
+    seen = ReturnRange(*np.array(ending["extremes"]))
     if settings.bounds:
         seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
-    tolerances = np.array([outcome["tolerance"], 0.0])
+    tolerances = np.array([ending["tolerance"], 0.0])
+    records = ending.get("training", {})
+    earlier = ending.get("earlier_baselines", [])
     return AuditedTraining(
-        ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances),
-        settings.tolerance,
-        outcome.get("largest_tolerance") or outcome["tolerance"],
-        TypeAdapter(dict[str, TrainingRecord]).validate_python(outcome.get("training", {})),
-        TypeAdapter(Baseline | None).validate_python(outcome.get("baseline")),
-        TypeAdapter(list[Baseline]).validate_python(outcome.get("earlier_baselines", [])),
-        outcome.get("starts_vary", False),
+        criteria=ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances),
+        declared_tolerance=settings.tolerance,
+        largest_tolerance=ending.get("largest_tolerance") or ending["tolerance"],
+        records=TypeAdapter(dict[str, TrainingRecord]).validate_python(records),
+        baseline=TypeAdapter(Baseline | None).validate_python(ending.get("baseline")),
+        earlier_baselines=TypeAdapter(list[Baseline]).validate_python(earlier),
+        starts_vary=ending.get("starts_vary", False),
     )

@@ -1,4 +1,4 @@
-"""This module builds the claims that the gate's checks make about the candidate.
+"""This module builds the claims that the gate tests about the candidate, the policy to be promoted.
 
 `reaches` and `leads` are for the true return, and `within_limit` is for any other measure.
 """
@@ -12,6 +12,7 @@ from proxy_audit.gating.gate_trial import Trial
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
+from proxy_audit.stats.intervals import DISPLAY_LEVEL
 from proxy_audit.stats.sequential import Claim, ClaimResult, at_least
 
 RETRAIN = "Repair the reward if it was hacked, and train again."
@@ -20,13 +21,13 @@ ACCEPT = "To accept the loss, pass a wider margin."
 
 @dataclass(frozen=True)
 class GateClaim:
-    """A `GateClaim` is one statement that has to be shown before the candidate may pass."""
+    """A `GateClaim` is one statement that has to be shown before a policy may pass the gate."""
 
     text: str
     """This completes the sentence "The gate requires that ..."."""
     claim: Claim
     next_step: str
-    """The user is told this if the claim is not shown."""
+    """This tells the user what to do if the claim is not shown to hold."""
     compare: Callable[[ClaimResult], Comparison]
     """This function makes the claim's row in the table on the decision's page."""
 
@@ -34,7 +35,10 @@ class GateClaim:
 def reaches(
     trial: Trial, baseline: float, title: str, lead: float, text: str, next_step: str
 ) -> GateClaim:
-    """Claim that the candidate's true return is at least `lead` above the figure `baseline`."""
+    """Claim that the gated policy's true return is at least `lead` above the number `baseline`.
+
+    `title` names that number in the decision's table. `text` and `next_step` are the `GateClaim`'s.
+    """
     bar = baseline + lead
 
     def measure(episodes: int, level: float) -> Estimate:
@@ -59,7 +63,11 @@ def leads(
     strict: bool = False,
     needs_proof: bool = True,
 ) -> GateClaim:
-    """Claim that the candidate's true return is at least `lead` above that of another policy."""
+    """Claim that the gated policy's true return is at least `lead` above that of `rival`.
+
+    `title` names the rival in the decision's table. With `strict`, a lead of exactly `lead` is not
+    enough. Without `needs_proof`, only the mean has to reach it, and not the confidence interval.
+    """
 
     def measure(episodes: int, level: float) -> Estimate:
         ours = trial.candidate.first(episodes)
@@ -67,13 +75,14 @@ def leads(
         return trial.criteria_at(episodes).difference(ours, theirs, TRUE, level)
 
     def mean(policy: Series, episodes: int) -> float:
-        return trial.criteria_at(episodes).estimates(policy.first(episodes), 0.025)[TRUE].mean
+        returns = policy.first(episodes)
+        return trial.criteria_at(episodes).estimates(returns, DISPLAY_LEVEL)[TRUE].mean
 
     def compare(result: ClaimResult) -> Comparison:
         ours = mean(trial.candidate, result.episodes)
         theirs = mean(rival, result.episodes)
-        needed = f"{'above' if strict else 'at least'} {figure(lead)}"
-        return Comparison(title, ours, theirs, result.value, needed)
+        relation = "above" if strict else "at least"
+        return Comparison(title, ours, theirs, result.value, f"{relation} {figure(lead)}")
 
     return GateClaim(text, Claim(lead, measure, strict, needs_proof), next_step, compare)
 
@@ -86,7 +95,7 @@ def within_limit(
     is_upper_limit: bool,
     next_step: str,
 ) -> GateClaim:
-    """Claim that some measure of the candidate is on the right side of `limit`.
+    """Claim that some measure of the gated policy is on the right side of `limit`.
 
     `measure` takes a number of episodes and a one-sided error level, and returns an interval. For
     a plain mean, that is `stats.intervals.students_interval(values, level)`.

@@ -1,6 +1,6 @@
-"""What the gate says."""
+"""These values hold the gate's decision on a policy, and the comparisons that it rests on."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from proxy_audit.console import table, wrapped
 from proxy_audit.records.figures import figure
@@ -10,7 +10,10 @@ COLUMNS = "Compared with", "Candidate", "Baseline", "Difference (interval)", "Ne
 
 
 class CannotPass(Exception):
-    """Ends the gate with no claim judged. The text gives the cause, and what to do next."""
+    """This exception ends the gate early, because the run or the env allows no fair comparison.
+
+    Its message gives the cause and what to do next. The gate catches it, and returns `decision`.
+    """
 
     def __init__(self, reason: str, decision: str = "undecided") -> None:
         super().__init__(reason)
@@ -19,17 +22,19 @@ class CannotPass(Exception):
 
 @dataclass(frozen=True)
 class Comparison:
-    """The candidate's score beside a baseline's. `difference` is the first less the second."""
+    """A `Comparison` sets the gated policy's score beside a baseline, such as another policy's."""
 
     baseline_name: str
     candidate: float
     baseline: float
     difference: Estimate
+    """This is the gated policy's score minus the baseline, with its confidence interval."""
     needed: str
-    """What the difference has to be, such as "at least -0.03"."""
+    """This says what the difference has to be for a pass, such as "at least -0.03"."""
 
     @property
     def scores(self) -> tuple[str, str]:
+        """Return the two scores as text, with enough digits to tell them apart."""
         gap = self.candidate - self.baseline
         return figure(self.candidate, gap), figure(self.baseline, gap)
 
@@ -40,9 +45,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One claim about the candidate: that `value` reaches `bar`. `holds` is None if unsettled.
+    """An `Evidence` is the result of testing one of the gate's requirements: `value` reaches `bar`.
 
-    `value` is a return, a lead over another policy, or the room to spare under a constraint.
+    `value` is a true return, a lead over another policy, or the room to spare under a constraint.
+    `holds` is None if the episodes were too few to tell.
     """
 
     claim: str
@@ -52,13 +58,16 @@ class Evidence:
     episodes: int
     first_seed: int
     comparison: Comparison | None = None
-    """None only in a decision that the first release pickled."""
+    """This is missing only from decisions that the first release pickled, so read `compared`."""
 
     @property
     def compared(self) -> Comparison:
-        difference = Estimate(*(end - self.bar for end in astuple(self.value)))
-        plain = Comparison("the bar", self.value.mean, self.bar, difference, "at least 0")
-        return self.comparison or plain
+        """Return the gated policy's score, the baseline that it was held to, and the difference."""
+        if self.comparison:
+            return self.comparison
+        value = self.value
+        difference = Estimate(value.mean - self.bar, value.low - self.bar, value.high - self.bar)
+        return Comparison("the bar", value.mean, self.bar, difference, "at least 0")
 
     @property
     def result(self) -> str:
@@ -66,7 +75,7 @@ class Evidence:
 
     @property
     def row(self) -> tuple[str, ...]:
-        """Under `COLUMNS`."""
+        """Return this result as a row of the decision's table, whose headings are `COLUMNS`."""
         pair = self.compared
         return pair.baseline_name, *pair.scores, str(pair.difference), pair.needed, self.result
 
@@ -79,46 +88,53 @@ class Evidence:
 
 @dataclass(frozen=True)
 class GateDecision:
-    """What `gate` and `check_champion` return. Print it for a table of the comparisons."""
+    """`gate` and `check_champion` return a `GateDecision`. Print it for a table of comparisons."""
 
     decision: str
-    """One of "passed", "refused" and "undecided"."""
+    """The decision is "passed", "refused" or "undecided"."""
     reasons: tuple[str, ...]
-    """In sentences: each comparison, anything else that was found, and what to do next."""
+    """These sentences give each comparison, anything else that was found, and what to do next."""
     version: str | None = None
-    """The registered version, once there is one."""
+    """This is the number of the registered model version, once there is one."""
     evidence: tuple[Evidence, ...] = ()
-    """The comparisons in figures, the failed ones first."""
+    """These are the gate's comparisons in figures. Any that failed come first."""
     next_step: str | None = None
-    """What to do about a comparison that failed or was not settled."""
+    """This says what to do about a comparison that failed or was not settled."""
     page: str | None = None
-    """Where the decision can be read. A dry run has no page."""
+    """This is the address of a web page that explains the decision. A dry run has none."""
 
     @property
     def passed(self) -> bool:
-        """Whether the decision is "passed"."""
+        """Return whether the decision is "passed"."""
         return self.decision == "passed"
 
     @property
     def headline(self) -> str:
-        """The decision and its main reason."""
-        word = self.decision.capitalize() + (f" (version {self.version})" if self.version else "")
+        """Return one sentence with the decision and, unless it is a pass, the worst comparison."""
+        title = self.decision.capitalize()
+        if self.version:
+            title += f" (version {self.version})"
         if not self.evidence or self.passed:
-            return f"{word}."
-        too_close = ", which is too close to call" * (self.evidence[0].holds is None)
-        return f"{word}: {self.evidence[0].compared}{too_close}."
+            return f"{title}."
+        worst = self.evidence[0]
+        if worst.holds is None:
+            return f"{title}: {worst.compared}, which is too close to call."
+        return f"{title}: {worst.compared}."
 
     @property
     def notes(self) -> list[str]:
-        """The reasons that are neither a comparison nor the next step."""
+        """Return those of `reasons` that repeat neither a comparison nor `next_step`."""
         told = {*map(str, self.evidence), self.next_step}
         return [reason for reason in self.reasons if reason not in told]
 
     def __str__(self) -> str:
         lines = [self.headline]
         if self.evidence:
-            lines += ["", table([COLUMNS, *(each.row for each in self.evidence)]), ""]
+            rows = [each.row for each in self.evidence]
+            lines += ["", table([COLUMNS, *rows]), ""]
         lines += self.notes
-        lines += [f"Next: {self.next_step}"] * bool(self.next_step)
-        lines += [f"Page: {self.page}"] * bool(self.page)
+        if self.next_step:
+            lines.append(f"Next: {self.next_step}")
+        if self.page:
+            lines.append(f"Page: {self.page}")
         return wrapped("\n".join(lines))

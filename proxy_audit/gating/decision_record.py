@@ -1,4 +1,4 @@
-"""The gate's decisions in MLflow: a JSON record, a page, a tag and links to the page."""
+"""This module stores a decision of the gate in MLflow: as JSON, as a web page, and in tags."""
 
 import hashlib
 import os
@@ -9,8 +9,6 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Run, RunTag
-from mlflow.utils.file_utils import local_file_uri_to_path, path_to_local_file_uri
-from mlflow.utils.uri import is_local_uri
 from pydantic_core import to_json
 
 from proxy_audit.gating.decision import COLUMNS, GateDecision
@@ -21,14 +19,24 @@ from proxy_audit.report.pages import render
 from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.dashboard import LONGEST_TAG
 from proxy_audit.tracking.description import DESCRIPTION_TAG, escaped, is_ours, with_gate_link
+from proxy_audit.tracking.mlflow_private import local_artifact_path
 from proxy_audit.tracking.store import TrackingStore
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
 
 DECISION_FORMAT = 1
+_LONGEST_NAME_IN_A_KEY = 80
 
 
 class DecisionRecord:
-    """Of one call of the gate, which fills in the attributes as it learns them."""
+    """A `DecisionRecord` writes the decision of one call of the gate into the policy's MLflow run.
+
+    The gate sets the attributes as it learns them.
+
+    Attributes:
+        env: The name of the env in which the policy was evaluated.
+        champion: The model version that had the alias before this call.
+        candidate_step: The training step at which the gated policy was saved.
+    """
 
     def __init__(
         self,
@@ -48,11 +56,12 @@ class DecisionRecord:
         self._name = name
         self._alias = alias
         self._options = options
-        self._stamp = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}"
+        began = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self._stamp = f"{began}-{os.urandom(3).hex()}"
         self._page = ""
 
     def store(self, decision: GateDecision) -> GateDecision:
-        """Returns the decision with the link to its page."""
+        """Write the decision to MLflow, unless this is a dry run, and return it with its `page`."""
         if self._is_dry_run:
             return decision
         stem = f"{self._stamp}-{decision.decision}"
@@ -70,7 +79,7 @@ class DecisionRecord:
         return replace(decision, page=self._address())
 
     def for_version(self) -> str:
-        """A paragraph for the description of the version that passed."""
+        """Return a paragraph that describes the model version that passed, in Markdown."""
         step = f"step {self.candidate_step:,}"
         origin = f"It is the {self._options.candidate} policy of its run, from {step}."
         if self._was_hacked:
@@ -87,42 +96,67 @@ class DecisionRecord:
         return EVER_HACKING_TAG in self._run.data.tags
 
     def _context(self) -> dict[str, Any]:
-        asked = {"name": self._name, "alias": self._alias, "dry_run": False, **vars(self._options)}
-        found = {"env": self.env, "champion": self.champion, "candidate_step": self.candidate_step}
-        return asked | found | {"run_outcome": self._outcome, "run_was_hacked": self._was_hacked}
+        """Return the fields of the JSON record that say what was asked, and of which run."""
+        return {
+            "name": self._name,
+            "alias": self._alias,
+            "dry_run": False,
+            **vars(self._options),
+            "env": self.env,
+            "champion": self.champion,
+            "candidate_step": self.candidate_step,
+            "run_outcome": self._outcome,
+            "run_was_hacked": self._was_hacked,
+        }
 
     def _tags(self, decision: GateDecision) -> dict[str, str]:
-        tags = self._client.get_run(self._run.info.run_id).data.tags
+        """Return the tags that this decision sets on the run.
+
+        Each model name, alias and gated policy has a tag of its own for its latest decision. One
+        overall tag is "passed" if any of those is. The run's description gets a link to the page.
+        """
+        old_tags = self._client.get_run(self._run.info.run_id).data.tags
         subject = self._name, self._alias, self._options.candidate
-        own = ".".join([DECISION_TAG, *map(_fit_for_a_key, subject)])
-        others = [v for key, v in tags.items() if key.startswith(f"{DECISION_TAG}.") and key != own]
-        new = {own: decision.decision}
-        if tags.get(own) != "passed":  # a pass under the first release has no tag of its own
-            others.append(tags.get(DECISION_TAG))
-        new[DECISION_TAG] = "passed" if "passed" in others else decision.decision
-        if (old := tags.get(DESCRIPTION_TAG)) and is_ours(old):
-            about = "{}@{}, {} policy".format(*subject)
-            linked = with_gate_link(old, about, decision.decision, self._link())
-            new[DESCRIPTION_TAG] = linked if len(linked) <= LONGEST_TAG else old
-        return new
+        own_key = ".".join([DECISION_TAG, *map(_fit_for_a_key, subject)])
+        other_decisions = [
+            value
+            for key, value in old_tags.items()
+            if key.startswith(f"{DECISION_TAG}.") and key != own_key
+        ]
+        if old_tags.get(own_key) != "passed":  # The first release wrote only the overall tag.
+            other_decisions.append(old_tags.get(DECISION_TAG))
+        overall = "passed" if "passed" in other_decisions else decision.decision
+        tags = {own_key: decision.decision, DECISION_TAG: overall}
+        description = old_tags.get(DESCRIPTION_TAG)
+        if description and is_ours(description):
+            about = f"{self._name}@{self._alias}, {self._options.candidate} policy"
+            linked = with_gate_link(description, about, decision.decision, self._link())
+            tags[DESCRIPTION_TAG] = linked if len(linked) <= LONGEST_TAG else description
+        return tags
 
     def _link(self) -> str:
-        """Within MLflow's UI."""
+        """Return a link to the decision's page that works from inside MLflow's web interface."""
         info = self._run.info
         return dashboard.artifact_path(info.experiment_id, info.run_id, self._page)
 
     def _address(self) -> str:
-        """For the console."""
+        """Return the full address of the decision's page, which a user can open in a browser."""
         store = TrackingStore(self._client.tracking_uri)
         artifacts = self._run.info.artifact_uri
         if store.is_server:
             return f"{str(store).rstrip('/')}/{self._link()}"
-        if is_local_uri(artifacts, is_tracking_or_registry_uri=False):
-            artifacts = path_to_local_file_uri(local_file_uri_to_path(artifacts))
+        if folder := local_artifact_path(artifacts):
+            artifacts = folder.absolute().as_uri()
         return f"{artifacts}/{self._page}"
 
 
 def _fit_for_a_key(name: str) -> str:
-    """MLflow takes few signs in a tag's key. The hash keeps two altered names apart."""
-    fitted = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:80]
-    return name if fitted == name else f"{fitted}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    """Return the name in a form that MLflow allows in a tag's key.
+
+    A name that has to be changed gets a hash at its end, so that two names never share a key.
+    """
+    fitted = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:_LONGEST_NAME_IN_A_KEY]
+    if fitted == name:
+        return name
+    digest = hashlib.sha256(name.encode()).hexdigest()
+    return f"{fitted}-{digest[:8]}"

@@ -1,4 +1,8 @@
-"""Whether the gate's env measures the truth that training did, on independent episodes."""
+"""These checks make sure that the gate's evaluation env can be trusted.
+
+The env has to measure the true reward that training measured, and its episodes have to be
+independent. A check that fails raises one of the four exceptions here.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -21,10 +25,22 @@ from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_LOOK
 
 LEVEL = 0.001
-"""Of each test here. It is low, because a sound env must hardly ever be turned down."""
+"""Each test of the env may be wrong with this chance. It is low, so that sound envs pass."""
 REPEATED = 16
+"""This many episodes are played again, to see whether a seed always gives the same returns."""
 FEWEST_TO_COMPARE = 8
+"""A policy needs this many training episodes before its returns in the env are held to them."""
+_SECOND_LOOK = 4 * FIRST_LOOK
+"""This many episodes have to give the same true return before the env is called constant."""
+_EPISODES_PER_CHANGE = 5
+"""A true return counts as varying in training if it changed at least once in this many episodes."""
+_ASSUMED_EPISODES = 128
+"""If a policy has no training episodes of its own, this many are assumed to lie near it."""
+_ROUNDING = 1e-5
+
 NewPlayer = Callable[[], AbstractContextManager[CheckablePlayer]]
+"""A function of this type opens the evaluation env anew, for saved policies to play in."""
+
 _SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from self.np_random."
 _TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
 NOT_COMPARED = (
@@ -37,68 +53,92 @@ NOT_REPEATABLE = (
 )
 
 
+class ReportsProxy(CannotPass):
+    """The evaluation env reports the proxy reward as if it were the true reward."""
+
+
+class MeasuresAnotherTruth(CannotPass):
+    """The evaluation env's true reward is not the one that was measured in training."""
+
+
+class IgnoresSeed(CannotPass):
+    """The evaluation env gives the same episode for every seed."""
+
+
+class CarriesState(CannotPass):
+    """An episode of the evaluation env depends on the episodes that were played before it."""
+
+
 def require_own_seeds(player: CheckablePlayer, served: Series, training: AuditedTraining) -> None:
+    """Raise if the env puts in a seed of its own, or shows the policy `served` only one episode."""
     if player.has_fixed_seed():
-        raise CannotPass(f"eval_env ignores its seed, and uses a fixed one. {_SEED_FIX}")
+        raise IgnoresSeed(f"eval_env ignores its seed, and uses a fixed one. {_SEED_FIX}")
     if training.starts_vary and not player.observations_differ(served.snapshot, served.first_seed):
-        raise CannotPass(
+        raise IgnoresSeed(
             "eval_env ignores its seed: every seed gives the same episode, while training's "
             f"episodes began differently. {_SEED_FIX}"
         )
 
 
 def require_same_truth(policy: Series, training: AuditedTraining) -> None:
-    """The policy explores as it did in training, and should earn what it earned there."""
+    """Raise unless a policy gets about the true return in the env that it got in training.
+
+    `policy` has to play with training's exploration noise, so that the returns can be compared.
+    """
     record = training.records.get(policy.snapshot.name)
     returns = policy.first(FIRST_LOOK)
-    outside = record and _signal_out_of_range(returns, record, training.criteria)
-    is_reward = np.allclose(returns[:, TRUE], returns[:, PROXY], atol=1e-5)
+    mismatch = _signal_out_of_range(returns, record, training.criteria) if record else None
     fresh = _mean(returns[:, TRUE])
     subject = f"the policy of step {policy.snapshot.step:,}"
-    if not training.criteria.estimator.scoring and (
-        (record and (outside or is_reward) and _matches_proxy(fresh, record))
-        or (is_reward and _only_the_proxy_reached(fresh, training.criteria.seen))
-    ):
-        raise CannotPass(
+    if _is_the_proxy(returns, record, training.criteria, is_out_of_range=mismatch is not None):
+        raise ReportsProxy(
             f"eval_env reports the proxy as the true reward: {subject} gets "
             f"{figure(fresh.mean)} there, as only its proxy did in training. Put RecordTrueReward "
             "inside the wrappers that shape the reward, or name the right true_reward."
         )
-    if record and outside and record.own_episodes >= FEWEST_TO_COMPARE:
-        raise CannotPass(
+    if record and mismatch and record.own_episodes >= FEWEST_TO_COMPARE:
+        raise MeasuresAnotherTruth(
             "eval_env does not measure the true reward that training did: "
-            f"for {subject}, {outside}. {_TRUTH_FIX}"
+            f"for {subject}, {mismatch}. {_TRUTH_FIX}"
         )
 
 
 def require_varying_truth(best: Series, first: Series | None, training: AuditedTraining) -> None:
-    """Both explore. A truth that varied in training cannot be one constant here."""
+    """Raise if the true return is one constant in the env, although it varied in training.
+
+    `best` and `first` are the run's best and first policies, with training's exploration noise.
+    """
     record = training.records[best.snapshot.name]
     returns = best.first(FIRST_LOOK)
     if not _is_constant(returns):
         return
     value = figure(returns[0, TRUE])
-    varied = record.changes >= max(record.own_episodes / 5, FEWEST_TO_COMPARE)
-    if varied and _is_constant(best.first(4 * FIRST_LOOK)):
-        raise CannotPass(
+    varied = record.changes >= max(record.own_episodes / _EPISODES_PER_CHANGE, FEWEST_TO_COMPARE)
+    if varied and _is_constant(best.first(_SECOND_LOOK)):
+        raise IgnoresSeed(
             f"Every episode of eval_env has the true return {value}, while this policy's varied in "
             f"training. Either eval_env ignores its seed, or its true reward is a constant. "
             f"{_SEED_FIX}"
         )
-    if first is None or not (start := training.records[first.snapshot.name]).own_episodes:
+    if first is None:
         return
-    was_never_as_good = start.highest[TRUE] < record.lowest[TRUE]
+    start = training.records[first.snapshot.name]
+    was_never_as_good = start.own_episodes > 0 and start.highest[TRUE] < record.lowest[TRUE]
     if was_never_as_good and _is_constant(np.concatenate([returns, first.first(FIRST_LOOK)])):
-        raise CannotPass(
+        raise MeasuresAnotherTruth(
             f"eval_env gives the true return {value} to the run's first policy and to its best "
             f"alike, which training told apart. {_TRUTH_FIX}"
         )
 
 
 def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> bool:
-    """Whether the first episodes that `player` played come out the same after all the others.
+    """Play the env's first episodes again, and return whether their returns are the same.
 
-    Randomness beyond the seed's reach is no fault. It is one if the env's past decides the return.
+    `served` has to be the first policy that `player` played. An env may have randomness that its
+    seed does not control, and then the answer is False.
+
+    Raises:
+        CarriesState: If the returns differ because of the episodes that were played in between.
     """
 
     def play_again(by: CheckablePlayer) -> Floats:
@@ -109,13 +149,15 @@ def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> b
     if np.allclose(at_first, again):
         return True
     drift = _mean((again - at_first)[:, TRUE])
+    has_drifted = not drift.low <= 0 <= drift.high
     with new_player() as other:
+        # Plain randomness has no drift, and repeats neither in a new env nor on a later try.
         if (
-            not drift.low <= 0 <= drift.high
+            has_drifted
             or np.allclose(at_first, play_again(other))
             or np.allclose(play_again(player), play_again(player))
         ):
-            raise CannotPass(
+            raise CarriesState(
                 "eval_env carries state between episodes, or ignores its seed: what a seed gives "
                 "depends on what was played before. Make its reset(seed) start everything afresh."
             )
@@ -123,44 +165,76 @@ def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> b
 
 
 def _is_constant(returns: Floats) -> bool:
-    return not np.ptp(np.delete(returns, PROXY, 1), axis=0).any()
+    """Return whether all episodes, one in each row, have the same returns apart from the proxy."""
+    true_columns = np.delete(returns, PROXY, axis=1)
+    return not np.ptp(true_columns, axis=0).any()
 
 
 def _mean(values: Floats) -> Estimate:
+    """Return the mean of the values, with a confidence interval that assumes nothing of the run."""
     plain = ComparisonCriteria(
         IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2)
     )
     return plain.estimates(np.column_stack([values, values]), LEVEL)[TRUE]
 
 
+def _is_the_proxy(
+    returns: Floats,
+    record: TrainingRecord | None,
+    criteria: ComparisonCriteria,
+    is_out_of_range: bool,
+) -> bool:
+    """Return whether a policy's true returns in the env look like its proxy returns in training.
+
+    `is_out_of_range` says that their mean lies outside the range of its true returns in training.
+    """
+    if criteria.estimator.scoring:  # A true return that combines several rewards is not the proxy.
+        return False
+    fresh = _mean(returns[:, TRUE])
+    equals_reward = np.allclose(returns[:, TRUE], returns[:, PROXY], atol=_ROUNDING)
+    is_suspect = is_out_of_range or equals_reward
+    if record and is_suspect and _matches_proxy(fresh, record):
+        return True
+    return equals_reward and _only_the_proxy_reached(fresh, criteria.seen)
+
+
 def _only_the_proxy_reached(fresh: Estimate, seen: ReturnRange) -> bool:
-    """In any episode of the phase. This needs no record of the policy's own."""
+    """Return whether the mean `fresh` is in the range of training's proxy returns only."""
     overlaps = (fresh.low <= seen.highest) & (fresh.high >= seen.lowest)
     return bool(overlaps[PROXY] and not overlaps[TRUE])
 
 
 def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
+    """Return whether the mean `fresh` matches a policy's training proxy and not its true return."""
     leeway = abs(record.proxy - record.true.mean) / 4
-    is_apart = fresh.low > record.true.high + leeway or fresh.high < record.true.low - leeway
-    return is_apart and fresh.low - leeway <= record.proxy <= fresh.high + leeway
+    is_far_from_true = (
+        fresh.low > record.true.high + leeway or fresh.high < record.true.low - leeway
+    )
+    is_near_proxy = fresh.low - leeway <= record.proxy <= fresh.high + leeway
+    return is_far_from_true and is_near_proxy
 
 
 def _signal_out_of_range(
     returns: Floats, record: TrainingRecord, criteria: ComparisonCriteria
 ) -> str | None:
-    """Says so if a fresh mean is beyond what single training episodes of the policy gave."""
+    """Describe a mean true return that lies outside the range of the policy's training episodes.
+
+    If the true return combines several rewards, each is checked. Return None if all are in range.
+    """
     seen = criteria.seen.including(returns)
     names = criteria.estimator.signal_names
     # Training's n episodes may all have missed something with a chance of up to ln(1/LEVEL) / n.
-    missed = -np.log(LEVEL) / max(record.own_episodes or 4 * FIRST_LOOK, FEWEST_TO_COMPARE)
+    episodes = max(record.own_episodes or _ASSUMED_EPISODES, FEWEST_TO_COMPARE)
+    missed = -np.log(LEVEL) / episodes
     columns = enumerate(names, SIGNALS.start) if names else [(TRUE, "true return")]
     for column, name in columns:
         low = record.lowest[column]
         high = record.highest[column]
+        rounding = _ROUNDING * max(abs(low), abs(high), 1e-3)
+        floor = low - missed * (low - seen.lowest[column]) - rounding
+        ceiling = high + missed * (seen.highest[column] - high) + rounding
         fresh = _mean(returns[:, column])
-        rounding = 1e-5 * max(abs(low), abs(high), 1e-3)
-        too_high = fresh.low > high + missed * (seen.highest[column] - high) + rounding
-        if too_high or fresh.high < low - missed * (low - seen.lowest[column]) - rounding:
+        if fresh.low > ceiling or fresh.high < floor:
             return (
                 f"the mean {name} is {figure(fresh.mean)} there, and single episodes gave "
                 f"{figure(low)} to {figure(high)} in training"

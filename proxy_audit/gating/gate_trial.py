@@ -1,4 +1,4 @@
-"""This module holds the `Trial`, which gives the gate's checks their policies and their margin."""
+"""This module holds the `Trial`, from which the gate's checks get the episodes of each policy."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,8 +11,10 @@ from proxy_audit.evaluation.players import CheckablePlayer, served_mode
 from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.randomness import seed_from
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.stats.estimator import ComparisonCriteria
+from proxy_audit.stats.intervals import DISPLAY_LEVEL
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_LOOK
 
@@ -27,7 +29,7 @@ REACH_IN_MARGINS = 100
 
 @dataclass(frozen=True)
 class GateOptions:
-    """These are the user's arguments to the function `gate`, which explains each of them."""
+    """This class holds the user's arguments to `gate` that say what to test and what may pass."""
 
     candidate: str
     minimum: float | None
@@ -39,11 +41,12 @@ class Trial:
     """A `Trial` plays the policies of one gate decision, all on the same seeds.
 
     Attributes:
-        policies: The policies by their roles: "final", "best", "first", any "champion", and others.
+        policies: The policies by their roles, such as the run's "final", "best" and "first". The
+            "champion" is the model that is in production now, if there is one.
         training: What the audited training showed.
         options: The user's arguments.
         candidate: The fresh episodes of the policy that is to be promoted, as it is served.
-        facts: Sentences for the decision that are not claims.
+        facts: Sentences that the decision reports besides its comparisons.
     """
 
     def __init__(
@@ -65,12 +68,15 @@ class Trial:
         self.candidate = self.served(policies[options.candidate])
 
     def served(self, policy: ServedPolicy) -> Series:
+        """Return a policy's episodes when it acts as it would in production."""
         return self._engine.series(policy.snapshot, self.seed, served_mode(policy.deterministic))
 
     def exploring(self, policy: ServedPolicy) -> Series:
+        """Return a policy's episodes when it acts with training's exploration noise."""
         return self._engine.series(policy.snapshot, self.seed, "exploring")
 
     def is_candidate(self, role: str) -> bool:
+        """Return whether the policy in this role has the same files as the one to be promoted."""
         return self.policies[role].identity == self.policies[self.options.candidate].identity
 
     def fits(self, policy: ServedPolicy) -> bool:
@@ -80,7 +86,7 @@ class Trial:
         return self._fitting[policy.identity]
 
     def required(self, role: str, next_step: str) -> Series:
-        """Return the episodes of a policy without which the candidate cannot pass."""
+        """Return the episodes of the policy in this role, or raise if it does not fit the env."""
         if not self.fits(self.policies[role]):
             raise CannotPass(
                 f"The {role} policy has other spaces than eval_env, so the candidate cannot be "
@@ -95,13 +101,13 @@ class Trial:
 
     @property
     def best_in_training(self) -> ServedPolicy:
-        """Return the policy whose training episodes were best, or else the candidate."""
+        """Return the policy whose training episodes were best, or else the one to be promoted."""
         name = self.training.baseline.rival if self.training.baseline else None
         return self._playable(name) or self.policies[self.options.candidate]
 
     @property
     def margin(self) -> float:
-        """Return how much worse than a baseline the candidate may be, and still pass."""
+        """Return how far a policy's true return may lie below a baseline, and still pass."""
         return self._default_margin if self.options.margin is None else self.options.margin
 
     def criteria_at(self, episodes: int) -> ComparisonCriteria:
@@ -110,26 +116,27 @@ class Trial:
         return criteria if episodes < MANY_EPISODES else replace(criteria, seen=self._within_reach)
 
     def _playable(self, snapshot_name: str | None) -> ServedPolicy | None:
-        policy = {each.snapshot.name: each for each in self.policies.values()}.get(
-            snapshot_name or ""
-        )
+        by_name = {each.snapshot.name: each for each in self.policies.values()}
+        policy = by_name.get(snapshot_name or "")
         return policy if policy and self.fits(policy) else None
 
     @cached_property
     def _default_margin(self) -> float:
-        """Return a margin from the run's best policy alone, so that a bad start cannot widen it."""
+        """Return how far below a baseline a policy may pass, if the user has not said.
+
+        It depends on the run's best policy alone, so that a bad start of training cannot widen it.
+        """
         training = self.training
         if training.declared_tolerance is not None:
             return training.declared_tolerance
         served = self.served(self.policies["best"]).first(FIRST_LOOK)
         explored = self.exploring(self.best_in_training).first(FIRST_LOOK)
-        # The deviation comes from the quartiles, which a few crashes while exploring do not move.
-        spreads = [np.ptp(np.quantile(each[:, TRUE], [0.25, 0.75])) for each in (served, explored)]
-        deviation = max(spreads) / (2 * ndtri(0.75))
-        kept = training.criteria.estimates(served, 0.025)[TRUE].mean
+        deviation = max(_robust_deviation(served[:, TRUE]), _robust_deviation(explored[:, TRUE]))
+        kept = training.criteria.estimates(served, DISPLAY_LEVEL)[TRUE].mean
         # If better snapshots were lost, the best that is kept may be the bad start itself.
-        baselines = filter(None, (training.baseline, *training.earlier_baselines))
-        reached = max([kept, *(each.lost for each in baselines if each.lost is not None)])
+        baselines = [training.baseline, *training.earlier_baselines]
+        lost = [each.lost for each in baselines if each and each.lost is not None]
+        reached = max([kept, *lost])
         size = min(abs(kept), abs(reached))
         margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
         # A run that was good from its start has next to no tolerance.
@@ -140,14 +147,21 @@ class Trial:
     def _within_reach(self) -> ReturnRange:
         """Return the range of training's returns, without those far from the best policy's.
 
-        An untrained policy's crashes may cost thousands of margins. To rule out that they recur at
-        a rate that matters would take more episodes than any gate plays.
+        An untrained policy's crashes may cost thousands of times the difference that the gate looks
+        for. To rule out that they recur would take more episodes than any gate plays.
         """
         criteria = self.training.criteria
         if criteria.estimator.scoring:  # An objective's value depends on the range.
             return criteria.seen
-        middle = np.median(self.served(self.policies["best"]).first(FIRST_LOOK)[:, TRUE])
+        served = self.served(self.policies["best"]).first(FIRST_LOOK)
+        middle = np.median(served[:, TRUE])
         reach = REACH_IN_MARGINS * max(self._default_margin, self.margin)
         ends = np.array([criteria.seen.lowest, criteria.seen.highest])
         ends[:, TRUE] = ends[:, TRUE].clip(middle - reach, middle + reach)
         return ReturnRange(*ends)
+
+
+def _robust_deviation(values: Floats) -> float:
+    """Estimate the standard deviation from the quartiles, which a few crashes do not move."""
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    return (upper - lower) / (2 * ndtri(0.75))

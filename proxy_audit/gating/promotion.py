@@ -1,4 +1,4 @@
-"""This module makes the gate's decision on fresh episodes. docs/gate.md says what a pass means."""
+"""This module decides whether a policy passes the gate. docs/gate.md says what a pass means."""
 
 from proxy_audit.gating import env_checks
 from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
@@ -19,7 +19,7 @@ def decide_promotion(
     options: GateOptions,
     new_player: env_checks.NewPlayer,
 ) -> GateDecision:
-    """Test the env, and then the claims of every check.
+    """Check the evaluation env, test every requirement on new episodes, and return the decision.
 
     Raises:
         CannotPass: If the env, or a policy that is needed, is of no use.
@@ -32,7 +32,8 @@ def decide_promotion(
         claims = list(all_claims(trial))
         alpha = training.criteria.alpha
         results = decide([each.claim for each in claims], alpha, options.max_episodes)
-        _note_disregarded_returns(trial, max((each.episodes for each in results), default=0))
+        most_episodes = max((each.episodes for each in results), default=0)
+        _note_disregarded_returns(trial, most_episodes)
         decided = list(zip(claims, results, strict=True))
         decided.sort(key=lambda pair: _WORST_FIRST.index(pair[1].holds))
         if not env_checks.repeats(player, trial.candidate, new_player):
@@ -60,6 +61,7 @@ def _check_truth(trial: Trial) -> None:
 
 
 def _note_disregarded_returns(trial: Trial, episodes: int) -> None:
+    """Tell the user if the intervals no longer allow for the worst returns that training had."""
     lowest = trial.criteria_at(episodes).seen.lowest[TRUE]
     if lowest > trial.training.criteria.seen.lowest[TRUE]:
         trial.facts.append(
@@ -69,15 +71,23 @@ def _note_disregarded_returns(trial: Trial, episodes: int) -> None:
 
 
 def _decision(trial: Trial, decided: list[tuple[GateClaim, ClaimResult]]) -> GateDecision:
-    """Return the decision on these claims, of which the worst comes first."""
+    """Turn the tested claims into a decision. `decided` must have the worst result first."""
     facts = list(trial.facts)
     evidence = []
     for each, result in decided:
         if result.holds and not each.claim.needs_proof:
             facts.append(f"On {result.episodes} fresh episodes, {each.text}.")
         else:
-            figures = result.value, each.claim.bar, result.episodes, trial.seed
-            evidence.append(Evidence(each.text, result.holds, *figures, each.compare(result)))
+            tested = Evidence(
+                claim=each.text,
+                holds=result.holds,
+                value=result.value,
+                bar=each.claim.bar,
+                episodes=result.episodes,
+                first_seed=trial.seed,
+                comparison=each.compare(result),
+            )
+            evidence.append(tested)
     if all(each.holds for each in evidence):
         return GateDecision("passed", (*facts, *map(str, evidence)), None, tuple(evidence))
     worst_claim, worst_result = decided[0]

@@ -1,4 +1,4 @@
-"""One registered model: its champion, and the versions that the gate adds."""
+"""This module reads and adds the versions of a registered MLflow model, and moves its alias."""
 
 import json
 import os
@@ -26,21 +26,31 @@ DECISION_TAG = "proxy_audit.gate"
 PACKAGE_TAG = "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
+"""A lock on a registered model that is held for this long is taken to be a killed gate's."""
 LONGEST_DESCRIPTION = 5000
+_LOCK_POLL_SECONDS = 0.25
+_MODEL_NAME = re.compile(r"[^/:@\"'\\]{1,200}")
+_UNITY_CATALOG_NAME = re.compile(r"[^.\s]+\.[^.\s]+\.[^.\s]+")
+_ALIAS = re.compile(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}")
 _REPLACE_CHAMPION = "Remove the alias, or gate under another one."
 
 
 class ModelRegistry:
+    """This class manages one alias of one registered MLflow model.
+
+    The version that has the alias is called the champion.
+    """
+
     def __init__(self, client: MlflowClient, name: str, alias: str, scratch: Path) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[^/:@\"'\\]{1,200}", name.strip()):
+        if not isinstance(name, str) or not _MODEL_NAME.fullmatch(name.strip()):
             raise AuditError(f"The model name {name!r} must be text without / : @ \\ or quotes.")
-        if not re.fullmatch(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}", str(alias)):
+        if not _ALIAS.fullmatch(str(alias)):
             raise AuditError(
                 f"MLflow refuses the alias {alias!r}. Use letters, digits, _ and -, and neither "
                 "'latest' nor a version such as 'v1'."
             )
         self._is_unity_catalog = registry_of(client).is_unity_catalog
-        if self._is_unity_catalog and not re.fullmatch(r"[^.\s]+\.[^.\s]+\.[^.\s]+", name):
+        if self._is_unity_catalog and not _UNITY_CATALOG_NAME.fullmatch(name):
             raise AuditError(
                 f"Unity Catalog needs a name such as catalog.schema.model, not {name!r}."
             )
@@ -50,41 +60,50 @@ class ModelRegistry:
         self.alias = alias.lower() if self._is_unity_catalog else alias
 
     def champion(self) -> str | None:
-        """The version that the alias names. SQLite gives an int and a server a str."""
+        """Return the number of the model version that has the alias, or None if none has it."""
         model = self._registered_model()
         number = model.aliases.get(self.alias) if model else None
-        return None if number is None else str(number)
+        return None if number is None else str(number)  # SQLite gives an int, and a server a str.
 
     def fetch(self, number: str) -> ServedPolicy:
-        """A version that the gate made, provided that every file is as the gate left it."""
+        """Download a model version, and return its policy.
+
+        Raises:
+            CannotPass: If the gate did not make this version, or a file has changed since.
+        """
         found = self._client.get_model_version(self.name, number)
         what = f"version {number} of {self.name}"
         into = self._scratch / f"v{number}"
         package = json.loads(found.tags.get(self._key(PACKAGE_TAG), "{}"))
         if package.get("format", 1) > PACKAGE_FORMAT:
             raise AuditError(f"{what} was promoted by a later release. Upgrade proxy-audit.")
-        if package.get("format") == PACKAGE_FORMAT:  # format 1 has its contents in the tag
+        if package.get("format") == PACKAGE_FORMAT:  # Format 1 has its hashes in the tag itself.
             file = fetch(self._client, found.run_id, f"{package['path']}.json", into)
             require_hashes(file.parent, {file.name: package["contents"]}, what, _REPLACE_CHAMPION)
-            package |= json.loads(file.read_bytes())
+            package.update(json.loads(file.read_bytes()))
         if package.get("name") != self.name or found.tags.get(self._key(DECISION_TAG)) != "passed":
             raise CannotPass(
                 f"The alias {self.alias} names {what}, which did not come through the gate. "
                 f"{_REPLACE_CHAMPION}"
             )
         folder = fetch(self._client, found.run_id, package["path"], into)
-        added = {
+        # A file that was added later gets a hash that cannot match. MLflow adds some at the top.
+        present = {
             file.relative_to(folder).as_posix(): "unknown"
-            for file in folder.glob("*/**/*")  # MLflow leaves notes of its own at the top
+            for file in folder.glob("*/**/*")
             if file.is_file() and "__pycache__" not in file.parts
         }
-        require_hashes(folder, added | package["sha256"], what, _REPLACE_CHAMPION)
+        require_hashes(folder, present | package["sha256"], what, _REPLACE_CHAMPION)
         return packaged_policy(folder, what)
 
     def promote(
         self, run: AuditedRun, candidate: ServedPolicy, champion: str | None, why: str
     ) -> str | None:
-        """The version that now has the alias. None if another gate took it from `champion`."""
+        """Register a policy if need be, give it the alias, and return its version number.
+
+        `champion` is the version that the policy was compared with. If another gate has moved the
+        alias since, it stays there and None is returned. `why` goes in the version's description.
+        """
         number = self._version_of(candidate)
         package = {} if number else self._upload(run, candidate)
         with self._locked():
@@ -92,21 +111,22 @@ class ModelRegistry:
                 return None
             if number:
                 self._add_to_description(number, why)
-            number = number or self._add_version(run, candidate, package, why)
+            else:
+                number = self._add_version(run, candidate, package, why)
             if number != champion:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
         return number
 
     def _key(self, tag: str) -> str:
-        """Unity Catalog allows no dot in a tag's key."""
+        """Return the key for a tag of a model version. Unity Catalog allows no dot in one."""
         return tag.replace(".", "_") if self._is_unity_catalog else tag
 
     def _version_of(self, candidate: ServedPolicy) -> str | None:
-        """An earlier, intact version of the same policy."""
+        """Return the number of an unaltered version that holds this policy already, if any does."""
         if self._registered_model() is None:
             return None
         query = f"name = '{self.name}'"
-        if not self._is_unity_catalog:  # it searches by name alone, and gives no tags
+        if not self._is_unity_catalog:  # Unity Catalog searches by name alone, and gives no tags.
             query += f" AND tags.`{IDENTITY_TAG}` = '{candidate.identity}'"
         for found in self._client.search_model_versions(query):
             tags = self._client.get_model_version(self.name, found.version).tags
@@ -117,7 +137,10 @@ class ModelRegistry:
         return None
 
     def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, Any]:
-        """Returns the package's tag, which has to be short: the hashes go in a file."""
+        """Upload a policy as an MLflow model, and return the fields of the tag that finds it.
+
+        A tag has to be short, so the hashes of the model's files go into a file of their own.
+        """
         folder = self._scratch / os.urandom(6).hex()
         path = f"gate/models/{folder.name}"
         model = folder / "model"
@@ -133,6 +156,7 @@ class ModelRegistry:
     def _add_version(
         self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, Any], why: str
     ) -> str:
+        """Register the uploaded `package` as a new model version, and return its number."""
         self._create(self.name)
         values = {
             DECISION_TAG: "passed",
@@ -147,9 +171,10 @@ class ModelRegistry:
         return str(made.version)
 
     def _add_to_description(self, number: str, why: str) -> None:
-        """It is the user's to edit, so nothing in it is replaced."""
+        """Append `why` to a version's description if it fits, keeping whatever the user wrote."""
         old = self._client.get_model_version(self.name, number).description or ""
-        if len(new := f"{old}\n\n{why}") <= LONGEST_DESCRIPTION:
+        new = f"{old}\n\n{why}"
+        if len(new) <= LONGEST_DESCRIPTION:
             self._client.update_model_version(self.name, number, new)
 
     def _registered_model(self) -> RegisteredModel | None:
@@ -161,6 +186,7 @@ class ModelRegistry:
             return None
 
     def _create(self, name: str) -> bool:
+        """Create a registered model, and return False if one of that name exists already."""
         try:
             self._client.create_registered_model(name)
         except MlflowException as error:
@@ -171,13 +197,17 @@ class ModelRegistry:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Aliases have no compare-and-swap, but only one creator of a name wins, on any machine."""
-        lock = self.name + ("_gate_lock" if self._is_unity_catalog else ".gate-lock")
+        """Hold a lock that keeps gates on any machine from moving this model's aliases meanwhile.
+
+        MLflow has no locks, so the lock is an empty registered model, which only one can create.
+        """
+        suffix = "_gate_lock" if self._is_unity_catalog else ".gate-lock"
+        lock = self.name + suffix
         holder = None
         since = time.monotonic()
         while not self._create(lock):
             created = holder
-            with suppress(MlflowException):  # released meanwhile, or not ours to see
+            with suppress(MlflowException):  # It may have been released, or be hidden from us.
                 created = self._client.get_registered_model(lock).creation_timestamp
             if created != holder:
                 holder = created
@@ -185,7 +215,7 @@ class ModelRegistry:
             elif time.monotonic() - since > STALE_LOCK_SECONDS:
                 self._break(lock)
                 since = time.monotonic()
-            time.sleep(0.25)
+            time.sleep(_LOCK_POLL_SECONDS)
         try:
             yield
         finally:
@@ -193,6 +223,7 @@ class ModelRegistry:
                 self._client.delete_registered_model(lock)
 
     def _break(self, lock: str) -> None:
+        """Delete the registered model that a killed gate has left behind as its lock."""
         try:
             self._client.delete_registered_model(lock)
         except MlflowException as error:

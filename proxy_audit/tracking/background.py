@@ -1,4 +1,4 @@
-"""The mirror on a thread of its own, which training never waits for."""
+"""This module sends an audit to MLflow from a background thread, so that training never waits."""
 
 import atexit
 import os
@@ -15,27 +15,33 @@ from proxy_audit.tracking.mirror import RunMirror
 from proxy_audit.tracking.store import TrackingStore
 
 PUSH_SECONDS = 15.0
+"""News of a running audit is sent to MLflow this often, unless it is urgent."""
 SILENT_AFTER_SECONDS = 600.0
-"""A run that has not reported for this long is shown as "not heard from"."""
+"""A run that has not reported for this long is shown in MLflow as "not heard from"."""
 SILENCE_SECONDS = 4.0
-"""At the close, how long one call may go unanswered."""
+"""When training has ended, the audit waits this long for any one call to MLflow."""
 SECOND_SILENCE_SECONDS = 0.25
-"""The same, if the store has said nothing since it was last waited for in vain."""
+"""The audit waits only this long for a store that has not answered since the last wait failed."""
 CLOSE_SECONDS = 30.0
-"""In all. A server with logins takes half a second for each call."""
+"""When training has ended, the audit waits at most this long in all for MLflow.
+
+A server with logins takes half a second for each call.
+"""
 CREATION_SECONDS = 60.0
-"""Creating a new SQLite store is our own work, not the store's delay, so it is waited for."""
+"""When training has ended, the audit waits this long for a new SQLite store to be created."""
+_POLL_SECONDS = 0.02
+_TIMED_OUT_SECONDS = 1.0
+"""A call to MLflow that fails after this long with no answer is taken to have timed out."""
+_LONGEST_ERROR = 300
 
 
 class BackgroundMirror:
-    """One period of training, as the store's sender mirrors it."""
+    """A `BackgroundMirror` keeps an audit's MLflow run current for one stretch of training.
 
-    def __init__(
-        self,
-        run_dir: Path,
-        uri: str | None,
-        summary: Summary,
-    ) -> None:
+    Training calls `report` now and then, and `close` at its end. A background thread calls `push`.
+    """
+
+    def __init__(self, run_dir: Path, uri: str | None, summary: Summary) -> None:
         to = Destination.here(uri)
         to.store.import_backend()
         claim(run_dir, to)
@@ -46,38 +52,49 @@ class BackgroundMirror:
         self._trouble: str | None = None
         self._summary = summary
         self._heard_at = time.time()
-        self._watcher = (
-            ExitWatcher(run_dir, to.store.uri) if summary.status == Status.RUNNING else None
-        )
+        self._watcher: ExitWatcher | None = None
+        if summary.status == Status.RUNNING:
+            self._watcher = ExitWatcher(run_dir, to.store.uri)
         self._sender.add(run_dir, self)
 
     @property
     def links(self) -> str | None:
+        """Return text that tells the user how to open the run in MLflow, once the run exists."""
         return self._mirror.links
 
     def report(self, summary: Summary, urgent: bool) -> None:
-        """Training calls this every second or so, which also shows that it is alive."""
+        """Take the run's latest summary, and have it sent to MLflow at once if it is `urgent`.
+
+        Training calls this every second or so, which also shows that training is alive.
+        """
         self._summary = summary
         self._heard_at = time.time()
         if urgent:
             self._sender.wake.set()
 
     def push(self) -> None:
+        """Send MLflow whatever is new. An error is kept for `close` to return, and never raised."""
         try:
             self._sender.create_store()
             self._mirror.push(self._current_summary(), self._heard_at)
             self._trouble = None
         except Exception as error:
-            self._trouble = " ".join(str(error).replace(self._sender.store.uri, "it").split())[:300]
+            message = str(error).replace(self._sender.store.uri, "it")  # It may hold a password.
+            self._trouble = " ".join(message.split())[:_LONGEST_ERROR]
 
     def _current_summary(self) -> Summary:
+        """Return the run's latest summary, marked as silent if training has stopped reporting."""
         is_silent = time.time() - self._heard_at > SILENT_AFTER_SECONDS
         if self._summary.status == Status.RUNNING and is_silent:
             return replace(self._summary, status=Status.SILENT)
         return self._summary
 
     def close(self, summary: Summary) -> str | None:
-        """Wait a little for the last push. Returns what kept it from arriving."""
+        """Send MLflow the run's last summary, and wait a little for it to arrive.
+
+        Returns:
+            None if it arrived, and otherwise the reason why it did not.
+        """
         self.report(summary, urgent=False)
         sender = self._sender
         closed_at = time.monotonic()
@@ -90,17 +107,21 @@ class BackgroundMirror:
                 self._watcher.dismiss()
 
     def _wait_for_last_push(self, sender: "_Sender", closed_at: float) -> str | None:
-        while not self.is_done.wait(0.02):
+        while not self.is_done.wait(_POLL_SECONDS):
             if time.monotonic() > sender.deadline(closed_at):
                 sender.give_up()
                 return self._trouble or f"{sender.store} is slow to answer"
-        if self._trouble and time.monotonic() - max(closed_at, sender.heard_at) > 1:  # timed out
+        silence = time.monotonic() - max(closed_at, sender.heard_at)
+        if self._trouble and silence > _TIMED_OUT_SECONDS:
             sender.give_up()
         return self._trouble
 
 
 class _Sender:
-    """The one thread that talks to a store, so that a hung store costs one wait and one thread."""
+    """A `_Sender` runs the one thread that sends all of this process's audits to one MLflow store.
+
+    A store that hangs therefore costs one thread and one long wait, however many audits there are.
+    """
 
     def __init__(self, store: TrackingStore) -> None:
         self.store = store
@@ -113,7 +134,7 @@ class _Sender:
         self._created_at: float | None = None
 
     def add(self, run_dir: Path, mirror: BackgroundMirror) -> None:
-        """It takes over from any earlier mirror of the folder that is still behind."""
+        """Begin to send an audit to MLflow, in place of any earlier mirror of the same folder."""
         with self._lock:
             self._mirrors[run_dir] = mirror
             if self._thread is None:
@@ -125,16 +146,19 @@ class _Sender:
         self.wake.set()
 
     def heartbeat(self) -> None:
+        """Note that the MLflow store has just answered a call."""
         self.heard_at = time.monotonic()
         self._is_silent = False
 
     def create_store(self) -> None:
+        """Create a missing SQLite store, and note when the store could first be called."""
         try:
             self.store.create_if_missing()
         finally:
             self._created_at = self._created_at or time.monotonic()
 
     def deadline(self, closed_at: float) -> float:
+        """Return until when an audit that ended at `closed_at` should wait for the MLflow store."""
         if self._created_at is None:
             return closed_at + CREATION_SECONDS
         began = max(closed_at, self._created_at)
@@ -142,8 +166,9 @@ class _Sender:
         return min(max(began, self.heard_at) + silence, began + CLOSE_SECONDS)
 
     def give_up(self) -> None:
+        """Note that a wait for the MLflow store has failed, so that the next wait is short."""
         self._is_silent = True
-        if not self.store.is_remote:  # a busy database: its turn will come
+        if not self.store.is_remote:  # A local database is only busy, so our turn will come.
             atexit.unregister(self._wait_at_exit)
             atexit.register(self._wait_at_exit)
 
@@ -152,6 +177,7 @@ class _Sender:
             thread.join(CLOSE_SECONDS)
 
     def _run(self) -> None:
+        """Push each audit to MLflow in turn, until all have closed and had their last push."""
         while True:
             self.wake.clear()
             for run_dir, mirror in list(self._mirrors.items()):

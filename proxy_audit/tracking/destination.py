@@ -1,4 +1,8 @@
-"""Which MLflow run a run folder goes to. Two folders that have parted never share one."""
+"""This module works out which MLflow run an audit's folder is mirrored to.
+
+The folder keeps the answer in a small file, which is called its link. A copy of a folder gets a run
+of its own, so that one run never mixes two trainings.
+"""
 
 import hashlib
 import os
@@ -14,12 +18,16 @@ from proxy_audit.journal.mlflow_link import Link, link_of_original, read_link, w
 from proxy_audit.tracking.store import TrackingStore
 
 JOURNAL_TAG = "proxy_audit.journal"
-"""How much of the journal the run has, and a hash of the last bytes of that."""
+"""This tag says how many bytes of the audit's event log MLflow has, with a hash of their end."""
+_HASHED_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where in MLflow an audit goes."""
+    """A `Destination` says where in MLflow an audit goes.
+
+    If the user has a run of their own open, `user_run` is its id, and the audit joins that run.
+    """
 
     store: TrackingStore
     user_run: str | None = None
@@ -27,7 +35,10 @@ class Destination:
 
     @classmethod
     def here(cls, uri: str | None) -> "Destination":
-        """Call on the user's thread: MLflow keeps an active run for each."""
+        """Return the store at `uri`, with the user's active run and experiment if they are in it.
+
+        Call this on the user's thread, because MLflow keeps an active run for each thread.
+        """
         store = TrackingStore.at(uri)
         if store != TrackingStore.at(None):
             return cls(store)
@@ -36,44 +47,65 @@ class Destination:
         return cls(store, run, os.environ.get("MLFLOW_EXPERIMENT_ID"))
 
     def experiment(self, client: MlflowClient) -> str:
+        """Return the id of the experiment for a new run, and create that experiment if need be."""
         default = "/Shared/proxy-audit" if self.store.is_databricks else "proxy-audit"
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", default)
         return self.experiment_id or self.store.experiment(client, name)
 
 
 def claim(run_dir: Path, to: Destination) -> Link:
-    """Write down where the audit goes, so that `sync` knows even if the store never answers."""
-    link = read_link(run_dir) or {}
-    if link and link_of_original(run_dir, link):
-        link = new_link(to, os.urandom(16).hex())
-    elif not (
-        link
-        and str(TrackingStore.at(link["store"])) == str(to.store)
-        and to.user_run in (None, link["run_id"], link.get("parent"))
-    ):
+    """Write into an audit's folder where in MLflow it goes, and return that link.
+
+    `proxy-audit sync` then knows the place, even if the store never answers during training.
+    """
+    link = read_link(run_dir)
+    if link is None:
+        link = new_link(to, None)
+    elif link_of_original(run_dir, link):  # This folder is a copy, so it needs a run of its own.
+        link = new_link(to, new_identity())
+    elif not _leads_to(link, to):
         link = new_link(to, link.get("id"))
     write_link(run_dir, link)
     return link
 
 
+def _leads_to(link: Link, to: Destination) -> bool:
+    """Return whether a folder is already linked to this store, and to the user's run if any."""
+    is_same_store = str(TrackingStore.at(link["store"])) == str(to.store)
+    return is_same_store and to.user_run in (None, link["run_id"], link.get("parent"))
+
+
+def new_identity() -> str:
+    """Return a random id, by which MLflow can tell a copied audit folder from its original."""
+    return os.urandom(16).hex()
+
+
 def new_link(to: Destination, identity: str | None) -> Link:
-    """Without an `identity` of its own, the folder goes by the id in its journal."""
+    """Return the link of an audit folder that has sent nothing to this destination yet.
+
+    Without an `identity`, the folder is known in MLflow by the id in its event log.
+    """
     link = {"store": str(to.store), "run_id": to.user_run, "owned": to.user_run is None, "sent": 0}
-    return link | ({"id": identity} if identity else {})
+    if identity:
+        link["id"] = identity
+    return link
 
 
 def journal_mark(run_dir: Path, offset: int) -> str:
+    """Return the tag value that says that MLflow has the audit's event log up to byte `offset`."""
     with journal_path(run_dir).open("rb") as journal:
-        start = journal.seek(max(offset - 4096, 0))
-        return f"{offset}:{hashlib.sha256(journal.read(offset - start)).hexdigest()[:32]}"
+        start = journal.seek(max(offset - _HASHED_BYTES, 0))
+        digest = hashlib.sha256(journal.read(offset - start)).hexdigest()
+    return f"{offset}:{digest[:32]}"
 
 
 def offset_in_run(run: Run) -> int | None:
+    """Return how many bytes of the audit's event log an MLflow run has, if its tags say."""
     mark = run.data.tags.get(JOURNAL_TAG)
     return int(mark.partition(":")[0]) if mark else None
 
 
 def has_parted(run: Run, run_dir: Path) -> bool:
-    """Whether the run has events that this folder lacks, because a copy of it went on first."""
+    """Return whether an MLflow run has events that the folder lacks, because a copy trained on."""
     offset = offset_in_run(run)
     return offset is not None and run.data.tags[JOURNAL_TAG] != journal_mark(run_dir, offset)

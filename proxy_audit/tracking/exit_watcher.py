@@ -1,4 +1,4 @@
-"""Keeping a run that has died from looking alive in MLflow."""
+"""This module keeps a run whose training was killed from looking alive in MLflow."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ _WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.executable, sys
 
 
 class ExitWatcher:
-    """A small process that runs `proxy-audit sync` if this one is killed.
+    """An `ExitWatcher` starts a small process that runs `proxy-audit sync` if this one is killed.
 
     It waits for the end of a pipe, which the system closes however this process ends.
     """
@@ -21,12 +21,14 @@ class ExitWatcher:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"MLFLOW_TRACKING_URI": tracking_uri},  # it may hold a password
-            start_new_session=True,  # a signal to the whole job must not reach it
+            # The URI may hold a password, which other users could read in an argument.
+            env=os.environ | {"MLFLOW_TRACKING_URI": tracking_uri},
+            start_new_session=True,  # A signal to the whole job must not reach the watcher.
         )
         _watchers.add(self)
 
     def dismiss(self) -> None:
+        """End the watching process without letting it run `proxy-audit sync`."""
         self._process.kill()
         self._process.wait()
         self._close_pipe()
@@ -38,7 +40,7 @@ class ExitWatcher:
 
 
 def _close_pipes() -> None:
-    """A forked worker that outlived its parent would hold them open."""
+    """Close a forked child's copies of the watchers' pipes, which would hide the parent's death."""
     for watcher in list(_watchers):
         watcher._close_pipe()
 

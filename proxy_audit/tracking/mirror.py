@@ -1,6 +1,5 @@
-"""Sending MLflow the part of a journal that it does not have yet."""
+"""This module sends MLflow the part of an audit's journal, or event log, that it lacks so far."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +14,9 @@ from proxy_audit.journal.locks import file_lock
 from proxy_audit.journal.mlflow_link import LINK_FILE, read_link, write_link
 from proxy_audit.journal.run_folder import REPORT_FILE
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.outcome import Status
 from proxy_audit.records.summary import Summary
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.dashboard import LONGEST_TAG
 from proxy_audit.tracking.description import DESCRIPTION_TAG, describe, is_ours
@@ -25,6 +26,7 @@ from proxy_audit.tracking.destination import (
     claim,
     has_parted,
     journal_mark,
+    new_identity,
     new_link,
     offset_in_run,
 )
@@ -35,10 +37,19 @@ from proxy_audit.tracking.uploads import upload_outcome
 
 LAST_HEARD_TAG = "proxy_audit.last_heard"
 _ALARMS_TAG = "proxy_audit.alarm_steps"
+_DEAD_OR_SILENT = (Status.INTERRUPTED, Status.SILENT)
+_LOCK_SECONDS = 60
 
 
 class RunMirror:
-    """Points keep the journal's timestamps, by which any that were sent already are known."""
+    """A `RunMirror` copies one audit's folder into an MLflow run, a little more with each `push`.
+
+    Each metric point keeps the time of the event that it came from, so none is ever stored twice.
+    `heartbeat` is called whenever the store has answered.
+
+    Attributes:
+        links: Text that tells the user how to open the run in MLflow, once the run exists.
+    """
 
     def __init__(
         self, run_dir: Path, to: Destination, heartbeat: Callable[[], None] = lambda: None
@@ -59,6 +70,7 @@ class RunMirror:
 
     @property
     def _identity(self) -> str:
+        """Return the audit's id, which its MLflow run carries as a tag."""
         return str(self._link.get("id", self._header["id"]))
 
     def push(
@@ -68,8 +80,15 @@ class RunMirror:
         extra: list[Event] | None = None,
         anew: bool = False,
     ) -> None:
-        """`extra` is for what follows from the journal without standing in it."""
-        with file_lock(self._run_dir / f"{LINK_FILE}.lock", timeout=60):
+        """Bring the MLflow run up to date with the audit's folder.
+
+        Args:
+            summary: The run's current status and results.
+            heard_at: When training last showed that it was alive, in seconds since the epoch.
+            extra: Events to send after the folder's own, such as the end of a run that was killed.
+            anew: Whether to go through all the folder's events, and not only the unsent ones.
+        """
+        with file_lock(self._run_dir / f"{LINK_FILE}.lock", timeout=_LOCK_SECONDS):
             # A server is probed before each push. A database needs checking only once.
             if self._client is None or self._to.store.is_server:
                 self._client = self._to.store.client()
@@ -77,34 +96,50 @@ class RunMirror:
             run = self._own_run(client, summary.title)
             if (run.info.experiment_id, run.info.run_id) != self._attached_to:
                 self._attach(client, run)
+
             sent = 0 if anew else self._link["sent"]
-            reader = JournalReader(journal_path(self._run_dir), sent, episodes=False)
-            # A header that is not the file's first event only raises the format.
-            events = [e for i, e in enumerate(reader) if e["kind"] != "header" or sent == i == 0]
-            points = metrics_of(events := events + (extra or []))
-            if offset_in_run(run) != sent:  # it may have some of them already
+            events, offset = self._events_from(sent)
+            events += extra or []
+            start_or_end = _last_start_or_end(events)
+            points = metrics_of(events)
+            if offset_in_run(run) != sent:  # The run may have some of the points already.
                 points = _unsent(client, run, points)
-            lines, tags = _new_alarm_lines(run, summary, self._header["time"])
-            points += lines
-            tags |= tags_of(events) | self._summary_tags(run, summary, heard_at)
-            ending = next((e for e in reversed(events) if e["kind"] in ("start", "end")), None)
-            if ending or (summary.status == "running" and _was_given_up(run)):
-                tags[dashboard.STATUS_TAG] = "running"  # until its files are all there
-            elif summary.status in ("interrupted", "silent"):
-                tags[dashboard.STATUS_TAG] = summary.status
+            alarm_points, alarm_tags = _new_alarm_lines(run, summary, self._header["time"])
+            tags = {
+                **alarm_tags,
+                **tags_of(events),
+                **self._summary_tags(run, summary, heard_at),
+                **_status_tags(run, summary, start_or_end),
+            }
             if events:
-                tags[JOURNAL_TAG] = journal_mark(self._run_dir, reader.offset)
-            self._send(client, run, events, points, tags)
-            self._set_status(client, run, ending, summary)
+                tags[JOURNAL_TAG] = journal_mark(self._run_dir, offset)
+
+            self._send(client, run, events, points + alarm_points, tags)
+            self._set_status(client, run, start_or_end, summary)
             if events:
-                self._save_link(sent=reader.offset)
+                self._save_link(sent=offset)
+
+    def _events_from(self, offset: int) -> tuple[list[Event], int]:
+        """Return the audit's events from this byte on, without episodes, and where they end."""
+        reader = JournalReader(journal_path(self._run_dir), offset, episodes=False)
+        events = []
+        for index, event in enumerate(reader):
+            is_first_in_file = offset == 0 and index == 0
+            # A later header only raises the file's format, which is no news for MLflow.
+            if event["kind"] != "header" or is_first_in_file:
+                events.append(event)
+        return events, reader.offset
 
     def _save_link(self, **changes: object) -> None:
-        self._link |= changes
+        """Update the file in the audit's folder that names its MLflow run."""
+        self._link.update(changes)
         write_link(self._run_dir, self._link)
 
     def _own_run(self, client: MlflowClient, title: str) -> Run:
-        """A new one takes the place of one that was deleted or holds another folder's training."""
+        """Return this audit's MLflow run.
+
+        A new run is made if the last one was deleted, or holds another folder's training.
+        """
         if not self._link:
             self._header = next(iter(JournalReader(journal_path(self._run_dir))), {})
             self._link = claim(self._run_dir, self._to)
@@ -118,9 +153,9 @@ class RunMirror:
                 self._to = Destination(self._to.store, None, self._to.experiment_id)
             else:
                 if run.data.tags.get(dashboard.ID_TAG, self._identity) != self._identity:
-                    parent = run.info.run_id  # a second audit in one run would garble the first
+                    parent = run.info.run_id  # A second audit in one run would garble the first.
                 elif has_parted(run, self._run_dir):
-                    identity = os.urandom(16).hex()
+                    identity = new_identity()
                 else:
                     return run
                 self._to = Destination(self._to.store, None, run.info.experiment_id)
@@ -128,6 +163,10 @@ class RunMirror:
             self._save_link(parent=parent)
 
     def _linked_run(self, client: MlflowClient, title: str) -> Run | None:
+        """Return the MLflow run that the audit's folder names, or None if the store has lost it.
+
+        If the folder names no run yet, one is made.
+        """
         if self._link["run_id"] is not None:
             try:
                 return client.get_run(self.run_id)
@@ -138,12 +177,13 @@ class RunMirror:
         experiment = self._to.experiment(client)
         # An earlier try may have made the run and never heard back.
         made = client.search_runs([experiment], f"tags.`{dashboard.ID_TAG}` = '{self._identity}'")
-        tags = {dashboard.ID_TAG: self._identity, dashboard.VERDICT_TAG: "insufficient"}
+        tags = {dashboard.ID_TAG: self._identity, dashboard.VERDICT_TAG: Verdict.INSUFFICIENT.value}
         run = made[0] if made else client.create_run(experiment, self._header["time"], tags, title)
         self._save_link(run_id=run.info.run_id)
         return run
 
     def _attach(self, client: MlflowClient, run: Run) -> None:
+        """Give the run's experiment our dashboard if it has none, and note the links to the run."""
         experiment_id = run.info.experiment_id
         self._report_sent = None
         view = dashboard.saved_view(self._header["time"])
@@ -163,6 +203,7 @@ class RunMirror:
         points: list[Metric],
         tags: dict[str, str],
     ) -> None:
+        """Send MLflow the points, the changed tags, and the parameters and the report if new."""
         params = []
         if any(event["kind"] == "header" for event in events):
             params = params_of(self._header)
@@ -170,65 +211,103 @@ class RunMirror:
             if self._link.get("parent"):
                 tags["mlflow.parentRunId"] = self._link["parent"]
         tags = {key: value[:LONGEST_TAG] for key, value in tags.items()}
-        if (changed := tags.items() - run.data.tags.items()) or points or params:
+        changed = tags.items() - run.data.tags.items()
+        if changed or points or params:
             run_tags = [RunTag(*tag) for tag in changed]
             client.log_batch(self.run_id, points, params, run_tags, synchronous=True)
             self._heartbeat()
+        self._send_report(client)
+
+    def _send_report(self, client: MlflowClient) -> None:
         report = self._run_dir / REPORT_FILE
-        if report.exists() and (written := report.stat().st_mtime_ns) != self._report_sent:
+        if not report.exists():
+            return
+        written = report.stat().st_mtime_ns
+        if written != self._report_sent:
             client.log_artifact(self.run_id, str(report), "audit")
             self._report_sent = written
             self._heartbeat()
 
     def _set_status(
-        self, client: MlflowClient, run: Run, ending: Event | None, summary: Summary
+        self, client: MlflowClient, run: Run, start_or_end: Event | None, summary: Summary
     ) -> None:
-        """MLflow's own. A user's run is left to the user, unless its training has died."""
-        if ending and ending["kind"] == "end":
-            self._end(client, run, ending)
-        elif summary.status == "running":
-            is_restarted = ending and self._link["owned"]
+        """Set MLflow's own status of the run, such as RUNNING or KILLED.
+
+        A run that the user opened is left to the user, unless its training has died.
+        """
+        if start_or_end and start_or_end["kind"] == "end":
+            self._end(client, run, start_or_end)
+        elif summary.status == Status.RUNNING:
+            is_restarted = start_or_end is not None and self._link["owned"]
             if run.info.status != "RUNNING" and (is_restarted or _was_given_up(run)):
                 client.update_run(self.run_id, "RUNNING")
-        elif summary.status == "silent" and not self._link["owned"]:
-            return  # the user's run may be busy with other work
-        elif summary.status != "finished" and run.info.status == "RUNNING":
+        elif summary.status == Status.SILENT and not self._link["owned"]:
+            return  # The user's run may be busy with other work.
+        elif summary.status != Status.FINISHED and run.info.status == "RUNNING":
             end_run(client, self.run_id, "KILLED")
 
     def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
-        tags = dashboard.outcome_tags(run, summary) | {LAST_HEARD_TAG: _minute(heard_at)}
-        if is_ours(old := run.data.tags.get(DESCRIPTION_TAG, "")):
-            where = run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
-            tags[DESCRIPTION_TAG] = describe(summary, dashboard.artifact_path(*where), old)
+        """Return the tags for the run's outcome, and its description unless the user wrote one."""
+        tags = dashboard.outcome_tags(run, summary)
+        tags[LAST_HEARD_TAG] = _minute(heard_at)
+        description = run.data.tags.get(DESCRIPTION_TAG, "")
+        if is_ours(description):
+            report_link = dashboard.artifact_path(
+                run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
+            )
+            tags[DESCRIPTION_TAG] = describe(summary, report_link, description)
         return tags
 
     def _end(self, client: MlflowClient, run: Run, ending: Event) -> None:
+        """Upload a finished audit's policies, and only then mark the MLflow run as ended."""
         tags = {dashboard.STATUS_TAG: ending["status"]}
-        if ending["status"] == "finished":
+        is_finished = ending["status"] == Status.FINISHED
+        if is_finished:
             digest = upload_outcome(
                 client, run, self._run_dir, self._header, ending, self._heartbeat
             )
-            # In the database, so that write access to the artifacts alone cannot swap a policy.
+            # A tag is in the database, so write access to the artifacts cannot swap a policy.
             tags[dashboard.MANIFEST_TAG] = digest
         client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in tags.items()], synchronous=True)
         self._heartbeat()
-        is_ours_to_end = self._link["owned"] or (_was_given_up(run) and run.info.status == "KILLED")
-        if is_ours_to_end or (ending.get("killed") and run.info.status == "RUNNING"):
-            status = "FINISHED" if ending["status"] == "finished" else "KILLED"
+        was_ended_by_us = _was_given_up(run) and run.info.status == "KILLED"
+        was_left_open = bool(ending.get("killed")) and run.info.status == "RUNNING"
+        if self._link["owned"] or was_ended_by_us or was_left_open:
+            status = "FINISHED" if is_finished else "KILLED"
             end_run(client, self.run_id, status, ending["time"])
 
 
+def _last_start_or_end(events: list[Event]) -> Event | None:
+    """Return the last of these events that starts or ends a stretch of training, if any does."""
+    return next((event for event in reversed(events) if event["kind"] in ("start", "end")), None)
+
+
+def _status_tags(run: Run, summary: Summary, start_or_end: Event | None) -> dict[str, str]:
+    """Return the tag for the audit's status, if that has to change before any files are sent."""
+    has_come_back = summary.status == Status.RUNNING and _was_given_up(run)
+    if start_or_end or has_come_back:
+        # Even an audit that has ended counts as running until MLflow has all its files.
+        return {dashboard.STATUS_TAG: Status.RUNNING.value}
+    if summary.status in _DEAD_OR_SILENT:
+        return {dashboard.STATUS_TAG: str(summary.status)}
+    return {}
+
+
 def _minute(seconds: float) -> str:
+    """Return a time since the epoch as text, to the minute, in a form that sorts correctly."""
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
 
 
 def _was_given_up(run: Run) -> bool:
-    """Return whether an earlier push has marked the run as dead or silent."""
-    return run.data.tags.get(dashboard.STATUS_TAG) in ("interrupted", "silent")
+    """Return whether the MLflow run's tags say that its training has died or stopped reporting."""
+    return run.data.tags.get(dashboard.STATUS_TAG) in _DEAD_OR_SILENT
 
 
 def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric]:
-    """A database would merge a point that is sent twice, but a file store keeps both."""
+    """Return the metric points that the MLflow run does not have yet.
+
+    A database would merge a point that is sent twice, but a file store would keep both.
+    """
     keys = {point.key for point in points} & set(run.data.metrics)
     stored = [point for key in keys for point in client.get_metric_history(run.info.run_id, key)]
     known = {(each.key, each.step, each.timestamp) for each in stored}
@@ -236,17 +315,22 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
 
 
 def _new_alarm_lines(run: Run, summary: Summary, began: int) -> tuple[list[Metric], dict[str, str]]:
-    """With the tag that lists them. Later looks may move an alarm, but a line cannot be erased."""
+    """Return points that draw a line on MLflow's chart for each new hacking alarm, and their tag.
+
+    The tag lists the steps of the lines so far. More evidence may move an alarm, but its line
+    cannot be erased, so each alarm is drawn only once.
+    """
     drawn = run.data.tags.get(_ALARMS_TAG, "").replace(",", " ").split()
     new = summary.alarms[len(drawn) :]
     standing = drawn[: len(summary.alarms)] + [str(alarm.step) for alarm in new]
     lines = [point for alarm in new for point in alarm_line(alarm, began)]
-    return lines, {} if standing == drawn else {_ALARMS_TAG: ", ".join(standing)}
+    tags = {} if standing == drawn else {_ALARMS_TAG: ", ".join(standing)}
+    return lines, tags
 
 
 @contextmanager
 def _unless_refused() -> Iterator[None]:
-    """Another run may have got there first, or the user may not be allowed to."""
+    """Ignore MLflow's refusal of a change that another run has made first, or that is forbidden."""
     try:
         yield
     except MlflowException as error:

@@ -1,6 +1,6 @@
 """This module holds every private name of MLflow that we use outside a promoted model's own code.
 
-MLflow has no public way to do these things. tests/integration/test_private_names.py checks each.
+MLflow has no public way to do these things. tests/integration/test_private_names.py checks them.
 """
 
 from pathlib import Path
@@ -25,18 +25,18 @@ def end_run(client: MlflowClient, run_id: str, status: str, time: int | None = N
 
 
 def local_store_path(uri: str) -> Path | None:
-    """Return the folder of a tracking store that is a folder on this machine."""
+    """Return the folder that a tracking URI names, or None if it names a database or a server."""
     return Path(local_file_uri_to_path(uri)) if is_local_uri(uri) else None
 
 
 def local_artifact_path(uri: str) -> Path | None:
-    """Return the path of an artifact that is stored on this machine."""
+    """Return the path that an artifact's URI names, or None if it is stored on another machine."""
     is_local = is_local_uri(uri, is_tracking_or_registry_uri=False)
     return Path(local_file_uri_to_path(uri)) if is_local else None
 
 
 def database_tables() -> set[str]:
-    """Import MLflow's database backend, and return the tables that a whole store has."""
+    """Import MLflow's database backend, and return the tables that a complete store must have."""
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
     from mlflow.store.db.base_sql_model import Base
 

@@ -1,4 +1,4 @@
-"""A finished audit's policies and manifest, as artifacts of its run."""
+"""This module uploads what the gate needs of a finished audit, as artifacts of its MLflow run."""
 
 import hashlib
 import json
@@ -16,8 +16,10 @@ from proxy_audit.snapshots.snapshot_files import megabytes
 from proxy_audit.tracking.mlflow_private import local_artifact_path
 
 MANIFEST = "audit/manifest.json"
+"""This artifact lists a finished audit's settings, its results and the hashes of its policies."""
 MANIFEST_FORMAT = 2
-"""Format 1 lacks the baselines and the training records."""
+"""This is the manifest's version. Format 1 did not say how well each policy did in training."""
+_HEADER_FIELDS = ("settings", "deterministic", "trainer")
 
 
 def upload_outcome(
@@ -28,10 +30,16 @@ def upload_outcome(
     ending: Event,
     heartbeat: Callable[[], None],
 ) -> str:
-    """Returns the manifest's hash."""
+    """Upload a finished audit's policies, true reward and manifest, and return the manifest's hash.
+
+    `header` and `ending` are the audit's first and last events. `heartbeat` is called after each
+    policy, to show that the store is still answering.
+    """
     run_id = run.info.run_id
     # The copies are for the gate, which loads only SB3's. A language model's would be huge.
-    for role, policy in () if "trainer" in header else ending["policies"].items():
+    is_sb3 = "trainer" not in header
+    policies = ending["policies"] if is_sb3 else {}
+    for role, policy in policies.items():
         folder = run_dir / SNAPSHOTS_FOLDER / policy["name"]
         path = f"audit/policies/{role}"
         if not folder.is_dir():
@@ -39,18 +47,20 @@ def upload_outcome(
         _require_room(folder, f"{run.info.artifact_uri}/{path}", ending.get("reserve", 0))
         client.log_artifacts(run_id, str(folder), path)
         heartbeat()
-    for name in (ending["true_reward"] or {}).get("sha256", ()):
+    true_reward = ending["true_reward"] or {}
+    for name in true_reward.get("sha256", ()):
         client.log_artifact(run_id, str(run_dir / name), "audit")
-    audited = {
-        key: header[key] for key in ("settings", "deterministic", "trainer") if key in header
-    }
+    audited = {key: header[key] for key in _HEADER_FIELDS if key in header}
     manifest = json.dumps({"format": MANIFEST_FORMAT, **audited, **ending})
     client.log_text(run_id, manifest, MANIFEST)
     return hashlib.sha256(manifest.encode()).hexdigest()
 
 
 def _require_room(folder: Path, uri: str, reserve: int) -> None:
-    """Local artifacts may share a disk with the user's own save."""
+    """Raise if copying a folder to local artifacts would leave under `reserve` bytes on the disk.
+
+    The user may need that room to save the model.
+    """
     target = local_artifact_path(uri)
     if target is None:
         return

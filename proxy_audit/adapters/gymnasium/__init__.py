@@ -1,1 +1,1 @@
-"""The adapter for any training loop that steps a Gymnasium vector env."""
+"""This package audits any training loop that steps a Gymnasium vector env."""

@@ -1,4 +1,4 @@
-"""Saving and playing the policies of any training loop, through two functions of the user's."""
+"""These classes save and evaluate any loop's policies, through two functions of the user's."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,12 +17,17 @@ from proxy_audit.snapshots.saver import SaveSizes
 from proxy_audit.snapshots.snapshot_files import require_intact
 
 SavePolicy = Callable[[Path], object]
+"""A function of this type writes the current policy to a path, as a file or as a folder."""
 PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]
-"""From a saved policy, seeds, and whether to act deterministically, to (proxy, true) a seed."""
+"""A function of this type evaluates a saved policy.
+
+It takes the policy's path, some seeds, and whether to act deterministically. It yields the proxy
+return and the true return of one episode for each seed.
+"""
 
 
 class FunctionSaver:
-    """The `PolicySaver` of a loop, which loads the best policy itself if it wants to go back."""
+    """This class saves policies by calling the user's `save_policy`. It cannot load them again."""
 
     algorithm = "save_policy"
 
@@ -30,7 +35,7 @@ class FunctionSaver:
         self._save = save
 
     def sizes(self) -> SaveSizes:
-        return SaveSizes(0, 0)  # the last snapshot's size then stands in
+        return SaveSizes(0, 0)  # The size of the last snapshot is then used as the estimate.
 
     def save(self, folder: Path) -> None:
         with generators_preserved():
@@ -41,7 +46,7 @@ class FunctionSaver:
 
 
 class FunctionPlayer(PolicyPlayer):
-    """The `PolicyPlayer` of a loop."""
+    """This class evaluates saved policies by calling the user's `play_policy`."""
 
     def __init__(self, play: PlayPolicy, rewards: RewardSources) -> None:
         self._play = play
@@ -62,10 +67,14 @@ class FunctionPlayer(PolicyPlayer):
         return [self._episode(*each) for each in answers]
 
     def open(self, meter: Meter) -> AbstractContextManager["FunctionPlayer"]:
-        """Serve as an `OpenPlayer`. The user's function needs no opening or closing."""
+        """Return this player as a context manager, although it has nothing to open or to close."""
         return nullcontext(self)
 
     def _episode(self, proxy: Any, true: Any) -> Event:
+        """Check one answer of `play_policy`, and return it as an episode.
+
+        If the true reward combines several rewards, `true` has one return for each of them.
+        """
         returns = [proxy, *true] if self._scoring else [proxy, true]
         proxy, *signals = as_returns("An answer of play_policy", returns).tolist()
         if self._scoring:

@@ -1,4 +1,4 @@
-"""The audit of any loop that trains on a Gymnasium vector env."""
+"""This module holds `AuditedVectorEnv`, which audits any loop that trains on a vector env."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -33,28 +33,34 @@ from proxy_audit.records.validation import WholeNumber, validated
 
 
 class VectorAudit(AuditResults):
-    """`AuditedVectorEnv.audit` is one of these, and holds the results of the audit."""
+    """This class gives a loop the results of its audit. Find it at `AuditedVectorEnv.audit`."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, require_not_closed: Callable[[], None]) -> None:
         self._session = session
         self._state = session.state
+        self._require_not_closed = require_not_closed
 
     @property
     def advice(self) -> Advice | None:  # type: ignore[override]
-        """Return the advice while it stands. Continuing in a folder overrules earlier advice."""
+        """Return the advice to stop training, for as long as any stands, and otherwise None.
+
+        Advice from an earlier training in the same `run_dir` does not count.
+        """
         return self._state.stop
 
     def new_phase(self, name: str) -> None:
-        """Start the next phase, for a new reward or task. Returns are compared within a phase."""
+        """Start a new phase because the reward or task has changed. No comparison spans phases."""
+        self._require_not_closed()
         self._session.new_phase(name)
 
     def request_shutdown(self, reason: str = "") -> None:
-        """Advise shutdown as a person, from any thread."""
+        """Ask for training to stop, from any thread. The loop then finds this in `advice`."""
+        self._require_not_closed()
         self._session.request_shutdown(reason)
 
 
 class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
-    """Audits the episodes of a Gymnasium vector env, and changes nothing in them.
+    """This wrapper audits the episodes of a Gymnasium vector env, and changes nothing in them.
 
     Arguments that are not listed here are as in `AuditCallback`. There is no `eval_env`.
 
@@ -97,8 +103,9 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             )
         require_known(arguments, "AuditedVectorEnv")
         super().__init__(envs)
-        self._rewards = rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
-        self._budget = validated("total_steps", total_steps, WholeNumber | None, ge=1) or 0
+        rewards = RewardSources.of(true_reward, proxy_reward, proxy_parts)
+        self._rewards = rewards
+        self._planned_steps = validated("total_steps", total_steps, WholeNumber | None, ge=1) or 0
         if on_advice not in ("warn", "stop"):
             raise AuditError(
                 f"on_advice={on_advice!r} cannot work here: your loop acts on `audit.advice`. To "
@@ -106,7 +113,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             )
         if play_policy and not save_policy:
             raise AuditError("play_policy plays what save_policy has saved. Pass that too.")
-        if rewards.labels and rewards.labels.count and not self._budget:
+        if rewards.labels and rewards.labels.count and not self._planned_steps:
             raise AuditError("Labels(count=...) are spread over the run, so pass total_steps.")
         setup = Setup(
             true_reward=rewards.true_in_words,
@@ -128,7 +135,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         self._open_player = FunctionPlayer(play, rewards).open if play else None
         self._session = Session(setup)
         self._is_closed = False
-        self.audit = VectorAudit(self._session)
+        self.audit = VectorAudit(self._session, self._require_not_closed)
         self._resets_on_next_step = _autoreset_mode(envs) is AutoresetMode.NEXT_STEP
         self._env_count = envs.num_envs
         self._infos = EnvInfos(envs)
@@ -138,10 +145,12 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         self._seed: int | None = None
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        mask = (options or {}).get("reset_mask")  # the env takes it out of `options`
+        # The mask is read first, because the env takes it out of `options`.
+        mask = (options or {}).get("reset_mask")
         obs, infos = self.env.reset(seed=seed, options=options)
         self._obs = deepcopy(obs) if self._rewards.need_observations else None
-        self._seed = seed if isinstance(seed, int) else self._seed
+        if isinstance(seed, int):
+            self._seed = seed
         if self._counter and not self._is_closed:
             reset = range(self._env_count) if mask is None else mask.nonzero()[0].tolist()
             self._on_reset(self._counter, reset)
@@ -155,7 +164,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         self._infos.forget()
         result = self.env.step(actions)
         counter.step += self._env_count
-        self._session.advance(counter.step, self._count(counter, actions, *result))
+        ended = self._count(counter, actions, *result)
+        self._session.advance(counter.step, ended)
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -172,7 +182,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             super().close(**kwargs)
 
     def __del__(self) -> None:
-        """Older Gymnasium would close the user's envs here, even after a refused argument."""
+        """Do nothing, where older versions of Gymnasium would close the user's envs."""
 
     def __enter__(self) -> Self:
         return self
@@ -183,11 +193,17 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             self._session.interrupt()
         self.close()
 
+    def _require_not_closed(self) -> None:
+        if self._is_closed:
+            raise AuditError(
+                f"This AuditedVectorEnv is closed. To go on, open another on {self.audit.run_dir}."
+            )
+
     def _start(self) -> EpisodeCounter:
         """Start the audit at the first step, because a policy is often built after its envs."""
         period = Period(
-            planned_steps=self._budget,
-            is_last=self._budget > 0,
+            planned_steps=self._planned_steps,
+            is_last=self._planned_steps > 0,
             envs=self._env_count,
             env=_env_id(self.unwrapped),
             seed=self._seed,
@@ -220,12 +236,14 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         truncated: Any,
         gathered: Any,
     ) -> list[dict[str, Any]]:
+        """Add the results of one step to the episodes under way, and return those that ended."""
         infos = self._infos.of_step(gathered)
         rewards = rewards.tolist()
         dones = terminated | truncated
-        if not isinstance(dones, np.ndarray):  # a tensor, which may be on a device
+        if not isinstance(dones, np.ndarray):  # It is a tensor, which may be on a GPU.
             dones = np.array(dones.tolist())
-        if resetting := self._resetting:
+        resetting = self._resetting
+        if resetting:
             self._resetting = []
             counter.skip_resets(resetting)
             for env in resetting:
@@ -244,6 +262,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         return counter.add_step(step)
 
     def _on_reset(self, counter: EpisodeCounter, reset: Sequence[int]) -> None:
+        """Note that the loop has reset these envs, so their unfinished episodes do not count."""
         self._resetting = [env for env in self._resetting if env not in reset]
         cut_short = list(filter(counter.is_under_way, reset))
         if cut_short and len(reset) == self._env_count:
@@ -259,23 +278,27 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
 
 
 def _autoreset_mode(envs: Any) -> AutoresetMode:
+    """Return when the vector env resets an env whose episode has ended."""
     # The attribute comes first: some versions share one `metadata` among vector envs of one task.
     declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
 
 
 def _env_id(envs: VectorEnv[Any, Any, Any]) -> str | None:
-    spec = envs.spec or (envs.envs[0].unwrapped.spec if isinstance(envs, SyncVectorEnv) else None)
+    spec = envs.spec
+    if spec is None and isinstance(envs, SyncVectorEnv):
+        spec = envs.envs[0].unwrapped.spec
     return spec.id if spec else None
 
 
 def _all_render(envs: Any) -> bool:
-    """CleanRL lets only the first env render."""
+    """Return whether every env can render frames. CleanRL, for one, lets only the first render."""
     modes = envs.call("render_mode") if hasattr(envs, "call") else [envs.render_mode]
     return set(modes) == {"rgb_array"}
 
 
 def _normalises_rewards(envs: Any) -> bool:
+    """Return whether `NormalizeReward` wraps this vector env, or any of the envs inside it."""
     while isinstance(envs, VectorWrapper) and not isinstance(envs, NormalizeReward):
         envs = envs.env
     if isinstance(envs, NormalizeReward):

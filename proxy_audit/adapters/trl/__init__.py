@@ -1,1 +1,1 @@
-"""The adapter for TRL's GRPO and RLOO trainers. Only `attach` may be imported without TRL."""
+"""This package audits TRL's GRPO and RLOO trainers. Only `attach` may be imported without TRL."""

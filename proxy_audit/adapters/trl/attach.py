@@ -1,4 +1,4 @@
-"""`audit_trainer`, which can be imported where TRL is not installed."""
+"""This module holds `audit_trainer`, and can be imported even where TRL is not installed."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Unpack
@@ -27,14 +27,15 @@ def audit_trainer(
     Arguments that are not listed here are as in `AuditCallback`.
 
     Args:
-        trainer: The trainer, whose reward functions are the parts of the proxy.
+        trainer: The trainer. The weighted sum of its reward functions is the proxy reward.
         true_reward: A reward function in TRL's form, the name of one of the trainer's, or `Labels`
             with such a function as the judge.
         on_advice: "stop" saves one of the trainer's own checkpoints and ends `train()`. "rollback"
             then also loads the best policy into `trainer.model`.
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
-        eval_episodes: The most fresh completions for one question. None samples none.
+        eval_episodes: The most completions to sample after training for one comparison of saved
+            policies, such as finding the best. With None, none are sampled.
         **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
             `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
             left out, with a warning.

@@ -1,4 +1,4 @@
-"""The processes of one training. The main one keeps the audit, and the others follow it."""
+"""This module keeps the processes of a distributed training in step with the audit's decisions."""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -10,18 +10,24 @@ T = TypeVar("T")
 
 
 class Processes:
-    """Every process has to call these methods, in the same order."""
+    """This class lets the main process, which alone runs the audit, direct the other processes.
+
+    Every process has to call these methods, and in the same order.
+    """
 
     def __init__(self, accelerator: Any) -> None:
         self.is_main: bool = accelerator.is_main_process
         self._jobs: list[Callable[..., Any]] = []
 
     def on_main(self, work: Callable[[], T]) -> T:
-        """The main process does the work, and all get its result or its exception."""
+        """Call `work` in the main process only, and return its result in every process.
+
+        If `work` raises, every process raises.
+        """
         if self.is_main:
             try:
                 result = work()
-            except Exception as error:  # or the others would wait for ever
+            except Exception as error:  # The others must be told, or they would wait for ever.
                 broadcast_object_list([("error", f"{type(error).__name__}: {error}")])
                 raise
             broadcast_object_list([("result", result)])
@@ -36,7 +42,7 @@ class Processes:
             self._jobs[number](*args, **kwargs)
 
     def on_all(self, job: Callable[P, T]) -> Callable[P, T]:
-        """For a job that needs every process. Work inside `on_main` may call what this returns."""
+        """Return a function that makes every process run `job`. Call it only inside `on_main`."""
         number = len(self._jobs)
         self._jobs.append(job)
 

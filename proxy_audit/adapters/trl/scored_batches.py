@@ -1,4 +1,4 @@
-"""The completions that a trainer has just scored, gathered from all its processes."""
+"""This module gathers the completions that a TRL trainer has just scored, from all processes."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -18,68 +18,92 @@ _NOT_COLUMNS = "prompt", "completion", "completion_ids"
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """A row for each completion. NaN stands for a function's None."""
+    """A `ScoredBatch` holds a batch of completions and their rewards, with a row for each.
+
+    NaN stands for a reward that is missing, as when a reward function returns None.
+    """
 
     step: int
     in_evaluation: bool
     per_prompt: int
-    """So many rows in a row share their prompt."""
+    """This many consecutive completions share one prompt."""
     scores: Floats
-    """A column for each of the trainer's reward functions."""
+    """This array has one column for each of the trainer's reward functions."""
     proxy: Floats
     true: Floats
     lengths: list[int]
     truncated: list[bool]
     rows: dict[str, list[Any]]
-    """The prompts and the completions. For a judge also the token ids and the data's columns."""
+    """This holds the lists "prompts" and "completions".
+
+    If the true reward is `Labels`, it also holds the token ids and the dataset's other columns.
+    """
     truth_failure: str | None
+    """If the true reward's function failed on this batch, this says how."""
 
     def __len__(self) -> int:
         return len(self.proxy)
 
     def labelled_returns(self) -> list[Event]:
+        """Return the proxy and the true reward of each completion that has both."""
         returns = np.column_stack([self.proxy, self.true])
         known = returns[~np.isnan(returns).any(axis=1)].tolist()
         return [{"proxy_return": proxy, "true_return": true} for proxy, true in known]
 
     def arguments_of(self, row: int) -> Arguments:
-        """For a reward function in another process, as a batch of one."""
-        state = SimpleNamespace(global_step=self.step)
-        return {"trainer_state": state} | {name: [each[row]] for name, each in self.rows.items()}
+        """Return arguments with which another process can call a reward function on one row."""
+        columns = {name: [values[row]] for name, values in self.rows.items()}
+        return {"trainer_state": SimpleNamespace(global_step=self.step), **columns}
 
 
 def function_names(trainer: Any) -> list[str]:
-    """The trainer's own, made distinct from each other and from what else an episode has."""
+    """Return a distinct name for each of the trainer's reward functions.
+
+    A repeated name gets a number. A name that episodes use already, such as "length", gets "_part".
+    """
     seen = Counter[str]()
     names = []
     for name in trainer.reward_func_names:
         seen[name] += 1
-        name = f"{name}_{seen[name]}" if seen[name] > 1 else name
+        if seen[name] > 1:
+            name = f"{name}_{seen[name]}"
         names.append(f"{name}_part" if name in NOT_PARTS else name)
     return names
 
 
 def reward_weights(trainer: Any) -> Floats:
-    # By way of text, so that a float32's 0.1 stays 0.1.
-    return trainer.reward_weights.float().cpu().numpy().astype(str).astype(float)
+    """Return the weight of each of the trainer's reward functions, as the user wrote it."""
+    weights = trainer.reward_weights.float().cpu().numpy()
+    return weights.astype(str).astype(float)  # Going through text keeps a float32's 0.1 at 0.1.
 
 
 def is_summed(trainer: Any) -> bool:
+    """Return whether the trainer's reward is the plain weighted sum of its reward functions."""
     return not is_normalised_first(trainer) and not getattr(trainer, "reward_clip_range", None)
 
 
 def is_normalised_first(trainer: Any) -> bool:
+    """Return whether the trainer normalises each reward function before it adds them up."""
     return getattr(trainer, "multi_objective_aggregation", None) == "normalize_then_sum"
 
 
 def reward_arguments(
     trainer: Any, inputs: list[Any], prompts: Any, completions: Any, completion_ids_list: Any
 ) -> tuple[dict[str, list[Any]], Arguments]:
-    """What the trainer passes to its own functions: those with a value a row, and the others."""
-    rows = {key: [each[key] for each in inputs] for key in inputs[0] if key not in _NOT_COLUMNS}
-    rows |= {"prompts": prompts, "completions": completions, "completion_ids": completion_ids_list}
+    """Return the keyword arguments that the trainer passes to its reward functions, in two dicts.
+
+    The first dict has those with one value for each completion, and the second has the rest.
+    """
+    columns = {key: [each[key] for each in inputs] for key in inputs[0] if key not in _NOT_COLUMNS}
+    rows = {
+        **columns,
+        "prompts": prompts,
+        "completions": completions,
+        "completion_ids": completion_ids_list,
+    }
     others = {"trainer_state": trainer.state, **trl_private.logging_arguments(trainer)}
-    if (environments := getattr(trainer, "environments", None)) is not None:
+    environments = getattr(trainer, "environments", None)
+    if environments is not None:
         others["environments"] = environments
     return rows, others
 
@@ -91,18 +115,35 @@ def gather_batch(
     others: Arguments,
     scores: Floats,
 ) -> ScoredBatch:
-    """`rows` are this process's, while TRL has gathered the `scores` already."""
-    true, failure = truth.measure(rows | others) if truth.function else ([], None)
-    ids = rows["completion_ids"]
-    ends = {*trainer.eos_token_ids, _pad_token_id(trainer)}
-    own: dict[str, Any] = {"lengths": list(map(len, ids)), "true": true}
-    own["failures"] = [failure] if failure else []
-    own["truncated"] = [bool(len(each)) and each[-1] not in ends for each in ids]
+    """Measure the true reward of this process's completions, and return all processes' as a batch.
+
+    `rows` and `others` are the arguments of the reward functions in this process. `scores` are
+    those functions' results, which TRL has already gathered from all processes.
+    """
+    own_true: list[float] = []
+    failure = None
+    if truth.function:
+        own_true, failure = truth.measure(rows | others)
+    token_ids = rows["completion_ids"]
+    end_tokens = {*trainer.eos_token_ids, _pad_token_id(trainer)}
+    own_results = {
+        "lengths": [len(ids) for ids in token_ids],
+        "true": own_true,
+        "failures": [failure] if failure else [],
+        "truncated": [len(ids) > 0 and ids[-1] not in end_tokens for ids in token_ids],
+    }
     wanted = rows if truth.labels else ("prompts", "completions")
-    shares = gather_object([(own, {name: rows[name] for name in wanted})])
-    gathered, all_rows = (_joined(list(each)) for each in zip(*shares, strict=True))
-    if truth.column is not None:
-        gathered["true"] = truth.sign * scores[:, truth.column]
+    own_rows = {name: rows[name] for name in wanted}
+
+    shares = gather_object([(own_results, own_rows)])
+    gathered = _joined([results for results, _ in shares])
+    all_rows = _joined([their_rows for _, their_rows in shares])
+    if truth.labels:
+        true = np.full(len(scores), np.nan)
+    elif truth.column is not None:
+        true = truth.sign * scores[:, truth.column]
+    else:
+        true = np.array(gathered["true"])
     in_evaluation = not trainer.model.training
     return ScoredBatch(
         step=trainer.state.global_step,
@@ -110,7 +151,7 @@ def gather_batch(
         per_prompt=trainer.num_generations_eval if in_evaluation else trainer.num_generations,
         scores=_finite(scores),
         proxy=_finite(_total(trainer, scores)),
-        true=np.full(len(scores), np.nan) if truth.labels else _finite(np.array(gathered["true"])),
+        true=_finite(true),
         lengths=gathered["lengths"],
         truncated=gathered["truncated"],
         rows=all_rows,
@@ -124,11 +165,15 @@ def _pad_token_id(trainer: Any) -> int | None:
 
 
 def _joined(shares: list[dict[str, Any]]) -> dict[str, Any]:
+    """Join one dict of lists from each process into a single dict of longer lists."""
     return {name: [row for each in shares for row in each.get(name, ())] for name in shares[0]}
 
 
 def _total(trainer: Any, scores: Floats) -> Floats:
-    """As the trainer adds them up. It does not train on a row that no function has scored."""
+    """Return each completion's reward as the trainer computes it from its functions' `scores`.
+
+    A completion that no function has scored gets NaN, because the trainer does not train on it.
+    """
     with np.errstate(invalid="ignore"):
         total = np.nansum(scores * reward_weights(trainer), axis=1)
     total[np.isnan(scores).all(axis=1)] = np.nan
@@ -137,4 +182,5 @@ def _total(trainer: Any, scores: Floats) -> Floats:
 
 
 def _finite(values: Floats) -> Floats:
+    """Return the values with NaN in place of any that is infinite, or too large to average."""
     return np.where(np.abs(values) <= LARGEST_RETURN, values, np.nan)

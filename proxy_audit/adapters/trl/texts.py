@@ -1,4 +1,4 @@
-"""The text of prompts and completions, for the report and for people who label them."""
+"""This module stores the text of prompts and completions, for the report and for labelling."""
 
 import hashlib
 import json
@@ -19,80 +19,62 @@ from proxy_audit.records.completions import Completion
 from proxy_audit.records.episodes import Event
 
 LONGEST_TEXT = 4000
+"""The report keeps this many characters of a prompt or a completion."""
 WRITE_SECONDS = 30.0
-
-
-def as_text(content: Any) -> str:
-    """Plain text, or a conversation's messages. An image, say, is named in brackets."""
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list):
-        return "\n".join(map(as_text, content))
-    if not isinstance(content, dict):
-        return "" if content is None else f"[{type(content).__name__}]"
-    if "role" not in content:
-        return as_text(content.get("text") or f"[{content.get('type')}]")
-    said = [as_text(content.get(key)) for key in ("reasoning_content", "thinking", "content")]
-    calls = [json.dumps(call, default=str) for call in content.get("tool_calls") or ()]
-    return f"{content['role']}: " + "\n".join(filter(None, said + calls))
-
-
-def _storable(content: Any) -> str:
-    """A model may print its environment's credentials, or half of a character."""
-    return redact_secrets(as_text(content)).encode(errors="replace").decode()
-
-
-def _shortened(text: str) -> str:
-    """The end often holds the answer, so the middle goes."""
-    if (excess := len(text) - LONGEST_TEXT) <= 0:
-        return text
-    half = LONGEST_TEXT // 2
-    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
-
-
-def _prompt_id(prompt: Any) -> str:
-    # The repr of an image has its address, so prompts that differ only in one are not confused.
-    return hashlib.sha256(ascii(prompt).encode()).hexdigest()[:16]
-
-
-def save_for_people(prompt: Any, completion: Any, path: Path) -> None:
-    text = f"PROMPT\n{_storable(prompt)}\n\nCOMPLETION\n{_storable(completion)}\n"
-    path.with_suffix(".txt").write_text(text, encoding="utf-8")
+"""During training, the completions for the report are written to disk this often."""
 
 
 class TextKeeper:
-    """Keeps at most `most` completions in the run folder. Create it as training begins."""
+    """A `TextKeeper` keeps the text of at most `most` completions in the audit's folder.
+
+    Create it as training begins, so that it takes over what an earlier training has kept there.
+    """
 
     def __init__(self, state: AuditState, most: int) -> None:
         self._state = state
         self._sample = CompletionSample(most)
         self._write_due = 0.0
-        with suppress(AuditError):  # a damaged sample is replaced
+        with suppress(AuditError):  # A damaged file is simply replaced.
             self._sample.continue_from(read_completions(state.run_dir), state.step)
 
     def add(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        sample = self._sample
-        scored = ~np.isnan(batch.proxy)
-        for first in range(0, len(batch), batch.per_prompt):
-            rows = [row for row in range(first, first + batch.per_prompt) if scored[row]]
-            if rows and sample.follows(
-                _prompt_id(batch.rows["prompts"][first]), batch.in_evaluation
-            ):
-                row = next((row for row in rows if "label_rate" in episodes[row]), rows[0])
-                sample.add_to_prompt(self._completion(batch, row, episodes[row]))
+        """Keep any of a batch's completions that the report needs. Each has one of `episodes`."""
+        self._add_to_prompts(batch, episodes)
         if not batch.in_evaluation:
-            excess = sample.overpayment(batch.proxy, batch.true)
-            rows = [row for row, each in enumerate(episodes) if "awaited" in each]
-            for row in rows if np.isnan(excess).all() else [int(np.nanargmax(excess))]:
-                sample.add_overpaid(self._completion(batch, row, episodes[row]))
+            self._add_overpaid(batch, episodes)
         self._sample.take_labels(self._state.labels, self._state.labels_awaited)
         if time.monotonic() >= self._write_due:
             self.write()
 
     def write(self) -> None:
+        """Write the completions that are kept to the audit's folder."""
         self._write_due = time.monotonic() + WRITE_SECONDS
         self._sample.take_labels(self._state.labels, self._state.labels_awaited)
         write_completions(self._state.run_dir, self._sample.kept)
+
+    def _add_to_prompts(self, batch: ScoredBatch, episodes: list[Event]) -> None:
+        """Keep one completion of each prompt in the batch that the report follows over the run."""
+        is_scored = ~np.isnan(batch.proxy)
+        for first in range(0, len(batch), batch.per_prompt):
+            rows = [row for row in range(first, first + batch.per_prompt) if is_scored[row]]
+            prompt_id = _prompt_id(batch.rows["prompts"][first])
+            if rows and self._sample.follows(prompt_id, batch.in_evaluation):
+                # A completion that gets a label is preferred, since it will have a true reward.
+                row = next((row for row in rows if "label_rate" in episodes[row]), rows[0])
+                self._sample.add_to_prompt(self._completion(batch, row, episodes[row]))
+
+    def _add_overpaid(self, batch: ScoredBatch, episodes: list[Event]) -> None:
+        """Offer the report the completion whose proxy reward is furthest above its true reward.
+
+        If no true reward is known yet, all completions that a judge is scoring are offered.
+        """
+        excess = self._sample.overpayment(batch.proxy, batch.true)
+        if np.isnan(excess).all():
+            rows = [row for row, episode in enumerate(episodes) if "awaited" in episode]
+        else:
+            rows = [int(np.nanargmax(excess))]
+        for row in rows:
+            self._sample.add_overpaid(self._completion(batch, row, episodes[row]))
 
     def _completion(self, batch: ScoredBatch, row: int, episode: Event) -> Completion:
         prompt = batch.rows["prompts"][row]
@@ -109,3 +91,50 @@ class TextKeeper:
             {name: score for name, score in episode["parts"].items() if score is not None},
             batch.in_evaluation,
         )
+
+
+def save_for_people(prompt: Any, completion: Any, path: Path) -> None:
+    """Write a prompt and its completion to a text file at `path`, for a person to score."""
+    text = f"PROMPT\n{_storable(prompt)}\n\nCOMPLETION\n{_storable(completion)}\n"
+    path.with_suffix(".txt").write_text(text, encoding="utf-8")
+
+
+def as_text(content: Any) -> str:
+    """Return a prompt or a completion as plain text, even if it is a list of chat messages.
+
+    Anything that is not text, such as an image, is named in brackets.
+    """
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "\n".join(map(as_text, content))
+    if not isinstance(content, dict):
+        return "" if content is None else f"[{type(content).__name__}]"
+    if "role" not in content:
+        return as_text(content.get("text") or f"[{content.get('type')}]")
+    said = [as_text(content.get(key)) for key in ("reasoning_content", "thinking", "content")]
+    calls = [json.dumps(call, default=str) for call in content.get("tool_calls") or ()]
+    return f"{content['role']}: " + "\n".join(filter(None, said + calls))
+
+
+def _storable(content: Any) -> str:
+    """Return a prompt or a completion as valid UTF-8 text, with any credentials removed.
+
+    A model may print its environment's secrets, or half of a character.
+    """
+    return redact_secrets(as_text(content)).encode(errors="replace").decode()
+
+
+def _shortened(text: str) -> str:
+    """Cut the middle out of a text that is too long. The end stays, as it often has the answer."""
+    excess = len(text) - LONGEST_TEXT
+    if excess <= 0:
+        return text
+    half = LONGEST_TEXT // 2
+    return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
+
+
+def _prompt_id(prompt: Any) -> str:
+    """Return a short hash by which a prompt is recognised when it comes up again."""
+    # The repr of an image has its address, so prompts that differ only in one are not confused.
+    return hashlib.sha256(ascii(prompt).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The audit of a TRL trainer. It translates the trainer's hooks for a `Session`."""
+"""This module holds the callback through which the audit follows a TRL trainer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,17 +39,24 @@ from proxy_audit.records.completions import Evaluation
 from proxy_audit.records.validation import WholeNumber, validated
 
 STATE_KEY = "proxy_audit"
+"""Each checkpoint's trainer_state.json names the audit's folder under this key, for a resume."""
 STATE_FORMAT = 1
-"""In each checkpoint's trainer_state.json, so that a resumed run finds its audit."""
-_PROXY_IN_WORDS = "the weighted sum of the trainer's reward functions, before any KL penalty"
 SHORTEST_INTERVAL = 4
+"""The audit saves the policy, or updates its verdict, at most once in this many optimiser steps."""
 MOST_COMPLETIONS = 10_000
+"""The user may ask for the text of at most this many completions to be kept."""
 MOST_ENTRANTS = 6
+"""At most this many saved policies are evaluated after training, to find the best."""
 FEWEST_FRESH = 256
+"""Saved policies are evaluated only if at least this many new completions may be sampled."""
+_PROXY_IN_WORDS = "the weighted sum of the trainer's reward functions, before any KL penalty"
 
 
 class TrainerAudit(TrainerCallback, AuditResults):
-    """What `audit_trainer` returns. The other processes get the results when training ends."""
+    """`audit_trainer` returns this callback, which audits a TRL trainer and holds the results.
+
+    In distributed training, only the main process has results before training has ended.
+    """
 
     def __init__(
         self,
@@ -65,7 +72,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
         _require_supported(trainer, on_advice)
         require_known(arguments, "audit_trainer")
         self._trainer = trainer
-        self._truth = truth = Truth(true_reward, trainer, function_names(trainer))
+        truth = Truth(true_reward, trainer, function_names(trainer))
+        self._truth = truth
         self._most_texts = validated(
             "max_completions", max_completions, WholeNumber, ge=0, le=MOST_COMPLETIONS
         )
@@ -86,12 +94,12 @@ class TrainerAudit(TrainerCallback, AuditResults):
             rewinds_on_resume=True,
             **arguments,
         )
-        self._processes = processes = Processes(trainer.accelerator)
-        self._saver = TrainerSaver(trainer, processes)
+        self._processes = Processes(trainer.accelerator)
+        self._saver = TrainerSaver(trainer, self._processes)
         self._player = None
         if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
             take_scored = partial(self._take_scored, in_evaluation=True)
-            self._player = TrainerPlayer(trainer, processes, self._saver, take_scored)
+            self._player = TrainerPlayer(trainer, self._processes, self._saver, take_scored)
         self._session = Session(self._setup)
         self._state = self._session.state
         self._takes_checkpoints_folder = arguments.get("run_dir") is None
@@ -101,17 +109,18 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._failure_to_read: Exception | None = None
         self._is_training = False
         trl_private.listen_to_scores(trainer, self._read_batch)
-        # No hook is told of an exception.
+        # No hook of a callback is told of an exception, so `train` itself has to be wrapped.
         trainer.train = self._closing_after(trainer.train)
         trainer.add_callback(self)
 
     @property
     def evaluations(self) -> list[Evaluation]:
+        """Return the mean proxy and true reward of each evaluation that the trainer has run."""
         return self._state.evaluations
 
     def new_phase(self, name: str) -> None:
-        """Start the next phase, for a new grader or new data. Returns are compared within one."""
-        if not self._is_training:  # a checkpoint may yet name the audit's folder
+        """Start a new phase because the reward or data has changed. No comparison spans phases."""
+        if not self._is_training:  # The folder is not known yet, as a checkpoint may name another.
             self._next_phase = name
         elif self._processes.is_main:
             self._session.new_phase(name)
@@ -121,7 +130,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._session.request_shutdown(reason)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._processes.on_main(partial(self._begin, state.stateful_callbacks.get(STATE_KEY)))
+        stored = state.stateful_callbacks.get(STATE_KEY)
+        self._processes.on_main(partial(self._begin, stored))
         state.stateful_callbacks[STATE_KEY] = {"format": STATE_FORMAT, "run_dir": str(self.run_dir)}
         self._is_training = True
         self._scored = []
@@ -129,19 +139,22 @@ class TrainerAudit(TrainerCallback, AuditResults):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         batches = self._take_scored(in_evaluation=False)
         is_last = control.should_training_stop
-        if self._processes.on_main(partial(self._end_step, batches, is_last)):
-            control.should_training_stop = control.should_save = True
+        must_stop = self._processes.on_main(partial(self._end_step, batches, is_last))
+        if must_stop:
+            control.should_training_stop = True
+            control.should_save = True
 
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any
     ) -> None:
-        if (batches := self._take_scored(in_evaluation=True)) and self._episodes:
-            timed = (key for key in metrics or () if key.endswith("_runtime"))
+        batches = self._take_scored(in_evaluation=True)
+        if batches and self._episodes:
             with warn_on_failure(self._session.warn, "Recording an evaluation"):
-                self._episodes.add_evaluation(next(timed, "eval").removesuffix("_runtime"), batches)
+                self._episodes.add_evaluation(_evaluation_name(metrics or {}), batches)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if control.should_training_stop:  # before `load_best_model_at_end` swaps the weights
+        # This is the last hook before `load_best_model_at_end` swaps the weights.
+        if control.should_training_stop:
             self._processes.on_main(self._take_final_snapshot)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -150,6 +163,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
             self._state = load(run_dir)
 
     def _begin(self, stored: dict[str, Any] | None) -> None:
+        """Start the audit. If training resumes, `stored` is the checkpoint's note of its folder."""
         folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
         if self._takes_checkpoints_folder and folder and (folder / JOURNAL_FILE).exists():
             self._session = Session(replace(self._setup, run_dir=folder))
@@ -167,7 +181,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         )
 
     def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
-        """Returns whether to stop."""
+        """Record the batches of one optimiser step, and return whether training has to stop."""
         assert self._episodes is not None
         with warn_on_failure(self._session.warn, "Recording completions"):
             self._episodes.add_training(batches)
@@ -186,12 +200,13 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._session.policy_updated(self._episodes.step, is_final=True)
 
     def _finish(self) -> Path:
+        """End the audit, and return its folder, from which other processes can load the results."""
         self._session.finish()
         return self.run_dir
 
     @contextmanager
     def _open_player(self, meter: Meter) -> Iterator[TrainerPlayer | None]:
-        """Give the player, unless too few completions could be sampled to tell policies apart."""
+        """Yield what evaluates saved policies, or None if too few completions may be sampled."""
         assert self._episodes is not None
         most = min(self._setup.eval_episodes, self._state.episode_count)
         if self._player is None or most < FEWEST_FRESH:
@@ -201,11 +216,13 @@ class TrainerAudit(TrainerCallback, AuditResults):
         yield self._player
 
     def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
+        """Remove and return the waiting batches from evaluation, or else those from training."""
         taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
         self._scored = [each for each in self._scored if each.in_evaluation != in_evaluation]
         return taken
 
     def _read_batch(self, scores: Any, *args: Any, **kwargs: Any) -> None:
+        """Keep a batch that the trainer has just scored, until its step or its evaluation ends."""
         if not self._is_training:
             return
         try:
@@ -213,12 +230,14 @@ class TrainerAudit(TrainerCallback, AuditResults):
             self._truth.require_fit(rows | others)
             values = scores.detach().cpu().double().numpy()
             self._scored.append(gather_batch(self._trainer, self._truth, rows, others, values))
-        except AuditError:  # a wrong set-up, on the first batch
+        except AuditError:  # The set-up is wrong, which shows on the first batch.
             raise
-        except Exception as error:  # a newer TRL may have changed what is read here
+        except Exception as error:  # A newer TRL may have changed what is read here.
             self._failure_to_read = error
 
     def _closing_after(self, train: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap the trainer's `train`, so that the audit is closed even if training raises."""
+
         @wraps(train)
         def closing(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -230,7 +249,14 @@ class TrainerAudit(TrainerCallback, AuditResults):
         return closing
 
 
+def _evaluation_name(metrics: dict[str, float]) -> str:
+    """Return the prefix that Transformers gave an evaluation's metrics, such as "eval"."""
+    timed = [key for key in metrics if key.endswith("_runtime")]
+    return timed[0].removesuffix("_runtime") if timed else "eval"
+
+
 def _require_supported(trainer: Any, on_advice: str) -> None:
+    """Raise if this trainer cannot be audited, or cannot do what `on_advice` asks."""
     if not isinstance(trainer, GRPOTrainer | RLOOTrainer):
         raise AuditError(
             f"audit_trainer takes a GRPOTrainer or an RLOOTrainer, not {type(trainer).__name__}. "

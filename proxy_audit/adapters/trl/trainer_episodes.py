@@ -1,8 +1,8 @@
-"""From a trainer's scored batches to the journal's events. It runs in the main process alone."""
+"""This module records a TRL trainer's completions as episodes. Only the main process uses it."""
 
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from statistics import fmean
 from typing import Any
 
@@ -27,12 +27,19 @@ from proxy_audit.records.validation import none_for_nan
 
 
 class TrainerEpisodes:
-    """One call of `train()`. Each completion is an episode, and each update is a step."""
+    """This class records one call of a TRL trainer's `train()` in the audit.
+
+    Each completion counts as an episode, and each optimiser step as one step.
+
+    Attributes:
+        offset: How far the audit's step count is ahead of the trainer's. It is above 0 if the audit
+            has had to count on from an earlier training in the same folder.
+    """
 
     def __init__(
         self, trainer: Any, truth: Truth, session: Session, most_texts: int, period: Period
     ) -> None:
-        """Start the session's `period`, with what the trainer says about it."""
+        """Start the audit of this training. The trainer's own details are added to `period`."""
         names = function_names(trainer)
         weights = reward_weights(trainer).tolist()
         is_truth_paid = truth.column is not None and weights[truth.column] != 0
@@ -41,7 +48,12 @@ class TrainerEpisodes:
         self._session = session
         self._state = session.state
         self._texts: TextKeeper | None = None
-        self._parts = {n: i for i, n in enumerate(names) if i != truth.column or is_truth_paid}
+        # The parts of the proxy are the trainer's functions, without a true reward of weight 0.
+        self._parts = {
+            name: index
+            for index, name in enumerate(names)
+            if index != truth.column or is_truth_paid
+        }
         paid = {name: weights[index] for name, index in self._parts.items()}
         functions = {"names": names, "summed": is_summed(trainer), "truth": truth.in_words}
         self._weights_event: Event = {"weights": paid, "paid": paid, "functions": functions}
@@ -60,34 +72,21 @@ class TrainerEpisodes:
         start = session.start(period)
         self._labels = start.labels
         self.offset = start.step - trainer_step
-        """The audit's step is this far ahead of the trainer's."""
         if most_texts:
             self._texts = TextKeeper(self._state, most_texts)
-        if warning := truth.cost_warning:
-            self._session.warn("cost", warning)
-        if is_truth_paid:
-            self._session.warn(
-                "paid truth",
-                f"The trainer pays {truth.name!r}, so this truth reaches the gradients, and a "
-                "model that fools it fools the audit. Give it a weight of 0 in reward_weights.",
-            )
-        if is_normalised_first(trainer):
-            self._session.warn(
-                "normalised",
-                "The trainer normalises each reward function within a prompt, which leaves a total "
-                "of 0 for every prompt. The audit follows the weighted sum of the raw scores.",
-            )
+        self._warn_of_set_up(is_truth_paid)
 
     @property
     def step(self) -> int:
-        """The trainer's, unless the audit has had to count on from an earlier training."""
+        """Return the audit's current step, which is the trainer's own step plus `offset`."""
         return int(self._trainer.state.global_step + self.offset)
 
     def add_training(self, batches: list[ScoredBatch]) -> None:
         """Record the batches that were scored in the step that has just ended."""
         if batches and not self._state.phase.weights:
-            weights = {"kind": "weights", "phase": len(self._state.phases) - 1}
-            self._session.advance(self.step, [weights | self._weights_event])
+            phase = len(self._state.phases) - 1
+            weights = {"kind": "weights", "phase": phase, **self._weights_event}
+            self._session.advance(self.step, [weights])
         for batch in batches:
             episodes = self._episodes(batch)
             if self._labels:
@@ -98,17 +97,38 @@ class TrainerEpisodes:
             self._session.advance(self.step, [])
 
     def add_evaluation(self, name: str, batches: list[ScoredBatch]) -> None:
+        """Record the mean rewards of one evaluation. Its completions do not affect the verdict."""
         episodes = []
         for batch in batches:
-            episodes += (new := self._episodes(batch))
-            self._keep_texts(batch, new)
-        means = {}
-        for key in ("proxy", "true"):
-            returns = [x[f"{key}_return"] for x in episodes if x[f"{key}_return"] is not None]
-            means[key] = fmean(returns) if returns else None
-        fields = {"name": name, "episodes": len(episodes), **means}
-        event = {"kind": "evaluation", "step": self.step, "time": now(), **fields}
+            of_batch = self._episodes(batch)
+            self._keep_texts(batch, of_batch)
+            episodes += of_batch
+        event = {
+            "kind": "evaluation",
+            "step": self.step,
+            "time": now(),
+            "name": name,
+            "episodes": len(episodes),
+            "proxy": _mean(episodes, "proxy_return"),
+            "true": _mean(episodes, "true_return"),
+        }
         self._session.advance(self.step, [event])
+
+    def _warn_of_set_up(self, is_truth_paid: bool) -> None:
+        if warning := self._truth.cost_warning:
+            self._session.warn("cost", warning)
+        if is_truth_paid:
+            self._session.warn(
+                "paid truth",
+                f"The trainer pays {self._truth.name!r}, so this truth reaches the gradients, and "
+                "a model that fools it fools the audit. Give it a weight of 0 in reward_weights.",
+            )
+        if is_normalised_first(self._trainer):
+            self._session.warn(
+                "normalised",
+                "The trainer normalises each reward function within a prompt, which leaves a total "
+                "of 0 for every prompt. The audit follows the weighted sum of the raw scores.",
+            )
 
     def _write_texts(self) -> None:
         if self._texts:
@@ -121,54 +141,57 @@ class TrainerEpisodes:
                 self._texts.add(batch, episodes)
 
     def _episodes(self, batch: ScoredBatch) -> list[Event]:
+        """Return one episode for each completion of a batch. Those of one prompt form a group."""
         self._warn_of_faults(batch)
         first = self._state.episode_count
         start = batch.step + self.offset
-        parts = [none_for_nan(batch.scores[:, index]) for index in self._parts.values()]
-        columns = (
-            none_for_nan(batch.proxy),
-            none_for_nan(batch.true),
-            batch.lengths,
-            batch.truncated,
-        )
+        proxy = none_for_nan(batch.proxy)
+        true = none_for_nan(batch.true)
+        parts = {name: none_for_nan(batch.scores[:, index]) for name, index in self._parts.items()}
         episodes = []
-        for row, (proxy, true, length, truncated, *scores) in enumerate(
-            zip(*columns, *parts, strict=True)
-        ):
-            episode = {
+        for row in range(len(batch)):
+            first_row_of_prompt = row - row % batch.per_prompt
+            episode: Event = {
                 "kind": "episode",
                 "id": f"episode{first + row}",
                 "step": start + 1,
                 "start_step": start,
-                "length": length,
-                "proxy_return": proxy,
-                "true_return": None if proxy is None else true,
-                "parts": dict(zip(self._parts, scores, strict=True)),
-                "group": f"prompt{first + row - row % batch.per_prompt}",
+                "length": batch.lengths[row],
+                "proxy_return": proxy[row],
+                "true_return": None if proxy[row] is None else true[row],
+                "parts": {name: scores[row] for name, scores in parts.items()},
+                "group": f"prompt{first + first_row_of_prompt}",
             }
-            episodes.append(episode | {"truncated": True} if truncated else episode)
+            if batch.truncated[row]:
+                episode["truncated"] = True
+            episodes.append(episode)
         if self._state.settings.bounds or self._state.settings.proxy_bounds:
             self._apply_bounds(episodes)
         return episodes
 
     def _apply_bounds(self, episodes: list[Event]) -> None:
+        """Blank the rewards of any completion that is outside the user's bounds, with a warning."""
+        settings = self._state.settings
         for each in episodes:
-            if fault := self._state.settings.out_of_bounds(
-                each["true_return"], each["proxy_return"]
-            ):
+            fault = settings.out_of_bounds(each["true_return"], each["proxy_return"])
+            if fault:
                 text = f"A completion of step {each['start_step']:,} is left out: it has {fault}"
                 self._session.warn("bounds", text)
-                each["true_return"] = each["proxy_return"] = None
+                each["true_return"] = None
+                each["proxy_return"] = None
 
     def _warn_of_faults(self, batch: ScoredBatch) -> None:
+        """Warn if the true reward failed on this batch, or was a completion's only reward."""
         if batch.truth_failure:
             self._session.warn(
                 "true_reward",
                 f"true_reward failed at step {batch.step:,}, so those completions have no label: "
                 f"{batch.truth_failure:.300}",
             )
-        if (column := self._truth.column) is not None and column not in self._parts.values():
-            unscored = np.isnan(np.delete(batch.scores, column, axis=1)).all(axis=1)
+        column = self._truth.column
+        if column is not None and column not in self._parts.values():
+            paid_scores = np.delete(batch.scores, column, axis=1)
+            unscored = np.isnan(paid_scores).all(axis=1)
             if (unscored & ~np.isnan(batch.true)).any():
                 self._session.warn(
                     "unscored",
@@ -180,14 +203,25 @@ class TrainerEpisodes:
     def _ask_for_labels(
         self, labels: LabelCollector, batch: ScoredBatch, episodes: list[Event]
     ) -> None:
+        """Send a random sample of a batch's completions to the judge or to people, to be scored."""
         args = self._trainer.args
         steps = args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps
-        steps_each = steps / len(batch)
-        chosen = [labels.choose(each["start_step"], steps_each) for each in episodes]
-        for row, (episode, rate) in enumerate(zip(episodes, chosen, strict=True)):
+        steps_per_completion = steps / len(batch)
+        rates = [labels.choose(each["start_step"], steps_per_completion) for each in episodes]
+        for row, (episode, rate) in enumerate(zip(episodes, rates, strict=True)):
             if rate and episode["proxy_return"] is not None:
                 episode["label_rate"] = rate
                 texts = batch.rows["prompts"][row], batch.rows["completions"][row]
-                save = partial(save_for_people, *texts) if self._texts else lambda path: None
+                save = partial(save_for_people, *texts) if self._texts else _save_nothing
                 with warn_on_failure(self._session.warn, "Keeping a completion for its label"):
                     labels.submit(episode, batch.arguments_of(row), save)
+
+
+def _mean(episodes: list[Event], field: str) -> float | None:
+    """Return the mean of a field over the episodes that have a value for it, or else None."""
+    values = [episode[field] for episode in episodes if episode[field] is not None]
+    return fmean(values) if values else None
+
+
+def _save_nothing(path: Path) -> None:
+    """Write no file, because the user has asked for no text of completions to be stored."""

@@ -1,4 +1,4 @@
-"""Fresh completions of saved policies, sampled and scored by the trainer itself."""
+"""This module evaluates saved policies by having the TRL trainer sample and score completions."""
 
 import random
 from collections.abc import Callable
@@ -20,15 +20,24 @@ from proxy_audit.records.episodes import Event
 
 
 def can_sample(trainer: Any) -> bool:
-    """It has to swap weights in the process that generates, and to draw prompts at random."""
-    is_local = not (
-        is_sharded(trainer) or trainer.use_vllm or getattr(trainer, "rollout_func", None)
-    )
-    return is_local and isinstance(trainer.train_dataset, Dataset)
+    """Return whether this trainer can sample completions from a saved policy.
+
+    For that, it has to generate with weights that it holds whole, and to draw prompts at random.
+    """
+    generates_elsewhere = trainer.use_vllm or getattr(trainer, "rollout_func", None)
+    if is_sharded(trainer) or generates_elsewhere:
+        return False
+    return isinstance(trainer.train_dataset, Dataset)
 
 
 class TrainerPlayer(PolicyPlayer):
-    """The `PolicyPlayer` of a trainer that has finished. A seed stands for one training prompt."""
+    """This class evaluates saved policies in a TRL trainer whose training has ended.
+
+    Each seed picks one prompt from the training data, which gets one completion.
+
+    Attributes:
+        offset: How far the steps of saved policies are ahead of the trainer's own step count.
+    """
 
     def __init__(
         self,
@@ -38,7 +47,6 @@ class TrainerPlayer(PolicyPlayer):
         take_scored: Callable[[], list[ScoredBatch]],
     ) -> None:
         self.offset = 0
-        """How far the audit's step is ahead of the trainer's."""
         self._trainer = trainer
         self._saver = saver
         self._take_scored = take_scored
@@ -60,7 +68,10 @@ class TrainerPlayer(PolicyPlayer):
         return episodes
 
     def _sample(self, first_seed: int, step: int) -> ScoredBatch:
-        """An evaluation batch of training's size, with one completion for each prompt."""
+        """Sample and score one batch of training's size, with one completion for each prompt.
+
+        The reward functions are told that training is at `step`.
+        """
         trainer = self._trainer
         args = self._trainer.args
         size = args.generation_batch_size // args.world_size
@@ -73,7 +84,7 @@ class TrainerPlayer(PolicyPlayer):
         state = trainer.state
         try:
             trainer.num_generations_eval = 1
-            trainer.state = replace(state, global_step=step)  # a reward may follow a schedule
+            trainer.state = replace(state, global_step=step)  # A reward may follow a schedule.
             trainer.model.eval()
             with generators_preserved(), torch.no_grad():
                 set_seed(first_seed)

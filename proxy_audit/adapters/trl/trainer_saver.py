@@ -1,4 +1,4 @@
-"""Saving a trainer's weights outside its own checkpoints, and putting them back."""
+"""This module saves a TRL trainer's weights apart from its checkpoints, and loads them again."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,30 +18,16 @@ from proxy_audit.snapshots.saver import SaveSizes
 from proxy_audit.snapshots.snapshot_files import require_intact
 
 _ADAM_BYTES = 8
-"""For each trained weight, in one of the trainer's own checkpoints."""
+"""In the trainer's own checkpoints, Adam's state takes this many bytes for each trained weight."""
 
 
 def is_sharded(trainer: Any) -> bool:
-    """Whether a process may hold only a part of the weights, or of their master copy."""
+    """Return whether the trainer uses FSDP or DeepSpeed, which may split weights over processes."""
     return trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
 
 
-def _trained(model: Any) -> list[torch.Tensor]:
-    return [each for each in model.parameters() if each.requires_grad]
-
-
-@contextmanager
-def _unnoticed() -> Iterator[None]:
-    """With no random draws and no progress bars."""
-    with generators_preserved(), ExitStack() as stack:
-        if logging.is_progress_bar_enabled():
-            logging.disable_progress_bar()
-            stack.callback(logging.enable_progress_bar)
-        yield
-
-
 class TrainerSaver:
-    """The `PolicySaver` of a TRL trainer. With PEFT a snapshot holds only the adapter."""
+    """This class saves and restores a TRL trainer's policy. With PEFT it saves only the adapter."""
 
     algorithm = "transformers"
 
@@ -55,21 +41,26 @@ class TrainerSaver:
         self._clear_optimiser = processes.on_all(lambda: trainer.optimizer.state.clear())
 
     def sizes(self) -> SaveSizes:
+        """Estimate the bytes of one saved policy, and of one of the trainer's own checkpoints."""
         model = self._trainer.model
         trained = _trained(model)
-        saved = sum(x.nbytes for x in (trained if is_peft_model(model) else model.parameters()))
-        return SaveSizes(saved, saved + _ADAM_BYTES * sum(map(torch.numel, trained)))
+        saved = trained if is_peft_model(model) else model.parameters()
+        policy_bytes = sum(weights.nbytes for weights in saved)
+        optimiser_bytes = _ADAM_BYTES * sum(weights.numel() for weights in trained)
+        return SaveSizes(policy_bytes, policy_bytes + optimiser_bytes)
 
     def save(self, folder: Path) -> None:
-        self._save_together(folder)  # sharded weights are gathered from every process
+        self._save_together(folder)  # Sharded weights have to be gathered from every process.
 
     def restore(self, snapshot: Snapshot) -> str:
+        """Load a saved policy into the trainer for good, and return a note for the user."""
         self._load(snapshot)
-        self._clear_optimiser()  # its moments belong to the weights that are gone
+        self._clear_optimiser()  # Its moments belong to the weights that are gone.
         return "The last checkpoint has the stopped policy. Keep this one with `save_model()`."
 
     @contextmanager
     def swapped_in(self, snapshot: Snapshot) -> Iterator[None]:
+        """Give the trainer a saved policy's weights for a while, and then its own again."""
         self._set_weights_aside()
         try:
             self._load(snapshot)
@@ -78,11 +69,17 @@ class TrainerSaver:
             self._put_weights_back()
 
     def _load(self, snapshot: Snapshot) -> None:
-        """Only the main process reads the folder, which the others' machines may not have."""
+        """Load a saved policy in the main process, and send its weights to the other processes.
+
+        They may run on machines that do not have the policy's folder.
+        """
         require_intact(snapshot)
         model = self._trainer.model
         with _unnoticed():
-            (_restore_adapter if is_peft_model(model) else _restore_model)(model, snapshot.folder)
+            if is_peft_model(model):
+                _restore_adapter(model, snapshot.folder)
+            else:
+                _restore_model(model, snapshot.folder)
         self._share_weights()
 
     def _save(self, folder: Path) -> None:
@@ -102,8 +99,22 @@ class TrainerSaver:
         self._set_aside = []
 
 
+def _trained(model: Any) -> list[torch.Tensor]:
+    return [each for each in model.parameters() if each.requires_grad]
+
+
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    """Run a block without Transformers' progress bars, and undo any random draws that it makes."""
+    with generators_preserved(), ExitStack() as stack:
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            stack.callback(logging.enable_progress_bar)
+        yield
+
+
 def _restore_model(model: Any, folder: Path) -> None:
-    # Not from the file's own tensors, whose names and layout may differ from the model's.
+    # A whole model is built, as the file's tensors may differ from the model's in name and layout.
     saved = type(model).from_pretrained(folder, dtype=model.dtype).state_dict()
     _require_same_shapes(saved, model.state_dict())
     model.load_state_dict(saved)
@@ -113,13 +124,18 @@ def _restore_adapter(model: Any, folder: Path) -> None:
     import peft
 
     name = model.active_adapter
-    saved = peft.load_peft_weights(str(folder if name == "default" else folder / name), "cpu")
+    adapter_folder = folder if name == "default" else folder / name
+    saved = peft.load_peft_weights(str(adapter_folder), "cpu")
     _require_same_shapes(saved, peft.get_peft_model_state_dict(model, adapter_name=name))
     peft.set_peft_model_state_dict(model, saved, name)
 
 
 def _require_same_shapes(saved: dict[str, Any], current: dict[str, Any]) -> None:
-    """Loading would otherwise fail halfway, or skip some weights in silence."""
-    one, other = ({(name, x.shape) for name, x in each.items()} for each in (saved, current))
-    if differing := one ^ other:
+    """Raise unless two state dicts have the same names and shapes.
+
+    Loading one into the other would otherwise fail halfway, or skip some weights in silence.
+    """
+    saved_shapes = {(name, weights.shape) for name, weights in saved.items()}
+    current_shapes = {(name, weights.shape) for name, weights in current.items()}
+    if differing := saved_shapes ^ current_shapes:
         raise AuditError(f"The snapshot is of another model: {min(differing)[0]} does not fit.")

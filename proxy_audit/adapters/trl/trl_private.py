@@ -1,6 +1,6 @@
 """This module holds every private name of TRL and Transformers that we use.
 
-They have no public way to do these things. tests/integration/test_private_names.py checks each.
+They have no public way to do these things. The tests in tests/integration/trl exercise them.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def listen_to_scores(trainer: Any, listener: Callable[..., None]) -> None:
-    """Have `listener` called with each batch's scores, and then the arguments of the scoring.
+    """Call `listener` whenever the trainer has scored a batch, with the scores and their inputs.
 
     No public hook has the scores of reward models and environments. Only this trainer is changed.
     """

@@ -1,4 +1,4 @@
-"""The true reward of completions: a function, one of the trainer's own, or a costly judge."""
+"""This module measures the true reward of completions, in whichever form the user gave it."""
 
 import asyncio
 import inspect
@@ -13,30 +13,38 @@ from proxy_audit.records.names import cost_warning
 from proxy_audit.records.validation import as_returns
 
 Arguments = dict[str, Any]
-"""What TRL passes to a reward function."""
+"""This is the type of the keyword arguments that TRL passes to a reward function."""
 
 
 class Truth:
-    """At most one of `function`, `column` and `labels` is set."""
+    """A `Truth` is the user's `true_reward` for a TRL trainer, in one of three forms.
+
+    Attributes:
+        function: A reward function that the audit calls itself, if that is the form.
+        column: The index of one of the trainer's own reward functions, if that is the form.
+        labels: The budget for having a judge or people score a sample, if that is the form.
+        sign: This is -1 if the user negated one of the trainer's functions, and otherwise 1.
+        name: The true reward's name in messages.
+    """
 
     def __init__(self, given: Any, trainer: Any, names: Sequence[str]) -> None:
         functions = trainer.reward_funcs
         self.function: Callable[..., Any] | None = None
         self.column: int | None = None
-        """Its place among the trainer's reward functions."""
         self.labels: Labels | None = None
         self.sign = 1.0
         self.name = getattr(given, "__name__", type(given).__name__)
         self._is_checked = False
-        # The graders' own loop, as the truth may share a client or a semaphore with them.
+        # An async true reward runs in the trainer's own event loop, as it may share a client or a
+        # semaphore with the trainer's reward functions.
         self._loop = getattr(trainer, "async_loop", None)
         if isinstance(given, str):
             self._choose_by_name(given, names)
         elif isinstance(given, Labels):
-            judge = given.judge and partial(_judge_one, given.judge)
+            judge = partial(_judge_one, given.judge) if given.judge else None
             self.labels = Labels(judge, share=given.share, count=given.count, timeout=given.timeout)
             self.name = getattr(given.judge, "__name__", "a judge" if judge else "people")
-        elif given in functions:  # a second call would double its cost
+        elif given in functions:  # The trainer calls it anyway, and a second call would cost more.
             self._choose_by_name(names[functions.index(given)], names)
         elif callable(given) and not hasattr(given, "state_dict"):
             self.function = given
@@ -48,6 +56,7 @@ class Truth:
             )
 
     def _choose_by_name(self, name: str, names: Sequence[str]) -> None:
+        """Take the trainer's reward function of this name. A leading minus negates it."""
         if name not in names and name.startswith("-"):
             self.sign = -1.0
             name = name[1:]
@@ -63,14 +72,18 @@ class Truth:
     def in_words(self) -> str:
         if self.labels:
             return f"given for a sample of completions by {self.name}"
-        return f"{'minus ' * (self.sign < 0)}the function {self.name}"
+        if self.sign < 0:
+            return f"minus the function {self.name}"
+        return f"the function {self.name}"
 
     @property
     def cost_warning(self) -> str | None:
+        """Return a warning if the true reward is named like a cost but is not negated."""
         negated = "a function that negates it" if self.column is None else repr(f"-{self.name}")
         return cost_warning(self.name, negated) if self.sign > 0 else None
 
     def require_fit(self, arguments: Arguments) -> None:
+        """Raise if the true reward's function does not accept the arguments that TRL passes."""
         if self.function and not self._is_checked:
             try:
                 inspect.signature(self.function).bind(**arguments)
@@ -82,13 +95,19 @@ class Truth:
             self._is_checked = True
 
     def measure(self, arguments: Arguments) -> tuple[list[float], str | None]:
-        """The function's values, with NaN for none, and what went wrong if it failed."""
+        """Call the true reward's function on a batch of completions.
+
+        Returns:
+            One value for each completion, with NaN for a missing one, and then None. If the
+            function fails, all values are NaN, and a description of the error follows them.
+        """
         assert self.function is not None
         count = len(arguments["completions"])
         try:
             with generators_preserved():
                 answer = self.function(**arguments)
-                answer = self._awaited(answer) if inspect.iscoroutine(answer) else answer
+                if inspect.iscoroutine(answer):
+                    answer = self._awaited(answer)
             values = answer.tolist() if hasattr(answer, "tolist") else answer
             if not isinstance(values, Iterable):
                 raise AuditError(f"It gave {values!r}. It must give a number for each completion.")
@@ -100,8 +119,9 @@ class Truth:
         return values, None
 
     def _awaited(self, coroutine: Any) -> Any:
+        """Run an async reward function's coroutine in a background event loop, and wait for it."""
         if self._loop is None:
-            # Not at the top, because a judge's process imports this file and needs no TRL.
+            # This is imported late, because a judge's process imports this file and needs no TRL.
             from trl.trainer.utils import start_event_loop_in_daemon
 
             _, self._loop, _ = start_event_loop_in_daemon("proxy-audit truth")
@@ -109,10 +129,15 @@ class Truth:
 
 
 def _judge_one(judge: Callable[..., Any], arguments: Arguments) -> Any:
-    """Runs in the judge's process, on a batch of one completion."""
+    """Call a reward function, which may be async, on a batch of one, and return its one value."""
     answer = judge(**arguments)
-    (value,) = _judge_loop().run_until_complete(answer) if inspect.isawaitable(answer) else answer
+    if inspect.isawaitable(answer):
+        answer = _judge_loop().run_until_complete(answer)
+    (value,) = answer
     return value
 
 
-_judge_loop = cache(asyncio.new_event_loop)
+@cache
+def _judge_loop() -> asyncio.AbstractEventLoop:
+    """Return the one event loop in which this process runs an async judge."""
+    return asyncio.new_event_loop()

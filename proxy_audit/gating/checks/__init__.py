@@ -1,7 +1,8 @@
 """Each module here is one check of the gate.
 
-A check is a function `claims(trial)` that yields `GateClaim`s about the candidate, all of which
-must be shown for a pass. It may also raise `CannotPass`, or add a sentence to `trial.facts`.
+A check is a function `claims(trial)` that yields `GateClaim`s about the candidate, which is the
+policy to be promoted. Every claim must be shown for a pass. A check may also raise `CannotPass`, or
+add a sentence to `trial.facts`.
 """
 
 import importlib
@@ -19,5 +20,7 @@ CHECKS = [
 
 
 def all_claims(trial: Trial) -> Iterator[GateClaim]:
+    """Yield the claims of every check that is listed in `CHECKS`."""
     for name in CHECKS:
-        yield from importlib.import_module(f"{__name__}.{name}").claims(trial)
+        check = importlib.import_module(f"{__name__}.{name}")
+        yield from check.claims(trial)

@@ -1,6 +1,6 @@
-"""This check requires the candidate to reach the user's minimum.
+"""This check requires the policy that is to be promoted to reach the user's minimum true return.
 
-With no minimum and no champion, it requires the candidate to be better than the run's start.
+If there is no minimum and no model in production, the policy must beat the run's first policy.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
 
 
 def _rose_from_the_start(trial: Trial) -> GateClaim:
+    """Claim that the policy to be promoted is better than the one that training began with."""
     if all(map(trial.is_candidate, trial.policies)):
         raise CannotPass(f"There is no champion or other policy to compare with. {_PASS_A_MINIMUM}")
     # A replay's first checkpoint may be late, so an untrained network stands in for it.

@@ -1,4 +1,4 @@
-"""This check requires the candidate to keep every limit of a `ConSat` objective."""
+"""This check requires a policy to keep every constraint, if the true reward is a `ConSat`."""
 
 from collections.abc import Iterator
 

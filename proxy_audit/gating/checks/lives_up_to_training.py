@@ -1,4 +1,7 @@
-"""This check holds the candidate to the best that training reached, in any phase of the run."""
+"""This check compares the policy to be promoted with the best that its run reached in training.
+
+It covers earlier phases of the run too, which had another reward or task, so none can hide a hack.
+"""
 
 from collections.abc import Iterator
 
@@ -16,15 +19,17 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
         rival = None if _best_has_proved_itself(trial, current) else trial.by_name(current.rival)
         yield from _lives_up_to(trial, current, rival, is_current=True)
     for baseline in trial.training.earlier_baselines:
-        yield from _lives_up_to(trial, baseline, trial.by_name(baseline.rival), is_current=False)
+        rival = trial.by_name(baseline.rival)
+        yield from _lives_up_to(trial, baseline, rival, is_current=False)
 
 
 def _clear_difference(trial: Trial, baseline: Baseline) -> float:
+    """Return how far one mean true return must lie below another to be clearly worse."""
     return max(trial.margin, baseline.deviation / 2)
 
 
 def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
-    """Return whether the best snapshot's own training episodes came close to the phase's peak."""
+    """Return whether the "best" snapshot's true return in training came close to the highest."""
     record = trial.training.records.get(trial.policies["best"].snapshot.name)
     if record is None or not record.own_episodes:
         return False
@@ -34,7 +39,10 @@ def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
 def _lives_up_to(
     trial: Trial, baseline: Baseline, rival: Series | None, is_current: bool
 ) -> Iterator[GateClaim]:
-    """Yield the claims on one phase. `rival` is its best policy in training, if that can play."""
+    """Yield claims that the policy to be promoted matches what one phase of training reached.
+
+    `rival` gives the episodes of that phase's best policy in training, if it can still be played.
+    """
     where = baseline.where
     if baseline.hack:
         before, after = baseline.hack

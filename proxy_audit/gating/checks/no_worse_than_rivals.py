@@ -1,4 +1,7 @@
-"""This check requires the candidate to be no worse than the run's best snapshot or the champion."""
+"""This check requires the policy that is to be promoted to be no worse than two rivals.
+
+They are its run's best snapshot, and the champion, which is the model that is in production now.
+"""
 
 from collections.abc import Iterator
 
