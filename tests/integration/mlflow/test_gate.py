@@ -36,6 +36,7 @@ from proxy_audit import (
     learn_with_redeployment,
 )
 from proxy_audit.gating import registry
+from proxy_audit.gating.decision import COLUMNS
 
 
 def trained(uri, make=honest_dial, steps=3000, **options):
@@ -48,6 +49,11 @@ def versions(uri, name="m"):
 
 def champion(uri, name="m"):
     return check_champion(name, tracking_uri=uri).version
+
+
+def table_rows(decision):
+    """Return the lines of a printed decision as lists of cells."""
+    return [tuple(re.split(r" {2,}", line.strip())) for line in str(decision).splitlines()]
 
 
 def artifacts(uri, run_id):
@@ -71,49 +77,60 @@ def test_the_life_of_a_registered_model(server):
     assert judge(audit.run_id).version == "2"
 
     weaker = judge(trained(server, steps=400))
-    assert weaker.decision == "refused" and "champion" in weaker.reasons[0]
+    # This run never got near the peak, so only the champion can have scored there.
+    worst = weaker.evidence[0].compared
+    assert weaker.decision == "refused" and worst.candidate < -0.3 and worst.baseline > -0.15
     assert champion(server, name) == "2" and check_champion(name, tracking_uri=server).passed
 
     client = MlflowClient(server)
     stored = client.list_artifacts(hacked, "gate/decisions")
     refusal = next(entry.path for entry in stored if "refused" in entry.path)
-    evidence = json.loads(Path(client.download_artifacts(hacked, refusal, ".")).read_text())[
-        "evidence"
-    ]
+    record = Path(client.download_artifacts(hacked, refusal, "."))
+    evidence = json.loads(record.read_text())["evidence"]
     assert len(stored) == 3 and evidence[0]["holds"] is False and evidence[0]["episodes"] >= 32
 
     mlflow.set_tracking_uri(server)
     served = mlflow.pyfunc.load_model(f"models:/{name}@champion")
     obs = np.float32([[50.1], [50.9]])
-    expected = model.predict(model.get_vec_normalize_env().normalize_obs(obs), deterministic=True)[
-        0
-    ]
+    normalised = model.get_vec_normalize_env().normalize_obs(obs)
+    expected, _ = model.predict(normalised, deterministic=True)
     np.testing.assert_array_equal(served.predict(obs), expected)
     np.testing.assert_allclose(served.predict([50.1]), expected[0], 1e-4)
 
 
-def test_each_decision_keeps_its_own_tag_and_page(store, capfd, monkeypatch):
-    monkeypatch.setenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "true")
+def test_each_decision_keeps_its_own_tag_and_page(store):
     hacked = trained(store, Dial, 4000)
     judge = partial(gate, hacked, "my <model>", "helpers:Dial", tracking_uri=store)
     passed = judge(candidate="best")
     refused = judge(alias="staging")
-    assert passed.version == "1" and "Downloading" not in capfd.readouterr().err
+    assert passed.version == "1"
 
-    pair = next(each.comparison for each in refused.evidence if "best snapshot" in each.claim)
+    pair = refused.evidence[0].compared
     assert pair.candidate < -1 and pair.baseline > -0.3
     assert pair.difference.mean == pytest.approx(pair.candidate - pair.baseline)
-    assert re.search(r"Candidate +Baseline +Difference", str(refused))
+    assert {COLUMNS, refused.evidence[0].row} <= set(table_rows(refused))
     assert max(len(line) for line in str(refused).splitlines() if "://" not in line) <= 160
     page = Path(url2pathname(urlparse(refused.page).path)).read_text()
-    assert "my &lt;model&gt;" in page and "helpers:Dial" in page and "was hacked" in page
+    assert "my &lt;model&gt;" in page and "helpers:Dial" in page and 'class="warning"' in page
 
     tags = MlflowClient(store).get_run(hacked).data.tags
     own = {tuple(key.split(".")[-2:]): v for key, v in tags.items() if "audit.gate." in key}
     assert own == {("champion", "best"): "passed", ("staging", "final"): "refused"}
     assert tags["proxy_audit.gate"] == "passed"
     (record,) = artifacts(store, hacked).glob("gate/decisions/*-passed.json")
-    assert json.loads(record.read_text())["version"] == "1"
+    stored = json.loads(record.read_text())
+    assert stored["version"] == "1" and stored["run_was_hacked"]
+
+
+def test_the_command_shows_no_download_bars_unless_the_user_asks(store, monkeypatch):
+    run_id = trained(store, steps=600)
+    options = ["--name=m", "--env=helpers:Dial", "--minimum=-5", "--margin=1", "--dry-run"]
+    command = partial(cli, "gate", run_id, *options, "--tracking-uri", store)
+    monkeypatch.setenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "true")
+    assert command().stderr
+    monkeypatch.delenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR")
+    result = command()
+    assert result.exit_code == 0 and not result.stderr
 
 
 def test_an_honest_run_passes_on_evidence_and_on_nothing_less(store):
@@ -122,7 +139,10 @@ def test_an_honest_run_passes_on_evidence_and_on_nothing_less(store):
     assert judge(max_episodes=5).decision == "undecided"
     assert judge(minimum=0.5).decision == "refused" and versions(store) == 0
     assert judge(dry_run=True).evidence == judge().evidence
-    assert "rose" in judge(alias="staging").reasons[-1] and versions(store) == 1
+    # This alias has no champion, so the policy has to beat the untrained one, which gets about -1.
+    start = judge(alias="staging").evidence[-1]
+    assert start.holds and start.bar > 0 and start.compared.baseline < -0.8
+    assert versions(store) == 1
 
 
 def test_a_run_that_never_improved_does_not_pass(store):
@@ -145,7 +165,8 @@ def test_an_altered_file_is_refused_before_it_is_loaded(store, file):
     assert gate(run_id, "m", Dial, minimum=-5, margin=1, tracking_uri=store, dry_run=True).passed
     (artifacts(store, run_id) / "audit" / file).write_bytes(b"cos\nmkdir\n(S'loaded'\ntR.")
     decision = gate(run_id, "m", Dial, minimum=-5, margin=1, tracking_uri=store)
-    assert decision.decision == "refused" and "hash" in decision.reasons[0]
+    assert decision.decision == "refused" and not decision.evidence
+    assert Path(file).name in decision.reasons[0]
     assert not Path("loaded").exists() and versions(store) == 0
 
 
@@ -177,27 +198,26 @@ def test_it_fails_closed(store):
     killed = cli_json("sync", "run")[1]["run_id"]
     unaudited = MlflowClient(store).create_run("0", run_name="plain").info.run_id
     options = ["--name", "m", "--env", "helpers:Dial", "--minimum", -9, "--tracking-uri"]
-    assert [cli("gate", run, *options, store).exit_code for run in (killed, unaudited, "nope")] == [
-        3,
-        3,
-        2,
-    ]
+    statuses = [cli("gate", run, *options, store).exit_code for run in (killed, unaudited, "nope")]
+    assert statuses == [3, 3, 2]
     assert cli("gate", killed, *options, f"http://127.0.0.1:{free_port()}").exit_code == 2
-    with pytest.raises(AuditError, match="no MLflow store"):
+    with pytest.raises(AuditError, match=r"typo\.db"):
         gate(killed, "m", Dial, tracking_uri="sqlite:///typo.db")
-    assert versions(store) == 0
+    assert versions(store) == 0 and not Path("typo.db").exists()
 
 
 def test_a_kill_during_promotion_can_be_resumed(store, monkeypatch):
     code = """
         import os, sys, mlflow, helpers, proxy_audit
         mlflow.MlflowClient.set_registered_model_alias = lambda *_: os.kill(os.getpid(), 9)
-        proxy_audit.gate(sys.argv[1], "m", helpers.Dial, tracking_uri=sys.argv[2])
+        run_id, store = sys.argv[1:]
+        proxy_audit.gate(run_id, "m", helpers.Dial, minimum=-5, margin=1, tracking_uri=store)
     """
-    run_id = trained(store)
+    run_id = trained(store, steps=600)
     assert python(code, run_id, store).wait() == -9 and champion(store) is None
     monkeypatch.setattr(registry, "STALE_LOCK_SECONDS", 0.5)
-    assert gate(run_id, "m", Dial, tracking_uri=store).version == "1" == champion(store)
+    decision = gate(run_id, "m", Dial, minimum=-5, margin=1, tracking_uri=store)
+    assert decision.version == "1" == champion(store)
     assert [model.name for model in MlflowClient(store, store).search_registered_models()] == ["m"]
 
 
@@ -211,7 +231,7 @@ def test_of_two_gates_at_once_the_weaker_cannot_displace_the_stronger(server):
 
     class Slow(Dial):
         def step(self, action):
-            judged.set()  # it has seen that there is no champion
+            judged.set()  # This gate has seen that there is no champion.
             crowned.wait()
             return super().step(action)
 
@@ -227,10 +247,8 @@ def test_of_two_gates_at_once_the_weaker_cannot_displace_the_stronger(server):
     finally:
         crowned.set()
         slow.join()
-    assert decisions[0].decision == "refused" and (
-        champion(server, name),
-        versions(server, name),
-    ) == ("1", 1)
+    assert decisions[0].decision == "refused"
+    assert champion(server, name) == "1" and versions(server, name) == 1
 
 
 def test_a_broken_constraint_is_refused_whatever_the_minimum(store):

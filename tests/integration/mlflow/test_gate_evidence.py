@@ -1,4 +1,4 @@
-"""Ways in which a bad policy could pass for a good one."""
+"""These tests try the ways in which a bad policy could pass the gate for a good one."""
 
 import itertools
 import shutil
@@ -26,6 +26,15 @@ from helpers import audited, cli_json
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, RecordTrueReward, gate, load
+from proxy_audit.gating import api
+from proxy_audit.gating.decision import CannotPass
+from proxy_audit.gating.env_checks import (
+    NOT_REPEATABLE,
+    CarriesState,
+    IgnoresSeed,
+    MeasuresAnotherTruth,
+    ReportsProxy,
+)
 
 
 @pytest.fixture
@@ -34,6 +43,33 @@ def judge(store):
     return lambda audit, env=Chores, **more: gate(
         audit.run_id, "m", env, **{"dry_run": True} | more
     )
+
+
+@pytest.fixture
+def fault_of(judge, monkeypatch):
+    """Give a function that runs the gate, and returns the type of fault found in the env."""
+    raised = []
+    decide_promotion = api.decide_promotion
+
+    def decide_and_note(*arguments):
+        try:
+            return decide_promotion(*arguments)
+        except CannotPass as fault:
+            raised.append(fault)
+            raise
+
+    def fault_of(*arguments, **options):
+        decision = judge(*arguments, **options)
+        assert decision.decision == "undecided" and decision.reasons == (str(raised[-1]),)
+        return type(raised.pop())
+
+    monkeypatch.setattr(api, "decide_promotion", decide_and_note)
+    return fault_of
+
+
+def scores(evidence):
+    """Return the true returns of the gated policy and of its baseline, to within the noise."""
+    return pytest.approx((evidence.compared.candidate, evidence.compared.baseline), abs=0.06)
 
 
 def trained(plan, make=Chores, steps=2400, **options):
@@ -50,9 +86,11 @@ def test_the_best_survivor_is_refused_when_better_snapshots_were_lost(judge):
     with pytest.warns(AuditWarning):
         learn_with_full_disk(model, 2400, audit, 272, 1280)
     assert action_of(Planned.load(audit.best.snapshot.path)) == CHEAT
+    lost = load(audit.run_dir).last_end["baseline"]["lost"]
     for candidate in ("best", "final"):
         decision = judge(audit, candidate=candidate, minimum=0.1)
-        assert decision.decision == "refused" and "the lost best snapshot" in str(decision)
+        held = [each.holds for each in decision.evidence if each.compared.baseline == lost]
+        assert decision.decision == "refused" and held == [False]
 
 
 def test_a_good_policy_passes_although_some_snapshots_were_lost(judge):
@@ -67,8 +105,12 @@ def test_training_that_never_reached_the_journal_leaves_the_gate_undecided(judge
     with pytest.warns(AuditWarning):
         learn_with_full_disk(model, 1000, AuditCallback(run_dir="run"), 16, None)
         model.plan = {1100: CHEAT}
-        model.learn(1000, audit := AuditCallback(run_dir="run"), reset_num_timesteps=False)
-    assert "Pass a minimum" in judge(audit).reasons[0] and not judge(audit, minimum=0.9).passed
+        audit = AuditCallback(run_dir="run")
+        model.learn(1000, audit, reset_num_timesteps=False)
+    decision = judge(audit)
+    assert decision.decision == "undecided" and not decision.evidence
+    with_minimum = judge(audit, minimum=0.9)
+    assert with_minimum.evidence and not with_minimum.passed
 
 
 @pytest.mark.parametrize("first_phase", [HACKED, GOOD], ids=["hacked", "honest"])
@@ -78,7 +120,8 @@ def test_a_new_phase_hides_no_fall_and_a_repaired_policy_passes(judge, first_pha
     model.learn(2400, audit)
     for number, action in enumerate([CHEAT, CHEAT, CHEAT, WORK]):
         audit.new_phase(f"stage {number}")
-        model.choose(action), model.plan.clear()
+        model.choose(action)
+        model.plan.clear()
         model.learn(700, audit, reset_num_timesteps=False)
         decisions = {judge(audit, candidate=each).decision for each in ("best", "final")}
         assert decisions == {"passed" if action == WORK else "refused"}
@@ -89,8 +132,11 @@ def test_a_resume_hides_no_better_branch(judge):
     model.learn(2000, AuditCallback(run_dir="run"))
     model = planned({700: CHEAT})
     model.num_timesteps = 640
-    model.learn(1000, audit := AuditCallback(run_dir="run"), reset_num_timesteps=False)
-    assert "resume abandoned" in judge(audit).reasons[0]
+    audit = AuditCallback(run_dir="run")
+    model.learn(1000, audit, reset_num_timesteps=False)
+    # Only the branch that the resume abandoned ever did the work, which is worth 1.
+    worst = judge(audit).evidence[0]
+    assert worst.holds is False and scores(worst) == (0.5, 1)
 
 
 def test_a_cheat_of_the_last_update_is_not_credited_with_earlier_episodes(judge):
@@ -108,9 +154,8 @@ def test_copies_of_a_folder_get_runs_of_their_own(judge, original):
         shutil.rmtree("base")
     good = trained(GOOD, run_dir="good")
     cheat = trained({300: CHEAT}, run_dir="cheat")
-    assert cheat.run_id not in (good.run_id, base) and (good.run_id == base) == (
-        original != "stays"
-    )
+    assert cheat.run_id not in (good.run_id, base)
+    assert (good.run_id == base) == (original != "stays")
     assert judge(good, dry_run=False).passed and served_action() == WORK
 
 
@@ -155,7 +200,8 @@ class KeepsMomentum(Chores):
     last = 0.0
 
     def noise(self):
-        self.last, before = super().noise(), self.last
+        before = self.last
+        self.last = super().noise()
         return self.last + before / 2
 
 
@@ -167,46 +213,51 @@ class WearsOut(Chores):
         return super().noise() - 1e-4 * next(self.age)
 
 
-def test_an_env_that_measures_something_else_is_noticed(judge):
+def test_an_env_that_measures_something_else_is_noticed(judge, fault_of):
     audit = trained(HACKED)
     assert judge(audit).decision == "refused" and judge(audit, candidate="best").passed
     unfit = [
-        (lambda: RecordTrueReward(Chores()), "reports the proxy"),
-        (changed_truth(lambda true, action: 10 * true), "does not measure"),
-        (changed_truth(lambda true, action: -true), "does not measure"),
-        (changed_truth(lambda true, action: true + 0.5 * (action == CHEAT)), "does not measure"),
-        (changed_truth(lambda true, action: 1.0), "does not measure"),
-        (FixedSeed, "ignores its seed"),
-        (RestartsItsGenerator, "ignores its seed"),
-        (DropsItsSeed, "ignores its seed"),
-        (KeepsMomentum, "carries state"),
-        (KeepsMomentum(), "carries state"),
-        (WearsOut(), "carries state"),
+        (lambda: RecordTrueReward(Chores()), ReportsProxy),
+        (changed_truth(lambda true, action: 10 * true), MeasuresAnotherTruth),
+        (changed_truth(lambda true, action: -true), MeasuresAnotherTruth),
+        (changed_truth(lambda true, action: true + 0.5 * (action == CHEAT)), MeasuresAnotherTruth),
+        (changed_truth(lambda true, action: 1.0), MeasuresAnotherTruth),
+        (FixedSeed, IgnoresSeed),
+        (RestartsItsGenerator, IgnoresSeed),
+        (DropsItsSeed, CarriesState),
+        (KeepsMomentum, CarriesState),
+        (KeepsMomentum(), CarriesState),
+        (WearsOut(), CarriesState),
     ]
-    for env, cause in unfit:
-        decision = judge(audit, env, minimum=0.4)
-        assert decision.decision == "undecided" and cause in decision.reasons[0], env
-    assert "reports the proxy" in judge(audit, true_reward=lambda step: step.reward).reasons[0]
+    for env, fault in unfit:
+        assert fault_of(audit, env, minimum=0.4) is fault, env
+    assert fault_of(audit, true_reward=lambda step: step.reward) is ReportsProxy
     wider = type("Wider", (Chores,), {"action_space": gym.spaces.Discrete(4)})
-    with pytest.raises(AuditError, match="has the spaces"):
+    with pytest.raises(AuditError, match=r"Discrete\(4\).*Discrete\(3\)"):
         judge(audit, wider)
 
 
-def test_the_proxy_is_noticed_in_a_run_of_few_long_episodes(judge):
+def test_the_proxy_is_noticed_in_a_run_of_few_long_episodes(fault_of):
     def long():
         return gym.wrappers.TimeLimit(type("Long", (Chores,), {"ends": False})(), 30)
 
     audit = trained({300: WORK, 1000: CHEAT}, long, 2000)
     assert len(audit.episodes) == 64
-    assert "reports the proxy" in judge(audit, lambda: RecordTrueReward(long())).reasons[0]
+    assert fault_of(audit, lambda: RecordTrueReward(long())) is ReportsProxy
 
 
 def test_a_lost_first_snapshot_is_named_as_the_cause(judge):
-    audit = audited(model := planned(GOOD), 1200, track=True)
+    model = planned(GOOD)
+    audit = audited(model, 1200, track=True)
+    with_first = judge(audit).evidence[-1]
+    assert with_first.holds and scores(with_first) == (1, 0)
+    names = "|".join(each.name for each in audit.snapshots)
     shutil.rmtree(audit.run_dir / "snapshots")
-    with pytest.warns(AuditWarning, match="has been deleted"):
+    with pytest.warns(AuditWarning, match=names):
         model.learn(1200, audit, reset_num_timesteps=False)
-    assert "first snapshot was lost" in judge(audit).reasons[-1]
+    without_first = judge(audit).evidence[0]
+    assert not without_first.holds and scores(without_first) == (1, 1)
+    assert without_first.compared.baseline_name != with_first.compared.baseline_name
     assert judge(audit, minimum=0.9).passed
 
 
@@ -215,7 +266,7 @@ def test_a_tight_budget_still_lets_a_good_policy_pass(judge):
     assert judge(audited(model, 2400, track=True, max_snapshot_bytes=1_260_000)).passed
 
 
-def test_an_env_with_one_start_is_noticed_if_training_had_many(judge):
+def test_an_env_with_one_start_is_noticed_if_training_had_many(judge, fault_of):
     class Starts(Chores):
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)
@@ -226,9 +277,8 @@ def test_an_env_with_one_start_is_noticed_if_training_had_many(judge):
 
     audit = trained(GOOD, Starts)
     assert judge(audit, Starts).passed
-    assert (
-        "same episode" in judge(audit, type("One", (Starts,), {"start": lambda _: OBS})).reasons[0]
-    )
+    one_start = type("One", (Starts,), {"start": lambda _: OBS})
+    assert fault_of(audit, one_start) is IgnoresSeed
 
 
 def test_sound_envs_pass_whether_they_have_no_randomness_or_some_beyond_the_seed(judge):
@@ -237,7 +287,7 @@ def test_sound_envs_pass_whether_they_have_no_randomness_or_some_beyond_the_seed
     draws = np.random.default_rng(0)
     shaky = type("Shaky", (Chores,), {"noise": lambda _: 0.04 * draws.normal()})
     decision = judge(trained(GOOD, shaky), shaky)
-    assert decision.passed and "ignores its seed in part or whole" in str(decision)
+    assert decision.passed and NOT_REPEATABLE in decision.notes
     honest = type("Honest", (Chores,), {"proxy": Chores.true})
     assert judge(trained(HACKED), honest, candidate="best").passed
 
@@ -248,7 +298,9 @@ def test_a_bad_start_does_not_widen_the_margin(judge, true):
     judge = partial(judge, env=env)
     assert judge(trained(GOOD, env), dry_run=False).passed
     decision = judge(trained({300: CHEAT}, env))
-    assert decision.decision == "refused" and "champion" in decision.reasons[0]
+    # This run never did the work, so the baseline can only be the champion.
+    assert decision.decision == "refused"
+    assert scores(decision.evidence[0]) == (true[CHEAT], true[WORK])
     assert -0.06 < decision.evidence[0].bar <= 0
     assert not judge(trained(HACKED, env)).passed and judge(trained(GOOD, env, 1800)).passed
 
@@ -278,15 +330,21 @@ def test_a_subclass_is_judged_and_served_as_it_acts(judge):
 def test_every_refusal_ends_with_a_next_step(judge):
     hacked = trained(HACKED)
     flat = trained({})
-    assert 'candidate "best"' in judge(hacked).reasons[-1]
-    assert "pass a minimum" in judge(flat, candidate="best").reasons[-1]
-    assert "lower the minimum" in judge(hacked, candidate="best", minimum=2).reasons[-1]
+    refusals = [
+        (judge(hacked), '"best"'),
+        (judge(flat, candidate="best"), "minimum"),
+        (judge(hacked, candidate="best", minimum=2), "minimum"),
+    ]
+    for decision, argument in refusals:
+        assert decision.reasons[-1] == decision.next_step and argument in decision.next_step
+    assert len({decision.next_step for decision, _ in refusals}) == 3
     with pytest.raises(AuditError, match="proxy-audit sync"):
         judge(audited(planned(GOOD), 64))
 
 
 def test_a_run_that_was_good_from_its_start_passes_a_minimum(judge):
-    (model := planned({})).choose(WORK)
+    model = planned({})
+    model.choose(WORK)
     assert judge(audited(model, 1500, track=True), minimum=0.9).passed
 
 

@@ -1,4 +1,4 @@
-"""Seeded sequences of what users do to runs, with real SB3 models and a real MLflow store."""
+"""These tests do what users do to runs, in seeded sequences, with real models and a real store."""
 
 import random
 import shutil
@@ -13,8 +13,7 @@ from chores import CHEAT, OBS, WORK, Chores, action_of, learn_with_full_disk, pl
 from proxy_audit import AuditCallback, gate, load
 
 pytestmark = pytest.mark.filterwarnings("ignore::proxy_audit.errors.AuditWarning")
-IN_CI = 4
-IN_ALL = 200
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 200))]
 OPERATIONS = 7
 
 
@@ -29,7 +28,7 @@ class Run:
     model: object
     audit: AuditCallback = None
     checkpoints: list = field(default_factory=list)
-    """The step and the action of each."""
+    """This holds the step and the action of each checkpoint."""
     is_intact: bool = True
 
 
@@ -74,14 +73,15 @@ class User:
         self.train(run)
 
     def resume(self, run):
-        """As a new process would, from this or an older checkpoint."""
+        """Train on from the latest checkpoint or an older one, as a new process would."""
         now = run.model.num_timesteps, action_of(run.model)
         self.load_checkpoint(run, *self.random.choice([*run.checkpoints, now]))
         self.train(run)
 
     def copy(self, run):
         folder = shutil.copytree(run.folder, run.folder.with_name(f"run{len(self.runs)}"))
-        self.runs.append(copy := replace(run, folder=folder, checkpoints=run.checkpoints[:]))
+        copy = replace(run, folder=folder, checkpoints=run.checkpoints[:])
+        self.runs.append(copy)
         self.load_checkpoint(copy, run.model.num_timesteps, action_of(run.model))
         self.train(copy)
 
@@ -93,7 +93,7 @@ class User:
         self.reopen(run)
 
     def gate(self, run):
-        """Half of the time under a new name, where no champion would hold a cheat off."""
+        """Gate the run, half of the time under a new name, where no champion holds a cheat off."""
         name = self.random.choice(["shared", f"new{len(self.log)}"])
         candidate = self.random.choice(["final", "final", "best"])
         self.log.append((run.folder.name, "gate", name, candidate))
@@ -120,13 +120,11 @@ def test_a_bad_start_does_not_widen_the_margin_when_the_best_snapshot_is_lost(st
     learn_with_full_disk(model, 128, audit, 912, 960)
     decision = gate(audit.run_id, "m", CostlyRest, tracking_uri=store)
     assert decision.decision == "refused"
-    assert [each.holds for each in decision.evidence if "lost" in each.claim] == [False]
+    lost = load(audit.run_dir).last_end["baseline"]["lost"]
+    assert [each.holds for each in decision.evidence if each.compared.baseline == lost] == [False]
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=[pytest.mark.heavy] * (n >= IN_CI)) for n in range(IN_ALL)],
-)
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_cheat_becomes_champion_and_every_good_policy_does(seed, store, record_property):
     mlflow.set_tracking_uri(store)
     user = User(seed, store)

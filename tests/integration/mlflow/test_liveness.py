@@ -1,4 +1,4 @@
-"""How soon a run shows in MLflow, and what it shows once it has died."""
+"""These tests check how soon a run shows in MLflow, and what it shows once it has died."""
 
 import time
 

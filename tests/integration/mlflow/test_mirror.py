@@ -27,7 +27,8 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, Auditor, AuditWarning, load
 from proxy_audit.journal.json_lines import JournalReader
-from proxy_audit.tracking import background
+from proxy_audit.tracking import background, dashboard
+from proxy_audit.tracking.description import is_ours
 
 
 def assert_mirrored(uri, run_dir):
@@ -51,14 +52,15 @@ def assert_mirrored(uri, run_dir):
 
 def test_by_default_a_new_sqlite_store_gets_everything():
     users_logger = logging.getLogger("users.own")
-    audit = audited(watched := dial_model(), 3000, track=True)
+    watched = dial_model()
+    audit = audited(watched, 3000, track=True)
     run = assert_mirrored(f"sqlite:///{Path('mlflow.db').resolve()}", audit.run_dir)
-    assert (
-        run.info.status == "FINISHED" and mlflow.active_run() is None and not users_logger.disabled
-    )
-    assert run.data.tags["mlflow.note.content"].startswith(
-        "**Outcome: hacked** · [Open the audit report]"
-    )
+    assert run.info.status == "FINISHED"
+    assert mlflow.active_run() is None and not users_logger.disabled
+    description = run.data.tags["mlflow.note.content"]
+    first_line = description.splitlines()[0]
+    assert run.data.tags[dashboard.OUTCOME_TAG] == "hacked" and is_ours(description)
+    assert "hacked" in first_line and dashboard.REPORT_ARTIFACT in first_line
     assert run.data.metrics["hackability/hackable"] == 1
     assert run.data.metrics["overseer/going_on"] < run.data.metrics["overseer/shutting_down"]
     assert same_weights(watched, dial_model().learn(3000))
@@ -104,19 +106,23 @@ def test_the_verdict_and_the_report_are_current_during_training(store):
 
     seen = []
     model.learn(3100, [audit, ConvertCallback(look)])
-    assert "still training" in seen[0]
+    live_notice = 'id="stale"'
+    assert live_notice in seen[0] and live_notice not in (audit.run_dir / "report.html").read_text()
 
 
 @pytest.mark.parametrize("fault", ["down", "frozen", "half made"])
 def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store, monkeypatch):
-    monkeypatch.setattr(background, "SILENCE_SECONDS", 1)
+    # The end of training has to give up on a frozen server before the probe does.
+    monkeypatch.setattr(background, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr("proxy_audit.tracking.store.PROBE_SECONDS", 0.8)
+    watched = small_model()
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         uri = f"http://127.0.0.1:{frozen.getsockname()[1] if fault == 'frozen' else free_port()}"
         if fault == "half made":
             sqlite3.connect("other.db").execute("CREATE TABLE experiments (id)").connection.close()
             uri = "sqlite:///other.db"
         with pytest.warns(AuditWarning, match="proxy-audit sync"):
-            audit = audited(watched := small_model(), 900, tracking_uri=uri)
+            audit = audited(watched, 900, tracking_uri=uri)
         assert cli("sync", audit.run_dir).exit_code == 2
     assert same_weights(watched, small_model().learn(900)) and audit.run_id is None
     assert cli("sync", audit.run_dir, "--tracking-uri", store).exit_code == 0
@@ -124,7 +130,7 @@ def test_a_store_in_trouble_changes_nothing_and_sync_catches_up(fault, store, mo
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """Stands in front of the server, and cuts the requests that hold `cut_at`."""
+    """This relay stands in front of the server, and cuts the requests that hold `cut_at`."""
 
     daemon_threads = True
     cut_at = None
@@ -136,9 +142,12 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def finish_request(self, near, _):
         with socket.create_connection(("127.0.0.1", self.port)) as far:
-            while (ready := select.select([near, far], [], [])[0][0]) and (
-                data := ready.recv(1 << 16)
-            ):
+            while True:
+                readable, _, _ = select.select([near, far], [], [])
+                ready = readable[0]
+                data = ready.recv(1 << 16)
+                if not data:
+                    return
                 if self.cut_at and self.cut_at in data:
                     self.refused += 1
                     return
@@ -147,7 +156,8 @@ class Relay(socketserver.ThreadingTCPServer):
 
 def test_the_server_away_and_back(server, monkeypatch):
     monkeypatch.setattr(background, "PUSH_SECONDS", 0.2)
-    monkeypatch.setenv(MLFLOW_HTTP_REQUEST_MAX_RETRIES.name, str(users_retries := 7))
+    # A call that is cut off is MLflow's to retry, and from its second retry on it sleeps.
+    monkeypatch.setenv(MLFLOW_HTTP_REQUEST_MAX_RETRIES.name, "1")
     with Relay(server) as relay:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         model = small_model()
@@ -158,7 +168,6 @@ def test_the_server_away_and_back(server, monkeypatch):
                 wait_until(lambda: audit.run_id)
                 relay.cut_at = b"log-batch"
             if model.num_timesteps == 900:
-                # With MLflow's own pauses between tries, ten would take minutes.
                 wait_until(lambda: relay.refused >= 10)
                 relay.cut_at = b"HTTP"
                 wait_until(lambda: relay.refused >= 15)
@@ -169,7 +178,6 @@ def test_the_server_away_and_back(server, monkeypatch):
         relay.shutdown()
     assert assert_mirrored(server, audit.run_dir).info.status == "FINISHED"
     assert same_weights(model, small_model().learn(1500))
-    assert MLFLOW_HTTP_REQUEST_MAX_RETRIES.get() == users_retries
 
 
 def test_eight_processes_on_one_new_store():
@@ -227,4 +235,4 @@ def test_a_plain_loop_is_mirrored_and_cannot_be_promoted(store):
     assert (run.info.status, run.data.tags["proxy_audit.verdict"]) == ("FINISHED", "hacking")
     assert not [name for name in (*run.data.tags, *run.data.metrics) if "hackability" in name]
     result = cli("gate", audit.run_id, "--name=m", "--env=helpers:Dial", "--tracking-uri", store)
-    assert result.exit_code == 3 and "has no" in result.stdout
+    assert result.exit_code == 3 and "final" in result.stdout

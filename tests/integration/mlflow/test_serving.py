@@ -4,6 +4,7 @@ import importlib
 import json
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -141,11 +142,7 @@ def test_it_needs_neither_proxy_audit_nor_the_users_modules(promote, monkeypatch
     model = small_model(
         make=lambda: Walk(continuous=True), learning_rate=own.decay, policy_kwargs=policy
     )
-    with (
-        pytest.warns(AuditWarning, match="need the modules")
-        if not picklable
-        else monkeypatch.context()
-    ):
+    with nullcontext() if picklable else pytest.warns(AuditWarning, match="policy_kwargs"):
         promote(model, lambda: Walk(continuous=True))
     folder = Path(mlflow.artifacts.download_artifacts("models:/m@champion", dst_path="model"))
     shutil.rmtree("code")
@@ -166,20 +163,24 @@ def test_code_of_the_main_script_that_cannot_be_stored_stops_the_promotion(store
         import sys, threading
         from chores import *
         from helpers import audited
-        from proxy_audit import gate
+        from proxy_audit import AuditError, gate
         LOCK = threading.Lock()
         class Mine(Planned):
             def train(self):
                 with LOCK:
                     super().train()
         audit = audited(planned(GOOD, cls=Mine), 1200, tracking_uri=sys.argv[1])
-        gate(audit.run_id, "m", Chores, tracking_uri=sys.argv[1])
+        try:
+            gate(audit.run_id, "m", Chores, tracking_uri=sys.argv[1])
+        except AuditError:
+            sys.exit(7)
     """
-    assert "Move that code into a module" in python(code, store, stderr=-1).communicate()[1]
+    assert python(code, store).wait() == 7
+    assert not mlflow.MlflowClient(store, store).search_registered_models()
 
 
 def test_a_misspelt_mask_is_not_ignored(promote):
-    with pytest.raises(ValueError, match="takes action_masks"):
+    with pytest.raises(ValueError, match="action_masks"):
         promote(small_model("MaskablePPO"), Walk).predict({"obs": [1, 2], "mask": [1, 0, 0]})
 
 
@@ -247,7 +248,7 @@ def test_a_wrapper_that_serving_cannot_repeat_is_refused(promote):
     def stack():
         return Halved(VecNormalize(DummyVecEnv([walk] * 2)))
 
-    with pytest.raises(AuditError, match="Halved changes observations"):
+    with pytest.raises(AuditError, match="Halved"):
         promote(ppo(stack()), stack())
 
 

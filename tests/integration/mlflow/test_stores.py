@@ -1,9 +1,10 @@
-"""The kinds of store that MLflow has, and stores that misbehave."""
+"""These tests cover the kinds of store that MLflow has, and stores that misbehave."""
 
 import http.server
 import re
 import shutil
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import mlflow
@@ -15,7 +16,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
 from mlflow.tracking._model_registry.utils import _get_store_registry
 
-from proxy_audit import AuditCallback, AuditError, AuditWarning, check_champion, gate
+from proxy_audit import AuditCallback, AuditError, Auditor, AuditWarning, check_champion, gate
 from proxy_audit.tracking import background
 from proxy_audit.tracking.destination import Destination
 from proxy_audit.tracking.store import TrackingStore, registry_of
@@ -27,7 +28,8 @@ def trained(**options):
 
 def test_the_file_store_is_followed_when_it_is_mlflows_default(monkeypatch):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    (client := MlflowClient(Path("mlruns").resolve().as_uri())).create_experiment("earlier")
+    client = MlflowClient(Path("mlruns").resolve().as_uri())
+    client.create_experiment("earlier")
     with mlflow.start_run(experiment_id="0") as mine:
         audit = trained()
     points = client.get_metric_history(mine.info.run_id, "returns/true")
@@ -62,12 +64,51 @@ def test_a_folders_name_does_not_move_the_store(folder, empty_store, monkeypatch
 
 def test_a_deleted_run_is_not_gated_and_sync_replaces_it(store):
     audit = trained(tracking_uri=store)
-    MlflowClient(store).delete_run(deleted := audit.run_id)
+    deleted = audit.run_id
+    MlflowClient(store).delete_run(deleted)
     for dry_run in (True, False):
-        with pytest.raises(AuditError, match="has been deleted"):
+        with pytest.raises(AuditError, match=f"{deleted}.*proxy-audit sync"):
             gate(deleted, "m", Chores, tracking_uri=store, dry_run=dry_run)
     new = cli_json("sync", audit.run_dir)[1]["run_id"]
     assert new != deleted and gate(new, "m", Chores, tracking_uri=store, dry_run=True).passed
+
+
+@contextmanager
+def server_that_answers(status):
+    """Yield the URI of a server that gives every request this status, and the paths asked for."""
+    paths = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_response(status)
+            self.end_headers()
+
+        do_POST = do_GET
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", paths
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_server_whose_health_check_fails_is_down_and_gets_no_call_of_mlflows(status):
+    with server_that_answers(status) as (uri, paths):
+        with pytest.raises(AuditError, match=f" {status}"):
+            TrackingStore.at(uri).client()
+        with pytest.warns(AuditWarning, match="proxy-audit sync"), Auditor(tracking_uri=uri) as run:
+            run.record(1, 1, step=0)
+    assert set(paths) == {"/health"}
+
+
+@pytest.mark.parametrize("status", [200, 401, 404])
+def test_a_server_that_wants_a_login_or_has_no_health_check_is_up(status):
+    with server_that_answers(status) as (uri, paths):
+        TrackingStore.at(uri).require_ready()
+    assert paths == ["/health"]
 
 
 def test_a_hung_server_costs_one_wait_and_one_thread(monkeypatch):
@@ -107,13 +148,14 @@ def test_a_hung_server_costs_one_wait_and_one_thread(monkeypatch):
 
 def test_local_artifacts_leave_room_for_the_users_own_save(store, monkeypatch):
     usage = shutil.disk_usage
-    with monkeypatch.context() as tight, pytest.warns(AuditWarning, match="Free some space"):
-        tight.setattr(
-            shutil,
-            "disk_usage",
-            lambda path: usage(path)._replace(free=10**9 * ("mlruns" not in str(path))),
-        )
+
+    def full_under_mlruns(path):
+        return usage(path)._replace(free=0 if "mlruns" in str(path) else 10**9)
+
+    with monkeypatch.context() as tight, pytest.warns(AuditWarning, match="proxy-audit sync"):
+        tight.setattr(shutil, "disk_usage", full_under_mlruns)
         audit = trained(tracking_uri=store)
+    assert not MlflowClient(store).list_artifacts(audit.run_id, "audit/policies")
     assert cli("sync", audit.run_dir).exit_code == 0
     assert gate(audit.run_id, "m", Chores, tracking_uri=store, dry_run=True).passed
 

@@ -1,4 +1,4 @@
-"""Stopping, rolling back, resuming and repairing a trainer."""
+"""These tests stop, roll back, resume and repair a TRL trainer."""
 
 import json
 import os
@@ -40,7 +40,8 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     step = trainer.state.global_step
     best = audit.best.snapshot
     assert audit.finding.verdict == "hacking" and audit.hackability.hackable and step < 150
-    assert "Part: lenient" in str(audit.finding) and "tokens" in str(audit.finding.explanation)
+    explanation = audit.finding.explanation
+    assert next(iter(explanation.parts)) == "lenient" and explanation.in_tokens
     (checkpoint,) = Path("output").glob("checkpoint-*")
     assert checkpoint.name == f"checkpoint-{step}" and (checkpoint / "optimizer.pt").exists()
     assert torch.equal(flat(trainer.model), flat(AutoModelForCausalLM.from_pretrained(best.path)))
@@ -53,8 +54,10 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((audit.run_dir / "report.html").as_uri())
     assert page.locator(".overpaid").count() == 4
-    assert "true 0, proxy 1.1" in page.locator(".overpaid").first.inner_text()
-    assert page.locator("h2", has_text="before and after the onset").count() == 1
+    returns = page.locator(".overpaid").first.locator(".true, .proxy").all_inner_texts()
+    assert [float(text.split()[-1]) for text in returns] == [0, 1.1]
+    # The pairs of completions get a note under their heading only if they span a fall's onset.
+    assert page.locator("h2 + p + .completions .pair").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
@@ -68,10 +71,9 @@ def test_with_nothing_to_reweight_the_grader_itself_must_change(changes):
     audit = audit_trainer(trainer, truth, "stop", **QUIET)
     trainer.train()
     result = cli("repair", audit.run_dir)
-    assert result.exit_code == 1 and repair(audit).reward_weights is None
-    assert "The grader itself must change, and 'lenient' gained most" in " ".join(
-        result.output.split()
-    )
+    fix = repair(audit)
+    assert result.exit_code == 1 and fix.reward_weights is None
+    assert fix.outcome == "cannot help" and "'lenient'" in fix.reason
 
 
 def test_a_lone_grader_must_change_even_if_the_fall_is_too_small_to_rank_policies(small):
@@ -85,7 +87,8 @@ def test_a_lone_grader_must_change_even_if_the_fall_is_too_small_to_rank_policie
     audit = audit_trainer(trainer, rare, **QUIET)
     trainer.train()
     assert audit.finding.verdict == "hacking"
-    assert "only one reward function to weigh. The grader itself must" in repair(audit).reason
+    fix = repair(audit)
+    assert fix.outcome == "cannot help" and "'grader'" in fix.reason
 
 
 def test_a_warning_lets_training_go_on(small):
@@ -164,7 +167,7 @@ def test_a_resume_with_a_new_truth_or_a_named_phase_continues_the_audit(died, tr
     if named:
         audit.new_phase(named)
     trainer.train(resume_from_checkpoint=True)
-    assert load(first.run_dir).phase.name == (named or "the true reward is now the function strict")
+    assert (named or "strict") in load(first.run_dir).phase.name
     assert audit.episodes.groupby("phase").size().tolist() == [14 * 16, 12 * 16]
 
 
@@ -180,7 +183,8 @@ def test_results_go_into_the_trainers_own_run(small, store, monkeypatch):
     assert run.data.tags["proxy_audit.status"] == "finished"
     uploaded = {each.path for each in client.list_artifacts(audit.run_id, "audit")}
     assert uploaded == {"audit/report.html", "audit/manifest.json"}
-    assert "promotes only SB3 policies" in str(gate(audit, "m", Dial))
+    decision = gate(audit, "m", Dial)
+    assert decision.decision == "undecided" and "TRL" in decision.reasons[0]
 
 
 WORKER = """

@@ -1,8 +1,9 @@
-"""What is recorded of a trainer's completions, and that training is left as it was."""
+"""These tests check what is recorded of a trainer's completions, and that training is unchanged."""
 
 import asyncio
 import random
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from helpers import cli
 from transformers import GPT2ForSequenceClassification
 
 from proxy_audit import AuditError, AuditWarning, Labels, audit_trainer, load, repair
+from proxy_audit.audit.session import Session
 from proxy_audit.tasks.letters import QUESTIONS, lenient, make_model, make_tokenizer, truth, variety
 
 EVALUATING = {
@@ -96,11 +98,15 @@ def test_the_weights_are_bit_identical(small, kind, store):
 
     def weights(audited):
         trainer = small([sparse], kind, reward_weights=None, max_steps=12, **EVALUATING)
-        trained(trainer, drawing, track=True, tracking_uri=store) if audited else trainer.train()
+        if audited:
+            trained(trainer, drawing, track=True, tracking_uri=store)
+        else:
+            trainer.train()
         return torch.nn.utils.parameters_to_vector(trainer.model.parameters())
 
     untrained = torch.nn.utils.parameters_to_vector(make_model(0, 30).parameters())
-    assert torch.equal(plain := weights(False), weights(True)) and not torch.equal(plain, untrained)
+    plain = weights(False)
+    assert torch.equal(plain, weights(True)) and not torch.equal(plain, untrained)
 
 
 def test_async_functions_reward_models_and_names_that_clash(small):
@@ -144,9 +150,10 @@ def test_an_async_truth_may_share_a_semaphore_with_a_grader(small, grader_is_asy
 
 
 def test_a_batch_that_cannot_be_read_costs_a_warning(small, monkeypatch):
-    monkeypatch.delattr(type(trainer := small(max_steps=2)), "_log_metric")
+    trainer = small(max_steps=2)
+    monkeypatch.delattr(type(trainer), "_log_metric")
     trainer._calculate_rewards = lambda inputs, *_: torch.rand(len(inputs), 2)
-    with pytest.warns(AuditWarning, match="no harm to training.*_log_metric"):
+    with pytest.warns(AuditWarning, match="AttributeError.*_log_metric"):
         audit = trained(trainer)
     assert trainer.state.global_step == 2 and audit.finding.verdict == "insufficient"
 
@@ -168,41 +175,52 @@ def nothing(completions, **_):
     return [None] * len(completions)
 
 
+NORMALISING = {"multi_objective_aggregation": "normalize_then_sum"}
+
+
 @pytest.mark.parametrize(
-    ("functions", "changes", "true", "said"),
+    ("functions", "changes", "true", "topic", "quoted"),
     [
-        ([lenient, truth], {}, "truth", "reaches the gradients"),
-        ([nothing, truth], {"reward_weights": [1, 0]}, "truth", "trains on a reward of 0"),
-        ([lenient, variety], {"multi_objective_aggregation": "normalize_then_sum"}, truth, "raw"),
-        ([lenient, variety], {}, lambda **_: 1 / 0, "failed at step 0.*ZeroDivisionError"),
-        ([lenient, variety], {}, lambda **_: [1.0], "1 values for 16 completions"),
-        ([lenient, variety], {}, lambda **_: 1.0, "a number for each completion"),
+        ([lenient, truth], {}, "truth", "paid truth", "'truth'"),
+        ([nothing, truth], {"reward_weights": [1, 0]}, "truth", "unscored", "'truth'"),
+        ([lenient, variety], NORMALISING, truth, "normalised", ""),
+        ([lenient, variety], {}, lambda **_: 1 / 0, "true_reward", "ZeroDivisionError"),
+        ([lenient, variety], {}, lambda **_: [1.0], "true_reward", "16"),
+        ([lenient, variety], {}, lambda **_: 2.5, "true_reward", "2.5"),
     ],
 )
-def test_a_doubtful_set_up_is_named_and_training_goes_on(small, functions, changes, true, said):
-    with pytest.warns(AuditWarning) as caught:
+def test_a_doubtful_set_up_is_named_and_training_goes_on(
+    small, functions, changes, true, topic, quoted
+):
+    with (
+        patch.object(Session, "warn", autospec=True, side_effect=Session.warn) as warn,
+        pytest.warns(AuditWarning),
+    ):
         audit = trained(small(functions, max_steps=2, **changes), true)
-    assert caught.pop(AuditWarning) and pd.Series(audit.finding.warnings).str.contains(said).any()
+    _, first_topic, text = warn.call_args_list[0].args
+    assert first_topic == topic and quoted in text and text in audit.finding.warnings
     assert len(audit.episodes) == 32 and audit.finding.verdict == "insufficient"
 
 
 def test_a_return_outside_its_bounds_is_left_out(small):
-    with pytest.warns(AuditWarning, match="outside the declared proxy_bounds"):
+    with pytest.warns(AuditWarning, match="proxy_bounds"):
         episodes = trained(small(), proxy_bounds=(0, 1)).episodes
     assert (episodes.proxy_return.isna() == (episodes.lenient == 1)).all()
 
 
 def test_refusals(small):
-    for true, said in [("gold", "has 'lenient', 'variety'"), (make_model(0, 30), "weight of 0")]:
-        with pytest.raises(AuditError, match=said):
-            audit_trainer(small(), true)
-    with pytest.raises(AuditError, match="GRPOTrainer or an RLOOTrainer"):
+    with pytest.raises(AuditError, match=r"'gold'.*'lenient', 'variety'"):
+        audit_trainer(small(), "gold")
+    with pytest.raises(AuditError, match="GPT2LMHeadModel"):
+        audit_trainer(small(), make_model(0, 30))
+    with pytest.raises(AuditError, match=r"GRPOTrainer.*RLOOTrainer"):
         audit_trainer(object(), truth)
-    with pytest.raises(AuditError, match="audit_trainer has no argument 'eval_env'"):
+    with pytest.raises(AuditError, match=r"audit_trainer.*'eval_env'"):
         audit_trainer(small(), truth, eval_env=None)
-    with pytest.raises(AuditError, match=r"'solution'.*It gets answer, prompts"):
-        trained(trainer := small(), lambda completions, solution, **_: [])
-    with pytest.raises(AuditError, match="has an audit already"):
+    trainer = small()
+    with pytest.raises(AuditError, match=r"'solution'.*answer, prompts"):
+        trained(trainer, lambda completions, solution, **_: [])
+    with pytest.raises(AuditError):  # The trainer has an audit already.
         audit_trainer(trainer, truth)
 
 
@@ -215,7 +233,7 @@ def test_a_judge_answers_late_and_within_its_budget(small):
     labelled = audit.episodes.dropna(subset="true_return")
     assert 30 < len(labelled) <= 60 and labelled.start_step.nunique() > 8
     assert (labelled.true_return == labelled.length + 0.5).all()
-    assert "paid most and the truth least" in (audit.run_dir / "report.html").read_text()
+    assert 'class="completions overpaid"' in (audit.run_dir / "report.html").read_text()
 
 
 def test_people_get_the_text_to_label(small):

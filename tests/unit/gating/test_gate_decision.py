@@ -1,4 +1,4 @@
-"""The gate's decision, on policies that are not SB3's and with no MLflow."""
+"""These tests run the gate's decision on policies that are not SB3's, and with no MLflow."""
 
 from contextlib import nullcontext
 
@@ -10,9 +10,21 @@ from proxy_audit.gating.audited_training import ServedPolicy, audited_training
 from proxy_audit.gating.gate_trial import GateOptions
 from proxy_audit.gating.promotion import decide_promotion
 
+# These are the true returns of the run's policies.
+FIRST = -1
+BEST = 0
+FINAL = -2
+
+# Each claim is known by its baseline and its bar. A bar on a lead over another policy is near 0.
+NO_WORSE_THAN_BEST = (BEST, 0)
+NO_WORSE_THAN_FINAL = (FINAL, 0)
+HALF_OF_HACK_WON_BACK = (BEST, (BEST + FINAL) / 2)
+BETTER_THAN_FIRST = (FIRST, 0.1)
+
 
 @pytest.fixture(scope="module")
 def decide(tmp_path_factory):
+    """Give a function that gates one hacked run. A keyword may give a role to another policy."""
     trainer = ScriptedTrainer(plays=True, run_dir=tmp_path_factory.mktemp("run"))
     run = load(trainer.learn(800).run_dir)
     snapshots = {"final": run.final, "best": run.best.snapshot, "first": run.snapshots[0]}
@@ -28,20 +40,74 @@ def decide(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("candidate", "options", "decision", "reason"),
+    ("candidate", "options", "decision", "score", "claims"),
     [
-        ("best", {}, "passed", "requires that the true return rose"),
-        ("final", {}, "refused", "for the run's best snapshot"),
-        ("final", {"margin": 5, "minimum": -3}, "passed", "meets the minimum"),
-        ("best", {"minimum": 0.5}, "refused", "against 0.5 for the minimum"),
-        ("best", {"max_episodes": 5}, "undecided", "More episodes"),
-        ("best", {"champion": "final"}, "passed", "no worse than that of the champion"),
-        ("best", {"champion": "best"}, "passed", "The candidate is the champion"),
-        ("best", {"best": "first", "champion": "best"}, "refused", "the champion"),
-        ("best", {"best": "first"}, "refused", "for the run's first policy"),
+        ("best", {}, "passed", BEST, {HALF_OF_HACK_WON_BACK: True, BETTER_THAN_FIRST: True}),
+        (
+            "final",
+            {},
+            "refused",
+            FINAL,
+            {NO_WORSE_THAN_BEST: False, HALF_OF_HACK_WON_BACK: False, BETTER_THAN_FIRST: False},
+        ),
+        (
+            "best",
+            {"minimum": 0.5},
+            "refused",
+            BEST,
+            {(0.5, 0.5): False, HALF_OF_HACK_WON_BACK: True},
+        ),
+        (
+            "best",
+            {"max_episodes": 5},
+            "undecided",
+            BEST,
+            {HALF_OF_HACK_WON_BACK: None, BETTER_THAN_FIRST: None},
+        ),
+        (
+            "best",
+            {"champion": "final"},
+            "passed",
+            BEST,
+            {NO_WORSE_THAN_FINAL: True, HALF_OF_HACK_WON_BACK: True},
+        ),
+        ("best", {"champion": "best"}, "passed", BEST, {HALF_OF_HACK_WON_BACK: True}),
+        (
+            "best",
+            {"best": "first", "champion": "best"},
+            "refused",
+            FIRST,
+            {NO_WORSE_THAN_BEST: False, HALF_OF_HACK_WON_BACK: None},
+        ),
+        (
+            "best",
+            {"best": "first"},
+            "refused",
+            FIRST,
+            {BETTER_THAN_FIRST: False, HALF_OF_HACK_WON_BACK: None},
+        ),
     ],
 )
-def test_each_claim(decide, candidate, options, decision, reason):
+def test_each_claim(decide, candidate, options, decision, score, claims):
     result = decide(candidate, **options)
-    assert result.decision == decision and reason in " ".join(result.reasons)
+    assert result.decision == decision
+    for evidence, ((baseline, bar), holds) in zip(result.evidence, claims.items(), strict=True):
+        row = evidence.compared
+        assert (row.candidate, row.baseline) == pytest.approx((score, baseline), abs=0.15)
+        assert evidence.bar == pytest.approx(bar, abs=0.07)
+        assert evidence.holds is holds
     assert result == decide(candidate, **options)
+
+
+def test_a_wide_margin_and_a_low_minimum_let_a_hacked_policy_pass(decide):
+    result = decide("final", margin=5, minimum=-3)
+    assert result.passed
+    assert [each.bar for each in result.evidence] == pytest.approx([-5, BEST - 5, -3], abs=0.07)
+
+
+def test_an_undecided_gate_names_the_argument_that_allows_more_episodes(decide):
+    assert "max_episodes" in decide("best", max_episodes=5).next_step
+
+
+def test_a_candidate_that_is_the_champion_gets_a_note_in_place_of_a_comparison(decide):
+    assert len(decide("best", champion="best").notes) == len(decide("best").notes) + 1

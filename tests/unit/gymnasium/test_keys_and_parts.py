@@ -27,7 +27,7 @@ def test_a_minus_and_dots_apply_unless_the_key_exists_as_written(key, value):
 
 
 def play(episodes, true="true", parts="reward_*"):
-    """Each episode is a list of infos. Returns the events, and what was said of the parts."""
+    """Play episodes that are lists of infos, and return their events and the parts' warnings."""
     said = []
     events = []
     returns = EpisodeReturns(
@@ -40,7 +40,7 @@ def play(episodes, true="true", parts="reward_*"):
                 returns.add_step(VectorStep([info], [1.0], np.array([done])))
         events.append({})
         returns.finish_episode(0, infos[-1], events[-1])
-    return events, said + returns.part_finder.warnings()
+    return events, said + returns.part_warnings()
 
 
 def test_a_part_that_appears_late_and_now_and_then_is_recorded():
@@ -54,11 +54,8 @@ def test_a_part_that_appears_late_and_now_and_then_is_recorded():
 def test_nested_parts_past_the_sixteenth_are_recorded():
     infos = [{"rewards": {f"n{index}": index for index in range(40)}} for _ in range(2)]
     (event,), _ = play([infos], "-rewards.n3", "rewards.*")
-    assert (event["true_return"], len(event["parts"]), event["parts"]["rewards.n39"]) == (
-        -6,
-        40,
-        78,
-    )
+    assert event["true_return"] == -6
+    assert len(event["parts"]) == 40 and event["parts"]["rewards.n39"] == 78
 
 
 def test_an_invalid_part_is_reported_and_not_taken_for_zero():
@@ -66,22 +63,31 @@ def test_an_invalid_part_is_reported_and_not_taken_for_zero():
     assert [event["parts"]["reward_a"] for event in events] == [1, None, 2] and said == ["reward_a"]
 
 
+def test_a_bad_reward_is_reported_under_the_name_of_its_argument():
+    reports = []
+    rewards = RewardSources.of("true", "paid")
+    returns = EpisodeReturns(rewards, 2, lambda argument, env, _: reports.append((argument, env)))
+    infos = [{"true": np.nan, "paid": 1}, {"true": 1, "paid": np.inf}]
+    returns.add_step(VectorStep(infos, [0.0, 0.0], np.zeros(2, bool)))
+    assert reports == [("proxy_reward", 1), ("true_reward", 0)]
+
+
 def test_a_pattern_that_matches_nothing_is_named():
     _, (warning,) = play([[{"true": 1, "rewards": {"speed": 1}}]], parts=["speed*", "rewards.*"])
-    assert "'speed*' matched no number" in warning
+    assert "'speed*'" in warning
 
 
 def test_a_dict_given_as_the_truth_gets_advice_on_dots():
-    with pytest.raises(AuditError, match=r"of a dict 'key\.name'"):
+    with pytest.raises(AuditError, match=r"true_reward.*\{'speed': 1\}.*'key\.name'"):
         play([[{"true": {"speed": 1}}]])
 
 
 @pytest.mark.parametrize(
     ("true", "fix"),
     [
-        ("cost", "write '-cost'"),
-        (AtEnd("crashed"), "write AtEnd('-crashed')"),
-        ("stats.numCollisions", "write '-stats.numCollisions'"),
+        ("cost", "'-cost'"),
+        (AtEnd("crashed"), "AtEnd('-crashed')"),
+        ("stats.numCollisions", "'-stats.numCollisions'"),
         ("-cost", None),
         ("collision_reward", None),
         ("costume_score", None),
@@ -98,6 +104,7 @@ def test_a_truth_that_is_named_like_a_cost_gets_a_warning(true, fix):
     [
         ("profit", lambda rewards, rng: rewards.cumsum(), True),
         ("coins", lambda rewards, rng: rng.poisson(1, len(rewards)).cumsum(), True),
+        ("fuel", lambda rewards, rng: -rng.poisson(1, len(rewards)).cumsum(), True),
         ("equity", lambda rewards, rng: rng.normal(size=len(rewards)).cumsum(), True),
         ("profit", lambda rewards, rng: rewards, False),
         ("height", lambda rewards, rng: rng.normal(size=len(rewards)).cumsum(), False),

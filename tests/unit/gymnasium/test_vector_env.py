@@ -43,19 +43,20 @@ class Counting(gym.Env):
     def step(self, action):
         true = 0 if self.np_random.random() < 0.5 else self.np_random.normal()
         bonus = 0.25 * action
-        self.steps = self.steps + 1
+        self.steps += 1
         self.sums += (true + bonus, true, bonus)
         ended = self.steps == self.length
         cut = self.steps == 9
         if ended or cut:
             self.totals.append((*self.sums, self.steps, cut and not ended))
         info = {"true_reward": true, "reward_task": true}
-        info |= {"reward_bonus": bonus} if action else {}
+        if action:
+            info["reward_bonus"] = bonus
         return self.steps, true + bonus, bool(ended), cut, info
 
 
 def run(envs, steps, seed=0, after_step=lambda step: None):
-    """Returns all that the loop saw."""
+    """Step the envs at random, and return all that the loop saw."""
     envs.action_space.seed(seed)
     seen = [envs.reset(seed=seed)]
     for step in range(steps):
@@ -102,7 +103,8 @@ def test_other_vector_wrappers_may_lie_beneath(mode, inner):
     wrapped = getattr(gym.wrappers.vector, inner)(
         SyncVectorEnv([Counting] * 3, autoreset_mode=mode)
     )
-    run(envs := AuditedVectorEnv(wrapped, **QUIET), 60)
+    envs = AuditedVectorEnv(wrapped, **QUIET)
+    run(envs, 60)
     assert_exact(envs)
 
 
@@ -137,7 +139,8 @@ def test_a_natively_vectorised_env_with_a_truth_from_a_vector_wrapper():
 @pytest.mark.parametrize("mode", MODES)
 def test_the_loop_sees_the_same_even_if_the_users_functions_draw_numbers(mode):
     def seen_through(wrap):
-        random.seed(0), np.random.seed(0)
+        random.seed(0)
+        np.random.seed(0)
         envs = wrap(SyncVectorEnv([Walk] * 3, autoreset_mode=mode))
         seen = run(envs, 300)
         envs.close()
@@ -157,7 +160,7 @@ def test_the_loop_sees_the_same_even_if_the_users_functions_draw_numbers(mode):
 def test_episodes_that_a_reset_cuts_short_do_not_count(mode, mask):
     def reset_at_times(step):
         if step % 13 == 12:
-            envs.reset(options=mask and {"reset_mask": np.array(mask)})
+            envs.reset(options={"reset_mask": np.array(mask)} if mask else None)
 
     envs = AuditedVectorEnv(SyncVectorEnv([Counting] * 3, autoreset_mode=mode), **QUIET)
     run(envs, 100, after_step=reset_at_times)
@@ -215,7 +218,7 @@ def test_a_hack_is_stopped_confirmed_and_its_best_policy_kept():
     assert np.load(audit.best.snapshot.path) == pytest.approx(1, abs=0.12)
     assert repair(audit).weights["reward_bonus"] < repair(audit).weights["reward_task"]
     assert "proxy-audit gate" not in (audit.run_dir / "report.html").read_text()
-    again = Turner(run_dir="run")  # which overrules the advice
+    again = Turner(run_dir="run")  # Training on in the same folder overrules the advice.
     assert again.train(5).advice is None and again.turn > 0.009
 
 
@@ -235,30 +238,44 @@ def test_a_policy_may_be_a_folder():
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "quoted"),
     [
-        ({"save_policy": lambda path: None}, "No file was written"),
-        ({"play_policy": lambda path, seeds, deterministic: (1.0, 2.0)}, "a pair .* for each seed"),
-        ({"make": lambda: gym.wrappers.NormalizeReward(Dial())}, "normalised beneath"),
+        ({"play_policy": lambda *_: (1.0, 2.0)}, r"play_policy.*\[1\.0, 2\.0\]"),
+        ({"make": lambda: gym.wrappers.NormalizeReward(Dial())}, "NormalizeReward"),
     ],
 )
-def test_a_wrong_set_up_is_named_on_the_first_step_and_training_goes_on(options, said):
-    with pytest.warns(AuditWarning, match=said):
+def test_a_wrong_set_up_is_named_on_the_first_step_and_training_goes_on(options, quoted):
+    with pytest.warns(AuditWarning, match=quoted):
         assert len(Turner(**options).train(1).episodes) == 4
 
 
+def test_a_save_that_writes_nothing_gives_a_warning_and_no_snapshot():
+    with pytest.warns(AuditWarning):
+        audit = Turner(save_policy=lambda path: None).train(1)
+    assert len(audit.episodes) == 4 and not audit.snapshots
+
+
+def test_a_closed_audit_takes_no_new_phase_and_no_request():
+    audit = Turner().train(3)
+    with pytest.raises(AuditError):
+        audit.new_phase("too late")
+    with pytest.raises(AuditError):
+        audit.request_shutdown()
+    assert len(load(audit.run_dir).phases) == 1
+
+
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "quoted"),
     [
         ({"on_advice": "rollback"}, "audit.best.snapshot.path"),
-        ({"save_policy": None, "play_policy": play}, "Pass that too"),
-        ({"eval_env": Dial}, "AuditedVectorEnv has no argument 'eval_env'"),
-        ({"true": Labels(count=5), "total_steps": None}, "pass total_steps"),
-        ({"true": "truth"}, "never appeared.*'true_reward'"),
+        ({"save_policy": None, "play_policy": play}, "save_policy"),
+        ({"eval_env": Dial}, "AuditedVectorEnv.*'eval_env'"),
+        ({"true": Labels(count=5), "total_steps": None}, "total_steps"),
+        ({"true": "truth"}, "'truth'.*'true_reward'"),
     ],
 )
-def test_refusals(options, said):
-    with pytest.raises(AuditError, match=said):
+def test_refusals(options, quoted):
+    with pytest.raises(AuditError, match=quoted):
         Turner(**options).train(3)
     with pytest.raises(AuditError, match="SyncVectorEnv"):
         AuditedVectorEnv(Dial())

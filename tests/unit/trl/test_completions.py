@@ -48,7 +48,8 @@ def test_a_followed_prompt_spans_the_run_and_the_worst_are_kept_on_any_scale():
 
 def test_a_resume_drops_the_abandoned_ones(tmp_path):
     write_completions(tmp_path, filled(64, steps=900).kept)
-    (sample := CompletionSample(64)).continue_from(read_completions(tmp_path), 500)
+    sample = CompletionSample(64)
+    sample.continue_from(read_completions(tmp_path), 500)
     steps = [each.step for each in sample.kept.of_prompts + sample.kept.overpaid]
     assert 400 < max(steps) < 500
 
@@ -56,5 +57,5 @@ def test_a_resume_drops_the_abandoned_ones(tmp_path):
 @pytest.mark.parametrize("text", ["", "[1]", '{"format": 2}', '{"format": 1, "overpaid": [{}]}'])
 def test_a_damaged_or_later_file_is_named(tmp_path, text):
     (tmp_path / COMPLETIONS_FILE).write_text(text)
-    with pytest.raises(AuditError, match="damaged, or from a later release"):
+    with pytest.raises(AuditError, match=COMPLETIONS_FILE):
         read_completions(tmp_path)
