@@ -56,8 +56,7 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     assert page.locator(".overpaid").count() == 4
     returns = page.locator(".overpaid").first.locator(".true, .proxy").all_inner_texts()
     assert [float(text.split()[-1]) for text in returns] == [0, 1.1]
-    # The pairs of completions get a note under their heading only if they span a fall's onset.
-    assert page.locator("h2 + p + .completions .pair").count() == 1
+    assert page.locator("h2", has_text="onset").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
