@@ -217,5 +217,7 @@ class Look:
         degrees = np.sum(measured.count - 1)
         variance = measured.squares[:, TRUE].sum() / degrees if degrees else 0.0
         if variance:
-            return np.sqrt(variance / measured.count)
+            # A mean that one lucky episode has made is far less sure than the others.
+            own_variance = measured.squares[:, TRUE] / np.maximum(measured.count - 1, 1)
+            return np.sqrt(np.maximum(variance, own_variance) / measured.count)
         return np.full(len(series), resolution(measured.mean[:, TRUE]) / 2)
