@@ -122,8 +122,11 @@ def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | Non
     sizes = 1 << np.arange(1, (len(measured) // constants.FEWEST_BATCHES).bit_length())
     batches = _batch_variances(values, counts, sizes)
     relative_errors = np.sqrt(2 * sizes / (SPIKE_DEGREES * len(measured)))[:, None]
-    is_shown = batches > own_variance * (1 + constants.DEPENDENCE_Z * relative_errors)
-    of_batches = np.where(is_shown, constants.DEPENDENCE_MARGIN * (batches - own_variance), 0)
+    leeway = 1 + constants.DEPENDENCE_Z * relative_errors
+    is_shown = batches > own_variance * leeway
+    # A run has few long batches, so what they share may be far more than it seems.
+    margin = constants.DEPENDENCE_MARGIN * leeway
+    of_batches = np.where(is_shown, margin * (batches - own_variance), 0)
 
     known_overlap = np.full(len(own_variance), rows_per_mean / counts.mean())
     overlap = np.maximum(known_overlap, _smoothing_reach(each_spike, batches, sizes, counts))
