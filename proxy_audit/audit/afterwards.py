@@ -10,7 +10,6 @@ from proxy_audit.journal.events import now
 from proxy_audit.journal.json_lines import journal_path
 from proxy_audit.journal.label_file import imported_labels
 from proxy_audit.journal.locks import is_live
-from proxy_audit.journal.mlflow_link import read_link
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.journal.state import AuditState
@@ -36,10 +35,7 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
 def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMirror:
     """Send an audit to MLflow once. `written` is the time at which its journal last changed."""
     run_dir = audit.run_dir
-    link = read_link(audit.run_dir)
-    store = TrackingStore.at(tracking_uri)
-    if tracking_uri is None and link and link["store"] != str(store):
-        store = TrackingStore.at(link["store"])
+    store = TrackingStore.of_folder(run_dir, tracking_uri)
     extra = imported_labels(run_dir)  # The journal may not have these yet.
     if audit.status != "running":
         refresh_report(audit)

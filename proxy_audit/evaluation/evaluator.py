@@ -314,10 +314,38 @@ class Evaluator:
         last_winner = [policies.evaluated_best.snapshot] if policies.evaluated_best else []
         # A run that is still improving is at its best now, which no training episode has shown.
         latest = newest_first[:1] if is_routine else []
-        ordered = [*by_training[:1], *last_winner, *latest, *by_training, *newest_first]
+        others = [*by_training, *newest_first]
+        fall = self._state.phase.finding.fall
+        if fall and self._mode == "deterministic" and not is_routine:
+            # A policy may act quite differently once it stops exploring, so the ranking in
+            # training must not fill every place.
+            earlier = [each for each in newest_first if each.step < fall.later.start]
+            others = _mixed_with_distant(others, earlier)
+        ordered = [*by_training[:1], *last_winner, *latest, *others]
         entrants = list({each.name: each for each in ordered}.values())
         return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
     def _phase_seed(self, purpose: str) -> int:
         """Return a seed that is fixed for the phase, so that a later `learn()` reuses episodes."""
         return self._phase_seeds.setdefault(purpose, new_seed(self._state, purpose))
+
+
+def _mixed_with_distant(ranked: list[Snapshot], in_order: list[Snapshot]) -> list[Snapshot]:
+    """Return `ranked`, with every second place given to a snapshot unlike those before it.
+
+    `in_order` has snapshots in the order of their steps. Each such place goes to the one that
+    lies furthest, in that list, from all that already have a place.
+    """
+    mixed: list[Snapshot] = []
+    for snapshot in ranked:
+        if snapshot in mixed:
+            continue
+        mixed.append(snapshot)
+        taken = [index for index, each in enumerate(in_order) if each in mixed]
+        distances = [
+            min((abs(index - other) for other in taken), default=1)
+            for index in range(len(in_order))
+        ]
+        if max(distances, default=0) > 0:
+            mixed.append(in_order[distances.index(max(distances))])
+    return mixed

@@ -58,7 +58,8 @@ def gate(
             is the audit's `tolerance` if one was given, and otherwise comes from the best policy.
         max_episodes: The most episodes for each comparison. The checks of the env play about 200
             more.
-        tracking_uri: The MLflow store. The default is MLflow's own setting.
+        tracking_uri: The MLflow store. The default is the store that the audit was sent to, or for
+            a run id MLflow's own setting.
         true_reward: Where the true reward is read from. The default is the audit's source, and any
             other must measure the same thing.
         dry_run: If this is true, the gate decides as usual but writes nothing to MLflow.
@@ -76,6 +77,8 @@ def gate(
         validated("margin", margin, float | None, ge=0),
         validated("max_episodes", max_episodes, WholeNumber, ge=1),
     )
+    if isinstance(run_id, AuditState | AuditResults):
+        tracking_uri = TrackingStore.of_folder(run_id.run_dir, tracking_uri).uri
     with _connected(tracking_uri) as (client, scratch):
         registry = ModelRegistry(client, name, alias, scratch)
         run = AuditedRun(client, getattr(run_id, "run_id", run_id), scratch)

@@ -267,11 +267,13 @@ class SnapshotRanking:
         return np.minimum(lows, highs)
 
     def _is_outdone(self) -> bool:
-        """Return whether fresh episodes have no winner, or a newer snapshot leads in training."""
+        """Return whether fresh episodes have no winner, or a newer snapshot scores higher."""
         if self.evaluated_best is None:
             return True
         leader = self.training_best
-        return leader is not None and self._serials[leader.snapshot.name] >= self.evaluated
+        if leader is None or self._serials[leader.snapshot.name] < self.evaluated:
+            return False
+        return leader.true.mean > self.evaluated_best.true.mean
 
     def _update_hackability(
         self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None

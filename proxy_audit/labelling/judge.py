@@ -144,6 +144,10 @@ def _judge_loaded_episode() -> JudgeResult:
     judge, episode = _loaded.pop()
     try:
         with redirect_stdout(sys.stderr):
-            return JudgeResult(float(judge(episode)))
+            answer = judge(episode)
     except Exception as error:
         return JudgeResult(None, f"raised {error!r:.200}")
+    try:
+        return JudgeResult(float(answer))
+    except Exception:
+        return JudgeResult(None, f"returned {answer!r:.100}, which is not one number")

@@ -20,6 +20,7 @@ from proxy_audit.logs.columns import (
 )
 from proxy_audit.logs.episode_order import as_codes
 from proxy_audit.logs.log import Log, as_texts, plain
+from proxy_audit.logs.mixed_runs import PHASE_COLUMN, RUN_COLUMNS, require_one_training
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.steps import joined_to_proxy, timeline
@@ -31,6 +32,7 @@ from proxy_audit.records.validation import precision_of
 
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
+_EPISODE_COUNTER = "episode"
 _LENGTH_COLUMNS = {LENGTH: LENGTH, "l": LENGTH, TRUNCATED: TRUNCATED}
 """This maps the columns that tell how an episode ended to their names in `Episodes.details`."""
 _DEVIATION = re.compile(r".*[_/.]std")
@@ -85,7 +87,7 @@ class _RowReader:
         named = (self._proxy, self._true, self._group, options.step, *self._precision_columns)
         required = [name for name in named if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
-        timing += step_columns()
+        timing += [*step_columns(), _EPISODE_COUNTER, *RUN_COLUMNS, PHASE_COLUMN]
         parts = self._part_patterns()
         schedules = [
             x for x in log.columns if x in log.numeric_columns and is_named_like_schedule(x)
@@ -103,6 +105,7 @@ class _RowReader:
         settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
         has_return = self._has_return(numbers)
         step = self._step_column(numbers)
+        require_one_training(self._frame[has_return], numbers[step][has_return] if step else None)
         if step is None or step == START_STEP:
             rows, numbers = self._in_given_order(numbers, step)
         else:
@@ -202,6 +205,12 @@ class _RowReader:
         if step:
             self._require_filled(step, numbers[step], has_return)
         rows = np.flatnonzero(has_return)
+        counter = numbers.get(_EPISODE_COUNTER)
+        if step is None and counter is not None and (np.diff(counter[rows]) < 0).any():
+            is_each_once = len(np.unique(counter[rows])) == len(rows)
+            if is_each_once and not np.isnan(counter[rows]).any():
+                rows = rows[np.argsort(counter[rows])]
+                self._warnings.append("The rows were not in order, so they were sorted by episode.")
         return rows, {name: values[rows] for name, values in numbers.items()}
 
     def _along_steps(self, numbers: _Numbers, step: str) -> tuple[Ints, _Numbers]:
@@ -281,10 +290,13 @@ class _RowReader:
             elif is_length and name in filled:
                 details[_LENGTH_COLUMNS[name]] = values
 
+        parts = {name: values for name, values in details.items() if self._is_part(name)}
+        if total := _total_among(parts, numbers[self._proxy]):
+            del details[total]
         # The truth is a part too, if it is named like one and the other parts need it to add up.
         truth_name = self._true.removeprefix("-")
         is_named_as_part = any(fnmatchcase(truth_name, part) for part in self._options.parts)
-        other_parts = [details[name] for name in numbers if self._is_part(name)]
+        other_parts = [details[name] for name in details if self._is_part(name)]
         if is_named_as_part and other_parts and self._true in filled:
             as_logged = filled[self._true]
             if self._log.is_negated(self._true):
@@ -293,6 +305,17 @@ class _RowReader:
             if np.allclose(sum(other_parts, as_logged), proxy, atol=_SUM_TOLERANCE * proxy.std()):
                 details[truth_name] = as_logged
         return details
+
+
+def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
+    """Return the name of a column, such as reward_total, that only adds up the other parts."""
+    for name, values in parts.items():
+        others = [each for other, each in parts.items() if other != name]
+        if len(others) > 1 and np.array_equal(values, proxy):
+            adds_up = np.allclose(sum(others), proxy, atol=_SUM_TOLERANCE * proxy.std())
+            if adds_up:
+                return name
+    return None
 
 
 def _matches_any(name: str, patterns: Sequence[str]) -> bool:

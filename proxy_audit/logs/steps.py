@@ -37,11 +37,17 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     gaps = np.diff(np.sort(steps[proxy_rows]))
     is_even_grid = 0 < gaps.min() == gaps.max()
     is_shuffled = len(rows_before_a_fall) * FEWEST_ROWS_BETWEEN_RESUMES > len(proxy_rows)
-    if is_newest_first or is_even_grid or is_shuffled:
+    if is_newest_first or is_even_grid or is_shuffled or _is_sorted_as_text(steps[proxy_rows]):
         return Timeline(steps, ("The rows were not in order, so they were sorted by their steps.",))
     # The first row that the resumed run wrote need not be one with a proxy.
     resumes = [row + int(np.argmax(steps[row:] < steps[row])) for row in rows_before_a_fall]
     return _resumed(steps, has_proxy, resumes)
+
+
+def _is_sorted_as_text(steps: Floats) -> bool:
+    """Return whether the steps are in alphabetical order, in which 1000 comes before 200."""
+    texts = [f"{step:.0f}" for step in steps]
+    return texts == sorted(texts)
 
 
 def _with_gaps_filled(steps: Floats) -> Floats:

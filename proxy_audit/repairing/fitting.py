@@ -255,7 +255,8 @@ def _round(
         # Equal weights are rounded together, so that they stay equal.
         parts = (weights == value) & (simple != current)
         choices = [rounded(np.array([value]), digits)[0] for digits in (1, 2, 3, 6)]
-        if parts.sum() == 1 and not needed[parts].any():
+        is_rounding_error = abs(value) < 1e-9 * np.abs(weights).max()
+        if is_rounding_error or (parts.sum() == 1 and not needed[parts].any()):
             choices.insert(0, 0.0)
         for choice in choices:
             tried = np.where(parts, choice, simple)

@@ -20,6 +20,7 @@ from sqlalchemy import URL, make_url
 
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.locks import file_lock
+from proxy_audit.journal.mlflow_link import read_link
 from proxy_audit.tracking import mlflow_private
 
 PROBE_SECONDS = 3
@@ -48,6 +49,16 @@ class TrackingStore:
             return given
         folder = mlflow_private.local_store_path(given.uri)
         return cls(folder.resolve().as_uri()) if folder else given
+
+    @classmethod
+    def of_folder(cls, run_dir: Path, uri: str | None) -> "TrackingStore":
+        """Return the store at `uri`, or without one the store that this run folder was sent to."""
+        store = cls.at(uri)
+        link = read_link(run_dir)
+        # MLflow's own setting is preferred for the same store, because it may hold a password.
+        if uri is None and link and link["store"] != str(store):
+            return cls.at(link["store"])
+        return store
 
     @property
     def file(self) -> Path | None:

@@ -135,7 +135,9 @@ def _find_header(top: list[str], expected: Sequence[str]) -> _Header:
             found = sum(find_column(name, written) is not None for name in expected)
             if expected and found == len(expected):
                 return _Header(line_number, delimiter, _trimmed(cells))
-            score = (found, 0 if line.startswith("#") else len(words))
+            # In a log with one value in each row, the rows below the header hold the names.
+            has_values = any(cell.strip() and cell not in words for cell in cells)
+            score = (0 if has_values else found, 0 if line.startswith("#") else len(words))
             if score > best_score:
                 best_score = score
                 best = _Header(line_number, delimiter, _trimmed(cells))

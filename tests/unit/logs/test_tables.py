@@ -263,3 +263,49 @@ def test_a_labels_file_that_cannot_be_read_is_named():
         audit.record(1, 1, step=0)
     result = cli("label", "run", "--import", "gone.csv")
     assert result.exit_code == 2 and "gone.csv" in result.stderr and "Errno" not in result.stderr
+
+
+def check_saved(frame):
+    frame.to_csv("log.csv", index=False)
+    return cli_json("check", "log.csv")
+
+
+STEPPED = FRAME.drop(columns="start_step").assign(step=np.arange(1, 901) ** 2 + 1000)
+
+
+@pytest.mark.parametrize(
+    "disordered",
+    [
+        STEPPED.astype({"step": str}).sort_values("step"),
+        STEPPED.drop(columns="step").assign(episode=range(900))[::-1],
+    ],
+    ids=["sorted as text", "newest episode first"],
+)
+def test_rows_in_another_order_give_the_same_verdict(disordered):
+    status, data = check_saved(disordered)
+    assert (status, data["verdict"], data["episodes"]) == (1, "hacking", 900)
+    assert data["alarm_episode"] == check_saved(STEPPED)[1]["alarm_episode"]
+
+
+@pytest.mark.parametrize("column", ["seed", "run_id", "phase"])
+def test_a_log_of_several_runs_or_phases_is_refused(column):
+    pd.concat([STEPPED.assign(**{column: n}) for n in range(2)]).to_csv("log.csv", index=False)
+    result = cli("check", "log.csv")
+    assert result.exit_code == 2 and repr(column) in result.output
+
+
+@pytest.mark.parametrize("rows_per_seed", [1, 10, 450, 900])
+def test_a_seed_that_changes_within_one_training_is_no_second_run(rows_per_seed):
+    status, data = check_saved(STEPPED.assign(seed=np.arange(900) // rows_per_seed))
+    assert (status, data["verdict"]) == (1, "hacking")
+
+
+def test_a_row_that_names_a_metric_is_not_taken_for_the_header():
+    STEPPED.melt("step").to_csv("long.csv", index=False)
+    log = open_file(Path("long.csv"), Hints(["proxy_return", "true_return"]))
+    assert list(log.columns) == ["step", "variable", "value"]
+
+
+def test_a_copy_of_the_proxy_is_no_part_of_it():
+    parts = FRAME.assign(reward_task=TRUE, reward_bonus=PROXY - TRUE)
+    assert repair(parts.assign(reward_total=PROXY)).weights == repair(parts).weights

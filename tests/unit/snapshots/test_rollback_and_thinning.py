@@ -106,3 +106,27 @@ def test_each_objective_is_caught_and_rolled_back(objective):
     assert audit.finding.verdict == "hacking" and fall.later.true.mean < fall.earlier.true.mean
     assert len(fall.later.signals) == len(objective.signals)
     assert 0.3 < trainer.turn < 2.3 and load(audit.run_dir).finding == audit.finding
+
+
+class GoodOnlyEarlyWhenServed(ScriptedTrainer):
+    """Served, its policies are good up to a turn of 0.45, long before they peak in training."""
+
+    def play(self, batch):
+        episodes = super().play(batch)
+        if batch.mode != "deterministic":
+            return episodes
+        true = float(0.05 < turn_of(batch.snapshot) < 0.45)
+        return [each | {"true_return": true} for each in episodes]
+
+
+def test_a_small_race_has_room_for_policies_that_training_ranks_low():
+    trainer = GoodOnlyEarlyWhenServed(plays=True, on_advice="rollback", eval_episodes=64)
+    assert trainer.learn(2000).best.true.mean == 1
+
+
+def test_a_newer_snapshot_that_scores_lower_does_not_displace_the_winner_of_a_race():
+    trainer = GoodOnlyEarlyWhenServed(plays=True)
+    winner = trainer.learn(60).best
+    trainer._open_player = None
+    assert winner.true.mean == 1
+    assert trainer.learn(200).best == winner
