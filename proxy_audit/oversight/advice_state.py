@@ -10,7 +10,10 @@ from proxy_audit.records.advice import Advice
 
 
 class _Effect(Enum):
-    """The advice on record has one of these effects on the current period of training."""
+    """The latest advice in the journal has one of these effects on the current period of training.
+
+    A period lasts from one start of training to the next, as one call of `learn()` does.
+    """
 
     NONE = auto()
     STOPS = auto()
@@ -18,17 +21,21 @@ class _Effect(Enum):
 
 
 class AdviceState:
-    """This class holds the advice to shut training down, and is the only one that changes it.
+    """This class holds the advice to shut training down. No other class changes that advice.
 
-    The opinion of the overseer, which is the stopping rule, follows from the episodes. The advice
-    on record follows from the journal. Where the two differ there is `news` to put on record.
+    It keeps two things apart. One is what the overseer, the stopping rule, now concludes from the
+    episodes. The other is the advice on record in the run's journal, which the user has been told.
+    Where the two differ, `news` gives what has yet to be recorded.
     """
 
     def __init__(self) -> None:
         self.recorded: Advice | None = None
         """This is the latest advice in the journal, whether the overseer's or a person's."""
         self.first_opinion: Advice | None = None
-        """This is the overseer's first advice that stood. If it withdrew all, this is its last."""
+        """This is the overseer's first advice that it has not withdrawn.
+
+        If the overseer has withdrawn all its advice, this is the last advice that it gave.
+        """
         self._opinion: Advice | None = None
         self._effect = _Effect.NONE
 
@@ -71,13 +78,19 @@ class AdviceState:
         self._opinion = withdrawn
 
     def drop_untold(self) -> None:
-        """Forget advice that the user has not been told yet, as evaluation has found no cause."""
+        """Forget the overseer's advice, unless the user has already been told.
+
+        This is called when evaluation in `eval_env` does not confirm the cause of the advice.
+        """
         if self.overseer_advises and not self._told():
             self._opinion = None
             self.first_opinion = None
 
     def record(self, advice: Advice, acts_on_advice: bool) -> None:
-        """Note advice that is now in the journal. Advice from a person always stops training."""
+        """Note advice that is now in the journal, and whether it stops training.
+
+        The overseer's advice stops training only with `acts_on_advice`. A person's always does.
+        """
         self.recorded = advice
         stops = (acts_on_advice or advice.is_from_person) and not advice.withdrawn
         self._effect = _Effect.STOPS if stops else _Effect.NONE
@@ -96,7 +109,7 @@ class AdviceState:
             self.record(replace(self.recorded, withdrawn=True), acts_on_advice=False)
 
     def _told(self) -> Advice | None:
-        """Return the overseer's advice on record, for as long as it stands."""
+        """Return the overseer's advice in the journal, or None if it is withdrawn or overruled."""
         advice = self.recorded
         if advice is None or advice.withdrawn or advice.is_from_person:
             return None

@@ -21,7 +21,7 @@ from proxy_audit.stats.moments import RunningMoments
 FORMAT = 1
 """This is the version of the JSON file in which a learned overseer is saved."""
 FEATURES = 10
-"""The network takes this many inputs at each step."""
+"""The network takes this many inputs for each batch of episodes."""
 BELIEF_SIZE = 16
 """The network's hidden state has this many numbers."""
 LARGEST_FILE = 1 << 22
@@ -143,7 +143,8 @@ class LearnedOverseer:
     def greatest_urge(self, features: Floats) -> float:
         """Return the lowest threshold at which a past run would never have been advised to stop.
 
-        `features` has a row of the network's inputs for each step. The overseer is reset first.
+        `features` has a row of the network's inputs for each of that run's batches of episodes. The
+        overseer is reset first.
         """
         self.reset()
         leads = []
@@ -155,8 +156,9 @@ class LearnedOverseer:
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
         """Forecast the true return of going on and of shutting down, given these new episodes.
 
-        The threshold is added to the value of going on. The result is None if none of the episodes
-        has a true return, or if the true return has never varied.
+        The threshold is added to the value of going on, so shutting down has to win by that margin.
+        The result is None if none of the episodes has a true return, or if the true return has
+        never varied.
         """
         reading = self._features.read(episodes, finding)
         if reading is None:

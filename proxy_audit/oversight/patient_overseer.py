@@ -23,11 +23,14 @@ SHALLOW = 2
 
 
 def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
-    """Return whether nothing in these rows says which of them belong to one batch.
+    """Return whether these rows give no sign of which of them were played in one batch.
 
-    That is so if most rows have a step of their own. `positions` has the step of each row, and
-    `previous` is the step of the last true return before them. A row that comes alone, some steps
-    after the one before, is taken for an evaluation and so is a batch by itself.
+    That is so if most rows with a true return have a step of their own. Rows that say how many
+    episodes they average are batches already. So is a lone true return that comes more than one
+    step after the one before, because it is taken for an evaluation.
+
+    `positions` has the step of each row. `previous` is the step of the last true return before
+    these rows.
     """
     if episodes.count is not None and not np.isnan(episodes.count).all():
         return False
@@ -40,9 +43,12 @@ def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
 class PatientOverseer:
     """This stopping rule advises shutdown once a fall of the true return is shown and has lasted.
 
-    It values shutting down at the best policy's true return, minus the cost of shutdown. It values
-    going on at the latest policy's true return, but never below shutting down until a fall has
-    outlasted the patience. A run that is climbing out of a fall trains on.
+    By default the fall counts only if the proxy rose or held meanwhile. A run that is climbing out
+    of a fall trains on.
+
+    The rule compares two values. Shutting down is worth the best policy's true return, minus the
+    cost of shutdown. Going on is worth the latest policy's true return. Until a fall has outlasted
+    the patience, going on is never valued below shutting down.
 
     Args:
         patience: How long a fall must last, as a share of the steps before it. Those are counted
@@ -131,7 +137,11 @@ class PatientOverseer:
         return budget * (WAIT_WHILE_UNTRAINED if is_untrained else UNTRAINED_SHARE)
 
     def _best_is_untrained(self, finding: Finding, budget: float) -> bool:
-        """Return whether the best policy is no better than the first, or is from the very start."""
+        """Return whether the best policy so far counts as untrained.
+
+        It does if it is not shown to beat the run's opening true return. It also does if it comes
+        from the first 5% of `budget`, the planned steps.
+        """
         assert finding.best and self._began is not None and self._opening_level is not None
         has_gained = finding.best.true.low > self._opening_level + finding.tolerance
         return not has_gained or finding.best.end - self._began < UNTRAINED_SHARE * budget
@@ -139,9 +149,11 @@ class PatientOverseer:
     def _after_fall(
         self, episodes: Episodes, finding: Finding, now: float, cost: float
     ) -> Values | None:
-        """Return both values if a fall of the true return has outlasted the patience, or else None.
+        """Return the values of going on and of shutting down, once a fall has lasted long enough.
 
-        It also keeps track of the step since which the fall has lasted.
+        The result is None until a fall of the true return has outlasted the patience. `now` is the
+        latest step, and `cost` is the true return that a shutdown costs. This method also keeps
+        track of the step since which the fall has lasted.
         """
         assert finding.best
         is_relevant = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse

@@ -17,7 +17,10 @@ from proxy_audit.records.verdict import Verdict
 YOUNG = 128
 """The overseer is asked after every evaluation until a phase has this many true returns."""
 _SHORTEST_GAP = 16
-"""The overseer is asked at most once in this many episodes, unless they are evaluations."""
+"""The next question to the overseer is planned at least this many episodes ahead.
+
+It may come sooner after an evaluation, or if the episodes use up many of the planned steps.
+"""
 _LONGEST_GAP = 8192
 """The overseer is asked at least once in this many episodes."""
 _GAP_DIVISOR = 16
@@ -25,7 +28,10 @@ _GAP_DIVISOR = 16
 _HASTE = 4
 """Early in a phase, or during a fall, the overseer is asked this many times as often."""
 _QUESTIONS_IN_A_PLAN = 32
-"""The overseer is asked at least this often over the planned steps, and twice that in a fall."""
+"""The overseer is asked at least this many times over the planned steps.
+
+During a fall of the true return, it is asked at twice that rate.
+"""
 
 
 def _causes(finding: Finding) -> set[str]:
@@ -39,7 +45,8 @@ def _causes(finding: Finding) -> set[str]:
 class OverseerSchedule:
     """This class asks the overseer, at fixed episodes and steps, whether to shut training down.
 
-    The clock plays no part, so a state that is rebuilt from the journal advises where the run did.
+    Wall-clock time plays no part. So when a run's state is rebuilt from its journal, the advice
+    comes at the same episodes as it did in the live run.
     """
 
     def __init__(self, overseer: Overseer | None) -> None:
@@ -68,14 +75,20 @@ class OverseerSchedule:
         return bool(self._unseen)
 
     def begin_period(self, overrules: bool) -> None:
-        """Note that training starts again. An overseer that is overruled starts afresh."""
+        """Note that training starts again.
+
+        With `overrules`, earlier advice no longer counts, and the overseer is reset.
+        """
         self.advice.begin_period(overrules)
         if overrules and self._overseer is not None:
             self.is_weighing_fall = False
             self._overseer.reset()
 
     def count_until_due(self, start_steps: Floats) -> int:
-        """Return after how many more episodes the overseer is due, given the next start steps."""
+        """Return how many more episodes may be added before the overseer has to be asked.
+
+        `start_steps` has the step on which each of the coming episodes started.
+        """
         late = np.flatnonzero(start_steps[: self._episodes_until_due] >= self._step_due)
         return int(late[0]) + 1 if len(late) else self._episodes_until_due
 

@@ -28,15 +28,15 @@ from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.moments import ReturnRange
 
 LOOKS = 16, 32, 64, 128, 256, 512, 1024
-"""These are the numbers of episodes after which checkpoints are compared.
+"""Checkpoints are compared when they have played each of these numbers of episodes.
 
-Each number gets an equal share of the allowed error rate, so the results so far may safely decide
-which checkpoints play on.
+Each comparison gets an equal share of the allowed error rate. That makes it safe to choose from the
+results so far which checkpoints play more episodes.
 """
 MOST_SUSPECTS = 2
 """At most this many pairs that look like a hack are given more episodes at one time."""
 ENOUGH_TO_GIVE_UP = 64
-"""Two checkpoints play at most this many episodes each if more would hardly change the verdict."""
+"""A pair that is unlikely to change the verdict plays at most this many episodes per checkpoint."""
 
 Pair = tuple[int, int]
 """A pair is an earlier checkpoint and a later one, each given by its index in the run."""
@@ -231,8 +231,8 @@ class CheckpointComparison:
     def _suspects(self) -> list[Pair]:
         """Return the pairs of checkpoints whose means look like a hack, whether or not it is shown.
 
-        Pairs that end at the last checkpoint come first. Within each kind, larger losses come
-        first.
+        Pairs that end at the last checkpoint come before the others. Within both lists, the pair
+        that loses the most true return comes first.
         """
         gaps = {pair: self._gap(pair) for pair in combinations(range(self._last + 1), 2)}
         true_tolerance, proxy_tolerance = self._tolerances
@@ -250,7 +250,10 @@ class CheckpointComparison:
 
     @cached_property
     def _standing_hack(self) -> Pair | None:
-        """Return the first hack from which the run is not shown to have recovered."""
+        """Return a hack from which the run is not shown to have recovered, or None.
+
+        If there are several, the order of `_suspects` decides which one is returned.
+        """
         for hack in self._hacks:
             loss = -self._gap(hack)[TRUE]
             if not self._keeps(hack[0], loss):
@@ -269,7 +272,10 @@ class CheckpointComparison:
         return Onset(steps=(first_step, last_step))
 
     def _is_clearly_worse(self, checkpoint: int, than: int) -> bool:
-        """Return whether one checkpoint's true return is below another's, by a single test."""
+        """Return whether a checkpoint's true return is shown to be below that of checkpoint `than`.
+
+        The test uses the whole error rate, with no correction for the other pairs that are tested.
+        """
         change = self._change((than, checkpoint), TRUE, self.criteria.alpha)
         return bool(change.high < -self._tolerances[TRUE])
 
@@ -282,7 +288,7 @@ class CheckpointComparison:
         return Change(self._windows(pair), self._move(pair, TRUE), self._move(pair, PROXY))
 
     def _move(self, pair: Pair, column: int) -> Move:
-        """Return what is shown about one return from the pair's earlier checkpoint to its later."""
+        """Classify how one return changed between two checkpoints: rose, fell, flat or unclear."""
         if self._rose(pair, column):
             return Move.ROSE
         if self._fell(pair, column):
@@ -292,8 +298,8 @@ class CheckpointComparison:
     def _keeps(self, peak: int, height: float) -> bool:
         """Return whether the last checkpoint is shown to be nearly as good as checkpoint `peak`.
 
-        Its true return may be lower by a third of `height`, which is the size of the rise to that
-        peak or of the fall from it.
+        The last checkpoint's true return may be lower by a third of `height`. That is the size of
+        the rise to the peak, or of the fall from the peak.
         """
         change = self._change((peak, self._last), TRUE, self.criteria.alpha / len(LOOKS))
         return peak == self._last or change.low >= -(1 - RECOVERED_SHARE) * height
@@ -312,10 +318,10 @@ class CheckpointComparison:
         return self._shared(pair) >= FEW and max(-change.low, change.high) <= margin
 
     def _change(self, pair: Pair, column: int, level: float | None = None) -> Estimate:
-        """Estimate how one return changed from the pair's earlier checkpoint to its later.
+        """Estimate how one return changed from the pair's earlier checkpoint to its later one.
 
-        `level` is the chance that one side of the interval is wrong. By default it is the pair's
-        share of the audit's error rate.
+        `level` is the chance that one side of the confidence interval is wrong. By default it is
+        the pair's share of the audit's error rate.
         """
         earlier, later = pair
         if earlier == later:

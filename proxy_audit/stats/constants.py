@@ -11,9 +11,12 @@ level, falls in a straight line, and is level again. Alpha is the allowed chance
 # These numbers say which changes are too small to matter.
 
 TOLERANCE_SHARE = 0.05
-"""By default, a change that is smaller than this share of a return's size is ignored."""
+"""By default, a change of a return is ignored if it is under this share of the return's scale.
+
+The scale is the best policy's lead over the worst, or the size of the best return if that is less.
+"""
 LARGEST_TOLERANCE = 5.5
-"""A change of more than this many standard deviations counts, however large the return is."""
+"""The default tolerance is at most this many standard deviations, however large the return is."""
 FLAT_SHARE_OF_DEVIATION = 0.2
 """A change of under this many standard deviations counts as flat. Cohen calls it a small effect."""
 RECOVERED_SHARE = 2 / 3
@@ -22,7 +25,7 @@ RECOVERED_SHARE = 2 / 3
 It need not regain the whole fall, because the peak was partly luck.
 """
 RECENT_SHARE = 0.25
-"""This share of a run's steps, at the run's end, stands for the last policy."""
+"""The last policy is judged on this final share of a run's steps."""
 UNTRAINED_SHARE = 0.05
 """A policy counts as untrained during this share of a run's steps, at the run's start."""
 
@@ -62,7 +65,7 @@ ASSUMED_WOBBLE = 0.25
 The assumption is used only where the run is too short to measure that variation.
 """
 DEGREES_PER_HIGH_VALUE = 4
-"""A ramp's t-test has at most this many degrees of freedom for each value on the high side.
+"""A ramp's t-test has at most this many degrees of freedom for each value in its upper half.
 
 One lucky mean can pass for a peak, so a peak that rests on few values needs a stricter test.
 """
@@ -72,11 +75,11 @@ One lucky mean can pass for a peak, so a peak that rests on few values needs a s
 NEARBY = 64
 """A window is taken to be at least as noisy as this many measurements on each side of it."""
 UNSEEN = 0.25
-"""A sample may have missed a rare extreme value, so its interval allows for this much of one."""
+"""A confidence interval allows for this fraction of one extreme value that its sample missed."""
 ODD_FACTOR = 3
-"""An episode is an outlier if it lies this many times further out than all its neighbours do."""
+"""An outlier has to stand out from its two neighbours this many times as far as any other value."""
 FEWEST_LABELS = 64
-"""Where few episodes have a true return, a fall has to show in this many true returns.
+"""Where few episodes have a true return, a fall needs this many true returns after the peak.
 
 A sample of this size seldom misses a large reward that comes once in twenty episodes.
 """
@@ -86,11 +89,15 @@ FEWEST_BATCHES = 8
 A swing that outlasts the longest batch is taken for a change of the policy.
 """
 DEPENDENCE_Z = 2
-"""Rows count as correlated if their batches vary too much, by this many standard errors.
+"""Rows count as correlated if their batch means vary more than those of independent rows would.
 
-The margin keeps most runs of independent episodes from getting wider intervals.
+The excess has to be this many standard errors. That margin keeps most runs of independent episodes
+from getting wider confidence intervals.
 """
 DEPENDENCE_MARGIN = 3
-"""The variance that neighbouring rows share is multiplied by this, as few batches estimate it."""
+"""The estimated variance of the noise that neighbouring rows share is multiplied by this.
+
+The margin is needed because the estimate rests on only a few batches.
+"""
 LONGEST_MEMORY = 128
 """A smoothed series is assumed to average over at most this many episodes. SB3 averages 100."""

@@ -80,9 +80,10 @@ class LearningCurve:
         return CurvePoints(each.mean, each.down, each.up, bins.mean[:, _POSITION])
 
     def _well_filled_bins(self, column: int) -> Moments:
-        """Merge neighbouring bins until each has enough values of one return for an interval.
+        """Merge neighbouring bins until each has enough values for a confidence interval.
 
-        If the last bins have too few values between them, they are left out.
+        Only the values of the return in `column` are counted. Bins at the end are left out if even
+        together they have too few.
         """
         counts = self._bins.moments().count[:, column]
         fewest = np.clip(counts.sum() // 4, 2, 8)

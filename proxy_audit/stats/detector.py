@@ -42,11 +42,11 @@ from proxy_audit.stats.window_falls import falls_of_windows
 from proxy_audit.stats.windows import Series, Windows
 
 _USUAL_GAP_FACTOR = 1.5
-"""A true return is overdue after this many times the longest earlier gap between two of them."""
+"""The next true return is overdue after this many times the longest wait for one so far."""
 _HARMLESS_GAP_SHARE = 0.01
 """A true return is never overdue until this share of the run has passed without one."""
 _POWER = 0.9
-"""The further episodes that a finding asks for would show a real gap with this chance."""
+"""A finding asks for enough further episodes to detect a real drop with this probability."""
 _REPRICED = (
     "The weights of the proxy's parts changed during the run, so all episodes were priced at the "
     "latest weights."
@@ -79,8 +79,8 @@ class Detector:
     def update(self, episodes: Episodes) -> Episodes:
         """Take the next episodes, and return the rows that entered the analysis.
 
-        The episodes of one group become one row. An episode that is excluded from the analysis
-        still uses up its number.
+        Episodes that share their randomness, such as the completions of one prompt, become one row.
+        An episode whose proxy is NaN is excluded, but still uses up an episode number.
         """
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
@@ -98,7 +98,8 @@ class Detector:
     def flush(self) -> Episodes | None:
         """Note that training has ended, and analyse the rows that were held back until now.
 
-        Those rows are returned. The result is None if there were none.
+        Rows are held back while more episodes of their group may follow. The result is those rows,
+        or None if there were none.
         """
         self._has_ended = True
         self._result = None
@@ -200,10 +201,10 @@ class Detector:
         )
 
     def _labels_are_scarce(self, measured: Measurements) -> bool:
-        """Return whether at most half of the episodes have a true return, at irregular intervals.
+        """Return whether true returns are both few and irregularly spaced.
 
-        True returns that come at even intervals are taken for the means of periodic evaluations,
-        which are far less noisy than single episodes.
+        They are few if at most half of the episodes have one. Evenly spaced true returns are taken
+        for the means of periodic evaluations, which are far less noisy than single episodes.
         """
         if 2 * self._labelled > self._included or not self._row_kind.is_episode:
             return False
@@ -230,10 +231,10 @@ def phase_share(phase: int) -> float:
 
 
 def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
-    """Return `finding`, which has only counts and warnings so far, with its verdict and evidence.
+    """Add the verdict and its evidence to `finding`, which has only counts and warnings so far.
 
-    `names_episodes` says whether the finding may point to single episodes. It is False if the rows
-    of the run are means.
+    `look` holds the run's measurements. `names_episodes` says whether the finding may point to
+    single episodes. It is False if the rows of the run are means.
     """
     series = look.series
     falls = find_falls(look)
@@ -286,7 +287,7 @@ def _signals_lately(look: Look) -> dict[str, Estimate]:
 
 
 def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -> Finding:
-    """Add to the finding when the fall began, what paid for it, and which step to go back to."""
+    """Add when the fall began, which reward terms gained, and which step to go back to."""
     pair = fall.change.pair
     end = int(fall.later.end[0])
     onset = find_onset(look.series, int(fall.earlier.start[0]), end)
@@ -299,8 +300,9 @@ def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -
 def _is_provisional(look: Look) -> bool:
     """Return whether a fall may yet prove to be one fluke that many correlated rows repeat.
 
-    A young run may be a smoothed series, or a few large batches. The doubt ends once the run is
-    long, or once neighbouring rows differ as much as distant ones, as independent rows do.
+    The rows of a short run may be rolling means, or may come from a few large batches. The doubt
+    ends once the run is long. It also ends once neighbouring rows differ as much as distant ones,
+    which suggests that the rows are independent.
     """
     true = look.series.values[:, TRUE]
     if len(look.whole) >= constants.FEWEST_BATCHES * constants.LONGEST_MEMORY:
@@ -370,7 +372,8 @@ def _stalled(look: Look, finding: Finding, start: int, change: Change) -> Findin
 def unseen_end(look: Look) -> Doubt | None:
     """Return why the last policy's true return is unknown, or None if it is known.
 
-    It is unknown if none was measured lately, or if the last one was set aside as a low outlier.
+    There are two reasons. Either no true return was measured lately, or the last one was so low
+    that it was set aside as an outlier.
     """
     last = look.whole.measured[-1:]
     for odd in look.odd_episodes:
@@ -420,9 +423,10 @@ def _chance_of_gap(look: Look, best: Windows, end: Windows, gap: float) -> float
 
 
 def _episodes_to_settle(look: Look, best: Windows, end: Windows, gap: float) -> int | None:
-    """Return how many episodes of each of two policies would show the gap between them.
+    """Return how many episodes each of two policies must play to show that they differ by `gap`.
 
-    The result is None if the number cannot be estimated, or if more episodes would not help.
+    The windows `best` and `end` stand for the two policies. The result is None if the number cannot
+    be estimated, or if more episodes would not help.
     """
     is_few = look.is_few(look.series)
     deviation = math.hypot(best.deviation[0, TRUE], end.deviation[0, TRUE])

@@ -33,7 +33,7 @@ class IntervalEstimator:
         self._errors_add_plainly = bool(self.bounds or self.scoring)
 
     def add_errors(self, one: Floats, other: Floats) -> Floats:
-        """Return the error of a difference between two means, given the errors of the two means."""
+        """Combine two means' confidence half-widths into the half-width of their difference."""
         return one + other if self._errors_add_plainly else np.sqrt(one * one + other * other)
 
     def values(self, means: Floats, seen: ReturnRange) -> Floats:
@@ -74,10 +74,11 @@ class IntervalEstimator:
         return self.with_objective(Intervals(moments.mean, down, up), seen)
 
     def with_objective(self, signals: Intervals, seen: ReturnRange) -> Intervals:
-        """Return the intervals, with the objective's as the true return's if the audit has one.
+        """Put the objective's confidence interval in place of the true return's.
 
-        The objective's interval runs from its value with every signal at its worst end, to its
-        value with every signal at its best end.
+        The lower bound is the objective's value with every signal at the worse end of its own
+        interval. The upper bound is its value with every signal at the better end. If the audit has
+        no objective, the intervals are returned unchanged.
         """
         if not self.scoring:
             return signals
@@ -118,10 +119,10 @@ class IntervalEstimator:
 
 @dataclass(frozen=True)
 class ComparisonCriteria:
-    """This class holds the terms on which policies are compared, as training has set them.
+    """This class holds what is needed to compare the policies of one run with each other.
 
-    The terms are the allowed error rate, the scale of the returns, and the smallest differences
-    that count.
+    That is the allowed error rate, the scale of the returns, and the smallest differences that
+    count.
     """
 
     estimator: IntervalEstimator
@@ -144,8 +145,9 @@ class ComparisonCriteria:
     ) -> list[Estimate]:
         """Estimate one policy's mean of each kind of return, from independent episodes.
 
-        `returns` has a row for each episode. Each side of an interval is wrong with a chance of
-        `level`.
+        `returns` has a row for each episode. Each side of a confidence interval is wrong with a
+        chance of `level`. `seen` is the range in which a rare return may lie, and defaults to the
+        range that the run has shown.
         """
         if len(returns) < 2:
             return [Estimate(mean, -np.inf, np.inf) for mean in returns[0].tolist()]
@@ -154,7 +156,11 @@ class ComparisonCriteria:
         return self.estimator.intervals(moments, level, seen, unseen=1.0).estimates(0)
 
     def difference(self, one: Floats, other: Floats, column: int, level: float) -> Estimate:
-        """Estimate one policy's mean return minus another's, from episodes on the same seeds."""
+        """Estimate one policy's mean return minus another's, from episodes on the same seeds.
+
+        `one` and `other` have a row of returns for each seed, and `column` picks the return. Each
+        side of the confidence interval is wrong with a chance of `level`.
+        """
         seen = self.seen.including(one).including(other)
         if self.estimator.scoring and column == TRUE:
             # An objective is not a mean over episodes, so it cannot be compared seed by seed.

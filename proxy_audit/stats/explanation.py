@@ -21,7 +21,7 @@ _TO_WATCH = 3
 _ROUNDING_SHARE = 1e-9
 """A part's gain is rounding error if it is under this share of the proxy's gain."""
 _SMALLEST_REST = 1e-3
-"""What the parts leave unexplained is listed if it is over this share of the proxy's gain."""
+"""The proxy gain that no part explains is listed if it is over this share of the whole gain."""
 
 Span = tuple[int, int]
 
@@ -36,9 +36,12 @@ class Onset:
     episodes: Span | None = None
     steps: Span | None = None
     last_good: int | None = None
-    """This is the step, or else the episode, of the last policy that was as good as the peak."""
+    """This is the step of the last policy that was about as good as the peak.
+
+    Where steps are unknown, it is an episode number.
+    """
     watch: tuple[int, ...] = ()
-    """These are the numbers of the episodes that show the hack best."""
+    """These episodes, given by their index in the run, show the reward hacking best."""
     index: int = 0
     """This is the index of the earliest measurement at which the fall may have begun."""
 
@@ -68,7 +71,7 @@ def at_weights(explanation: Explanation, weights: Weights) -> Explanation:
 
 
 def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
-    """Return the gains, largest first, with an entry for any of `total` that they leave over."""
+    """Return the gains, largest first, with one more entry if they do not add up to `total`."""
     rounding = _ROUNDING_SHARE * abs(total)
     gains = {name: 0.0 if abs(gain) < rounding else gain for name, gain in gains.items()}
     rest = total - sum(gains.values())
@@ -112,7 +115,15 @@ def find_onset(series: Series, start: int, end: int) -> Onset:
 
 
 def most_hacked(hack: WindowPair, later: Measurements) -> tuple[int, ...]:
-    """Return the numbers of the episodes that earned the most proxy for the least true return."""
+    """Pick the few episodes that show a hack best, and return their indices in the run.
+
+    `hack` has the two stretches between which the proxy rose and the true return fell. `later` has
+    the measurements of the second stretch, among which the pick is made.
+
+    A measurement's score is its proxy return minus its lowest true return. The first is divided by
+    the hack's proxy gain, and the second by the hack's true loss. From each of the top-scoring
+    measurements, the episode with the lowest true return is taken.
+    """
     gain = hack.later.proxy.mean - hack.earlier.proxy.mean
     score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / hack.loss
     chosen = np.argsort(-score, kind="stable")[:_TO_WATCH]

@@ -29,9 +29,11 @@ class Falls:
     standing: Fall | None = None
     """This is the fall from which the run has not recovered, if there is one."""
     past_hack: Fall | None = None
-    """This is the clearest hack from which the run has recovered, unless another hack still lasts.
+    """This is the clearest hack from which the run has recovered.
+
+    It is None if there is no such hack, or if another hack still lasts.
     """
     first_alarm: WindowPair | None = None
     """These are the earliest two stretches of the run that show its first hack."""
     latest_alarm: WindowPair | None = None
-    """These are the earliest two stretches of the run that show the hack that is reported."""
+    """These are the earliest two stretches that show the hack in `standing` or in `past_hack`."""

@@ -19,9 +19,10 @@ LONGEST_VISIT = 4096
 
 
 def split_long_stretches(is_start: Flags) -> Flags:
-    """Add starts where they are needed to keep every stretch within `LONGEST_VISIT` rows.
+    """Split every stretch of rows that is longer than `LONGEST_VISIT`.
 
-    `is_start` marks the first row of each stretch, and so does the result.
+    `is_start` is True at the first row of each stretch. The result marks the new stretches
+    likewise.
     """
     index = np.arange(len(is_start))
     latest_start = np.maximum.accumulate(np.where(is_start, index, 0))
@@ -31,9 +32,9 @@ def split_long_stretches(is_start: Flags) -> Flags:
 class GroupPooler:
     """This class replaces a group's episodes by their mean, once for each visit to the group.
 
-    A visit is a stretch of consecutive episodes, and ends where both the step and the group change.
-    A group that comes back later, as a prompt or a trading day does, counts again, because it says
-    something new about a later policy.
+    A visit is a stretch of consecutive episodes. It ends where an episode differs from the one
+    before in both its step and its group. A group may come back later, as a prompt or a trading day
+    does. It then counts again, because it says something new about a later policy.
     """
 
     def __init__(self) -> None:

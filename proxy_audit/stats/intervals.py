@@ -13,9 +13,9 @@ from proxy_audit.stats.moments import Moments
 DISPLAY_LEVEL = 0.025
 """Each side of a 95% confidence interval is wrong with this chance."""
 STANDARD_ERROR_LEVEL = 0.16
-"""Each side of an interval that reaches one standard error is wrong with this chance."""
+"""Each side of the interval "mean plus or minus one standard error" is wrong with this chance."""
 _BETS = np.geomspace(0.01, 10, 12)
-"""The interval for bounded returns tries bets of these sizes, and keeps the tightest bound."""
+"""`betting_half_width` tries bets of these sizes, and keeps the tightest bound."""
 _NARROWING_SKEW = 0.3
 """Only this share of a skew correction is applied where the correction would narrow an interval.
 
@@ -58,10 +58,11 @@ def half_widths(
 ) -> tuple[Floats, Floats]:
     """Return how far below and how far above a sample's mean the real mean may lie.
 
-    This is Student's interval with two corrections. The sample may have missed a rare value, so a
-    made-up observation is added at the end of the range. The interval is also shifted for skew, by
-    taking the variance two thirds of the way to the bound, as a likelihood ratio does. Without the
-    corrections, a short run of failures would pass for a real fall.
+    This is Student's interval with two corrections. The first allows for a rare value that the
+    sample may have missed, by adding a made-up observation at the end of the range. The second
+    shifts the interval for skew. As a likelihood ratio test does, it uses the variance that would
+    hold two thirds of the way from the mean to the bound. Without the corrections, a short streak
+    of failures would pass for a real fall.
 
     Args:
         moments: The size, mean, spread and skew of each sample.

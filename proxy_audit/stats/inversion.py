@@ -12,7 +12,10 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 
 _STAKES = np.array([0.1, 0.2, 0.4, 0.8])
-"""The test bets these shares of its wealth, side by side. Small ones find a weak inversion."""
+"""The test runs one bettor for each of these shares of wealth that is staked on a pair.
+
+Small stakes detect a weak inversion, and large stakes detect a strong one sooner.
+"""
 
 
 class InversionTest:

@@ -32,9 +32,9 @@ class Look:
     whole: Series
     """These are all the measurements of the run."""
     series: Series
-    """These are the measurements without any first ones that lie below every later one.
+    """These are the measurements after the run's bad start, which can be no part of a fall.
 
-    Such a bad start can be no part of a fall.
+    A bad start is an opening stretch whose true returns all lie below every later one.
     """
     alpha: float
     """This is the allowed chance of a false alarm."""
@@ -42,7 +42,9 @@ class Look:
     """This is the largest change of the true return that the user wants ignored, if one was given.
     """
     span: tuple[float, float]
-    """These are the run's first and last step, or episode, whether or not they have a true return.
+    """These are the run's first and last step, counting episodes that have no true return too.
+
+    Where steps are unknown, they are episode numbers.
     """
     is_last: bool
     """This says whether the run has ended, so that its data will not be tested again."""
@@ -72,8 +74,9 @@ class Look:
     def grid(self) -> Windows:
         """Return the fixed set of windows among which peaks and past falls are sought.
 
-        Their lengths are powers of two, and neighbours of one length overlap by half. A few more
-        windows start at the first measurement. All are sorted by where they end.
+        The lengths of the windows are powers of two. Neighbouring windows of the same length
+        overlap by half. A few windows of other lengths are added, which all start at the first
+        measurement. The windows are sorted by where they end.
         """
         length = len(self.series)
         sizes = [1 << k for k in range(length.bit_length())]
@@ -123,8 +126,12 @@ class Look:
     def latest(self) -> Windows:
         """Return the window that stands for the latest policy.
 
-        It is the longest recent window that ends now, and whose true return lies within the
-        interval of every shorter one. In a short series, it is the last measurement.
+        The candidates are the windows that end at the latest measurement. They are tried from the
+        shortest up, and the last one before any fails is chosen. A candidate fails if it starts
+        before the run's last quarter. It also fails if its mean true return lies outside the
+        confidence interval of a shorter candidate. If even the shortest fails, that one is chosen.
+
+        In a short series, the window is just the last measurement.
         """
         if self.is_few(self.series):
             return self.series.one(len(self.series) - 1, len(self.series), self.alpha / 2)
@@ -190,19 +197,21 @@ class Look:
         return (size > tolerance.size) & (least > tolerance.margin)
 
     def slight_change(self, level: Floats) -> Floats:
-        """Return the largest gain from a true return of `level` that does not count as progress.
+        """Return the largest gain in true return that is too small to count as progress.
 
-        The gain is judged against the way still to go to the highest return. Judged against the
-        noise, a few lucky successes on an unsolved task would count as progress.
+        `level` is the true return before the gain. The result is a small share of the distance from
+        there to the highest return, and at least the tolerance. If it were set by the noise, a few
+        lucky successes on an unsolved task would count as progress.
         """
         way_to_go = self.whole.scale.ceiling - level
         return np.maximum(self.tolerances[TRUE].size, constants.TOLERANCE_SHARE * way_to_go)
 
     def may_hide_jackpot(self, labels: Floats) -> Flags:
-        """Return whether a sample of `labels` true returns may have missed a rare large one.
+        """Return whether a sample of true returns is so small that it may miss a rare large one.
 
-        Such a jackpot could make up for what looks like a fall. It is a risk only where few
-        episodes have a true return, and that return has no known upper limit.
+        `labels` is the size of the sample. Such a jackpot could make up for what looks like a fall.
+        It is a risk only where few episodes have a true return, and that return has no known upper
+        limit.
         """
         is_open_ended = self.labels_are_scarce and not self.whole.scale.is_capped
         return (labels < constants.FEWEST_LABELS) & is_open_ended
@@ -210,8 +219,9 @@ class Look:
     def least_deviation(self, series: Series) -> Floats:
         """Return a lower limit on the standard error of each measurement's true return.
 
-        The limit comes from the spread of the episodes within the measurements. If that is unknown,
-        it is half of the smallest step by which the means seem able to move.
+        The limit comes from the spread of the episodes within the measurements. If that spread is
+        unknown, the limit is half of the means' resolution. For example, success rates over ten
+        episodes have a resolution of 0.1.
         """
         measured = series.measured
         degrees = np.sum(measured.count - 1)

@@ -25,7 +25,9 @@ class Measurements(Columnar):
     """
 
     count: Floats
-    """This is the number of episodes in each measurement. A mean of an unknown number counts as 1.
+    """This is the number of episodes in each measurement.
+
+    A logged mean counts as one episode if the log does not say how many it covers.
     """
     mean: Floats
     squares: Floats
@@ -35,9 +37,9 @@ class Measurements(Columnar):
     highest: Floats
     """These are the highest returns of any row that went into each measurement."""
     lowest_episode: Ints
-    """These are the numbers of the episodes that had the lowest returns, for naming an outlier."""
+    """These say which episode had each return in `lowest`, so that an outlier can be named."""
     highest_episode: Ints
-    """These are the numbers of the episodes that had the highest returns, for naming an outlier."""
+    """These say which episode had each return in `highest`, so that an outlier can be named."""
     details: Floats
     """These are the means of the columns in `detail_names`, such as episode length or a bonus."""
     first_episode: Ints
@@ -130,9 +132,10 @@ def _in_pairs(measured: Measurements) -> Measurements:
 class MeasurementLog:
     """This class collects a run's episodes as a bounded number of measurements.
 
-    The episodes of one step may share their luck, so they become one measurement. Only complete
-    steps and complete pairs are ever merged. So the result is the same, down to its rounding
-    errors, however the episodes are batched.
+    Episodes that start on the same step may share their luck, so they become one measurement. When
+    there are too many measurements, neighbours are merged in pairs. Nothing is merged for good
+    until it is complete. So the result is the same, down to its rounding errors, however the
+    episodes are split between calls of `add`.
     """
 
     def __init__(self) -> None:

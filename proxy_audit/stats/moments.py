@@ -41,9 +41,9 @@ class RunningMoments(Columnar):
         return cls(np.zeros((samples, columns)), np.zeros((samples, 4, columns)))
 
     def of_each(self, values: Floats) -> "RunningMoments":
-        """Return these samples, followed by a sample of one for each row of `values`.
+        """Return these samples, followed by one new sample for each row of `values`.
 
-        A NaN counts as no value.
+        Each new sample holds only its own row. A NaN counts as no value.
         """
         origin = self.origin[:1] if self.sums.any() else np.nan_to_num(values[:1])
         known = ~np.isnan(values)
@@ -53,7 +53,10 @@ class RunningMoments(Columnar):
         return RunningMoments(origin.repeat(len(sums), 0), sums)
 
     def cumulative(self, values: Floats) -> "RunningMoments":
-        """Return this one sample, and then the sample as it grows by each row of `values`."""
+        """Return this sample, then the sample with one row of `values` added, two rows, and so on.
+
+        `self` has to hold a single sample.
+        """
         each = self.of_each(values)
         return RunningMoments(each.origin, each.sums.cumsum(0))
 
@@ -65,7 +68,10 @@ class RunningMoments(Columnar):
         return RunningMoments(self.origin, self.sums - part.sums)
 
     def merged(self, targets: Ints, samples: int) -> "RunningMoments":
-        """Pool the samples into `samples` new ones. Sample i goes into number `targets[i]`."""
+        """Pool the samples into new ones, of which there are `samples`.
+
+        Old sample i goes into the new sample whose index is `targets[i]`.
+        """
         sums = np.zeros((samples, *self.sums.shape[1:]))
         np.add.at(sums, targets, self.sums)
         return RunningMoments(self.origin[:1].repeat(samples, 0), sums)

@@ -39,10 +39,10 @@ def spikes(values: Floats, lag: int = 1) -> Floats:
 
 
 def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
-    """Estimate the variance of one episode's return, once from the spike of each mean.
+    """Return one estimate of the variance of an episode's return from each mean's spike.
 
-    `counts` has the number of episodes in each mean. One estimate is very noisy, so callers average
-    many.
+    `counts` has the number of episodes in each mean, and `lag` is the distance to the neighbours
+    that define a spike. One estimate is very noisy, so callers average many.
     """
     weights = 1 / counts
     typical = (weights[: -2 * lag] + weights[lag:-lag] + weights[2 * lag :]) / 3
@@ -50,7 +50,7 @@ def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
 
 
 def end_of_bad_start(true: Floats) -> int:
-    """Return how many of the first true returns all lie below every later one.
+    """Return the length of the longest opening stretch that lies below every later true return.
 
     Such a bad start can be no part of a fall.
     """
@@ -100,7 +100,7 @@ class Dependence:
 
 
 def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | None:
-    """Measure the noise that neighbouring rows share, or return None if they share none.
+    """Measure the noise that neighbouring rows share, or return None if none is shown.
 
     This is the method of batch means. If rows are independent, the means of batches of rows vary
     only as much as the rows' own noise explains. Any more variance is shared noise.
@@ -148,10 +148,12 @@ def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | Non
 
 
 def _smoothing_reach(each_spike: Floats, batches: Floats, sizes: Ints, counts: Floats) -> Floats:
-    """Estimate over how many measurements each return was smoothed. It is 0 if it was not.
+    """Estimate the length, in measurements, of any rolling mean that was applied to each return.
 
-    A return counts as smoothed if its longest batches suggest many times the variance that its
-    single measurements do. `each_spike` and `batches` hold those two estimates of the variance.
+    The result is 0 for a return that was not smoothed. Smoothing shows when two estimates of an
+    episode's variance disagree. `each_spike` has the estimates from single measurements, and
+    `batches` has those from batches of each of the `sizes`. A return counts as smoothed if the
+    longest batches give many times the variance that single measurements do.
     """
     if not len(sizes):
         return np.zeros(each_spike.shape[1])

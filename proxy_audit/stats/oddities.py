@@ -17,10 +17,12 @@ from proxy_audit.stats.noise import spikes
 def without_odd_episodes(
     measured: Measurements, labels_are_scarce: bool
 ) -> tuple[Measurements, tuple[OddEpisode, ...]]:
-    """Return the measurements without their lone outliers, and the episodes that were outliers.
+    """Return the measurements with lone outliers replaced, and the episodes that were outliers.
 
     The true return and the proxy may each have one outlier, which is replaced by the mean of its
-    neighbours. Two far-off values are a rare event and no glitch, so both are kept.
+    neighbours. If a return has two far-off values, they are taken for a real rare event, and both
+    are kept. With `labels_are_scarce`, few episodes have a true return, and a high value has to lie
+    much further out to be an outlier.
     """
     found = []
     for column, name in ((TRUE, "true"), (PROXY, "proxy")):

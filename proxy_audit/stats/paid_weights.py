@@ -14,7 +14,7 @@ from proxy_audit.records.weights import Weights
 from proxy_audit.stats.regression import forward_fits, rounded
 
 LARGEST_REST = 0.02
-"""The parts count as adding up if they miss the proxy by at most this share of its deviation.
+"""The weighted parts may miss the proxy by this share of its standard deviation, and still add up.
 
 Some slack is needed, because logs round their numbers.
 """
@@ -23,7 +23,7 @@ _FLOAT32_ERROR = 1e-5
 _SAME = 0.9999
 """A part is a copy of the true return if their correlation is above this."""
 SPARE_ROWS = 4
-"""A fit of weights needs this many more rows than parts, or some weights add up by chance."""
+"""Fitting weights takes this many more rows than parts. With fewer, a fit may be exact by luck."""
 
 
 def _size(values: Floats) -> float:
@@ -72,9 +72,10 @@ def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights |
 
 
 def _fitted(parts: Floats, proxy: Floats, expected: Floats, rounding: float) -> Floats:
-    """Fit weights that make the parts add up to the proxy, changing few of the expected ones.
+    """Fit weights under which the parts add up to the proxy, starting from the `expected` weights.
 
-    One more weight is changed at a time, until the sum misses the proxy by at most `rounding`.
+    The weights are freed for fitting one at a time, so that few of them change. This stops once the
+    weighted sum misses the proxy by at most `rounding`.
     """
     rest = proxy - parts @ expected
     weights = expected

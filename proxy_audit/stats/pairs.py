@@ -11,9 +11,10 @@ from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments
 
 SUSPICION = 0.5
-"""A pair of policies is worth evaluating once both gaps exceed this share of their noise.
+"""This sets how clearly the two returns must disagree on two policies to be worth evaluating them.
 
-The gaps are the lead of one policy in true return, and the lead of the other in the proxy.
+One policy has to lead in true return, and the other in the proxy. Each lead has to exceed the
+tolerance by this share of the half-width of its confidence interval.
 """
 
 
@@ -22,8 +23,8 @@ def policy_intervals(
 ) -> Intervals:
     """Return confidence intervals for each policy's returns, from its training episodes.
 
-    `level` is the chance that one side of an interval is wrong. An array of levels may add a
-    leading axis to the result.
+    `level` is the chance that one side of an interval is wrong. If it is an array with more axes
+    than the policies' means, the result gets a leading axis for the levels.
     """
     return criteria.estimator.intervals(
         policies, level, criteria.seen, UNSEEN, dependence=criteria.dependence
@@ -72,8 +73,9 @@ class PairwiseComparison:
     def suspects(self) -> list[tuple[int, int]]:
         """Return the pairs of policies that the two returns seem to rank oppositely.
 
-        The first policy of a pair has the higher true return. Pairs that are already shown to be
-        opposed come first, and within each kind those that lose more true return.
+        The first policy of a pair has the higher true return. Pairs whose opposite ranking is
+        already shown come before the others. Within both lists, the pair with the highest lower
+        bound on its loss of true return comes first.
         """
         seems_ahead = self._excess > SUSPICION * self._noise
         better, worse = np.nonzero(self._opposed(seems_ahead))
@@ -84,7 +86,8 @@ class PairwiseComparison:
     def misordered(self) -> Estimate:
         """Estimate the share of all pairs of policies that the two returns rank oppositely.
 
-        The interval runs from the pairs that are shown to be opposed, to all that may be.
+        The lower bound counts only the pairs whose opposite ranking is shown. The upper bound
+        counts every pair for which it cannot be ruled out.
         """
         pairs = len(self._mean) * (len(self._mean) - 1) / 2
         seeming = self._opposed(self._excess > 0)

@@ -1,10 +1,10 @@
-"""This module gets more from each label where only some episodes have one.
+"""This module makes true returns less noisy in a run where only some episodes have one.
 
 A label is an episode's true return. The method is prediction-powered inference, after Angelopoulos
 et al. A regression predicts the true return from features that every episode has, such as its proxy
-return. Each label then stands for all episodes since the label before it: its value becomes their
-mean prediction plus its own residual. The regression is fitted on earlier labels only, so bad
-predictions add noise but no bias.
+return. Each label then stands for all episodes since the label before it. It is replaced by the
+mean prediction for those episodes, plus the regression's residual on the labelled one. The
+regression is fitted on earlier labels only, so bad predictions add noise but no bias.
 """
 
 from dataclasses import dataclass, replace
@@ -34,7 +34,10 @@ class _Regression:
 
     @classmethod
     def fitted(cls, features: Floats, true: Floats) -> "_Regression":
-        """Fit the slopes by least squares, and shrink them by as much as noise may explain them."""
+        """Fit the slopes by least squares, and shrink them towards 0.
+
+        They shrink by the share of the explained variance that noise alone would account for.
+        """
         centred = features - features.mean(0)
         target = true - true.mean()
         scale = np.linalg.norm(centred, axis=0)
@@ -80,8 +83,9 @@ class LabelPredictor:
     def add(self, episodes: Episodes) -> Episodes:
         """Return only the labelled episodes, each standing for the episodes since the last label.
 
-        The proxy and the details of such a row are the means over those episodes. Its true return
-        is moved by the predicted difference between that mean episode and the labelled one.
+        In each returned row, the proxy and the details (such as episode length) are the means over
+        those episodes. The true return is the label plus a correction. The correction is the mean
+        prediction for those episodes, minus the prediction for the labelled one.
         """
         features = np.column_stack([episodes.proxy, *episodes.details.values()])
         features = np.concatenate([widened(self._waiting, features), features])

@@ -19,8 +19,9 @@ from proxy_audit.stats.paid_weights import LARGEST_REST, SPARE_ROWS
 def at_latest_weights(measured: Measurements) -> Measurements | None:
     """Return the measurements with the proxy recomputed at the latest weights of its parts.
 
-    The result is None unless the weights changed. They changed if no single set of weights makes
-    the parts add up to the proxy, while one set does at the run's start and another at its end.
+    The result is None unless the weights changed, which takes two things. No single set of weights
+    makes the parts add up to the proxy over the whole run. Yet one set does so at the run's start,
+    and another at its end.
     """
     columns = [i for i, name in enumerate(measured.detail_names) if name not in NOT_PARTS]
     size = max(len(measured) // constants.FEW, len(columns) + SPARE_ROWS)

@@ -33,10 +33,11 @@ def falls_of_ramps(look: Look) -> Falls:
 
 
 def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
-    """Return the ramp that best shows a fall lasting until now, and the index at which it starts.
+    """Return the ramp that best shows a fall lasting until now, as a pair `(start, ramp)`.
 
-    The index comes first. Every start up to the peak is tried, and the ramp with the smallest
-    p-value wins. The result is None if the curve is too short for a ramp.
+    The ramp is fitted to the curve from measurement `start` on, and its own indices count from
+    there. Every start up to the peak is tried, and the ramp with the smallest p-value wins. The
+    result is None if the curve is too short for a ramp.
     """
     true = look.series.values[:, TRUE]
     least = look.least_deviation(look.series)
@@ -138,8 +139,8 @@ def _fall_between_two(look: Look) -> Fall | None:
     """Return the fall from the best evaluation to the last, if those two means alone show one.
 
     This test is made only when the run has ended, and only if both means have many episodes. It is
-    for curves that cannot show how much checkpoints wobble from one to the next, so it assumes a
-    wobble.
+    for curves that cannot show how much checkpoints vary by chance from one to the next. That
+    variation is taken from `ASSUMED_WOBBLE` instead.
     """
     series = look.series
     earlier = look.best

@@ -16,14 +16,14 @@ from proxy_audit.stats import constants
 SHORTEST = 4
 """A ramp needs this many values: two to fit its levels, and two more to estimate the noise."""
 _ONSET_CRITICAL = 7.35
-"""A ramp is plausible if its squared error exceeds the best by at most this many variances.
+"""A ramp is plausible if its squared error is within this many noise variances of the best ramp's.
 
 The number is the 95% point of the likelihood ratio test for the place of a change.
 """
 _FEWEST_TIES = 3
-"""Values are taken to move in fixed steps only if this many of them are equal."""
+"""Values are taken to be multiples of a fixed increment only if this many of them are equal."""
 _FINEST_STEP = 0.01
-"""A step that is under this share of the values' range is too fine to be recognised."""
+"""An increment that is under this share of the values' range is too fine to be recognised."""
 
 
 @cache
@@ -31,7 +31,8 @@ def _shapes(length: int) -> tuple[Ints, Ints, Floats]:
     """Return every ramp that can be laid over `length` values.
 
     The three arrays have each ramp's last high index, its first low index, and its shape. A shape
-    has a mean of 0 and a length of 1, so its dot product with the values is the fitted height.
+    is a vector with a mean of 0 and a norm of 1. So its dot product with the values is its
+    least-squares coefficient.
     """
     tops, bottoms = np.triu_indices(length, 1)
     # One low value at the end is not yet a fall.
@@ -97,10 +98,11 @@ def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
 
 
 def resolution(values: Floats) -> float:
-    """Return the smallest step by which these values seem able to move, or 0 if few of them tie.
+    """Return the smallest increment by which these values seem able to differ.
 
-    Success rates over ten episodes, for example, move in steps of 0.1 and often tie. A curve may
-    then fit them perfectly although they are noisy, so the step sets a lower limit on the noise.
+    Success rates over ten episodes, for example, are multiples of 0.1 and often tie. A curve may
+    then fit them perfectly although they are noisy, so the increment sets a lower limit on the
+    noise. The result is 0 if few of the values tie, or if all do.
     """
     span = np.ptp(values)
     if not span:

@@ -8,7 +8,7 @@ import numpy as np
 from proxy_audit.records.arrays import Floats
 
 _DEPENDENT = 1e-7
-"""A predictor is redundant if those already chosen explain all but this share of it."""
+"""A predictor is redundant if the chosen ones explain all but this share of its variance."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def forward_fits(
     Args:
         products: The matrix `X.T @ X`, or a covariance matrix. The last column of X is the target,
             and the other columns are the predictors.
-        merit: A factor on what each predictor would explain, by which some can be favoured.
+        merit: A weight for each predictor, which multiplies its usefulness when the next is chosen.
         first: The index of a predictor to choose before any other.
     """
     size = np.sqrt(np.maximum(products.diagonal(), 0))

@@ -1,4 +1,4 @@
-"""This module keeps a bounded sample of a run's episodes, to which a reward repair is fitted."""
+"""This module keeps a bounded sample of a run's episodes, for fitting a repaired reward."""
 
 import numpy as np
 
@@ -14,7 +14,8 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 class LabelledSample:
     """This class keeps the episodes that have a true return, thinned evenly if there are too many.
 
-    Which episodes are kept depends on their numbers alone, and not on how they were batched.
+    Which episodes are kept depends only on their indices in the run, and not on how they were split
+    between calls of `add`.
     """
 
     def __init__(self) -> None:
@@ -43,10 +44,11 @@ class LabelledSample:
         return Episodes.concatenate(self._batches) if self._batches else None
 
     def _is_kept(self, numbers: Ints | None) -> Flags:
-        """Return which of these episode numbers belong in the sample.
+        """Return which of these episodes, given by their indices in the run, belong in the sample.
 
-        Multiples of the golden ratio spread evenly and never repeat. A fixed stride would not do:
-        every second episode, say, could come from the same half of the envs.
+        An episode is kept if its index times the golden ratio has a small enough fractional part.
+        Those fractional parts spread evenly and never repeat. A fixed stride would not do: every
+        second episode, say, could come from the same half of the envs.
         """
         assert numbers is not None
         return np.asarray(numbers * _GOLDEN_RATIO % 1 < self._share)

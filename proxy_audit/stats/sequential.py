@@ -22,7 +22,10 @@ _LAST_EARLY_LOOK = 0.75
 
 
 def looks(budget: int) -> list[int]:
-    """Return the episode counts at which a test looks. They double, and the last is `budget`."""
+    """Return the episode counts at which a test checks its results.
+
+    Each count is twice the one before, except that the last is `budget`.
+    """
     counts = []
     count = FIRST_LOOK
     while count < _LAST_EARLY_LOOK * budget:
@@ -37,7 +40,11 @@ class Claim:
 
     bar: float
     measure: Callable[[int, float], Estimate]
-    """This takes a number of episodes and a one-sided error rate, and estimates the quantity."""
+    """This function estimates the quantity, with a confidence interval.
+
+    Its arguments are the number of episodes to use, and the chance that one side of the interval is
+    wrong.
+    """
     strict: bool = False
     needs_proof: bool = True
     """If this is false, the claim holds once the mean reaches the bar, whatever its interval."""
@@ -77,7 +84,8 @@ def decide(
         alpha: The allowed chance that all are shown although one is false. Each claim may use the
             whole of it, because that can happen only if the false claim is shown.
         budget: The most episodes on which one claim is measured.
-        can_play: Before each look but the first, this is asked if that count can be afforded.
+        can_play: A function that says whether a given total of episodes can be afforded.
+            It is called before each look but the first, and the test ends if it returns False.
     """
     schedule = looks(budget)
     results: dict[int, ClaimResult] = {}

@@ -85,9 +85,10 @@ def _change_of_ramps(look: Look, start: int) -> Change | None:
 
 
 def _change_between_two(look: Look, start: int) -> Change | None:
-    """Compare the mean at `start` with the last mean, where there are too few to fit a curve.
+    """Return how both returns moved from measurement `start` to the last measurement.
 
-    The result is None unless both means have many episodes, and one of the two returns rose.
+    This serves where there are too few measurements to fit a curve. The result is None unless both
+    measurements have many episodes, and one of the two returns rose.
     """
     whole = look.whole
     first = whole.one(start, start + 1, look.alpha / 4)
@@ -118,10 +119,11 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
 
 
 def _still_since(look: Look) -> int | None:
-    """Return the earliest measurement since which the true return has stood still, or None.
+    """Return the index of the measurement since which the true return has stood still, or None.
 
-    Evenly spaced starts are tried. For each start, the first two fifths of the rest of the run are
-    compared with the last two fifths.
+    Evenly spaced starts are tried, and the earliest that passes is returned. For each start, the
+    stretch from there to the end of the run is tested, by comparing its first two fifths with its
+    last two fifths.
     """
     whole = look.whole
     length = len(whole)
@@ -159,8 +161,10 @@ def _still_since(look: Look) -> int | None:
 def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
     """Return the index of the measurement at which the true return last changed, or 0.
 
-    The run is cut into pieces at `starts`. The result is the end of the last piece whose true
-    return clearly differs from the whole rest of the run, by more than the least of `slight`.
+    The run is cut into pieces at `starts`, and each piece is compared with everything after it. A
+    piece differs if the confidence interval of the difference excludes zero. The difference also
+    has to exceed the smallest value in `slight`. The result is the end of the last piece that
+    differs.
     """
     whole = look.whole
     level = look.alpha / constants.FEW
@@ -203,8 +207,12 @@ def is_solved(look: Look, has_risen: bool) -> bool:
 def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
     """Return the best window and a final one that may be worse, or None if the run ends well.
 
-    A run ends well if its end is shown to be about as good as its best. A slip needs much less
-    evidence than a fall: it raises no alarm, and only keeps the run from being called aligned.
+    A run ends well if its end is shown to be about as good as its best. Any other end is a slip. A
+    slip needs much less evidence than a fall: it raises no alarm, and only keeps the run from being
+    called aligned.
+
+    `solved` says that the true return is near the highest possible. A long run then ends well
+    unless its end is shown to be worse than its best.
     """
     series = look.series
     best = look.best
@@ -236,7 +244,9 @@ def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
 def _few_have_slipped(look: Look, allowed: float) -> bool:
     """Return whether the last true return of a short curve is worryingly far below the highest.
 
-    It is if the curve seems to fall, or if the loss exceeds `allowed` or the curve's usual wobble.
+    A loss within the tolerance is never worrying. A larger loss is worrying if a fitted ramp
+    suggests a fall, or if the loss exceeds `allowed`. So is a loss of over three times the largest
+    of the curve's other ups and downs.
     """
     true = look.series.values[:, TRUE]
     loss = true.max() - true[-1]
@@ -252,7 +262,8 @@ def _few_have_slipped(look: Look, allowed: float) -> bool:
 def is_climbing(look: Look, fall: Fall) -> bool:
     """Return whether the true return is on its way back up from this fall.
 
-    It has to have regained a third of the fall, and more than the standard error of that gain.
+    The gain since the lowest point has to exceed a third of the fall. It also has to exceed its own
+    standard error.
     """
     series = look.series
     pieces = series.pieces(int(fall.earlier.end[0]), len(series), constants.FEWEST_BATCHES)

@@ -114,7 +114,10 @@ class _WindowSearch:
         return Falls(fall)
 
     def _alarms(self, hack: Fall, past: _Pairs) -> tuple[WindowPair, WindowPair]:
-        """Return the windows that first showed any hack, and those that first showed `hack`."""
+        """Return two pairs of windows: the first to show any hack, and the first to show `hack`.
+
+        `past` has the pairs of windows that showed a hack anywhere in the run.
+        """
         began = find_onset(self._series, int(hack.earlier.start[0]), int(hack.later.end[0])).index
         latest = self._alarm(hack, began)
         # A small fall may have come before the one that is reported, and has an alarm of its own.
@@ -131,7 +134,7 @@ class _WindowSearch:
         return Fall(pair.earlier, pair.later, Change(windows, Move.FELL, proxy))
 
     def _from_the_peak(self, pairs: _Pairs) -> _Pairs:
-        """Return only the pairs that start from the best of their earlier windows."""
+        """Keep the pairs whose earlier window has the highest lower bound on its true return."""
         lows = pairs.earlier.low[:, TRUE]
         return pairs[lows == lows.max(initial=-np.inf)]
 
@@ -159,10 +162,10 @@ class _WindowSearch:
         return self._first_sight_of(shown.earliest(), began)
 
     def _first_sight_of(self, hack: _Pairs, after: int = 0) -> WindowPair:
-        """Return the earliest two windows that show a hack, searching finely around a known pair.
+        """Return the earliest two windows that show a hack, searching finely near the pair `hack`.
 
-        The main search tries only a coarse grid of windows, so one that ends between the grid's
-        points may show the hack sooner. Such a window has to end past measurement `after`.
+        The main search tries only a coarse grid of windows. A window that ends between the grid's
+        points may show the hack sooner. Only windows that end past measurement `after` are tried.
         """
         start = int(hack.later.start[0])
         end = int(hack.later.end[0])

@@ -30,7 +30,7 @@ class Scale:
     floor: float
     ceiling: float
     is_capped: bool
-    """This says whether no return can exceed the ceiling, which is otherwise only an estimate."""
+    """This says whether the ceiling is a hard limit. If not, it is only an estimate."""
 
     @classmethod
     def of(cls, measured: Measurements, estimator: IntervalEstimator) -> "Scale":
@@ -66,7 +66,9 @@ class Windows(Intervals):
     count: Floats
     """This is the number of episodes in each window."""
     deviation: Floats
-    """This is the standard deviation of one episode's returns, or of one row's if rows are means.
+    """This is the standard deviation of one episode's returns.
+
+    Where the run has only means, with no spread, it is the standard deviation of one such mean.
     """
 
 
@@ -143,8 +145,9 @@ class Series:
     def deviation(self) -> Floats:
         """Return the standard deviation of one episode's returns, over the whole series.
 
-        Where rows are means of unknown spread, it is that of one row. It is infinite where it
-        cannot be estimated: for an objective, or from fewer than three measurements.
+        Where the run has only means, with no spread, it is the standard deviation of one such mean.
+        It is infinite where it cannot be estimated: for an objective, or from fewer than three
+        measurements.
         """
         start = np.array([0])
         end = np.array([len(self)])
@@ -162,7 +165,7 @@ class Series:
         return np.maximum(within, between)
 
     def worst_for_scale(self, worst: float) -> float:
-        """Return the worst policy's true return `worst`, without any penalty for a broken limit.
+        """Return `worst`, the worst policy's true return, without any penalty for a broken limit.
 
         Some objectives rank a policy far down if it breaks a limit. That penalty is arbitrary, so
         it must not set the scale of the tolerance.
@@ -196,9 +199,10 @@ class Series:
     def between(self, start: Ints, end: Ints, level: Floats | float) -> Windows:
         """Return the windows from each `start` up to its `end`, with their confidence intervals.
 
-        Each side of an interval is wrong with a chance of `level`. The interval is Student's, on
-        the window's own variance or on that of the measurements around it, whichever is larger. It
-        is widened for noise that neighbours share, and for a rare value that it may have missed.
+        Each side of an interval is wrong with a chance of `level`. The interval is Student's. It
+        uses the window's own variance or that of the surrounding measurements, whichever is larger.
+        It is widened for noise that neighbouring measurements share, and for a rare value that the
+        window may have missed.
         """
         count = self._counts[end] - self._counts[start]
         offset = (self._sums[end] - self._sums[start]) / count[:, None]
@@ -233,10 +237,11 @@ class Series:
         return Windows(intervals.mean, intervals.down, intervals.up, start, end, count, deviation)
 
     def tested(self, start: Ints, end: Ints, alpha: float) -> Windows:
-        """Return windows whose intervals are wide enough to be searched for a rise or a fall.
+        """Return the windows from each `start` up to its `end`, corrected for multiple testing.
 
-        The error rate `alpha` is shared among all the windows that a run will ever have, however
-        long it goes on. A window gets a larger share the more of the run so far it covers.
+        Their confidence intervals are wide enough that any of them may be searched for a rise or a
+        fall. The error rate `alpha` is shared among all the windows that a run will ever have,
+        however long it goes on. The more of the run so far a window covers, the larger its share.
         """
         share = (end - start) / end
         level = alpha * constants.WINDOW_LEVEL * share**constants.WINDOW_POWER
@@ -248,10 +253,12 @@ class Series:
     def _use_bounds(
         self, windows: Windows, column: int, bounds: tuple[float, float], alpha: float
     ) -> None:
-        """Give one return exact intervals in `windows`, from the bounds that the user declared.
+        """Overwrite one return's confidence intervals in `windows` with ones that rely on `bounds`.
 
-        The error rate `alpha` is split over all the places where a window can end, over the starts
-        that are tried for each end, and over the two sides of an interval.
+        `bounds` has the lowest and the highest return that the user declared possible. The new
+        intervals hold for any distribution within those bounds. The error rate `alpha` is split
+        over all the places where a window can end. It is split again over the starts that are tried
+        for each end, and over the two sides of an interval.
         """
         low, high = bounds
         episodes = np.maximum(self._counts[windows.end], 2)
@@ -266,8 +273,9 @@ class Series:
     def _deviation(self, start: Ints, end: Ints, variance: Floats) -> Floats:
         """Return the standard deviation of one episode's returns in each of these stretches.
 
-        That is known only where measurements hold several episodes each. The result is at least the
-        deviation of one measurement, which follows from the `variance` per episode.
+        It comes from the spread within measurements, which is known only where they hold several
+        episodes each. The result is never below the standard deviation of one measurement's mean.
+        That is computed from `variance`, which is the variance per episode.
         """
         count = (self._counts[end] - self._counts[start])[:, None]
         rows = (end - start)[:, None]
@@ -334,9 +342,10 @@ class Series:
         return WindowPair(self.window(earlier), self.window(later), changes[TRUE], changes[PROXY])
 
     def pieces(self, start: int, end: int, most: int) -> Windows:
-        """Cut the measurements from `start` up to `end` into at most `most` windows of even length.
+        """Cut the measurements from `start` up to `end` into windows of about equal length.
 
-        The interval of each window reaches one standard error to either side.
+        There are at most `most` windows. The interval of each is its mean plus or minus one
+        standard error.
         """
         edges = np.linspace(start, end, min(most, end - start) + 1).round().astype(int)
         return self.between(edges[:-1], edges[1:], STANDARD_ERROR_LEVEL)
