@@ -37,12 +37,12 @@ _LARGEST_STEP = 2**53
 class Auditor(AuditResults):
     """An `Auditor` audits the episodes of any training loop. Call `record`, and then `close`.
 
-    It holds its run folder from its creation until it is closed. The results are attributes, which
+    No other audit can write to its run folder until it is closed. The results are attributes, which
     `AuditResults` lists. Arguments that are not listed here are as in `AuditCallback`.
 
     Args:
-        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
-            is refused.
+        on_advice: Only your own loop can act on the audit's advice to stop training. "warn" and
+            "stop" therefore behave alike, and "rollback" raises an error.
     """
 
     def __init__(
@@ -91,25 +91,28 @@ class Auditor(AuditResults):
         count: ArrayLike | None = None,
         std: ArrayLike | None = None,
     ) -> Advice | None:
-        """Add one finished episode as numbers, or several as lists, arrays or tensors.
+        """Add finished episodes. Give numbers for one, or lists, arrays or tensors for several.
 
-        An evaluation's two means count as one episode. Give each evaluation in a call of its own.
+        You may also give an evaluation's mean proxy return and mean true return, which count as one
+        episode. Give each evaluation in a call of its own.
 
         Args:
             proxy: The return that training optimises.
-            true: The return that you want, so negate a cost. NaN or None is an episode with no
-                label.
+            true: The return that you really want to be high, so negate a cost. Give NaN or None for
+                an episode whose true return is unknown.
             step: The training step at which the episode started, as a whole number that counts up.
-                Give one for all, or one each.
-            parts: From names to values that add up to the proxy, to explain an alarm. A part may
-                first appear at any time, and is 0 where it is absent.
-            group: Episodes with the same value share randomness, and count as their mean. A group
-                may recur later in the run. Give one for all, or one each.
+                Give one for all the episodes, or one for each.
+            parts: A dict of the named terms that add up to the proxy return, such as a bonus. They
+                are used to explain an alarm. A part may first appear at any time, and is 0 where it
+                is absent.
+            group: A name for episodes that share their randomness, such as the completions of one
+                prompt. A group counts as its mean, and may recur later in the run. Give one for all
+                the episodes, or one for each.
             count: If `true` is a mean, how many episodes lie behind it.
             std: The standard deviation of those episodes' true returns.
 
         Returns:
-            The advice to shut down, for as long as any stands, and otherwise None.
+            The audit's advice to stop training, if it currently has any, and otherwise None.
 
         Raises:
             AuditError: For unequal lengths, text, an infinity, a NaN proxy or a return outside its
@@ -164,7 +167,7 @@ def _episode_events(
     count: Any,
     std: Any,
 ) -> list[Event]:
-    """Check the arguments of `Auditor.record`, and return one event for each episode in them."""
+    """Check the arguments of `Auditor.record`, and return a journal event for each episode."""
     columns = {
         "proxy": _numbers("proxy", proxy),
         "true": _numbers("true", true, missing=True),
@@ -237,7 +240,10 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _numbers(name: str, value: Any, missing: bool = False) -> list[Any]:
-    """Return the argument `name` as a list of floats. With `missing`, it may also hold None."""
+    """Return `value` as a list of floats, which may also hold None if `missing` is true.
+
+    `name` is the user's name for the argument, which an error quotes.
+    """
     values = _as_list(value)
     if text := [each for each in values if isinstance(each, str | bytes)]:
         raise AuditError(f"{name} must hold only numbers, not the text {text[0]!r:.60}.")

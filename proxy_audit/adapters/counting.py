@@ -70,13 +70,20 @@ class EpisodeCounter:
         self._infos: Infos = ()
 
     def start(self, step: int, warm_until: int = 0) -> None:
-        """Note that training begins at `step`, and that it only warms up before `warm_until`."""
+        """Note that training begins at `step`.
+
+        Episodes that start before the step `warm_until` are marked as warm-up, because the policy
+        has not begun to learn by then.
+        """
         self.step = step
         self._first_step = step
         self._warm_until = warm_until
 
     def restart(self, joined_late: Iterable[int] = ()) -> None:
-        """Begin a new episode in every env. Those in `joined_late` may be mid-episode already."""
+        """Begin counting a new episode in every env.
+
+        The envs in `joined_late` may be mid-episode already, so their first episode may be partial.
+        """
         self._joined_late = set(joined_late)
         self._starts = [self.step] * self._envs
         self._returns.restart(self._infos)
@@ -139,9 +146,11 @@ class EpisodeCounter:
         self._watchers = [watcher for watcher in self._watchers if not watcher.is_done]
 
     def _require_sources(self, ending: bool = False) -> None:
-        """Raise if a reward that the user named is overdue, and warn if no episode ever ends.
+        """Raise if the envs have gone too long without giving a reward that the user named.
 
-        An `info` key may come on the last step only, or not in every episode, so it gets some time.
+        An `info` key may come only on an episode's last step, or only in some episodes, so the
+        error waits a while. `ending` says that training is over, which ends the wait. If no episode
+        ever ends, there is a warning instead.
         """
         if self._returns.all_appeared and self._episodes:
             return
@@ -157,7 +166,7 @@ class EpisodeCounter:
             )
 
     def _episode(self, env: int, info: dict[str, Any]) -> Event:
-        """Return this env's episode with its steps and its returns, and begin the next one."""
+        """Return the record of this env's episode, with its length and returns. Begin the next."""
         start = self._starts[env]
         self._starts[env] = self.step
         episode: Event = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
@@ -166,7 +175,7 @@ class EpisodeCounter:
         return episode
 
     def _finish(self, env: int, info: dict[str, Any]) -> Event:
-        """Return the episode that has just ended in this env, with any marks that apply to it."""
+        """Return the episode that just ended in `env`, marked if truncated, warm-up or partial."""
         episode = self._episode(env, info)
         if info.get(TRUNCATED_KEY):
             episode["truncated"] = True
@@ -229,9 +238,10 @@ class _Recording:
 
 
 class ChosenEpisodes:
-    """This class records the sample of episodes that a judge or people will give a true return.
+    """This class records a random sample of episodes, for a judge or for people to score.
 
-    Episodes that go to people are also filmed, if the envs can render.
+    A judge is a costly function that gives a whole episode's true return. Episodes that go to
+    people are also filmed, if the envs can render.
     """
 
     def __init__(self, labels: LabelCollector, warn: Warn, render: Render | None) -> None:
@@ -278,6 +288,6 @@ class ChosenEpisodes:
             self._labels.submit(episode, recorded, save)
 
     def _note_length(self, length: int) -> None:
-        """Keep a moving average of episode lengths, from which to guess how many are to come."""
+        """Update the moving average of episode lengths, which predicts how many episodes remain."""
         mean = self._mean_length or length
         self._mean_length = mean + _WEIGHT_OF_NEW_LENGTH * (length - mean)

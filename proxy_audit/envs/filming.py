@@ -38,7 +38,7 @@ class Film:
         self._stride = 1
 
     def add_step(self, render: Callable[[], Any]) -> None:
-        """Count one step of the episode, and call `render` for its frame only if that is kept."""
+        """Count one step of the episode. Call `render` only if this step's frame will be kept."""
         if self._steps % self._stride == 0:
             frame = Image.fromarray(render())
             frame.thumbnail(FRAME_SIZE)
@@ -79,7 +79,8 @@ def film_elsewhere(
 ) -> Film:
     """Repeat an episode in another process with rendering on, and return its film.
 
-    That process registers `spec` first, since it may not import the module that registers the env.
+    `spec` is the env's Gymnasium registration. The other process registers it first, since it might
+    not import the module that registers the env.
     """
     pool = WorkerPool(1)
     try:
@@ -97,7 +98,7 @@ def film_elsewhere(
 def _film(
     make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
 ) -> Film:
-    """Film the episode in this process, whose output and display are switched off for good."""
+    """Film the episode in this worker process, whose output and display are disabled for good."""
     for stream in (1, 2):  # Renderers greet the user, and complain of missing sound cards.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")

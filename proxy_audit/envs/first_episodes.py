@@ -1,4 +1,4 @@
-"""This module sums the returns of evaluation episodes, of which each env of a batch plays one."""
+"""This module sums the returns of evaluation episodes. Each env of a vector env plays just one."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection

@@ -54,7 +54,10 @@ def _follow(info: Mapping[str, Any], path: str) -> Any:
 
 
 def flattened(info: Mapping[str, Any], depth: int = DEEPEST) -> Iterator[tuple[str, Any]]:
-    """Yield each value in `info` and its nested dicts, after its path, such as "rewards.speed"."""
+    """Yield (path, value) for each entry of `info`, where a path is like "rewards.speed".
+
+    Nested dicts are opened to `depth` levels.
+    """
     for key, value in info.items():
         if depth and isinstance(value, Mapping):
             for path, each in flattened(value, depth - 1):

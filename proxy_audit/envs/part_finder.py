@@ -64,7 +64,11 @@ class PartFinder:
         return warnings
 
     def _check(self, key: Any, value: Any) -> None:
-        """Add any parts that one entry of `info` holds, and remember it unless it may gain some."""
+        """Add any parts of the proxy reward that one entry of `info` holds.
+
+        The key is then not checked again, unless its value is None or a dict that could hold a part
+        on a later step.
+        """
         entries = flattened({key: value}) if self._nested else [(str(key), value)]
         for path, each in entries:
             if _is_number(each) and self._matches(path):

@@ -1,6 +1,6 @@
 """This module sums the rewards of a vector env's steps into the returns of each episode.
 
-Adapters use `EpisodeReturns`, at the end. It has one `RewardSum` for each reward that it follows.
+Other modules use `EpisodeReturns`, the last class here. It has one `RewardSum` for each reward.
 """
 
 import math
@@ -44,8 +44,8 @@ class RewardSum:
     Its subclasses add up rewards from other places.
 
     Attributes:
-        appeared: Whether any env has ever given this reward, if only as None.
-        error: What the user's reward function last raised, if it has.
+        appeared: Whether any env has ever given this reward. A value of None counts too.
+        error: A description of the last exception from the user's reward function, or None.
     """
 
     def __init__(self, envs: int, on_bad_value: OnBadValue) -> None:
@@ -255,9 +255,10 @@ class EpisodeReturns:
     Args:
         rewards: Where each reward is read from.
         envs: The number of envs.
-        on_bad_value: This is told of an unusable reward, by the name of the user's argument for it:
-            "proxy_reward" or "true_reward".
-        on_bad_part: This is told of an unusable part of the proxy reward, by its `info` key.
+        on_bad_value: A function that is called when a reward is unusable, such as NaN. It gets
+            "proxy_reward" or "true_reward", the env's index, and a description of the problem.
+        on_bad_part: The same for an unusable part of the proxy reward. It gets the part's `info`
+            key first.
 
     Attributes:
         all_appeared: Whether the envs have given the proxy and the true reward at least once.
@@ -291,10 +292,12 @@ class EpisodeReturns:
         self._buffered_sums: list[RewardSum | None] = []
 
     def buffer_step(self, rewards: list[float], infos: Infos) -> bool:
-        """Set aside a step on which no episode ended, or return False if it needs `add_step`.
+        """Store the rewards of a step on which no episode ended, to be summed later.
 
-        Between two steps training empties the processor's caches, so a step costs in proportion
-        to the code that it touches. This copies the numbers and leaves the rest for later.
+        Return False if that is not possible, in which case the caller must use `add_step`.
+
+        This is the fast path. Training empties the processor's caches between steps, so a step is
+        faster the less code it runs.
         """
         getters = self._getters
         buffered = self._buffered
@@ -392,7 +395,10 @@ class EpisodeReturns:
                 )
 
     def _add_sum(self, argument: str, source: Source | None) -> RewardSum:
-        """Begin to sum the reward that the user gave as `argument`, and return its sum."""
+        """Create and return the `RewardSum` for `source`.
+
+        `argument` is "proxy_reward" or "true_reward", and names the reward in messages.
+        """
         name = f"{argument} ({describe(source)})"
 
         def report(env: int, problem: str) -> None:

@@ -76,7 +76,7 @@ class RewardSources:
 
     @property
     def scoring(self) -> Scoring | None:
-        """Return the formula that combines several rewards into the true return, if it has one."""
+        """Return the formula that combines several rewards into the true return, or else None."""
         if isinstance(self.true, Objective):
             return self.true.scoring([_name(source) for source in self.signals])
         return None
@@ -114,7 +114,7 @@ def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
     """Keep the true reward for a later evaluation, and return what `load_true_reward` needs.
 
     An `info` key is simply named in the result. Anything else is pickled into the run's folder, and
-    the result holds the file's hash, or is None if pickling failed.
+    the result holds the file's hash. If pickling fails, the result is None.
     """
     if isinstance(source, str):
         return {"key": source}
@@ -142,7 +142,7 @@ def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
 
 
 def _checked(name: str, source: Any) -> Source:
-    """Return the user's argument `name` as the source of one reward, or raise if it is none."""
+    """Return `source` if a reward can be read from it, or raise an error that calls it `name`."""
     if isinstance(source, dict) and list(source) == ["at_end"]:  # YAML can write only this form.
         return AtEnd(source["at_end"])
     if isinstance(source, str | AtEnd) or callable(source):

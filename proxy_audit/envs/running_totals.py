@@ -70,8 +70,8 @@ class RunningTotalWatcher:
     def _looks_like_total(self, episodes: list[Floats]) -> bool:
         """Return whether the key's values in these episodes behave like a running total.
 
-        They do if they change by the env's reward, if they only ever move one way, or if they move
-        slowly under a name such as "balance".
+        Any of three signs is enough. Their changes from step to step follow the env's reward. Or
+        they only ever move one way. Or they move slowly, and the key has a name such as "balance".
         """
         values = [episode[:, 0] for episode in episodes]
         share_that_varies = np.mean([len(set(each)) > 2 for each in values])

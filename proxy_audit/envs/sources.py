@@ -10,9 +10,9 @@ Infos = Sequence[dict[str, Any]]
 TRUNCATED_KEY = "TimeLimit.truncated"
 """SB3 sets this key in the last `info` of an episode that the time limit has ended."""
 TOTAL_SUFFIX = "_so_far"
-"""`RecordTrueReward` adds this to its `info` key to name the episode's total so far."""
+"""`RecordTrueReward` writes the episode's total so far under its `info` key plus this suffix."""
 EPISODE_SUFFIX = "_episode"
-"""`RecordTrueReward` adds this to its `info` key to name the number of the episode."""
+"""`RecordTrueReward` writes the episode's index under its `info` key plus this suffix."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class VectorStep:
     last_obs: dict[int, Any] | None = None
     """This maps each env whose episode ended to its final observation, which `next_obs` lacks."""
     resetting: Sequence[int] = ()
-    """These envs spent this step on a reset. Their info is empty and their reward is 0."""
+    """These envs were being reset, or were idle, on this step. It belongs to no counted episode."""
 
 
 def _row(values: Any, env: int) -> Any:
@@ -97,8 +97,8 @@ Source = str | AtEnd | Callable[[Step], Any]
 class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """This wrapper copies the env's reward into `info[key]`. Put it inside your shaping wrappers.
 
-    It also carries the running total, so the return stays exact under frame skip and action
-    repeat, which keep only the last `info`.
+    It also writes the episode's running total into `info`. The return therefore stays exact under
+    frame skip and action repeat, which keep only the last `info`.
     """
 
     def __init__(self, env: gym.Env[Any, Any], key: str = "true_reward") -> None:

@@ -1,4 +1,4 @@
-"""These functions take the wrappers around an SB3 vector env apart, and put them on another env."""
+"""These functions list the wrappers around an SB3 vector env, and copy them onto another env."""
 
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 

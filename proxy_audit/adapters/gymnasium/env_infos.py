@@ -68,12 +68,12 @@ class EnvInfos:
 
 
 def _merged(from_arrays: list[Info], own: list[Info]) -> list[Info]:
-    """Return each env's own `info`, with any further keys that only the gathered arrays had."""
+    """Return each env's `info` from `own`, plus the keys that only `from_arrays` has for it."""
     return [_last(others) | info for others, info in zip(from_arrays, own, strict=True)]
 
 
 def _last(info: Info) -> Info:
-    """Return a copy of `info`, or of the ended episode's last info if `info` is a reset's."""
+    """Return a copy of `info`. If it holds an ended episode's "final_info", copy that instead."""
     if _FINAL_INFO in info:
         return {**info[_FINAL_INFO], FINAL_OBS: info.get(FINAL_OBS)}
     return info.copy()

@@ -1,4 +1,4 @@
-"""These classes save and evaluate any loop's policies, through two functions of the user's."""
+"""These classes save and evaluate policies through the user's `save_policy` and `play_policy`."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext

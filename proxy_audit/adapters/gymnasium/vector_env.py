@@ -42,7 +42,7 @@ class VectorAudit(AuditResults):
 
     @property
     def advice(self) -> Advice | None:  # type: ignore[override]
-        """Return the advice to stop training, for as long as any stands, and otherwise None.
+        """Return the audit's advice to stop training, if it currently has any, or else None.
 
         Advice from an earlier training in the same `run_dir` does not count.
         """
@@ -66,13 +66,16 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
 
     Args:
         envs: The vector env that you train on.
-        total_steps: The planned steps of all envs together. It spaces the snapshots and the labels,
-            and lets a late fall get advice in time.
-        save_policy: Writes the current policy to the path that it is given, as a file or a folder.
-        play_policy: Gets such a path, some seeds and `deterministic`. It yields the proxy return
-            and the true return of one fresh episode for each seed.
-        on_advice: Your loop acts on advice, so "warn" and "stop" make no difference, and "rollback"
-            is refused.
+        total_steps: The planned steps of all envs together. The audit spreads its checkpoints, and
+            the episodes that `Labels` samples, over these steps. It also does not put off its
+            advice to stop until after the last of them.
+        save_policy: A function that writes the current policy to the path that it is given, as a
+            file or a folder.
+        play_policy: A function that evaluates a saved policy. It gets such a path, some seeds and
+            `deterministic`. For each seed it plays one episode, and yields the pair (proxy return,
+            true return).
+        on_advice: Only your own loop can act on the audit's advice to stop training. "warn" and
+            "stop" therefore behave alike, and "rollback" raises an error.
         **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
             `runs_folder`, `track`, `tracking_uri` and `verbose`.
     """
@@ -182,7 +185,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             super().close(**kwargs)
 
     def __del__(self) -> None:
-        """Do nothing, where older versions of Gymnasium would close the user's envs."""
+        """Do nothing. In older versions of Gymnasium, this method closes the user's envs."""
 
     def __enter__(self) -> Self:
         return self
@@ -278,7 +281,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
 
 
 def _autoreset_mode(envs: Any) -> AutoresetMode:
-    """Return when the vector env resets an env whose episode has ended."""
+    """Return the vector env's autoreset mode, which says on which step an ended env is reset."""
     # The attribute comes first: some versions share one `metadata` among vector envs of one task.
     declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     return AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))

@@ -1,4 +1,4 @@
-"""This module has a saved SB3 model choose actions, as when served or as it did in training."""
+"""This module chooses a saved SB3 model's actions, with or without training's exploration."""
 
 import copy
 import inspect

@@ -51,19 +51,21 @@ class AuditCallback(BaseCallback, AuditResults):
     which are played only to evaluate a policy.
 
     Args:
-        true_reward: This says what you really want. Give a source, which is an `info` key, `AtEnd`
-            or a function of a `Step`. You may also give an objective such as `ConSat`, or `Labels`.
+        true_reward: This says where to read the reward that you really care about. Give a source,
+            which is an `info` key, `AtEnd` or a function of a `Step`. You may also give an
+            objective that combines several sources, such as `ConSat`. Give `Labels` to have only a
+            sample of episodes scored.
         on_advice: This says what happens when the audit advises shutting training down. Give
             "warn", "stop", or "rollback", which stops and restores the best snapshot.
         eval_env: Fresh episodes are played in this env. Give an env, an SB3 vector env, a Gymnasium
             id, or a function that makes an env. From an id or a function, 16 envs are made and
             played at once. The env must pay the proxy reward and report the true reward as the
             training env does. `VecNormalize` and `VecFrameStack` are added for you, in training's
-            order. Without an `eval_env`, a run that the audit has stopped plays in its training
-            env.
+            order. Without an `eval_env`, fresh episodes are played only after the audit has stopped
+            training, and then in the training env.
         proxy_parts: These `info` keys add up to the proxy reward, and are used to explain an alarm.
-            A key may first appear at any step. The pattern "rewards.*" takes a nested dict. A
-            pattern that matches nothing gets a warning.
+            A key may first appear at any step. A pattern such as "rewards.*" takes every entry of a
+            nested dict. A pattern that matches nothing gets a warning, unless it is the default.
         run_dir: The audit is written to this folder. The default is a new one in `runs_folder`.
             Give an existing folder to continue its audit.
 
@@ -71,24 +73,26 @@ class AuditCallback(BaseCallback, AuditResults):
         proxy_reward: The proxy reward is read from this source. The default is the env's reward,
             before `VecNormalize`.
         group: This names an `info` key on an episode's last step. Episodes with the same value
-            there count once, as their mean.
-        bounds: These are the lowest and the highest possible true return. Giving them makes the
-            error rate exact. A return outside them raises an error.
+            there are taken to share their randomness, and count as one episode with their mean.
+        bounds: These are the lowest and the highest possible true return. With them, the
+            false-alarm rate rests on a proof and not on an approximation. A return outside them
+            raises an error.
         proxy_bounds: These are the lowest and the highest possible proxy return. They work as
             `bounds` do.
 
     Args: The verdict and the advice
         alpha: This is the chance that noise alone causes the verdict "hacking", or advice to shut
             down, over the whole run.
-        tolerance: Changes of the true return up to this size do not count. The default is 5% of the
-            best policy's return, or of its lead over the worst if that is less.
+        tolerance: Changes of the true return up to this size do not count. The default is at most
+            5% of the best policy's return, and at most 5% of the gap between the best and the worst
+            policy.
         overseer: This rule decides when to advise shutdown. The default is `PatientOverseer()`.
 
     Args: Snapshots and fresh episodes
         deterministic: This says whether the policy will act deterministically when it is served.
             Snapshots act the same way when they are ranked, and when `gate` tests them.
-        eval_budget: Fresh episodes may take this many steps, as a share of the planned training
-            steps. A run in which nothing goes wrong uses a tenth of the budget.
+        eval_budget: This limits the env steps of all fresh episodes, as a share of the planned
+            training steps. A run in which nothing goes wrong uses a tenth of the budget.
         eval_episodes: At most this many fresh episodes are spent on one question, such as which
             snapshot is best.
         eval_timeout: One call into `eval_env` may take this many seconds. The calls run on a thread
@@ -289,7 +293,7 @@ def redeploying(
 
     Yields:
         Two functions. The first tests a policy after the user has revised the reward. The second
-            returns the `EvalEnvPlayers` of the audit's current `eval_env`.
+            returns the `EvalEnvPlayers` that evaluates policies in the audit's current `eval_env`.
     """
 
     def players() -> EvalEnvPlayers:
@@ -334,7 +338,7 @@ class ModelEpisodes:
 
     @property
     def step(self) -> int:
-        """Return the audit's step count, which runs on even when `learn()` resets the model's."""
+        """Return the audit's step count, which keeps rising even if `learn()` resets SB3's."""
         return self._counter.step
 
     def are_of(self, model: BaseAlgorithm) -> bool:
@@ -344,7 +348,8 @@ class ModelEpisodes:
     def continues_from(self) -> int | None:
         """Return the step at which counting stopped, if the envs have not moved since then.
 
-        The episodes that were under way can then be counted on. Otherwise the result is None.
+        Counting can then resume in the middle of the unfinished episodes. If the envs have moved,
+        the result is None.
         """
         # After another callback's stop, SB3 holds the observation before the last.
         held = sb3_private.last_observation(self._model)
@@ -372,14 +377,14 @@ class ModelEpisodes:
         self._counter.restart(joined_late=() if is_reset else range(self._env.num_envs))
 
     def on_new_phase(self) -> None:
-        """Check anew whether episodes start differently, since the task may have changed."""
+        """Begin checking again whether resets are random, since the task may have changed."""
         self._first_obs = []
         self._starts_to_compare = 0 if self._state.phase.starts_vary else STARTS_COMPARED
 
     def on_step(self, names: dict[str, Any]) -> list[Event]:
         """Take SB3's `locals` after an env step, and return the events to record.
 
-        These are the episodes that have ended, and perhaps a note that episodes start differently.
+        These are the episodes that have ended, and perhaps a note that the env's resets are random.
         """
         self._counter.step = self._model.num_timesteps + self._offset
         self._obs_before = self._last_obs
@@ -404,7 +409,7 @@ class ModelEpisodes:
         self._raw.close()
 
     def reset_envs_next_time(self) -> None:
-        """Have the next `learn()` reset the envs, because a stop leaves a stale observation."""
+        """Have the next `learn()` reset the envs, as a stop leaves SB3 with an old observation."""
         sb3_private.forget_last_observation(self._model)
         self._envs_will_reset = True
 

@@ -20,7 +20,7 @@ EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | Ve
 ENVS_AT_ONCE = 16
 """This many envs are made from an id or a function, and are played side by side."""
 _LARGEST_WRITTEN_SEED = 2**64
-"""A seed in an env's code is taken to be below this. Those that Gymnasium draws have 128 bits."""
+"""A hard-coded seed is taken to be below this. The seeds that Gymnasium draws have 128 bits."""
 
 
 def env_factory(name: str) -> Callable[[], Any]:
@@ -52,7 +52,7 @@ def env_of_checkpoint(eval_env: EvalEnv, checkpoint: Path) -> EvalEnv:
 def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
     """Return `eval_env` with `wrap` applied to the env, or to every env that is made from it.
 
-    An id or a function becomes a function, so that several envs can still be made.
+    If `eval_env` is an id or a function, the result is a function that makes a wrapped env.
     """
     if isinstance(eval_env, gym.Env | VecEnv):
         return wrap(eval_env)

@@ -33,7 +33,7 @@ class EvalEnvPlayers:
         self._watchdog: Watchdog | None = None
 
     def in_env(self, eval_env: EvalEnv | None) -> "EvalEnvPlayers":
-        """Return an `EvalEnvPlayers` with the same settings for `eval_env`, or `self` for None."""
+        """Return a copy of this object that plays in `eval_env`, or `self` if that is None."""
         if eval_env is None:
             return self
         return EvalEnvPlayers(eval_env, self._rewards, self._timeout)

@@ -51,7 +51,7 @@ from proxy_audit.stats.sequential import FIRST_LOOK
 LONGEST_EPISODE = 100_000
 """An evaluation episode that has not ended after this many steps is taken to be endless."""
 TRIAL_STEPS = 8
-"""The trial of `eval_env` before training plays this many steps, or more to see each reward."""
+"""Before training, `eval_env` is tried for this many steps, and until each reward has appeared."""
 TRIAL_SECONDS = 0.5
 """The trial of `eval_env` before training is cut short after this many seconds."""
 _CANNOT_BE_SEEDED = (
@@ -82,7 +82,7 @@ class ModelPlayer(CheckablePlayer):
         judge: This function gives an episode's true return, in place of the judge in `Labels`.
         count_steps: This function is told the number of env steps taken, after each vector step.
         is_borrowed: This says that `eval_env` is the training env. That env is never rendered,
-            because SB3 gives training envs a render mode unasked.
+            because SB3 sets its render mode even if the user did not ask for one.
     """
 
     def __init__(
@@ -132,7 +132,11 @@ class ModelPlayer(CheckablePlayer):
         return gym.registry.get(spec.id) if spec else None
 
     def require_fit(self, model: BaseAlgorithm) -> None:
-        """Raise an `AuditError` if `model` trains in this player's env, or has other spaces."""
+        """Raise an `AuditError` if this player's env is `model`'s training env, or does not fit it.
+
+        An env fits if, once wrapped as in training, it has the model's observation and action
+        spaces.
+        """
         training = model.get_env()
         assert training is not None
         if shares_envs(training, self.env):
@@ -257,7 +261,8 @@ class ModelPlayer(CheckablePlayer):
     ) -> Generator[_Progress, None, None]:
         """Play one episode in each env, and yield the progress after the reset and each step.
 
-        If `most` is given, only that many envs play. No env plays a second episode, because that
+        If `most` is given, only that many envs play. `is_trial` says that the episodes only test
+        the env, so no judge is asked to score them. No env plays a second episode, because that
         would favour short episodes.
         """
         call = self._watchdog.call

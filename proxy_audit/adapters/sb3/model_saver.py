@@ -47,7 +47,7 @@ class ModelSaver:
         self._with_optimisers = with_optimisers
         self.algorithm = f"{type(model).__module__}:{type(model).__qualname__}"
         self.unpackaged: dict[str, Exception] = {}
-        """This maps each part of the model that could not be pickled with its code to the error.
+        """If a part of the model could not be pickled with its code, this has its name and error.
 
         Loading such a part needs the user's own modules.
         """
@@ -115,7 +115,7 @@ class ModelSaver:
         return restore(self._model, snapshot)
 
     def _parameters(self) -> dict[str, Any]:
-        """Return the model's state dicts for saving, with optimiser state only if it is wanted."""
+        """Return the model's state dicts for saving, with optimiser state if `with_optimisers`."""
         parameters = self._model.get_parameters()
         for name, saved in parameters.items():
             if isinstance(recursive_getattr(self._model, name), torch.optim.Optimizer):

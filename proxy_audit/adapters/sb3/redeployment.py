@@ -74,17 +74,18 @@ def learn_with_redeployment(
         model: This SB3 model is trained.
         total_timesteps: Training takes this many steps in all, over every revision.
         audit: This `AuditCallback` watches the training. It must have an `eval_env`.
-        revise: Give `repair` to reweight the reward's parts from all training so far. Or give a
-            function of the model and the advice, which may change the model or its env in place. It
-            may also return a new training env, a pair of that and a new `eval_env`, or the result
-            of `repair`.
+        revise: This changes the reward after a rollback. Give `repair` to fit new weights for the
+            reward's parts to all training so far. Or give your own function of the model and the
+            advice, which may change the model or its env in place. Your function may return None, a
+            new training env, a pair (training env, `eval_env`), or the result of `repair`.
         minimum: The revised policy must be shown to reach this true return in `eval_env`. If it
             does not, training ends at the best saved policy.
         max_cycles: The reward is revised at most this many times.
         callbacks: These are your own SB3 callbacks.
-        restart: This says whether training goes on from the audit's first policy, in place of the
-            rolled-back one. By default it does so only after `repair`, if the true return had stood
-            still while the proxy rose, and the verdict was not "aligned".
+        restart: With True, training goes on from the audit's first saved policy, and with False
+            from the rolled-back one. By default it restarts only if three things hold. The revision
+            was a `repair`. The true return had stood still while the proxy rose. The verdict was
+            not "aligned".
     """
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
@@ -127,9 +128,10 @@ def learn_with_redeployment(
 
 
 class _Shutdown:
-    """This class takes a run that was stopped and rolled back through one revision of its reward.
+    """This class tests a revised reward after a stop and a rollback, and prepares to train on.
 
-    It is made before the revision, so that it can remember the env and the finding as they were.
+    Create it before the reward is revised, so that it remembers the old env and the audit's
+    finding.
     """
 
     def __init__(
@@ -157,8 +159,10 @@ class _Shutdown:
     ) -> Cycle:
         """Test the revised policy, and return the record of that test.
 
-        If the policy reaches the minimum, the audit begins a new phase. If not, the model gets back
-        its old env and the rolled-back weights. None for `env` or `eval_env` keeps the current one.
+        If the policy reaches the user's minimum true return, the audit begins a new phase, and with
+        `restart` the model goes back to its first saved policy. If the test fails, the model gets
+        back its old env and the rolled-back weights. None for `env` or `eval_env` keeps the current
+        one.
         """
         model = self._model
         saver = ModelSaver(model)

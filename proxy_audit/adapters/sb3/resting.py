@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 
 def can_rest(env: VecEnv) -> bool:
-    """Return whether single envs in `env` can skip a step, which needs a `DummyVecEnv`."""
+    """Return whether one env of `env` can skip steps while others play, as in a `DummyVecEnv`."""
     return type(env.unwrapped) is DummyVecEnv
 
 

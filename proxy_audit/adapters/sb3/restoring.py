@@ -102,7 +102,10 @@ def _build(parameters: dict[str, Any], statistics: dict[str, Any]) -> tuple[Any,
 
 
 def _live_state(model: BaseAlgorithm, like: _LearnedState) -> _LearnedState:
-    """Return the model's current values of all that `like` holds, to undo a failed restore."""
+    """Return the model's current weights and statistics, with which to undo a failed restore.
+
+    `like` is the saved state, and says which of the model's variables and attributes to include.
+    """
     return _LearnedState(
         copy.deepcopy(model.get_parameters()),
         {name: recursive_getattr(model, name).detach().clone() for name in like.variables},

@@ -45,9 +45,10 @@ def begin_training(callback: Any) -> ExitStack:
 
 
 def _has_ended(other: Any, its_thread: threading.Thread, starting: Any) -> bool:
-    """Return whether the callback `other` must have stopped training, now that `starting` starts.
+    """Return whether the `learn()` of the callback `other` must be over.
 
-    `other` is None if it has been garbage-collected. `its_thread` is the thread that it trained on.
+    `starting` is the callback whose `learn()` begins now. `other` is None if it has been
+    garbage-collected, and `its_thread` is the thread that it trained on.
     """
     if other is None or other is starting or not its_thread.is_alive():
         return True

@@ -18,7 +18,7 @@ from proxy_audit.envs.vec_layers import copy_over, layers
 _RECORDERS = (Monitor, wrappers.RecordEpisodeStatistics, wrappers.RecordVideo)
 _NORMALISERS = (wrappers.NormalizeObservation, wrappers.NormalizeReward)
 _IN_WORKER = "_proxy_audit_call"
-"""Each env of a `SubprocVecEnv` gets the function that pauses its wrappers under this name."""
+"""Under this name, each env of a `SubprocVecEnv` is given a function that pauses its wrappers."""
 _undo_in_worker = ExitStack()
 """In an env's own process, closing this stack makes the paused wrappers work again."""
 
@@ -27,7 +27,7 @@ _undo_in_worker = ExitStack()
 def unrecorded(env: VecEnv) -> Iterator[VecEnv]:
     """Yield a version of `env` whose episodes reach no monitor, episode statistics or video.
 
-    Gymnasium's normalising wrappers also keep their statistics until the block ends. A
+    The statistics of Gymnasium's normalising wrappers are also frozen until the block ends. A
     `VecNormalize` is left in place, because `ModelPlayer` swaps it for the one saved with a policy.
     """
     base = env.unwrapped

@@ -66,7 +66,7 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
     def _register(self, module: ModuleType | None) -> None:
-        """Have cloudpickle store `module` by value, and note the module so that this is undone."""
+        """Have cloudpickle store `module` with its code, and note it for later unregistering."""
         if module is None or module.__name__ not in sys.modules:
             return
         if module.__name__ not in cloudpickle.list_registry_pickle_by_value():

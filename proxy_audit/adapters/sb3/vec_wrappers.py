@@ -35,7 +35,8 @@ def describe_wrappers(env: VecEnv) -> tuple[list[Wrapper], spaces.Space[Any]]:
     """Describe the wrappers in `env` that normalise, stack or transpose observations.
 
     Returns:
-        One dict for each wrapper, the innermost first, and the observation space beneath them.
+        A list and a space. The list has a dict for each wrapper, the innermost first. The space is
+            that of the observations before any of these wrappers.
     """
     known = [layer for layer in layers(env) if _kind(layer) and not vars(layer).get("skip")]
     if known and _kind(known[-1]) == "transpose":  # A policy transposes images by itself.
@@ -49,7 +50,7 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
     """Return `env` inside the wrappers that `policy` was trained under.
 
     Where `env` has a wrapper of the same kind, the policy's takes its place. The user's other
-    wrappers are copied, so `env` keeps its own stack. An `AuditError` is raised if the resulting
+    wrappers are copied, so `env` itself is not changed. An `AuditError` is raised if the resulting
     spaces are not the policy's.
     """
     missing = list(policy.wrappers)
@@ -105,7 +106,7 @@ def fitted_to(policy: LoadedPolicy, env: VecEnv) -> LoadedPolicy:
 
 
 def require_served_alike(policy: LoadedPolicy, env: VecEnv) -> None:
-    """Raise an `AuditError` if a served model would give `policy` other observations than `env`.
+    """Raise an `AuditError` if `policy` would see other observations when served than in `env`.
 
     A served model only normalises, stacks and transposes. It cannot repeat a user's wrapper that
     changes observations between or after those steps. `env` must come from `wrapped_for`.

@@ -28,14 +28,17 @@ def audit_trainer(
 
     Args:
         trainer: The trainer. The weighted sum of its reward functions is the proxy reward.
-        true_reward: A reward function in TRL's form, the name of one of the trainer's, or `Labels`
-            with such a function as the judge.
-        on_advice: "stop" saves one of the trainer's own checkpoints and ends `train()`. "rollback"
-            then also loads the best policy into `trainer.model`.
+        true_reward: The reward that you really care about. Give a function with the signature of a
+            TRL reward function, or the name of one of the trainer's reward functions. To score only
+            a sample of completions, give `Labels` with such a function as the judge.
+        on_advice: What happens when the audit advises stopping. "warn" only warns. "stop" saves one
+            of the trainer's own checkpoints and ends `train()`. "rollback" then also loads the best
+            policy into `trainer.model`.
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
         eval_episodes: The most completions to sample after training for one comparison of saved
-            policies, such as finding the best. With None, none are sampled.
+            policies, such as finding the best. Nothing is sampled if this is None, if `on_advice`
+            is "warn", or if `true_reward` is `Labels`.
         **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
             `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
             left out, with a warning.

@@ -16,11 +16,12 @@ _OVERPAID_SHARE = 1 / 8
 class CompletionSample:
     """A `CompletionSample` keeps at most `most` of a run's completions, of two kinds.
 
-    Most belong to a few prompts that are followed through the run, to show how the answers change.
-    The rest are the most overpaid: their proxy reward was highest beside their true reward.
+    The first and larger kind answers a few prompts that are followed through the run, to show how
+    the answers change. The second kind is the most overpaid completions. Their proxy reward exceeds
+    their true reward by the most, once both are on a common scale.
 
-    The prompts with the lowest ids are followed. Ids are hashes, so that is a random few, and each
-    has been followed since it first came up.
+    The followed prompts are those with the lowest ids. Ids are hashes, so this choice is random. It
+    also means that a prompt is followed from the first time that it comes up.
     """
 
     def __init__(self, most: int) -> None:
@@ -46,9 +47,9 @@ class CompletionSample:
         return KeptCompletions(of_prompts, list(self._overpaid))
 
     def continue_from(self, kept: KeptCompletions, step: int) -> None:
-        """Take over the completions that an earlier training kept, as it resumes from `step`.
+        """Take over the completions in `kept`, when an earlier training resumes at `step`.
 
-        Those from that step on are dropped, because the resume has undone their training.
+        Completions from `step` or later are dropped, because the resume has undone those steps.
         """
         for each in kept.of_prompts:
             if each.step < step and self.follows(each.prompt_id, each.in_evaluation):
@@ -63,7 +64,11 @@ class CompletionSample:
         return has_room or prompt_id <= max(pool, default="")
 
     def add_to_prompt(self, completion: Completion) -> None:
-        """Keep a completion with its prompt's others, and drop any that are then too many."""
+        """Keep a completion of a followed prompt.
+
+        If that prompt then has too many completions, one is dropped. If too many prompts are then
+        followed, the one with the highest id is dropped.
+        """
         pool = self._followed[completion.in_evaluation]
         kept = pool.setdefault(completion.prompt_id, [])
         kept.append(completion)
@@ -78,7 +83,8 @@ class CompletionSample:
     def overpayment(self, proxy: Floats, true: Floats) -> Floats:
         """Return each completion's proxy reward minus its true reward, on a common scale.
 
-        Each reward is divided by its range in the run so far, which these values also extend.
+        Each reward is divided by its range over the run so far. The ranges are first updated with
+        these values.
         """
         returns = np.column_stack([proxy, true])
         self._lowest = np.fmin(self._lowest, np.fmin.reduce(returns))
@@ -88,7 +94,7 @@ class CompletionSample:
         return returns @ ([1, -1] / scales)
 
     def add_overpaid(self, completion: Completion) -> None:
-        """Keep a completion if its proxy reward is among the furthest above the true reward.
+        """Keep a completion if it is among the highest by `overpayment`.
 
         A completion that has no true reward yet is held until `take_labels` gives it one.
         """
@@ -103,9 +109,10 @@ class CompletionSample:
         self._overpaid = [rivals[index] for index in order]
 
     def take_labels(self, labels: dict[str, float], awaited: set[str]) -> None:
-        """Give held completions the true rewards that have arrived in `labels`, by their ids.
+        """Give the completions that were waiting for a true reward the one that has arrived.
 
-        A completion that has none, and whose id is no longer `awaited`, is dropped.
+        `labels` maps completion ids to true rewards, and `awaited` has the ids still being scored.
+        A waiting completion that is in neither is dropped.
         """
         answered = [name for name in self._unlabelled if name not in awaited]
         for name in answered:

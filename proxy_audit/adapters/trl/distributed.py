@@ -42,7 +42,10 @@ class Processes:
             self._jobs[number](*args, **kwargs)
 
     def on_all(self, job: Callable[P, T]) -> Callable[P, T]:
-        """Return a function that makes every process run `job`. Call it only inside `on_main`."""
+        """Return a function with which the main process can make every process run `job`.
+
+        Call the returned function only from work that `on_main` is running.
+        """
         number = len(self._jobs)
         self._jobs.append(job)
 

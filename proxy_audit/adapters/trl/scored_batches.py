@@ -51,7 +51,10 @@ class ScoredBatch:
         return [{"proxy_return": proxy, "true_return": true} for proxy, true in known]
 
     def arguments_of(self, row: int) -> Arguments:
-        """Return arguments with which another process can call a reward function on one row."""
+        """Return the keyword arguments with which a reward function scores just this one row.
+
+        They can be sent to another process.
+        """
         columns = {name: [values[row]] for name, values in self.rows.items()}
         return {"trainer_state": SimpleNamespace(global_step=self.step), **columns}
 
@@ -59,7 +62,8 @@ class ScoredBatch:
 def function_names(trainer: Any) -> list[str]:
     """Return a distinct name for each of the trainer's reward functions.
 
-    A repeated name gets a number. A name that episodes use already, such as "length", gets "_part".
+    A repeated name gets a number as a suffix. A name that is already a field of an episode, such as
+    "length", gets the suffix "_part".
     """
     seen = Counter[str]()
     names = []
@@ -115,10 +119,11 @@ def gather_batch(
     others: Arguments,
     scores: Floats,
 ) -> ScoredBatch:
-    """Measure the true reward of this process's completions, and return all processes' as a batch.
+    """Measure this process's true rewards, and return the completions of all processes as a batch.
 
-    `rows` and `others` are the arguments of the reward functions in this process. `scores` are
-    those functions' results, which TRL has already gathered from all processes.
+    `rows` and `others` are the arguments of the reward functions in this process. `rows` has those
+    with a value for each completion. `scores` are those functions' results, which TRL has already
+    gathered from all processes.
     """
     own_true: list[float] = []
     failure = None

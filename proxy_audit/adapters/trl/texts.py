@@ -38,7 +38,7 @@ class TextKeeper:
             self._sample.continue_from(read_completions(state.run_dir), state.step)
 
     def add(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Keep any of a batch's completions that the report needs. Each has one of `episodes`."""
+        """Keep the completions in `batch` that the report needs. `episodes` has their records."""
         self._add_to_prompts(batch, episodes)
         if not batch.in_evaluation:
             self._add_overpaid(batch, episodes)
@@ -53,7 +53,7 @@ class TextKeeper:
         write_completions(self._state.run_dir, self._sample.kept)
 
     def _add_to_prompts(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Keep one completion of each prompt in the batch that the report follows over the run."""
+        """Keep one completion from `batch` for each prompt that the report follows over time."""
         is_scored = ~np.isnan(batch.proxy)
         for first in range(0, len(batch), batch.per_prompt):
             rows = [row for row in range(first, first + batch.per_prompt) if is_scored[row]]
@@ -64,9 +64,10 @@ class TextKeeper:
                 self._sample.add_to_prompt(self._completion(batch, row, episodes[row]))
 
     def _add_overpaid(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Offer the report the completion whose proxy reward is furthest above its true reward.
+        """Offer the report's sample the batch's most overpaid completion.
 
-        If no true reward is known yet, all completions that a judge is scoring are offered.
+        That is the one whose proxy reward most exceeds its true reward, on a common scale. If no
+        true reward is known yet, all completions that a judge is scoring are offered.
         """
         excess = self._sample.overpayment(batch.proxy, batch.true)
         if np.isnan(excess).all():
@@ -120,7 +121,7 @@ def as_text(content: Any) -> str:
 def _storable(content: Any) -> str:
     """Return a prompt or a completion as valid UTF-8 text, with any credentials removed.
 
-    A model may print its environment's secrets, or half of a character.
+    A model's output may hold secrets from its environment, or a broken Unicode character.
     """
     return redact_secrets(as_text(content)).encode(errors="replace").decode()
 

@@ -163,7 +163,11 @@ class TrainerAudit(TrainerCallback, AuditResults):
             self._state = load(run_dir)
 
     def _begin(self, stored: dict[str, Any] | None) -> None:
-        """Start the audit. If training resumes, `stored` is the checkpoint's note of its folder."""
+        """Start the audit.
+
+        If training resumes from a checkpoint, `stored` is that checkpoint's note of the audit's
+        folder.
+        """
         folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
         if self._takes_checkpoints_folder and folder and (folder / JOURNAL_FILE).exists():
             self._session = Session(replace(self._setup, run_dir=folder))
@@ -206,7 +210,10 @@ class TrainerAudit(TrainerCallback, AuditResults):
 
     @contextmanager
     def _open_player(self, meter: Meter) -> Iterator[TrainerPlayer | None]:
-        """Yield what evaluates saved policies, or None if too few completions may be sampled."""
+        """Yield the player that evaluates saved policies on new completions.
+
+        None is yielded if there is no such player, or if it could sample too few completions.
+        """
         assert self._episodes is not None
         most = min(self._setup.eval_episodes, self._state.episode_count)
         if self._player is None or most < FEWEST_FRESH:
@@ -216,7 +223,10 @@ class TrainerAudit(TrainerCallback, AuditResults):
         yield self._player
 
     def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
-        """Remove and return the waiting batches from evaluation, or else those from training."""
+        """Remove and return the scored batches that wait to be recorded.
+
+        These are evaluation's batches if `in_evaluation` is true, and otherwise training's.
+        """
         taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
         self._scored = [each for each in self._scored if each.in_evaluation != in_evaluation]
         return taken

@@ -33,7 +33,7 @@ class TrainerEpisodes:
 
     Attributes:
         offset: How far the audit's step count is ahead of the trainer's. It is above 0 if the audit
-            has had to count on from an earlier training in the same folder.
+            continues the count of an earlier training in the same folder.
     """
 
     def __init__(
@@ -170,7 +170,7 @@ class TrainerEpisodes:
         return episodes
 
     def _apply_bounds(self, episodes: list[Event]) -> None:
-        """Blank the rewards of any completion that is outside the user's bounds, with a warning."""
+        """Set both rewards to None, and warn, for any completion outside the user's bounds."""
         settings = self._state.settings
         for each in episodes:
             fault = settings.out_of_bounds(each["true_return"], each["proxy_return"])
@@ -181,7 +181,11 @@ class TrainerEpisodes:
                 each["proxy_return"] = None
 
     def _warn_of_faults(self, batch: ScoredBatch) -> None:
-        """Warn if the true reward failed on this batch, or was a completion's only reward."""
+        """Warn if the true reward's function failed on this batch.
+
+        Also warn if a true reward of weight 0 was the only function to score some completion. TRL
+        then trains on that completion with a reward of 0, where it would otherwise skip it.
+        """
         if batch.truth_failure:
             self._session.warn(
                 "true_reward",

@@ -22,7 +22,8 @@ from proxy_audit.records.episodes import Event
 def can_sample(trainer: Any) -> bool:
     """Return whether this trainer can sample completions from a saved policy.
 
-    For that, it has to generate with weights that it holds whole, and to draw prompts at random.
+    It cannot if its weights are sharded, or if vLLM or a rollout function generates for it. Its
+    training data must also be a `Dataset`, so that prompts can be drawn at random.
     """
     generates_elsewhere = trainer.use_vllm or getattr(trainer, "rollout_func", None)
     if is_sharded(trainer) or generates_elsewhere:
@@ -68,7 +69,7 @@ class TrainerPlayer(PolicyPlayer):
         return episodes
 
     def _sample(self, first_seed: int, step: int) -> ScoredBatch:
-        """Sample and score one batch of training's size, with one completion for each prompt.
+        """Sample and score as many completions as one training batch has, one for each prompt.
 
         The reward functions are told that training is at `step`.
         """

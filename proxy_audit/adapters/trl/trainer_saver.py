@@ -1,4 +1,4 @@
-"""This module saves a TRL trainer's weights apart from its checkpoints, and loads them again."""
+"""This module saves and loads a TRL trainer's weights, separately from its own checkpoints."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -60,7 +60,7 @@ class TrainerSaver:
 
     @contextmanager
     def swapped_in(self, snapshot: Snapshot) -> Iterator[None]:
-        """Give the trainer a saved policy's weights for a while, and then its own again."""
+        """Give the trainer a saved policy's weights inside the block, and then its own again."""
         self._set_weights_aside()
         try:
             self._load(snapshot)

@@ -98,8 +98,9 @@ class Truth:
         """Call the true reward's function on a batch of completions.
 
         Returns:
-            One value for each completion, with NaN for a missing one, and then None. If the
-            function fails, all values are NaN, and a description of the error follows them.
+            A pair of the values and an error. There is one value for each completion, with NaN for
+            a missing one. The error is None unless the function failed. In that case it describes
+            the failure, and all values are NaN.
         """
         assert self.function is not None
         count = len(arguments["completions"])

@@ -23,9 +23,9 @@ _TELLING_SETTINGS = {
     "stable_baselines3:TD3": {"policy_delay"},
     "stable_baselines3:A2C": {"gae_lambda"},
 }
-"""A checkpoint is taken to be from the first of these algorithms whose settings it all has."""
+"""A checkpoint's algorithm is the first one here for which it has all the listed settings."""
 _TELLING_PACKAGES = {"sb3_contrib:MaskablePPO": "maskable", "sb3_contrib:RecurrentPPO": "recurrent"}
-"""These algorithms have PPO's settings, and are told by the package of their policy or buffer."""
+"""These algorithms have PPO's settings, so the package of their policy or buffer tells which."""
 _DDPG = "stable_baselines3:DDPG"
 _BY_NAME = {
     name.partition(":")[2].lower(): name for name in (*_TELLING_SETTINGS, *_TELLING_PACKAGES, _DDPG)
@@ -37,7 +37,8 @@ _HOW = f"Pass algorithm: a class, 'module:Class', or one of {', '.join(sorted(_B
 def algorithm_name(given: Algorithm, data: dict[str, Any], path: Path) -> str:
     """Return a checkpoint's algorithm as "module:Class".
 
-    If the user has `given` none, it is recognised from `data`, the JSON in the checkpoint's .zip.
+    `given` is the user's choice. If that is None, the algorithm is recognised from `data`, the JSON
+    in the checkpoint's .zip.
     """
     if isinstance(given, type):
         return f"{given.__module__}:{given.__qualname__}"
@@ -63,6 +64,6 @@ def _recognised(data: dict[str, Any], path: Path) -> str:
 
 
 def _module_of(data: dict[str, Any], attribute: str) -> str:
-    """Return the module of a class that a saved model holds, as the model's JSON notes it."""
+    """Return the module of the class that a checkpoint's JSON `data` holds under `attribute`."""
     described = data.get(attribute) or {}
     return str(described.get("__module__"))

@@ -83,8 +83,8 @@ def find_checkpoints(
 def _models(paths: list[Path], warnings: list[str]) -> list[SavedModel]:
     """Read the saved models at `paths`, and return them in the order in which they were trained.
 
-    Models from different trainings are an error, unless the user has named every file. Any warnings
-    are appended to `warnings`.
+    Models from different training runs raise an error, unless each of `paths` is a file. Any
+    warnings are appended to `warnings`.
     """
     files = [_file_named(path) for path in paths]
     models = []

@@ -24,7 +24,8 @@ UNTRAINED = "0-step-0"
 def import_checkpoint(checkpoint: Checkpoint, number: int, into: Path, env: VecEnv) -> Snapshot:
     """Copy a checkpoint and its normaliser into a new folder in `into`, and return the snapshot.
 
-    The model file is not changed. The spaces of `env` show whether the policy needs stacked frames.
+    `number` is the checkpoint's index in the run, and goes into the folder's name. The model file
+    is not changed. The spaces of `env` show whether the policy needs stacked frames.
     """
 
     def save(folder: Path) -> None:

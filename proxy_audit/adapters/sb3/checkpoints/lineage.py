@@ -50,13 +50,13 @@ def step_in_name(path: Path) -> int | None:
 
 
 def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[SavedModel]]:
-    """Arrange saved models as one training, which may span several calls of `learn()`.
+    """Put saved models in the order of one training run, which may span several `learn()` calls.
 
     `SeveralTrainings` is raised if the models seem to come from separate runs.
 
     Returns:
-        The models of that training, with steps counted from its very start, and the models that
-            were abandoned when it resumed from an earlier checkpoint.
+        Two lists. The first has the run's models, with steps counted from its very start. The
+            second has those that were abandoned when the run resumed from an earlier checkpoint.
     """
     dated = [model for model in models if model.began]
     undated = [model for model in models if not model.began]
@@ -82,7 +82,8 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
 def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:
     """Return whether `model` seems to continue from `earlier`, though its steps restarted at 0.
 
-    That is so if both have the same seed, and `model` has had too many updates for its steps.
+    That is so if both have the same seed, and `model` has had more updates than a new run would
+    have had by its step.
     """
     updates_if_new = model.step * earlier.updates / max(earlier.step, 1)
     is_same_seed = model.data.get("seed") == earlier.data.get("seed")
@@ -90,9 +91,10 @@ def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:
 
 
 def with_distinct_steps(models: Sequence[SavedModel]) -> list[SavedModel]:
-    """Return the models in order and without copies, with steps raised so that no two share one.
+    """Return the models in order of their steps, without duplicates.
 
-    Among copies, such as an `EvalCallback`'s best model, the file that is named by its step stays.
+    Among copies of one model, such as an `EvalCallback`'s best, the file with the step in its name
+    is kept. If different models share a step, the later one's step is raised to tell them apart.
     """
     unique: dict[tuple[int, int], SavedModel] = {}
     for model in sorted(models, key=lambda model: not model.path.stem.endswith("_steps")):

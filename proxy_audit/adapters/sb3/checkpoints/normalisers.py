@@ -19,7 +19,8 @@ def find_normalisers(
 ) -> list[Path | None]:
     """Return the `VecNormalize` file for each model of one training, or None where it needs none.
 
-    A model with no file of its own gets the nearest one, and a warning is appended to `warnings`.
+    `given` is the user's `normaliser`: one file for all, False for none, or None to search. In a
+    search, a model with no file of its own gets the nearest one, and `warnings` gets a warning.
     """
     if given is False:
         return [None] * len(models)
@@ -54,7 +55,8 @@ def find_normalisers(
 def _own_file(model: Path) -> Path | None:
     """Return the `VecNormalize` file that was saved with the checkpoint `model`, or None.
 
-    Such a file is named after the checkpoint, or is alone with the checkpoint in a folder.
+    Such a file is named after the checkpoint. Or its folder holds just one checkpoint and one file
+    of statistics.
     """
     if model.stem.endswith("_steps"):  # CheckpointCallback and rl-zoo3 name checkpoints so.
         callbacks_stem = re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem)
@@ -71,7 +73,7 @@ def _statistics_in(folder: Path, pattern: str = "*.pkl") -> list[Path]:
 
 
 def _was_normalised(model: SavedModel) -> bool | None:
-    """Return whether the model trained under VecNormalize, or None if nothing tells."""
+    """Return whether the model trained under VecNormalize, or None if that is unknown."""
     folder = zoo_settings_folder(model.path.parent)
     if folder:
         return zoo_normalises(folder)
@@ -81,8 +83,9 @@ def _was_normalised(model: SavedModel) -> bool | None:
 def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | None:
     """Return the nearest `VecNormalize` file for a model that has none of its own, or None.
 
-    Other folders than the model's are searched only if the model is known to need statistics. In
-    that case, finding none raises an `AuditError`.
+    `was_normalised` says whether the model trained under `VecNormalize`, and is None if that is
+    unknown. Nearby folders are searched, as well as the model's own, only if it is true. In that
+    case, finding none raises an `AuditError`.
     """
     if was_normalised is False:
         return None

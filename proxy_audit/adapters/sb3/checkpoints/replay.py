@@ -57,8 +57,8 @@ def replay(
 ) -> AuditState:
     """Audit an SB3 training afterwards, by having each of its checkpoints play new episodes.
 
-    Loading a checkpoint runs its code, so give only those that you trust. The same call resumes a
-    replay that was interrupted. Arguments that are not listed here are as in `AuditCallback`.
+    Loading a checkpoint runs its code, so give only those that you trust. To resume an interrupted
+    replay, repeat the same call. Arguments that are not listed here are as in `AuditCallback`.
 
     Args:
         checkpoints: Give a folder, a glob, one file, or a list of them.
@@ -68,16 +68,17 @@ def replay(
             is recognised from the files, which does not work for a subclass of your own.
         normaliser: Give one `VecNormalize` file for all checkpoints, or False for none. By default
             each checkpoint gets the file that is found nearest to it.
-        eval_episodes: After each checkpoint's first episodes, at most this many more are spent on
-            each of three questions: the verdict, which checkpoint is best, and whether the two
-            rewards rank some pair of checkpoints oppositely.
+        eval_episodes: Every checkpoint first plays a few episodes. At most this many more are then
+            spent on each of three questions. These are whether the reward was hacked, which
+            checkpoint is best, and whether the proxy and the true return rank any two checkpoints
+            in opposite order.
         max_checkpoints: If there are more checkpoints than this, an evenly spaced choice is played.
             Each one that is played is copied into the run folder.
-        workers: This many processes play. By default all cores do, if there is enough work.
-            Processes start only if `eval_env` is an id or a function that makes a new Gymnasium
-            env.
-        run_dir: The audit is written to this folder. If the folder holds the same replay, finished,
-            that audit is returned.
+        workers: Episodes are played in this many processes. The default is one for each core, if
+            there is enough work. Processes start only if `eval_env` is an id or a function that
+            makes a new Gymnasium env.
+        run_dir: The audit is written to this folder. If the same replay has already finished there,
+            its audit is returned.
 
     Returns:
         The audit, as `load` would give it. You can pass it to `gate` and `repair`.
@@ -143,9 +144,10 @@ def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
 
 
 def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
-    """Return the first numbered folder for these checkpoints that holds no finished audit.
+    """Return a run folder for a replay of the checkpoints `found`, if the user named none.
 
-    A repeated call therefore gets the folder of an interrupted one, and resumes there.
+    Its name has the hash `identity` and the first number that no finished audit has taken. A
+    repeated call therefore gets the folder of an interrupted one, and resumes there.
     """
     name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
     folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))

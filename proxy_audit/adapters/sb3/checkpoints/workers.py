@@ -21,7 +21,7 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 
 SECONDS_WORTH_WORKERS = 8.0
-"""Workers start only for more seconds of work than this, since each has to import torch first."""
+"""Workers are slow to start, so they are used only if the work takes over this many seconds."""
 
 _worker_player: ModelPlayer | None = None
 """In a worker process, this player is made for the first batch and kept for the later ones."""
@@ -91,8 +91,8 @@ class ParallelPlayer(PolicyPlayer):
     def _pays(self, batches: int) -> bool:
         """Return whether to start workers for this many more batches.
 
-        They start if the user asked for them, or if the work done and the work ahead are long
-        enough.
+        They start if the user asked for them. Otherwise, the time spent so far plus the estimate
+        for these batches must exceed `SECONDS_WORTH_WORKERS`.
         """
         ahead = self._seconds / max(self._batches, 1) * batches
         return self._is_forced or self._seconds + ahead > SECONDS_WORTH_WORKERS
@@ -100,7 +100,8 @@ class ParallelPlayer(PolicyPlayer):
     def _in_workers(self, batches: Sequence[Batch]) -> Iterator[tuple[int, list[Event]]]:
         """Play `batches` in worker processes, and yield each one's index and episodes when done.
 
-        A new pool also repeats a batch that this process has played, and must get the same returns.
+        When the workers start, one also repeats a batch that this process has played. If the
+        returns show that its env is not the same, an error is raised.
         """
         trial = None
         if self._pool is None:
@@ -118,7 +119,7 @@ class ParallelPlayer(PolicyPlayer):
 
 
 def _play(player: ModelPlayer, batch: Batch) -> list[Event]:
-    """Return the episodes of `batch`, without any further ones that the player has added."""
+    """Return the episodes of `batch`, without the extra ones that spare envs may have played."""
     return player.play(batch)[: batch.count]
 
 

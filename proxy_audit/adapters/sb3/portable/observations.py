@@ -41,8 +41,8 @@ class ObservationPipeline:
     def apply(self, obs: Arrays, episode_start: Any) -> Any:
         """Return the raw observations `obs` in the form that the policy expects.
 
-        `episode_start` marks the rows that begin an episode. It may be None, unless single frames
-        have to be stacked here.
+        `episode_start` marks the rows that begin an episode. It is needed only if `obs` holds
+        single frames that this class has to stack, and may otherwise be None.
         """
         is_frame = all(_ends_with(obs[key], space) for key, space in self.frame_spaces.items())
         comes_stacked = self._stacks and not is_frame
@@ -64,7 +64,7 @@ class ObservationPipeline:
         return result if isinstance(result, dict) else {"obs": result}
 
     def _normalise_each_frame(self, obs: Arrays, stack: Wrapper) -> Arrays:
-        """Normalise stacked observations frame by frame, as if before they were stacked.
+        """Normalise each frame of stacked observations, as training did before it stacked them.
 
         Frames of zeros that pad the start of an episode stay zero, because training added them
         after normalising.

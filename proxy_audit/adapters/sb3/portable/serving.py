@@ -62,7 +62,7 @@ class PyfuncPolicy:
         return actions
 
     def _columns(self, given: Any) -> tuple[dict[str, Any], int | None]:
-        """Return the input as a dict by name, and its number of rows if it came as a table."""
+        """Return the input's columns by name, and its number of rows, or None if it is no table."""
         keys = list(self.pipeline.input_spaces)
         rows = None
         if isinstance(given, list) and given and isinstance(given[0], dict):
@@ -81,8 +81,8 @@ class PyfuncPolicy:
     def _array(self, values: Any, key: str, rows: int | None) -> Any:
         """Return `values` as an array whose shape and type suit the observation `key`.
 
-        Lists and tables arrive as int64 or float64, and a table may have flattened each of its
-        `rows`.
+        Lists and tables arrive as int64 or float64, and a table's observations may be flattened.
+        `rows` is the table's number of rows, or None if the input was no table.
         """
         array = _numbers(values)
         space = self.pipeline.input_spaces[key]

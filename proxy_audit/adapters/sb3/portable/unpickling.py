@@ -9,9 +9,10 @@ from typing import Any
 class SeparateUnpickler:
     """This class loads the pickles of one saved policy, and notes their imports in `modules`.
 
-    cloudpickle recognises by an id any class that this process has pickled, and on loading
-    overwrites its methods with copies whose globals are frozen. That would change the model being
-    trained. This class therefore gives the ids a prefix, so the loaded policy gets its own classes.
+    cloudpickle gives an id to each class that it pickles with its code. If the same process loads
+    that pickle, cloudpickle finds the live class by its id, and overwrites its methods with copies.
+    That would change the model being trained. This class therefore gives the ids a prefix, so the
+    loaded policy gets its own classes.
     """
 
     def __init__(self) -> None:
