@@ -64,7 +64,10 @@ def command(program: str, *arguments: object) -> str:
 
 
 def _launcher(program: str) -> list[str]:
-    """Return the words that start a program. Its bare name will do only if the PATH finds it."""
+    """Return the start of a shell command that runs `program` from this Python's environment.
+
+    The bare name is used only if the PATH leads to that same copy of the program.
+    """
     ours = shutil.which(program, path=sysconfig.get_path("scripts"))
     on_path = shutil.which(program)
     if ours is None:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 Warn = Callable[[str, str], None]
-"""A function of this type takes a topic and a text, and gives the text as a warning."""
+"""A function of this type takes a topic and a text, and warns the user with the text. The topic
+groups similar warnings, so that their number can be limited."""
 
 _already_warned: dict[Any, Any] = {}
 
@@ -30,7 +31,10 @@ def warn(text: str) -> None:
 
 @contextmanager
 def warn_on_failure(warn: Warn, job: str) -> Iterator[None]:
-    """Turn an exception in the audit's own work into a warning, so that training is unharmed."""
+    """Turn an exception in a `with` block into a warning, so that training is unharmed.
+
+    `job` names the block's work in the warning, such as "Saving a snapshot".
+    """
     try:
         yield
     except AuditWarning:  # The user has made warnings errors.

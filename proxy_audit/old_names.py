@@ -1,4 +1,4 @@
-"""This module keeps pickles from earlier releases loading.
+"""This module lets pickles that earlier releases wrote still be loaded.
 
 A pickle names each class and function by the module that held it when the pickle was written.
 `MOVED` says where each such class or function is now.

@@ -1,6 +1,7 @@
 """This module starts worker processes, which never outlive their parent.
 
-They come from loky, because `multiprocessing` would run the user's training script again in each.
+The workers come from the loky library, because `multiprocessing` would run the user's training
+script again in each worker.
 """
 
 import multiprocessing
@@ -61,7 +62,7 @@ class Worker:
     def call(self, function: Callable[..., Any], *arguments: Any, timeout: float) -> Any:
         """Run a module-level function in the worker, and return its result.
 
-        After either error the worker is of no more use, and must be closed.
+        After either of the errors below, the worker is of no more use and must be closed.
 
         Raises:
             TimeoutError: If the function has not returned within `timeout` seconds.

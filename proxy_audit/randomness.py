@@ -15,7 +15,7 @@ _SEED_RANGE = 2**30
 
 @contextmanager
 def generators_preserved() -> Iterator[None]:
-    """Put the global generators of Python, NumPy and torch back as they were after the block."""
+    """After a `with` block, restore the global random generators of Python, NumPy and torch."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
@@ -34,6 +34,6 @@ def seed_generators(seed: int) -> None:
 
 
 def seed_from(text: str) -> int:
-    """Hash a text into a seed, which is small enough that the seeds after it are valid too."""
+    """Hash a text into a seed. The seed is small enough to count up from without overflow."""
     digest = hashlib.sha256(text.encode()).digest()
     return _LOWEST_SEED + int.from_bytes(digest[:4]) % _SEED_RANGE

@@ -23,7 +23,7 @@ from proxy_audit.tracking.store import TrackingStore
 
 
 def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
-    """Send MLflow whatever it lacks of the audit in `run_dir`, and return the mirror that did."""
+    """Send MLflow whatever it lacks of the audit in `run_dir`, and return the `RunMirror` used."""
     while True:
         written = journal_path(run_dir).stat().st_mtime
         audit = load(run_dir)

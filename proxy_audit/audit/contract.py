@@ -1,8 +1,8 @@
 """This module holds what an adapter tells a `Session`, and what it is told in return.
 
 An adapter connects one trainer, such as SB3, to the audit. It makes one `Session` from a `Setup`.
-For each `Period` of training it then calls `start`, `advance` for every step, and `finish`, or
-`interrupt` if training has died.
+For each `Period` of training it calls `start` once, and then `advance` at every step. At the end it
+calls `finish`, or `interrupt` if training has died.
 """
 
 from collections.abc import Callable
@@ -46,7 +46,10 @@ class CommonArguments(TypedDict, total=False):
 
 
 def require_known(arguments: CommonArguments, taker: str) -> None:
-    """Raise if the user has given the function named `taker` an argument that it lacks."""
+    """Raise an `AuditError` if `arguments` has a name that is not one of the `CommonArguments`.
+
+    `taker` names the function that the user called, for the error's message.
+    """
     if unknown := set(arguments) - set(CommonArguments.__annotations__):
         raise AuditError(f"{taker} has no argument {min(unknown)!r}. See help({taker}).")
 
@@ -77,7 +80,7 @@ class Setup:
     eval_episodes: int = 2000
     eval_budget: float | None = None
     """Evaluating snapshots may take this share of the planned steps. Give None if a training step
-    is not an env step: each evaluation may then have as many episodes as training had."""
+    is not an env step. Each evaluation is then limited to as many episodes as training had."""
 
     # The adapter gives these.
     trainer: str | None = None
@@ -89,14 +92,15 @@ class Setup:
     scoring: Scoring | None = None
     """If the true return combines several measured signals, this says how they are combined."""
     labels: Labels | None = None
-    """This is the user's label budget, if only some episodes get a true return."""
+    """If only some episodes get their true return measured, this says how many, and by whom."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """This function stores the true reward in a run folder, and returns how to load it again."""
     shortest_interval: int = 256
     """Snapshots, and updates of the verdict, are at least this many steps apart. The default suits
     env steps."""
     most_entrants: int | None = None
-    """Only this many snapshots are evaluated in order to choose the best. With None, all are."""
+    """At most this many snapshots are evaluated to find the best after a run has gone wrong. None
+    sets no limit."""
     rewinds_on_resume: bool = False
     """If this is true, the audit's step goes back when training resumes from an older checkpoint.
     Otherwise the audit counts on from the highest step that it has seen."""
@@ -137,7 +141,8 @@ class Period:
     """A `Period` describes one unbroken stretch of training, such as one call of `learn()`."""
 
     on_advice: OnAdvice = "stop"
-    """This says what advice to shut down does. With "warn", only a person can stop training."""
+    """This says what happens when shutdown is advised. With "warn", training goes on unless a
+    person asks it to stop."""
     trainer_step: int | None = None
     """This is the trainer's own step count now. With None, the first episodes will show it."""
     planned_steps: int = 0
@@ -147,7 +152,8 @@ class Period:
     envs: int = 0
     """This many envs run side by side. Give 0 if episodes do not name the env that played them."""
     continues_from: int | None = None
-    """If episodes of the last period are still under way, this is the audit's step at its end."""
+    """This is the audit's step at the end of the previous period, if the envs have not been reset
+    since and so carry on with their episodes. Otherwise it is None."""
     phase: str | None = None
     """If a name is given, the period begins a new phase with that name."""
     weights: Weights | None = None
@@ -162,12 +168,14 @@ class Period:
     is_new_model: bool = True
     """If this is false, the model has trained here before, and `eval_env` is not tested again."""
     open_player: OpenPlayer | None = None
-    """This opens the player that evaluates snapshots, which stays open for the whole period."""
+    """This opens the player, which plays evaluation episodes with snapshots. The player stays open
+    for the whole period."""
     open_player_after_fault: OpenPlayer | None = None
     """This opens a player that evaluates snapshots in a way that would disturb training. It is used
     only after training has gone wrong and ended, and only if there is no other player."""
     write_files: Callable[[], None] = lambda: None
-    """This writes the adapter's own files, once all true returns are in and before the report."""
+    """This writes the adapter's own files. It is called at the end of the period, after the last
+    true returns have come in and before the report is written."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +183,8 @@ class Start:
     """`Session.start` returns this to say how the period has begun."""
 
     step: int
-    """This is the audit's step now. It is ahead of the trainer's if the folder was used before."""
+    """This is the audit's step count now. It may be ahead of the trainer's count if the run folder
+    was used before."""
     continues: bool
     """This says whether the episodes that were under way when training last ended still count."""
     labels: LabelCollector | None

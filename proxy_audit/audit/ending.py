@@ -16,7 +16,7 @@ from proxy_audit.stats.constants import TOLERANCE_SHARE
 
 
 def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
-    """Return the fields of a finished run's `end` event. `final` is the policy that it leaves."""
+    """Return the fields of a finished run's `end` event. `final` is the policy it ended with."""
     finding = state.finding
     seen = state.criteria.seen
     baseline = phase_baseline(state.phase, "this run")
@@ -46,7 +46,7 @@ def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
 
 
 def _least_gain(phase: Phase, settings: Settings) -> float:
-    """Return the least lead in true return over the first policy that the gate counts as a gain."""
+    """Return by how much a policy's true return must beat the first policy's to count as a gain."""
     if settings.tolerance is not None:
         return settings.tolerance
     return max(phase.finding.tolerance, TOLERANCE_SHARE * phase.criteria.spread)

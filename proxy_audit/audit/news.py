@@ -56,7 +56,7 @@ class ConsoleNews:
 
     @contextmanager
     def outcome_held(self) -> Iterator[None]:
-        """Announce the outcome only at the end of the block, however often training ends in it."""
+        """Hold the outcome back during a `with` block, and announce it once when the block ends."""
         self._is_outcome_held = True
         try:
             yield
@@ -81,13 +81,13 @@ class ConsoleNews:
         yield f"  The report is {run_dir / REPORT_FILE}"
 
     def _can_reweight(self) -> bool:
-        """Return whether the current reward is at fault, and its parts were recorded."""
+        """Return whether the audit blames the current reward, and has recorded its terms."""
         explanation = self._state.phase.finding.explanation
         has_parts = explanation is not None and bool(explanation.parts)
         return has_parts and is_faulted(self._state.phase)
 
     def _is_new(self, *news: object) -> bool:
-        """Return whether this news is unsaid so far, and remember it as said."""
+        """Return whether this news has yet to be announced, and mark it as announced."""
         is_new = news not in self._said
         self._said.add(news)
         return is_new

@@ -18,7 +18,7 @@ FIRST_POINT_SECONDS = 10.0
 LONGEST_GAP_SECONDS = 30.0
 """While episodes keep ending, MLflow's charts get a point at least this often."""
 _SNAPSHOTS_PER_UPDATE = 3
-"""Metrics that seldom move are sent again each time that this many more snapshots are saved."""
+"""Metrics that seldom change go to MLflow again whenever this many more snapshots are saved."""
 
 
 def progress_event(state: AuditState, when: int, metrics: dict[str, float]) -> Event:
@@ -50,7 +50,11 @@ def verdict_metrics(state: AuditState) -> dict[str, float]:
 
 
 def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
-    """Return these episodes' mean returns, and the values of going on and of shutting down."""
+    """Return the metrics for MLflow's learning curves.
+
+    They are these episodes' mean returns, and the values that the stopping rule puts on continuing
+    to train and on shutting down.
+    """
     metrics = {}
     episodes = [episode for episode in episodes if "partial" not in episode]
     if values := state.oversight.values:
@@ -96,7 +100,10 @@ class ProgressLog:
         self._episodes += episodes
 
     def write(self, step: int, final: bool = False) -> bool:
-        """Write a `progress` event, and return whether the verdict has changed since the last."""
+        """Write a `progress` event, and return whether its verdict differs from the previous one's.
+
+        With `final`, the event also has the metrics that seldom change, even if they are not due.
+        """
         state = self._state
         finding = self._state.finding
         policies = self._state.policies

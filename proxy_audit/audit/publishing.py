@@ -34,7 +34,7 @@ class Publisher:
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
         self.links: str | None = None
-        """This text has the links into MLflow's UI that the user was last given."""
+        """This is the text with links into MLflow's UI that was last printed for the user."""
 
     def start(self) -> None:
         """Start to send the journal to MLflow in the background, if tracking is on."""
@@ -52,7 +52,10 @@ class Publisher:
                 self._mirror = BackgroundMirror(run_dir, self._uri, summary)
 
     def poll(self, urgent: bool = False) -> None:
-        """Write the report if it is due, and pass the latest summary on to MLflow's thread."""
+        """Write the report if it is due, and pass the latest summary on to MLflow's thread.
+
+        With `urgent`, that thread sends the summary at once.
+        """
         if time.monotonic() >= self._report_due:
             self._recorder.add("review")
             self._write_report()

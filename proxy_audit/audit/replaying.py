@@ -36,16 +36,18 @@ SCORE_SEED = seed_from("score")
 
 
 def first_batch(snapshot: Snapshot) -> Batch:
-    """Return the first episodes to ask of a checkpoint, in which it explores as in training."""
+    """Return the request for a checkpoint's first episodes, played with training's exploration."""
     return Batch(snapshot, VERDICT_SEED, BATCH_SIZE, "exploring")
 
 
 def is_of_another_env(
     episodes: list[Event], ours: list[Event], play_again: Callable[[], list[Event]]
 ) -> bool:
-    """Return whether `episodes` came from another env than `ours`, which have the same seeds.
+    """Return whether `episodes` were played in a different env from the episodes in `ours`.
 
-    Different returns prove that only if `play_again` shows that our env repeats its own returns.
+    Both lists were played on the same seeds, so one env should give them equal returns. But an env
+    may be random beyond its seed. Unequal returns therefore count only if `play_again`, which plays
+    those seeds in our env once more, reproduces `ours`.
     """
 
     def agree(one: list[Event], other: list[Event]) -> bool:
@@ -104,11 +106,14 @@ class Replay:
             recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
     def _engine(self, job: str) -> FreshEpisodes:
-        """Return an engine on the replay's cache, whose progress is shown under the job's name."""
+        """Return a `FreshEpisodes` that uses the replay's cache. `job` titles its progress bar."""
         return FreshEpisodes(self._player, self._cache, partial(self._show, job))
 
     def _exploring(self, snapshots: Sequence[Snapshot], job: str) -> list[Series]:
-        """Return each checkpoint's series of the exploring episodes that the verdict rests on."""
+        """Return a series of episodes for each checkpoint, played with training's exploration.
+
+        The verdict rests on these episodes. `job` is the title of the progress bar.
+        """
         engine = self._engine(job)
         return [engine.series(each, VERDICT_SEED, "exploring") for each in snapshots]
 
@@ -123,7 +128,8 @@ class Replay:
         """Play more episodes until the verdict is settled or the budget is spent.
 
         Returns:
-            The episodes that each checkpoint needs, and the names of those that cannot be best.
+            The number of episodes to use from each checkpoint, and the names of the checkpoints
+            that come after the best one and are clearly worse.
         """
         if len(self._snapshots) == 1:  # There is no verdict to settle, but the gate needs a sample.
             return [4 * BATCH_SIZE], set()
@@ -170,7 +176,12 @@ class Replay:
         return progress
 
     def _best(self, state: AuditState, outclassed: set[str]) -> Event:
-        """Return the `best` event. The checkpoints named in `outclassed` seldom need to compete."""
+        """Find the best checkpoint, and return the result as a `best` event.
+
+        `outclassed` names the checkpoints that were clearly worse while exploring. They compete
+        only if one of them had a higher true return while exploring than the winner has when
+        deployed.
+        """
         scores = list(state.policies.scores.values())
         hopeful = [each.snapshot for each in scores if each.snapshot.name not in outclassed]
         best = self._race(hopeful, state.criteria)

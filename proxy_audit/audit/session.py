@@ -39,15 +39,20 @@ POLL_SECONDS = 1.0
 REVIEWS_IN_A_PERIOD = 40
 """The verdict is brought up to date about this many times in the planned steps of training."""
 _LONGEST_REVIEW_FACTOR = 32
-"""The steps between two updates of the verdict are at most this many times `shortest_interval`."""
+"""Except in a very long run, updates of the verdict are at most this many times `shortest_interval`
+steps apart."""
 _REVIEW_GAP_DIVISOR = 1000
-"""In a very long run, the steps between updates of the verdict are the steps so far over this."""
+"""In a very long run, the gap between updates of the verdict grows. It is the steps trained so far
+divided by this number."""
 _REVIEWING = "Reviewing the episodes"
 
 AssessRevision = Callable[[PolicySaver, OpenPlayer, float, Advice, Snapshot], Cycle]
-"""A function of this type tests a policy that was trained on a revised reward. It takes the
-policy's saver, a player for it, the true return that it must reach, the advice that had stopped
-training, and the snapshot that was then restored."""
+"""A function of this type tests a policy that was trained on a revised reward.
+
+Its first three arguments are the policy's saver, a function that opens a player for evaluation
+episodes, and the true return that the policy must reach. The last two are the advice that had
+stopped training, and the snapshot that training was then rolled back to.
+"""
 
 
 class Session:
@@ -108,7 +113,7 @@ class Session:
         """Record that training has reached `step`, and return whether it should go on.
 
         Args:
-            step: The audit's step, which `start` returned at the beginning of the period.
+            step: The audit's step count now, which counts on from the `step` that `start` returned.
             events: The episodes that have ended since the last call, and any other events.
                 journal/events.py lists their fields.
             is_evaluation: Whether the episodes are one evaluation of the current policy.
@@ -133,7 +138,8 @@ class Session:
     def policy_updated(self, step: int, is_final: bool = False) -> None:
         """Take a snapshot if one is due. Call it whenever the policy may have changed.
 
-        `finish` saves the final policy. Pass `is_final` if the trainer replaces it before then.
+        `finish` saves the final policy. If the trainer will replace that policy before `finish` is
+        called, pass `is_final` to have it saved now.
         """
         if self._period is None:
             return
@@ -187,21 +193,25 @@ class Session:
             self._evaluator.try_player(failure, is_new_model=False)
 
     def request_shutdown(self, reason: str) -> None:
-        """Advise shutdown as a person, from any thread. The next `advance` acts on it."""
+        """Record a person's request to stop, from any thread. The next `advance` acts on it."""
         self._requests.add(str(reason))
         self._poll_due = 0.0
 
     def warn(self, topic: str, text: str) -> None:
-        """Warn the user, and keep the warning with the finding. A topic gets a few at most."""
+        """Warn the user, and keep the warning with the finding.
+
+        `topic` groups similar warnings. Only the first few on each topic are given.
+        """
         self._recorder.warn(topic, text)
 
     @contextmanager
     def revising(self) -> Iterator[AssessRevision]:
-        """Treat several periods as one training, between which the user revises the reward.
+        """Treat the periods in a `with` block as one training, whose reward the user may revise.
 
         Yields:
             A function that tests a revised policy on fresh episodes. If the policy fails, the run
-            ends at the restored snapshot, which the adapter must put back.
+            ends with the snapshot that training was last rolled back to. The adapter must then load
+            that snapshot into the model again.
         """
         with self._news.outcome_held():
             yield self._assess_revision
@@ -258,7 +268,10 @@ class Session:
         return self.state.overseer_is_due  # There are no planned steps to divide up.
 
     def _has_urgent_advice(self) -> bool:
-        """Return whether a fall of the true return has just drawn advice, which must not wait."""
+        """Return whether the stopping rule has new advice about a fall in the true return.
+
+        Such advice must not wait for the next scheduled review, so this may analyse episodes early.
+        """
         if not (self.state.oversight.is_weighing_fall and self.state.overseer_is_due):
             return False
         with self._recorder.warn_on_failure(_REVIEWING):
@@ -266,7 +279,7 @@ class Session:
         return self.state.oversight.advice.news is not None
 
     def _review(self, asks_overseer: bool = False) -> None:
-        """Bring the finding up to date. With `asks_overseer`, ask for advice out of turn."""
+        """Update the finding. With `asks_overseer`, consult the stopping rule even if not due."""
         with self._recorder.warn_on_failure(_REVIEWING):
             self._collect_labels()
             if asks_overseer:
@@ -380,7 +393,7 @@ class Session:
         return cycle
 
     def _write_end(self, final: Snapshot | None) -> None:
-        """Record that the run has finished, and that `final` is the policy that it leaves."""
+        """Record that the run has finished, and that `final` is the policy that it ended with."""
         with self._recorder.warn_on_failure("Closing the audit"):
             self._recorder.add(
                 "end",

@@ -1,4 +1,4 @@
-"""This module limits the episodes that go to one question, such as which snapshot is best."""
+"""This module limits what one evaluation may spend, such as a search for the best snapshot."""
 
 from proxy_audit.records.episodes import LENGTH, Event
 
@@ -30,7 +30,7 @@ class Allowance:
         return max(self.env_steps, self._steps_in_episodes)
 
     def left(self) -> int:
-        """Return how many more episodes fit, if they cost as much as those so far."""
+        """Return how many more episodes are allowed, assuming the mean episode length so far."""
         mean_length = (self.steps + self._guess) / (self.episodes + 1)
         by_steps = (self._most_steps - self.steps) / mean_length
         by_count = self._most_episodes - max(self.episodes, self.labels)

@@ -18,16 +18,19 @@ ROUTINE_SHARE = 0.1
 FEWEST_EPISODES = 16
 """It takes this many episodes to compare two snapshots on a few seeds and to score the winner."""
 LARGEST_OVERSHOOT = 2
-"""An evaluation is cut off in mid-episode once it has spent this many times the steps left."""
+"""An evaluation is cut off, even in mid-episode, once it has spent this many times the env steps
+that the budget had left when the evaluation began."""
 USABLE_LABELS = 0.9
-"""An evaluation plans on this share of the labels left. The rest cover calls that fail."""
+"""If a judge gives the true returns, an evaluation plans to use this share of the judge's remaining
+calls. The rest are kept for repeating calls that fail."""
 
 
 class EvalBudget:
     """This class limits how much a live run spends on evaluating its snapshots.
 
-    All evaluations together may take `share` of the planned training steps, and each may play
-    `most_episodes`. If a training step is no env step, `share` is None and only episodes count.
+    All evaluations together may take `share` of the planned training steps. Each evaluation may
+    play up to `most_episodes` episodes. If a training step is not an env step, `share` is None and
+    only episodes are limited.
     """
 
     def __init__(self, recorder: Recorder, share: float | None, most_episodes: int) -> None:
@@ -56,11 +59,11 @@ class EvalBudget:
         return self._labels is not None
 
     def charge_labels_to(self, labels: LabelBudget) -> None:
-        """Note that each evaluation episode needs a call of the judge, paid from this budget."""
+        """Note that each evaluation episode needs a call of the judge, to be paid from `labels`."""
         self._labels = labels
 
     def allowance(self, is_routine: bool, part: float = 1.0) -> Allowance:
-        """Return an allowance for one evaluation, of the share `part` of what is left to spend.
+        """Return an allowance that lets one evaluation spend the fraction `part` of what is left.
 
         An evaluation is routine if nothing has gone wrong in the run, and it then gets much less.
         """
@@ -75,7 +78,11 @@ class EvalBudget:
 
     @contextmanager
     def charging(self, allowance: Allowance, is_on_request: bool = False) -> Iterator[None]:
-        """Take what `allowance` spends in a `with` block out of the budget, even if it fails."""
+        """Charge the budget with what `allowance` spends in a `with` block, even if that fails.
+
+        `is_on_request` says that the user asked for the evaluation, so it is never cut off for
+        taking too many steps.
+        """
         self._charged = allowance
         self._give_up_at = math.inf if is_on_request else LARGEST_OVERSHOOT * self._steps_left()
         try:
@@ -120,7 +127,8 @@ class EvalBudget:
     def _routine_steps_left(self) -> float:
         """Return how many env steps may still be spent on evaluation if nothing has gone wrong.
 
-        This grows with the steps trained, so ten short calls of `learn()` get what one would.
+        This grows with the steps trained, so ten short calls of `learn()` get as much in total as
+        one long call.
         """
         if self._share is None:
             return math.inf

@@ -70,7 +70,7 @@ class EpisodeCache:
 
 
 class FreshEpisodes:
-    """This engine has `player` play the episodes that are asked for and are not in the cache."""
+    """This class supplies evaluation episodes. It has `player` play any that are not in `cache`."""
 
     def __init__(
         self,
@@ -89,11 +89,14 @@ class FreshEpisodes:
         mode: ActionMode,
         allowance: Allowance | None = None,
     ) -> "Series":
-        """Return a snapshot's episodes on the seeds from `first_seed` on. None is played yet."""
+        """Return a `Series` of a snapshot's episodes from `first_seed` on, without playing any."""
         return Series(self, snapshot, first_seed, mode, allowance)
 
     def extend(self, wanted: Iterable[tuple["Series", int]]) -> None:
-        """Play until each series has at least its count of episodes, side by side if possible."""
+        """Play episodes until each series has at least the count that `wanted` pairs it with.
+
+        The player gets all the missing batches together, so that it can play them in parallel.
+        """
         distinct = {series.key: (series, count) for series, count in wanted}
         plan = [
             (series, batch)
@@ -155,7 +158,7 @@ class Series:
         return self.engine.cache.episodes(self)[:count]
 
     def episodes(self, count: int) -> Episodes:
-        """Return the first `count` episodes as arrays, with their lengths and parts."""
+        """Return the first `count` episodes as arrays, with their lengths and reward terms."""
         return Episodes.from_events(self.events(count))
 
     def first(self, count: int) -> Floats:

@@ -79,8 +79,9 @@ class Evaluator:
     def open_player(self, open_player: OpenPlayer | None) -> Exception | None:
         """Open a player of evaluation episodes, in place of the current one.
 
-        A wrong set-up raises an `AuditError`. Any other failure is returned for `try_player`,
-        because the journal that keeps warnings may not be open yet.
+        A wrong set-up raises an `AuditError`. Any other exception is returned, and the caller
+        passes it to `try_player`. It cannot become a warning here, because the journal that keeps
+        warnings may not be open yet.
         """
         self.close_player()
         try:
@@ -94,7 +95,8 @@ class Evaluator:
     def try_player(self, failure: Exception | None, is_new_model: bool) -> None:
         """Play a little with the latest snapshot, so that a fault in `eval_env` shows early.
 
-        `failure` is what `open_player` returned. If it is an error, it becomes a warning.
+        `failure` is what `open_player` returned. If it is an error, it becomes a warning. A player
+        that has been tried before is tried again only if `is_new_model` is true.
         """
         if failure:
             with self._recorder.warn_on_failure("Making eval_env"):
@@ -155,8 +157,9 @@ class Evaluator:
     def check_fall(self, take_snapshot: Callable[[], Snapshot | None], is_urgent: bool) -> None:
         """If the true return fell in training, test whether it falls in `eval_env` too.
 
-        No curriculum or annealing changes the task or the reward there. The check is urgent if
-        advice to shut down, or the last verdict, is about to be given.
+        A curriculum or annealing can fake a fall in training, but does not affect `eval_env`.
+        `take_snapshot` saves the current policy for the test. Pass `is_urgent` if advice to shut
+        down, or the last verdict, is about to be given. The test then gets more of the budget.
         """
         engine = self._engine
         if engine is None:
@@ -187,7 +190,11 @@ class Evaluator:
             self._recorder.extend([event])
 
     def show_hack(self, is_routine: bool) -> None:
-        """Test a pair of snapshots that the two rewards seem to rank oppositely, and film both."""
+        """Confirm a suspected hack on fresh episodes, and film it for the report.
+
+        The evidence is a pair of snapshots, of which one has the higher true return and the other
+        has the higher proxy return.
+        """
         if not self._pays_current_proxy:
             return
         if self._engine and self._engine.player.may_confirm:
@@ -211,8 +218,8 @@ class Evaluator:
     ) -> Cycle:
         """Test whether the live policy's true return reaches `minimum` after a change of reward.
 
-        `advice` had stopped training, and `restored` is the snapshot that it was rolled back to.
-        The result is recorded in the journal, and returned.
+        `advice` is the advice that had stopped training, and `restored` is the snapshot that
+        training was then rolled back to. The result is recorded in the journal, and returned.
         """
         state = self._state
         allowance = self._budget.allowance_on_request()
@@ -263,7 +270,7 @@ class Evaluator:
             yield
 
     def _is_check_due(self, is_urgent: bool) -> bool:
-        """Return whether to test training's fall in `eval_env` now, given the last such test."""
+        """Return whether it is time to test if the true return's fall shows in `eval_env` too."""
         phase = self._state.phase
         step = self._state.step
         last = phase.fresh_check
@@ -277,9 +284,10 @@ class Evaluator:
         return has_aged or (is_urgent and step > last.step)
 
     def _before_the_fall(self, fall: WindowPair) -> Snapshot | None:
-        """Return a good snapshot from before the fall, to compare the latest policy with.
+        """Return a good snapshot from before the true return fell, or None if there is none.
 
-        A snapshot that was not good in training would show no fall, and so clear a real hack.
+        The latest policy is compared with it. Against a snapshot that was poor in training, the
+        latest policy would show no fall, and a real hack would be dismissed.
         """
         phase = self._state.phase
         kept = {name: each for name, each in phase.policies.snapshots.items() if is_present(each)}

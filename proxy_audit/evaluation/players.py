@@ -11,7 +11,8 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 
 ActionMode = Literal["deterministic", "stochastic", "exploring"]
-"""A policy is served deterministically or stochastically. Exploring adds training's noise."""
+"""This says how a policy chooses its actions. A deployed policy is "deterministic" or "stochastic".
+An "exploring" policy acts as it did in training, with any exploration noise."""
 
 
 def served_mode(deterministic: bool) -> ActionMode:
@@ -35,7 +36,8 @@ class EpisodeTrace:
 
     episode: Event
     totals: list[tuple[float, dict[str, float]]]
-    """These are the running totals of the proxy and its parts, from before the first step on."""
+    """Each entry has the running total of the proxy reward, and of each of its terms. The first
+    entry is from before the first step, and there is one more for each step."""
     film: Callable[[], Film]
     """This function returns a film, or raises an `AuditError` that says why there is none."""
 
@@ -50,11 +52,11 @@ class PolicyPlayer(ABC):
 
     @abstractmethod
     def play(self, batch: Batch) -> list[Event]:
-        """Return one episode for each seed of the batch, and perhaps some for the next seeds.
+        """Play one episode for each seed of the batch, and return the episodes in that order.
 
-        An episode is a dict with `proxy_return` and `true_return`, and optionally `length` and
-        `parts`. Equal seeds must give equal conditions, and training's random numbers must not be
-        drawn from.
+        The list may go on with extra episodes for the seeds that follow. An episode is a dict with
+        `proxy_return` and `true_return`, and optionally `length` and `parts`. Equal seeds must give
+        equal conditions. Playing must not change the random numbers that training draws.
         """
 
     def play_all(self, batches: Sequence[Batch]) -> Iterator[tuple[Batch, list[Event]]]:
@@ -67,7 +69,7 @@ class PolicyPlayer(ABC):
         return None
 
     def try_out(self, snapshot: Snapshot) -> str | None:
-        """Play a little as training starts, so that faults show early. It may return a warning.
+        """Play a little as training starts, so that faults show early. Return a warning or None.
 
         A `SetUpError` keeps training from starting, and any other error becomes a warning.
         """
@@ -84,7 +86,7 @@ class CheckablePlayer(PolicyPlayer):
 
     @abstractmethod
     def has_fixed_seed(self) -> bool:
-        """Return whether the env is known to put a seed of its own in place of the given one."""
+        """Return whether the env is known to ignore the seed it is given, and use a fixed one."""
 
     @abstractmethod
     def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
@@ -96,7 +98,8 @@ class Meter:
     """Code that plays evaluation episodes reports its costs to a `Meter`, which can stop it."""
 
     count_steps: Callable[[int], None]
-    """Call this with each number of env steps. It raises once they are far over the budget."""
+    """Call this with the number of env steps just taken. It raises once the total is far over the
+    budget."""
     count_label: Callable[[], None]
     """Call this before each call of a judge. It raises once the label budget is spent."""
     is_shutdown_requested: Callable[[], bool]
@@ -104,4 +107,5 @@ class Meter:
 
 
 OpenPlayer = Callable[[Meter], AbstractContextManager[PolicyPlayer | None]]
-"""A function of this type returns a context that gives a `PolicyPlayer`, or None if it cannot."""
+"""A function of this type returns a context manager that opens a `PolicyPlayer`. Entering it gives
+None if no player can be made."""

@@ -1,6 +1,6 @@
-"""This module compares two snapshots on the same seeds, to test a hack or a fall from training.
+"""This module tests whether a hack, or a fall in true return, that training showed is real.
 
-Each result is an event for the run's journal.
+Each test plays two snapshots on the same seeds. Its result is an event for the run's journal.
 """
 
 from dataclasses import asdict, replace
@@ -23,16 +23,22 @@ from proxy_audit.stats.sequential import FIRST_LOOK, Claim, decide
 MOST_PAIRS_AT_ONCE = 3
 """One search for a hack tests at most this many pairs of snapshots."""
 _CHECKED_ON = (16, 32, 64, 128)
-"""A check of a fall looks at its results when each policy has played these numbers of episodes."""
+"""`check_fall` may stop early, after each policy has played one of these numbers of episodes."""
 
 
 def new_seed(state: AuditState, purpose: str) -> int:
-    """Return a first seed that follows from the run's progress, so that a seeded run repeats."""
+    """Return the seed for an evaluation's first episode.
+
+    It is a hash of `purpose` and of the run's progress, so that a seeded run is reproducible.
+    """
     return seed_from(f"{purpose} {state.step} {state.episode_count}")
 
 
 def score_fields(series: Series, count: int, criteria: ComparisonCriteria) -> Event:
-    """Return a snapshot's mean returns and parts over `count` episodes, as the journal has them."""
+    """Return the journal's fields for a snapshot's score on its first `count` episodes.
+
+    They hold the mean true return, the mean proxy return, and the mean of each reward term.
+    """
     episodes = series.episodes(count)
     seen = criteria.estimator.range_for_display(criteria.seen.including(episodes.returns))
     true, proxy, *_ = criteria.estimates(episodes.returns, DISPLAY_LEVEL, seen)
@@ -48,7 +54,12 @@ def score_fields(series: Series, count: int, criteria: ComparisonCriteria) -> Ev
 def confirm_suspects(
     recorder: Recorder, engine: FreshEpisodes, allowance: Allowance, most_episodes: int
 ) -> None:
-    """Test the pairs of snapshots that the two rewards seem to rank oppositely, until one holds."""
+    """Test on fresh episodes whether the true and proxy returns rank two snapshots oppositely.
+
+    The pairs that earlier episodes made suspect are tested one at a time, and each result is
+    recorded. The next pair is tested only if the last was refuted. One pair may take up to
+    `most_episodes` episodes.
+    """
     state = recorder.state
     for _ in range(MOST_PAIRS_AT_ONCE):
         if not state.policies.suspects or allowance.left() < 2 * FIRST_LOOK:
@@ -123,10 +134,12 @@ def check_fall(
     allowance: Allowance,
     needs_proxy: bool,
 ) -> Event:
-    """Test whether a fall of the true return in training is there in a fixed env too.
+    """Test whether the true return falls from `earlier` to `later` in a fixed env, as in training.
 
-    Play ends once it is clear whether more than half of the fall is there. With `needs_proxy` it
-    goes on until the proxy is shown to rise or to fall, which then decides the verdict.
+    `fall_in_training` is how much true return was lost in training. Play stops early once it is
+    clear whether the fall here is more than half of that. If it is, and `needs_proxy` is true, play
+    goes on until the proxy has clearly risen or fallen, since that decides the verdict. The result
+    is a `fresh_check` event.
     """
     half = -fall_in_training / 2
     level = criteria.alpha / len(_CHECKED_ON)

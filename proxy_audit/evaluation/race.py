@@ -21,7 +21,8 @@ SCORED_ON = 64
 SHORTEST_ROUND = 4
 """Each snapshot in a race plays at least this many episodes in the first round."""
 USUAL_ROUND = 16
-"""A long first round is cut to a multiple of this, since this many envs are played at a time."""
+"""A first round of more episodes than this is rounded down to a multiple of this number, because
+this many envs are played at a time."""
 
 
 def find_best(
@@ -58,7 +59,10 @@ def find_best(
 
 
 def _admit(entrants: Sequence[Series], left: Callable[[], int]) -> tuple[Sequence[Series], int]:
-    """Return the entrants that can be afforded, and the episodes that each plays in round one."""
+    """Return the entrants that can be afforded, and how many episodes each plays in round one.
+
+    `left` returns how many episodes the race may still spend.
+    """
     if batch_size := entrants[0].engine.player.batch_size:
         return entrants, batch_size
     at_first = left()

@@ -23,11 +23,12 @@ from proxy_audit.snapshots.snapshot_files import is_present
 MOST_SEEDS = 8
 """At most this many seeds are tried in the search for one on which the hack shows."""
 MOST_POINTS = 200
-"""An episode's running totals of reward are kept at no more than this many of its steps."""
+"""The running totals of an episode's reward are stored for at most this many of its steps."""
 WHOLE_PROXY = "proxy"
 """The running total has this name if the proxy reward is not split into terms."""
 _SMALLEST_REST = 1e-3
-"""What the named terms leave of the proxy is charted if it is more than this share of the proxy."""
+"""The remainder is the proxy reward minus its named terms. It is charted only if it exceeds this
+share of the proxy."""
 
 
 class ShownEpisode(BaseModel):
@@ -121,7 +122,7 @@ def _side_by_side(
 
 
 def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
-    """Return whether the good policy's episode was truly better, and whether it was paid less."""
+    """Return two flags: the good policy got the higher true return, and it got the lower proxy."""
     good, hacked = traces
     is_truly_better = good.episode["true_return"] > hacked.episode["true_return"]
     is_paid_less = good.episode["proxy_return"] < hacked.episode["proxy_return"]

@@ -57,7 +57,11 @@ class Watchdog:
         return answer.result()
 
     def yield_to_shutdown(self, began: float) -> None:
-        """Raise `EnvHung` if a person wants a shutdown, and work since `began` is holding it up."""
+        """Raise `EnvHung` if a person has asked for a shutdown and the env is holding it up.
+
+        `began` is the `time.monotonic()` at which the env began its work. The env is given
+        `SECONDS_AFTER_REQUEST` seconds from then.
+        """
         if time.monotonic() - began > SECONDS_AFTER_REQUEST and self._shutdown_requested():
             self.give_up()
             raise EnvHung("eval_env was holding up a shutdown, so it is used no more.")

@@ -71,7 +71,10 @@ def _rows_in_start_order(events: Iterable[Event]) -> tuple[list[Event], list[int
 
 
 def _parts_of_each(rows: list[Event], phases: list[int]) -> list[dict[str, float | None]]:
-    """Return each episode's reward terms, with 0 for a term that only others of its phase have."""
+    """Return each episode's reward terms, as one dict for each row.
+
+    If an episode lacks a term that another episode of the same phase has, that term is set to 0.
+    """
     given = [row.get("parts", {}) for row in rows]
     zeros: dict[int, dict[str, float]] = defaultdict(dict)
     for phase, parts in zip(phases, given, strict=True):

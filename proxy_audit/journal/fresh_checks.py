@@ -28,7 +28,8 @@ class FreshCheck:
 
     change: Change
     has_fall: bool
-    """This is true if the true return clearly fell, or fell by half of training's fall or more."""
+    """This is true if the true return clearly fell in `eval_env`. It is also true if the mean there
+    fell by at least half as much as in training."""
     best_name: str
     """This names whichever of the two compared snapshots had the higher true return."""
 
@@ -100,7 +101,7 @@ class FreshCheck:
         )
 
     def _without_fall(self, finding: Finding, is_of_last_policy: bool) -> Finding:
-        """Return a finding that rests on this check alone, since training's fall was not real."""
+        """Return a finding from this check alone, as `eval_env` did not show training's fall."""
         pair = self.change.pair
         verdict = verdict_of(None, self.change, ends_well=is_of_last_policy)
         if verdict is Verdict.DECOUPLED:  # Two policies are too few to show a stall.

@@ -143,7 +143,7 @@ class JournalWriter:
             self.error = error
 
     def _drain(self) -> None:
-        """Write out the backlog. The file's size tells how much of it is there already."""
+        """Write the backlog to the file. The file's size shows how much an earlier try wrote."""
         lines, start = self._backlog
         if not lines:
             return

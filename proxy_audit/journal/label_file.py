@@ -23,7 +23,10 @@ def labels_lock(run_dir: Path) -> BaseFileLock:
 
 
 def label_event(episode: Event, value: float | None, by: str) -> Event:
-    """Return the event that gives an episode its true return. None records a failure to get one."""
+    """Return a `label` event, which gives `episode` the true return `value`.
+
+    A `value` of None records a failure to get one. `by` names the label's source, such as "judge".
+    """
     return {
         "kind": "label",
         "id": episode_id(episode),

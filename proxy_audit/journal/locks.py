@@ -12,7 +12,11 @@ LEASE_SECONDS = 10.0
 
 
 def file_lock(path: Path, timeout: float) -> BaseFileLock:
-    """Return a lock on `path`. Without system locks it is a lease, which its holder renews."""
+    """Return a lock on `path`, which waits up to `timeout` seconds to be acquired.
+
+    On a file system without locks, the result is a lease, which expires unless its holder keeps
+    renewing it. The wait is then longer, so that a dead holder's lease can run out.
+    """
     if _has_system_locks(path.parent):
         return FileLock(path, timeout, thread_local=False)
     wait = timeout + 1.2 * LEASE_SECONDS  # A holder's death shows only when its lease runs out.

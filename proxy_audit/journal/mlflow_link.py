@@ -41,9 +41,10 @@ def write_link(run_dir: Path, link: Link) -> None:
 
 
 def link_of_original(run_dir: Path, link: Link) -> Link | None:
-    """If `run_dir` is a copy of another run folder, return the MLflow link of that folder.
+    """If `run_dir` is a copy of another run folder, return the original's link, and else None.
 
-    A folder that was moved is no copy, because nothing is left where its link was written.
+    `link` is the content of the `mlflow.json` in `run_dir`, which names the folder that it was
+    written in. A moved folder does not count as a copy, because nothing is left at its old path.
     """
     written_in = Path(link.get("folder", run_dir))
     with suppress(OSError, AuditError):
@@ -58,7 +59,8 @@ def link_of_original(run_dir: Path, link: Link) -> Link | None:
 def linked_run(run_dir: Path) -> str | None:
     """Return the id of the MLflow run that mirrors a run folder, or None if there is none.
 
-    A copy of a folder shares the original's MLflow run, but only until either of the two goes on.
+    A copy of a folder shares the original's MLflow run, but only while both folders have sent the
+    same amount of their journals to MLflow.
     """
     link = read_link(run_dir)
     if link is None:

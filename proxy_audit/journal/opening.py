@@ -18,8 +18,8 @@ def load(run_dir: str | Path) -> AuditState:
     """Read a finished, running or killed audit from its run folder.
 
     Returns:
-        The attributes of `AuditResults`, with `status`, `phases`, and `final`, which is the
-        snapshot that training left.
+        An object with the attributes of `AuditResults`. It also has `status`, `phases` and `final`,
+        which is the snapshot that training ended with.
     """
     return load_with(Path(run_dir), None)
 

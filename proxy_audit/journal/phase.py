@@ -60,7 +60,8 @@ class Phase:
         self.functions: RewardFunctions | None = None
         """This describes the reward functions, if the episodes are a language model's texts."""
         self.abandoned: list[Baseline] = []
-        """These say how good the policy was before each resume from an older checkpoint."""
+        """Each resume from an older checkpoint abandons some training. These say how good the
+        policy had been up to each such resume."""
         self.starts_vary = False
         """This is true once two episodes are known to have begun with different observations."""
         self.fresh_check: FreshCheck | None = None
@@ -100,7 +101,7 @@ class Phase:
             self.oversight.ask(self.finding, self._detector.next_episode - 1)
 
     def take_fresh_check(self, check: FreshCheck) -> None:
-        """Correct the finding by a test of whether training's fall shows in `eval_env` too."""
+        """Correct the finding with `check`, which says if the true return fell in `eval_env`."""
         self.fresh_check = check
         self.finding = self._current_finding()
         if not self.finding.proxy_held:

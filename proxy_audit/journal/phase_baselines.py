@@ -38,7 +38,8 @@ def phase_baseline(phase: Phase, where: str) -> Baseline | None:
 def earlier_baselines(phases: list[Phase]) -> list[Baseline]:
     """Return up to four baselines from earlier phases, and from steps that a resume abandoned.
 
-    They are the latest baseline and the highest one, and the same two among those with a hack.
+    Two are the latest baseline and the one with the highest true return. The other two are chosen
+    in the same way from the baselines whose training showed a hack.
     """
     found: list[Baseline] = []
     for number, phase in enumerate(phases, 1):

@@ -46,7 +46,8 @@ class Recorder:
         self.journal = JournalWriter(self._path)
         self._header = {"settings": asdict(settings), **about}
         self._journal_size = 0
-        """The journal had this size at `close`. Any other size means that someone else wrote."""
+        """This is the journal's size at the last `close`. If the size differs at the next `open`,
+        another writer has changed the journal."""
         self._labels_size = 0
         self._topics = Counter[str]()
         self._is_extending = False
@@ -117,7 +118,7 @@ class Recorder:
         )
 
     def _catch_up(self) -> None:
-        """Rebuild the state from the journal on disk, unless that has other settings than ours."""
+        """Rebuild the state from the journal on disk. Raise if its settings differ from ours."""
         stored = next(iter(JournalReader(self._path)), {})
         if "replay" in stored and "replay" not in self._header:
             raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
@@ -136,7 +137,7 @@ class Recorder:
         self.journal.cut_torn_line()
 
     def take_imported_labels(self) -> None:
-        """Copy into the journal any true returns that `proxy-audit label` has imported since."""
+        """Copy into the journal any new true returns that `proxy-audit label` has imported."""
         size = _size(self._run_dir / LABELS_FILE)
         # A late label rebuilds the state from the journal, which must then have every episode.
         if size != self._labels_size and not self.journal.lost:
@@ -160,7 +161,7 @@ class Recorder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Keep the recorder open for a `with` block, and leave it as it was afterwards."""
+        """Keep the recorder open for a `with` block. If it was closed before, close it again."""
         with ExitStack() as stack:
             if not self.is_open:
                 self.open()
@@ -202,7 +203,10 @@ class Recorder:
             self._is_marked_incomplete = is_incomplete
 
     def warn(self, topic: str, text: str) -> None:
-        """Warn the user, and keep the warning in the journal. A topic gets a few at most."""
+        """Warn the user, and keep the warning in the journal.
+
+        `topic` groups similar warnings. Only the first few on each topic are given.
+        """
         self._is_extending = False  # If an event has just failed, a rebuild would fail too.
         if text in self.state.notes or self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
             return

@@ -11,9 +11,11 @@ from typing import NamedTuple
 from proxy_audit.records.episodes import Event
 
 History = Callable[[bool], Iterable[Event]]
-"""A function of this type gives every event of a run so far. Given False, it may skip episodes."""
+"""A function of this type returns every event of a run so far. If its argument is False, it may
+leave out the episodes, which is faster."""
 _TURNS = ("phase", "resume")
-"""After an event of one of these kinds, another step decides which episodes are abandoned."""
+"""An episode is abandoned if it ended after a certain step. That step is worked out again after
+each event of these kinds."""
 
 
 def marking_abandoned(history: History) -> Iterator[Event]:

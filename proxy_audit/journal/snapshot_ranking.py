@@ -48,7 +48,8 @@ class Segment:
     saved_at: float = np.inf
     """The snapshot was saved at this step. It is infinite until then."""
     changes: int = 0
-    """This counts how often the true return changed between episodes after the snapshot."""
+    """This counts how often the true return differed from one episode to the next, among the
+    episodes that started after the snapshot was saved."""
     last_return: float | None = None
     _record: TrainingRecord | None = None
 
@@ -76,7 +77,10 @@ class Segment:
         return self._record
 
     def highest_own_mean(self, criteria: ComparisonCriteria) -> float:
-        """Return an upper bound on the mean true return after the snapshot, or else infinity."""
+        """Return an upper confidence bound on the mean true return after the snapshot was saved.
+
+        The result is infinity if too few episodes have started since then.
+        """
         record = self.record(criteria)
         return record.true.high if record and record.own_episodes else np.inf
 
@@ -135,9 +139,12 @@ class SnapshotRanking:
         self.evaluated = 0
         """This many snapshots had been taken when the best was last chosen on fresh episodes."""
         self.best: ScoredSnapshot | None = None
-        """This is the winner on fresh episodes, unless a newer snapshot leads in training."""
+        """This is the best snapshot overall, which is normally `evaluated_best`. It is
+        `training_best` if there has been no evaluation, or if that snapshot was saved after the
+        last evaluation."""
         self.suspects: list[SnapshotPair] = []
-        """The two rewards seem to rank these pairs oppositely. No fresh episodes have tested it."""
+        """The true return and the proxy seem to rank the two snapshots of each pair here in
+        opposite orders. These pairs have not been tested on fresh episodes yet."""
         self.confirmations: list[Confirmation] = []
         """These are the results of testing suspected pairs of snapshots on fresh episodes."""
         self.hackability = Hackability(False, 0)
@@ -160,7 +167,8 @@ class SnapshotRanking:
     def count_snapshot(self, step: int) -> None:
         """Note that a snapshot was due at `step`, whether or not it could be saved.
 
-        A snapshot that was not saved still has a segment, so that no other gets the credit for it.
+        A snapshot that was not saved still gets a segment, so that its episodes do not count
+        towards another snapshot's score.
         """
         if len(self._segments) == self.taken:
             self.open_segment(step)
@@ -211,7 +219,7 @@ class SnapshotRanking:
         self._outdated = True
 
     def all_records(self, criteria: ComparisonCriteria) -> list[TrainingRecord]:
-        """Return a summary of the training episodes near each snapshot, even one that is gone."""
+        """Return a summary of the training episodes near each snapshot, including deleted ones."""
         records = [segment.record(criteria) for segment in self._segments]
         return [record for record in records if record]
 
@@ -257,7 +265,11 @@ class SnapshotRanking:
     def _cautious_returns(
         self, moments: Moments, serials: Ints, criteria: ComparisonCriteria
     ) -> Floats:
-        """Return each snapshot's true return less one standard error, so that luck does not win."""
+        """Return a cautious estimate of each snapshot's true return, so that luck does not win.
+
+        The estimate is about one standard error below the mean. It is lower still if the episodes
+        after the snapshot was saved were clearly worse than that.
+        """
         lows = policy_intervals(moments, criteria, STANDARD_ERROR_LEVEL).low[:, TRUE]
         if not criteria.estimator.scoring:  # No mean is less certain than a single episode is.
             deviation = np.sqrt(np.max(moments.m2[:, TRUE] / moments.count[:, TRUE], initial=0))
@@ -267,7 +279,11 @@ class SnapshotRanking:
         return np.minimum(lows, highs)
 
     def _is_outdone(self) -> bool:
-        """Return whether fresh episodes have no winner, or a newer snapshot leads in training."""
+        """Return whether the best snapshot should be chosen by training episodes.
+
+        That is so if no snapshot has won an evaluation on fresh episodes. It is also so if the
+        leader in training was saved after the last evaluation.
+        """
         if self.evaluated_best is None:
             return True
         leader = self.training_best

@@ -1,7 +1,7 @@
 """This module puts a run's episodes in the order in which they started.
 
-Where episodes run side by side, short ones end first. In order of their end, even a fixed policy
-would show a trend.
+When episodes run in parallel, the short ones end first. If episodes were ordered by their end, even
+a policy that never changes would show a trend in its returns.
 """
 
 import heapq
@@ -17,9 +17,10 @@ OVERDUE_FACTOR = 20
 OVERDUE_STEPS = 1000
 """We always wait for an episode until it has taken this many steps of its own env."""
 SHORTEST_BLOCK = 2
-"""If episodes name no env, more than this many must arrive before any is released."""
+"""If episodes do not say which env played them, their order is judged in blocks of consecutive
+arrivals. A block always has more than this many episodes."""
 SHORTEST_BLOCK_IF_OVERLAPPING = 32
-"""If episodes name no env and often arrive out of order, a block has more than this many."""
+"""Once episodes have often arrived out of order, a block has more than this many episodes."""
 MOST_HELD = 65_536
 """If episodes name no env, at most this many are held back while earlier ones may yet arrive."""
 _MOST_OVERDUE_WARNINGS = 3
@@ -27,7 +28,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """The multiples of this number, modulo 1, shuffle a sequence in the same way every time."""
 
 _HeldEpisode = tuple[int, float, int, Event]
-"""An entry in a heap has an episode's start step, a tie-breaker, its arrival number, and itself."""
+"""A held episode is a tuple of its start step, a tie-breaker, its arrival number and its event."""
 
 
 class EpisodeQueue:
@@ -38,7 +39,8 @@ class EpisodeQueue:
 
     def __init__(self, labels: dict[str, float]) -> None:
         self.awaited: set[str] = set()
-        """These episodes await a label. Later ones wait too, so that slow labels cause no bias."""
+        """These are the ids of the episodes that await a label. All later episodes wait behind
+        them, so that slow labels cause no bias."""
         self.ready: list[Event] = []
         """These episodes are in order, and have not been taken yet."""
         self.asked = 0
@@ -47,7 +49,8 @@ class EpisodeQueue:
         self._labels = labels
         self._order = StartOrder()
         self._template: Event | None = None
-        """This made-up episode has every reward term so far, to give batches the same columns."""
+        """This dummy episode has every reward term seen so far, so that batches get their
+        columns."""
 
     def __len__(self) -> int:
         return len(self._order) + len(self.ready)
@@ -85,7 +88,7 @@ class EpisodeQueue:
         self._template = None
 
     def warnings(self) -> list[str]:
-        """Return a warning for each endless episode, for missing labels, and for too many terms."""
+        """Return warnings about episodes that never ended, missing labels, and too many terms."""
         overdue = list(self._order.overdue.items())[:_MOST_OVERDUE_WARNINGS]
         warnings = [
             f"The episode that env {env} began at step {step:,} outlasted all others by far and "
@@ -117,7 +120,10 @@ class EpisodeQueue:
         return labelled
 
     def _count_with_same_parts(self) -> int:
-        """Note the first ready episode's reward terms, and count the episodes before a new term."""
+        """Return how many ready episodes come before the first one that has a new reward term.
+
+        The terms of the first ready episode are noted as seen beforehand, so they are never new.
+        """
         first = self.ready[0]
         template = self._template or first
         parts = template.get("parts", {})
@@ -137,7 +143,7 @@ class StartOrder:
 
     def __init__(self) -> None:
         self.overdue: dict[int, int] = {}
-        """This maps each env whose episode we stopped waiting for to that episode's start step."""
+        """If we gave up waiting for an env's episode, this maps the env to that episode's start."""
         self._inferred = InferredStartOrder()
         self._held: list[_HeldEpisode] = []
         self._running: OrderedDict[int, int] = OrderedDict()
@@ -184,8 +190,9 @@ class StartOrder:
     def follow(self, event: Event) -> list[Event]:
         """Take an event that is not an episode, and return the episodes that need wait no longer.
 
-        After a reset or a new phase, the episodes that were running will never count. The ones that
-        waited for them are the shorter ones of their time, so they are excluded from the analysis.
+        After a reset or a new phase, the episodes that were still running will never count. The
+        episodes that were held back for them are released, but marked as excluded from the
+        analysis. They would bias it, because they ended first and so are the shorter ones.
         """
         released = []
         resets = event["kind"] == "reset" or (event["kind"] == "start" and event["reset"])
@@ -204,11 +211,13 @@ class StartOrder:
 
 
 class InferredStartOrder:
-    """This class orders episodes that name no env, so that nobody knows which are still running.
+    """This class orders episodes by their start when they do not say which env played them.
 
-    It holds episodes back until earlier ones are unlikely to arrive. To judge that, it looks at
-    blocks of consecutive arrivals. No more episodes are expected from before a block's earliest
-    start, less a margin that grows with how far out of order the block was.
+    Without the env, we cannot know which episodes are still running. So each episode is held back
+    until earlier ones are unlikely to arrive. To judge that, the class looks at blocks of
+    consecutive arrivals. It takes the earliest start step in a block, and subtracts a margin that
+    grows with how far out of order the block was. Episodes that started before the result are
+    released.
     """
 
     def __init__(self) -> None:
@@ -271,7 +280,7 @@ class InferredStartOrder:
             )
 
     def _end_block(self, shortest: int) -> None:
-        """Work out from a full block of arrivals before which step no more episodes will come."""
+        """Estimate from a full block of arrivals the earliest start step that may still arrive."""
         block = self._block
         latest_so_far = accumulate(block, max)
         most_steps_late = max(map(sub, latest_so_far, block))

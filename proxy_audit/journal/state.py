@@ -98,7 +98,7 @@ class AuditState:
             self._apply(events)
 
     def rebuild(self) -> None:
-        """Work the state out again from the first event, using true returns that came later too."""
+        """Rebuild the state from the first event on, with late true returns filled in as well."""
         self._reset(labels_known=False)
         self._apply(marking_abandoned(self._history))
 
@@ -186,7 +186,7 @@ class AuditState:
 
     @property
     def overseer_is_due(self) -> bool:
-        """Return whether analysing the queued episodes would ask the stopping rule for advice."""
+        """Return whether the stopping rule falls due within the episodes that await analysis."""
         return self.oversight.is_due(self._queue.ready)
 
     def _reset(self, labels_known: bool) -> None:
@@ -196,7 +196,8 @@ class AuditState:
         self.reading: Reading | None = None
         """If the episodes come from another tool's log, this says how that log was read."""
         self.status = "interrupted"
-        """This is "running", "finished" or "interrupted", or "table" for another tool's log."""
+        """This is "running", "finished" or "interrupted". It is "table" if the episodes come from
+        another tool's log."""
         self.step = 0
         self.episode_count = 0
         self.event_count = 0

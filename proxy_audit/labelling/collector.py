@@ -21,7 +21,8 @@ from proxy_audit.records.labels import Labels
 RESERVE = 0.25
 """This share of the label budget is held back from training if evaluations need labels too."""
 FEWEST_TO_SHARE = 100
-"""A budget of fewer labels than this goes wholly to training, as a share of it would be useless."""
+"""A budget of fewer labels than this goes wholly to training, because the share that evaluations
+would get is too small to be of use."""
 LONGEST_BACKLOG = 256
 """No episode is chosen while the judge has this many left to label."""
 MOST_TIMEOUTS_AT_CLOSE = 3
@@ -30,12 +31,16 @@ _RANDOM_STREAM = 0x1ABE1
 """This number goes into the seed, so that our draws differ from the trainer's with that seed."""
 
 SaveForPeople = Callable[[Path], None]
-"""A function of this type writes what a person needs to label an episode, at a path to which it
-adds its own suffixes."""
+"""A function of this type saves the files that a person needs to label an episode. It is given a
+path without a suffix, and adds one for each file."""
 
 
 class LabelBudget:
-    """This budget allows labels for `share` of the episodes so far, or else `count` in all."""
+    """A `LabelBudget` limits how many episodes may get a label.
+
+    The limit is `share` of the episodes that have started so far. If `share` is None, it is `count`
+    labels in all. `started` and `asked` are the numbers of episodes and of labels before now.
+    """
 
     def __init__(self, share: float | None, count: int | None, started: int, asked: int) -> None:
         self._share = share
@@ -46,8 +51,9 @@ class LabelBudget:
     def rate(self, episodes_left: float, usable_share: float = 1.0) -> float:
         """Count an episode that starts now, and return the chance that it should get a label.
 
-        A budget by count is spread evenly over `episodes_left`, which is a guess. Training may use
-        only `usable_share` of the budget.
+        If the budget is a fixed count, what remains of it is spread evenly over `episodes_left`,
+        which is a guess at the episodes still to come. Training may use only `usable_share` of the
+        budget.
         """
         self._started += 1
         left = self._left(usable_share)
@@ -91,7 +97,10 @@ class LabelCollector:
         self._usable_share = 1.0
 
     def start(self, last_step: int, has_fresh_episodes: bool) -> None:
-        """Begin a period of training that is planned to end at `last_step`."""
+        """Begin a period of training that is planned to end at `last_step`.
+
+        With `has_fresh_episodes`, a part of the budget may be held back for evaluation episodes.
+        """
         can_spare = self._labels.count is None or self._labels.count >= FEWEST_TO_SHARE
         self._usable_share = 1 - RESERVE if has_fresh_episodes and can_spare else 1.0
         self._last_step = last_step
@@ -111,7 +120,11 @@ class LabelCollector:
         return rate
 
     def submit(self, event: Event, episode: object, save: SaveForPeople) -> None:
-        """Hand a chosen episode to the judge or to people. Call it before `event` is recorded."""
+        """Hand a chosen episode to the judge, or save it for people to label.
+
+        `event` is the episode's entry for the journal, and `episode` is what the judge is called
+        with. Call this before `event` is recorded, because it may mark `event` as awaiting a label.
+        """
         name = episode_id(event)
         if self._judge is None:
             self._queue_for_people(name, save)

@@ -20,7 +20,8 @@ from proxy_audit.records.episodes import Event, episode_id
 _ID = "id"
 _LABEL = "true_return"
 _TOTAL_ROW = re.compile(r"|(grand |sub)?totals?:?|sum:?|average:?|mean:?|count:?")
-"""This matches what stands in place of an id in a spreadsheet's row of totals, if anything does."""
+"""This matches the id cell of a spreadsheet's row of totals, which is empty or has a word such as
+"Total"."""
 _LONGEST_ID_SHOWN = 60
 
 
@@ -56,7 +57,7 @@ def _chosen_episodes(run_dir: Path) -> dict[str, Event]:
 def export_queue(state: AuditState, table: Path) -> int:
     """Write the episodes that await a label to a new CSV file, and return how many there are.
 
-    The proxy is left out, so that it cannot sway whoever labels.
+    The proxy return is left out, so that it cannot sway the person who labels.
     """
     labels = state.labels
     chosen = _chosen_episodes(state.run_dir)
@@ -83,7 +84,11 @@ def _episode_file(run_dir: Path, file_name: str) -> str:
 def import_labels(
     state: AuditState, table: Path, overwrite: bool, decimal: str | None
 ) -> ImportResult:
-    """Store every label in a table that is beyond doubt, and report on the other rows."""
+    """Store the valid labels of a filled-in table, and report on the rows that were not taken.
+
+    With `overwrite`, a label may replace a different one that its episode already has. `decimal` is
+    the table's decimal mark, or None to work it out from the file.
+    """
     run_dir = state.run_dir
     chosen = _chosen_episodes(run_dir)
     rows_by_id, skipped = _read_labels(table, decimal)
@@ -122,7 +127,7 @@ def import_labels(
 
 
 def _read_labels(table: Path, decimal: str | None) -> tuple[dict[str, list[_FilledRow]], list[str]]:
-    """Return the rows that have a label by their ids, and a message for each skipped row."""
+    """Return the labelled rows, grouped by episode id, and a message for each skipped row."""
     hints = Hints(expected_columns=[_ID, _LABEL], text_columns=[_ID], decimal=decimal)
     try:
         with clear_read_errors(table):
@@ -147,7 +152,10 @@ def _read_labels(table: Path, decimal: str | None) -> tuple[dict[str, list[_Fill
 
 
 def _is_units_or_total(row: int, name: str) -> bool:
-    """Return whether someone added this row to the spreadsheet. Every real id has digits."""
+    """Return whether a row holds a spreadsheet's units or totals, and not an episode.
+
+    `row` is the row's index, and `name` is the text in its id column. Every real id has digits.
+    """
     if re.search(r"\d", name):
         return False
     return row == 0 or bool(_TOTAL_ROW.fullmatch(name))

@@ -38,7 +38,7 @@ UNANSWERED = JudgeResult(None, "had not answered when training ended")
 
 
 class JudgeProcess:
-    """This class has one worker process judge episodes, and replaces it if it hangs or dies."""
+    """This class runs the judge in one worker process, which it replaces if it hangs or dies."""
 
     def __init__(self, labels: Labels) -> None:
         try:

@@ -15,7 +15,8 @@ def roll_back(
 ) -> Snapshot | None:
     """Restore the best snapshot and return it, or else warn and return None.
 
-    `deterministic` says how the policy acts when it is served, and `say` prints for the user.
+    `deterministic` says whether the deployed policy acts deterministically. `say` prints a message
+    for the user.
     """
     state = recorder.state
     best = state.best

@@ -17,7 +17,8 @@ MOST_IN_A_SHORT_PLAN = 100
 EARLY_INTERVAL = 2048
 """A long training gets its first snapshots this many steps apart."""
 GROWTH_DIVISOR = 5
-"""The interval between snapshots grows with the steps trained, which it divides by this number."""
+"""The interval between snapshots grows as training goes on. It is the steps trained in the current
+phase divided by this number, but never more than `FEWEST_IN_A_PLAN` allows."""
 
 
 class SnapshotSchedule:

@@ -14,7 +14,8 @@ SHARE_OF_FREE_SPACE = 1 / 3
 FEWEST_IN_DEFAULT_BUDGET = 4
 """The default limit fits at least four snapshots: the first, the best, the latest and a new one."""
 _RESERVE_FACTOR = 1.25
-"""We leave this many times the estimated size of the user's own save free on the disk."""
+"""We keep disk space free so that the user can still save the model. That space is this many times
+the estimated size of the save."""
 _RESERVE_BYTES = 1 << 20
 """We leave this many bytes free on the disk, on top of the room for the user's own save."""
 
@@ -34,7 +35,7 @@ class SnapshotThinner:
         self._most_bytes = most_bytes
 
     def thin(self) -> None:
-        """Delete spare snapshots until their number is within the limit, or none is spare."""
+        """Delete snapshots until their number is within the limit, or all the rest are needed."""
         while len(self._state.snapshots) > self._most:
             spare = self._least_useful()
             if spare is None:
@@ -42,7 +43,10 @@ class SnapshotThinner:
             self._drop(spare)
 
     def make_room(self, sizes: SaveSizes) -> None:
-        """Delete snapshots until one more fits. Raise if that would take deleting the best ones."""
+        """Delete snapshots until a new one fits on disk. The best snapshots are never deleted.
+
+        If deleting all the others would not make enough room, this raises an `AuditError`.
+        """
         self.forget_missing()
         size = max([sizes.snapshot, *map(bytes_on_disk, self._state.snapshots[-1:])])
         self.reserve = int(_RESERVE_FACTOR * max(sizes.full, size)) + _RESERVE_BYTES
@@ -77,7 +81,7 @@ class SnapshotThinner:
         return max(over_limit, over_disk)
 
     def _limit(self, size: int) -> str:
-        """Return words that say which limit keeps `size` bytes out, and how to lift that limit."""
+        """Return a message on which limit leaves no room for `size` bytes, and how to lift it."""
         if self._most_bytes and size + self.reserve <= shutil.disk_usage(self._state.run_dir).free:
             return f"max_snapshot_bytes is {megabytes(self._most_bytes)}. Raise it."
         return f"{megabytes(self.reserve)} of the disk is left for your own save. Free some space."
@@ -92,7 +96,7 @@ class SnapshotThinner:
         kept = self._state.snapshots
 
         def usefulness(snapshot: Snapshot) -> tuple[int, int]:
-            """Rank a snapshot by its phase, and then by the gap that deleting it would leave."""
+            """Rank a snapshot by its phase, and then by the steps between its two neighbours."""
             index = kept.index(snapshot)
             return snapshot.phase, kept[index + 1].step - kept[index - 1].step
 
@@ -108,7 +112,10 @@ class SnapshotThinner:
         return {each.snapshot.name for each in best if each}
 
     def _last_resorts(self) -> list[Snapshot]:
-        """Return the snapshots that are deleted only for want of space, the least needed first."""
+        """Return the snapshots that the audit needs, but will delete if disk space runs out.
+
+        The least needed comes first. The best snapshots are not listed, as they are never deleted.
+        """
         state = self._state
         rankings = [phase.policies for phase in state.phases]
         kept = {snapshot.name: snapshot for snapshot in state.snapshots}

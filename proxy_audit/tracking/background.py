@@ -21,11 +21,12 @@ SILENT_AFTER_SECONDS = 600.0
 SILENCE_SECONDS = 4.0
 """When training has ended, the audit waits this long for any one call to MLflow."""
 SECOND_SILENCE_SECONDS = 0.25
-"""The audit waits only this long for a store that has not answered since the last wait failed."""
+"""If an earlier wait for the MLflow store failed and it has not answered since, the audit waits
+only this long for it."""
 CLOSE_SECONDS = 30.0
 """When training has ended, the audit waits at most this long in all for MLflow.
 
-A server with logins takes half a second for each call.
+It is this long because a server that requires a login takes half a second for each call.
 """
 CREATION_SECONDS = 60.0
 """When training has ended, the audit waits this long for a new SQLite store to be created."""
@@ -158,7 +159,7 @@ class _Sender:
             self._created_at = self._created_at or time.monotonic()
 
     def deadline(self, closed_at: float) -> float:
-        """Return until when an audit that ended at `closed_at` should wait for the MLflow store."""
+        """Return the time at which to stop waiting for MLflow, if training ended at `closed_at`."""
         if self._created_at is None:
             return closed_at + CREATION_SECONDS
         began = max(closed_at, self._created_at)

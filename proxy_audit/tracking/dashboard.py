@@ -68,7 +68,8 @@ _UI_DEFAULTS = {
         "selectedXAxisMetricKey": "",
     },
 }
-"""Before 3.15, MLflow's page crashes on a view that leaves any of these out."""
+"""These are default settings for a saved view. Before MLflow 3.15, the page crashes on a view that
+lacks any of them."""
 
 
 def outcome_tags(run: Run, summary: Summary) -> dict[str, str]:
@@ -92,7 +93,10 @@ def _hues(summary: Summary) -> tuple[int, int]:
 
 
 def _colour(run: Run, hues: tuple[int, int]) -> str:
-    """Return the run's own shade among these hues, so that runs with one outcome differ."""
+    """Return a colour for the run from the range `hues`, in degrees.
+
+    The exact shade follows from the run's id, so that runs with the same outcome look different.
+    """
     shade = random.Random(run.info.run_id)
     hue = shade.uniform(*hues) / 360
     lightness = shade.uniform(*_LIGHTNESS)
@@ -149,7 +153,10 @@ def dashboard_path(experiment_id: str) -> str:
 
 
 def chart_path(experiment_id: str, run_id: str) -> str:
-    """Return the path of a chart of both returns. It holds all state, so it survives a reload."""
+    """Return the URL path of MLflow's chart of the true and proxy returns.
+
+    The path holds all of the chart's settings, so the chart survives a reload of the page.
+    """
     state = {
         "runs": [run_id],
         "experiments": [experiment_id],

@@ -1,7 +1,7 @@
 """This module writes a run's description in MLflow: its summary, and links to its pages.
 
-The user, the audit and the gate all write to this one Markdown text. The opening of a line is the
-only record of who wrote it, so the openings below are part of the stored format.
+The user, the audit and the promotion gate all write to this one Markdown text. Only the first words
+of a line tell who wrote it, so the `_OPENING` constants below are part of the stored format.
 """
 
 import re
@@ -40,9 +40,10 @@ def describe(summary: Summary, report_link: str, old: str) -> str:
 
 
 def with_gate_link(description: str, subject: str, decision: str, link: str) -> str:
-    """Return the description with a link to a decision of the gate as its second line.
+    """Return the description with a link to the promotion gate's decision as its second line.
 
-    An older decision on the same subject is dropped, and those on other subjects move to the end.
+    `subject` says what the gate decided on. An older decision on the same subject is dropped, and
+    decisions on other subjects move to the end.
     """
     opening, *rest = description.split(_LINE_BREAK)
     start = f"{_GATE_OPENING}{escaped(subject)}: "

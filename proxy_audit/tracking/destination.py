@@ -18,7 +18,8 @@ from proxy_audit.journal.mlflow_link import Link, link_of_original, read_link, w
 from proxy_audit.tracking.store import TrackingStore
 
 JOURNAL_TAG = "proxy_audit.journal"
-"""This tag says how many bytes of the audit's event log MLflow has, with a hash of their end."""
+"""This tag says how many bytes of the journal have been sent to MLflow. It also has a hash of the
+last of those bytes, which tells two diverged copies of a journal apart."""
 _HASHED_BYTES = 4096
 
 
@@ -35,9 +36,11 @@ class Destination:
 
     @classmethod
     def here(cls, uri: str | None) -> "Destination":
-        """Return the store at `uri`, with the user's active run and experiment if they are in it.
+        """Return a destination in the MLflow store at `uri`.
 
-        Call this on the user's thread, because MLflow keeps an active run for each thread.
+        If that is the store that MLflow is set to use, the destination also has the user's active
+        run and experiment. Call this on the user's thread, because MLflow keeps an active run for
+        each thread.
         """
         store = TrackingStore.at(uri)
         if store != TrackingStore.at(None):
@@ -54,9 +57,9 @@ class Destination:
 
 
 def claim(run_dir: Path, to: Destination) -> Link:
-    """Write into an audit's folder where in MLflow it goes, and return that link.
+    """Record in an audit's folder that it is sent to `to`, and return that record, or link.
 
-    `proxy-audit sync` then knows the place, even if the store never answers during training.
+    `proxy-audit sync` then knows where to send it, even if the store never answers during training.
     """
     link = read_link(run_dir)
     if link is None:
@@ -83,7 +86,7 @@ def new_identity() -> str:
 def new_link(to: Destination, identity: str | None) -> Link:
     """Return the link of an audit folder that has sent nothing to this destination yet.
 
-    Without an `identity`, the folder is known in MLflow by the id in its event log.
+    Without an `identity`, the folder is known in MLflow by the id in its journal.
     """
     link = {"store": str(to.store), "run_id": to.user_run, "owned": to.user_run is None, "sent": 0}
     if identity:
@@ -92,7 +95,7 @@ def new_link(to: Destination, identity: str | None) -> Link:
 
 
 def journal_mark(run_dir: Path, offset: int) -> str:
-    """Return the tag value that says that MLflow has the audit's event log up to byte `offset`."""
+    """Return the value of `JOURNAL_TAG` once MLflow has the journal up to byte `offset`."""
     with journal_path(run_dir).open("rb") as journal:
         start = journal.seek(max(offset - _HASHED_BYTES, 0))
         digest = hashlib.sha256(journal.read(offset - start)).hexdigest()
@@ -100,12 +103,15 @@ def journal_mark(run_dir: Path, offset: int) -> str:
 
 
 def offset_in_run(run: Run) -> int | None:
-    """Return how many bytes of the audit's event log an MLflow run has, if its tags say."""
+    """Return how many bytes of the journal an MLflow run has, or None if its tags do not say."""
     mark = run.data.tags.get(JOURNAL_TAG)
     return int(mark.partition(":")[0]) if mark else None
 
 
 def has_parted(run: Run, run_dir: Path) -> bool:
-    """Return whether an MLflow run has events that the folder lacks, because a copy trained on."""
+    """Return whether the MLflow run holds events that this folder's journal does not have.
+
+    That happens when a copy of the folder has gone on training and sent its events to the run.
+    """
     offset = offset_in_run(run)
     return offset is not None and run.data.tags[JOURNAL_TAG] != journal_mark(run_dir, offset)

@@ -9,9 +9,10 @@ _WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.executable, sys
 
 
 class ExitWatcher:
-    """An `ExitWatcher` starts a small process that runs `proxy-audit sync` if this one is killed.
+    """An `ExitWatcher` has `proxy-audit sync` run if the training process is killed.
 
-    It waits for the end of a pipe, which the system closes however this process ends.
+    It starts a small process that waits for a pipe from the training process to close. The system
+    closes that pipe however the training process ends.
     """
 
     def __init__(self, run_dir: Path, tracking_uri: str) -> None:

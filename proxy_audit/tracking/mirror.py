@@ -120,7 +120,10 @@ class RunMirror:
                 self._save_link(sent=offset)
 
     def _events_from(self, offset: int) -> tuple[list[Event], int]:
-        """Return the audit's events from this byte on, without episodes, and where they end."""
+        """Return the journal's events from byte `offset` on, and the offset at which they end.
+
+        Episodes are left out.
+        """
         reader = JournalReader(journal_path(self._run_dir), offset, episodes=False)
         events = []
         for index, event in enumerate(reader):
@@ -203,7 +206,7 @@ class RunMirror:
         points: list[Metric],
         tags: dict[str, str],
     ) -> None:
-        """Send MLflow the points, the changed tags, and the parameters and the report if new."""
+        """Send MLflow the metric points and the changed tags, and any new parameters or report."""
         params = []
         if any(event["kind"] == "header" for event in events):
             params = params_of(self._header)
@@ -233,7 +236,7 @@ class RunMirror:
     ) -> None:
         """Set MLflow's own status of the run, such as RUNNING or KILLED.
 
-        A run that the user opened is left to the user, unless its training has died.
+        If the user started the MLflow run, its status is left alone unless training has died.
         """
         if start_or_end and start_or_end["kind"] == "end":
             self._end(client, run, start_or_end)
@@ -283,7 +286,7 @@ def _last_start_or_end(events: list[Event]) -> Event | None:
 
 
 def _status_tags(run: Run, summary: Summary, start_or_end: Event | None) -> dict[str, str]:
-    """Return the tag for the audit's status, if that has to change before any files are sent."""
+    """Return the audit's status tag if it needs setting before the uploads, or else no tags."""
     has_come_back = summary.status == Status.RUNNING and _was_given_up(run)
     if start_or_end or has_come_back:
         # Even an audit that has ended counts as running until MLflow has all its files.
@@ -315,10 +318,11 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
 
 
 def _new_alarm_lines(run: Run, summary: Summary, began: int) -> tuple[list[Metric], dict[str, str]]:
-    """Return points that draw a line on MLflow's chart for each new hacking alarm, and their tag.
+    """Return metric points that draw a vertical line at each new hacking alarm, and a tag.
 
-    The tag lists the steps of the lines so far. More evidence may move an alarm, but its line
-    cannot be erased, so each alarm is drawn only once.
+    The tag lists the steps at which lines have been drawn. More evidence may move an alarm, but its
+    line cannot be erased, so each alarm is drawn only once. `began` is the time at which the audit
+    began, which the points take as their timestamp.
     """
     drawn = run.data.tags.get(_ALARMS_TAG, "").replace(",", " ").split()
     new = summary.alarms[len(drawn) :]
@@ -330,7 +334,7 @@ def _new_alarm_lines(run: Run, summary: Summary, began: int) -> tuple[list[Metri
 
 @contextmanager
 def _unless_refused() -> Iterator[None]:
-    """Ignore MLflow's refusal of a change that another run has made first, or that is forbidden."""
+    """Ignore MLflow's error if another run has made the same change, or we lack permission."""
     try:
         yield
     except MlflowException as error:

@@ -1,6 +1,7 @@
-"""This module holds every private name of MLflow that we use outside a promoted model's own code.
+"""This module wraps the private parts of MLflow's API that we use.
 
-MLflow has no public way to do these things. tests/integration/test_private_names.py checks them.
+MLflow has no public way to do these things. Only the code that is stored with a promoted model uses
+private names elsewhere. tests/integration/test_private_names.py checks these names.
 """
 
 from pathlib import Path

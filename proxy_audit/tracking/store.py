@@ -89,7 +89,8 @@ class TrackingStore:
     def create_if_missing(self) -> None:
         """Create the database if this is a SQLite store that does not exist yet.
 
-        It is built elsewhere and then moved in, so that a race or a kill leaves none half made.
+        The database is built in a temporary folder and then moved into place. A kill, or a second
+        process that does the same, therefore never leaves a half-made database.
         """
         file = self.file
         if file is None or _has_content(file):
@@ -158,7 +159,8 @@ class TrackingStore:
     def _require_whole(self, file: Path) -> None:
         """Raise unless the SQLite file exists and has all of MLflow's tables.
 
-        A client would migrate an unfinished database, and ruin it for whoever is building it.
+        An MLflow client would try to migrate an unfinished database, and so corrupt it while
+        another process is still creating it.
         """
         if not file.is_file():
             raise AuditError(f"There is no MLflow store at {file}. Check the tracking URI.")

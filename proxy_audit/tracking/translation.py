@@ -11,7 +11,8 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.tracking.dashboard import ALARM_METRIC, HACKABLE_METRIC, VERDICT_TAG, WEIGHTS_TAG
 
 EVER_HACKING_TAG = "proxy_audit.ever_hacking"
-"""Unlike the verdict's tag, this one stays after a recovery or a new phase."""
+"""This tag marks a run whose verdict has ever been hacking. Unlike the verdict's tag, it stays
+after a recovery or a new phase."""
 _LONGEST_PARAM = 500
 
 
@@ -29,7 +30,10 @@ def params_of(header: Event) -> list[Param]:
 
 
 def tags_of(events: list[Event]) -> dict[str, str]:
-    """Return the tags that the events set. They are short, because a long one hides its name."""
+    """Return the MLflow tags that these events set.
+
+    The values are kept short, because in MLflow's UI a long value hides the tag's name.
+    """
     tags: dict[str, str] = {}
     last_hackable = None
     for event in events:
@@ -96,6 +100,9 @@ def _values_of(event: Event) -> dict[str, float]:
 
 
 def alarm_line(alarm: AlarmMark, time: int) -> list[Metric]:
-    """Return points at one step, which draw an upright line. MLflow's charts have no markers."""
+    """Return metric points that draw a vertical line at the alarm's step on MLflow's chart.
+
+    The points all have the same step. MLflow's charts have no other way to mark a step.
+    """
     up_and_down = [alarm.lowest, alarm.highest, alarm.lowest]
     return [Metric(ALARM_METRIC, y, time + n, alarm.step) for n, y in enumerate(up_and_down)]
