@@ -28,7 +28,7 @@ from proxy_audit.errors import AuditError
 
 
 class _Group(click.Group):
-    """This group of commands ends every failure with exit status 2, as 1 stands for a verdict."""
+    """This command group exits with 2 on any error, because status 1 reports a bad verdict."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -91,9 +91,9 @@ def checker_for(options: dict[str, Any]) -> "Checker":
 
 
 def _typed_options(context: click.Context) -> list[str]:
-    """Return the options that the user typed, as words, without --proxy and --true.
+    """Return the options that the user typed, as shell arguments, except --proxy and --true.
 
-    A suggested command repeats them, and names those two columns itself.
+    They are repeated in a command that is suggested to the user, which sets those two itself.
     """
     words = []
     for option in context.command.params:

@@ -37,7 +37,10 @@ class Checker:
         Settings(**given)  # This reports a bad setting once, and not for each run.
 
     def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
-        """Return the user's command again, on these paths and with options that name columns."""
+        """Return the user's command line for `paths`, with the options in `columns` added.
+
+        `columns` holds options such as "--proxy=reward".
+        """
         return command("proxy-audit", self._command, *paths, *self._typed, *columns)
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
@@ -67,7 +70,10 @@ def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 
 def summary_text(audit: AuditState) -> str:
-    """Return the latest verdict, the run's outcome if that says more, and the four answers."""
+    """Return the verdict, then what happened, since when, what is to blame and what to do.
+
+    The run's outcome, such as "hacked, repaired", comes first if it adds to the latest verdict.
+    """
     summary = summarise(audit)
     verdict = summary.now.verdict
     if summary.only_repeats_verdict:
@@ -87,7 +93,7 @@ def finding_text(audit: AuditState) -> str:
 
 
 def exit_status(audit: AuditState, fail_on: Sequence[str]) -> int:
-    """Return the exit status of `check`, which is 1 if the latest verdict is in `fail_on`."""
+    """Return 1 if the latest verdict is in `fail_on`, and otherwise the run's own exit status."""
     return 1 if audit.finding.verdict in fail_on else summarise(audit).exit_status
 
 

@@ -99,7 +99,7 @@ def _source(text: str) -> Any:
 
 
 def _gate(audit: "AuditState", options: dict[str, Any]) -> str:
-    """Return the shell command that would put this audit's best checkpoint through the gate."""
+    """Return the `proxy-audit gate` command that would test and promote the best checkpoint."""
     from proxy_audit.adapters.sb3.eval_env import env_of_checkpoint
 
     last_checkpoint = Path(str(audit.snapshots[-1].source))

@@ -19,7 +19,7 @@ from proxy_audit.report.summarising import summarise
 from proxy_audit.report.survey_page import RunRow, reading_remarks, survey_page, verdict_counts
 
 FEWEST_FOR_PROCESSES = 32
-"""Starting a process costs about as much as checking this many runs."""
+"""Fewer runs than this are checked in one process, because starting others would cost more."""
 _LONGEST_REPORT_NAME = 80
 
 
@@ -67,7 +67,10 @@ def survey(
 def _columns_hint(
     paths: Sequence[str], runs: Sequence[Run], checked: Sequence[_Checked], checker: Checker
 ) -> list[str]:
-    """Return lines that show how to name the columns of the first run that needs it, if any."""
+    """Return lines with a sample command that sets --proxy and --true, if a run needs them.
+
+    The command suits the first run whose columns could not be guessed.
+    """
     for run, result in zip(runs, checked, strict=True):
         if result.column_options:
             # Names that suit this run would make others unreadable, if those were read without.

@@ -4,5 +4,6 @@
 whose rows are a pandas DataFrame. `columns.py` picks the proxy and the true return, `rows.py` and
 `tables.py` turn the rows into episodes, and `check.py` audits the episodes.
 
-Only the readers import pandas, so checking arrays or an audit's own folder does not load it.
+pandas is imported only where it is needed. Checking an audit's own folder does not load it, and
+neither does checking arrays that have no groups.
 """

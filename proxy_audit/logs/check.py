@@ -53,9 +53,10 @@ def check(
         start_step: The step on which each episode started. Without it, episodes are taken in the
             order given.
         env: Each episode's env, which orders those that start on the same step.
-        group: Episodes with the same value count as their mean.
-        details: The columns `length` and `truncated`, and the proxy's parts. They sharpen sparse
-            labels and explain an alarm.
+        group: Each episode's group, such as its prompt. Episodes of one group are not independent,
+            so only their mean counts.
+        details: The columns `length` and `truncated`, and the proxy's parts. They help to predict
+            missing true returns, and to explain an alarm.
         count: If the true returns are means, how many episodes lie behind each. One number serves
             for all.
         std: The standard deviation of those episodes' true returns, given likewise.
@@ -126,7 +127,8 @@ def audit_run(
 ) -> AuditState:
     """Audit a run's logs, or open an audit's own folder.
 
-    `settings` replace the defaults, or the settings that the folder was recorded with.
+    `settings` are fields of `Settings`, such as `alpha`. For a log they replace the defaults. For a
+    folder they replace the values that it was recorded with.
     """
     chosen = Settings(**settings, group=columns.group)
     if run.problem:

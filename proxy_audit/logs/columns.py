@@ -28,7 +28,7 @@ _OUR_PAIRS = {
     "returns/proxy": "returns/true",
     "audit/proxy_return": "audit/true_return",
 }
-"""This maps each name under which an audit writes the proxy to that of the true return."""
+"""An audit writes the two returns under these pairs of names, as {proxy's: true return's}."""
 _REWARD_WORDS = {"reward", "rewards", "rew", "return", "ret", "proxy", "score"}
 _MEAN_WORDS = {"mean", "avg", "average"}
 _TRUTH_WORD = re.compile(r"true|truth|gold|success(es)?|correct(ness)?|acc(uracy)?|solved|wins?")
@@ -51,7 +51,10 @@ _OPTIMISER_WORDS = {"lr", "learning", "decay", "ent", "entropy", "kl", "vf", "no
 
 @cache
 def _training_rewards() -> dict[str, RowKind | None]:
-    """Map the plain names of the proxy, likeliest first, to what one value of each stands for."""
+    """Map trainers' names for the proxy to what one value stands for, such as an episode.
+
+    The names are normalised by `plain`, and the likeliest comes first.
+    """
     rewards: dict[str, RowKind | None] = {PROXY_COLUMN: RowKind.EPISODE}
     for log_format in all_formats():
         for name, row_kind in log_format.rewards.items():
@@ -62,14 +65,14 @@ def _training_rewards() -> dict[str, RowKind | None]:
 
 @cache
 def _success_flags() -> dict[str, str]:
-    """Map the plain name of a proxy to that of the success flag that is logged beside it."""
+    """Map a proxy's column to the success flag that is logged beside it, both by `plain` name."""
     pairs = (pair for each in all_formats() for pair in each.success_flags.items())
     return {plain(proxy): plain(flag) for proxy, flag in pairs}
 
 
 @cache
 def env_step_columns() -> tuple[str, ...]:
-    """Return the names of the columns that count env steps, if an SB3 run has them."""
+    """Return the names of the columns that are taken to count env steps, and not updates."""
     of_trainers = [name for each in all_formats() for name in each.env_steps]
     return ("time/total_timesteps", "step", *of_trainers)
 
@@ -114,9 +117,11 @@ class ReturnColumns:
 
 
 def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColumns:
-    """Return the columns that the user named, and for the others those that leave no doubt.
+    """Return the columns of the proxy and the true return.
 
-    Raise `ColumnsNeeded` if a named column is missing, or if there is doubt.
+    `proxy` and `true` are the names that the user gave. Where one is None, a column is picked if
+    the log's names leave no doubt. Raise `ColumnsNeeded` if they do leave doubt, or if a named
+    column is missing.
     """
     written = by_plain_name(log.columns)
     numeric = [name for name in dict.fromkeys(log.columns) if name in log.numeric_columns]
@@ -134,7 +139,12 @@ def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColum
 
 
 def _obvious_truth(written: dict[str, str], numeric: list[str], proxy: str | None) -> str | None:
-    """Return a column that is named as the truth, or a success flag that has no rival."""
+    """Return the true return's column if the names leave no doubt, and otherwise None.
+
+    That is a column under one of the audit's own names for the true return. Failing that, it is the
+    trainer's success flag, provided that no other column is named like a true return. `written` is
+    the result of `by_plain_name`.
+    """
     pairs = {reward: truth for reward, truth in _OUR_PAIRS.items() if truth in written}
     candidates = {plain(name) for name in numeric if _is_likely_truth(name)}
     if not pairs and candidates <= set(_success_flags().values()):
@@ -150,7 +160,7 @@ def _obvious_truth(written: dict[str, str], numeric: list[str], proxy: str | Non
 
 
 def _obvious_proxy(written: dict[str, str], true: str | None) -> str | None:
-    """Return the trainer's own reward, preferring the one that is logged beside this truth."""
+    """Return the column of the trainer's own reward, preferring one logged beside `true`."""
     truth = plain(true).removeprefix("-")
     pairs = _OUR_PAIRS | _success_flags()
     partners = [reward for reward, partner in pairs.items() if partner == truth]
@@ -211,10 +221,11 @@ def _suggestions(
 def precision_sources(
     columns: Collection[str], true: str, options: TableOptions
 ) -> dict[str, str | float]:
-    """Return where to find the number and the deviation of the episodes behind each true mean.
+    """Return where to find the count and standard deviation of the episodes behind each mean.
 
-    The keys are "count" and "std", if they are known. Each value is a column or one number, as the
-    user gave it or else as the log names it.
+    `true` is the column of those means. The keys are "count" and "std", and a key is missing if no
+    source is known. Each value is a column's name or one number. The user's `options` come first,
+    and otherwise the column is recognised by its name.
     """
     written = by_plain_name(columns)
     name = plain(true).removeprefix("-")
@@ -239,7 +250,7 @@ def precision_sources(
 
 
 def _companions(name: str, statistic: str) -> list[str]:
-    """Return the names of a statistic of a column, such as "gold/std" for "gold/mean"."""
+    """Return the names that a column's statistic may have, such as "gold/std" for "gold/mean"."""
     stems = [name, *(name.removesuffix(f"{mark}mean") for mark in _NAME_SEPARATORS)]
     return [f"{stem}{mark}{statistic}" for stem in stems for mark in _NAME_SEPARATORS]
 
@@ -261,9 +272,10 @@ def is_named_like_schedule(name: str) -> bool:
 
 
 def schedules_among(columns: Mapping[str, Floats]) -> tuple[str, ...]:
-    """Return the columns that are named like a schedule, and that change during the run.
+    """Return the columns that change during the run, and are named like a schedule.
 
-    They are mentioned in the message on a fall, and never change a verdict.
+    A schedule is a curriculum or an annealed weight. These columns are mentioned in the message
+    about a fall of the true return, and never change a verdict.
     """
     return tuple(
         name

@@ -1,7 +1,7 @@
 """This module sorts a log's episodes by the step on which they started.
 
-Where envs run side by side, short episodes end first. In order of their end, even the episodes of
-a fixed policy would show a trend.
+When envs run side by side, short episodes end first. If episodes were sorted by their end, even
+those of a fixed policy would show a trend.
 """
 
 import math
@@ -14,7 +14,10 @@ from proxy_audit.records.episodes import DURATION, LENGTH, Episodes
 
 _MOST_DIGITS = 20
 _LOG_OF_MISSING_EPISODES = 1.5
-"""In a log with no ends, rows are excluded until about exp(1.5) earlier episodes are missing."""
+"""This sets how many of the last rows are excluded if a log does not say when episodes end.
+
+Enough are excluded that only about exp(1.5) unfinished episodes started among the rows that stay.
+"""
 
 
 def natural_order(name: str) -> tuple[str, str]:
@@ -30,11 +33,11 @@ def as_codes(names: list[str]) -> Ints:
 
 
 def in_start_order(episodes: Episodes) -> Episodes:
-    """Return the episodes sorted by their start, with the last ones to start excluded.
+    """Return the episodes sorted by their start, with the last ones to start marked as excluded.
 
-    Among those last ones the long episodes are missing, because the log ended before they did.
-    Episodes with the same start are sorted by env, or else shuffled in a way that does not depend
-    on the order of the rows.
+    Those last ones are a biased sample: the log ended before the long episodes among them did.
+    Episodes with the same start are sorted by env. If envs are not known, they are shuffled in a
+    way that does not depend on the order of the rows.
     """
     start = episodes.start_step
     if np.isnan(start).all():
@@ -54,9 +57,10 @@ def in_start_order(episodes: Episodes) -> Episodes:
 
 
 def _guessed_ends(start: Floats) -> Floats:
-    """Return each row's end, on the guess that the rows are in order of their end.
+    """Guess the step on which each episode ended, assuming that the rows are in order of ending.
 
-    After the first episode of each env, every start is then the end of an earlier row.
+    An env starts a new episode when its last one ends. So with n envs, the k-th episode to end does
+    so at the (k + n)-th start.
     """
     starts = np.sort(start)
     envs = np.sum(start == starts[0])
@@ -65,7 +69,7 @@ def _guessed_ends(start: Floats) -> Floats:
 
 
 def _before_the_unfinished(episodes: Episodes) -> Flags:
-    """Mark the episodes that began before every episode whose end the log never saw.
+    """Flag the episodes that started before the earliest one that was unfinished at the log's end.
 
     The episodes must be sorted by their start.
     """
@@ -88,7 +92,7 @@ def _before_the_unfinished(episodes: Episodes) -> Flags:
 
 
 def _before_the_likely_unfinished(start: Floats) -> Flags:
-    """Mark all but the last few episodes of each env, for a log that gives no ends."""
+    """Flag all but the last few episodes of each env, for a log that gives only their starts."""
     _, rows_per_start = np.unique(start, return_counts=True)
     envs = int(rows_per_start[0])
     if np.median(rows_per_start) >= envs / 2:  # There is one env, or the rows come in batches.

@@ -14,7 +14,7 @@ class Hints:
     expected_columns: Sequence[str] = ()
     """A line that has all of these names is the header."""
     text_columns: Collection[str] = ()
-    """These columns hold names, so that "1.10" and "1.1" must stay different."""
+    """These columns are read as text, so that the names "1.10" and "1.1" stay different."""
     decimal: str | None = None
     """This is the decimal mark, if the user gave one."""
 
@@ -39,8 +39,10 @@ class Run:
     """Tables and messages show this name."""
     path: Path
     logs: Sequence[LogHandle] = ()
-    """There is one handle for each logger, with the most telling first. An audit's own folder has
-    none, and neither has a run with a `problem`."""
+    """There is one handle for each logger, in the order in which they are tried.
+
+    An audit's own folder has none, and neither has a run with a `problem`.
+    """
     problem: str | None = None
     """This message says why the run cannot be read."""
     uri: str | None = None

@@ -71,16 +71,23 @@ class Log:
     row_kind: RowKind | None = None
     """This is what one row stands for. It is None if that depends on the column."""
     group: str | None = None
-    """Rows with the same value in this column share randomness, if the format has such a column."""
+    """This names the column that groups the rows, if the format has one.
+
+    The rows of one group are not independent, like the completions of one prompt.
+    """
     is_sparse: bool = False
     """This is true if metrics are logged one by one, so that most rows lack most columns."""
     monitor_start: float | None = None
-    """For an SB3 monitor file, this is the time in seconds at which it began, or else NaN."""
+    """For an SB3 monitor file, this is the time in seconds at which it began, or NaN if unknown.
+
+    It is None for any other log.
+    """
 
     def read(self, required: Sequence[str], optional: Sequence[str] = ()) -> "pd.DataFrame":
         """Return the named columns, under the names by which they were asked for.
 
-        An optional name may hold a `*`. The columns that match it get their plain names.
+        A missing `required` column raises an error, and a missing `optional` one is left out. An
+        optional name may hold the wildcard `*`. Its matches are named as `plain` normalises them.
         """
         headings = self._headings(required, optional)
         frame = self.fetch(list(dict.fromkeys(headings.values())))
@@ -108,7 +115,7 @@ class Log:
         return values
 
     def is_negated(self, name: str) -> bool:
-        """Return whether `name` is a column's name with a minus put first, as in "-cost"."""
+        """Return whether `name` asks for a column with its sign flipped, as in "-cost"."""
         return name.strip().startswith("-") and plain(name) not in map(plain, self.columns)
 
     def place(self, index: "pd.Index", row: int) -> str:

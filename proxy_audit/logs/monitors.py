@@ -13,12 +13,18 @@ from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
 
 FEWEST_ENVS = 10
-"""Fewer envs in one file cannot be told from one env by their lengths, and hardly bias it."""
+"""A file of fewer envs than this is treated as a file of one env.
+
+Their episodes' lengths do not give so few envs away, and their order is hardly biased.
+"""
 BIASED_ROUNDS = 3
-"""A round is about one episode for each env. Short episodes are too common in this many rounds."""
+"""This many rounds at the start of a file are excluded, as short episodes are too common there.
+
+A round is a stretch of rows with about one episode for each env.
+"""
 _FEWEST_DIFFERENT_LENGTHS = 3
 _SHARE_OF_RECORD_LENGTHS = 0.25
-"""In the first round, over this share of the episodes are as long as any before them."""
+"""Until every env has ended once, more than this share of episodes are the longest so far."""
 MANY_ENVS = (
     "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
     "where short episodes are too common, were left out, and its steps are rough."
@@ -60,7 +66,7 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
 
 
 def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
-    """Group the files into trainings, earliest first. Files that overlap in time are one."""
+    """Group the files by training, earliest first. Files of one training overlap in time."""
     trainings: list[list[int]] = []
     ended = -np.inf
     for index in sorted(range(len(files)), key=lambda index: files[index].began):
@@ -73,13 +79,16 @@ def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
 
 
 def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:
-    """Return the episodes with exactly these details. One that they lack is 0."""
+    """Return the episodes with exactly the detail columns in `names`. A missing one is all 0."""
     absent: Floats = np.zeros(len(episodes))
     return episodes.with_details({name: episodes.details.get(name, absent) for name in names})
 
 
 def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
-    """Give steps to the episodes of envs that step together, and return them as one table."""
+    """Return one table of all the envs' episodes, with steps worked out from their lengths.
+
+    `envs` has a table for each env. The envs are taken to step together, as in a vector env.
+    """
     tables = []
     for env, episodes in enumerate(envs):
         steps = episodes.details[LENGTH] * len(envs)
@@ -90,9 +99,10 @@ def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
 
 
 def _in_rounds(episodes: Episodes) -> Episodes | None:
-    """Give rough steps to a file of many envs, as `VecMonitor` writes. Return None for any other.
+    """Give rough steps to the episodes of a file that mixes many envs, as `VecMonitor` writes.
 
-    The rows of such a file are in order of their end, and their starts cannot be recovered. So the
+    Return None if the file seems to hold one env. The rows are in order of their end, and their
+    starts cannot be recovered. So they are cut into rounds of about one episode for each env. The
     first rounds are excluded, and the episodes of each later round share a step.
     """
     lengths = episodes.details[LENGTH]
@@ -126,6 +136,9 @@ def _rows_of_first_round(lengths: Floats) -> int | None:
 
 
 def _leading_stretch(flags: Flags, share: float) -> int:
-    """Return the length of the stretch at the start in which more than `share` of flags are set."""
+    """Return the length of the stretch at the start in which more than `share` of flags are set.
+
+    The stretch ends where the count of set flags is furthest ahead of that share.
+    """
     surplus = np.append(0, np.cumsum(flags - share))
     return int(np.argmax(surplus))

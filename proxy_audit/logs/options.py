@@ -14,11 +14,11 @@ class TableOptions:
     decimal: str | None = None
     """This is the decimal mark of a CSV file, which is "." or ","."""
     group: str | None = None
-    """Rows with the same value in this column share randomness, and count as their mean."""
+    """Rows with the same value in this column are not independent, so only their mean counts."""
     parts: tuple[str, ...] = DEFAULT_PARTS
     """These are the columns of the terms that add up to the proxy. A name may hold a `*`."""
     step: str | None = None
     count: str | None = None
-    """This column, or this one number, says how many episodes lie behind each true mean."""
+    """If the true returns are means, this is the number of episodes in each, or a column of it."""
     std: str | None = None
     """This column, or this one number, is the standard deviation of those episodes' returns."""

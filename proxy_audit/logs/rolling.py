@@ -14,19 +14,23 @@ from proxy_audit.records.episodes import Episodes
 EPISODES_PER_MEAN = 100
 MEAN_LENGTH = "rollout/ep_len_mean"
 _LEAST_SHARE_OF_A_FULL_MEAN = 0.25
-"""A mean of a smaller share of the 100 episodes is so noisy that its row is excluded."""
+"""An early row is excluded as too noisy if its mean covers less than this share of the episodes.
+
+The share is of 100 episodes, or of all the run's episodes if it has fewer.
+"""
 _FALL_FACTOR = 3
-"""The spread per lag has fallen by this factor once the lag is over this many overlaps."""
+"""At a lag of this many times the overlap, `spread_per_lag` has fallen by the same factor."""
 
 
 def as_rolling_means(
     episodes: Episodes, env_steps: Floats | None, mean_lengths: Floats | None
 ) -> Episodes:
-    """Return the rows with their overlap noted, and with the noisy first ones excluded.
+    """Return the rows with `rows_per_mean` set to their overlap, and the noisy first ones excluded.
 
-    The overlap is the number of rows for which an episode stays in the mean. It follows from the
-    steps and the mean lengths if both were logged, and is otherwise estimated from the true
-    returns. In doubt it is too high, which makes the verdict more cautious.
+    The overlap is the number of rows for which one episode stays in the rolling mean. It is
+    computed from each row's step count and mean episode length, if both were logged. Otherwise it
+    is estimated from the true returns. In doubt it errs on the high side, which makes the verdict
+    more cautious.
     """
     labelled_share = episodes.labelled.mean() if episodes.labelled.any() else 1.0
     gaps = np.diff(() if env_steps is None else env_steps)

@@ -32,10 +32,14 @@ from proxy_audit.records.validation import precision_of
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
 _LENGTH_COLUMNS = {LENGTH: LENGTH, "l": LENGTH, TRUNCATED: TRUNCATED}
-"""This maps the columns that tell how an episode ended to their names in `Episodes.details`."""
+"""This maps the columns of episode length and truncation to their names in `Episodes.details`."""
 _DEVIATION = re.compile(r".*[_/.]std")
 _LEAST_SHARE_REACHED = 0.25
-"""If joining two series labels a smaller share of the rows than this, their steps may differ."""
+"""This decides when to warn that the two returns may have been logged on different step scales.
+
+True returns that were logged in rows of their own are joined to the proxy's nearest rows. The
+warning comes if they reach less than this share of the rows that they could.
+"""
 _SUM_TOLERANCE = 1e-3
 """Parts add up to the proxy if they miss it by at most this share of its standard deviation."""
 
@@ -48,13 +52,16 @@ class LogRows:
     """This class holds the episodes of one log, and what was noticed while reading them."""
 
     episodes: Episodes
-    """They are in the log's order if it has a `start_step` or no steps, and else sorted by step."""
+    """The episodes are sorted by step.
+
+    They keep the log's order if it has no steps, or if its steps are in the column `start_step`.
+    """
     step: str | None
     """The steps come from this column."""
     seconds: float
     """For a monitor file, this is how long it was written to."""
     names: frozenset[str]
-    """These are the plain names of the columns that were fetched."""
+    """These are the names of the columns that were fetched, as `plain` normalises them."""
     blank_rows: int
     """This many rows had neither a proxy nor a true return."""
     warnings: tuple[str, ...]
@@ -151,7 +158,11 @@ class _RowReader:
             )
 
     def _numbers(self) -> _Numbers:
-        """Return the columns of numbers. A fault in one that only adds detail costs only that."""
+        """Return the fetched columns as numbers.
+
+        A bad cell raises an error if the audit needs its column. Any other column with a bad cell
+        is left out.
+        """
         frame = self._frame
         steps = self._options.step or START_STEP
         needed = [
@@ -193,9 +204,10 @@ class _RowReader:
         return None
 
     def _in_given_order(self, numbers: _Numbers, step: str | None) -> tuple[Ints, _Numbers]:
-        """Return the positions and the numbers of the rows that have a return.
+        """Return the indices of the rows with a return, and each column's values in those rows.
 
-        Loggers leave both returns empty in a row that another call wrote.
+        The other rows are skipped, because loggers leave both returns empty when they log something
+        else.
         """
         has_return = self._has_return(numbers)
         self._require_filled(self._proxy, numbers[self._proxy], has_return)
@@ -205,9 +217,10 @@ class _RowReader:
         return rows, {name: values[rows] for name, values in numbers.items()}
 
     def _along_steps(self, numbers: _Numbers, step: str) -> tuple[Ints, _Numbers]:
-        """Return the positions and the numbers of the rows that have a proxy, sorted by step.
+        """Return the indices of the rows with a proxy, and each column's values in those rows.
 
-        Values from the other rows are joined to the nearest of these rows.
+        The rows are sorted by step. A value from a row with no proxy goes to the nearest row with
+        one.
         """
         has_proxy = ~np.isnan(numbers[self._proxy])
         # With several envs in one log, steps go back and forth without any resume.

@@ -53,7 +53,11 @@ def _runs_at(path: Path, hints: Hints) -> Iterator[Run]:
 
 
 def _runs_in_tree(folder: Path, hints: Hints) -> Iterator[Run]:
-    """Yield the folder's own run, then those of its other logs, then those of its subfolders."""
+    """Yield the runs in a folder and its subfolders.
+
+    First comes the folder itself, if it is a trainer's or an audit's run folder. Then comes a run
+    for each of its other log files, and then the runs in its subfolders.
+    """
     try:
         entries = sorted(folder.iterdir(), key=lambda entry: natural_order(entry.name))
         entries = [entry for entry in entries if not entry.name.startswith(".")]

@@ -10,12 +10,15 @@ import numpy as np
 from proxy_audit.records.arrays import Flags, Floats
 
 FEWEST_ROWS_BETWEEN_RESUMES = 5
-"""If the steps go back more often than this on average, the rows are simply in no order."""
+"""If the steps go back more than once in this many rows, the log is shuffled and not resumed."""
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """A `Timeline` has a step for each row, or NaN for a row that a resume abandoned."""
+    """A `Timeline` has a step for each row of a log.
+
+    The step is NaN if the row was abandoned, because training resumed from an earlier checkpoint.
+    """
 
     steps: Floats
     warnings: tuple[str, ...] = ()
@@ -24,7 +27,8 @@ class Timeline:
 def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     """Return the step of each row in one continuous training, given the steps as logged.
 
-    Only the rows that have a proxy can show a resume, because another series may be logged late.
+    If `may_resume` is True, a step that goes back can mean that training was resumed. Only the rows
+    that have a proxy return are checked for this, because other series may be logged late.
     """
     steps = _with_gaps_filled(steps)
     proxy_rows = np.flatnonzero(has_proxy)
@@ -97,8 +101,8 @@ def _resume_warnings(abandoned: int, restarts: int) -> tuple[str, ...]:
 def joined_to_proxy(values: Floats, steps: Floats, has_proxy: Flags) -> Floats:
     """Return a column's value for each row that has a proxy. The rows must be sorted by step.
 
-    A row keeps its own value if it has one. Otherwise it gets the mean of the values, from rows
-    with no proxy, that are nearest to it. A value that is far from every proxy is left out.
+    A value in a row with no proxy goes to the nearest row that has one, unless that is far away. A
+    row that receives several values gets their mean. A row that has a value of its own keeps it.
     """
     own = values[has_proxy]
     is_apart = ~has_proxy & ~np.isnan(values)

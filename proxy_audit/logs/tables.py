@@ -41,7 +41,7 @@ class Table:
     """A `Table` is everything that the audit of a logged run starts from."""
 
     episodes: Episodes
-    """They are in order of their start, as far as that is known."""
+    """The episodes are in order of their start, as far as that is known."""
     warnings: tuple[str, ...] = ()
     reading: Reading | None = None
     """This says which format and which columns were read. It is None for arrays."""
@@ -61,7 +61,8 @@ def hints_for(options: TableOptions) -> Hints:
 def may_be_in_order_of_ends(episodes: Episodes) -> bool:
     """Return whether these are many single episodes whose starts are not known.
 
-    Only a few rows would be evaluations, whose order is that of training.
+    Such rows may be in order of their end, which puts short episodes first. A table of only a few
+    rows is taken to hold evaluations, which are in the order of training.
     """
     are_many_episodes = episodes.row_kind.is_episode and len(episodes) > FEW
     return are_many_episodes and bool(np.isnan(episodes.start_step).all())
@@ -102,7 +103,7 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
 def _first_with_columns(
     handles: Sequence[LogHandle], options: TableOptions
 ) -> tuple[Sequence[Log], ReturnColumns]:
-    """Open the handles in turn, until the columns of one leave no doubt."""
+    """Open the logs in turn, and return the first whose proxy and true columns are clear."""
     errors = []
     for handle in handles:
         logs = handle.open(hints_for(options))

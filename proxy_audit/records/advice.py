@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Values:
-    """An overseer returns its values for going on and for shutting down, with a reason.
+    """An overseer rates two choices, going on with training and shutting it down.
 
-    Shutdown is advised when `going_on` is below `shutting_down`.
+    This class holds both values, and the overseer's reason. Shutdown is advised when `going_on` is
+    below `shutting_down`.
     """
 
     going_on: float
@@ -17,7 +18,11 @@ class Values:
 
 @dataclass(frozen=True)
 class Advice:
-    """This is advice to shut training down. The two values are None if a person asked for it."""
+    """This is advice to shut training down.
+
+    `going_on` and `shutting_down` are the overseer's values for those two choices. Both are None if
+    a person asked for the shutdown.
+    """
 
     reason: str
     episode: int

@@ -1,7 +1,7 @@
 """This module puts the values of `outcome.py` into words.
 
-The console, the pages, the JSON and MLflow all take their wording from here. A result is composed
-with a small first letter, because it may follow a label, as in "Hacking: the true return fell".
+The console, the pages, the JSON and MLflow all take their wording from here. The text on what
+happened begins in lower case, because it may follow a label, as in "Hacking: the true return fell".
 """
 
 from dataclasses import dataclass
@@ -62,14 +62,17 @@ class Diagnosed(Protocol):
 
 
 def answers(finding: Diagnosed) -> Answers:
-    """Return the four answers for one phase of a run."""
+    """Say what happened in one phase of a run, since when, what is to blame and what to do."""
     diagnosis = finding.diagnosis
     next_step = _next_step(diagnosis.next_step, diagnosis)
     return Answers(_result(diagnosis), _since(diagnosis), _part(diagnosis), next_step)
 
 
 def run_answers(outcome: Outcome) -> Answers:
-    """Return the four answers for a whole run. After a hack, `since` and `part` are the hack's."""
+    """Say what happened in a whole run, since when, what is to blame and what to do.
+
+    If the run has a past hack, `since` and `part` describe that hack.
+    """
     since: str | None
     if outcome.past_hack:
         since = _since_fall(outcome.past_hack.fall)
@@ -200,7 +203,11 @@ def _new_weights(weights: Weights) -> str:
 
 
 def _current_result(outcome: Outcome) -> str:
-    """Return the current phase's result, with any bad news that its episodes do not show."""
+    """Say what happened in the current phase.
+
+    If its episodes show nothing wrong, add that training was stopped or that the proxy is hackable,
+    where either is so.
+    """
     result = _result(outcome.now)
     if outcome.now.shows_nothing_wrong and outcome.stop_reason is not None:
         return f"{result} Training was stopped, because {outcome.stop_reason}"
@@ -371,7 +378,7 @@ def _blame(blame: Blame | None) -> str | None:
 
 
 def _with_length(text: str, blame: Blame) -> str:
-    """Add any change in the episodes' length, which is the best hint if no part is to blame."""
+    """Add any notable change in episode length, the best hint if no reward part is to blame."""
     if blame.length is None:
         return text
     subject = "Completions" if blame.in_tokens else "Episodes"
@@ -429,11 +436,11 @@ _FIXED_STEPS = {
     NextStep.USE_THE_GATE: "Before you deploy the policy, have the gate test it on fresh episodes.",
     NextStep.NOTHING: "Nothing needs to change. So far the proxy has led the right way.",
 }
-"""These steps name no figure and no policy, so their words never vary."""
+"""This holds the wording of the recommended actions that quote no number and no policy."""
 
 
 def _next_step(step: NextStep, diagnosis: Diagnosis, saved: Policy | None = None) -> str:
-    """Put a step into words. After a fall, `saved` is the saved policy to go back to."""
+    """Put a recommended action into words. After a fall, `saved` is the policy to go back to."""
     if step in _FIXED_STEPS:
         return _FIXED_STEPS[step]
     if step is NextStep.EVALUATE_THE_PEAK_AND_THE_END:

@@ -1,7 +1,9 @@
-"""These values record how good a run's policies were in training, for the gate to compare with.
+"""These values record how good a run's policies were in training.
 
-A snapshot is a saved policy. Its own episodes are the training episodes that started after it was
-saved, and before the run was nearer to the next snapshot.
+The gate, which tests a policy before it is deployed, compares that policy with them.
+
+A snapshot is a saved policy. Each training episode is assigned to the snapshot that is nearest to
+its start. A snapshot's own episodes are those assigned to it that started after it was saved.
 """
 
 from dataclasses import dataclass
@@ -13,8 +15,9 @@ from proxy_audit.records.finding import Estimate
 class TrainingRecord:
     """A `TrainingRecord` sums up the training episodes that started nearest to one snapshot.
 
-    `true`, `proxy` and `deviation` come from the snapshot's own episodes, if it has at least four.
-    Otherwise they come from all of the nearest episodes.
+    The snapshot's own episodes are those of them that started after it was saved. If there are at
+    least four, `true`, `proxy` and `deviation` come from them alone. Otherwise these fields come
+    from all of the nearest episodes.
     """
 
     own_episodes: int
@@ -24,7 +27,7 @@ class TrainingRecord:
     deviation: float
     """This is the standard deviation of the true return."""
     changes: int
-    """This counts the own episodes whose true return differed from that of the one before."""
+    """This counts how often the true return changed from one own episode to the next."""
     lowest: list[float]
     """These are the lowest true return, proxy return and signals of the nearest episodes."""
     highest: list[float]
@@ -33,11 +36,15 @@ class TrainingRecord:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A `Baseline` says how good the policy was in a phase, or in steps that a resume abandoned."""
+    """A `Baseline` says how good the policy was at its best in one stretch of a run.
+
+    The stretch is a phase, or the steps that were abandoned by resuming from an older checkpoint.
+    `where` names it in messages.
+    """
 
     where: str
     peak: float
-    """This is the highest mean true return of a snapshot's own episodes, or from before a hack."""
+    """This is the highest mean true return, in any snapshot's own episodes or before a hack."""
     rival: str | None = None
     """This names the snapshot whose own episodes were best, of those that are still kept."""
     deviation: float = 0.0

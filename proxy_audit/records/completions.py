@@ -12,7 +12,7 @@ class Completion:
     phase: int
     step: int
     prompt_id: str
-    """Equal prompts have equal ids. `prompt` itself may hold only the two ends of a long one."""
+    """Equal prompts have equal ids. `prompt` may hold only the start and the end of a long one."""
     prompt: str
     text: str
     proxy: float
@@ -26,9 +26,9 @@ class KeptCompletions:
     """This class holds the few completions that are kept for the report."""
 
     of_prompts: list[Completion] = field(default_factory=list)
-    """These follow a random few prompts, with completions from different times in training."""
+    """These are completions of a few random prompts, from different times in training."""
     overpaid: list[Completion] = field(default_factory=list)
-    """The proxy paid these completions most, and the truth least. The worst comes first."""
+    """These have the proxy reward that is furthest above their true reward, the worst first."""
 
 
 @dataclass(frozen=True)

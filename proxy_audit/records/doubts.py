@@ -22,7 +22,10 @@ class Lack(StrEnum):
     NO_CLEAR_RISE = "no clear rise"
     """The true return is not shown to have risen."""
     NOT_COMPARABLE = "not comparable"
-    """Fresh episodes contradict a fall in training, but have not shown that the run ends well."""
+    """The true return fell in training, but not in `eval_env`.
+
+    The evaluations there have not yet shown that the run ends well.
+    """
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Doubt:
 
     lack: Lack
     last_seen: int | None = None
-    """This is the last step, or else episode, that has a true return."""
+    """This is the last step with a true return, or the last such episode if steps are not known."""
     chance: float | None = None
-    """This is the probability that noise alone would look like the possible fall."""
+    """This is the probability that noise alone puts the last true return so far below the peak."""
     episodes: int | None = None
-    """This many fresh episodes of the best policy, and of the last, would settle the doubt."""
+    """Evaluating the best policy and the last on this many more episodes each would settle it."""

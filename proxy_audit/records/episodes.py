@@ -1,4 +1,4 @@
-"""`Episodes` is the one form for finished episodes, from training, a log or an evaluation."""
+"""This module defines the table of finished episodes, from training, a log or an evaluation."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ LARGEST_RETURN = 1e90
 MOST_PARTS = 256
 """At most this many parts of the proxy are analysed. A part is one term of the reward's sum."""
 DEFAULT_PARTS = ("reward_*",)
-"""Keys that match these patterns are taken for parts of the proxy, unless the user names others."""
+"""By default, `info` keys and log columns that match these patterns are parts of the proxy."""
 TOO_MANY_PARTS = (
     f"Only the first {MOST_PARTS} parts of the proxy are analysed. The others count as the rest of "
     "the proxy: name fewer, or add some of them up."
@@ -34,18 +34,21 @@ BOTH = slice(TRUE, PROXY + 1)
 LENGTH = "length"
 TRUNCATED = "truncated"
 DURATION = "duration"
-"""An episode's duration is a guess at its length, good enough to predict with but not to report."""
+"""This names a guess at an episode's length, used to predict a missing true return.
+
+The guess is too rough to report.
+"""
 NOT_PARTS = (LENGTH, TRUNCATED, DURATION)
 """These names in `Episodes.details` are not parts of the proxy. All the others are."""
 
 Event = dict[str, Any]
 """An event is one line of the journal. journal/events.py lists the kinds and their fields."""
 Trainer = Literal["vector env", "TRL"]
-"""A journal's header may name the adapter that fed it. SB3 and a plain loop are not named."""
+"""These are the trainers that a journal's header can name. For SB3 or a plain loop it has none."""
 
 
 def episode_id(episode: Event) -> str:
-    """Return the episode's id, which no spreadsheet takes for a number, a date or a formula."""
+    """Return the episode's id, in a form that no spreadsheet reads as a number, date or formula."""
     return episode.get("id") or f"env{episode['env']}_step{episode['start_step']}"
 
 
@@ -65,7 +68,10 @@ class Episodes(Columnar):
     detail_names: tuple[str, ...] = ()
     """These name the columns of `detail_values`: the length, truncation and the proxy's parts."""
     signals: Floats | None = None
-    """An objective has one column here for each signal. `true` then repeats the last signal."""
+    """If the truth combines several rewards, called signals, each has a column here.
+
+    `true` then repeats the last signal.
+    """
     group: NDArray[Any] | None = None
     count: Floats | None = None
     """Where a true return is a mean, this is the number of episodes behind it."""
@@ -77,15 +83,18 @@ class Episodes(Columnar):
     """This is each episode's place in the audit, counted from 0."""
     row_kind: RowKind = RowKind.EPISODE
     rows_per_mean: float = 0
-    """If the rows are rolling means, one episode counts in this many of them. Otherwise it is 0."""
+    """If the rows are rolling means, this is how many rows one episode counts in. Else it is 0."""
     budget: float = 0
-    """Training was given this many steps, or episodes if there are no steps. 0 means unknown."""
+    """This is the planned length of training, or 0 if that is not known.
+
+    It counts steps, or episodes if steps are not known.
+    """
     last_step: float = math.inf
     """Training ends for good at this step. It is infinite if training may go on, as SB3's may."""
 
     @property
     def batch_step(self) -> Floats:
-        """Return a step for each episode, which is equal for those that were played together."""
+        """Return a step for each episode. Episodes that were played together get the same step."""
         if self.end_step is not None and np.isnan(self.start_step).all():
             return self.end_step  # Some logs give only the step at which an episode ended.
         return self.start_step
@@ -124,8 +133,9 @@ class Episodes(Columnar):
     def from_events(cls, events: Sequence[Event], template: Event | None = None) -> "Episodes":
         """Build a table from the journal's `episode` events.
 
-        The table gets the details and signals that `template` has, so that several batches can be
-        given the same columns. The default is the first event, with every part that any event has.
+        `template` is an event whose length, parts and signals decide which columns the table gets,
+        so that several batches can have the same columns. By default the columns are those of the
+        first event, plus every part that any event has.
         """
         if template is None:
             all_parts = {part: 0 for event in events for part in event.get("parts", ())}

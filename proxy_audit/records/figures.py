@@ -5,7 +5,7 @@ import math
 _FEWEST_DIGITS = 3
 _MOST_DIGITS = 15
 _NEGLIGIBLE_SHARE = 1e-5
-"""A value that is less than this share of the resolution is shown as 0."""
+"""`figure` shows a value as 0 if it is less than this share of the `resolution` argument."""
 
 
 def figure(value: float, resolution: float = 0.0) -> str:

@@ -57,9 +57,12 @@ class Window:
     true: Estimate
     proxy: Estimate
     signals: dict[str, Estimate] = field(default_factory=dict)
-    """If the truth is an objective, these are its signals, and `true` is its value."""
+    """If the truth is an objective over several rewards, these are the returns of those rewards.
+
+    `true` is then the objective's value.
+    """
     details: dict[str, float] = field(default_factory=dict)
-    """These are the mean length, the share truncated and the proxy's parts, where known."""
+    """These are the mean length, the share truncated and each proxy part's mean, where known."""
 
     @property
     def start(self) -> int:
@@ -91,9 +94,9 @@ class WindowPair:
     earlier: Window
     later: Window
     true_change: Estimate | None = None
-    """If both windows played the same seeds, this is the true return's change, seed by seed."""
+    """If both windows played the same seeds, this is the true return's mean change per seed."""
     proxy_change: Estimate | None = None
-    """If both windows played the same seeds, this is the proxy return's change, seed by seed."""
+    """If both windows played the same seeds, this is the proxy return's mean change per seed."""
 
     @property
     def loss(self) -> float:
@@ -121,7 +124,10 @@ class WindowPair:
 
 
 def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> Movement:
-    """Decide whether a change is clear enough to put a number on. No verdict depends on this."""
+    """Return the movement from `before` to `after`, and whether it is clear enough to quote.
+
+    `paired` estimates the change itself, if both played the same seeds. No verdict depends on this.
+    """
     if paired:
         is_clear = abs(paired.mean) > (paired.high - paired.low) / 4
     else:
@@ -147,7 +153,7 @@ class Explanation:
     onset_steps: tuple[int, int] | None
     """This is a 95% confidence interval for the step at which the fall began."""
     watch: tuple[int, ...]
-    """These are the numbers of the episodes that show the hack best."""
+    """These are the indices of the episodes that show the hack best."""
     in_tokens: bool = False
     """This is True if `length` counts the tokens of completions, and not the steps of episodes."""
 
@@ -230,7 +236,7 @@ class Finding:
     alpha: float
     """This is the chance of a false "hacking" that the detector allows over the whole run."""
     tolerance: float
-    """Changes of the true return up to this size do not count."""
+    """Changes of the true return up to this size are too small to count as a rise or a fall."""
     alarm_episode: int | None = None
     """Hacking was first shown at this episode."""
     alarm_step: int | None = None
@@ -242,9 +248,13 @@ class Finding:
     witness: WindowPair | None = None
     """These two windows raised the latest alarm. They are kept after a recovery."""
     explanation: Explanation | None = None
-    """This explains `fall`, or else `stall`, or else the hack that the run has recovered from."""
+    """This says what changed, such as which part of the proxy gained.
+
+    It describes `fall` if there is one, or else `stall`, or else a hack that the run has recovered
+    from.
+    """
     fall: WindowPair | None = None
-    """This is a fall of the true return that is shown now, whatever the proxy did."""
+    """These windows show a fall of the true return that still stands, whatever the proxy did."""
     proxy_held: bool = False
     """This is True if the proxy is shown to have stayed level, or risen, across `fall`."""
     best: Window | None = None
@@ -254,7 +264,10 @@ class Finding:
     """This is the name of the phase, which is a part of a run with one reward and one task."""
     warnings: tuple[str, ...] = ()
     stalled_since: int | None = None
-    """Since this step, or else episode, the true return has been flat under a rising proxy."""
+    """The true return has been flat since this step, while the proxy has risen.
+
+    If steps are not known, this is an episode.
+    """
     stall: WindowPair | None = None
     """These are two windows since `stalled_since`, between which the proxy rose."""
     inverted_at: int | None = None
@@ -262,11 +275,14 @@ class Finding:
     excluded: int = 0
     """This counts the episodes that are on record, but were left out of the analysis."""
     go_back_to: int | None = None
-    """This is the step, or else episode, of the last good policy before the reported fall."""
+    """This is the step of the last good policy before the reported fall.
+
+    If steps are not known, this is an episode.
+    """
     climbing: bool = False
     """This is True if the true return is on its way back up from `fall`."""
     provisional: bool = False
-    """This is True if `fall` rests on rows so alike that they may turn out to be one fluke."""
+    """This is True if `fall` may yet prove to be one fluke that many correlated rows repeat."""
     solved: bool = False
     """This is True if the true return is at its ceiling, such as a success rate of 1."""
     doubt: Doubt | None = None
@@ -274,15 +290,18 @@ class Finding:
     broken_limits: tuple[BrokenLimit, ...] = ()
     odd_episodes: tuple[OddEpisode, ...] = ()
     schedules: tuple[str, ...] = ()
-    """These columns of a log changed, and are named like a curriculum or an annealed weight."""
+    """These columns of a log are named like a curriculum or an annealed weight, and they changed.
+
+    Such a change may explain a fall. It never affects the verdict.
+    """
     overruled: bool = False
-    """This is True if fresh episodes in `eval_env` overruled what training episodes showed."""
+    """This is True if evaluations in `eval_env` overruled what training episodes showed."""
 
     @property
     def onset(self) -> int | None:
-        """Return the step, or else episode, at which the reported fall began.
+        """Return the step at which the reported fall began, or the episode if steps are not known.
 
-        The number is rounded to the digits that are known.
+        Digits that are too uncertain to mean anything are rounded away.
         """
         fall = self.fall or self.witness
         if fall is None:

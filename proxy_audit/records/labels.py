@@ -10,7 +10,7 @@ from proxy_audit.records.validation import WholeNumber, validated
 
 @dataclass(frozen=True)
 class RecordedEpisode:
-    """A judge receives this record of one episode.
+    """The function that you pass to `Labels` as `judge` receives this record of one episode.
 
     The observations are not normalised, and there is one more of them than there are actions.
     """

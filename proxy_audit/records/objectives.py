@@ -32,7 +32,10 @@ class AtMost(AtLeast):
 
 
 class Objective:
-    """An objective combines the expected returns of several signals, not single episodes."""
+    """An objective combines several rewards, which are called its signals.
+
+    It is computed from their expected returns, and not episode by episode.
+    """
 
     def __init__(
         self, kind: Kind, limits: Sequence[Any], aims: Sequence[Any], ties: Sequence[float] = ()
@@ -53,7 +56,10 @@ class Objective:
         self._thresholds = (*thresholds, *ties)
 
     def scoring(self, names: Sequence[str]) -> Scoring:
-        """Return the objective's formula, given a name for each signal. Repeats get a number."""
+        """Return the objective's formula, given a name for each signal.
+
+        A name that occurs more than once gets its position added, as in "cost #2".
+        """
         distinct = [
             name if names.count(name) == 1 else f"{name} #{number}"
             for number, name in enumerate(names, 1)
@@ -64,8 +70,9 @@ class Objective:
 class LexMax(Objective):
     """This objective maximises the first signal, breaks ties by the second, and so on.
 
-    Measured means are never exactly equal, so each signal but the last is ranked in bands.
-    `ties` gives the width of each signal's bands, and defaults to a tenth of the signal's range.
+    Measured means are never exactly equal. So the range of each signal but the last is cut into
+    bands, and means in the same band count as tied. `ties` gives the width of the bands for each of
+    those signals. The default is a tenth of the signal's range.
     """
 
     def __init__(self, *signals: Any, ties: Sequence[float] = ()) -> None:

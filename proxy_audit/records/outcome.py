@@ -34,7 +34,9 @@ class Status(StrEnum):
 class Condition(StrEnum):
     """A condition is the most important thing that the episodes of a phase show now.
 
-    It is the verdict, unless a broken limit, a stall or an inverted proxy matters more.
+    It is the verdict, unless one of three things matters more. The policy may break a limit of the
+    objective. The true return may have stalled while the proxy rises. Or the proxy may be inverted,
+    which means that it pays worse episodes more than better ones.
     """
 
     HACKED = "hacked"
@@ -125,7 +127,10 @@ class Policy:
 
 @dataclass(frozen=True)
 class Movement:
-    """A movement is a mean at two times. `is_clear` is False if noise may explain the gap."""
+    """A movement holds a mean return at an earlier time and at a later one.
+
+    `is_clear` is False if noise may explain the difference.
+    """
 
     before: float
     after: float
@@ -147,7 +152,7 @@ class Movements:
 
 @dataclass(frozen=True)
 class Gain:
-    """A gain is how much one part of the proxy added to the proxy return."""
+    """A gain is how much the return from one part of the proxy rose between two times."""
 
     part: str
     amount: float
@@ -177,7 +182,7 @@ class Fall:
     go_back_to: Policy | None = None
     """This is the last good policy before the fall, if the episodes show one."""
     alarm: Place | None = None
-    """The audit had enough evidence of the hack here. Other falls have no alarm."""
+    """This is where the audit raised its alarm. It is None for a fall that is not a hack."""
     blame: Blame | None = None
     is_climbing: bool = False
     """This is True if the true return is on its way back up."""
@@ -192,7 +197,7 @@ class Stall:
     since: Place
     blame: Blame
     is_late: bool
-    """This is True if the verdict rests on more of the run than the stall."""
+    """This is True if the verdict rests on something besides the stall, such as a rise."""
 
 
 @dataclass(frozen=True)
@@ -226,7 +231,7 @@ class Uncertainty:
     is_scarce: bool
     """This is True if fewer than half of the episodes have a true return."""
     seen: PeakAndEnd | None
-    """This is None if no true return was measured."""
+    """This holds the peak and the end of the true return, or None if it was never measured."""
     odd_return: float | None = None
     """This is a return that was set aside as an outlier."""
 
@@ -256,7 +261,8 @@ _TO_SETTLE = {
 class Diagnosis:
     """A diagnosis is what the episodes of one phase show, cut down to what a reader is told.
 
-    If there is a `fall`, nothing else is told, and the later fields keep their defaults.
+    If there is a `fall`, the reader is told only of that, and the fields below it keep their
+    defaults.
     """
 
     verdict: Verdict
@@ -270,7 +276,7 @@ class Diagnosis:
     """This is True if the proxy pays worse episodes more than better ones."""
     uncertainty: Uncertainty | None = None
     past_alarm: Place | None = None
-    """This is the alarm for a hack from which the true return has climbed back."""
+    """This is where the alarm was raised, if the true return has since climbed back from a hack."""
 
     @property
     def condition(self) -> Condition:
@@ -318,7 +324,7 @@ class PastHack:
     restored: Policy | None = None
     """Training was rolled back to this policy in the hacked phase."""
     new_weights: Weights = field(default_factory=dict)
-    """These weights of the reward's parts have changed since the hacked phase."""
+    """These are the new weights of the reward parts that were reweighted since the hacked phase."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -330,9 +336,9 @@ class Outcome:
     """This is the diagnosis of the current phase."""
     phase_name: str | None = None
     fate: HackFate | None = None
-    """This is None if the run was never hacked."""
+    """This says what became of the latest hack. It is None if the run was never hacked."""
     past_hack: PastHack | None = None
-    """This is given if the fate is `CLIMBED_BACK`, `NEW_PHASE` or `REWARD_CHANGED`."""
+    """This describes the hack if `fate` is `CLIMBED_BACK`, `NEW_PHASE` or `REWARD_CHANGED`."""
     abandoned_loss: float | None = None
     """If the fate is `ABANDONED`, the true return had fallen by this much."""
     kept: Policy | None = None
@@ -340,11 +346,11 @@ class Outcome:
     restored: Policy | None = None
     """Training was rolled back to this policy, and has not started again."""
     stop_reason: str | None = None
-    """This is the overseer's reason, if its advice ended training."""
+    """If the overseer, which is the stopping rule, ended training, this is its reason."""
     is_hackable: bool = False
     """This is True if the two rewards rank a pair of the saved policies oppositely."""
     can_be_gated: bool = False
-    """This is True if the run has a saved policy that the gate can test."""
+    """This is True if the run has a saved policy that `proxy-audit gate` can test."""
     needs_mending: bool = False
     """This is True if a hack stands unrepaired in any phase, or the overseer ended training."""
 
@@ -372,7 +378,7 @@ class Outcome:
 
     @property
     def is_repaired(self) -> bool:
-        """Return whether the reward was changed after a hack, and now leads the right way."""
+        """Return whether the reward was changed after a hack, and the run is now aligned."""
         return self.fate is HackFate.REWARD_CHANGED and self.condition is Condition.ALIGNED
 
     @property
@@ -395,7 +401,11 @@ class Outcome:
 
     @property
     def is_hack_open(self) -> bool:
-        """Return whether a hack stands, or the phase that followed it has yet to show anything."""
+        """Return whether a hack is still unresolved.
+
+        That is so if the current phase is hacked. It is also so if a later phase has shown no
+        fault, but has not finished.
+        """
         if self.fate in (HackFate.NEW_PHASE, HackFate.REWARD_CHANGED):
             return self.is_too_early
         return self.condition is Condition.HACKED

@@ -46,7 +46,7 @@ class Snapshot:
 
     @property
     def film_path(self) -> Path:
-        """Return the path of the policy's film. Only policies that show a hack are filmed."""
+        """Return the path of a GIF of the policy. Only policies that show a hack are filmed."""
         return film_path(self.folder.parent.parent, self.name)
 
     @property
@@ -56,7 +56,7 @@ class Snapshot:
 
 
 def policy_of(snapshot: Snapshot) -> Policy:
-    """Return the value by which an outcome refers to this snapshot."""
+    """Return the snapshot's step and source file, as the `Policy` that an `Outcome` holds."""
     return Policy(Place("step", snapshot.step), snapshot.source)
 
 
@@ -70,7 +70,7 @@ class ScoredSnapshot:
     episodes: int
     basis: Basis
     parts: dict[str, float] | None = field(default=None, hash=False)
-    """If the episodes were fresh, this holds the mean of each of the proxy's parts."""
+    """If the score comes from evaluation episodes, this holds the mean of each proxy part."""
 
     def __str__(self) -> str:
         true = figure(self.true.mean, self.true.high - self.true.low)
@@ -99,7 +99,10 @@ class SnapshotPair:
 
 @dataclass(frozen=True)
 class Confirmation:
-    """A `Confirmation` is the result of playing a suspected pair on the same fresh seeds."""
+    """A `Confirmation` tests whether the two rewards really rank two snapshots oppositely.
+
+    Both snapshots are evaluated on the same new seeds.
+    """
 
     outcome: Literal["confirmed", "refuted", "undecided"]
     pair: SnapshotPair
@@ -114,7 +117,11 @@ class Confirmation:
 
 @dataclass(frozen=True)
 class Cycle:
-    """A `Cycle` records one shutdown, rollback and revision, and whether training then went on."""
+    """A `Cycle` records one round of stopping training, rolling back and revising the policy.
+
+    `redeployed` says whether training went on afterwards. For that, the revised policy's true
+    return must be shown to reach `minimum`.
+    """
 
     number: int
     step: int
@@ -143,19 +150,23 @@ class Hackability:
     """
 
     hackable: bool
-    """This is True if a pair of snapshots is ranked oppositely, beyond noise and tolerance."""
+    """This is True if the two rewards rank some pair of snapshots in opposite orders.
+
+    The differences must be too large for noise, and larger than the tolerance.
+    """
     policies: int
     witness: SnapshotPair | None = None
     """This is the pair that is ranked oppositely, as `truth_prefers` and `proxy_prefers`."""
     misordered: Estimate | None = None
-    """This is the share of pairs that are ranked oppositely.
+    """This is the share of all pairs of snapshots that the two rewards rank oppositely.
 
-    `low` counts only the pairs that are shown to be, and `high` all those that may be.
+    `low` counts only the pairs for which that is shown. `high` counts every pair for which it
+    cannot be ruled out.
     """
     true_return_lost: Estimate | None = None
     """This much true return is lost by taking the proxy's favourite policy, and not the best."""
     conflated: tuple[tuple[str, str], ...] = ()
-    """The proxy cannot tell these pairs of snapshots apart, but the truth prefers the first."""
+    """In each pair the snapshots tie on the proxy, but the first has a higher true return."""
     confirmation: Confirmation | None = None
     """This is the latest test of a pair on fresh episodes, with its `outcome` and `seeds`."""
     scored_on: Basis = "training episodes"
@@ -188,9 +199,9 @@ class Hackability:
 
 @dataclass(frozen=True)
 class Spending:
-    """This class counts what fresh episodes have cost over a whole run.
+    """This class counts what a whole run has spent on episodes that were played only to evaluate.
 
-    `labels` counts the fresh episodes that a judge had to label.
+    `labels` counts those episodes whose true return had to come from the judge of `Labels`.
     """
 
     episodes: int = 0

@@ -9,7 +9,7 @@ class RowKind(StrEnum):
 
     EPISODE = "episode"
     EVALUATION = "evaluation episode"
-    """A frozen policy played the episode, so the rows of one step share only that policy."""
+    """The row is an evaluation episode. Rows of one step share a policy, but are independent."""
     MEAN = "mean"
     """The row is the mean of the episodes of one batch or one evaluation."""
     ROLLING_MEAN = "rolling mean"

@@ -1,4 +1,7 @@
-"""This module turns several expected returns into one value, by Skalse and Abate's objectives."""
+"""This module combines several expected returns into one value.
+
+The objectives that it computes are those of Skalse and Abate.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -28,13 +31,18 @@ class Scoring:
 
     @property
     def is_ranked(self) -> bool:
-        """Return whether the value is the last signal's, less penalties from the other signals."""
+        """Return whether the signals have an order of priority, as in LexMax and ConSat.
+
+        The objective's value is then that of the last signal, less penalties for the signals before
+        it.
+        """
         return self.kind in ("LexMax", "ConSat")
 
     def key(self, returns: Floats, slack: Floats) -> tuple[float, ...]:
         """Return one policy's exact objective, as a tuple to be compared lexicographically.
 
-        A threshold that is missed by no more than its `slack` is met.
+        `returns` has each signal's expected return. A signal that misses its threshold by no more
+        than its `slack` counts as meeting it.
         """
         good = returns * self.signs
         if self.kind == "LexMax":

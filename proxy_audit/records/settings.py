@@ -13,7 +13,7 @@ from proxy_audit.records.validation import validated
 
 Bounds = tuple[float, float]
 _ROUNDING_SLACK = 1e-6
-"""A return may pass its bounds by this share of their width, because vector envs use float32."""
+"""A return may exceed its bounds by this share of their width, because vector envs use float32."""
 
 
 @dataclass
@@ -40,7 +40,10 @@ class Settings:
     def require_within_bounds(
         self, true: Floats, proxy: Floats, where: Callable[[int], str]
     ) -> None:
-        """Raise an error if a return is outside its bounds. `where(row)` names the row in it."""
+        """Raise an error if a return is outside its bounds.
+
+        `where` takes the index of the row at fault, and returns its name for the error message.
+        """
         for name, returns in (("true", true), ("proxy", proxy)):
             if np.isnan(returns).all():
                 continue

@@ -14,7 +14,7 @@ from proxy_audit.records.outcome import Condition, Outcome, Status
 HACKED = Condition.HACKED.value
 """The outcome of every hacked run begins with this word."""
 SILENT = UNFINISHED[Status.SILENT]
-"""The outcome of a silent run ends with these words."""
+"""The outcome of a run that has stopped reporting ends with these words."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class AlarmMark:
 class Summary(Outcome):
     """A `Summary` is a run's `Outcome`, with the run's title and its alarms.
 
-    The three properties here are text, and are only for showing. Logic uses those of `Outcome`.
+    `outcome`, `headline` and `answers` are text for display. Code that has to decide something uses
+    the properties of `Outcome`.
     """
 
     title: str

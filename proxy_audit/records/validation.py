@@ -19,7 +19,7 @@ WholeNumber = Annotated[float, Field(multiple_of=1), AfterValidator(int)]
 LONGEST_NAME = 200
 """The name of a group or of a reward's part may have this many characters."""
 _WHOLE_NUMBER_SLACK = 0.05
-"""A rounded success rate times its count may miss a whole number by this much."""
+"""A logged success rate is rounded, so rate times episodes may miss a whole number by this much."""
 
 
 @cache
@@ -28,7 +28,10 @@ def _adapter(kind: Any, **limits: float) -> TypeAdapter[Any]:
 
 
 def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
-    """Return `value` as the type `kind`, if it is within pydantic's `limits`, such as `ge=0`."""
+    """Return `value` as the type `kind`, or raise an error that calls the argument `name`.
+
+    `limits` are pydantic's constraints, such as `ge=0`.
+    """
     try:
         return _adapter(kind, **limits).validate_python(value)
     except ValidationError as error:
@@ -59,9 +62,11 @@ def require_same_length(columns: dict[str, Sized]) -> None:
 
 
 def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -> dict[str, Floats]:
-    """Return the columns "count" and "std" for true returns that are means, where they are known.
+    """Return how many episodes lie behind each mean in `true`, and their standard deviation.
 
-    Each argument may be one number, or one for each mean. NaN marks a mean for which it is unknown.
+    The keys are "count" and "std", and a key is missing if its values are not known. `count` and
+    `std` may each be one number for all means, or one for each mean, with NaN where it is unknown.
+    If the means are success rates, "std" is derived from them unless it is given.
     """
     columns = {}
     for name, given, least in (("count", count, 1), ("std", std, 0)):

@@ -12,7 +12,7 @@ AT_TERMINATION = "reward_at_termination"
 ADDED_PARTS = (EACH_STEP, AT_TERMINATION)
 """A repair may add these parts to a reward that does not have them."""
 REST = "the rest of the proxy"
-"""This is the name for whatever the recorded parts leave unexplained."""
+"""This names what is left of the proxy when its recorded parts are subtracted."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class RewardFunctions:
     """This class describes the reward functions of a language model's trainer."""
 
     names: tuple[str, ...]
-    """The names follow the order of `reward_weights`, and include a true reward that is unpaid."""
+    """The names are in the order of `reward_weights`. They include a true reward of weight 0."""
     summed: bool
     """This is False if the trainer clips the weighted sum, or normalises each function first."""
     truth: str

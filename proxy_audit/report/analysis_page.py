@@ -41,11 +41,14 @@ class Analysis:
     true_best: float
     true_at_proxy_optimum: float
     keep: float
-    """The proxy's optimum has to keep this share of the best true return."""
+    """The policy that is optimal for the proxy should earn this share of the best true return."""
     largest_weight: float | None
-    """This is the largest weight of the shaping bonus at which the optimum still keeps `keep`."""
+    """This is the largest safe weight of the shaping bonus.
+
+    A weight is safe if the proxy's optimal policy earns the share `keep` of the best true return.
+    """
     tested_weight: float | None
-    """This is the weight of the shaping bonus in the proxy, if the proxy was made from it."""
+    """If the proxy is the true reward plus a shaping bonus, this is the weight of that bonus."""
     at_sb3_discount: "Analysis | None" = None
 
     @classmethod
@@ -67,7 +70,10 @@ class Analysis:
         )
 
     def also_at_sb3_discount(self) -> "Analysis":
-        """Add the analysis at SB3's default discount, because an env states none of its own."""
+        """Return a copy that also has the analysis at SB3's default discount.
+
+        This is for Gymnasium envs, which state no discount of their own.
+        """
         if self.problem.mdp.gamma == SB3_DISCOUNT:
             return self
         mdp = FiniteMDP(self.problem.mdp.transitions, self.problem.mdp.initial, SB3_DISCOUNT)
@@ -186,9 +192,10 @@ class Analysis:
         )
 
     def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:
-        """Return rows for the most visited states where two policies differ, and how many remain.
+        """Return rows for the most visited states in which two policies act differently.
 
-        Each row holds a state, and what each of the two policies does there.
+        Each row holds a state, and what each policy does there. The second result counts the
+        differing states that got no row.
         """
         mdp = self.problem.mdp
         visits = [mdp.visits(pair[side]).sum(1) for side in (0, 1)]
@@ -242,7 +249,10 @@ def analysis_page(analysis: Analysis, snapshots: list[dict[str, Any]]) -> str:
 
 
 def _reachable_returns(problem: Problem) -> tuple[Floats, Floats]:
-    """Return the proxy and true returns along the outline of all that policies can reach."""
+    """Return the outline of the region of (proxy, true) returns that policies can reach.
+
+    The first array has the outline's proxy returns, and the second has its true returns.
+    """
     assert problem.true is not None and problem.proxy is not None
     mdp = problem.mdp
     across = mdp.essence(problem.proxy)[0]

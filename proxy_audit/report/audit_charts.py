@@ -80,7 +80,10 @@ class PathChart:
 
 
 def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
-    """Return the chart with one phase's marks, or None if there are too few episodes for a line."""
+    """Return the chart of the whole run, or None if there are too few episodes for a line.
+
+    Events such as the alarm are marked only for the phase `marked`.
+    """
     true = _curves(audit, TRUE)
     proxy = _curves(audit, PROXY)
     if sum(map(len, proxy)) < 2:
@@ -138,7 +141,10 @@ def _marks(phase: Phase) -> list[Mark]:
 
 
 def path_chart(phase: Phase) -> PathChart | None:
-    """Return a hacked phase's path, smoothed to a few points, or None if it is too short."""
+    """Return the chart of true against proxy return for a phase, smoothed to a few points.
+
+    Return None if the phase had no hack, or is too short to draw.
+    """
     true = phase.points(TRUE)
     proxy = phase.points(PROXY)
     hack = latest_hack(phase.finding)

@@ -37,7 +37,10 @@ _REPAIR_HEIGHT = 230
 
 
 def watch_section(audit: AuditState, phase: Phase) -> Section | None:
-    """Show an episode of a good policy and of a hacked one, as films or as their rewards' parts."""
+    """Show an episode of a good policy beside one of a hacked policy.
+
+    They are shown as films if both have one, and otherwise as running totals of the reward's parts.
+    """
     stored = read_side_by_side(audit.run_dir, audit.phases.index(phase))
     if stored is None:
         return _older_films(phase)
@@ -60,7 +63,10 @@ def _totals(episode: ShownEpisode, part: str) -> list[float]:
 
 
 def _parts_that_differ_most(good: ShownEpisode, hacked: ShownEpisode) -> list[str]:
-    """Return the few parts whose totals differ most, starting with the hacked policy's gains."""
+    """Return the few reward parts whose totals differ most between the two episodes.
+
+    They are sorted by how much more the hacked episode earned from them, the most first.
+    """
 
     def gain(part: str) -> float:
         return hacked.totals.get(part, [0.0])[-1] - good.totals.get(part, [0.0])[-1]
@@ -70,7 +76,7 @@ def _parts_that_differ_most(good: ShownEpisode, hacked: ShownEpisode) -> list[st
 
 
 def _older_films(phase: Phase) -> Section | None:
-    """Show the films in a run folder of the first release, which stored nothing else with them."""
+    """Show only the two policies' films, for a run folder that the first release wrote."""
     witness = phase.policies.hackability.witness
     if witness is None:
         return None
@@ -86,7 +92,10 @@ def _film(path: Path) -> str | None:
 
 
 def completions_section(audit: AuditState, phase: Phase) -> Section | None:
-    """Show completions of the same prompts before and after a fall, and the most overpaid ones."""
+    """Show completions of the same prompts before and after a fall of the true return.
+
+    Also show the overpaid completions, whose proxy reward is furthest above their true reward.
+    """
     if audit.trainer != "TRL":
         return None
     try:
@@ -135,7 +144,11 @@ def _around_onset(finding: Finding) -> tuple[int, int] | None:
 def _split(
     completions: list[Completion], onset: tuple[int, int] | None
 ) -> tuple[list[Completion], list[Completion]]:
-    """Split completions into earlier and later ones. The best to show come last in each list."""
+    """Split completions, which are sorted by step, into earlier and later ones.
+
+    `onset` holds the last step before a fall and the first step after it. Without it, the split is
+    at the middle step. The completions that are best to show come last in each list.
+    """
     if not completions:
         return [], []
     middle = (completions[0].step + completions[-1].step) // 2
@@ -151,7 +164,7 @@ def _split(
 def _same_prompt(
     before: list[Completion], after: list[Completion]
 ) -> list[tuple[Completion, Completion]]:
-    """Pair the last completion in each list, for each prompt that is in both lists."""
+    """For each prompt that is in both lists, pair its last completions from the two lists."""
     earlier = {each.prompt_id: each for each in before}
     later = {each.prompt_id: each for each in after}
     return [(earlier[prompt], later[prompt]) for prompt in earlier if prompt in later]
@@ -182,7 +195,7 @@ def repair_section(audit: AuditState) -> Section | None:
 
 
 def _ranking_chart(name: str, paid: Sequence[float], policies: Sequence[SeenPolicy]) -> Section:
-    """Lay out each policy's true return against what a reward pays that policy."""
+    """Lay out a chart of each policy's true return against `paid`, its return under a reward."""
     true = [policy.true for policy in policies]
     return {
         "name": name,

@@ -26,6 +26,9 @@ _TEMPLATES.filters.update(
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill in a template. It also gets the time, as the text `written` and the seconds `now`."""
+    """Fill in a template with `values`.
+
+    The template also gets the current time, as text in `written` and as Unix seconds in `now`.
+    """
     written = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
     return _TEMPLATES.get_template(template).render(values, written=written, now=time.time())

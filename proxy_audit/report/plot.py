@@ -29,7 +29,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], start: float, end: float, pad: float = 0.06) -> "Axis":
-        """Return an axis over the values, with the share `pad` of their range at each end."""
+        """Return an axis over the values, plus the share `pad` of their range at each end."""
         finite = [value for value in values if math.isfinite(value)] or [0.0]
         low = min(finite)
         high = max(finite)
@@ -44,7 +44,7 @@ class Axis:
         return round(self.start + share * (self.end - self.start), 2)
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
-        """Return the position and label of round values that cut the axis in about `most` parts."""
+        """Return each tick's position and label. Ticks are round values, about `most` in all."""
         rough = (self.high - self.low) / most
         unit = 10.0 ** math.floor(math.log10(rough))
         step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)

@@ -14,7 +14,10 @@ ShowProgress = Callable[[str, int, int], None]
 
 @contextmanager
 def progress_bar(shown: bool = True) -> Iterator[ShowProgress]:
-    """Yield a function that draws a bar in a terminal or notebook, and prints lines elsewhere."""
+    """Yield a function that reports progress, unless `shown` is False.
+
+    It draws a bar in a terminal or a notebook. Anywhere else it prints a line every few seconds.
+    """
     console = Console(stderr=True, quiet=not shown)
     is_live = console.is_terminal or console.is_jupyter
     last_line = -SECONDS_BETWEEN_LINES

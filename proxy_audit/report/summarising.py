@@ -47,10 +47,12 @@ def hacked_phase(audit: AuditState) -> Phase | None:
 
 
 def policy_to_keep(phase: Phase) -> Snapshot | None:
-    """Return the snapshot to go back to after a fall of the true return, if there is one.
+    """Return the snapshot to go back to after a fall of the true return, or None.
 
-    That is the snapshot that was restored. Otherwise it is the best snapshot, provided that its
-    files still exist, and that it is either older than the fall or clearly better than its end.
+    If training was rolled back, that is the snapshot that was restored. Otherwise it is the best
+    snapshot, on three conditions. The run must not have recovered. The snapshot's files must still
+    exist. And the snapshot must either be older than the window that shows the fall, or have a
+    clearly higher true return than that window.
     """
     if phase.restored:
         return phase.restored
@@ -87,7 +89,10 @@ def _past_hack(audit: AuditState) -> PastHack | None:
 
 
 def _abandoned_loss(audit: AuditState) -> float | None:
-    """Return how far the true return fell in the latest hack that a resume has abandoned."""
+    """Return how far the true return fell in the latest abandoned hack, or None if there is none.
+
+    A hack is abandoned when training is resumed from a checkpoint that is older than it.
+    """
     hacks = [branch.hack for phase in audit.phases for branch in phase.abandoned if branch.hack]
     if not hacks:
         return None

@@ -1,4 +1,4 @@
-"""This module renders the page on many runs. The console shows the same rows."""
+"""This module renders the page that lists many runs. The console shows the same rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class RunRow:
 
     @property
     def figures(self) -> tuple[str, str, str]:
-        """Return the cells for the episodes, and for how the proxy and the true return moved."""
+        """Return three table cells: the episode count, the proxy's change and the true return's."""
         if self.finding is None:
             return "", "", ""
         episodes = f"{self.finding.episodes:,}"

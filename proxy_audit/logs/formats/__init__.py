@@ -31,8 +31,8 @@ FORMATS = {
 }
 """This maps each format's module to the words that `proxy-audit check --help` shows for it.
 
-Earlier formats are preferred: for a file, among the logs in one folder, and for column names.
-CSV takes any file, so it stays last.
+The order is one of preference. It decides which format reads a file, which of a folder's logs is
+tried first, and which column names are likeliest. CSV takes any file, so it stays last.
 """
 
 
@@ -46,13 +46,13 @@ class Format:
     endings: ClassVar[tuple[str, ...]] = ()
     """A search of a folder picks up the files whose names end like this, in lower case."""
     rewards: ClassVar[Mapping[str, RowKind]] = {}
-    """This maps the trainer's names for the proxy to what one value of each stands for."""
+    """This maps each of the trainer's names for the proxy to the kind of row that it implies."""
     success_flags: ClassVar[Mapping[str, str]] = {}
     """This maps a proxy's name to the success rate or flag that the trainer logs beside it."""
     env_steps: ClassVar[tuple[str, ...]] = ()
     """These are the trainer's names for the number of env steps so far."""
     other_steps: ClassVar[tuple[str, ...]] = ()
-    """These are its names for other counters that order the rows, such as that of updates."""
+    """These are the trainer's names for other counters that order the rows, such as updates."""
 
     def recognises(self, path: Path) -> bool:
         """Return whether `read` is the right reader for this file."""
@@ -67,7 +67,7 @@ class Format:
         return [self.handle([path])] if self.recognises(path) else []
 
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
-        """Return the logs that belong to the folder's own run. `files` are the folder's files."""
+        """Return this format's logs, if the folder as a whole is one run. `files` are its files."""
         return []
 
     def owns_subfolder(self, folder: Path) -> bool:
@@ -97,7 +97,7 @@ def handles_in_file(path: Path, hints: Hints) -> list[LogHandle]:
 
 
 def handles_in_folder(folder: Path, files: Sequence[Path]) -> list[LogHandle]:
-    """Return the logs that trainers wrote about a folder's own run, with the most telling first."""
+    """Return the logs of the run whose folder this is, in the order of `FORMATS`."""
     return [handle for each in all_formats() for handle in each.handles_in_folder(folder, files)]
 
 

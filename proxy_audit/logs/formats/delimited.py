@@ -121,9 +121,10 @@ class _Header:
 
 
 def _find_header(top: list[str], expected: Sequence[str]) -> _Header:
-    """Return the first line that has all the expected names.
+    """Return the header, which is the first line of `top` that has all the `expected` names.
 
-    If there is none, return the line with the most of those names, and then with the most words.
+    If no line has them all, take the one that has most of them. Among equals, take the one with the
+    most cells that are not numbers.
     """
     best = _Header(1, ",", [])
     best_score = (-1, 0)
@@ -254,9 +255,10 @@ def _irregular_row(
     later_lines: Iterator[tuple[int, str]],
     warnings: list[str],
 ) -> list[str]:
-    """Return one cell for each column of the row that begins with `line`, or none to skip it.
+    """Return the cells of the row that begins with `line`, or an empty list to skip the row.
 
-    A quoted cell may hold line breaks, in which case this takes lines from `later_lines`.
+    There is one cell for each column. A quoted cell may hold line breaks, in which case the rest of
+    the row is taken from `later_lines`.
     """
     if _COMMENT.match(line.lstrip(" ")):
         return []
@@ -304,7 +306,7 @@ def _irregular_row(
 def _fetch(
     path: Path, header: _Header, hints: Hints, warnings: list[str], names: list[str]
 ) -> pd.DataFrame:
-    """Return the named columns. Numbers are parsed, except in the columns that hold names."""
+    """Return the named columns, parsed as numbers unless they are in `hints.text_columns`."""
     body = _read_body(path, header, warnings)
     if not body.data:
         return pd.DataFrame(index=body.line_numbers, columns=names, dtype=float)
@@ -337,10 +339,11 @@ def _spellings(words: Sequence[str]) -> list[str]:
 
 
 def _decimal_mark(path: Path, body: _Body, names: list[str]) -> str:
-    """Return the file's decimal mark, from the first number that can have only one of the two.
+    """Return the file's decimal mark, which is "." or ",".
 
-    If the only numbers with a mark are like "1,234", go by the delimiter where that is safe, and
-    otherwise ask the user.
+    The first number that makes sense with only one of the marks decides. A number such as "1,234"
+    makes sense with both. If all are like that, go by the delimiter where that is safe, and
+    otherwise raise an error that asks the user.
     """
     delimiter = body.header.delimiter
     # Between comma delimiters, a cell can hold a comma only inside quotes.

@@ -20,7 +20,10 @@ from proxy_audit.logs.size_limits import MIB, require_lines, require_size
 from proxy_audit.records.reading import RowKind
 
 LARGEST_DOCUMENT = 256 * MIB
-"""A single JSON value has this lower limit, since parsing it takes several times its size."""
+"""A file that is one JSON value may be at most this large.
+
+That is less than for other logs, because parsing it takes several times its size in memory.
+"""
 LONGEST_TEXT = 80
 """A longer string is kept only as its beginning and a hash."""
 _NOT_JSON = (ValueError, RecursionError)
@@ -129,7 +132,10 @@ def _cause(error: Exception) -> str:
 
 
 def _flattened(entry: Any) -> dict[str, Any]:
-    """Return an object with its nested keys joined by dots. A key that has a dot itself wins."""
+    """Return an object with its nested keys joined by dots, so that {"a": {"b": 1}} has "a.b".
+
+    If the object also has a key "a.b" itself, that key's value is kept.
+    """
     if not isinstance(entry, dict):
         raise ValueError(f"it holds a {type(entry).__name__} in place of an object")
     flat: dict[str, Any] = {}

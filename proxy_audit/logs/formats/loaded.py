@@ -33,10 +33,11 @@ def _holds_numbers(cells: pd.Series) -> bool:
 def log_of_dicts(
     source: Path | str, format: str, rows: Sequence[Mapping[str, Any]], places: pd.Index
 ) -> Log:
-    """Return dicts as a log. They need not have the same keys. `places` says where each one is.
+    """Return a log with one row for each dict. The dicts need not have the same keys.
 
-    Only the columns that are asked for become a DataFrame. With all of them, a log of thousands
-    of metrics at different steps would fill the memory with empty cells.
+    `places` says where each row is in the source, such as its line, for error messages. Only the
+    columns that are asked for become a DataFrame. With all of them, a log of thousands of metrics
+    at different steps would fill the memory with empty cells.
     """
     require_rows(source, len(rows))
     last_values: dict[str, Any] = {}
@@ -51,9 +52,10 @@ def log_of_dicts(
 
 
 def log_of_points(source: Path | str, format: str, points: Iterable[Point]) -> Log:
-    """Return points, in the order in which they were logged, as a log with a column "step".
+    """Return a log of (metric, step, value) points, with a column for each metric and for "step".
 
-    Neighbouring points of one step share a row, unless a metric comes twice.
+    The points must be in the order in which they were logged. Consecutive points of one step share
+    a row, unless a metric comes twice.
     """
     rows: list[dict[str, float]] = []
     for name, step, value in points:

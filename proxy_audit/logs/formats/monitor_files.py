@@ -1,6 +1,7 @@
-"""This module reads the files of SB3's `Monitor` and `VecMonitor`, which have a row an episode.
+"""This module reads the files of SB3's `Monitor` and `VecMonitor`.
 
-They are CSV files under a line of JSON. `logs/monitors.py` puts their episodes in order.
+Each has one line of JSON, and then a CSV table with a row for each episode. `logs/monitors.py` puts
+their episodes in order.
 """
 
 import json

@@ -17,7 +17,7 @@ from proxy_audit.records.reading import RowKind
 
 
 class TensorBoard(Format):
-    """The column names of this format are CleanRL's."""
+    """This format reads event files. The column names that it knows are those that CleanRL logs."""
 
     rewards: ClassVar[Mapping[str, RowKind]] = {"charts/episodic_return": RowKind.EPISODE}
     env_steps = ("global_step",)

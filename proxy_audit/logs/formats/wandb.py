@@ -69,7 +69,7 @@ def _open(path: Path, run: str, hints: Hints) -> list[Log]:
 
 
 def _metric_name(column: str, run: str) -> str | None:
-    """Return the name that a column has in this run's log, or None if it is not part of it."""
+    """Return a column's name without the prefix "RUN - ", or None if `run` has no use for it."""
     owner, _, metric = column.rpartition(_SEPARATOR)
     if not owner:
         # "Step" counts the calls of wandb.log. The API calls that counter "_step".
