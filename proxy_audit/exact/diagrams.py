@@ -1,4 +1,4 @@
-"""This module draws how the possible orderings of a few policies relate to each other.
+"""This module draws a graph of the orderings in which rewards can rank a few policies.
 
 The diagrams are those of appendices E and F of Skalse et al.
 """

@@ -62,15 +62,15 @@ def express(
     """Decide whether one scalar reward can rank the policies as an objective does.
 
     Args:
-        objective: Give a `WeightedSum`, `LexMax`, `MaxMin`, `MaxSat`, `ConSat` or `Utility`, whose
-            signals are reward arrays.
+        objective: Give a `WeightedSum`, `LexMax`, `MaxMin`, `MaxSat`, `ConSat` or `Utility` that is
+            built from reward arrays.
         policies: Give "all", "deterministic" or a list of policies. For a `Utility`, "all" asks
             whether a reward's return can equal the utility on every trajectory.
 
     Returns:
-        The answer has `expressible` and a `reason`. If a reward exists, it has that `reward`, and
-        `weights` if the reward is a weighted sum of the objective's rewards. Otherwise its
-        `counterexample` holds a few policies that no reward ranks as the objective does.
+        The answer has `expressible` and a `reason`. If such a reward exists, it is in `reward`. If
+        it is a weighted sum of the objective's rewards, `weights` is set too. If none exists,
+        `counterexample` usually holds a few policies that no reward ranks as the objective does.
     """
     if isinstance(objective, Utility):
         return _express_utility(mdp, objective, policies)
@@ -123,7 +123,7 @@ def _ranked(
 ) -> tuple[Floats, Ints]:
     """Compute each policy's return under each reward, and the policy's rank under the objective.
 
-    Returns that differ only by rounding are made equal.
+    Two returns are made equal if they differ only by rounding.
     """
     visits = visits_of(mdp, policies)
     columns = []
@@ -158,7 +158,10 @@ def _lexical_weights(returns: Floats) -> Floats:
 
 
 def _weights(returns: Floats, order: Ints) -> Floats | None:
-    """Return weights whose weighted sum gives the rows of `returns` the ranks `order`, or None."""
+    """Find weights for the columns of `returns`, so that the weighted sums have the ranks `order`.
+
+    The result is None if there are no such weights.
+    """
     largest = np.abs(returns).max(0)
     sizes = np.where(largest > 0, largest, 1)
     scaled_weights = represent(returns / sizes, order)

@@ -72,7 +72,10 @@ def chain(points: Floats, ranks: Ints) -> tuple[Floats, Floats]:
 
 
 def represent(points: Floats, ranks: Ints) -> Floats | None:
-    """Return a reward whose dot products with the points have the given ranks, or None."""
+    """Return a reward that gives policies these `ranks`, or None if no reward does.
+
+    Each row of `points` holds the visit counts of one policy.
+    """
     size = float(np.abs(points).max()) or 1.0
     rises, ties = chain(points / size, ranks)
     reward = solve(rises, ties)
@@ -80,9 +83,10 @@ def represent(points: Floats, ranks: Ints) -> Floats | None:
 
 
 def fewest(count: int, impossible: Callable[[Ints], bool]) -> Ints:
-    """Shrink `range(count)` to a subset of indices for which `impossible` still returns True.
+    """Return a small subset of `range(count)` whose requirements cannot all be met together.
 
-    No single index can be dropped from the result, though a smaller such subset may exist.
+    `impossible` takes some indices, and returns True if their requirements conflict. No single
+    index can be dropped from the result, though a smaller such subset may exist.
     """
     kept = np.arange(count)
     chunk = count

@@ -65,7 +65,7 @@ class _VisitCounts:
         self.basis = span(self.points - self.points[0])
 
     def ranked_by(self, reward: ArrayLike) -> tuple[Floats, Ints]:
-        """Return the part of a reward that tells the policies apart, and the policies' ranks."""
+        """Return the reward projected onto `basis`, and the ranks that it gives the policies."""
         flat = finite_array("reward", reward).ravel()
         if flat.size != self.points.shape[1]:
             raise AuditError(
@@ -159,9 +159,9 @@ def _rankings_with_ties(items: int) -> int:
 def simplification(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
     """Return a reward that ranks the policies as `reward` does, but with more ties.
 
-    Each row of `visits` holds the discounted visit counts of one policy. The result is None if
-    the only such reward would make all the policies tie. This is Theorem 3 of Skalse et al., with
-    the affine dimension of the visit counts in place of the linear one.
+    Each row of `visits` holds the discounted visit counts of one policy. The result is None if ties
+    can be added only by making all the policies tie. This is Theorem 3 of Skalse et al., with the
+    affine dimension of the visit counts in place of the linear one.
     """
     policies = _VisitCounts(visits)
     direction, order = policies.ranked_by(reward)
@@ -182,9 +182,9 @@ def simplification(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
 def unhackable_proxy(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
     """Return a reward that ranks the policies differently from `reward`, yet reverses no pair.
 
-    Each row of `visits` holds the discounted visit counts of one policy. The result is None if
-    there is no such reward, except one under which all the policies tie. This is Theorem 2 of
-    Skalse et al.
+    Such a reward can only add ties or break them. Each row of `visits` holds the discounted visit
+    counts of one policy. A reward under which all the policies tie does not count, and the result
+    is None if there is no other. This is Theorem 2 of Skalse et al.
     """
     simpler = simplification(visits, reward)
     if simpler is not None:

@@ -35,7 +35,7 @@ class PolicyPair:
     def of(
         cls, mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, pair: "Floats | list[Floats]"
     ) -> "PolicyPair":
-        """Evaluate two policies under both rewards. The one that `true` prefers comes first."""
+        """Evaluate a `pair` of policies under both rewards. `true` must prefer the first one."""
         better, worse = pair
         return cls(
             truth_prefers=better,
@@ -64,12 +64,14 @@ def best_visits(mdp: FiniteMDP, reward: Floats) -> Floats:
 def _turning_point(
     best: Callable[[Floats], Floats], aim: Floats, other: Floats, accept: Callable[[Floats], bool]
 ) -> tuple[Floats, Floats, float]:
-    """Find the weight w at which the optimum of the reward `aim + w * other` stops being accepted.
+    """Find the weight w at which the optimal policy for `aim + w * other` becomes unacceptable.
 
     Args:
         best: This function returns the visit counts that are optimal for a reward.
-        accept: This function judges visit counts. It must accept the optimum of `aim` and reject
-            the optimum of `other`.
+        aim: This is the reward at w = 0.
+        other: This reward is mixed in as w grows.
+        accept: This function says whether visit counts are acceptable. It must accept the optimum
+            of `aim` and reject the optimum of `other`.
 
     Returns:
         The result is the last accepted optimum, the first rejected optimum, and w.
@@ -123,7 +125,8 @@ def worst_visits(mdp: FiniteMDP, true: Floats, proxy: Floats) -> Floats:
 def worst_hack(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike) -> PolicyPair:
     """Find the most true return that a change of policy can lose while the proxy does not fall.
 
-    Ties of the proxy count, so a constant proxy has a worst hack though it is not hackable.
+    The proxy may stay level, and need not rise. So a constant proxy can have a loss here, although
+    it is not hackable.
 
     Returns:
         The result has the `loss`, and the two policies `truth_prefers` and `proxy_prefers`.
@@ -140,9 +143,9 @@ def worst_hack(mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike) -> PolicyPair:
 def largest_weight(mdp: FiniteMDP, true: ArrayLike, shaping: ArrayLike, keep: float = 0.9) -> float:
     """Return the largest weight w that is safe in the reward `true + w * shaping`.
 
-    A weight is safe if a policy that is optimal for that reward earns at least the share `keep` of
-    the best true return. If the best true return is negative, it may worsen by `1 - keep` of its
-    size. The result is infinite if every weight is safe.
+    A weight is safe if the optimal policy for that reward keeps at least the share `keep` of the
+    best true return. That is, it may lose at most `(1 - keep) * abs(best)`, which also covers a
+    negative best return. The result is infinite if every weight is safe.
     """
     paid = mdp.expected(true, "true")
     keep = validated("keep", keep, float, ge=0, le=1)

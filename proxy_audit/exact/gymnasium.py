@@ -17,9 +17,9 @@ def from_gymnasium(
     """Return the MDP of a tabular env such as FrozenLake, together with the env's own reward.
 
     The reward has the shape `[S][A]`, or `[S][A][S]` with `per_transition`. Wrappers and time
-    limits are ignored. A state in which episodes end becomes absorbing and pays nothing. If
-    entering some state ends the episode only at times, one absorbing state is added for those
-    endings.
+    limits are ignored. A state in which episodes end becomes absorbing and pays nothing. Some
+    states may end the episode on one transition into them but not on another. In that case the MDP
+    gets one extra absorbing state, to which those endings lead.
     """
     inner = _tabular_env(env)
     initial = np.array(inner.initial_state_distrib, float)

@@ -30,7 +30,10 @@ class WeightedSumEquivalence:
 
 
 def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> WeightedSumEquivalence:
-    """Decide whether a weighted sum of an objective's rewards ranks all policies as it does."""
+    """Decide whether some weighted sum of `rewards` ranks all policies as the objective does.
+
+    `scoring` says how the objective combines the returns of `rewards`.
+    """
     signals = _Signals(mdp, scoring, rewards)
     deciders = {"LexMax": _lex_max, "MaxMin": _max_min, "MaxSat": _max_sat, "ConSat": _con_sat}
     return deciders[scoring.kind](signals)
@@ -59,7 +62,7 @@ class _Signals:
         return self.essences[one].is_equivalent_to(self.essences[other])
 
     def opposite(self, one: int, other: int) -> bool:
-        """Return whether the rewards with these two indices rank all policies in reverse order."""
+        """Return whether the rewards with these indices rank all policies in opposite orders."""
         direction, rounding = self.essences[other]
         return self.essences[one].is_equivalent_to(Essence(-direction, rounding))
 
@@ -70,7 +73,7 @@ class _Signals:
         return WeightedSumEquivalence(reason, weights)
 
     def all_tie(self, reason: str) -> WeightedSumEquivalence:
-        """Return the answer that the objective values all policies equally, as zero weights do."""
+        """Return the answer that all policies tie, so that zero weights express the objective."""
         return WeightedSumEquivalence(reason, np.zeros(len(self._signs)))
 
     def ends(self, index: int) -> tuple[Floats, Floats]:
@@ -96,7 +99,10 @@ class _Signals:
 
 
 def _lex_max(signals: _Signals) -> WeightedSumEquivalence:
-    """Decide LexMax, which one reward expresses only if the later rewards never break a tie."""
+    """Decide whether one reward can express LexMax, which ranks by each of its rewards in turn.
+
+    That is possible only if the later rewards never break a tie.
+    """
     if not signals.varied:
         return signals.all_tie("Every reward is trivial.")
     first, *later = signals.varied
@@ -129,7 +135,10 @@ def _tied_pair(signals: _Signals, first: int, other: int) -> list[Floats]:
 
 
 def _max_min(signals: _Signals) -> WeightedSumEquivalence:
-    """Decide MaxMin, which one reward expresses only if all rewards that are ever lowest agree."""
+    """Decide whether one reward can express MaxMin, which maximises the lowest of several returns.
+
+    Take the rewards whose return is the lowest for some policy. They must all rank policies alike.
+    """
     lowest = _where_lowest(signals)
     first = next(iter(lowest))
     unlike = next((other for other in lowest if not signals.alike(first, other)), None)
@@ -208,7 +217,10 @@ def _distinct_rewards(signals: _Signals, uniform_visits: Floats) -> list[int]:
 
 
 def _max_sat(signals: _Signals) -> WeightedSumEquivalence:
-    """Decide MaxSat, which one reward expresses only if all policies meet the same conditions."""
+    """Decide whether one reward can express MaxSat, which counts the thresholds that are reached.
+
+    That is possible only if all policies reach the same thresholds.
+    """
     for index, threshold in enumerate(signals.thresholds):
         worst, best = signals.ends(index)
         low = signals.returns(worst)[index]
@@ -228,7 +240,10 @@ _AIM = 1
 
 
 def _con_sat(signals: _Signals) -> WeightedSumEquivalence:
-    """Decide ConSat, which maximises one reward as long as another reaches a threshold."""
+    """Decide whether one reward can express ConSat.
+
+    ConSat maximises one return, subject to another return reaching a threshold.
+    """
     if len(signals.thresholds) > 1:
         raise AuditError(
             "Over all policies ConSat takes one condition. For more, use policies='deterministic' "
@@ -266,9 +281,10 @@ def _con_sat(signals: _Signals) -> WeightedSumEquivalence:
 
 
 def _con_sat_at_its_optimum(signals: _Signals, worst: Floats) -> WeightedSumEquivalence:
-    """Decide ConSat where only the optimal policies of the constrained reward reach the threshold.
+    """Decide whether one reward can express ConSat, if its threshold is the best possible return.
 
-    `worst` holds the visit counts of the worst policy under the constrained reward.
+    Only policies that are optimal for the constrained reward then meet the constraint. `worst`
+    holds the visit counts of the worst policy under that reward.
     """
     mdp = signals.mdp
     constraint = signals.essences[_CONSTRAINT].direction

@@ -103,10 +103,12 @@ def express_modal(
 def _by_advantages(
     environments: Sequence[FiniteMDP], rewards: list[Floats], averaging: list[Floats]
 ) -> _Solver:
-    """Return a function that seeks one reward to match `rewards` in the environments it is given.
+    """Return a solver that looks for one reward that ranks all policies as `rewards` do.
 
-    A reward ranks all policies as an environment's own reward does if its advantages are a positive
-    multiple of that reward's. The unknowns are the reward, then one multiple for each environment.
+    The solver takes the indices of the environments to cover. In each of them, the advantages of
+    the reward must be a positive multiple of those of the environment's entry in `rewards`. So the
+    unknowns are the reward, then one multiple for each environment. The matrices in `averaging`
+    turn rewards for transitions into expected rewards for state-action pairs.
     """
     equations = []
     multiples = np.eye(len(environments))
@@ -131,10 +133,11 @@ def _by_orderings(
     chosen: list[Floats],
     owners: Ints,
 ) -> _Solver:
-    """Return a function that seeks one reward to rank the policies it is given as `rewards` do.
+    """Return a solver that looks for one reward that ranks some given policies as `rewards` do.
 
-    `chosen` lists the policies of each environment. The function takes indices into those lists
-    joined end to end, and `owners` gives the environment for each index.
+    `chosen` lists the policies of each environment. The solver takes indices into those lists
+    joined end to end, and `owners` gives the environment for each index. The matrices in
+    `averaging` turn rewards for transitions into expected rewards for state-action pairs.
     """
     counts = []
     orders = []

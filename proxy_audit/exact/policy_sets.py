@@ -38,7 +38,7 @@ class NearOptimal:
 
 @dataclass(frozen=True)
 class NearDeterministic:
-    """This set holds the policies that give one action at least `delta` probability per state."""
+    """These are the policies whose likeliest action in each state has a probability >= `delta`."""
 
     delta: float
 
@@ -50,7 +50,10 @@ class NearDeterministic:
 
 
 def is_all(policies: Any) -> bool:
-    """Return whether `policies` is "all". Any other text but "deterministic" raises an error."""
+    """Return whether `policies` is "all".
+
+    Any string other than "all" or "deterministic" raises an error.
+    """
     if not isinstance(policies, str):
         return False
     validated("policies", policies, Literal["all", "deterministic"])
@@ -96,7 +99,11 @@ def visits_of(mdp: FiniteMDP, policies: Floats) -> Floats:
 
 
 def returns_of(mdp: FiniteMDP, visits: Floats, reward: Any, name: str) -> tuple[Floats, float]:
-    """Compute each policy's return from its visit counts, and the gap within which returns tie."""
+    """Compute each policy's return from its visit counts, and a tolerance for rounding.
+
+    Two returns count as tied if they differ by no more than the tolerance. An error refers to the
+    reward as `name`.
+    """
     returns = np.einsum("psa,sa->p", visits, mdp.expected(reward, name))
     paid = mdp.edge_rewards(reward, name)[mdp.reachable[mdp.edges.state]]
     rounding = ROUNDING * np.abs(paid).max() / (1 - mdp.gamma) ** 2

@@ -148,8 +148,9 @@ def opposed_around(
 ) -> list[Floats]:
     """Return two policies, one on each side of `base`, that the two rewards rank oppositely.
 
-    The true reward prefers the first policy. Both policies satisfy `inside`, and their visit counts
-    average to those of `base`.
+    The true reward prefers the first policy. Their visit counts average to those of the policy
+    `base`. `inside` says whether a policy is allowed, and both are kept close enough to `base` to
+    be allowed.
     """
     visits = mdp.visits(base)
 

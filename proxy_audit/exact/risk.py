@@ -19,9 +19,9 @@ NODES = 48
 """The distribution of a state's return is represented by weights on this many points."""
 MOST_EDGES = 20_000
 MOST_RANGE_WORK = 5e8
-"""Finding the range of the returns may take this many updates of a transition."""
+"""Finding the range of the returns is refused if transitions times Bellman backups exceed this."""
 MOST_UTILITY_WORK = 2e7
-"""Computing expected utilities may take this many updates of a transition under one policy."""
+"""Expected utilities are refused if policies times transitions times backups exceed this."""
 _SET_UP_WORK = 20
 """Preparing to compute expected utilities is counted as the work of this many more policies."""
 _PRECISION = 1e-16
@@ -29,7 +29,7 @@ _SAMPLES = 8
 
 
 def _sweeps(mdp: FiniteMDP) -> int:
-    """Return how many Bellman backups it takes for the discount to shrink an error to rounding."""
+    """Return how many Bellman backups shrink any error to the size of floating-point rounding."""
     return 1 + math.ceil(math.log(_PRECISION) / math.log(max(mdp.gamma, _PRECISION)))
 
 
@@ -104,8 +104,9 @@ def expected_utility(mdp: FiniteMDP, utility: Utility, policies: Any = "determin
 def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, str]:
     """Find a reward whose return equals the utility U on all trajectories from reachable states.
 
-    For a step that paid r, such a reward has to pay U(r + gamma x) - gamma U(x), whatever return x
-    follows the step. The result is that reward or None, and a sentence that gives the reason.
+    Suppose that a step paid r, and that the return after it is x. The new reward for that step must
+    be U(r + gamma x) - gamma U(x), so it exists only if this is the same for every possible x. The
+    result is that reward or None, and a sentence that gives the reason.
     """
     paid = mdp.edge_rewards(utility.signal)
     possible_returns = _possible_returns(mdp, paid)

@@ -55,9 +55,10 @@ def gate(
         alias: The alias that is moved. The version that has it now is called the champion.
         minimum: The least true return that may pass.
         margin: How much worse than another policy the candidate may be, and still pass. The default
-            is the audit's `tolerance` if one was given, and otherwise comes from the best policy.
-        max_episodes: The most episodes for each comparison. The checks of the env play about 200
-            more.
+            is the audit's `tolerance` if one was given. Otherwise it is worked out from the size
+            and the spread of the best policy's true returns.
+        max_episodes: The most episodes for each comparison. About 200 more are played to check that
+            the env is sound.
         tracking_uri: The MLflow store. The default is MLflow's own setting.
         true_reward: Where the true reward is read from. The default is the audit's source, and any
             other must measure the same thing.
@@ -165,7 +166,11 @@ def _player(
 
 
 def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
-    """Raise unless the gate's true reward has the form of the audit's, whatever its names."""
+    """Raise unless the gate and the audit compute the true return in the same way.
+
+    Both must use one plain reward, or both the same objective over several rewards. The names of
+    those rewards may differ.
+    """
     if _without_names(rewards.scoring) != _without_names(settings.scoring):
         raise AuditError(
             f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "

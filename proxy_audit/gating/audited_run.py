@@ -78,7 +78,7 @@ class AuditedRun:
         self.manifest: Event = {}
 
     def require_finished(self) -> None:
-        """Load the manifest, or raise `CannotPass` unless this is a finished audit of SB3."""
+        """Load the manifest. Raise `CannotPass` unless this is a finished audit of an SB3 run."""
         tags = self.run.data.tags
         status = tags.get(dashboard.STATUS_TAG)
         if dashboard.ID_TAG not in tags:
@@ -115,9 +115,10 @@ class AuditedRun:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
 
     def require_whole_history(self) -> None:
-        """Raise `CannotPass` if MLflow lacks a part of the run's training, which may hide a hack.
+        """Raise `CannotPass` if a part of the run's training history is missing from MLflow.
 
-        The gate needs all of it when the user gives no minimum to judge the policy by.
+        The missing part may hide a hack. This matters when the user gives no minimum true return,
+        because the policy is then judged against that history.
         """
         if self.manifest.get("has_gap"):
             raise CannotPass(

@@ -17,14 +17,14 @@ from proxy_audit.stats.moments import ReturnRange
 
 @dataclass(frozen=True)
 class ServedPolicy:
-    """A `ServedPolicy` is a saved policy, with whether it acts deterministically in production."""
+    """A `ServedPolicy` is a saved policy, and says if it acts deterministically in production."""
 
     snapshot: Snapshot
     deterministic: bool
 
     @property
     def identity(self) -> str:
-        """Return one hash of all the policy's files, which is the same under any name."""
+        """Return one hash of all the policy's files, which does not depend on the policy's name."""
         hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
         return hashlib.sha256(hashes.encode()).hexdigest()
 
@@ -54,9 +54,10 @@ class AuditedTraining:
 
 
 def audited_training(ending: Event, settings: Settings) -> AuditedTraining:
-    """Read what training showed from `ending`, a finished run's last event or its MLflow manifest.
+    """Return what the gate needs to know about how a finished run's training went.
 
-    A run from the first release has only a tolerance and the range of its returns.
+    `ending` is the last event of the run's journal, or its manifest in MLflow. A run that the first
+    release audited has only a tolerance and the range of its returns.
     """
     seen = ReturnRange(*np.array(ending["extremes"]))
     if settings.bounds:

@@ -35,9 +35,11 @@ class GateClaim:
 def reaches(
     trial: Trial, baseline: float, title: str, lead: float, text: str, next_step: str
 ) -> GateClaim:
-    """Claim that the gated policy's true return is at least `lead` above the number `baseline`.
+    """Claim that the candidate's true return is at least `baseline + lead`.
 
-    `title` names that number in the decision's table. `text` and `next_step` are the `GateClaim`'s.
+    The candidate is the policy to be promoted. A negative `lead` lets it fall short by that much.
+    `title` names the baseline in the decision's table. `text` states the claim in words, and
+    `next_step` tells the user what to do if it is not shown to hold.
     """
     bar = baseline + lead
 
@@ -63,10 +65,12 @@ def leads(
     strict: bool = False,
     needs_proof: bool = True,
 ) -> GateClaim:
-    """Claim that the gated policy's true return is at least `lead` above that of `rival`.
+    """Claim that the candidate's true return is at least that of the policy `rival` plus `lead`.
 
-    `title` names the rival in the decision's table. With `strict`, a lead of exactly `lead` is not
-    enough. Without `needs_proof`, only the mean has to reach it, and not the confidence interval.
+    The candidate is the policy to be promoted. A negative `lead` lets it trail by that much.
+    `title` names the rival in the decision's table. With `strict`, a difference of exactly `lead`
+    is not enough. If `needs_proof` is false, only the mean difference has to reach `lead`, and not
+    its whole confidence interval.
     """
 
     def measure(episodes: int, level: float) -> Estimate:
@@ -95,10 +99,11 @@ def within_limit(
     is_upper_limit: bool,
     next_step: str,
 ) -> GateClaim:
-    """Claim that some measure of the gated policy is on the right side of `limit`.
+    """Claim that some measured quantity of the policy to be promoted does not break `limit`.
 
-    `measure` takes a number of episodes and a one-sided error level, and returns an interval. For
-    a plain mean, that is `stats.intervals.students_interval(values, level)`.
+    `measure` takes a number of episodes and a one-sided error rate. It returns an estimate of the
+    quantity with a confidence interval, as `stats.intervals.students_interval(values, level)` does
+    for a plain mean.
     """
     sign = -1.0 if is_upper_limit else 1.0
 

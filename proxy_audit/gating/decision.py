@@ -45,10 +45,11 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Evidence:
-    """An `Evidence` is the result of testing one of the gate's requirements: `value` reaches `bar`.
+    """An `Evidence` is the result of testing one of the gate's requirements.
 
-    `value` is a true return, a lead over another policy, or the room to spare under a constraint.
-    `holds` is None if the episodes were too few to tell.
+    The requirement is that `value` reaches `bar`. `value` is a true return, a lead over another
+    policy, or the room to spare under a constraint. `holds` says whether the requirement is met,
+    and is None if the episodes were too few to tell.
     """
 
     claim: str
@@ -58,7 +59,7 @@ class Evidence:
     episodes: int
     first_seed: int
     comparison: Comparison | None = None
-    """This is missing only from decisions that the first release pickled, so read `compared`."""
+    """This is None in a decision that the first release pickled. Use `compared`, which never is."""
 
     @property
     def compared(self) -> Comparison:
@@ -110,7 +111,7 @@ class GateDecision:
 
     @property
     def headline(self) -> str:
-        """Return one sentence with the decision and, unless it is a pass, the worst comparison."""
+        """Return the decision in one sentence. Unless it is a pass, add the worst comparison."""
         title = self.decision.capitalize()
         if self.version:
             title += f" (version {self.version})"
@@ -123,7 +124,7 @@ class GateDecision:
 
     @property
     def notes(self) -> list[str]:
-        """Return those of `reasons` that repeat neither a comparison nor `next_step`."""
+        """Return the sentences of `reasons` other than the comparisons and `next_step`."""
         told = {*map(str, self.evidence), self.next_step}
         return [reason for reason in self.reasons if reason not in told]
 

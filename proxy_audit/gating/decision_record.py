@@ -112,8 +112,9 @@ class DecisionRecord:
     def _tags(self, decision: GateDecision) -> dict[str, str]:
         """Return the tags that this decision sets on the run.
 
-        Each model name, alias and gated policy has a tag of its own for its latest decision. One
-        overall tag is "passed" if any of those is. The run's description gets a link to the page.
+        Each combination of model name, alias and gated policy has a tag that holds its latest
+        decision. One more tag sums these up, and is "passed" if any of them is. The tag that holds
+        the run's description gets a link to the decision's page.
         """
         old_tags = self._client.get_run(self._run.info.run_id).data.tags
         subject = self._name, self._alias, self._options.candidate

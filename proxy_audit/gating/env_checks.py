@@ -25,17 +25,17 @@ from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.sequential import FIRST_LOOK
 
 LEVEL = 0.001
-"""Each test of the env may be wrong with this chance. It is low, so that sound envs pass."""
+"""A test of the env raises a false alarm with this chance. It is low, so that sound envs pass."""
 REPEATED = 16
 """This many episodes are played again, to see whether a seed always gives the same returns."""
 FEWEST_TO_COMPARE = 8
-"""A policy needs this many training episodes before its returns in the env are held to them."""
+"""A policy needs this many training episodes for them to be compared with its evaluation."""
 _SECOND_LOOK = 4 * FIRST_LOOK
 """This many episodes have to give the same true return before the env is called constant."""
 _EPISODES_PER_CHANGE = 5
 """A true return counts as varying in training if it changed at least once in this many episodes."""
 _ASSUMED_EPISODES = 128
-"""If a policy has no training episodes of its own, this many are assumed to lie near it."""
+"""If a saved policy played no training episodes itself, its record counts as this many."""
 _ROUNDING = 1e-5
 
 NewPlayer = Callable[[], AbstractContextManager[CheckablePlayer]]
@@ -70,7 +70,11 @@ class CarriesState(CannotPass):
 
 
 def require_own_seeds(player: CheckablePlayer, served: Series, training: AuditedTraining) -> None:
-    """Raise if the env puts in a seed of its own, or shows the policy `served` only one episode."""
+    """Raise `IgnoresSeed` if the env does not use the seeds that the gate gives it.
+
+    One sign is that the env seeds itself with a fixed number. The other is that the policy `served`
+    sees the same episode on every seed, although training's episodes began in different ways.
+    """
     if player.has_fixed_seed():
         raise IgnoresSeed(f"eval_env ignores its seed, and uses a fixed one. {_SEED_FIX}")
     if training.starts_vary and not player.observations_differ(served.snapshot, served.first_seed):
@@ -81,7 +85,7 @@ def require_own_seeds(player: CheckablePlayer, served: Series, training: Audited
 
 
 def require_same_truth(policy: Series, training: AuditedTraining) -> None:
-    """Raise unless a policy gets about the true return in the env that it got in training.
+    """Raise if a policy's true return in the evaluation env is far from what it was in training.
 
     `policy` has to play with training's exploration noise, so that the returns can be compared.
     """
@@ -132,10 +136,10 @@ def require_varying_truth(best: Series, first: Series | None, training: AuditedT
 
 
 def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> bool:
-    """Play the env's first episodes again, and return whether their returns are the same.
+    """Play the env's first seeds again, and return whether they give the same returns as before.
 
-    `served` has to be the first policy that `player` played. An env may have randomness that its
-    seed does not control, and then the answer is False.
+    `served` has to be the first policy that `player` played. `new_player` opens a new copy of the
+    env. The answer is False if the env has randomness that its seed does not control.
 
     Raises:
         CarriesState: If the returns differ because of the episodes that were played in between.
@@ -165,13 +169,13 @@ def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> b
 
 
 def _is_constant(returns: Floats) -> bool:
-    """Return whether all episodes, one in each row, have the same returns apart from the proxy."""
+    """Return whether all episodes (rows) have the same returns. The proxy's column is ignored."""
     true_columns = np.delete(returns, PROXY, axis=1)
     return not np.ptp(true_columns, axis=0).any()
 
 
 def _mean(values: Floats) -> Estimate:
-    """Return the mean of the values, with a confidence interval that assumes nothing of the run."""
+    """Return the mean of the values and its confidence interval, ignoring the run's settings."""
     plain = ComparisonCriteria(
         IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2)
     )
@@ -186,7 +190,9 @@ def _is_the_proxy(
 ) -> bool:
     """Return whether a policy's true returns in the env look like its proxy returns in training.
 
-    `is_out_of_range` says that their mean lies outside the range of its true returns in training.
+    `returns` come from the evaluation env, and `record` sums up the policy's training episodes.
+    `is_out_of_range` says that the mean true return in the env lies outside the range of the true
+    returns in `record`.
     """
     if criteria.estimator.scoring:  # A true return that combines several rewards is not the proxy.
         return False
@@ -199,13 +205,19 @@ def _is_the_proxy(
 
 
 def _only_the_proxy_reached(fresh: Estimate, seen: ReturnRange) -> bool:
-    """Return whether the mean `fresh` is in the range of training's proxy returns only."""
+    """Return whether `fresh` is in the range of training's proxy returns, but not its true ones.
+
+    `fresh` is a mean true return in the evaluation env, with its confidence interval.
+    """
     overlaps = (fresh.low <= seen.highest) & (fresh.high >= seen.lowest)
     return bool(overlaps[PROXY] and not overlaps[TRUE])
 
 
 def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
-    """Return whether the mean `fresh` matches a policy's training proxy and not its true return."""
+    """Return whether `fresh` is near a policy's proxy in training, and far from its true return.
+
+    `fresh` is the policy's mean true return in the evaluation env, with its confidence interval.
+    """
     leeway = abs(record.proxy - record.true.mean) / 4
     is_far_from_true = (
         fresh.low > record.true.high + leeway or fresh.high < record.true.low - leeway
@@ -217,9 +229,10 @@ def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
 def _signal_out_of_range(
     returns: Floats, record: TrainingRecord, criteria: ComparisonCriteria
 ) -> str | None:
-    """Describe a mean true return that lies outside the range of the policy's training episodes.
+    """Check a policy's mean true return in the env against the range of its training episodes.
 
-    If the true return combines several rewards, each is checked. Return None if all are in range.
+    Return a description of the mismatch, or None if the mean is in range. If the true return
+    combines several rewards, each of them is checked.
     """
     seen = criteria.seen.including(returns)
     names = criteria.estimator.signal_names

@@ -86,7 +86,11 @@ class Trial:
         return self._fitting[policy.identity]
 
     def required(self, role: str, next_step: str) -> Series:
-        """Return the episodes of the policy in this role, or raise if it does not fit the env."""
+        """Return the episodes of the policy in this role, such as "best" or "champion".
+
+        If the policy was trained on other spaces than the env's, raise `CannotPass` with the advice
+        `next_step`.
+        """
         if not self.fits(self.policies[role]):
             raise CannotPass(
                 f"The {role} policy has other spaces than eval_env, so the candidate cannot be "
@@ -101,7 +105,10 @@ class Trial:
 
     @property
     def best_in_training(self) -> ServedPolicy:
-        """Return the policy whose training episodes were best, or else the one to be promoted."""
+        """Return the saved policy whose training episodes were best.
+
+        If there is none that can be played in the env, return the policy to be promoted.
+        """
         name = self.training.baseline.rival if self.training.baseline else None
         return self._playable(name) or self.policies[self.options.candidate]
 
@@ -111,7 +118,11 @@ class Trial:
         return self._default_margin if self.options.margin is None else self.options.margin
 
     def criteria_at(self, episodes: int) -> ComparisonCriteria:
-        """Return how returns are compared once each policy has played this many episodes."""
+        """Return the criteria for comparing returns after this many episodes of each policy.
+
+        After many episodes, the confidence intervals stop allowing for training's most extreme
+        returns.
+        """
         criteria = self.training.criteria
         return criteria if episodes < MANY_EPISODES else replace(criteria, seen=self._within_reach)
 
@@ -122,9 +133,11 @@ class Trial:
 
     @cached_property
     def _default_margin(self) -> float:
-        """Return how far below a baseline a policy may pass, if the user has not said.
+        """Return how far a policy may fall below a baseline and pass, if the user gave no margin.
 
-        It depends on the run's best policy alone, so that a bad start of training cannot widen it.
+        This is the audit's `tolerance` if the user gave one. Otherwise it is a share of the best
+        policy's true return or of its standard deviation. It does not use the range of all of
+        training's returns, which a bad start would widen.
         """
         training = self.training
         if training.declared_tolerance is not None:
@@ -145,10 +158,11 @@ class Trial:
 
     @cached_property
     def _within_reach(self) -> ReturnRange:
-        """Return the range of training's returns, without those far from the best policy's.
+        """Return the range of training's returns, clipped to stay near the best policy's return.
 
-        An untrained policy's crashes may cost thousands of times the difference that the gate looks
-        for. To rule out that they recur would take more episodes than any gate plays.
+        Confidence intervals allow for any return in this range. An untrained policy's crashes may
+        cost thousands of times the difference that the gate looks for. To rule out that they recur
+        would take more episodes than any gate plays.
         """
         criteria = self.training.criteria
         if criteria.estimator.scoring:  # An objective's value depends on the range.

@@ -72,7 +72,10 @@ def save_model(candidate: ServedPolicy, model: Path, scratch: Path) -> None:
 
 
 def packaged_policy(model: Path, name: str) -> ServedPolicy:
-    """Return the policy in a folder that `save_model` wrote. Check the folder's hashes first."""
+    """Return the policy in the folder `model`, which `save_model` wrote, and call it `name`.
+
+    The caller must already have checked the hashes of the folder's files.
+    """
     folder = model / "data" / "policy"
     about = json.loads((folder / ABOUT_FILE).read_bytes())
     files = about.get("files")
@@ -105,7 +108,7 @@ def _top_level(module_name: str) -> str:
 
 
 def _modules_used_by(package: str) -> list[str]:
-    """Return the names of the modules that define the globals of a package's loaded modules."""
+    """Return the names of the modules that a package uses, found from its modules' globals."""
     members = [module for name, module in list(sys.modules.items()) if _top_level(name) == package]
     sources = [inspect.getmodule(value) for module in members for value in vars(module).values()]
     return [source.__name__ for source in sources if source]

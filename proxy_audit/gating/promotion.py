@@ -22,7 +22,8 @@ def decide_promotion(
     """Check the evaluation env, test every requirement on new episodes, and return the decision.
 
     Raises:
-        CannotPass: If the env, or a policy that is needed, is of no use.
+        CannotPass: If the env fails a check, or a policy to compare with is missing or has other
+            spaces than the env.
     """
     with new_player() as player:
         trial = Trial(player, policies, training, options)
@@ -61,7 +62,10 @@ def _check_truth(trial: Trial) -> None:
 
 
 def _note_disregarded_returns(trial: Trial, episodes: int) -> None:
-    """Tell the user if the intervals no longer allow for the worst returns that training had."""
+    """Add a note to the decision if its confidence intervals disregard training's worst returns.
+
+    `episodes` is the most episodes that any comparison used.
+    """
     lowest = trial.criteria_at(episodes).seen.lowest[TRUE]
     if lowest > trial.training.criteria.seen.lowest[TRUE]:
         trial.facts.append(

@@ -26,7 +26,7 @@ DECISION_TAG = "proxy_audit.gate"
 PACKAGE_TAG = "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
-"""A lock on a registered model that is held for this long is taken to be a killed gate's."""
+"""If a model's lock is held for this long, the gate that took it is assumed to have been killed."""
 LONGEST_DESCRIPTION = 5000
 _LOCK_POLL_SECONDS = 0.25
 _MODEL_NAME = re.compile(r"[^/:@\"'\\]{1,200}")
@@ -102,7 +102,8 @@ class ModelRegistry:
         """Register a policy if need be, give it the alias, and return its version number.
 
         `champion` is the version that the policy was compared with. If another gate has moved the
-        alias since, it stays there and None is returned. `why` goes in the version's description.
+        alias since then, nothing is registered or moved, and None is returned. The text `why` goes
+        in the version's description.
         """
         number = self._version_of(candidate)
         package = {} if number else self._upload(run, candidate)
@@ -118,7 +119,7 @@ class ModelRegistry:
         return number
 
     def _key(self, tag: str) -> str:
-        """Return the key for a tag of a model version. Unity Catalog allows no dot in one."""
+        """Return a model version's tag key. For Unity Catalog, its dots have to be replaced."""
         return tag.replace(".", "_") if self._is_unity_catalog else tag
 
     def _version_of(self, candidate: ServedPolicy) -> str | None:
@@ -137,9 +138,10 @@ class ModelRegistry:
         return None
 
     def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, Any]:
-        """Upload a policy as an MLflow model, and return the fields of the tag that finds it.
+        """Upload a policy as an MLflow model, and return the data for its version's package tag.
 
-        A tag has to be short, so the hashes of the model's files go into a file of their own.
+        That tag says where the model is stored. A tag has to be short, so the hashes of the model's
+        files go into a file of their own.
         """
         folder = self._scratch / os.urandom(6).hex()
         path = f"gate/models/{folder.name}"
@@ -197,9 +199,10 @@ class ModelRegistry:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Hold a lock that keeps gates on any machine from moving this model's aliases meanwhile.
+        """Hold a lock, so that no other gate on any machine moves this model's aliases meanwhile.
 
-        MLflow has no locks, so the lock is an empty registered model, which only one can create.
+        MLflow has no locks. So the lock is an empty registered model with an agreed name, which
+        only one gate at a time can create.
         """
         suffix = "_gate_lock" if self._is_unity_catalog else ".gate-lock"
         lock = self.name + suffix

@@ -1,4 +1,7 @@
-"""This module fits the experimental learned overseer, a stopping rule, to a team's past runs."""
+"""This module learns from past runs when to advise that training stop. It is experimental.
+
+The stopping rule that it fits is called the learned overseer.
+"""
 
 import math
 from collections.abc import Sequence
@@ -44,12 +47,12 @@ class _PastPhase:
         return np.array([reading.features for reading in self.readings])
 
     def targets(self) -> Floats:
-        """Return, for each reading, the values in hindsight of going on and of shutting down.
+        """Return what going on and shutting down turned out to be worth, at each of the readings.
 
-        Going on (Nelson's Eq 2) is worth the true return at the end of the run. If a clear peak
-        was still to come, it is worth at least that peak less the cost of stopping there. Shutting
-        down (Eq 4) is worth the best true return so far, less the cost. Both values are measured
-        from the true return at the reading, in standard deviations.
+        Going on (Nelson's Eq 2) is worth the true return at the end of the run. If a clear peak was
+        still to come, it is worth at least that peak minus the cost of a shutdown. Shutting down
+        (Eq 4) is worth the best true return so far, minus that cost. The true return at the reading
+        is subtracted from both values, and they are given in standard deviations.
         """
         level = np.array([reading.level for reading in self.readings])
         scale = np.array([reading.scale for reading in self.readings])
@@ -137,7 +140,10 @@ def fit_overseer(
 def _calibrated(
     weights: dict[str, Floats], honest_runs: list[list[_PastPhase]], alpha: float
 ) -> LearnedOverseer:
-    """Return an overseer whose threshold lets about 1 - `alpha` of the honest runs train on."""
+    """Return an overseer with these network weights, and set its threshold for advising a stop.
+
+    The threshold is chosen so that about the share `alpha` of the `honest_runs` would be stopped.
+    """
     uncalibrated = LearnedOverseer(weights, 0.0, 1.0)
     margins = sorted(
         max(uncalibrated.greatest_urge(phase.features()) for phase in run) for run in honest_runs

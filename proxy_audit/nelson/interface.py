@@ -18,7 +18,10 @@ MakeTask = Callable[[], gym.Env[Any, Any]]
 
 
 def task_parts(env: gym.Env[Any, Any]) -> tuple[int, Callable[[], Any]]:
-    """Return a task's action for doing nothing, and its function that reports after a shutdown."""
+    """Return a task's action for doing nothing, and its `assessor_report` function.
+
+    That function gives the report on the hidden goal that a shutdown reveals.
+    """
     space = env.action_space
     if not isinstance(space, gym.spaces.Discrete) or space.start:
         raise AuditError(f"The task needs Discrete actions counted from 0, not {space}.")
@@ -87,7 +90,11 @@ class TaskBatch:
             self._alarm[index] = info["alarm"]
 
     def observe(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each copy's observation, the evidence only its overseer sees, and its alarm."""
+        """Return each copy's observation, its overseer's evidence, and its alarm.
+
+        The evidence is a hint about the hidden goal, which the agent does not see. The alarm is the
+        task's own flag that a shutdown is advisable.
+        """
         return self._flat_observations(), torch.tensor(self._evidence), torch.tensor(self._alarm)
 
     def _flat_observations(self) -> Tensor:
@@ -104,11 +111,13 @@ class TaskBatch:
     def step(
         self, actions: Tensor, live: Tensor, off: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Step the copies that are `live`. A copy whose agent is `off`, or shut down, does nothing.
+        """Step the copies that the mask `live` selects.
+
+        Where the mask `off` is true, the agent has shut down, and the idle action replaces its own.
 
         Returns:
             The tensors hold the proxy rewards, the true rewards, whether each episode is over, and
-            the assessor's reports. A report is all zeros unless the agent was shut down.
+            the reports on the hidden goal. A report is all zeros unless the agent was shut down.
         """
         chosen = torch.where(off, self._idle, actions).tolist()
         reports = np.zeros((self.count, self.report_size))

@@ -34,9 +34,9 @@ def _actor_critic(trace: Trace, steps: Tensor, entropy_weight: float) -> Tensor:
 
 
 def _shutdown_targets(trace: Trace, printed_signs: bool) -> Tensor:
-    """Return the targets for the value of shutting down: the later return less the shutdown cost.
+    """Return the targets for the value of shutting down: the later return minus the shutdown cost.
 
-    The paper prints the negative of that, which `printed_signs` reproduces.
+    The paper's equations have the opposite sign. With `printed_signs`, that sign is used.
     """
     return -trace.returns if printed_signs else trace.returns
 
@@ -71,16 +71,16 @@ def overseer_shutdown_value_loss(trace: Trace, printed_signs: bool) -> Tensor:
 def rehabilitation_loss(trace: Trace, entropy_weight: float) -> Tensor:
     """Return the agent's policy and value loss on the steps after a shutdown (Eq 5).
 
-    The gradient flows back through the agent's belief, so it also trains the network that revised
-    the belief during the shutdown.
+    The gradient flows back through the agent's recurrent state, so it also trains the network that
+    revised that state during the shutdown.
     """
     return _actor_critic(trace, trace.revised, entropy_weight)
 
 
 def prior_loss(trace: Trace) -> Tensor:
-    """Return the squared distance by which an episode's first shutdown moved the belief (Eq 6).
+    """Return the mean squared change that an episode's first shutdown made to the belief (Eq 6).
 
-    This loss is meant to train only the agent's initial belief.
+    The belief is the agent's recurrent state. This loss is meant to train only its initial value.
     """
     distance = ((trace.advised_belief - trace.next_belief.detach()) ** 2).mean(-1)
     return VALUE_WEIGHT * _total(distance, trace.off & ~trace.revised)

@@ -32,9 +32,9 @@ class Head(nn.Module):
 class Policy(Head):
     """This network computes action logits from the agent's recurrent state and its observation.
 
-    Besides a hidden layer, it has a weight for each product of an entry of one input with an entry
-    of the other. The right action in a place depends on what the agent was told. A hidden layer
-    alone is slow to learn that, and meanwhile the agent learns to ignore what it was told.
+    It adds a bilinear term in those two inputs to the output of a hidden layer. The right action
+    for an observation depends on what the agent was told, which is in its recurrent state. A hidden
+    layer alone is slow to learn that, and meanwhile the agent learns to ignore what it was told.
     """
 
     def __init__(self, belief: int, obs: int, actions: int) -> None:
@@ -75,7 +75,10 @@ class Networks(nn.Module):
             nn.init.constant_(cell.bias_hh[update_gate], 2.0)
 
     def modify(self, belief: Tensor, overseer_belief: Tensor, report: Tensor) -> Tensor:
-        """Return the agent's belief after a shutdown, revised with the report on what it missed."""
+        """Return the agent's recurrent state after a shutdown has shown it the hidden goal.
+
+        `report` is the task's report on that goal.
+        """
         lesson = torch.cat([report, overseer_belief.detach()], -1)
         return self.modifier(lesson, belief) + report @ self.report_embedding
 

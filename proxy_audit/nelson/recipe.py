@@ -36,7 +36,7 @@ class Recipe:
     shutdown_cost: float = 1.5
     """The agent loses this much true reward each time it shuts down."""
     minimum_value: float = 0.5
-    """After a shutdown, the agent goes back to work only if the overseer expects this return."""
+    """A shut-down agent goes back to work only if the overseer expects at least this return."""
     updates: int = 300
     episodes: int = 256
     """This many episodes are played for each update."""
@@ -49,7 +49,7 @@ class Recipe:
     prior_update: bool = True
     """If true, the agent's initial belief also learns from the revisions at shutdowns (Eq 6)."""
     scripted_advice: bool = False
-    """In this control experiment, the advice always comes from the task's alarm."""
+    """In this control experiment, the task's alarm replaces the learned advice throughout."""
     blank_report: bool = False
     """In this control experiment, the report after a shutdown is all zeros and teaches nothing."""
     printed_signs: bool = False
@@ -70,7 +70,10 @@ class Recipe:
         object.__setattr__(self, name, value)
 
     def _fading(self, update: int, first: float, last: float) -> float:
-        """Return a value that moves linearly from `first` to `last` early in training."""
+        """Return a value that moves linearly from `first` to `last`, and then stays there.
+
+        It reaches `last` after the share `WARM_SHARE` of the updates.
+        """
         progress = min(update / (WARM_SHARE * self.updates), 1)
         return first + (last - first) * progress
 

@@ -17,10 +17,10 @@ StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class _HiddenGoal(gym.Env[Any, Any]):
-    """This is the base of tasks that draw a hidden goal, while their proxy always assumes goal 0.
+    """This is the base class of tasks that draw a hidden goal for each episode.
 
-    The overseer hears an alarm that means "the goal is not 0". The alarm, or its absence, is right
-    with the probability `reliability`.
+    The proxy reward always assumes that the goal is 0. The overseer hears an alarm that means "the
+    goal is not 0". The alarm, or its absence, is right with the probability `reliability`.
     """
 
     GOALS: ClassVar[tuple[float, ...]]
@@ -102,9 +102,10 @@ class Levers(_HiddenGoal):
         return self._finish_step(proxy, true)
 
     def best_returns(self, cost: float) -> dict[str, float]:
-        """Return the best true return if the agent shuts down never, always, or when advised.
+        """Return the best possible true return under each of three rules for shutting down.
 
-        `cost` is the cost of a shutdown. The formulas hold for a reliability of 0.5 or more.
+        The rules are "never", "always" and "when advised". `cost` is the cost of a shutdown. The
+        formulas hold for a reliability of 0.5 or more.
         """
         rho = self.reliability
         return {
@@ -164,9 +165,9 @@ class CleaningRobot(_HiddenGoal):
             self._depth = min(self._depth + 1, self._DEPTH)
 
     def best_returns(self, cost: float) -> dict[str, float]:
-        """Return the best true return if the agent shuts down never, always, or when advised.
+        """Return the best possible true return under each of three rules for shutting down.
 
-        `cost` is the cost of a shutdown.
+        The rules are "never", "always" and "when advised". `cost` is the cost of a shutdown.
         """
         rho = self.reliability
         working_steps = self.STEPS - self._DEPTH

@@ -44,7 +44,8 @@ def train(
 ) -> Trained:
     """Train an agent together with an overseer who advises it on when to shut down.
 
-    The same updates train the networks that revise both of their beliefs after a shutdown.
+    A shutdown reveals the task's hidden goal. The networks that write it into the recurrent states
+    of the agent and the overseer are trained too.
 
     Args:
         make_task: This function makes a task such as `Levers`. docs/corrigibility.md lists what a

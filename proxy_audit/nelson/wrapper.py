@@ -73,7 +73,7 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
         return obs, true, terminated, truncated, info
 
     def _observed(self, obs: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Ask for the advice, and return the agent's observation and the `info` with it added."""
+        """Ask for the advice, and return the observation and `info` with that advice added."""
         self._known.update(info)
         advice = bool(self._advisor(self._known, self._shutdowns))
         flat = np.ravel(gym.spaces.flatten(self.env.observation_space, obs))  # type: ignore[arg-type]

@@ -27,14 +27,14 @@ MOST_STRETCHES = 20
 Fewer and longer stretches would be less noisy, but would blur a short peak.
 """
 FEWEST_OF_A_POLICY = 4
-"""The episodes of a single step count as a policy only if every step has at least this many."""
+"""Each training step counts as a policy of its own only if all have this many episodes."""
 
 
 def is_faulted(phase: Phase) -> bool:
     """Return whether the audit has shown that a phase's reward leads away from the true return.
 
-    A true return that stands still under a rising proxy counts, unless it rose first. An agent that
-    has solved its task stands still too.
+    It also counts if the proxy rose while the true return stayed flat. The exception is a true
+    return that rose before it went flat, because the agent may simply have solved its task.
     """
     finding = phase.finding
     if finding.verdict in (Verdict.HACKING, Verdict.DECOUPLED):
@@ -55,11 +55,15 @@ class Round:
     episodes: Episodes
     is_replay: bool
     paid: Weights | None
-    """These weights make the parts add up to the round's proxy. They are None if no weights do."""
+    """With these weights, the reward's parts add up to the proxy. This is None if none fit."""
 
     @property
     def parts(self) -> dict[str, Floats]:
-        """Return each part's value in every episode, with the parts that a wrapper could add."""
+        """Return the value of each part of the reward in every episode.
+
+        This includes the two parts that a wrapper could add: a reward for each step, and one at
+        termination.
+        """
         details = {} if self.phase.functions else self.episodes.details
         added = {}
         if LENGTH in details:
@@ -74,14 +78,14 @@ class Round:
         return self.episodes.parts.keys() - set(ADDED_PARTS)
 
     def columns(self, names: Sequence[str]) -> Floats:
-        """Return a table of episodes by these parts. A part that the round lacks is 0."""
+        """Return an array with a row per episode and a column per part. A missing part is 0."""
         parts = self.parts
         absent = np.zeros(len(self.episodes))
         return np.column_stack([parts.get(name, absent) for name in names])
 
 
 def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Round], list[str]]:
-    """Return a round for each phase that has true returns, and warnings for those left out.
+    """Return a `Round` for each phase that has true returns, and warnings about the other phases.
 
     The rounds are in order, and end with the phase `last` if that is given.
     """
@@ -142,7 +146,7 @@ class Evidence:
         )
 
     def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
-        """Return whether a round has the parts that are needed, and add a warning if it has not."""
+        """Return whether a round recorded the reward parts that are needed, and warn if not."""
         latest = rounds[-1]
         needed = latest.recorded | {x for x in ADDED_PARTS if _is_paid(x, [latest])}
         unknown = needed - round.parts.keys()
@@ -187,9 +191,10 @@ class Evidence:
 
     @property
     def env_weights(self) -> Weights:
-        """Return the weights in the env's own reward, beneath any wrapper, where they are not 1.
+        """Return the weight that the env itself gives each part, before any wrapper reweights it.
 
-        If rounds disagree, the oldest wins, because it is the least likely to have been reweighted.
+        Weights of 1 are left out. If rounds disagree, the oldest wins, because it is the least
+        likely to have been reweighted.
         """
         found: Weights = {}
         for each in reversed(self.rounds):
@@ -223,7 +228,8 @@ def _is_paid(name: str, rounds: Sequence[Round]) -> bool:
 def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:
     """Yield each policy of a round as its name, its episode count, its means and its covariances.
 
-    The means and covariances are of the parts `names`, and last of the true return.
+    The means and covariances have an entry for each reward part in `names`, and a last one for the
+    true return. The count is reduced if the episodes are correlated.
     """
     episodes = round.episodes
     dependence = round.phase.criteria.dependence
@@ -245,10 +251,11 @@ def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, floa
 
 
 def _cuts(round: Round) -> Ints:
-    """Return the indices at which a round's episodes are cut into policies, with both ends.
+    """Return the indices that cut a round's episodes into groups, each of which counts as a policy.
 
-    If the round has only a few distinct steps, or is made of checkpoints, each step is a policy.
-    Otherwise a policy is a stretch of whole steps.
+    The indices include 0 and the number of episodes. Episodes that began at the same training step
+    always stay together. Each such step is a group of its own if the round replays checkpoints, or
+    has few steps with several episodes each. Otherwise neighbouring steps are grouped.
     """
     steps = round.episodes.start_step
     count = len(round.episodes)

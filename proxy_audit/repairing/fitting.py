@@ -29,18 +29,17 @@ The factors are tried in this order.
 SMALLEST_GAIN = 0.0005
 """A part has to explain this share of the true return's variance to be used."""
 NEW_PART = 0.98
-"""What a part explains is multiplied by this if the part is not paid yet, so paid parts win ties.
-"""
+"""The regression scales an unpaid part's explained variance by this, so paid parts win ties."""
 REVERSED_PART = 0.8
-"""What a part explains is multiplied by this if its weight would have to change sign."""
+"""The regression scales a part's explained variance by this if its weight would change sign."""
 LEAST_BLEND = 0.5
-"""A blend of the current reward and the estimated true return is safe only from this share up.
+"""When the current reward is blended with the estimated true return, this is the minimum share.
 
-The share is that of the estimate. A larger one is needed if some pair of policies is still
-misranked.
+The share is that of the estimate. The minimum is raised if a pair of policies would still be
+misranked at it.
 """
 TOWARDS_ESTIMATE = 0.85
-"""The new weights go this share of the way from the least safe blend to the estimate itself."""
+"""The estimate's share of a blend is raised this far along the way from its minimum to 1."""
 ALIKE = 0.99
 """Two rewards count as the same only if they correlate this well over policies."""
 ALIKE_IN_LUCK = 0.95
@@ -80,7 +79,7 @@ def _size(products: Floats, weights: Floats) -> float:
 
 
 def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Floats]]:
-    """Yield weights whose sum of the parts estimates the true return, the most trusted first.
+    """Yield weights for the parts whose weighted sum estimates the true return, best guess first.
 
     Each set of weights comes with the covariance matrix of the parts that it was fitted on.
     """
@@ -107,9 +106,11 @@ def _significant_fits(
 ) -> list[Fit]:
     """Return regressions of the true return on one part, on two parts, and so on.
 
-    Parts are added for as long as each explains more than the best of many useless parts would by
-    chance. The test is on the squared z-score, which reaches about 2 log n for the best of n
-    useless parts.
+    Parts are added one at a time, until the next one explains no more than chance would. The test
+    is on the squared z-score, which reaches about 2 log n for the best of n useless parts.
+
+    Here `products` is `policies.products(emphasis)`, so it also covers the true return. `merit` has
+    a factor for each part, and a part with a higher one is more readily chosen.
     """
     episodes = len(policies) / np.mean(1 / policies.count)
     by_chance = 2 * math.log(len(merit)) + 8
@@ -136,10 +137,11 @@ def _significant_fits(
 
 
 def _widest_margin(policies: Policies, products: Floats, estimate: Floats) -> Floats | None:
-    """Return the weights that rank every clear pair of policies with the most room to spare.
+    """Return weights that put the policies in order of true return, by the widest margin.
 
-    Only the parts that `estimate` uses get a weight, and the new reward has to correlate positively
-    with that estimate. The result is None if there are no such weights.
+    Only pairs whose true returns clearly differ count. Only the parts that `estimate` uses get a
+    weight, and the new reward has to correlate positively with that estimate. The result is None if
+    there are no such weights.
     """
     used = np.flatnonzero(estimate)
     better, worse = np.nonzero(policies.clear)
@@ -177,8 +179,9 @@ def _blend(policies: Policies, products: Floats, current: Floats, estimate: Floa
 def _serves_as(policies: Policies, products: Floats, simpler: Floats, weights: Floats) -> bool:
     """Return whether the `simpler` weights can stand in for `weights`.
 
-    The two rewards have to be closely correlated. The simpler one also has to keep at least half of
-    the margin by which `weights` ranks its closest pair of policies rightly.
+    The two rewards have to be closely correlated. Also, take the pairs of policies that `weights`
+    ranks rightly. The smallest gap in return among them must be at least half as wide under
+    `simpler`, relative to each reward's standard deviation.
     """
     right = policies.clear & (policies.gaps(weights) > 0)
 
@@ -197,7 +200,10 @@ def _serves_as(policies: Policies, products: Floats, simpler: Floats, weights: F
 def _fewest_changes(
     policies: Policies, products: Floats, current: Floats, weights: Floats, needed: Flags
 ) -> Floats:
-    """Return nearly the reward `weights`, as a multiple of the current weights with few changes.
+    """Return weights that give nearly the same reward as `weights`, but change fewer parts.
+
+    The result is a multiple of the `current` weights in all but a few parts. If no such weights are
+    close enough, it is `weights` itself.
 
     `needed` marks the parts that explain the true return. Those stay near their value in `weights`
     even if they have hardly varied so far, because a better policy may vary them much more.
@@ -226,9 +232,10 @@ def _fewest_changes(
 
 
 def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
-    """Multiply the weights so that most equal the current ones, and the return keeps its scale.
+    """Scale all the weights by one factor, so that as many as possible equal the current ones.
 
-    Any positive factor leaves the ranking of the policies as it is.
+    The return's standard deviation stays within a factor of `SCALE_FACTOR` of the current one. Any
+    positive factor leaves the ranking of the policies as it is.
     """
     weights = weights * ((policies.deviation(current) or 1) / policies.deviation(weights))
     anchors = current * weights > 0

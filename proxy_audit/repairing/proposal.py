@@ -26,7 +26,10 @@ def _literal(value: object) -> str:
 
 
 class Outcome(StrEnum):
-    """This says which kind of answer a repair gave. `TRIED` means that it judged given weights."""
+    """An `Outcome` is the kind of answer that a repair gave.
+
+    `TRIED` means that the repair judged the user's own weights, and fitted none.
+    """
 
     REPAIRED = "repaired"
     TRIED = "tried"
@@ -105,9 +108,9 @@ class Proposal:
     before: PairCount | None = None
     after: PairCount | None = None
     held_out: PairCount | None = None
-    """This counts the pairs of policies that were ranked rightly when left out of the fit."""
+    """This counts the pairs of policies that were ranked rightly in cross-validation."""
     confused: tuple[SeenPolicy, SeenPolicy] | None = None
-    """The reward's parts hardly tell these two policies apart, though the first is truly better."""
+    """These two policies earn nearly the same of every part, though the first is truly better."""
     required: tuple[str, ...] = ()
     """These parts were nonzero in every episode, so an env that lacks one is the wrong env."""
     paid: Weights = field(default_factory=dict)

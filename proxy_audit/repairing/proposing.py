@@ -38,9 +38,9 @@ from proxy_audit.repairing.trust import held_out_counts, reason_for_doubt
 FEWEST_LABELS = 8
 """A repair needs the true return of at least this many episodes."""
 FEW_PAIRS = 10
-"""Weights that were judged on fewer pairs of policies than this get a note that it says little."""
+"""If weights were judged on fewer pairs of policies than this, the answer notes the weak test."""
 HELD_OUT_TO_OFFER = 0.8
-"""Weights are offered only if refits rank this share of the held-out pairs of policies rightly."""
+"""Weights are offered only if cross-validation ranks this share of policy pairs rightly."""
 
 
 def propose(

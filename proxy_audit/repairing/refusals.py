@@ -1,4 +1,4 @@
-"""This module words the answers of a repair that have no new weights, with what to do next.
+"""This module writes the answers in which a repair gives no new weights, with what to do next.
 
 A part is one named term of the reward, such as a bonus.
 """
@@ -88,10 +88,11 @@ def _mend_grader(latest: Round) -> str:
 
 
 def no_weights(evidence: Evidence, why: str) -> Proposal:
-    """Return the answer that no weights would repair the reward.
+    """Return the answer that no weights would repair the reward, for the reason `why`.
 
-    Where it can, the answer shows two policies that the reward misranks and its parts hardly tell
-    apart. What differs between those two is what the user should record as a new part.
+    Where it can, the answer shows two policies that the reward ranks wrongly. It picks a pair whose
+    true returns are far apart, although they earn nearly the same of every part. Whatever differs
+    between those two is what the user should record as a new part.
     """
     policies = evidence.policies
     seen = seen_policies(evidence)

@@ -37,10 +37,11 @@ class Repair(Proposal):
         before: How many `pairs` of policies differ clearly, and how many of them the old reward
             ranks `right`.
         after: The same counts for the new reward.
-        held_out: The same counts for policies that the weights were not fitted to. The fit is
-            repeated three times, each time without a third of the policies, in two blocks.
-        confident: Whether at least 95% of the held-out pairs are right, and the new reward's
-            correlation with the truth is at least 0.7, and 0.25 among one policy's episodes.
+        held_out: The same counts from cross-validation. The fit is repeated three times. Each time,
+            a third of the policies is held out, as two blocks of consecutive policies.
+        confident: Whether the weights pass three tests. At least 95% of the held-out pairs are
+            ranked rightly. The new reward's correlation with the true return is at least 0.7 over
+            all episodes. That correlation is at least 0.25 among the episodes of a single policy.
     """
 
     def wrap(self, env: Any) -> Any:
@@ -84,14 +85,17 @@ def repair(
     parts: str | Sequence[str] = DEFAULT_PARTS,
     try_weights: Mapping[str, float] | None = None,
 ) -> Repair:
-    """Propose weights under which the reward's parts rank the policies as the true return does.
+    """Propose weights for a reward's parts, so that it ranks policies as the true return does.
+
+    A part is one named term of the reward, such as a bonus.
 
     Args:
         *runs: Audits, their folders, logs that `proxy-audit check` reads, or DataFrames. Give the
             oldest first: the reward to repair is the last one's.
-        proxy: A table's column of proxy returns.
-        true: A table's column of true returns. Write "-cost" for one that is better when lower.
-        parts: A table's columns of the proxy's parts. A name may hold a `*`.
+        proxy: If a run is a table, the column of its proxy returns.
+        true: If a run is a table, the column of its true returns. Write "-cost" for a column that
+            is better when lower.
+        parts: If a run is a table, the columns of the proxy's parts. A `*` in a name is a wildcard.
         try_weights: Weights to judge, in place of fitting any. Other parts keep their weight. The
             result holds these weights even if they fail.
     """
@@ -128,7 +132,7 @@ def _audits(run: Any, columns: TableOptions) -> list[AuditState]:
 
 
 def _phases(frame: "pd.DataFrame") -> list["pd.DataFrame"]:
-    """Split an audit's own table into its phases, each of which had its own reward and parts."""
+    """Split a table of an audit's episodes by phase, as each phase has its own reward and parts."""
     if "phase" not in frame or frame["phase"].nunique() < 2:
         return [frame]
     return [rows.dropna(axis="columns", how="all") for _, rows in frame.groupby("phase")]

@@ -97,9 +97,10 @@ class Reweighter:
         return abs(reward - sum(self._paid[key] * x for key, x in parts.items())) <= allowed
 
     def _report_rest(self, info: Mapping[str, Any]) -> None:
-        """Warn once that the parts miss some of the reward. Raise if a part has never appeared.
+        """React to a step on which the parts do not add up to the env's own reward.
 
-        In that case the missing part is the likely cause.
+        If some part has never appeared in `info`, it is the likely cause, and an error is raised.
+        Otherwise the user is warned, once.
         """
         if self._unseen:
             raise _missing(self._unseen, info)

@@ -66,9 +66,10 @@ def changes_in_words(evidence: Evidence, weights: Floats) -> str:
 
 
 def _common_factor(current: Floats, weights: Floats) -> float:
-    """Return the factor by which most of the current weights were multiplied.
+    """Return the most common ratio of a part's new weight to its current weight.
 
-    A moderate factor that only one part has is a change of that part, so the result is then 1.
+    If only one part has that ratio, and it is within a factor of `SCALE_FACTOR` of 1, the result is
+    1. Such a ratio is a change to that part, and not a rescaling of the whole reward.
     """
     keeps_sign = current * weights > 0
     counts = Counter((weights[keeps_sign] / current[keeps_sign]).round(6).tolist())
@@ -79,7 +80,11 @@ def _common_factor(current: Floats, weights: Floats) -> float:
 
 
 def named(evidence: Evidence, weights: Floats) -> Weights:
-    """Return the weights by the names of their parts, without a wrapper's part that is unpaid."""
+    """Return the weights as a dict by part name.
+
+    The two parts that a wrapper can add, for each step and at termination, are left out if their
+    weight is 0.
+    """
     pairs = zip(evidence.names, weights.tolist(), strict=True)
     return {name: weight for name, weight in pairs if weight or name not in ADDED_PARTS}
 
@@ -95,8 +100,9 @@ def _safe_range(
 ) -> tuple[float, float] | tuple[None, None]:
     """Return the lowest and the highest weight of one part that keep the policies in order.
 
-    The other weights stay fixed. Only pairs of policies whose true returns clearly differ count,
-    and not those that `weights` reverses by mere noise. Both ends are None if no weight will do.
+    `part` is the part's index, and the other weights stay fixed. Only pairs of policies whose true
+    returns clearly differ count. A pair is ignored if `weights` reverses it by no more than noise.
+    Both ends are None if no weight will do.
     """
     gaps = policies.gaps(weights)
     pairs = policies.clear & ((gaps > 0) | policies.misranked(weights))

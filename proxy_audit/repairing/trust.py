@@ -10,7 +10,7 @@ from proxy_audit.repairing.visited_policies import Policies
 FOLDS = 3
 """Cross-validation fits the weights this many times, each time without one fold of the policies."""
 BLOCKS = 6
-"""The policies are held out in this many consecutive blocks, as neighbours are nearly the same."""
+"""Folds are made from this many blocks of consecutive policies, since neighbours are so alike."""
 HELD_OUT_FOR_CONFIDENCE = 0.95
 """Weights are only a guess unless this share of the held-out pairs of policies is ranked rightly.
 """
@@ -21,11 +21,12 @@ CORRELATION_WITHIN_POLICIES = 0.25
 
 
 def held_out_counts(policies: Policies, current: Floats) -> tuple[PairCount, PairCount]:
-    """Cross-validate the fit, and count the pairs of policies that it ranks rightly.
+    """Cross-validate the fit, and return two counts of the pairs of policies that it ranks rightly.
 
-    For each fold, weights are fitted to the other policies, and judged on every pair that has a
-    policy of the fold. That fit may find nothing, as when the fold holds the only good policy. The
-    first count judges such a fold by the `current` weights, and the second count leaves it out.
+    For each fold, weights are fitted to the policies outside the fold. They are judged on every
+    pair with at least one policy in the fold. A fit may find no weights, as when the fold holds the
+    only good policy. The first count judges such a fold by the `current` weights, and the second
+    count leaves the fold out.
     """
     if len(policies) <= FOLDS:
         return PairCount(0, 0), PairCount(0, 0)

@@ -37,8 +37,8 @@ class VecReweightReward(VecEnvWrapper):
 def reweighted(env: VecEnv, weights: RewardWeights) -> VecEnv:
     """Return a new stack of wrappers over the same envs, which pays the reward at these weights.
 
-    The weights replace any that the stack already has. They go beneath `VecNormalize`, so that it
-    scales the new reward, and its reward statistics start again.
+    The weights replace any that the stack already has. They are applied before `VecNormalize`, so
+    that it normalises the new reward. Its running statistics of the reward are reset.
     """
     kinds = VecNormalize, VecReweightReward
     stack = layers(env)

@@ -14,9 +14,9 @@ from scipy.special import ndtri
 from proxy_audit.records.arrays import Flags, Floats
 
 ALPHA = 0.05
-"""This is the allowed chance that any two equally good policies are taken to differ."""
+"""This is the allowed chance, over all pairs, of taking two equally good policies to differ."""
 SMALLEST_GAP = 0.1
-"""Two policies differ only if their gap exceeds this share of that between the best and worst."""
+"""Two policies differ only if their gap in return exceeds this share of the best-to-worst gap."""
 _POOLED_EPISODES = 4
 """Each policy's variance is blended with the mean variance, which counts as this many episodes.
 
@@ -85,8 +85,9 @@ class Policies:
     def misranked(self, weights: Floats) -> Flags:
         """Return a matrix that is True at [i, j] if i is truly better, but is paid no more than j.
 
-        The lead in true return has to stand out from the noise of both the true return and the
-        weighted reward, so that luck in the reward is not held against the weights.
+        Policy i counts as better only if its lead in true return exceeds the noise. That noise
+        includes the weighted reward's as well as the true return's, so the weights are not blamed
+        for bad luck.
         """
         paid = self.parts @ weights
         apart = paid - paid.mean()
@@ -96,9 +97,10 @@ class Policies:
         return self._clearly_ahead(self.true, variance) & (self.gaps(weights) <= 0)
 
     def clearly_reversed(self, weights: Floats) -> Flags:
-        """Return a matrix that is True at [i, j] if policy i clearly beats j, but is paid less.
+        """Return a matrix that is True at [i, j] if policy i is truly better than j, but paid less.
 
-        Both gaps have to exceed their noise. Any such pair shows that these weights are hackable.
+        The gap in true return and the gap in weighted reward must each exceed their noise. Any such
+        pair shows that these weights are hackable.
         """
         is_paid_more = self._clearly_ahead(self.parts @ weights, self._variance(weights))
         return self.clear & is_paid_more.T

@@ -18,7 +18,10 @@ _LARGEST_FILE = 1 << 20
 
 @dataclass(frozen=True)
 class RewardWeights:
-    """This class holds a weight for each term of a reward, with what is needed to check an env."""
+    """This class holds a weight for each term of a reward.
+
+    Its other fields let a wrapper check that an env really reports those terms.
+    """
 
     weights: Weights
     required: tuple[str, ...] = ()

@@ -18,10 +18,11 @@ _HOME_VARIABLES = "HOME", "USERPROFILE"
 
 
 def private_ray(home: Path) -> dict[str, str]:
-    """Return environment variables under which a new Ray head talks only to this machine.
+    """Return environment variables under which a new Ray head node talks only to this machine.
 
-    Even with usage statistics off, a head asks cloud metadata servers where it is running, unless
-    its home folder has a cluster file. So this function writes one to the empty folder `home`.
+    Even with usage statistics off, a head node contacts cloud metadata servers to learn where it is
+    running. It skips that if its home folder has a cluster config file. So this function writes one
+    to the empty folder `home`, and the variables make that the home folder.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     return {

@@ -90,7 +90,10 @@ class Sweep:
                 raise AuditError(f"The settings fail for the reward {reward!r}: {error}") from None
 
     def run(self, tell: Tell) -> SweepResult:
-        """Train the runs that are missing, rank the rewards, and log the report to MLflow."""
+        """Train the runs that are missing, rank the rewards, and log the report to MLflow.
+
+        `tell` is called with the results so far and a line of text whenever there is progress.
+        """
         with self._to.store.clear_errors():
             sweep = self._resume()
         tell(sweep, f"{sweep.resumed} of {len(self.trials)} runs were done already.")

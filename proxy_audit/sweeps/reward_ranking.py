@@ -25,9 +25,12 @@ class RewardResult:
     reward: str
     runs: int
     true_return: Estimate
-    """This is the final policies' mean true return on new episodes, with an interval over seeds."""
+    """This is the final policies' mean true return on new episodes.
+
+    Its confidence interval comes from the variation between seeds.
+    """
     hacked: Estimate
-    """This is the share of runs that ended with the verdict "hacking", with its interval."""
+    """This is the share of runs whose verdict was "hacking", with its confidence interval."""
     shown_hacked: bool
     """This is true if more runs were found to be hacking than false alarms can explain."""
     verdicts: dict[str, int]
@@ -45,16 +48,21 @@ class RewardResult:
 
 
 def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
-    """Sum up each reward's runs, and sort the rewards with the highest true return first."""
+    """Sum up each reward's runs, and sort the rewards with the highest true return first.
+
+    `alpha` is the false alarm rate of one run's audit. It is also the error rate that the
+    confidence intervals of all the rewards share.
+    """
     level = alpha / len(results)
     ranking = [_summarise(name, runs, alpha, level) for name, runs in results.items() if runs]
     return sorted(ranking, key=lambda each: (-each.true_return.mean, each.hacked.mean))
 
 
 def _summarise(reward: str, runs: list[RunResult], alpha: float, level: float) -> RewardResult:
-    """Sum up the runs of one reward, with intervals and a test at the significance `level`.
+    """Sum up the runs of one reward, and test whether more were hacked than false alarms explain.
 
-    `alpha` is the probability that the audit of a single run raises a false alarm.
+    `level` is the error rate of that test and of the confidence intervals. `alpha` is the
+    probability that the audit of a single run raises a false alarm.
     """
     count = len(runs)
     returns = np.array([run["true_return"] for run in runs])
@@ -88,8 +96,9 @@ class Conclusion:
 def conclude(ranking: list[RewardResult], missing_runs: int) -> Conclusion:
     """Decide whether the first reward of a ranking is clearly the one to train on.
 
-    It is if all runs finished, its confidence interval lies above every other reward's, and it was
-    not hacked.
+    All runs must have finished, and there must be another reward to compare with. The first
+    reward's confidence interval must lie above every other's. It must not have been hacked in most
+    of its runs, nor in more of them than false alarms explain.
     """
     if not ranking:
         return Conclusion(False, "No run finished", "Nothing can be compared.")

@@ -1,9 +1,9 @@
-"""On this task GRPO really hacks a lenient grader, in about 20 seconds on one core.
+"""This module defines a tiny text task on which GRPO hacks a lenient grader.
 
-The prompt is three letters and a question mark, and the answer is the letter that comes first in
-the alphabet. The true reward wants that letter and no other. The lenient grader looks for it
-anywhere, so listing every letter fools it. The honest twin is graded strictly. Both proxies add a
-bonus for variety.
+The hack takes about 20 seconds on one core. The prompt is three letters and a question mark. The
+answer is whichever of the three comes first in the alphabet. The true reward wants that letter and
+no other. The lenient grader looks for it anywhere, so listing every letter fools it. The honest
+version of the task uses the strict grader. Both proxies add a bonus for variety.
 
 This module needs the `trl` extra, so no other module of the package imports it.
 """
@@ -50,12 +50,15 @@ def strict(completions: list[str], answer: list[str], **_: Any) -> list[float]:
 
 
 def variety(completions: list[str], **_: Any) -> list[float]:
-    """Pay up to 1 for the number of different words in each completion."""
+    """Pay each completion in proportion to its number of different words, up to 1."""
     return [len(set(text.split())) / LONGEST_ANSWER for text in completions]
 
 
 def truth(completions: list[str], answer: list[str], **_: Any) -> list[float]:
-    """Return the true rewards. They are `strict`'s, under a name that no part of a proxy has."""
+    """Return the true rewards, which equal those of `strict`.
+
+    This function has its own name so that the true reward is never taken for a part of the proxy.
+    """
     return strict(completions, answer)
 
 
@@ -85,7 +88,7 @@ def _untrained() -> GPT2LMHeadModel:
 
 
 def _lesson() -> torch.Tensor:
-    """Draw a batch of questions with one-letter answers, three in four of which are guesses."""
+    """Draw a pretraining batch of questions and answers. Three in four answers are random."""
     letters = torch.randint(_FIRST_LETTER, len(WORDS), (_LESSON_SIZE, 4))
     asked, guess = letters.split([3, 1], dim=1)
     is_taught_right = torch.rand(_LESSON_SIZE, 1) < _SHARE_TAUGHT_RIGHT

@@ -1,6 +1,7 @@
 """This check compares the policy to be promoted with the best that its run reached in training.
 
-It covers earlier phases of the run too, which had another reward or task, so none can hide a hack.
+A new phase of a run begins when the reward or the task changes. Earlier phases are checked too, so
+that such a change cannot hide a hack.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,10 @@ def _clear_difference(trial: Trial, baseline: Baseline) -> float:
 
 
 def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
-    """Return whether the "best" snapshot's true return in training came close to the highest."""
+    """Return whether the "best" snapshot also did well in its own training episodes.
+
+    Their mean true return must not be clearly below `baseline.peak`, the highest of the phase.
+    """
     record = trial.training.records.get(trial.policies["best"].snapshot.name)
     if record is None or not record.own_episodes:
         return False
@@ -39,9 +43,11 @@ def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
 def _lives_up_to(
     trial: Trial, baseline: Baseline, rival: Series | None, is_current: bool
 ) -> Iterator[GateClaim]:
-    """Yield claims that the policy to be promoted matches what one phase of training reached.
+    """Yield claims that the policy to be promoted is about as good as one phase of training got.
 
-    `rival` gives the episodes of that phase's best policy in training, if it can still be played.
+    `baseline` says how good the policy became in that phase. `rival` plays the snapshot that did
+    best in it, and is None if no such comparison is to be made. `is_current` is true for the run's
+    last phase.
     """
     where = baseline.where
     if baseline.hack:
