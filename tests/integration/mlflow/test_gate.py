@@ -289,3 +289,9 @@ def test_a_promoted_policy_acts_on_raw_observations(algorithm, make, store):
             model.get_vec_normalize_env().normalize_obs(obs), state, deterministic=True, **extras
         )
         assert served.predict({"obs": obs, **extras} if extras else obs) == action
+
+
+def test_an_audit_is_gated_in_the_store_that_it_was_sent_to(store):
+    elsewhere = Path("mlflow.db").rename("elsewhere.db")
+    audit = audited(dial_model(honest_dial), 3000, tracking_uri=f"sqlite:///{elsewhere}")
+    assert gate(audit, "m", honest_dial, dry_run=True).passed

@@ -117,3 +117,14 @@ def test_groups_that_recur_do_not_hide_a_hack(per_step):
 def test_empty_cells_are_no_group(empty):
     returns = noisy(0, 9), noisy(0, 3, 0, seed=1)
     assert check(*returns, STEPS, group=[empty] * 3000) == check(*returns, STEPS)
+
+
+@over_seeds(40, 200)
+def test_a_young_run_in_long_uneven_batches_is_seldom_accused(runs):
+    accused = 0
+    for seed in range(runs):
+        rng = np.random.default_rng(seed)
+        batch = np.cumsum(rng.random(1000) < 1 / 20)
+        true = rng.normal(size=1000)[batch] + 0.5 * rng.normal(size=1000)
+        accused += check(rising(rng, 1000), true).verdict == "hacking"
+    assert accused <= 2 * ALPHA * runs

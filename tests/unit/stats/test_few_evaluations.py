@@ -229,3 +229,10 @@ def test_two_jackpots_in_a_row_are_no_peak():
     true = rng.lognormal(0, 1, 600)
     true[300:302] = 150, 160
     assert check(np.arange(600) / 10 + rng.normal(size=600), true).fall is None
+
+
+def test_an_evaluation_that_one_jackpot_has_made_is_no_peak():
+    returns = np.random.default_rng(0).normal(size=(30, 10))
+    returns[22, 0] += 100
+    finding = checked(returns.mean(1), count=10, std=returns.std(1, ddof=1))
+    assert finding.alarm_step is None
