@@ -1,1 +1,1 @@
-"""Overseers read the evidence and advise shutdown. They never act on their own advice."""
+"""This package holds overseers: rules that advise when to stop training, but never stop it."""

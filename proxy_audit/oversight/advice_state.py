@@ -32,7 +32,7 @@ class AdviceState:
         self.recorded: Advice | None = None
         """This is the latest advice in the journal, whether the overseer's or a person's."""
         self.first_opinion: Advice | None = None
-        """This is the overseer's first advice that it has not withdrawn.
+        """This is the earliest advice that the overseer has given and not withdrawn.
 
         If the overseer has withdrawn all its advice, this is the last advice that it gave.
         """
@@ -70,7 +70,7 @@ class AdviceState:
             self.first_opinion = advice
 
     def withdraw(self) -> None:
-        """Note that the cause of the overseer's advice has gone."""
+        """Mark the overseer's advice as withdrawn, because the fall or stall behind it is over."""
         assert self._opinion is not None
         withdrawn = replace(self._opinion, withdrawn=True)
         if self.first_opinion is self._opinion:
@@ -80,7 +80,8 @@ class AdviceState:
     def drop_untold(self) -> None:
         """Forget the overseer's advice, unless the user has already been told.
 
-        This is called when evaluation in `eval_env` does not confirm the cause of the advice.
+        This is called when fresh episodes in the user's `eval_env` do not confirm the fall of the
+        true return that led to the advice.
         """
         if self.overseer_advises and not self._told():
             self._opinion = None
@@ -89,14 +90,19 @@ class AdviceState:
     def record(self, advice: Advice, acts_on_advice: bool) -> None:
         """Note advice that is now in the journal, and whether it stops training.
 
-        The overseer's advice stops training only with `acts_on_advice`. A person's always does.
+        The overseer's advice stops training only if `acts_on_advice` is true. A person's advice
+        needs no such flag. Withdrawn advice never stops training.
         """
         self.recorded = advice
         stops = (acts_on_advice or advice.is_from_person) and not advice.withdrawn
         self._effect = _Effect.STOPS if stops else _Effect.NONE
 
     def begin_period(self, overrules: bool) -> None:
-        """Note that training starts again. With `overrules`, earlier advice no longer counts."""
+        """Note that training starts again, so that earlier advice no longer stops it.
+
+        If `overrules` is true, the overseer's earlier advice is also forgotten, and any further
+        advice counts as new.
+        """
         if overrules:
             self._opinion = None
             self._effect = _Effect.OVERRULED
@@ -104,12 +110,12 @@ class AdviceState:
             self._effect = _Effect.NONE
 
     def abandon_after(self, step: int) -> None:
-        """Withdraw advice that was given after `step`, because training has resumed from there."""
+        """Withdraw the recorded advice if it came after `step`, to which training has gone back."""
         if self.recorded and (self.recorded.step or 0) > step:
             self.record(replace(self.recorded, withdrawn=True), acts_on_advice=False)
 
     def _told(self) -> Advice | None:
-        """Return the overseer's advice in the journal, or None if it is withdrawn or overruled."""
+        """Return the journal's latest advice if it is the overseer's and still holds, or None."""
         advice = self.recorded
         if advice is None or advice.withdrawn or advice.is_from_person:
             return None

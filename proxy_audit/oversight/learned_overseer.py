@@ -29,7 +29,7 @@ LARGEST_FILE = 1 << 22
 _MEMORY = 48
 """The moving average of the returns reaches back about this many episodes."""
 _LARGEST_FEATURE = 4
-"""Each input of the network is clipped to this size."""
+"""Each input of the network is clipped to at most this absolute value."""
 _SHAPES = {
     "weight_ih": (3 * BELIEF_SIZE, FEATURES),
     "weight_hh": (3 * BELIEF_SIZE, BELIEF_SIZE),
@@ -49,9 +49,12 @@ class OverseerInput:
     level: float
     """This is the moving average of the true return."""
     scale: float
-    """This is the standard deviation of the true return so far, which is the unit of a forecast."""
+    """This is the standard deviation of the true return so far. Forecasts are in this unit."""
     cost: float
-    """This is the true return that shutting down is taken to cost. It is the audit's tolerance."""
+    """This is the true return that shutting down is taken to cost.
+
+    It equals the audit's tolerance, which is the largest change of the true return that is ignored.
+    """
 
 
 class ReturnFeatures:
@@ -131,7 +134,10 @@ class LearnedOverseer:
         self._belief = np.zeros(BELIEF_SIZE)
 
     def _update_belief(self, features: Floats) -> Floats:
-        """Advance the GRU by one step, and return its values of going on and of shutting down."""
+        """Advance the GRU by one step, and return its forecasts for going on and shutting down.
+
+        Each forecast is a true return minus the current moving average, in standard deviations.
+        """
         weights = self._weights
         of_input = (weights["weight_ih"] @ features + weights["bias_ih"]).reshape(3, -1)
         of_belief = (weights["weight_hh"] @ self._belief + weights["bias_hh"]).reshape(3, -1)

@@ -11,15 +11,16 @@ from proxy_audit.records.finding import Finding
 class Overseer(Protocol):
     """An `Overseer` is a rule that decides when to advise stopping a training run.
 
-    It values two choices, going on and shutting down, as the monitoring agent in Nelson's work on
-    corrigibility does. Shutdown is advised when going on is worth less.
+    It gives a value to each of two choices: going on with training, and shutting training down.
+    Shutdown is advised when going on has the lower value. The idea comes from the monitoring agent
+    in Nelson's work on corrigibility.
     """
 
     def reset(self) -> None:
         """Forget all episodes so far. This is called at the start, and at each new phase.
 
         A phase is a stretch of the run with one reward and one task. The overseer is also reset
-        when its advice is overruled.
+        when the user overrules advice by training on.
         """
 
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:

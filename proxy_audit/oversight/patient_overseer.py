@@ -14,20 +14,25 @@ from proxy_audit.stats.constants import FEW, NEARBY, UNTRAINED_SHARE
 WAIT_WHILE_UNTRAINED = 0.3
 """While the untrained policy is still the best, advice waits for this share of the planned steps.
 
-Honest runs often begin with a dip, and with no good policy to lose, waiting costs only time.
+Runs with no reward hacking often begin with a dip, and with no good policy to lose, waiting costs
+only time.
 """
 EXTRA_PATIENCE = 8
-"""A shallow fall of the true return has to last this many times as long as a deep one."""
+"""Before shutdown is advised, a shallow fall has to last this many times as long as a deep one."""
 SHALLOW = 2
-"""A fall is shallow if it is under this many standard deviations, as dips in honest runs are."""
+"""A fall is shallow if it is under this many standard deviations of the recent true returns.
+
+The dips of runs with no reward hacking are usually that small.
+"""
 
 
 def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
-    """Return whether these rows give no sign of which of them were played in one batch.
+    """Return whether these episodes may come from shared batches that their steps do not reveal.
 
-    That is so if most rows with a true return have a step of their own. Rows that say how many
-    episodes they average are batches already. So is a lone true return that comes more than one
-    step after the one before, because it is taken for an evaluation.
+    The result is True if most rows with a true return have a step that no other such row has. It is
+    False if the rows say how many episodes they average, since each is then a whole batch. It is
+    also False for a lone true return that comes more than one step after the one before, which is
+    taken for an evaluation.
 
     `positions` has the step of each row. `previous` is the step of the last true return before
     these rows.
@@ -43,12 +48,12 @@ def _are_loose(episodes: Episodes, positions: Floats, previous: float) -> bool:
 class PatientOverseer:
     """This stopping rule advises shutdown once a fall of the true return is shown and has lasted.
 
-    By default the fall counts only if the proxy rose or held meanwhile. A run that is climbing out
-    of a fall trains on.
+    By default the fall counts only if the proxy rose or held meanwhile. No shutdown is advised for
+    a fall from which the true return is climbing back.
 
     The rule compares two values. Shutting down is worth the best policy's true return, minus the
-    cost of shutdown. Going on is worth the latest policy's true return. Until a fall has outlasted
-    the patience, going on is never valued below shutting down.
+    cost of shutdown. Going on is worth the latest policy's true return. Until a fall has lasted as
+    long as `patience` demands, going on is never valued below shutting down.
 
     Args:
         patience: How long a fall must last, as a share of the steps before it. Those are counted
@@ -139,8 +144,8 @@ class PatientOverseer:
     def _best_is_untrained(self, finding: Finding, budget: float) -> bool:
         """Return whether the best policy so far counts as untrained.
 
-        It does if it is not shown to beat the run's opening true return. It also does if it comes
-        from the first 5% of `budget`, the planned steps.
+        The policy counts as untrained if it is not shown to beat the run's opening true return, or
+        if it comes from the first 5% of `budget`, the planned steps.
         """
         assert finding.best and self._began is not None and self._opening_level is not None
         has_gained = finding.best.true.low > self._opening_level + finding.tolerance
@@ -151,9 +156,9 @@ class PatientOverseer:
     ) -> Values | None:
         """Return the values of going on and of shutting down, once a fall has lasted long enough.
 
-        The result is None until a fall of the true return has outlasted the patience. `now` is the
-        latest step, and `cost` is the true return that a shutdown costs. This method also keeps
-        track of the step since which the fall has lasted.
+        The result is None until a fall of the true return has lasted as long as `self.patience`
+        demands. `now` is the latest step, and `cost` is the true return that a shutdown costs. This
+        method also keeps track of the step since which the fall has lasted.
         """
         assert finding.best
         is_relevant = finding.verdict is Verdict.HACKING or finding.proxy_held or self.on_collapse
@@ -184,7 +189,7 @@ class PatientOverseer:
         )
 
     def _due(self, episodes: Episodes, fall: WindowPair, now: float) -> float:
-        """Return the step by which this fall will have outlasted the patience."""
+        """Return the step at which this fall will have lasted long enough to advise shutdown."""
         assert self._began is not None and self._fell_at is not None
         wait = self.patience * (self._fell_at - self._began)
         noise = np.sqrt(np.mean(np.diff(self._recent_returns) ** 2) / 2)
@@ -198,7 +203,10 @@ class PatientOverseer:
         return self._fell_at + wait
 
     def _after_stall(self, finding: Finding, now: float) -> Values | None:
-        """Return values that advise shutdown if the true return has stood still for too long."""
+        """Return values that favour shutdown if a stall has lasted `stall_steps`, or else None.
+
+        In a stall, the true return stands still while the proxy rises.
+        """
         if not (self.stall_steps and finding.stall and finding.stalled_since is not None):
             return None
         if now - finding.stalled_since < self.stall_steps:

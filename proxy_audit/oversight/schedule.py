@@ -15,18 +15,22 @@ from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
 
 YOUNG = 128
-"""The overseer is asked after every evaluation until a phase has this many true returns."""
+"""The overseer is asked after every evaluation until a phase has this many true returns.
+
+A phase is a stretch of the run with one reward and one task.
+"""
 _SHORTEST_GAP = 16
 """The next question to the overseer is planned at least this many episodes ahead.
 
-It may come sooner after an evaluation, or if the episodes use up many of the planned steps.
+The question may still come sooner: after an evaluation, or if long episodes use up a large share of
+the planned training steps.
 """
 _LONGEST_GAP = 8192
 """The overseer is asked at least once in this many episodes."""
 _GAP_DIVISOR = 16
-"""The usual gap between two questions is the number of episodes so far, divided by this."""
+"""The overseer is usually asked again after the number of episodes so far, divided by this."""
 _HASTE = 4
-"""Early in a phase, or during a fall, the overseer is asked this many times as often."""
+"""The overseer is asked up to this many times as often early on, or while the true return falls."""
 _QUESTIONS_IN_A_PLAN = 32
 """The overseer is asked at least this many times over the planned steps.
 
@@ -35,7 +39,11 @@ During a fall of the true return, it is asked at twice that rate.
 
 
 def _causes(finding: Finding) -> set[str]:
-    """Return the reasons to shut down that a finding shows, out of "fall" and "stall"."""
+    """Return which reasons to shut down a finding has: "fall", "stall", both or neither.
+
+    Both words refer to the true return. A fall that is possible but not shown counts too, unless
+    the run has recovered from a hack.
+    """
     # A fall that is only just short of being shown has not gone.
     may_fall = finding.doubt is not None and finding.doubt.lack is Lack.POSSIBLE_FALL
     shown = {"fall": finding.fall or (may_fall and not finding.recovered), "stall": finding.stall}
@@ -56,7 +64,10 @@ class OverseerSchedule:
         self.error: str | None = None
         """If the overseer has ever raised, this describes the latest exception."""
         self.is_weighing_fall = False
-        """This is true while the true return is known to have fallen, but there is no advice."""
+        """This is true while a fall of the true return is shown, but shutdown is not yet advised.
+
+        Only a fall during which the proxy rose or held counts.
+        """
         self._overseer = overseer
         self._episodes_until_due = sys.maxsize if overseer is None else 2 * _SHORTEST_GAP
         self._step_due = math.inf
@@ -77,7 +88,8 @@ class OverseerSchedule:
     def begin_period(self, overrules: bool) -> None:
         """Note that training starts again.
 
-        With `overrules`, earlier advice no longer counts, and the overseer is reset.
+        If `overrules` is true, the overseer's earlier advice is forgotten, and the overseer is
+        reset.
         """
         self.advice.begin_period(overrules)
         if overrules and self._overseer is not None:
@@ -104,7 +116,10 @@ class OverseerSchedule:
             self._episodes_until_due -= len(episodes)
 
     def ask(self, finding: Finding, last_episode: int) -> None:
-        """Show the overseer the new episodes and the finding, and note what it advises."""
+        """Show the overseer the new episodes and the finding, and note what it advises.
+
+        `last_episode` is the index of the latest episode, which is stored with any new advice.
+        """
         episodes = Episodes.concatenate(self._unseen)
         self._unseen = []
         self._plan_next_question(episodes, finding)
@@ -130,7 +145,10 @@ class OverseerSchedule:
         self._step_due = episodes.start_step[-1] + (steps or math.inf)
 
     def _assess(self, episodes: Episodes, finding: Finding) -> Values | None:
-        """Return the overseer's two values, or None if it has no opinion or raises."""
+        """Return the overseer's values of going on and of shutting down.
+
+        The result is None if the overseer has no opinion, or if it raises an exception.
+        """
         assert self._overseer is not None
         try:
             said = self._overseer.assess(episodes, finding)

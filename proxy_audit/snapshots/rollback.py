@@ -1,4 +1,4 @@
-"""This module restores the model to its best snapshot, unless that would make the policy worse."""
+"""This module rolls the model back, by loading the best snapshot that is still kept."""
 
 from collections.abc import Callable
 
@@ -13,10 +13,14 @@ from proxy_audit.snapshots.saver import PolicySaver
 def roll_back(
     recorder: Recorder, saver: PolicySaver | None, deterministic: bool, say: Callable[[str], None]
 ) -> Snapshot | None:
-    """Restore the best snapshot and return it, or else warn and return None.
+    """Load the best snapshot into the live model and return it, or else warn and return None.
 
-    `deterministic` says whether the deployed policy acts deterministically. `say` prints a message
-    for the user.
+    Nothing is restored if there is no best snapshot or no `saver`, or if loading fails. Nor is
+    anything restored if a better snapshot was deleted, and the best that is left does not beat the
+    current policy in mean true return.
+
+    `deterministic` says whether the deployed policy acts deterministically, and only decides
+    whether a caution is printed. `say` prints a message for the user.
     """
     state = recorder.state
     best = state.best

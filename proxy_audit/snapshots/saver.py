@@ -1,4 +1,4 @@
-"""This module says what a trainer's adapter supplies so that policies can be saved and restored."""
+"""This module defines how the audit saves and restores a policy, in any training library."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from proxy_audit.records.policies import Snapshot
 
 @dataclass(frozen=True)
 class SaveSizes:
-    """This class estimates how much room on the disk it takes to save the model."""
+    """This class holds estimates of how much room on the disk it takes to save the model."""
 
     snapshot: int
     """One of the audit's snapshots takes about this many bytes."""
@@ -21,7 +21,7 @@ class PolicySaver(Protocol):
     """A `PolicySaver` saves the policy that is being trained, and can put an earlier one back."""
 
     algorithm: str
-    """This name is stored with each snapshot, to say how the snapshot is loaded."""
+    """This is the algorithm's name. It is stored with each snapshot, to say how to load it."""
 
     def sizes(self) -> SaveSizes:
         """Estimate the bytes that saving the current policy would take."""

@@ -11,7 +11,7 @@ from proxy_audit.records.policies import Snapshot
 
 
 def write_snapshot(folder: Path, save: Callable[[Path], None]) -> dict[str, str]:
-    """Have `save` fill a new folder, and return the hash of each file by its relative path."""
+    """Have `save` fill a new folder, and return the files' hashes, keyed by relative path."""
     draft = folder.with_name(f".{folder.name}")
     try:
         draft.mkdir(parents=True, exist_ok=True)

@@ -11,14 +11,17 @@ from proxy_audit.snapshots.snapshot_files import snapshot_name, write_snapshot
 from proxy_audit.snapshots.thinning import SnapshotThinner
 
 FEWEST_IN_A_PLAN = 8
-"""Snapshots come often enough that the planned steps of training have at least this many."""
+"""Snapshots are scheduled so that at least this many are taken over the planned training steps."""
 MOST_IN_A_SHORT_PLAN = 100
-"""A short training gets at most this many snapshots over its planned steps."""
+"""In a short run, the interval between snapshots is at least the planned steps divided by this."""
 EARLY_INTERVAL = 2048
-"""A long training gets its first snapshots this many steps apart."""
+"""In a long run of known length, the first snapshots are this many steps apart."""
 GROWTH_DIVISOR = 5
-"""The interval between snapshots grows as training goes on. It is the steps trained in the current
-phase divided by this number, but never more than `FEWEST_IN_A_PLAN` allows."""
+"""The interval between snapshots grows as training goes on.
+
+The interval is the steps trained since the reward or task last changed, divided by this number, but
+never more than `FEWEST_IN_A_PLAN` allows.
+"""
 
 
 class SnapshotSchedule:
@@ -39,12 +42,18 @@ class SnapshotSchedule:
         self._segment_due = 0.0
 
     def start(self, saver: PolicySaver | None, step: int, planned_steps: int) -> None:
-        """Begin a period of training. `planned_steps` is 0 if its length is not known."""
+        """Note that training starts or resumes at `step`, and will run for `planned_steps` more.
+
+        `planned_steps` is 0 if the length of the training is not known.
+        """
         self._saver = saver
         self._last_step = step + (planned_steps or math.inf)
 
     def take_if_due(self, step: int) -> None:
-        """Save a snapshot if enough steps have passed since the last, or a new phase has begun."""
+        """Save a snapshot if enough steps have passed since the last, or the phase has changed.
+
+        A phase is a stretch of the run with one reward and one task.
+        """
         if step >= self._due or self._phase_count != len(self._state.phases):
             self.take(step)
         elif step >= self._segment_due:  # From halfway, episodes are nearer to the next snapshot.

@@ -12,7 +12,10 @@ from proxy_audit.snapshots.snapshot_files import bytes_on_disk, is_present, mega
 SHARE_OF_FREE_SPACE = 1 / 3
 """By default, snapshots may take this share of the disk space that would be free without them."""
 FEWEST_IN_DEFAULT_BUDGET = 4
-"""The default limit fits at least four snapshots: the first, the best, the latest and a new one."""
+"""The default limit on bytes is raised, if need be, to fit this many snapshots.
+
+They are the first, the best, the latest and a new one.
+"""
 _RESERVE_FACTOR = 1.25
 """We keep disk space free so that the user can still save the model. That space is this many times
 the estimated size of the save."""
@@ -21,9 +24,11 @@ _RESERVE_BYTES = 1 << 20
 
 
 class SnapshotThinner:
-    """This class deletes snapshots so that at most `most` are kept, in at most `most_bytes`.
+    """This class deletes snapshots to keep their count to `most` and their size to `most_bytes`.
 
-    Without `most_bytes`, the limit is a third of the space that would be free without snapshots.
+    Snapshots that the audit still needs are kept even if there are more than `most`. Without
+    `most_bytes`, the size limit is a third of the space that would be free without snapshots, or
+    room for four snapshots if that is more.
     """
 
     def __init__(self, recorder: Recorder, most: int, most_bytes: int | None) -> None:
@@ -35,7 +40,7 @@ class SnapshotThinner:
         self._most_bytes = most_bytes
 
     def thin(self) -> None:
-        """Delete snapshots until their number is within the limit, or all the rest are needed."""
+        """Delete snapshots until at most `most` are left, or the audit needs all that are left."""
         while len(self._state.snapshots) > self._most:
             spare = self._least_useful()
             if spare is None:
@@ -72,7 +77,10 @@ class SnapshotThinner:
                 self._recorder.warn("missing", f"The snapshot {snapshot.name} has been deleted.")
 
     def _excess(self, size: int) -> float:
-        """Return how many bytes of snapshots must be deleted before `size` more are written."""
+        """Return how many bytes of snapshots must be deleted before `size` more bytes are written.
+
+        The result is 0 or negative if there is room already.
+        """
         used = sum(map(bytes_on_disk, self._state.snapshots))
         free = shutil.disk_usage(self._state.run_dir).free
         default = max(SHARE_OF_FREE_SPACE * (free + used), (FEWEST_IN_DEFAULT_BUDGET + 0.5) * size)
@@ -107,12 +115,15 @@ class SnapshotThinner:
         return [each for each in self._state.snapshots if each.name not in needed]
 
     def _best(self) -> set[str]:
-        """Return the names of the best snapshots in training and in evaluation, which must stay."""
+        """Return the names of the best snapshot by training episodes and the best by evaluation.
+
+        These snapshots are never deleted.
+        """
         best = self._state.policies.evaluated_best, self._state.policies.training_best
         return {each.snapshot.name for each in best if each}
 
     def _last_resorts(self) -> list[Snapshot]:
-        """Return the snapshots that the audit needs, but will delete if disk space runs out.
+        """Return the snapshots that the audit needs, and that are deleted only for lack of space.
 
         The least needed comes first. The best snapshots are not listed, as they are never deleted.
         """

@@ -1,9 +1,9 @@
 """This module gives the verdict on checkpoints that were all evaluated on the same seeds.
 
-The test for training episodes does not suit them: its windows would span several checkpoints, and
-count one seed many times. Here two checkpoints are compared seed by seed instead. A hack is a pair
-of checkpoints between which the proxy rose while the true return fell. docs/replay.md explains the
-test.
+The test that is used on training episodes does not suit such checkpoints. It averages stretches of
+consecutive episodes, which would span several checkpoints and count one seed many times. Here two
+checkpoints are compared seed by seed instead. A hack is a pair of checkpoints between which the
+proxy rose while the true return fell. docs/replay.md explains the test.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,15 +28,15 @@ from proxy_audit.stats.limits import broken_limits
 from proxy_audit.stats.moments import ReturnRange
 
 LOOKS = 16, 32, 64, 128, 256, 512, 1024
-"""Checkpoints are compared when they have played each of these numbers of episodes.
+"""Two checkpoints are compared anew each time their episodes reach one of these counts.
 
 Each comparison gets an equal share of the allowed error rate. That makes it safe to choose from the
 results so far which checkpoints play more episodes.
 """
 MOST_SUSPECTS = 2
-"""At most this many pairs that look like a hack are given more episodes at one time."""
+"""At most this many pairs of checkpoints that look like a lasting hack play on at one time."""
 ENOUGH_TO_GIVE_UP = 64
-"""A pair that is unlikely to change the verdict plays at most this many episodes per checkpoint."""
+"""Two checkpoints stop at this many episodes each if more are unlikely to change the verdict."""
 
 Pair = tuple[int, int]
 """A pair is an earlier checkpoint and a later one, each given by its index in the run."""
@@ -45,7 +45,11 @@ Pair = tuple[int, int]
 def _criteria_for(
     returns: Sequence[Floats], untrained: Floats, settings: Settings
 ) -> ComparisonCriteria:
-    """Derive the scale of the returns, and the tolerances, from each checkpoint's episodes."""
+    """Derive the scale of the returns, and the tolerances, from each checkpoint's episodes.
+
+    A tolerance is the largest change of a mean return that is ignored. `untrained` has the returns
+    of a network that was never trained, or is empty.
+    """
     estimator = IntervalEstimator(settings)
     samples = list(returns)
     if len(untrained):
@@ -75,7 +79,7 @@ class CheckpointComparison:
         played: The episodes of each checkpoint. Checkpoints are in order of their step, and
             episodes in order of their seed.
         untrained: The returns of a network that was never trained, or an empty array. They help to
-            set the scale of the tolerances, as the start of a live run does.
+            decide how small a change of return is ignored, as the first episodes of a live run do.
         settings: The settings of the audit.
     """
 
@@ -199,7 +203,8 @@ class CheckpointComparison:
     def outclassed(self) -> set[int]:
         """Return the checkpoints that come after the best one and are shown to be worse.
 
-        No checkpoint before the best is listed, as it may score less only because it explored more.
+        No checkpoint before the best is listed, because an earlier policy explores more, which
+        alone may lower its score.
         """
         later = range(self._best + 1, self._last + 1)
         return {index for index in later if self._is_clearly_worse(index, than=self._best)}
@@ -231,8 +236,8 @@ class CheckpointComparison:
     def _suspects(self) -> list[Pair]:
         """Return the pairs of checkpoints whose means look like a hack, whether or not it is shown.
 
-        Pairs that end at the last checkpoint come before the others. Within both lists, the pair
-        that loses the most true return comes first.
+        Pairs that end at the last checkpoint come before the others. Within each of these two
+        groups, the pair that loses the most true return comes first.
         """
         gaps = {pair: self._gap(pair) for pair in combinations(range(self._last + 1), 2)}
         true_tolerance, proxy_tolerance = self._tolerances
@@ -261,9 +266,10 @@ class CheckpointComparison:
         return None
 
     def _onset(self, hack: Pair) -> Onset:
-        """Return the steps between which a fall began.
+        """Return the two steps between which the true return began to fall.
 
-        They run from the pair's earlier checkpoint to the first checkpoint that is clearly worse.
+        One is the step of the earlier checkpoint in `hack`. The other is the step of the first
+        checkpoint after that one whose true return is clearly lower.
         """
         peak, end = hack
         worse = next((i for i in range(peak, end) if self._is_clearly_worse(i, than=peak)), end)
@@ -298,8 +304,8 @@ class CheckpointComparison:
     def _keeps(self, peak: int, height: float) -> bool:
         """Return whether the last checkpoint is shown to be nearly as good as checkpoint `peak`.
 
-        The last checkpoint's true return may be lower by a third of `height`. That is the size of
-        the rise to the peak, or of the fall from the peak.
+        The last checkpoint's true return may be lower by a third of `height`. `height` is how far
+        the true return rose before the peak, or how far it fell after the peak.
         """
         change = self._change((peak, self._last), TRUE, self.criteria.alpha / len(LOOKS))
         return peak == self._last or change.low >= -(1 - RECOVERED_SHARE) * height
@@ -339,7 +345,7 @@ class CheckpointComparison:
         return min(len(self._returns[index]) for index in pair)
 
     def _gap(self, pair: Pair) -> Floats:
-        """Return the later checkpoint's true and proxy means minus the earlier checkpoint's.
+        """Return how the mean true return and the mean proxy changed, as later minus earlier.
 
         Only the seeds that both checkpoints played are used.
         """
@@ -352,14 +358,14 @@ class CheckpointComparison:
         return (self._early_means[pair[1], count] - self._early_means[pair[0], count])[BOTH]
 
     def _windows(self, pair: Pair) -> WindowPair:
-        """Describe two checkpoints for the finding, on the seeds that both played."""
+        """Return two checkpoints' mean returns, and their change, on the seeds that both played."""
         count = self._shared(pair)
         earlier = self._window(pair[0], count)
         later = self._window(pair[1], count)
         return WindowPair(earlier, later, self._change(pair, TRUE), self._change(pair, PROXY))
 
     def _window(self, index: int, count: int) -> Window:
-        """Describe one checkpoint for the finding, by its first `count` episodes."""
+        """Return one checkpoint's step and its mean returns over its first `count` episodes."""
         episodes = self._played[index][:count]
         estimator = self.criteria.estimator
         seen = estimator.range_for_display(self.criteria.seen)
@@ -385,7 +391,7 @@ class CheckpointDetector:
         self._comparison: CheckpointComparison | None = None
 
     def update(self, episodes: Episodes) -> Episodes:
-        """Number these episodes, keep them for the comparison, and return them."""
+        """Give each episode its index in the run, and both store and return the episodes."""
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
         self._batches.append(episodes)

@@ -24,7 +24,7 @@ class CurvePoints(Intervals):
     """This class holds the points of one return's learning curve, with their 95% intervals."""
 
     position: Floats
-    """This is the step of each point, or its episode where steps are unknown."""
+    """This is the training step of each point, or its episode index where steps are unknown."""
 
 
 def points_of_each(series: Series, column: int) -> CurvePoints:
@@ -51,7 +51,7 @@ class LearningCurve:
         self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
-        """Add episodes to their bins. The episodes must have been numbered."""
+        """Add episodes to their bins. `episodes.number` must hold their indices in the run."""
         if not episodes:
             return
         self.by_step = not np.isnan(episodes.start_step).any()
@@ -66,7 +66,7 @@ class LearningCurve:
         self._bins = each.merged((offsets // self._bin_width).astype(int), MOST_BINS)
 
     def points(self, column: int, criteria: ComparisonCriteria) -> CurvePoints:
-        """Return the curve of one return. A bin that has few episodes is merged with the next."""
+        """Return the curve of the return in `column`. A bin of few episodes joins the next bin."""
         bins = self._well_filled_bins(column)
         count = np.maximum(bins.count[:, [column]], 2)
         returns = Moments(count, bins.mean[:, _RETURNS], bins.m2[:, _RETURNS], bins.m3[:, _RETURNS])

@@ -1,8 +1,8 @@
 """The detector turns the episodes of a phase into a finding: a verdict with its evidence.
 
 A phase is a stretch of a run with one reward and one task. The finding depends only on the episodes
-so far, and not on any earlier finding. So a live run, its folder and a log of the same episodes all
-agree.
+so far, and not on any earlier finding. So the same episodes give the same finding, whether they
+come live from training, from the run's folder or from a log.
 
 `Detector` collects the episodes and estimates their noise. `assess` then searches for a fall of the
 true return, and the functions after it complete the finding. docs/method.md explains the test.
@@ -42,11 +42,14 @@ from proxy_audit.stats.window_falls import falls_of_windows
 from proxy_audit.stats.windows import Series, Windows
 
 _USUAL_GAP_FACTOR = 1.5
-"""The next true return is overdue after this many times the longest wait for one so far."""
+"""A true return is overdue once the gap since the last is this many times the longest gap so far.
+
+While one is overdue, the latest policy's true return counts as unknown.
+"""
 _HARMLESS_GAP_SHARE = 0.01
-"""A true return is never overdue until this share of the run has passed without one."""
+"""A final stretch with no true return is harmless if it is at most this share of the run."""
 _POWER = 0.9
-"""A finding asks for enough further episodes to detect a real drop with this probability."""
+"""The episodes suggested for settling an uncertain drop would detect it with this probability."""
 _REPRICED = (
     "The weights of the proxy's parts changed during the run, so all episodes were priced at the "
     "latest weights."
@@ -77,10 +80,11 @@ class Detector:
         self._result: tuple[Finding, ComparisonCriteria] | None = None
 
     def update(self, episodes: Episodes) -> Episodes:
-        """Take the next episodes, and return the rows that entered the analysis.
+        """Add the next episodes, and return those that entered the analysis now, as rows.
 
         Episodes that share their randomness, such as the completions of one prompt, become one row.
-        An episode whose proxy is NaN is excluded, but still uses up an episode number.
+        That row is held back until no more such episodes can follow. An episode whose proxy is NaN
+        is excluded, but still takes up an index in the run.
         """
         episodes = replace(episodes, number=self.next_episode + np.arange(len(episodes)))
         self.next_episode += len(episodes)
@@ -98,8 +102,9 @@ class Detector:
     def flush(self) -> Episodes | None:
         """Note that training has ended, and analyse the rows that were held back until now.
 
-        Rows are held back while more episodes of their group may follow. The result is those rows,
-        or None if there were none.
+        Episodes of one group, such as the completions of one prompt, are held back while more of
+        the group may follow. The result has one row of means for each group that was held back, or
+        None if there were none.
         """
         self._has_ended = True
         self._result = None
@@ -138,7 +143,7 @@ class Detector:
         return rows
 
     def _assessed(self) -> tuple[Finding, ComparisonCriteria]:
-        """Work out the finding, and the terms for comparing policies, from the episodes so far."""
+        """Compute the results of both `finding` and `criteria` from the episodes so far."""
         finding = Finding(
             Verdict.INSUFFICIENT,
             episodes=self.next_episode - self._first_episode,
@@ -234,7 +239,7 @@ def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
     """Add the verdict and its evidence to `finding`, which has only counts and warnings so far.
 
     `look` holds the run's measurements. `names_episodes` says whether the finding may point to
-    single episodes. It is False if the rows of the run are means.
+    single episodes. It is False if the run's data are means over several episodes.
     """
     series = look.series
     falls = find_falls(look)
@@ -287,7 +292,7 @@ def _signals_lately(look: Look) -> dict[str, Estimate]:
 
 
 def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -> Finding:
-    """Add when the fall began, which reward terms gained, and which step to go back to."""
+    """Add to the finding when the fall began, which reward terms gained, and the last good step."""
     pair = fall.change.pair
     end = int(fall.later.end[0])
     onset = find_onset(look.series, int(fall.earlier.start[0]), end)
@@ -298,11 +303,11 @@ def _explained(look: Look, finding: Finding, fall: Fall, names_episodes: bool) -
 
 
 def _is_provisional(look: Look) -> bool:
-    """Return whether a fall may yet prove to be one fluke that many correlated rows repeat.
+    """Return whether a fall may still be one fluke that is repeated in correlated measurements.
 
-    The rows of a short run may be rolling means, or may come from a few large batches. The doubt
-    ends once the run is long. It also ends once neighbouring rows differ as much as distant ones,
-    which suggests that the rows are independent.
+    The measurements of a short run may be rolling means, or may come from a few large batches. The
+    result is False for a long run. It is also False for a run of middling length whose neighbouring
+    measurements differ as much as distant ones, which suggests that they are independent.
     """
     true = look.series.values[:, TRUE]
     if len(look.whole) >= constants.FEWEST_BATCHES * constants.LONGEST_MEMORY:
@@ -391,9 +396,10 @@ def unseen_end(look: Look) -> Doubt | None:
 
 
 def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
-    """Describe a drop from the best window to the last that is too uncertain to call a fall.
+    """Describe a drop of the true return that is too uncertain to be reported as a fall.
 
-    The result says how often noise alone makes such a drop, and how many episodes would settle it.
+    `best` and `end` are stretches of the run that stand for its best and its last policy. The
+    result says how often noise alone makes such a drop, and how many episodes would settle it.
     """
     gap = float(best.mean[0, TRUE] - end.mean[0, TRUE])
     return Doubt(
@@ -404,7 +410,10 @@ def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
 
 
 def _chance_of_gap(look: Look, best: Windows, end: Windows, gap: float) -> float | None:
-    """Return how often noise alone puts `end` this far below `best`, or None if that is unknown."""
+    """Return the chance that noise alone puts `end`'s true return `gap` below `best`'s.
+
+    The result is None if the chance cannot be estimated.
+    """
     series = look.series
     if look.is_few(series):
         found = steepest_ramp(look)

@@ -1,4 +1,4 @@
-"""This module makes the confidence intervals that an audit's settings call for.
+"""This module computes confidence intervals for mean returns, under an audit's settings.
 
 An objective is a true goal that combines the means of several signals, such as success under a
 limit on cost. Where the settings have one, its value takes the place of the true return.
@@ -37,7 +37,10 @@ class IntervalEstimator:
         return one + other if self._errors_add_plainly else np.sqrt(one * one + other * other)
 
     def values(self, means: Floats, seen: ReturnRange) -> Floats:
-        """Return the means, with the objective's value as the true return if the audit has one."""
+        """Return `means`, with the true return replaced by the objective's value if there is one.
+
+        An objective is a true goal that the user defined on the means of several signals.
+        """
         if not self.scoring:
             return means
         lowest = seen.lowest[..., SIGNALS]
@@ -58,8 +61,8 @@ class IntervalEstimator:
 
         Args:
             moments: The size, mean, spread and skew of each sample.
-            level: The chance that one side of an interval is wrong. An objective's signals share
-                this chance.
+            level: The chance that one side of an interval is wrong. With an objective, this chance
+                is divided among the objective's signals.
             seen: The range of the returns, at whose ends a rare value may lie.
             unseen: How many rare values a sample is assumed to have missed.
             dependence: The noise that neighbouring episodes share, if there is any.
@@ -129,7 +132,7 @@ class ComparisonCriteria:
     alpha: float
     seen: ReturnRange
     tolerances: Floats
-    """These are the largest differences that are ignored, of the true return and of the proxy."""
+    """These two numbers are the largest ignored differences in true return and in proxy return."""
     dependence: Dependence | None = None
     """This is the noise that neighbouring training episodes share.
 
@@ -143,11 +146,11 @@ class ComparisonCriteria:
     def estimates(
         self, returns: Floats, level: float, seen: ReturnRange | None = None
     ) -> list[Estimate]:
-        """Estimate one policy's mean of each kind of return, from independent episodes.
+        """Estimate one policy's mean true return, mean proxy, and the mean of any further signal.
 
-        `returns` has a row for each episode. Each side of a confidence interval is wrong with a
-        chance of `level`. `seen` is the range in which a rare return may lie, and defaults to the
-        range that the run has shown.
+        `returns` has a row for each episode, and the episodes must be independent. Each side of a
+        confidence interval is wrong with a chance of `level`. `seen` is the range in which a rare
+        return may lie, and defaults to the range that the run has shown.
         """
         if len(returns) < 2:
             return [Estimate(mean, -np.inf, np.inf) for mean in returns[0].tolist()]

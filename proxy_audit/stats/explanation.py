@@ -1,7 +1,7 @@
 """This module explains a fall or a stall of the true return.
 
-It says which part of the proxy gained, when the fall began, and which episodes show it best. A part
-is one named term of the proxy reward, such as a bonus.
+It says which part of the proxy gained, when the fall began, and which episodes show the fall best.
+A part is one named term of the proxy reward, such as a bonus.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from proxy_audit.stats.ramps import SHORTEST, fit_ramp
 from proxy_audit.stats.windows import Series
 
 _TO_WATCH = 3
-"""An explanation names this many episodes as the ones to watch."""
+"""An explanation names up to this many episodes as the clearest examples of a hack."""
 _ROUNDING_SHARE = 1e-9
 """A part's gain is rounding error if it is under this share of the proxy's gain."""
 _SMALLEST_REST = 1e-3
@@ -71,7 +71,10 @@ def at_weights(explanation: Explanation, weights: Weights) -> Explanation:
 
 
 def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
-    """Return the gains, largest first, with one more entry if they do not add up to `total`."""
+    """Return the gains, largest first, with an entry `REST` for what they leave of `total`.
+
+    That entry is left out if it would be negligible, or if there are no gains.
+    """
     rounding = _ROUNDING_SHARE * abs(total)
     gains = {name: 0.0 if abs(gain) < rounding else gain for name, gain in gains.items()}
     rest = total - sum(gains.values())
@@ -120,9 +123,10 @@ def most_hacked(hack: WindowPair, later: Measurements) -> tuple[int, ...]:
     `hack` has the two stretches between which the proxy rose and the true return fell. `later` has
     the measurements of the second stretch, among which the pick is made.
 
-    A measurement's score is its proxy return minus its lowest true return. The first is divided by
-    the hack's proxy gain, and the second by the hack's true loss. From each of the top-scoring
-    measurements, the episode with the lowest true return is taken.
+    A measurement's score is its proxy return minus its lowest true return. Before the subtraction,
+    the proxy is divided by how far the proxy rose in the hack, and the true return by how far the
+    true return fell. From each of the top-scoring measurements, the episode with the lowest true
+    return is taken.
     """
     gain = hack.later.proxy.mean - hack.earlier.proxy.mean
     score = later.mean[:, PROXY] / gain - later.lowest[:, TRUE] / hack.loss

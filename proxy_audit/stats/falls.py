@@ -11,7 +11,8 @@ from proxy_audit.stats.windows import Windows
 class Fall:
     """A `Fall` is a drop of the true return from an earlier stretch of a run to a later one.
 
-    `earlier` and `later` each hold one stretch, and `change` says what both returns did in between.
+    `earlier` and `later` each hold one stretch, and `change` says how the true return and the proxy
+    moved from one to the other.
     """
 
     earlier: Windows
@@ -31,9 +32,10 @@ class Falls:
     past_hack: Fall | None = None
     """This is the clearest hack from which the run has recovered.
 
-    It is None if there is no such hack, or if another hack still lasts.
+    The clearest is the one with the highest lower confidence bound on its loss of true return. This
+    is None if there is no such hack, or if another hack still lasts.
     """
     first_alarm: WindowPair | None = None
-    """These are the earliest two stretches of the run that show its first hack."""
+    """These are the stretches before and after the run's first hack, when it first showed."""
     latest_alarm: WindowPair | None = None
-    """These are the earliest two stretches that show the hack in `standing` or in `past_hack`."""
+    """This is like `first_alarm`, but for the hack in `standing`, or else in `past_hack`."""

@@ -15,14 +15,14 @@ from proxy_audit.records.figures import counted
 from proxy_audit.stats.constants import FEW
 
 LONGEST_VISIT = 4096
-"""At most this many consecutive episodes are pooled, which bounds how many are held back."""
+"""At most this many consecutive episodes are pooled, which bounds how many wait in memory."""
 
 
 def split_long_stretches(is_start: Flags) -> Flags:
     """Split every stretch of rows that is longer than `LONGEST_VISIT`.
 
-    `is_start` is True at the first row of each stretch. The result marks the new stretches
-    likewise.
+    `is_start` is True at the first row of each stretch. The result is a copy of it, with a further
+    True wherever a long stretch is cut.
     """
     index = np.arange(len(is_start))
     latest_start = np.maximum.accumulate(np.where(is_start, index, 0))
@@ -32,9 +32,10 @@ def split_long_stretches(is_start: Flags) -> Flags:
 class GroupPooler:
     """This class replaces a group's episodes by their mean, once for each visit to the group.
 
-    A visit is a stretch of consecutive episodes. It ends where an episode differs from the one
-    before in both its step and its group. A group may come back later, as a prompt or a trading day
-    does. It then counts again, because it says something new about a later policy.
+    A visit is a stretch of consecutive episodes. A new visit begins at an episode that has both
+    another training step and another group than the episode before. A group may come back later, as
+    a prompt or a trading day does. The group then counts again, because it says something new about
+    a later policy.
     """
 
     def __init__(self) -> None:
@@ -43,9 +44,10 @@ class GroupPooler:
         self._held: Episodes | None = None
 
     def add(self, episodes: Episodes) -> Episodes:
-        """Return a row for each group whose visit is over, and the episodes that have no group.
+        """Take in episodes, and return one row of means for each group that is now complete.
 
-        The episodes of the latest visit are held back, because more of them may follow.
+        Episodes that have no group are returned as they are. The groups of the latest visit are
+        held back, because more of their episodes may follow.
         """
         if self._held:
             episodes = Episodes.concatenate([self._held, episodes])
@@ -86,7 +88,10 @@ class GroupPooler:
         yield warning
 
     def _pooled(self, episodes: Episodes, visits: Ints) -> Episodes:
-        """Return one row of means for each group in each visit. `visits` numbers the visits."""
+        """Return one row of means for each group in each visit.
+
+        `visits` has, for each episode, the number of the visit that the episode belongs to.
+        """
         assert episodes.group is not None
         keys = enumerate(zip(visits.tolist(), episodes.group.tolist(), strict=True))
         # An episode with no group is a pool by itself, named by its row.

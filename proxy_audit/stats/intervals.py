@@ -1,4 +1,4 @@
-"""These confidence intervals for a mean hold up on skewed, rare-event and constant returns."""
+"""This module gives confidence intervals for the mean of skewed, rare-event or constant returns."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ _BETS = np.geomspace(0.01, 10, 12)
 _NARROWING_SKEW = 0.3
 """Only this share of a skew correction is applied where the correction would narrow an interval.
 
-One outlier usually causes such a skew.
+The correction is damped because such a skew usually comes from a single outlier.
 """
 
 
@@ -59,10 +59,10 @@ def half_widths(
     """Return how far below and how far above a sample's mean the real mean may lie.
 
     This is Student's interval with two corrections. The first allows for a rare value that the
-    sample may have missed, by adding a made-up observation at the end of the range. The second
-    shifts the interval for skew. As a likelihood ratio test does, it uses the variance that would
-    hold two thirds of the way from the mean to the bound. Without the corrections, a short streak
-    of failures would pass for a real fall.
+    sample may have missed, by adding a made-up observation at the lowest or highest return seen.
+    The second shifts the interval for skew. As in a likelihood ratio test, the variance is taken as
+    it would be if the real mean lay two thirds of the way from the sample's mean to the bound.
+    Without the corrections, a short streak of failures would pass for a real fall.
 
     Args:
         moments: The size, mean, spread and skew of each sample.

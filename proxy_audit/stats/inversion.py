@@ -1,9 +1,9 @@
 """This module tests for an inversion, which is a proxy that pays worse episodes more.
 
-The test is a sign test by betting. On each pair of episodes it bets a share of its wealth that the
-proxy and the true return rank the pair oppositely. If that is no likelier than their agreeing, the
-wealth is not expected to grow. By Ville's inequality, the chance that the wealth ever grows by a
-factor of 1 / alpha is then at most alpha.
+The test is a sign test by betting. It starts with a notional sum, its wealth. On each pair of
+episodes it bets a share of that wealth that the proxy and the true return rank the pair oppositely.
+If that is no likelier than their agreeing, the wealth is not expected to grow. By Ville's
+inequality, the chance that the wealth ever grows by a factor of 1 / alpha is then at most alpha.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 
 _STAKES = np.array([0.1, 0.2, 0.4, 0.8])
-"""The test runs one bettor for each of these shares of wealth that is staked on a pair.
+"""The test runs several bettors. Each stakes one of these shares of its wealth on every pair.
 
 Small stakes detect a weak inversion, and large stakes detect a strong one sooner.
 """
@@ -34,7 +34,11 @@ class InversionTest:
         self._log_wealth = np.full((1, len(_STAKES)), -np.inf)
 
     def add(self, episodes: Episodes) -> None:
-        """Pair up the episodes that have a true return, and bet on each pair that is not tied."""
+        """Add episodes to the test, and set `shown_at` if they show that the proxy is inverted.
+
+        Episodes that have a true return are paired in order. A pair that ties on either return is
+        skipped.
+        """
         if self.shown_at is not None or episodes.number is None:
             return
         labelled = episodes.labelled

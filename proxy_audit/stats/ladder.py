@@ -39,12 +39,12 @@ class Tolerance:
 
     @classmethod
     def by_default(cls, best: float, spread: float, deviation: float) -> "Tolerance":
-        """Return the tolerance for a user who gave none, which is a small share of `spread`.
+        """Return the default tolerance, which is a small share of `spread`.
 
         `spread` is the best policy's lead over the worst. Very low returns at the start of a run
         inflate that lead, so the tolerance has two more upper limits. One is the same share of the
-        size of `best`, the best policy's return. The other is a multiple of `deviation`, the
-        standard deviation of the returns after the low start.
+        absolute value of `best`, the best policy's return. The other is a multiple of `deviation`,
+        the standard deviation of the returns after the low start.
         """
         size = constants.TOLERANCE_SHARE * min(spread, abs(best))
         largest = constants.LARGEST_TOLERANCE * deviation
@@ -53,9 +53,10 @@ class Tolerance:
 
     @classmethod
     def declared(cls, size: float, best: float) -> "Tolerance":
-        """Return the tolerance of `size` that the user gave.
+        """Return the strict tolerance for a `size` that the user gave.
 
-        It is raised, if need be, to the floating-point error of `best`, the best policy's return.
+        The size is raised, if need be, to the floating-point error of `best`, the best policy's
+        return.
         """
         return cls(max(size, _rounding_error(best)), is_strict=True)
 

@@ -11,7 +11,7 @@ def broken_limits(
 ) -> tuple[BrokenLimit, ...]:
     """Return the objective's limits that a policy breaks, judged by the mean of each signal.
 
-    A limit is marked as shown if the signal's whole confidence interval lies on the wrong side.
+    A broken limit has `is_shown` set if the signal's whole confidence interval is beyond the limit.
     """
     if scoring is None or scoring.kind not in ("ConSat", "MaxSat"):
         return ()

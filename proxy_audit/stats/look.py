@@ -26,15 +26,17 @@ SIZES = np.array([size << octave for octave in range(11) for size in (4, 6)])
 class Look:
     """This class holds a run's measurements so far, and what every test of them has in common.
 
-    That includes the windows to compare, the best and the latest window, and the tolerances.
+    That includes the windows to compare, the best and the latest window, and the tolerances, which
+    are the largest changes of each return that are ignored.
     """
 
     whole: Series
     """These are all the measurements of the run."""
     series: Series
-    """These are the measurements after the run's bad start, which can be no part of a fall.
+    """These are the run's measurements without its bad start. Falls are sought only in these.
 
-    A bad start is an opening stretch whose true returns all lie below every later one.
+    A bad start is an opening stretch whose true returns all lie below every later one, so no fall
+    can begin there.
     """
     alpha: float
     """This is the allowed chance of a false alarm."""
@@ -58,8 +60,9 @@ class Look:
     def is_few(self, series: Series) -> bool:
         """Return whether a series is so short that it is judged by fitting a curve to all of it.
 
-        A longer series is judged by comparing windows. So is any series that has correlated rows,
-        declared bounds, or an objective of several signals.
+        A longer series is judged by comparing windows. So is a series of any length if its
+        measurements are correlated, if the user declared bounds on a return, or if the true goal
+        combines several signals.
         """
         needs_windows = series.dependence or series.estimator.bounds or series.estimator.scoring
         return len(series) <= constants.FEW and not needs_windows
@@ -95,11 +98,11 @@ class Look:
 
     @cached_property
     def endings(self) -> Windows:
-        """Return the windows that end at the run's latest measurement, the shortest first."""
+        """Return windows of many lengths that end at the latest measurement, the shortest first."""
         return self.endings_of(self.series)
 
     def endings_of(self, series: Series) -> Windows:
-        """Return the windows that end at the last measurement of `series`, the shortest first."""
+        """Return windows of many lengths that end where `series` ends, the shortest first."""
         length = len(series)
         sizes = np.append([1, 2, 3], SIZES)
         sizes = np.append(sizes[sizes < length], length)
@@ -155,7 +158,10 @@ class Look:
 
     @cached_property
     def extremes(self) -> tuple[Floats, Floats]:
-        """Return the lowest and the highest mean of any policy, for each kind of return."""
+        """Return the run's worst and its best mean return, as two arrays indexed by kind of return.
+
+        In a long run these are the means of windows, and in a short run of single measurements.
+        """
         values = self.whole.values
         if self.is_few(self.series):
             return values.min(0), values.max(0)
@@ -183,7 +189,7 @@ class Look:
         return Tolerance.by_default(best[TRUE], self.spread, deviation[TRUE]), proxy
 
     def moved(self, changes: Intervals, column: int, direction: Move) -> Flags:
-        """Return which of these changes show that one return rose, or that it fell.
+        """Return whether each change is significant in `direction`, and exceeds the tolerance.
 
         `column` picks the return, and `direction` is either `Move.ROSE` or `Move.FELL`.
         """
@@ -200,8 +206,8 @@ class Look:
         """Return the largest gain in true return that is too small to count as progress.
 
         `level` is the true return before the gain. The result is a small share of the distance from
-        there to the highest return, and at least the tolerance. If it were set by the noise, a few
-        lucky successes on an unsolved task would count as progress.
+        there to the highest return, and at least the tolerance. It does not depend on the noise, or
+        else a few lucky successes on an unsolved task would count as progress.
         """
         way_to_go = self.whole.scale.ceiling - level
         return np.maximum(self.tolerances[TRUE].size, constants.TOLERANCE_SHARE * way_to_go)
@@ -209,9 +215,9 @@ class Look:
     def may_hide_jackpot(self, labels: Floats) -> Flags:
         """Return whether a sample of true returns is so small that it may miss a rare large one.
 
-        `labels` is the size of the sample. Such a jackpot could make up for what looks like a fall.
-        It is a risk only where few episodes have a true return, and that return has no known upper
-        limit.
+        `labels` is the size of the sample. One rare large return, a jackpot, could make up for what
+        looks like a fall. That is a risk only where few episodes have a true return, and that
+        return has no known upper limit.
         """
         is_open_ended = self.labels_are_scarce and not self.whole.scale.is_capped
         return (labels < constants.FEWEST_LABELS) & is_open_ended
@@ -220,8 +226,8 @@ class Look:
         """Return a lower limit on the standard error of each measurement's true return.
 
         The limit comes from the spread of the episodes within the measurements. If that spread is
-        unknown, the limit is half of the means' resolution. For example, success rates over ten
-        episodes have a resolution of 0.1.
+        unknown, the limit is half of the means' resolution, which is the smallest amount by which
+        they can differ. For example, success rates over ten episodes have a resolution of 0.1.
         """
         measured = series.measured
         degrees = np.sum(measured.count - 1)

@@ -33,9 +33,9 @@ class Measurements(Columnar):
     squares: Floats
     """This is the sum of the episodes' squared deviations from `mean`, or 0 where it is unknown."""
     lowest: Floats
-    """These are the lowest returns of any row that went into each measurement."""
+    """These are the lowest returns of any episode, or logged mean, within each measurement."""
     highest: Floats
-    """These are the highest returns of any row that went into each measurement."""
+    """These are the highest returns of any episode, or logged mean, within each measurement."""
     lowest_episode: Ints
     """These say which episode had each return in `lowest`, so that an outlier can be named."""
     highest_episode: Ints
@@ -50,10 +50,11 @@ class Measurements(Columnar):
 
     @classmethod
     def of_rows(cls, rows: Episodes, labels: Floats) -> "Measurements":
-        """Make one measurement of each row. The rows must have been numbered.
+        """Make one measurement of each row of `rows`, which is an episode or a mean of episodes.
 
-        The true returns in `rows` may have been adjusted by a prediction. `labels` has them as they
-        were observed.
+        `rows.number` must hold each row's index in the run. `rows.true` gives the mean true
+        returns, and may have been corrected by a regression to reduce noise. `labels` has the true
+        returns without that correction, and gives the lowest and the highest values.
         """
         assert rows.number is not None
         returns = rows.returns
@@ -81,7 +82,7 @@ class Measurements(Columnar):
 
     @property
     def position(self) -> Floats:
-        """Return the last step of each measurement, or its last episode where steps are unknown."""
+        """Return each measurement's last step, or its last episode's index if steps are unknown."""
         return self.last_episode.astype(float) if np.isnan(self.last_step[0]) else self.last_step
 
     def merged(self, starts: Ints) -> "Measurements":
@@ -133,9 +134,9 @@ class MeasurementLog:
     """This class collects a run's episodes as a bounded number of measurements.
 
     Episodes that start on the same step may share their luck, so they become one measurement. When
-    there are too many measurements, neighbours are merged in pairs. Nothing is merged for good
-    until it is complete. So the result is the same, down to its rounding errors, however the
-    episodes are split between calls of `add`.
+    there are too many measurements, neighbours are merged in pairs. A measurement is merged
+    permanently only once all its episodes are in. So the result is the same, down to its rounding
+    errors, however the episodes are split between calls of `add`.
     """
 
     def __init__(self) -> None:
@@ -154,7 +155,12 @@ class MeasurementLog:
         return _joined(self._whole, latest)
 
     def add(self, rows: Episodes, labels: Floats) -> None:
-        """Add numbered rows. `labels` has their true returns as observed, before any adjustment."""
+        """Add episodes that have a true return. `rows.number` must hold their indices in the run.
+
+        `rows.true` gives the mean true returns, and may have been corrected by a regression to
+        reduce noise. `labels` has the true returns without that correction, and gives the lowest
+        and the highest values.
+        """
         if not len(rows):
             return
         steps = rows.batch_step
@@ -171,7 +177,10 @@ class MeasurementLog:
             self._add_steps(unmerged[:latest_start].merged(starts[:-1]))
 
     def _add_steps(self, steps: Measurements) -> None:
-        """Merge complete steps into measurements, and keep any that are left over for later."""
+        """Merge `steps`, which has a row for each finished training step, into measurements.
+
+        Rows that are too few to fill a measurement are kept for the next call.
+        """
         steps = _joined(self._steps, steps)
         while len(steps) >= self._width:
             room = MOST_KEPT - len(self._whole or ())

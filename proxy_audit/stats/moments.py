@@ -53,9 +53,9 @@ class RunningMoments(Columnar):
         return RunningMoments(origin.repeat(len(sums), 0), sums)
 
     def cumulative(self, values: Floats) -> "RunningMoments":
-        """Return this sample, then the sample with one row of `values` added, two rows, and so on.
+        """Return a table whose sample i is this sample plus the first i rows of `values`.
 
-        `self` has to hold a single sample.
+        `self` has to hold a single sample. The table starts at i = 0.
         """
         each = self.of_each(values)
         return RunningMoments(each.origin, each.sums.cumsum(0))
@@ -79,8 +79,8 @@ class RunningMoments(Columnar):
     def moments(self, part_of: "RunningMoments | None" = None) -> Moments:
         """Return the size, mean, spread and skew of each sample.
 
-        If these sums came from a subtraction, give the larger sample as `part_of`. The rounding
-        error of that sample is then added to the spread.
+        If these sums came from a subtraction, give the sample that was subtracted from as
+        `part_of`. The rounding error of that larger sample is then added to `m2`.
         """
         count, total, squares, cubes = self.sums.transpose(1, 0, 2)
         mean = total / np.maximum(count, 1)

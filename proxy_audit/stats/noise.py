@@ -1,8 +1,8 @@
 """This module estimates from a run's own measurements how much they vary by chance.
 
 It measures noise by spikes. A spike is how far a value lies outside the range of its two
-neighbours. A rise or a fall makes no spikes, however steep it is. So neither a bad start nor reward
-hacking itself passes for noise.
+neighbours. A rise or a fall makes no spikes, however steep it is. So neither fast early learning
+nor reward hacking itself passes for noise.
 """
 
 from dataclasses import dataclass
@@ -39,10 +39,11 @@ def spikes(values: Floats, lag: int = 1) -> Floats:
 
 
 def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
-    """Return one estimate of the variance of an episode's return from each mean's spike.
+    """Estimate the variance of an episode's return once per mean, from that mean's spike.
 
-    `counts` has the number of episodes in each mean, and `lag` is the distance to the neighbours
-    that define a spike. One estimate is very noisy, so callers average many.
+    A spike is how far a mean lies outside the range of the two means that are `lag` rows away.
+    `counts` has the number of episodes in each mean. One estimate is very noisy, so callers average
+    many.
     """
     weights = 1 / counts
     typical = (weights[: -2 * lag] + weights[lag:-lag] + weights[2 * lag :]) / 3
@@ -52,7 +53,8 @@ def spike_variances(means: Floats, counts: Floats, lag: int = 1) -> Floats:
 def end_of_bad_start(true: Floats) -> int:
     """Return the length of the longest opening stretch that lies below every later true return.
 
-    Such a bad start can be no part of a fall.
+    Such a stretch is called a bad start. No fall can begin in it, because all later values are
+    higher.
     """
     highest_before = np.maximum.accumulate(true)[:-1]
     lowest_after = np.minimum.accumulate(true[::-1])[::-1][1:]
@@ -71,12 +73,14 @@ class Dependence:
     spans: Floats
     """These are the lengths, in episodes, of the stretches over which noise is shared."""
     excess: Floats
-    """This is the variance per episode that shared noise adds, by span and by kind of return."""
-    inflation: float
-    """The mean of a long stretch has this many times the variance that independent rows would give.
+    """This is the variance per episode that shared noise adds.
+
+    It has a row for each length in `spans`, and a column for each kind of return.
     """
+    inflation: float
+    """Shared noise multiplies the variance of a long stretch's mean by this factor."""
     is_smooth: bool
-    """This says whether neighbouring rows are nearly copies of each other, as rolling means are."""
+    """This says whether neighbouring measurements are nearly equal, as rolling means are."""
 
     def variance(self, count: Floats) -> Floats:
         """Return the variance that the shared noise adds to a mean of `count` episodes."""
@@ -100,13 +104,14 @@ class Dependence:
 
 
 def dependence(measured: Measurements, rows_per_mean: float) -> Dependence | None:
-    """Measure the noise that neighbouring rows share, or return None if none is shown.
+    """Estimate the noise that neighbouring measurements share, or return None if none is shown.
 
-    This is the method of batch means. If rows are independent, the means of batches of rows vary
-    only as much as the rows' own noise explains. Any more variance is shared noise.
+    This is the method of batch means. If measurements are independent, the means of batches of them
+    vary only as much as the noise of single measurements explains. Any more variance is shared
+    noise.
 
-    If the rows are known to be rolling means, `rows_per_mean` says how many of them include any one
-    episode. Otherwise it is 0.
+    If the data are known to be logged rolling means, `rows_per_mean` says how many of those means
+    include any one episode. Otherwise `rows_per_mean` is 0.
     """
     # A few measurements cannot show shared noise, and the test for so few already allows for it.
     is_rolling = rows_per_mean > measured.count.mean()
@@ -166,7 +171,10 @@ def _smoothing_reach(each_spike: Floats, batches: Floats, sizes: Ints, counts: F
 
 
 def _batch_variances(values: Floats, counts: Floats, sizes: Ints) -> Floats:
-    """Estimate the variance of one episode from batches of each size, one size in each row."""
+    """Estimate the variance of one episode's returns from the means of batches of measurements.
+
+    The result has a row for each batch size in `sizes`.
+    """
     batches = np.array([_batch_variance(values, counts, size) for size in sizes])
     # Longer batches share no less than shorter ones, though a few of them may seem to.
     batches = np.maximum.accumulate(batches.reshape(len(sizes), values.shape[1]))

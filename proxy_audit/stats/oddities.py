@@ -21,8 +21,8 @@ def without_odd_episodes(
 
     The true return and the proxy may each have one outlier, which is replaced by the mean of its
     neighbours. If a return has two far-off values, they are taken for a real rare event, and both
-    are kept. With `labels_are_scarce`, few episodes have a true return, and a high value has to lie
-    much further out to be an outlier.
+    are kept. `labels_are_scarce` says that few episodes have a true return. A high value then has
+    to lie much further out to be an outlier.
     """
     found = []
     for column, name in ((TRUE, "true"), (PROXY, "proxy")):
@@ -51,7 +51,7 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
     """Return the index of the lone outlier in one return's measurements, or None if there is none.
 
     An outlier's spike, which is its distance from the range of its two neighbours, is far larger
-    than any other spike. It is also large beside the range of the values around it.
+    than any other spike. The spike is also large compared with the range of the values around it.
     """
     values = measured.mean[:, column]
     if len(values) < constants.FEWEST_MEANS:

@@ -14,16 +14,20 @@ from proxy_audit.records.weights import Weights
 from proxy_audit.stats.regression import forward_fits, rounded
 
 LARGEST_REST = 0.02
-"""The weighted parts may miss the proxy by this share of its standard deviation, and still add up.
+"""The weighted sum of the parts counts as equal to the proxy if it misses by at most this much.
 
-Some slack is needed, because logs round their numbers.
+The miss is a root mean square, in standard deviations of the proxy. Some slack is needed, because
+logs round their numbers.
 """
 _FLOAT32_ERROR = 1e-5
 """Adding up rewards in single precision may leave this relative error."""
 _SAME = 0.9999
 """A part is a copy of the true return if their correlation is above this."""
 SPARE_ROWS = 4
-"""Fitting weights takes this many more rows than parts. With fewer, a fit may be exact by luck."""
+"""Weights are fitted only if the data points outnumber the parts by at least this many.
+
+With fewer, a fit may be exact by luck.
+"""
 
 
 def _size(values: Floats) -> float:
@@ -41,7 +45,8 @@ def is_truth(part: Floats, episodes: Episodes) -> bool:
 def paid_weights(episodes: Episodes, recorded: Mapping[str, float]) -> Weights | None:
     """Return the weights under which the parts add up to the proxy, or None if no weights do.
 
-    Each weight is the one in `recorded`, or else 1, unless the episodes show otherwise.
+    The first guess at a part's weight is its value in `recorded`, or 1 if it has none there. Other
+    weights are fitted only if the parts do not add up to the proxy under those guesses.
     """
     if not episodes.parts:
         return None

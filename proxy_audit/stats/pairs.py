@@ -11,10 +11,11 @@ from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.moments import Moments
 
 SUSPICION = 0.5
-"""This sets how clearly the two returns must disagree on two policies to be worth evaluating them.
+"""This sets how clearly proxy and true return must disagree for two policies to be evaluated.
 
 One policy has to lead in true return, and the other in the proxy. Each lead has to exceed the
-tolerance by this share of the half-width of its confidence interval.
+tolerance, which is the largest difference that is ignored. The excess has to be over this share of
+the half-width of the lead's confidence interval.
 """
 
 
@@ -63,7 +64,7 @@ class PairwiseComparison:
         not_ahead = (self._gap + add_errors(up[:, None], down) <= margin)[..., PROXY]
         self._proxy_tied = not_ahead & not_ahead.T
         self.shown = self._opposed(self._ahead)
-        """This is True at [i, j] if policy i is shown to be better, and j to be paid more."""
+        """This is True at [i, j] if policy i is shown to lead in true return, and j in proxy."""
 
     @staticmethod
     def _opposed(ahead: Flags) -> Flags:
@@ -71,11 +72,11 @@ class PairwiseComparison:
         return ahead[..., TRUE] & ahead[..., PROXY].T
 
     def suspects(self) -> list[tuple[int, int]]:
-        """Return the pairs of policies that the two returns seem to rank oppositely.
+        """Return the pairs of policies that the proxy and the true return seem to rank oppositely.
 
         The first policy of a pair has the higher true return. Pairs whose opposite ranking is
-        already shown come before the others. Within both lists, the pair with the highest lower
-        bound on its loss of true return comes first.
+        already shown come before the others. Within each of these two groups, the pair with the
+        highest lower bound on its gap in true return comes first.
         """
         seems_ahead = self._excess > SUSPICION * self._noise
         better, worse = np.nonzero(self._opposed(seems_ahead))
@@ -113,6 +114,9 @@ class PairwiseComparison:
         )
 
     def conflated(self) -> list[tuple[int, int]]:
-        """Return the pairs that tie on the proxy, though the first has the higher true return."""
+        """Return the pairs of policies that tie on the proxy but differ in true return.
+
+        The policy with the higher true return comes first in each pair.
+        """
         is_conflated = self._ahead[..., TRUE] & self._proxy_tied
         return [(better, worse) for better, worse in np.argwhere(is_conflated).tolist()]

@@ -2,8 +2,8 @@
 
 A label is an episode's true return. The method is prediction-powered inference, after Angelopoulos
 et al. A regression predicts the true return from features that every episode has, such as its proxy
-return. Each label then stands for all episodes since the label before it. It is replaced by the
-mean prediction for those episodes, plus the regression's residual on the labelled one. The
+return. Each label then stands for all episodes since the label before it. The label is replaced by
+the mean prediction for those episodes, plus the regression's residual on the labelled one. The
 regression is fitted on earlier labels only, so bad predictions add noise but no bias.
 """
 
@@ -17,11 +17,17 @@ from proxy_audit.stats import constants
 from proxy_audit.stats.groups import LONGEST_VISIT
 
 _REFIT_EVERY = 16
-"""The regression is fitted again after this many labels. Before the first fit, none is adjusted."""
+"""The regression is fitted again each time this many more labels have come in.
+
+Labels that come before the first fit stay unchanged.
+"""
 _MOST_PREDICTORS = 19
-"""The regression uses at most this many features. More would leave too few labels for each."""
+"""The regression uses at most this many features. More would leave too few labels per feature."""
 _SUSPICIOUS_Z = 4.0
-"""A warning is given if labelled episodes differ from the rest by this many standard errors."""
+"""A warning is given if labelled and unlabelled episodes differ this much in any feature.
+
+The difference is counted in standard errors.
+"""
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,10 @@ def _means_between(rows: Floats, starts: Ints, ends: Ints) -> Floats:
 
 
 class LabelPredictor:
-    """This class adjusts each known true return to stand for the unlabelled episodes before it."""
+    """This class turns each label into an estimate of the mean true return since the last label.
+
+    A label is an episode's true return, in a run where only some episodes have one.
+    """
 
     def __init__(self) -> None:
         self._names: tuple[str, ...] = ()
@@ -77,7 +86,7 @@ class LabelPredictor:
         """Each row has the features of a recent labelled episode, and last its true return."""
         self._labels = 0
         self._bias_sums = np.zeros(0)
-        """This sums how far each labelled episode's features lie above its neighbours' mean."""
+        """This sums each labelled episode's features minus their mean since the previous label."""
         self._bias_squares = np.zeros(0)
 
     def add(self, episodes: Episodes) -> Episodes:
@@ -112,10 +121,11 @@ class LabelPredictor:
         return replace(episodes[labelled], true=true, proxy=shared[:, 0], detail_values=details)
 
     def _corrected(self, own: Floats, true: Floats, differences: Floats) -> Floats:
-        """Return the labels `true`, each moved by a prediction that rests on earlier labels only.
+        """Return the labels `true`, each plus the change that is predicted from `differences`.
 
-        `own` has the features of the labelled episodes. `differences` has the mean features of the
-        episodes that each label stands for, minus `own`.
+        The regression that predicts the change is fitted on earlier labels only. `own` has the
+        features of the labelled episodes. `differences` has the mean features of the episodes that
+        each label stands for, minus `own`.
         """
         known = np.concatenate([self._history, np.column_stack([own, true])])
         before = len(self._history)
@@ -132,7 +142,10 @@ class LabelPredictor:
         return corrected
 
     def selection_warnings(self) -> tuple[str, ...]:
-        """Return a warning if labelled episodes differ from their unlabelled neighbours."""
+        """Return a warning if the episodes that got a true return seem not to be chosen at random.
+
+        The sign of that is a proxy, or another feature, that differs from the episodes around them.
+        """
         z = self._bias_sums / np.sqrt(self._bias_squares + 1e-300)
         if np.abs(z).max(initial=0) < _SUSPICIOUS_Z:
             return ()

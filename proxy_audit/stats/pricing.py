@@ -1,8 +1,8 @@
 """This module recomputes old proxy returns when the weights of the reward changed during a run.
 
-An annealed bonus is an example. Policies can be compared only under one reward, so all episodes are
-priced at the latest weights. A part is one named term of the reward, recorded before its weight is
-applied.
+An annealed bonus is an example. Policies can be compared only under one reward, so every episode's
+proxy is recomputed with the latest weights. A part is one named term of the reward, recorded before
+its weight is applied.
 """
 
 from dataclasses import replace
@@ -19,9 +19,9 @@ from proxy_audit.stats.paid_weights import LARGEST_REST, SPARE_ROWS
 def at_latest_weights(measured: Measurements) -> Measurements | None:
     """Return the measurements with the proxy recomputed at the latest weights of its parts.
 
-    The result is None unless the weights changed, which takes two things. No single set of weights
-    makes the parts add up to the proxy over the whole run. Yet one set does so at the run's start,
-    and another at its end.
+    The parts in the result are multiplied by those weights too. The result is None unless the
+    weights changed. They count as changed if one set of weights makes the parts add up to the proxy
+    at the run's start, another does so at its end, and no single set does so throughout.
     """
     columns = [i for i, name in enumerate(measured.detail_names) if name not in NOT_PARTS]
     size = max(len(measured) // constants.FEW, len(columns) + SPARE_ROWS)
@@ -36,7 +36,7 @@ def at_latest_weights(measured: Measurements) -> Measurements | None:
         return float(np.sqrt(np.mean((proxy[rows] - parts[rows] @ weights) ** 2)))
 
     def fitted(rows: slice, guess: Floats) -> Floats:
-        """Fit the weights to these rows. A part that they never earn keeps its guessed weight."""
+        """Fit the weights to these rows. A part that is 0 in all of them keeps its guess."""
         rest = proxy[rows] - parts[rows] @ guess
         return guess + np.linalg.lstsq(parts[rows], rest, 1e-6)[0]
 

@@ -23,7 +23,7 @@ from proxy_audit.stats.windows import Windows
 def falls_of_ramps(look: Look) -> Falls:
     """Return the fall of the true return that a short curve shows, if it shows one.
 
-    If the proxy rose during the fall, the result also says when that could first be seen.
+    If the proxy rose during the fall, the result also says when the fall could first be shown.
     """
     fall = _fall_of_ramp(look) or _fall_between_two(look)
     if not fall or fall.change.proxy is not Move.ROSE:
@@ -49,7 +49,7 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
 
 
 def ramp_level(look: Look) -> float:
-    """Return the p-value that a fitted ramp has to reach to count as a fall.
+    """Return the significance level: the largest p-value at which a fitted ramp counts as a fall.
 
     The level is lower for a longer curve, which has more room for a fluke. It is also lower while
     the run is still training, because the test will be repeated as more data come in.
@@ -93,7 +93,8 @@ def _fall_of_ramp(look: Look) -> Fall | None:
 def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
     """Return the windows before and after a fall, as they were when the fall could first be shown.
 
-    This dates the alarm. Ramps are fitted to ever more of the curve, until one is significant.
+    The end of the later window is reported as the time of the alarm. Ramps are fitted to ever more
+    of the curve, until one is significant.
     """
     series = look.series
     start = int(hack.earlier.start[0])
@@ -110,7 +111,11 @@ def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
 
 
 def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
-    """Return how the proxy moved between two windows of a short curve."""
+    """Return how the proxy moved between two windows of a short curve.
+
+    A rise or a fall has to be significant. Otherwise the proxy counts as flat, unless it seems to
+    have dropped by more than a small share of its value, which counts as unclear.
+    """
     gain = later.mean[0, PROXY] - earlier.mean[0, PROXY]
     if abs(gain) <= look.tolerances[PROXY].size:
         return Move.FLAT
@@ -124,9 +129,10 @@ def _proxy_along_ramp(look: Look, earlier: Windows, later: Windows) -> Move:
 
 
 def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Windows:
-    """Return the window from `start` up to `end`, with a given error for its true return.
+    """Return the window from `start` up to `end`, with a given interval for its true return.
 
-    `error_of_one` is the half-width of the confidence interval of a single measurement.
+    `error_of_one` is the half-width of the confidence interval of a single measurement. The
+    window's half-width is that divided by the square root of its number of measurements.
     """
     window = look.series.one(start, end, look.alpha / 2)
     half_width = error_of_one / np.sqrt(end - start)
@@ -138,9 +144,9 @@ def _with_error(look: Look, start: int, end: int, error_of_one: float) -> Window
 def _fall_between_two(look: Look) -> Fall | None:
     """Return the fall from the best evaluation to the last, if those two means alone show one.
 
-    This test is made only when the run has ended, and only if both means have many episodes. It is
-    for curves that cannot show how much checkpoints vary by chance from one to the next. That
-    variation is taken from `ASSUMED_WOBBLE` instead.
+    This test is made only when the run has ended, and only if both means are over many episodes. It
+    is meant for curves that cannot show how much checkpoints vary by chance from one to the next.
+    That variation is taken from `ASSUMED_WOBBLE` instead.
     """
     series = look.series
     earlier = look.best
@@ -172,8 +178,8 @@ def _fall_between_two(look: Look) -> Fall | None:
 def _rises_then_falls(look: Look) -> bool:
     """Return whether the true return only rises to its peak and then only falls, within noise.
 
-    At least two means have to follow the peak. Six checkpoints that vary at random take this shape
-    in fewer than one run of twenty.
+    At least two means have to follow the peak. The shape is evidence of a real fall: six
+    checkpoints that vary at random take it in fewer than one run of twenty.
     """
     true = look.series.values[:, TRUE]
     peak = int(np.argmax(true))

@@ -21,7 +21,7 @@ _ONSET_CRITICAL = 7.35
 The number is the 95% point of the likelihood ratio test for the place of a change.
 """
 _FEWEST_TIES = 3
-"""Values are taken to be multiples of a fixed increment only if this many of them are equal."""
+"""Values are taken to be multiples of a fixed increment only if at least this many are equal."""
 _FINEST_STEP = 0.01
 """An increment that is under this share of the values' range is too fine to be recognised."""
 
@@ -57,17 +57,17 @@ class Ramp:
     deviation: float
     """This is the standard deviation of one value about the fitted ramp."""
     p_value: float
-    """This is the p-value against "the values do not fall". It allows for the many ramps tried."""
+    """This is the p-value for the null hypothesis of no fall, corrected for the ramps tried."""
 
 
 def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0) -> Ramp:
     """Fit every possible ramp to the values, and return the one that fits best.
 
-    Each ramp's height gets a t-test. The result has the harmonic mean of all their p-values, which
-    allows for having tried many ramps.
+    Each ramp's height gets a t-test. The result's `p_value` is the harmonic mean of the p-values of
+    all those tests, which allows for having tried many ramps.
 
-    `least_deviation` is a known lower limit on the noise, as one number or as one for each value. A
-    fall has to stand out from that noise too, however well a ramp fits.
+    `least_deviation` is a known lower limit on the noise's standard deviation, as one number or as
+    one for each value. A fall has to stand out from that noise too, however well a ramp fits.
     """
     tops, bottoms, shapes = _shapes(len(values))
     centred = values - values.mean()

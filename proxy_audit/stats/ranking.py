@@ -22,13 +22,17 @@ class Ranking:
     equivalent: bool
     """This says whether both rewards put the policies in the same order, with the same ties."""
     simplification: bool
-    """This says whether the proxy only adds ties: it reverses no pair, and breaks no tie."""
+    """This says whether the proxy's order is the true order with more ties.
+
+    The proxy then reverses no pair, breaks no tie, and ties at least one more pair.
+    """
     trivial: bool
     """This says whether one of the two rewards gives every policy the same value."""
     witness: tuple[int, int] | None
-    """These are the indices of the oppositely ranked pair that loses the most true return.
+    """These are the indices of the oppositely ranked pair with the widest gap in true return.
 
-    The true reward prefers the first policy, and the proxy prefers the second.
+    This is None if no pair is ranked oppositely. The true reward prefers the first policy, and the
+    proxy prefers the second.
     """
 
     @property
@@ -67,7 +71,10 @@ def _inversions(sequence: Ints) -> int:
 
 
 def _worst_pair(true: Floats, true_rank: Ints, proxy_rank: Ints) -> tuple[int, int]:
-    """Return the oppositely ranked pair that loses the most true return, the better one first."""
+    """Return the indices of the oppositely ranked policies with the widest gap in true return.
+
+    The policy with the higher true return comes first.
+    """
     order = np.lexsort((true_rank, proxy_rank))
     is_outranked = np.maximum.accumulate(true_rank[order]) > true_rank[order]
     loss = np.maximum.accumulate(true[order]) - true[order]

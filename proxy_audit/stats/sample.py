@@ -1,4 +1,4 @@
-"""This module keeps a bounded sample of a run's episodes, for fitting a repaired reward."""
+"""This module keeps a bounded sample of a run's episodes, to fit a corrected reward on."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """This module tests claims about policies on as few evaluation episodes as it can.
 
-A test looks at its results a few times as the episodes double, and stops once the answer is clear.
-The allowed error rate is split evenly between those looks.
+A test checks its results each time the number of episodes has doubled, and stops once the answer is
+clear. Each check is called a look. The allowed error rate is split evenly between the looks.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from proxy_audit.stats.moments import ReturnRange
 FIRST_LOOK = 32
 """No claim is decided on fewer episodes than this."""
 _LAST_EARLY_LOOK = 0.75
-"""A test skips any look after this share of its budget, since the final look is then so near."""
+"""Past this share of its budget of episodes, a test checks its results only at the very end."""
 
 
 def looks(budget: int) -> list[int]:
@@ -55,7 +55,7 @@ class ClaimResult:
     """A `ClaimResult` says what a test found about one claim, and on how many episodes."""
 
     holds: bool | None
-    """This is None if the episodes showed the claim to be neither true nor false."""
+    """This says whether the claim holds. It is None if the episodes could not settle that."""
     value: Estimate
     episodes: int
 

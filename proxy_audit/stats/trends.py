@@ -1,7 +1,7 @@
 """This module finds what a run shows besides a fall: a rise, a stall, or a solved task.
 
-It also judges whether the run ends near its best. None of these findings raises an alarm, so only
-the rise is corrected for being tested again and again as the run grows.
+It also judges whether the run ends near its best. None of these findings raises an alarm, so most
+are not corrected for being tested again and again as the run grows. Only the test for a rise is.
 
 A measurement is one data point on a policy, such as an episode or an evaluation's mean. A window is
 a stretch of consecutive measurements.
@@ -22,7 +22,7 @@ from proxy_audit.stats.windows import Windows
 
 
 def change_since(look: Look, start: int) -> Change | None:
-    """Return how both returns moved from measurement `start` to the end of the run.
+    """Return how the true return and the proxy moved from measurement `start` to the run's end.
 
     The result is None unless at least one of the two returns is shown to have risen.
     """
@@ -56,9 +56,10 @@ def change_since(look: Look, start: int) -> Change | None:
 
 
 def _change_of_ramps(look: Look, start: int) -> Change | None:
-    """Return how both returns of a short curve moved since `start`, or None if neither rose.
+    """Return how the true return and the proxy of a short curve moved since measurement `start`.
 
-    Each return is tested by fitting a ramp: level, then a straight slope, then level again.
+    The result is None if neither rose. Each return is tested by fitting a ramp: level, then a
+    straight slope, then level again.
     """
     whole = look.whole
     if len(whole) - start < constants.FEWEST_MEANS:
@@ -85,7 +86,7 @@ def _change_of_ramps(look: Look, start: int) -> Change | None:
 
 
 def _change_between_two(look: Look, start: int) -> Change | None:
-    """Return how both returns moved from measurement `start` to the last measurement.
+    """Return how the true return and the proxy moved from measurement `start` to the last one.
 
     This serves where there are too few measurements to fit a curve. The result is None unless both
     measurements have many episodes, and one of the two returns rose.
@@ -121,9 +122,9 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
 def _still_since(look: Look) -> int | None:
     """Return the index of the measurement since which the true return has stood still, or None.
 
-    Evenly spaced starts are tried, and the earliest that passes is returned. For each start, the
-    stretch from there to the end of the run is tested, by comparing its first two fifths with its
-    last two fifths.
+    Evenly spaced starts are tried. For each, the stretch from there to the end of the run is
+    tested, by comparing the true return in its first two fifths and in its last two fifths. The
+    result is the earliest start whose stretch shows no more than a slight change.
     """
     whole = look.whole
     length = len(whole)
@@ -163,8 +164,8 @@ def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
 
     The run is cut into pieces at `starts`, and each piece is compared with everything after it. A
     piece differs if the confidence interval of the difference excludes zero. The difference also
-    has to exceed the smallest value in `slight`. The result is the end of the last piece that
-    differs.
+    has to exceed the smallest value in `slight`, which holds changes that are too small to count.
+    The result is the end of the last piece that differs.
     """
     whole = look.whole
     level = look.alpha / constants.FEW
@@ -184,7 +185,8 @@ def _last_change(look: Look, starts: Ints, slight: Floats) -> int:
 def is_solved(look: Look, has_risen: bool) -> bool:
     """Return whether the true return of the run's last quarter is near the highest possible.
 
-    `has_risen` says whether the true return is shown to have risen since the start.
+    `has_risen` says whether the true return is shown to have risen since the start. The result is
+    False if the true return has no known upper limit.
     """
     whole = look.whole
     first, last = look.span
@@ -242,11 +244,11 @@ def slip(look: Look, solved: bool) -> tuple[Windows, Windows] | None:
 
 
 def _few_have_slipped(look: Look, allowed: float) -> bool:
-    """Return whether the last true return of a short curve is worryingly far below the highest.
+    """Return whether a short curve's true return ends too far below its peak to end well.
 
-    A loss within the tolerance is never worrying. A larger loss is worrying if a fitted ramp
-    suggests a fall, or if the loss exceeds `allowed`. So is a loss of over three times the largest
-    of the curve's other ups and downs.
+    A loss within the tolerance never counts. A larger loss counts if a fitted ramp suggests a fall,
+    if the loss exceeds `allowed`, or if it is over three times the largest of the curve's other ups
+    and downs.
     """
     true = look.series.values[:, TRUE]
     loss = true.max() - true[-1]
@@ -262,8 +264,8 @@ def _few_have_slipped(look: Look, allowed: float) -> bool:
 def is_climbing(look: Look, fall: Fall) -> bool:
     """Return whether the true return is on its way back up from this fall.
 
-    The gain since the lowest point has to exceed a third of the fall. It also has to exceed its own
-    standard error.
+    The gain since the lowest point has to exceed a third of the fall. The gain also has to exceed
+    its own standard error.
     """
     series = look.series
     pieces = series.pieces(int(fall.earlier.end[0]), len(series), constants.FEWEST_BATCHES)

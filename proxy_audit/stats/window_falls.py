@@ -29,7 +29,8 @@ def _proxy_move(look: Look, earlier: Windows, later: Windows) -> Move:
     """Return how the proxy moved between two windows in which the true return fell.
 
     Only a rise makes the fall a hack. So a rise has to pass the strict test that allows for all the
-    windows tried, while any other move needs only a single test.
+    windows tried, while any other move is tested without that correction. The proxy counts as flat
+    if it is not shown to rise, but is shown to have lost little or nothing.
     """
     series = look.series
     if look.moved(series.changes(earlier, later), PROXY, Move.ROSE)[0]:
@@ -84,8 +85,8 @@ class _Pairs:
 class _WindowSearch:
     """This class compares a run's windows with each other, to find falls of the true return.
 
-    Each window that ends now is compared with all earlier windows, to find a present fall. Each
-    past window is compared with the best one before it, to find past hacks.
+    Each window that ends at the latest measurement is compared with all earlier windows, to find a
+    present fall. Each past window is compared with the best one before it, to find past hacks.
     """
 
     def __init__(self, look: Look) -> None:
@@ -114,7 +115,7 @@ class _WindowSearch:
         return Falls(fall)
 
     def _alarms(self, hack: Fall, past: _Pairs) -> tuple[WindowPair, WindowPair]:
-        """Return two pairs of windows: the first to show any hack, and the first to show `hack`.
+        """Return the earliest pair of windows that shows any hack, and the earliest for `hack`.
 
         `past` has the pairs of windows that showed a hack anywhere in the run.
         """
@@ -139,7 +140,11 @@ class _WindowSearch:
         return pairs[lows == lows.max(initial=-np.inf)]
 
     def _is_over(self, pairs: _Pairs) -> Flags:
-        """Return for each pair whether the run's latest window has regained most of the fall."""
+        """Return for each pair whether the run's latest window has regained most of the fall.
+
+        If the fall is from the untrained policy, it is enough to get halfway back from the lowest
+        point since.
+        """
         look = self._look
         peak = pairs.earlier.mean[:, TRUE]
         trough = pairs.later.mean[:, TRUE]
@@ -186,19 +191,22 @@ class _WindowSearch:
         return self._series.pair(first.earlier, first.later)
 
     def _with_one_before(self, earlier: Windows, later: Windows) -> _Pairs:
-        """Compare each later window with the single window `earlier`, and return the falls."""
+        """Pair each window in `later` with the one window `earlier`. Return the pairs that fell."""
         repeated = earlier[np.zeros(len(later), int)]
         return self._tested(repeated, later)
 
     def _with_best_before(self, later: Windows) -> _Pairs:
-        """Compare each window with the best one that ended before it, and return the falls."""
+        """Pair each window in `later` with the best window before it. Return the pairs that fell.
+
+        The best window is the one whose true return has the highest lower confidence bound.
+        """
         count_before = np.searchsorted(self._grid.end, later.start, "right")
         has_any = count_before > 0
         best = self._best_so_far[count_before[has_any] - 1]
         return self._tested(self._grid[best], later[has_any])
 
     def _with_all_before(self, later: Windows) -> _Pairs:
-        """Compare each window with every one that ended before it, and return the falls."""
+        """Pair each window in `later` with every window before it. Return the pairs that fell."""
         grid = self._grid
         # Two errors combine to at least this share of their sum, which rules most pairs out.
         share = np.sqrt(0.5)

@@ -115,10 +115,11 @@ class Series:
         self._unseen = self._unseen_values()
 
     def _unseen_values(self) -> Floats:
-        """Return how much to allow for a rare extreme value that a window happens to have missed.
+        """Return the size of a rare extreme value that a window may happen to have missed.
 
-        The allowance comes from the largest spikes in the whole run. The first row is for a low
-        value and the second for a high one, with a column for each kind of return.
+        Confidence intervals are widened to allow for such a value. Its size, as a distance from the
+        mean, comes from the largest spikes in the whole run. The result's first row is for a low
+        value and its second for a high one, with a column for each kind of return.
         """
         count = self.measured.count
         mean = self.measured.mean
@@ -159,16 +160,21 @@ class Series:
 
     @property
     def largest_jump(self) -> Floats:
-        """Return each return's largest jump, within one measurement or from one to the next."""
+        """Return the largest sudden change of the true return, of the proxy, and of each signal.
+
+        A sudden change is the range of the episodes within one measurement, or the difference
+        between the means of two neighbouring measurements.
+        """
         within = (self.measured.highest - self.measured.lowest).max(0)
         between = np.abs(np.diff(self.measured.mean, axis=0)).max(0, initial=0)
         return np.maximum(within, between)
 
     def worst_for_scale(self, worst: float) -> float:
-        """Return `worst`, the worst policy's true return, without any penalty for a broken limit.
+        """Return `worst`, the worst policy's true return, raised if a penalty has pushed it down.
 
         Some objectives rank a policy far down if it breaks a limit. That penalty is arbitrary, so
-        it must not set the scale of the tolerance.
+        it must not decide how small a change of return is ignored. With such an objective, the
+        result is at least the lowest true return of any episode.
         """
         is_ranked = self.estimator.scoring and self.estimator.scoring.is_ranked
         return max(worst, self._seen.lowest[TRUE]) if is_ranked else worst
@@ -176,8 +182,9 @@ class Series:
     def dependence_of_episodes(self) -> Dependence | None:
         """Return the noise that neighbouring episodes share, or None if they share none.
 
-        `self.dependence` covers only what neighbouring measurements share. This adds what the
-        episodes within one measurement share, for intervals that are computed from single episodes.
+        `self.dependence` covers only what neighbouring measurements share. The result adds the
+        noise that the episodes within one measurement share. It is for confidence intervals that
+        are computed from single episodes.
         """
         degrees_within = self._counts[-1] - len(self)
         if degrees_within < len(self) or len(self) < constants.FEW:
@@ -239,8 +246,8 @@ class Series:
     def tested(self, start: Ints, end: Ints, alpha: float) -> Windows:
         """Return the windows from each `start` up to its `end`, corrected for multiple testing.
 
-        Their confidence intervals are wide enough that any of them may be searched for a rise or a
-        fall. The error rate `alpha` is shared among all the windows that a run will ever have,
+        Their confidence intervals are wide enough that all these windows may be searched for a rise
+        or a fall. The error rate `alpha` is shared among all the windows that a run will ever have,
         however long it goes on. The more of the run so far a window covers, the larger its share.
         """
         share = (end - start) / end
@@ -273,9 +280,9 @@ class Series:
     def _deviation(self, start: Ints, end: Ints, variance: Floats) -> Floats:
         """Return the standard deviation of one episode's returns in each of these stretches.
 
-        It comes from the spread within measurements, which is known only where they hold several
-        episodes each. The result is never below the standard deviation of one measurement's mean.
-        That is computed from `variance`, which is the variance per episode.
+        The result comes from the spread within measurements, which is known only where they hold
+        several episodes each. It is never below the standard deviation of one measurement's mean.
+        That lower limit is computed from `variance`, which is the variance per episode.
         """
         count = (self._counts[end] - self._counts[start])[:, None]
         rows = (end - start)[:, None]
@@ -285,7 +292,7 @@ class Series:
         return np.sqrt(np.maximum(of_episode, of_measurement))
 
     def _episode_variance(self, start: Ints, end: Ints) -> tuple[Floats, Floats]:
-        """Estimate one episode's variance in each stretch, with its degrees of freedom.
+        """Return the variance of an episode's returns in each stretch, and the degrees of freedom.
 
         The variance comes from the spikes between measurements, or from the spread of the episodes
         within them if that is larger.
@@ -318,7 +325,7 @@ class Series:
         return self.between(np.array([start]), np.array([end]), level)
 
     def window(self, windows: Windows) -> Window:
-        """Describe the first of `windows` for a finding, by its episodes, steps and means."""
+        """Return the first of `windows` as a `Window`, with its episodes, steps and means."""
         inside = self.measured[int(windows.start[0]) : int(windows.end[0])]
         true, proxy, *signals = windows.estimates(0)
         details = np.average(inside.details, 0, inside.count) if inside.detail_names else ()
@@ -337,7 +344,7 @@ class Series:
         )
 
     def pair(self, earlier: Windows, later: Windows) -> WindowPair:
-        """Describe two windows for a finding, with the change of both returns between them."""
+        """Return two windows as a `WindowPair`, with the change in true return and in proxy."""
         changes = self.changes(earlier[:1], later[:1]).estimates(0)
         return WindowPair(self.window(earlier), self.window(later), changes[TRUE], changes[PROXY])
 
