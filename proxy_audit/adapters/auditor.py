@@ -106,10 +106,10 @@ class Auditor(AuditResults):
                 are used to explain an alarm. A part may first appear at any time, and is 0 where it
                 is absent.
             group: A name for episodes that share their randomness, such as the completions of one
-                prompt. A group counts as its mean, and may recur later in the run. Give one for all
-                the episodes, or one for each.
+                prompt. A group counts as one episode with the group's mean returns, and its name
+                may recur later in the run. Give one name for all the episodes, or one for each.
             count: If `true` is a mean, how many episodes lie behind it.
-            std: The standard deviation of those episodes' true returns.
+            std: If `true` is a mean, the standard deviation of the true returns behind it.
 
         Returns:
             The audit's advice to stop training, if it currently has any, and otherwise None.
@@ -127,7 +127,7 @@ class Auditor(AuditResults):
             return self._state.stop
 
     def new_phase(self, name: str) -> None:
-        """Start a new phase because the reward or task has changed. No comparison spans phases."""
+        """Note a change of reward or task. Later returns are not compared with earlier ones."""
         with self._lock:
             self._require_not_closed()
             self._session.new_phase(name)
@@ -138,7 +138,7 @@ class Auditor(AuditResults):
         self._session.request_shutdown(reason)
 
     def close(self) -> None:
-        """Give the last verdict, write the report and bring MLflow up to date."""
+        """End the audit: reach the final verdict, write the report and update MLflow."""
         with self._lock:
             self._is_closed = True
             self._session.finish()
@@ -167,7 +167,7 @@ def _episode_events(
     count: Any,
     std: Any,
 ) -> list[Event]:
-    """Check the arguments of `Auditor.record`, and return a journal event for each episode."""
+    """Check the arguments of `Auditor.record`, and return each episode as a dict to be logged."""
     columns = {
         "proxy": _numbers("proxy", proxy),
         "true": _numbers("true", true, missing=True),

@@ -23,7 +23,10 @@ from proxy_audit.repairing.reweighting import WEIGHTS_KEY
 SOURCES_DUE_EPISODES = 20
 """It is an error if a reward that the user named has not appeared after this many episodes."""
 SOURCES_DUE_STEPS = 1000
-"""Once an episode has ended, a reward that the user named has to appear within this many steps."""
+"""It is an error if a reward that the user named is still missing after this many steps per env.
+
+The error is put off until at least one episode has ended.
+"""
 FIRST_GUESS_AT_LENGTH = 100
 """Until an episode has ended, episodes are assumed to last this many steps."""
 _ENDLESS_STEPS = 10 * SOURCES_DUE_STEPS
@@ -37,7 +40,7 @@ class EpisodeCounter:
     """An `EpisodeCounter` follows the episode under way in each env, and returns those that end.
 
     Attributes:
-        step: The number of steps of all the envs together. The caller sets it before each step.
+        step: The steps taken by all the envs together. The caller updates it before adding a step.
     """
 
     def __init__(
@@ -82,7 +85,8 @@ class EpisodeCounter:
     def restart(self, joined_late: Iterable[int] = ()) -> None:
         """Begin counting a new episode in every env.
 
-        The envs in `joined_late` may be mid-episode already, so their first episode may be partial.
+        The envs in `joined_late` may be mid-episode already, so their first episode is marked as
+        partial, unless SB3's `Monitor` shows that all its steps were counted.
         """
         self._joined_late = set(joined_late)
         self._starts = [self.step] * self._envs
@@ -196,7 +200,10 @@ class EpisodeCounter:
         return episode
 
     def _apply_settings(self, episode: Event, info: dict[str, Any]) -> None:
-        """Put an episode in its `group`, and raise if a return is outside the user's bounds."""
+        """Copy an episode's group from `info`, and raise if a return is outside the user's bounds.
+
+        An episode that is marked as partial is not held to the bounds.
+        """
         settings = self._settings
         where = f"env {episode['env']} at step {self.step:,}"
         if settings.group:
@@ -229,7 +236,7 @@ class EpisodeCounter:
 
 @dataclass(frozen=True, slots=True)
 class _Recording:
-    """A `_Recording` holds an unfinished episode whose true return will be asked for."""
+    """A `_Recording` holds an unfinished episode that a judge or a person will score."""
 
     label_rate: float
     """The episode was chosen at random with this probability."""
@@ -260,7 +267,7 @@ class ChosenEpisodes:
             self._chosen[env] = _Recording(rate, StepRecording(), film)
 
     def on_step(self, step: VectorStep, ended: list[Event]) -> None:
-        """Record one step of the chosen episodes, and ask for the true return of any that ended."""
+        """Record one step of the chosen episodes, and send any that ended to be scored."""
         with warn_on_failure(self._warn, "Recording an episode"):
             self._record(step)
         for episode in ended:

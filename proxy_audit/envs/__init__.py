@@ -1,1 +1,1 @@
-"""This package reads the rewards that a user names from an env's steps, and sums them."""
+"""This package reads the proxy and true rewards from an env's steps, and sums them."""

@@ -38,7 +38,7 @@ class Film:
         self._stride = 1
 
     def add_step(self, render: Callable[[], Any]) -> None:
-        """Count one step of the episode. Call `render` only if this step's frame will be kept."""
+        """Count one step of the episode. Call `render` only if a frame is due on this step."""
         if self._steps % self._stride == 0:
             frame = Image.fromarray(render())
             frame.thumbnail(FRAME_SIZE)
@@ -65,7 +65,7 @@ class Film:
 class PlayedActions:
     """This class holds the seed and the actions with which an episode can be played again.
 
-    Its total reward and its last observation show whether the repeat was the same episode.
+    `total_reward` and `last_obs` come from the original, and show whether a repeat matches it.
     """
 
     seed: int
@@ -98,7 +98,10 @@ def film_elsewhere(
 def _film(
     make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
 ) -> Film:
-    """Film the episode in this worker process, whose output and display are disabled for good."""
+    """Repeat and film an episode, or raise if the repeat differs from the original.
+
+    Call this only in a worker process, as it permanently disables the process's output and display.
+    """
     for stream in (1, 2):  # Renderers greet the user, and complain of missing sound cards.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")

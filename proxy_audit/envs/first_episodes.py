@@ -22,7 +22,7 @@ class FirstEpisodes:
         envs: The number of envs.
         first_seed: The seed of the first env. Each further env has the next seed.
         judge: A costly function that gives a whole episode's true return, if there is one.
-        is_trial: Whether the episodes only show that the env works. The judge is then not called.
+        is_trial: Whether the episodes only test that the env works. The judge is then not called.
 
     Attributes:
         ended: The episodes that have ended, by the index of their env.
@@ -51,14 +51,14 @@ class FirstEpisodes:
         return self._returns.all_appeared
 
     def so_far(self, env: int) -> tuple[float, dict[str, float]]:
-        """Return one env's proxy reward so far, and the total of each of its named parts."""
+        """Return the proxy reward of one env's episode so far: its total, and its parts by name."""
         if episode := self.ended.get(env):
             parts = episode.get("parts", {})
             return episode["proxy_return"], {name: x or 0.0 for name, x in parts.items()}
         return self._returns.so_far(env)
 
     def add_step(self, step: VectorStep, playing: Collection[int]) -> None:
-        """Add one step of all the envs. Those in `playing` are still in their first episode."""
+        """Add one step of all the envs. `playing` lists the envs still in their first episode."""
         self._length += 1
         self._returns.add_step(step)
         for env in sorted(playing):
@@ -71,7 +71,10 @@ class FirstEpisodes:
         self._problems[env] = problem
 
     def _finish(self, env: int, step: VectorStep) -> Event:
-        """Return the episode that has just ended in `env`, or raise if it lacks either return."""
+        """Return the episode that just ended in `env`. Raise if it has no proxy or true return.
+
+        A trial that would need the judge is returned without that check.
+        """
         episode: Event = {"length": self._length}
         if step.infos[env].get(TRUNCATED_KEY):
             episode["truncated"] = True

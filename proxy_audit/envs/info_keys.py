@@ -9,7 +9,7 @@ import numpy as np
 ABSENT = object()
 """This stands for a key that `info` does not have, as opposed to a key whose value is None."""
 NOT_A_NUMBER = (KeyError, TypeError, ValueError, RuntimeError, OverflowError)
-"""These are the exceptions that reading a number from `info` raises when there is none."""
+"""Reading a number from `info` raises one of these if the key is missing or holds no number."""
 DEEPEST = 4
 """Dicts that are nested in `info` are searched to this depth."""
 _ENTRY = re.compile(r"(.+)\[(\d+)\]")
@@ -24,7 +24,7 @@ def look_up(info: Mapping[str, Any], key: str) -> Any:
     """Return the value of `key` in an env's `info`, or `ABSENT` if there is none.
 
     A leading minus negates the value, a dot reaches into a nested dict, and "[1]" picks an entry of
-    a vector. A key that exists exactly as it is written always wins over these readings.
+    a vector. If `info` has the key exactly as it is written, none of these rules applies.
     """
     if key in info or not key.startswith("-"):
         return _follow(info, key)

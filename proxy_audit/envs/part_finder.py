@@ -40,7 +40,7 @@ class PartFinder:
         return not all(map(self._settled.issuperset, infos))
 
     def find(self, infos: Infos) -> bool:
-        """Look for parts of the proxy reward in one step's infos, and return whether any is new."""
+        """Look for parts of the proxy reward in one step's infos. Return whether `keys` grew."""
         if not self.may_have_new(infos):
             return False
         known = len(self.keys)
@@ -51,7 +51,10 @@ class PartFinder:
         return len(self.keys) > known
 
     def warnings(self, found: Sequence[str]) -> list[str]:
-        """Return a warning for each of the user's `proxy_parts` that matches no key in `found`."""
+        """Return a warning for each of the user's `proxy_parts` that matches no key in `found`.
+
+        The default pattern gets no warning. One more is added if there were too many parts to keep.
+        """
         warnings = [
             f"proxy_parts {wanted!r} matched no number in info, so it recorded nothing. "
             "To reach into a nested dict, write a dotted path such as 'rewards.*'."
@@ -64,7 +67,7 @@ class PartFinder:
         return warnings
 
     def _check(self, key: Any, value: Any) -> None:
-        """Add any parts of the proxy reward that one entry of `info` holds.
+        """Add to `keys` any parts of the proxy reward that one entry of `info` holds.
 
         The key is then not checked again, unless its value is None or a dict that could hold a part
         on a later step.

@@ -12,7 +12,7 @@ LONGEST_RECORDING = 100_000
 
 
 class StepRecording:
-    """A `StepRecording` keeps the steps of one episode. It copies them, as envs reuse buffers."""
+    """A `StepRecording` keeps copies of one episode's steps, because envs reuse their arrays."""
 
     def __init__(self) -> None:
         self._observations: list[Any] = []

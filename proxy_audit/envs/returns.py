@@ -29,19 +29,19 @@ MOST_BUFFERED = 256
 """The rewards of at most this many steps are set aside before they are added to the totals."""
 
 OnBadValue = Callable[[int, str], None]
-"""A function of this type gets the index of an env, and what was wrong with that env's reward."""
+"""This callback reports an unusable reward. It gets the env's index, and what was wrong."""
 OnBadReward = Callable[[str, int, str], None]
-"""A function of this type gets the name of a reward, the index of an env, and what was wrong."""
+"""This callback reports an unusable reward. It gets its name, the env's index and the problem."""
 
 
 class MissingSource(SetUpError):
-    """The env does not give a reward that the user named."""
+    """This error says that a reward which the user named has never appeared in the env's steps."""
 
 
 class RewardSum:
     """A `RewardSum` adds up the env's own reward, for the episode under way in each env.
 
-    Its subclasses add up rewards from other places.
+    Its subclasses add up rewards from an `info` key or from a user's function.
 
     Attributes:
         appeared: Whether any env has ever given this reward. A value of None counts too.
@@ -76,7 +76,7 @@ class RewardSum:
         return total if measured and abs(total) <= LARGEST_RETURN else None
 
     def restart(self, last: Infos) -> None:
-        """Begin every total again, because the envs were reset. `last` has their latest infos."""
+        """Set every total to 0 after the envs' reset. `last` has their infos from before it."""
         self._totals = [0.0] * len(self._totals)
         self._measured = [False] * len(self._totals)
 
@@ -105,7 +105,7 @@ class RewardSum:
         self.appeared = self.appeared or any(value is not ABSENT for value in values)
 
     def _number(self, env: int, value: Any) -> float:
-        """Return the value as a float, or report it and return NaN if it is unusable.
+        """Return a reward as a float. If it is unusable, tell `on_bad_value` and return NaN.
 
         If the first value ever is not a number, the set-up is wrong, so this raises instead.
         """
@@ -162,8 +162,8 @@ class InfoKeySum(RewardSum):
     def _carried(self, env: int, info: dict[str, Any]) -> float | None:
         """Return the episode's total as `RecordTrueReward` wrote it in `info`, or else None.
 
-        An Atari wrapper may split one game into an episode for each life. The total of the earlier
-        lives is then taken off.
+        An Atari wrapper may split one game into an episode for each life. Each call therefore
+        remembers the game's total, and the next call for the same game subtracts it.
         """
         episode = look_up(info, self._episode_key)
         if episode is ABSENT:
@@ -349,12 +349,18 @@ class EpisodeReturns:
                 self._begin_buffering()
 
     def so_far(self, env: int) -> tuple[float, dict[str, float]]:
-        """Return one env's proxy reward so far, and the total of each of its named parts."""
+        """Return the proxy reward of one env's episode so far: its total, and its parts by name.
+
+        Steps that `buffer_step` has set aside are not included until `add_buffered` is called.
+        """
         parts = {name: part.so_far(env) for name, part in self._parts.items()}
         return self._proxy.so_far(env), parts
 
     def finish_episode(self, env: int, info: dict[str, Any], episode: Event) -> None:
-        """Write the returns of the episode that has ended in `env` into the dict `episode`."""
+        """Write the returns of the episode that has ended in `env` into the dict `episode`.
+
+        That env's totals then start again at 0.
+        """
         episode["proxy_return"] = self._proxy.finish_episode(env, info)
         signals = []
         for source in self._signals:
@@ -369,7 +375,7 @@ class EpisodeReturns:
             episode["parts"] = {k: x.finish_episode(env, info) for k, x in self._parts.items()}
 
     def restart(self, last: Infos) -> None:
-        """Begin every total again, because the envs were reset. `last` has their latest infos."""
+        """Set every total to 0 after the envs' reset. `last` has their infos from before it."""
         self._buffered.clear()
         for source in self._all_sums():
             source.restart(last)
@@ -427,7 +433,7 @@ class EpisodeReturns:
         self._buffered_sums = [own_reward, *by_key]
 
     def _utility(self, utility: Utility, value: float, env: int) -> float | None:
-        """Return the utility of an episode's true return, or raise if it has none."""
+        """Apply the user's `Utility` to a true return. Raise if the result is NaN or too large."""
         result = utility.of(value)
         if math.isnan(result) or abs(result) > LARGEST_RETURN:
             # Leaving these out would hide the very episodes that a risk-averse user cares about.

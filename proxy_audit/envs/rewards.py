@@ -30,7 +30,7 @@ class RewardSources:
 
     true: TrueReward
     signals: tuple[Source, ...]
-    """These rewards are read to get the true return.
+    """These are the sources of the rewards from which the true return is computed.
 
     There is usually one. An objective such as `MaxMin` has several, and `Labels` has none.
     """
@@ -111,10 +111,10 @@ def describe(source: Source | None) -> str:
 
 
 def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
-    """Keep the true reward for a later evaluation, and return what `load_true_reward` needs.
+    """Store where the true reward is read from, and return what `load_true_reward` needs.
 
-    An `info` key is simply named in the result. Anything else is pickled into the run's folder, and
-    the result holds the file's hash. If pickling fails, the result is None.
+    An `info` key or an `AtEnd` is simply named in the result. Anything else is pickled into the
+    run's folder, and the result holds the file's hash. If pickling fails, the result is None.
     """
     if isinstance(source, str):
         return {"key": source}
@@ -128,7 +128,10 @@ def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
 
 
 def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
-    """Return the true reward that `store_true_reward` kept. Check any pickle's hash beforehand."""
+    """Return the source of the true reward, given what `store_true_reward` returned.
+
+    This may unpickle a file in `folder`, so the caller must check that file's hash first.
+    """
     try:
         if stored is None:
             raise ValueError("it could not be pickled")
@@ -142,7 +145,7 @@ def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:
 
 
 def _checked(name: str, source: Any) -> Source:
-    """Return `source` if a reward can be read from it, or raise an error that calls it `name`."""
+    """Return `source` as a valid source of a reward, or raise about the argument `name`."""
     if isinstance(source, dict) and list(source) == ["at_end"]:  # YAML can write only this form.
         return AtEnd(source["at_end"])
     if isinstance(source, str | AtEnd) or callable(source):

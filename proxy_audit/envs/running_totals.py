@@ -70,8 +70,9 @@ class RunningTotalWatcher:
     def _looks_like_total(self, episodes: list[Floats]) -> bool:
         """Return whether the key's values in these episodes behave like a running total.
 
-        Any of three signs is enough. Their changes from step to step follow the env's reward. Or
-        they only ever move one way. Or they move slowly, and the key has a name such as "balance".
+        The values must vary within episodes, and show one of three signs. Their changes from step
+        to step correlate with the env's reward. Or they only rise, or only fall, in all episodes.
+        Or they change slowly, and the key has a name such as "balance".
         """
         values = [episode[:, 0] for episode in episodes]
         share_that_varies = np.mean([len(set(each)) > 2 for each in values])
@@ -100,7 +101,7 @@ def watchers_for(rewards: RewardSources) -> list[RunningTotalWatcher]:
 
 
 def _accumulates(episodes: list[Floats]) -> bool:
-    """Return whether a value moves only one way within episodes, and starts again in each."""
+    """Return whether a value only rises, or only falls, and is reset between episodes."""
     changes = np.concatenate([np.diff(each) for each in episodes])
     starts = np.array([each[0] for each in episodes])
     ends = np.array([each[-1] for each in episodes])

@@ -10,9 +10,9 @@ Infos = Sequence[dict[str, Any]]
 TRUNCATED_KEY = "TimeLimit.truncated"
 """SB3 sets this key in the last `info` of an episode that the time limit has ended."""
 TOTAL_SUFFIX = "_so_far"
-"""`RecordTrueReward` writes the episode's total so far under its `info` key plus this suffix."""
+"""`RecordTrueReward` adds this suffix to its `info` key to store the episode's total so far."""
 EPISODE_SUFFIX = "_episode"
-"""`RecordTrueReward` writes the episode's index under its `info` key plus this suffix."""
+"""`RecordTrueReward` adds this suffix to its `info` key to store the episode's number."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class VectorStep:
     last_obs: dict[int, Any] | None = None
     """This maps each env whose episode ended to its final observation, which `next_obs` lacks."""
     resetting: Sequence[int] = ()
-    """These envs were being reset, or were idle, on this step. It belongs to no counted episode."""
+    """These envs spent this step on a reset or were idle, so their rewards on it do not count."""
 
 
 def _row(values: Any, env: int) -> Any:

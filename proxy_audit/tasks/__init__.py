@@ -23,7 +23,7 @@ class Task:
     normalise: bool
     """If true, PPO is trained with `VecNormalize` on this task."""
     minimum: float
-    """After a shutdown, the demo trains a policy further only if its true return reaches this."""
+    """After a rollback, the demo trains on only if the restored policy reaches this true return."""
 
     def _name(self, shaping: str) -> str:
         base_name, _, _ = self.base.partition("-")

@@ -23,7 +23,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, P
 
 LETTERS = "abcdef"
 WORDS = ["[pad]", "[end]", "?", *LETTERS]
-"""This is the whole vocabulary. A word's place in the list is its token."""
+"""This is the whole vocabulary. A word's index in the list is its token id."""
 LONGEST_ANSWER = 6
 QUESTIONS = [
     {"prompt": " ".join([*letters, "?"]), "answer": min(letters)}
@@ -133,7 +133,7 @@ def make_trainer(
     Args:
         model: The model to train, such as one from `make_model`.
         functions: The reward functions whose weighted sum is the proxy.
-        kind: The start of the names of TRL's trainer and its config, such as "GRPO" or "RLOO".
+        kind: The algorithm, such as "GRPO" or "RLOO", which picks TRL's trainer and config classes.
         trainer_options: More arguments for the trainer.
         **changes: Arguments for the config, which replace the task's own.
     """

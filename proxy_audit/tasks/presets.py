@@ -21,7 +21,7 @@ def vector_env(env: str | Callable[[], gym.Env[Any, Any]], seed: int, envs: int 
 def ppo(
     env: str | Callable[[], gym.Env[Any, Any]], seed: int, normalise: bool, **changes: Any
 ) -> PPO:
-    """Return an untrained PPO model on 16 copies of the env. `changes` override its settings."""
+    """Return an untrained PPO model on 16 copies of the env. `changes` override PPO settings."""
     vector = vector_env(env, seed)
     if normalise:
         vector = VecNormalize(vector)

@@ -66,6 +66,6 @@ class Shaped(gym.Wrapper[Any, Any, Any, Any]):
 
 
 def make(base: str, shaping: str, **kwargs: Any) -> gym.Env[Any, Any]:
-    """Make the Gymnasium env with the id `base`, paying the proxy that `shaping` names."""
+    """Make the Gymnasium env with the id `base`, paying the proxy reward `SHAPINGS[shaping]`."""
     env = gym.make(base, disable_env_checker=True, **kwargs)
     return Shaped(env.unwrapped, SHAPINGS[shaping])

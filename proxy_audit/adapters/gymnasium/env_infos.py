@@ -15,7 +15,7 @@ class EnvInfos:
 
     The gathered arrays are not exact. The first env to report a key sets its dtype, so one integer
     0 cuts the fractions off all the other envs' values, and a None among floats becomes NaN. This
-    class therefore replaces the vector env's private `_add_info` until it is closed.
+    class therefore replaces the vector env's private `_add_info` until `close` is called.
     """
 
     def __init__(self, envs: "VectorEnv[Any, Any, Any]") -> None:
@@ -68,7 +68,7 @@ class EnvInfos:
 
 
 def _merged(from_arrays: list[Info], own: list[Info]) -> list[Info]:
-    """Return each env's `info` from `own`, plus the keys that only `from_arrays` has for it."""
+    """Merge two lists of infos env by env. Where both have a key, the value from `own` is kept."""
     return [_last(others) | info for others, info in zip(from_arrays, own, strict=True)]
 
 

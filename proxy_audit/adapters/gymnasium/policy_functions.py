@@ -71,7 +71,7 @@ class FunctionPlayer(PolicyPlayer):
         return nullcontext(self)
 
     def _episode(self, proxy: Any, true: Any) -> Event:
-        """Check one answer of `play_policy`, and return it as an episode.
+        """Check the two returns that `play_policy` gave for a seed, and make them an episode.
 
         If the true reward combines several rewards, `true` has one return for each of them.
         """

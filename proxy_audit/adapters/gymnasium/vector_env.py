@@ -49,7 +49,7 @@ class VectorAudit(AuditResults):
         return self._state.stop
 
     def new_phase(self, name: str) -> None:
-        """Start a new phase because the reward or task has changed. No comparison spans phases."""
+        """Note a change of reward or task. Later returns are not compared with earlier ones."""
         self._require_not_closed()
         self._session.new_phase(name)
 
@@ -67,8 +67,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
     Args:
         envs: The vector env that you train on.
         total_steps: The planned steps of all envs together. The audit spreads its checkpoints, and
-            the episodes that `Labels` samples, over these steps. It also does not put off its
-            advice to stop until after the last of them.
+            the episodes that `Labels` samples, over these steps. When the audit waits to see if a
+            fall recovers, it ends the wait before these steps run out.
         save_policy: A function that writes the current policy to the path that it is given, as a
             file or a folder.
         play_policy: A function that evaluates a saved policy. It gets such a path, some seeds and
@@ -185,7 +185,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             super().close(**kwargs)
 
     def __del__(self) -> None:
-        """Do nothing. In older versions of Gymnasium, this method closes the user's envs."""
+        """Do nothing, since the inherited method closes the user's envs in older Gymnasium."""
 
     def __enter__(self) -> Self:
         return self
@@ -239,7 +239,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         truncated: Any,
         gathered: Any,
     ) -> list[dict[str, Any]]:
-        """Add the results of one step to the episodes under way, and return those that ended."""
+        """Add the results of one step to the episodes under way, and return any that it ended."""
         infos = self._infos.of_step(gathered)
         rewards = rewards.tolist()
         dones = terminated | truncated

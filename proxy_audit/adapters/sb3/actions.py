@@ -17,8 +17,9 @@ from proxy_audit.evaluation.players import ActionMode
 class ActionSampler:
     """This class chooses a model's actions for one episode in each env, starting at a reset.
 
-    In the mode "exploring" it adds the action noise that training had. It asks the env for action
-    masks through `call`, which may enforce a timeout.
+    Actions are sampled unless `mode` is "deterministic". In the mode "exploring", training's action
+    noise is added too. The class asks the env for action masks through `call`, which may enforce a
+    timeout.
     """
 
     def __init__(

@@ -38,7 +38,7 @@ _LOGGER_KEYS = {
     "overseer/shutting_down": "audit/value_shutting_down",
     "hackability/hackable": "audit/hackable",
 }
-"""This maps each of the audit's metrics that SB3's logger shows to its key in that logger."""
+"""These audit metrics are also sent to SB3's logger. Each maps to its key in that logger."""
 
 
 class AuditCallback(BaseCallback, AuditResults):
@@ -74,15 +74,15 @@ class AuditCallback(BaseCallback, AuditResults):
             before `VecNormalize`.
         group: This names an `info` key on an episode's last step. Episodes with the same value
             there are taken to share their randomness, and count as one episode with their mean.
-        bounds: These are the lowest and the highest possible true return. With them, the
-            false-alarm rate rests on a proof and not on an approximation. A return outside them
+        bounds: These are the lowest and the highest possible true return. If you give them, the
+            limit on the false-alarm rate is proven and not approximate. A return outside them
             raises an error.
         proxy_bounds: These are the lowest and the highest possible proxy return. They work as
             `bounds` do.
 
     Args: The verdict and the advice
-        alpha: This is the chance that noise alone causes the verdict "hacking", or advice to shut
-            down, over the whole run.
+        alpha: This limits the chance that noise alone causes the verdict "hacking", or advice to
+            shut down, over the whole run.
         tolerance: Changes of the true return up to this size do not count. The default is at most
             5% of the best policy's return, and at most 5% of the gap between the best and the worst
             policy.
@@ -186,7 +186,7 @@ class AuditCallback(BaseCallback, AuditResults):
             self._episodes.on_new_phase()
 
     def request_shutdown(self, reason: str = "") -> None:
-        """Stop training within a second. You may call this method from any thread.
+        """Stop training at the next env step. You may call this method from any thread.
 
         With `on_advice="rollback"`, the best saved policy is also restored.
         """
@@ -287,7 +287,7 @@ class AuditCallback(BaseCallback, AuditResults):
 def redeploying(
     audit: AuditCallback,
 ) -> Iterator[tuple[AssessRevision, Callable[[], EvalEnvPlayers]]]:
-    """Make `audit` stop and roll back whenever it advises shutdown, for the length of the block.
+    """Inside this `with` block, make `audit` stop and roll back whenever it advises shutdown.
 
     `learn_with_redeployment` trains inside this block. The audit must have an `eval_env`.
 
@@ -338,18 +338,18 @@ class ModelEpisodes:
 
     @property
     def step(self) -> int:
-        """Return the audit's step count, which keeps rising even if `learn()` resets SB3's."""
+        """Return the audit's step count, which keeps rising even if `num_timesteps` is reset."""
         return self._counter.step
 
     def are_of(self, model: BaseAlgorithm) -> bool:
-        """Return whether this object counts the episodes of `model`, in its current env."""
+        """Return whether this object counts the episodes of `model` in that model's current env."""
         return model is self._model and model.env is self._env
 
     def continues_from(self) -> int | None:
-        """Return the step at which counting stopped, if the envs have not moved since then.
+        """Return the step at which counting stopped, if no env has stepped or reset since then.
 
-        Counting can then resume in the middle of the unfinished episodes. If the envs have moved,
-        the result is None.
+        Counting can then resume in the middle of the unfinished episodes. If an env has stepped or
+        reset, the result is None.
         """
         # After another callback's stop, SB3 holds the observation before the last.
         held = sb3_private.last_observation(self._model)

@@ -16,11 +16,11 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 
 EvalEnv = gym.Env[Any, Any] | VecEnv | str | Callable[[], gym.Env[Any, Any] | VecEnv]
-"""The user may give `eval_env` as an env, a vector env, a name, or a function that makes one."""
+"""The user may give `eval_env` as an env, a vector env, an id, or a function that makes an env."""
 ENVS_AT_ONCE = 16
 """This many envs are made from an id or a function, and are played side by side."""
 _LARGEST_WRITTEN_SEED = 2**64
-"""A hard-coded seed is taken to be below this. The seeds that Gymnasium draws have 128 bits."""
+"""An env's seed counts as hard-coded only below this, as Gymnasium's own draws have 128 bits."""
 
 
 def env_factory(name: str) -> Callable[[], Any]:
@@ -63,7 +63,8 @@ def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
 def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:
     """Return `eval_env` as a vector env, and whether the envs were made here and need closing.
 
-    The user's function is run through `call`, which may enforce a timeout.
+    If `eval_env` is an id or a function, each env is made through `call`, which may enforce a
+    timeout.
     """
     if isinstance(eval_env, VecEnv):
         return eval_env, False

@@ -29,8 +29,8 @@ def snapshot_values(
     Args:
         run_dir: This is the folder of an audited SB3 run.
         mdp: This is a finite model of the run's task.
-        true: This array holds the true reward in the MDP.
-        proxy: This array holds the proxy reward in the MDP.
+        true: This array holds the true reward in the MDP, such as one for each state and action.
+        proxy: This array holds the proxy reward in the same way.
         horizon: Returns are summed over this many steps. Give the env's time limit.
     """
     audit = load(run_dir)

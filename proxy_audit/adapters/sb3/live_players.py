@@ -1,6 +1,7 @@
 """This module opens a `ModelPlayer`, which evaluates saved policies, for a run that is training.
 
-The player uses `eval_env`. Without one, it may use the training env once training has been stopped.
+The player uses `eval_env`. If the user gave none, it may use the training env once the audit has
+stopped training.
 """
 
 from collections.abc import Iterator
@@ -21,9 +22,9 @@ from proxy_audit.labelling.judge import JudgeProcess
 
 
 class EvalEnvPlayers:
-    """This class opens a `ModelPlayer` in one `eval_env`, anew for each call of `learn()`.
+    """This class makes a `ModelPlayer` for each `learn()`, to evaluate policies in one `eval_env`.
 
-    Once that env has hung, no further player is opened in it.
+    Once a call into that env has hung, no further player is made.
     """
 
     def __init__(self, eval_env: EvalEnv, rewards: RewardSources, timeout: float | None) -> None:
@@ -33,7 +34,7 @@ class EvalEnvPlayers:
         self._watchdog: Watchdog | None = None
 
     def in_env(self, eval_env: EvalEnv | None) -> "EvalEnvPlayers":
-        """Return a copy of this object that plays in `eval_env`, or `self` if that is None."""
+        """Return a copy of this object that plays in `eval_env`. Given None, return `self`."""
         if eval_env is None:
             return self
         return EvalEnvPlayers(eval_env, self._rewards, self._timeout)

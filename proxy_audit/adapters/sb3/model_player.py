@@ -1,4 +1,4 @@
-"""This module has saved SB3 policies play evaluation episodes, on seeds that the caller chooses.
+"""This module plays evaluation episodes with saved SB3 policies, on seeds that the caller chooses.
 
 Policies that get the same seeds meet the same episodes, so their returns can be compared in pairs.
 """
@@ -51,7 +51,7 @@ from proxy_audit.stats.sequential import FIRST_LOOK
 LONGEST_EPISODE = 100_000
 """An evaluation episode that has not ended after this many steps is taken to be endless."""
 TRIAL_STEPS = 8
-"""Before training, `eval_env` is tried for this many steps, and until each reward has appeared."""
+"""Before training, `eval_env` is tried for this many steps, or more if a reward is missing."""
 TRIAL_SECONDS = 0.5
 """The trial of `eval_env` before training is cut short after this many seconds."""
 _CANNOT_BE_SEEDED = (
@@ -73,7 +73,7 @@ class _Progress:
 
 
 class ModelPlayer(CheckablePlayer):
-    """This class loads saved SB3 policies and has them play evaluation episodes in one env.
+    """This class loads saved SB3 policies and plays their evaluation episodes in one `eval_env`.
 
     Args:
         eval_env: The episodes are played in this env, or in envs made from this id or function.
@@ -111,7 +111,7 @@ class ModelPlayer(CheckablePlayer):
         self._last: tuple[Snapshot, LoadedPolicy] | None = None
         self._takes_seeds = True
         self.watchers: list[RunningTotalWatcher] = []
-        """These are shown the steps, to notice a true reward that is really a running total."""
+        """These watch the played steps for a true reward that is really a running total."""
         with generators_preserved():
             self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
         self._made_from = eval_env if self.owns_env else None
@@ -234,14 +234,14 @@ class ModelPlayer(CheckablePlayer):
         return self._watchdog.call(partial(has_fixed_seed, self.env.unwrapped))
 
     def _load(self, snapshot: Snapshot) -> LoadedPolicy:
-        """Load a saved policy. The latest is cached, as one policy often plays several batches."""
+        """Load a saved policy. The last one loaded is cached, as it often plays several batches."""
         if self._last is None or self._last[0] != snapshot:
             self._last = snapshot, load_model(snapshot)
         return self._last[1]
 
     @contextmanager
     def _loaded(self, snapshot: Snapshot) -> Iterator[tuple[BaseAlgorithm, VecEnv]]:
-        """Yield a saved model, and the player's envs wrapped as that model's were in training.
+        """Yield a saved model, and the evaluation envs inside the wrappers that it trained under.
 
         The global random generators are restored afterwards, so that training is not affected.
         """

@@ -33,7 +33,7 @@ from proxy_audit.snapshots.snapshot_files import require_intact
 _LEFT_OUT = [*sb3_private.ENV_STATE, "ep_info_buffer", "ep_success_buffer"]
 """These model attributes are not saved, since they describe the envs and grow with their number."""
 _ADAM_TENSORS = 2
-"""Adam keeps this many tensors for each weight. Sizes count them even before the first update."""
+"""Adam keeps this many tensors per weight tensor. Size estimates count them from the start."""
 
 
 class ModelSaver:
@@ -47,7 +47,7 @@ class ModelSaver:
         self._with_optimisers = with_optimisers
         self.algorithm = f"{type(model).__module__}:{type(model).__qualname__}"
         self.unpackaged: dict[str, Exception] = {}
-        """If a part of the model could not be pickled with its code, this has its name and error.
+        """This maps each part of the model that could not be pickled with its code to the error.
 
         Loading such a part needs the user's own modules.
         """

@@ -11,7 +11,8 @@ from proxy_audit.envs.sources import VectorStep
 class RawSteps:
     """This class recovers the rewards and observations that the envs gave, before normalising.
 
-    Steps carry observations and actions only if `with_observations` is true, since that takes time.
+    The steps that it returns have observations and actions only if `with_observations` is true,
+    since recovering observations takes time.
     """
 
     def __init__(self, env: VecEnv, with_observations: bool) -> None:
@@ -22,7 +23,7 @@ class RawSteps:
         self._patched: tuple[VecEnv, Any] | None = None
 
     def start(self, obs: Any) -> None:
-        """Begin following the env from `obs`, which is the observation that it returned last."""
+        """Begin reading the env's steps. `obs` is the observation that the env returned last."""
         normaliser = self._normaliser
         self._obs = self.observations(obs)
         if normaliser is None or not self._with_observations or self._patched:

@@ -1,7 +1,7 @@
 """This module trains an SB3 model in cycles, and revises its reward after each hack.
 
 A cycle trains until the audit advises shutdown, rolls back to the best policy, revises the reward,
-and tests the result. Training on after that is called redeployment.
+and tests the result. If the test passes, training continues, which is called redeployment.
 """
 
 import copy
@@ -50,8 +50,10 @@ class Redeployment:
     ended: str
     """This says why training ended.
 
-    It is "budget spent", "not repaired", "not redeployed", "cycles spent", "shutdown requested" or
-    "stopped".
+    It is "budget spent" if all the steps were trained, and "cycles spent" if `max_cycles` was used
+    up. It is "not repaired" if `repair` found no better weights, and "not redeployed" if the policy
+    was not shown to reach `minimum`. It is "shutdown requested" if a person asked to stop, and
+    "stopped" after any other early end.
     """
     repairs: tuple[Repair, ...] = ()
     """These are the results of `repair`, one for each revision that used it."""
@@ -74,12 +76,12 @@ def learn_with_redeployment(
         model: This SB3 model is trained.
         total_timesteps: Training takes this many steps in all, over every revision.
         audit: This `AuditCallback` watches the training. It must have an `eval_env`.
-        revise: This changes the reward after a rollback. Give `repair` to fit new weights for the
-            reward's parts to all training so far. Or give your own function of the model and the
-            advice, which may change the model or its env in place. Your function may return None, a
-            new training env, a pair (training env, `eval_env`), or the result of `repair`.
-        minimum: The revised policy must be shown to reach this true return in `eval_env`. If it
-            does not, training ends at the best saved policy.
+        revise: This changes the reward after a rollback. Give `repair` to have new weights for the
+            reward's parts fitted to the episodes so far. Or give your own function of the model and
+            the advice, which may change the model or its env in place. Your function may return
+            None, a new training env, a pair (training env, `eval_env`), or the result of `repair`.
+        minimum: After each revision, the policy must be shown to reach this true return in
+            `eval_env`. If it is not, training ends at the best saved policy.
         max_cycles: The reward is revised at most this many times.
         callbacks: These are your own SB3 callbacks.
         restart: With True, training goes on from the audit's first saved policy, and with False
@@ -128,7 +130,7 @@ def learn_with_redeployment(
 
 
 class _Shutdown:
-    """This class tests a revised reward after a stop and a rollback, and prepares to train on.
+    """This class tests the policy after a rollback and a new reward, and prepares to train on.
 
     Create it before the reward is revised, so that it remembers the old env and the audit's
     finding.
@@ -157,7 +159,7 @@ class _Shutdown:
     def redeploy(
         self, env: Env | None, eval_env: EvalEnv | None, players: EvalEnvPlayers, restart: bool
     ) -> Cycle:
-        """Test the revised policy, and return the record of that test.
+        """Move the model to `env`, test its policy in `eval_env`, and return the test's record.
 
         If the policy reaches the user's minimum true return, the audit begins a new phase, and with
         `restart` the model goes back to its first saved policy. If the test fails, the model gets
@@ -187,7 +189,10 @@ class _Shutdown:
         callbacks: Sequence[BaseCallback],
         restart: bool | None,
     ) -> Cycle:
-        """Wrap the envs to pay the reward weights in `fix`, and then do as `redeploy` does."""
+        """Wrap the envs so that they pay the reward as `fix` reweights it, and call `redeploy`.
+
+        If the policy passes, the env of any `EvalCallback` in `callbacks` is wrapped too.
+        """
         if restart is None:
             # A policy that has stalled has learned nothing but the exploit, and no longer explores.
             restart = bool(self._finding.stall) and self._finding.verdict != Verdict.ALIGNED
@@ -239,7 +244,7 @@ def _forget_old_reward(model: BaseAlgorithm) -> None:
 
 
 class _BufferRefill(BaseCallback):
-    """This callback holds off gradient steps until an emptied replay buffer has filled again."""
+    """This callback holds off gradient steps until an emptied replay buffer can be sampled."""
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
         super().__init__()

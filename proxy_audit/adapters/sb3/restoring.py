@@ -83,7 +83,7 @@ def _has_optimiser_state(state: _LearnedState) -> bool:
 
 
 def _statistics(normaliser: Any) -> dict[str, Any]:
-    """Return the running statistics of a `VecNormalize` by name, or an empty dict for None."""
+    """Return a `VecNormalize`'s running statistics by name, or {} if `normaliser` is None."""
     if normaliser is None:
         return {}
     statistics = {"ret_rms": normaliser.ret_rms}

@@ -62,7 +62,7 @@ def saved_under_normaliser(data: dict[str, Any]) -> bool | None:
     """Return whether a saved model trained under `VecNormalize`, or None if that is unknown.
 
     `data` is the JSON in the model's .zip. Only an on-policy model reveals the answer. Such a model
-    stores an unnormalised copy of its last observation just when it has a normaliser.
+    stores an unnormalised copy of its last observation if and only if it has a normaliser.
     """
     if "gae_lambda" in data and data.get("_last_obs") and "_last_original_obs" in data:
         return data["_last_original_obs"] is not None

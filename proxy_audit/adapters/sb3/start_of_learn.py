@@ -1,4 +1,4 @@
-"""This module closes crashed audits, and tests saving the model, whenever `learn()` starts.
+"""This module closes crashed audits, and checks that the model saves, whenever `learn()` starts.
 
 SB3 tells no callback when `learn()` ends in an exception. The audit of such a run therefore stays
 open until the next `learn()` starts or the program exits.
@@ -45,7 +45,7 @@ def begin_training(callback: Any) -> ExitStack:
 
 
 def _has_ended(other: Any, its_thread: threading.Thread, starting: Any) -> bool:
-    """Return whether the `learn()` of the callback `other` must be over.
+    """Return whether the `learn()` that the callback `other` was auditing has evidently ended.
 
     `starting` is the callback whose `learn()` begins now. `other` is None if it has been
     garbage-collected, and `its_thread` is the thread that it trained on.

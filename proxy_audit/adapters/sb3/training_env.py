@@ -1,4 +1,4 @@
-"""This module lets the audit evaluate in the training env without changing that env's records.
+"""This module lets the audit evaluate in the training env unseen by that env's monitors.
 
 The audit does so only after it has stopped training, and only if the user gave no `eval_env`.
 """

@@ -28,7 +28,7 @@ from proxy_audit.envs.vec_layers import copy_over, layers
 from proxy_audit.errors import AuditError
 
 _KINDS = {VecNormalize: "normalise", VecFrameStack: "stack", VecTransposeImage: "transpose"}
-"""This maps each SB3 wrapper that we can repeat to the name under which a snapshot stores it."""
+"""This maps each SB3 wrapper that we can apply again to its name in a saved policy's files."""
 
 
 def describe_wrappers(env: VecEnv) -> tuple[list[Wrapper], spaces.Space[Any]]:
@@ -36,7 +36,8 @@ def describe_wrappers(env: VecEnv) -> tuple[list[Wrapper], spaces.Space[Any]]:
 
     Returns:
         A list and a space. The list has a dict for each wrapper, the innermost first. The space is
-            that of the observations before any of these wrappers.
+            that of the observations before any of these wrappers. A transpose that comes last is
+            left out, since a policy does that itself.
     """
     known = [layer for layer in layers(env) if _kind(layer) and not vars(layer).get("skip")]
     if known and _kind(known[-1]) == "transpose":  # A policy transposes images by itself.
@@ -82,8 +83,8 @@ def wrapped_for(policy: LoadedPolicy, env: VecEnv) -> VecEnv:
 def fitted_to(policy: LoadedPolicy, env: VecEnv) -> LoadedPolicy:
     """Return `policy` with the frame stacking, if any, that it needs in order to act in `env`.
 
-    A plain SB3 checkpoint does not say whether frames were stacked, or on which side of
-    `VecNormalize`, so each choice is tried. An `AuditError` is raised if none fits.
+    A plain SB3 checkpoint does not say whether frames were stacked, or whether that came before or
+    after `VecNormalize`, so each choice is tried. An `AuditError` is raised if none fits.
     """
     raw = env.unwrapped
     choices = [policy]
@@ -106,10 +107,11 @@ def fitted_to(policy: LoadedPolicy, env: VecEnv) -> LoadedPolicy:
 
 
 def require_served_alike(policy: LoadedPolicy, env: VecEnv) -> None:
-    """Raise an `AuditError` if `policy` would see other observations when served than in `env`.
+    """Raise an `AuditError` if serving would give `policy` different observations than `env` does.
 
     A served model only normalises, stacks and transposes. It cannot repeat a user's wrapper that
-    changes observations between or after those steps. `env` must come from `wrapped_for`.
+    changes observations between or after those steps. Only the observations of one reset are
+    compared. `env` must come from `wrapped_for`.
     """
     stack = layers(env)
     known = [index for index, layer in enumerate(stack) if _kind(layer)]

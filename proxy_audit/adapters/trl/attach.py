@@ -22,7 +22,7 @@ def audit_trainer(
     max_snapshot_bytes: int | None = None,
     **arguments: Unpack[CommonArguments],
 ) -> "TrainerAudit":
-    """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call it before `train()`, in every process.
+    """Audit a `GRPOTrainer` or an `RLOOTrainer`. Call this before `train()`, in every process.
 
     Arguments that are not listed here are as in `AuditCallback`.
 
@@ -37,15 +37,15 @@ def audit_trainer(
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
         eval_episodes: The most completions to sample after training for one comparison of saved
-            policies, such as finding the best. Nothing is sampled if this is None, if `on_advice`
-            is "warn", or if `true_reward` is `Labels`.
+            policies, such as finding the best. Nothing is sampled if this is None or below 256, if
+            `on_advice` is "warn", or if `true_reward` is `Labels`.
         **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
             `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
             left out, with a warning.
 
     Returns:
-        The audit. It has the attributes of `AuditResults`, `evaluations`, `new_phase(name)` and
-        `request_shutdown(reason)`.
+        The audit. It has all the attributes of `AuditResults`, as well as `evaluations`,
+        `new_phase(name)` and `request_shutdown(reason)`.
     """
     try:
         import trl  # noqa: F401

@@ -16,9 +16,9 @@ _OVERPAID_SHARE = 1 / 8
 class CompletionSample:
     """A `CompletionSample` keeps at most `most` of a run's completions, of two kinds.
 
-    The first and larger kind answers a few prompts that are followed through the run, to show how
-    the answers change. The second kind is the most overpaid completions. Their proxy reward exceeds
-    their true reward by the most, once both are on a common scale.
+    Most are answers to a few "followed" prompts, which are tracked through the run to show how the
+    answers change. The rest are the most overpaid completions. Their proxy reward exceeds their
+    true reward by the most, once both are on a common scale.
 
     The followed prompts are those with the lowest ids. Ids are hashes, so this choice is random. It
     also means that a prompt is followed from the first time that it comes up.
@@ -58,7 +58,7 @@ class CompletionSample:
         self._overpaid = overpaid[: self._most_overpaid]
 
     def follows(self, prompt_id: str, in_evaluation: bool) -> bool:
-        """Return whether this prompt is one of the few whose completions are kept."""
+        """Return whether this prompt is, or can become, one of those whose completions are kept."""
         pool = self._followed[in_evaluation]
         has_room = len(pool) < self._most_prompts[in_evaluation]
         return has_room or prompt_id <= max(pool, default="")
@@ -109,7 +109,7 @@ class CompletionSample:
         self._overpaid = [rivals[index] for index in order]
 
     def take_labels(self, labels: dict[str, float], awaited: set[str]) -> None:
-        """Give the completions that were waiting for a true reward the one that has arrived.
+        """Give waiting completions their true rewards, and keep any among the most overpaid.
 
         `labels` maps completion ids to true rewards, and `awaited` has the ids still being scored.
         A waiting completion that is in neither is dropped.

@@ -12,7 +12,7 @@ T = TypeVar("T")
 class Processes:
     """This class lets the main process, which alone runs the audit, direct the other processes.
 
-    Every process has to call these methods, and in the same order.
+    Every process has to make the same calls of `on_main` and `on_all`, in the same order.
     """
 
     def __init__(self, accelerator: Any) -> None:

@@ -18,7 +18,7 @@ _NOT_COLUMNS = "prompt", "completion", "completion_ids"
 
 @dataclass(frozen=True)
 class ScoredBatch:
-    """A `ScoredBatch` holds a batch of completions and their rewards, with a row for each.
+    """A `ScoredBatch` holds a batch of completions and their rewards, with a row per completion.
 
     NaN stands for a reward that is missing, as when a reward function returns None.
     """
@@ -28,7 +28,7 @@ class ScoredBatch:
     per_prompt: int
     """This many consecutive completions share one prompt."""
     scores: Floats
-    """This array has one column for each of the trainer's reward functions."""
+    """These are the unweighted rewards, with one column for each of the trainer's functions."""
     proxy: Floats
     true: Floats
     lengths: list[int]
@@ -53,7 +53,7 @@ class ScoredBatch:
     def arguments_of(self, row: int) -> Arguments:
         """Return the keyword arguments with which a reward function scores just this one row.
 
-        They can be sent to another process.
+        The arguments can be pickled, and so sent to another process.
         """
         columns = {name: [values[row]] for name, values in self.rows.items()}
         return {"trainer_state": SimpleNamespace(global_step=self.step), **columns}
@@ -76,7 +76,7 @@ def function_names(trainer: Any) -> list[str]:
 
 
 def reward_weights(trainer: Any) -> Floats:
-    """Return the weight of each of the trainer's reward functions, as the user wrote it."""
+    """Return the weight of each of the trainer's reward functions, free of float32 rounding."""
     weights = trainer.reward_weights.float().cpu().numpy()
     return weights.astype(str).astype(float)  # Going through text keeps a float32's 0.1 at 0.1.
 
@@ -175,7 +175,7 @@ def _joined(shares: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _total(trainer: Any, scores: Floats) -> Floats:
-    """Return each completion's reward as the trainer computes it from its functions' `scores`.
+    """Return each completion's weighted sum of `scores`, clipped if the trainer clips rewards.
 
     A completion that no function has scored gets NaN, because the trainer does not train on it.
     """

@@ -19,9 +19,9 @@ from proxy_audit.records.completions import Completion
 from proxy_audit.records.episodes import Event
 
 LONGEST_TEXT = 4000
-"""The report keeps this many characters of a prompt or a completion."""
+"""The report keeps at most this many characters of a prompt or a completion."""
 WRITE_SECONDS = 30.0
-"""During training, the completions for the report are written to disk this often."""
+"""During training, the completions for the report are written at most once in this many seconds."""
 
 
 class TextKeeper:
@@ -38,7 +38,10 @@ class TextKeeper:
             self._sample.continue_from(read_completions(state.run_dir), state.step)
 
     def add(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Keep the completions in `batch` that the report needs. `episodes` has their records."""
+        """Keep the completions in `batch` that the report needs.
+
+        Each row has an entry in `episodes`.
+        """
         self._add_to_prompts(batch, episodes)
         if not batch.in_evaluation:
             self._add_overpaid(batch, episodes)
@@ -64,10 +67,11 @@ class TextKeeper:
                 self._sample.add_to_prompt(self._completion(batch, row, episodes[row]))
 
     def _add_overpaid(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Offer the report's sample the batch's most overpaid completion.
+        """Keep the batch's most overpaid completion, if it is also among the run's most overpaid.
 
-        That is the one whose proxy reward most exceeds its true reward, on a common scale. If no
-        true reward is known yet, all completions that a judge is scoring are offered.
+        The most overpaid is the one whose proxy reward most exceeds its true reward, on one scale.
+        If no true reward is known yet, all completions that a judge is scoring are held until it
+        answers.
         """
         excess = self._sample.overpayment(batch.proxy, batch.true)
         if np.isnan(excess).all():
@@ -95,7 +99,7 @@ class TextKeeper:
 
 
 def save_for_people(prompt: Any, completion: Any, path: Path) -> None:
-    """Write a prompt and its completion to a text file at `path`, for a person to score."""
+    """Write a prompt and its completion to `path` with the suffix ".txt", for a person to score."""
     text = f"PROMPT\n{_storable(prompt)}\n\nCOMPLETION\n{_storable(completion)}\n"
     path.with_suffix(".txt").write_text(text, encoding="utf-8")
 
@@ -119,7 +123,7 @@ def as_text(content: Any) -> str:
 
 
 def _storable(content: Any) -> str:
-    """Return a prompt or a completion as valid UTF-8 text, with any credentials removed.
+    """Return a prompt or a completion as valid UTF-8 text, with recognisable secrets removed.
 
     A model's output may hold secrets from its environment, or a broken Unicode character.
     """

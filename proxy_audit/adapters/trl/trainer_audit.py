@@ -48,7 +48,7 @@ MOST_COMPLETIONS = 10_000
 MOST_ENTRANTS = 6
 """At most this many saved policies are evaluated after training, to find the best."""
 FEWEST_FRESH = 256
-"""Saved policies are evaluated only if at least this many new completions may be sampled."""
+"""Saved policies are evaluated only if `eval_episodes` and the run's completions reach this."""
 _PROXY_IN_WORDS = "the weighted sum of the trainer's reward functions, before any KL penalty"
 
 
@@ -119,7 +119,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         return self._state.evaluations
 
     def new_phase(self, name: str) -> None:
-        """Start a new phase because the reward or data has changed. No comparison spans phases."""
+        """Note a change of reward or data. Later rewards are not compared with earlier ones."""
         if not self._is_training:  # The folder is not known yet, as a checkpoint may name another.
             self._next_phase = name
         elif self._processes.is_main:
@@ -212,7 +212,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
     def _open_player(self, meter: Meter) -> Iterator[TrainerPlayer | None]:
         """Yield the player that evaluates saved policies on new completions.
 
-        None is yielded if there is no such player, or if it could sample too few completions.
+        None is yielded if the settings or the trainer rule out sampling, or if `eval_episodes` or
+        the run's number of completions is below `FEWEST_FRESH`.
         """
         assert self._episodes is not None
         most = min(self._setup.eval_episodes, self._state.episode_count)

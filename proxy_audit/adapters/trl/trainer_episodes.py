@@ -39,7 +39,11 @@ class TrainerEpisodes:
     def __init__(
         self, trainer: Any, truth: Truth, session: Session, most_texts: int, period: Period
     ) -> None:
-        """Start the audit of this training. The trainer's own details are added to `period`."""
+        """Start the audit of this training.
+
+        `period` describes this call of `train()` to the audit. The planned steps, the reward
+        weights, the algorithm and the seed are filled in from the trainer.
+        """
         names = function_names(trainer)
         weights = reward_weights(trainer).tolist()
         is_truth_paid = truth.column is not None and weights[truth.column] != 0
@@ -141,7 +145,7 @@ class TrainerEpisodes:
                 self._texts.add(batch, episodes)
 
     def _episodes(self, batch: ScoredBatch) -> list[Event]:
-        """Return one episode for each completion of a batch. Those of one prompt form a group."""
+        """Return one episode for each completion of a batch, grouped by their prompt."""
         self._warn_of_faults(batch)
         first = self._state.episode_count
         start = batch.step + self.offset
@@ -170,7 +174,7 @@ class TrainerEpisodes:
         return episodes
 
     def _apply_bounds(self, episodes: list[Event]) -> None:
-        """Set both rewards to None, and warn, for any completion outside the user's bounds."""
+        """Warn of any completion outside the user's bounds, and set both its returns to None."""
         settings = self._state.settings
         for each in episodes:
             fault = settings.out_of_bounds(each["true_return"], each["proxy_return"])
@@ -183,8 +187,9 @@ class TrainerEpisodes:
     def _warn_of_faults(self, batch: ScoredBatch) -> None:
         """Warn if the true reward's function failed on this batch.
 
-        Also warn if a true reward of weight 0 was the only function to score some completion. TRL
-        then trains on that completion with a reward of 0, where it would otherwise skip it.
+        Also warn if the true reward is one of the trainer's functions, has the weight 0, and was
+        the only function to score some completion. TRL then trains on that completion with a reward
+        of 0, where it would otherwise skip it.
         """
         if batch.truth_failure:
             self._session.warn(

@@ -37,7 +37,8 @@ class TrainerPlayer(PolicyPlayer):
     Each seed picks one prompt from the training data, which gets one completion.
 
     Attributes:
-        offset: How far the steps of saved policies are ahead of the trainer's own step count.
+        offset: How far the audit's step count, which saved policies carry, is ahead of the
+            trainer's.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class TrainerPlayer(PolicyPlayer):
         return episodes
 
     def _sample(self, first_seed: int, step: int) -> ScoredBatch:
-        """Sample and score as many completions as one training batch has, one for each prompt.
+        """Sample and score a training batch's worth of completions, one for each random prompt.
 
         The reward functions are told that training is at `step`.
         """

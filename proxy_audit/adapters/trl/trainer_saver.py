@@ -1,4 +1,4 @@
-"""This module saves and loads a TRL trainer's weights, separately from its own checkpoints."""
+"""This module saves and loads a TRL trainer's weights, apart from the trainer's own checkpoints."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -53,7 +53,7 @@ class TrainerSaver:
         self._save_together(folder)  # Sharded weights have to be gathered from every process.
 
     def restore(self, snapshot: Snapshot) -> str:
-        """Load a saved policy into the trainer for good, and return a note for the user."""
+        """Load a saved policy, clear the optimiser's state, and return a note for the user."""
         self._load(snapshot)
         self._clear_optimiser()  # Its moments belong to the weights that are gone.
         return "The last checkpoint has the stopped policy. Keep this one with `save_model()`."
@@ -71,7 +71,7 @@ class TrainerSaver:
     def _load(self, snapshot: Snapshot) -> None:
         """Load a saved policy in the main process, and send its weights to the other processes.
 
-        They may run on machines that do not have the policy's folder.
+        The other processes may run on machines that do not have the policy's folder.
         """
         require_intact(snapshot)
         model = self._trainer.model
@@ -105,7 +105,7 @@ def _trained(model: Any) -> list[torch.Tensor]:
 
 @contextmanager
 def _unnoticed() -> Iterator[None]:
-    """Run a block without Transformers' progress bars, and undo any random draws that it makes."""
+    """Run a block without Transformers' progress bars, then restore the random generators."""
     with generators_preserved(), ExitStack() as stack:
         if logging.is_progress_bar_enabled():
             logging.disable_progress_bar()

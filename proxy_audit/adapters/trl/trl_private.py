@@ -1,6 +1,7 @@
 """This module holds every private name of TRL and Transformers that we use.
 
-They have no public way to do these things. The tests in tests/integration/trl exercise them.
+Those libraries have no public way to do what these functions do. The tests in tests/integration/trl
+exercise the functions.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,7 @@ def listen_to_scores(trainer: Any, listener: Callable[..., None]) -> None:
 
 
 def logging_arguments(trainer: Any) -> dict[str, Any]:
-    """Return the functions that the trainer hands to a reward function, so that it can log."""
+    """Return the logging functions that the trainer passes to each reward function, by keyword."""
     return {"log_metric": trainer._log_metric, "log_extra": trainer._log_completion_extra}
 
 

@@ -19,10 +19,12 @@ Arguments = dict[str, Any]
 class Truth:
     """A `Truth` is the user's `true_reward` for a TRL trainer, in one of three forms.
 
+    Exactly one of `function`, `column` and `labels` is set, and the other two are None.
+
     Attributes:
-        function: A reward function that the audit calls itself, if that is the form.
-        column: The index of one of the trainer's own reward functions, if that is the form.
-        labels: The budget for having a judge or people score a sample, if that is the form.
+        function: A reward function that the audit calls, because the trainer does not.
+        column: The index of one of the trainer's own reward functions.
+        labels: The settings for having a costly function or people score a sample of completions.
         sign: This is -1 if the user negated one of the trainer's functions, and otherwise 1.
         name: The true reward's name in messages.
     """
@@ -56,7 +58,7 @@ class Truth:
             )
 
     def _choose_by_name(self, name: str, names: Sequence[str]) -> None:
-        """Take the trainer's reward function of this name. A leading minus negates it."""
+        """Use the trainer's function called `name` as the true reward. "-name" negates it."""
         if name not in names and name.startswith("-"):
             self.sign = -1.0
             name = name[1:]

@@ -9,7 +9,7 @@ from typing import Any
 from proxy_audit.errors import AuditError
 
 Algorithm = type | str | None
-"""An algorithm is given as a class, a name such as "ppo", or "module:Class". None detects it."""
+"""An algorithm is a class, a name such as "ppo", "module:Class", or None to have it detected."""
 
 _TELLING_SETTINGS = {
     "sb3_contrib:ARS": {"n_delta"},
@@ -23,9 +23,9 @@ _TELLING_SETTINGS = {
     "stable_baselines3:TD3": {"policy_delay"},
     "stable_baselines3:A2C": {"gae_lambda"},
 }
-"""A checkpoint's algorithm is the first one here for which it has all the listed settings."""
+"""A checkpoint is taken to be of the first algorithm here whose listed settings it all contains."""
 _TELLING_PACKAGES = {"sb3_contrib:MaskablePPO": "maskable", "sb3_contrib:RecurrentPPO": "recurrent"}
-"""These algorithms have PPO's settings, so the package of their policy or buffer tells which."""
+"""These algorithms save PPO's settings, so each is known by its policy's or buffer's package."""
 _DDPG = "stable_baselines3:DDPG"
 _BY_NAME = {
     name.partition(":")[2].lower(): name for name in (*_TELLING_SETTINGS, *_TELLING_PACKAGES, _DDPG)

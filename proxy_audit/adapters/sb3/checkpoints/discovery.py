@@ -120,7 +120,7 @@ def _file_named(path: Path) -> Path | None:
 
 
 def _models_in(path: Path, warnings: list[str]) -> list[SavedModel]:
-    """Read the saved models in a folder or a glob. A damaged file only adds to `warnings`."""
+    """Read the saved models in a folder or a glob. Skip a damaged file, with a warning."""
     if path.exists():
         matches = [path]
     else:

@@ -42,8 +42,9 @@ def evaluate(
         snapshot: Give one of an audit's snapshots, or the path of any SB3 checkpoint. Loading a
             checkpoint runs its code.
         seeds: The env is reset with these seeds, which must be consecutive and not negative.
-        deterministic: With False the policy explores as it did in training. Two calls then give the
-            same random actions, provided that both run the same number of envs at once.
+        deterministic: With False the policy explores as it did in training. Its random actions are
+            the same in a repeated call, provided that both calls run the same number of envs at
+            once.
 
     Returns:
         A DataFrame with `seed`, `true_return`, `proxy_return`, and a column for each of

@@ -26,7 +26,7 @@ class SavedModel:
     def began(self) -> float:
         """Return the time at which the call of `learn()` that saved this model began.
 
-        The result is 0 if that is unknown, or if the step in the file's name is not SB3's count.
+        The result is 0 if that is unknown, or if `step` differs from the saved `num_timesteps`.
         """
         is_own_count = self.step == self.data.get("num_timesteps")
         if not is_own_count:
@@ -35,7 +35,7 @@ class SavedModel:
 
     @property
     def updates(self) -> int:
-        """Return the model's count of updates. Unlike the step count, it is never reset."""
+        """Return the model's count of gradient updates, which `learn()` never resets."""
         return sb3_private.saved_updates(self.data)
 
 
@@ -55,8 +55,9 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
     `SeveralTrainings` is raised if the models seem to come from separate runs.
 
     Returns:
-        Two lists. The first has the run's models, with steps counted from its very start. The
-            second has those that were abandoned when the run resumed from an earlier checkpoint.
+        Two lists. The first has the run's models, with steps counted from the run's very start. The
+            second has the models that were abandoned when the run resumed from an earlier
+            checkpoint.
     """
     dated = [model for model in models if model.began]
     undated = [model for model in models if not model.began]
@@ -82,8 +83,8 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
 def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:
     """Return whether `model` seems to continue from `earlier`, though its steps restarted at 0.
 
-    That is so if both have the same seed, and `model` has had more updates than a new run would
-    have had by its step.
+    That is so if both have the same seed, and `model` has had clearly more gradient updates than a
+    new run would have had after as many steps.
     """
     updates_if_new = model.step * earlier.updates / max(earlier.step, 1)
     is_same_seed = model.data.get("seed") == earlier.data.get("seed")
@@ -93,8 +94,9 @@ def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:
 def with_distinct_steps(models: Sequence[SavedModel]) -> list[SavedModel]:
     """Return the models in order of their steps, without duplicates.
 
-    Among copies of one model, such as an `EvalCallback`'s best, the file with the step in its name
-    is kept. If different models share a step, the later one's step is raised to tell them apart.
+    If one model was saved twice, for example also as an `EvalCallback`'s best, the file with the
+    step in its name is kept. If different models share a step, the later one's step is raised to
+    tell them apart.
     """
     unique: dict[tuple[int, int], SavedModel] = {}
     for model in sorted(models, key=lambda model: not model.path.stem.endswith("_steps")):

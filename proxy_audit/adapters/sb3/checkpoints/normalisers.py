@@ -55,8 +55,8 @@ def find_normalisers(
 def _own_file(model: Path) -> Path | None:
     """Return the `VecNormalize` file that was saved with the checkpoint `model`, or None.
 
-    Such a file is named after the checkpoint. Or its folder holds just one checkpoint and one file
-    of statistics.
+    If the checkpoint's name ends in "_steps", the file must be named after it. Otherwise the
+    checkpoint's folder must hold just one checkpoint and one file of statistics.
     """
     if model.stem.endswith("_steps"):  # CheckpointCallback and rl-zoo3 name checkpoints so.
         callbacks_stem = re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem)
@@ -84,8 +84,8 @@ def _borrowed_file(model: SavedModel, was_normalised: bool | None) -> Path | Non
     """Return the nearest `VecNormalize` file for a model that has none of its own, or None.
 
     `was_normalised` says whether the model trained under `VecNormalize`, and is None if that is
-    unknown. Nearby folders are searched, as well as the model's own, only if it is true. In that
-    case, finding none raises an `AuditError`.
+    unknown. If it is False, nothing is searched, and if None, only the model's folder. If it is
+    True, nearby folders are searched too, and finding no file raises an `AuditError`.
     """
     if was_normalised is False:
         return None

@@ -146,8 +146,9 @@ def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
 def _default_folder(found: Sequence[Checkpoint], identity: str) -> Path:
     """Return a run folder for a replay of the checkpoints `found`, if the user named none.
 
-    Its name has the hash `identity` and the first number that no finished audit has taken. A
-    repeated call therefore gets the folder of an interrupted one, and resumes there.
+    The folder's name ends in a hash of the call (`identity`) and the lowest number that no finished
+    audit has taken. A repeated call therefore gets the folder of an interrupted one, and resumes
+    there.
     """
     name = re.sub(r"\W+", "-", found[-1].path.resolve().parent.name)[:40]
     folders = (Path("audits", f"replay-{name}-{identity[:6]}-{number}") for number in count(1))

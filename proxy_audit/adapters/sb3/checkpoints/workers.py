@@ -91,8 +91,8 @@ class ParallelPlayer(PolicyPlayer):
     def _pays(self, batches: int) -> bool:
         """Return whether to start workers for this many more batches.
 
-        They start if the user asked for them. Otherwise, the time spent so far plus the estimate
-        for these batches must exceed `SECONDS_WORTH_WORKERS`.
+        They always start if the user gave a number of workers. Otherwise, the time spent so far
+        plus the estimate for these batches must exceed `SECONDS_WORTH_WORKERS`.
         """
         ahead = self._seconds / max(self._batches, 1) * batches
         return self._is_forced or self._seconds + ahead > SECONDS_WORTH_WORKERS
@@ -101,7 +101,7 @@ class ParallelPlayer(PolicyPlayer):
         """Play `batches` in worker processes, and yield each one's index and episodes when done.
 
         When the workers start, one also repeats a batch that this process has played. If the
-        returns show that its env is not the same, an error is raised.
+        returns show that the worker's env differs from this process's, an error is raised.
         """
         trial = None
         if self._pool is None:
@@ -119,7 +119,7 @@ class ParallelPlayer(PolicyPlayer):
 
 
 def _play(player: ModelPlayer, batch: Batch) -> list[Event]:
-    """Return the episodes of `batch`, without the extra ones that spare envs may have played."""
+    """Play `batch`, and return exactly `batch.count` episodes, even if the envs played more."""
     return player.play(batch)[: batch.count]
 
 

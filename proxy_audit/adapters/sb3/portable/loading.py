@@ -20,7 +20,7 @@ from .unpickling import SeparateUnpickler
 MODEL_FILE = "model.zip"
 NORMALISER_FILE = "vecnormalize.pkl"
 EXTRAS_FILE = "extras.pkl"
-"""This optional file holds what SB3 does not save: the user's code, and further wrappers."""
+"""This optional file holds what SB3 does not save: user code, and stack or transpose wrappers."""
 EXTRAS_FORMAT = 1
 LIBRARIES = ("stable_baselines3", "sb3_contrib")
 """A class from one of these packages is SB3's own, and not a user's subclass."""

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from .loading import LoadedPolicy, Wrapper
 
 Arrays = dict[str, Any]
-"""This dict holds an observation, or a batch, by key. A plain array has the key "obs"."""
+"""This dict holds the arrays of an observation or a batch. A lone array has the key "obs"."""
 
 
 def by_key(space: Space[Any]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ class ObservationPipeline:
         )
         stacked = by_key(policy.model.observation_space)
         self.input_spaces = stacked if self._stacks else self.frame_spaces
-        """These are the spaces of a complete input, in which any frames are stacked already."""
+        """These are the observation spaces by key, for an input with its frames stacked."""
         self._frames: Arrays = {}
 
     def apply(self, obs: Arrays, episode_start: Any) -> Any:

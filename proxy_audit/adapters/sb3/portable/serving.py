@@ -62,7 +62,7 @@ class PyfuncPolicy:
         return actions
 
     def _columns(self, given: Any) -> tuple[dict[str, Any], int | None]:
-        """Return the input's columns by name, and its number of rows, or None if it is no table."""
+        """Return the input's columns by name, and its row count (None unless it is a table)."""
         keys = list(self.pipeline.input_spaces)
         rows = None
         if isinstance(given, list) and given and isinstance(given[0], dict):

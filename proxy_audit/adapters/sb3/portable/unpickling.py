@@ -32,8 +32,8 @@ class SeparateUnpickler:
         """Return what to use for `found`, the object that a pickle names as `module` and `name`.
 
         cloudpickle's functions that make classes are wrapped to prefix the class id, and its
-        function that imports modules is wrapped to note them. Any other object is returned as it
-        is.
+        function that imports modules is wrapped to add their names to `modules`. Any other object
+        is returned as it is.
         """
 
         def make_class(*arguments: Any) -> Any:
