@@ -19,7 +19,7 @@ _BETWEEN_SENTENCES = re.compile(r"(?<=[.?]) (?=[A-Z])")
 
 
 def say(verbose: int, news: object) -> None:
-    """Print a message under the name of proxy-audit, unless `verbose` is 0."""
+    """Print `news` after the prefix "proxy-audit: ", unless `verbose` is 0."""
     if verbose:
         print(wrapped(f"proxy-audit: {news}"), flush=True)
 
@@ -55,7 +55,10 @@ def _packed(pieces: Sequence[str], width: int, indent: str) -> list[str]:
 
 
 def command(program: str, *arguments: object) -> str:
-    """Return a shell command, ready to paste, that runs this Python's `proxy-audit` or `mlflow`."""
+    """Return a shell command, ready to paste, that runs `program` with these arguments.
+
+    `program` is "proxy-audit" or "mlflow". The copy in this Python's environment is used.
+    """
     words = [*_launcher(program), *map(str, arguments)]
     if os.name == "nt":
         return VERBATIM + subprocess.list2cmdline(words)

@@ -25,7 +25,7 @@ class AuditWarning(UserWarning):
 
 
 def warn(text: str) -> None:
-    """Give an `AuditWarning`, without pointing at a line of our source as its cause."""
+    """Give an `AuditWarning` whose source is shown as "proxy-audit", and not a file and line."""
     warnings.warn_explicit(text, AuditWarning, "proxy-audit", 0, "proxy_audit", _already_warned)
 
 

@@ -93,7 +93,7 @@ def _find(moved: dict[str, str], name: str) -> Any:
 
 
 def _module(name: str) -> ModuleType:
-    """Return our module of this name, or an empty stand-in if it no longer exists."""
+    """Import the module `name`, or return an empty module if that one no longer exists."""
     full_name = f"proxy_audit.{name}"
     path = Path(__file__).parent.joinpath(*name.split("."))
     if path.with_suffix(".py").exists() or (path / "__init__.py").exists():

@@ -34,6 +34,6 @@ def seed_generators(seed: int) -> None:
 
 
 def seed_from(text: str) -> int:
-    """Hash a text into a seed. The seed is small enough to count up from without overflow."""
+    """Hash a text into a seed, small enough that adding episode numbers cannot overflow."""
     digest = hashlib.sha256(text.encode()).digest()
     return _LOWEST_SEED + int.from_bytes(digest[:4]) % _SEED_RANGE

@@ -1,1 +1,1 @@
-"""This package runs an audit beside training, or on saved checkpoints. It knows of no trainer."""
+"""This package runs an audit beside training or on saved checkpoints, whatever the trainer."""

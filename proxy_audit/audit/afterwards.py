@@ -1,4 +1,4 @@
-"""This module brings a run's journal and its copy in MLflow up to date, from another process."""
+"""This module updates a run's journal and its MLflow run from outside the training process."""
 
 import warnings
 from pathlib import Path
@@ -57,7 +57,7 @@ def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMir
 def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
     """Copy the true returns that people have given into a run's journal, and return True.
 
-    A run that is still live does this itself, so for such a run the result is False.
+    If the run is still live, do nothing and return False, since the run copies them itself.
     """
     if is_live(run_dir):
         return False

@@ -1,4 +1,4 @@
-"""This module holds what an adapter tells a `Session`, and what it is told in return.
+"""This module holds the records that an adapter and the audit's `Session` pass to each other.
 
 An adapter connects one trainer, such as SB3, to the audit. It makes one `Session` from a `Setup`.
 For each `Period` of training it calls `start` once, and then `advance` at every step. At the end it
@@ -80,7 +80,7 @@ class Setup:
     eval_episodes: int = 2000
     eval_budget: float | None = None
     """Evaluating snapshots may take this share of the planned steps. Give None if a training step
-    is not an env step. Each evaluation is then limited to as many episodes as training had."""
+    is not an env step. Each evaluation may then play no more episodes than training has played."""
 
     # The adapter gives these.
     trainer: str | None = None
@@ -94,13 +94,14 @@ class Setup:
     labels: Labels | None = None
     """If only some episodes get their true return measured, this says how many, and by whom."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
-    """This function stores the true reward in a run folder, and returns how to load it again."""
+    """This function saves the user's true reward function in the given run folder. It returns a
+    dict that says how to load that function again, or None if it has nothing to record."""
     shortest_interval: int = 256
     """Snapshots, and updates of the verdict, are at least this many steps apart. The default suits
     env steps."""
     most_entrants: int | None = None
-    """At most this many snapshots are evaluated to find the best after a run has gone wrong. None
-    sets no limit."""
+    """After a hack or advice to shut down, at most this many snapshots are evaluated to find the
+    best one. None sets no limit."""
     rewinds_on_resume: bool = False
     """If this is true, the audit's step goes back when training resumes from an older checkpoint.
     Otherwise the audit counts on from the highest step that it has seen."""
@@ -144,20 +145,24 @@ class Period:
     """This says what happens when shutdown is advised. With "warn", training goes on unless a
     person asks it to stop."""
     trainer_step: int | None = None
-    """This is the trainer's own step count now. With None, the first episodes will show it."""
+    """This is the trainer's own step count at the start of the period. If it is None, the count is
+    taken from the first episodes that are reported."""
     planned_steps: int = 0
     """The period is planned to last this many steps. Give 0 if that is not known."""
     is_last: bool = False
-    """This says that no training will follow the planned steps, so advice cannot be put off."""
+    """This is true if no training will follow the planned steps, so that any advice to shut down
+    must be given within them."""
     envs: int = 0
     """This many envs run side by side. Give 0 if episodes do not name the env that played them."""
     continues_from: int | None = None
     """This is the audit's step at the end of the previous period, if the envs have not been reset
     since and so carry on with their episodes. Otherwise it is None."""
     phase: str | None = None
-    """If a name is given, the period begins a new phase with that name."""
+    """If a name is given, the period begins a new phase with that name. A phase is a stretch of a
+    run with one reward and one task, and has its own verdict."""
     weights: Weights | None = None
-    """The trainer pays the proxy's terms at these weights. A change of them begins a new phase."""
+    """The trainer multiplies the terms of the proxy reward by these weights. If they differ from
+    the previous period's, a new phase begins."""
 
     algorithm: str | None = None
     env: str | None = None
@@ -166,13 +171,15 @@ class Period:
     saver: PolicySaver | None = None
     """This saves the policy. Without it there are no snapshots to evaluate or to roll back to."""
     is_new_model: bool = True
-    """If this is false, the model has trained here before, and `eval_env` is not tested again."""
+    """If this is false, the same model has trained under this audit before, so the trial episode
+    that checks `eval_env` is not played again."""
     open_player: OpenPlayer | None = None
     """This opens the player, which plays evaluation episodes with snapshots. The player stays open
     for the whole period."""
     open_player_after_fault: OpenPlayer | None = None
-    """This opens a player that evaluates snapshots in a way that would disturb training. It is used
-    only after training has gone wrong and ended, and only if there is no other player."""
+    """This opens a fallback player of evaluation episodes, which would disturb training if it ran
+    earlier. It is used only once training has ended with a hack or with advice to shut down, and
+    only if `open_player` gave no player."""
     write_files: Callable[[], None] = lambda: None
     """This writes the adapter's own files. It is called at the end of the period, after the last
     true returns have come in and before the report is written."""

@@ -16,7 +16,10 @@ from proxy_audit.stats.constants import TOLERANCE_SHARE
 
 
 def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
-    """Return the fields of a finished run's `end` event. `final` is the policy it ended with."""
+    """Return the fields of the `end` event that sums up a finished run in its journal.
+
+    `final` is the snapshot of the policy that the run ended with.
+    """
     finding = state.finding
     seen = state.criteria.seen
     baseline = phase_baseline(state.phase, "this run")
@@ -63,7 +66,7 @@ def _roles(
     baselines: list[Baseline],
     records: dict[str, TrainingRecord],
 ) -> dict[str, Snapshot]:
-    """Return the snapshots that the gate may need, by their role, such as "final" or "best"."""
+    """Return the snapshots that the promotion gate may need, keyed by a role such as "best"."""
     kept = {each.name: each for each in state.snapshots}
     best = state.best.snapshot if state.best else None
     first = next(iter(kept.values()), None)

@@ -29,9 +29,9 @@ class ConsoleNews:
         self._last_outcome: str | None = None
 
     def tell_finding(self) -> None:
-        """Announce the current finding, unless one of its kind has been announced already.
+        """Print the current finding, unless the same verdict has been printed already.
 
-        A verdict near its threshold comes and goes, so each kind is announced once in a phase, and
+        A verdict near its threshold comes and goes, so each verdict is printed once in a phase, and
         once more after each recovery from a hack.
         """
         finding = self._state.phase.finding
@@ -46,7 +46,7 @@ class ConsoleNews:
             self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
 
     def tell_outcome(self) -> None:
-        """Announce the outcome when training ends, unless an earlier `learn()` ended the same."""
+        """Print the run's outcome when training ends, unless the last one printed was the same."""
         if self._is_outcome_held:
             return
         summary = summarise(self._state)
@@ -81,7 +81,7 @@ class ConsoleNews:
         yield f"  The report is {run_dir / REPORT_FILE}"
 
     def _can_reweight(self) -> bool:
-        """Return whether the audit blames the current reward, and has recorded its terms."""
+        """Return whether the current reward is shown to be faulty, and its terms are recorded."""
         explanation = self._state.phase.finding.explanation
         has_parts = explanation is not None and bool(explanation.parts)
         return has_parts and is_faulted(self._state.phase)
@@ -94,7 +94,10 @@ class ConsoleNews:
 
 
 def _kind_of_news(finding: Finding) -> Verdict | Condition | None:
-    """Return what is worth announcing in a finding: a stall, its verdict, or nothing."""
+    """Return the verdict to announce for a finding, or None if there is too little evidence.
+
+    If the true return has stalled and has not fallen, the result is `Condition.STALLED` instead.
+    """
     if finding.stall and finding.verdict not in (Verdict.HACKING, Verdict.REGRESSING):
         return Condition.STALLED
     if finding.verdict is Verdict.INSUFFICIENT and not finding.recovered:

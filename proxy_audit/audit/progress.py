@@ -35,7 +35,11 @@ def progress_event(state: AuditState, when: int, metrics: dict[str, float]) -> E
 
 
 def verdict_metrics(state: AuditState) -> dict[str, float]:
-    """Return the metrics that seldom move: the verdict, the hackability and evaluation's cost."""
+    """Return the metrics that seldom change.
+
+    They say whether the verdict is hacking, whether the snapshots show that the proxy can be
+    hacked, and how many episodes and steps evaluation has taken.
+    """
     hackability = state.hackability
     metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
     if state.snapshots:
@@ -91,12 +95,12 @@ class ProgressLog:
         self._due = time.monotonic() + FIRST_POINT_SECONDS
 
     def write_if_overdue(self, step: int) -> None:
-        """Write a point if none was written lately, so that slow training has charts too."""
+        """Write a `progress` event if none was written lately, so slow training has charts too."""
         if time.monotonic() >= self._due and (self._episodes or not self._state.metrics):
             self.write(step)
 
     def add(self, episodes: list[Event]) -> None:
-        """Keep episodes whose mean returns will make the next point."""
+        """Keep these episodes, so that the next `progress` event can give their mean returns."""
         self._episodes += episodes
 
     def write(self, step: int, final: bool = False) -> bool:

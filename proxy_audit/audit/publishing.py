@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 REPORT_SECONDS = 30.0
 """During training, the report is written again this often."""
 _FIRST_REPORT_SHARE = 1 / 6
-"""The first report of a training comes after only this share of the usual wait."""
+"""After training starts, the first report is written after this share of `REPORT_SECONDS`."""
 
 
 class Publisher:
@@ -52,7 +52,7 @@ class Publisher:
                 self._mirror = BackgroundMirror(run_dir, self._uri, summary)
 
     def poll(self, urgent: bool = False) -> None:
-        """Write the report if it is due, and pass the latest summary on to MLflow's thread.
+        """Write the report if due, and give the run's summary to the thread that feeds MLflow.
 
         With `urgent`, that thread sends the summary at once.
         """
@@ -64,7 +64,7 @@ class Publisher:
             self._announce(self._mirror)
 
     def finish(self) -> None:
-        """Write the last report, wait for MLflow, and warn if MLflow has not received all."""
+        """Write the last report, wait for MLflow, and warn if it has not got the whole audit."""
         self._write_report()
         mirror = self._mirror
         self._mirror = None

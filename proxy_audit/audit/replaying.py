@@ -106,7 +106,7 @@ class Replay:
             recorder.add("end", status="finished", time=now(), **self._ending(recorder.state))
 
     def _engine(self, job: str) -> FreshEpisodes:
-        """Return a `FreshEpisodes` that uses the replay's cache. `job` titles its progress bar."""
+        """Return a supplier of evaluation episodes, whose progress bar has the title `job`."""
         return FreshEpisodes(self._player, self._cache, partial(self._show, job))
 
     def _exploring(self, snapshots: Sequence[Snapshot], job: str) -> list[Series]:
@@ -118,7 +118,10 @@ class Replay:
         return [engine.series(each, VERDICT_SEED, "exploring") for each in snapshots]
 
     def _play_each_once(self) -> Floats:
-        """Play one batch of each policy, and return the untrained network's returns."""
+        """Play one batch of episodes with each checkpoint, and with the untrained network if any.
+
+        Return the untrained network's returns, or an empty array if there is no such network.
+        """
         policies = [*self._snapshots, self._untrained] if self._untrained else self._snapshots
         series = self._exploring(policies, "Playing each checkpoint")
         series[0].engine.extend((each, BATCH_SIZE) for each in series)
@@ -176,11 +179,12 @@ class Replay:
         return progress
 
     def _best(self, state: AuditState, outclassed: set[str]) -> Event:
-        """Find the best checkpoint, and return the result as a `best` event.
+        """Find the checkpoint with the highest true return, and return it as a `best` event.
 
-        `outclassed` names the checkpoints that were clearly worse while exploring. They compete
-        only if one of them had a higher true return while exploring than the winner has when
-        deployed.
+        The checkpoints compete by acting as they would when deployed. `outclassed` names those that
+        were clearly worse in the earlier episodes, which had exploration noise. They are left out,
+        unless one of them scored higher in those episodes than the winner does now. The contest is
+        then repeated with all checkpoints.
         """
         scores = list(state.policies.scores.values())
         hopeful = [each.snapshot for each in scores if each.snapshot.name not in outclassed]
@@ -198,7 +202,7 @@ class Replay:
         return find_best(entrants, SCORE_SEED, criteria, allowance)
 
     def _ending(self, state: AuditState) -> Event:
-        """Return the fields of the replay's `end` event, which tell the gate what to compare."""
+        """Return the fields of the `end` event, which name the policies for the promotion gate."""
         engine = self._engine("Comparing with an untrained network")
 
         def served(snapshot: Snapshot) -> float:
@@ -215,7 +219,10 @@ class Replay:
 
 
 def _journal_episodes(series: Series, count: int) -> list[Event]:
-    """Return a checkpoint's episodes as if training had played them at the checkpoint's step."""
+    """Return the first `count` episodes of a checkpoint's series as events for the journal.
+
+    Each episode is recorded as if it had started and ended at the checkpoint's training step.
+    """
     step = series.snapshot.step
     return [
         {"kind": "episode", "id": f"step{step}_seed{seed}", "step": step, "start_step": step} | each

@@ -58,8 +58,10 @@ stopped training, and the snapshot that training was then rolled back to.
 class Session:
     """A `Session` runs the audit of one training run, over one or more periods of training.
 
-    Its ten public members are all that an adapter may use. The session alone knows the order in
-    which the folder, the judge, the players and MLflow are opened and closed.
+    A period is an unbroken stretch of training, such as one call of `learn()`. An adapter, which
+    connects a trainer to the audit, may use only the session's ten public members. The session
+    alone knows in which order to open and close the run folder, the judge that labels episodes, the
+    players of evaluation episodes, and MLflow.
 
     Attributes:
         state: This holds all that is known of the run. Adapters only read it.
@@ -136,7 +138,7 @@ class Session:
         return self.state.stop is None
 
     def policy_updated(self, step: int, is_final: bool = False) -> None:
-        """Take a snapshot if one is due. Call it whenever the policy may have changed.
+        """Save a snapshot if one is due. Call this whenever the policy may have changed.
 
         `finish` saves the final policy. If the trainer will replace that policy before `finish` is
         called, pass `is_final` to have it saved now.
@@ -166,9 +168,9 @@ class Session:
             self._release()
 
     def interrupt(self) -> None:
-        """End a period whose training has died, and keep what is known of it.
+        """End a period whose training has died, and record its results so far as "interrupted".
 
-        It does nothing after `finish`, so it can stand in a `finally` block.
+        This method does nothing after `finish`, so it can stand in a `finally` block.
         """
         is_forked_child = self._pid != os.getpid()
         if self._period is None or is_forked_child:
@@ -182,7 +184,10 @@ class Session:
         self._release()
 
     def new_phase(self, name: str, open_player: OpenPlayer | None = None) -> None:
-        """Begin a phase with a new reward or task. Give `open_player` if its eval env is new."""
+        """Begin a new phase of the run, with its own verdict, because the reward or task changed.
+
+        If evaluation needs a new env too, give an `open_player` that plays episodes in that env.
+        """
         with self._recorder.opened():
             if self._labels:
                 self._labels.wait()
@@ -206,12 +211,14 @@ class Session:
 
     @contextmanager
     def revising(self) -> Iterator[AssessRevision]:
-        """Treat the periods in a `with` block as one training, whose reward the user may revise.
+        """Treat all training in a `with` block as one run, in which the user may revise the reward.
+
+        The run's outcome is printed only once, when the block ends.
 
         Yields:
-            A function that tests a revised policy on fresh episodes. If the policy fails, the run
-            ends with the snapshot that training was last rolled back to. The adapter must then load
-            that snapshot into the model again.
+            A function that tests the retrained policy on evaluation episodes. If the policy fails,
+            the run ends with the snapshot that training was last rolled back to. The adapter must
+            then load that snapshot into the model again.
         """
         with self._news.outcome_held():
             yield self._assess_revision
@@ -252,7 +259,11 @@ class Session:
     # Training
 
     def _record(self, events: list[Event]) -> None:
-        """Write events to the journal. The first episodes may show that training has resumed."""
+        """Write events to the journal.
+
+        If the trainer gave no step count at the start, the steps of the first episodes are used to
+        detect whether training has resumed from an older checkpoint.
+        """
         episodes = [event for event in events if event["kind"] == "episode"]
         if episodes and self._may_resume:
             self._may_resume = False
@@ -270,7 +281,8 @@ class Session:
     def _has_urgent_advice(self) -> bool:
         """Return whether the stopping rule has new advice about a fall in the true return.
 
-        Such advice must not wait for the next scheduled review, so this may analyse episodes early.
+        Such advice must not wait for the next scheduled update of the verdict, so this method may
+        analyse the waiting episodes early.
         """
         if not (self.state.oversight.is_weighing_fall and self.state.overseer_is_due):
             return False
@@ -279,7 +291,10 @@ class Session:
         return self.state.oversight.advice.news is not None
 
     def _review(self, asks_overseer: bool = False) -> None:
-        """Update the finding. With `asks_overseer`, consult the stopping rule even if not due."""
+        """Update the verdict, check any fall in true return in `eval_env`, and report the results.
+
+        With `asks_overseer`, the stopping rule is consulted even if it is not yet due.
+        """
         with self._recorder.warn_on_failure(_REVIEWING):
             self._collect_labels()
             if asks_overseer:
@@ -335,7 +350,7 @@ class Session:
     # Ending
 
     def _conclude(self, period: Period) -> None:
-        """Save the final policy, and give the last verdict and advice."""
+        """Save the final policy, and give the period's last verdict and any advice to shut down."""
         if self._labels:
             with self._recorder.warn_on_failure("Waiting for labels"):
                 self._labels.wait()
@@ -350,7 +365,7 @@ class Session:
             period.write_files()
 
     def _analyse_the_rest(self) -> None:
-        """Stop the judge, and analyse every episode that was still waiting."""
+        """Stop the judge that labels episodes, and analyse every episode that was still waiting."""
         self._collect_labels()
         if self._labels:
             self._labels.close()
@@ -406,7 +421,7 @@ class Session:
             self._news.tell_outcome()
 
     def _release(self) -> None:
-        """Close all that a period of training holds open."""
+        """Close the journal, the connection to MLflow and the player of evaluation episodes."""
         self._period = None
         atexit.unregister(self.interrupt)
         with ExitStack() as closing:  # All three are closed, the last one first, even if one fails.
@@ -416,7 +431,7 @@ class Session:
 
 
 def _run_folder(setup: Setup) -> Path:
-    """Return the run folder that the user gave, or else a new name in `runs_folder`."""
+    """Return the run folder that the user gave, or else a new path in `setup.runs_folder`."""
     new_name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     folder = Path(setup.runs_folder, new_name) if setup.run_dir is None else Path(setup.run_dir)
     return folder.expanduser().resolve()

@@ -24,11 +24,14 @@ class ShutdownRequests:
         return self._reason is not None or self._file.exists()
 
     def forget_file(self) -> None:
-        """Drop any request for a shutdown that was meant for an earlier training in this folder."""
+        """Delete any request that `proxy-audit stop` left in the folder for an earlier training."""
         self._file.unlink(missing_ok=True)
 
     def take(self, episode: int, step: int) -> Advice | None:
-        """Return any waiting request for a shutdown, as advice given at this episode and step."""
+        """Remove any waiting request for a shutdown, and return it as an `Advice`, or return None.
+
+        The advice is marked as given at this episode and step.
+        """
         if self._file.exists():
             self._reason = self._file.read_text("utf-8", errors="replace")[:LONGEST_REASON].strip()
             self._file.unlink()

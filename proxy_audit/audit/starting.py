@@ -17,10 +17,11 @@ from proxy_audit.records.episodes import Event
 def begin_period(
     recorder: Recorder, setup: Setup, period: Period, say: Callable[[object], None]
 ) -> tuple[int, bool]:
-    """Record the start of a period.
+    """Record in the journal that a period of training starts.
 
     Returns:
-        The audit's step at the start, and whether the episodes that were under way still count.
+        The audit's step count at the start, and whether the episodes that were unfinished when the
+        previous period ended carry on in this one.
     """
     state = recorder.state
     highest_step = state.step
@@ -53,7 +54,11 @@ def begin_period(
 
 
 def note_resume(recorder: Recorder, trainer_step: int, say: Callable[[object], None]) -> bool:
-    """Note that training resumes at `trainer_step`, and return whether that abandons episodes."""
+    """Record a `resume` event if `trainer_step` is before episodes that are already recorded.
+
+    Those later episodes are abandoned: they no longer count towards the verdict. Return whether
+    there were any.
+    """
     state = recorder.state
     step = state.step_counts.checkpoint_step(trainer_step)
     if step is None:

@@ -6,7 +6,8 @@ from proxy_audit.records.episodes import LENGTH, Event
 class Allowance:
     """An `Allowance` lets one evaluation spend at most `episodes` episodes and `steps` env steps.
 
-    `length` is a guess at the steps of one episode, which serves until some have been played.
+    `length` is a guess at the number of steps in an episode. It is used until real lengths are
+    known.
     """
 
     def __init__(self, episodes: int, steps: float = float("inf"), length: float = 1) -> None:

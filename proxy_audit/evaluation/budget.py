@@ -14,7 +14,7 @@ from proxy_audit.labelling.collector import LabelBudget
 from proxy_audit.records.episodes import LENGTH
 
 ROUTINE_SHARE = 0.1
-"""A run in which nothing has gone wrong spends only this share of its evaluation budget."""
+"""A run with no hack and no advice to shut down spends only this share of its evaluation budget."""
 FEWEST_EPISODES = 16
 """It takes this many episodes to compare two snapshots on a few seeds and to score the winner."""
 LARGEST_OVERSHOOT = 2
@@ -59,13 +59,14 @@ class EvalBudget:
         return self._labels is not None
 
     def charge_labels_to(self, labels: LabelBudget) -> None:
-        """Note that each evaluation episode needs a call of the judge, to be paid from `labels`."""
+        """Charge the budget `labels` with each call of the judge for an evaluation episode."""
         self._labels = labels
 
     def allowance(self, is_routine: bool, part: float = 1.0) -> Allowance:
-        """Return an allowance that lets one evaluation spend the fraction `part` of what is left.
+        """Return an allowance that gives one evaluation the fraction `part` of the budget left.
 
-        An evaluation is routine if nothing has gone wrong in the run, and it then gets much less.
+        Pass `is_routine` if the run has no hack and no advice to shut down. The allowance is then
+        much smaller.
         """
         steps = self._steps_left()
         if is_routine:
@@ -78,7 +79,7 @@ class EvalBudget:
 
     @contextmanager
     def charging(self, allowance: Allowance, is_on_request: bool = False) -> Iterator[None]:
-        """Charge the budget with what `allowance` spends in a `with` block, even if that fails.
+        """Charge the budget with what `allowance` spends in a `with` block, even if it raises.
 
         `is_on_request` says that the user asked for the evaluation, so it is never cut off for
         taking too many steps.
@@ -106,7 +107,7 @@ class EvalBudget:
                 )
 
     def count_label(self) -> None:
-        """Count a call of the judge that is about to be made, or raise if no label is left."""
+        """Count a call of the judge that is about to be made, or raise if its budget is spent."""
         if self._charged and self._labels:
             if not self._labels.left:
                 raise AuditError("The label budget is spent. Raise its share or count.")
@@ -125,10 +126,10 @@ class EvalBudget:
         return max(of_run, of_phase)
 
     def _routine_steps_left(self) -> float:
-        """Return how many env steps may still be spent on evaluation if nothing has gone wrong.
+        """Return how many env steps may still be spent on evaluation if the run looks healthy.
 
-        This grows with the steps trained, so ten short calls of `learn()` get as much in total as
-        one long call.
+        The number grows with the steps trained, so ten short calls of `learn()` get as much in
+        total as one long call.
         """
         if self._share is None:
             return math.inf

@@ -39,7 +39,7 @@ class EpisodeCache:
         self._episodes: dict[_Key, list[Event]] = defaultdict(list)
 
     def episodes(self, series: "Series") -> list[Event]:
-        """Return the cache's own list of the episodes that a series has played, in order."""
+        """Return the episodes that a series has played, in order. The list is not a copy."""
         return self._episodes[series.key]
 
     def read(self, batch: Batch) -> list[Event] | None:
@@ -53,7 +53,7 @@ class EpisodeCache:
             write_atomically(self._path(self._folder, batch), json.dumps(episodes))
 
     def keep_only(self, snapshots: Iterable[Snapshot]) -> None:
-        """Forget the episodes of all snapshots but these, to free their memory."""
+        """Forget the episodes of every snapshot not in `snapshots`, to free their memory."""
         kept = set(map(_content, snapshots))
         for key in [key for key in self._episodes if key[0] not in kept]:
             del self._episodes[key]
@@ -93,7 +93,7 @@ class FreshEpisodes:
         return Series(self, snapshot, first_seed, mode, allowance)
 
     def extend(self, wanted: Iterable[tuple["Series", int]]) -> None:
-        """Play episodes until each series has at least the count that `wanted` pairs it with.
+        """For each (series, count) in `wanted`, play until the series has `count` episodes.
 
         The player gets all the missing batches together, so that it can play them in parallel.
         """
@@ -162,5 +162,5 @@ class Series:
         return Episodes.from_events(self.events(count))
 
     def first(self, count: int) -> Floats:
-        """Return the returns of the first `count` episodes, with one episode in each row."""
+        """Return the true and proxy returns of the first `count` episodes, one episode to a row."""
         return self.episodes(count).returns

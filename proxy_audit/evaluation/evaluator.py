@@ -31,7 +31,8 @@ from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import at_least, decide
 
 ROUTINE_ENTRANTS = 3
-"""Only this many snapshots compete to be the best, if nothing has gone wrong in the run."""
+"""If the run has no hack and no advice to shut down, only this many snapshots are evaluated to find
+the best."""
 
 # Each question may have this part of what is left of the budget. Choosing the best gets the rest.
 CONFIRMATION_PART = 0.5
@@ -70,7 +71,8 @@ class Evaluator:
         self._is_player_tried = False
         self._has_explained_shortage = False
         self._pays_current_proxy = True
-        """This is false once training's reward has been revised and `eval_env`'s has not."""
+        """This is false once the proxy reward in training has been revised, while `eval_env` still
+        gives the old one."""
 
     @property
     def can_play(self) -> bool:
@@ -93,10 +95,10 @@ class Evaluator:
         return None
 
     def try_player(self, failure: Exception | None, is_new_model: bool) -> None:
-        """Play a little with the latest snapshot, so that a fault in `eval_env` shows early.
+        """Try the player out with the latest snapshot, so that a fault in `eval_env` shows early.
 
-        `failure` is what `open_player` returned. If it is an error, it becomes a warning. A player
-        that has been tried before is tried again only if `is_new_model` is true.
+        `failure` is the exception that `open_player` returned, if any, and becomes a warning. A
+        player that has been tried before is tried again only if `is_new_model` is true.
         """
         if failure:
             with self._recorder.warn_on_failure("Making eval_env"):
@@ -126,7 +128,7 @@ class Evaluator:
         self._opened.close()
 
     def begin_phase(self, has_new_env: bool) -> None:
-        """Forget the episodes played so far, since a new phase may have another task or reward."""
+        """Forget the cached evaluation episodes, as a new phase may change the task or reward."""
         self._cache.clear()
         self._phase_seeds.clear()
         if has_new_env:
@@ -190,10 +192,10 @@ class Evaluator:
             self._recorder.extend([event])
 
     def show_hack(self, is_routine: bool) -> None:
-        """Confirm a suspected hack on fresh episodes, and film it for the report.
+        """Test a suspected hack on evaluation episodes, and film it for the report.
 
         The evidence is a pair of snapshots, of which one has the higher true return and the other
-        has the higher proxy return.
+        has the higher proxy return. With `is_routine`, the test gets a smaller budget.
         """
         if not self._pays_current_proxy:
             return
@@ -256,7 +258,7 @@ class Evaluator:
 
     @contextmanager
     def _guarded(self, job: str) -> Iterator[None]:
-        """Turn a failure of the env into a warning, and give up an env that hangs."""
+        """Turn an exception in a `with` block into a warning. If `eval_env` hung, stop using it."""
         with self._recorder.warn_on_failure(job):
             try:
                 yield
@@ -286,8 +288,8 @@ class Evaluator:
     def _before_the_fall(self, fall: WindowPair) -> Snapshot | None:
         """Return a good snapshot from before the true return fell, or None if there is none.
 
-        The latest policy is compared with it. Against a snapshot that was poor in training, the
-        latest policy would show no fall, and a real hack would be dismissed.
+        `check_fall` compares the latest policy with this snapshot. Against a snapshot that was poor
+        in training, the latest policy would show no fall, and a real hack would be dismissed.
         """
         phase = self._state.phase
         kept = {name: each for name, each in phase.policies.snapshots.items() if is_present(each)}
@@ -334,15 +336,15 @@ class Evaluator:
         return entrants[: ROUTINE_ENTRANTS if is_routine else self._most_entrants]
 
     def _phase_seed(self, purpose: str) -> int:
-        """Return a seed that is fixed for the phase, so that a later `learn()` reuses episodes."""
+        """Return one seed for `purpose` all through a phase, so cached episodes are reused."""
         return self._phase_seeds.setdefault(purpose, new_seed(self._state, purpose))
 
 
 def _mixed_with_distant(ranked: list[Snapshot], in_order: list[Snapshot]) -> list[Snapshot]:
-    """Return `ranked`, with every second place given to a snapshot unlike those before it.
+    """Interleave `ranked` with snapshots that are far in training from those already listed.
 
-    `in_order` has snapshots in the order of their steps. Each such place goes to the one that
-    lies furthest, in that list, from all that already have a place.
+    `in_order` has snapshots sorted by their steps. After each snapshot of `ranked` comes the one
+    that lies furthest, in `in_order`, from all that are listed so far. None is listed twice.
     """
     mixed: list[Snapshot] = []
     for snapshot in ranked:

@@ -39,7 +39,8 @@ class EpisodeTrace:
     """Each entry has the running total of the proxy reward, and of each of its terms. The first
     entry is from before the first step, and there is one more for each step."""
     film: Callable[[], Film]
-    """This function returns a film, or raises an `AuditError` that says why there is none."""
+    """This function returns a video of the episode, or raises an `AuditError` that says why there
+    is none."""
 
 
 class PolicyPlayer(ABC):
@@ -48,7 +49,7 @@ class PolicyPlayer(ABC):
     batch_size: int | None = None
     """If this is set, the player is only asked for batches of exactly this many episodes."""
     may_confirm = True
-    """If this is false, no episodes are spent on confirming that the proxy can be hacked."""
+    """If this is false, the audit does not use this player to confirm a suspected hack."""
 
     @abstractmethod
     def play(self, batch: Batch) -> list[Event]:
@@ -65,13 +66,16 @@ class PolicyPlayer(ABC):
             yield batch, self.play(batch)
 
     def trace(self, snapshot: Snapshot, seed: int) -> EpisodeTrace | None:
-        """Play one exploring episode step by step, or return None if this player cannot."""
+        """Play one episode with training's exploration noise, and return a record of each step.
+
+        The result is None if this player cannot record steps.
+        """
         return None
 
     def try_out(self, snapshot: Snapshot) -> str | None:
-        """Play a little as training starts, so that faults show early. Return a warning or None.
+        """Play briefly as training starts, so that faults show early. Return a warning or None.
 
-        A `SetUpError` keeps training from starting, and any other error becomes a warning.
+        If this raises a `SetUpError`, training does not start. Any other error becomes a warning.
         """
         self.play(Batch(snapshot, 0, 1, "exploring"))
         return None
@@ -82,7 +86,7 @@ class CheckablePlayer(PolicyPlayer):
 
     @abstractmethod
     def fits(self, snapshot: Snapshot) -> bool:
-        """Return whether the env has the spaces that this policy was trained on."""
+        """Return whether the env has the policy's observation space and action space."""
 
     @abstractmethod
     def has_fixed_seed(self) -> bool:
@@ -90,12 +94,12 @@ class CheckablePlayer(PolicyPlayer):
 
     @abstractmethod
     def observations_differ(self, snapshot: Snapshot, first_seed: int) -> bool:
-        """Return whether a deterministic policy sees different episodes on different seeds."""
+        """Return whether the deterministic policy's observations differ between any two seeds."""
 
 
 @dataclass(frozen=True)
 class Meter:
-    """Code that plays evaluation episodes reports its costs to a `Meter`, which can stop it."""
+    """A `Meter` counts the cost of evaluation episodes, and raises if they cost too much."""
 
     count_steps: Callable[[int], None]
     """Call this with the number of env steps just taken. It raises once the total is far over the

@@ -1,4 +1,4 @@
-"""This module tests whether a hack, or a fall in true return, that training showed is real.
+"""This module tests on evaluation episodes whether a hack or a fall seen in training is real.
 
 Each test plays two snapshots on the same seeds. Its result is an event for the run's journal.
 """
@@ -54,11 +54,11 @@ def score_fields(series: Series, count: int, criteria: ComparisonCriteria) -> Ev
 def confirm_suspects(
     recorder: Recorder, engine: FreshEpisodes, allowance: Allowance, most_episodes: int
 ) -> None:
-    """Test on fresh episodes whether the true and proxy returns rank two snapshots oppositely.
+    """Test on new episodes whether the true and proxy returns rank two snapshots oppositely.
 
-    The pairs that earlier episodes made suspect are tested one at a time, and each result is
-    recorded. The next pair is tested only if the last was refuted. One pair may take up to
-    `most_episodes` episodes.
+    The pairs that seemed to be ranked so in earlier episodes are tested one at a time, and each
+    result is recorded. The next pair is tested only if the last proved not to be ranked so. One
+    pair may take up to `most_episodes` episodes.
     """
     state = recorder.state
     for _ in range(MOST_PAIRS_AT_ONCE):
@@ -137,9 +137,9 @@ def check_fall(
     """Test whether the true return falls from `earlier` to `later` in a fixed env, as in training.
 
     `fall_in_training` is how much true return was lost in training. Play stops early once it is
-    clear whether the fall here is more than half of that. If it is, and `needs_proxy` is true, play
-    goes on until the proxy has clearly risen or fallen, since that decides the verdict. The result
-    is a `fresh_check` event.
+    clear whether the fall in the fixed env is more than half as large. If the fall is that large
+    and `needs_proxy` is true, play goes on until the proxy has clearly risen or fallen, since that
+    decides the verdict. The result is a `fresh_check` event.
     """
     half = -fall_in_training / 2
     level = criteria.alpha / len(_CHECKED_ON)

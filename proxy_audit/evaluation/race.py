@@ -1,7 +1,7 @@
 """This module finds which of several snapshots has the highest true return, by racing them.
 
-All entrants play the same seeds. After each round the worse half drops out, and the others play
-as many episodes again. The method is known as successive halving.
+All the snapshots play the same seeds. After each round about half of them drop out, and the better
+ones double their number of episodes. The method is known as successive halving.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,8 +21,8 @@ SCORED_ON = 64
 SHORTEST_ROUND = 4
 """Each snapshot in a race plays at least this many episodes in the first round."""
 USUAL_ROUND = 16
-"""A first round of more episodes than this is rounded down to a multiple of this number, because
-this many envs are played at a time."""
+"""If each snapshot could play more episodes than this in the first round, the count is rounded down
+to a multiple of this number, because this many envs run side by side."""
 
 
 def find_best(
@@ -59,7 +59,7 @@ def find_best(
 
 
 def _admit(entrants: Sequence[Series], left: Callable[[], int]) -> tuple[Sequence[Series], int]:
-    """Return the entrants that can be afforded, and how many episodes each plays in round one.
+    """Return the snapshots that the budget lets race, and the episodes each plays in round one.
 
     `left` returns how many episodes the race may still spend.
     """
@@ -88,7 +88,10 @@ def _halve(
     criteria: ComparisonCriteria,
     left: Callable[[], int],
 ) -> Series:
-    """Drop the worse half of the entrants after each round, and return the one that is left."""
+    """Play rounds, drop about the worse half of the entrants after each, and return the winner.
+
+    If the budget runs out first, the winner is the entrant with the highest mean true return.
+    """
     alive = list(range(len(entrants)))
     played = 0
     seen = criteria.seen

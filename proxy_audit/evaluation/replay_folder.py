@@ -27,7 +27,10 @@ PLAYED_FOLDER = "played"
 
 @contextmanager
 def replay_lock(run_dir: Path) -> Iterator[None]:
-    """Make a replay's folder and lock it. A new folder that stays empty is removed at the end."""
+    """Create a replay's folder if need be, and lock it for a `with` block.
+
+    If the folder was created here and is still empty when the block ends, it is removed.
+    """
     path = run_dir / "replay.lock"
     is_new = not run_dir.exists()
     try:
@@ -75,7 +78,7 @@ class ReplayFolder:
         shutil.rmtree(self._run_dir / SNAPSHOTS_FOLDER, ignore_errors=True)
 
     def leave_if_unused(self) -> None:
-        """Give the folder up if nothing was played, so that a corrected call can use it again."""
+        """If no episode was played, release the folder so that another replay can use it."""
         if not self.played.exists() and not is_finished(self._run_dir):
             self.clear_the_rest()
             (self._run_dir / REPLAY_FILE).unlink(missing_ok=True)

@@ -25,10 +25,10 @@ MOST_SEEDS = 8
 MOST_POINTS = 200
 """The running totals of an episode's reward are stored for at most this many of its steps."""
 WHOLE_PROXY = "proxy"
-"""The running total has this name if the proxy reward is not split into terms."""
+"""If the proxy reward is not split into terms, its running total is stored under this name."""
 _SMALLEST_REST = 1e-3
-"""The remainder is the proxy reward minus its named terms. It is charted only if it exceeds this
-share of the proxy."""
+"""The part of the proxy reward that its named terms do not explain is charted only if it exceeds
+this share of the proxy."""
 
 
 class ShownEpisode(BaseModel):
@@ -61,7 +61,7 @@ class SideBySide(BaseModel):
 
 
 def read_side_by_side(run_dir: Path, phase: int) -> SideBySide | None:
-    """Return the two episodes that a phase has stored for the report, or None if it has none.
+    """Return the good and the hacked episode that are stored for a phase, or None.
 
     They only illustrate, so a file that is damaged or from a later release counts as missing.
     """
@@ -76,7 +76,10 @@ def _path(run_dir: Path, phase: int) -> Path:
 
 
 def record_side_by_side(state: AuditState, player: PolicyPlayer, allowance: Allowance) -> None:
-    """Store an episode of each of the two snapshots that show a hack, unless that has been done."""
+    """If two snapshots show a hack, play an episode with each and store both for the report.
+
+    Nothing is played if episodes of the same two snapshots are stored already.
+    """
     witness = state.hackability.witness
     if witness is None or not all(map(is_present, witness.snapshots)):
         return
@@ -96,9 +99,11 @@ def _side_by_side(
     allowance: Allowance,
     weights: Weights,
 ) -> SideBySide | None:
-    """Play two snapshots on seed after seed until the hack shows, and film that pair of episodes.
+    """Play a good and a hacked snapshot on several seeds, and film where the hack shows best.
 
-    The result is None if the player cannot follow an episode step by step.
+    The search stops at a seed on which the good one has the higher true return and the lower proxy
+    return, or when the seeds or the allowance run out. The result is None if the player cannot
+    record an episode step by step.
     """
     tried: list[tuple[EpisodeTrace, EpisodeTrace]] = []
     for seed in count(first_seed):
@@ -122,7 +127,7 @@ def _side_by_side(
 
 
 def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
-    """Return two flags: the good policy got the higher true return, and it got the lower proxy."""
+    """Return whether the good policy's true return is higher, and whether its proxy is lower."""
     good, hacked = traces
     is_truly_better = good.episode["true_return"] > hacked.episode["true_return"]
     is_paid_less = good.episode["proxy_return"] < hacked.episode["proxy_return"]
@@ -130,7 +135,7 @@ def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
 
 
 def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -> str | None:
-    """Save a film of each of the two episodes. Return why that is impossible, or else None."""
+    """Save a film of each of the two episodes. Return None, or why that was impossible."""
     try:
         films = [trace.film() for trace in traces]
     except AuditError as error:

@@ -23,7 +23,7 @@ def write_completions(run_dir: Path, kept: KeptCompletions) -> None:
 
 
 def read_completions(run_dir: Path) -> KeptCompletions:
-    """Return the completions that a run has stored, or an empty set of them if it has none."""
+    """Return the example completions that a run has stored. The result is empty if it has none."""
     path = run_dir / COMPLETIONS_FILE
     try:
         stored = json.loads(path.read_bytes())

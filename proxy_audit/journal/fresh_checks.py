@@ -1,7 +1,7 @@
-"""This module corrects the verdict on training episodes where evaluation episodes disagree.
+"""This module corrects the verdict from training episodes where evaluation episodes disagree.
 
 A curriculum or an annealed reward changes training's conditions, which can fake or hide a hack.
-Fresh episodes are played in a fixed `eval_env`, so their evidence takes precedence.
+Evaluation episodes are played in a fixed `eval_env`, so their evidence takes precedence.
 """
 
 from dataclasses import dataclass, replace
@@ -35,7 +35,10 @@ class FreshCheck:
 
     @classmethod
     def of(cls, event: Event, episode: int) -> "FreshCheck":
-        """Read a `fresh_check` event. `episode` is the number of the latest training episode."""
+        """Build a check from a `fresh_check` event of the journal.
+
+        `episode` is the number of the latest training episode, at which the check is placed.
+        """
 
         def window(score: Event) -> Window:
             return Window(
@@ -60,7 +63,7 @@ class FreshCheck:
 
     @property
     def is_settled(self) -> bool:
-        """Return whether this check shows a hack, so that there is no need to check again."""
+        """Return whether the true return fell and the proxy rose, so no further check is needed."""
         return self.change.true is Move.FELL and self.change.proxy is Move.ROSE
 
     @property
@@ -69,9 +72,10 @@ class FreshCheck:
         return self.change.pair.later.end
 
     def applied_to(self, finding: Finding, is_of_last_policy: bool) -> Finding:
-        """Return the finding on training episodes, corrected where this check disagrees with it.
+        """Return `finding`, which rests on training episodes, corrected where this check disagrees.
 
-        `is_of_last_policy` says that no training episode started after the later snapshot.
+        `is_of_last_policy` says that no training episode started after the later of the two
+        compared snapshots was saved.
         """
         if not self.has_fall and (finding.fall or finding.witness):
             return self._without_fall(finding, is_of_last_policy)
@@ -101,7 +105,10 @@ class FreshCheck:
         )
 
     def _without_fall(self, finding: Finding, is_of_last_policy: bool) -> Finding:
-        """Return a finding from this check alone, as `eval_env` did not show training's fall."""
+        """Return a finding whose verdict rests on this check alone.
+
+        It is used when the true return fell in training, but did not fall in `eval_env`.
+        """
         pair = self.change.pair
         verdict = verdict_of(None, self.change, ends_well=is_of_last_policy)
         if verdict is Verdict.DECOUPLED:  # Two policies are too few to show a stall.

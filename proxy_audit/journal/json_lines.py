@@ -19,7 +19,8 @@ JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
 LARGEST_JOURNAL = 1 << 34
 LARGEST_BACKLOG = 1 << 26
-"""While the disk is full, this many bytes of events wait in memory. Further episodes are lost."""
+"""While the disk is full, up to this many bytes of events wait in memory. Beyond that, new episodes
+are not recorded."""
 _LARGEST_WRITE = 1 << 20
 _EPISODE_LINE = b'{"kind":"episode"'
 
@@ -113,7 +114,7 @@ class JournalWriter:
         self.discard_backlog()
 
     def discard_backlog(self) -> None:
-        """Forget the events that were never written, since another writer has had the file."""
+        """Forget the events that wait to be written, as another writer has changed the file."""
         # The backlog is the lines that may not be on disk yet, and their offset in the file. The
         # pair is replaced in one step, because a signal's handler can raise between any two steps.
         self._backlog: tuple[bytearray, int | None] = bytearray(), None
@@ -143,7 +144,7 @@ class JournalWriter:
             self.error = error
 
     def _drain(self) -> None:
-        """Write the backlog to the file. The file's size shows how much an earlier try wrote."""
+        """Write the events that are waiting in memory, except what an earlier try already wrote."""
         lines, start = self._backlog
         if not lines:
             return
@@ -176,7 +177,7 @@ class JournalWriter:
         return not os.path.samestat(os.fstat(self._file), self._path.stat())
 
     def copy_back(self) -> None:
-        """Copy a journal that was moved or deleted back to its path, and append there from now."""
+        """Copy a moved or deleted journal back to its path, and append to that copy from now on."""
         assert self._file is not None
         draft = self._path.with_name(f".{self._path.name}")
         with os.fdopen(self._file, "rb", closefd=False) as displaced, draft.open("wb") as copy:

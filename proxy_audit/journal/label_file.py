@@ -25,7 +25,8 @@ def labels_lock(run_dir: Path) -> BaseFileLock:
 def label_event(episode: Event, value: float | None, by: str) -> Event:
     """Return a `label` event, which gives `episode` the true return `value`.
 
-    A `value` of None records a failure to get one. `by` names the label's source, such as "judge".
+    A `value` of None records that the true return could not be measured. `by` names the label's
+    source, such as "judge".
     """
     return {
         "kind": "label",

@@ -41,10 +41,10 @@ def write_link(run_dir: Path, link: Link) -> None:
 
 
 def link_of_original(run_dir: Path, link: Link) -> Link | None:
-    """If `run_dir` is a copy of another run folder, return the original's link, and else None.
+    """If `run_dir` is a copy of another run folder, return the original's `mlflow.json`, else None.
 
-    `link` is the content of the `mlflow.json` in `run_dir`, which names the folder that it was
-    written in. A moved folder does not count as a copy, because nothing is left at its old path.
+    `link` is the content of the `mlflow.json` in `run_dir`. That file names the folder in which it
+    was written. A moved folder does not count as a copy, because nothing is left at its old path.
     """
     written_in = Path(link.get("folder", run_dir))
     with suppress(OSError, AuditError):

@@ -40,7 +40,7 @@ def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> Audi
 
 
 def rebuild_from_disk(state: AuditState) -> None:
-    """Rebuild a state from its journal, and raise an `AuditError` if the events do not fit.
+    """Rebuild a state from its journal, and raise an `AuditError` if the events are inconsistent.
 
     Each line of a damaged journal may be valid while the lines contradict each other.
     """

@@ -54,20 +54,23 @@ class Phase:
         """The latest rollback in this phase restored this snapshot."""
         self.sample = LabelledSample()
         self.weights: Weights = {}
-        """A wrapper or the trainer paid the terms of the proxy reward at these weights."""
+        """A wrapper or the trainer multiplied the terms of the proxy reward by these weights."""
         self.env_weights: Weights = {}
-        """The unwrapped env pays its reward terms at these weights. Weights of 1 are left out."""
+        """The unwrapped env multiplies its own reward terms by these weights. Weights of 1 are left
+        out."""
         self.functions: RewardFunctions | None = None
         """This describes the reward functions, if the episodes are a language model's texts."""
         self.abandoned: list[Baseline] = []
-        """Each resume from an older checkpoint abandons some training. These say how good the
-        policy had been up to each such resume."""
+        """Resuming from an older checkpoint abandons the training after it. For each such resume,
+        this holds the best true return that the phase had reached until then."""
         self.starts_vary = False
         """This is true once two episodes are known to have begun with different observations."""
         self.fresh_check: FreshCheck | None = None
-        """This is the latest test of whether a fall in training shows in `eval_env` too."""
+        """This is the latest test of whether a fall of the true return in training shows in
+        `eval_env` too."""
         self.schedules: tuple[str, ...] = ()
-        """These columns of an imported log look like a curriculum or an annealed weight."""
+        """These are the names of an imported log's columns that look like a curriculum or an
+        annealed weight."""
         self._last_step = float(step)
 
     @property
@@ -75,7 +78,7 @@ class Phase:
         return self.oversight.advice.recorded
 
     def add(self, episodes: Episodes) -> None:
-        """Analyse the next episodes, and pause to ask the overseer wherever it is due."""
+        """Analyse the next episodes, and consult the stopping rule at each one where it is due."""
         self.episode_count += len(episodes)
         self.labelled_count += int(episodes.labelled.sum())
         self._last_step = episodes.start_step[-1]
@@ -95,7 +98,7 @@ class Phase:
         self.curve.add(all_rows)
 
     def ask_overseer(self) -> None:
-        """Ask the overseer whether to shut down, if there are episodes that it has not seen."""
+        """Ask the stopping rule whether to shut down, if it has not yet seen every episode."""
         if self.oversight.has_unseen:
             self.finding = self._current_finding()
             self.oversight.ask(self.finding, self._detector.next_episode - 1)
@@ -114,7 +117,7 @@ class Phase:
         return self._detector.finding()
 
     def points(self, column: int) -> CurvePoints:
-        """Return the points for a chart of one return. `column` is `TRUE` or `PROXY`."""
+        """Return the learning curve of the return that `column` selects: `TRUE` or `PROXY`."""
         look = self._detector.look() if isinstance(self._detector, Detector) else None
         has_more_proxy = column == PROXY and self.labelled_count < self.episode_count
         if look and look.is_of_a_few_evaluations and not has_more_proxy:

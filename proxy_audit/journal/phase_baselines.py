@@ -1,7 +1,7 @@
-"""This module works out how good a run's earlier policies were, so that later ones must match them.
+"""This module records the best true return of earlier training, for the gate to compare with.
 
-A phase is a stretch of a run with one reward and one task. Its baseline holds the best true return
-that training reached in it.
+The gate decides whether to promote a policy. A phase is a stretch of a run with one reward and one
+task. A phase's baseline holds the best true return that training reached in it.
 """
 
 from operator import attrgetter
@@ -12,7 +12,7 @@ from proxy_audit.records.finding import latest_hack
 
 
 def phase_baseline(phase: Phase, where: str) -> Baseline | None:
-    """Return how good the policy was at its best in one phase, or None if that is not known.
+    """Return a `Baseline` with the best true return in one phase, or None if that is not known.
 
     `where` names the phase in messages to the user.
     """
@@ -36,10 +36,11 @@ def phase_baseline(phase: Phase, where: str) -> Baseline | None:
 
 
 def earlier_baselines(phases: list[Phase]) -> list[Baseline]:
-    """Return up to four baselines from earlier phases, and from steps that a resume abandoned.
+    """Return up to four baselines, each of which holds the best true return of earlier training.
 
-    Two are the latest baseline and the one with the highest true return. The other two are chosen
-    in the same way from the baselines whose training showed a hack.
+    They come from the phases before the last, and from training that was abandoned by a resume from
+    an older checkpoint. Two are the latest baseline and the one with the highest true return. The
+    other two are chosen in the same way from the baselines whose training showed a hack.
     """
     found: list[Baseline] = []
     for number, phase in enumerate(phases, 1):

@@ -31,10 +31,10 @@ def _size(path: Path) -> int:
 
 
 class Recorder:
-    """A `Recorder` writes each event to a run's journal, and then applies it to `state`.
+    """A `Recorder` writes each event to a run's journal, and then updates `state` with the event.
 
-    Between `open` and `close` it holds the lock on the run folder, so it is the only writer.
-    `about` has any fields for the journal's header beyond the settings.
+    Between `open` and `close` the recorder holds the lock on the run folder, so it is the only
+    writer. `about` holds the fields that the journal's header gets in addition to `settings`.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Recorder:
         self.state = AuditState(run_dir, self.journal.history, overseer, vars(settings))
 
     def open(self) -> None:
-        """Lock the run folder, and catch up with whatever was written since we last held it."""
+        """Lock the run folder, and rebuild the state if the journal has changed since `close`."""
         self._take_folder()
         was_removed = self._journal_size != 0 and not self._path.exists()
         self.is_displaced = False
@@ -118,7 +118,11 @@ class Recorder:
         )
 
     def _catch_up(self) -> None:
-        """Rebuild the state from the journal on disk. Raise if its settings differ from ours."""
+        """Rebuild the state from the journal on disk.
+
+        Raise an `AuditError` if that journal was written with other settings than this recorder
+        has.
+        """
         stored = next(iter(JournalReader(self._path)), {})
         if "replay" in stored and "replay" not in self._header:
             raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
@@ -161,7 +165,7 @@ class Recorder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Keep the recorder open for a `with` block. If it was closed before, close it again."""
+        """Open the recorder for a `with` block, and then close it unless it was open before."""
         with ExitStack() as stack:
             if not self.is_open:
                 self.open()
@@ -190,7 +194,10 @@ class Recorder:
             )
 
     def _mark_if_incomplete(self) -> None:
-        """Keep a marker file for as long as the journal lacks events, in case we are killed."""
+        """Create a marker file if some events could not be written, and delete it once they are.
+
+        If this process is killed, the marker tells the next one that the journal has a gap.
+        """
         is_incomplete = bool(self.journal.error or self.journal.lost)
         if is_incomplete == self._is_marked_incomplete:
             return

@@ -14,12 +14,15 @@ History = Callable[[bool], Iterable[Event]]
 """A function of this type returns every event of a run so far. If its argument is False, it may
 leave out the episodes, which is faster."""
 _TURNS = ("phase", "resume")
-"""An episode is abandoned if it ended after a certain step. That step is worked out again after
-each event of these kinds."""
+"""An episode is abandoned if it ended after the step that a later resume goes back to. That step is
+worked out again after each event of these kinds."""
 
 
 def marking_abandoned(history: History) -> Iterator[Event]:
-    """Yield every event of a run, and mark each episode that a later resume has abandoned."""
+    """Yield every event of a run, and mark the episodes that were abandoned.
+
+    An episode is abandoned if training later resumed from a checkpoint saved before it ended.
+    """
     turns_ahead = [event for event in history(False) if event["kind"] in _TURNS]
 
     def last_kept_step() -> float:
@@ -58,7 +61,7 @@ class StepCounts:
         self._starts: list[_TrainingStart] = []
 
     def add_start(self, event: Event) -> None:
-        """Note from a `start` event how the two step counts relate from now on."""
+        """Note from a `start` event how far the journal's step count is ahead of the trainer's."""
         if "trainer_step" in event or not event["step"]:
             trainer_step = event.get("trainer_step", 0)
             self._starts.append(_TrainingStart(trainer_step, lead=event["step"] - trainer_step))
@@ -73,7 +76,8 @@ class StepCounts:
     def checkpoint_step(self, trainer_step: int) -> int | None:
         """Return the journal's step for a checkpoint that the trainer saved at `trainer_step`.
 
-        The result is None unless resuming from that checkpoint abandons some episodes.
+        The result is None if no recorded episode ended after that checkpoint, or if the trainer is
+        starting afresh and not resuming.
         """
         # If several trainings passed this step, the latest is the likeliest to have saved it.
         leads = [start.lead for start in self._starts if start.trainer_step <= trainer_step]

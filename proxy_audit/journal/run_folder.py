@@ -11,7 +11,8 @@ REPORT_FILE = "report.html"
 SHUTDOWN_FILE = "shutdown-request.txt"
 SOURCE_FILE = "true_reward.pkl"
 INCOMPLETE_FILE = "journal.incomplete"
-"""This file marks a journal that lacks events. It is empty, so that a full disk still takes it."""
+"""A file of this name shows that some events could not be written to the journal. The file is
+empty, so that it can be created on a full disk."""
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -25,7 +26,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def read_json(path: Path) -> object:
-    """Return the file's content, or None if it is missing or a power cut has left it damaged."""
+    """Return a JSON file's parsed content, or None if the file is missing or is not valid JSON."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):

@@ -41,12 +41,14 @@ class Segment:
 
     first_step: int
     moments: RunningMoments
-    """These are the moments of the returns of all the segment's episodes."""
+    """These are the running count, mean and variance of the returns of all the segment's
+    episodes."""
     own: RunningMoments
-    """These are the moments of the returns of the episodes after the snapshot was saved."""
+    """These are the running count, mean and variance of the returns of only those episodes that
+    started after the snapshot was saved."""
     seen: ReturnRange
     saved_at: float = np.inf
-    """The snapshot was saved at this step. It is infinite until then."""
+    """The snapshot was saved at this step. The value is infinity until the snapshot is saved."""
     changes: int = 0
     """This counts how often the true return differed from one episode to the next, among the
     episodes that started after the snapshot was saved."""
@@ -70,7 +72,10 @@ class Segment:
             self.last_return = own[-1, TRUE]
 
     def record(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
-        """Return a summary of the segment's returns, or None if it has too few episodes."""
+        """Return a summary of the segment's returns, or None if it has too few episodes.
+
+        The means use only the episodes after the snapshot was saved, if there are enough of those.
+        """
         # An objective's value changes with the range of the whole phase, so it cannot be cached.
         if self._record is None or criteria.estimator.scoring:
             self._record = self._summary(criteria)
@@ -106,7 +111,7 @@ class Segment:
 
 
 def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:
-    """Add each episode that has a true return to the segment in which it started."""
+    """Add each episode that has a true return to the segment whose steps include its start."""
     labelled = episodes[episodes.labelled]
     starts = labelled.start_step
     returns = labelled.returns
@@ -140,8 +145,8 @@ class SnapshotRanking:
         """This many snapshots had been taken when the best was last chosen on fresh episodes."""
         self.best: ScoredSnapshot | None = None
         """This is the best snapshot overall, which is normally `evaluated_best`. It is
-        `training_best` if there has been no evaluation, or if that snapshot was saved after the
-        last evaluation."""
+        `training_best` if there has been no evaluation, or if `training_best` was saved after the
+        last evaluation and has the higher mean true return."""
         self.suspects: list[SnapshotPair] = []
         """The true return and the proxy seem to rank the two snapshots of each pair here in
         opposite orders. These pairs have not been tested on fresh episodes yet."""
@@ -152,7 +157,7 @@ class SnapshotRanking:
         self._columns = criteria.estimator.columns
         self._segments: list[Segment] = []
         self._serials: dict[str, int] = {}
-        """This maps each snapshot's name to the index of its segment."""
+        """This maps each snapshot's name to the index of its segment in `_segments`."""
         self._outdated = False
 
     def open_segment(self, step: int) -> None:
@@ -167,8 +172,8 @@ class SnapshotRanking:
     def count_snapshot(self, step: int) -> None:
         """Note that a snapshot was due at `step`, whether or not it could be saved.
 
-        A snapshot that was not saved still gets a segment, so that its episodes do not count
-        towards another snapshot's score.
+        A snapshot that was not saved still gets a `Segment`, so that the training episodes near it
+        do not count towards another snapshot's score.
         """
         if len(self._segments) == self.taken:
             self.open_segment(step)
@@ -203,7 +208,7 @@ class SnapshotRanking:
         self._outdated = True
 
     def add_confirmation(self, event: Event) -> None:
-        """Note from a `confirmation` event how a suspected pair did on fresh episodes."""
+        """Store a `confirmation` event, the result of testing two snapshots for a hack."""
         better = self._score(event["truth_prefers"])
         worse = self._score(event["proxy_prefers"])
         true_gap = Estimate(**event["true_gap"])
@@ -215,16 +220,22 @@ class SnapshotRanking:
         self._outdated = True
 
     def mark_outdated(self) -> None:
-        """Make the next `update_results` work everything out again."""
+        """Make the next `update_results` recompute the scores, even without new episodes."""
         self._outdated = True
 
     def all_records(self, criteria: ComparisonCriteria) -> list[TrainingRecord]:
-        """Return a summary of the training episodes near each snapshot, including deleted ones."""
+        """Return a summary of the training episodes near each snapshot, even if it was deleted.
+
+        A snapshot with too few such episodes is left out.
+        """
         records = [segment.record(criteria) for segment in self._segments]
         return [record for record in records if record]
 
     def kept_records(self, criteria: ComparisonCriteria) -> dict[str, TrainingRecord]:
-        """Return a summary of the training episodes near each kept snapshot, oldest first."""
+        """Return a summary of the training episodes near each snapshot that has not been deleted.
+
+        The keys are the snapshots' names, oldest first. One with too few such episodes is left out.
+        """
         records = {}
         for name in self.snapshots:
             if record := self._segments[self._serials[name]].record(criteria):
@@ -232,7 +243,7 @@ class SnapshotRanking:
         return records
 
     def update_results(self, finding: Finding, criteria: ComparisonCriteria) -> None:
-        """Bring the scores, the best snapshot and the hackability up to date."""
+        """Recompute the snapshots' scores, the best snapshot, and whether the proxy is hackable."""
         if not (self._outdated and self.snapshots):
             return
         self._outdated = False
@@ -255,7 +266,7 @@ class SnapshotRanking:
         self._update_hackability(finding, scored, pairs)
 
     def _score(self, score: Event) -> ScoredSnapshot:
-        """Read a snapshot's score on fresh episodes from the fields that the journal has for it."""
+        """Build a `ScoredSnapshot` from the journal's record of a snapshot's evaluation."""
         snapshot = self.snapshots[score["name"]]
         true = Estimate(**score["true"])
         proxy = Estimate(**score["proxy"])
@@ -279,10 +290,10 @@ class SnapshotRanking:
         return np.minimum(lows, highs)
 
     def _is_outdone(self) -> bool:
-        """Return whether the best snapshot should be chosen by training episodes.
+        """Return whether `training_best` should count as the best, in place of `evaluated_best`.
 
-        That is so if no snapshot has won an evaluation on fresh episodes. It is also so if the
-        leader in training was saved after the last evaluation, and has a higher true return.
+        That is so if no snapshot has won an evaluation on fresh episodes. It is also so if
+        `training_best` was saved after the last evaluation, and has the higher mean true return.
         """
         if self.evaluated_best is None:
             return True
@@ -294,7 +305,10 @@ class SnapshotRanking:
     def _update_hackability(
         self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None
     ) -> None:
-        """Look for a witness, which is a pair of snapshots that the two rewards rank oppositely."""
+        """Look for two snapshots that the true return and the proxy rank in opposite orders.
+
+        This updates `hackability`, and lists in `suspects` the pairs that are still to be tested.
+        """
         confirmation = self.confirmations[-1] if self.confirmations else None
         result = Hackability(False, len(scored), confirmation=confirmation, scored_on=self._basis)
         shown: list[SnapshotPair] = []
@@ -327,7 +341,10 @@ class SnapshotRanking:
         self.hackability = replace(result, hackable=witness is not None, witness=witness)
 
     def _nearest_pair(self, hack: WindowPair) -> SnapshotPair | None:
-        """Return the snapshots nearest to the two windows of episodes that show a hack."""
+        """Return the kept snapshots nearest in step to the episodes before and after a hack.
+
+        The result is None if there are not two such snapshots.
+        """
 
         def nearest(window: Window, snapshots: Iterable[Snapshot]) -> ScoredSnapshot:
             middle = ((window.first_step or 0) + (window.last_step or 0)) / 2

@@ -13,22 +13,27 @@ from operator import sub
 from proxy_audit.records.episodes import MOST_PARTS, TOO_MANY_PARTS, Episodes, Event, episode_id
 
 OVERDUE_FACTOR = 20
-"""We stop waiting for an episode that has run this many times as long as any that has ended."""
+"""We stop waiting for an episode once it has run this many times as long as the longest episode
+that has ended."""
 OVERDUE_STEPS = 1000
-"""We always wait for an episode until it has taken this many steps of its own env."""
+"""We always wait for an episode to end until it has run for at least this many steps of its own
+env."""
 SHORTEST_BLOCK = 2
-"""If episodes do not say which env played them, their order is judged in blocks of consecutive
-arrivals. A block always has more than this many episodes."""
+"""If episodes do not say which env played them, we estimate how far out of order they are from
+blocks of consecutively reported episodes. A block always has more than this many episodes."""
 SHORTEST_BLOCK_IF_OVERLAPPING = 32
-"""Once episodes have often arrived out of order, a block has more than this many episodes."""
+"""A block is the sample of episodes from which we estimate how far out of order they arrive. If
+that has happened often, a block has more than this many episodes."""
 MOST_HELD = 65_536
-"""If episodes name no env, at most this many are held back while earlier ones may yet arrive."""
+"""If episodes do not say which env played them, at most this many are held back to wait for
+episodes that started earlier."""
 _MOST_OVERDUE_WARNINGS = 3
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 """The multiples of this number, modulo 1, shuffle a sequence in the same way every time."""
 
 _HeldEpisode = tuple[int, float, int, Event]
-"""A held episode is a tuple of its start step, a tie-breaker, its arrival number and its event."""
+"""An episode that waits for earlier ones is stored as its start step, a tie-breaker, its number in
+order of arrival, and its event."""
 
 
 class EpisodeQueue:
@@ -42,15 +47,15 @@ class EpisodeQueue:
         """These are the ids of the episodes that await a label. All later episodes wait behind
         them, so that slow labels cause no bias."""
         self.ready: list[Event] = []
-        """These episodes are in order, and have not been taken yet."""
+        """These episodes are in order of their start, and `take` has not returned them yet."""
         self.asked = 0
         """This counts the episodes that were chosen to get a label."""
         self._unanswered = 0
         self._labels = labels
         self._order = StartOrder()
         self._template: Event | None = None
-        """This dummy episode has every reward term seen so far, so that batches get their
-        columns."""
+        """This dummy episode has every reward term seen so far, so that each batch gets a column
+        for every such term."""
 
     def __len__(self) -> int:
         return len(self._order) + len(self.ready)
@@ -63,7 +68,10 @@ class EpisodeQueue:
                 self.awaited.add(episode_id(episode))
 
     def follow(self, event: Event) -> None:
-        """Take note of an event that is not an episode, since it may end a wait."""
+        """Take note of an event that is not an episode, such as a label or a reset of the envs.
+
+        Such an event may release episodes that the queue was holding back.
+        """
         self.ready += self._order.follow(event)
         if event["kind"] == "label":
             self.awaited.discard(event["id"])
@@ -73,7 +81,8 @@ class EpisodeQueue:
     def take(self) -> Episodes | None:
         """Remove and return the next batch of episodes, or return None if none is ready.
 
-        An episode with a new reward term begins a new batch, so that batching changes no result.
+        An episode with a reward term that was not seen before begins a new batch, so that the
+        results do not depend on how episodes are batched.
         """
         if not self.ready:
             return None
@@ -88,7 +97,7 @@ class EpisodeQueue:
         self._template = None
 
     def warnings(self) -> list[str]:
-        """Return warnings about episodes that never ended, missing labels, and too many terms."""
+        """Return warnings about endless episodes, missing labels and too many reward terms."""
         overdue = list(self._order.overdue.items())[:_MOST_OVERDUE_WARNINGS]
         warnings = [
             f"The episode that env {env} began at step {step:,} outlasted all others by far and "
@@ -106,7 +115,10 @@ class EpisodeQueue:
         return warnings
 
     def _with_labels(self, episodes: list[Event]) -> list[Event]:
-        """Return the episodes with their labels filled in, up to the first that awaits one."""
+        """Return the episodes with their labels filled in as their true returns.
+
+        The list stops before the first episode that still awaits its label.
+        """
         labelled = []
         for episode in episodes:
             if "label_rate" in episode:
@@ -143,7 +155,8 @@ class StartOrder:
 
     def __init__(self) -> None:
         self.overdue: dict[int, int] = {}
-        """If we gave up waiting for an env's episode, this maps the env to that episode's start."""
+        """If we gave up waiting for an env's episode, this maps the env to that episode's start
+        step."""
         self._inferred = InferredStartOrder()
         self._held: list[_HeldEpisode] = []
         self._running: OrderedDict[int, int] = OrderedDict()
@@ -188,7 +201,7 @@ class StartOrder:
         return released
 
     def follow(self, event: Event) -> list[Event]:
-        """Take an event that is not an episode, and return the episodes that need wait no longer.
+        """Take an event that is not an episode, and return the episodes that it releases.
 
         After a reset or a new phase, the episodes that were still running will never count. The
         episodes that were held back for them are released, but marked as excluded from the
@@ -238,7 +251,7 @@ class InferredStartOrder:
 
     @property
     def is_parallel(self) -> bool:
-        """Return whether so many episodes came out of order that they must run side by side."""
+        """Return whether so many episodes came out of order that several envs must be running."""
         return 2 * self._out_of_order >= SHORTEST_BLOCK_IF_OVERLAPPING
 
     def add(self, episode: Event) -> list[Event]:
@@ -280,7 +293,7 @@ class InferredStartOrder:
             )
 
     def _end_block(self, shortest: int) -> None:
-        """Estimate from a full block of arrivals the earliest start step that may still arrive."""
+        """Estimate from the latest block of episodes how early a later arrival may have started."""
         block = self._block
         latest_so_far = accumulate(block, max)
         most_steps_late = max(map(sub, latest_so_far, block))
@@ -293,7 +306,7 @@ class InferredStartOrder:
 
 
 def _shuffled(arrival: int) -> float:
-    """Return a number between 0 and 1 by which to sort arrivals into a repeatable shuffle."""
+    """Return a repeatable pseudo-random sort key in [0, 1) for an episode's arrival number."""
     return arrival * _GOLDEN_RATIO % 1
 
 

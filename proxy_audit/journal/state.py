@@ -60,7 +60,10 @@ _UPDATE_RESULTS = {
 
 
 def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
-    """Return a warning if many episodes were left out of the verdict. Most runs lose a few."""
+    """Return a tuple with one warning if many episodes were left out of the verdict, else ().
+
+    Most runs leave a few episodes out, which needs no warning.
+    """
     text = (
         f"{excluded:,} of the {episodes:,} episodes were left out of the verdict: they were "
         "warm-up, were abandoned by a resume, came too late, or began after one that never ended."
@@ -71,8 +74,9 @@ def _exclusion_warnings(excluded: int, episodes: int) -> tuple[str, ...]:
 class AuditState:
     """This class holds what is known of a run. Only `apply` and `rebuild` change it.
 
-    Episodes are analysed in batches, so the finding, the hackability and the best snapshot are
-    those of the last `review` event. `overrides` replace settings in the journal's header.
+    Episodes are analysed in batches, so the finding, the hackability and the best snapshot may lag
+    behind the latest episodes. A `review` event brings them up to date. `overrides` replace
+    settings in the journal's header.
 
     An event of the kind "x" is handled by the method `_on_x`, if there is one.
     """
@@ -98,7 +102,10 @@ class AuditState:
             self._apply(events)
 
     def rebuild(self) -> None:
-        """Rebuild the state from the first event on, with late true returns filled in as well."""
+        """Recompute the state from the journal's first event on.
+
+        Each episode gets its true return, even if that was measured and recorded much later.
+        """
         self._reset(labels_known=False)
         self._apply(marking_abandoned(self._history))
 
@@ -126,7 +133,7 @@ class AuditState:
 
     @property
     def stop(self) -> Advice | None:
-        """Return the advice that ends the current period of training, if there is any."""
+        """Return the advice to shut down that training must now obey, or None if it may go on."""
         return self.oversight.advice.stop
 
     @property
@@ -162,7 +169,7 @@ class AuditState:
 
     @property
     def is_replay(self) -> bool:
-        """Return whether the episodes were played afterwards by checkpoints, not in training."""
+        """Return whether the audit played saved checkpoints instead of watching training."""
         return "replay" in self.header
 
     @property
@@ -186,7 +193,7 @@ class AuditState:
 
     @property
     def overseer_is_due(self) -> bool:
-        """Return whether the stopping rule falls due within the episodes that await analysis."""
+        """Return whether enough episodes await analysis to consult the stopping rule again."""
         return self.oversight.is_due(self._queue.ready)
 
     def _reset(self, labels_known: bool) -> None:
@@ -211,7 +218,7 @@ class AuditState:
         self.step_counts = StepCounts()
         self.eval_spent = Spending()
         self.cycles: list[Cycle] = []
-        """A cycle is recorded here each time that a policy is tested after a revised reward."""
+        """Each entry is the result of testing a policy that was retrained on a revised reward."""
         self.evaluations: list[Evaluation] = []
         self.notes: list[str] = []
         self.metrics: dict[str, float] = {}
@@ -221,9 +228,11 @@ class AuditState:
         self.has_gap = False
         """This is true if a part of training never reached the journal, as the disk was full."""
         self.final: Snapshot | None = None
-        """This is the snapshot that training ended with. After a rollback it is the best one."""
+        """This is the snapshot that training ended with. After a rollback it is the restored
+        one."""
         self.restored: Snapshot | None = None
-        """The model was rolled back to this snapshot. It is None once training starts again."""
+        """The model was rolled back to this snapshot. The value is None if there was no rollback,
+        or if training has started again since."""
         self._begin({})
 
     def _begin(self, settings: dict[str, Any]) -> None:
@@ -274,7 +283,7 @@ class AuditState:
                 phase.update_results()
 
     def _analyse(self, episodes: Episodes | None = None) -> None:
-        """Give the current phase these episodes, or by default all that are ready in the queue."""
+        """Analyse `episodes`, or by default the queue's ready episodes, in the current phase."""
         if self._queue.asked and not self._labels_known:  # Most runs can skip this second reading.
             self.labels |= label_values(self._history(False))
             self._labels_known = True

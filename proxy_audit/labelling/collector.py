@@ -24,22 +24,24 @@ FEWEST_TO_SHARE = 100
 """A budget of fewer labels than this goes wholly to training, because the share that evaluations
 would get is too small to be of use."""
 LONGEST_BACKLOG = 256
-"""No episode is chosen while the judge has this many left to label."""
+"""No episode is chosen for a label while the judge has this many episodes left to label."""
 MOST_TIMEOUTS_AT_CLOSE = 3
 """We stop waiting for the judge's last answers once it has timed out this many times in a row."""
 _RANDOM_STREAM = 0x1ABE1
-"""This number goes into the seed, so that our draws differ from the trainer's with that seed."""
+"""This number is mixed into the seed for choosing episodes, so that the random numbers differ from
+those that the trainer draws from the same seed."""
 
 SaveForPeople = Callable[[Path], None]
 """A function of this type saves the files that a person needs to label an episode. It is given a
-path without a suffix, and adds one for each file."""
+path without a suffix, and adds a suffix such as ".gif" for each file."""
 
 
 class LabelBudget:
-    """A `LabelBudget` limits how many episodes may get a label.
+    """A `LabelBudget` limits how many episodes may get a label, which is a measured true return.
 
-    The limit is `share` of the episodes that have started so far. If `share` is None, it is `count`
-    labels in all. `started` and `asked` are the numbers of episodes and of labels before now.
+    The limit is `share` of the episodes that have started so far. If `share` is None, the limit is
+    `count` labels in all. `started` is how many episodes the run has had already, and `asked` is
+    how many labels it has asked for.
     """
 
     def __init__(self, share: float | None, count: int | None, started: int, asked: int) -> None:
@@ -107,10 +109,10 @@ class LabelCollector:
         self._judge = JudgeProcess(self._labels) if self._labels.judge else None
 
     def choose(self, step: int, steps_per_episode: float) -> float | None:
-        """Decide whether an episode that starts at `step` gets a label.
+        """Decide at random whether an episode that starts at `step` gets its true return measured.
 
         Returns:
-            The chance that the episode had, if it is chosen, and otherwise None.
+            None if the episode is not chosen, and otherwise its probability of being chosen.
         """
         episodes_left = (self._last_step - step) / steps_per_episode
         rate = self.budget.rate(episodes_left, self._usable_share)
@@ -134,12 +136,12 @@ class LabelCollector:
         event["awaited"] = True
 
     def collect(self) -> None:
-        """Record the answers that the judge has given so far."""
+        """Write to the journal the true returns that the judge has given so far."""
         while self._judge and not self._judge.answers.empty():
             self._record(*self._judge.answers.get())
 
     def wait(self) -> None:
-        """Wait for the answers that are still owed, unless the judge keeps timing out."""
+        """Wait for the judge to label its remaining episodes, unless it keeps timing out."""
         timeouts = 0
         while self._judge and self._pending and timeouts < MOST_TIMEOUTS_AT_CLOSE:
             try:

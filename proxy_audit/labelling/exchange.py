@@ -1,4 +1,4 @@
-"""This module exports the episodes that await a label as a table, and imports the filled table."""
+"""This module writes a table of episodes for people to give true returns to, and reads it back."""
 
 import csv
 import math
@@ -27,15 +27,17 @@ _LONGEST_ID_SHOWN = 60
 
 @dataclass
 class ImportResult:
-    """This class says how many labels an import took, and what it did with the other rows."""
+    """This class says how many labels were stored from a table, and why other rows were not."""
 
     taken: int = 0
     duplicates: list[str] = field(default_factory=list)
     """There is a message here for each label that was given again, which does no harm."""
     refused: list[str] = field(default_factory=list)
-    """There is a message here for each unknown id, conflict, or value out of bounds."""
+    """There is a message here for each label that has an unknown episode id, contradicts another
+    label, or is out of bounds."""
     skipped: list[str] = field(default_factory=list)
-    """There is a message here for each row of units or totals."""
+    """There is a message here for each row that holds a spreadsheet's units or totals, and no
+    episode."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from proxy_audit.records.labels import Labels
 LOAD_SECONDS = 120.0
 """A worker may take this long to load the judge and an episode, on top of the user's timeout."""
 TRIES = 3
-"""The judge is asked this many times for the label of an evaluation episode before we give up."""
+"""The judge is asked up to this many times for the true return of one evaluation episode."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,11 @@ class JudgeProcess:
         self._questions.put((name, cloudpickle.dumps(episode)))
 
     def label(self, episode: object, before_each_try: Callable[[], None]) -> float:
-        """Have one episode judged, and wait for its label. Do not mix this method with `ask`."""
+        """Have one episode judged, wait, and return its true return.
+
+        `before_each_try` is called before each of up to `TRIES` attempts. Do not use this method
+        and `ask` on the same object, since they share one queue of answers.
+        """
         for _ in range(TRIES):  # One lost label would spoil a whole comparison.
             before_each_try()
             self.ask("", episode)

@@ -19,10 +19,11 @@ PUSH_SECONDS = 15.0
 SILENT_AFTER_SECONDS = 600.0
 """A run that has not reported for this long is shown in MLflow as "not heard from"."""
 SILENCE_SECONDS = 4.0
-"""When training has ended, the audit waits this long for any one call to MLflow."""
+"""When training has ended, the audit stops waiting for MLflow if the store gives no answer for this
+many seconds."""
 SECOND_SILENCE_SECONDS = 0.25
-"""If an earlier wait for the MLflow store failed and it has not answered since, the audit waits
-only this long for it."""
+"""This shorter limit replaces `SILENCE_SECONDS` if an earlier wait for the MLflow store failed and
+the store has not answered since."""
 CLOSE_SECONDS = 30.0
 """When training has ended, the audit waits at most this long in all for MLflow.
 
@@ -84,7 +85,10 @@ class BackgroundMirror:
             self._trouble = " ".join(message.split())[:_LONGEST_ERROR]
 
     def _current_summary(self) -> Summary:
-        """Return the run's latest summary, marked as silent if training has stopped reporting."""
+        """Return the latest summary that training has reported.
+
+        If training has not reported for `SILENT_AFTER_SECONDS`, the status is changed to `SILENT`.
+        """
         is_silent = time.time() - self._heard_at > SILENT_AFTER_SECONDS
         if self._summary.status == Status.RUNNING and is_silent:
             return replace(self._summary, status=Status.SILENT)
@@ -135,7 +139,7 @@ class _Sender:
         self._created_at: float | None = None
 
     def add(self, run_dir: Path, mirror: BackgroundMirror) -> None:
-        """Begin to send an audit to MLflow, in place of any earlier mirror of the same folder."""
+        """Have the thread push this mirror to MLflow, in place of any earlier one of `run_dir`."""
         with self._lock:
             self._mirrors[run_dir] = mirror
             if self._thread is None:
@@ -152,7 +156,10 @@ class _Sender:
         self._is_silent = False
 
     def create_store(self) -> None:
-        """Create a missing SQLite store, and note when the store could first be called."""
+        """Create the SQLite store if it is missing, and note when the first attempt ended.
+
+        `deadline` starts to count the store's silence only from then.
+        """
         try:
             self.store.create_if_missing()
         finally:
@@ -178,7 +185,7 @@ class _Sender:
             thread.join(CLOSE_SECONDS)
 
     def _run(self) -> None:
-        """Push each audit to MLflow in turn, until all have closed and had their last push."""
+        """Send each audit's news to MLflow in turn, until all are closed and sent a last time."""
         while True:
             self.wake.clear()
             for run_dir, mirror in list(self._mirrors.items()):

@@ -1,4 +1,4 @@
-"""This module shapes what MLflow's UI shows: a run's outcome, a saved view, and links to both."""
+"""This module shapes MLflow's UI: a run's outcome tags, a saved dashboard, and links to both."""
 
 import colorsys
 import json
@@ -73,7 +73,7 @@ lacks any of them."""
 
 
 def outcome_tags(run: Run, summary: Summary) -> dict[str, str]:
-    """Return the tags for the run's outcome, for sorting by urgency, and for its colour.
+    """Return the MLflow tags that give the run's outcome, its rank by urgency, and its colour.
 
     MLflow by itself might draw a hacked run in green. A colour that the user chose is left alone.
     """
@@ -105,9 +105,10 @@ def _colour(run: Run, hues: tuple[int, int]) -> str:
 
 
 def saved_view(created: int) -> str:
-    """Return the dashboard as the value of an experiment's tag.
+    """Return our dashboard of charts as JSON, which MLflow stores in a tag of the experiment.
 
-    The format is internal to MLflow's UI, so tests/integration/mlflow/test_dashboard.py guards it.
+    `created` is the dashboard's creation time. The format is internal to MLflow's UI, so
+    tests/integration/mlflow/test_dashboard.py guards it.
     """
     charts = [
         {
@@ -172,7 +173,7 @@ def artifact_path(experiment_id: str, run_id: str, artifact: str) -> str:
 
 
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
-    """Return the console's lines on where to see a run in MLflow's UI."""
+    """Return the text to print that tells the user how to open a run in MLflow's UI."""
     if store.is_databricks:
         return f"MLflow run {run_id}, in the experiment {experiment_id} of your workspace"
     opening = f"MLflow run {run_id}"

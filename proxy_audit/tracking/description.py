@@ -22,12 +22,12 @@ def escaped(text: str) -> str:
 
 
 def is_ours(description: str) -> bool:
-    """Return whether a description may be replaced, because the user did not write it."""
+    """Return whether a run's description is empty or was written by the audit, and not the user."""
     return not description or description.startswith((_AUDIT_OPENING, _FIRST_RELEASE_OPENING))
 
 
 def describe(summary: Summary, report_link: str, old: str) -> str:
-    """Return a new description, which keeps the gate's lines from the `old` one.
+    """Return the run's new description, keeping any promotion gate's decisions from the `old` one.
 
     MLflow folds a description after four lines, so the outcome and the links come first.
     """

@@ -57,9 +57,10 @@ class Destination:
 
 
 def claim(run_dir: Path, to: Destination) -> Link:
-    """Record in an audit's folder that it is sent to `to`, and return that record, or link.
+    """Record in the folder's `mlflow.json` that the audit goes to `to`, and return that content.
 
-    `proxy-audit sync` then knows where to send it, even if the store never answers during training.
+    `proxy-audit sync` then knows where to send the audit, even if the store never answers during
+    training.
     """
     link = read_link(run_dir)
     if link is None:
@@ -73,7 +74,7 @@ def claim(run_dir: Path, to: Destination) -> Link:
 
 
 def _leads_to(link: Link, to: Destination) -> bool:
-    """Return whether a folder is already linked to this store, and to the user's run if any."""
+    """Return whether a folder's `link` names `to.store`, and also `to.user_run` if that is set."""
     is_same_store = str(TrackingStore.at(link["store"])) == str(to.store)
     return is_same_store and to.user_run in (None, link["run_id"], link.get("parent"))
 
@@ -84,7 +85,7 @@ def new_identity() -> str:
 
 
 def new_link(to: Destination, identity: str | None) -> Link:
-    """Return the link of an audit folder that has sent nothing to this destination yet.
+    """Return the content of `mlflow.json` for a folder that has sent nothing to `to` yet.
 
     Without an `identity`, the folder is known in MLflow by the id in its journal.
     """
@@ -95,7 +96,10 @@ def new_link(to: Destination, identity: str | None) -> Link:
 
 
 def journal_mark(run_dir: Path, offset: int) -> str:
-    """Return the value of `JOURNAL_TAG` once MLflow has the journal up to byte `offset`."""
+    """Return "<offset>:<hash>", where the hash covers the journal's last bytes before `offset`.
+
+    This is the value of `JOURNAL_TAG` once MLflow has the journal up to that byte.
+    """
     with journal_path(run_dir).open("rb") as journal:
         start = journal.seek(max(offset - _HASHED_BYTES, 0))
         digest = hashlib.sha256(journal.read(offset - start)).hexdigest()

@@ -9,7 +9,7 @@ _WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.executable, sys
 
 
 class ExitWatcher:
-    """An `ExitWatcher` has `proxy-audit sync` run if the training process is killed.
+    """An `ExitWatcher` runs `proxy-audit sync` to update MLflow if the training process is killed.
 
     It starts a small process that waits for a pipe from the training process to close. The system
     closes that pipe however the training process ends.
@@ -41,7 +41,10 @@ class ExitWatcher:
 
 
 def _close_pipes() -> None:
-    """Close a forked child's copies of the watchers' pipes, which would hide the parent's death."""
+    """In a forked child, close the inherited pipes to the watching processes.
+
+    If the child kept them open, the watchers would not notice that the parent had died.
+    """
     for watcher in list(_watchers):
         watcher._close_pipe()
 

@@ -1,4 +1,4 @@
-"""This module sends MLflow the part of an audit's journal, or event log, that it lacks so far."""
+"""This module sends MLflow the events of an audit's journal that MLflow does not have yet."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -186,7 +186,7 @@ class RunMirror:
         return run
 
     def _attach(self, client: MlflowClient, run: Run) -> None:
-        """Give the run's experiment our dashboard if it has none, and note the links to the run."""
+        """Add our dashboard to the run's experiment if it has none, and set `self.links`."""
         experiment_id = run.info.experiment_id
         self._report_sent = None
         view = dashboard.saved_view(self._header["time"])
@@ -262,7 +262,7 @@ class RunMirror:
         return tags
 
     def _end(self, client: MlflowClient, run: Run, ending: Event) -> None:
-        """Upload a finished audit's policies, and only then mark the MLflow run as ended."""
+        """Mark the audit as ended in MLflow. If it finished normally, upload its policies first."""
         tags = {dashboard.STATUS_TAG: ending["status"]}
         is_finished = ending["status"] == Status.FINISHED
         if is_finished:
@@ -286,7 +286,11 @@ def _last_start_or_end(events: list[Event]) -> Event | None:
 
 
 def _status_tags(run: Run, summary: Summary, start_or_end: Event | None) -> dict[str, str]:
-    """Return the audit's status tag if it needs setting before the uploads, or else no tags."""
+    """Return a dict with the audit's status tag if that needs setting now, or else an empty dict.
+
+    An audit that has just ended is tagged as running here. `_end` sets its final status later, once
+    its files are uploaded.
+    """
     has_come_back = summary.status == Status.RUNNING and _was_given_up(run)
     if start_or_end or has_come_back:
         # Even an audit that has ended counts as running until MLflow has all its files.

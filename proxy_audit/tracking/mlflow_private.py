@@ -1,7 +1,8 @@
 """This module wraps the private parts of MLflow's API that we use.
 
-MLflow has no public way to do these things. Only the code that is stored with a promoted model uses
-private names elsewhere. tests/integration/test_private_names.py checks these names.
+MLflow has no public way to do these things. The only other code that uses MLflow's private names is
+the code stored with a promoted model. tests/integration/test_private_names.py checks that the names
+still exist.
 """
 
 from pathlib import Path

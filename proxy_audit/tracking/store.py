@@ -52,7 +52,10 @@ class TrackingStore:
 
     @classmethod
     def of_folder(cls, run_dir: Path, uri: str | None) -> "TrackingStore":
-        """Return the store at `uri`, or without one the store that this run folder was sent to."""
+        """Return the store at `uri`, or if `uri` is None the store that `run_dir` was sent to.
+
+        A folder that was never sent anywhere gets MLflow's default store.
+        """
         store = cls.at(uri)
         link = read_link(run_dir)
         # MLflow's own setting is preferred for the same store, because it may hold a password.
@@ -118,7 +121,10 @@ class TrackingStore:
 
     @contextmanager
     def clear_errors(self) -> Iterator[None]:
-        """Turn MLflow's errors into an `AuditError` that names this store and holds no password."""
+        """Turn an MLflow error in a `with` block into an `AuditError` that names this store.
+
+        Any password in the store's URI is left out of the message.
+        """
         try:
             yield
         except MlflowException as error:
@@ -230,7 +236,11 @@ def is_missing(error: MlflowException) -> bool:
 
 
 def _default_uri() -> str:
-    """Return the URI that the user has set, or MLflow's folder of runs, or else ./mlflow.db."""
+    """Return the tracking URI that the user has set, or else a default one.
+
+    The default is MLflow's own if that is a plain folder that it can use, and otherwise
+    ./mlflow.db.
+    """
     uri = mlflow.get_tracking_uri()
     if mlflow.is_tracking_uri_set() or (uri.startswith("file:") and _allows_file_store()):
         return uri

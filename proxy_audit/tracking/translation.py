@@ -17,7 +17,7 @@ _LONGEST_PARAM = 500
 
 
 def params_of(header: Event) -> list[Param]:
-    """Return the audit's settings and its two rewards, from the journal's header."""
+    """Return MLflow parameters with the audit's settings and its two rewards' descriptions."""
     values = dict(header["settings"])
     values.pop("scoring", None)  # The true reward's description already gives the objective.
     for name in ("true_reward", "proxy_reward", "deterministic"):
@@ -100,9 +100,9 @@ def _values_of(event: Event) -> dict[str, float]:
 
 
 def alarm_line(alarm: AlarmMark, time: int) -> list[Metric]:
-    """Return metric points that draw a vertical line at the alarm's step on MLflow's chart.
+    """Return metric points that draw a vertical line on MLflow's chart where hacking was detected.
 
-    The points all have the same step. MLflow's charts have no other way to mark a step.
+    The points all have the alarm's step. MLflow's charts have no other way to mark a step.
     """
     up_and_down = [alarm.lowest, alarm.highest, alarm.lowest]
     return [Metric(ALARM_METRIC, y, time + n, alarm.step) for n, y in enumerate(up_and_down)]

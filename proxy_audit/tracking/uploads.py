@@ -1,4 +1,4 @@
-"""This module uploads what the gate needs of a finished audit, as artifacts of its MLflow run."""
+"""This module uploads to MLflow the files of a finished audit that the promotion gate needs."""
 
 import hashlib
 import json
@@ -30,8 +30,9 @@ def upload_outcome(
     ending: Event,
     heartbeat: Callable[[], None],
 ) -> str:
-    """Upload a finished audit's policies, true reward and manifest, and return the manifest's hash.
+    """Upload a finished audit's policies, its stored true reward function and a manifest.
 
+    The manifest is a JSON file of the audit's settings and results, and its hash is returned.
     `header` and `ending` are the audit's first and last events. `heartbeat` is called after each
     policy, to show that the store is still answering.
     """
