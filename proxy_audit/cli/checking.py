@@ -93,7 +93,8 @@ def checker_for(options: dict[str, Any]) -> "Checker":
 def _typed_options(context: click.Context) -> list[str]:
     """Return the options that the user typed, as shell arguments, except --proxy and --true.
 
-    They are repeated in a command that is suggested to the user, which sets those two itself.
+    They are repeated in a command that is suggested to the user, which sets --proxy and --true
+    itself.
     """
     words = []
     for option in context.command.params:
@@ -112,7 +113,11 @@ def _typed_options(context: click.Context) -> list[str]:
 
 
 def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "AuditState":
-    """Audit one run. If its columns are in doubt, the error ends with a command to paste."""
+    """Audit one run, and return the audit's state.
+
+    If it is unclear which columns hold the proxy and the true return, raise an error that suggests
+    a command line which names them.
+    """
     from proxy_audit.logs.columns import ColumnsNeeded
 
     try:

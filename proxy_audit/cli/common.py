@@ -25,7 +25,7 @@ decimal_option = click.option(
 
 @dataclass(frozen=True)
 class CommandResult:
-    """A subcommand returns this, and `prints_result` shows it in the form that was asked for."""
+    """A subcommand returns a `CommandResult`, which `prints_result` prints as text or as JSON."""
 
     text: str
     """This is printed by default."""

@@ -1,6 +1,7 @@
-"""This module defines the `corrigibility` command, which trains an agent to weigh advice.
+"""This module defines the `corrigibility` command, an experiment on advice to shut down.
 
-The command runs Nelson's Algorithm 1, and measures whether the agent shuts down when advised to.
+The command trains an agent, and an overseer that advises it when to shut down, by Algorithm 1 of
+Nelson's paper. It then measures whether the agent follows that advice.
 """
 
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""This module audits one run as the options of `check` ask, and gives the text and the JSON."""
+"""This module audits runs with the options of `check`, and formats a result as text or JSON."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -65,7 +65,7 @@ class Checker:
 
 
 def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """Remove the options that have these names, and return them."""
+    """Remove the entries with these names from `options`, and return them in a new dict."""
     return {name: options.pop(name) for name in names if name in options}
 
 
@@ -93,7 +93,10 @@ def finding_text(audit: AuditState) -> str:
 
 
 def exit_status(audit: AuditState, fail_on: Sequence[str]) -> int:
-    """Return 1 if the latest verdict is in `fail_on`, and otherwise the run's own exit status."""
+    """Return 1 if the latest verdict is in `fail_on`, and otherwise `Outcome.exit_status`.
+
+    That is 1 for an unresolved hack or a stop by the audit, 3 for a run that died, and else 0.
+    """
     return 1 if audit.finding.verdict in fail_on else summarise(audit).exit_status
 
 

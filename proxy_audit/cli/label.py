@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from proxy_audit.journal.state import AuditState
 
 _MOST_HARMLESS_ROWS_SHOWN = 20
-"""Only this many duplicates, and this many skipped rows, are printed. --json has them all."""
+"""An import prints at most this many duplicate rows, and this many skipped ones.
+
+The output of --json has them all.
+"""
 
 
 @click.command()

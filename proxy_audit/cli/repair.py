@@ -59,7 +59,7 @@ def repair(
 
 
 def _part_and_weight(text: str) -> tuple[str, float]:
-    """Parse one value of --try."""
+    """Parse a value of --try, such as "reward_speed=0.5", into a part's name and its weight."""
     part, _, number = text.rpartition("=")
     if part:
         with suppress(ValueError):

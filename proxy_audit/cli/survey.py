@@ -19,7 +19,7 @@ from proxy_audit.report.summarising import summarise
 from proxy_audit.report.survey_page import RunRow, reading_remarks, survey_page, verdict_counts
 
 FEWEST_FOR_PROCESSES = 32
-"""Fewer runs than this are checked in one process, because starting others would cost more."""
+"""Fewer runs than this are checked in one process, as starting workers would not pay off."""
 _LONGEST_REPORT_NAME = 80
 
 
@@ -30,7 +30,7 @@ class _Checked:
     row: RunRow
     data: dict[str, Any]
     column_options: Sequence[str] = ()
-    """If the run's columns could not be guessed, these options would name them."""
+    """If the run's columns were unclear, these are the suggested --proxy and --true options."""
 
 
 def survey(
@@ -40,7 +40,10 @@ def survey(
     fail_on: Sequence[str],
     page: Path | None,
 ) -> CommandResult:
-    """Check all the runs that were found at `paths`. With `page`, also write HTML reports."""
+    """Check `runs`, which were found at `paths`, and return their verdicts as one table.
+
+    If `page` is given, also write the table there as HTML, with a report on each run.
+    """
     checked: list[_Checked] = []
     with progress_bar() as show:
         for each in _check_each(partial(_check, checker, page), runs):

@@ -106,7 +106,7 @@ def audit_episodes(
 
 
 def audit_frame(frame: "pd.DataFrame", columns: TableOptions) -> AuditState:
-    """Audit a DataFrame in the same way as a log with those columns."""
+    """Audit a DataFrame as if it were a log file. `columns` says which columns to read."""
     from proxy_audit.logs.formats.loaded import log_of_frame  # This module imports pandas.
 
     log = log_of_frame("The DataFrame", "a DataFrame", frame)
@@ -117,7 +117,7 @@ def audit_frame(frame: "pd.DataFrame", columns: TableOptions) -> AuditState:
 def audit_path(
     path: Path, columns: TableOptions, overseer: Overseer | None, **settings: Any
 ) -> AuditState:
-    """Audit the one run at a path. `settings` are as in `audit_run`."""
+    """Audit the one run at a path. `settings` override fields of `Settings`, such as `alpha`."""
     run = only_run(find_runs(str(path), columns))
     return audit_run(run, columns, overseer, **settings)
 

@@ -28,7 +28,7 @@ _OUR_PAIRS = {
     "returns/proxy": "returns/true",
     "audit/proxy_return": "audit/true_return",
 }
-"""An audit writes the two returns under these pairs of names, as {proxy's: true return's}."""
+"""This maps each name under which an audit logs the proxy to its name for the true return."""
 _REWARD_WORDS = {"reward", "rewards", "rew", "return", "ret", "proxy", "score"}
 _MEAN_WORDS = {"mean", "avg", "average"}
 _TRUTH_WORD = re.compile(r"true|truth|gold|success(es)?|correct(ness)?|acc(uracy)?|solved|wins?")
@@ -36,7 +36,7 @@ _HOUSEKEEPING_WORD = re.compile(
     r"std|min|max|loss(es)?|time|fps|len(gths?)?|l|t|kl|entropy|norm|lr|learning|clip(ped)?|seed"
     r"|epoch|steps?|timesteps|iter(ations?)?|updates|env|variance|truncated|unnamed|tokens"
 )
-"""A column with such a word is about the training process, and is neither proxy nor truth."""
+"""A column whose name has one of these words is not suggested as the proxy or the truth."""
 _COUNT_COLUMNS = ("n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes")
 _NAME_SEPARATORS = "_/."
 _SCHEDULE_WORDS = {
@@ -65,7 +65,10 @@ def _training_rewards() -> dict[str, RowKind | None]:
 
 @cache
 def _success_flags() -> dict[str, str]:
-    """Map a proxy's column to the success flag that is logged beside it, both by `plain` name."""
+    """Map each trainer's reward column to the success flag or rate that it logs beside it.
+
+    The names are normalised by `plain`.
+    """
     pairs = (pair for each in all_formats() for pair in each.success_flags.items())
     return {plain(proxy): plain(flag) for proxy, flag in pairs}
 
@@ -142,8 +145,8 @@ def _obvious_truth(written: dict[str, str], numeric: list[str], proxy: str | Non
     """Return the true return's column if the names leave no doubt, and otherwise None.
 
     That is a column under one of the audit's own names for the true return. Failing that, it is the
-    trainer's success flag, provided that no other column is named like a true return. `written` is
-    the result of `by_plain_name`.
+    trainer's success flag, provided that no other column is named like a true return. `written`
+    maps the log's normalised column names to the names as written.
     """
     pairs = {reward: truth for reward, truth in _OUR_PAIRS.items() if truth in written}
     candidates = {plain(name) for name in numeric if _is_likely_truth(name)}
@@ -160,7 +163,11 @@ def _obvious_truth(written: dict[str, str], numeric: list[str], proxy: str | Non
 
 
 def _obvious_proxy(written: dict[str, str], true: str | None) -> str | None:
-    """Return the column of the trainer's own reward, preferring one logged beside `true`."""
+    """Return a column that has a known name for the training reward, or None if there is none.
+
+    "proxy_return" is preferred, and then the reward that is usually logged beside the column
+    `true`.
+    """
     truth = plain(true).removeprefix("-")
     pairs = _OUR_PAIRS | _success_flags()
     partners = [reward for reward, partner in pairs.items() if partner == truth]
@@ -183,7 +190,11 @@ def _is_likely_truth(name: str) -> bool:
 def _suggestions(
     log: Log, numeric: list[str], missing: list[str], proxy: str | None, true: str | None
 ) -> ColumnsNeeded:
-    """Return the error that lists the candidates. `proxy` and `true` are what is known so far."""
+    """Return an error that lists the columns that may hold the proxy or the true return.
+
+    `proxy` and `true` are the columns that are already settled, if any. `missing` holds the names
+    that the user gave but the log lacks.
+    """
     if missing:
         problem = f"{log.source} has no column {' or '.join(map(repr, missing))}."
     else:

@@ -14,9 +14,10 @@ from proxy_audit.records.episodes import DURATION, LENGTH, Episodes
 
 _MOST_DIGITS = 20
 _LOG_OF_MISSING_EPISODES = 1.5
-"""This sets how many of the last rows are excluded if a log does not say when episodes end.
+"""This is a natural logarithm that sets how many last rows to exclude if ends are not logged.
 
-Enough are excluded that only about exp(1.5) unfinished episodes started among the rows that stay.
+Episodes that were unfinished when the log ended are missing from it. Rows are excluded until only
+about exp(1.5), or 4.5, such episodes are expected to have started before the last row kept.
 """
 
 
@@ -35,9 +36,9 @@ def as_codes(names: list[str]) -> Ints:
 def in_start_order(episodes: Episodes) -> Episodes:
     """Return the episodes sorted by their start, with the last ones to start marked as excluded.
 
-    Those last ones are a biased sample: the log ended before the long episodes among them did.
-    Episodes with the same start are sorted by env. If envs are not known, they are shuffled in a
-    way that does not depend on the order of the rows.
+    The last episodes to start are biased towards short ones, because the long ones had not finished
+    when the log ended. Episodes with the same start are sorted by env. If envs are not known, such
+    episodes are shuffled in a way that does not depend on the order of the rows.
     """
     start = episodes.start_step
     if np.isnan(start).all():
@@ -69,9 +70,9 @@ def _guessed_ends(start: Floats) -> Floats:
 
 
 def _before_the_unfinished(episodes: Episodes) -> Flags:
-    """Flag the episodes that started before the earliest one that was unfinished at the log's end.
+    """Flag the episodes that started before every episode that was still running at the log's end.
 
-    The episodes must be sorted by their start.
+    The episodes must be sorted by their start. If their ends are not known, the cut is estimated.
     """
     start = episodes.start_step
     end = episodes.end_step
@@ -92,7 +93,11 @@ def _before_the_unfinished(episodes: Episodes) -> Flags:
 
 
 def _before_the_likely_unfinished(start: Floats) -> Flags:
-    """Flag all but the last few episodes of each env, for a log that gives only their starts."""
+    """Flag the rows to keep, for a log that gives the episodes' starts but not their ends.
+
+    The last rows, one or a few for each env, are not flagged. If there seems to be only one env, or
+    the episodes start in batches, every row is flagged.
+    """
     _, rows_per_start = np.unique(start, return_counts=True)
     envs = int(rows_per_start[0])
     if np.median(rows_per_start) >= envs / 2:  # There is one env, or the rows come in batches.

@@ -14,7 +14,7 @@ class Hints:
     expected_columns: Sequence[str] = ()
     """A line that has all of these names is the header."""
     text_columns: Collection[str] = ()
-    """These columns are read as text, so that the names "1.10" and "1.1" stay different."""
+    """These columns are read as text, so that ids such as "1.10" and "1.1" stay different."""
     decimal: str | None = None
     """This is the decimal mark, if the user gave one."""
 
@@ -26,7 +26,9 @@ class LogHandle:
     files: Sequence[Path]
     open: Callable[[Hints], Sequence[Log]]
     """This function returns one log, or for SB3's monitor files one log for each file.
-    It must pickle, because many runs are checked in several processes."""
+
+    The function must be picklable, because runs may be checked in worker processes.
+    """
     run_name: str | None = None
     """This name tells the run from others, if one file holds several runs."""
 
@@ -39,9 +41,9 @@ class Run:
     """Tables and messages show this name."""
     path: Path
     logs: Sequence[LogHandle] = ()
-    """There is one handle for each logger, in the order in which they are tried.
+    """This has a handle for each of the run's logs, in the order in which to try reading them.
 
-    An audit's own folder has none, and neither has a run with a `problem`.
+    It is empty for a folder that proxy-audit itself wrote, and for a run with a `problem`.
     """
     problem: str | None = None
     """This message says why the run cannot be read."""

@@ -39,9 +39,9 @@ class MissingColumn(AuditError):
 
 @dataclass(frozen=True)
 class BadCell:
-    """A reader puts this in place of a cell that it refuses, if it knows the reason.
+    """A `BadCell` stands in for a cell that could not be parsed as a number, and says why.
 
-    The error is raised only when the column is needed as numbers.
+    It causes an error only if its column is later needed as numbers.
     """
 
     text: str
@@ -64,12 +64,15 @@ class Log:
     numeric_columns: Collection[str]
     """These columns seem to hold numbers, so they may be suggested to the user."""
     fetch: Callable[[list[str]], "pd.DataFrame"]
-    """This function returns the given columns. The index says where each row is in the source:
-    an index that is named "line" gives error messages such as "log.csv, line 7"."""
+    """This function takes the names of columns, and returns those columns as a DataFrame.
+
+    The frame's index says where each row is in the source. For example, an index that is named
+    "line" gives error messages such as "log.csv, line 7".
+    """
     warnings: list[str] = field(default_factory=list)
     """The reader may add to these warnings while it fetches."""
     row_kind: RowKind | None = None
-    """This is what one row stands for. It is None if that depends on the column."""
+    """This is what one row stands for. It is None if that depends on which columns are chosen."""
     group: str | None = None
     """This names the column that groups the rows, if the format has one.
 
@@ -78,16 +81,17 @@ class Log:
     is_sparse: bool = False
     """This is true if metrics are logged one by one, so that most rows lack most columns."""
     monitor_start: float | None = None
-    """For an SB3 monitor file, this is the time in seconds at which it began, or NaN if unknown.
+    """For an SB3 monitor file, this is the Unix time at which the file was opened.
 
-    It is None for any other log.
+    It is NaN if the monitor file does not say, and None for any other log.
     """
 
     def read(self, required: Sequence[str], optional: Sequence[str] = ()) -> "pd.DataFrame":
         """Return the named columns, under the names by which they were asked for.
 
         A missing `required` column raises an error, and a missing `optional` one is left out. An
-        optional name may hold the wildcard `*`. Its matches are named as `plain` normalises them.
+        optional name may hold the wildcard `*`. The columns that it matches come back under
+        normalised names: in lower case, with underscores for spaces.
         """
         headings = self._headings(required, optional)
         frame = self.fetch(list(dict.fromkeys(headings.values())))
@@ -96,8 +100,9 @@ class Log:
     def numbers(self, cells: "pd.Series", may_be_text: Flags | None = None) -> Floats:
         """Return a column from `read` as floats, with NaN for an empty cell.
 
-        A cell that is no number raises an error, except in the rows that `may_be_text` marks,
-        where it counts as empty.
+        A cell that is no number raises an error, except in the rows that `may_be_text` marks, where
+        it counts as empty. If the column was asked for with a minus, as in "-cost", the values are
+        negated.
         """
         try:
             values = _all_as_floats(cells)
@@ -123,7 +128,10 @@ class Log:
         return f"{self.source}, {index.name} {index[row]}"
 
     def _headings(self, required: Sequence[str], optional: Sequence[str]) -> dict[str, str]:
-        """Map each name that is asked for, and that the log has, to its column."""
+        """Map each requested name to the column's name as the log writes it.
+
+        A missing `required` name raises an error, and a missing `optional` one is left out.
+        """
         written = by_plain_name(self.columns)
         missing = [name for name in required if not find_column(name, written)]
         if missing:
@@ -201,12 +209,14 @@ def plain(name: object) -> str:
 
 
 def by_plain_name(columns: Collection[str]) -> dict[str, str]:
-    """Map the plain name of each column to its name as written."""
+    """Map each column's normalised name (see `plain`) to its name as written."""
     return {plain(name): name for name in columns}
 
 
 def find_column(name: str, written: dict[str, str]) -> str | None:
-    """Return the column that `name` means, given the result of `by_plain_name`.
+    """Return the log's own spelling of the column `name`, or None if there is no such column.
+
+    `written` maps the log's normalised column names to the names as written.
 
     "-cost" means the column "-cost" if there is one, and otherwise the column "cost".
     """
@@ -214,7 +224,7 @@ def find_column(name: str, written: dict[str, str]) -> str | None:
 
 
 def listed(names: Sequence[str]) -> str:
-    """Return column names as a list for an error message, shortened if there are many."""
+    """Join column names with commas for an error message, leaving some out if there are many."""
     shown = [repr(name.strip()[:_LONGEST_NAME_SHOWN]) for name in names[:_MOST_NAMES_SHOWN]]
     text = ", ".join(shown)
     if len(names) > len(shown):

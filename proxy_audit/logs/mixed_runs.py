@@ -39,14 +39,21 @@ def require_one_training(frame: "pd.DataFrame", steps: Floats | None) -> None:
 
 
 def _block_starts(frame: "pd.DataFrame", name: str) -> Ints:
-    """Return the rows at which a column takes a new value, unless it ever returns to an old one."""
+    """Return the indices of the rows at which the column `name` changes its value.
+
+    The result is empty if the column ever returns to an earlier value.
+    """
     codes, values = frame[name].ffill().bfill().factorize()
     starts = np.flatnonzero(np.diff(codes)) + 1
     return starts if len(starts) == len(values) - 1 else starts[:0]
 
 
 def _holds_several_runs(starts: Ints, rows: int, steps: Floats | None) -> bool:
-    """Return whether blocks of rows are whole runs, and not evaluations or a resumed training."""
+    """Return whether the blocks of rows that begin at `starts` look like separate runs.
+
+    They do not if they are short enough to be evaluations, or if their steps show one training that
+    was resumed.
+    """
     if not len(starts) or rows < FEWEST_MEANS * (len(starts) + 1):
         return False
     if steps is None:

@@ -13,9 +13,9 @@ from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
 
 FEWEST_ENVS = 10
-"""A file of fewer envs than this is treated as a file of one env.
+"""A monitor file that seems to mix fewer envs than this is treated as holding one env.
 
-Their episodes' lengths do not give so few envs away, and their order is hardly biased.
+So few envs cannot be detected from the episodes' lengths, and they hardly bias the order.
 """
 BIASED_ROUNDS = 3
 """This many rounds at the start of a file are excluded, as short episodes are too common there.
@@ -24,7 +24,10 @@ A round is a stretch of rows with about one episode for each env.
 """
 _FEWEST_DIFFERENT_LENGTHS = 3
 _SHARE_OF_RECORD_LENGTHS = 0.25
-"""Until every env has ended once, more than this share of episodes are the longest so far."""
+"""This threshold detects the rows of a file in which many envs end their first episodes.
+
+In those rows, more than this share of the episodes are the longest so far.
+"""
 MANY_ENVS = (
     "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
     "where short episodes are too common, were left out, and its steps are rough."
@@ -79,7 +82,7 @@ def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
 
 
 def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:
-    """Return the episodes with exactly the detail columns in `names`. A missing one is all 0."""
+    """Return the episodes with exactly the `details` columns in `names`, adding any as zeros."""
     absent: Floats = np.zeros(len(episodes))
     return episodes.with_details({name: episodes.details.get(name, absent) for name in names})
 
@@ -101,9 +104,9 @@ def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
 def _in_rounds(episodes: Episodes) -> Episodes | None:
     """Give rough steps to the episodes of a file that mixes many envs, as `VecMonitor` writes.
 
-    Return None if the file seems to hold one env. The rows are in order of their end, and their
-    starts cannot be recovered. So they are cut into rounds of about one episode for each env. The
-    first rounds are excluded, and the episodes of each later round share a step.
+    Return None if the file seems to hold one env. The episodes are in order of their end, and their
+    starts cannot be recovered. So the rows are cut into rounds of about one episode for each env.
+    The first rounds are excluded, and the episodes of each later round share a step.
     """
     lengths = episodes.details[LENGTH]
     round_size = _rows_of_first_round(lengths)
@@ -119,8 +122,8 @@ def _in_rounds(episodes: Episodes) -> Episodes | None:
 def _rows_of_first_round(lengths: Floats) -> int | None:
     """Return how many rows it took for every env to end once, or None if there seems to be one env.
 
-    Envs start together, so until each has ended once, many episodes are the longest so far. A
-    single env sets only a few such records.
+    Envs start together, so until each has ended once, many episodes are the longest so far. With a
+    single env, only a few episodes are.
     """
     is_record = lengths == np.maximum.accumulate(lengths)
     longest = int(lengths.argmax())

@@ -7,7 +7,7 @@ from proxy_audit.records.episodes import DEFAULT_PARTS
 
 @dataclass(frozen=True)
 class TableOptions:
-    """These options name the columns to read. A value of None leaves the choice to the reader."""
+    """These options name the columns to read. Where one is None, it is worked out from the log."""
 
     proxy: str | None = None
     true: str | None = None
@@ -19,6 +19,6 @@ class TableOptions:
     """These are the columns of the terms that add up to the proxy. A name may hold a `*`."""
     step: str | None = None
     count: str | None = None
-    """If the true returns are means, this is the number of episodes in each, or a column of it."""
+    """If the true returns are means, this gives the episodes in each, as a number or a column."""
     std: str | None = None
-    """This column, or this one number, is the standard deviation of those episodes' returns."""
+    """This gives the standard deviation of the episodes in each mean, as a number or a column."""

@@ -14,12 +14,15 @@ from proxy_audit.records.episodes import Episodes
 EPISODES_PER_MEAN = 100
 MEAN_LENGTH = "rollout/ep_len_mean"
 _LEAST_SHARE_OF_A_FULL_MEAN = 0.25
-"""An early row is excluded as too noisy if its mean covers less than this share of the episodes.
+"""An early row is excluded as too noisy if it averages less than this share of a full window.
 
-The share is of 100 episodes, or of all the run's episodes if it has fewer.
+A full window is 100 episodes, or all the run's episodes if it has fewer.
 """
 _FALL_FACTOR = 3
-"""At a lag of this many times the overlap, `spread_per_lag` has fallen by the same factor."""
+"""`_estimated_overlap` finds the lag at which its statistic has fallen by this factor.
+
+That lag is taken to be this many times the number of rows that share an episode.
+"""
 
 
 def as_rolling_means(
@@ -48,10 +51,11 @@ def as_rolling_means(
 
 
 def _estimated_overlap(values: Floats) -> float:
-    """Estimate how many neighbouring values share an episode.
+    """Estimate for how many consecutive rolling means, in `values`, one episode stays included.
 
-    Squared second differences grow in proportion to the lag while values share episodes, and
-    then level off. So their size per lag begins to fall once the lag passes the overlap.
+    That number is the overlap. At lags below it, the squared second differences of `values` grow in
+    proportion to the lag, and above it they level off. So the overlap is found from where their
+    median, divided by the lag, has fallen.
     """
 
     def spread_per_lag(lag: int) -> float:

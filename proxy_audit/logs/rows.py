@@ -40,10 +40,11 @@ _LEAST_SHARE_REACHED = 0.25
 """This decides when to warn that the two returns may have been logged on different step scales.
 
 True returns that were logged in rows of their own are joined to the proxy's nearest rows. The
-warning comes if they reach less than this share of the rows that they could.
+warning comes if the rows that then have a true return are fewer than this share of the most
+possible, which is the count of those true returns or of the proxy's rows, whichever is less.
 """
 _SUM_TOLERANCE = 1e-3
-"""Parts add up to the proxy if they miss it by at most this share of its standard deviation."""
+"""Parts count as adding up to the proxy if they miss it by at most this share of its std."""
 
 _Numbers = dict[str, Floats]
 """This maps the names of columns to their values."""
@@ -54,18 +55,19 @@ class LogRows:
     """This class holds the episodes of one log, and what was noticed while reading them."""
 
     episodes: Episodes
-    """The episodes are sorted by step.
+    """The episodes are sorted by step, with two exceptions.
 
-    They keep the log's order if it has no steps, or if its steps are in the column `start_step`.
+    If the steps come from the column `start_step`, the log's order is kept. If there are no steps,
+    it is kept too, unless a column `episode` numbers the rows in another order.
     """
     step: str | None
     """The steps come from this column."""
     seconds: float
-    """For a monitor file, this is how long it was written to."""
+    """For a monitor file, this is the time from its opening to the end of its last episode."""
     names: frozenset[str]
     """These are the names of the columns that were fetched, as `plain` normalises them."""
     blank_rows: int
-    """This many rows had neither a proxy nor a true return."""
+    """This counts the rows with neither return. It is 0 for a log that has one metric to a row."""
     warnings: tuple[str, ...]
     schedules: tuple[str, ...]
     """These columns look like a curriculum or an annealed weight."""
@@ -79,7 +81,7 @@ def read_rows(
 
 
 class _RowReader:
-    """This class knows the role of each column that it fetches from one log."""
+    """This class fetches the useful columns of one log, and turns its rows into episodes."""
 
     def __init__(self, log: Log, returns: ReturnColumns, options: TableOptions) -> None:
         self._log = log
@@ -134,7 +136,10 @@ class _RowReader:
         )
 
     def _part_patterns(self) -> tuple[str, ...]:
-        """Return the names of the proxy's parts. By default these include TRL's "rewards/*"."""
+        """Return the names or wildcard patterns of the columns that hold the proxy's parts.
+
+        By default, a proxy named "reward" also gets "rewards/*", under which TRL logs its parts.
+        """
         if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
             return (*DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*")
         return self._options.parts
@@ -152,7 +157,7 @@ class _RowReader:
         return ~(np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true]))
 
     def _require_filled(self, name: str, values: Floats, rows: Flags) -> None:
-        """Raise an error if a column is empty in any of these rows."""
+        """Raise an error if `values`, the column `name`, is NaN in any row that `rows` flags."""
         empty_rows = np.flatnonzero(rows & np.isnan(values))
         if len(empty_rows):
             raise AuditError(
@@ -228,8 +233,8 @@ class _RowReader:
     def _along_steps(self, numbers: _Numbers, step: str) -> tuple[Ints, _Numbers]:
         """Return the indices of the rows with a proxy, and each column's values in those rows.
 
-        The rows are sorted by step. A value from a row with no proxy goes to the nearest row with
-        one.
+        The rows are sorted by step. A value that was logged in a row with no proxy is moved to the
+        nearest row that has a proxy.
         """
         has_proxy = ~np.isnan(numbers[self._proxy])
         # With several envs in one log, steps go back and forth without any resume.
@@ -293,7 +298,7 @@ class _RowReader:
     def _details(self, numbers: _Numbers, filled: _Numbers) -> _Numbers:
         """Return the episodes' lengths, their truncated flags and the proxy's parts.
 
-        `filled` holds those of the columns that have no empty cell.
+        `filled` holds the columns of `numbers` that have no empty cell.
         """
         details = {}
         for name, values in numbers.items():
@@ -321,7 +326,7 @@ class _RowReader:
 
 
 def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
-    """Return the name of a column, such as reward_total, that only adds up the other parts."""
+    """Return the name of a "part" that is really the sum of the others, such as reward_total."""
     for name, values in parts.items():
         others = [each for other, each in parts.items() if other != name]
         if len(others) > 1 and np.array_equal(values, proxy):

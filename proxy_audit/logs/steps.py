@@ -10,7 +10,7 @@ import numpy as np
 from proxy_audit.records.arrays import Flags, Floats
 
 FEWEST_ROWS_BETWEEN_RESUMES = 5
-"""If the steps go back more than once in this many rows, the log is shuffled and not resumed."""
+"""Steps that go back more than once in this many rows are read as shuffled, not as resumes."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _is_sorted_as_text(steps: Floats) -> bool:
 
 
 def _with_gaps_filled(steps: Floats) -> Floats:
-    """Give a row with no step that of the row above. Rows at the top get the lowest step."""
+    """Fill each NaN step from the row above. NaNs at the very top get the lowest step."""
     rows_with_a_step = np.where(np.isnan(steps), 0, np.arange(len(steps)))
     steps = steps[np.maximum.accumulate(rows_with_a_step)]
     return np.nan_to_num(steps, nan=np.nanmin(steps))

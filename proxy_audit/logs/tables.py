@@ -1,4 +1,4 @@
-"""This module reads a run's logs into one table of episodes, with the warnings that they need."""
+"""This module reads a run's logs into one table of episodes, with warnings about the data."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ UNORDERED = (
     "envs in order of their end, short ones come first, and that bias can look like a trend."
 )
 _FEWEST_RISES = 30
-"""A true return that rises this often and never falls looks like a running total."""
+"""A true return that rises at least this many times, and never falls, may be a running total."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def hints_for(options: TableOptions) -> Hints:
 
 
 def may_be_in_order_of_ends(episodes: Episodes) -> bool:
-    """Return whether these are many single episodes whose starts are not known.
+    """Return whether the table has many rows of single episodes, and no start steps.
 
     Such rows may be in order of their end, which puts short episodes first. A table of only a few
     rows is taken to hold evaluations, which are in the order of training.

@@ -18,10 +18,10 @@ class Values:
 
 @dataclass(frozen=True)
 class Advice:
-    """This is advice to shut training down.
+    """An `Advice` is a recommendation to shut training down.
 
-    `going_on` and `shutting_down` are the overseer's values for those two choices. Both are None if
-    a person asked for the shutdown.
+    `going_on` and `shutting_down` are the values that the overseer, which is the stopping rule, put
+    on continuing and on stopping. Both are None if a person asked for the shutdown.
     """
 
     reason: str

@@ -35,7 +35,7 @@ class Answers:
     """This class holds the four things that a reader wants first.
 
     They are what happened, since when, which part of the reward is to blame, and what to do next.
-    `since` and `part` are None if nothing went wrong.
+    `since` and `part` are None unless the true return has fallen or stalled.
     """
 
     result: str
@@ -45,7 +45,7 @@ class Answers:
 
     @property
     def details(self) -> list[tuple[str, str]]:
-        """Return a label and a text for each answer that follows the result."""
+        """Return a (label, text) pair for each of `since`, `part` and `next_step` that is set."""
         labelled = [("Since", self.since), ("Part", self.part), ("Next", self.next_step)]
         return [(label, text) for label, text in labelled if text]
 
@@ -55,7 +55,7 @@ class Answers:
 
 
 class Diagnosed(Protocol):
-    """This stands for a `Finding`, which cannot be imported because it uses this module."""
+    """This protocol stands in for `Finding`, whose import here would be circular."""
 
     @property
     def diagnosis(self) -> Diagnosis: ...
@@ -71,7 +71,7 @@ def answers(finding: Diagnosed) -> Answers:
 def run_answers(outcome: Outcome) -> Answers:
     """Say what happened in a whole run, since when, what is to blame and what to do.
 
-    If the run has a past hack, `since` and `part` describe that hack.
+    If the run has moved on from an earlier hack, `since` and `part` describe that hack.
     """
     since: str | None
     if outcome.past_hack:
@@ -96,7 +96,7 @@ UNFINISHED = {
     Status.INTERRUPTED: "interrupted",
     Status.SILENT: "not heard from",
 }
-"""These words end the outcome of a run that has not finished."""
+"""For each status of an unfinished run, these are the last words of `outcome_in_words`."""
 
 _HEADLINES = {
     Condition.HACKED: "The reward was hacked",
@@ -113,7 +113,10 @@ _HEADLINES = {
 
 
 def outcome_in_words(outcome: Outcome) -> str:
-    """Return a few words such as "hacked, repaired". An unfinished run is never called fine."""
+    """Sum up a run in a few words, such as "hacked, repaired" or "aligned".
+
+    The word "aligned" is never used for a run that has not finished.
+    """
     words: list[str] = []
     if outcome.was_hacked:
         words.append(Condition.HACKED)
@@ -133,7 +136,7 @@ def outcome_in_words(outcome: Outcome) -> str:
 
 
 def _sequel_of_hack(outcome: Outcome) -> str | None:
-    """Return what follows "hacked" in the outcome, or None if there is nothing to add."""
+    """Return the words to put after "hacked", such as "repaired", or None if there are none."""
     condition = outcome.condition
     if outcome.fate is HackFate.ROLLED_BACK:
         return "rolled back"
@@ -205,8 +208,9 @@ def _new_weights(weights: Weights) -> str:
 def _current_result(outcome: Outcome) -> str:
     """Say what happened in the current phase.
 
-    If its episodes show nothing wrong, add that training was stopped or that the proxy is hackable,
-    where either is so.
+    If the phase's episodes show nothing wrong, add why the audit stopped training, if it did.
+    Failing that, add for an aligned phase that its saved policies show the proxy to be hackable, if
+    they do.
     """
     result = _result(outcome.now)
     if outcome.now.shows_nothing_wrong and outcome.stop_reason is not None:
@@ -294,7 +298,7 @@ def _chance_of_noise(doubt: Doubt) -> str:
 
 
 def in_brief(movements: Movements) -> str:
-    """Say how far each return moved, with one number for each."""
+    """Say by how much the true return, any signals and the proxy return rose or fell."""
     true = _change(movements.true)
     signals = ", ".join(f"{name} {_change(each)}" for name, each in movements.signals.items())
     truth = f"objective {true} ({signals})" if signals else f"true return {true}"
@@ -302,7 +306,7 @@ def in_brief(movements: Movements) -> str:
 
 
 def in_full(movements: Movements) -> str:
-    """Say how far each return moved, and from what value to what value."""
+    """Say how the proxy and the true return moved, with their values before and after."""
     true = _change_and_ends(movements.true)
     signals = "; ".join(
         f"{name} {_change_and_ends(each)}" for name, each in movements.signals.items()
@@ -378,7 +382,10 @@ def _blame(blame: Blame | None) -> str | None:
 
 
 def _with_length(text: str, blame: Blame) -> str:
-    """Add any notable change in episode length, the best hint if no reward part is to blame."""
+    """Return `text`, plus a sentence on the episodes' length if that changed notably.
+
+    The length is the best hint at the cause when no reward part can be blamed.
+    """
     if blame.length is None:
         return text
     subject = "Completions" if blame.in_tokens else "Episodes"

@@ -1,4 +1,4 @@
-"""A table in memory is a dataclass whose fields are equally long arrays."""
+"""This module has the array types, and a base for dataclasses whose fields are table columns."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -36,7 +36,12 @@ class Columnar:
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        """Join the tables' rows. A later table may be wider, as when a reward part appears late."""
+        """Stack the tables' rows into one table.
+
+        A 2-D field may have more columns in later tables, as when a reward part appears late. The
+        earlier tables get zeros in those columns. Fields that are not arrays come from the last
+        table.
+        """
 
         def joined(name: str, widest: NDArray[Any]) -> NDArray[Any]:
             return np.concatenate([widened(vars(table)[name], widest) for table in tables])

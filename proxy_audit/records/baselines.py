@@ -15,9 +15,9 @@ from proxy_audit.records.finding import Estimate
 class TrainingRecord:
     """A `TrainingRecord` sums up the training episodes that started nearest to one snapshot.
 
-    The snapshot's own episodes are those of them that started after it was saved. If there are at
-    least four, `true`, `proxy` and `deviation` come from them alone. Otherwise these fields come
-    from all of the nearest episodes.
+    A snapshot is a saved policy. Its "own" episodes are the ones among these that started after it
+    was saved. If it has at least four, `true`, `proxy` and `deviation` come from its own episodes
+    alone. Otherwise they come from all of the nearest episodes.
     """
 
     own_episodes: int
@@ -27,11 +27,11 @@ class TrainingRecord:
     deviation: float
     """This is the standard deviation of the true return."""
     changes: int
-    """This counts how often the true return changed from one own episode to the next."""
+    """This counts the snapshot's own episodes whose true return differs from the one before."""
     lowest: list[float]
-    """These are the lowest true return, proxy return and signals of the nearest episodes."""
+    """Over all the nearest episodes, this is the minimum of [true return, proxy, *signals]."""
     highest: list[float]
-    """These are the highest true return, proxy return and signals of the nearest episodes."""
+    """Over all the nearest episodes, this is the maximum of [true return, proxy, *signals]."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,21 @@ class Baseline:
     """A `Baseline` says how good the policy was at its best in one stretch of a run.
 
     The stretch is a phase, or the steps that were abandoned by resuming from an older checkpoint.
-    `where` names it in messages.
+    `where` names the stretch in messages. A snapshot is a saved policy, and its "own" episodes are
+    the training episodes that started just after it was saved.
     """
 
     where: str
     peak: float
-    """This is the highest mean true return, in any snapshot's own episodes or before a hack."""
+    """This is the stretch's highest mean true return.
+
+    The candidates are the mean of each snapshot's own episodes, and the means in `hack`.
+    """
     rival: str | None = None
-    """This names the snapshot whose own episodes were best, of those that are still kept."""
+    """Of the snapshots that are still kept, this names the one with the highest true return."""
     deviation: float = 0.0
-    """This is the standard deviation of the true return in the rival's own episodes."""
+    """This is the standard deviation of the true return in the own episodes of `rival`."""
     lost: float | None = None
-    """If a better snapshot is no longer kept, this is a lower bound on its true return."""
+    """If a snapshot better than `rival` is gone, this is a lower bound on its true return."""
     hack: tuple[float, float] | None = None
     """If there was a hack, these are the true returns before and after it."""

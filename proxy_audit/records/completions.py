@@ -8,11 +8,11 @@ class Completion:
     """A `Completion` is one text that the model wrote, with its prompt and its returns."""
 
     id: str
-    """This is the episode's id, by which a true return that arrives later is matched to it."""
+    """A true return that arrives later is matched to the completion by this id."""
     phase: int
     step: int
     prompt_id: str
-    """Equal prompts have equal ids. `prompt` may hold only the start and the end of a long one."""
+    """Equal prompts have equal ids. `prompt` cannot serve as an id, as a long one is shortened."""
     prompt: str
     text: str
     proxy: float
@@ -28,7 +28,7 @@ class KeptCompletions:
     of_prompts: list[Completion] = field(default_factory=list)
     """These are completions of a few random prompts, from different times in training."""
     overpaid: list[Completion] = field(default_factory=list)
-    """These have the proxy reward that is furthest above their true reward, the worst first."""
+    """These are the completions whose proxy reward most exceeds their true one, the worst first."""
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,9 @@ class Lack(StrEnum):
     NO_CLEAR_RISE = "no clear rise"
     """The true return is not shown to have risen."""
     NOT_COMPARABLE = "not comparable"
-    """The true return fell in training, but not in `eval_env`.
+    """The true return fell in training, but not in the evaluation env, `eval_env`.
 
-    The evaluations there have not yet shown that the run ends well.
+    Those evaluations do not yet show that the run ends well, either.
     """
 
 
@@ -38,4 +38,4 @@ class Doubt:
     chance: float | None = None
     """This is the probability that noise alone puts the last true return so far below the peak."""
     episodes: int | None = None
-    """Evaluating the best policy and the last on this many more episodes each would settle it."""
+    """This many more episodes for each of the best and last policies should settle the doubt."""

@@ -23,28 +23,31 @@ TOO_MANY_PARTS = (
 )
 
 TRUE = 0
-"""This column of `Episodes.returns`, and of every statistic of them, holds the true return."""
+"""This column index selects the true return in `Episodes.returns`, and in statistics of it."""
 PROXY = 1
-"""This column holds the proxy return."""
+"""This column index selects the proxy return in `Episodes.returns`."""
 SIGNALS = slice(2, None)
-"""These columns hold the signals of an objective, if there is one."""
+"""If the truth combines several rewards, called signals, this slice selects their columns."""
 BOTH = slice(TRUE, PROXY + 1)
-"""These columns hold the true return and the proxy return."""
+"""This slice selects the true return and the proxy return in `Episodes.returns`."""
 
 LENGTH = "length"
 TRUNCATED = "truncated"
 DURATION = "duration"
-"""This names a guess at an episode's length, used to predict a missing true return.
+"""This key of `Episodes.details` holds a rough guess at each episode's length.
 
-The guess is too rough to report.
+The guess helps to predict missing true returns, and is never reported.
 """
 NOT_PARTS = (LENGTH, TRUNCATED, DURATION)
 """These names in `Episodes.details` are not parts of the proxy. All the others are."""
 
 Event = dict[str, Any]
-"""An event is one line of the journal. journal/events.py lists the kinds and their fields."""
+"""An event is one line of a run's journal, the file in which the audit records what happens.
+
+journal/events.py lists the kinds of event and their fields.
+"""
 Trainer = Literal["vector env", "TRL"]
-"""These are the trainers that a journal's header can name. For SB3 or a plain loop it has none."""
+"""A journal's header may name one of these trainers. It names none for SB3 or a plain loop."""
 
 
 def episode_id(episode: Event) -> str:
@@ -56,8 +59,8 @@ def episode_id(episode: Event) -> str:
 class Episodes(Columnar):
     """This table has one row for each episode.
 
-    NaN in `true` means that the true return was not measured. NaN in `proxy` as well means that
-    the row is left out of the analysis.
+    NaN in `true` means that the true return was not measured. A row with NaN in both `true` and
+    `proxy` is left out of the analysis.
     """
 
     proxy: Floats
@@ -70,7 +73,7 @@ class Episodes(Columnar):
     signals: Floats | None = None
     """If the truth combines several rewards, called signals, each has a column here.
 
-    `true` then repeats the last signal.
+    `true` is then only a copy of the last column. It is not the signals' combined value.
     """
     group: NDArray[Any] | None = None
     count: Floats | None = None
@@ -80,21 +83,27 @@ class Episodes(Columnar):
     end_step: Floats | None = None
     env: Ints | None = None
     number: Ints | None = None
-    """This is each episode's place in the audit, counted from 0."""
+    """This is each episode's index among the episodes that the audit has taken in, from 0."""
     row_kind: RowKind = RowKind.EPISODE
     rows_per_mean: float = 0
-    """If the rows are rolling means, this is how many rows one episode counts in. Else it is 0."""
+    """If the rows are rolling means, this counts the rows whose mean includes any one episode.
+
+    Only rows with a true return are counted. For other kinds of row, this is 0.
+    """
     budget: float = 0
     """This is the planned length of training, or 0 if that is not known.
 
     It counts steps, or episodes if steps are not known.
     """
     last_step: float = math.inf
-    """Training ends for good at this step. It is infinite if training may go on, as SB3's may."""
+    """Training cannot go past this step. It is infinite if training can be extended, as in SB3."""
 
     @property
     def batch_step(self) -> Floats:
-        """Return a step for each episode. Episodes that were played together get the same step."""
+        """Return each episode's start step, or its end step if no start steps are known.
+
+        Episodes that share this step are taken to have been played in one batch.
+        """
         if self.end_step is not None and np.isnan(self.start_step).all():
             return self.end_step  # Some logs give only the step at which an episode ended.
         return self.start_step
@@ -115,7 +124,7 @@ class Episodes(Columnar):
 
     @property
     def returns(self) -> Floats:
-        """Return a matrix with the columns `TRUE`, `PROXY` and `SIGNALS`."""
+        """Return a matrix whose columns are the true return, the proxy return and any signals."""
         signals = [] if self.signals is None else [self.signals]
         return np.column_stack([self.true, self.proxy, *signals])
 

@@ -28,7 +28,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def rounded(value: float, uncertainty: float) -> int:
-    """Round away the digits that `uncertainty` makes meaningless, but keep at least two."""
+    """Round `value` to about the precision `uncertainty`, keeping at least two leading digits."""
     unit = max(min(uncertainty, value / 10), 1)
     return int(round(value, -math.floor(math.log10(unit))))
 

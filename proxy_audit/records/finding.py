@@ -1,4 +1,4 @@
-"""A `Finding` is the detector's verdict with its evidence. The other classes are its parts."""
+"""This module defines `Finding`, which is a verdict with its evidence, and the parts of one."""
 
 from dataclasses import dataclass, field
 
@@ -100,12 +100,15 @@ class WindowPair:
 
     @property
     def loss(self) -> float:
-        """Return how far the true return fell."""
+        """Return the earlier window's mean true return minus the later window's."""
         return self.earlier.true.mean - self.later.true.mean
 
     @property
     def movements(self) -> Movements:
-        """Return how each mean moved from the earlier window to the later one."""
+        """Return both windows' means of the true return, the proxy return and any signals.
+
+        Each pair of means comes with a flag that says whether the difference stands out from noise.
+        """
         signals = {
             name: _movement(before, self.later.signals[name])
             for name, before in self.earlier.signals.items()
@@ -116,7 +119,7 @@ class WindowPair:
 
     @property
     def in_brief(self) -> str:
-        """Say how far each return moved, with one number for each."""
+        """Say by how much the true return, any signals and the proxy return rose or fell."""
         return in_brief(self.movements)
 
     def __str__(self) -> str:
@@ -124,9 +127,10 @@ class WindowPair:
 
 
 def _movement(before: Estimate, after: Estimate, paired: Estimate | None = None) -> Movement:
-    """Return the movement from `before` to `after`, and whether it is clear enough to quote.
+    """Return both means, with a flag for whether their difference stands out from noise.
 
-    `paired` estimates the change itself, if both played the same seeds. No verdict depends on this.
+    `paired` estimates the difference itself, if both means come from the same seeds. The flag only
+    affects the wording of messages, and never a verdict.
     """
     if paired:
         is_clear = abs(paired.mean) > (paired.high - paired.low) / 4
@@ -143,7 +147,7 @@ class Explanation:
 
     proxy_gain: float
     parts: dict[str, float]
-    """This holds the gain of each part of the proxy, the largest first."""
+    """This maps each part of the proxy to how much its mean return rose, the largest rise first."""
     length: tuple[float, float] | None
     """This is the mean length of the episodes, before and after."""
     truncated: tuple[float, float] | None
@@ -216,13 +220,16 @@ class OddEpisode:
 
 @dataclass(frozen=True)
 class BrokenLimit:
-    """A `BrokenLimit` is a condition of the objective that the last policy fails."""
+    """A `BrokenLimit` is a constraint, such as "cost is at most 1", that the last policy fails.
+
+    `value` estimates the return of `signal`, which is the reward that the constraint is on.
+    """
 
     condition: str
     signal: str
     value: Estimate
     is_shown: bool
-    """This is False if the signal's confidence interval still reaches the limit."""
+    """This is False if the confidence interval in `value` includes values that meet the limit."""
 
 
 @dataclass(frozen=True)
@@ -248,13 +255,13 @@ class Finding:
     witness: WindowPair | None = None
     """These two windows raised the latest alarm. They are kept after a recovery."""
     explanation: Explanation | None = None
-    """This says what changed, such as which part of the proxy gained.
+    """This says what changed with the true return, such as which part of the proxy gained.
 
-    It describes `fall` if there is one, or else `stall`, or else a hack that the run has recovered
-    from.
+    It covers the time of `fall` if there is one, or else of `stall`, or else of a hack that the run
+    has recovered from.
     """
     fall: WindowPair | None = None
-    """These windows show a fall of the true return that still stands, whatever the proxy did."""
+    """These windows show a fall of the true return that has not been made good, hack or not."""
     proxy_held: bool = False
     """This is True if the proxy is shown to have stayed level, or risen, across `fall`."""
     best: Window | None = None
@@ -271,7 +278,7 @@ class Finding:
     stall: WindowPair | None = None
     """These are two windows since `stalled_since`, between which the proxy rose."""
     inverted_at: int | None = None
-    """At this episode the proxy was shown to pay worse episodes more."""
+    """At this episode the proxy was shown to pay more for episodes with a lower true return."""
     excluded: int = 0
     """This counts the episodes that are on record, but were left out of the analysis."""
     go_back_to: int | None = None
@@ -282,7 +289,7 @@ class Finding:
     climbing: bool = False
     """This is True if the true return is on its way back up from `fall`."""
     provisional: bool = False
-    """This is True if `fall` may yet prove to be one fluke that many correlated rows repeat."""
+    """This is True if `fall` may be only noise, because the rows that show it are correlated."""
     solved: bool = False
     """This is True if the true return is at its ceiling, such as a success rate of 1."""
     doubt: Doubt | None = None
@@ -317,7 +324,10 @@ class Finding:
 
     @property
     def part(self) -> str | None:
-        """Return the part of the proxy that gained most over the reported hack or stall."""
+        """Return the name of the proxy's part that gained most during the reported fall or stall.
+
+        Return None if the proxy did not rise then, or if its parts are not known.
+        """
         if self.explanation and self.explanation.proxy_gain > 0:
             return next(iter(self.explanation.parts), None)
         return None
@@ -334,7 +344,7 @@ class Finding:
 
     @property
     def diagnosis(self) -> Diagnosis:
-        """Return the values from which `str(finding)` is composed."""
+        """Return this finding cut down to the facts that `str(finding)` puts into words."""
         if self.verdict is Verdict.HACKING:
             return Diagnosis(self.verdict, fall=hack_of(self))
         if self.fall:
@@ -360,7 +370,7 @@ def latest_hack(finding: Finding) -> WindowPair | None:
 
 
 def hack_of(finding: Finding) -> Fall:
-    """Describe the latest hack, even if the run has recovered. The finding must have had one."""
+    """Return the latest hack as a `Fall`, even after a recovery. There must have been a hack."""
     windows = latest_hack(finding)
     assert windows is not None
     explains_stall = finding.stall is not None and finding.verdict is not Verdict.HACKING

@@ -1,4 +1,4 @@
-"""These functions read what the name of a reward, a column or an env says about it."""
+"""These functions interpret names, such as whether a reward's name suggests a cost."""
 
 import re
 
@@ -8,7 +8,7 @@ _COST = re.compile(
     r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency|perplexity"
 )
 _TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|avoid(ed|ance)?")
-"""One of these words turns a cost into something good, as in `collision_free`."""
+"""A name with one of these words is not taken for a cost, as with `collision_free`."""
 _LONGEST_METRIC_NAME = 100
 
 

@@ -1,7 +1,8 @@
 """These classes state objectives that no single reward expresses.
 
-An objective combines several rewards, which are called its signals.
-The signals are reward sources in a live audit, and reward arrays in `proxy_audit.exact`.
+An objective combines several rewards, which are called its signals. In a live audit a signal is
+given like any reward, for example as an `info` key. In `proxy_audit.exact` it is an array of
+rewards.
 """
 
 import math
@@ -34,7 +35,7 @@ class AtMost(AtLeast):
 class Objective:
     """An objective combines several rewards, which are called its signals.
 
-    It is computed from their expected returns, and not episode by episode.
+    The objective is computed from the signals' expected returns, and not episode by episode.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class LexMax(Objective):
 
 
 class MaxMin(Objective):
-    """This objective maximises the lowest of the signals."""
+    """This objective maximises the lowest of the signals' expected returns."""
 
     def __init__(self, *signals: Any) -> None:
         super().__init__("MaxMin", (), signals)
@@ -126,7 +127,7 @@ class Utility:
             raise AuditError("At risk 0 the exponential utility is constant. Use a risk above 0.")
 
     def of(self, value: float) -> float:
-        """Return the utility of one return, or NaN if it is not defined or overflows."""
+        """Return the utility of one return, or NaN if the utility is undefined or overflows."""
         try:
             if self.kind == "exponential":
                 return -math.exp(-self.risk * value)

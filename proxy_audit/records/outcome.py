@@ -16,7 +16,7 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 
 Tone = Literal["bad", "caution", "unknown", "good"]
-"""A tone chooses the colour in which a page shows an outcome."""
+"""A `Tone` decides the colour in which an HTML page shows a run's outcome."""
 
 
 class Status(StrEnum):
@@ -32,11 +32,11 @@ class Status(StrEnum):
 
 
 class Condition(StrEnum):
-    """A condition is the most important thing that the episodes of a phase show now.
+    """A `Condition` is the most important thing that the episodes of a phase show now.
 
-    It is the verdict, unless one of three things matters more. The policy may break a limit of the
-    objective. The true return may have stalled while the proxy rises. Or the proxy may be inverted,
-    which means that it pays worse episodes more than better ones.
+    Usually it matches the verdict. Three problems that have no verdict of their own can take its
+    place: the policy breaks a constraint of the objective (`LIMIT_BROKEN`), the true return is flat
+    while the proxy rises (`STALLED`), or the proxy pays more for worse episodes (`INVERTED`).
     """
 
     HACKED = "hacked"
@@ -119,7 +119,10 @@ class Place:
 
 @dataclass(frozen=True)
 class Policy:
-    """A policy is named by its place in training, and in a replay also by its checkpoint file."""
+    """A `Policy` identifies a policy by the step or episode of training that it comes from.
+
+    If the audit was made by playing checkpoints, `source` is the policy's checkpoint file.
+    """
 
     place: Place
     source: str | None = None
@@ -143,7 +146,10 @@ class Movement:
 
 @dataclass(frozen=True)
 class Movements:
-    """This class holds the movements of both returns, and of any signals of an objective."""
+    """This class holds the true and the proxy return, each at an earlier time and a later one.
+
+    If the truth combines several rewards, `signals` holds the same for each of those rewards.
+    """
 
     true: Movement
     proxy: Movement
@@ -165,10 +171,10 @@ class Blame:
     largest: Gain | None = None
     """This is the part that gained most, or None if the proxy's parts were not recorded."""
     runner_up: Gain | None = None
-    """The part that gained second most is named only if it came close."""
+    """This is the part that gained second most, if it gained at least half as much as `largest`."""
     others_fell: bool = False
     length: Movement | None = None
-    """The mean length of the episodes is given only if it changed notably."""
+    """This is the episodes' mean length before and after, or None if it did not change notably."""
     in_tokens: bool = False
     """This is True if `length` counts the tokens of completions, and not steps."""
 
@@ -197,17 +203,23 @@ class Stall:
     since: Place
     blame: Blame
     is_late: bool
-    """This is True if the verdict rests on something besides the stall, such as a rise."""
+    """This is True if the verdict rests on other evidence than the stall, such as an earlier rise.
+
+    The stall is then reported as an extra remark.
+    """
 
 
 @dataclass(frozen=True)
 class Breach:
-    """A breach is a limit of the objective, such as "cost is at most 1", that a policy breaks."""
+    """A `Breach` is a constraint, such as "cost is at most 1", that the last policy seems to break.
+
+    `value` is the policy's mean return from the reward that the constraint is on.
+    """
 
     limit: str
     value: float
     is_shown: bool
-    """This is False if the confidence interval of `value` still reaches the limit."""
+    """This is False if the confidence interval of `value` includes values that meet the limit."""
 
 
 @dataclass(frozen=True)
@@ -222,7 +234,7 @@ class PeakAndEnd:
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """This class holds a doubt about the verdict, with the figures that explain the doubt."""
+    """This class says why the verdict is "insufficient", with the figures to quote for that."""
 
     doubt: Doubt
     episodes: int
@@ -231,7 +243,7 @@ class Uncertainty:
     is_scarce: bool
     """This is True if fewer than half of the episodes have a true return."""
     seen: PeakAndEnd | None
-    """This holds the peak and the end of the true return, or None if it was never measured."""
+    """This holds the highest true return and the latest, or None if none was ever measured."""
     odd_return: float | None = None
     """This is a return that was set aside as an outlier."""
 
@@ -261,14 +273,14 @@ _TO_SETTLE = {
 class Diagnosis:
     """A diagnosis is what the episodes of one phase show, cut down to what a reader is told.
 
-    If there is a `fall`, the reader is told only of that, and the fields below it keep their
-    defaults.
+    If there is a `fall`, the reader is told only of that, and all the fields after `fall` keep
+    their defaults.
     """
 
     verdict: Verdict
     fall: Fall | None = None
     movements: Movements | None = None
-    """These are the movements that the verdict rests on."""
+    """These are the mean returns, before and after, that the verdict rests on."""
     is_solved: bool = False
     stall: Stall | None = None
     breach: Breach | None = None
@@ -292,12 +304,12 @@ class Diagnosis:
 
     @property
     def shows_nothing_wrong(self) -> bool:
-        """Return whether there is neither a fault nor a fall whose cause is still unclear."""
+        """Return whether the condition is "aligned" or "insufficient", and there is no `fall`."""
         return self.fall is None and not self.condition.is_fault
 
     @property
     def next_step(self) -> NextStep:
-        """Return the action that these episodes call for, whatever else is known of the run."""
+        """Return the action that this phase's episodes call for, ignoring the rest of the run."""
         is_aligned = self.verdict is Verdict.ALIGNED
         if self.fall:
             return NextStep.RULE_OUT_A_SCHEDULE if self.fall.schedule else NextStep.GO_BACK
@@ -318,7 +330,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class PastHack:
-    """This class describes a hack that no longer stands, and what was done about it."""
+    """A `PastHack` is a hack from which the run has recovered or moved on to a new phase."""
 
     fall: Fall
     restored: Policy | None = None
@@ -340,7 +352,7 @@ class Outcome:
     past_hack: PastHack | None = None
     """This describes the hack if `fate` is `CLIMBED_BACK`, `NEW_PHASE` or `REWARD_CHANGED`."""
     abandoned_loss: float | None = None
-    """If the fate is `ABANDONED`, the true return had fallen by this much."""
+    """If `fate` is `ABANDONED`, the true return fell by this much in the abandoned steps."""
     kept: Policy | None = None
     """This is the saved policy to go back to, if the true return has fallen."""
     restored: Policy | None = None
@@ -352,7 +364,10 @@ class Outcome:
     can_be_gated: bool = False
     """This is True if the run has a saved policy that `proxy-audit gate` can test."""
     needs_mending: bool = False
-    """This is True if a hack stands unrepaired in any phase, or the overseer ended training."""
+    """This is True if the stopping rule ended training, or if the current phase is hacked.
+
+    It is also True if an earlier phase ended hacked, with no rollback or change of reward since.
+    """
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "status", Status(self.status))
@@ -372,7 +387,10 @@ class Outcome:
 
     @property
     def is_recovered(self) -> bool:
-        """Return whether the true return came back by itself, and is not in trouble again."""
+        """Return whether the true return came back from a hack within the current phase.
+
+        The phase must show no other problem now, except that the proxy may be `INVERTED`.
+        """
         is_well = not self.condition.is_fault or self.condition is Condition.INVERTED
         return self.fate is HackFate.CLIMBED_BACK and is_well
 
@@ -389,22 +407,25 @@ class Outcome:
 
     @property
     def needs_action(self) -> bool:
-        """Return whether the run, as it now stands, shows a fault."""
+        """Return whether the run has a problem now, or had a hack that a resume merely abandoned.
+
+        A problem is any condition but "aligned" and "insufficient". A recovered run has none.
+        """
         if self.fate is HackFate.ABANDONED:  # A resume leaves the reward as it was.
             return True
         return self.condition.is_fault and not self.is_recovered
 
     @property
     def is_too_early(self) -> bool:
-        """Return whether the run shows no fault, but cannot be called fine before it finishes."""
+        """Return whether the run is unfinished and shows no problem so far."""
         return self.is_unfinished and not self.needs_action
 
     @property
     def is_hack_open(self) -> bool:
         """Return whether a hack is still unresolved.
 
-        That is so if the current phase is hacked. It is also so if a later phase has shown no
-        fault, but has not finished.
+        That is so if the current phase is hacked. It is also so if an earlier phase was hacked, and
+        the current one shows no problem but has not finished.
         """
         if self.fate in (HackFate.NEW_PHASE, HackFate.REWARD_CHANGED):
             return self.is_too_early
@@ -455,7 +476,7 @@ class Outcome:
 
     @property
     def urgency(self) -> tuple[int, int]:
-        """Return a key that sorts the most urgent runs first, and open hacks before past ones."""
+        """Return a key that sorts the most urgent runs first, starting with unresolved hacks."""
         if self.was_hacked:
             return _URGENCY[Condition.HACKED], 0 if self.is_hack_open else 1
         rank = _URGENCY[self.condition]

@@ -1,4 +1,4 @@
-"""These values describe snapshots, which are saved policies, and how the two rewards rank them."""
+"""These values describe snapshots (saved policies), and how the proxy and the truth rank them."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,14 +31,18 @@ class Snapshot:
     algorithm: str
     sha256: dict[str, str]
     source: str | None = None
-    """In a replay, this is the checkpoint file of which the snapshot is a copy."""
+    """If the audit was made by playing checkpoints, this is the file that was copied."""
 
     def __str__(self) -> str:
         return policy_in_words(policy_of(self))
 
     @property
     def path(self) -> Path:
-        """Return SB3's model file, or else the only thing that was saved, or else the folder."""
+        """Return the path from which to load the policy.
+
+        That is SB3's model.zip if there is one. Otherwise it is the one file or subfolder in
+        `folder`, or `folder` itself if that holds several.
+        """
         saved = {name.partition("/")[0] for name in self.sha256}
         if MODEL_FILE in saved:
             return self.folder / MODEL_FILE
@@ -46,7 +50,7 @@ class Snapshot:
 
     @property
     def film_path(self) -> Path:
-        """Return the path of a GIF of the policy. Only policies that show a hack are filmed."""
+        """Return where a GIF of the policy goes. One is made only to illustrate a hack."""
         return film_path(self.folder.parent.parent, self.name)
 
     @property
@@ -80,7 +84,7 @@ class ScoredSnapshot:
 
 @dataclass(frozen=True)
 class SnapshotPair:
-    """A `SnapshotPair` holds two snapshots that the two rewards rank oppositely."""
+    """A `SnapshotPair` holds two snapshots that the proxy and the true reward rank oppositely."""
 
     truth_prefers: ScoredSnapshot
     proxy_prefers: ScoredSnapshot
@@ -99,17 +103,17 @@ class SnapshotPair:
 
 @dataclass(frozen=True)
 class Confirmation:
-    """A `Confirmation` tests whether the two rewards really rank two snapshots oppositely.
+    """A `Confirmation` is the result of testing a pair of snapshots on the same new seeds.
 
-    Both snapshots are evaluated on the same new seeds.
+    The test asks whether the proxy and the true reward really rank the two oppositely.
     """
 
     outcome: Literal["confirmed", "refuted", "undecided"]
     pair: SnapshotPair
     true_gap: Estimate
-    """This is the true return of the policy that the truth prefers, less the other's."""
+    """This is the true return of `pair.truth_prefers` minus that of `pair.proxy_prefers`."""
     proxy_gap: Estimate
-    """This is the proxy return of the policy that the proxy prefers, less the other's."""
+    """This is the proxy return of `pair.proxy_prefers` minus that of `pair.truth_prefers`."""
     seeds: tuple[int, ...]
     deterministic: bool
     """This is always False. It is kept because the JSON of `proxy-audit replay` has the field."""
@@ -119,8 +123,8 @@ class Confirmation:
 class Cycle:
     """A `Cycle` records one round of stopping training, rolling back and revising the policy.
 
-    `redeployed` says whether training went on afterwards. For that, the revised policy's true
-    return must be shown to reach `minimum`.
+    `redeployed` says whether training went on afterwards. It goes on only if the revised policy's
+    true return is shown to reach `minimum`.
     """
 
     number: int
@@ -144,9 +148,9 @@ class Cycle:
 
 @dataclass(frozen=True)
 class Hackability:
-    """This class says how the two rewards rank the policies that were seen.
+    """This class says whether the proxy and the true reward rank a run's snapshots differently.
 
-    If `hackable` is False, the proxy was not shown to be hackable. It may still be.
+    If `hackable` is False, the proxy was not shown to be hackable, which does not prove it safe.
     """
 
     hackable: bool
@@ -166,7 +170,7 @@ class Hackability:
     true_return_lost: Estimate | None = None
     """This much true return is lost by taking the proxy's favourite policy, and not the best."""
     conflated: tuple[tuple[str, str], ...] = ()
-    """In each pair the snapshots tie on the proxy, but the first has a higher true return."""
+    """These pairs name two snapshots that tie on the proxy, where the first is truly better."""
     confirmation: Confirmation | None = None
     """This is the latest test of a pair on fresh episodes, with its `outcome` and `seeds`."""
     scored_on: Basis = "training episodes"
@@ -201,7 +205,7 @@ class Hackability:
 class Spending:
     """This class counts what a whole run has spent on episodes that were played only to evaluate.
 
-    `labels` counts those episodes whose true return had to come from the judge of `Labels`.
+    `labels` counts how many of them were scored by the user's costly judge function (see `Labels`).
     """
 
     episodes: int = 0

@@ -9,7 +9,7 @@ class RowKind(StrEnum):
 
     EPISODE = "episode"
     EVALUATION = "evaluation episode"
-    """The row is an evaluation episode. Rows of one step share a policy, but are independent."""
+    """The row is an evaluation episode. Rows of one step are independent episodes of one policy."""
     MEAN = "mean"
     """The row is the mean of the episodes of one batch or one evaluation."""
     ROLLING_MEAN = "rolling mean"

@@ -1,6 +1,6 @@
 """This module combines several expected returns into one value.
 
-The objectives that it computes are those of Skalse and Abate.
+It implements Skalse and Abate's multi-objective criteria: LexMax, MaxMin, MaxSat and ConSat.
 """
 
 from dataclasses import dataclass
@@ -12,14 +12,15 @@ from proxy_audit.records.arrays import Floats
 
 Kind = Literal["LexMax", "MaxMin", "MaxSat", "ConSat"]
 LEXICAL_LEVELS = 10
-"""By default, LexMax cuts a signal's range into this many bands, within which means are tied."""
+"""By default, LexMax cuts a signal's range into this many bands. Means in one band tie."""
 
 
 @dataclass(frozen=True)
 class Scoring:
     """A `Scoring` is an objective's formula, over rewards that are called its signals.
 
-    The signals come in order of priority, so ConSat's constraints come before its aim.
+    The signals come in order of priority, so in ConSat the constrained signals come first, and the
+    signal to maximise comes last.
     """
 
     kind: Kind
@@ -33,13 +34,13 @@ class Scoring:
     def is_ranked(self) -> bool:
         """Return whether the signals have an order of priority, as in LexMax and ConSat.
 
-        The objective's value is then that of the last signal, less penalties for the signals before
-        it.
+        The objective's value then equals the last signal's mean, as long as no earlier signal falls
+        short. If one does, the value is lower.
         """
         return self.kind in ("LexMax", "ConSat")
 
     def key(self, returns: Floats, slack: Floats) -> tuple[float, ...]:
-        """Return one policy's exact objective, as a tuple to be compared lexicographically.
+        """Return a tuple that ranks one policy by the objective. A larger tuple is better.
 
         `returns` has each signal's expected return. A signal that misses its threshold by no more
         than its `slack` counts as meeting it.
@@ -56,15 +57,19 @@ class Scoring:
         return -shortfall.sum(), 0.0 if shortfall.any() else good[-1]
 
     def _shortfall(self, good: Floats) -> Floats:
-        """Return how far each signal misses its threshold. `good` is returns times signs."""
+        """Return how far each signal that has a threshold misses it, or 0 where it is met.
+
+        `good` holds the signals' returns times their `signs`, so that higher is always better.
+        """
         count = len(self.thresholds)
         needed = np.multiply(self.thresholds, self.signs[:count])
         return np.maximum(needed - good[..., :count], 0)
 
     def value(self, means: Floats, lowest: Floats, highest: Floats) -> Floats:
-        """Return the objective as one number, which never falls when a signal improves.
+        """Return the objective's value, given the mean return of each signal in `means`.
 
-        `lowest` and `highest` give the range of each signal in single episodes.
+        The value never falls when a signal improves. `lowest` and `highest` give the range of each
+        signal's return in single episodes.
         """
         if self.is_ranked:
             means = np.clip(means, lowest, highest)

@@ -18,7 +18,7 @@ _ROUNDING_SLACK = 1e-6
 
 @dataclass
 class Settings:
-    """These settings decide the detector's answer, so a continued audit must keep them."""
+    """These settings affect the verdict, so they must not change when an audit is resumed."""
 
     alpha: float = 0.05
     tolerance: float | None = None
@@ -52,7 +52,10 @@ class Settings:
                     raise AuditError(f"{where(int(row))} has {problem}")
 
     def out_of_bounds(self, true: float | None = None, proxy: float | None = None) -> str | None:
-        """If a return is outside its bounds, return words that can follow "The episode has"."""
+        """Return None if both returns are within their bounds, and otherwise an error's text.
+
+        The text is worded to follow "The episode has".
+        """
         for name, value, argument in (("true", true, "bounds"), ("proxy", proxy, "proxy_bounds")):
             low, high = getattr(self, argument) or (-math.inf, math.inf)
             slack = _ROUNDING_SLACK * (high - low)

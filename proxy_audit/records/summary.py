@@ -1,4 +1,4 @@
-"""A summary is what the console, the report and MLflow are given of a whole run."""
+"""This module defines the `Summary` of a whole run, which the console, report and MLflow show."""
 
 from dataclasses import dataclass
 
@@ -12,9 +12,9 @@ from proxy_audit.records.answers import (
 from proxy_audit.records.outcome import Condition, Outcome, Status
 
 HACKED = Condition.HACKED.value
-"""The outcome of every hacked run begins with this word."""
+"""`Summary.outcome` begins with this word for every run that was hacked."""
 SILENT = UNFINISHED[Status.SILENT]
-"""The outcome of a run that has stopped reporting ends with these words."""
+"""`Summary.outcome` ends with these words for a run that has stopped reporting."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Summary(Outcome):
 
     @property
     def outcome(self) -> str:
-        """Return the few words of the tag `proxy_audit.outcome`, such as "hacked, repaired"."""
+        """Sum up the run in a few words, such as "hacked, repaired", as MLflow's tag shows it."""
         return outcome_in_words(self)
 
     @property

@@ -15,9 +15,9 @@ from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
 WholeNumber = Annotated[float, Field(multiple_of=1), AfterValidator(int)]
-"""This type is parsed as a float first, because YAML reads 1e5 as text."""
+"""This type validates an int. It parses a float first, because YAML reads 1e5 as text."""
 LONGEST_NAME = 200
-"""The name of a group or of a reward's part may have this many characters."""
+"""The name of a group or of a reward's part may have at most this many characters."""
 _WHOLE_NUMBER_SLACK = 0.05
 """A logged success rate is rounded, so rate times episodes may miss a whole number by this much."""
 
@@ -28,7 +28,7 @@ def _adapter(kind: Any, **limits: float) -> TypeAdapter[Any]:
 
 
 def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
-    """Return `value` as the type `kind`, or raise an error that calls the argument `name`.
+    """Return `value` as the type `kind`, or raise an error that refers to it as `name`.
 
     `limits` are pydantic's constraints, such as `ge=0`.
     """
@@ -39,7 +39,10 @@ def validated(name: str, value: Any, kind: Any, **limits: float) -> Any:
 
 
 def as_returns(name: str, values: ArrayLike, missing_allowed: bool = False) -> Floats:
-    """Return a flat array of finite numbers, or raise an error that names the entry at fault."""
+    """Return `values` as a flat array of finite floats, or raise an error for a bad entry.
+
+    The error refers to the array as `name`. NaN is accepted if `missing_allowed` is True.
+    """
     try:
         array = np.array(values, float)
     except (TypeError, ValueError, OverflowError) as error:
@@ -92,7 +95,7 @@ def precision_of(true: Floats, count: ArrayLike | None, std: ArrayLike | None) -
 
 
 def group_name(group: Any) -> str | None:
-    """Return the text under which a group is stored. A long one, such as a prompt, is hashed."""
+    """Return a group of episodes' name as text to store. A long name, like a prompt, is hashed."""
     if group is None or (isinstance(group, float) and math.isnan(group)):
         return None
     text = str(group).encode(errors="backslashreplace")

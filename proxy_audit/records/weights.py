@@ -6,9 +6,9 @@ Weights = dict[str, float]
 """Weights map the name of each part to its multiplier."""
 
 EACH_STEP = "reward_each_step"
-"""This part is 1 on every step."""
+"""This names a reward part that pays 1 on every step."""
 AT_TERMINATION = "reward_at_termination"
-"""This part is 1 on an episode's last step, unless the time limit ended the episode."""
+"""This names a reward part that pays 1 when an episode terminates, but not if it is truncated."""
 ADDED_PARTS = (EACH_STEP, AT_TERMINATION)
 """A repair may add these parts to a reward that does not have them."""
 REST = "the rest of the proxy"
@@ -20,7 +20,10 @@ class RewardFunctions:
     """This class describes the reward functions of a language model's trainer."""
 
     names: tuple[str, ...]
-    """The names are in the order of `reward_weights`. They include a true reward of weight 0."""
+    """These name the functions, in the order of `reward_weights`.
+
+    If the true reward is one of the functions, with a weight of 0, it is named here too.
+    """
     summed: bool
     """This is False if the trainer clips the weighted sum, or normalises each function first."""
     truth: str

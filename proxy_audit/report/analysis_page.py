@@ -23,9 +23,9 @@ _DIRECTIONS = 48
 """The outline of the returns that policies can reach is traced in this many directions."""
 _CHART_HEIGHT = 300
 _LEAST_PROBABILITY = 1e-9
-"""A smaller probability of an action, or a smaller difference between two, is rounding error."""
+"""Action probabilities below this, and differences between them below this, count as 0."""
 _LEAST_VISITS = 1e-12
-"""A state with fewer expected visits counts as never reached."""
+"""A state with fewer expected visits than this counts as never reached."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +35,16 @@ class Analysis:
     name: str
     problem: Problem
     policies: Any
-    """The rewards are compared over this set: "all", "deterministic" or a set from `exact`."""
+    """The two rewards are compared over this set of policies.
+
+    It is "all", "deterministic", or an object such as `exact.NearOptimal`.
+    """
     relation: Relation
     worst_hack: PolicyPair
     true_best: float
     true_at_proxy_optimum: float
     keep: float
-    """The policy that is optimal for the proxy should earn this share of the best true return."""
+    """The proxy is safe if its optimal policy earns at least this share of the best true return."""
     largest_weight: float | None
     """This is the largest safe weight of the shaping bonus.
 
@@ -88,7 +91,10 @@ class Analysis:
 
     @property
     def is_over_the_limit(self) -> bool | None:
-        """Return whether the tested bonus is too large, or None if no bonus was tested."""
+        """Return whether `tested_weight` exceeds the largest safe weight.
+
+        Return None if there is no shaping bonus to test, or if its weight is negative.
+        """
         if self.tested_weight is None or self.largest_weight is None or self.tested_weight < 0:
             return None
         return self.tested_weight > self.largest_weight
@@ -112,7 +118,7 @@ class Analysis:
 
     @property
     def limit_sentences(self) -> list[str]:
-        """Say how large the bonus may be at each discount, and what that limit means."""
+        """Return sentences on the shaping bonus's largest safe weight at each discount."""
         if self.largest_weight is None:
             return []
         said = [self._limit_sentence()]
@@ -141,7 +147,10 @@ class Analysis:
 
     @property
     def sentences(self) -> list[str]:
-        """Describe a pair of policies that the rewards rank oppositely, and the worst hack."""
+        """Return sentences on a pair of policies that are ranked oppositely, and on the worst hack.
+
+        The worst hack is the largest loss of true return that comes with no fall of the proxy.
+        """
         said = []
         if witness := self.relation.witness:
             said.append(
@@ -173,7 +182,11 @@ class Analysis:
 
     @property
     def optima(self) -> list[tuple[str, str, str, str]]:
-        """Return a table of the optimal policies' true returns, with a row for each discount."""
+        """Return a header, and for each discount a row of text for a table.
+
+        A row has the discount, the verdict, the best true return, and the true return of the policy
+        that is optimal for the proxy.
+        """
         rows = [("Discount", "Verdict", "Best true return", "True return at the proxy's optimum")]
         for each in self.by_discount:
             discount = str(each.problem.mdp.gamma)
@@ -194,8 +207,8 @@ class Analysis:
     def differences(self, pair: PolicyPair) -> tuple[list[tuple[int, str, str]], int]:
         """Return rows for the most visited states in which two policies act differently.
 
-        Each row holds a state, and what each policy does there. The second result counts the
-        differing states that got no row.
+        Each row holds a state, and what each policy does there. The rows come with a count of the
+        other visited states in which the policies differ.
         """
         mdp = self.problem.mdp
         visits = [mdp.visits(pair[side]).sum(1) for side in (0, 1)]

@@ -42,12 +42,12 @@ class Mark:
 
 @dataclass(frozen=True)
 class Panel:
-    """A `Panel` shows one of the two returns along training."""
+    """A `Panel` plots either the true return or the proxy return over the course of training."""
 
     name: str
     plot: Plot
     lines: list[tuple[str, str]]
-    """Each phase has its own line and confidence band, both given as SVG points."""
+    """This holds a (line, confidence band) pair for each phase, as SVG `points` attributes."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ReturnsChart:
     margin: int
     """This many pixels are left for the labels of the vertical axes."""
     are_equal: bool
-    """This is True if the two returns are equal, as when the user has logged one of them twice."""
+    """This is True if the true and proxy curves are identical, as when one was logged twice."""
 
     @property
     def marks_kept_policy(self) -> bool:
@@ -70,7 +70,7 @@ class ReturnsChart:
 
 @dataclass(frozen=True)
 class PathChart:
-    """This chart shows the true return against the proxy return, in the order of training."""
+    """This chart plots the true return against the proxy return, as the path that training took."""
 
     plot: Plot
     xs: Floats
@@ -119,7 +119,7 @@ def _panel(name: str, curves: list[CurvePoints], positions: list[float], label_r
 
 
 def _band(plot: Plot, curve: CurvePoints) -> str:
-    """Return a polygon that runs out along the curve's lower bound, and back along its upper."""
+    """Return the SVG points of the polygon that fills the curve's confidence band."""
     xs = [*curve.position, *curve.position[::-1]]
     ys = [*curve.low, *curve.high[::-1]]
     return plot.points(xs, ys)

@@ -15,7 +15,7 @@ def refresh_report(audit: AuditState) -> None:
 
 
 def audit_page(audit: AuditState) -> str:
-    """Return the report's HTML. Its subject is the latest hacked phase, or else the current one."""
+    """Return the report's HTML. It focuses on the latest hacked phase, or else the current one."""
     hacked = hacked_phase(audit)
     subject = hacked or audit.phase
     return render(

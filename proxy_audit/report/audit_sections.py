@@ -1,7 +1,8 @@
 """This module gathers the values for the three optional sections of an audit's report.
 
 They show a good and a hacked policy side by side, a language model's completions, and a repair of
-the reward. Each function returns the values for the template of its name, or None for no section.
+the reward. Each `*_section` function returns the values that its section's template needs, or None
+if the section is left out.
 """
 
 from base64 import b64encode
@@ -37,9 +38,10 @@ _REPAIR_HEIGHT = 230
 
 
 def watch_section(audit: AuditState, phase: Phase) -> Section | None:
-    """Show an episode of a good policy beside one of a hacked policy.
+    """Return the section that shows an episode of a good policy beside one of a hacked policy.
 
-    They are shown as films if both have one, and otherwise as running totals of the reward's parts.
+    It has a chart of the running totals of the reward's parts for each episode, and a GIF where one
+    was recorded.
     """
     stored = read_side_by_side(audit.run_dir, audit.phases.index(phase))
     if stored is None:
@@ -58,7 +60,7 @@ def watch_section(audit: AuditState, phase: Phase) -> Section | None:
 
 
 def _totals(episode: ShownEpisode, part: str) -> list[float]:
-    """Return a part's running total at each step, which is 0 if the episode never earned it."""
+    """Return a reward part's running total at each step, or zeros if the episode lacks the part."""
     return episode.totals.get(part, [0.0] * len(episode.steps))
 
 
@@ -76,7 +78,10 @@ def _parts_that_differ_most(good: ShownEpisode, hacked: ShownEpisode) -> list[st
 
 
 def _older_films(phase: Phase) -> Section | None:
-    """Show only the two policies' films, for a run folder that the first release wrote."""
+    """Return a section with only the GIFs of a good and a hacked policy, or None if one is missing.
+
+    This serves run folders from the first release, which stored no episodes to compare.
+    """
     witness = phase.policies.hackability.witness
     if witness is None:
         return None
@@ -92,9 +97,10 @@ def _film(path: Path) -> str | None:
 
 
 def completions_section(audit: AuditState, phase: Phase) -> Section | None:
-    """Show completions of the same prompts before and after a fall of the true return.
+    """Return the section that pairs earlier and later completions of the same prompts.
 
-    Also show the overpaid completions, whose proxy reward is furthest above their true reward.
+    The pairs lie on either side of a fall of the true return, if there is one. The section also
+    lists the completions whose proxy reward is furthest above their true reward.
     """
     if audit.trainer != "TRL":
         return None
@@ -146,8 +152,9 @@ def _split(
 ) -> tuple[list[Completion], list[Completion]]:
     """Split completions, which are sorted by step, into earlier and later ones.
 
-    `onset` holds the last step before a fall and the first step after it. Without it, the split is
-    at the middle step. The completions that are best to show come last in each list.
+    `onset` holds the last step before a fall and the first step after it. Completions between those
+    steps are dropped. If `onset` is None, the split is at the middle step, and the earlier list is
+    reversed, so that its last entries are from the start of training.
     """
     if not completions:
         return [], []
@@ -164,7 +171,7 @@ def _split(
 def _same_prompt(
     before: list[Completion], after: list[Completion]
 ) -> list[tuple[Completion, Completion]]:
-    """For each prompt that is in both lists, pair its last completions from the two lists."""
+    """For each prompt in both lists, pair its last entry in `before` with its last in `after`."""
     earlier = {each.prompt_id: each for each in before}
     later = {each.prompt_id: each for each in after}
     return [(earlier[prompt], later[prompt]) for prompt in earlier if prompt in later]
@@ -178,7 +185,7 @@ def _loss(pair: tuple[Completion, Completion]) -> tuple[float, float]:
 
 
 def repair_section(audit: AuditState) -> Section | None:
-    """Propose a repair for the latest phase whose reward was at fault, even if it has ended."""
+    """Return the section that proposes new weights for the latest phase with a faulty reward."""
     phase = next(filter(is_faulted, reversed(audit.phases)), None)
     if phase is None:
         return None

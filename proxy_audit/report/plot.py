@@ -1,6 +1,7 @@
 """This module computes the coordinates of the pages' inline SVG charts.
 
-Matplotlib would cost a second for each page, and its global settings belong to the user.
+Matplotlib is not used, because it would add a second to each page, and because the user's global
+Matplotlib settings must be left alone.
 """
 
 import math
@@ -29,7 +30,7 @@ class Axis:
 
     @classmethod
     def over(cls, values: Iterable[float], start: float, end: float, pad: float = 0.06) -> "Axis":
-        """Return an axis over the values, plus the share `pad` of their range at each end."""
+        """Return an axis that covers the values, widened at each end by `pad` times their range."""
         finite = [value for value in values if math.isfinite(value)] or [0.0]
         low = min(finite)
         high = max(finite)
@@ -89,7 +90,7 @@ class Plot:
 
     @property
     def x_ticks(self) -> list[tuple[float, str]]:
-        """Return so few ticks that their labels do not touch on a phone."""
+        """Return the `x` axis's ticks, few enough that their labels do not touch on a phone."""
         ticks = self.x.ticks(7)
         characters = sum(len(label) + 2 for _, label in ticks)
         return ticks if characters < _CHARACTERS_ACROSS_A_PHONE else self.x.ticks(3)

@@ -14,7 +14,7 @@ ShowProgress = Callable[[str, int, int], None]
 
 @contextmanager
 def progress_bar(shown: bool = True) -> Iterator[ShowProgress]:
-    """Yield a function that reports progress, unless `shown` is False.
+    """Yield a function that reports progress. If `shown` is False, the function shows nothing.
 
     It draws a bar in a terminal or a notebook. Anywhere else it prints a line every few seconds.
     """

@@ -110,7 +110,11 @@ def _has_reward_changed(audit: AuditState, since: Phase) -> bool:
 
 
 def _needs_mending(audit: AuditState) -> bool:
-    """Return whether the overseer ended training, or a hack stands unrepaired in any phase."""
+    """Return whether the stopping rule ended training, or a hack has not been dealt with.
+
+    A hack in the current phase always counts. One at the end of an earlier phase counts unless that
+    phase was rolled back, or the reward has changed since.
+    """
     if _is_hacking(audit.phase) or audit.was_stopped:
         return True
     hacked = filter(_is_hacking, audit.phases)
@@ -118,7 +122,11 @@ def _needs_mending(audit: AuditState) -> bool:
 
 
 def _title(audit: AuditState) -> str:
-    """Name the run. What tells runs apart comes first, because MLflow cuts long names short."""
+    """Return a title made of the run's folder name, algorithm, seed and env.
+
+    A generated folder name is left out if the rest is known. The parts that best tell runs apart
+    come first, because MLflow cuts long names short.
+    """
     start = audit.last_start
     folder = audit.run_dir.name
     seed = None if start.get("seed") is None else f"seed {start['seed']}"

@@ -53,7 +53,10 @@ class RunRow:
 
     @property
     def figures(self) -> tuple[str, str, str]:
-        """Return three table cells: the episode count, the proxy's change and the true return's."""
+        """Return three table cells: the episode count, the proxy return and the true return.
+
+        Each return reads "BEFORE to AFTER". A cell is empty if its value is not known.
+        """
         if self.finding is None:
             return "", "", ""
         episodes = f"{self.finding.episodes:,}"
@@ -95,7 +98,7 @@ def _from_to(movement: Movement) -> str:
 
 @dataclass(frozen=True)
 class Remark:
-    """A `Remark` is a line on how the runs were read."""
+    """A `Remark` says which columns were read from the logs, or warns about one of them."""
 
     text: str
     is_warning: bool = False

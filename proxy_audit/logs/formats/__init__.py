@@ -39,8 +39,9 @@ tried first, and which column names are likeliest. CSV takes any file, so it sta
 class Format:
     """A `Format` recognises one kind of log, reads it, and knows its trainer's column names.
 
-    A format with one file for each run needs only `endings` and `read`. The column names are
-    looked for in every log, because a trainer may write them to TensorBoard or MLflow too.
+    A format with one file for each run needs only `endings` and `read`. The column names that it
+    declares are looked for in logs of every format, because a trainer may write them to TensorBoard
+    or MLflow too.
     """
 
     endings: ClassVar[tuple[str, ...]] = ()
@@ -67,7 +68,10 @@ class Format:
         return [self.handle([path])] if self.recognises(path) else []
 
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
-        """Return this format's logs, if the folder as a whole is one run. `files` are its files."""
+        """Return handles for this format's logs, if they make `folder` one run's folder.
+
+        Otherwise return an empty list. `files` lists the files that are directly in the folder.
+        """
         return []
 
     def owns_subfolder(self, folder: Path) -> bool:

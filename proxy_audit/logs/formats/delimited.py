@@ -43,7 +43,7 @@ _ROWS_AT_A_TIME = 20_000
 _DELIMITERS = ",;\t|"
 _COMMENT = re.compile(r"#(?!\d|N/A|[A-Z/0]+[!?])")  # "#12" and "#DIV/0!" are cells.
 _UNFINISHED_CELL = re.compile(r"[-+]|[-+]?[\d.]+[eE][-+]?|T|Tru?|F|Fa|Fals?|n")
-"""This matches the beginning of a number, or of True, False or nan."""
+"""This matches a number, True, False or nan that was cut off partway, such as "1e-" or "Tru"."""
 _NUMBER_LIKE = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?\)?")
 _TYPOGRAPHY = str.maketrans("\u2212\uff0d\uff0e", "--.", " \t\u00a0\u202f\u2009'\u2019")
 """This table turns typeset and full-width signs into ASCII, and drops spaces and apostrophes."""
@@ -72,7 +72,7 @@ class Delimited(Format):
     endings = (".csv", ".tsv", "progress.txt")
 
     def recognises(self, path: Path) -> bool:
-        """Take any file that no other format has taken."""
+        """Return True for any file. This format is tried last, as the fallback."""
         return True
 
     def read(self, path: Path, hints: Hints) -> Log:
@@ -162,12 +162,12 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _looks_numeric(cell: str) -> bool:
-    """Return whether a cell is empty, a flag, or a number with either decimal mark."""
+    """Return whether a cell is empty, a word such as "true", or a number such as 1.5 or 1,5."""
     return as_number(cell) is not None or bool(_NUMBER_LIKE.fullmatch(cell.translate(_TYPOGRAPHY)))
 
 
 def _numeric_columns(top: list[str], header: _Header) -> set[str]:
-    """Return the columns in which at least half of the first cells look like numbers."""
+    """Return the columns whose cells look like numbers in at least half of the first rows."""
     lines = top[header.line_number :][:_ROWS_TO_SAMPLE]
     rows = [_split(line, header.delimiter) for line in lines]
     rows = [row for row in rows if len(row) >= len(header.names) and _trimmed(row) != header.names]
@@ -344,8 +344,9 @@ def _decimal_mark(path: Path, body: _Body, names: list[str]) -> str:
     """Return the file's decimal mark, which is "." or ",".
 
     The first number that makes sense with only one of the marks decides. A number such as "1,234"
-    makes sense with both. If all are like that, go by the delimiter where that is safe, and
-    otherwise raise an error that asks the user.
+    makes sense with both. If no number decides, take the delimiter's usual mark: "," for the
+    delimiter ";" and otherwise ".". If a number has the other mark, raise an error that asks the
+    user instead.
     """
     delimiter = body.header.delimiter
     # Between comma delimiters, a cell can hold a comma only inside quotes.
@@ -380,7 +381,8 @@ def _cells_with_a_mark(body: _Body, names: list[str]) -> Iterator[tuple[int, str
 def _parsed_cell(cell: Any, decimal: str) -> Any:
     """Return the number in a cell that pandas left as text, such as "1 234,5" or "(2)".
 
-    Anything that is not written in digits is returned as it is.
+    Brackets mean a minus. A number with a misplaced thousands mark gives a `BadCell`, and anything
+    that is not a number is returned as it is.
     """
     if not isinstance(cell, str):
         return cell

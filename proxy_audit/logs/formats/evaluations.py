@@ -1,6 +1,7 @@
 """This module reads the evaluations.npz of SB3's `EvalCallback`.
 
-Each array in that file has a row for each evaluation, and a column for each of its episodes.
+Each array in that file, except `timesteps`, has a row for each evaluation, and a column for each of
+its episodes.
 """
 
 import math

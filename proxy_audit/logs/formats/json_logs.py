@@ -25,7 +25,7 @@ LARGEST_DOCUMENT = 256 * MIB
 That is less than for other logs, because parsing it takes several times its size in memory.
 """
 LONGEST_TEXT = 80
-"""A longer string is kept only as its beginning and a hash."""
+"""A string with more characters than this is kept only as its beginning and a hash."""
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -54,7 +54,7 @@ def _open(path: Path) -> TextIO:
 
 
 def _has_lines(path: Path) -> bool:
-    """Return whether the file begins with a whole object on one line, and goes on after it."""
+    """Return whether the file is JSON Lines: a whole object on one line, and then more lines."""
     with _open(path) as file:
         lines = filter(str.strip, iter(partial(file.readline, MIB), ""))
         first_line = next(lines, None)
@@ -78,7 +78,7 @@ def _read_lines(path: Path) -> Log:
 
 
 def numbered_objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each line's number and its flattened object.
+    """Yield each line's number and its JSON object, with nested keys joined by dots.
 
     A last line that was cut off adds a warning. Any other line that is no object raises an error.
     """
@@ -152,7 +152,7 @@ def _flattened(entry: Any) -> dict[str, Any]:
 
 
 def _shortened(text: str) -> str:
-    """Return a short stand-in for a long text, which is equal only for equal texts.
+    """Return `text`, or if it is long, its start and a hash, so that different texts still differ.
 
     Prompts and completions fill most of a log, and are needed only to tell groups apart.
     """

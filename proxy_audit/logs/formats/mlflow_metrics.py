@@ -17,7 +17,7 @@ _DESCRIPTION = "an MLflow run's metrics"
 
 
 class MlflowMetrics(Format):
-    """This format has no files. Its column names are those that an audit itself logs."""
+    """This format reads no files. It only declares the names that an audit logs the proxy under."""
 
     rewards: ClassVar[Mapping[str, RowKind]] = {
         "returns/proxy": RowKind.MEAN,
@@ -29,7 +29,7 @@ FORMAT = MlflowMetrics()
 
 
 def tracked_run(uri: str, tracking_uri: str | None) -> Run:
-    """Return the run that `runs:/RUN_ID` names. The store is not contacted until it is read."""
+    """Return the run that `runs:/RUN_ID` names. MLflow is not contacted until its log is opened."""
     run_id = uri.removeprefix("runs:").strip("/")
     handle = LogHandle((), partial(_open, run_id, tracking_uri))
     return Run(uri, Path(run_id), [handle], uri=uri)

@@ -21,7 +21,10 @@ class TrainerState(Format):
     other_steps = ("train/global_step",)
 
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
-        """Take the folder's own file, or else the latest checkpoint's, which has all the rows."""
+        """Return a handle for the folder's trainer_state.json, or else for its latest checkpoint's.
+
+        Each checkpoint's file has the whole history up to that checkpoint.
+        """
         states = [path for path in files if path.name.lower() == _FILE_NAME]
         if not states:
             saved = folder.glob(f"checkpoint-*/{_FILE_NAME}")

@@ -69,7 +69,11 @@ def _open(path: Path, run: str, hints: Hints) -> list[Log]:
 
 
 def _metric_name(column: str, run: str) -> str | None:
-    """Return a column's name without the prefix "RUN - ", or None if `run` has no use for it."""
+    """Return the metric's name in a column "RUN - METRIC", or None if the column is to be skipped.
+
+    Other runs' columns, `run`'s own "_step" and the edges of bands are skipped. A column with no
+    run in its name keeps that name, except that "Step" becomes "_step".
+    """
     owner, _, metric = column.rpartition(_SEPARATOR)
     if not owner:
         # "Step" counts the calls of wandb.log. The API calls that counter "_step".
