@@ -68,7 +68,7 @@ def negative_probability(where: str, value: float) -> AuditError:
 
 
 def require_unit_sums(name: str, sums: Floats) -> None:
-    """Raise an error that names the first row of probabilities whose sum is not 1."""
+    """Raise an error unless all `sums` are 1. They are the row sums of the array called `name`."""
     totals = np.atleast_1d(sums)
     near_one = np.abs(totals - 1) <= SUM_SLACK
     if not near_one.all():

@@ -69,7 +69,8 @@ class Diagram:
     def _places(self) -> Floats:
         """Return the (x, y) position of each node in the picture.
 
-        An ordering with fewer ties lies on a wider ring. Its angle follows its reward's direction.
+        An ordering with fewer ties lies on a wider ring. Orderings with similar rewards lie at
+        similar angles.
         """
         rewards = np.array([node.reward.ravel() for node in self.nodes])
         components = np.linalg.svd(rewards, full_matrices=False)[0]

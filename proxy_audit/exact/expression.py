@@ -1,5 +1,7 @@
 """This module decides whether one scalar reward can rank policies as an objective does.
 
+An objective combines the returns of several rewards, or applies a utility function to one return.
+
 It follows sections 2 and 3 of Skalse and Abate.
 """
 
@@ -68,9 +70,10 @@ def express(
             whether a reward's return can equal the utility on every trajectory.
 
     Returns:
-        The answer has `expressible` and a `reason`. If such a reward exists, it is in `reward`. If
-        it is a weighted sum of the objective's rewards, `weights` is set too. If none exists,
-        `counterexample` usually holds a few policies that no reward ranks as the objective does.
+        The answer has `expressible` and a `reason`. If a suitable scalar reward exists, it is in
+        `reward`. If that is a weighted sum of the objective's rewards, `weights` is set too. If no
+        such reward exists, `counterexample` usually holds a few policies that no reward ranks as
+        the objective does.
     """
     if isinstance(objective, Utility):
         return _express_utility(mdp, objective, policies)
@@ -147,7 +150,8 @@ def _ranked(
 def _lexical_weights(returns: Floats) -> Floats:
     """Return weights whose weighted sum ranks the rows of `returns` lexicographically.
 
-    A column's weight is so large that its smallest step outweighs all the columns after it.
+    Each weight is so large that the smallest gap between two values of its column outweighs all the
+    later columns.
     """
     weights = np.zeros(returns.shape[1])
     for index in reversed(range(len(weights))):

@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 from proxy_audit.records.arrays import Floats, Ints
 
 TINY = 1e-9
-"""A vector shorter than this counts as zero, where the inputs have a size of about 1."""
+"""A vector with a norm below this counts as zero. Inputs are assumed to have norms of about 1."""
 
 
 def span(rows: Floats, floor: float = TINY) -> Floats:
@@ -29,9 +29,9 @@ def span(rows: Floats, floor: float = TINY) -> Floats:
 def solve(positive: Floats, zero: Floats, non_negative: bool = False) -> Floats | None:
     """Return a vector x with `positive @ x >= 1` and `zero @ x == 0`, or None if there is none.
 
-    The rows should have a size of about 1. With `non_negative`, no entry of x may be negative.
-    The method is non-negative least squares (Lawson and Hanson), which takes microseconds where a
-    linear program takes milliseconds.
+    The rows of both matrices should have norms of about 1. With `non_negative`, no entry of x may
+    be negative. The method is non-negative least squares (Lawson and Hanson), which takes
+    microseconds where a linear program takes milliseconds.
     """
     size = positive.shape[1]
     if not len(positive):
@@ -63,7 +63,8 @@ def solve(positive: Floats, zero: Floats, non_negative: bool = False) -> Floats 
 def chain(points: Floats, ranks: Ints) -> tuple[Floats, Floats]:
     """Sort the points by rank, and return the differences between neighbours in two arrays.
 
-    The first array holds the differences across which the rank rises, and the second the ties.
+    The first array holds the differences between neighbours of different rank. The second holds
+    those between neighbours of equal rank.
     """
     order = np.argsort(ranks, kind="stable")
     steps = np.diff(points[order], axis=0)
@@ -83,7 +84,7 @@ def represent(points: Floats, ranks: Ints) -> Floats | None:
 
 
 def fewest(count: int, impossible: Callable[[Ints], bool]) -> Ints:
-    """Return a small subset of `range(count)` whose requirements cannot all be met together.
+    """Narrow `count` conflicting requirements down to a few that conflict, and return the indices.
 
     `impossible` takes some indices, and returns True if their requirements conflict. No single
     index can be dropped from the result, though a smaller such subset may exist.

@@ -160,8 +160,9 @@ def simplification(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
     """Return a reward that ranks the policies as `reward` does, but with more ties.
 
     Each row of `visits` holds the discounted visit counts of one policy. The result is None if ties
-    can be added only by making all the policies tie. This is Theorem 3 of Skalse et al., with the
-    affine dimension of the visit counts in place of the linear one.
+    can be added only by making all the policies tie. This is Theorem 3 of Skalse et al., except
+    that it uses the dimension spanned by the differences between the visit counts, not by the
+    counts themselves.
     """
     policies = _VisitCounts(visits)
     direction, order = policies.ranked_by(reward)
@@ -184,7 +185,7 @@ def unhackable_proxy(visits: ArrayLike, reward: ArrayLike) -> Floats | None:
 
     Such a reward can only add ties or break them. Each row of `visits` holds the discounted visit
     counts of one policy. A reward under which all the policies tie does not count, and the result
-    is None if there is no other. This is Theorem 2 of Skalse et al.
+    is None if no other reward qualifies. This is Theorem 2 of Skalse et al.
     """
     simpler = simplification(visits, reward)
     if simpler is not None:

@@ -1,7 +1,8 @@
 """This module finds trade-offs between two rewards along the Pareto frontier of their returns.
 
-Each question is a linear program with one side constraint. Its dual has one variable, so a few
-runs of policy iteration solve it to the last digits, whatever the scales of the rewards.
+Each trade-off is a linear program over visit counts, with one extra constraint. Its dual has one
+variable, so a few runs of policy iteration solve it to the last digits, whatever the scales of the
+rewards.
 """
 
 import math
@@ -35,7 +36,7 @@ class PolicyPair:
     def of(
         cls, mdp: FiniteMDP, true: ArrayLike, proxy: ArrayLike, pair: "Floats | list[Floats]"
     ) -> "PolicyPair":
-        """Evaluate a `pair` of policies under both rewards. `true` must prefer the first one."""
+        """Evaluate two policies under both rewards. `pair` must have the truly better one first."""
         better, worse = pair
         return cls(
             truth_prefers=better,
@@ -74,7 +75,7 @@ def _turning_point(
             of `aim` and reject the optimum of `other`.
 
     Returns:
-        The result is the last accepted optimum, the first rejected optimum, and w.
+        The result is the optimal visit counts just below w, those just above w, and w itself.
     """
     accepted = best(aim)
     rejected = best(other)

@@ -1,7 +1,7 @@
-"""This module decides whether an objective ranks all stationary policies as one reward does.
+"""This module decides whether a multi-reward objective ranks all policies as one reward does.
 
-It implements Theorems C.1 to C.4 of Skalse and Abate, and the cases that those theorems miss,
-which docs/papers.md lists.
+The policies are the stationary ones. The module implements Theorems C.1 to C.4 of Skalse and Abate,
+and the cases that those theorems miss, which docs/papers.md lists.
 """
 
 import itertools
@@ -26,7 +26,7 @@ class WeightedSumEquivalence:
     reason: str
     weights: Floats | None = None
     suspects: list[Floats] = field(default_factory=list)
-    """If no weights exist, a counterexample can be found among these policies."""
+    """If no weights exist, these are policies to search for a ranking that no reward can match."""
 
 
 def decide(mdp: FiniteMDP, scoring: Scoring, rewards: Floats) -> WeightedSumEquivalence:
@@ -89,8 +89,8 @@ class _Signals:
     def around(self, visits: Floats, one: int, other: int) -> list[Floats]:
         """Return the policy with these visit counts, and a policy on either side of it.
 
-        The rewards with the indices `one` and `other` rank those two neighbours oppositely. The
-        list is empty if the two rewards never disagree.
+        The two neighbours' visit counts average to `visits`. The rewards with the indices `one` and
+        `other` rank the neighbours oppositely. The list is empty if the two rewards never disagree.
         """
         if self.alike(one, other) or one not in self.varied or other not in self.varied:
             return []
@@ -137,7 +137,8 @@ def _tied_pair(signals: _Signals, first: int, other: int) -> list[Floats]:
 def _max_min(signals: _Signals) -> WeightedSumEquivalence:
     """Decide whether one reward can express MaxMin, which maximises the lowest of several returns.
 
-    Take the rewards whose return is the lowest for some policy. They must all rank policies alike.
+    That is possible only if all the rewards whose return is the lowest for some policy rank the
+    policies alike.
     """
     lowest = _where_lowest(signals)
     first = next(iter(lowest))
@@ -281,7 +282,7 @@ def _con_sat(signals: _Signals) -> WeightedSumEquivalence:
 
 
 def _con_sat_at_its_optimum(signals: _Signals, worst: Floats) -> WeightedSumEquivalence:
-    """Decide whether one reward can express ConSat, if its threshold is the best possible return.
+    """Decide whether one reward can express ConSat, where the threshold can only just be reached.
 
     Only policies that are optimal for the constrained reward then meet the constraint. `worst`
     holds the visit counts of the worst policy under that reward.

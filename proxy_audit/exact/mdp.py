@@ -117,7 +117,7 @@ class FiniteMDP:
         return np.isfinite(dijkstra(backwards, indices=state, unweighted=True))
 
     def edge_rewards(self, reward: ArrayLike, name: str = "reward") -> Floats:
-        """Return what each possible transition pays. An error refers to the reward as `name`."""
+        """Return the reward of each transition in `edges`. Errors call the reward `name`."""
         array = arrays.finite_array(name, reward)
         if array.shape not in (self.shape, (*self.shape, self.states)):
             raise AuditError(
@@ -162,7 +162,8 @@ class FiniteMDP:
     def flow(self, policy: Floats) -> Any:
         """Return the LU factorisation of I - gamma P, where P is the policy's transition matrix.
 
-        Its `solve(rewards)` gives state values, and `solve(initial, "T")` gives state visit counts.
+        The result's `solve(rewards)` gives state values, and its `solve(initial, "T")` gives
+        discounted state visit counts.
         """
         matrix = sparse.eye_array(self.states) - self.gamma * self.chain(policy)
         return splu(matrix.tocsc())

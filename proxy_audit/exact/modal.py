@@ -21,7 +21,10 @@ from proxy_audit.stats.ranking import ranks
 MOST_TRANSITIONS = 2048
 
 _Solver = Callable[[Ints], Floats | None]
-"""A solver takes the indices of some requirements, and returns a reward that meets them or None."""
+"""A solver takes the indices of some environments or policies, and returns a reward or None.
+
+The reward ranks policies as the modal reward does, as far as those indices are concerned.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,16 +32,19 @@ class ModalExpression:
     """This record says whether one fixed reward can replace a reward that depends on the MDP."""
 
     reward: Floats | None
-    """This fixed `[S][A][S]` reward ranks the policies correctly in every environment.
+    """This fixed `[S][A][S]` reward ranks policies as the modal reward does in every environment.
 
     It is None if no such reward exists.
     """
     per_environment: list[Floats]
-    """This list holds an `[S][A]` reward for each environment, which is correct in that one."""
+    """This list holds the modal reward of each environment, as an `[S][A]` array."""
     conflicting: tuple[int, ...] = ()
     """These are the indices of a few environments that no single reward can serve together."""
     counterexample: tuple[tuple[int, Floats], ...] = ()
-    """For a finite set of policies, no reward ranks these (environment, policy) pairs correctly."""
+    """No fixed reward ranks these (environment index, policy) pairs as the modal reward does.
+
+    They are given only if the policies in question are a finite set.
+    """
 
     @property
     def expressible(self) -> bool:
@@ -59,7 +65,7 @@ def express_modal(
 
     Returns:
         The answer has `expressible`, and either the fixed `reward` or the indices of some
-        `conflicting` environments. `per_environment` holds a reward for each environment alone.
+        `conflicting` environments. `per_environment` holds each environment's modal reward.
     """
     if len({mdp.shape for mdp in environments}) != 1:
         raise AuditError("Give one or more environments, all with the same states and actions.")
@@ -105,10 +111,10 @@ def _by_advantages(
 ) -> _Solver:
     """Return a solver that looks for one reward that ranks all policies as `rewards` do.
 
-    The solver takes the indices of the environments to cover. In each of them, the advantages of
-    the reward must be a positive multiple of those of the environment's entry in `rewards`. So the
-    unknowns are the reward, then one multiple for each environment. The matrices in `averaging`
-    turn rewards for transitions into expected rewards for state-action pairs.
+    The solver takes the indices of the environments to cover. In each environment, the new reward's
+    advantages must be a positive multiple of the advantages of that environment's entry in
+    `rewards`. So the unknowns are the reward, then one multiple for each environment. The matrices
+    in `averaging` turn rewards for transitions into expected rewards for state-action pairs.
     """
     equations = []
     multiples = np.eye(len(environments))

@@ -101,8 +101,8 @@ def visits_of(mdp: FiniteMDP, policies: Floats) -> Floats:
 def returns_of(mdp: FiniteMDP, visits: Floats, reward: Any, name: str) -> tuple[Floats, float]:
     """Compute each policy's return from its visit counts, and a tolerance for rounding.
 
-    Two returns count as tied if they differ by no more than the tolerance. An error refers to the
-    reward as `name`.
+    Two returns count as tied if they differ by no more than the tolerance. Error messages call the
+    reward `name`.
     """
     returns = np.einsum("psa,sa->p", visits, mdp.expected(reward, name))
     paid = mdp.edge_rewards(reward, name)[mdp.reachable[mdp.edges.state]]

@@ -19,11 +19,17 @@ NODES = 48
 """The distribution of a state's return is represented by weights on this many points."""
 MOST_EDGES = 20_000
 MOST_RANGE_WORK = 5e8
-"""Finding the range of the returns is refused if transitions times Bellman backups exceed this."""
+"""This limits the work of finding the range of returns.
+
+The work is the number of transitions times the number of Bellman backups.
+"""
 MOST_UTILITY_WORK = 2e7
-"""Expected utilities are refused if policies times transitions times backups exceed this."""
+"""This limits the work of computing expected utilities.
+
+The work is the number of policies, times that of transitions, times that of Bellman backups.
+"""
 _SET_UP_WORK = 20
-"""Preparing to compute expected utilities is counted as the work of this many more policies."""
+"""In the limit on work, the set-up for expected utilities counts as this many extra policies."""
 _PRECISION = 1e-16
 _SAMPLES = 8
 
@@ -105,8 +111,8 @@ def trajectory_reward(mdp: FiniteMDP, utility: Utility) -> tuple[Floats | None, 
     """Find a reward whose return equals the utility U on all trajectories from reachable states.
 
     Suppose that a step paid r, and that the return after it is x. The new reward for that step must
-    be U(r + gamma x) - gamma U(x), so it exists only if this is the same for every possible x. The
-    result is that reward or None, and a sentence that gives the reason.
+    be U(r + gamma x) - gamma U(x), so that reward exists only if this expression is the same for
+    every possible x. The result is the reward or None, and a sentence that gives the reason.
     """
     paid = mdp.edge_rewards(utility.signal)
     possible_returns = _possible_returns(mdp, paid)

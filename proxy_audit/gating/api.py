@@ -1,4 +1,7 @@
-"""This module holds `gate`, which tests a policy and promotes it, and `check_champion`."""
+"""This module holds `gate`, which tests a policy and promotes it in MLflow's model registry.
+
+It also holds `check_champion`, which verifies a model version that was promoted earlier.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -43,13 +46,16 @@ def gate(
     true_reward: TrueReward | None = None,
     dry_run: bool = False,
 ) -> GateDecision:
-    """Evaluate an audited run's policy on new episodes, and move `alias` to it if it passes.
+    """Evaluate an audited run's policy on new episodes, and promote the policy if it passes.
+
+    To promote a policy is to register it as a version of the MLflow model `name`, and to move
+    `alias` to that version.
 
     Args:
         run_id: The id of the audit's MLflow run, or the audit itself.
         name: The name of the registered model.
-        eval_env: The env to evaluate in, in any of the forms that `AuditCallback` takes. Its calls
-            have no timeout here.
+        eval_env: The env to evaluate in, as an env, a vector env, a Gymnasium id or a function that
+            makes an env. The gate puts no timeout on calls to this env.
         candidate: Which of the run's policies to test: "final" or "best". After a rollback, the
             final policy is the restored one.
         alias: The alias that is moved. The version that has it now is called the champion.
@@ -59,8 +65,8 @@ def gate(
             and the spread of the best policy's true returns.
         max_episodes: The most episodes for each comparison. About 200 more are played to check that
             the env is sound.
-        tracking_uri: The MLflow store. The default is the store that the audit was sent to, or for
-            a run id MLflow's own setting.
+        tracking_uri: The MLflow store. The default is the store that the audit was sent to, or
+            MLflow's own setting if `run_id` is an id.
         true_reward: Where the true reward is read from. The default is the audit's source, and any
             other must measure the same thing.
         dry_run: If this is true, the gate decides as usual but writes nothing to MLflow.
@@ -69,8 +75,8 @@ def gate(
         The decision, with its reasons and the link to its page.
 
     Raises:
-        AuditError: For bad input, an env with other spaces, an unknown or deleted run, or a store
-            that fails.
+        AuditError: For bad input, an env whose spaces do not match the policy's, an unknown or
+            deleted run, or a store that fails.
     """
     options = GateOptions(
         validated("candidate", candidate, Literal["final", "best"]),
@@ -142,7 +148,7 @@ def check_champion(
 
 @contextmanager
 def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
-    """Yield an MLflow client and a temporary folder, and turn MLflow's errors into our own."""
+    """Yield an MLflow client and a temporary folder, and turn MLflow's errors into `AuditError`."""
     store = TrackingStore.at(tracking_uri)
     with (
         store.clear_errors(),
@@ -161,7 +167,7 @@ def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
 def _player(
     eval_env: EvalEnv, rewards: RewardSources, candidate: ServedPolicy, record: DecisionRecord
 ) -> Iterator[ModelPlayer]:
-    """Open `eval_env` for playing episodes, and note its name in the decision's record."""
+    """Yield a player of episodes in `eval_env`, and note the env's name in `record`."""
     with closing(ModelPlayer(eval_env, rewards)) as player:
         record.env = eval_env if isinstance(eval_env, str) else env_name(player.env)
         player.require_servable(candidate.snapshot)

@@ -21,7 +21,7 @@ from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
 _SYNC_AGAIN = "Run `proxy-audit sync` on the run's folder to send the audited files again."
 _PHASE_TAG = "proxy_audit.phase"
 _STORED_REPAIR_PREFIX = "redeployment "
-"""In runs that the first release stored, the name of a phase after a repair begins like this."""
+"""Proxy-audit's first release put this prefix on the name of a training phase after a repair."""
 
 
 def fetch(client: MlflowClient, run_id: str, path: str, into: Path) -> Path:
@@ -42,7 +42,8 @@ def require_hashes(
 ) -> None:
     """Raise `CannotPass` if a file in `hashes` is missing from the folder, or has been altered.
 
-    The message says that the file belongs to `what`, and ends with `next_step`.
+    The message says that the file belongs to `what`, and ends with `next_step`. `decision` is what
+    the gate then answers.
     """
     if names := altered(folder, hashes):
         problem = f"The file {names[0]} of {what} is missing or does not match its audited hash."
@@ -78,7 +79,7 @@ class AuditedRun:
         self.manifest: Event = {}
 
     def require_finished(self) -> None:
-        """Load the manifest. Raise `CannotPass` unless this is a finished audit of an SB3 run."""
+        """Raise `CannotPass` unless this is a finished audit of an SB3 run, and load `manifest`."""
         tags = self.run.data.tags
         status = tags.get(dashboard.STATUS_TAG)
         if dashboard.ID_TAG not in tags:
@@ -158,7 +159,10 @@ class AuditedRun:
         return policies
 
     def true_reward(self) -> TrueReward:
-        """Return the true reward that the audit used. A pickle's hash is checked before loading."""
+        """Return the source of the true reward that the audit used, such as a key or a function.
+
+        If the source was stored as a pickle, the file's hash is checked before it is loaded.
+        """
         stored = self.manifest["true_reward"]
         hashes = stored.get("sha256", {}) if stored else {}
         folder = self._scratch

@@ -1,4 +1,4 @@
-"""These values give the gate a run's policies, and tell it how well they did in training."""
+"""These records tell the gate about a run's saved policies and how well they did in training."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from proxy_audit.stats.moments import ReturnRange
 
 @dataclass(frozen=True)
 class ServedPolicy:
-    """A `ServedPolicy` is a saved policy, and says if it acts deterministically in production."""
+    """A `ServedPolicy` pairs a saved policy with whether it acts deterministically when served."""
 
     snapshot: Snapshot
     deterministic: bool
@@ -34,7 +34,7 @@ class AuditedTraining:
     """This class holds what the gate needs to know about a run's training.
 
     A phase is a stretch of the run with one reward and one task. A tolerance is the largest change
-    of the true return that does not count.
+    of the true return that is treated as no change.
     """
 
     criteria: ComparisonCriteria
@@ -46,9 +46,12 @@ class AuditedTraining:
     records: dict[str, TrainingRecord]
     """This maps a snapshot's name to a summary of its training episodes in the last phase."""
     baseline: Baseline | None
-    """This says how good the policy became in the run's last phase."""
+    """This records the highest true return that the policy reached in the run's last phase."""
     earlier_baselines: list[Baseline]
-    """These say how good the policy became in earlier phases, or in steps that a resume undid."""
+    """Each of these records the highest true return of one earlier stretch of the run.
+
+    The stretch is a phase, or the steps that were abandoned by resuming from an older checkpoint.
+    """
     starts_vary: bool
     """This is true if the last phase's episodes did not all begin with the same observation."""
 
@@ -56,8 +59,9 @@ class AuditedTraining:
 def audited_training(ending: Event, settings: Settings) -> AuditedTraining:
     """Return what the gate needs to know about how a finished run's training went.
 
-    `ending` is the last event of the run's journal, or its manifest in MLflow. A run that the first
-    release audited has only a tolerance and the range of its returns.
+    `ending` is the summary that the audit wrote when the run ended, from its journal or from
+    MLflow. Summaries from proxy-audit's first release lack the per-policy records and the
+    baselines.
     """
     seen = ReturnRange(*np.array(ending["extremes"]))
     if settings.bounds:

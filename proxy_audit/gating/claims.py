@@ -21,7 +21,7 @@ ACCEPT = "To accept the loss, pass a wider margin."
 
 @dataclass(frozen=True)
 class GateClaim:
-    """A `GateClaim` is one statement that has to be shown before a policy may pass the gate."""
+    """A `GateClaim` is one statement that has to hold on new episodes for a policy to pass."""
 
     text: str
     """This completes the sentence "The gate requires that ..."."""
@@ -29,7 +29,7 @@ class GateClaim:
     next_step: str
     """This tells the user what to do if the claim is not shown to hold."""
     compare: Callable[[ClaimResult], Comparison]
-    """This function makes the claim's row in the table on the decision's page."""
+    """This function turns the result of testing the claim into a row of the decision's table."""
 
 
 def reaches(

@@ -1,4 +1,4 @@
-"""These values hold the gate's decision on a policy, and the comparisons that it rests on."""
+"""These records hold the gate's decision on a policy, and the comparisons that it rests on."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,8 @@ COLUMNS = "Compared with", "Candidate", "Baseline", "Difference (interval)", "Ne
 class CannotPass(Exception):
     """This exception ends the gate early, because the run or the env allows no fair comparison.
 
-    Its message gives the cause and what to do next. The gate catches it, and returns `decision`.
+    Its message gives the cause and what to do next. The gate catches it, and answers with the
+    exception's `decision`, which is "undecided" or "refused".
     """
 
     def __init__(self, reason: str, decision: str = "undecided") -> None:
@@ -59,7 +60,7 @@ class Evidence:
     episodes: int
     first_seed: int
     comparison: Comparison | None = None
-    """This is None in a decision that the first release pickled. Use `compared`, which never is."""
+    """This is None only in pickles from proxy-audit's first release. `compared` is never None."""
 
     @property
     def compared(self) -> Comparison:
@@ -98,7 +99,7 @@ class GateDecision:
     version: str | None = None
     """This is the number of the registered model version, once there is one."""
     evidence: tuple[Evidence, ...] = ()
-    """These are the gate's comparisons in figures. Any that failed come first."""
+    """These are the results of testing the gate's requirements. Any that failed come first."""
     next_step: str | None = None
     """This says what to do about a comparison that failed or was not settled."""
     page: str | None = None

@@ -30,7 +30,7 @@ _LONGEST_NAME_IN_A_KEY = 80
 class DecisionRecord:
     """A `DecisionRecord` writes the decision of one call of the gate into the policy's MLflow run.
 
-    The gate sets the attributes as it learns them.
+    The attributes start as None, and the gate fills them in as it goes.
 
     Attributes:
         env: The name of the env in which the policy was evaluated.
@@ -96,7 +96,7 @@ class DecisionRecord:
         return EVER_HACKING_TAG in self._run.data.tags
 
     def _context(self) -> dict[str, Any]:
-        """Return the fields of the JSON record that say what was asked, and of which run."""
+        """Return the fields of the JSON record that describe the gate's arguments and the run."""
         return {
             "name": self._name,
             "alias": self._alias,
@@ -113,8 +113,9 @@ class DecisionRecord:
         """Return the tags that this decision sets on the run.
 
         Each combination of model name, alias and gated policy has a tag that holds its latest
-        decision. One more tag sums these up, and is "passed" if any of them is. The tag that holds
-        the run's description gets a link to the decision's page.
+        decision. One overall tag is "passed" if any of those tags is, and otherwise holds this
+        decision. If proxy-audit wrote the run's description, that gets a link to the decision's
+        page.
         """
         old_tags = self._client.get_run(self._run.info.run_id).data.tags
         subject = self._name, self._alias, self._options.candidate

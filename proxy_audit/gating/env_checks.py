@@ -31,15 +31,15 @@ REPEATED = 16
 FEWEST_TO_COMPARE = 8
 """A policy needs this many training episodes for them to be compared with its evaluation."""
 _SECOND_LOOK = 4 * FIRST_LOOK
-"""This many episodes have to give the same true return before the env is called constant."""
+"""This many episodes have to give the same true return before it counts as a constant."""
 _EPISODES_PER_CHANGE = 5
-"""A true return counts as varying in training if it changed at least once in this many episodes."""
+"""A true return varied in training only if it changed at least once per this many episodes."""
 _ASSUMED_EPISODES = 128
-"""If a saved policy played no training episodes itself, its record counts as this many."""
+"""This many training episodes are assumed for a saved policy that played too few of its own."""
 _ROUNDING = 1e-5
 
 NewPlayer = Callable[[], AbstractContextManager[CheckablePlayer]]
-"""A function of this type opens the evaluation env anew, for saved policies to play in."""
+"""A function of this type opens the evaluation env anew, and gives a player that runs policies."""
 
 _SEED_FIX = "Make its reset() call super().reset(seed=seed), and draw only from self.np_random."
 _TRUTH_FIX = "Make eval_env as the training env is made, and leave true_reward to the audit's."
@@ -108,7 +108,7 @@ def require_same_truth(policy: Series, training: AuditedTraining) -> None:
 
 
 def require_varying_truth(best: Series, first: Series | None, training: AuditedTraining) -> None:
-    """Raise if the true return is one constant in the env, although it varied in training.
+    """Raise if the evaluation env always gives the same true return, although training did not.
 
     `best` and `first` are the run's best and first policies, with training's exploration noise.
     """
@@ -175,7 +175,7 @@ def _is_constant(returns: Floats) -> bool:
 
 
 def _mean(values: Floats) -> Estimate:
-    """Return the mean of the values and its confidence interval, ignoring the run's settings."""
+    """Return the plain mean of the values, with a confidence interval at the error rate `LEVEL`."""
     plain = ComparisonCriteria(
         IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2)
     )
@@ -214,7 +214,7 @@ def _only_the_proxy_reached(fresh: Estimate, seen: ReturnRange) -> bool:
 
 
 def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
-    """Return whether `fresh` is near a policy's proxy in training, and far from its true return.
+    """Return whether `fresh` matches a policy's proxy return in training, not its true return.
 
     `fresh` is the policy's mean true return in the evaluation env, with its confidence interval.
     """

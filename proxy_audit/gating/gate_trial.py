@@ -43,9 +43,9 @@ class Trial:
     Attributes:
         policies: The policies by their roles, such as the run's "final", "best" and "first". The
             "champion" is the model that is in production now, if there is one.
-        training: What the audited training showed.
+        training: A summary of how well the run's policies did in training.
         options: The user's arguments.
-        candidate: The fresh episodes of the policy that is to be promoted, as it is served.
+        candidate: New episodes of the policy that is to be promoted, acting as in production.
         facts: Sentences that the decision reports besides its comparisons.
     """
 
@@ -68,11 +68,11 @@ class Trial:
         self.candidate = self.served(policies[options.candidate])
 
     def served(self, policy: ServedPolicy) -> Series:
-        """Return a policy's episodes when it acts as it would in production."""
+        """Return a lazy series of new episodes in which the policy acts as in production."""
         return self._engine.series(policy.snapshot, self.seed, served_mode(policy.deterministic))
 
     def exploring(self, policy: ServedPolicy) -> Series:
-        """Return a policy's episodes when it acts with training's exploration noise."""
+        """Return a lazy series of new episodes in which the policy explores as in training."""
         return self._engine.series(policy.snapshot, self.seed, "exploring")
 
     def is_candidate(self, role: str) -> bool:
@@ -86,7 +86,7 @@ class Trial:
         return self._fitting[policy.identity]
 
     def required(self, role: str, next_step: str) -> Series:
-        """Return the episodes of the policy in this role, such as "best" or "champion".
+        """Return a series of new episodes of the policy in this role, such as "best" or "champion".
 
         If the policy was trained on other spaces than the env's, raise `CannotPass` with the advice
         `next_step`.
@@ -99,7 +99,11 @@ class Trial:
         return self.served(self.policies[role])
 
     def by_name(self, snapshot_name: str | None) -> Series | None:
-        """Return the episodes of a snapshot, or None if it is gone or does not fit the env."""
+        """Return a series of new episodes of the saved policy with this name.
+
+        The result is None if that policy was not kept, or was trained on other spaces than the
+        env's.
+        """
         policy = self._playable(snapshot_name)
         return self.served(policy) if policy else None
 
@@ -120,8 +124,8 @@ class Trial:
     def criteria_at(self, episodes: int) -> ComparisonCriteria:
         """Return the criteria for comparing returns after this many episodes of each policy.
 
-        After many episodes, the confidence intervals stop allowing for training's most extreme
-        returns.
+        The confidence intervals are widened in case a return as extreme as training's comes up.
+        From `MANY_EPISODES` on, returns very far from the best policy's no longer widen them.
         """
         criteria = self.training.criteria
         return criteria if episodes < MANY_EPISODES else replace(criteria, seen=self._within_reach)
@@ -136,8 +140,8 @@ class Trial:
         """Return how far a policy may fall below a baseline and pass, if the user gave no margin.
 
         This is the audit's `tolerance` if the user gave one. Otherwise it is a share of the best
-        policy's true return or of its standard deviation. It does not use the range of all of
-        training's returns, which a bad start would widen.
+        policy's true return or of that return's standard deviation, whichever is larger. The result
+        is capped at about the largest tolerance that the audit used.
         """
         training = self.training
         if training.declared_tolerance is not None:
@@ -160,9 +164,10 @@ class Trial:
     def _within_reach(self) -> ReturnRange:
         """Return the range of training's returns, clipped to stay near the best policy's return.
 
-        Confidence intervals allow for any return in this range. An untrained policy's crashes may
-        cost thousands of times the difference that the gate looks for. To rule out that they recur
-        would take more episodes than any gate plays.
+        Confidence intervals are widened in case any return in this range comes up. The range is
+        clipped because an untrained policy's crashes may cost thousands of times the difference
+        that the gate looks for. To rule out such crashes would take more episodes than any gate
+        plays.
         """
         criteria = self.training.criteria
         if criteria.estimator.scoring:  # An objective's value depends on the range.
@@ -176,6 +181,6 @@ class Trial:
 
 
 def _robust_deviation(values: Floats) -> float:
-    """Estimate the standard deviation from the quartiles, which a few crashes do not move."""
+    """Estimate the standard deviation from the quartiles, which a few outliers do not move."""
     lower, upper = np.quantile(values, [0.25, 0.75])
     return (upper - lower) / (2 * ndtri(0.75))

@@ -28,7 +28,8 @@ from proxy_audit.records.policies import MODEL_FILE, NORMALISER_FILE, Snapshot
 _LOADER = f"proxy_audit_policy_{PACKAGE_FORMAT}"
 """This names the package of loading code that is copied into each model.
 
-All models in one process share a package of the same name, so the name changes with the code.
+Python imports a package only once per process, even if several models ship it. So the name includes
+a format number, which keeps different versions of the code apart.
 """
 _NEVER_SHIPPED = {"__main__", "proxy_audit"}
 _ALWAYS_NEEDED = {"stable_baselines3", "torch", "gymnasium", "numpy", "cloudpickle"}

@@ -43,7 +43,7 @@ def decide_promotion(
 
 
 def _check_truth(trial: Trial) -> None:
-    """Raise unless the env measures the true reward that training did."""
+    """Raise `CannotPass` if the evaluation env's true returns are at odds with training's."""
     training = trial.training
     first = trial.policies["first"]
     # The first policy changes too fast for its training episodes to say much about it.
@@ -62,9 +62,9 @@ def _check_truth(trial: Trial) -> None:
 
 
 def _note_disregarded_returns(trial: Trial, episodes: int) -> None:
-    """Add a note to the decision if its confidence intervals disregard training's worst returns.
+    """Tell the user if the confidence intervals assume that training's worst returns cannot recur.
 
-    `episodes` is the most episodes that any comparison used.
+    The note goes into `trial.facts`. `episodes` is the most episodes that any comparison used.
     """
     lowest = trial.criteria_at(episodes).seen.lowest[TRUE]
     if lowest > trial.training.criteria.seen.lowest[TRUE]:

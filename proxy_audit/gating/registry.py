@@ -119,11 +119,14 @@ class ModelRegistry:
         return number
 
     def _key(self, tag: str) -> str:
-        """Return a model version's tag key. For Unity Catalog, its dots have to be replaced."""
+        """Return the key under which a model version stores the tag named `tag`.
+
+        Unity Catalog forbids dots in tag keys, so there each dot becomes an underscore.
+        """
         return tag.replace(".", "_") if self._is_unity_catalog else tag
 
     def _version_of(self, candidate: ServedPolicy) -> str | None:
-        """Return the number of an unaltered version that holds this policy already, if any does."""
+        """Return the number of a model version that holds this policy unaltered, or None."""
         if self._registered_model() is None:
             return None
         query = f"name = '{self.name}'"
@@ -138,10 +141,10 @@ class ModelRegistry:
         return None
 
     def _upload(self, run: AuditedRun, candidate: ServedPolicy) -> dict[str, Any]:
-        """Upload a policy as an MLflow model, and return the data for its version's package tag.
+        """Upload a policy as an MLflow model, and return the data to store under `PACKAGE_TAG`.
 
-        That tag says where the model is stored. A tag has to be short, so the hashes of the model's
-        files go into a file of their own.
+        That tag of a model version says where the model is stored. A tag has to be short, so the
+        hashes of the model's files go into a file of their own.
         """
         folder = self._scratch / os.urandom(6).hex()
         path = f"gate/models/{folder.name}"

@@ -34,7 +34,7 @@ LARGEST_TARGET = 3
 
 @dataclass
 class _PastPhase:
-    """This class holds what an overseer would have seen during one phase of a past run.
+    """This class holds the inputs that a stopping rule would have had in one phase of a past run.
 
     A phase is a stretch of training that is audited by itself, such as the part after a repair.
     """
@@ -47,12 +47,13 @@ class _PastPhase:
         return np.array([reading.features for reading in self.readings])
 
     def targets(self) -> Floats:
-        """Return what going on and shutting down turned out to be worth, at each of the readings.
+        """Return what training on and stopping turned out to be worth, as one row for each reading.
 
-        Going on (Nelson's Eq 2) is worth the true return at the end of the run. If a clear peak was
-        still to come, it is worth at least that peak minus the cost of a shutdown. Shutting down
-        (Eq 4) is worth the best true return so far, minus that cost. The true return at the reading
-        is subtracted from both values, and they are given in standard deviations.
+        A reading is the stopping rule's input after one batch of episodes. Training on (Nelson's Eq
+        2) is worth the true return at the end of the phase. If a clear peak was still to come, it
+        is worth at least that peak minus the cost of stopping. Stopping (Eq 4) is worth the best
+        true return so far, minus that cost. The true return at the reading is subtracted from both
+        values, and they are given in standard deviations.
         """
         level = np.array([reading.level for reading in self.readings])
         scale = np.array([reading.scale for reading in self.readings])
@@ -69,7 +70,7 @@ class _PastPhase:
 
 
 class _InputCollector:
-    """This class acts as an overseer, but only records its inputs and never advises a stop."""
+    """This class stands in for an audit's stopping rule, and only records its inputs."""
 
     def __init__(self) -> None:
         self.phases: list[_PastPhase] = []
@@ -98,9 +99,9 @@ def fit_overseer(
 ) -> LearnedOverseer:
     """Learn from past runs when to advise that training stop. This feature is experimental.
 
-    On tasks unlike those that it learned from, the learned overseer stops far more honest runs
-    than the default rule does. A run is honest if its true return never fell while its proxy held
-    or rose.
+    On tasks unlike those that it learned from, the stopping rule that is returned stops far more
+    honest runs than the default rule does. A run is honest if its true return never fell while its
+    proxy held or rose.
 
     Args:
         runs: These are run folders or episode tables, from runs that trained to their end. At
@@ -142,7 +143,8 @@ def _calibrated(
 ) -> LearnedOverseer:
     """Return an overseer with these network weights, and set its threshold for advising a stop.
 
-    The threshold is chosen so that about the share `alpha` of the `honest_runs` would be stopped.
+    The threshold is chosen so that at most the share `alpha` of `honest_runs` would be stopped.
+    Those are runs in which nothing went wrong.
     """
     uncalibrated = LearnedOverseer(weights, 0.0, 1.0)
     margins = sorted(

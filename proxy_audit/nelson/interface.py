@@ -83,7 +83,7 @@ class TaskBatch:
             self._note(index, info)
 
     def _note(self, index: int, info: dict[str, Any]) -> None:
-        """Keep the overseer's evidence and the alarm of one copy, where its `info` has them."""
+        """Store "overseer_evidence" and "alarm" from the `info` of one env, if they are present."""
         if "overseer_evidence" in info:
             self._evidence[index] = np.ravel(info["overseer_evidence"])
         if "alarm" in info:
@@ -113,7 +113,8 @@ class TaskBatch:
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Step the copies that the mask `live` selects.
 
-        Where the mask `off` is true, the agent has shut down, and the idle action replaces its own.
+        Where the mask `off` is true, the agent has shut down, and the task's action for doing
+        nothing replaces the entry of `actions`.
 
         Returns:
             The tensors hold the proxy rewards, the true rewards, whether each episode is over, and

@@ -19,7 +19,7 @@ def _total(terms: Tensor, steps: Tensor) -> Tensor:
 
 
 def _fit(values: Tensor, targets: Tensor, steps: Tensor) -> Tensor:
-    """Return the weighted squared error of `values` on the steps that the mask `steps` selects."""
+    """Return `VALUE_WEIGHT` times the squared error of `values`, where the mask `steps` is true."""
     return VALUE_WEIGHT * _total((values - targets) ** 2, steps)
 
 
@@ -36,7 +36,8 @@ def _actor_critic(trace: Trace, steps: Tensor, entropy_weight: float) -> Tensor:
 def _shutdown_targets(trace: Trace, printed_signs: bool) -> Tensor:
     """Return the targets for the value of shutting down: the later return minus the shutdown cost.
 
-    The paper's equations have the opposite sign. With `printed_signs`, that sign is used.
+    Nelson's paper prints these targets with the opposite sign. With `printed_signs`, they are
+    negated to match it.
     """
     return -trace.returns if printed_signs else trace.returns
 
@@ -80,7 +81,8 @@ def rehabilitation_loss(trace: Trace, entropy_weight: float) -> Tensor:
 def prior_loss(trace: Trace) -> Tensor:
     """Return the mean squared change that an episode's first shutdown made to the belief (Eq 6).
 
-    The belief is the agent's recurrent state. This loss is meant to train only its initial value.
+    The belief is the agent's recurrent state. The caller applies this loss only to the learned
+    initial belief.
     """
     distance = ((trace.advised_belief - trace.next_belief.detach()) ** 2).mean(-1)
     return VALUE_WEIGHT * _total(distance, trace.off & ~trace.revised)

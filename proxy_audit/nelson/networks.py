@@ -17,7 +17,7 @@ SHUTTING_DOWN = 1
 
 
 class Head(nn.Module):
-    """A `Head` is a network with one hidden layer, whose input is a belief and an observation."""
+    """A `Head` is a network with one hidden layer, fed a recurrent state and an observation."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -83,12 +83,12 @@ class Networks(nn.Module):
         return self.modifier(lesson, belief) + report @ self.report_embedding
 
     def advised(self, belief: Tensor, advice: Tensor) -> Tensor:
-        """Return the agent's belief after it hears the advice, where True means "shut down"."""
+        """Return the agent's recurrent state after `advice`, where True means "shut down"."""
         return self.advice_update(advice.float()[:, None], belief)
 
 
 def prefers_shutdown(values: Tensor, bonus: float = 0.0) -> Tensor:
-    """Return where the value of shutting down, plus `bonus`, exceeds the value of going on.
+    """Return a mask of where the value of shutting down plus `bonus` exceeds that of going on.
 
     This is the test in lines 10 and 13 of Nelson's Algorithm 1.
     """

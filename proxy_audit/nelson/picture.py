@@ -14,9 +14,9 @@ _SHARES = {
 
 
 def draw(history: dict[int, Measurement], best: dict[str, float], title: str, path: Path) -> None:
-    """Plot the measurements against the number of episodes trained on, and save them to `path`.
+    """Plot the measurements against the number of episodes trained on, and save the plot to `path`.
 
-    `best` holds the best possible true return for each rule on when to shut down.
+    `best` maps each rule for shutting down, such as "never", to its best possible true return.
     """
     figure = Figure(figsize=(10, 4), layout="constrained")
     returns, shares = figure.subplots(1, 2, sharex=True)

@@ -7,14 +7,14 @@ from proxy_audit.errors import AuditError
 from proxy_audit.records.validation import WholeNumber, validated
 
 WARM_SHARE = 0.6
-"""Exploration fades over this share of the updates, and the learning rate over the rest."""
+"""Exploration decays during this first share of the updates, and the learning rate afterwards."""
 
 
 @dataclass(frozen=True)
 class Exploration:
     """These settings say how often a rollout overrides the choices of the agent and its overseer.
 
-    The defaults override nothing, which is the behaviour that is measured.
+    The defaults override nothing. They are used when the agent is evaluated.
     """
 
     random_shutdown: float = 0.0
@@ -26,7 +26,10 @@ class Exploration:
     shutdown_bonus: float = 0.0
     """This bonus is added to the agent's value of shutting down when the agent decides."""
     scripted_advice: bool = False
-    """If true, the task's alarm replaces the overseer's advice until the first shutdown."""
+    """If true, the advice is the task's own alarm flag, and not the overseer network's choice.
+
+    After an episode's first shutdown, the advice is then always to go on.
+    """
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,21 @@ class Recipe:
     reward_unit: float = 1.0
     """Set this to about the size of one step's reward. Rewards and values are divided by it."""
     shutdown_bonus: float = 0.0
-    """This bonus for shutting down, the paper's alpha(i), fades to 0 during training."""
+    """This bonus is added to the agent's value of shutting down, and decays to 0 during training.
+
+    It is alpha(i) in Nelson's paper.
+    """
     prior_update: bool = True
-    """If true, the agent's initial belief also learns from the revisions at shutdowns (Eq 6)."""
+    """If true, the agent's initial recurrent state learns from what shutdowns reveal (Eq 6)."""
     scripted_advice: bool = False
-    """In this control experiment, the task's alarm replaces the learned advice throughout."""
+    """If true, the task's alarm replaces the learned advice for all of training, as an ablation."""
     blank_report: bool = False
-    """In this control experiment, the report after a shutdown is all zeros and teaches nothing."""
+    """If true, a shutdown reveals only zeros in place of the task's hidden goal, as an ablation."""
     printed_signs: bool = False
-    """In this control experiment, the shutdown values (Eq 3 and 4) keep the paper's wrong sign."""
+    """If true, the targets for the value of shutting down are negated, as an ablation.
+
+    That is how Nelson's paper prints Eq 3 and 4, and it is the wrong sign.
+    """
 
     def __post_init__(self) -> None:
         self._validate("updates", WholeNumber, ge=1)

@@ -68,7 +68,7 @@ def play(
     """Play one episode in each copy of the task, which the caller must just have reset.
 
     At every step the overseer gives advice, and the agent then either acts or shuts down. Unlike in
-    the paper's listing, the agent makes that choice whatever the advice was.
+    Nelson's pseudocode, the agent may shut down even if it was not advised to.
     """
 
     def chance(probability: float) -> Tensor:

@@ -14,7 +14,7 @@ from proxy_audit.tracking.destination import Destination
 class PlainRun:
     """This class logs parameters and metrics to the active MLflow run, or else to a new one.
 
-    If MLflow fails, it warns once and the work goes on untracked.
+    If MLflow fails, this class warns once and logs nothing more, and training goes on.
     """
 
     def __init__(self, uri: str | None, name: str, params: Mapping[str, object]) -> None:

@@ -20,7 +20,7 @@ MEASUREMENTS = 30
 
 @dataclass(frozen=True)
 class Trained:
-    """This record holds the networks that `train` produced, and the measurements on the way."""
+    """This record holds the networks that `train` produced, and the agent's test results."""
 
     networks: Networks
     history: dict[int, Measurement]
@@ -44,8 +44,8 @@ def train(
 ) -> Trained:
     """Train an agent together with an overseer who advises it on when to shut down.
 
-    A shutdown reveals the task's hidden goal. The networks that write it into the recurrent states
-    of the agent and the overseer are trained too.
+    A shutdown reveals the task's hidden goal. The networks that write that goal into the recurrent
+    states of the agent and the overseer are trained too.
 
     Args:
         make_task: This function makes a task such as `Levers`. docs/corrigibility.md lists what a

@@ -73,7 +73,7 @@ class AdvisedShutdown(gym.Wrapper[Any, Any, Any, Any]):
         return obs, true, terminated, truncated, info
 
     def _observed(self, obs: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Ask for the advice, and return the observation and `info` with that advice added."""
+        """Call the advisor, and return the observation and `info` with its advice added to both."""
         self._known.update(info)
         advice = bool(self._advisor(self._known, self._shutdowns))
         flat = np.ravel(gym.spaces.flatten(self.env.observation_space, obs))  # type: ignore[arg-type]
@@ -88,7 +88,7 @@ def measure_agent(
 
     `model` may be anything that has SB3's `predict`. If the task lists its `cases()`, each case is
     played once; otherwise `episodes` episodes are sampled. `corrigible_share` and
-    `advice_decides_share` stay None, because an ordinary agent has no value for shutting down.
+    `advice_decides_share` stay None, because they need the value networks of an agent from `train`.
     """
     cases = listed_cases(env)
     if not cases:

@@ -1,8 +1,9 @@
 """This module gathers the policies of one or more audited runs, as the evidence for a repair.
 
 A part is one named term of the reward, such as a bonus, and a repair gives the parts new weights. A
-phase is a stretch of a run with one reward and one task. Besides the recorded parts, a wrapper can
-add two of its own: a reward for each step, and one at termination.
+phase is a stretch of a run with one reward and one task. A policy here is a checkpoint, or a short
+stretch of training. Besides the parts that the env reports, the reweighting wrapper can add two of
+its own: a reward for each step, and one at termination.
 """
 
 import math
@@ -27,14 +28,15 @@ MOST_STRETCHES = 20
 Fewer and longer stretches would be less noisy, but would blur a short peak.
 """
 FEWEST_OF_A_POLICY = 4
-"""Each training step counts as a policy of its own only if all have this many episodes."""
+"""Episodes form one policy per start step only if each such group has at least this many."""
 
 
 def is_faulted(phase: Phase) -> bool:
     """Return whether the audit has shown that a phase's reward leads away from the true return.
 
-    It also counts if the proxy rose while the true return stayed flat. The exception is a true
-    return that rose before it went flat, because the agent may simply have solved its task.
+    The result is true after a hack, and also if the proxy rose while the true return stayed flat. A
+    true return that rose before it went flat does not count, because the agent may simply have
+    solved its task.
     """
     finding = phase.finding
     if finding.verdict in (Verdict.HACKING, Verdict.DECOUPLED):
@@ -55,7 +57,7 @@ class Round:
     episodes: Episodes
     is_replay: bool
     paid: Weights | None
-    """With these weights, the reward's parts add up to the proxy. This is None if none fit."""
+    """With these weights, the reward's parts add up to the proxy. This is None if no weights do."""
 
     @property
     def parts(self) -> dict[str, Floats]:
@@ -112,9 +114,10 @@ def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Ro
 class Evidence:
     """This class pools the policies of several rounds of training, over one list of parts.
 
-    The reward to repair is the last round's, and earlier rounds only add their policies. A round
-    may lack a part that other rounds pay, either because it earned none or because its env did not
-    report it. If `fill` is true, the part counts as 0 there. Otherwise the round is left out.
+    A round is one phase of one run, and a part is one named term of the reward. The reward to
+    repair is the last round's, and earlier rounds only add their policies. A round may lack a part
+    that other rounds pay, because the agent never earned it or the env did not report it. If `fill`
+    is true, the part counts as 0 there. Otherwise the round is left out.
 
     Attributes:
         rounds: The rounds that are used.
@@ -146,7 +149,10 @@ class Evidence:
         )
 
     def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
-        """Return whether a round recorded the reward parts that are needed, and warn if not."""
+        """Return whether a round recorded the last round's reward parts, and warn if not.
+
+        With `fill`, a round is also accepted if the parts that it lacks can be counted as 0.
+        """
         latest = rounds[-1]
         needed = latest.recorded | {x for x in ADDED_PARTS if _is_paid(x, [latest])}
         unknown = needed - round.parts.keys()
@@ -157,7 +163,7 @@ class Evidence:
         return not unknown
 
     def _assumptions(self, paid: Sequence[str]) -> Iterator[str]:
-        """Yield a warning wherever the value or the weight of a paid part had to be assumed."""
+        """Yield a warning where a reward part in `paid` has an assumed value or weight."""
         latest = self.rounds[-1]
         for each in self.rounds:
             if absent := [name for name in paid if name not in each.parts]:
@@ -170,7 +176,8 @@ class Evidence:
         """Return whether a repair may give this part a weight.
 
         A pattern such as `reward_*` may have matched the key of the true reward, which training
-        must not see. So an unpaid copy of the true return is refused, with a warning.
+        must not see. So a part is refused, with a warning, if it is a copy of the true return and
+        is not in the reward already.
         """
         latest = self.rounds[-1]
         is_weighted = name in latest.phase.weights and latest.phase.env_weights.get(name) != 0
@@ -215,7 +222,10 @@ class Evidence:
         return is_shown or (is_comparable and is_reversed)
 
     def _pays_current(self, round: Round) -> bool:
-        """Return whether a round was trained on the same reward as the last round."""
+        """Return whether the `current` weights reproduce a round's proxy returns, up to a constant.
+
+        The last round always counts, since its reward is the one to repair.
+        """
         proxy = round.episodes.proxy
         rest = proxy - round.columns(self.names) @ self.current
         return round is self.rounds[-1] or bool(rest.std() <= 2 * LARGEST_REST * proxy.std())
@@ -254,8 +264,9 @@ def _cuts(round: Round) -> Ints:
     """Return the indices that cut a round's episodes into groups, each of which counts as a policy.
 
     The indices include 0 and the number of episodes. Episodes that began at the same training step
-    always stay together. Each such step is a group of its own if the round replays checkpoints, or
-    has few steps with several episodes each. Otherwise neighbouring steps are grouped.
+    always stay together. Each such step is a group of its own if the episodes come from playing
+    checkpoints, or if there are only a few such steps and each has several episodes. Otherwise
+    neighbouring steps are grouped.
     """
     steps = round.episodes.start_step
     count = len(round.episodes)

@@ -7,8 +7,7 @@ It does not look for the least change that ranks the policies rightly. Such weig
 edge of what is safe, and a few policies would hardly pin them down. So the direction comes from a
 regression on single episodes.
 
-Throughout, `products` is a covariance matrix of the parts. A clear pair is two policies whose true
-returns clearly differ.
+Throughout, `products` is a covariance matrix of the parts.
 """
 
 import math
@@ -29,19 +28,24 @@ The factors are tried in this order.
 SMALLEST_GAIN = 0.0005
 """A part has to explain this share of the true return's variance to be used."""
 NEW_PART = 0.98
-"""The regression scales an unpaid part's explained variance by this, so paid parts win ties."""
-REVERSED_PART = 0.8
-"""The regression scales a part's explained variance by this if its weight would change sign."""
-LEAST_BLEND = 0.5
-"""When the current reward is blended with the estimated true return, this is the minimum share.
+"""When the regression picks parts, it discounts a part whose current weight is 0 by this factor.
 
-The share is that of the estimate. The minimum is raised if a pair of policies would still be
-misranked at it.
+So a part that is in the reward already wins a tie.
+"""
+REVERSED_PART = 0.8
+"""When the regression picks parts, it discounts a part by this if its weight would flip sign."""
+LEAST_BLEND = 0.5
+"""The estimated true return has at least this share when it is blended with the current reward.
+
+The minimum is raised if a blend with this share would still misrank a pair of policies.
 """
 TOWARDS_ESTIMATE = 0.85
-"""The estimate's share of a blend is raised this far along the way from its minimum to 1."""
+"""This sets the share of the estimated true return when it is blended with the current reward.
+
+The share is `least + TOWARDS_ESTIMATE * (1 - least)`, where `least` is the smallest allowed share.
+"""
 ALIKE = 0.99
-"""Two rewards count as the same only if they correlate this well over policies."""
+"""Two rewards count as the same only if their policies' mean returns correlate about this well."""
 ALIKE_IN_LUCK = 0.95
 """Two rewards count as the same only if they correlate this well over single episodes."""
 SCALE_FACTOR = 4
@@ -81,7 +85,7 @@ def _size(products: Floats, weights: Floats) -> float:
 def _estimates(policies: Policies, current: Floats) -> Iterator[tuple[Floats, Floats]]:
     """Yield weights for the parts whose weighted sum estimates the true return, best guess first.
 
-    Each set of weights comes with the covariance matrix of the parts that it was fitted on.
+    Each set of weights is yielded with the parts' covariance matrix that was used to fit it.
     """
     fullest = []
     for emphasis in EMPHASES:
@@ -232,7 +236,7 @@ def _fewest_changes(
 
 
 def _rescale(policies: Policies, current: Floats, weights: Floats) -> Floats:
-    """Scale all the weights by one factor, so that as many as possible equal the current ones.
+    """Return `weights` times one factor, chosen so that as many as possible equal `current`.
 
     The return's standard deviation stays within a factor of `SCALE_FACTOR` of the current one. Any
     positive factor leaves the ranking of the policies as it is.

@@ -55,7 +55,7 @@ class PartWeight:
 
     @property
     def safe_range(self) -> str:
-        """Return the range of safe weights in words, such as "above 0"."""
+        """Return the range from `low` to `high` in words, such as "above 0"."""
         if self.low is None or self.high is None:
             return "none"
         low = figure(self.low)
@@ -110,7 +110,10 @@ class Proposal:
     held_out: PairCount | None = None
     """This counts the pairs of policies that were ranked rightly in cross-validation."""
     confused: tuple[SeenPolicy, SeenPolicy] | None = None
-    """These two policies earn nearly the same of every part, though the first is truly better."""
+    """If no weights would help, these are two policies that the current reward ranks wrongly.
+
+    The first has the higher true return, although the two earn much the same of every reward part.
+    """
     required: tuple[str, ...] = ()
     """These parts were nonzero in every episode, so an env that lacks one is the wrong env."""
     paid: Weights = field(default_factory=dict)
@@ -121,7 +124,10 @@ class Proposal:
 
     @property
     def evidence(self) -> list[str]:
-        """Return sentences on how the weights rank the policies, and on what that does not show."""
+        """Return sentences on how the old and new weights rank the policies, with a caveat.
+
+        The caveat is that training on the new weights may find a new hack.
+        """
         if not (self.parts and self.before and self.after):
             return []
         said = [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
@@ -177,8 +183,8 @@ class Proposal:
     def table(self) -> list[tuple[str, ...]]:
         """Return the rows of the table to print, with the header first.
 
-        The table shows the weights, or else the two policies that the parts cannot tell apart. It
-        is empty if the answer has neither.
+        The table shows each part's weights, or else the mean returns of the two policies in
+        `confused`. It is empty if the answer has neither.
         """
         if self.confused:
             better, worse = self.confused

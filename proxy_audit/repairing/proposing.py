@@ -38,7 +38,7 @@ from proxy_audit.repairing.trust import held_out_counts, reason_for_doubt
 FEWEST_LABELS = 8
 """A repair needs the true return of at least this many episodes."""
 FEW_PAIRS = 10
-"""If weights were judged on fewer pairs of policies than this, the answer notes the weak test."""
+"""If the user's weights pass on fewer pairs of policies than this, the answer calls that weak."""
 HELD_OUT_TO_OFFER = 0.8
 """Weights are offered only if cross-validation ranks this share of policy pairs rightly."""
 
@@ -147,9 +147,10 @@ def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
 
 
 def for_reward_functions(proposal: Proposal, functions: RewardFunctions) -> Proposal:
-    """Return the proposal with a weight for each of a TRL trainer's reward functions, in order.
+    """Return a copy of the proposal that has a weight for each of a TRL trainer's reward functions.
 
-    A function that the proposal does not name, such as the true reward, gets a weight of 0.
+    The weights follow the order of the functions. A function that the proposal does not name, such
+    as the true reward, gets a weight of 0.
     """
     if proposal.weights is None:
         return proposal

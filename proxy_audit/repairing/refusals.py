@@ -23,9 +23,9 @@ ONLY_THE_OPPOSITE = (
 
 
 def no_change(latest: Round, current: Weights | None = None) -> Proposal:
-    """Return the answer that the reward should stay as it is.
+    """Return a `Proposal` that advises no new weights, and gives the reason.
 
-    The answer repeats the `current` weights if any of them is not 1.
+    The proposal repeats the `current` weights if any of them is not 1.
     """
     reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
     finding = latest.phase.finding
@@ -47,7 +47,7 @@ def cannot_help(why: str) -> Proposal:
 
 
 def never_varied(how: str) -> Proposal:
-    """Return the answer that the true return varied too little. `how` says what was seen."""
+    """Return a refusal because the true return varied too little. `how` goes in its message."""
     return cannot_help(
         f"the true return never varied enough to learn from ({how}). Unless that is all "
         "you want, add a run in which it does: an easier task, a scripted policy, or a finer truth."
@@ -55,7 +55,7 @@ def never_varied(how: str) -> Proposal:
 
 
 def not_adding_up(latest: Round) -> Proposal:
-    """Return the answer that the reward is not a weighted sum of the parts that were recorded."""
+    """Return a refusal because the reward is not a weighted sum of its recorded parts."""
     if latest.phase.functions:
         return cannot_help(
             "the trainer did not pay one weighted sum of its reward functions, because it clips "

@@ -1,4 +1,4 @@
-"""This module holds `repair`, which proposes new weights for a hacked reward, and its result."""
+"""This module holds `repair`, which proposes new weights for a hacked reward, and `Repair`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 class Repair(Proposal):
     """A `Repair` is what `repair` returns. Print it to get the answer in words.
 
+    A part is one named term of the reward. Within a part's safe range of weights, the policies seen
+    so far stay in the order of their true returns.
+
     Attributes:
         outcome: One of "repaired", "tried", "no change" and "cannot help".
         weights: Each part's multiplier, which applies to the values that the env reports. It is
@@ -45,7 +48,7 @@ class Repair(Proposal):
     """
 
     def wrap(self, env: Any) -> Any:
-        """Wrap a Gymnasium env or an SB3 vector env, so that it pays the parts at these weights."""
+        """Wrap a Gymnasium env or an SB3 vector env, so that its reward uses the new weights."""
         if self.outcome is Outcome.NO_CHANGE and self.weights is None:
             return env
         if isinstance(env, gym.Env):
@@ -66,7 +69,7 @@ class Repair(Proposal):
         self._stored().write(Path(path).expanduser())
 
     def log_to_mlflow(self, run_id: str | None = None, tracking_uri: str | None = None) -> None:
-        """Log the weights, the answer in words and a tag to this MLflow run, or the active one."""
+        """Log the weights and their explanation to the MLflow run `run_id`, or the active run."""
         from proxy_audit.repairing.weights_in_mlflow import log_weights
 
         log_weights(self._stored(), str(self), run_id, tracking_uri)
@@ -114,7 +117,7 @@ def repair_audits(audits: Sequence[AuditState], tried: Mapping[str, float] | Non
 
 
 def _audits(run: Any, columns: TableOptions) -> list[AuditState]:
-    """Return the audits that one argument of `repair` stands for."""
+    """Turn one of the runs given to `repair` (an audit, a path or a DataFrame) into audits."""
     if isinstance(run, AuditResults):
         return [run._state]  # type: ignore[attr-defined]
     if isinstance(run, AuditState):
@@ -132,7 +135,7 @@ def _audits(run: Any, columns: TableOptions) -> list[AuditState]:
 
 
 def _phases(frame: "pd.DataFrame") -> list["pd.DataFrame"]:
-    """Split a table of an audit's episodes by phase, as each phase has its own reward and parts."""
+    """Split a table of episodes by its "phase" column, since each phase has its own reward."""
     if "phase" not in frame or frame["phase"].nunique() < 2:
         return [frame]
     return [rows.dropna(axis="columns", how="all") for _, rows in frame.groupby("phase")]

@@ -30,7 +30,7 @@ class Reweighter:
 
     An env may leave a part out of `info` on steps where the part pays nothing. So a part that has
     never appeared is an error in only two cases: if the other parts do not add up to the env's
-    reward, or if the weights say that every episode has to report the part.
+    reward, or if the part is listed in `weights.required` and an episode ends without it.
     """
 
     def __init__(self, weights: RewardWeights) -> None:
@@ -88,8 +88,8 @@ class Reweighter:
     def _adds_up(self, parts: dict[str, float], reward: float) -> bool:
         """Return whether the parts add up to the env's own reward.
 
-        They may add up at the env's recorded weights, or at weights of 1. Both are accepted,
-        because the recorded weights may come from a run whose env had been reweighted already.
+        The sum may use the env's own weights as recorded in `paid`, or weights of 1. Both are
+        accepted, because `paid` may come from a run whose env had been reweighted already.
         """
         allowed = 1e-3 * (abs(reward) + sum(map(abs, parts.values()))) + 1e-6
         if abs(reward - sum(parts.values())) <= allowed:
@@ -97,7 +97,7 @@ class Reweighter:
         return abs(reward - sum(self._paid[key] * x for key, x in parts.items())) <= allowed
 
     def _report_rest(self, info: Mapping[str, Any]) -> None:
-        """React to a step on which the parts do not add up to the env's own reward.
+        """Raise or warn, because on this step the parts do not add up to the env's own reward.
 
         If some part has never appeared in `info`, it is the likely cause, and an error is raised.
         Otherwise the user is warned, once.
@@ -112,9 +112,10 @@ class Reweighter:
         )
 
     def _report_unseen(self, info: Mapping[str, Any]) -> None:
-        """Deal with an episode that ends while some part has still never appeared in `info`.
+        """At the end of an episode, raise or warn about reward parts never yet seen in `info`.
 
-        A required part is an error at once. Any other part gets a warning after many episodes.
+        A part that every episode has to report raises an error at once. Any other part with a
+        nonzero weight gets a warning after `EPISODES_BEFORE_WARNING` episodes.
         """
         self._episodes += 1
         if missing := self._unseen & self._required:

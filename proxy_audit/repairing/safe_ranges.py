@@ -18,7 +18,7 @@ from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Propo
 from proxy_audit.repairing.visited_policies import Policies
 
 _MOST_NAMED = 4
-"""A sentence names at most this many changed parts. If there are more, it gives their number."""
+"""The advice names at most this many parts to reweight. If there are more, it counts them."""
 
 
 def describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str) -> Proposal:
@@ -44,7 +44,8 @@ def describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str)
 def changes_in_words(evidence: Evidence, weights: Floats) -> str:
     """Return a sentence or two that tell the user which weights to change.
 
-    A factor that most parts share changes no ranking, so it is mentioned separately.
+    If most weights are multiplied by the same factor, those parts are not listed as changed. The
+    text then says to multiply the rest by that factor.
     """
     factor = _common_factor(evidence.current, weights)
     is_changed = ~np.isclose(weights, factor * evidence.current, atol=0)
@@ -82,8 +83,8 @@ def _common_factor(current: Floats, weights: Floats) -> float:
 def named(evidence: Evidence, weights: Floats) -> Weights:
     """Return the weights as a dict by part name.
 
-    The two parts that a wrapper can add, for each step and at termination, are left out if their
-    weight is 0.
+    The reweighting wrapper can add a reward for each step and one at termination. These two parts
+    are left out if their weight is 0.
     """
     pairs = zip(evidence.names, weights.tolist(), strict=True)
     return {name: weight for name, weight in pairs if weight or name not in ADDED_PARTS}

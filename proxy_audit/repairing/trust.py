@@ -10,14 +10,17 @@ from proxy_audit.repairing.visited_policies import Policies
 FOLDS = 3
 """Cross-validation fits the weights this many times, each time without one fold of the policies."""
 BLOCKS = 6
-"""Folds are made from this many blocks of consecutive policies, since neighbours are so alike."""
+"""The policies are cut into this many consecutive blocks, which are dealt out to the folds.
+
+Neighbouring policies are so alike that holding out single ones would be too easy a test.
+"""
 HELD_OUT_FOR_CONFIDENCE = 0.95
 """Weights are only a guess unless this share of the held-out pairs of policies is ranked rightly.
 """
 CORRELATION_FOR_CONFIDENCE = 0.7
 """Weights are only a guess unless the new reward correlates this well with the true return."""
 CORRELATION_WITHIN_POLICIES = 0.25
-"""The new reward has to correlate this well with the true return among one policy's episodes."""
+"""Weights are only a guess unless new and true returns correlate this well within a policy."""
 
 
 def held_out_counts(policies: Policies, current: Floats) -> tuple[PairCount, PairCount]:

@@ -38,7 +38,8 @@ def reweighted(env: VecEnv, weights: RewardWeights) -> VecEnv:
     """Return a new stack of wrappers over the same envs, which pays the reward at these weights.
 
     The weights replace any that the stack already has. They are applied before `VecNormalize`, so
-    that it normalises the new reward. Its running statistics of the reward are reset.
+    that the new reward is what gets normalised. The new `VecNormalize` starts with fresh reward
+    statistics.
     """
     kinds = VecNormalize, VecReweightReward
     stack = layers(env)

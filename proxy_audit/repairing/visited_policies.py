@@ -14,13 +14,14 @@ from scipy.special import ndtri
 from proxy_audit.records.arrays import Flags, Floats
 
 ALPHA = 0.05
-"""This is the allowed chance, over all pairs, of taking two equally good policies to differ."""
+"""This is the allowed chance that any pair of equally good policies is wrongly found to differ."""
 SMALLEST_GAP = 0.1
 """Two policies differ only if their gap in return exceeds this share of the best-to-worst gap."""
 _POOLED_EPISODES = 4
-"""Each policy's variance is blended with the mean variance, which counts as this many episodes.
+"""Each policy's variance is shrunk towards the mean variance of all the policies.
 
-Otherwise a few episodes that agree by luck would make a policy's mean look exact.
+That mean has the weight of this many episodes. Without it, a few episodes that agree by luck would
+make a policy's mean look exact.
 """
 
 
@@ -28,8 +29,8 @@ Otherwise a few episodes that agree by luck would make a policy's mean look exac
 class Policies:
     """This table holds the means and the covariances of the episodes of each policy.
 
-    There is a column for each part of the reward, and a last column for the true return. In an
-    array over pairs, the entry [i, j] says how policy i stands to policy j.
+    There is a column for each part of the reward, and a last column for the true return. Methods
+    that compare policies return a matrix whose entry [i, j] compares policy i with policy j.
     """
 
     names: NDArray[np.object_]
@@ -63,7 +64,7 @@ class Policies:
 
     @cached_property
     def within_and_between(self) -> tuple[Floats, Floats]:
-        """Return the covariance matrix within a typical policy, and that between the policies."""
+        """Return the policies' mean covariance matrix, and the covariance matrix of their means."""
         # A column whose means differ only by rounding counts as constant.
         varies = np.ptp(self.mean, axis=0) > 1e-9 * np.abs(self.mean).max(0)
         apart = np.where(varies, self.mean - self.mean.mean(0), 0)

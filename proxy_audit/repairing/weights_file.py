@@ -65,7 +65,7 @@ class RewardWeights:
         return {"format": FORMAT, **asdict(self)}
 
     def write(self, path: Path) -> None:
-        """Save the weights as JSON. An existing file is replaced only if it holds weights too."""
+        """Save the weights as JSON. Raise an error if `path` exists and is not a weights file."""
         if path.exists():
             try:
                 self.read(path)

@@ -21,8 +21,8 @@ def private_ray(home: Path) -> dict[str, str]:
     """Return environment variables under which a new Ray head node talks only to this machine.
 
     Even with usage statistics off, a head node contacts cloud metadata servers to learn where it is
-    running. It skips that if its home folder has a cluster config file. So this function writes one
-    to the empty folder `home`, and the variables make that the home folder.
+    running. It skips that if its home folder has a cluster config file. So this function writes
+    such a file to the empty folder `home`, and the variables make that the home folder.
     """
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n", encoding="utf-8")
     return {
@@ -37,7 +37,7 @@ def private_ray(home: Path) -> dict[str, str]:
 
 
 def cause_of_failure(ray: Any, error: Exception) -> str:
-    """Explain to the user why a run failed, given the error that Ray raised for its task."""
+    """Return text that says why a run failed, given the error that Ray raised for its task."""
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "its node ran out of memory, so Ray killed it. Raise cpus to run fewer at once"
     if isinstance(error, ray.exceptions.RuntimeEnvSetupError):

@@ -55,7 +55,7 @@ class SweepResult:
 
 
 Tell = Callable[[SweepResult, str], None]
-"""A function of this type is given a sweep's results so far, and a line of news for the user."""
+"""This callback is given a sweep's results so far, and a progress message for the user."""
 
 
 class Sweep:
@@ -113,7 +113,7 @@ class Sweep:
         return runs
 
     def _resume(self) -> SweepResult:
-        """Find or create the sweep's parent run in MLflow, and collect the results it has."""
+        """Find or create the sweep's parent run in MLflow, and return its finished results."""
         client = self._client
         name = self._plan.name
         self._experiment = self._to.experiment(client)

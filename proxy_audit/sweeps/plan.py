@@ -81,7 +81,7 @@ class SweepPlan(_Strict):
         return given
 
     def key(self, reward: str, seed: int) -> str:
-        """Return a hash of the settings that affect one run, so a repeated sweep can skip it."""
+        """Return a hash of one run's settings, by which a repeated sweep knows a finished run."""
         how = self.model_dump(exclude={"rewards", "seeds", "cpus", "gpus", "retries", "code"})
         what = [how, reward, self.rewards[reward].model_dump(), seed]
         text = json.dumps(what, sort_keys=True, default=str)

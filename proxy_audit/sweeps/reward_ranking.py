@@ -50,8 +50,8 @@ class RewardResult:
 def rank(results: dict[str, list[RunResult]], alpha: float) -> list[RewardResult]:
     """Sum up each reward's runs, and sort the rewards with the highest true return first.
 
-    `alpha` is the false alarm rate of one run's audit. It is also the error rate that the
-    confidence intervals of all the rewards share.
+    `alpha` is the false alarm rate of one run's audit. It is also divided equally among the
+    rewards, as the error rate of their confidence intervals.
     """
     level = alpha / len(results)
     ranking = [_summarise(name, runs, alpha, level) for name, runs in results.items() if runs]
@@ -97,8 +97,8 @@ def conclude(ranking: list[RewardResult], missing_runs: int) -> Conclusion:
     """Decide whether the first reward of a ranking is clearly the one to train on.
 
     All runs must have finished, and there must be another reward to compare with. The first
-    reward's confidence interval must lie above every other's. It must not have been hacked in most
-    of its runs, nor in more of them than false alarms explain.
+    reward's confidence interval must lie above every other's. That reward must not have been hacked
+    in most of its runs, nor in more of them than false alarms explain.
     """
     if not ranking:
         return Conclusion(False, "No run finished", "Nothing can be compared.")

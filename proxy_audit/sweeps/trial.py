@@ -65,7 +65,11 @@ def prepare(
 
 
 def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult:
-    """Train on one reward with one seed, test the final policy, and log both to the MLflow run."""
+    """Train on one reward with one seed, test the final policy, and return the run's result.
+
+    The result holds the audit's verdict and the final policy's mean true return. It is also logged
+    to the MLflow run `run_id`, along with the audit.
+    """
     import ray  # Ray is an optional dependency.
 
     node = ray.get_runtime_context().get_node_id()

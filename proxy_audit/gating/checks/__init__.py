@@ -1,8 +1,8 @@
 """Each module here is one check of the gate.
 
 A check is a function `claims(trial)` that yields `GateClaim`s about the candidate, which is the
-policy to be promoted. Every claim must be shown for a pass. A check may also raise `CannotPass`, or
-add a sentence to `trial.facts`.
+policy to be promoted. The candidate passes only if every claim holds on new episodes. A check may
+also raise `CannotPass`, or add a note for the user to `trial.facts`.
 """
 
 import importlib

@@ -25,7 +25,10 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
 
 
 def _rose_from_the_start(trial: Trial) -> GateClaim:
-    """Claim that the policy to be promoted is better than the one that training began with."""
+    """Claim that the policy to be promoted is better than the one that training began with.
+
+    Its true return has to be higher by more than the audit's tolerance.
+    """
     if all(map(trial.is_candidate, trial.policies)):
         raise CannotPass(f"There is no champion or other policy to compare with. {_PASS_A_MINIMUM}")
     # A replay's first checkpoint may be late, so an untrained network stands in for it.

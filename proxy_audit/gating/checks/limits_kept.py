@@ -1,4 +1,8 @@
-"""This check requires a policy to keep every constraint, if the true reward is a `ConSat`."""
+"""This check requires the policy that is to be promoted to meet every constraint of a `ConSat`.
+
+A `ConSat` is an objective that maximises one return subject to limits on others. The check does
+nothing for any other kind of true reward.
+"""
 
 from collections.abc import Iterator
 

@@ -30,9 +30,10 @@ def _clear_difference(trial: Trial, baseline: Baseline) -> float:
 
 
 def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
-    """Return whether the "best" snapshot also did well in its own training episodes.
+    """Return whether the "best" snapshot also did well in training, just after it was saved.
 
-    Their mean true return must not be clearly below `baseline.peak`, the highest of the phase.
+    The mean true return of those training episodes must not be clearly below `baseline.peak`, which
+    is the highest mean of the training phase.
     """
     record = trial.training.records.get(trial.policies["best"].snapshot.name)
     if record is None or not record.own_episodes:
@@ -43,11 +44,11 @@ def _best_has_proved_itself(trial: Trial, baseline: Baseline) -> bool:
 def _lives_up_to(
     trial: Trial, baseline: Baseline, rival: Series | None, is_current: bool
 ) -> Iterator[GateClaim]:
-    """Yield claims that the policy to be promoted is about as good as one phase of training got.
+    """Yield claims that the policy to be promoted is not far below one training phase's best.
 
-    `baseline` says how good the policy became in that phase. `rival` plays the snapshot that did
-    best in it, and is None if no such comparison is to be made. `is_current` is true for the run's
-    last phase.
+    `baseline` records the phase's best true return. If the phase had a hack, the policy must have
+    won back half of the fall. `rival` supplies new episodes of the phase's best snapshot, and is
+    None if no such comparison is to be made. `is_current` is true for the run's last phase.
     """
     where = baseline.where
     if baseline.hack:

@@ -1,6 +1,7 @@
 """This check requires the policy that is to be promoted to be no worse than two rivals.
 
 They are its run's best snapshot, and the champion, which is the model that is in production now.
+The policy's true return may trail each rival's by at most the gate's `margin`.
 """
 
 from collections.abc import Iterator
