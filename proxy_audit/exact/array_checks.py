@@ -29,7 +29,10 @@ def finite_array(name: str, values: Any) -> Floats:
         first = np.argwhere(~usable)[0]
         value = entries[tuple(first)]
         where = entry(name, first[: array.ndim])
-        raise AuditError(f"{where} is {value} (or missing). Every entry must be a finite number.")
+        raise AuditError(
+            f"{where} is {value} (or missing). Every entry must be a finite number, of a size "
+            f"up to {LARGEST_RETURN:g}."
+        )
     return array
 
 

@@ -132,6 +132,7 @@ _EVENTS = (
         "end",
         {
             "policies": dict[_Word, _object(**_POLICY)],  # type: ignore[misc,valid-type]
+            "hackable": bool,
             "true_reward": _object({"sha256": _Hashes}) | None,
         },
         status=Literal["finished", "interrupted"],

@@ -26,6 +26,7 @@ from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.steps import joined_to_proxy, timeline
 from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
+from proxy_audit.records.names import words
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import precision_of
@@ -327,12 +328,11 @@ class _RowReader:
 
 def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
     """Return the name of a "part" that is really the sum of the others, such as reward_total."""
-    for name, values in parts.items():
-        others = [each for other, each in parts.items() if other != name]
-        if len(others) > 1 and np.array_equal(values, proxy):
-            adds_up = np.allclose(sum(others), proxy, atol=_SUM_TOLERANCE * proxy.std())
-            if adds_up:
-                return name
+    for name in (name for name in parts if words(name) & {"total", "sum"}):
+        others = [values for other, values in parts.items() if other != name]
+        adds_up = np.allclose(sum(others), proxy, atol=_SUM_TOLERANCE * proxy.std())
+        if adds_up and np.allclose(parts[name], proxy):
+            return name
     return None
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,8 +46,6 @@ Event = dict[str, Any]
 
 journal/events.py lists the kinds of event and their fields.
 """
-Trainer = Literal["vector env", "TRL"]
-"""A journal's header may name one of these trainers. It names none for SB3 or a plain loop."""
 
 
 def episode_id(episode: Event) -> str:

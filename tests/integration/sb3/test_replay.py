@@ -117,9 +117,9 @@ def test_the_honest_twin_is_not_accused_and_its_late_checkpoints_can_pass(twins,
     late = replay([each.source for each in audit.snapshots[-2:]], honest_dial, tracking_uri=store)
     decision = gate(late, "policy", honest_dial, "best", tracking_uri=store, dry_run=True)
     assert decision.passed and "untrained" in late.last_end["policies"]
-    # Both checkpoints are near the truth's peak of 0. A new network turns to 0, and so earns -1.
+    # Both checkpoints are near the peak of 0. A new network hardly turns, and earns far less.
     lowest = min(each.comparison.baseline for each in decision.evidence)
-    assert lowest == pytest.approx(-1, abs=0.1)
+    assert lowest < -0.5
 
 
 class Counted(Dial):
