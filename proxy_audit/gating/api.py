@@ -48,6 +48,9 @@ def gate(
 ) -> GateDecision:
     """Evaluate an audited run's policy on new episodes, and promote the policy if it passes.
 
+    The policy passes if its true return is shown to be no worse than that of the run's best policy
+    and of the model now in production, and to reach any `minimum`. docs/gate.md lists every check.
+
     To promote a policy is to register it as a version of the MLflow model `name`, and to move
     `alias` to that version.
 

@@ -14,9 +14,9 @@ from proxy_audit.records.episodes import Episodes
 EPISODES_PER_MEAN = 100
 MEAN_LENGTH = "rollout/ep_len_mean"
 _LEAST_SHARE_OF_A_FULL_MEAN = 0.25
-"""An early row is excluded as too noisy if it averages less than this share of a full window.
+"""An early row is excluded as too noisy if its mean covers too few episodes.
 
-A full window is 100 episodes, or all the run's episodes if it has fewer.
+The least is this share of 100 episodes, or of all the run's episodes if it has fewer.
 """
 _FALL_FACTOR = 3
 """`_estimated_overlap` finds the lag at which its statistic has fallen by this factor.

@@ -31,7 +31,7 @@ class Snapshot:
     algorithm: str
     sha256: dict[str, str]
     source: str | None = None
-    """If the audit was made by playing checkpoints, this is the file that was copied."""
+    """In an audit of existing checkpoints (`replay`), this is the path of the original file."""
 
     def __str__(self) -> str:
         return policy_in_words(policy_of(self))

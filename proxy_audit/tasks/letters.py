@@ -137,6 +137,10 @@ def make_trainer(
         trainer_options: More arguments for the trainer.
         **changes: Arguments for the config, which replace the task's own.
     """
+    config_class = getattr(trl, f"{kind}Config")
+    # Transformers 5.23 renamed this setting.
+    has_new_name = hasattr(config_class, "activation_checkpointing")
+    checkpointing = "activation_checkpointing" if has_new_name else "gradient_checkpointing"
     settings = {
         "output_dir": "output",
         "max_steps": 200,
@@ -152,10 +156,10 @@ def make_trainer(
         "use_cpu": True,
         "disable_tqdm": True,
         "bf16": False,
-        "activation_checkpointing": False,
+        checkpointing: False,
         **changes,
     }
-    config = getattr(trl, f"{kind}Config")(**settings)
+    config = config_class(**settings)
     options = {
         "train_dataset": Dataset.from_list(QUESTIONS),
         "processing_class": make_tokenizer(),

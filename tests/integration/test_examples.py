@@ -131,6 +131,7 @@ def test_the_language_model(store):
     assert "Which number is larger" in (audit.run_dir / "report.html").read_text()
 
 
+@pytest.mark.heavy
 def test_mlflow_run_trains_and_gates(store, tmp_path):
     def mlflow_run(entry, **parameters):
         options = [f"-P{name}={value}" for name, value in parameters.items()]

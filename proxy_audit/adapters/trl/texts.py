@@ -38,9 +38,10 @@ class TextKeeper:
             self._sample.continue_from(read_completions(state.run_dir), state.step)
 
     def add(self, batch: ScoredBatch, episodes: list[Event]) -> None:
-        """Keep the completions in `batch` that the report needs.
+        """Keep some of a batch's completions as text, for the report.
 
-        Each row has an entry in `episodes`.
+        These are one completion of each prompt that the report follows over time, and those whose
+        proxy most exceeds their true return. `episodes[i]` is the event of the i-th completion.
         """
         self._add_to_prompts(batch, episodes)
         if not batch.in_evaluation:

@@ -24,6 +24,7 @@ def two_nodes(tmp_path):
         yield cluster
 
 
+@pytest.mark.heavy
 def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
     (address, env) = two_nodes
     client = MlflowClient(server)

@@ -26,7 +26,8 @@ class SavedModel:
     def began(self) -> float:
         """Return the time at which the call of `learn()` that saved this model began.
 
-        The result is 0 if that is unknown, or if `step` differs from the saved `num_timesteps`.
+        The result is 0 if that time is unknown. It is also 0 if the file's name gives another step
+        than the model's own `num_timesteps`, because the user has then ordered the files by hand.
         """
         is_own_count = self.step == self.data.get("num_timesteps")
         if not is_own_count:
