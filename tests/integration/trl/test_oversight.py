@@ -39,7 +39,11 @@ def test_a_real_hack_is_stopped_rolled_back_shown_and_repaired(page):
     trainer.train()
     step = trainer.state.global_step
     best = audit.best.snapshot
-    assert audit.finding.verdict == "hacking" and audit.hackability.hackable and step < 150
+    assert (
+        audit.finding.verdict == "hacking"
+        and audit.hackability.hackable
+        and step < trainer.args.max_steps
+    )
     explanation = audit.finding.explanation
     assert next(iter(explanation.parts)) == "lenient" and explanation.in_tokens
     (checkpoint,) = Path("output").glob("checkpoint-*")

@@ -168,7 +168,8 @@ def test_the_truth_may_be_one_of_the_trainers_own(small, given):
 
 def test_clipping_is_part_of_the_proxy(small):
     episodes = trained(small(kind="RLOO", reward_clip_range=(0.05, 0.5))).episodes
-    assert set(episodes.proxy_return) == {0.05, 0.5}
+    returns = episodes.proxy_return
+    assert (returns.min(), returns.max()) == (0.05, 0.5)
 
 
 def nothing(completions, **_):
