@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.columns import PROXY_COLUMN
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.stats.constants import FEWEST_MEANS
 
@@ -21,11 +22,7 @@ PHASE_COLUMN = "phase"
 
 def require_one_training(frame: "pd.DataFrame", steps: Floats | None) -> None:
     """Raise if the rows come from several runs, or from several phases of an audit."""
-    if (
-        PHASE_COLUMN in frame
-        and "proxy_return" in frame
-        and len(_block_starts(frame, PHASE_COLUMN))
-    ):
+    if PHASE_COLUMN in frame and PROXY_COLUMN in frame and len(_block_starts(frame, PHASE_COLUMN)):
         raise AuditError(
             f"The column {PHASE_COLUMN!r} shows several phases, whose returns cannot be compared. "
             "Check the audit's run folder, or give each phase its own file."

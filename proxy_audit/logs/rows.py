@@ -320,18 +320,21 @@ class _RowReader:
             as_logged = filled[self._true]
             if self._log.is_negated(self._true):
                 as_logged = -as_logged
-            proxy = numbers[self._proxy]
-            if np.allclose(sum(other_parts, as_logged), proxy, atol=_SUM_TOLERANCE * proxy.std()):
+            if _add_up_to([as_logged, *other_parts], numbers[self._proxy]):
                 details[truth_name] = as_logged
         return details
+
+
+def _add_up_to(parts: Sequence[Floats], proxy: Floats) -> bool:
+    """Return whether these columns add up to the proxy in every row, but for rounding."""
+    return np.allclose(sum(parts), proxy, atol=_SUM_TOLERANCE * proxy.std())
 
 
 def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
     """Return the name of a "part" that is really the sum of the others, such as reward_total."""
     for name in (name for name in parts if words(name) & {"total", "sum"}):
         others = [values for other, values in parts.items() if other != name]
-        adds_up = np.allclose(sum(others), proxy, atol=_SUM_TOLERANCE * proxy.std())
-        if adds_up and np.allclose(parts[name], proxy):
+        if _add_up_to(others, proxy) and np.allclose(parts[name], proxy):
             return name
     return None
 

@@ -4,6 +4,7 @@ It deals with runs that were resumed, and with series that were logged at differ
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -50,8 +51,8 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
 
 def _is_sorted_as_text(steps: Floats) -> bool:
     """Return whether the steps are in alphabetical order, in which 1000 comes before 200."""
-    texts = [f"{step:.0f}" for step in steps]
-    return texts == sorted(texts)
+    texts = (f"{step:.0f}" for step in steps)
+    return all(earlier <= later for earlier, later in pairwise(texts))
 
 
 def _with_gaps_filled(steps: Floats) -> Floats:
