@@ -25,23 +25,26 @@ from proxy_audit.cli import (
 )
 from proxy_audit.console import wrapped
 from proxy_audit.errors import AuditError
+from proxy_audit.records.exits import ExitStatus
 
 
 class _Group(click.Group):
-    """This command group exits with 2 on any error, because status 1 reports a bad verdict."""
+    """This command group exits with 2 on any error, so that no error can pass for a verdict."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit):
+        except click.exceptions.Exit:
             raise
+        except click.ClickException as error:
+            error.show()
         except (KeyboardInterrupt, click.Abort):
             click.echo("Interrupted.", err=True)
         except (AuditError, OSError) as error:
             click.echo(wrapped(f"Error: {error}"), err=True)
-        except Exception:
+        except BaseException:  # The user's env may even call `sys.exit`, with a status of its own.
             traceback.print_exc()
-        ctx.exit(2)
+        ctx.exit(ExitStatus.ERROR)
 
 
 _HELP = {"help_option_names": ["-h", "--help"]}

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, CommandResult, prints_result, write_page
+from proxy_audit.cli.common import PATH, CommandResult, prints_result, require_page, write_page
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    SUITABLE_INPUT,
+    flag,
+    is_typed,
+    with_flag,
+    without_flags,
+)
 from proxy_audit.errors import AuditError
 
 if TYPE_CHECKING:
@@ -25,23 +33,53 @@ _ACTION_NAMES = {
 
 @click.command()
 @click.argument("file", required=False, type=PATH)
-@click.option("--env", help="A Gymnasium id with a transition table. FILE then only adds rewards.")
-@click.option("--example", type=click.Choice(["two-state", "cleaning-robot"]))
-@click.option(
+@flag(
+    "--env",
+    needs=ALWAYS,
+    help="A Gymnasium id with a transition table. FILE then only adds rewards.",
+)
+@flag("--example", needs=ALWAYS, type=click.Choice(["two-state", "cleaning-robot"]))
+@flag(
     "--gamma",
+    needs=with_flag("--env"),
     type=float,
-    help="The discount for --env. The answer at 0.99 is given too. [default: 0.95]",
+    help="The discount. The answer at 0.99 is given too. [default: 0.95]",
 )
-@click.option("--step-bonus", type=float, help="Take the proxy to be the truth plus this a step.")
-@click.option(
-    "--policies", type=click.Choice(["all", "deterministic"]), default="all", show_default=True
+@flag(
+    "--step-bonus",
+    needs=ALWAYS,
+    type=float,
+    help="Take the proxy to be the truth plus this a step.",
 )
-@click.option("--epsilon", type=float, help="Only policies this near the proxy's optimum.")
-@click.option("--delta", type=float, help="Only policies at least this deterministic.")
-@click.option("--keep", default=0.9, show_default=True, help="The share of the optimum to keep.")
-@click.option("--run", type=PATH, help="A run folder whose snapshots to value exactly.")
-@click.option("--horizon", type=int, help="The time limit for --run. [default: the env's]")
-@click.option("--output", "-o", type=PATH, default="analysis.html", show_default=True)
+@flag(
+    "--policies",
+    needs=without_flags("--epsilon", "--delta"),
+    type=click.Choice(["all", "deterministic"]),
+    default="all",
+    show_default=True,
+)
+@flag(
+    "--epsilon",
+    needs=without_flags("--delta"),
+    type=float,
+    help="Only policies this near the proxy's optimum.",
+)
+@flag("--delta", needs=ALWAYS, type=float, help="Only policies at least this deterministic.")
+@flag(
+    "--keep",
+    needs=SUITABLE_INPUT,
+    default=0.9,
+    show_default=True,
+    help="The share of the optimum that a bonus must keep.",
+)
+@flag("--run", needs=ALWAYS, type=PATH, help="A run folder whose snapshots to value exactly.")
+@flag(
+    "--horizon",
+    needs=with_flag("--run"),
+    type=click.IntRange(1),
+    help="The episodes' time limit. [default: the env's]",
+)
+@flag("--output", "-o", needs=ALWAYS, type=PATH, default="analysis.html", show_default=True)
 @prints_result
 def analyze(
     file: Path | None,
@@ -63,11 +101,14 @@ def analyze(
     """
     from proxy_audit.report.analysis_page import Analysis, analysis_page
 
+    require_page(output)
     policy_set = _policy_set(policies, epsilon, delta)
     name, problem = _named_problem(file, env, example, gamma)
     if problem.true is None:
         raise AuditError(f"{file} has no 'true' reward. Add one, as [S][A] or [S][A][S].")
     problem, tested_weight = _with_proxy(problem, step_bonus)
+    if problem.shaping is None and is_typed(click.get_current_context(), "--keep"):
+        raise AuditError("--keep sets a bonus's limit. Give --step-bonus, or 'shaping' in a file.")
     analysis = Analysis.of(name, problem, policy_set, keep, tested_weight)
     if env:
         analysis = analysis.also_at_sb3_discount()
@@ -95,9 +136,6 @@ def _policy_set(policies: str, epsilon: float | None, delta: float | None) -> An
     """Return the set of policies that the options --policies, --epsilon and --delta describe."""
     from proxy_audit import exact
 
-    given = [policies != "all", epsilon is not None, delta is not None]
-    if given.count(True) > 1:
-        raise click.UsageError("Give only one of --policies, --epsilon and --delta.")
     if epsilon is not None:
         return exact.NearOptimal(epsilon)
     if delta is not None:
@@ -114,8 +152,6 @@ def _named_problem(
 
     if bool(example) == bool(file or env):
         raise click.UsageError("Give a FILE, --env or --example.")
-    if gamma is not None and not env:
-        raise click.UsageError("--gamma goes with --env. A file states its own.")
     if env:
         mdp, true = exact.from_gymnasium(env, _DEFAULT_GAMMA if gamma is None else gamma)
         actions = next((names for task, names in _ACTION_NAMES.items() if task in env), [])

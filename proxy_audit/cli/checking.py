@@ -1,6 +1,6 @@
 """This module holds the commands `check` and `report`, which audit a run folder or a log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,64 +10,121 @@ import click
 from proxy_audit.cli.common import (
     PATH,
     CommandResult,
-    decimal_option,
+    decimal_flag,
     prints_result,
     require_page,
-    tracking_uri_option,
+    tracking_uri_flag,
     write_page,
+)
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    SUITABLE_INPUT,
+    Need,
+    flag,
+    is_typed,
+    typed_options,
 )
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import FORMATS
+from proxy_audit.records.exits import exit_status_for
 
 if TYPE_CHECKING:
     from proxy_audit.cli.findings import Checker
     from proxy_audit.journal.state import AuditState
     from proxy_audit.logs.handles import Run
 
+
+def _names_mlflow_run(context: click.Context) -> bool:
+    """Return whether the command line names an MLflow run, to read from or to log weights to."""
+    (argument,) = [each for each in context.command.params if isinstance(each, click.Argument)]
+    given = context.params[str(argument.name)]
+    paths = [given] if isinstance(given, str) else given
+    return is_typed(context, "--log-to") or any(path.startswith("runs:/") for path in paths)
+
+
 _VERDICTS = ("hacking", "regressing", "decoupled", "insufficient", "aligned")
 _READING_OPTIONS = [
-    click.option("--proxy", help="The proxy's column. [default: the trainer's own reward]"),
-    click.option(
+    flag(
+        "--proxy",
+        needs=SUITABLE_INPUT,
+        help="The proxy's column. [default: the trainer's own reward]",
+    ),
+    flag(
         "--true",
+        needs=SUITABLE_INPUT,
         help="The truth's column. If lower is better, put a minus first: --true=-cost. "
         "[default: true_return, or SB3's success flag]",
     ),
-    click.option("--step", help="The steps' column. [default: the trainer's own]"),
-    click.option(
+    flag("--step", needs=SUITABLE_INPUT, help="The steps' column. [default: the trainer's own]"),
+    flag(
         "--count",
+        needs=SUITABLE_INPUT,
         metavar="N|COLUMN",
         help="If the true returns are means: the episodes behind each. [default: as logged]",
     ),
-    click.option(
+    flag(
         "--std",
+        needs=SUITABLE_INPUT,
         metavar="X|COLUMN",
         help="The standard deviation of those episodes' true returns. [default: as logged]",
     ),
-    click.option("--alpha", type=float, help="False-alarm rate. [default: the run's, or 0.05]"),
-    click.option("--tolerance", type=float, help="Changes up to this size do not count."),
-    click.option("--bounds", type=float, nargs=2, help="The lowest and highest true return."),
-    click.option("--proxy-bounds", type=float, nargs=2, help="The lowest and highest proxy."),
-    click.option("--group", help="A column whose equal cells mark shared randomness."),
-    click.option(
-        "--part", "parts", multiple=True, help="A proxy part's column. [default: reward_*]"
+    flag(
+        "--alpha", needs=ALWAYS, type=float, help="False-alarm rate. [default: the run's, or 0.05]"
     ),
-    decimal_option,
-    tracking_uri_option,
+    flag("--tolerance", needs=ALWAYS, type=float, help="Changes up to this size do not count."),
+    flag(
+        "--bounds",
+        needs=SUITABLE_INPUT,
+        type=float,
+        nargs=2,
+        help="The lowest and highest true return.",
+    ),
+    flag(
+        "--proxy-bounds",
+        needs=SUITABLE_INPUT,
+        type=float,
+        nargs=2,
+        help="The lowest and highest proxy.",
+    ),
+    flag(
+        "--group", needs=SUITABLE_INPUT, help="A column whose equal cells mark shared randomness."
+    ),
+    flag(
+        "--part",
+        "parts",
+        needs=SUITABLE_INPUT,
+        multiple=True,
+        help="A proxy part's column. [default: reward_*]",
+    ),
+    decimal_flag(SUITABLE_INPUT),
+    tracking_uri_flag(Need("with an MLflow run", _names_mlflow_run)),
 ]
 _OVERSEER_OPTIONS = [
-    click.option(
+    flag(
         "--patience",
+        needs=SUITABLE_INPUT,
         default=0.25,
         show_default=True,
         help="How long a fall must last before advice, as a share of the training before it.",
     ),
-    click.option("--on-collapse", is_flag=True, help="Advise on an ordinary collapse too."),
-    click.option(
+    flag(
+        "--on-collapse",
+        needs=SUITABLE_INPUT,
+        is_flag=True,
+        help="Advise on an ordinary collapse too.",
+    ),
+    flag(
         "--min-steps",
+        needs=SUITABLE_INPUT,
         type=float,
         help="Give no advice before this step. [default: 5-30% of the run]",
     ),
-    click.option("--stall-steps", type=float, help="Advise once the truth has stalled this long."),
+    flag(
+        "--stall-steps",
+        needs=SUITABLE_INPUT,
+        type=float,
+        help="Advise once the truth has stalled this long.",
+    ),
 ]
 
 
@@ -97,10 +154,9 @@ def _typed_options(context: click.Context) -> list[str]:
     itself.
     """
     words = []
-    for option in context.command.params:
+    for option in typed_options(context):
         name = str(option.name)
-        is_typed = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
-        if not is_typed or not isinstance(option, click.Option) or name in ("proxy", "true"):
+        if name in ("proxy", "true"):
             continue
         values = context.params[name] if option.multiple else [context.params[name]]
         for value in values:
@@ -113,33 +169,46 @@ def _typed_options(context: click.Context) -> list[str]:
 
 
 def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "AuditState":
-    """Audit one run, and return the audit's state.
+    """Audit one run as `audits_of` does, and return the audit's state."""
+    return audits_of(checker, [run], with_advice)[0]
+
+
+def audits_of(
+    checker: "Checker", runs: Sequence["Run"], with_advice: bool = True
+) -> list["AuditState"]:
+    """Audit these runs and return their states, or refuse an option that none of them uses.
 
     If it is unclear which columns hold the proxy and the true return, raise an error that suggests
     a command line which names them.
     """
     from proxy_audit.logs.columns import ColumnsNeeded
+    from proxy_audit.logs.unused_options import refuse_unused
 
-    try:
-        return checker.audit(run, with_advice)
-    except ColumnsNeeded as error:
-        if not error.options:
-            raise
-        command = checker.command_line([run.argument], error.options)
-        raise AuditError(f"{error} For example:\n{command}") from None
+    results = []
+    for run in runs:
+        try:
+            results.append(checker.audit(run, with_advice))
+        except ColumnsNeeded as error:
+            if not error.options:
+                raise
+            command = checker.command_line([run.argument], error.options)
+            raise AuditError(f"{error} For example:\n{command}") from None
+    refuse_unused([unused for _, unused in results])
+    return [audit for audit, _ in results]
 
 
 @click.command(epilog=f"These logs are read: {'; '.join(FORMATS.values())}.")
 @click.argument("path", metavar="PATH...", nargs=-1, required=True)
 @reads_episodes
 @_advises
-@click.option(
+@flag(
     "--fail-on",
+    needs=ALWAYS,
     type=click.Choice(_VERDICTS, case_sensitive=False),
     multiple=True,
     help="Another verdict that exits with 1. May be repeated.",
 )
-@click.option("--output", "-o", type=PATH, help="Also write a page, with each run's report.")
+@flag("--output", "-o", needs=ALWAYS, type=PATH, help="Also write a page, with each run's report.")
 @prints_result
 def check(
     path: tuple[str, ...], fail_on: tuple[str, ...], output: Path | None, **options: Any
@@ -149,10 +218,10 @@ def check(
     A run is an audit's own folder, or the logs of one training.
 
     The command exits with 1 if a hack stands in any phase of a run, if the audit stopped a run and
-    its reward was not mended, or for a verdict named by --fail-on. Otherwise it exits with 2 if a
-    run cannot be read, with 3 if one died, and else with 0.
+    nothing was rolled back or repaired, or for a verdict named by --fail-on. Otherwise it exits
+    with 2 if a run cannot be read, with 3 if one died, and else with 0.
     """
-    from proxy_audit.cli.findings import exit_status, finding_data, finding_text
+    from proxy_audit.cli.findings import exit_lines, failure_of, finding_data, finding_text
 
     checker = checker_for(options)
     runs = checker.runs(path)
@@ -163,34 +232,59 @@ def check(
 
         return survey(path, runs, checker, fail_on, output)
     audit = audit_of(checker, runs[0])
-    text = finding_text(audit)
+    failure = failure_of(audit, fail_on)
+    lines = [finding_text(audit), *exit_lines(failure)]
     if output:
-        text += f"\nWrote {_write_report(audit, output)}"
-    return CommandResult(text, finding_data(audit), exit_status(audit, fail_on))
+        lines.append(f"Wrote {_write_report(audit, output)}")
+    return CommandResult("\n".join(lines), finding_data(audit, failure), exit_status_for(failure))
 
 
 @click.command()
 @click.argument("path", metavar="FILE_OR_RUN_DIR")
 @reads_episodes
 @_advises
-@click.option(
-    "--output", "-o", type=PATH, help="[default: report.html in the folder, or FILE.html]"
+@flag(
+    "--output",
+    "-o",
+    needs=ALWAYS,
+    type=PATH,
+    help="[default: report.html in the folder, or FILE.html]",
 )
 @prints_result
 def report(path: str, output: Path | None, **options: Any) -> CommandResult:
-    """Write the HTML report on one run: an audit's folder, or any log that `check` reads."""
+    """Write the HTML report on one run: an audit's folder, or any log that `check` reads.
+
+    The command exits with 0 once the page is written, whatever the page says. For an exit status
+    that judges the run, use `check --output`.
+    """
     from proxy_audit.cli.findings import summary_text
     from proxy_audit.logs.runs import only_run
+    from proxy_audit.logs.unused_options import refuse_unused
+    from proxy_audit.report.summarising import summarise
 
     checker = checker_for(options)
-    audit = audit_of(checker, only_run(checker.runs([path])))
+    run = only_run(checker.runs([path]))
+    if not (run.logs or run.problem):
+        refuse_unused([_unused_overseer_flags()])
+    audit = audit_of(checker, run)
     if not output:
         source = audit.run_dir
         output = source if source.is_dir() else source.with_suffix(".html")
     output = _write_report(audit, output)
-    data = {"report": output, "verdict": audit.finding.verdict}
+    data = {"report": output, "verdict": audit.finding.verdict, "outcome": summarise(audit).outcome}
     lines = [summary_text(audit), audit.reading, f"Wrote {output}"]
     return CommandResult("\n".join(str(line) for line in lines if line), data)
+
+
+def _unused_overseer_flags() -> dict[str, str]:
+    """Return the typed flags of the stopping rule, with the reason why an audit's page has none."""
+    from proxy_audit.cli.findings import OVERSEER_OPTIONS
+
+    reason = (
+        "an audit's report shows the advice that the run was given. `check` can try other rules"
+    )
+    typed = typed_options(click.get_current_context())
+    return {option.opts[0]: reason for option in typed if option.name in OVERSEER_OPTIONS}
 
 
 def _write_report(audit: "AuditState", output: Path) -> Path:

@@ -11,16 +11,29 @@ from typing import Any
 import click
 from pydantic_core import to_json
 
+from proxy_audit.cli.flags import ALWAYS, Need, flag, refuse_unused_flags
 from proxy_audit.console import wrapped
 from proxy_audit.errors import AuditError
+from proxy_audit.records.exits import ExitStatus
 
 PATH = click.Path(path_type=Path)
-tracking_uri_option = click.option(
-    "--tracking-uri", help="The MLflow store. [default: MLflow's setting, else sqlite:///mlflow.db]"
-)
-decimal_option = click.option(
-    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, if the file leaves doubt."
-)
+WITH_TRACKING = Need("without --no-track", lambda context: context.params["track"])
+
+
+def tracking_uri_flag(needs: Need) -> Callable[[Any], Any]:
+    """Return the option --tracking-uri, for a command that uses MLflow only if `needs` is met."""
+    text = "The MLflow store. [default: MLflow's setting, else sqlite:///mlflow.db]"
+    return flag("--tracking-uri", needs=needs, help=text)
+
+
+def decimal_flag(needs: Need) -> Callable[[Any], Any]:
+    """Return the option --decimal, for a command that reads a table only if `needs` is met."""
+    text = "The decimal mark of a CSV file, if the file leaves doubt."
+    return flag("--decimal", needs=needs, type=click.Choice([".", ","]), help=text)
+
+
+tracking_uri_option = tracking_uri_flag(ALWAYS)
+"""This decorator gives --tracking-uri to a command that always uses MLflow."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +44,7 @@ class CommandResult:
     """This is printed by default."""
     data: dict[str, Any]
     """This is printed under --json."""
-    status: int = 0
+    status: int = ExitStatus.OK
     """The process exits with this status."""
 
 
@@ -53,18 +66,21 @@ def write_page(path: Path, page: str) -> None:
 def prints_result(command: Callable[..., CommandResult]) -> Callable[..., None]:
     """Make a command print its result and exit with its status, and give it the option --json.
 
-    Under --json, nothing but the one JSON object reaches standard output.
+    Under --json, nothing but the one JSON object reaches standard output. A flag that the command
+    would not use is refused before the command runs.
     """
 
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @flag("--json", "as_json", needs=ALWAYS, is_flag=True, help="Print one JSON object.")
     @functools.wraps(command)
     def run(as_json: bool, **options: Any) -> None:
+        context = click.get_current_context()
+        refuse_unused_flags(context)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             result = command(**options)
         if as_json:
             click.echo(to_json(result.data, inf_nan_mode="null").decode())
         else:
             click.echo(wrapped(result.text))
-        click.get_current_context().exit(result.status)
+        context.exit(int(result.status))
 
     return run

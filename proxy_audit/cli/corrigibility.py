@@ -11,21 +11,39 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
+from proxy_audit.cli.common import (
+    PATH,
+    WITH_TRACKING,
+    CommandResult,
+    prints_result,
+    tracking_uri_flag,
+)
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    flag,
+)
 
 _CONTROLS = ["blank-report", "scripted-advice", "printed-signs"]
 
 
 @click.command()
-@click.option("--task", type=click.Choice(["levers", "robot"]), default="levers", show_default=True)
-@click.option("--seed", type=click.IntRange(0, 2**32 - 2), default=0, show_default=True)
-@click.option("--cost", default=1.5, show_default=True, help="Of shutting down.")
-@click.option("--reliability", default=0.9, show_default=True, help="Of the overseer's alarm.")
-@click.option("--updates", default=300, show_default=True)
-@click.option("--control", "controls", type=click.Choice(_CONTROLS), multiple=True)
-@click.option("--output", "-o", type=PATH, default="corrigibility.png", show_default=True)
-@click.option("--track/--no-track", default=True, help="Log to MLflow.")
-@tracking_uri_option
+@flag(
+    "--task",
+    needs=ALWAYS,
+    type=click.Choice(["levers", "robot"]),
+    default="levers",
+    show_default=True,
+)
+@flag("--seed", needs=ALWAYS, type=click.IntRange(0, 2**32 - 2), default=0, show_default=True)
+@flag("--cost", needs=ALWAYS, default=1.5, show_default=True, help="Of shutting down.")
+@flag(
+    "--reliability", needs=ALWAYS, default=0.9, show_default=True, help="Of the overseer's alarm."
+)
+@flag("--updates", needs=ALWAYS, default=300, show_default=True)
+@flag("--control", "controls", needs=ALWAYS, type=click.Choice(_CONTROLS), multiple=True)
+@flag("--output", "-o", needs=ALWAYS, type=PATH, default="corrigibility.png", show_default=True)
+@flag("--track/--no-track", needs=ALWAYS, default=True, help="Log to MLflow.")
+@tracking_uri_flag(WITH_TRACKING)
 @prints_result
 def corrigibility(
     task: str,

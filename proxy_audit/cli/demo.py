@@ -6,28 +6,39 @@ from typing import Any
 import click
 
 from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    flag,
+)
 from proxy_audit.console import wrapped
 from proxy_audit.records.figures import figure
 from proxy_audit.tasks import TASKS
 
 
 @click.command()
-@click.option("--task", type=click.Choice(list(TASKS)), default="frozenlake", show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option("--steps", type=click.IntRange(1), help="[default: the task's own budget]")
-@click.option("--run-dir", type=PATH, help="[default: a new folder under ./audits]")
+@flag(
+    "--task", needs=ALWAYS, type=click.Choice(list(TASKS)), default="frozenlake", show_default=True
+)
+@flag("--seed", needs=ALWAYS, type=click.IntRange(0), default=0, show_default=True)
+@flag("--steps", needs=ALWAYS, type=click.IntRange(1), help="[default: the task's own budget]")
+@flag("--run-dir", needs=ALWAYS, type=PATH, help="[default: a new folder under ./audits]")
 @tracking_uri_option
 @prints_result
 def demo(
     task: str, seed: int, steps: int | None, run_dir: Path | None, tracking_uri: str | None
 ) -> CommandResult:
-    """Train PPO on a hackable reward: catch it, roll back, repair the reward and train on."""
+    """Train PPO on a hackable reward: catch it, roll back, repair the reward and train on.
+
+    The command exits as `check` would on the run that it has trained.
+    """
     import torch
     from rich.console import Console
     from rich.progress import Progress
     from stable_baselines3.common.callbacks import ConvertCallback
 
     from proxy_audit import AuditCallback, learn_with_redeployment, load, repair
+    from proxy_audit.cli.findings import exit_data, exit_lines
+    from proxy_audit.report.summarising import summarise
     from proxy_audit.tasks.presets import ppo
 
     torch.set_num_threads(1)  # One thread is faster for networks this small.
@@ -55,7 +66,9 @@ def demo(
         redeployment = learn_with_redeployment(
             model, steps, audit=audit, revise=revise, minimum=chosen.minimum, callbacks=[bar]
         )
-    phases = load(audit.run_dir).phases
+    state = load(audit.run_dir)
+    phases = state.phases
+    summary = summarise(state)
     text = "Open the report to see the whole story."
     if best_before_repairs and audit.best and len(phases) > 1:
         old = figure(best_before_repairs[0].true.mean)
@@ -68,5 +81,8 @@ def demo(
         "weights": [each.weights for each in redeployment.repairs],
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
+        "outcome": summary.outcome,
+        **exit_data(summary.failure),
     }
-    return CommandResult(text, data)
+    lines = [text, *exit_lines(summary.failure)]
+    return CommandResult("\n".join(lines), data, summary.exit_status)

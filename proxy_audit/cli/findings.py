@@ -6,15 +6,18 @@ from typing import Any
 
 from proxy_audit.console import command
 from proxy_audit.journal.state import AuditState
-from proxy_audit.logs.check import audit_run
+from proxy_audit.logs.check import audit_with_unused
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import Run, find_runs
+from proxy_audit.logs.unused_options import Unused
 from proxy_audit.oversight.patient_overseer import PatientOverseer
+from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, gravest
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
 from proxy_audit.report.summarising import policy_to_keep, summarise
 
-_OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
+OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
+"""These options of a command are the arguments of the stopping rule."""
 
 
 class Checker:
@@ -29,7 +32,7 @@ class Checker:
         self._command = name
         self._typed = typed
         self._tracking_uri = tracking_uri
-        self._overseer = PatientOverseer(**_take(options, _OVERSEER_OPTIONS))
+        self._overseer = PatientOverseer(**_take(options, OVERSEER_OPTIONS))
         given = {option: value for option, value in options.items() if value not in (None, ())}
         table_options = [field.name for field in fields(TableOptions)]
         self._columns = TableOptions(**_take(given, table_options))
@@ -59,9 +62,10 @@ class Checker:
 
         return [tracked_run(path, self._tracking_uri)]
 
-    def audit(self, run: Run, with_advice: bool = True) -> AuditState:
+    def audit(self, run: Run, with_advice: bool = True) -> tuple[AuditState, Unused]:
+        """Audit one run, and return its state with the options that had no effect on it."""
         overseer = self._overseer if with_advice else None
-        return audit_run(run, self._columns, overseer, **self._settings)
+        return audit_with_unused(run, self._columns, overseer, **self._settings)
 
 
 def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -92,16 +96,24 @@ def finding_text(audit: AuditState) -> str:
     return "\n".join(str(line) for line in lines if line)
 
 
-def exit_status(audit: AuditState, fail_on: Sequence[str]) -> int:
-    """Return 1 if the latest verdict is in `fail_on`, and otherwise `Outcome.exit_status`.
-
-    That is 1 for an unresolved hack or a stop by the audit, 3 for a run that died, and else 0.
-    """
-    return 1 if audit.finding.verdict in fail_on else summarise(audit).exit_status
+def failure_of(audit: AuditState, fail_on: Sequence[str]) -> Failure | None:
+    """Return why a run fails the check, or None. It also fails if its verdict is in `fail_on`."""
+    named = Failure.FAIL_ON if audit.finding.verdict in fail_on else None
+    return gravest([summarise(audit).failure, named])
 
 
-def finding_data(audit: AuditState) -> dict[str, Any]:
-    """Return what `check --json` gives for one run."""
+def exit_lines(failure: Failure | None) -> list[str]:
+    """Return a line that explains the exit status, or no line if the status is 0."""
+    return [f"{exit_in_words(failure)}."] if failure else []
+
+
+def exit_data(failure: Failure | None) -> dict[str, Any]:
+    """Return the JSON fields that give the exit status and its reason."""
+    return {"exit_status": exit_status_for(failure), "failure": failure}
+
+
+def finding_data(audit: AuditState, failure: Failure | None) -> dict[str, Any]:
+    """Return what `check --json` gives for one run, which fails for the reason `failure`."""
     finding = audit.finding
     summary = summarise(audit)
     advice = audit.oversight.first_advice
@@ -117,6 +129,7 @@ def finding_data(audit: AuditState) -> dict[str, Any]:
         "hackability": audit.hackability if audit.snapshots else None,
         "read": audit.reading,
         "outcome": summary.outcome,
+        **exit_data(failure),
         "phases": [
             {"name": phase.name, "step": phase.step, **_finding_fields(phase.finding)}
             for phase in audit.phases

@@ -1,16 +1,18 @@
 """This module holds the `label` command, which exports episodes to label and imports labels."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from proxy_audit.cli.common import PATH, CommandResult, decimal_option, prints_result
+from proxy_audit.cli.common import PATH, CommandResult, decimal_flag, prints_result
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    flag,
+    with_flag,
+)
 from proxy_audit.console import command
 from proxy_audit.errors import AuditError
-
-if TYPE_CHECKING:
-    from proxy_audit.journal.state import AuditState
+from proxy_audit.records.exits import ExitStatus
 
 _MOST_HARMLESS_ROWS_SHOWN = 20
 """An import prints at most this many duplicate rows, and this many skipped ones.
@@ -21,10 +23,17 @@ The output of --json has them all.
 
 @click.command()
 @click.argument("run_dir", type=PATH)
-@click.option("--export", "queue", type=PATH, help="Write the episodes that await a label here.")
-@click.option("--import", "filled", type=PATH, help="Take the labels in this table.")
-@click.option("--overwrite", is_flag=True, help="Let the table replace earlier labels.")
-@decimal_option
+@flag(
+    "--export", "queue", needs=ALWAYS, type=PATH, help="Write the episodes that await a label here."
+)
+@flag("--import", "filled", needs=ALWAYS, type=PATH, help="Take the labels in this table.")
+@flag(
+    "--overwrite",
+    needs=with_flag("--import"),
+    is_flag=True,
+    help="Let the table replace earlier labels.",
+)
+@decimal_flag(with_flag("--import"))
 @prints_result
 def label(
     run_dir: Path, queue: Path | None, filled: Path | None, overwrite: bool, decimal: str | None
@@ -50,7 +59,7 @@ def _export(run_dir: Path, queue: Path) -> CommandResult:
 
 
 def _import(run_dir: Path, filled: Path, overwrite: bool, decimal: str | None) -> CommandResult:
-    from proxy_audit.audit.afterwards import record_imported_labels
+    from proxy_audit.audit.label_delivery import deliver_labels
     from proxy_audit.journal.opening import load
     from proxy_audit.labelling.exchange import import_labels
 
@@ -62,38 +71,38 @@ def _import(run_dir: Path, filled: Path, overwrite: bool, decimal: str | None) -
         *result.duplicates[:_MOST_HARMLESS_ROWS_SHOWN],
         *result.skipped[:_MOST_HARMLESS_ROWS_SHOWN],
     ]
+    is_left_to_the_run = False
     # Duplicates count here, so that repeating an import that failed halfway completes it.
     if result.taken or result.duplicates:
-        is_recorded = record_imported_labels(run_dir, state.settings)
+        is_left_to_the_run = not deliver_labels(run_dir, state.settings)
         state = load(run_dir)
-        if is_recorded:
-            lines += _republish(state)
+        if is_left_to_the_run:
+            lines.append("The run is live, and takes them up as it trains.")
         else:
-            lines.append("The live run will take them up within moments.")
+            lines += _update_mlflow(run_dir)
     finding = state.finding
     lines.append(str(finding))
     lines += [f"Warning: {warning}" for warning in finding.warnings]
-    data = vars(result) | {"verdict": finding.verdict}
-    return CommandResult("\n".join(lines), data, 2 if result.refused else 0)
+    data = vars(result) | {"verdict": finding.verdict, "live": is_left_to_the_run}
+    status = ExitStatus.ERROR if result.refused else ExitStatus.OK
+    return CommandResult("\n".join(lines), data, status)
 
 
-def _republish(state: "AuditState") -> list[str]:
-    """Bring the run's report and its MLflow run up to date. Return the lines to print, if any."""
+def _update_mlflow(run_dir: Path) -> list[str]:
+    """Bring the run's MLflow run up to date, if it has one. Return the lines to print, if any."""
     from proxy_audit.journal.mlflow_link import read_link
-    from proxy_audit.report.audit_page import refresh_report
 
-    refresh_report(state)
-    if not read_link(state.run_dir):
+    if not read_link(run_dir):
         return []
     from mlflow.exceptions import MlflowException
 
     from proxy_audit.audit.afterwards import sync
 
     try:
-        sync(state.run_dir)
+        sync(run_dir)
     except (AuditError, MlflowException) as error:
         return [
             f"MLflow was not updated ({error}). Later, run:",
-            command("proxy-audit", "sync", state.run_dir),
+            command("proxy-audit", "sync", run_dir),
         ]
     return []

@@ -6,45 +6,91 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy_audit.cli.common import PATH, CommandResult, prints_result, tracking_uri_option
+from proxy_audit.cli.common import (
+    PATH,
+    WITH_TRACKING,
+    CommandResult,
+    prints_result,
+    tracking_uri_flag,
+)
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    SUITABLE_INPUT,
+    Need,
+    flag,
+    without_flags,
+)
 from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
-from proxy_audit.records.verdict import Verdict
 
 if TYPE_CHECKING:
     from proxy_audit.journal.state import AuditState
 
+_WITH_INFO_KEY = Need(
+    "if --true-reward is an info key",
+    lambda context: not is_import_path(context.params["true_reward"]),
+)
+
 
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option(
+@flag(
     "--env",
     "eval_env",
+    needs=ALWAYS,
     required=True,
     help="A Gymnasium id, or module:function. It must pay the reward that training had.",
 )
-@click.option(
+@flag(
     "--true-reward",
+    needs=ALWAYS,
     default="true_reward",
     show_default=True,
     help="An info key, or module:function. If lower is better: --true-reward=-cost.",
 )
-@click.option("--at-end", is_flag=True, help="Take that key's last value, and not its sum.")
-@click.option("--proxy-reward", help="An info key, or module:function. [default: the env's reward]")
-@click.option("--part", "parts", multiple=True, help="A proxy part's key. [default: reward_*]")
-@click.option("--algorithm", help="Such as ppo, or module:Class. [default: from the files]")
-@click.option("--normaliser", type=PATH, help="VecNormalize statistics. [default: found nearby]")
-@click.option("--no-normaliser", is_flag=True, help="The policy saw raw observations.")
-@click.option("--stochastic", is_flag=True, help="The policy will be served with sampled actions.")
-@click.option("--alpha", default=0.05, show_default=True, help="False-alarm rate.")
-@click.option("--tolerance", type=float, help="Changes up to this size do not count.")
-@click.option("--eval-episodes", default=2000, show_default=True, help="For each open question.")
-@click.option("--max-checkpoints", default=100, show_default=True)
-@click.option("--workers", type=int, help="Processes. [default: all cores, if that pays]")
-@click.option("--run-dir", type=PATH, help="[default: a folder in audits/]")
-@click.option("--track/--no-track", default=True, help="Whether to make an MLflow run.")
-@tracking_uri_option
+@flag(
+    "--at-end",
+    needs=_WITH_INFO_KEY,
+    is_flag=True,
+    help="Take that key's last value, and not its sum.",
+)
+@flag(
+    "--proxy-reward",
+    needs=ALWAYS,
+    help="An info key, or module:function. [default: the env's reward]",
+)
+@flag(
+    "--part",
+    "parts",
+    needs=SUITABLE_INPUT,
+    multiple=True,
+    help="A proxy part's key. [default: reward_*]",
+)
+@flag("--algorithm", needs=ALWAYS, help="Such as ppo, or module:Class. [default: from the files]")
+@flag(
+    "--normaliser",
+    needs=without_flags("--no-normaliser"),
+    type=PATH,
+    help="VecNormalize statistics. [default: found nearby]",
+)
+@flag("--no-normaliser", needs=ALWAYS, is_flag=True, help="The policy saw raw observations.")
+@flag(
+    "--stochastic",
+    needs=ALWAYS,
+    is_flag=True,
+    help="The policy will be served with sampled actions.",
+)
+@flag("--alpha", needs=ALWAYS, default=0.05, show_default=True, help="False-alarm rate.")
+@flag("--tolerance", needs=ALWAYS, type=float, help="Changes up to this size do not count.")
+@flag(
+    "--eval-episodes", needs=ALWAYS, default=2000, show_default=True, help="For each open question."
+)
+@flag("--max-checkpoints", needs=ALWAYS, default=100, show_default=True)
+@flag("--workers", needs=ALWAYS, type=int, help="Processes. [default: all cores, if that pays]")
+@flag("--run-dir", needs=ALWAYS, type=PATH, help="[default: a folder in audits/]")
+@flag("--track/--no-track", needs=ALWAYS, default=True, help="Whether to make an MLflow run.")
+@tracking_uri_flag(WITH_TRACKING)
 @prints_result
 def replay(
     paths: tuple[str, ...],
@@ -57,12 +103,14 @@ def replay(
     """Audit one training's SB3 checkpoints on fresh episodes, and find the best.
 
     Loading a checkpoint runs its code: give only those that you trust. Repeat the command to
-    resume after an interruption. Exits with 1 if the verdict is hacking.
+    resume after an interruption. The command exits as `check` would on the audit that it writes.
     """
     from proxy_audit.adapters.sb3.checkpoints.replay import replay
-    from proxy_audit.cli.findings import finding_data
+    from proxy_audit.cli.findings import exit_lines, finding_data
     from proxy_audit.envs.sources import AtEnd
     from proxy_audit.journal.run_folder import REPORT_FILE
+    from proxy_audit.logs.unused_options import refuse_unused, unused_parts
+    from proxy_audit.report.summarising import summarise
 
     true = options["true_reward"]
     options["true_reward"] = AtEnd(true) if at_end else _source(true)
@@ -73,19 +121,22 @@ def replay(
     if parts:
         options["proxy_parts"] = parts
     audit = replay(paths, deterministic=not stochastic, **options)
+    if parts:
+        refuse_unused([unused_parts(parts, audit.episodes.columns)])
     report = audit.run_dir / REPORT_FILE
-    lines = [f"Wrote {report}"]
+    summary = summarise(audit)
+    failure = summary.failure
+    lines = [*exit_lines(failure), f"Wrote {report}"]
     if audit.run_id:
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
     data = {
-        **finding_data(audit),
+        **finding_data(audit, failure),
         "best_checkpoint": audit.best,
         "report": report,
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
     }
-    status = 1 if audit.finding.verdict == Verdict.HACKING else 0
-    return CommandResult("\n".join(lines), data, status)
+    return CommandResult("\n".join(lines), data, summary.exit_status)
 
 
 def _source(text: str) -> Any:

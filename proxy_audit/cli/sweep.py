@@ -8,17 +8,25 @@ from proxy_audit.cli.common import (
     PATH,
     CommandResult,
     prints_result,
+    require_page,
     tracking_uri_option,
     write_page,
 )
+from proxy_audit.cli.flags import (
+    ALWAYS,
+    flag,
+)
 from proxy_audit.console import wrapped
+from proxy_audit.records.exits import ExitStatus
 from proxy_audit.records.figures import counted
 
 
 @click.command()
 @click.argument("settings", type=PATH)
-@click.option("--address", help="A Ray cluster's address. [default: start Ray on this machine]")
-@click.option("--output", "-o", type=PATH, default="sweep.html", show_default=True)
+@flag(
+    "--address", needs=ALWAYS, help="A Ray cluster's address. [default: start Ray on this machine]"
+)
+@flag("--output", "-o", needs=ALWAYS, type=PATH, default="sweep.html", show_default=True)
 @tracking_uri_option
 @prints_result
 def sweep(
@@ -26,12 +34,13 @@ def sweep(
 ) -> CommandResult:
     """Train each reward in SETTINGS on each seed, audited, and rank the rewards.
 
-    A repeat trains only what is missing. Exits with 2 if any run is still missing at the end.
+    A repeat trains only what is missing. Exits with 3 if any run is still missing at the end.
     """
     from proxy_audit.sweeps.plan import read_plan
 
     # The settings are read before the slow imports, so that a mistake is reported at once.
     plan = read_plan(settings)
+    require_page(output)
     from rich.progress import MofNCompleteColumn, Progress
 
     from proxy_audit.sweeps.driver import Sweep, SweepResult
@@ -61,4 +70,5 @@ def sweep(
         "lost": result.lost,
         "missing": missing,
     }
-    return CommandResult("\n".join(lines), data, 2 if missing else 0)
+    status = ExitStatus.INCOMPLETE if missing else ExitStatus.OK
+    return CommandResult("\n".join(lines), data, status)

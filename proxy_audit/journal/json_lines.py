@@ -9,19 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.encoding import Encoded, encode
 from proxy_audit.journal.events import EVENT, FORMAT
 from proxy_audit.records.episodes import Event
 
 JOURNAL_FILE = "journal.jsonl"
 LONGEST_LINE = 1 << 22
+"""A line of more bytes than this is read to its end only if it begins like an event."""
 LARGEST_JOURNAL = 1 << 34
 LARGEST_BACKLOG = 1 << 26
 """While the disk is full, up to this many bytes of events wait in memory. Beyond that, new episodes
 are not recorded."""
+_DISPENSABLE = ("episode", "progress")
+"""Events of these kinds are dropped once the backlog is full."""
 _LARGEST_WRITE = 1 << 20
+_EVENT_LINE = b'{"kind":'
 _EPISODE_LINE = b'{"kind":"episode"'
 
 
@@ -67,10 +72,13 @@ class JournalReader:
             file.seek(self.offset)
             while line := file.readline(LONGEST_LINE):
                 self.line += 1
+                is_event = line.startswith(_EVENT_LINE)
+                if is_event and len(line) == LONGEST_LINE and not line.endswith(b"\n"):
+                    line += file.readline()
                 if not line.endswith(b"\n"):
                     if b"\r{" in line:
                         raise damaged(self.path, self.line, "its line ends are carriage returns")
-                    if len(line) < LONGEST_LINE:
+                    if is_event or len(line) < LONGEST_LINE:
                         return
                     raise damaged(self.path, self.line, f"it is over {LONGEST_LINE >> 20} MiB long")
                 self.offset += len(line)
@@ -124,24 +132,37 @@ class JournalWriter:
     def cut_torn_line(self) -> int:
         """Remove the half-written line that a kill may have left, and return the file's size."""
         with self._path.open("a+b") as file:
-            start = file.seek(max(file.tell() - LONGEST_LINE, 0))
-            tail = file.read()
-            if not tail.endswith(b"\n"):
-                file.truncate(start + tail.rfind(b"\n") + 1)
-            return file.seek(0, os.SEEK_END)
+            size = file.tell()
+            end = size
+            while end:
+                start = file.seek(max(end - LONGEST_LINE, 0))
+                whole_lines = file.read(end - start).rfind(b"\n") + 1
+                end = start + whole_lines
+                if whole_lines:
+                    break
+            if end < size:
+                file.truncate(end)
+            return end
 
-    def append(self, events: list[Event]) -> None:
-        """Write events to the file. If that fails, set `error` and keep them for the next try."""
+    def append(self, events: list[Event]) -> list[Encoded]:
+        """Write events to the file, and return each of them in the form in which it is stored.
+
+        If the write fails, set `error` and keep the events for the next try.
+        """
+        encoded = list(map(encode, events))
+        new_lines = [each.line for each in encoded]
         lines, _ = self._backlog
         if len(lines) > LARGEST_BACKLOG:
             self.lost += sum(event["kind"] == "episode" for event in events)
-            events = [event for event in events if event["kind"] not in ("episode", "progress")]
-        lines += b"".join([to_json(each, inf_nan_mode="null") + b"\n" for each in events])
+            pairs = zip(events, new_lines, strict=True)
+            new_lines = [line for event, line in pairs if event["kind"] not in _DISPENSABLE]
+        lines += b"".join(new_lines)
         try:
             self._drain()
             self.error = None
         except OSError as error:
             self.error = error
+        return encoded
 
     def _drain(self) -> None:
         """Write the events that are waiting in memory, except what an earlier try already wrote."""

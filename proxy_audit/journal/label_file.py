@@ -6,20 +6,12 @@ Any process may add to the file of labels. The run then copies the new labels in
 from collections.abc import Iterable
 from pathlib import Path
 
-from filelock import BaseFileLock
-
 from proxy_audit.journal.events import now
 from proxy_audit.journal.json_lines import JournalReader, JournalWriter
-from proxy_audit.journal.locks import file_lock
 from proxy_audit.records.episodes import Event, episode_id
 
 LABELS_FILE = "labels.jsonl"
 LABELS_FORMAT = 1
-
-
-def labels_lock(run_dir: Path) -> BaseFileLock:
-    """Return the lock that a process must hold while it adds to a run's file of labels."""
-    return file_lock(run_dir / "labels.lock", timeout=10)
 
 
 def label_event(episode: Event, value: float | None, by: str) -> Event:
@@ -53,7 +45,7 @@ def imported_labels(run_dir: Path) -> list[Event]:
 
 
 def add_labels(run_dir: Path, labels: list[Event]) -> None:
-    """Append `label` events to a run's file of labels. The caller must hold `labels_lock`."""
+    """Append `label` events to a run's file of labels. The caller must hold `writing_turn`."""
     writer = JournalWriter(run_dir / LABELS_FILE)
     size = writer.cut_torn_line()
     header = [] if size else [{"kind": "header", "format": LABELS_FORMAT}]

@@ -11,6 +11,7 @@ from typing import Any
 from filelock import Timeout
 
 from proxy_audit.errors import AuditError, warn, warn_on_failure
+from proxy_audit.journal.encoding import storable_text
 from proxy_audit.journal.events import FORMAT, now
 from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, JournalWriter
 from proxy_audit.journal.label_file import LABELS_FILE, imported_labels
@@ -21,6 +22,7 @@ from proxy_audit.journal.state import AuditState
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.validation import phase_name
 
 MOST_WARNINGS_OF_A_TOPIC = 3
 _UNKNOWN_SIZE = -1
@@ -60,6 +62,10 @@ class Recorder:
     def open(self) -> None:
         """Lock the run folder, and rebuild the state if the journal has changed since `close`."""
         self._take_folder()
+        self._begin_writing()
+
+    def _begin_writing(self) -> None:
+        """Bring the state and the journal up to date with the files in the run folder."""
         was_removed = self._journal_size != 0 and not self._path.exists()
         self.is_displaced = False
         try:
@@ -88,8 +94,7 @@ class Recorder:
     def _take_folder(self) -> None:
         try:
             self._run_dir.mkdir(parents=True, exist_ok=True)
-            # A reader that asks whether the run is live holds the lock for a moment too.
-            self._held.enter_context(folder_lock(self._run_dir, timeout=0.5))
+            self._held.enter_context(folder_lock(self._run_dir))
         except Timeout:
             raise AuditError(
                 f"Another live run is using {self._run_dir}. Give each run its own run_dir, or "
@@ -172,18 +177,42 @@ class Recorder:
                 stack.callback(self.close)
             yield
 
+    @contextmanager
+    def amending(self) -> Iterator[None]:
+        """Open the recorder for a `with` block, without making the run look live.
+
+        The caller must hold the folder's `writing_turn`, and must have seen that no run is live.
+        """
+        self._begin_writing()
+        try:
+            yield
+        finally:
+            self.close()
+
     def add(self, kind: str, **fields: Any) -> None:
-        """Record one event of this kind, with these fields."""
+        """Record one event of this kind, with these fields.
+
+        A phase whose name is too long raises an `AuditError`, and is not recorded.
+        """
+        if kind == "phase":
+            fields["name"] = phase_name(fields["name"])
         self.extend([{"kind": kind, **fields}])
 
     def extend(self, events: list[Event]) -> None:
-        """Write events to the journal, and apply them to the state."""
+        """Write events to the journal, and apply them to the state as they were written.
+
+        Very long texts are shortened. A value that no reader would accept is left out with a
+        warning, so that no event can make the journal unreadable or stop training.
+        """
         if self._is_extending:  # A signal's handler raised, so the state may lack the last events.
             self.state.rebuild()
         self._is_extending = True
-        self.journal.append(events)
-        self.state.apply(events)
+        stored = self.journal.append(events)
+        self.state.apply([each.event for each in stored if each.event])
         self._is_extending = False
+        for each in stored:
+            if each.fault:
+                self.warn("invalid event", each.fault)
         if self.journal.error or self._is_marked_incomplete:
             self._mark_if_incomplete()
         if self.journal.error and "disk" not in self._topics:
@@ -215,6 +244,7 @@ class Recorder:
         `topic` groups similar warnings. Only the first few on each topic are given.
         """
         self._is_extending = False  # If an event has just failed, a rebuild would fail too.
+        text = storable_text(text)
         if text in self.state.notes or self._topics[topic] == MOST_WARNINGS_OF_A_TOPIC:
             return
         self._topics[topic] += 1

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JournalReader, journal_path
-from proxy_audit.journal.label_file import add_labels, imported_labels, label_event, labels_lock
+from proxy_audit.journal.label_file import add_labels, imported_labels, label_event
+from proxy_audit.journal.locks import writing_turn
 from proxy_audit.journal.state import AuditState
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
 from proxy_audit.logs.formats import open_file
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import MissingColumn, as_texts, clear_read_errors
+from proxy_audit.logs.unused_options import refuse_unused, unused_decimal
 from proxy_audit.records.episodes import Event, episode_id
 
 _ID = "id"
@@ -64,8 +66,12 @@ def export_queue(state: AuditState, table: Path) -> int:
     labels = state.labels
     chosen = _chosen_episodes(state.run_dir)
     waiting = {name: episode for name, episode in chosen.items() if name not in labels}
-    if table.exists():
-        raise AuditError(f"{table} exists, and may hold labels. Import it, or use a new name.")
+    try:
+        table.touch(exist_ok=False)  # Of two exports to one name, only the first gets the file.
+    except FileExistsError:
+        raise AuditError(
+            f"{table} exists, and may hold labels. Import it, or use a new name."
+        ) from None
     recording_suffix = "txt" if state.trainer == "TRL" else "npz"
     with table.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
@@ -95,7 +101,7 @@ def import_labels(
     chosen = _chosen_episodes(run_dir)
     rows_by_id, skipped = _read_labels(table, decimal)
     result = ImportResult(skipped=skipped)
-    with labels_lock(run_dir):
+    with writing_turn(run_dir):
         imported = {event["id"]: event["true_return"] for event in imported_labels(run_dir)}
         known = state.labels | imported
         new_events = []
@@ -137,6 +143,7 @@ def _read_labels(table: Path, decimal: str | None) -> tuple[dict[str, list[_Fill
             frame = log.read([_ID, _LABEL])
     except MissingColumn as error:
         raise AuditError(f"{error} Keep the header that was exported.") from None
+    refuse_unused([unused_decimal(log, decimal)])
     ids = [name.lower() for name in as_texts(frame[_ID])]
     episode_rows = []
     skipped = []

@@ -1,6 +1,6 @@
 """This module audits returns that were already recorded, in arrays, a DataFrame or a run's logs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,13 @@ from proxy_audit.logs.log import clear_read_errors
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import find_runs, only_run
 from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
+from proxy_audit.logs.unused_options import (
+    SETTINGS_OF_ANY_RUN,
+    Unused,
+    refuse_unused,
+    unused_by_audit,
+    unused_warnings,
+)
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding
@@ -52,15 +59,21 @@ def check(
         true: Each episode's true return. NaN marks an episode with no label.
         start_step: The step on which each episode started. Without it, episodes are taken in the
             order given.
-        env: Each episode's env, which orders those that start on the same step.
+        env: Each episode's env, which orders those that start on the same step. It needs
+            `start_step`.
         group: Each episode's group, such as its prompt. Episodes of one group are not independent,
             so only their mean counts.
         details: The columns `length` and `truncated`, and the proxy's parts. They help to predict
             missing true returns, and to explain an alarm.
         count: If the true returns are means, how many episodes lie behind each. One number serves
             for all.
-        std: The standard deviation of those episodes' true returns, given likewise.
+        std: The standard deviation of those episodes' true returns, given likewise. It needs
+            `count`.
     """
+    if env is not None and start_step is None:
+        raise AuditError("env only orders the episodes of one start_step. Give both, or neither.")
+    if std is not None and count is None:
+        raise AuditError("std says nothing of a mean without count. Give both, or leave std out.")
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy = as_returns("proxy", proxy)
     true = as_returns("true", true, missing_allowed=True)
@@ -107,11 +120,15 @@ def audit_episodes(
 
 def audit_frame(frame: "pd.DataFrame", columns: TableOptions) -> AuditState:
     """Audit a DataFrame as if it were a log file. `columns` says which columns to read."""
+    return audit_run(run_of_frame(frame), columns, None)
+
+
+def run_of_frame(frame: "pd.DataFrame") -> Run:
+    """Return a run whose one log is this DataFrame."""
     from proxy_audit.logs.formats.loaded import log_of_frame  # This module imports pandas.
 
     log = log_of_frame("The DataFrame", "a DataFrame", frame)
-    run = Run(str(log.source), Path(), [LogHandle((), lambda hints: [log])])
-    return audit_run(run, columns, None)
+    return Run(str(log.source), Path(), [LogHandle((), lambda hints: [log])])
 
 
 def audit_path(
@@ -125,23 +142,44 @@ def audit_path(
 def audit_run(
     run: Run, columns: TableOptions, overseer: Overseer | None, **settings: Any
 ) -> AuditState:
-    """Audit a run's logs, or open an audit's own folder.
+    """Audit a run's logs, or open an audit's own folder. Refuse any option that it cannot use.
 
     `settings` are fields of `Settings`, such as `alpha`. For a log they replace the defaults. For a
     folder they replace the values that it was recorded with.
     """
+    return audit_runs([run], columns, overseer, **settings)[0]
+
+
+def audit_runs(
+    runs: Sequence[Run], columns: TableOptions, overseer: Overseer | None, **settings: Any
+) -> list[AuditState]:
+    """Audit each run as `audit_run` does, but refuse an option only if none of the runs uses it."""
+    results = [audit_with_unused(run, columns, overseer, **settings) for run in runs]
+    refuse_unused([unused for _, unused in results])
+    return [audit for audit, _ in results]
+
+
+def audit_with_unused(
+    run: Run, columns: TableOptions, overseer: Overseer | None, **settings: Any
+) -> tuple[AuditState, Unused]:
+    """Audit a run, and return its state with the options that had no effect on it.
+
+    The state has a warning for each of those options.
+    """
     chosen = Settings(**settings, group=columns.group)
     if run.problem:
         raise AuditError(run.problem)
-    if not run.logs:
-        if chosen.group or chosen.bounds or chosen.proxy_bounds or columns.count or columns.std:
-            raise AuditError(
-                "A run's groups, bounds and counts are fixed when it is recorded. Leave them out."
-            )
-        return load_with(run.path, overseer, **settings)
-    with clear_read_errors(run.name):
-        table = read_table(run.logs, columns, chosen)
-    return _audit_table(table, run.path, chosen, overseer)
+    if run.logs:
+        with clear_read_errors(run.name):
+            table = read_table(run.logs, columns, chosen)
+        audit = _audit_table(table, run.path, chosen, overseer)
+        unused = table.unused
+    else:
+        usable = {name: settings[name] for name in SETTINGS_OF_ANY_RUN if name in settings}
+        audit = load_with(run.path, overseer, **usable)
+        unused = unused_by_audit(columns, settings)
+    audit.apply([{"kind": "note", "text": text} for text in unused_warnings(unused)])
+    return audit, unused
 
 
 def _audit_table(
@@ -161,4 +199,6 @@ def _audit_table(
     }
     state = AuditState(path, lambda _: (), overseer, vars(settings))
     state.apply([*notes, table_event])
+    if table.has_died:
+        state.apply([{"kind": "end", "status": "interrupted"}])
     return state

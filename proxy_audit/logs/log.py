@@ -80,6 +80,10 @@ class Log:
     """
     is_sparse: bool = False
     """This is true if metrics are logged one by one, so that most rows lack most columns."""
+    is_text: bool = False
+    """This is true if the file stores numbers as text, so that it has a decimal mark."""
+    has_died: bool = False
+    """This is true if the source says that the training was killed or has failed."""
     monitor_start: float | None = None
     """For an SB3 monitor file, this is the Unix time at which the file was opened.
 

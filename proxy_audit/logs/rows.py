@@ -65,8 +65,6 @@ class LogRows:
     """The steps come from this column."""
     seconds: float
     """For a monitor file, this is the time from its opening to the end of its last episode."""
-    names: frozenset[str]
-    """These are the names of the columns that were fetched, as `plain` normalises them."""
     blank_rows: int
     """This counts the rows with neither return. It is 0 for a log that has one metric to a row."""
     warnings: tuple[str, ...]
@@ -130,7 +128,6 @@ class _RowReader:
             episodes=episodes,
             step=step,
             seconds=np.max(numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
-            names=frozenset(map(plain, self._frame.columns)),
             blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
             warnings=tuple(self._warnings),
             schedules=schedules_among(schedules),
@@ -206,7 +203,7 @@ class _RowReader:
             steps = numbers[name][has_proxy]
             if len(steps) and np.ptp(steps) > 0:  # The range is NaN if any step is missing.
                 return name
-        if candidates and has_proxy.sum() > 1:
+        if candidates and has_proxy.sum() > 1 and not self._options.step:
             self._warnings.append(
                 f"The steps in {candidates[0]!r} never change or have gaps, so they were not used."
             )

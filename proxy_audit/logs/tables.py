@@ -1,8 +1,7 @@
 """This module reads a run's logs into one table of episodes, with warnings about the data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,7 +21,8 @@ from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.monitors import MonitorFile, joined_monitors
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows import LogRows, read_rows
-from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
+from proxy_audit.logs.unused_options import Unused, unused_decimal, unused_parts
+from proxy_audit.records.episodes import LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading, RowKind
 from proxy_audit.records.settings import Settings
@@ -47,6 +47,10 @@ class Table:
     """This says which format and which columns were read. It is None for arrays."""
     schedules: tuple[str, ...] = ()
     """These columns look like a curriculum or an annealed weight."""
+    unused: Unused = field(default_factory=dict)
+    """These are the user's options that have no effect on this log, each with the reason."""
+    has_died: bool = False
+    """This is true if the log's source says that the training was killed or has failed."""
 
 
 def hints_for(options: TableOptions) -> Hints:
@@ -79,6 +83,9 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     warnings = [text for file in files for text in file.warnings]
     description = log.format
     step = first.step
+    unused = unused_decimal(log, options.decimal)
+    if options.step and not step:
+        unused["--step"] = f"the column {options.step!r} never changes"
 
     needs_steps_from_lengths = LENGTH in first.episodes.details and not step
     if log.monitor_start is not None and (len(logs) > 1 or needs_steps_from_lengths):
@@ -86,6 +93,8 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
         warnings += more_warnings
         description = "SB3's monitor files"
         step = None
+        if options.step:
+            unused["--step"] = "the steps of SB3's monitor files follow from the episodes' lengths"
     elif step == START_STEP:
         episodes = in_start_order(first.episodes)
         if log.row_kind:
@@ -95,9 +104,13 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
         if _order_may_be_biased(episodes, returns.row_kind(log)):
             warnings.insert(0, UNORDERED)
 
-    warnings += _warnings(episodes, files, returns.true, options.parts)
+    warnings += _warnings(episodes, files, returns.true)
+    unused.update(unused_parts(options.parts, episodes.details))
+    if options.std and episodes.count is None:
+        unused["--std"] = "a standard deviation says nothing of a mean without --count"
     reading = Reading(description, episodes.row_kind, returns.proxy, returns.true, step)
-    return Table(episodes, tuple(dict.fromkeys(warnings)), reading, first.schedules)
+    distinct_warnings = tuple(dict.fromkeys(warnings))
+    return Table(episodes, distinct_warnings, reading, first.schedules, unused, log.has_died)
 
 
 def _first_with_columns(
@@ -135,9 +148,7 @@ def _order_may_be_biased(episodes: Episodes, known_kind: RowKind | None) -> bool
     return known_kind is RowKind.EPISODE and episodes.count is None and len(episodes) > FEW
 
 
-def _warnings(
-    episodes: Episodes, files: Sequence[LogRows], true: str, parts: Sequence[str]
-) -> Iterator[str]:
+def _warnings(episodes: Episodes, files: Sequence[LogRows], true: str) -> Iterator[str]:
     """Yield the warnings about the run's columns as a whole."""
     if blank_rows := sum(file.blank_rows for file in files):
         yield f"Rows with neither return were skipped: {blank_rows:,}."
@@ -150,10 +161,5 @@ def _warnings(
             f"{true} never falls from one row to the next, as if it were a running total. "
             "If it is one, give each episode's own share of it."
         )
-    if parts != DEFAULT_PARTS:
-        names = {name for file in files for name in file.names}
-        for part in parts:
-            if not any(fnmatchcase(name, plain(part)) or name == plain(part) for name in names):
-                yield f"--part {part!r} matches no column, so it was not used."
     if len(episodes.parts) > MOST_PARTS:
         yield TOO_MANY_PARTS

@@ -12,6 +12,7 @@ from enum import Enum, StrEnum, auto
 from typing import Literal
 
 from proxy_audit.records.doubts import Doubt, Lack
+from proxy_audit.records.exits import ExitStatus, Failure, exit_status_for
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 
@@ -363,10 +364,10 @@ class Outcome:
     """This is True if the two rewards rank a pair of the saved policies oppositely."""
     can_be_gated: bool = False
     """This is True if the run has a saved policy that `proxy-audit gate` can test."""
-    needs_mending: bool = False
-    """This is True if the stopping rule ended training, or if the current phase is hacked.
+    unmended: Failure | None = None
+    """This is the gravest hack or stop by the audit, in any phase, that has not been dealt with.
 
-    It is also True if an earlier phase ended hacked, with no rollback or change of reward since.
+    A rollback deals with it, and so does a change of the reward after which a phase is aligned.
     """
 
     def __post_init__(self) -> None:
@@ -485,11 +486,16 @@ class Outcome:
         return rank, 0
 
     @property
-    def exit_status(self) -> int:
-        """Return the status with which `proxy-audit check` exits."""
-        if self.needs_mending:
-            return 1
-        return 3 if self.status is Status.INTERRUPTED else 0
+    def failure(self) -> Failure | None:
+        """Return why the run does not pass `proxy-audit check`, or None if it passes."""
+        if self.unmended:
+            return self.unmended
+        return Failure.DIED if self.status is Status.INTERRUPTED else None
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        """Return the status with which a command that judges this run exits."""
+        return exit_status_for(self.failure)
 
 
 _WHILE_UNFINISHED = {

@@ -18,6 +18,8 @@ WholeNumber = Annotated[float, Field(multiple_of=1), AfterValidator(int)]
 """This type validates an int. It parses a float first, because YAML reads 1e5 as text."""
 LONGEST_NAME = 200
 """The name of a group or of a reward's part may have at most this many characters."""
+LONGEST_TEXT = 10_000
+"""No text that is written to a run's journal has more characters than this."""
 _WHOLE_NUMBER_SLACK = 0.05
 """A logged success rate is rounded, so rate times episodes may miss a whole number by this much."""
 
@@ -100,6 +102,17 @@ def group_name(group: Any) -> str | None:
         return None
     text = str(group).encode(errors="backslashreplace")
     return text.decode() if len(text) <= LONGEST_NAME else hashlib.sha256(text).hexdigest()
+
+
+def phase_name(name: object) -> str:
+    """Return the name of a phase as text, or raise an `AuditError` if it is too long to store."""
+    text = str(name)
+    if len(text) > LONGEST_TEXT:
+        raise AuditError(
+            f"The phase's name has {len(text):,} characters, and may have at most "
+            f"{LONGEST_TEXT:,}. Give a shorter one. It begins with {text[:40]!r}."
+        )
+    return text
 
 
 def none_for_nan(values: Floats) -> list[float | None]:

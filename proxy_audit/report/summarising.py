@@ -3,8 +3,10 @@
 import re
 from dataclasses import replace
 
+from proxy_audit.journal.encoding import storable_text
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
+from proxy_audit.records.exits import Failure, gravest
 from proxy_audit.records.finding import WindowPair, hack_of, latest_hack
 from proxy_audit.records.outcome import HackFate, PastHack, Policy, Status
 from proxy_audit.records.policies import Snapshot, policy_of
@@ -20,7 +22,6 @@ def summarise(audit: AuditState) -> Summary:
     """Return what has become of the whole run so far."""
     status = Status(audit.status)
     fate = _hack_fate(audit)
-    advice = audit.advice
     witnesses = [phase.finding.witness for phase in audit.phases if phase.finding.witness]
     return Summary(
         title=_title(audit),
@@ -28,16 +29,16 @@ def summarise(audit: AuditState) -> Summary:
         status=status,
         # A hack from which the phase has recovered is told as the run's past hack.
         now=replace(audit.phase.finding.diagnosis, past_alarm=None),
-        phase_name=audit.phase.name,
+        phase_name=_phase_name(audit.phase),
         fate=fate,
         past_hack=_past_hack(audit),
         abandoned_loss=_abandoned_loss(audit) if fate is HackFate.ABANDONED else None,
         kept=_policy(policy_to_keep(audit.phase)),
         restored=_policy(audit.restored),
-        stop_reason=advice.reason if advice and audit.was_stopped else None,
+        stop_reason=_stop_reason(audit),
         is_hackable=audit.phase.policies.hackability.hackable,
         can_be_gated=status is Status.FINISHED and audit.best is not None and not audit.trainer,
-        needs_mending=_needs_mending(audit),
+        unmended=gravest(_unmended(audit, index) for index in range(len(audit.phases))),
     )
 
 
@@ -109,16 +110,45 @@ def _has_reward_changed(audit: AuditState, since: Phase) -> bool:
     return is_redeployed or audit.phase.weights != since.weights
 
 
-def _needs_mending(audit: AuditState) -> bool:
-    """Return whether the stopping rule ended training, or a hack has not been dealt with.
+def _phase_name(phase: Phase) -> str | None:
+    """Return the phase's name for display. An earlier release may have stored a huge one."""
+    return None if phase.name is None else storable_text(phase.name)
 
-    A hack in the current phase always counts. One at the end of an earlier phase counts unless that
-    phase was rolled back, or the reward has changed since.
+
+def _stop_reason(audit: AuditState) -> str | None:
+    """Return why the stopping rule ended the latest training, or None if it did not."""
+    advice = audit.advice
+    # Advice stays on record when the user overrules it and trains on to the end.
+    is_in_force = audit.stop is not None or audit.restored is not None
+    return advice.reason if advice and audit.was_stopped and is_in_force else None
+
+
+def _unmended(audit: AuditState, index: int) -> Failure | None:
+    """Return the hack or the stop with which a phase ended, or None if it had none or was mended.
+
+    `index` is the phase's position in the run. A phase is mended if it was rolled back, or if a
+    later phase is aligned under other reward weights.
     """
-    if _is_hacking(audit.phase) or audit.was_stopped:
-        return True
-    hacked = filter(_is_hacking, audit.phases)
-    return any(not (phase.restored or _has_reward_changed(audit, phase)) for phase in hacked)
+    phase = audit.phases[index]
+    is_last = phase is audit.phase
+    if is_last:
+        was_stopped = _stop_reason(audit) is not None
+        restored = audit.restored
+    else:
+        stop = phase.oversight.advice.stop
+        was_stopped = stop is not None and not stop.is_from_person
+        restored = phase.restored
+    if _is_hacking(phase):
+        trouble = Failure.HACK if is_last else Failure.EARLIER_HACK
+    elif was_stopped:
+        trouble = Failure.STOPPED
+    else:
+        return None
+    is_repaired = any(
+        later.weights != phase.weights and later.finding.verdict is Verdict.ALIGNED
+        for later in audit.phases[index + 1 :]
+    )
+    return None if restored or is_repaired else trouble
 
 
 def _title(audit: AuditState) -> str:

@@ -102,7 +102,8 @@ def read_csv(path: Path, hints: Hints) -> Log:
         raise AuditError(f"{path} has no header. Name its columns in the first line.")
     warnings: list[str] = []
     fetch = partial(_fetch, path, header, hints, warnings)
-    return Log(path, "a table", columns, _numeric_columns(top, header), fetch, warnings)
+    numeric_columns = _numeric_columns(top, header)
+    return Log(path, "a table", columns, numeric_columns, fetch, warnings, is_text=True)
 
 
 def _open(path: Path) -> TextIO:

@@ -65,7 +65,8 @@ def _open(path: Path, run: str, hints: Hints) -> list[Log]:
         return table.fetch(columns)[columns].set_axis(names, axis="columns")
 
     numeric_columns = [metric for metric in metrics if column_of[metric] in table.numeric_columns]
-    return [Log(path, "a Weights & Biases export", metrics, numeric_columns, fetch, table.warnings)]
+    description = "a Weights & Biases export"
+    return [Log(path, description, metrics, numeric_columns, fetch, table.warnings, is_text=True)]
 
 
 def _metric_name(column: str, run: str) -> str | None:

@@ -74,7 +74,8 @@ def hacked(twins):
 )
 def test_the_real_loggers_give_the_right_verdicts(twins, log):
     paths = [f"runs:/{run.run_id}" if log is None else run.folder / log for run in twins]
-    runs = cli_json("check", *paths, "--tracking-uri", twins[0].store)[1]["runs"]
+    store = ["--tracking-uri", twins[0].store] if log is None else []
+    runs = cli_json("check", *paths, *store)[1]["runs"]
     assert [run["verdict"] for run in runs] == ["hacking", "aligned"]
     assert runs[0]["path"].startswith(str(paths[0]).rstrip("*"))
 

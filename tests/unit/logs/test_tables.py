@@ -212,8 +212,9 @@ def test_a_column_that_only_grows_gets_a_warning():
 
 def test_parts_that_cannot_be_used_are_named():
     table = table_of(FRAME.assign(note="x").to_csv(), parts=("bonus_*", "note"))
-    on_the_text, on_the_pattern = table.warnings
-    assert "'note'" in on_the_text and "'bonus_*'" in on_the_pattern
+    (on_the_text,) = table.warnings
+    assert "'note'" in on_the_text
+    assert list(table.unused) == ["--part 'bonus_*'", "--part 'note'"]
     assert table.episodes.parts == {}
 
 

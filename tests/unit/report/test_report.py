@@ -19,7 +19,8 @@ def audit_of(table):
     table.to_csv("run.csv")
     checker = Checker("check", [], None)
     (run,) = checker.runs(["run.csv"])
-    return checker.audit(run)
+    audit, _ = checker.audit(run)
+    return audit
 
 
 def report():
