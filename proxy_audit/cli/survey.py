@@ -173,6 +173,8 @@ def _cells(checked: _Checked) -> tuple[str, ...]:
     notes = [row.note]
     if row.summary and row.summary.restored:
         notes.append("Rolled back.")
+    if checked.failure is Failure.STOPPED:
+        notes.append("Stopped by the audit.")
     advice = checked.advice
     if advice and not advice.withdrawn:
         place = f"episode {advice.episode:,}" if advice.step is None else f"step {advice.step:,}"

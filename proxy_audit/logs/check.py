@@ -72,8 +72,6 @@ def check(
     """
     if env is not None and start_step is None:
         raise AuditError("env only orders the episodes of one start_step. Give both, or neither.")
-    if std is not None and count is None:
-        raise AuditError("std says nothing of a mean without count. Give both, or leave std out.")
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy = as_returns("proxy", proxy)
     true = as_returns("true", true, missing_allowed=True)
@@ -82,6 +80,8 @@ def check(
     else:
         start_step = as_returns("start_step", start_step)
     precision = precision_of(true, count, std)
+    if std is not None and count is None:
+        raise AuditError("std says nothing of a mean without count. Give both, or leave std out.")
     episodes = Episodes(
         proxy,
         true,

@@ -11,6 +11,9 @@ from helpers import cli, cli_json, hack
 from proxy_audit import AuditError, Auditor, check, repair
 from proxy_audit.cli import main
 from proxy_audit.cli.flags import SUITABLE_INPUT, Flag
+from proxy_audit.logs.check import audit_runs
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
 
 PROXY, TRUE = hack(300)
 ROWS = np.arange(300)
@@ -179,6 +182,15 @@ def test_a_table_of_labels_that_is_no_csv_file_has_no_decimal_mark(folder):
 def test_check_in_python_refuses_an_argument_that_would_have_no_effect(unused):
     with pytest.raises(AuditError, match=next(iter(unused))):
         check(PROXY, TRUE, **unused)
+
+
+def test_runs_that_are_audited_together_share_their_options(folder):
+    TABLE.to_csv("log.csv")
+    columns = TableOptions(parts=("other",))
+    runs = [run for path in (folder, "log.csv") for run in find_runs(str(path), columns)]
+    assert [len(audit.notes) for audit in audit_runs(runs, columns, None)] == [1, 0]
+    with pytest.raises(AuditError, match="--part"):
+        audit_runs(runs[:1], columns, None)
 
 
 @pytest.mark.parametrize("unused", [{"true": "x"}, {"proxy": "x"}, {"parts": ["x"]}])
