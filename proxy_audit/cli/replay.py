@@ -109,7 +109,6 @@ def replay(
     from proxy_audit.cli.findings import exit_lines, finding_data
     from proxy_audit.envs.sources import AtEnd
     from proxy_audit.journal.run_folder import REPORT_FILE
-    from proxy_audit.logs.unused_options import refuse_unused, unused_parts
     from proxy_audit.report.summarising import summarise
 
     true = options["true_reward"]
@@ -121,22 +120,36 @@ def replay(
     if parts:
         options["proxy_parts"] = parts
     audit = replay(paths, deterministic=not stochastic, **options)
-    if parts:
-        refuse_unused([unused_parts(parts, audit.episodes.columns)])
+    empty_parts = _empty_parts(audit, parts) if parts else []
     report = audit.run_dir / REPORT_FILE
     summary = summarise(audit)
     failure = summary.failure
-    lines = [*exit_lines(failure), f"Wrote {report}"]
+    lines = [f"Warning: --part {name!r} is missing or 0 in every episode." for name in empty_parts]
+    lines += [*exit_lines(failure), f"Wrote {report}"]
     if audit.run_id:
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
     data = {
         **finding_data(audit, failure),
         "best_checkpoint": audit.best,
+        "empty_parts": empty_parts,
         "report": report,
         "run_dir": audit.run_dir,
         "run_id": audit.run_id,
     }
     return CommandResult("\n".join(lines), data, summary.exit_status)
+
+
+def _empty_parts(audit: "AuditState", parts: tuple[str, ...]) -> list[str]:
+    """Refuse a pattern that matches no part, and return the named parts that never paid anything.
+
+    A key that the env lacks is recorded as 0, so it cannot be told from a penalty that never came.
+    """
+    from proxy_audit.logs.unused_options import refuse_unused, unused_parts
+
+    episodes = audit.episodes
+    patterns = tuple(part for part in parts if "*" in part)
+    refuse_unused([unused_parts(patterns, episodes.columns)])
+    return [part for part in parts if part in episodes and not episodes[part].any()]
 
 
 def _source(text: str) -> Any:

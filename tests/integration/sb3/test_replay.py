@@ -85,12 +85,13 @@ def test_an_unknown_mlflow_run_is_named(store):
     assert result.exit_code == 2 and "0" * 32 in result.stderr
 
 
-def test_a_part_that_the_env_does_not_report_is_refused(hacked):
+def test_a_part_that_the_env_does_not_report_is_not_passed_over(hacked):
     last = max((hacked / "checkpoints").glob("*.zip"), key=os.path.getmtime)
     command = ["replay", last, "--env", "Dial-v0", "--no-track", "--eval-episodes", 64]
-    assert cli(*command, "--part", "reward_b*", "--part", "cost").exit_code == 0
-    refusal = cli(*command, "--part", "nonsense")
-    assert refusal.exit_code == 2 and "'nonsense'" in refusal.stderr
+    status, data = cli_json(*command, "--part=reward_b*", "--part=cost", "--part=nonsense")
+    assert (status, data["empty_parts"]) == (0, ["nonsense"])
+    refusal = cli(*command, "--part=nonsense_*")
+    assert refusal.exit_code == 2 and "'nonsense_*'" in refusal.stderr
 
 
 def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store):

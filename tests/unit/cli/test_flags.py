@@ -188,7 +188,8 @@ def test_runs_that_are_audited_together_share_their_options(folder):
     TABLE.to_csv("log.csv")
     columns = TableOptions(parts=("other",))
     runs = [run for path in (folder, "log.csv") for run in find_runs(str(path), columns)]
-    assert [len(audit.notes) for audit in audit_runs(runs, columns, None)] == [1, 0]
+    audits = audit_runs(runs, columns, None)
+    assert [any("--part" in note for note in audit.notes) for audit in audits] == [True, False]
     with pytest.raises(AuditError, match="--part"):
         audit_runs(runs[:1], columns, None)
 
