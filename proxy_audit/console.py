@@ -9,7 +9,10 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
+
+from proxy_audit.uris import public_uri
 
 LONGEST_LINE = 160
 VERBATIM = "    "
@@ -57,9 +60,12 @@ def _packed(pieces: Sequence[str], width: int, indent: str) -> list[str]:
 def command(program: str, *arguments: object) -> str:
     """Return a shell command, ready to paste, that runs `program` with these arguments.
 
-    `program` is "proxy-audit" or "mlflow". The copy in this Python's environment is used.
+    `program` is "proxy-audit" or "mlflow". The copy in this Python's environment is used. A
+    tracking URI is given without its secrets, which the command then takes from MLflow's setting.
     """
-    words = [*_launcher(program), *map(str, arguments)]
+    words = _launcher(program)
+    for previous, word in pairwise(["", *map(str, arguments)]):
+        words.append(public_uri(word) if previous == "--tracking-uri" else word)
     if os.name == "nt":
         return VERBATIM + subprocess.list2cmdline(words)
     first, *rest = map(shlex.quote, words)

@@ -1,6 +1,7 @@
 """This module stores the completions of a language model that the report shows as examples.
 
-They have a file of their own, so that long texts do not swell the journal.
+They have a file of their own, so that long texts do not swell the journal. They stay in the run
+folder unless the user has asked for them to be uploaded to MLflow.
 """
 
 import json
@@ -10,12 +11,36 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from proxy_audit.errors import AuditError
-from proxy_audit.journal.run_folder import write_atomically
+from proxy_audit.journal.run_folder import REPORT_FILE, write_atomically
 from proxy_audit.records.completions import KeptCompletions
+from proxy_audit.records.episodes import Event
 
 COMPLETIONS_FILE = "completions.json"
+TEXTLESS_REPORT_FILE = "report-without-text.html"
+"""This copy of a language model's report has no prompts or completions, and goes to MLflow."""
+CONSENT_FILE = "upload-completions"
+"""An empty file of this name shows that the user wants MLflow to get the whole report."""
 FORMAT = 1
 _KEPT = TypeAdapter(KeptCompletions)
+
+
+def has_text(header: Event) -> bool:
+    """Return whether the audit with this journal header keeps prompts and completions."""
+    return header.get("trainer") == "TRL"
+
+
+def record_consent(run_dir: Path, may_upload: bool) -> None:
+    """Note in the run folder whether its prompts and completions may be uploaded to MLflow."""
+    if may_upload:
+        (run_dir / CONSENT_FILE).touch()
+    else:
+        (run_dir / CONSENT_FILE).unlink(missing_ok=True)
+
+
+def report_to_upload(run_dir: Path, header: Event) -> Path:
+    """Return the path of the report that MLflow may have. The file may not exist yet."""
+    keeps_text_here = has_text(header) and not (run_dir / CONSENT_FILE).exists()
+    return run_dir / (TEXTLESS_REPORT_FILE if keeps_text_here else REPORT_FILE)
 
 
 def write_completions(run_dir: Path, kept: KeptCompletions) -> None:

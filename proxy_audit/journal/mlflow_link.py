@@ -1,6 +1,7 @@
 """This module reads and writes `mlflow.json`, which links a run folder to its run in MLflow.
 
-The file also says how much of the folder's journal has been sent to that run.
+The file also says how much of the folder's journal has been sent to that run. It names the
+store by the public form of its URI, which has no secret.
 """
 
 import json

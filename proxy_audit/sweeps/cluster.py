@@ -12,6 +12,8 @@ from typing import Any
 from unittest.mock import patch
 
 from proxy_audit.errors import AuditError
+from proxy_audit.tracking.quoting import without_secrets
+from proxy_audit.uris import public_uri
 
 _HOME_VARIABLES = "HOME", "USERPROFILE"
 """These environment variables name the home folder. Python reads USERPROFILE on Windows."""
@@ -34,6 +36,16 @@ def private_ray(home: Path) -> dict[str, str]:
         # Despite its name, this makes Ray listen only on the loopback address on any system.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
+
+
+def require_plain_address(address: str) -> None:
+    """Raise if a cluster's address has a login or options, which Ray would print and log."""
+    uri = address if "://" in address else f"ray://{address}"
+    if public_uri(uri) != uri:
+        raise AuditError(
+            "A Ray cluster's address must be HOST:PORT, ray://HOST:PORT or auto, with no login "
+            "and no options. If the cluster needs a token, set RAY_AUTH_MODE and RAY_AUTH_TOKEN."
+        )
 
 
 def cause_of_failure(ray: Any, error: Exception) -> str:
@@ -76,7 +88,8 @@ def connected(address: str | None, code: Path | None) -> Iterator[Any]:
         except ImportError:
             raise AuditError('A sweep needs Ray. Install the extra: pip install ".[ray]"') from None
         except (ConnectionError, ValueError) as error:
-            raise AuditError(f"Cannot start or join Ray ({address or 'local'}): {error}") from None
+            cause = without_secrets(str(error), [])  # Ray may have read RAY_ADDRESS.
+            raise AuditError(f"Cannot start or join Ray ({address or 'local'}): {cause}") from None
         os.environ.update(runtime.get("env_vars", {}))
         try:
             yield ray

@@ -17,11 +17,19 @@ from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.settings import Settings
 from proxy_audit.report.pages import render
 from proxy_audit.report.plot import Axis
-from proxy_audit.sweeps.cluster import Credentials, cause_of_failure, connected, fits_a_node
+from proxy_audit.sweeps.cluster import (
+    Credentials,
+    cause_of_failure,
+    connected,
+    fits_a_node,
+    require_plain_address,
+)
 from proxy_audit.sweeps.plan import SweepPlan
 from proxy_audit.sweeps.reward_ranking import Conclusion, RewardResult, RunResult, conclude, rank
 from proxy_audit.sweeps.trial import RESULT_TAG, prepare, run_trial
 from proxy_audit.tracking.destination import Destination
+from proxy_audit.tracking.mlflow_private import end_run
+from proxy_audit.tracking.store import TrackingStore
 
 SWEEP_TAG = "proxy_audit.sweep"
 KEY_TAG = "proxy_audit.sweep.key"
@@ -62,6 +70,8 @@ class Sweep:
     """This class trains the runs of a sweep plan on Ray, and ranks the rewards by the results."""
 
     def __init__(self, plan: SweepPlan, address: str | None, tracking_uri: str | None) -> None:
+        if address:
+            require_plain_address(address)
         self._plan = plan
         self._address = address
         self._to = Destination.here(tracking_uri)
@@ -97,10 +107,12 @@ class Sweep:
         with self._to.store.clear_errors():
             sweep = self._resume()
         tell(sweep, f"{sweep.resumed} of {len(self.trials)} runs were done already.")
-        if missing := [trial for trial in self.trials if trial not in sweep.results]:
-            with connected(self._address, self._plan.code) as ray:
-                self._run_all(ray, missing, sweep, tell)
-        self._report(sweep)
+        # Hours of training are at stake from here on, so MLflow may retry for as long as it likes.
+        with self._to.store.named_errors():
+            if missing := [trial for trial in self.trials if trial not in sweep.results]:
+                with connected(self._address, self._plan.code) as ray:
+                    self._run_all(ray, missing, sweep, tell)
+            self._report(sweep)
         return sweep
 
     def _search(self, query: str) -> list[Any]:
@@ -131,7 +143,7 @@ class Sweep:
                 done[child.data.tags[KEY_TAG]] = json.loads(result) | {"run_id": child.info.run_id}
             if child.info.status == "RUNNING":
                 # The earlier sweep was killed before it could end this run.
-                client.set_terminated(child.info.run_id, "FINISHED" if result else "KILLED")
+                end_run(client, child.info.run_id, "FINISHED" if result else "KILLED")
         for trial in self.trials:
             key = self._plan.key(trial.reward, trial.seed)
             if key in done:
@@ -147,7 +159,8 @@ class Sweep:
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
         def train(reward: str, seed: int, run_id: str, credentials: Credentials) -> RunResult:
             credentials.use()
-            return run_trial(plan, reward, seed, run_id)
+            with TrackingStore.at(None).named_errors():  # Ray logs whatever a task raises.
+                return run_trial(plan, reward, seed, run_id)
 
         self._wait_for_a_node(ray, sweep, tell)
         waiting = deque((trial, 0) for trial in trials)
@@ -176,7 +189,7 @@ class Sweep:
                     status = "FINISHED"
                     news = f"{name}: {result['verdict']}, true return {result['true_return']:.4g}"
                     sweep.results[trial] = result | {"run_id": run_id}
-                self._client.set_terminated(run_id, status)
+                end_run(self._client, run_id, status)
                 tell(sweep, news)
 
     def _wait_for_a_node(self, ray: Any, sweep: SweepResult, tell: Tell) -> None:
@@ -231,4 +244,4 @@ class Sweep:
             axis=Axis.over(plotted, 0, 100),
         )
         self._client.log_text(sweep.parent_id, sweep.page, "sweep/report.html")
-        self._client.set_terminated(sweep.parent_id, "FAILED" if missing else "FINISHED")
+        end_run(self._client, sweep.parent_id, "FAILED" if missing else "FINISHED")

@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from proxy_audit.errors import AuditError
 from proxy_audit.records.outcome import Status
 from proxy_audit.records.summary import Summary
 from proxy_audit.tracking.destination import Destination, claim
@@ -76,13 +77,16 @@ class BackgroundMirror:
 
     def push(self) -> None:
         """Send MLflow whatever is new. An error is kept for `close` to return, and never raised."""
+        store = self._sender.store
         try:
-            self._sender.create_store()
-            self._mirror.push(self._current_summary(), self._heard_at)
+            with store.clear_errors():
+                self._sender.create_store()
+                self._mirror.push(self._current_summary(), self._heard_at)
             self._trouble = None
+        except AuditError as error:
+            self._trouble = " ".join(str(error).split())
         except Exception as error:
-            message = str(error).replace(self._sender.store.uri, "it")  # It may hold a password.
-            self._trouble = " ".join(message.split())[:_LONGEST_ERROR]
+            self._trouble = store.quote(error)[:_LONGEST_ERROR]
 
     def _current_summary(self) -> Summary:
         """Return the latest summary that training has reported.
@@ -176,7 +180,7 @@ class _Sender:
     def give_up(self) -> None:
         """Note that a wait for the MLflow store has failed, so that the next wait is short."""
         self._is_silent = True
-        if not self.store.is_remote:  # A local database is only busy, so our turn will come.
+        if self.store.is_local:  # A file on this machine is only busy, so our turn will come.
             atexit.unregister(self._wait_at_exit)
             atexit.register(self._wait_at_exit)
 

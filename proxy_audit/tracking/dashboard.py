@@ -10,6 +10,7 @@ from mlflow.entities import Run
 from proxy_audit.console import command
 from proxy_audit.records.summary import Summary
 from proxy_audit.tracking.store import TrackingStore
+from proxy_audit.uris import is_incomplete
 
 VERDICT_TAG = "proxy_audit.verdict"
 STATUS_TAG = "proxy_audit.status"
@@ -172,6 +173,16 @@ def artifact_path(experiment_id: str, run_id: str, artifact: str) -> str:
     return f"#/experiments/{experiment_id}/runs/{run_id}/artifacts/{artifact}?{_TRAINING}"
 
 
+def _how_to_start_ui(store: TrackingStore) -> str:
+    if not is_incomplete(str(store)):
+        return f"Start MLflow's UI with:\n{command('mlflow', 'ui', '--backend-store-uri', store)}"
+    # Other users of the machine could read a secret in a command's arguments.
+    return (
+        f"Set MLFLOW_BACKEND_STORE_URI to the whole URI of {store}, and start MLflow's UI with:\n"
+        f"{command('mlflow', 'ui')}"
+    )
+
+
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     """Return the text to print that tells the user how to open a run in MLflow's UI."""
     if store.is_databricks:
@@ -179,8 +190,7 @@ def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     opening = f"MLflow run {run_id}"
     server = str(store).rstrip("/")
     if not store.is_server:
-        start = command("mlflow", "ui", "--backend-store-uri", store)
-        opening = f"{opening}\n  Start MLflow's UI with:\n{start}"
+        opening = f"{opening}\n  {_how_to_start_ui(store)}"
         server = "http://127.0.0.1:5000"
     paths = {
         "Dashboard": dashboard_path(experiment_id),

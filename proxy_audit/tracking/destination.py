@@ -16,6 +16,7 @@ from mlflow.entities import Run
 from proxy_audit.journal.json_lines import journal_path
 from proxy_audit.journal.mlflow_link import Link, link_of_original, read_link, write_link
 from proxy_audit.tracking.store import TrackingStore
+from proxy_audit.uris import look_alike
 
 JOURNAL_TAG = "proxy_audit.journal"
 """This tag says how many bytes of the journal have been sent to MLflow. It also has a hash of the
@@ -69,13 +70,18 @@ def claim(run_dir: Path, to: Destination) -> Link:
         link = new_link(to, new_identity())
     elif not _leads_to(link, to):
         link = new_link(to, link.get("id"))
+    link["store"] = str(to.store)  # An earlier release may have written a secret here.
     write_link(run_dir, link)
+    to.store.remember_for(run_dir)
     return link
 
 
 def _leads_to(link: Link, to: Destination) -> bool:
-    """Return whether a folder's `link` names `to.store`, and also `to.user_run` if that is set."""
-    is_same_store = str(TrackingStore.at(link["store"])) == str(to.store)
+    """Return whether a folder's `link` names `to.store`, and also `to.user_run` if that is set.
+
+    A store that only looks the same lacks the link's run, so the audit gets a new run there.
+    """
+    is_same_store = look_alike(TrackingStore.at(link["store"]).uri, to.store.uri)
     return is_same_store and to.user_run in (None, link["run_id"], link.get("parent"))
 
 

@@ -9,10 +9,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Run, RunTag
 from mlflow.exceptions import MlflowException
 
+from proxy_audit.journal.completions_file import report_to_upload
 from proxy_audit.journal.json_lines import JournalReader, journal_path
 from proxy_audit.journal.locks import file_lock
 from proxy_audit.journal.mlflow_link import LINK_FILE, read_link, write_link
-from proxy_audit.journal.run_folder import REPORT_FILE
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.outcome import Status
 from proxy_audit.records.summary import Summary
@@ -89,8 +89,8 @@ class RunMirror:
             anew: Whether to go through all the folder's events, and not only the unsent ones.
         """
         with file_lock(self._run_dir / f"{LINK_FILE}.lock", timeout=_LOCK_SECONDS):
-            # A server is probed before each push. A database needs checking only once.
-            if self._client is None or self._to.store.is_server:
+            # A store across a network is probed before each push. A file needs checking only once.
+            if self._client is None or not self._to.store.is_local:
                 self._client = self._to.store.client()
             client = self._client
             run = self._own_run(client, summary.title)
@@ -222,12 +222,13 @@ class RunMirror:
         self._send_report(client)
 
     def _send_report(self, client: MlflowClient) -> None:
-        report = self._run_dir / REPORT_FILE
+        report = report_to_upload(self._run_dir, self._header)
         if not report.exists():
             return
         written = report.stat().st_mtime_ns
         if written != self._report_sent:
-            client.log_artifact(self.run_id, str(report), "audit")
+            page = report.read_text(encoding="utf-8")
+            client.log_text(self.run_id, page, dashboard.REPORT_ARTIFACT)
             self._report_sent = written
             self._heartbeat()
 

@@ -6,6 +6,7 @@ still exist.
 """
 
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import RunStatus
@@ -35,6 +36,13 @@ def local_artifact_path(uri: str) -> Path | None:
     """Return the path that an artifact's URI names, or None if it is stored on another machine."""
     is_local = is_local_uri(uri, is_tracking_or_registry_uri=False)
     return Path(local_file_uri_to_path(uri)) if is_local else None
+
+
+def database_engine(uri: str) -> Any:
+    """Return a new SQLAlchemy engine with MLflow's settings, such as its TLS certificates."""
+    from mlflow.store.db.utils import create_sqlalchemy_engine
+
+    return create_sqlalchemy_engine(uri)
 
 
 def database_tables() -> set[str]:

@@ -14,6 +14,7 @@ from proxy_audit.journal.run_folder import SNAPSHOTS_FOLDER, folder_bytes
 from proxy_audit.records.episodes import Event
 from proxy_audit.snapshots.snapshot_files import megabytes
 from proxy_audit.tracking.mlflow_private import local_artifact_path
+from proxy_audit.tracking.patience import time_to_upload
 
 MANIFEST = "audit/manifest.json"
 """This artifact lists a finished audit's settings, its results and the hashes of its policies."""
@@ -46,11 +47,13 @@ def upload_outcome(
         if not folder.is_dir():
             raise AuditError(f"The {role} policy's folder {folder} is gone. Restore it.")
         _require_room(folder, f"{run.info.artifact_uri}/{path}", ending.get("reserve", 0))
-        client.log_artifacts(run_id, str(folder), path)
+        with time_to_upload():
+            client.log_artifacts(run_id, str(folder), path)
         heartbeat()
     true_reward = ending["true_reward"] or {}
     for name in true_reward.get("sha256", ()):
-        client.log_artifact(run_id, str(run_dir / name), "audit")
+        with time_to_upload():
+            client.log_artifact(run_id, str(run_dir / name), "audit")
     audited = {key: header[key] for key in _HEADER_FIELDS if key in header}
     manifest = json.dumps({"format": MANIFEST_FORMAT, **audited, **ending})
     client.log_text(run_id, manifest, MANIFEST)
