@@ -17,6 +17,7 @@ def audit_trainer(
     on_advice: str = "warn",
     *,
     max_completions: int = 256,
+    upload_completions: bool = False,
     eval_episodes: int | None = 4000,
     max_snapshots: int = 32,
     max_snapshot_bytes: int | None = None,
@@ -36,6 +37,8 @@ def audit_trainer(
             policy into `trainer.model`.
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
+        upload_completions: Whether the report in MLflow shows that text too. By default, prompts
+            and completions stay in the run folder.
         eval_episodes: The most completions to sample after training for one comparison of saved
             policies, such as finding the best. Nothing is sampled if this is None or below 256, if
             `on_advice` is "warn", or if `true_reward` is `Labels`.
@@ -61,6 +64,7 @@ def audit_trainer(
         on_advice,
         arguments,
         max_completions=max_completions,
+        upload_completions=upload_completions,
         eval_episodes=eval_episodes,
         max_snapshots=max_snapshots,
         max_snapshot_bytes=max_snapshot_bytes,

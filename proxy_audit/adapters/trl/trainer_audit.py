@@ -32,6 +32,7 @@ from proxy_audit.audit.contract import (
 from proxy_audit.audit.session import Session
 from proxy_audit.errors import AuditError, warn_on_failure
 from proxy_audit.evaluation.players import Meter
+from proxy_audit.journal.completions_file import record_consent
 from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.state import AuditResults
@@ -65,6 +66,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         on_advice: str,
         arguments: CommonArguments,
         max_completions: int,
+        upload_completions: bool,
         eval_episodes: int | None,
         max_snapshots: int,
         max_snapshot_bytes: int | None,
@@ -77,6 +79,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._most_texts = validated(
             "max_completions", max_completions, WholeNumber, ge=0, le=MOST_COMPLETIONS
         )
+        self._uploads_texts = validated("upload_completions", upload_completions, bool)
         if truth.labels and not truth.labels.judge and not self._most_texts:
             raise AuditError("People need the text to label it, so max_completions cannot be 0.")
         self._on_advice = checked_on_advice(on_advice)
@@ -183,6 +186,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._episodes = TrainerEpisodes(
             self._trainer, self._truth, self._session, self._most_texts, period
         )
+        record_consent(self.run_dir, self._uploads_texts)
 
     def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
         """Record the batches of one optimiser step, and return whether training has to stop."""
