@@ -156,8 +156,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
 def test_the_server_away_and_back(server, monkeypatch):
     monkeypatch.setattr(background, "PUSH_SECONDS", 0.2)
-    # A call that is cut off is MLflow's to retry, and from its second retry on it sleeps.
-    monkeypatch.setenv(MLFLOW_HTTP_REQUEST_MAX_RETRIES.name, "1")
+    monkeypatch.delenv(MLFLOW_HTTP_REQUEST_MAX_RETRIES.name, raising=False)  # A command sets it.
     with Relay(server) as relay:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         model = small_model()
