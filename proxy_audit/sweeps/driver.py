@@ -181,7 +181,8 @@ class Sweep:
                     result = ray.get(task)
                 except ray.exceptions.RayError as error:
                     status = "FAILED"
-                    news = f"{name}: failed: {cause_of_failure(ray, error)}"
+                    cause = self._to.store.quote(cause_of_failure(ray, error))
+                    news = f"{name}: failed: {cause}"
                     sweep.lost.append(news)
                     if attempt < plan.retries:
                         waiting.append((trial, attempt + 1))
