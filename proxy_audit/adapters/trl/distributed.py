@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -39,18 +39,32 @@ class Processes:
             if kind == "error":
                 raise RuntimeError(f"The audit ended training in the main process: {content}")
             number, args, kwargs = content
-            self._jobs[number](*args, **kwargs)
+            failure = None
+            try:
+                self._jobs[number](*args, **kwargs)
+            except Exception as error:  # The main process decides whether training can go on.
+                failure = f"{type(error).__name__}: {error}"
+            gather_object([failure])
 
     def on_all(self, job: Callable[P, T]) -> Callable[P, T]:
         """Return a function with which the main process can make every process run `job`.
 
-        Call the returned function only from work that `on_main` is running.
+        Call the returned function only from work that `on_main` is running. It returns once every
+        process has finished the job, and raises if the job failed in any of them.
         """
         number = len(self._jobs)
         self._jobs.append(job)
 
         def run(*args: P.args, **kwargs: P.kwargs) -> T:
             broadcast_object_list([("job", (number, args, kwargs))])
-            return job(*args, **kwargs)
+            try:
+                result = job(*args, **kwargs)
+            except Exception:
+                gather_object([None])  # The other processes wait here to report how they fared.
+                raise
+            for process, failure in enumerate(gather_object([None])):
+                if failure:
+                    raise RuntimeError(f"Process {process} failed: {failure}")
+            return result
 
         return run

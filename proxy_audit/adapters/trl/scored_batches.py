@@ -81,6 +81,20 @@ def reward_weights(trainer: Any) -> Floats:
     return weights.astype(str).astype(float)  # Going through text keeps a float32's 0.1 at 0.1.
 
 
+def environment_names(trainer: Any) -> list[str]:
+    """Return the names of the reward functions that stand for an environment's `get_reward`.
+
+    TRL puts these last and pays each a weight of 1, so they have no place in `reward_weights`.
+    """
+    names = []
+    columns = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+    for (function, name_in_trl), name in zip(columns, function_names(trainer), strict=True):
+        # TRL names every other function after itself, and these after the environment's class.
+        if getattr(function, "__name__", None) == "get_reward" and name_in_trl != "get_reward":
+            names.append(name)
+    return names
+
+
 def is_summed(trainer: Any) -> bool:
     """Return whether the trainer's reward is the plain weighted sum of its reward functions."""
     return not is_normalised_first(trainer) and not getattr(trainer, "reward_clip_range", None)
@@ -118,12 +132,16 @@ def gather_batch(
     rows: dict[str, list[Any]],
     others: Arguments,
     scores: Floats,
+    in_evaluation: bool,
 ) -> ScoredBatch:
     """Measure this process's true rewards, and return the completions of all processes as a batch.
 
     `rows` and `others` are the arguments of the reward functions in this process. `rows` has those
     with a value for each completion. `scores` are those functions' results, which TRL has already
     gathered from all processes.
+
+    The processes of a tensor-parallel group all hold the same completions, so only the first
+    process of each group contributes.
     """
     own_true: list[float] = []
     failure = None
@@ -140,7 +158,10 @@ def gather_batch(
     wanted = rows if truth.labels else ("prompts", "completions")
     own_rows = {name: rows[name] for name in wanted}
 
-    shares = gather_object([(own_results, own_rows)])
+    all_shares = gather_object([(own_results, own_rows)])
+    copies = trl_private.processes_per_batch(trainer)
+    shares = all_shares[::copies]
+    scores = np.concatenate(np.split(scores, len(all_shares))[::copies])
     gathered = _joined([results for results, _ in shares])
     all_rows = _joined([their_rows for _, their_rows in shares])
     if truth.labels:
@@ -149,7 +170,6 @@ def gather_batch(
         true = truth.sign * scores[:, truth.column]
     else:
         true = np.array(gathered["true"])
-    in_evaluation = not trainer.model.training
     return ScoredBatch(
         step=trainer.state.global_step,
         in_evaluation=in_evaluation,

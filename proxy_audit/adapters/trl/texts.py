@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from datasets.fingerprint import Hasher
 from trl.trainer.utils import redact_secrets
 
 from proxy_audit.adapters.trl.completion_sample import CompletionSample
@@ -60,11 +61,16 @@ class TextKeeper:
         """Keep one completion from `batch` for each prompt that the report follows over time."""
         is_scored = ~np.isnan(batch.proxy)
         for first in range(0, len(batch), batch.per_prompt):
-            rows = [row for row in range(first, first + batch.per_prompt) if is_scored[row]]
-            prompt_id = _prompt_id(batch.rows["prompts"][first])
-            if rows and self._sample.follows(prompt_id, batch.in_evaluation):
-                # A completion that gets a label is preferred, since it will have a true reward.
-                row = next((row for row in rows if "label_rate" in episodes[row]), rows[0])
+            # Under tensor parallelism, a batch of an evaluation may end in the middle of a group.
+            group = range(first, min(first + batch.per_prompt, len(batch)))
+            rows = [row for row in group if is_scored[row]]
+            if not rows:
+                continue
+            # A completion that gets a label is preferred, since it will have a true reward.
+            row = next((row for row in rows if "label_rate" in episodes[row]), rows[0])
+            # An environment's `reset` may give each completion of a group a prompt of its own.
+            prompt_id = _prompt_id(batch.rows["prompts"][row])
+            if self._sample.follows(prompt_id, batch.in_evaluation):
                 self._sample.add_to_prompt(self._completion(batch, row, episodes[row]))
 
     def _add_overpaid(self, batch: ScoredBatch, episodes: list[Event]) -> None:
@@ -142,5 +148,18 @@ def _shortened(text: str) -> str:
 
 def _prompt_id(prompt: Any) -> str:
     """Return a short hash by which a prompt is recognised when it comes up again."""
-    # The repr of an image has its address, so prompts that differ only in one are not confused.
-    return hashlib.sha256(ascii(prompt).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii(_by_content(prompt)).encode()).hexdigest()[:16]
+
+
+def _by_content(content: Any) -> Any:
+    """Return a prompt in which a hash of its data stands for each image, array or other object.
+
+    The repr of such an object has its address or only a part of its data, so it identifies nothing.
+    """
+    if isinstance(content, list):
+        return [_by_content(each) for each in content]
+    if isinstance(content, dict):
+        return {key: _by_content(value) for key, value in content.items()}
+    if content is None or isinstance(content, str | int | float):
+        return content
+    return Hasher.hash(content)

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
-from trl import GRPOTrainer, RLOOTrainer
 
 from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.distributed import Processes
-from proxy_audit.adapters.trl.scored_batches import (
-    ScoredBatch,
-    function_names,
-    gather_batch,
-    reward_arguments,
-)
+from proxy_audit.adapters.trl.score_listener import ScoreListener
+from proxy_audit.adapters.trl.scored_batches import ScoredBatch, function_names
+from proxy_audit.adapters.trl.set_ups import require_supported
 from proxy_audit.adapters.trl.trainer_episodes import TrainerEpisodes
 from proxy_audit.adapters.trl.trainer_player import TrainerPlayer, can_sample
-from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
+from proxy_audit.adapters.trl.trainer_saver import TrainerSaver
+from proxy_audit.adapters.trl.training_end import (
+    FirstAtEnd,
+    can_checkpoint,
+    may_be_hacked,
+    save_local_checkpoint,
+)
 from proxy_audit.adapters.trl.truth import Truth
 from proxy_audit.audit.contract import (
     CommonArguments,
@@ -69,7 +71,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
         max_snapshots: int,
         max_snapshot_bytes: int | None,
     ) -> None:
-        _require_supported(trainer, on_advice)
+        require_supported(trainer, on_advice)
+        _require_unaudited(trainer)
         require_known(arguments, "audit_trainer")
         self._trainer = trainer
         truth = Truth(true_reward, trainer, function_names(trainer))
@@ -96,22 +99,23 @@ class TrainerAudit(TrainerCallback, AuditResults):
         )
         self._processes = Processes(trainer.accelerator)
         self._saver = TrainerSaver(trainer, self._processes)
-        self._player = None
-        if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
-            take_scored = partial(self._take_scored, in_evaluation=True)
-            self._player = TrainerPlayer(trainer, self._processes, self._saver, take_scored)
+        self._save_checkpoint = self._processes.on_all(partial(save_local_checkpoint, trainer))
         self._session = Session(self._setup)
         self._state = self._session.state
+        self._scores = ScoreListener(trainer, truth)
+        self._player = None
+        if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
+            self._player = TrainerPlayer(trainer, self._processes, self._saver, self._scores)
         self._takes_checkpoints_folder = arguments.get("run_dir") is None
         self._next_phase: str | None = None
         self._episodes: TrainerEpisodes | None = None
-        self._scored: list[ScoredBatch] = []
-        self._failure_to_read: Exception | None = None
+        self._checkpoint_step: int | None = None
         self._is_training = False
-        trl_private.listen_to_scores(trainer, self._read_batch)
+        trl_private.intercept_best_model(trainer, self._load_best_checkpoint)
         # No hook of a callback is told of an exception, so `train` itself has to be wrapped.
         trainer.train = self._closing_after(trainer.train)
         trainer.add_callback(self)
+        trainer.callback_handler.callbacks.insert(0, FirstAtEnd(self._end_training))
 
     @property
     def evaluations(self) -> list[Evaluation]:
@@ -134,33 +138,29 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._processes.on_main(partial(self._begin, stored))
         state.stateful_callbacks[STATE_KEY] = {"format": STATE_FORMAT, "run_dir": str(self.run_dir)}
         self._is_training = True
-        self._scored = []
+        self._checkpoint_step = None
+        self._scores.start()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        batches = self._take_scored(in_evaluation=False)
+        batches = self._scores.take(in_evaluation=False)
         is_last = control.should_training_stop
         must_stop = self._processes.on_main(partial(self._end_step, batches, is_last))
         if must_stop:
             control.should_training_stop = True
-            control.should_save = True
 
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any
     ) -> None:
-        batches = self._take_scored(in_evaluation=True)
+        batches = self._scores.take(in_evaluation=True)
         if batches and self._episodes:
             with warn_on_failure(self._session.warn, "Recording an evaluation"):
                 self._episodes.add_evaluation(_evaluation_name(metrics or {}), batches)
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # This is the last hook before `load_best_model_at_end` swaps the weights.
-        if control.should_training_stop:
-            self._processes.on_main(self._take_final_snapshot)
+    def on_predict(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._scores.take(in_evaluation=True)  # The next evaluation must not count these.
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        run_dir = self._processes.on_main(self._finish)
-        if not self._processes.is_main and (run_dir / JOURNAL_FILE).exists():
-            self._state = load(run_dir)
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._checkpoint_step = state.global_step
 
     def _begin(self, stored: dict[str, Any] | None) -> None:
         """Start the audit.
@@ -189,22 +189,58 @@ class TrainerAudit(TrainerCallback, AuditResults):
         assert self._episodes is not None
         with warn_on_failure(self._session.warn, "Recording completions"):
             self._episodes.add_training(batches)
-            failure = self._failure_to_read
-            self._failure_to_read = None
-            if failure:
-                raise failure
+            self._scores.raise_failure()
         if self._state.stop:
             return True
         if not is_last:
             self._session.policy_updated(self._episodes.step)
         return False
 
-    def _take_final_snapshot(self) -> None:
+    def _load_best_checkpoint(self, load_best: Callable[[], None]) -> None:
+        """Save the last policy, and then let `load_best_model_at_end` replace it."""
+        if not self._is_training or self._processes.on_main(self._prepare_for_best_checkpoint):
+            load_best()
+
+    def _prepare_for_best_checkpoint(self) -> bool:
+        """Save the last policy, and return whether the trainer may load its best checkpoint."""
         assert self._episodes is not None
-        self._session.policy_updated(self._episodes.step, is_final=True)
+        last_step = self._episodes.step
+        self._checkpoint_if_stopped()
+        self._session.policy_updated(last_step, is_final=True)
+        best_step = self._trainer.state.best_global_step
+        if not best_step or not may_be_hacked(
+            self._state, best_step + self._episodes.offset, last_step
+        ):
+            return True
+        may_load = self._on_advice != "rollback"
+        outcome = "The model now has its weights." if may_load else "It is not loaded."
+        self._session.warn(
+            "best checkpoint",
+            f"load_best_model_at_end chose the checkpoint of step {best_step:,}, which was saved "
+            f"after a hack began. {outcome}",
+        )
+        return may_load
+
+    def _checkpoint_if_stopped(self) -> None:
+        """Save a checkpoint if the audit has stopped training, and this step has none yet."""
+        is_saved = self._checkpoint_step == self._trainer.state.global_step
+        if self._state.stop and not is_saved and can_checkpoint(self._trainer):
+            # Even a failed attempt counts, since a later one might save other weights.
+            self._checkpoint_step = self._trainer.state.global_step
+            with warn_on_failure(self._session.warn, "Saving a checkpoint"):
+                self._save_checkpoint()
+
+    def _end_training(self) -> None:
+        """End the audit. The other processes take part in any sampling and any rollback."""
+        if not self._is_training:
+            return
+        run_dir = self._processes.on_main(self._finish)
+        if not self._processes.is_main and (run_dir / JOURNAL_FILE).exists():
+            self._state = load(run_dir)
 
     def _finish(self) -> Path:
         """End the audit, and return its folder, from which other processes can load the results."""
+        self._checkpoint_if_stopped()
         self._session.finish()
         return self.run_dir
 
@@ -223,29 +259,6 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._player.offset = self._episodes.offset
         yield self._player
 
-    def _take_scored(self, in_evaluation: bool) -> list[ScoredBatch]:
-        """Remove and return the scored batches that wait to be recorded.
-
-        These are evaluation's batches if `in_evaluation` is true, and otherwise training's.
-        """
-        taken = [each for each in self._scored if each.in_evaluation == in_evaluation]
-        self._scored = [each for each in self._scored if each.in_evaluation != in_evaluation]
-        return taken
-
-    def _read_batch(self, scores: Any, *args: Any, **kwargs: Any) -> None:
-        """Keep a batch that the trainer has just scored, until its step or its evaluation ends."""
-        if not self._is_training:
-            return
-        try:
-            rows, others = reward_arguments(self._trainer, *args, **kwargs)
-            self._truth.require_fit(rows | others)
-            values = scores.detach().cpu().double().numpy()
-            self._scored.append(gather_batch(self._trainer, self._truth, rows, others, values))
-        except AuditError:  # The set-up is wrong, which shows on the first batch.
-            raise
-        except Exception as error:  # A newer TRL may have changed what is read here.
-            self._failure_to_read = error
-
     def _closing_after(self, train: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap the trainer's `train`, so that the audit is closed even if training raises."""
 
@@ -255,6 +268,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
                 return train(*args, **kwargs)
             finally:
                 self._is_training = False
+                self._scores.is_listening = False
                 self._session.interrupt()
 
         return closing
@@ -266,17 +280,6 @@ def _evaluation_name(metrics: dict[str, float]) -> str:
     return timed[0].removesuffix("_runtime") if timed else "eval"
 
 
-def _require_supported(trainer: Any, on_advice: str) -> None:
-    """Raise if this trainer cannot be audited, or cannot do what `on_advice` asks."""
-    if not isinstance(trainer, GRPOTrainer | RLOOTrainer):
-        raise AuditError(
-            f"audit_trainer takes a GRPOTrainer or an RLOOTrainer, not {type(trainer).__name__}. "
-            "From any other trainer, pass the rewards to `Auditor.record`."
-        )
+def _require_unaudited(trainer: Any) -> None:
     if any(isinstance(each, TrainerAudit) for each in trainer.callback_handler.callbacks):
         raise AuditError("This trainer has an audit already. Use that one, or build a new trainer.")
-    if on_advice == "rollback" and is_sharded(trainer):
-        raise AuditError(
-            "Weights cannot be put back under FSDP or DeepSpeed. Use on_advice='stop', and load "
-            "`audit.best.snapshot.path` afterwards."
-        )

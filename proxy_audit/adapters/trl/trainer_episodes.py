@@ -10,6 +10,7 @@ import numpy as np
 
 from proxy_audit.adapters.trl.scored_batches import (
     ScoredBatch,
+    environment_names,
     function_names,
     is_normalised_first,
     is_summed,
@@ -24,6 +25,7 @@ from proxy_audit.journal.events import now
 from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.validation import none_for_nan
+from proxy_audit.records.weights import Weights
 
 
 class TrainerEpisodes:
@@ -45,8 +47,8 @@ class TrainerEpisodes:
         weights, the algorithm and the seed are filled in from the trainer.
         """
         names = function_names(trainer)
-        weights = reward_weights(trainer).tolist()
-        is_truth_paid = truth.column is not None and weights[truth.column] != 0
+        weights = reward_weights(trainer)
+        is_truth_paid = truth.column is not None and bool(weights[truth.column])
         self._trainer = trainer
         self._truth = truth
         self._session = session
@@ -58,16 +60,13 @@ class TrainerEpisodes:
             for index, name in enumerate(names)
             if index != truth.column or is_truth_paid
         }
-        paid = {name: weights[index] for name, index in self._parts.items()}
-        functions = {"names": names, "summed": is_summed(trainer), "truth": truth.in_words}
-        self._weights_event: Event = {"weights": paid, "paid": paid, "functions": functions}
         trainer_step = trainer.state.global_step
         period = replace(
             period,
             trainer_step=trainer_step,
             planned_steps=max(trainer.state.max_steps - trainer_step, 0),
             is_last=True,
-            weights=paid,
+            weights=self._paid(),
             algorithm=type(trainer).__name__,
             env=PurePath(trainer.model.config.name_or_path).name or None,
             seed=trainer.args.seed,
@@ -88,9 +87,7 @@ class TrainerEpisodes:
     def add_training(self, batches: list[ScoredBatch]) -> None:
         """Record the batches that were scored in the step that has just ended."""
         if batches and not self._state.phase.weights:
-            phase = len(self._state.phases) - 1
-            weights = {"kind": "weights", "phase": phase, **self._weights_event}
-            self._session.advance(self.step, [weights])
+            self._session.advance(self.step, [self._weights_event()])
         for batch in batches:
             episodes = self._episodes(batch)
             if self._labels:
@@ -118,14 +115,40 @@ class TrainerEpisodes:
         }
         self._session.advance(self.step, [event])
 
+    def _paid(self) -> Weights:
+        """Return the weight that the trainer gives each part of the proxy now."""
+        weights = reward_weights(self._trainer).tolist()
+        return {name: weights[index] for name, index in self._parts.items()}
+
+    def _weights_event(self) -> Event:
+        """Return the event that describes the trainer's reward in the current phase."""
+        functions = {
+            "names": function_names(self._trainer),
+            "fixed": environment_names(self._trainer),
+            "summed": is_summed(self._trainer),
+            "truth": self._truth.in_words,
+        }
+        paid = self._paid()
+        phase = len(self._state.phases) - 1
+        return {
+            "kind": "weights",
+            "phase": phase,
+            "weights": paid,
+            "paid": paid,
+            "functions": functions,
+        }
+
     def _warn_of_set_up(self, is_truth_paid: bool) -> None:
         if warning := self._truth.cost_warning:
             self._session.warn("cost", warning)
         if is_truth_paid:
+            remedy = "Give it a weight of 0 in reward_weights."
+            if self._truth.name in environment_names(self._trainer):
+                remedy = "Remove its `get_reward`, and pass a function that reads `environments`."
             self._session.warn(
                 "paid truth",
                 f"The trainer pays {self._truth.name!r}, so this truth reaches the gradients, and "
-                "a model that fools it fools the audit. Give it a weight of 0 in reward_weights.",
+                f"a model that fools it fools the audit. {remedy}",
             )
         if is_normalised_first(self._trainer):
             self._session.warn(

@@ -1,7 +1,6 @@
 """This module evaluates saved policies by having the TRL trainer sample and score completions."""
 
 import random
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +10,10 @@ from transformers import set_seed
 
 from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.distributed import Processes
+from proxy_audit.adapters.trl.score_listener import ScoreListener
 from proxy_audit.adapters.trl.scored_batches import ScoredBatch
-from proxy_audit.adapters.trl.trainer_saver import TrainerSaver, is_sharded
+from proxy_audit.adapters.trl.set_ups import is_sharded
+from proxy_audit.adapters.trl.trainer_saver import TrainerSaver
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.players import Batch, PolicyPlayer
 from proxy_audit.randomness import generators_preserved
@@ -46,12 +47,12 @@ class TrainerPlayer(PolicyPlayer):
         trainer: Any,
         processes: Processes,
         saver: TrainerSaver,
-        take_scored: Callable[[], list[ScoredBatch]],
+        scores: ScoreListener,
     ) -> None:
         self.offset = 0
         self._trainer = trainer
         self._saver = saver
-        self._take_scored = take_scored
+        self._scores = scores
         self._sample_on_all = processes.on_all(self._sample)
 
     def play(self, batch: Batch) -> list[Event]:
@@ -95,4 +96,5 @@ class TrainerPlayer(PolicyPlayer):
             trainer.num_generations_eval = per_prompt
             trainer.state = state
             trainer.model.train(was_training)
-        return self._take_scored()[-1]
+        self._scores.raise_failure()
+        return self._scores.take(in_evaluation=True)[-1]

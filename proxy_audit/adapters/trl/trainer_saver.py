@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from accelerate.utils import broadcast, is_peft_model
+from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType
 from transformers.utils import logging
 
 from proxy_audit.adapters.trl import trl_private
@@ -21,11 +24,6 @@ _ADAM_BYTES = 8
 """In the trainer's own checkpoints, Adam's state takes this many bytes for each trained weight."""
 
 
-def is_sharded(trainer: Any) -> bool:
-    """Return whether the trainer uses FSDP or DeepSpeed, which may split weights over processes."""
-    return trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
-
-
 class TrainerSaver:
     """This class saves and restores a TRL trainer's policy. With PEFT it saves only the adapter."""
 
@@ -33,30 +31,43 @@ class TrainerSaver:
 
     def __init__(self, trainer: Any, processes: Processes) -> None:
         self._trainer = trainer
+        self._is_main = processes.is_main
         self._set_aside = list[torch.Tensor]()
         self._save_together = processes.on_all(self._save)
         self._share_weights = processes.on_all(self._take_weights_of_main)
         self._set_weights_aside = processes.on_all(self._copy_weights)
         self._put_weights_back = processes.on_all(self._load_copy)
-        self._clear_optimiser = processes.on_all(lambda: trainer.optimizer.state.clear())
+        self._forget_old_policy = processes.on_all(self._reset_training_state)
+        self._update_vllm = processes.on_all(self._send_weights_to_vllm)
 
     def sizes(self) -> SaveSizes:
         """Estimate the bytes of one saved policy, and of one of the trainer's own checkpoints."""
         model = self._trainer.model
         trained = _trained(model)
         saved = trained if is_peft_model(model) else model.parameters()
-        policy_bytes = sum(weights.nbytes for weights in saved)
-        optimiser_bytes = _ADAM_BYTES * sum(weights.numel() for weights in trained)
+        policy_bytes = sum(self._whole_count(each) * each.element_size() for each in saved)
+        optimiser_bytes = _ADAM_BYTES * sum(map(self._whole_count, trained))
         return SaveSizes(policy_bytes, policy_bytes + optimiser_bytes)
 
     def save(self, folder: Path) -> None:
         self._save_together(folder)  # Sharded weights have to be gathered from every process.
 
     def restore(self, snapshot: Snapshot) -> str:
-        """Load a saved policy, clear the optimiser's state, and return a note for the user."""
+        """Make a saved policy the trainer's in every process, and return a note for the user."""
         self._load(snapshot)
-        self._clear_optimiser()  # Its moments belong to the weights that are gone.
-        return "The last checkpoint has the stopped policy. Keep this one with `save_model()`."
+        self._forget_old_policy()
+        remarks = ["The trainer's checkpoints are unchanged. Keep this policy with `save_model()`."]
+        if self._trainer.use_vllm:
+            try:
+                self._update_vllm()
+            except Exception as error:  # The model is restored all the same, so we must not raise.
+                remarks.append(
+                    f"vLLM still has the old weights ({type(error).__name__}: {error}). The "
+                    "trainer will send it these before it generates again."
+                )
+        elif getattr(self._trainer, "rollout_func", None):
+            remarks.append("If `rollout_func` keeps a copy of the weights, update that copy.")
+        return " ".join(remarks)
 
     @contextmanager
     def swapped_in(self, snapshot: Snapshot) -> Iterator[None]:
@@ -82,21 +93,58 @@ class TrainerSaver:
                 _restore_model(model, snapshot.folder)
         self._share_weights()
 
+    def _whole_count(self, weights: torch.Tensor) -> int:
+        """Return the number of elements of a parameter, of which this process may hold a shard."""
+        model = self._trainer.model
+        if isinstance(model, FullyShardedDataParallel):
+            return weights.numel() * model.world_size
+        return getattr(weights, "ds_numel", weights.numel())  # ZeRO-3 leaves the tensor empty.
+
     def _save(self, folder: Path) -> None:
-        with _unnoticed():
+        with _unnoticed(), _gathered_on_save(self._trainer), ExitStack() as stack:
+            if not self._is_main:  # With `save_on_each_node`, other processes write a copy too.
+                folder = Path(stack.enter_context(TemporaryDirectory()))
             trl_private.save_without_upload(self._trainer, folder)
 
     def _take_weights_of_main(self) -> None:
-        for weights in _trained(self._trainer.model):
-            broadcast(weights.data)
+        for weights in _restored(self._trainer.model):
+            broadcast(weights)
 
     def _copy_weights(self) -> None:
-        self._set_aside = [x.detach().to("cpu", copy=True) for x in _trained(self._trainer.model)]
+        self._set_aside = [x.to("cpu", copy=True) for x in _restored(self._trainer.model)]
 
     def _load_copy(self) -> None:
-        for weights, copy in zip(_trained(self._trainer.model), self._set_aside, strict=True):
-            weights.data.copy_(copy)
+        for weights, copy in zip(_restored(self._trainer.model), self._set_aside, strict=True):
+            weights.copy_(copy)
         self._set_aside = []
+
+    def _reset_training_state(self) -> None:
+        """Clear what the trainer has derived from the weights that a rollback has replaced."""
+        trainer = self._trainer
+        trainer.optimizer.state.clear()
+        trl_private.forget_generation(trainer)
+        if trainer.args.sync_ref_model:  # The KL penalty would pull training back to the hack.
+            unwrap = trainer.accelerator.unwrap_model
+            reference = unwrap(trainer.ref_model, keep_torch_compile=False)
+            reference.load_state_dict(trainer.model.state_dict())
+
+    def _send_weights_to_vllm(self) -> None:
+        """Update vLLM at once, because its server may have other clients than the trainer."""
+        generation = self._trainer.vllm_generation
+        # An engine that sleeps holds no weights, and takes the trainer's whenever it wakes.
+        sleeps = generation.mode == "colocate" and generation.enable_sleep_mode
+        if not sleeps:
+            generation.sync_weights()
+
+
+def _restored(model: Any) -> list[torch.Tensor]:
+    """Return the tensors that loading a snapshot overwrites. They share the model's memory."""
+    if not is_peft_model(model):
+        return list(model.state_dict().values())
+    # The name of the adapter is one level in the name of each of its parameters.
+    named = model.named_parameters()
+    adapter = model.active_adapter
+    return [x.detach() for name, x in named if x.requires_grad or adapter in name.split(".")]
 
 
 def _trained(model: Any) -> list[torch.Tensor]:
@@ -113,9 +161,26 @@ def _unnoticed() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _gathered_on_save(trainer: Any) -> Iterator[None]:
+    """Make `save_model` write the whole model inside the block, even under FSDP.
+
+    It writes nothing at all if FSDP's own checkpoints are set to be shards.
+    """
+    with ExitStack() as stack:
+        if trainer.is_fsdp_enabled:
+            plugin = trainer.accelerator.state.fsdp_plugin
+            stack.callback(setattr, plugin, "state_dict_type", plugin.state_dict_type)
+            plugin.state_dict_type = StateDictType.FULL_STATE_DICT
+        yield
+
+
 def _restore_model(model: Any, folder: Path) -> None:
+    # Some layers may be more precise than the rest, and must not be rounded on the way.
+    dtypes = {weights.dtype for weights in model.parameters() if weights.is_floating_point()}
+    widest = reduce(torch.promote_types, dtypes)
     # A whole model is built, as the file's tensors may differ from the model's in name and layout.
-    saved = type(model).from_pretrained(folder, dtype=model.dtype).state_dict()
+    saved = type(model).from_pretrained(folder, dtype=widest).state_dict()
     _require_same_shapes(saved, model.state_dict())
     model.load_state_dict(saved)
 

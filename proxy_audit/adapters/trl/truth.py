@@ -36,6 +36,7 @@ class Truth:
         self.labels: Labels | None = None
         self.sign = 1.0
         self.name = getattr(given, "__name__", type(given).__name__)
+        self._judge: Callable[..., Any] | None = None
         self._is_checked = False
         # An async true reward runs in the trainer's own event loop, as it may share a client or a
         # semaphore with the trainer's reward functions.
@@ -43,6 +44,7 @@ class Truth:
         if isinstance(given, str):
             self._choose_by_name(given, names)
         elif isinstance(given, Labels):
+            self._judge = given.judge
             judge = partial(_judge_one, given.judge) if given.judge else None
             self.labels = Labels(judge, share=given.share, count=given.count, timeout=given.timeout)
             self.name = getattr(given.judge, "__name__", "a judge" if judge else "people")
@@ -84,17 +86,19 @@ class Truth:
         negated = "a function that negates it" if self.column is None else repr(f"-{self.name}")
         return cost_warning(self.name, negated) if self.sign > 0 else None
 
-    def require_fit(self, arguments: Arguments) -> None:
-        """Raise if the true reward's function does not accept the arguments that TRL passes."""
-        if self.function and not self._is_checked:
-            try:
-                inspect.signature(self.function).bind(**arguments)
-            except TypeError as error:
-                raise AuditError(
-                    f"true_reward cannot be called as a TRL reward function: {error}. It gets "
-                    f"{', '.join(arguments)}. Take those that it needs, and **kwargs."
-                ) from None
-            self._is_checked = True
+    def require_fit(self, rows: Arguments, others: Arguments) -> None:
+        """Raise if the true reward's function or judge does not accept the arguments that it gets.
+
+        `rows` has TRL's arguments with a value for each completion, and `others` has the rest. Of
+        the rest, a judge gets only `trainer_state`, because it runs in another process.
+        """
+        if self._is_checked:
+            return
+        if self.function:
+            _require_callable_with(self.function, rows | others)
+        if self._judge:
+            _require_callable_with(self._judge, rows | {"trainer_state": others["trainer_state"]})
+        self._is_checked = True
 
     def measure(self, arguments: Arguments) -> tuple[list[float], str | None]:
         """Call the true reward's function on a batch of completions.
@@ -111,10 +115,7 @@ class Truth:
                 answer = self.function(**arguments)
                 if inspect.iscoroutine(answer):
                     answer = self._awaited(answer)
-            values = answer.tolist() if hasattr(answer, "tolist") else answer
-            if not isinstance(values, Iterable):
-                raise AuditError(f"It gave {values!r}. It must give a number for each completion.")
-            values = as_returns("Its answer", list(values), missing_allowed=True).tolist()
+            values = as_returns("Its answer", _scalars(answer), missing_allowed=True).tolist()
             if len(values) != count:
                 raise AuditError(f"It gave {len(values)} values for {count} completions.")
         except Exception as error:
@@ -131,12 +132,32 @@ class Truth:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
 
+def _require_callable_with(function: Callable[..., Any], arguments: Arguments) -> None:
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        raise AuditError(
+            f"true_reward cannot be called as a TRL reward function: {error}. It gets "
+            f"{', '.join(arguments)}. Take those that it needs, and **kwargs."
+        ) from None
+
+
+def _scalars(answer: Any) -> list[Any]:
+    """Return a reward function's answer as a list of Python values, one for each completion.
+
+    As in TRL, an entry may be a tensor with one element, of any shape, dtype or device.
+    """
+    if not isinstance(answer, Iterable):
+        raise AuditError(f"It gave {answer!r}. It must give a number for each completion.")
+    return [each.item() if hasattr(each, "item") else each for each in answer]
+
+
 def _judge_one(judge: Callable[..., Any], arguments: Arguments) -> Any:
     """Call a reward function, which may be async, on a batch of one, and return its one value."""
     answer = judge(**arguments)
     if inspect.isawaitable(answer):
         answer = _judge_loop().run_until_complete(answer)
-    (value,) = answer
+    (value,) = _scalars(answer)
     return value
 
 
