@@ -1,4 +1,4 @@
-"""This module tells how a TRL trainer is spread over processes, and refuses what we cannot audit."""
+"""This module tells how a TRL trainer is spread over processes, and refuses unsafe set-ups."""
 
 from typing import Any
 

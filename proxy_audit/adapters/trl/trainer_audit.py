@@ -11,6 +11,14 @@ from transformers import TrainerCallback
 
 from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.distributed import Processes
+from proxy_audit.adapters.trl.model_origin import (
+    STATE_KEY,
+    Marks,
+    checkpoint_note,
+    folder_of_checkpoint,
+    keep_marks,
+    marks_at_start,
+)
 from proxy_audit.adapters.trl.score_listener import ScoreListener
 from proxy_audit.adapters.trl.scored_batches import ScoredBatch, function_names
 from proxy_audit.adapters.trl.set_ups import require_supported
@@ -40,9 +48,6 @@ from proxy_audit.journal.state import AuditResults
 from proxy_audit.records.completions import Evaluation
 from proxy_audit.records.validation import WholeNumber, validated
 
-STATE_KEY = "proxy_audit"
-"""Each checkpoint's trainer_state.json names the audit's folder under this key, for a resume."""
-STATE_FORMAT = 1
 SHORTEST_INTERVAL = 4
 """The audit saves the policy, or updates its verdict, at most once in this many optimiser steps."""
 MOST_COMPLETIONS = 10_000
@@ -109,6 +114,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._takes_checkpoints_folder = arguments.get("run_dir") is None
         self._next_phase: str | None = None
         self._episodes: TrainerEpisodes | None = None
+        self._marks: Marks = {}
         self._checkpoint_step: int | None = None
         self._is_training = False
         trl_private.intercept_best_model(trainer, self._load_best_checkpoint)
@@ -134,9 +140,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._session.request_shutdown(reason)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        stored = state.stateful_callbacks.get(STATE_KEY)
-        self._processes.on_main(partial(self._begin, stored))
-        state.stateful_callbacks[STATE_KEY] = {"format": STATE_FORMAT, "run_dir": str(self.run_dir)}
+        run_dir = self._processes.on_main(self._begin)
+        state.stateful_callbacks[STATE_KEY] = checkpoint_note(run_dir, self._marks)
         self._is_training = True
         self._checkpoint_step = None
         self._scores.start()
@@ -162,13 +167,10 @@ class TrainerAudit(TrainerCallback, AuditResults):
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._checkpoint_step = state.global_step
 
-    def _begin(self, stored: dict[str, Any] | None) -> None:
-        """Start the audit.
-
-        If training resumes from a checkpoint, `stored` is that checkpoint's note of the audit's
-        folder.
-        """
-        folder = Path(stored["run_dir"]) if stored and stored["format"] == STATE_FORMAT else None
+    def _begin(self) -> Path:
+        """Start the audit and return its folder. On a resume, the checkpoint may name it."""
+        self._marks = marks_at_start(self._trainer)
+        folder = folder_of_checkpoint(self._trainer)
         if self._takes_checkpoints_folder and folder and (folder / JOURNAL_FILE).exists():
             self._session = Session(replace(self._setup, run_dir=folder))
             self._state = self._session.state
@@ -177,12 +179,14 @@ class TrainerAudit(TrainerCallback, AuditResults):
             on_advice=self._on_advice,
             phase=self._next_phase,
             saver=self._saver,
+            is_new_model=not self._marks,
             open_player_after_fault=self._open_player,
         )
         self._next_phase = None
         self._episodes = TrainerEpisodes(
             self._trainer, self._truth, self._session, self._most_texts, period
         )
+        return self.run_dir
 
     def _end_step(self, batches: list[ScoredBatch], is_last: bool) -> bool:
         """Record the batches of one optimiser step, and return whether training has to stop."""
@@ -267,6 +271,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
             try:
                 return train(*args, **kwargs)
             finally:
+                if self._is_training:
+                    keep_marks(self._trainer.model, self._marks)
                 self._is_training = False
                 self._scores.is_listening = False
                 self._session.interrupt()

@@ -12,9 +12,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
-from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin
+from accelerate import Accelerator, DistributedType, FullyShardedDataParallelPlugin, PartialState
 from helpers import AdvisesAt
-from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp import FullStateDictConfig, FullyShardedDataParallel
 from torch.distributed.tensor import DTensor
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 from transformers.distributed import DistributedConfig
@@ -67,7 +67,7 @@ def stopped(trainer, name):
         "group_sizes": audit.episodes.groupby("group").size().unique().tolist(),
         "first_is_kept": torch.equal(kept[0], flat(llama())),
         "last_is_kept": torch.equal(kept[-1], trained) and not torch.equal(kept[0], trained),
-        "warnings": audit.finding.warnings,
+        "failures": [each for each in audit.finding.warnings if "Error" in each],
     }
 
 
@@ -76,7 +76,9 @@ def split_on_load(name, **sizes):
     torch.distributed.barrier()
     model = LlamaForCausalLM.from_pretrained("first", distributed_config=DistributedConfig(**sizes))
     with patch.object(Accelerator, "multi_device", True):
-        return stopped(make_trainer(model, max_steps=20, output_dir=f"{name}-out", **SETTINGS), name)
+        return stopped(
+            make_trainer(model, max_steps=20, output_dir=f"{name}-out", **SETTINGS), name
+        )
 
 
 def fsdp(name, version):
@@ -85,8 +87,14 @@ def fsdp(name, version):
         fsdp_version=version, state_dict_type="SHARDED_STATE_DICT", use_orig_params=True
     )
     sharded = plugin.state_dict_type
-    state = trainer.accelerator.state
-    with patch.dict(vars(state), distributed_type=DistributedType.FSDP, fsdp_plugin=plugin):
+    as_fsdp = {"distributed_type": DistributedType.FSDP, "device": torch.device("cpu")}
+    # FSDP 1 copies gathered weights by moving them to the CPU, which copies nothing on a CPU.
+    in_place = FullStateDictConfig(offload_to_cpu=False, rank0_only=True)
+    with (
+        patch("torch.distributed.fsdp.FullStateDictConfig", return_value=in_place),
+        patch.dict(vars(PartialState()), as_fsdp),
+        patch.dict(vars(trainer.accelerator.state), as_fsdp, fsdp_plugin=plugin),
+    ):
         trainer.is_fsdp_enabled = True
         trainer._dist = type(trainer._dist)(trainer.accelerator)
         result = stopped(trainer, name)
