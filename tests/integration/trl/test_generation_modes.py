@@ -7,9 +7,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+import transformers
 import trl
 from datasets import Dataset
 from helpers import AdvisesAt
+from packaging.version import Version
 from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, TrainerCallback
@@ -28,6 +30,11 @@ from proxy_audit.tasks.letters import (
 
 QUIET = {"track": False, "verbose": 0}
 TINY = {"per_device_train_batch_size": 8, "num_generations": 4, "max_completion_length": 2}
+
+
+def needs_transformers(version):
+    is_older = Version(transformers.__version__) < Version(version)
+    return pytest.mark.skipif(is_older, reason=f"TRL needs Transformers {version} for this.")
 
 
 def llama(vocabulary):
@@ -54,6 +61,7 @@ def split_data():
     }
 
 
+@needs_transformers("5.8")
 @pytest.mark.parametrize("kind", ["GRPO", "RLOO"])
 def test_continuous_batching_keeps_evaluations_out_of_the_verdict(kind):
     batching = {"num_blocks": 32, "page_size": 16, "max_batch_tokens": 128}
@@ -160,6 +168,7 @@ def sandbox_trainer(functions, environment=Sandbox, **changes):
     return make_trainer(llama(len(tokenizer)), functions, trainer_options=options, **TINY | changes)
 
 
+@needs_transformers("5.13")
 @pytest.mark.filterwarnings("ignore:You are using `environment_factory`")
 def test_an_environments_reward_is_a_part_whose_weight_is_fixed():
     def get_reward(prompts, **_):  # A function of the user's may have the same name.
