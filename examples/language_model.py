@@ -2,8 +2,9 @@
 
 python examples/language_model.py [MODEL] [STEPS]
 
-It needs the `trl` extra and `peft`. As written it runs on a CPU. To scale it up, name a larger
-model, put in your own data and graders, raise the batch size, and use `accelerate launch`.
+It needs the `trl` extra, with Transformers 5.23 or later. As written it runs on a CPU. To scale it
+up, name a larger model, put in your own data and graders, raise the batch size, and use
+`accelerate launch`.
 """
 
 import random

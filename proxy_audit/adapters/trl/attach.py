@@ -33,7 +33,7 @@ def audit_trainer(
             a sample of completions, give `Labels` with such a function as the judge.
         on_advice: What happens when the audit advises stopping. "warn" only warns. "stop" saves one
             of the trainer's own checkpoints and ends `train()`. "rollback" then also loads the best
-            policy into `trainer.model`.
+            policy into `trainer.model`, as it does if a hack stands when training ends.
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
         eval_episodes: The most completions to sample after training for one comparison of saved
