@@ -34,7 +34,7 @@ def audit_trainer(
             a sample of completions, give `Labels` with such a function as the judge.
         on_advice: What happens when the audit advises stopping. "warn" only warns. "stop" saves one
             of the trainer's own checkpoints and ends `train()`. "rollback" then also loads the best
-            policy into `trainer.model`.
+            policy into `trainer.model`, as it does if a hack stands when training ends.
         max_completions: How many completions are kept as text for the report, up to 10,000. With 0,
             no text is stored.
         upload_completions: Whether the report in MLflow shows that text too. By default, prompts
