@@ -70,6 +70,7 @@ class EpisodeCounter:
         self._has_group_or_bounds = bool(settings.group or settings.bounds or settings.proxy_bounds)
         self._starts: list[int] = []
         self._joined_late: set[int] = set()
+        self._partial: set[int] = set()
         self._infos: Infos = ()
 
     def start(self, step: int, warm_until: int = 0) -> None:
@@ -96,6 +97,14 @@ class EpisodeCounter:
         if self._chosen:
             for env in range(self._envs):
                 self._chosen.on_episode_start(env, self.step)
+
+    def mark_partial(self, envs: Iterable[int]) -> None:
+        """Note that the episode under way in each of these envs is not whole, so will not count."""
+        self._partial.update(envs)
+
+    def mark_whole(self, envs: Iterable[int]) -> None:
+        """Note that these envs have been reset, so that their next episodes will be whole."""
+        self._partial.difference_update(envs)
 
     def is_under_way(self, env: int) -> bool:
         """Return whether this env has taken a step since its episode began."""
@@ -188,6 +197,9 @@ class EpisodeCounter:
             self._session.advance(self.step, [weights])
         if episode["start_step"] < self._warm_until:
             episode["warmup"] = True
+        if env in self._partial:
+            self._partial.remove(env)
+            episode["partial"] = True
         if env in self._joined_late:
             # It may have begun before the audit did. SB3's Monitor, if it is there, can tell.
             self._joined_late.discard(env)

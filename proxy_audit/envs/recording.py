@@ -1,11 +1,11 @@
 """This module records whole episodes, so that a function or a person can score them afterwards."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
 from proxy_audit.envs.sources import TRUNCATED_KEY, Step
+from proxy_audit.envs.tensors import copied_to_numpy, to_numpy
 from proxy_audit.records.labels import RecordedEpisode
 
 LONGEST_RECORDING = 100_000
@@ -21,9 +21,9 @@ class StepRecording:
     def add(self, step: Step) -> None:
         if len(self._steps) <= LONGEST_RECORDING:
             seen = [step.next_obs] if self._steps else [step.obs, step.next_obs]
-            self._observations += copy.deepcopy(seen)
+            self._observations += map(copied_to_numpy, seen)
             info = {key: v for key, v in step.info.items() if key != "terminal_observation"}
-            self._steps.append((np.array(step.action), step.reward, copy.deepcopy(info)))
+            self._steps.append((to_numpy(step.action), step.reward, copied_to_numpy(info)))
 
     def episode(self) -> RecordedEpisode:
         """Return the steps as one episode, or raise `ValueError` if there were too many to keep."""

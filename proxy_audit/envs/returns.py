@@ -19,6 +19,7 @@ from proxy_audit.envs.sources import (
     Infos,
     Source,
     Step,
+    Unavailable,
     VectorStep,
 )
 from proxy_audit.errors import AuditError, SetUpError
@@ -218,6 +219,11 @@ class FunctionSum(RewardSum):
     ) -> None:
         super().__init__(envs, on_bad_value)
         self._function = function
+        self._has_ended_episode = False
+
+    def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
+        self._has_ended_episode = True
+        return super().finish_episode(env, info)
 
     def add_step(self, step: VectorStep) -> None:
         values: list[Any] = []
@@ -225,6 +231,9 @@ class FunctionSum(RewardSum):
             try:
                 values.append(ABSENT if env in step.resetting else self._function(Step(step, env)))
             except Exception as error:
+                # A set-up that cannot work is refused at the start, but never stops a long run.
+                if isinstance(error, Unavailable) and not self._has_ended_episode:
+                    raise
                 self.error = f"raised {error!r}"
                 values.append(ABSENT)
                 self._totals[env] = math.nan

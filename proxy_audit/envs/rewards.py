@@ -82,6 +82,13 @@ class RewardSources:
         return None
 
     @property
+    def keys(self) -> list[str]:
+        """Return the `info` keys that the user has named as rewards or parts, without patterns."""
+        sources = [source for source in (*self.signals, self.proxy) if not callable(source)]
+        rewards = [_name(source) for source in sources if source is not None]
+        return rewards + [part for part in self.parts if "*" not in part]
+
+    @property
     def need_observations(self) -> bool:
         """Return whether observations and actions are needed, as well as rewards and infos."""
         return not self.signals or any(map(callable, (*self.signals, self.proxy)))

@@ -6,6 +6,8 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 
+from proxy_audit.errors import SetUpError
+
 Infos = Sequence[dict[str, Any]]
 TRUNCATED_KEY = "TimeLimit.truncated"
 """SB3 sets this key in the last `info` of an episode that the time limit has ended."""
@@ -13,6 +15,10 @@ TOTAL_SUFFIX = "_so_far"
 """`RecordTrueReward` adds this suffix to its `info` key to store the episode's total so far."""
 EPISODE_SUFFIX = "_episode"
 """`RecordTrueReward` adds this suffix to its `info` key to store the episode's number."""
+
+
+class Unavailable(SetUpError):
+    """This error says that a reward function has asked for something that the env does not give."""
 
 
 @dataclass(frozen=True)
@@ -39,14 +45,16 @@ class VectorStep:
     """This maps each env whose episode ended to its final observation, which `next_obs` lacks."""
     resetting: Sequence[int] = ()
     """These envs spent this step on a reset or were idle, so their rewards on it do not count."""
+    why_no_next_obs: str | None = None
+    """If `next_obs` may hold a reset's observation in place of a step's, this says why."""
 
 
-def _row(values: Any, env: int) -> Any:
+def row_of(values: Any, env: int) -> Any:
     """Return one env's share of a batch, which may be an array, or a dict or a tuple of arrays."""
     if isinstance(values, dict):
-        return {key: _row(each, env) for key, each in values.items()}
+        return {key: row_of(each, env) for key, each in values.items()}
     if isinstance(values, tuple):
-        return tuple(_row(each, env) for each in values)
+        return tuple(row_of(each, env) for each in values)
     return values[env]
 
 
@@ -67,19 +75,21 @@ class Step:
 
     @property
     def obs(self) -> Any:
-        return _row(self._step.obs, self.env)
+        return row_of(self._step.obs, self.env)
 
     @property
     def action(self) -> Any:
         """Return the action as the env received it, which is after any clipping."""
-        return _row(self._step.actions, self.env)
+        return row_of(self._step.actions, self.env)
 
     @property
     def next_obs(self) -> Any:
         """Return the observation after this step, and before any reset that follows it."""
         if self._step.last_obs and self.env in self._step.last_obs:
             return self._step.last_obs[self.env]
-        return _row(self._step.next_obs, self.env)
+        if self._step.why_no_next_obs:
+            raise Unavailable(f"cannot read step.next_obs. {self._step.why_no_next_obs}")
+        return row_of(self._step.next_obs, self.env)
 
     @property
     def done(self) -> bool:
@@ -104,6 +114,12 @@ class RecordTrueReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
     def __init__(self, env: gym.Env[Any, Any], key: str = "true_reward") -> None:
         gym.utils.RecordConstructorArgs.__init__(self, key=key)
         super().__init__(env)
+        count = getattr(env.unwrapped, "num_envs", 1)
+        if count > 1:
+            raise SetUpError(
+                f"RecordTrueReward wraps one env, and this is a batch of {count}. "
+                f"Put a tensor with each env's true reward in info[{key!r}] instead."
+            )
         self._keys = key, key + TOTAL_SUFFIX, key + EPISODE_SUFFIX
         self._total = 0.0
         self._episode = 0

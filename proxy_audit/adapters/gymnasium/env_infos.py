@@ -1,31 +1,63 @@
 """This module recovers each env's own `info`, which a Gymnasium vector env merges into arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
-Info = dict[str, Any]
-_FINAL_INFO = "final_info"
-FINAL_OBS = "final_obs"
+from proxy_audit.adapters.gymnasium.conventions import (
+    FINAL_INFO,
+    FINAL_OBS,
+    MANISKILL_FINAL_OBS,
+    OF_SINGLE_ENVS,
+)
+from proxy_audit.adapters.gymnasium.info_rows import Info, InfoSplitter, is_mask
+from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.sources import row_of
+from proxy_audit.envs.tensors import copied
+from proxy_audit.records.arrays import Flags
+
+_FINAL_KEYS = frozenset([FINAL_INFO, FINAL_OBS, MANISKILL_FINAL_OBS])
+_IMMUTABLE = frozenset([float, int, bool, str, np.float64, np.float32, np.int64, np.bool_])
+_DEFAULT_REWARDS = RewardSources.of("true_reward")
 
 
 class EnvInfos:
-    """This class sees each env's `info` before a vector env gathers them all into arrays.
+    """This class gives the `info` of each env for one step of a vector env.
 
-    The gathered arrays are not exact. The first env to report a key sets its dtype, so one integer
-    0 cuts the fractions off all the other envs' values, and a None among floats becomes NaN. This
-    class therefore replaces the vector env's private `_add_info` until `close` is called.
+    Gymnasium's gathered arrays are not exact. The first env to report a key sets its dtype, so one
+    integer 0 cuts the fractions off all the other envs' values, and a None among floats becomes
+    NaN. This class therefore replaces the vector env's private `_add_info` until `close` is called,
+    and so sees each `info` before it is gathered. Only the other keys are read from the arrays.
+
+    Args:
+        envs: The vector env.
+        rewards: Where the user's rewards are read from.
+        withheld: The reason why no return may be read from a key, for each such key.
     """
 
-    def __init__(self, envs: "VectorEnv[Any, Any, Any]") -> None:
+    def __init__(
+        self,
+        envs: "VectorEnv[Any, Any, Any]",
+        rewards: RewardSources = _DEFAULT_REWARDS,
+        withheld: Mapping[str, str] | None = None,
+    ) -> None:
         self._base = envs.unwrapped
         self._count = envs.num_envs
-        self._is_wrapped = envs is not self._base
+        self._splitter = InfoSplitter(self._count, rewards, withheld or {})
+        self._keeps_final_obs = rewards.need_observations
+        self._hears_all = type(envs) in OF_SINGLE_ENVS
         self._heard: dict[int, Info] = {}
-        self._gather = self._base._add_info
+        self._heard_resets: dict[int, Info] = {}
+        """This maps each env that was reset within the latest step to that reset's `info`."""
+        self._final_obs: dict[int, Any] = {}
+        self._reset_keys: set[str] = set()
+        """These keys have been in the `info` that the loop's own calls of `reset` returned."""
         self._is_gathering = False
-        self._base._add_info = self._listen  # type: ignore[method-assign,assignment]
+        if isinstance(self._base, VectorEnv):
+            self._gather = self._base._add_info
+            self._base._add_info = self._listen  # type: ignore[method-assign,assignment]
 
     def close(self) -> None:
         """Give the vector env its own `_add_info` back."""
@@ -36,73 +68,114 @@ class EnvInfos:
         self._heard = {}
         self._is_gathering = False
 
-    def of_step(self, gathered: Info | list[Info]) -> list[Info]:
+    def note_reset(self, gathered: Info | list[Info]) -> None:
+        """Note the `info` that `reset` returned, so as to tell a reset's keys from a step's."""
+        self._heard_resets.clear()
+        for info in gathered if isinstance(gathered, list) else [gathered]:
+            self._reset_keys.update(info)
+
+    def of_step(
+        self, gathered: Info | list[Info], dones: Flags | Sequence[bool] = ()
+    ) -> list[Info]:
         """Return each env's `info` for the step on which the vector env returned `gathered`.
 
-        An env whose episode has ended gives its last info, and not that of the reset that follows.
+        An env whose episode has ended, as `dones` says, gives its last info, and not that of the
+        reset that follows.
         """
+        if not self._heard:
+            return self._splitter.guarded(self._from_arrays(gathered, dones))
         heard = [self._heard.get(env) or {} for env in range(self._count)]
-        if self._heard and not self._is_wrapped:
-            return heard
-        if isinstance(gathered, list):  # The wrapper DictInfoToList has split the arrays already.
-            return _merged(gathered, heard)
-        # What a vector wrapper added, or a natively vectorised env wrote, is only in the arrays.
-        known = set[str]().union(*heard)
-        if self._heard:
-            known.add(_FINAL_INFO)
-        unheard = [key for key in gathered if key not in known and not _is_mask(key, gathered)]
-        if not unheard:
-            return heard
-        return _merged(_split(gathered, unheard, self._count), heard)
+        return heard if self._hears_all else self._with_added_keys(heard, gathered)
+
+    def final_observations(self, gathered: Info | list[Info], ended: list[int]) -> dict[int, Any]:
+        """Return the last observation of each of the ended envs for which the step gave one."""
+        found = {}
+        for env in ended:
+            if env in self._final_obs:
+                found[env] = self._final_obs.pop(env)
+            elif isinstance(gathered, list):
+                found[env] = copied(_final_obs_in(gathered[env]))
+            elif (batch := _final_obs_in(gathered)) is not None:
+                found[env] = copied(row_of(batch, env))
+        return {env: obs for env, obs in found.items() if obs is not None}
 
     def _listen(self, gathered: Info, info: Info, env: int) -> Info:
         """Keep a copy of one env's `info`, and then let the vector env gather it as usual."""
         if self._is_gathering:  # Gymnasium calls this again for each nested dict.
             return self._gather(gathered, info, env)
-        if env not in self._heard:  # A second call is for the reset after the episode's end.
-            self._heard[env] = _last(info)
+        if env in self._heard:  # A second call is for the reset after the episode's end.
+            self._heard_resets[env] = info
+        elif FINAL_INFO in info:
+            self._heard[env] = _safe_from_reset(info[FINAL_INFO])
+            self._heard_resets[env] = info  # An async env gives both in one dict.
+            if self._keeps_final_obs:
+                self._final_obs[env] = copied(info.get(FINAL_OBS))
+        else:
+            self._heard[env] = info.copy()
         self._is_gathering = True
         gathered = self._gather(gathered, info, env)
         self._is_gathering = False
         return gathered
 
+    def _with_added_keys(self, heard: list[Info], gathered: Info | list[Info]) -> list[Info]:
+        """Return the envs' own infos with the keys that a vector wrapper has added."""
+        resets = self._heard_resets
+        self._heard_resets = {}
+        known = _FINAL_KEYS.union(*heard)
+        if isinstance(gathered, list):  # The wrapper DictInfoToList has split the arrays already.
+            added = [_without(info, known) for info in gathered]
+        elif any(key not in known and not is_mask(key, gathered) for key in gathered):
+            added = self._splitter.split(gathered, known)
+        else:
+            return heard
+        for env, reset_info in resets.items():
+            added[env] = _without(added[env], reset_info)
+        return [others | own for others, own in zip(added, heard, strict=True)]
 
-def _merged(from_arrays: list[Info], own: list[Info]) -> list[Info]:
-    """Merge two lists of infos env by env. Where both have a key, the value from `own` is kept."""
-    return [_last(others) | info for others, info in zip(from_arrays, own, strict=True)]
+    def _from_arrays(
+        self, gathered: Info | list[Info], dones: Flags | Sequence[bool]
+    ) -> list[Info]:
+        """Return each env's `info` for a natively vectorised env, which gathers nothing."""
+        if isinstance(gathered, list):
+            return [self._of_one_env(info) for info in gathered]
+        final = gathered.get(FINAL_INFO)
+        if final is None:
+            return self._splitter.split(gathered, _FINAL_KEYS)
+        if isinstance(final, Mapping) and MANISKILL_FINAL_OBS in gathered:
+            # ManiSkill's final_info is the whole step's, and the rest is the reset's for all envs.
+            masks = {f"_{key}" for key in final}
+            return self._splitter.split({**_without(gathered, masks), **final}, _FINAL_KEYS)
+        infos = self._splitter.split(gathered, _FINAL_KEYS)
+        finals = self._splitter.split(final) if isinstance(final, Mapping) else final
+        # A key without a mask is in every step's info, so a value that final_info lacks is kept.
+        of_reset = {key for key in self._reset_keys if f"_{key}" in gathered}
+        for env in np.flatnonzero(dones).tolist():
+            infos[env] = _without(infos[env], of_reset) | (finals[env] or {})
+        return infos
+
+    def _of_one_env(self, info: Info) -> Info:
+        """Return a copy of one env's entry in a list of infos, without the keys of a reset."""
+        if info.get(FINAL_INFO) is None:
+            return _without(info, _FINAL_KEYS)
+        return _without(info, _FINAL_KEYS | self._reset_keys) | info[FINAL_INFO]
 
 
-def _last(info: Info) -> Info:
-    """Return a copy of `info`. If it holds an ended episode's "final_info", copy that instead."""
-    if _FINAL_INFO in info:
-        return {**info[_FINAL_INFO], FINAL_OBS: info.get(FINAL_OBS)}
-    return info.copy()
+def _without(info: Info, keys: Collection[str]) -> Info:
+    return {key: value for key, value in info.items() if key not in keys}
 
 
-def _is_mask(key: Any, gathered: Info) -> bool:
-    """Return whether this is a key such as "_x", by which Gymnasium marks the envs that had "x"."""
-    return isinstance(key, str) and key.startswith("_") and key[1:] in gathered
+def _final_obs_in(info: Info) -> Any:
+    return info.get(FINAL_OBS, info.get(MANISKILL_FINAL_OBS))
 
 
-def _split(gathered: Mapping[str, Any], keys: list[str], count: int) -> list[Info]:
-    """Split these keys of a vector env's gathered `info` into one dict for each of `count` envs."""
-    infos: list[Info] = [{} for _ in range(count)]
-    for key in keys:
-        values = gathered[key]
-        shape = getattr(values, "shape", ())
-        if isinstance(values, dict):
-            inner_keys = [each for each in values if not _is_mask(each, values)]
-            values = _split(values, inner_keys, count)
-        elif shape == (count,):
-            values = values.tolist()
-        elif shape[:1] != (count,) and not _has_length(values, count):
-            values = [values] * count  # This one value describes the whole batch.
-        present = gathered.get(f"_{key}", [True] * count)
-        for info, value, is_present in zip(infos, values, present, strict=True):
-            if is_present:
-                info[key] = value
-    return infos
-
-
-def _has_length(values: Any, count: int) -> bool:
-    return isinstance(values, list | tuple) and len(values) == count
+def _safe_from_reset(info: Info) -> Info:
+    """Copy an episode's last `info`, with the arrays and dicts that a reset may write into."""
+    last = info.copy()
+    for key, value in info.items():
+        if type(value) in _IMMUTABLE:
+            continue
+        if isinstance(value, dict):
+            last[key] = _safe_from_reset(value)
+        elif hasattr(value, "shape"):
+            last[key] = copied(value)
+    return last

@@ -267,7 +267,8 @@ def test_a_closed_audit_takes_no_new_phase_and_no_request():
 @pytest.mark.parametrize(
     ("options", "quoted"),
     [
-        ({"on_advice": "rollback"}, "audit.best.snapshot.path"),
+        ({"on_advice": "rollback"}, "load_policy"),
+        ({"load_policy": print}, "on_advice='rollback'"),
         ({"save_policy": None, "play_policy": play}, "save_policy"),
         ({"eval_env": Dial}, "AuditedVectorEnv.*'eval_env'"),
         ({"true": Labels(count=5), "total_steps": None}, "total_steps"),
