@@ -123,7 +123,9 @@ def main(seed: int) -> None:
         make_envs(),
         total_steps=TOTAL_STEPS,
         save_policy=lambda path: torch.save(agent.state_dict(), path),
+        load_policy=lambda path: agent.load_state_dict(torch.load(path)),
         play_policy=play,
+        on_advice="rollback",
     )
     with envs:
         obs = torch.tensor(envs.reset(seed=seed)[0])
@@ -132,11 +134,8 @@ def main(seed: int) -> None:
             update(agent, optimiser, batch)
             if envs.audit.advice:
                 break
-    audit = envs.audit
-    print(audit.hackability)
-    if audit.advice and audit.best:
-        agent.load_state_dict(torch.load(audit.best.snapshot.path))
-        print(f"Rolled back to {audit.best}.")
+    print(envs.audit.hackability)
+    # Any rollback happens on leaving the `with` block, so the agent is saved after it.
     torch.save(agent.state_dict(), "agent.pt")
 
 

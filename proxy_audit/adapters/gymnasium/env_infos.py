@@ -54,6 +54,8 @@ class EnvInfos:
         self._final_obs: dict[int, Any] = {}
         self._reset_keys: set[str] = set()
         """These keys have been in the `info` that the loop's own calls of `reset` returned."""
+        self._masks: set[str] = set()
+        """These keys are known to be Gymnasium's masks, so they need no second look."""
         self._is_gathering = False
         if isinstance(self._base, VectorEnv):
             self._gather = self._base._add_info
@@ -124,10 +126,12 @@ class EnvInfos:
         known = _FINAL_KEYS.union(*heard)
         if isinstance(gathered, list):  # The wrapper DictInfoToList has split the arrays already.
             added = [_without(info, known) for info in gathered]
-        elif any(key not in known and not is_mask(key, gathered) for key in gathered):
-            added = self._splitter.split(gathered, known)
         else:
-            return heard
+            unheard = gathered.keys() - known - self._masks
+            if not unheard:
+                return heard
+            self._masks.update(key for key in unheard if is_mask(key, gathered))
+            added = self._splitter.split(gathered, known | self._masks)
         for env, reset_info in resets.items():
             added[env] = _without(added[env], reset_info)
         return [others | own for others, own in zip(added, heard, strict=True)]
@@ -171,9 +175,9 @@ def _final_obs_in(info: Info) -> Any:
 def _safe_from_reset(info: Info) -> Info:
     """Copy an episode's last `info`, with the arrays and dicts that a reset may write into."""
     last = info.copy()
+    if _IMMUTABLE.issuperset(map(type, info.values())):
+        return last
     for key, value in info.items():
-        if type(value) in _IMMUTABLE:
-            continue
         if isinstance(value, dict):
             last[key] = _safe_from_reset(value)
         elif hasattr(value, "shape"):

@@ -1,5 +1,6 @@
 """This module steps and resets a vector env for the loop, and reports its episodes to the audit."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,8 +35,8 @@ class EnvFollower:
         self._session = session
         self._infos = EnvInfos(self._envs, rewards, conventions.withheld)
         self._is_native = not isinstance(conventions.base, OF_SINGLE_ENVS)
-        self._is_plain = type(self._envs) in OF_SINGLE_ENVS
-        """If this is true, rewards and flags are known to be flat NumPy arrays."""
+        self._is_plain = False
+        """This is true once a step has given rewards and flags that need no conversion."""
         self._needs_observations = rewards.need_observations
         self._obs: Any = None
         self._resetting: list[int] = []
@@ -104,11 +105,9 @@ class EnvFollower:
     ) -> list[Event]:
         """Add the results of one step to the episodes under way, and return any that it ended."""
         if not self._is_plain:
-            rewards = self._flat_rewards(rewards)
-            terminated = self._flags(terminated)
-            truncated = self._flags(truncated)
-            if self._is_native:
-                gathered = self._after_native_step(gathered)
+            rewards, terminated, truncated = self._as_plain(rewards, terminated, truncated)
+        if self._is_native:
+            gathered = self._after_native_step(gathered)
         rewards = rewards.tolist()
         dones = terminated | truncated
         infos = self._infos.of_step(gathered, dones)
@@ -133,6 +132,13 @@ class EnvFollower:
             self._held = step
             return []
         return counter.add_step(step)
+
+    def _as_plain(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Flags, Flags]:
+        """Return one step's rewards and flags as flat NumPy arrays, and note if they were so."""
+        given = (rewards, terminated, truncated)
+        plain = (self._flat_rewards(rewards), self._flags(terminated), self._flags(truncated))
+        self._is_plain = all(map(operator.is_, given, plain))
+        return plain
 
     def _flat_rewards(self, rewards: Any) -> Any:
         """Return one step's rewards as a NumPy array, or raise if they are not one for each env."""

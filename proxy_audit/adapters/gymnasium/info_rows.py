@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import Any
 
 from proxy_audit.envs.rewards import RewardSources
@@ -50,17 +51,18 @@ class InfoSplitter:
                 for info, value in zip(infos, column, strict=True):
                     info[key] = value
             else:
-                for env in to_numpy(mask).nonzero()[0].tolist():
+                for env in compress(range(self._count), _as_list(mask)):
                     infos[env][key] = column[env]
         return infos
 
     def _column(self, values: Any, path: str) -> Sequence[Any] | None:
         """Return each env's share of the entry at `path`, or None if the envs are not to get it."""
+        shape = getattr(values, "shape", ())
+        # A TensorDict has a shape too, but is split key by key.
+        if shape == (self._count,) and not hasattr(values, "keys"):
+            return values.tolist()
         if isinstance(values, Mapping):
             return self._rows(values, f"{path}.", ())
-        shape = tuple(getattr(values, "shape", ()))
-        if shape == (self._count,):
-            return values.tolist()
         if shape[:1] == (self._count,):
             return list(to_numpy(values))
         if isinstance(values, list | tuple) and len(values) == self._count:
@@ -104,6 +106,10 @@ class _GuardedInfo(dict[str, Any]):
     def _require_allowed(self, key: str) -> None:
         if key in self._withheld:
             raise Unavailable(f"cannot read info[{key!r}]. {self._withheld[key]}")
+
+
+def _as_list(values: Any) -> list[Any]:
+    return values.tolist() if hasattr(values, "tolist") else values
 
 
 def is_mask(key: Any, batch: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """This module holds `AuditedVectorEnv`, which audits any loop that trains on a vector env."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from gymnasium import Env
@@ -191,7 +192,6 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         """Start the audit at the first step, because a policy is often built after its envs."""
         conventions = self._conventions
         period = Period(
-            on_advice="rollback" if self._rolls_back else "stop",
             planned_steps=self._planned_steps,
             is_last=self._planned_steps > 0,
             envs=conventions.count,
@@ -200,6 +200,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             saver=self._saver,
             open_player=self._open_player,
         )
+        if self._rolls_back:
+            period = replace(period, on_advice="rollback")
         start = self._session.start(period)
         render = self._frame if start.labels and conventions.can_film() else None
         counter = EpisodeCounter(
