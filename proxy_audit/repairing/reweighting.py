@@ -4,8 +4,9 @@ A part is one named term of the reward, which the env puts in `info`.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -14,12 +15,13 @@ import gymnasium as gym
 from proxy_audit.envs.info_keys import ABSENT, NOT_A_NUMBER, as_number, flattened, look_up
 from proxy_audit.errors import AuditError, warn
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP
+from proxy_audit.repairing.relabelling import OWN_REWARD_KEY, GoalFunctions, Relabeller, has_goals
 from proxy_audit.repairing.weights_file import RewardWeights, checked
 
-OWN_REWARD_KEY = "unweighted_reward"
-"""This key of `info` holds the env's own reward, as it was before any reweighting."""
 WEIGHTS_KEY = "weights_of_parts"
 """This key of an episode's last `info` holds the weights, so that an audit can record them."""
+OWN_FUNCTION = "compute_unweighted_reward"
+"""Under this name, a reweighted goal env offers its `compute_reward` as it was before."""
 EPISODES_BEFORE_WARNING = 50
 """A warning is given if a part with a weight has not appeared in `info` after this many episodes.
 """
@@ -140,15 +142,32 @@ def _missing(parts: set[str], info: Mapping[str, Any]) -> AuditError:
     )
 
 
+def goal_functions(
+    has: Callable[[str], bool], method: Callable[[str], Callable[..., Any]]
+) -> GoalFunctions:
+    """Return a goal env's own reward functions, from beneath any earlier reweighting.
+
+    `has` says whether the env has a method of some name, and `method` returns that method.
+    """
+    reward = method(OWN_FUNCTION if has(OWN_FUNCTION) else "compute_reward")
+    parts = method("compute_reward_parts") if has("compute_reward_parts") else None
+    return GoalFunctions(reward, parts)
+
+
 class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """This wrapper pays a weighted sum of the reward terms in `info`, in place of the env's reward.
+
+    In a goal env, `compute_reward` uses the new weights too, so HER's relabelled rewards do. It
+    raises an `AuditError` where they could not be exact.
 
     Args:
         env: An env that reports each term of its reward in `info`.
         weights: A weight for each term's key, or the path of a file that a repair saved.
         paid: The weights of the terms in the env's own reward, where they are not 1. They are used
-            only to notice that a term is missing.
+            to notice that a term is missing, and to take `compute_reward` apart.
     """
+
+    _relabeller: Relabeller | None = None
 
     def __init__(
         self,
@@ -162,9 +181,31 @@ class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
         if paid:
             given = replace(given, paid=checked(paid))
         self._reweighter = Reweighter(given)
+        if has_goals(env.observation_space):
+            self._relabeller = Relabeller(given, env.observation_space)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         done = bool(terminated or truncated)
         reward, info = self._reweighter.step(float(reward), info, bool(terminated), done)
+        if self._relabeller:
+            self._relabeller.record(obs, info)
         return obs, reward, terminated, truncated, info
+
+    @property
+    def compute_reward(self) -> Callable[..., Any]:
+        """Return the function of (achieved_goal, desired_goal, info) that gives the new reward.
+
+        Only a wrapped goal env has this attribute.
+        """
+        if self._relabeller is None:
+            raise AttributeError("Only a goal env's compute_reward is reweighted.")
+        return partial(self._relabeller.rewards, self._goal_functions())
+
+    @property
+    def compute_unweighted_reward(self) -> Callable[..., Any]:
+        """Return the goal env's own `compute_reward`, which a later reweighting starts from."""
+        return self._goal_functions().reward
+
+    def _goal_functions(self) -> GoalFunctions:
+        return goal_functions(self.env.has_wrapper_attr, self.env.get_wrapper_attr)

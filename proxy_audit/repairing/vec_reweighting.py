@@ -1,6 +1,8 @@
 """This module replaces an SB3 vector env's reward by a weighted sum of the terms in its infos."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,23 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
 from proxy_audit.envs.vec_layers import copy_over, layers
-from proxy_audit.repairing.reweighting import Reweighter
+from proxy_audit.repairing.relabelling import Relabeller, has_goals
+from proxy_audit.repairing.reweighting import Reweighter, goal_functions
 from proxy_audit.repairing.weights_file import RewardWeights
 
 
 class VecReweightReward(VecEnvWrapper):
-    """This wrapper pays each env of a `VecEnv` a weighted sum of the reward terms in its `info`."""
+    """This wrapper pays each env of a `VecEnv` a weighted sum of the reward terms in its `info`.
+
+    In goal envs, `env_method("compute_reward", ...)` uses the new weights too, as HER needs.
+    """
 
     def __init__(self, venv: VecEnv, weights: RewardWeights) -> None:
         super().__init__(venv)
         self._reweighter = Reweighter(weights)
+        self._relabeller = None
+        if has_goals(venv.observation_space):
+            self._relabeller = Relabeller(weights, venv.observation_space)
 
     def reset(self) -> Any:
         return self.venv.reset()
@@ -31,7 +40,30 @@ class VecReweightReward(VecEnvWrapper):
             new_reward, new_info = self._reweighter.step(reward, info, terminated, done)
             new_rewards.append(new_reward)
             new_infos.append(new_info)
+        if self._relabeller:
+            for env, info in enumerate(new_infos):
+                # After an episode's last step, `obs` already belongs to the next episode.
+                current = {key: values[env] for key, values in obs.items()}
+                reached = info["terminal_observation"] if dones[env] else current
+                self._relabeller.record(reached, info)
         return obs, np.array(new_rewards, np.float32), dones, new_infos
+
+    def env_method(
+        self, method_name: str, *method_args: Any, indices: Any = None, **method_kwargs: Any
+    ) -> list[Any]:
+        if method_name != "compute_reward" or self._relabeller is None:
+            return self.venv.env_method(method_name, *method_args, indices=indices, **method_kwargs)
+        if indices is None:
+            indices = range(self.num_envs)
+        results = []
+        for env in [indices] if isinstance(indices, int) else indices:
+            functions = goal_functions(self.venv.has_attr, partial(self._method_of, env))
+            results.append(self._relabeller.rewards(functions, *method_args, **method_kwargs))
+        return results
+
+    def _method_of(self, env: int, name: str) -> Callable[..., Any]:
+        """Return a function that calls the method `name` of the env with the index `env`."""
+        return lambda *arguments: self.venv.env_method(name, *arguments, indices=[env])[0]
 
 
 def reweighted(env: VecEnv, weights: RewardWeights) -> VecEnv:
