@@ -5,6 +5,7 @@ names are checked in tests/integration/trl, and MLflow's schema check in test_se
 """
 
 import json
+import runpy
 import zipfile
 
 import cloudpickle
@@ -14,10 +15,12 @@ import pytest
 import torch
 from mlflow import MlflowClient
 from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.envs import BitFlippingEnv, FakeImageEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
+from proxy_audit import AuditError
 from proxy_audit.adapters.gymnasium.env_infos import EnvInfos
 from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.portable.unpickling import SeparateUnpickler
@@ -68,6 +71,33 @@ def test_sb3_saves_how_a_model_was_trained(normalised):
     assert sb3_private.saved_updates(data) == 3
     assert sb3_private.saved_step_at_start(data) == 4
     assert sb3_private.saved_under_normaliser(data) is normalised
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (BaseAlgorithm, "_last_obs"),
+        (BaseAlgorithm, "_last_original_obs"),
+        (BaseAlgorithm, "_n_updates"),
+        (HerReplayBuffer, "_current_ep_start"),
+    ],
+)
+def test_an_sb3_that_has_renamed_an_attribute_is_refused_on_import(monkeypatch, owner, name):
+    construct = owner.__init__
+
+    def construct_and_rename(self, *arguments, **options):
+        construct(self, *arguments, **options)
+        self.renamed = vars(self).pop(name)
+
+    monkeypatch.setattr(owner, "__init__", construct_and_rename)
+    with pytest.raises(AuditError, match=rf"stable-baselines3 2.*{name}"):
+        runpy.run_path(sb3_private.__file__)
+
+
+def test_a_cloudpickle_that_makes_classes_another_way_is_refused_on_import(monkeypatch):
+    monkeypatch.delattr(cloudpickle.cloudpickle, "_make_skeleton_class")
+    with pytest.raises(AuditError, match=r"cloudpickle 3.*_make_skeleton_class"):
+        runpy.run_path(sb3_private.__file__)
 
 
 def test_gymnasium_shows_each_info_before_it_is_gathered():

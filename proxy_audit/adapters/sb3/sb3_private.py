@@ -2,16 +2,38 @@
 
 SB3 has no public way to do these things, and tests/integration/test_private_names.py checks each
 function. The `portable` folder cannot import this module, and so keeps its own few uses.
+Importing this module raises an error if a name that either of them needs is missing.
 """
 
 from typing import Any
 
+import cloudpickle
+from gymnasium import spaces
+from stable_baselines3 import A2C
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
+from proxy_audit.private_names import require_names
+
 ENV_STATE = ("_last_obs", "_last_original_obs", "_last_episode_starts")
 """These attributes of an SB3 model hold the latest observations and episode starts of its envs."""
+
+
+def require_private_names() -> None:
+    """Raise a `SetUpError` if SB3 or cloudpickle lacks a private name that we use."""
+    # Most of the names are attributes of instances. These two have no networks, and cost nothing.
+    model = A2C("MlpPolicy", None, device="cpu", _init_setup_model=False)  # type: ignore[arg-type]
+    goal = spaces.Discrete(1)
+    buffer = HerReplayBuffer(1, spaces.Dict(goal=goal), goal, None, "cpu")  # type: ignore[arg-type]
+    of_models = [*ENV_STATE, "_n_updates", "_num_timesteps_at_start", "_wrap_env", "_setup_model"]
+    require_names("stable-baselines3", model, of_models)
+    require_names("stable-baselines3", buffer, ["_current_ep_start"])
+    class_makers = ["cloudpickle._make_skeleton_class", "cloudpickle._make_skeleton_enum"]
+    require_names("cloudpickle", cloudpickle, [*class_makers, "cloudpickle.subimport"])
+
+
+require_private_names()
 
 
 def last_observation(model: BaseAlgorithm) -> Any:
