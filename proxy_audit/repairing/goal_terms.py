@@ -25,6 +25,8 @@ STEPS_PER_MISS = 1000
 """One step in this many may disagree, as rounding can move a stored goal across a threshold."""
 MOST_PARTS = 16
 """Every subset of the varying parts is tried, so there may be at most this many of them."""
+_STEPS_TO_SEEM_CONSTANT = 10
+"""With fewer steps, even a part that follows the distance to the goal may not have varied."""
 _STEPS_AT_ONCE = 32
 
 
@@ -90,7 +92,9 @@ class RealSteps:
             return term
         low, high = sorted([0, least_loss])
         suspects = [k for k in self._quiet if low - error <= self._amounts[k][0] <= high + error]
-        if not suspects and not term.shares:
+        one_part_is_the_loss = any(is_same(self._amounts[key][0], least_loss) for key in suspects)
+        is_too_early = len(signal) < _STEPS_TO_SEEM_CONSTANT and not one_part_is_the_loss
+        if not term.shares and (is_too_early or not suspects):
             suspects = self._quiet
         term = self._with_suspects(term, suspects)
         if term.shares and term.factor is None:
