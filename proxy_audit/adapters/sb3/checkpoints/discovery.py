@@ -4,9 +4,6 @@ It unpickles no checkpoint.
 """
 
 import glob
-import json
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,9 +15,9 @@ from proxy_audit.adapters.sb3.checkpoints.lineage import (
     SavedModel,
     SeveralTrainings,
     one_training,
-    step_in_name,
     with_distinct_steps,
 )
+from proxy_audit.adapters.sb3.checkpoints.model_files import NoModel, read_model
 from proxy_audit.adapters.sb3.checkpoints.normalisers import NormaliserChoice, find_normalisers
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JOURNAL_FILE
@@ -28,7 +25,6 @@ from proxy_audit.journal.run_folder import REPLAY_FILE
 
 Paths = str | Path | Sequence[str | Path]
 """The user names checkpoints by a file, a folder or a glob, or by a list of those."""
-_READ_ERRORS = (zipfile.BadZipFile, zlib.error, OSError, ValueError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -43,10 +39,6 @@ class Checkpoint:
     step: int
     algorithm: str
     normaliser: Path | None
-
-
-class _NoModel(AuditError):
-    """This error says that a .zip file is readable, but holds no SB3 model."""
 
 
 def find_checkpoints(
@@ -90,7 +82,7 @@ def _models(paths: list[Path], warnings: list[str]) -> list[SavedModel]:
     models = []
     for path, file in zip(paths, files, strict=True):
         if file:
-            models.append(_read(file))
+            models.append(read_model(file))
         else:
             models += _models_in(path, warnings)
     if not models:
@@ -130,8 +122,8 @@ def _models_in(path: Path, warnings: list[str]) -> list[SavedModel]:
     models = []
     for file in sorted(archive for each in matches for archive in _archives(each)):
         try:
-            models.append(_read(file))
-        except _NoModel:
+            models.append(read_model(file))
+        except NoModel:
             continue
         except AuditError as error:  # A killed run often leaves its last file half written.
             warnings.append(f"{error} It was left out.")
@@ -155,23 +147,3 @@ def _archives(path: Path) -> Iterator[Path]:
         is_linked_folder = entry.is_symlink() and entry.is_dir()
         if not (holds_copies or is_hidden or is_linked_folder):
             yield from _archives(entry)
-
-
-def _read(path: Path) -> SavedModel:
-    """Read the attributes and the step of the SB3 model file at `path`, without unpickling it."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if not {"data", "policy.pth"} <= set(archive.namelist()):
-                raise _NoModel(
-                    f"{path} is not a model that SB3 saved. Give the .zip of model.save()."
-                )
-            data = json.loads(archive.read("data"))
-            weights = archive.getinfo("policy.pth").CRC
-        step = step_in_name(path)
-        if step is None:
-            step = int(data.get("num_timesteps", 0))
-        return SavedModel(path, data, weights, step)
-    except _NoModel:
-        raise
-    except _READ_ERRORS as error:
-        raise AuditError(f"{path} is damaged, or is not an SB3 checkpoint ({error}).") from None

@@ -10,6 +10,9 @@ from typing import Any
 from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.errors import AuditError
 
+_FIXED_SETTINGS = ("seed", "n_envs", "gamma", "n_steps", "n_epochs", "learning_starts")
+"""Two calls of `learn()` that differ in one of these settings count as separate trainings."""
+
 
 @dataclass(frozen=True)
 class SavedModel:
@@ -79,6 +82,22 @@ def one_training(models: Sequence[SavedModel]) -> tuple[list[SavedModel], list[S
             )
         kept += [replace(model, step=offset + model.step) for model in (first, *others)]
     return kept + undated, abandoned
+
+
+def is_same_training(one: SavedModel, other: SavedModel) -> bool:
+    """Return whether two models come from one call of `learn()`, or one continues the other."""
+    first, second = sorted([one, other], key=lambda model: model.data.get("start_time") or 0)
+    if first.data.get("start_time") == second.data.get("start_time"):
+        return True
+    if any(first.data.get(name) != second.data.get(name) for name in _FIXED_SETTINGS):
+        return False
+    if sb3_private.saved_step_at_start(second.data):
+        return True
+    # The steps began at 0 again. A new training could not have had more updates in no more steps.
+    has_no_more_steps = second.data.get("num_timesteps", 0) <= first.data.get("num_timesteps", 0)
+    # A callback saves a model just before the round of updates that is due at its step.
+    one_round = max(first.data.get(name) or 1 for name in ("n_epochs", "gradient_steps"))
+    return has_no_more_steps and second.updates > first.updates + one_round
 
 
 def _has_learned_before(model: SavedModel, earlier: SavedModel) -> bool:

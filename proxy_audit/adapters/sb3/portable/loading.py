@@ -2,6 +2,7 @@
 
 import base64
 import inspect
+import io
 import json
 import pkgutil
 import zipfile
@@ -24,6 +25,10 @@ EXTRAS_FILE = "extras.pkl"
 EXTRAS_FORMAT = 1
 LIBRARIES = ("stable_baselines3", "sb3_contrib")
 """A class from one of these packages is SB3's own, and not a user's subclass."""
+_NEEDED_TO_ACT = ("policy", "policy_class", "policy_kwargs", "observation_space", "action_space")
+"""A model must not load without these attributes, or it could act as another policy would."""
+_COMPILED = "_orig_mod."
+"""`torch.compile` adds this to the names of the weights in a network that it compiles."""
 Wrapper = dict[str, Any]
 """This dict describes a vector wrapper. Its `kind` is "normalise", "stack" or "transpose"."""
 
@@ -58,8 +63,14 @@ def load_policy(folder: Path, algorithm: str, files: Collection[str]) -> LoadedP
         raise ValueError(f"{EXTRAS_FILE} is from a later release. Upgrade proxy-audit.")
     attributes = extras.get("attributes", {}) | settings_for_play()
     for name, pickled in pickled_attributes(folder / MODEL_FILE).items():
-        if name not in attributes:
+        if name in attributes:
+            continue
+        try:
             attributes[name] = unpickler.loads(pickled)
+        except (RuntimeError, TypeError, AttributeError):
+            # After these errors SB3 warns and uses the attribute's default, so it is left to SB3.
+            if name in _NEEDED_TO_ACT:
+                raise
     _skip_slow_initialisation(attributes, folder / MODEL_FILE)
     if (cls := extras.get("algorithm")) is None:
         cls = pkgutil.resolve_name(algorithm)
@@ -81,7 +92,8 @@ def settings_for_play() -> dict[str, Any]:
     schedules = dict.fromkeys(["learning_rate", "lr_schedule", "clip_range"], 0.0)
     unused = ["seed", "tensorboard_log", "clip_range_vf", "exploration_schedule"]
     unused += ["replay_buffer_class", "rollout_buffer_class", "_last_lstm_states"]
-    buffers = {"buffer_size": 1, "optimize_memory_usage": False}
+    unused += ["env", "replay_buffer", "rollout_buffer"]  # `save(include=...)` can store these.
+    buffers = {"buffer_size": 1, "n_steps": 1, "optimize_memory_usage": False}
     arguments: dict[str, Any] = {"replay_buffer_kwargs": {}, "rollout_buffer_kwargs": {}}
     return schedules | dict.fromkeys(unused) | buffers | arguments | {"verbose": 0}
 
@@ -114,10 +126,33 @@ def _skip_slow_initialisation(attributes: dict[str, Any], model_file: Path) -> N
 def _load_as(cls: Any, path: Path, attributes: dict[str, Any]) -> BaseAlgorithm:
     """Load an SB3 model file as the class `cls`, with `attributes` in place of the saved ones."""
     try:
-        return cls.load(path, device="cpu", custom_objects=attributes)
+        return cls.load(_uncompiled(path), device="cpu", custom_objects=attributes)
     except TypeError:
         # SB3 cannot call a subclass's constructor that takes other arguments. The base class's
         # will do, because the file holds whatever the subclass's constructor set.
         base = next(each for each in cls.__mro__ if each.__module__.startswith(LIBRARIES))
         loadable: Any = type(cls.__name__, (cls,), {"__init__": base.__init__})
-        return loadable.load(path, device="cpu", custom_objects=attributes)
+        return loadable.load(_uncompiled(path), device="cpu", custom_objects=attributes)
+
+
+def _uncompiled(model_file: Path) -> Path | io.BytesIO:
+    """Return a model file whose weights are named as in a network that was never compiled.
+
+    That is `model_file` itself, or else a changed copy in memory.
+    """
+    with zipfile.ZipFile(model_file) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    weight_files = [name for name in members if name.endswith(".pth")]
+    compiled = [name for name in weight_files if _COMPILED.encode() in members[name]]
+    if not compiled:
+        return model_file
+    for name in compiled:
+        weights = torch.load(io.BytesIO(members[name]), map_location="cpu", weights_only=True)
+        renamed = io.BytesIO()
+        torch.save({key.replace(_COMPILED, ""): each for key, each in weights.items()}, renamed)
+        members[name] = renamed.getvalue()
+    copy = io.BytesIO()
+    with zipfile.ZipFile(copy, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return copy

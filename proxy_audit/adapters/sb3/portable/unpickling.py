@@ -5,6 +5,8 @@ import os
 import pickle
 from typing import Any
 
+import torch
+
 
 class SeparateUnpickler:
     """This class loads the pickles of one saved policy, and notes their imports in `modules`.
@@ -12,7 +14,7 @@ class SeparateUnpickler:
     cloudpickle gives an id to each class that it pickles with its code. If the same process loads
     that pickle, cloudpickle finds the live class by its id, and overwrites its methods with copies.
     That would change the model being trained. This class therefore gives the ids a prefix, so the
-    loaded policy gets its own classes.
+    loaded policy gets its own classes. It also puts tensors on the CPU, wherever they were saved.
     """
 
     def __init__(self) -> None:
@@ -32,8 +34,8 @@ class SeparateUnpickler:
         """Return what to use for `found`, the object that a pickle names as `module` and `name`.
 
         cloudpickle's functions that make classes are wrapped to prefix the class id, and its
-        function that imports modules is wrapped to add their names to `modules`. Any other object
-        is returned as it is.
+        function that imports modules is wrapped to add their names to `modules`. torch's function
+        that reads tensors is replaced. Any other object is returned as it is.
         """
 
         def make_class(*arguments: Any) -> Any:
@@ -45,8 +47,15 @@ class SeparateUnpickler:
             return found(imported)
 
         self.modules.add(module)
+        if (module, name) == ("torch.storage", "_load_from_bytes"):
+            return _storage_on_cpu
         if not module.startswith("cloudpickle"):
             return found
         if name in ("_make_skeleton_class", "_make_skeleton_enum"):
             return make_class
         return import_module if name == "subimport" else found
+
+
+def _storage_on_cpu(saved: bytes) -> Any:
+    """Read the data of a pickled tensor onto the CPU. The pickle around it is trusted already."""
+    return torch.load(io.BytesIO(saved), map_location="cpu", weights_only=False)
