@@ -79,8 +79,9 @@ def sac_with_her(env: VecEnv, seed: int) -> SAC:
         "MultiInputPolicy",
         env,
         replay_buffer_class=HerReplayBuffer,
-        buffer_size=20_000,
-        learning_starts=4000,
+        buffer_size=30_000,
+        learning_starts=12_000,
+        train_freq=2,
         learning_rate=3e-3,
         batch_size=128,
         gamma=0.8,
@@ -105,8 +106,8 @@ def success_rate(model: SAC) -> float:
 
 
 @benchmark(__doc__)
-@count_option("--seeds", 3, "Train with this many seeds.")
-@count_option("--steps", 12_000, "Train each model for this many steps.")
+@count_option("--seeds", 5, "Train with this many seeds.")
+@count_option("--steps", 28_000, "Train each model for this many steps.")
 def main(seeds: int, steps: int) -> None:
     torch.set_num_threads(1)
     for seed in range(seeds):

@@ -272,8 +272,8 @@ def _signals(env: GoalFunctions, steps: list[_Step], with_infos: bool) -> Column
     """Return the env's signals for the real goals of `steps`, asked for just as HER asks."""
     achieved = np.stack([step.achieved for step in steps])
     desired = np.stack([step.info[GOAL_KEY] for step in steps])
-    infos = np.array([dict(step.info) for step in steps]) if with_infos else [{} for _ in steps]
-    return env.signals(achieved, desired, infos)
+    infos = [dict(step.info) if with_infos else {} for step in steps]
+    return env.signals(achieved, desired, np.array(infos) if with_infos else infos)
 
 
 def _parts(steps: list[_Step], paid: Weights) -> Columns:

@@ -41,6 +41,7 @@ class VecReweightReward(VecEnvWrapper):
             new_rewards.append(new_reward)
             new_infos.append(new_info)
         if self._relabeller:
+            assert isinstance(obs, dict)
             for env, info in enumerate(new_infos):
                 # After an episode's last step, `obs` already belongs to the next episode.
                 current = {key: values[env] for key, values in obs.items()}
