@@ -1,19 +1,13 @@
 """This module updates a run's journal and its MLflow run from outside the training process."""
 
-import warnings
 from pathlib import Path
 
 from proxy_audit.audit.ending import ending_fields
 from proxy_audit.audit.progress import progress_event, verdict_metrics
-from proxy_audit.errors import AuditError, AuditWarning
-from proxy_audit.journal.events import now
 from proxy_audit.journal.json_lines import journal_path
 from proxy_audit.journal.label_file import imported_labels
-from proxy_audit.journal.locks import is_live
 from proxy_audit.journal.opening import load
-from proxy_audit.journal.recorder import Recorder
 from proxy_audit.journal.state import AuditState
-from proxy_audit.records.settings import Settings
 from proxy_audit.report.audit_page import refresh_report
 from proxy_audit.report.summarising import summarise
 from proxy_audit.tracking.destination import Destination
@@ -52,24 +46,3 @@ def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMir
         mirror = RunMirror(run_dir, Destination(store))
         mirror.push(summarise(audit), written, extra, anew=True)
     return mirror
-
-
-def record_imported_labels(run_dir: Path, settings: Settings) -> bool:
-    """Copy the true returns that people have given into a run's journal, and return True.
-
-    If the run is still live, do nothing and return False, since the run copies them itself.
-    """
-    if is_live(run_dir):
-        return False
-    recorder = Recorder(run_dir, settings, {}, None)
-    with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.opened():
-        state = recorder.state
-        recorder.extend([progress_event(state, now(), verdict_metrics(state))])
-        if state.status == "finished":
-            recorder.extend([state.last_end | ending_fields(state, state.final)])
-    if error := recorder.journal.error:
-        raise AuditError(
-            f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), so "
-            "MLflow and the gate do not know of them. Make room, and repeat the import."
-        )
-    return True

@@ -23,6 +23,7 @@ from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.records.weights import Weights
 from proxy_audit.snapshots.saver import PolicySaver
+from proxy_audit.uris import PrivateUri
 
 DEFAULT_EVAL_BUDGET = 0.15
 """By default, evaluating snapshots may take this share of the planned training steps."""
@@ -111,6 +112,8 @@ class Setup:
         if self.overseer is not None and not is_overseer:
             raise AuditError("overseer must be an object with `reset` and `assess` methods.")
         self.track = validated("track", self.track, bool)
+        if self.tracking_uri is not None:  # A saved model or a pickled function may hold the audit.
+            self.tracking_uri = PrivateUri(self.tracking_uri)
         self.deterministic = validated("deterministic", self.deterministic, bool)
         self.max_snapshots = validated("max_snapshots", self.max_snapshots, WholeNumber, ge=8)
         self.max_snapshot_bytes = validated(

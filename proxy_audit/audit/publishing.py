@@ -10,7 +10,6 @@ from proxy_audit.journal.recorder import Recorder
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.report.audit_page import refresh_report
 from proxy_audit.report.summarising import summarise
-from proxy_audit.uris import PrivateUri
 
 if TYPE_CHECKING:
     from proxy_audit.tracking.background import BackgroundMirror
@@ -29,7 +28,7 @@ class Publisher:
     ) -> None:
         self._recorder = recorder
         self._track = track
-        self._uri = None if uri is None else PrivateUri(uri)
+        self._uri = uri
         self._say = say
         self._state = recorder.state
         self._mirror: BackgroundMirror | None = None

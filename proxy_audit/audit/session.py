@@ -28,6 +28,7 @@ from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Cycle, Snapshot
+from proxy_audit.records.validation import phase_name
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.rollback import roll_back
 from proxy_audit.snapshots.saver import PolicySaver
@@ -188,6 +189,7 @@ class Session:
 
         If evaluation needs a new env too, give an `open_player` that plays episodes in that env.
         """
+        name = phase_name(name)
         with self._recorder.opened():
             if self._labels:
                 self._labels.wait()

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from proxy_audit.cli.checking import audit_of, checker_for, reads_episodes
+from proxy_audit.cli.checking import audits_of, checker_for, reads_episodes
 from proxy_audit.cli.common import PATH, CommandResult, prints_result
 from proxy_audit.errors import AuditError
 
@@ -41,7 +41,7 @@ def repair(
 
     weights = dict(map(_part_and_weight, tried)) or None
     checker = checker_for(options)
-    audits = [audit_of(checker, run, with_advice=False) for run in checker.runs(paths)]
+    audits = audits_of(checker, checker.runs(paths), with_advice=False)
     result = repair_audits(audits, weights)
     readings = dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)
     lines = [str(result), *readings]

@@ -17,6 +17,7 @@ from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.store import existing_run
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
 from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
+from proxy_audit.uris import public_uri
 
 _SYNC_AGAIN = "Run `proxy-audit sync` on the run's folder to send the audited files again."
 _PHASE_TAG = "proxy_audit.phase"
@@ -98,8 +99,9 @@ class AuditedRun:
             )
         path = fetch(self._client, self.id, MANIFEST, self._scratch)
         if not path.is_file():
+            place = public_uri(self.run.info.artifact_uri)
             raise CannotPass(
-                f"The run's artifacts ({self.run.info.artifact_uri}) are missing, or cannot be "
+                f"The run's artifacts ({place}) are missing, or cannot be "
                 "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
             )
         if sha256(path) != tags[dashboard.MANIFEST_TAG]:

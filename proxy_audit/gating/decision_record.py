@@ -22,6 +22,7 @@ from proxy_audit.tracking.description import DESCRIPTION_TAG, escaped, is_ours, 
 from proxy_audit.tracking.mlflow_private import local_artifact_path
 from proxy_audit.tracking.store import TrackingStore
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
+from proxy_audit.uris import public_uri
 
 DECISION_FORMAT = 1
 _LONGEST_NAME_IN_A_KEY = 80
@@ -149,7 +150,7 @@ class DecisionRecord:
             return f"{str(store).rstrip('/')}/{self._link()}"
         if folder := local_artifact_path(artifacts):
             artifacts = folder.absolute().as_uri()
-        return f"{artifacts}/{self._page}"
+        return f"{public_uri(artifacts)}/{self._page}"
 
 
 def _fit_for_a_key(name: str) -> str:

@@ -33,8 +33,10 @@ def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> Audi
         return chain(JournalReader(path, 0, episodes), labels)
 
     state = AuditState(run_dir, history, overseer, settings)
+    size = path.stat().st_size
     rebuild_from_disk(state)
-    if state.status == "running" and not is_live(run_dir):
+    # A journal that has grown meanwhile is a run's that was live, and may have finished since.
+    if state.status == "running" and not is_live(run_dir) and path.stat().st_size == size:
         state.apply([{"kind": "end", "status": "interrupted"}])
     return state
 

@@ -9,6 +9,7 @@ from mlflow.entities import Metric, Param
 from proxy_audit.errors import warn
 from proxy_audit.journal.events import now
 from proxy_audit.tracking.destination import Destination
+from proxy_audit.tracking.mlflow_private import end_run
 
 
 class PlainRun:
@@ -35,10 +36,11 @@ class PlainRun:
     def _tolerant(self) -> Iterator[None]:
         """Turn any error in the block into a warning, and stop tracking from then on."""
         try:
-            yield
+            with self._to.store.clear_errors():
+                yield
         except Exception as error:
             self._client = None
-            warn(f"MLflow failed, so this run is not tracked: {error}")
+            warn(f"MLflow failed, so this run is not tracked: {self._to.store.quote(error)}")
 
     def add(self, step: int, values: Mapping[str, float | None]) -> None:
         """Log the values as metrics at this step, leaving out those that are None."""
@@ -51,4 +53,4 @@ class PlainRun:
         """End the MLflow run as finished or failed, unless the user started that run."""
         if self._client and self._to.user_run is None:
             with self._tolerant():
-                self._client.set_terminated(self.run_id, "FINISHED" if finished else "FAILED")
+                end_run(self._client, str(self.run_id), "FINISHED" if finished else "FAILED")

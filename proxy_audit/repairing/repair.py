@@ -9,9 +9,10 @@ import gymnasium as gym
 
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
-from proxy_audit.logs.check import audit_frame, audit_run
+from proxy_audit.logs.check import audit_with_unused, run_of_frame
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import find_runs
+from proxy_audit.logs.unused_options import Unused, refuse_unused, unused_by_audit
 from proxy_audit.records.episodes import DEFAULT_PARTS
 from proxy_audit.repairing.proposal import Outcome, Proposal
 from proxy_audit.repairing.proposing import propose
@@ -106,7 +107,9 @@ def repair(
         raise AuditError("repair needs at least one run: an audit, its folder, or a table.")
     part_names = (parts,) if isinstance(parts, str) else tuple(parts)
     columns = TableOptions(proxy, true, parts=part_names)
-    audits = [audit for run in runs for audit in _audits(run, columns)]
+    results = [result for run in runs for result in _audits(run, columns)]
+    refuse_unused([unused for _, unused in results])
+    audits = [audit for audit, _ in results]
     return repair_audits(audits, try_weights)
 
 
@@ -116,18 +119,18 @@ def repair_audits(audits: Sequence[AuditState], tried: Mapping[str, float] | Non
     return Repair(**vars(proposal))
 
 
-def _audits(run: Any, columns: TableOptions) -> list[AuditState]:
-    """Turn one of the runs given to `repair` (an audit, a path or a DataFrame) into audits."""
+def _audits(run: Any, columns: TableOptions) -> list[tuple[AuditState, Unused]]:
+    """Turn an audit, a path or a DataFrame into audits, each with the options it did not use."""
     if isinstance(run, AuditResults):
-        return [run._state]  # type: ignore[attr-defined]
+        return [(run._state, unused_by_audit(columns))]  # type: ignore[attr-defined]
     if isinstance(run, AuditState):
-        return [run]
+        return [(run, unused_by_audit(columns))]
     if isinstance(run, str | Path):
-        return [audit_run(each, columns, None) for each in find_runs(str(run), columns)]
+        return [audit_with_unused(each, columns, None) for each in find_runs(str(run), columns)]
     import pandas as pd
 
     if isinstance(run, pd.DataFrame):
-        return [audit_frame(phase, columns) for phase in _phases(run)]
+        return [audit_with_unused(run_of_frame(phase), columns, None) for phase in _phases(run)]
     raise AuditError(
         f"A run is an audit, a path or a DataFrame, not {type(run).__name__}. Give several as "
         "repair(first, second), or repair(*runs)."

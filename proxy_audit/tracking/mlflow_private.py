@@ -14,15 +14,18 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.uri import is_local_uri
 
 from proxy_audit.journal.events import now
+from proxy_audit.private_names import require_names
 
 
 def registry_uri(client: MlflowClient) -> str:
     """Return the URI of the model registry that MLflow has chosen for this client."""
+    require_names("mlflow", client, ["_registry_uri"])
     return client._registry_uri
 
 
 def end_run(client: MlflowClient, run_id: str, status: str, time: int | None = None) -> None:
     """End a run as `set_terminated` does, but without printing links into the user's output."""
+    require_names("mlflow", client, ["_tracking_client.store"])
     store = client._tracking_client.store
     store.update_run_info(run_id, RunStatus.from_string(status), time or now(), None)
 

@@ -99,7 +99,7 @@ WATCHED = """
     sys.addaudithook(forbid_network)
     variables = set(os.environ)
     handlers = [signal.getsignal(each) for each in signal.Signals]
-    from proxy_audit import Auditor
+    from proxy_audit import Auditor, gate
     with Auditor(verbose=0) as audit:
         audit.record([1, 2], [1, 2], step=0)
         threads = [thread.name for thread in threading.enumerate()]

@@ -26,7 +26,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.validation import validated
+from proxy_audit.records.validation import phase_name, validated
 
 STARTS_COMPARED = 8
 """The first observations of this many episodes are compared, to see whether resets are random."""
@@ -175,6 +175,7 @@ class AuditCallback(BaseCallback, AuditResults):
         Returns are compared only within a phase. Give `eval_env` if the new phase has to be
         evaluated in another env.
         """
+        name = phase_name(name)
         open_player = None
         players = self._players_in(eval_env)
         if players:

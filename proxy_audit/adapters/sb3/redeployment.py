@@ -199,6 +199,9 @@ class _Shutdown:
         eval_env = wrapped(players.eval_env, fix.wrap)
         cycle = self.redeploy(fix.wrap(self._old_env), eval_env, players, restart)
         if cycle.redeployed:
+            buffer = getattr(self._model, "replay_buffer", None)
+            if isinstance(buffer, HerReplayBuffer):
+                buffer.copy_info_dict = True  # Only `info` has parts such as a cost of actions.
             for callback in callbacks:
                 # An EvalCallback would go on choosing by the old reward, and needs the new wrapper.
                 if isinstance(callback, EvalCallback):
@@ -241,6 +244,7 @@ def _forget_old_reward(model: BaseAlgorithm) -> None:
         buffer.reset()
         if isinstance(buffer, HerReplayBuffer):
             sb3_private.forget_episodes(buffer)
+            buffer.env = model.get_env()  # `set_env` leaves the buffer relabelling in the old env.
 
 
 class _BufferRefill(BaseCallback):

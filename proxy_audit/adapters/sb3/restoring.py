@@ -8,6 +8,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file, recursive_getattr
 
+from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.portable.loading import pickled_attributes
 from proxy_audit.adapters.sb3.portable.unpickling import SeparateUnpickler
 from proxy_audit.errors import AuditError
@@ -116,7 +117,8 @@ def _live_state(model: BaseAlgorithm, like: _LearnedState) -> _LearnedState:
 
 def _apply(model: BaseAlgorithm, state: _LearnedState) -> None:
     """Write the weights, optimiser state and normaliser statistics in `state` into `model`."""
-    model.set_parameters(state.parameters, exact_match=True, device=model.device)
+    parameters = sb3_private.named_for_loading(model, state.parameters)
+    model.set_parameters(parameters, exact_match=True, device=model.device)
     for name, tensor in state.variables.items():
         recursive_getattr(model, name).data.copy_(tensor.data)
     vars(model).update(state.attributes)

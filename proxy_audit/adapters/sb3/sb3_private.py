@@ -11,6 +11,7 @@ import cloudpickle
 from gymnasium import spaces
 from stable_baselines3 import A2C
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
@@ -59,6 +60,18 @@ def wrapped_as_for_training(env: Any, verbose: int = 0) -> VecEnv:
 def reinitialise(model: BaseAlgorithm) -> None:
     """Give the model new, untrained networks."""
     model._setup_model()
+
+
+def named_for_loading(model: BaseAlgorithm, parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return saved state dicts under the names that the model's `set_parameters` expects.
+
+    SB3 saves a compiled network's weights without torch's prefix, but cannot load them so.
+    """
+    named = dict(parameters)
+    for name, weights in parameters.items():
+        if hasattr(recursive_getattr(model, name), "_orig_mod"):
+            named[name] = {f"_orig_mod.{key}": each for key, each in weights.items()}
+    return named
 
 
 def forget_episodes(buffer: HerReplayBuffer) -> None:

@@ -47,7 +47,7 @@ from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.state import AuditResults
 from proxy_audit.records.completions import Evaluation
-from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.records.validation import WholeNumber, phase_name, validated
 
 SHORTEST_INTERVAL = 4
 """The audit saves the policy, or updates its verdict, at most once in this many optimiser steps."""
@@ -133,6 +133,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
 
     def new_phase(self, name: str) -> None:
         """Note a change of reward or data. Later rewards are not compared with earlier ones."""
+        name = phase_name(name)
         if not self._is_training:  # The folder is not known yet, as a checkpoint may name another.
             self._next_phase = name
         elif self._processes.is_main:

@@ -9,12 +9,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from proxy_audit.private_names import require_names
+
+_OF_TRL = (
+    "_buffered_inputs",
+    "_calculate_rewards",
+    "_log_completion_extra",
+    "_log_metric",
+    "_metrics",
+    "_prepare_inputs",
+)
+_OF_TRANSFORMERS = ("_load_best_model", "_save_checkpoint")
+
 
 def listen_to_scores(trainer: Any, listener: Callable[..., None]) -> None:
     """Call `listener` whenever the trainer has scored a batch, with the scores and their inputs.
 
     No public hook has the scores of reward models and environments. Only this trainer is changed.
+    Every audit begins here, so a trainer that lacks any of this module's names is refused here.
     """
+    require_names("trl", trainer, _OF_TRL)
+    require_names("transformers", trainer, _OF_TRANSFORMERS)
+    if trainer.args.use_vllm:
+        require_names("trl", trainer, ["_last_loaded_step"])
     calculate_rewards = trainer._calculate_rewards
 
     def calculate_and_tell(*args: Any, **kwargs: Any) -> Any:

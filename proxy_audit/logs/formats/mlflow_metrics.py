@@ -43,7 +43,9 @@ def _open(run_id: str, tracking_uri: str | None, hints: Hints) -> list[Log]:
     store = TrackingStore.at(tracking_uri)
     with store.clear_errors():
         client = store.client()
-        metrics = sorted(existing_run(client, run_id).data.metrics)
+        run = existing_run(client, run_id)
+    metrics = sorted(run.data.metrics)
+    has_died = run.info.status in ("FAILED", "KILLED")
 
     def fetch(names: list[str]) -> pd.DataFrame:
         logged = []
@@ -57,4 +59,4 @@ def _open(run_id: str, tracking_uri: str | None, hints: Hints) -> list[Log]:
         return log_of_points(source, _DESCRIPTION, points).fetch(names)
 
     columns = list(dict.fromkeys([*metrics, "step"]))
-    return [Log(source, _DESCRIPTION, columns, columns, fetch, is_sparse=True)]
+    return [Log(source, _DESCRIPTION, columns, columns, fetch, is_sparse=True, has_died=has_died)]

@@ -13,6 +13,7 @@ from proxy_audit.logs.formats.loaded import Point, log_of_points
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, cut_off_warning
 from proxy_audit.logs.size_limits import require_size
+from proxy_audit.private_names import require_names
 from proxy_audit.records.reading import RowKind
 
 
@@ -45,9 +46,10 @@ def _open(files: Sequence[Path], hints: Hints) -> list[Log]:
     points = (point for path in sorted(files) for point in _scalars(path, warnings))
     try:
         log = log_of_points(source, "TensorBoard's events", points)
-    except ModuleNotFoundError as error:
+    except ImportError as error:
         raise AuditError(
-            f"Reading {source} needs TensorBoard ({error}). Run: pip install tensorboard"
+            f"Reading {source} needs TensorBoard ({error}). "
+            'Install the extra: pip install ".[tensorboard]"'
         ) from None
     if not log.columns:
         raise AuditError(f"{source} holds no TensorBoard scalars. It is empty, or was cut off.")
@@ -75,6 +77,7 @@ def _serialised_events(path: Path, warnings: list[str]) -> Iterator[bytes]:
     # TensorBoard's loaders stop silently at damage. The reader beneath them says what it met.
     from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
+    require_names("tensorboard", pywrap_tensorflow, ["PyRecordReader_New"])
     reader = pywrap_tensorflow.PyRecordReader_New(str(path.resolve()))
     try:
         while True:

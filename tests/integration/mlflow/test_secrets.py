@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import cloudpickle
 import pytest
 from chores import GOOD, Chores, planned
 from helpers import audited, cli, cli_json
@@ -25,7 +26,7 @@ from sqlalchemy.exc import ArgumentError
 from uri_forms import DATABASE_FORMS, JOINTS, SERVER_FORMS, UNOPENED_FORMS, found_in, random_secret
 from urllib3.util import parse_url
 
-from proxy_audit import AuditError, Auditor, AuditWarning, check_champion, gate
+from proxy_audit import AuditCallback, AuditError, Auditor, AuditWarning, check_champion, gate
 from proxy_audit.tracking import exit_watcher, store as store_module
 from proxy_audit.tracking.store import TrackingStore
 
@@ -226,6 +227,25 @@ def test_no_secret_of_an_artifacts_uri_shows(store, closed_port, shown, monkeypa
     texts.append(result.output)
     Path("mlflow.db").unlink()  # The user has stored the secret there.
     assert result.exit_code == 2 and not found_in(everything(), pieces)
+
+
+def test_a_pickled_callback_has_no_secret(closed_port):
+    secret, pieces = random_secret(random.Random(0), ["/"], escaped=True)
+    audit = AuditCallback(tracking_uri=aimed_at(closed_port, DATABASE_FORMS[0], secret))
+    texts = [cloudpickle.dumps(audit).decode("latin-1"), repr(audit._session._setup)]
+    assert not found_in("".join(texts), pieces)
+
+
+def test_the_gate_names_missing_artifacts_without_their_secret(store, monkeypatch):
+    secret, pieces = random_secret(random.Random(0), [], escaped=True)
+    location = f"{Path('files').resolve().as_uri()}?sig={secret}"
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", MlflowClient(store).create_experiment("e", location))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
+    with Auditor() as audit:
+        audit.record(1, 1, step=0)
+    shutil.rmtree("files")
+    decision = gate(audit, "m", Chores)
+    assert decision.decision == "undecided" and not found_in(repr(decision), pieces)
 
 
 @pytest.mark.parametrize("form", ["ray://user:{secret}@{place}", "{place}?token={secret}"])

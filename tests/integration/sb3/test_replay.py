@@ -80,6 +80,16 @@ def test_the_real_loggers_give_the_right_verdicts(twins, log):
     assert runs[0]["path"].startswith(str(paths[0]).rstrip("*"))
 
 
+@pytest.mark.parametrize(("ending", "status"), [("FINISHED", 0), ("FAILED", 3), ("KILLED", 3)])
+def test_an_mlflow_run_that_died_has_its_own_status(ending, status, store):
+    client = mlflow.MlflowClient(store)
+    run_id = client.create_run("0").info.run_id
+    for name in ("proxy_return", "true_return"):
+        client.log_metric(run_id, name, 1)
+    client.set_terminated(run_id, ending)
+    assert cli("check", f"runs:/{run_id}", "--tracking-uri", store).exit_code == status
+
+
 def test_an_unknown_mlflow_run_is_named(store):
     result = cli("check", "runs:/" + "0" * 32, "--tracking-uri", store)
     assert result.exit_code == 2 and "0" * 32 in result.stderr

@@ -14,6 +14,7 @@ from scripted import ScriptedTrainer, trained
 
 from proxy_audit import Auditor, load
 from proxy_audit.cli import main
+from proxy_audit.journal.locks import is_live
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.logs.check import audit_run, run_of_frame
 from proxy_audit.logs.handles import LogHandle
@@ -135,6 +136,18 @@ def test_a_live_run_is_judged_on_what_it_has_shown_so_far(returns, status):
         record(audit, returns)
         found, data = cli_json("check", "run")
     assert (found, data["outcome"].split(", ")[-1]) == (status, "unfinished")
+
+
+def test_a_run_that_finishes_while_it_is_read_has_not_died(monkeypatch):
+    audit = auditor("run")
+    record(audit, HONEST)
+
+    def finish_and_look(run_dir):
+        audit.close()
+        return is_live(run_dir)
+
+    monkeypatch.setattr("proxy_audit.journal.opening.is_live", finish_and_look)
+    assert cli("check", "run").exit_code == 0
 
 
 def test_among_many_runs_a_hack_comes_first_then_unreadable_input_and_then_a_death():

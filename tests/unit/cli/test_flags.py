@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from helpers import cli, cli_json, hack
 
-from proxy_audit import AuditError, Auditor, check, repair
+from proxy_audit import AuditError, Auditor, check, load, repair
 from proxy_audit.cli import main
 from proxy_audit.cli.flags import SUITABLE_INPUT, Flag
 from proxy_audit.logs.check import audit_runs
@@ -196,5 +196,15 @@ def test_runs_that_are_audited_together_share_their_options(folder):
 
 @pytest.mark.parametrize("unused", [{"true": "x"}, {"proxy": "x"}, {"parts": ["x"]}])
 def test_repair_in_python_refuses_columns_for_a_folder(unused, folder):
-    with pytest.raises(AuditError, match=next(iter(unused))[:4]):
-        repair(folder, **unused)
+    for run in (folder, load(folder)):
+        with pytest.raises(AuditError, match=next(iter(unused))[:4]):
+            repair(run, **unused)
+
+
+def test_repair_takes_an_option_that_only_some_of_its_runs_use(folder):
+    TABLE.to_csv("log.csv")
+    assert cli("repair", folder, "log.csv", "--part", "other").exit_code != 2
+    assert (
+        repair(folder, "log.csv", parts="other").outcome
+        == repair(folder, TABLE, parts="other").outcome
+    )
