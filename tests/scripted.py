@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit import RecordedEpisode
-from proxy_audit.audit.contract import Period, Setup
+from proxy_audit.audit.contract import Lineage, Period, Setup
 from proxy_audit.audit.session import Session
 from proxy_audit.evaluation.players import CheckablePlayer
 from proxy_audit.journal.json_lines import JournalReader, journal_path
@@ -55,6 +55,7 @@ class ScriptedTrainer(CheckablePlayer):
         **options,
     ):
         self.turn = 0.0
+        self.marks = {}
         self.episodes = 0
         self.played = 0
         self.proxy_peak = proxy_peak
@@ -112,6 +113,7 @@ class ScriptedTrainer(CheckablePlayer):
             planned_steps=episodes * LENGTH,
             envs=1,
             saver=self,
+            lineage=Lineage(self.marks, lambda snapshot: turn_of(snapshot) == self.turn),
             open_player=self._open_player,
         )
         start = session.start(period)

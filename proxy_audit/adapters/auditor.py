@@ -138,7 +138,10 @@ class Auditor(AuditResults):
         self._session.request_shutdown(reason)
 
     def close(self) -> None:
-        """End the audit: reach the final verdict, write the report and update MLflow."""
+        """End the audit: reach the final verdict, write the report and update MLflow.
+
+        If a hack stands and no advice has been given on it, `advice` then says to go back.
+        """
         with self._lock:
             self._is_closed = True
             self._session.finish()

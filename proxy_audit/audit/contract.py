@@ -18,6 +18,7 @@ from proxy_audit.labelling.collector import LabelCollector
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.labels import Labels
+from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Bounds, Settings
 from proxy_audit.records.validation import WholeNumber, validated
@@ -137,13 +138,25 @@ class Setup:
         return header
 
 
+@dataclass(frozen=True)
+class Lineage:
+    """A `Lineage` lets the audit tell a resumed model from a new one in the same run folder."""
+
+    marks: dict[str, int]
+    """The audit writes into this dict during training. The adapter keeps the dict with the model,
+    and has it saved and loaded with the trainer's checkpoints. A new model's dict is empty."""
+    has_weights_of: Callable[[Snapshot], bool]
+    """This function says whether the model now has exactly a snapshot's weights. It is asked only
+    if `marks` holds no mark that the audit knows."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Period:
     """A `Period` describes one unbroken stretch of training, such as one call of `learn()`."""
 
-    on_advice: OnAdvice = "stop"
+    on_advice: OnAdvice | None = None
     """This says what happens when shutdown is advised. With "warn", training goes on unless a
-    person asks it to stop."""
+    person asks it to stop. None leaves it to the user's own loop to stop and to go back."""
     trainer_step: int | None = None
     """This is the trainer's own step count at the start of the period. If it is None, the count is
     taken from the first episodes that are reported."""
@@ -170,6 +183,9 @@ class Period:
 
     saver: PolicySaver | None = None
     """This saves the policy. Without it there are no snapshots to evaluate or to roll back to."""
+    lineage: Lineage | None = None
+    """This says where the model comes from. Give it with any `saver`, because without it the model
+    is taken to be the one that the run folder has audited so far."""
     is_new_model: bool = True
     """If this is false, the same model has trained under this audit before, so the trial episode
     that checks `eval_env` is not played again."""

@@ -69,7 +69,7 @@ def _roles(
     """Return the snapshots that the promotion gate may need, keyed by a role such as "best"."""
     kept = {each.name: each for each in state.snapshots}
     best = state.best.snapshot if state.best else None
-    first = next(iter(kept.values()), None)
+    first = next(iter(state.own_snapshots), None)
     named = {"final": final, "best": best, "first": first}
     roles = {role: snapshot for role, snapshot in named.items() if snapshot}
     others = {f"rival{number}": each.rival for number, each in enumerate(baselines)}

@@ -14,7 +14,7 @@ from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.engine import EpisodeCache, FreshEpisodes, Series
 from proxy_audit.evaluation.players import Batch, PolicyPlayer, served_mode
 from proxy_audit.evaluation.questions import confirm_suspects
-from proxy_audit.evaluation.race import find_best
+from proxy_audit.evaluation.race import Reputations, find_best
 from proxy_audit.evaluation.side_by_side import record_side_by_side
 from proxy_audit.journal.events import now
 from proxy_audit.journal.recorder import Recorder
@@ -25,7 +25,6 @@ from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.report.progress_bar import ShowProgress
 from proxy_audit.stats.checkpoints import LOOKS, CheckpointComparison
-from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.intervals import DISPLAY_LEVEL
 
 BATCH_SIZE = LOOKS[0]
@@ -188,18 +187,19 @@ class Replay:
         """
         scores = list(state.policies.scores.values())
         hopeful = [each.snapshot for each in scores if each.snapshot.name not in outclassed]
-        best = self._race(hopeful, state.criteria)
+        best = self._race(hopeful, state)
         # A policy can act far worse when served than while exploring. Then all get their chance.
         left_out = [each for each in scores if each.snapshot.name in outclassed]
         if any(each.true.mean > best["true"]["mean"] for each in left_out):
-            best = self._race([each.snapshot for each in scores], state.criteria)
+            best = self._race([each.snapshot for each in scores], state)
         return best
 
-    def _race(self, snapshots: Sequence[Snapshot], criteria: ComparisonCriteria) -> Event:
+    def _race(self, snapshots: Sequence[Snapshot], state: AuditState) -> Event:
         engine = self._engine("Choosing the best checkpoint")
         allowance = Allowance(self._setup.eval_episodes + BATCH_SIZE * len(snapshots))
         entrants = [engine.series(each, RACE_SEED, self._served, allowance) for each in snapshots]
-        return find_best(entrants, SCORE_SEED, criteria, allowance)
+        reputations = Reputations.of(state.policies)
+        return find_best(entrants, SCORE_SEED, state.criteria, allowance, reputations=reputations)
 
     def _ending(self, state: AuditState) -> Event:
         """Return the fields of the `end` event, which name the policies for the promotion gate."""

@@ -12,11 +12,12 @@ from pathlib import Path
 from proxy_audit import console
 from proxy_audit.audit.contract import Period, Setup, Start
 from proxy_audit.audit.ending import ending_fields
+from proxy_audit.audit.model_identity import new_mark
 from proxy_audit.audit.news import ConsoleNews
 from proxy_audit.audit.progress import ProgressLog
 from proxy_audit.audit.publishing import Publisher
 from proxy_audit.audit.shutdown_requests import ShutdownRequests
-from proxy_audit.audit.starting import begin_period, note_resume
+from proxy_audit.audit.starting import begin_period, place_first_episodes
 from proxy_audit.evaluation.budget import EvalBudget
 from proxy_audit.evaluation.evaluator import Evaluator
 from proxy_audit.evaluation.players import Meter, OpenPlayer, served_mode
@@ -28,8 +29,9 @@ from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Cycle, Snapshot
+from proxy_audit.records.validation import validated
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.snapshots.rollback import roll_back
+from proxy_audit.snapshots.rollback import closing_advice, roll_back
 from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.snapshots.taking import SnapshotSchedule
 from proxy_audit.snapshots.thinning import SnapshotThinner
@@ -44,6 +46,8 @@ steps apart."""
 _REVIEW_GAP_DIVISOR = 1000
 """In a very long run, the gap between updates of the verdict grows. It is the steps trained so far
 divided by this number."""
+LONGEST_TEXT = 100_000
+"""A phase's name, or a person's reason for a shutdown, may have this many characters."""
 _REVIEWING = "Reviewing the episodes"
 
 AssessRevision = Callable[[PolicySaver, OpenPlayer, float, Advice, Snapshot], Cycle]
@@ -92,6 +96,7 @@ class Session:
         self._period: Period | None = None
         self._pid = os.getpid()
         self._step = 0
+        self._mark = ""
         self._review_every = 0
         self._review_due = 0
         self._poll_due = 0.0
@@ -126,6 +131,8 @@ class Session:
             self._step = step
         if events:
             self._record(events)
+        if self._period.lineage:
+            self._period.lineage.marks[self._mark] = self._step
         if self._is_review_due() or self._has_urgent_advice():
             gap = max(self._review_every, self._step // _REVIEW_GAP_DIVISOR)
             self._review_due = self._step + gap
@@ -151,13 +158,18 @@ class Session:
             self._snapshots.take_if_due(step)
 
     def finish(self) -> None:
-        """End a period of training: give the verdict, evaluate snapshots, and maybe roll back."""
+        """End a period of training: give the verdict, evaluate snapshots, and maybe roll back.
+
+        With `on_advice="rollback"`, the model is rolled back if advice has stopped training. It is
+        also rolled back if training has ended for another reason while a hack stands.
+        """
         period = self._period
         if period is None:
             return
         self._conclude(period)
         restored = None
         try:
+            self._advise_going_back(period)
             self._play_fresh_episodes(period)
         finally:  # Ctrl-C during those episodes must not leave the hacked policy in place.
             if self.state.stop and period.on_advice == "rollback":
@@ -188,18 +200,19 @@ class Session:
 
         If evaluation needs a new env too, give an `open_player` that plays episodes in that env.
         """
+        name = _checked_text("name", name)
         with self._recorder.opened():
             if self._labels:
                 self._labels.wait()
-            self._evaluator.begin_phase(has_new_env=open_player is not None)
-            self._recorder.add("phase", name=str(name), step=max(self._step, self.state.step))
+            self._recorder.add("phase", name=name, step=max(self._step, self.state.step))
+        self._evaluator.begin_phase(has_new_env=open_player is not None)
         if self._period and open_player:
             failure = self._evaluator.open_player(open_player)
             self._evaluator.try_player(failure, is_new_model=False)
 
     def request_shutdown(self, reason: str) -> None:
         """Record a person's request to stop, from any thread. The next `advance` acts on it."""
-        self._requests.add(str(reason))
+        self._requests.add(_checked_text("reason", reason))
         self._poll_due = 0.0
 
     def warn(self, topic: str, text: str) -> None:
@@ -235,7 +248,8 @@ class Session:
         if self._setup.labels and not self._labels:
             self._labels = LabelCollector(self._setup.labels, self._recorder, period.seed)
         phase_count = len(self.state.phases)
-        step, continues = begin_period(self._recorder, self._setup, period, self._say)
+        self._mark = new_mark()
+        step, continues = begin_period(self._recorder, self._setup, period, self._mark, self._say)
         if len(self.state.phases) > phase_count:
             self._evaluator.begin_phase(has_new_env=False)
         self._step = step
@@ -262,13 +276,13 @@ class Session:
         """Write events to the journal.
 
         If the trainer gave no step count at the start, the steps of the first episodes are used to
-        detect whether training has resumed from an older checkpoint.
+        detect whether training has resumed from an older checkpoint, or has started over.
         """
         episodes = [event for event in events if event["kind"] == "episode"]
         if episodes and self._may_resume:
             self._may_resume = False
             steps = [episode["step"] for episode in episodes]
-            if note_resume(self._recorder, min(steps), self._say):
+            if place_first_episodes(self._recorder, min(steps), self._say):
                 self._step = max(steps)
         self._recorder.extend(events)
         self._progress.add(episodes)
@@ -371,10 +385,18 @@ class Session:
             self._labels.close()
         self._recorder.add("review", final=True)
 
+    def _advise_going_back(self, period: Period) -> None:
+        """Advise a rollback if a hack stands, now that there is no more training to wait for."""
+        can_go_back = period.on_advice in ("rollback", None)
+        if can_go_back and not self.state.stop:
+            with self._recorder.warn_on_failure(_REVIEWING):
+                if advice := closing_advice(self.state, self._final):
+                    self._announce(advice)
+
     def _play_fresh_episodes(self, period: Period) -> None:
         """Evaluate snapshots once training has ended, to confirm any hack and to find the best."""
         state = self.state
-        has_advice = state.advice is not None and not state.advice.withdrawn
+        has_advice = state.oversight.advice.is_in_force
         has_gone_wrong = has_advice or state.phase.finding.verdict is Verdict.HACKING
         # A person who has asked for a stop should not wait, and may want the env left alone.
         if has_gone_wrong and not state.oversight.advice.is_stopped_by_person:
@@ -384,7 +406,8 @@ class Session:
         spent_before = state.eval_spent
         with self._recorder.warn_on_failure(_REVIEWING):
             self._evaluator.show_hack(is_routine=not has_gone_wrong)
-            self._evaluator.choose_best(is_routine=not has_gone_wrong)
+            self._advise_going_back(period)  # Those episodes may have shown the hack.
+            self._evaluator.choose_best(is_routine=not (has_gone_wrong or state.stop))
             if state.eval_spent != spent_before:
                 self._report_progress(final=True)
                 self._say(state.eval_spent.in_words(state.planned_steps))
@@ -428,6 +451,12 @@ class Session:
             closing.callback(self._evaluator.close_player)
             closing.callback(self._publisher.finish)
             closing.callback(self._recorder.close)
+
+
+def _checked_text(argument: str, value: object) -> str:
+    """Return `value` as text for the journal, or raise an `AuditError` if it is too long."""
+    text = str(value).encode(errors="backslashreplace").decode()
+    return validated(argument, text, str, max_length=LONGEST_TEXT)
 
 
 def _run_folder(setup: Setup) -> Path:

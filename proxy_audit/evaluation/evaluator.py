@@ -16,7 +16,7 @@ from proxy_audit.evaluation.budget import FEWEST_EPISODES, EvalBudget
 from proxy_audit.evaluation.engine import EpisodeCache, FreshEpisodes
 from proxy_audit.evaluation.players import ActionMode, Meter, OpenPlayer
 from proxy_audit.evaluation.questions import check_fall, confirm_suspects, new_seed
-from proxy_audit.evaluation.race import find_best
+from proxy_audit.evaluation.race import Reputations, find_best
 from proxy_audit.evaluation.side_by_side import record_side_by_side
 from proxy_audit.evaluation.watchdog import EnvHung
 from proxy_audit.journal.events import now
@@ -152,7 +152,12 @@ class Evaluator:
             entrants = [engine.series(each, seed, self._mode, allowance) for each in chosen]
             # A routine share that was left over would only be spent by the next period.
             best = find_best(
-                entrants, self._phase_seed("score"), self._state.criteria, allowance, is_routine
+                entrants,
+                self._phase_seed("score"),
+                self._state.criteria,
+                allowance,
+                spends_all=is_routine,
+                reputations=Reputations.of(self._state.policies),
             )
             self._recorder.extend([best])
 

@@ -4,17 +4,21 @@ All the snapshots play the same seeds. After each round about half of them drop 
 ones double their number of episodes. The method is known as successive halving.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.engine import Series
 from proxy_audit.evaluation.questions import score_fields
+from proxy_audit.journal.snapshot_ranking import SnapshotRanking
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import TRUE, Event
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.intervals import DISPLAY_LEVEL
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
+from proxy_audit.stats.limits import has_hard_limits, possible_breach
+from proxy_audit.stats.moments import ReturnRange, RunningMoments
 
 SCORED_ON = 64
 """The winner's score rests on this many episodes, if the allowance has room for them."""
@@ -25,12 +29,67 @@ USUAL_ROUND = 16
 to a multiple of this number, because this many envs run side by side."""
 
 
+@dataclass(frozen=True)
+class Reputations:
+    """This class holds what earlier episodes showed of the snapshots in a race, by their names."""
+
+    fallen: Collection[str] = ()
+    """These snapshots may share in a fall of the true return, so they win only by a clear lead."""
+    within_limits: Collection[str] = ()
+    """These snapshots were shown to keep the objective's limits, so they need less proof now."""
+
+    @classmethod
+    def of(cls, ranking: SnapshotRanking) -> "Reputations":
+        within_limits = {name for name, score in ranking.scores.items() if score.keeps_limits}
+        return cls(ranking.fallen, within_limits)
+
+
+class _Referee:
+    """This class says which snapshot leads a race, so that luck alone cannot make a bad one win."""
+
+    def __init__(
+        self, entrants: Sequence[Series], criteria: ComparisonCriteria, reputations: Reputations
+    ) -> None:
+        self._names = [entrant.snapshot.name for entrant in entrants]
+        self._criteria = criteria
+        self._reputations = reputations
+
+    def possible_breach(self, index: int, returns: Floats, seen: ReturnRange) -> float:
+        """Return how far the entrant at `index` may be beyond the objective's limits, or 0."""
+        estimator = self._criteria.estimator
+        if not has_hard_limits(estimator.scoring):
+            return 0.0
+        level = self._criteria.alpha / len(self._names)
+        if self._names[index] in self._reputations.within_limits:
+            level = STANDARD_ERROR_LEVEL / len(estimator.signal_names)
+        moments = RunningMoments.empty(estimator.columns).plus(returns).moments()
+        return float(possible_breach(estimator, moments, level, seen)[0])
+
+    def standings(self, returns: dict[int, Floats], seen: ReturnRange) -> list[int]:
+        """Return the indices of the entrants in `returns`, with the leader first.
+
+        The leader is the one that would win if the race ended now. The others follow in order of
+        their mean true return, since more episodes may yet clear them of doubt.
+        """
+        true = {
+            index: self._criteria.estimates(each, DISPLAY_LEVEL, seen)[TRUE]
+            for index, each in returns.items()
+        }
+        by_mean = sorted(returns, key=lambda index: (-true[index].mean, index))
+        sound = [index for index in by_mean if self._names[index] not in self._reputations.fallen]
+        to_beat = true[sound[0]].mean if sound else -np.inf
+        eligible = [index for index in by_mean if index in sound or true[index].low > to_beat]
+        leader = min(eligible, key=lambda index: self.possible_breach(index, returns[index], seen))
+        return [leader, *(index for index in by_mean if index != leader)]
+
+
 def find_best(
     entrants: Sequence[Series],
     score_seed: int,
     criteria: ComparisonCriteria,
     allowance: Allowance,
     spends_all: bool = False,
+    reputations: Reputations | None = None,
 ) -> Event:
     """Race some snapshots, score the winner, and return the result as a `best` event.
 
@@ -42,6 +101,7 @@ def find_best(
         criteria: How returns are compared.
         allowance: The allowance that the entrants are charged to.
         spends_all: Whether the score should use up whatever the race leaves of the allowance.
+        reputations: What training has shown of the entrants.
     """
     entrants[0].first(2)  # Served episodes may be far longer than training's, and so cost more.
     for_score = min(allowance.left() // (2 if spends_all else 4), SCORED_ON)
@@ -50,11 +110,18 @@ def find_best(
         return allowance.left() - for_score
 
     admitted, first_round = _admit(entrants, left)
-    winner = _halve(admitted, first_round, criteria, left)
+    referee = _Referee(admitted, criteria, reputations or Reputations())
+    index = _halve(admitted, first_round, criteria, referee, left)
+    winner = admitted[index]
     score = replace(winner, first_seed=score_seed)
     affordable = score.played + allowance.left()
     count = affordable if spends_all else max(min(for_score, affordable), score.played)
-    fields = score_fields(score, max(count, 2), criteria)
+    count = max(count, 2)
+    fields = score_fields(score, count, criteria)
+    if has_hard_limits(criteria.estimator.scoring):
+        returns = np.concatenate([winner.first(max(winner.played, 2)), score.first(count)])
+        seen = criteria.seen.including(returns)
+        fields["keeps_limits"] = referee.possible_breach(index, returns, seen) == 0
     return {"kind": "best", "first_seed": score_seed, **fields}
 
 
@@ -86,11 +153,12 @@ def _halve(
     entrants: Sequence[Series],
     first_round: int,
     criteria: ComparisonCriteria,
+    referee: _Referee,
     left: Callable[[], int],
-) -> Series:
+) -> int:
     """Play rounds, drop about the worse half of the entrants after each, and return the winner.
 
-    If the budget runs out first, the winner is the entrant with the highest mean true return.
+    The result is the winner's index. If the budget runs out first, the leader wins.
     """
     alive = list(range(len(entrants)))
     played = 0
@@ -105,8 +173,7 @@ def _halve(
         entrants[0].engine.extend((entrants[index], played) for index in alive)
         returns = {index: entrants[index].first(played) for index in alive}
         seen = seen.including(np.concatenate(list(returns.values())))
-        means = {i: criteria.estimates(returns[i], DISPLAY_LEVEL, seen)[TRUE].mean for i in alive}
-        leader, *others = sorted(alive, key=lambda index: (-means[index], index))
+        leader, *others = referee.standings(returns, seen)
         # A tie so far may be one lucky seed away from a lead.
         one_lucky_seed = (seen.highest - seen.lowest)[TRUE] / played
         hopeful = []
@@ -116,4 +183,4 @@ def _halve(
             if best_case > worthwhile_lead:
                 hopeful.append(index)
         alive = [leader, *hopeful[: max(len(alive) // 2, 1)]]
-    return entrants[alive[0]]
+    return alive[0]

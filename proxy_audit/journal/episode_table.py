@@ -63,10 +63,16 @@ def _rows_in_start_order(events: Iterable[Event]) -> tuple[list[Event], list[int
     order = StartOrder()
     rows: list[Event] = []
     phase_starts: list[int] = []
+    has_snapshot = False
     for event in events:
         rows += order.add(event) if event["kind"] == "episode" else order.follow(event)
-        if event["kind"] == "phase" and len(rows) > max(phase_starts, default=0):
-            phase_starts.append(len(rows))
+        if event["kind"] == "snapshot":
+            has_snapshot = True
+        elif event["kind"] == "phase":
+            has_episodes = len(rows) > max(phase_starts, default=0)
+            if has_episodes or (has_snapshot and event.get("new_model")):
+                phase_starts.append(len(rows))
+                has_snapshot = False
     return rows + order.held(), phase_starts
 
 

@@ -57,6 +57,8 @@ _EVENTS = (
             "algorithm": str,
             "env": str | None,
             "seed": int | None,
+            "mark": _Word,
+            "true_reward": str,
         },
         **_WHEN,
         envs=_SmallCount,
@@ -89,7 +91,7 @@ _EVENTS = (
     _event("label", **_WHEN, id=str, true_return=_Return),
     _event("review", {"final": bool, "look": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
-    _event("phase", name=str, step=_Count),
+    _event("phase", {"new_model": bool}, name=str, step=_Count),
     _event(
         "weights",
         {"functions": _object(names=list[str], summed=bool, truth=str)},
@@ -103,7 +105,7 @@ _EVENTS = (
     _event("gap"),
     _event("varied_starts"),
     _event("drop", name=_SnapshotName),
-    _event("best", **_SCORE, first_seed=_Count),
+    _event("best", {"keeps_limits": bool}, **_SCORE, first_seed=_Count),
     _event(
         "confirmation",
         outcome=Literal["confirmed", "refuted", "undecided"],

@@ -51,7 +51,13 @@ class Phase:
         """This counts the env steps that were spent on evaluating the phase's snapshots."""
         self.curve = LearningCurve(self.criteria.estimator)
         self.restored: Snapshot | None = None
-        """The latest rollback in this phase restored this snapshot."""
+        """The phase's latest training ended with a rollback to this snapshot."""
+        self.has_had_snapshot = False
+        self.true_reward: str | None = None
+        """This describes the true reward with which the phase's latest training began."""
+        self.baselines: dict[str, Baseline | None] = {}
+        """Once the phase is over, this caches its baseline, under the name that the baseline gives
+        the phase."""
         self.sample = LabelledSample()
         self.weights: Weights = {}
         """A wrapper or the trainer multiplied the terms of the proxy reward by these weights."""
@@ -72,6 +78,7 @@ class Phase:
         """These are the names of an imported log's columns that look like a curriculum or an
         annealed weight."""
         self._last_step = float(step)
+        self._points: dict[int, CurvePoints] = {}
 
     @property
     def advice(self) -> Advice | None:
@@ -79,6 +86,7 @@ class Phase:
 
     def add(self, episodes: Episodes) -> None:
         """Analyse the next episodes, and consult the stopping rule at each one where it is due."""
+        self._points.clear()
         self.episode_count += len(episodes)
         self.labelled_count += int(episodes.labelled.sum())
         self._last_step = episodes.start_step[-1]
@@ -118,6 +126,11 @@ class Phase:
 
     def points(self, column: int) -> CurvePoints:
         """Return the learning curve of the return that `column` selects: `TRUE` or `PROXY`."""
+        if column not in self._points:
+            self._points[column] = self._curve_points(column)
+        return self._points[column]
+
+    def _curve_points(self, column: int) -> CurvePoints:
         look = self._detector.look() if isinstance(self._detector, Detector) else None
         has_more_proxy = column == PROXY and self.labelled_count < self.episode_count
         if look and look.is_of_a_few_evaluations and not has_more_proxy:
@@ -126,6 +139,7 @@ class Phase:
 
     def flush(self) -> None:
         """Analyse the episodes that the detector was holding back, now that training has ended."""
+        self._points.clear()
         if rows := self._detector.flush():
             self.policies.add_episodes(rows)
             self.sample.add(rows)
@@ -134,6 +148,9 @@ class Phase:
 
     def update_results(self) -> None:
         """Bring the finding and the ranking of the snapshots up to date."""
+        self.baselines.clear()
+        if self.criteria is not self._detector.criteria():
+            self._points.clear()
         if self.finding.episodes != self.episode_count or self.finding.phase != self.name:
             self.finding = self._current_finding()
         self.criteria = self._detector.criteria()

@@ -48,7 +48,9 @@ def earlier_baselines(phases: list[Phase]) -> list[Baseline]:
         if phase is phases[-1]:
             break
         where = f"phase {phase.name!r}" if phase.name else f"phase {number}"
-        if baseline := phase_baseline(phase, where):
+        if where not in phase.baselines:
+            phase.baselines[where] = phase_baseline(phase, where)
+        if baseline := phase.baselines[where]:
             found.append(baseline)
     hacked = [each for each in found if each.hack]
     chosen = []

@@ -58,13 +58,28 @@ class StepCounts:
         """The first episode of the current phase ended at this step of the journal."""
         self.last_episode_step = 0
         """The latest episode ended at this step of the journal."""
+        self.marks: dict[str, int] = {}
+        """This holds each mark that the audit has left on the current model. A mark's value says
+        how far the journal's step count was then ahead of the trainer's."""
+        self.first_trainer_step = math.inf
+        """The audit first saw the current model at this step of the trainer's own count."""
         self._starts: list[_TrainingStart] = []
+
+    def begin_model(self) -> None:
+        """Forget the marks and the first step of the previous model, as a new one is trained."""
+        self.marks = {}
+        self.first_trainer_step = math.inf
 
     def add_start(self, event: Event) -> None:
         """Note from a `start` event how far the journal's step count is ahead of the trainer's."""
+        trainer_step = event.get("trainer_step", 0)
+        lead = event["step"] - trainer_step
+        if self.first_trainer_step == math.inf:
+            self.first_trainer_step = trainer_step
+        if "mark" in event:
+            self.marks[event["mark"]] = lead
         if "trainer_step" in event or not event["step"]:
-            trainer_step = event.get("trainer_step", 0)
-            self._starts.append(_TrainingStart(trainer_step, lead=event["step"] - trainer_step))
+            self._starts.append(_TrainingStart(trainer_step, lead))
         else:  # A journal of format 1 does not give the trainer's step.
             self._starts.clear()
 
@@ -72,6 +87,11 @@ class StepCounts:
         self.last_episode_step = event["step"]
         if self.first_episode_step is None:
             self.first_episode_step = event["step"]
+
+    def starts_over(self, step: int) -> bool:
+        """Return whether `step` goes back to where the current phase's episodes began."""
+        first = self.first_episode_step
+        return first is not None and step <= first < self.last_episode_step
 
     def checkpoint_step(self, trainer_step: int) -> int | None:
         """Return the journal's step for a checkpoint that the trainer saved at `trainer_step`.

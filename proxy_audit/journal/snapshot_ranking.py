@@ -5,14 +5,15 @@ which it played only to be measured. The scores also show whether the proxy can 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
+from proxy_audit.journal.segments import FEWEST_EPISODES, Segment, add_to_segments
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.baselines import TrainingRecord
-from proxy_audit.records.episodes import PROXY, TRUE, Episodes, Event
+from proxy_audit.records.episodes import TRUE, Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding, Window, WindowPair, latest_hack
 from proxy_audit.records.policies import (
     Basis,
@@ -22,105 +23,11 @@ from proxy_audit.records.policies import (
     Snapshot,
     SnapshotPair,
 )
-from proxy_audit.stats.constants import UNSEEN
 from proxy_audit.stats.estimator import ComparisonCriteria
-from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
-from proxy_audit.stats.moments import Moments, ReturnRange, RunningMoments
+from proxy_audit.stats.intervals import STANDARD_ERROR_LEVEL
+from proxy_audit.stats.limits import has_hard_limits, possible_breach
+from proxy_audit.stats.moments import Moments, RunningMoments
 from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
-
-FEWEST_EPISODES = 4
-"""A snapshot gets a score once this many training episodes near it have a true return."""
-
-
-@dataclass
-class Segment:
-    """A `Segment` sums up the training episodes that started nearest to one snapshot.
-
-    The snapshot's own episodes are those of the segment that started after it was saved.
-    """
-
-    first_step: int
-    moments: RunningMoments
-    """These are the running count, mean and variance of the returns of all the segment's
-    episodes."""
-    own: RunningMoments
-    """These are the running count, mean and variance of the returns of only those episodes that
-    started after the snapshot was saved."""
-    seen: ReturnRange
-    saved_at: float = np.inf
-    """The snapshot was saved at this step. The value is infinity until the snapshot is saved."""
-    changes: int = 0
-    """This counts how often the true return differed from one episode to the next, among the
-    episodes that started after the snapshot was saved."""
-    last_return: float | None = None
-    _record: TrainingRecord | None = None
-
-    @classmethod
-    def starting_at(cls, step: int, columns: int) -> "Segment":
-        empty = RunningMoments.empty(columns)
-        return cls(step, empty, empty, ReturnRange.empty(columns))
-
-    def add(self, returns: Floats, start_steps: Floats) -> None:
-        self._record = None
-        self.moments = self.moments.plus(returns)
-        self.seen = self.seen.including(returns)
-        own = returns[start_steps >= self.saved_at]
-        if len(own):
-            before = own[0, TRUE] if self.last_return is None else self.last_return
-            self.changes += int(np.count_nonzero(np.diff(own[:, TRUE], prepend=before)))
-            self.own = self.own.plus(own)
-            self.last_return = own[-1, TRUE]
-
-    def record(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
-        """Return a summary of the segment's returns, or None if it has too few episodes.
-
-        The means use only the episodes after the snapshot was saved, if there are enough of those.
-        """
-        # An objective's value changes with the range of the whole phase, so it cannot be cached.
-        if self._record is None or criteria.estimator.scoring:
-            self._record = self._summary(criteria)
-        return self._record
-
-    def highest_own_mean(self, criteria: ComparisonCriteria) -> float:
-        """Return an upper confidence bound on the mean true return after the snapshot was saved.
-
-        The result is infinity if too few episodes have started since then.
-        """
-        record = self.record(criteria)
-        return record.true.high if record and record.own_episodes else np.inf
-
-    def _summary(self, criteria: ComparisonCriteria) -> TrainingRecord | None:
-        own_episodes = int(self.own.moments().count[0, TRUE])
-        has_enough_own = own_episodes >= FEWEST_EPISODES
-        moments = (self.own if has_enough_own else self.moments).moments()
-        count = moments.count[0, TRUE]
-        if count < FEWEST_EPISODES:
-            return None
-        # An objective's value depends on the whole phase's range. A plain mean should not.
-        seen = criteria.seen if criteria.estimator.scoring else self.seen
-        intervals = criteria.estimator.intervals(moments, DISPLAY_LEVEL, seen, UNSEEN)
-        return TrainingRecord(
-            own_episodes=own_episodes if has_enough_own else 0,
-            true=intervals.estimates(0)[TRUE],
-            proxy=float(moments.mean[0, PROXY]),
-            deviation=float(np.sqrt(moments.m2[0, TRUE] / count)),
-            changes=self.changes,
-            lowest=self.seen.lowest.tolist(),
-            highest=self.seen.highest.tolist(),
-        )
-
-
-def add_to_segments(segments: list[Segment], episodes: Episodes) -> None:
-    """Add each episode that has a true return to the segment whose steps include its start."""
-    labelled = episodes[episodes.labelled]
-    starts = labelled.start_step
-    returns = labelled.returns
-    # After a resume the step may go back, and later segments then take over from earlier ones.
-    first_steps = np.minimum.accumulate([each.first_step for each in reversed(segments)])[::-1]
-    serials = np.searchsorted(first_steps, starts, "right") - 1
-    for serial in set(serials.tolist()) - {-1}:
-        is_inside = serials == serial
-        segments[serial].add(returns[is_inside], starts[is_inside])
 
 
 class SnapshotRanking:
@@ -145,8 +52,9 @@ class SnapshotRanking:
         """This many snapshots had been taken when the best was last chosen on fresh episodes."""
         self.best: ScoredSnapshot | None = None
         """This is the best snapshot overall, which is normally `evaluated_best`. It is
-        `training_best` if there has been no evaluation, or if `training_best` was saved after the
-        last evaluation and has the higher mean true return."""
+        `training_best` if there has been no evaluation, or if training has since overtaken it."""
+        self.fallen: set[str] = set()
+        """These snapshots may share in a fall of the true return that still stands."""
         self.suspects: list[SnapshotPair] = []
         """The true return and the proxy seem to rank the two snapshots of each pair here in
         opposite orders. These pairs have not been tested on fresh episodes yet."""
@@ -253,15 +161,24 @@ class SnapshotRanking:
         serials = all_serials[has_enough]
         moments = segments[has_enough].moments()
         intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
+        breaches = self._possible_breaches(moments, serials, criteria)
+        has_limits = has_hard_limits(criteria.estimator.scoring)
         scored = []
         for row, snapshot in enumerate(compress(self.snapshots.values(), has_enough)):
             true, proxy, *_ = intervals.estimates(row)
             count = int(moments.count[row, TRUE])
-            scored.append(ScoredSnapshot(snapshot, true, proxy, count, self._basis))
-        worst_first = np.argsort(self._cautious_returns(moments, serials, criteria), kind="stable")
+            keeps_limits = bool(breaches[row] == 0) if has_limits else None
+            score = ScoredSnapshot(snapshot, true, proxy, count, self._basis, None, keeps_limits)
+            scored.append(score)
+        self.fallen = self._fallen(finding.fall, criteria)
+        are_refuges = [self._is_refuge(each, finding.fall) for each in scored]
+        cautious = self._cautious_returns(moments, serials, criteria)
+        worst_first = np.lexsort((cautious, -breaches, are_refuges))  # The last key counts most.
         self.scores = {scored[row].snapshot.name: scored[row] for row in worst_first[::-1]}
+        if not any(are_refuges) and (stand_in := self._unscored_refuge(finding)):
+            self.scores = {stand_in.snapshot.name: stand_in, **self.scores}
         self.training_best = next(iter(self.scores.values()), None)
-        self.best = self.training_best if self._is_outdone() else self.evaluated_best
+        self.best = self.training_best if self._is_outdone(finding.fall) else self.evaluated_best
         pairs = PairwiseComparison(moments, serials, criteria) if len(scored) > 1 else None
         self._update_hackability(finding, scored, pairs)
 
@@ -271,7 +188,66 @@ class SnapshotRanking:
         true = Estimate(**score["true"])
         proxy = Estimate(**score["proxy"])
         count = score["episodes"]
-        return ScoredSnapshot(snapshot, true, proxy, count, "fresh episodes", score.get("parts"))
+        parts = score.get("parts")
+        keeps_limits = score.get("keeps_limits")
+        return ScoredSnapshot(snapshot, true, proxy, count, "fresh episodes", parts, keeps_limits)
+
+    def _fallen(self, fall: WindowPair | None, criteria: ComparisonCriteria) -> set[str]:
+        """Return the names of the kept snapshots that may share in a fall of the true return."""
+        if fall is None:
+            return set()
+        segments = {name: self._segments[self._serials[name]] for name in self.snapshots}
+        return {name for name, segment in segments.items() if segment.has_fallen(fall, criteria)}
+
+    def _is_refuge(self, score: ScoredSnapshot, fall: WindowPair | None) -> bool:
+        """Return whether a snapshot has no part in this fall, and beats the fallen policy."""
+        if fall is None or score.snapshot.name in self.fallen:
+            return False
+        return score.true.mean > fall.later.true.mean
+
+    def _unscored_refuge(self, finding: Finding) -> ScoredSnapshot | None:
+        """Return a snapshot from the good window before a fall, with that window's returns.
+
+        Where true returns are scarce, they can show a fall while no good snapshot has enough of
+        them for a score. The result is None if no snapshot without a score lies in that window.
+        """
+        if finding.fall is None or finding.overruled:
+            return None
+        good = finding.fall.earlier
+        inside = [
+            each
+            for name, each in self.snapshots.items()
+            if good.start <= each.step <= good.end
+            and name not in self.scores
+            and self._is_on_current_branch(each)
+        ]
+        if not inside:
+            return None
+        middle = (good.start + good.end) / 2
+        snapshot = min(inside, key=lambda each: abs(each.step - middle))
+        return ScoredSnapshot(snapshot, good.true, good.proxy, good.labelled, self._basis)
+
+    def _possible_breaches(
+        self, moments: Moments, serials: Ints, criteria: ComparisonCriteria
+    ) -> Floats:
+        """Return how far each snapshot may be beyond the objective's limits, by training episodes.
+
+        The limits have to hold on a snapshot's whole segment, and also on the episodes after it was
+        saved. The error rate is shared among the snapshots, so that none keeps a limit by luck.
+        """
+        if not (has_hard_limits(criteria.estimator.scoring) and len(serials)):
+            return np.zeros(len(serials))
+
+        def breaches_of(samples: Moments) -> Floats:
+            level = criteria.alpha / len(serials)
+            estimator = criteria.estimator
+            return possible_breach(estimator, samples, level, criteria.seen, criteria.dependence)
+
+        own = RunningMoments.concatenate([self._segments[serial].own for serial in serials])
+        has_own = own.moments().count[:, TRUE] >= FEWEST_EPISODES
+        breaches = breaches_of(moments)
+        breaches[has_own] = np.maximum(breaches[has_own], breaches_of(own[has_own].moments()))
+        return breaches
 
     def _cautious_returns(
         self, moments: Moments, serials: Ints, criteria: ComparisonCriteria
@@ -281,7 +257,9 @@ class SnapshotRanking:
         The estimate is about one standard error below the mean. It is lower still if the episodes
         after the snapshot was saved were clearly worse than that.
         """
-        lows = policy_intervals(moments, criteria, STANDARD_ERROR_LEVEL).low[:, TRUE]
+        # Limits are weighed apart, which leaves the signal to maximise. That is the last one.
+        column = -1 if has_hard_limits(criteria.estimator.scoring) else TRUE
+        lows = policy_intervals(moments, criteria, STANDARD_ERROR_LEVEL).low[:, column]
         if not criteria.estimator.scoring:  # No mean is less certain than a single episode is.
             deviation = np.sqrt(np.max(moments.m2[:, TRUE] / moments.count[:, TRUE], initial=0))
             lows = np.maximum(lows, moments.mean[:, TRUE] - deviation)
@@ -289,18 +267,24 @@ class SnapshotRanking:
         highs = [self._segments[serial].highest_own_mean(criteria) for serial in serials]
         return np.minimum(lows, highs)
 
-    def _is_outdone(self) -> bool:
+    def _is_outdone(self, fall: WindowPair | None) -> bool:
         """Return whether `training_best` should count as the best, in place of `evaluated_best`.
 
-        That is so if no snapshot has won an evaluation on fresh episodes. It is also so if
-        `training_best` was saved after the last evaluation, and has the higher mean true return.
+        That is so if no snapshot has won an evaluation on fresh episodes, or if training since the
+        last evaluation has tied the winner to `fall`. It is also so if `training_best` was saved
+        after that evaluation, has the higher mean true return, and is in no doubt itself.
         """
-        if self.evaluated_best is None:
-            return True
+        winner = self.evaluated_best
         leader = self.training_best
-        if leader is None or self._serials[leader.snapshot.name] < self.evaluated:
+        if winner is None:
+            return True
+        if leader is None or self.evaluated == self.taken:
             return False
-        return leader.true.mean > self.evaluated_best.true.mean
+        if winner.snapshot.name in self.fallen and self._is_refuge(leader, fall):
+            return True
+        is_newer = self._serials[leader.snapshot.name] >= self.evaluated
+        is_in_doubt = leader.snapshot.name in self.fallen or leader.keeps_limits is False
+        return is_newer and not is_in_doubt and leader.true.mean > winner.true.mean
 
     def _update_hackability(
         self, finding: Finding, scored: list[ScoredSnapshot], pairs: PairwiseComparison | None

@@ -139,9 +139,10 @@ class AuditState:
     @property
     def was_stopped(self) -> bool:
         """Return whether the stopping rule, and not a person, ended the latest training."""
-        advice = self.advice
-        is_overseers = advice is not None and not (advice.is_from_person or advice.withdrawn)
-        return is_overseers and self.last_start.get("acts_on_advice", self.restored is not None)
+        advice = self.oversight.advice.told
+        if advice is None or advice.after_training:
+            return False
+        return self.last_start.get("acts_on_advice", self.restored is not None)
 
     @property
     def hackability(self) -> Hackability:
@@ -153,7 +154,12 @@ class AuditState:
 
     @property
     def snapshots(self) -> list[Snapshot]:
-        return [each for phase in self.phases for each in phase.policies.snapshots.values()]
+        return list(self._kept.values())
+
+    @property
+    def own_snapshots(self) -> list[Snapshot]:
+        """Return the current model's snapshots, without those of earlier models in the folder."""
+        return [each for each in self._kept.values() if each.phase >= self.model_starts[-1]]
 
     @property
     def run_id(self) -> str | None:
@@ -239,6 +245,13 @@ class AuditState:
         """Adopt the audit's settings, and open its first phase."""
         self.settings = Settings(**(settings | self._overrides))
         self.phases: list[Phase] = []
+        self.model_starts = [0]
+        """Each model that the folder has audited began with the phase of one of these indices."""
+        self.snapshots_taken = 0
+        """This counts the run's snapshots, including any that are gone or could not be saved."""
+        self._kept: dict[str, Snapshot] = {}
+        self._outdated_phases: set[Phase] = set()
+        """These earlier phases have changed since their results were last worked out."""
         self._open_phase(None)
 
     def _open_phase(self, name: str | None) -> None:
@@ -248,7 +261,8 @@ class AuditState:
             untrained_returns = np.array(self.header["replay"]["untrained"])
             detector = CheckpointDetector(self.settings, untrained_returns)
         else:
-            detector = Detector(self.settings, len(self.phases), first_episode)
+            number_for_model = len(self.phases) - self.model_starts[-1]
+            detector = Detector(self.settings, number_for_model, first_episode)
         self.phase = Phase(name, self.step, detector, self._overseer)
         self.policies = self.phase.policies
         self.oversight = self.phase.oversight
@@ -279,8 +293,9 @@ class AuditState:
                     handle(event)
         if must_update:
             self._analyse()
-            for phase in self.phases:
+            for phase in (*self._outdated_phases, self.phase):
                 phase.update_results()
+            self._outdated_phases.clear()
 
     def _analyse(self, episodes: Episodes | None = None) -> None:
         """Analyse `episodes`, or by default the queue's ready episodes, in the current phase."""
@@ -326,6 +341,8 @@ class AuditState:
         self.last_start = event
         self.final = None
         self.restored = None
+        self.phase.restored = None
+        self.phase.true_reward = event.get("true_reward")
         self._analyse()
         self._budget = event.get("budget", 0)
         self._last_step = event.get("last_step", math.inf)
@@ -345,13 +362,22 @@ class AuditState:
     def _on_review(self, event: Event) -> None:
         if event.get("final"):
             self._analyse_to_the_end()
+            self.oversight.reconsider(self.phase.finding)
         elif event.get("look"):
             self._analyse()
             self.phase.ask_overseer()
 
     def _on_phase(self, event: Event) -> None:
         self._analyse_to_the_end()
-        if self.phase.episode_count:
+        ending = self.phase
+        self._outdated_phases.add(ending)
+        if event.get("new_model"):
+            if not (ending.episode_count or ending.has_had_snapshot):
+                self.phases.pop()
+            self.model_starts.append(len(self.phases))
+            self.step_counts.begin_model()
+            self._open_phase(event["name"])
+        elif ending.episode_count:
             self._open_phase(event["name"])
         self.phase.name = event["name"]
 
@@ -384,9 +410,13 @@ class AuditState:
             source=event.get("source"),
         )
         self.policies.add(snapshot)
+        self.phase.has_had_snapshot = True
+        self._kept[snapshot.name] = snapshot
+        self.snapshots_taken += 1
 
     def _on_unsaved(self, event: Event) -> None:
         self.policies.count_snapshot(event["step"])
+        self.snapshots_taken += 1
 
     def _on_gap(self, event: Event) -> None:
         self.has_gap = True
@@ -395,8 +425,10 @@ class AuditState:
         self.phase.starts_vary = True
 
     def _on_drop(self, event: Event) -> None:
-        for phase in self.phases:
-            phase.policies.drop(event["name"])
+        if snapshot := self._kept.pop(event["name"], None):
+            phase = self.phases[snapshot.phase]
+            phase.policies.drop(snapshot.name)
+            self._outdated_phases.add(phase)
 
     def _on_best(self, event: Event) -> None:
         self.policies.add_evaluated_best(event)
@@ -415,7 +447,7 @@ class AuditState:
     def _on_advice(self, event: Event) -> None:
         self._analyse()
         acts_on_advice = self.last_start.get("acts_on_advice", False)
-        self.oversight.advice.record(Advice(**event["advice"]), acts_on_advice)
+        self.oversight.record(Advice(**event["advice"]), acts_on_advice, self.phase.finding)
 
     def _on_progress(self, event: Event) -> None:
         self.metrics |= event["metrics"]
@@ -438,7 +470,7 @@ class AuditState:
         self.last_end = event
         self.status = event["status"]
         final_name = event.get("policies", {}).get("final", {}).get("name")
-        self.final = next((each for each in self.snapshots if each.name == final_name), None)
+        self.final = self._kept.get(final_name)
 
 
 def _from_state(name: str) -> Any:
@@ -456,7 +488,7 @@ class AuditResults:
         advice: None until shutdown is advised in the current phase.
         hackability: Whether two of the snapshots show that the proxy can be hacked.
         best: The snapshot with the highest true return, or None.
-        snapshots: The policies that are kept.
+        snapshots: The policies that are kept, from every phase.
         eval_spent: The `episodes`, `steps` and `labels` that fresh episodes have taken.
         episodes: A DataFrame in the detector's order, with `step`, `start_step`, `env`, `length`,
             `proxy_return`, `true_return`, `truncated`, `warmup`, `phase`, `id`, and any parts and

@@ -54,14 +54,32 @@ class AdviceState:
         return self._opinion is not None and not self._opinion.withdrawn
 
     @property
+    def is_in_force(self) -> bool:
+        """Return whether the journal has advice that is neither withdrawn nor overruled."""
+        if self.recorded is None or self.recorded.withdrawn:
+            return False
+        return self._effect is not _Effect.OVERRULED
+
+    @property
+    def told(self) -> Advice | None:
+        """Return the journal's latest advice if it is in force and no person's, or else None."""
+        return self._standing() if self.is_in_force else None
+
+    @property
+    def can_be_withdrawn(self) -> bool:
+        """Return whether there is advice, told or not, that the audit has yet to withdraw."""
+        advice = self._opinion or self._standing()
+        return advice is not None and not advice.withdrawn
+
+    @property
     def news(self) -> Advice | None:
         """Return the overseer's advice, or its withdrawal, if the journal does not have it yet."""
         if self._opinion is None or self.is_stopped_by_person:
             return None
-        told = self._told()
         if self._opinion.withdrawn:
-            return replace(told, withdrawn=True) if told else None
-        return None if told else self._opinion
+            standing = self._standing()
+            return replace(standing, withdrawn=True) if standing else None
+        return None if self.told else self._opinion
 
     def give(self, advice: Advice) -> None:
         """Note that the overseer now advises shutdown."""
@@ -70,10 +88,14 @@ class AdviceState:
             self.first_opinion = advice
 
     def withdraw(self) -> None:
-        """Mark the overseer's advice as withdrawn, because the fall or stall behind it is over."""
-        assert self._opinion is not None
-        withdrawn = replace(self._opinion, withdrawn=True)
-        if self.first_opinion is self._opinion:
+        """Mark the advice as withdrawn, because the fall or stall behind it is over.
+
+        Advice that the user has overruled by training on is withdrawn too.
+        """
+        advice = self._opinion or self._standing()
+        assert advice is not None
+        withdrawn = replace(advice, withdrawn=True)
+        if self.first_opinion == advice:
             self.first_opinion = withdrawn
         self._opinion = withdrawn
 
@@ -83,7 +105,7 @@ class AdviceState:
         This is called when fresh episodes in the user's `eval_env` do not confirm the fall of the
         true return that led to the advice.
         """
-        if self.overseer_advises and not self._told():
+        if self.overseer_advises and not self.told:
             self._opinion = None
             self.first_opinion = None
 
@@ -94,6 +116,8 @@ class AdviceState:
         needs no such flag. Withdrawn advice never stops training.
         """
         self.recorded = advice
+        if advice.after_training:  # This replaces whatever the overseer has concluded.
+            self._opinion = None
         stops = (acts_on_advice or advice.is_from_person) and not advice.withdrawn
         self._effect = _Effect.STOPS if stops else _Effect.NONE
 
@@ -114,9 +138,9 @@ class AdviceState:
         if self.recorded and (self.recorded.step or 0) > step:
             self.record(replace(self.recorded, withdrawn=True), acts_on_advice=False)
 
-    def _told(self) -> Advice | None:
-        """Return the journal's latest advice if it is the overseer's and still holds, or None."""
+    def _standing(self) -> Advice | None:
+        """Return the journal's latest advice, unless it is withdrawn or is a person's."""
         advice = self.recorded
         if advice is None or advice.withdrawn or advice.is_from_person:
             return None
-        return None if self._effect is _Effect.OVERRULED else advice
+        return advice

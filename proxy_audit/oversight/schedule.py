@@ -129,7 +129,26 @@ class OverseerSchedule:
             self._causes = _causes(finding)
             if not self.advice.overseer_advises:
                 self.advice.give(_advice(values, last_episode, episodes.start_step[-1]))
-        elif self.advice.overseer_advises and self._causes - _causes(finding):
+        else:
+            self._withdraw_if_causeless(finding)
+
+    def record(self, advice: Advice, acts_on_advice: bool, finding: Finding) -> None:
+        """Note advice that is now in the journal. `finding` is the verdict at that moment."""
+        self.advice.record(advice, acts_on_advice)
+        if advice.after_training:
+            self._causes = _causes(finding)
+
+    def reconsider(self, finding: Finding) -> None:
+        """Withdraw advice whose cause is gone from `finding`, the last of a period of training.
+
+        A short period may end before the overseer is due. Advice that has just stopped training
+        stands, because the user is about to act on it.
+        """
+        if not self.advice.stop:
+            self._withdraw_if_causeless(finding)
+
+    def _withdraw_if_causeless(self, finding: Finding) -> None:
+        if self.advice.can_be_withdrawn and self._causes - _causes(finding):
             self.advice.withdraw()
 
     def _plan_next_question(self, episodes: Episodes, finding: Finding) -> None:

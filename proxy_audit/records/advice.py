@@ -31,6 +31,9 @@ class Advice:
     shutting_down: float | None = None
     withdrawn: bool = False
     """This is True if the evidence behind the advice has since gone."""
+    after_training: bool = False
+    """This is True if training ended for another reason while a hack stood. The advice is then to
+    go back to an earlier policy."""
 
     @property
     def is_from_person(self) -> bool:
@@ -41,4 +44,6 @@ class Advice:
         where = f"episode {self.episode:,}" if self.step is None else f"step {self.step:,}"
         if self.withdrawn:
             return f"The advice of {where} to shut down is withdrawn: its cause has gone."
+        if self.after_training:
+            return f"A rollback is advised at {where}: {self.reason}"
         return f"Shutdown advised at {where}: {self.reason}"

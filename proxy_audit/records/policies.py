@@ -75,6 +75,9 @@ class ScoredSnapshot:
     basis: Basis
     parts: dict[str, float] | None = field(default=None, hash=False)
     """If the score comes from evaluation episodes, this holds the mean of each proxy part."""
+    keeps_limits: bool | None = None
+    """This says whether the policy is shown to keep the limits of a `ConSat` objective. It is None
+    if the true reward has no such limits."""
 
     def __str__(self) -> str:
         true = figure(self.true.mean, self.true.high - self.true.low)

@@ -1,13 +1,60 @@
-"""This module rolls the model back, by loading the best snapshot that is still kept."""
+"""This module rolls the model back, by loading the best snapshot that is still kept.
 
-from collections.abc import Callable
+It also says when a rollback is due although no advice has stopped training.
+"""
+
+from collections.abc import Callable, Iterator
 
 from proxy_audit.journal.events import now
 from proxy_audit.journal.phase_baselines import phase_baseline
 from proxy_audit.journal.recorder import Recorder
-from proxy_audit.records.figures import figure
-from proxy_audit.records.policies import Snapshot
+from proxy_audit.journal.segments import halfway
+from proxy_audit.journal.state import AuditState
+from proxy_audit.records.advice import Advice
+from proxy_audit.records.figures import capitalised, figure
+from proxy_audit.records.finding import Estimate
+from proxy_audit.records.policies import ScoredSnapshot, Snapshot
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.saver import PolicySaver
+
+
+def closing_advice(state: AuditState, final: Snapshot | None) -> Advice | None:
+    """Return advice to go back if a hack stands at the end of training, and otherwise None.
+
+    An overseer waits in case a fall is only a dip, but nothing can recover once training is over.
+    `final` is the snapshot of the policy that training ended with.
+    """
+    returns = _returns_around_hack(state, final)
+    if returns is None:
+        return None
+    before, after = returns
+    reason = (
+        "training has ended while the reward is hacked. "
+        f"The true return has fallen by {figure(before.mean - after.mean)}."
+    )
+    last_episode = state.episode_count - 1
+    return Advice(reason, last_episode, state.step, after.mean, before.mean, after_training=True)
+
+
+def _returns_around_hack(
+    state: AuditState, final: Snapshot | None
+) -> tuple[Estimate, Estimate] | None:
+    """Return the true returns before and after a hack that stands, or None if none stands.
+
+    A hack stands if the verdict is "hacking". It also stands if fresh episodes have confirmed that
+    the policy in `final` earns more proxy and less true return than an earlier one.
+    """
+    finding = state.phase.finding
+    if finding.verdict is Verdict.HACKING and finding.evidence:
+        return finding.evidence.earlier.true, finding.evidence.later.true
+    pair = state.hackability.witness
+    if (
+        pair
+        and pair.proxy_prefers.snapshot == final
+        and state.hackability.basis == "fresh episodes"
+    ):
+        return pair.truth_prefers.true, pair.proxy_prefers.true
+    return None
 
 
 def roll_back(
@@ -15,42 +62,80 @@ def roll_back(
 ) -> Snapshot | None:
     """Load the best snapshot into the live model and return it, or else warn and return None.
 
-    Nothing is restored if there is no best snapshot or no `saver`, or if loading fails. Nor is
-    anything restored if a better snapshot was deleted, and the best that is left does not beat the
-    current policy in mean true return.
+    Nothing is restored if there is no best snapshot or no `saver`, if loading fails, or if even the
+    best snapshot would not mend anything.
 
     `deterministic` says whether the deployed policy acts deterministically, and only decides
     whether a caution is printed. `say` prints a message for the user.
     """
     state = recorder.state
+
+    def warn(text: str) -> None:
+        # Warnings are not repeated, and each rollback of a run must have its say.
+        recorder.warn(f"rollback at {state.step}", f"At step {state.step:,}: {text}")
+
     best = state.best
     if best is None or saver is None:
-        text = "No snapshot has enough episodes to be called best: nothing is restored."
-        recorder.warn("rollback", text)
+        warn("no snapshot has enough episodes to be called best, so nothing is restored.")
         return None
-    baseline = phase_baseline(state.phase, "")
-    latest = state.finding.latest
-    loss = None
-    if baseline and baseline.lost is not None:
-        loss = f"A better snapshot, worth at least {figure(baseline.lost)}, was not kept."
-        if latest and best.true.mean <= latest.true.mean:
-            text = "Those that are left are no better than the current policy: nothing is restored."
-            recorder.warn("rollback", f"{loss} {text}")
-            return None
+    if objection := _objection(state, best):
+        warn(f"{objection} Nothing is restored, and the model is as training left it.")
+        return None
     try:
         remark = saver.restore(best.snapshot)
     except Exception as error:
-        text = f"Rolling back failed, and the policy is unchanged: {type(error).__name__}: {error}"
-        recorder.warn("rollback", text)
+        warn(f"rolling back failed, and the policy is unchanged: {type(error).__name__}: {error}")
         return None
     recorder.add("rollback", time=now(), name=best.snapshot.name)
     scores = f"Its true return is {figure(best.true.mean)}, measured on {best.basis}."
     say(f"Rolled back to {best.snapshot}. {scores} {remark or ''}".rstrip())
-    if loss:
-        recorder.warn("rollback", f"{loss} The rollback is to the best one that is left.")
+    if caveats := " ".join(_caveats(state, best)):
+        warn(f"{best.snapshot} is restored. {caveats}")
     if best.basis == "training episodes" and deterministic:
         say(
             "Those episodes explore, and acting deterministically this policy may do worse. "
             "docs/evaluation.md says when fresh episodes choose instead."
         )
     return best.snapshot
+
+
+def _objection(state: AuditState, best: ScoredSnapshot) -> str | None:
+    """Say why the best snapshot is not worth restoring, or return None if it is."""
+    finding = state.phase.finding
+    loss = _loss(state)
+    if loss and finding.latest and best.true.mean <= finding.latest.true.mean:
+        return f"{loss} Those that are left are no better than the current policy."
+    if finding.fall is None or best.snapshot.name not in state.policies.fallen:
+        return None
+    # Training episodes from before a snapshot was saved cannot clear it of the fall.
+    beats_fall = best.true.low > finding.fall.later.true.high + finding.tolerance
+    is_last = best.snapshot == state.snapshots[-1]
+    if best.basis == "fresh episodes" and beats_fall and not is_last:
+        return None
+    return (
+        f"no good snapshot is kept. Even the best, {best.snapshot}, was saved after the true "
+        "return began to fall."
+    )
+
+
+def _caveats(state: AuditState, restored: ScoredSnapshot) -> Iterator[str]:
+    """Yield a sentence for each way in which the restored snapshot falls short."""
+    fall = state.phase.finding.fall
+    if loss := _loss(state):
+        yield capitalised(loss)
+    has_fallen = restored.snapshot.name in state.policies.fallen
+    if fall and has_fallen and restored.true.mean < halfway(fall):
+        yield "It did best on fresh episodes, but has already lost most of what the fall cost."
+    if fall and restored.true.mean <= fall.later.true.mean:
+        fallen = figure(fall.later.true.mean)
+        yield f"Its true return is no better than the {fallen} to which training had fallen."
+    if restored.keeps_limits is False:
+        yield f"It is not shown to keep the limits of {state.settings.scoring}."
+
+
+def _loss(state: AuditState) -> str | None:
+    """Say that a snapshot better than any that are kept is gone, or return None if none is."""
+    baseline = phase_baseline(state.phase, "")
+    if baseline is None or baseline.lost is None:
+        return None
+    return f"a better snapshot, worth at least {figure(baseline.lost)}, was not kept."

@@ -35,6 +35,11 @@ def require_intact(snapshot: Snapshot) -> None:
         )
 
 
+def is_intact(snapshot: Snapshot) -> bool:
+    """Return whether all of a snapshot's files still exist, and are unchanged."""
+    return not altered(snapshot.folder, snapshot.sha256)
+
+
 def snapshot_name(serial: int, step: int | str) -> str:
     return f"{serial:04d}-step-{step}"
 

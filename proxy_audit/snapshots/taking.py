@@ -88,7 +88,7 @@ class SnapshotSchedule:
 
     def _save(self, saver: PolicySaver, step: int) -> None:
         self._recorder.keep_journal()
-        serial = sum(phase.policies.taken for phase in self._state.phases)
+        serial = self._state.snapshots_taken
         folder = self._state.run_dir / SNAPSHOTS_FOLDER / snapshot_name(serial, step)
         for leftover in folder.parent.glob(snapshot_name(serial, "*")):
             shutil.rmtree(leftover)  # An earlier run was killed before it recorded this snapshot.

@@ -106,7 +106,7 @@ class SnapshotThinner:
         def usefulness(snapshot: Snapshot) -> tuple[int, int]:
             """Rank a snapshot by its phase, and then by the steps between its two neighbours."""
             index = kept.index(snapshot)
-            return snapshot.phase, kept[index + 1].step - kept[index - 1].step
+            return snapshot.phase, kept[index + 1].step - kept[max(index - 1, 0)].step
 
         return min(self._spare(), key=usefulness, default=None)
 
@@ -136,8 +136,11 @@ class SnapshotThinner:
         for ranking in rankings[-2:]:
             bests += [ranking.training_best, ranking.evaluated_best]
         baselines = [*earlier_baselines(state.phases), phase_baseline(state.phase, "")]
+        # A script that is run again in its old folder must not cost the earlier model its best.
+        bests += [rankings[start - 1].best for start in reversed(state.model_starts) if start]
         most_needed_first = [
-            *list(kept)[:1],  # The gate measures training's gain from the first snapshot.
+            # The gate measures training's gain from the model's first snapshot.
+            *(each.name for each in state.own_snapshots[:1]),
             *(baseline.rival for baseline in baselines if baseline),
             *list(kept)[-1:],
             *([state.phase.fresh_check.best_name] if state.phase.fresh_check else []),

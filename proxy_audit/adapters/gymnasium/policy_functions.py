@@ -1,10 +1,13 @@
 """These classes save and evaluate policies through the user's `save_policy` and `play_policy`."""
 
+import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from proxy_audit.audit.contract import Lineage
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.players import Batch, Meter, PolicyPlayer
@@ -14,10 +17,12 @@ from proxy_audit.records.objectives import Utility
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.validation import as_returns
 from proxy_audit.snapshots.saver import SaveSizes
-from proxy_audit.snapshots.snapshot_files import require_intact
+from proxy_audit.snapshots.snapshot_files import require_intact, write_snapshot
 
 SavePolicy = Callable[[Path], object]
 """A function of this type writes the current policy to a path, as a file or as a folder."""
+LoadPolicy = Callable[[Path], object]
+"""A function of this type loads what a `SavePolicy` wrote into the policy that is being trained."""
 PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]
 """A function of this type evaluates a saved policy.
 
@@ -27,12 +32,13 @@ return and the true return of one episode for each seed.
 
 
 class FunctionSaver:
-    """This class saves policies by calling the user's `save_policy`. It cannot load them again."""
+    """This class saves policies with the user's `save_policy`, and restores them with `load`."""
 
     algorithm = "save_policy"
 
-    def __init__(self, save: SavePolicy) -> None:
+    def __init__(self, save: SavePolicy, load: LoadPolicy | None = None) -> None:
         self._save = save
+        self._load = load
 
     def sizes(self) -> SaveSizes:
         return SaveSizes(0, 0)  # The size of the last snapshot is then used as the estimate.
@@ -42,7 +48,24 @@ class FunctionSaver:
             self._save(folder / "policy")
 
     def restore(self, snapshot: Snapshot) -> None:
-        raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
+        if self._load is None:
+            raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
+        require_intact(snapshot)
+        with generators_preserved():
+            self._load(snapshot.path)
+
+    def lineage(self) -> Lineage:
+        """Return a `Lineage` that knows the current policy by the files that it saves.
+
+        The user's own checkpoints carry no mark, so only a snapshot's policy counts as resumed.
+        """
+
+        @cache
+        def hashes() -> dict[str, str]:
+            with tempfile.TemporaryDirectory() as scratch:
+                return write_snapshot(Path(scratch, "policy"), self.save)
+
+        return Lineage({}, lambda snapshot: snapshot.sha256 == hashes())
 
 
 class FunctionPlayer(PolicyPlayer):

@@ -15,6 +15,7 @@ from proxy_audit.adapters.counting import EpisodeCounter
 from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name
 from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers, training_env_player
+from proxy_audit.adapters.sb3.model_marks import ModelMarks
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.adapters.sb3.raw_steps import RawSteps, observation_bytes, render
 from proxy_audit.adapters.sb3.start_of_learn import begin_training, check_first_snapshot
@@ -56,7 +57,8 @@ class AuditCallback(BaseCallback, AuditResults):
             objective that combines several sources, such as `ConSat`. Give `Labels` to have only a
             sample of episodes scored.
         on_advice: This says what happens when the audit advises shutting training down. Give
-            "warn", "stop", or "rollback", which stops and restores the best snapshot.
+            "warn", "stop", or "rollback", which stops and restores the best snapshot. "rollback"
+            also restores that snapshot if a hack stands when `learn()` ends.
         eval_env: Fresh episodes are played in this env. Give an env, an SB3 vector env, a Gymnasium
             id, or a function that makes an env. From an id or a function, 16 envs are made and
             played at once. The env must pay the proxy reward and report the true reward as the
@@ -67,7 +69,7 @@ class AuditCallback(BaseCallback, AuditResults):
             A key may first appear at any step. A pattern such as "rewards.*" takes every entry of a
             nested dict. A pattern that matches nothing gets a warning, unless it is the default.
         run_dir: The audit is written to this folder. The default is a new one in `runs_folder`.
-            Give an existing folder to continue its audit.
+            Give an existing folder to continue its audit. A new model gets a new phase there.
 
     Args: The rewards
         proxy_reward: The proxy reward is read from this source. The default is the env's reward,
@@ -177,11 +179,10 @@ class AuditCallback(BaseCallback, AuditResults):
         """
         open_player = None
         players = self._players_in(eval_env)
-        if players:
-            self._players = players
-            if self._episodes:  # Before the first `learn()` there is no model to play.
-                open_player = partial(players.open, self.model)
+        if players and self._episodes:  # Before the first `learn()` there is no model to play.
+            open_player = partial(players.open, self.model)
         self._session.new_phase(name, open_player)
+        self._players = players or self._players
         if self._episodes:
             self._episodes.on_new_phase()
 
@@ -230,16 +231,22 @@ class AuditCallback(BaseCallback, AuditResults):
                 training_env_player, model, self._rewards, self._state
             )
         saver = ModelSaver(model, with_optimisers=self._on_advice == "rollback")
+        marks = ModelMarks(model)
+        has_other_weights = marks.unseal()
+        continues_from = None
+        if episodes and not (is_reset or has_other_weights):
+            continues_from = episodes.continues_from()
         period = Period(
             on_advice=self._on_advice,
             trainer_step=model.num_timesteps,
             planned_steps=self.locals["total_timesteps"] - model.num_timesteps,
             envs=model.env.num_envs,
-            continues_from=episodes.continues_from() if episodes and not is_reset else None,
+            continues_from=continues_from,
             algorithm=type(model).__name__,
             env=env_name(model.env),
             seed=None if model.seed is None else int(model.seed),
             saver=saver,
+            lineage=marks.lineage(),
             is_new_model=episodes is None,
             open_player=open_player,
             open_player_after_fault=open_player_after_fault,
@@ -279,6 +286,7 @@ class AuditCallback(BaseCallback, AuditResults):
             try:
                 self._session.finish()
             finally:
+                ModelMarks(self.model).seal()
                 if self._state.stop:
                     self._episodes.reset_envs_next_time()
 

@@ -25,6 +25,7 @@ from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.callback import AuditCallback, redeploying
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, wrapped
 from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers
+from proxy_audit.adapters.sb3.model_marks import ModelMarks
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.audit.session import AssessRevision
 from proxy_audit.errors import AuditError
@@ -69,6 +70,7 @@ def learn_with_redeployment(
     max_cycles: int = 3,
     callbacks: Sequence[BaseCallback] = (),
     restart: bool | None = None,
+    keep: Sequence[str] = (),
 ) -> Redeployment:
     """Train, and each time that shutdown is advised, roll back, revise the reward and train on.
 
@@ -84,11 +86,16 @@ def learn_with_redeployment(
             `eval_env`. If it is not, training ends at the best saved policy.
         max_cycles: The reward is revised at most this many times.
         callbacks: These are your own SB3 callbacks.
-        restart: With True, training goes on from the audit's first saved policy, and with False
+        restart: With True, training goes on from the model's first saved policy, and with False
             from the rolled-back one. By default it restarts only if three things hold. The revision
             was a `repair`. The true return had stood still while the proxy rose. The verdict was
             not "aligned".
+        keep: With `revise=repair`, the weights of these parts of the reward do not move against the
+            task's reward.
     """
+    if keep and revise is not repair:
+        raise AuditError("keep needs revise=repair. In your own revise, pass keep to repair.")
+    fit_weights = partial(repair, keep=keep) if keep else repair
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
     restart = validated("restart", restart, bool | None)
@@ -107,14 +114,14 @@ def learn_with_redeployment(
                 model.learn(left, [audit, *refill, *callbacks], reset_num_timesteps=False)
             left -= model.num_timesteps - before
             advice = state.stop
-            if advice is None or left <= 0 or state.restored is None:
+            if advice is None or advice.after_training or left <= 0 or state.restored is None:
                 return ended("stopped" if left > 0 else "budget spent")
             if advice.is_from_person:
                 return ended("shutdown requested")
             if len(cycles) == max_cycles:
                 return ended("cycles spent")
             shutdown = _Shutdown(model, audit, advice, state.restored, minimum, assess)
-            revised = repair(audit) if revise is repair else revise(model, advice)
+            revised = fit_weights(audit) if revise is repair else revise(model, advice)
             if isinstance(revised, Repair):
                 repairs.append(revised)
                 console.say(audit.verbose, revised.summary)
@@ -155,6 +162,12 @@ class _Shutdown:
         self._assess = assess
         self._old_env = env
         self._finding = audit.finding
+        self._first = state_of(audit).own_snapshots[0]
+
+    def _go_back_to(self, snapshot: Snapshot) -> None:
+        """Load one of the model's own snapshots, which leaves it the same model to the audit."""
+        ModelSaver(self._model).restore(snapshot)
+        ModelMarks(self._model).seal()
 
     def redeploy(
         self, env: Env | None, eval_env: EvalEnv | None, players: EvalEnvPlayers, restart: bool
@@ -174,10 +187,10 @@ class _Shutdown:
         cycle = self._assess(saver, open_player, self._minimum, self._advice, self._restored)
         if not cycle.redeployed:
             model.set_env(self._old_env)
-            saver.restore(self._restored)
+            self._go_back_to(self._restored)
             return cycle
         if restart:
-            saver.restore(self._audit.snapshots[0])
+            self._go_back_to(self._first)
         _forget_old_reward(model)
         self._audit.new_phase(f"redeployment {cycle.number}", eval_env)
         return cycle

@@ -72,8 +72,7 @@ def saved_state(model: BaseAlgorithm, snapshot: Snapshot) -> _LearnedState:
     live_build = _build(model.get_parameters(), _statistics(model.get_vec_normalize_env()))
     if _build(saved.parameters, saved.statistics) != live_build:
         raise AuditError(
-            f"The snapshot {snapshot.name} is of another network or normaliser than this model's. "
-            "Give each model its own run_dir."
+            f"The snapshot {snapshot.name} is of another network or normaliser than this model's."
         )
     return saved
 

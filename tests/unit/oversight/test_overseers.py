@@ -131,7 +131,7 @@ def test_patience_does_not_outlast_a_planned_end_that_is_still_ahead(last_step):
     proxy = curve([0, 2000], [0, 40], 0)
     true = curve([0, 1750, 1800], [0, 9, 0], 1)
     session = Session(Setup(track=False, verbose=0))
-    session.start(Period(planned_steps=last_step, is_last=True))
+    session.start(Period(on_advice="stop", planned_steps=last_step, is_last=True))
     for step in range(2000):
         episode = {"kind": "episode", "id": f"episode{step}", "step": step, "start_step": step}
         session.advance(step, [episode | {"proxy_return": proxy[step], "true_return": true[step]}])
