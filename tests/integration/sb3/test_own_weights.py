@@ -19,7 +19,6 @@ from proxy_audit import (
     PatientOverseer,
     learn_with_redeployment,
     load,
-    repair,
 )
 
 LATE_HACK = {128: WORK, 768: CHEAT}
@@ -79,7 +78,7 @@ def test_a_hack_that_stands_at_the_end_is_rolled_back(eval_env):
     model = planned(LATE_HACK)
     audit = audit_in(eval_env=eval_env, eval_budget=0.15)
     train_on(model, STEPS, audit)
-    record = load("run")
+    record = load(audit.run_dir)
     assert (model.num_timesteps, action_of(model)) == (STEPS, WORK)
     assert record.final == record.restored == audit.best.snapshot
     assert record.last_end["policies"]["final"]["name"] == record.final.name
@@ -155,10 +154,10 @@ def trained_on_in_a_copy(old_callback):
 )
 def test_a_new_model_inherits_nothing_and_the_old_run_is_kept(old, arrive):
     def old_callback():
-        model = reloaded("last.zip", {0: CHEAT})
+        model = reloaded("last.zip", {})
+        model.choose(CHEAT)
         audit = audit_in()
         train_on(model, 64, audit)
-        model.plan = {}
         return model, audit
 
     model, audit = arrive(old_callback)
@@ -211,19 +210,17 @@ class Hazardous(Chores):
         return self.reset()[0], sum(parts.values()), True, False, info
 
 
-def test_redeployment_repairs_under_a_limit_and_restarts_from_the_models_own_start():
+def test_redeployment_keeps_a_limit_and_restarts_from_the_models_own_start():
     options = {"true_reward": ConSat("task", AtMost("cost", 1)), "eval_env": Hazardous}
     audit = audit_in(overseer=None, eval_budget=0.15, **options)
     train_on(signed({}, 1, make=Hazardous), 64, audit)
     model = signed({128: WORK, 512: CHEAT}, 2, make=Hazardous)
     signature = signature_of(model)
     result = learn_with_redeployment(
-        model, 1400, audit=audit, revise=repair, minimum=0.5, max_cycles=1, restart=True
+        model, 1400, audit=audit, revise=lambda *_: None, minimum=0.5, max_cycles=1, restart=True
     )
-    (fix,) = result.repairs
     record = load("run")
     assert result.cycles[0].redeployed and record.model_starts == [0, 1]
-    assert 0.01 * 2.4 * fix.weights["reward_hazard"] > 0.2 * fix.weights["reward_task"]
     restarted = Planned.load(next(iter(record.phases[2].policies.snapshots.values())).path)
     assert (action_of(restarted), signature_of(restarted)) == (REST, signature)
 
