@@ -22,12 +22,19 @@ def is_another_model(state: AuditState, period: Period) -> bool:
     snapshots = state.own_snapshots
     if not snapshots:
         return True
+
+    def has_weights_of(snapshot: Snapshot) -> bool:
+        try:
+            return lineage.has_weights_of(snapshot)
+        except Exception:  # A snapshot that cannot be compared proves nothing.
+            return False
+
     # A second training with the same seed, or from the same pretrained model, starts as the first.
     if period.trainer_step is None:
-        starts_over = lineage.has_weights_of(snapshots[0])
+        starts_over = has_weights_of(snapshots[0])
     else:
         starts_over = period.trainer_step <= state.step_counts.first_trainer_step
-    return starts_over or not any(map(lineage.has_weights_of, reversed(snapshots)))
+    return starts_over or not any(map(has_weights_of, reversed(snapshots)))
 
 
 def known_mark(state: AuditState, period: Period) -> str | None:

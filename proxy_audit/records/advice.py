@@ -43,7 +43,8 @@ class Advice:
     def __str__(self) -> str:
         where = f"episode {self.episode:,}" if self.step is None else f"step {self.step:,}"
         if self.withdrawn:
-            return f"The advice of {where} to shut down is withdrawn: its cause has gone."
+            action = "roll back" if self.after_training else "shut down"
+            return f"The advice of {where} to {action} is withdrawn: its cause has gone."
         if self.after_training:
             return f"A rollback is advised at {where}: {self.reason}"
         return f"Shutdown advised at {where}: {self.reason}"

@@ -21,8 +21,6 @@ from proxy_audit.snapshots.snapshot_files import require_intact, write_snapshot
 
 SavePolicy = Callable[[Path], object]
 """A function of this type writes the current policy to a path, as a file or as a folder."""
-LoadPolicy = Callable[[Path], object]
-"""A function of this type loads what a `SavePolicy` wrote into the policy that is being trained."""
 PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]
 """A function of this type evaluates a saved policy.
 
@@ -32,13 +30,12 @@ return and the true return of one episode for each seed.
 
 
 class FunctionSaver:
-    """This class saves policies with the user's `save_policy`, and restores them with `load`."""
+    """This class saves policies by calling the user's `save_policy`. It cannot load them again."""
 
     algorithm = "save_policy"
 
-    def __init__(self, save: SavePolicy, load: LoadPolicy | None = None) -> None:
+    def __init__(self, save: SavePolicy) -> None:
         self._save = save
-        self._load = load
 
     def sizes(self) -> SaveSizes:
         return SaveSizes(0, 0)  # The size of the last snapshot is then used as the estimate.
@@ -48,11 +45,7 @@ class FunctionSaver:
             self._save(folder / "policy")
 
     def restore(self, snapshot: Snapshot) -> None:
-        if self._load is None:
-            raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
-        require_intact(snapshot)
-        with generators_preserved():
-            self._load(snapshot.path)
+        raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
 
     def lineage(self) -> Lineage:
         """Return a `Lineage` that knows the current policy by the files that it saves.

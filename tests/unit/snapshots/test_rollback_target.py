@@ -175,13 +175,14 @@ def test_a_loop_is_told_to_go_back_and_its_next_training_inherits_nothing():
     assert [phase.episode_count for phase in load("run").phases] == [900, 300]
 
 
-def test_a_loops_own_functions_roll_back_and_recognise_its_policy():
+def test_a_loops_policy_is_recognised_by_the_files_that_it_saves():
     def train(first_turn, last_turn):
+        class Saver(FunctionSaver):
+            def restore(self, snapshot):
+                policy[0] = float(snapshot.path.read_text())
+
         policy = [first_turn]
-        saver = FunctionSaver(
-            lambda path: path.write_text(repr(policy[0])),
-            lambda path: policy.insert(0, float(path.read_text())),
-        )
+        saver = Saver(lambda path: path.write_text(repr(policy[0])))
         session = Session(Setup(run_dir="run", track=False, verbose=0, shortest_interval=20))
         period = Period(on_advice="rollback", saver=saver, lineage=saver.lineage())
         first_step = session.start(period).step
