@@ -9,6 +9,7 @@ import os
 
 from proxy_audit.audit.contract import Period
 from proxy_audit.journal.state import AuditState
+from proxy_audit.records.policies import Snapshot
 
 MOST_MARKS = 8
 """A model carries the marks of only this many audits, which are the latest to have watched it."""
@@ -30,7 +31,8 @@ def is_another_model(state: AuditState, period: Period) -> bool:
             return False
 
     # A second training with the same seed, or from the same pretrained model, starts as the first.
-    if period.trainer_step is None:
+    # Where checkpoints carry marks, an unmarked model at the first step is no checkpoint at all.
+    if period.trainer_step is None or not state.step_counts.marks:
         starts_over = has_weights_of(snapshots[0])
     else:
         starts_over = period.trainer_step <= state.step_counts.first_trainer_step
