@@ -171,11 +171,11 @@ class SnapshotRanking:
             score = ScoredSnapshot(snapshot, true, proxy, count, self._basis, None, keeps_limits)
             scored.append(score)
         self.fallen = self._fallen(finding.fall, criteria)
-        are_refuges = [self._is_refuge(each, finding.fall) for each in scored]
+        are_refuges = np.array([self._is_refuge(each, finding.fall) for each in scored], bool)
         cautious = self._cautious_returns(moments, serials, criteria)
         worst_first = np.lexsort((cautious, -breaches, are_refuges))  # The last key counts most.
         self.scores = {scored[row].snapshot.name: scored[row] for row in worst_first[::-1]}
-        if not any(are_refuges) and (stand_in := self._unscored_refuge(finding)):
+        if not are_refuges.any() and (stand_in := self._unscored_refuge(finding)):
             self.scores = {stand_in.snapshot.name: stand_in, **self.scores}
         self.training_best = next(iter(self.scores.values()), None)
         self.best = self.training_best if self._is_outdone(finding.fall) else self.evaluated_best
