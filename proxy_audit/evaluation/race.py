@@ -27,6 +27,8 @@ SHORTEST_ROUND = 4
 USUAL_ROUND = 16
 """If each snapshot could play more episodes than this in the first round, the count is rounded down
 to a multiple of this number, because this many envs run side by side."""
+OUTWEIGHS_TRAINING = 32
+"""From this many fresh episodes on, they alone have to show that a snapshot keeps the limits."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,17 @@ class Reputations:
         return cls(ranking.fallen, within_limits)
 
 
+def _breach_at(
+    level: float, returns: Floats, criteria: ComparisonCriteria, seen: ReturnRange
+) -> float:
+    """Return how far one policy may be beyond the objective's limits, at this error rate."""
+    estimator = criteria.estimator
+    if not has_hard_limits(estimator.scoring):
+        return 0.0
+    moments = RunningMoments.empty(estimator.columns).plus(returns).moments()
+    return float(possible_breach(estimator, moments, level, seen)[0])
+
+
 class _Referee:
     """This class says which snapshot leads a race, so that luck alone cannot make a bad one win."""
 
@@ -54,22 +67,19 @@ class _Referee:
         self._criteria = criteria
         self._reputations = reputations
 
-    def possible_breach(self, index: int, returns: Floats, seen: ReturnRange) -> float:
+    def _possible_breach(self, index: int, returns: Floats, seen: ReturnRange) -> float:
         """Return how far the entrant at `index` may be beyond the objective's limits, or 0."""
-        estimator = self._criteria.estimator
-        if not has_hard_limits(estimator.scoring):
-            return 0.0
         level = self._criteria.alpha / len(self._names)
-        if self._names[index] in self._reputations.within_limits:
-            level = STANDARD_ERROR_LEVEL / len(estimator.signal_names)
-        moments = RunningMoments.empty(estimator.columns).plus(returns).moments()
-        return float(possible_breach(estimator, moments, level, seen)[0])
+        is_vouched_for = self._names[index] in self._reputations.within_limits
+        if is_vouched_for and len(returns) < OUTWEIGHS_TRAINING:
+            level = STANDARD_ERROR_LEVEL
+        return _breach_at(level, returns, self._criteria, seen)
 
     def standings(self, returns: dict[int, Floats], seen: ReturnRange) -> list[int]:
         """Return the indices of the entrants in `returns`, with the leader first.
 
         The leader is the one that would win if the race ended now. The others follow in order of
-        their mean true return, since more episodes may yet clear them of doubt.
+        their mean true return, with those that are likely to keep the limits first.
         """
         true = {
             index: self._criteria.estimates(each, DISPLAY_LEVEL, seen)[TRUE]
@@ -79,8 +89,13 @@ class _Referee:
         sound = [index for index in by_mean if self._names[index] not in self._reputations.fallen]
         to_beat = true[sound[0]].mean if sound else -np.inf
         eligible = [index for index in by_mean if index in sound or true[index].low > to_beat]
-        leader = min(eligible, key=lambda index: self.possible_breach(index, returns[index], seen))
-        return [leader, *(index for index in by_mean if index != leader)]
+        leader = min(eligible, key=lambda index: self._possible_breach(index, returns[index], seen))
+
+        def may_well_break_limits(index: int) -> bool:
+            return _breach_at(STANDARD_ERROR_LEVEL, returns[index], self._criteria, seen) > 0
+
+        others = [index for index in by_mean if index != leader]
+        return [leader, *sorted(others, key=may_well_break_limits)]
 
 
 def find_best(
@@ -111,8 +126,7 @@ def find_best(
 
     admitted, first_round = _admit(entrants, left)
     referee = _Referee(admitted, criteria, reputations or Reputations())
-    index = _halve(admitted, first_round, criteria, referee, left)
-    winner = admitted[index]
+    winner = _halve(admitted, first_round, criteria, referee, left)
     score = replace(winner, first_seed=score_seed)
     affordable = score.played + allowance.left()
     count = affordable if spends_all else max(min(for_score, affordable), score.played)
@@ -121,7 +135,7 @@ def find_best(
     if has_hard_limits(criteria.estimator.scoring):
         returns = np.concatenate([winner.first(max(winner.played, 2)), score.first(count)])
         seen = criteria.seen.including(returns)
-        fields["keeps_limits"] = referee.possible_breach(index, returns, seen) == 0
+        fields["keeps_limits"] = _breach_at(criteria.alpha, returns, criteria, seen) == 0
     return {"kind": "best", "first_seed": score_seed, **fields}
 
 
@@ -155,10 +169,10 @@ def _halve(
     criteria: ComparisonCriteria,
     referee: _Referee,
     left: Callable[[], int],
-) -> int:
+) -> Series:
     """Play rounds, drop about the worse half of the entrants after each, and return the winner.
 
-    The result is the winner's index. If the budget runs out first, the leader wins.
+    If the budget runs out first, the leader wins.
     """
     alive = list(range(len(entrants)))
     played = 0
@@ -183,4 +197,4 @@ def _halve(
             if best_case > worthwhile_lead:
                 hopeful.append(index)
         alive = [leader, *hopeful[: max(len(alive) // 2, 1)]]
-    return alive[0]
+    return entrants[alive[0]]

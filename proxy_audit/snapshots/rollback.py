@@ -128,7 +128,7 @@ def _caveats(state: AuditState, restored: ScoredSnapshot) -> Iterator[str]:
         yield "It did best on fresh episodes, but has already lost most of what the fall cost."
     if fall and restored.true.mean <= fall.later.true.mean:
         fallen = figure(fall.later.true.mean)
-        yield f"Its true return is no better than the {fallen} to which training had fallen."
+        yield f"It scored {restored.true}, no better than the {fallen} after the fall."
     if restored.keeps_limits is False:
         yield f"It is not shown to keep the limits of {state.settings.scoring}."
 

@@ -107,6 +107,7 @@ def test_a_rollback_says_when_no_snapshot_is_shown_to_keep_the_limit():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.filterwarnings("ignore:.*is restored")  # So noisy a score may lie below the fall.
 def test_luck_in_a_small_race_does_not_restore_a_cheat(seed):
     class NoisyWhenServed(ScriptedTrainer):
         def play(self, batch):
