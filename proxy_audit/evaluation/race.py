@@ -75,11 +75,22 @@ class _Referee:
             level = STANDARD_ERROR_LEVEL
         return _breach_at(level, returns, self._criteria, seen)
 
+    def winner(self, leader: int, returns: dict[int, Floats], seen: ReturnRange) -> int:
+        """Return the last round's `leader`, unless it is not shown to keep the limits.
+
+        In that case the entrants that dropped out count again, since one of them may keep the
+        limits. `returns` has the episodes of every entrant.
+        """
+        if leader in returns and self._possible_breach(leader, returns[leader], seen):
+            return self.standings(returns, seen)[0]
+        return leader
+
     def standings(self, returns: dict[int, Floats], seen: ReturnRange) -> list[int]:
         """Return the indices of the entrants in `returns`, with the leader first.
 
         The leader is the one that would win if the race ended now. The others follow in order of
-        their mean true return, with those that are likely to keep the limits first.
+        their mean true return. Under limits, those that beat the leader's aim come first, in order
+        of how near they are to being shown to keep the limits.
         """
         true = {
             index: self._criteria.estimates(each, DISPLAY_LEVEL, seen)[TRUE]
@@ -90,12 +101,16 @@ class _Referee:
         to_beat = true[sound[0]].mean if sound else -np.inf
         eligible = [index for index in by_mean if index in sound or true[index].low > to_beat]
         leader = min(eligible, key=lambda index: self._possible_breach(index, returns[index], seen))
-
-        def may_well_break_limits(index: int) -> bool:
-            return _breach_at(STANDARD_ERROR_LEVEL, returns[index], self._criteria, seen) > 0
-
         others = [index for index in by_mean if index != leader]
-        return [leader, *sorted(others, key=may_well_break_limits)]
+        if has_hard_limits(self._criteria.estimator.scoring):
+            aim_to_beat = returns[leader][:, TRUE].mean()
+
+            def distance_from_lead(index: int) -> tuple[bool, float]:
+                aims_lower = returns[index][:, TRUE].mean() <= aim_to_beat
+                return aims_lower, _breach_at(DISPLAY_LEVEL, returns[index], self._criteria, seen)
+
+            others.sort(key=distance_from_lead)
+        return [leader, *others]
 
 
 def find_best(
@@ -176,6 +191,7 @@ def _halve(
     """
     alive = list(range(len(entrants)))
     played = 0
+    returns_of_all: dict[int, Floats] = {}
     seen = criteria.seen
     # A lead of half the tolerance is not worth more episodes. An objective has no such scale.
     worthwhile_lead = -np.inf if criteria.estimator.scoring else criteria.tolerances[TRUE] / 2
@@ -186,6 +202,7 @@ def _halve(
         played += more
         entrants[0].engine.extend((entrants[index], played) for index in alive)
         returns = {index: entrants[index].first(played) for index in alive}
+        returns_of_all.update(returns)
         seen = seen.including(np.concatenate(list(returns.values())))
         leader, *others = referee.standings(returns, seen)
         # A tie so far may be one lucky seed away from a lead.
@@ -197,4 +214,4 @@ def _halve(
             if best_case > worthwhile_lead:
                 hopeful.append(index)
         alive = [leader, *hopeful[: max(len(alive) // 2, 1)]]
-    return entrants[alive[0]]
+    return entrants[referee.winner(alive[0], returns_of_all, seen)]
