@@ -118,9 +118,7 @@ def _phase_name(phase: Phase) -> str | None:
 def _stop_reason(audit: AuditState) -> str | None:
     """Return why the stopping rule ended the latest training, or None if it did not."""
     advice = audit.advice
-    # Advice stays on record when the user overrules it and trains on to the end.
-    is_in_force = audit.stop is not None or audit.restored is not None
-    return advice.reason if advice and audit.was_stopped and is_in_force else None
+    return advice.reason if advice and audit.was_stopped else None
 
 
 def _unmended(audit: AuditState, index: int) -> Failure | None:
