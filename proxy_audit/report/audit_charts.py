@@ -1,5 +1,6 @@
 """This module lays out the two charts of an audit's returns, for the report to draw."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -20,6 +21,9 @@ _LABEL_HEIGHT = 14
 _PANEL_HEIGHT = 165
 _PATH_HEIGHT = 280
 _MOST_PATH_POINTS = 32
+LATEST_PHASES_SHOWN = 20
+"""The report shows this many of the latest phases. It is written after every `learn()`, so its cost
+must not grow with a long curriculum."""
 
 
 class MarkKind(StrEnum):
@@ -79,13 +83,22 @@ class PathChart:
     """These two points show the hack. The truth prefers the first, and the proxy the second."""
 
 
+def shown_phases(audit: AuditState, marked: Phase) -> dict[int, Phase]:
+    """Return the latest phases and the phase `marked`, by their numbers, which count from 1."""
+    count = len(audit.phases)
+    latest = range(max(count - LATEST_PHASES_SHOWN, 0), count)
+    indices = sorted({audit.phases.index(marked), *latest})
+    return {index + 1: audit.phases[index] for index in indices}
+
+
 def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
-    """Return the chart of the whole run, or None if there are too few episodes for a line.
+    """Return the chart of the `shown_phases`, or None if there are too few episodes for a line.
 
     Events such as the alarm are marked only for the phase `marked`.
     """
-    true = _curves(audit, TRUE)
-    proxy = _curves(audit, PROXY)
+    shown = shown_phases(audit, marked)
+    true = _curves(shown.values(), TRUE)
+    proxy = _curves(shown.values(), PROXY)
     if sum(map(len, proxy)) < 2:
         return None
     marks = _marks(marked)
@@ -95,17 +108,17 @@ def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
     phases: list[tuple[float, float, Phase]] = []
     if len(audit.phases) > 1:
         label_rows += 1  # The phases' names take a row of their own.
-        starts = [phase.step for phase in audit.phases]
-        ends = [*starts[1:], max(positions)]
-        phases = list(zip(starts, ends, audit.phases, strict=True))
+        for number, phase in shown.items():
+            end = max(positions) if phase is audit.phase else audit.phases[number].step
+            phases.append((phase.step, end, phase))
     panels = [_panel("true", true, positions, label_rows), _panel("proxy", proxy, positions, 0)]
     margin = max(panel.plot.margin for panel in panels)
     are_equal = [list(curve.mean) for curve in true] == [list(curve.mean) for curve in proxy]
     return ReturnsChart(panels, marks, phases, margin, are_equal)
 
 
-def _curves(audit: AuditState, column: int) -> list[CurvePoints]:
-    curves = [phase.points(column) for phase in audit.phases]
+def _curves(phases: Iterable[Phase], column: int) -> list[CurvePoints]:
+    curves = [phase.points(column) for phase in phases]
     return [curve for curve in curves if len(curve)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from proxy_audit.journal.completions_file import TEXTLESS_REPORT_FILE, has_text
 from proxy_audit.journal.run_folder import REPORT_FILE, write_atomically
 from proxy_audit.journal.state import AuditState
-from proxy_audit.report.audit_charts import path_chart, returns_chart
+from proxy_audit.report.audit_charts import path_chart, returns_chart, shown_phases
 from proxy_audit.report.audit_sections import completions_section, repair_section, watch_section
 from proxy_audit.report.pages import render
 from proxy_audit.report.summarising import hacked_phase, policy_to_keep, summarise
@@ -43,6 +43,7 @@ def _contents(audit: AuditState) -> dict[str, Any]:
         "is_textless": False,
         "summary": summarise(audit),
         "subject": subject,
+        "phases": shown_phases(audit, subject),
         "chart": returns_chart(audit, subject),
         "kept": policy_to_keep(subject),
         "watch": watch_section(audit, subject),

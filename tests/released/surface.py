@@ -72,7 +72,7 @@ def _signatures(path, value):
         for position, p in enumerate(parameters):
             plain = isinstance(p.default, str | int | float | tuple | None)
             lines.add(f"name {path} takes {p.name}{f'={p.default!r}' if plain else ''}")
-            if p.kind is not p.KEYWORD_ONLY:
+            if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD):
                 lines.add(f"name {path} takes {p.name} at {position}")
     return lines
 

@@ -19,6 +19,7 @@ SOURCES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
 ADAPTERS = {path: tree for path, tree in SOURCES.items() if PACKAGE / "adapters" in path.parents}
 PRIVATE_NAMES_ALLOWED_IN = {
     "adapters/gymnasium/env_infos.py",
+    "adapters/gymnasium/isaac_lab.py",
     "adapters/sb3/portable/serving.py",
     "adapters/sb3/sb3_private.py",
     "adapters/trl/trl_private.py",

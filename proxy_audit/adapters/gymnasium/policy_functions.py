@@ -45,7 +45,16 @@ class FunctionSaver:
             self._save(folder / "policy")
 
     def restore(self, snapshot: Snapshot) -> None:
-        raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
+        if self._load is None:
+            raise AuditError(f"Only the loop can load a policy. This one is at {snapshot.path}.")
+        require_intact(snapshot)
+        with tempfile.TemporaryDirectory() as spare, generators_preserved():
+            self.save(Path(spare))
+            try:
+                self._load(snapshot.path)
+            except BaseException:  # A load that fails partway must not leave a mixed policy.
+                self._load(Path(spare, snapshot.path.relative_to(snapshot.folder)))
+                raise
 
     def lineage(self) -> Lineage:
         """Return a `Lineage` that knows the current policy by the files that it saves.

@@ -1,7 +1,6 @@
 """This module holds `AuditedVectorEnv`, which audits any loop that trains on a vector env."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self, Unpack
 
 from gymnasium import Env
@@ -14,10 +13,10 @@ from proxy_audit.adapters.gymnasium.libraries import as_vector_env, conventions_
 from proxy_audit.adapters.gymnasium.policy_functions import (
     FunctionPlayer,
     FunctionSaver,
+    LoadPolicy,
     PlayPolicy,
     SavePolicy,
 )
-from proxy_audit.adapters.gymnasium.restoring import LoadPolicy, RestoringSaver
 from proxy_audit.audit.contract import (
     DEFAULT_EVAL_BUDGET,
     CommonArguments,
@@ -192,16 +191,16 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         """Start the audit at the first step, because a policy is often built after its envs."""
         conventions = self._conventions
         period = Period(
+            on_advice="rollback" if self._rolls_back else None,
             planned_steps=self._planned_steps,
             is_last=self._planned_steps > 0,
             envs=conventions.count,
             env=conventions.env_id(),
             seed=self._seed,
             saver=self._saver,
+            lineage=self._saver.lineage() if self._saver else None,
             open_player=self._open_player,
         )
-        if self._rolls_back:
-            period = replace(period, on_advice="rollback")
         start = self._session.start(period)
         render = self._frame if start.labels and conventions.can_film() else None
         counter = EpisodeCounter(
@@ -233,7 +232,7 @@ def _saver(save: Any, load: Any, on_advice: str) -> FunctionSaver | None:
                 "on_advice='rollback' needs save_policy, and a load_policy that loads what it "
                 "saved into the policy that you train."
             )
-        return RestoringSaver(save, load)
+        return FunctionSaver(save, load)
     if load:
         raise AuditError("load_policy is only for rolling back. Pass on_advice='rollback' too.")
     return FunctionSaver(save) if save else None

@@ -4,13 +4,18 @@ The marks are a small dict, which the audit writes into while it watches a model
 the weights: in the trainer's checkpoints, and with the model object between calls of `train()`.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch.distributed.tensor import DTensor
+
+from proxy_audit.adapters.trl.trainer_saver import TrainerSaver
+from proxy_audit.records.policies import Snapshot
 
 STATE_KEY = "proxy_audit"
 """Each checkpoint's trainer_state.json holds the audit's note under this key, for a resume."""
@@ -49,6 +54,19 @@ def keep_marks(model: Any, marks: Marks) -> None:
     """Remember a model's marks once training has ended, for as long as its weights are the same."""
     with suppress(RuntimeError):  # If a broken device ended training, the user must see that error.
         _trained_models[model] = (marks, _checksums(model))
+
+
+def weights_matcher(saver: TrainerSaver) -> Callable[[Snapshot], bool]:
+    """Return a function that says whether the model has exactly a snapshot's weights.
+
+    The model is saved once, at the first call, so the function is valid only until training begins.
+    """
+    own_hashes = cache(saver.weights_hashes)
+
+    def has_weights_of(snapshot: Snapshot) -> bool:
+        return bool(own_hashes()) and own_hashes().items() <= snapshot.sha256.items()
+
+    return has_weights_of
 
 
 def _stored_note(trainer: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from proxy_audit.adapters.trl.model_origin import (
     folder_of_checkpoint,
     keep_marks,
     marks_at_start,
+    weights_matcher,
 )
 from proxy_audit.adapters.trl.score_listener import ScoreListener
 from proxy_audit.adapters.trl.scored_batches import ScoredBatch, function_names
@@ -34,6 +35,7 @@ from proxy_audit.adapters.trl.training_end import (
 from proxy_audit.adapters.trl.truth import Truth
 from proxy_audit.audit.contract import (
     CommonArguments,
+    Lineage,
     Period,
     Setup,
     checked_on_advice,
@@ -183,6 +185,7 @@ class TrainerAudit(TrainerCallback, AuditResults):
             on_advice=self._on_advice,
             phase=self._next_phase,
             saver=self._saver,
+            lineage=Lineage(self._marks, weights_matcher(self._saver)),
             is_new_model=not self._marks,
             open_player_after_fault=self._open_player,
         )

@@ -15,6 +15,7 @@ from transformers.utils import logging
 from proxy_audit.adapters.trl import trl_private
 from proxy_audit.adapters.trl.distributed import Processes
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.run_folder import sha256
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.snapshots.saver import SaveSizes
@@ -51,6 +52,15 @@ class TrainerSaver:
 
     def save(self, folder: Path) -> None:
         self._save_together(folder)  # Sharded weights have to be gathered from every process.
+
+    def weights_hashes(self) -> dict[str, str]:
+        """Return the hashes that a snapshot taken now would have for its files of weights."""
+        # The system's folder for temporary files may be too small for a model.
+        with TemporaryDirectory(dir=self._trainer.args.output_dir) as name:
+            folder = Path(name)
+            self.save(folder)
+            files = folder.rglob("*.safetensors")
+            return {file.relative_to(folder).as_posix(): sha256(file) for file in files}
 
     def restore(self, snapshot: Snapshot) -> str:
         """Make a saved policy the trainer's in every process, and return a note for the user."""

@@ -72,3 +72,43 @@ def test_a_load_that_fails_partway_leaves_the_policy_as_it_was():
     with pytest.warns(AuditWarning, match="a layer is missing"):
         audit = loop.train(HACK)
     assert saved_turn() == loop.last_trained and load(audit.run_dir).restored is None
+
+
+LATE_HACK = np.interp(range(1500), [0, 500, 1420, 1440], [0, 1, 1, 3]).tolist()
+
+
+class Silent:
+    """This overseer never advises a stop."""
+
+    def reset(self):
+        pass
+
+    def assess(self, *_):
+        return None
+
+
+def test_a_hack_that_stands_at_the_end_is_rolled_back_with_no_stop():
+    loop = Loop(overseer=Silent())
+    audit = loop.train(LATE_HACK)
+    assert not loop.was_told_to_stop and loop.last_trained == 3
+    assert saved_turn() == pytest.approx(1, abs=0.15) and audit.advice
+
+
+def test_a_loop_that_rolls_back_itself_is_told_of_a_late_hack():
+    loop = Loop(rolls_back=False, overseer=Silent())
+    audit = loop.train(LATE_HACK)
+    assert audit.advice and not loop.was_told_to_stop
+    assert json.loads(audit.best.snapshot.path.read_text()) == pytest.approx(1, abs=0.15)
+
+
+def test_a_new_policy_in_an_old_folder_never_gets_the_old_ones_weights():
+    Loop(run_dir="run").train(HACK)
+    turns = np.linspace(-3, -2, 400).tolist()
+    assert Loop(run_dir="run").train(turns).advice is None
+    assert saved_turn() == -2 and len(load("run").phases) == 2
+
+
+def test_a_restored_policy_goes_on_in_its_phase():
+    Loop(run_dir="run").train(HACK)
+    Loop(run_dir="run").train([saved_turn()] * 100)
+    assert len(load("run").phases) == 1
