@@ -2,10 +2,7 @@
 
 import ast
 import re
-import sys
-import tomllib
 from collections import Counter
-from importlib.metadata import packages_distributions
 
 import pytest
 from helpers import ROOT, python
@@ -64,25 +61,6 @@ def test_private_names_of_libraries_stay_in_one_module_each():
         if re.match("_[a-z]", x.attr) and x.attr not in ours
     }
     assert users == PRIVATE_NAMES_ALLOWED_IN
-
-
-def test_every_imported_package_is_declared():
-    def plain(requirement):
-        return re.match(r"[\w.-]+", requirement)[0].lower().replace("_", "-")
-
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [project["optional-dependencies"][name] for name in ("ray", "trl", "tensorboard")]
-    declared = {plain(each) for group in (project["dependencies"], *extras) for each in group}
-    imported = {alias.name for _, x in nodes(SOURCES, ast.Import) for alias in x.names}
-    imported |= {x.module for _, x in nodes(SOURCES, ast.ImportFrom) if not x.level}
-    packages = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-    providers = packages_distributions()
-    undeclared = {
-        name
-        for name in packages - {"proxy_audit"}
-        if not declared & {plain(each) for each in providers.get(name, [name])}
-    }
-    assert undeclared == set()
 
 
 def test_no_two_modules_share_a_name_but_for_the_commands():

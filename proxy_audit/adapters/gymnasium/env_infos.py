@@ -16,6 +16,7 @@ from proxy_audit.adapters.gymnasium.info_rows import Info, InfoSplitter, is_mask
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.sources import row_of
 from proxy_audit.envs.tensors import copied
+from proxy_audit.private_names import require_names
 from proxy_audit.records.arrays import Flags
 
 _FINAL_KEYS = frozenset([FINAL_INFO, FINAL_OBS, MANISKILL_FINAL_OBS])
@@ -58,6 +59,7 @@ class EnvInfos:
         """These keys are known to be Gymnasium's masks, so they need no second look."""
         self._is_gathering = False
         if isinstance(self._base, VectorEnv):
+            require_names("gymnasium", self._base, ["_add_info"])
             self._gather = self._base._add_info
             self._base._add_info = self._listen  # type: ignore[method-assign,assignment]
 

@@ -70,7 +70,7 @@ class ModelMarks:
         if not is_intact(snapshot):
             return False
         _, parameters, _ = load_from_zip_file(snapshot.path, load_data=False, device="cpu")
-        saved: Any = parameters.get("policy")
+        saved: Any = sb3_private.named_for_loading(self._model, parameters).get("policy")
         live = self._model.policy.state_dict()
         if not saved or saved.keys() != live.keys():
             return False
