@@ -1,4 +1,4 @@
-"""These classes save and evaluate policies through the user's `save_policy` and `play_policy`."""
+"""These classes save, load and evaluate policies through functions that the user gives."""
 
 import tempfile
 from collections.abc import Callable, Iterable
@@ -21,6 +21,8 @@ from proxy_audit.snapshots.snapshot_files import require_intact, write_snapshot
 
 SavePolicy = Callable[[Path], object]
 """A function of this type writes the current policy to a path, as a file or as a folder."""
+LoadPolicy = Callable[[Path], object]
+"""A function of this type loads what `save_policy` wrote into the policy that is being trained."""
 PlayPolicy = Callable[[Path, list[int], bool], Iterable[tuple[float, Any]]]
 """A function of this type evaluates a saved policy.
 
@@ -30,12 +32,13 @@ return and the true return of one episode for each seed.
 
 
 class FunctionSaver:
-    """This class saves policies by calling the user's `save_policy`. It cannot load them again."""
+    """This class saves policies with `save_policy`, and loads them with `load_policy` if given."""
 
     algorithm = "save_policy"
 
-    def __init__(self, save: SavePolicy) -> None:
+    def __init__(self, save: SavePolicy, load: LoadPolicy | None = None) -> None:
         self._save = save
+        self._load = load
 
     def sizes(self) -> SaveSizes:
         return SaveSizes(0, 0)  # The size of the last snapshot is then used as the estimate.
