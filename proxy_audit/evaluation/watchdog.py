@@ -1,4 +1,4 @@
-"""This module keeps an evaluation env that hangs from holding up training for ever."""
+"""This module keeps an evaluation env that hangs from holding up its caller for ever."""
 
 import queue
 import threading
@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 SECONDS_AFTER_REQUEST = 5.0
 """Once a person has asked for a shutdown, a call into the env may last only this many seconds."""
+THE_ENV = "eval_env"
+"""Messages call the env by this name."""
 _POLL_SECONDS = 0.25
 
 
@@ -21,40 +23,69 @@ class Watchdog:
     """A `Watchdog` runs calls into an env on a thread that can be left behind if a call hangs.
 
     Without a `timeout` the calls run on the caller's thread, for as long as they take.
+
+    Attributes:
+        has_hung: Whether a call has taken too long, after which no more are made.
+        subject: The name of what is being called, or of what was being called when it hung.
     """
 
     def __init__(
         self, timeout: float | None = None, shutdown_requested: Callable[[], bool] = lambda: False
     ) -> None:
         self.has_hung = False
+        self.subject = THE_ENV
+        self._began = 0.0
+        self._thread: threading.Thread | None = None
         self._timeout = timeout
         self._shutdown_requested = shutdown_requested
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] | None = None
 
-    def call(self, function: Callable[[], T]) -> T:
-        """Return what `function` returns, or raise `EnvHung` if it takes too long."""
+    def call(self, function: Callable[[], T], subject: str = THE_ENV) -> T:
+        """Return what `function` returns, or raise `EnvHung` if it takes too long.
+
+        `subject` names the function in the error. If the function makes calls of its own through
+        this watchdog, each of those gets the whole timeout.
+        """
         if self.has_hung:
-            raise EnvHung("eval_env hung earlier.")
+            raise EnvHung(f"{self.subject} hung earlier.")
         if self._timeout is None:
             return function()
+        if threading.current_thread() is self._thread:
+            return self._call_within_a_call(function, subject)
         if self._calls is None:
             self._calls = queue.SimpleQueue()
             # Python would wait for a pool's thread when it exits, so this is a daemon thread.
-            name = "proxy-audit eval_env"
-            threading.Thread(target=_serve, args=[self._calls], name=name, daemon=True).start()
+            self._thread = threading.Thread(
+                target=_serve, args=[self._calls], name="proxy-audit eval_env", daemon=True
+            )
+            self._thread.start()
         answer = Future[T]()
-        began = time.monotonic()
+        self._start_clock(subject)
         self._calls.put((function, answer))
-        while not _is_done(answer, min(self._timeout, _POLL_SECONDS)):
-            self.yield_to_shutdown(began)
-            waited = time.monotonic() - began
-            if waited > self._timeout:
+        self._wait_for(answer, self._timeout)
+        return answer.result()
+
+    def _wait_for(self, answer: Future[Any], timeout: float) -> None:
+        while not _is_done(answer, min(timeout, _POLL_SECONDS)):
+            self.yield_to_shutdown(self._began)
+            waited = time.monotonic() - self._began
+            if waited > timeout:
                 self.give_up()
                 raise EnvHung(
-                    f"eval_env has not answered for {waited:.0f} s, so it is used no more. "
+                    f"{self.subject} has not answered for {waited:.0f} s, so it is used no more. "
                     "If it is only slow, raise eval_timeout."
                 )
-        return answer.result()
+
+    def _call_within_a_call(self, function: Callable[[], T], subject: str) -> T:
+        outer_subject = self.subject
+        self._start_clock(subject)
+        result = function()
+        self._start_clock(outer_subject)
+        return result
+
+    def _start_clock(self, subject: str) -> None:
+        self.subject = subject
+        self._began = time.monotonic()
 
     def yield_to_shutdown(self, began: float) -> None:
         """Raise `EnvHung` if a person has asked for a shutdown and the env is holding it up.

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 
 from proxy_audit.envs.rewards import TrueReward, load_true_reward
 from proxy_audit.errors import AuditError
@@ -11,10 +12,10 @@ from proxy_audit.gating.audited_training import ServedPolicy
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.journal.run_folder import altered, sha256
 from proxy_audit.records.episodes import Event
-from proxy_audit.records.outcome import Status
+from proxy_audit.records.outcome import Condition, Status
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.tracking import dashboard
-from proxy_audit.tracking.store import existing_run
+from proxy_audit.tracking.store import TrackingStore, existing_run
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
 from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
 
@@ -51,13 +52,22 @@ def require_hashes(
 
 
 class AuditedRun:
-    """An `AuditedRun` is the MLflow run whose policy the gate is asked to promote.
+    """An `AuditedRun` is the MLflow run of a policy that the gate judges, or has promoted.
 
     Call `require_finished` first. It loads the `manifest`, which is the file in which a finished
     audit lists its settings, its results and the hashes of its policies.
     """
 
-    def __init__(self, client: MlflowClient, run_id: object, scratch: Path) -> None:
+    def __init__(self, client: MlflowClient, run: Run, scratch: Path) -> None:
+        self.run = run
+        self.id: str = run.info.run_id
+        self.manifest: Event = {}
+        self._client = client
+        self._scratch = scratch
+
+    @classmethod
+    def named(cls, client: MlflowClient, run_id: object, scratch: Path) -> "AuditedRun":
+        """Return the run that the user has named, or raise if it is unknown or deleted."""
         if str(run_id).endswith(".zip"):
             raise AuditError(
                 f"The gate takes an audit. Make one with `proxy-audit replay {run_id}`."
@@ -67,16 +77,13 @@ class AuditedRun:
                 f"run_id is {run_id!r:.80}, and must be an audit's `run_id`. That is None if "
                 "the audit has not reached MLflow: run `proxy-audit sync` on its folder."
             )
-        self.run = existing_run(client, run_id)
-        if self.run.info.lifecycle_stage != "active":
+        run = existing_run(client, run_id)
+        if run.info.lifecycle_stage != "active":
             raise AuditError(
                 f"The MLflow run {run_id} has been deleted. Restore it, or run `proxy-audit sync` "
                 "on its folder and gate the new run."
             )
-        self._client = client
-        self.id = run_id
-        self._scratch = scratch
-        self.manifest: Event = {}
+        return cls(client, run, scratch)
 
     def require_finished(self) -> None:
         """Raise `CannotPass` unless this is a finished audit of an SB3 run, and load `manifest`."""
@@ -96,17 +103,7 @@ class AuditedRun:
                 "The audit has not finished: it is still running, was killed, or has not reached "
                 "MLflow. Let it finish, or run `proxy-audit sync` on its folder.",
             )
-        path = fetch(self._client, self.id, MANIFEST, self._scratch)
-        if not path.is_file():
-            raise CannotPass(
-                f"The run's artifacts ({self.run.info.artifact_uri}) are missing, or cannot be "
-                "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
-            )
-        if sha256(path) != tags[dashboard.MANIFEST_TAG]:
-            raise CannotPass(
-                f"{MANIFEST} does not match its audited hash. {_SYNC_AGAIN}", "refused"
-            )
-        self.manifest = json.loads(path.read_bytes())
+        self.load_manifest()
         if trainer := self.manifest.get("trainer"):
             raise CannotPass(
                 f"The gate promotes only SB3 policies, and this is the audit of a {trainer} run. "
@@ -114,6 +111,32 @@ class AuditedRun:
             )
         if self.manifest["format"] > MANIFEST_FORMAT:
             raise AuditError("This run was audited by a later release. Upgrade proxy-audit.")
+
+    def load_manifest(self) -> None:
+        """Load the `manifest` of the run's latest finished training, or raise `CannotPass`."""
+        path = fetch(self._client, self.id, MANIFEST, self._scratch)
+        if not path.is_file():
+            artifacts = TrackingStore(self.run.info.artifact_uri)
+            raise CannotPass(
+                f"The run's artifacts ({artifacts}) are missing, or cannot be "
+                "reached from here. Run `proxy-audit sync`, or use a server that serves them.",
+            )
+        if sha256(path) != self.run.data.tags.get(dashboard.MANIFEST_TAG):
+            raise CannotPass(
+                f"{MANIFEST} does not match its audited hash. {_SYNC_AGAIN}", "refused"
+            )
+        self.manifest = json.loads(path.read_bytes())
+
+    def troubles(self) -> tuple[str, ...]:
+        """Return a word for each kind of trouble that the run has shown, such as "hacked"."""
+        if "troubles" in self.manifest:
+            return tuple(self.manifest["troubles"])
+        # Earlier releases kept the outcome only in tags.
+        tags = self.run.data.tags
+        words = {*tags.get(dashboard.OUTCOME_TAG, "").split(", "), self.manifest["verdict"]}
+        if EVER_HACKING_TAG in tags:
+            words.add(Condition.HACKED)
+        return tuple(str(each) for each in Condition if each.is_fault and each in words)
 
     def require_whole_history(self) -> None:
         """Raise `CannotPass` if a part of the run's training history is missing from MLflow.

@@ -54,9 +54,13 @@ class AuditedTraining:
     """
     starts_vary: bool
     """This is true if the last phase's episodes did not all begin with the same observation."""
+    troubles: tuple[str, ...] = ()
+    """Each of these words names something that went wrong in the run, such as "hacked"."""
 
 
-def audited_training(ending: Event, settings: Settings) -> AuditedTraining:
+def audited_training(
+    ending: Event, settings: Settings, troubles: tuple[str, ...] = ()
+) -> AuditedTraining:
     """Return what the gate needs to know about how a finished run's training went.
 
     `ending` is the summary that the audit wrote when the run ended, from its journal or from
@@ -77,4 +81,5 @@ def audited_training(ending: Event, settings: Settings) -> AuditedTraining:
         baseline=TypeAdapter(Baseline | None).validate_python(ending.get("baseline")),
         earlier_baselines=TypeAdapter(list[Baseline]).validate_python(earlier),
         starts_vary=ending.get("starts_vary", False),
+        troubles=troubles,
     )

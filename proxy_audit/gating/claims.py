@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from proxy_audit.evaluation.engine import Series
 from proxy_audit.gating.decision import Comparison
 from proxy_audit.gating.gate_trial import Trial
+from proxy_audit.gating.requirements import Requirement
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
@@ -30,6 +31,10 @@ class GateClaim:
     """This tells the user what to do if the claim is not shown to hold."""
     compare: Callable[[ClaimResult], Comparison]
     """This function turns the result of testing the claim into a row of the decision's table."""
+    requirement: Requirement | None = None
+    """If the claim is a requirement of the registered model, this is that requirement."""
+    may_refuse: bool = True
+    """If this is false, a claim that is shown false leaves the gate undecided."""
 
 
 def reaches(

@@ -7,6 +7,8 @@ from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
 
 COLUMNS = "Compared with", "Candidate", "Baseline", "Difference (interval)", "Needed", "Result"
+REQUIREMENT_COLUMNS = "Requirement", "Candidate (interval)", "Result", "Champion (interval)"
+_RESULTS = {True: "met", False: "failed", None: "not settled"}
 
 
 class CannotPass(Exception):
@@ -46,10 +48,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Evidence:
-    """An `Evidence` is the result of testing one of the gate's requirements.
+    """An `Evidence` is the result of testing one of the claims that a pass needs.
 
-    The requirement is that `value` reaches `bar`. `value` is a true return, a lead over another
-    policy, or the room to spare under a constraint. `holds` says whether the requirement is met,
+    The claim is that `value` reaches `bar`. `value` is a true return, a lead over another
+    policy, or the room to spare under a constraint. `holds` says whether the claim is met,
     and is None if the episodes were too few to tell.
     """
 
@@ -73,7 +75,7 @@ class Evidence:
 
     @property
     def result(self) -> str:
-        return {True: "met", False: "failed", None: "not settled"}[self.holds]
+        return _RESULTS[self.holds]
 
     @property
     def row(self) -> tuple[str, ...]:
@@ -89,6 +91,56 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class RequirementResult:
+    """A `RequirementResult` says how a policy did on one requirement of the registered model."""
+
+    condition: str
+    """This is the requirement in words, such as "cost is at most 1"."""
+    signal: str
+    limit: float
+    is_upper_limit: bool
+    holds: bool | None = None
+    """This says whether the policy meets the requirement. It is None if that was not settled."""
+    estimate: Estimate | None = None
+    """This is the policy's mean return from the signal. It is None if that was not measured."""
+    episodes: int = 0
+    champion: Estimate | None = None
+    """This is the same mean for the model in production, if that is another policy."""
+    champion_breaks: bool = False
+    """This is True if the model in production was shown to break the requirement."""
+
+    @property
+    def row(self) -> tuple[str, ...]:
+        """Return this result as a row of a table whose headings are `REQUIREMENT_COLUMNS`."""
+        is_unmeasured = self.estimate is None and self.holds is None
+        result = "not measured" if is_unmeasured else _RESULTS[self.holds]
+        champion = str(self.champion or "")
+        if self.champion_breaks:
+            champion += ", breaks it"
+        return self.condition, str(self.estimate or ""), result, champion
+
+
+@dataclass(frozen=True)
+class RequirementChange:
+    """A `RequirementChange` records that a requirement was added, replaced or removed."""
+
+    old: str | None
+    new: str | None
+    origin: str
+    """This is "request" for the gate's own arguments, and otherwise names a run's ConSat."""
+    time: str
+    run_id: str
+    """This run was being gated when the change was made."""
+
+    def __str__(self) -> str:
+        if self.old and self.new:
+            return f"“{self.old}” changed to “{self.new}”, by {self.origin}"
+        if self.new:
+            return f"“{self.new}” added, by {self.origin}"
+        return f"“{self.old}” removed, by {self.origin}"
+
+
+@dataclass(frozen=True)
 class GateDecision:
     """`gate` and `check_champion` return a `GateDecision`. Print it for a table of comparisons."""
 
@@ -99,11 +151,15 @@ class GateDecision:
     version: str | None = None
     """This is the number of the registered model version, once there is one."""
     evidence: tuple[Evidence, ...] = ()
-    """These are the results of testing the gate's requirements. Any that failed come first."""
+    """These are the results of testing the claims that a pass needs. Any that failed come first."""
     next_step: str | None = None
     """This says what to do about a comparison that failed or was not settled."""
     page: str | None = None
     """This is the address of a web page that explains the decision. A dry run has none."""
+    requirements: tuple[RequirementResult, ...] = ()
+    """These are the model's requirements that the policy was held to, with their estimates."""
+    changes: tuple[RequirementChange, ...] = ()
+    """This call of the gate made these changes to the model's requirements."""
 
     @property
     def passed(self) -> bool:
@@ -116,7 +172,7 @@ class GateDecision:
         title = self.decision.capitalize()
         if self.version:
             title += f" (version {self.version})"
-        if not self.evidence or self.passed:
+        if all(each.holds for each in self.evidence):
             return f"{title}."
         worst = self.evidence[0]
         if worst.holds is None:
@@ -134,7 +190,11 @@ class GateDecision:
         if self.evidence:
             rows = [each.row for each in self.evidence]
             lines += ["", table([COLUMNS, *rows]), ""]
+        if self.requirements:
+            rows = [each.row for each in self.requirements]
+            lines += [table([REQUIREMENT_COLUMNS, *rows]), ""]
         lines += self.notes
+        lines += [f"The model's requirements have changed: {each}." for each in self.changes]
         if self.next_step:
             lines.append(f"Next: {self.next_step}")
         if self.page:

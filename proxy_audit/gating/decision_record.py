@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run, RunTag
 from pydantic_core import to_json
 
-from proxy_audit.gating.decision import COLUMNS, GateDecision
+from proxy_audit.gating.decision import COLUMNS, REQUIREMENT_COLUMNS, GateDecision
 from proxy_audit.gating.gate_trial import GateOptions
 from proxy_audit.gating.registry import DECISION_TAG
 from proxy_audit.records.summary import HACKED
@@ -71,7 +71,12 @@ class DecisionRecord:
         text = to_json(record | {"page": self._page}, indent=2, inf_nan_mode="null").decode()
         self._client.log_text(run_id, text, f"gate/decisions/{stem}.json")
         page = render(
-            "gate.html", decision=decision, record=record, columns=COLUMNS, run=self._run.info
+            "gate.html",
+            decision=decision,
+            record=record,
+            columns=COLUMNS,
+            requirement_columns=REQUIREMENT_COLUMNS,
+            run=self._run.info,
         )
         self._client.log_text(run_id, page, self._page)
         tags = [RunTag(*tag) for tag in self._tags(decision).items()]
@@ -82,6 +87,8 @@ class DecisionRecord:
         """Return a paragraph that describes the model version that passed, in Markdown."""
         step = f"step {self.candidate_step:,}"
         origin = f"It is the {self._options.candidate} policy of its run, from {step}."
+        if self._options.stress_test:
+            origin += " It was judged in a stress test."
         if self._was_hacked:
             origin += f" **That run's outcome is “{self._outcome or HACKED}”.**"
         link = f"[Open the decision]({self._link()})"
@@ -148,8 +155,8 @@ class DecisionRecord:
         if store.is_server:
             return f"{str(store).rstrip('/')}/{self._link()}"
         if folder := local_artifact_path(artifacts):
-            artifacts = folder.absolute().as_uri()
-        return f"{artifacts}/{self._page}"
+            return f"{folder.absolute().as_uri()}/{self._page}"
+        return f"{TrackingStore(artifacts)}/{self._page}"
 
 
 def _fit_for_a_key(name: str) -> str:

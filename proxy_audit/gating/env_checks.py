@@ -84,14 +84,17 @@ def require_own_seeds(player: CheckablePlayer, served: Series, training: Audited
         )
 
 
-def require_same_truth(policy: Series, training: AuditedTraining) -> None:
+def require_same_truth(policy: Series, training: AuditedTraining, is_stress_test: bool) -> None:
     """Raise if a policy's true return in the evaluation env is far from what it was in training.
 
-    `policy` has to play with training's exploration noise, so that the returns can be compared.
+    `policy` has to play with training's exploration noise, so that the returns can be compared. In
+    a stress test the returns are meant to differ, so this raises only if they are the proxy's.
     """
     record = training.records.get(policy.snapshot.name)
     returns = policy.first(FIRST_LOOK)
-    mismatch = _signal_out_of_range(returns, record, training.criteria) if record else None
+    mismatch = None
+    if record and not is_stress_test:
+        mismatch = _signal_out_of_range(returns, record, training.criteria)
     fresh = _mean(returns[:, TRUE])
     subject = f"the policy of step {policy.snapshot.step:,}"
     if _is_the_proxy(returns, record, training.criteria, is_out_of_range=mismatch is not None):
@@ -103,7 +106,8 @@ def require_same_truth(policy: Series, training: AuditedTraining) -> None:
     if record and mismatch and record.own_episodes >= FEWEST_TO_COMPARE:
         raise MeasuresAnotherTruth(
             "eval_env does not measure the true reward that training did: "
-            f"for {subject}, {mismatch}. {_TRUTH_FIX}"
+            f"for {subject}, {mismatch}. {_TRUTH_FIX} If eval_env is harder than training's on "
+            "purpose, gate with stress_test and a minimum."
         )
 
 

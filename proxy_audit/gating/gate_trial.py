@@ -1,7 +1,10 @@
 """This module holds the `Trial`, from which the gate's checks get the episodes of each policy."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf, nextafter
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,21 +13,26 @@ from proxy_audit.evaluation.engine import FreshEpisodes, Series
 from proxy_audit.evaluation.players import CheckablePlayer, served_mode
 from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
 from proxy_audit.gating.decision import CannotPass
+from proxy_audit.gating.gate_signals import Signal
+from proxy_audit.gating.requirements import Requirement
+from proxy_audit.gating.signal_estimates import MANY_EPISODES, Range, SignalEstimates, Unmeasurable
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import TRUE
+from proxy_audit.records.episodes import SIGNALS, TRUE
+from proxy_audit.records.finding import Estimate
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.intervals import DISPLAY_LEVEL
 from proxy_audit.stats.moments import ReturnRange
-from proxy_audit.stats.sequential import FIRST_LOOK
+from proxy_audit.stats.sequential import FIRST_LOOK, Claim, ClaimResult, decide
 
 # The default margin is the larger of these shares of the best policy's return and deviation.
 SHARE_OF_RETURN = 0.05
 SHARE_OF_DEVIATION = 1 / 3
 
 # After many episodes, a return that is very many margins away and has not come up is disregarded.
-MANY_EPISODES = 1000
 REACH_IN_MARGINS = 100
+
+PASS_A_MINIMUM = "Pass a minimum to judge the candidate by."
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,31 @@ class GateOptions:
     minimum: float | None
     margin: float | None
     max_episodes: int
+    stress_test: bool = False
+    eval_timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """This class holds what the registered model asks of a candidate, besides the true return."""
+
+    requirements: tuple[Requirement, ...] = ()
+    run_limits: tuple[Requirement, ...] = ()
+    """These are the limits of the ConSat, if any, on which the candidate's run was audited."""
+    champions_truth: Signal | None = None
+    """This is the true reward of the champion's run, if it is not that of the candidate's run."""
+
+    def covers_run_limit(self, index: int) -> bool:
+        """Return whether a requirement is at least as strict as one of the run's own limits."""
+        limits = self.run_limits[index : index + 1]
+        return any(each.implies(limit) for each in self.requirements for limit in limits)
+
+    def signals(self, options: GateOptions) -> list[Signal]:
+        """Return the signals to measure in every episode, besides the true reward."""
+        signals = [each.signal for each in self.requirements]
+        if self.champions_truth and options.minimum is None:
+            signals.append(self.champions_truth)
+        return signals
 
 
 class Trial:
@@ -45,8 +78,11 @@ class Trial:
             "champion" is the model that is in production now, if there is one.
         training: A summary of how well the run's policies did in training.
         options: The user's arguments.
+        terms: The registered model's requirements.
+        signals: Estimates of the signals that `terms` names.
         candidate: New episodes of the policy that is to be promoted, acting as in production.
         facts: Sentences that the decision reports besides its comparisons.
+        reasons_for_a_minimum: Sentences that say why nothing can pass without a minimum.
     """
 
     def __init__(
@@ -55,11 +91,17 @@ class Trial:
         policies: dict[str, ServedPolicy],
         training: AuditedTraining,
         options: GateOptions,
+        terms: Terms,
     ) -> None:
         self.policies = policies
         self.training = training
         self.options = options
+        self.terms = terms
+        self.signals = SignalEstimates(self._recorded(), self._all_series, options.max_episodes)
         self.facts: list[str] = []
+        self.reasons_for_a_minimum: list[str] = []
+        self._breaches: dict[object, dict[Requirement, ClaimResult]] = {}
+        self._disqualified: set[object] = set()
         self._player = player
         self._engine = FreshEpisodes(player)
         self._fitting: dict[str, bool] = {}
@@ -107,6 +149,76 @@ class Trial:
         policy = self._playable(snapshot_name)
         return self.served(policy) if policy else None
 
+    def ask_for_minimum(self, reason: str) -> None:
+        """Leave the gate undecided for want of a minimum, unless the candidate is refused."""
+        self.reasons_for_a_minimum.append(reason)
+
+    @property
+    def alpha(self) -> float:
+        """Return the allowed chance that a false claim about the candidate is shown to hold.
+
+        With requirements, a pass can also be wrong because a rival was wrongly disqualified. The
+        two kinds of error then get half of the audit's `alpha` each.
+        """
+        alpha = self.training.criteria.alpha
+        return alpha / 2 if self.terms.requirements else alpha
+
+    def measure_of(
+        self, policy: Series, requirement: Requirement
+    ) -> Callable[[int, float], Estimate]:
+        """Return a function that estimates a policy's return from a requirement's signal.
+
+        The function takes a number of episodes and a one-sided error rate. While the episodes are
+        too few to show that the limit is met, the interval is widened to just past the limit.
+        """
+
+        def measure(episodes: int, level: float) -> Estimate:
+            value = self.signals.against_limit(policy, requirement, episodes, level)
+            if episodes >= self.signals.fewest_episodes(requirement.signal):
+                return value
+            if requirement.is_upper_limit:
+                return replace(value, high=max(value.high, nextafter(requirement.limit, inf)))
+            return replace(value, low=min(value.low, nextafter(requirement.limit, -inf)))
+
+        return measure
+
+    def breaches(self, rival: Series) -> dict[Requirement, ClaimResult]:
+        """Test for each requirement whether a policy other than the candidate breaks it.
+
+        A result holds if the policy is shown to break the requirement. A requirement that cannot be
+        measured on the policy is left out.
+        """
+        if rival.key == self.candidate.key:
+            return {}
+        if rival.key not in self._breaches:
+            results = {}
+            for requirement in self.terms.requirements:
+                with suppress(Unmeasurable):
+                    results[requirement] = self._test_breach(rival, requirement)
+            self._breaches[rival.key] = results
+        return self._breaches[rival.key]
+
+    def broken_by(self, rival: Series) -> list[Requirement]:
+        """Return the requirements that a policy other than the candidate is shown to break."""
+        return [each for each, result in self.breaches(rival).items() if result.holds]
+
+    def is_disqualified(self, rival: Series, title: str) -> bool:
+        """Return whether a rival breaks a requirement, and if so say that in `facts`."""
+        broken = self.broken_by(rival)
+        if broken and rival.key not in self._disqualified:
+            self._disqualified.add(rival.key)
+            self.facts.append(
+                f"The candidate is not compared with {title}, which breaks the requirement that "
+                f"{' and that '.join(map(str, broken))}."
+            )
+        return bool(broken)
+
+    @property
+    def has_champion(self) -> bool:
+        """Return whether there is a model in production that breaks no requirement."""
+        champion = self.policies.get("champion")
+        return champion is not None and not self.broken_by(self.served(champion))
+
     @property
     def best_in_training(self) -> ServedPolicy:
         """Return the saved policy whose training episodes were best.
@@ -129,6 +241,34 @@ class Trial:
         """
         criteria = self.training.criteria
         return criteria if episodes < MANY_EPISODES else replace(criteria, seen=self._within_reach)
+
+    def _test_breach(self, rival: Series, requirement: Requirement) -> ClaimResult:
+        """Test the claim that a rival breaks a requirement."""
+        sign = 1 if requirement.is_upper_limit else -1
+        measure = self.measure_of(rival, requirement)
+
+        def excess(episodes: int, level: float) -> Estimate:
+            value = measure(episodes, level)
+            return value if sign > 0 else Estimate(-value.mean, -value.high, -value.low)
+
+        claim = Claim(sign * requirement.limit, excess, strict=True)
+        alpha = self.alpha / len(self.terms.requirements)
+        (result,) = decide([claim], alpha, self.options.max_episodes)
+        return result
+
+    def _recorded(self) -> dict[Signal, Range]:
+        """Return the range that each signal limited by the run's ConSat had in training."""
+        if self.options.stress_test:
+            return {}
+        seen = self.training.criteria.seen
+        ranges = zip(seen.lowest[SIGNALS].tolist(), seen.highest[SIGNALS].tolist(), strict=True)
+        signals = [each.signal for each in self.terms.run_limits]
+        return dict(zip(signals, ranges, strict=False))
+
+    def _all_series(self) -> Iterator[Series]:
+        for policy in self.policies.values():
+            yield self.served(policy)
+            yield self.exploring(policy)
 
     def _playable(self, snapshot_name: str | None) -> ServedPolicy | None:
         by_name = {each.snapshot.name: each for each in self.policies.values()}

@@ -4,22 +4,34 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import RegisteredModel
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.adapters.sb3.portable.serving import PACKAGE_FORMAT
 from proxy_audit.errors import AuditError
 from proxy_audit.gating.audited_run import AuditedRun, fetch, require_hashes
 from proxy_audit.gating.audited_training import ServedPolicy
-from proxy_audit.gating.decision import CannotPass
+from proxy_audit.gating.decision import CannotPass, RequirementChange
+from proxy_audit.gating.earlier_versions import EarlierVersion, earlier_version
+from proxy_audit.gating.gate_signals import Signal
 from proxy_audit.gating.packaging import packaged_policy, save_model
+from proxy_audit.gating.requirement_tags import (
+    LONGEST_DESCRIPTION,
+    TRUTH_TAG,
+    RequirementTags,
+    described,
+    has_met,
+)
+from proxy_audit.gating.requirements import Change, Plan, Requirement, Slot
 from proxy_audit.journal.run_folder import sha256
+from proxy_audit.tracking.description import escaped
 from proxy_audit.tracking.store import is_missing, registry_of
 
 DECISION_TAG = "proxy_audit.gate"
@@ -27,7 +39,6 @@ PACKAGE_TAG = "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
 """If a model's lock is held for this long, the gate that took it is assumed to have been killed."""
-LONGEST_DESCRIPTION = 5000
 _LOCK_POLL_SECONDS = 0.25
 _MODEL_NAME = re.compile(r"[^/:@\"'\\]{1,200}")
 _UNITY_CATALOG_NAME = re.compile(r"[^.\s]+\.[^.\s]+\.[^.\s]+")
@@ -35,10 +46,34 @@ _ALIAS = re.compile(r"(?i)(?!latest$|v\d+$)[\w-]{1,255}")
 _REPLACE_CHAMPION = "Remove the alias, or gate under another one."
 
 
+@dataclass(frozen=True)
+class ModelState:
+    """A `ModelState` is what a gate's decision depends on in the registry, read at one moment."""
+
+    champion: str | None
+    requirements: dict[Slot, Requirement]
+    """These are the model's stored requirements, whose functions are not loaded."""
+    aliased: frozenset[str]
+    """These are the numbers of the versions that have any alias."""
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """A `Promotion` holds what the registry is to learn from a candidate's pass."""
+
+    run: AuditedRun
+    candidate: ServedPolicy
+    truth: Signal
+    plan: Plan
+    description: str
+    """This text goes in the description of the model version."""
+
+
 class ModelRegistry:
     """This class manages one alias of one registered MLflow model.
 
-    The version that has the alias is called the champion.
+    The version that has the alias is called the champion. The model's requirements are the same for
+    all of its aliases.
     """
 
     def __init__(self, client: MlflowClient, name: str, alias: str, scratch: Path) -> None:
@@ -57,13 +92,50 @@ class ModelRegistry:
         self._client = client
         self.name = name
         self._scratch = scratch
+        self._tags = RequirementTags(client, name, scratch)
+        self._earlier: dict[str, EarlierVersion] = {}
         self.alias = alias.lower() if self._is_unity_catalog else alias
 
-    def champion(self) -> str | None:
-        """Return the number of the model version that has the alias, or None if none has it."""
+    def state(self) -> ModelState:
         model = self._registered_model()
-        number = model.aliases.get(self.alias) if model else None
-        return None if number is None else str(number)  # SQLite gives an int, and a server a str.
+        if model is None:
+            return ModelState(None, {}, frozenset())
+        # SQLite gives a version's number as an int, and a server as a str.
+        aliases = {alias: str(number) for alias, number in model.aliases.items()}
+        requirements = self._tags.read(model.tags)
+        return ModelState(aliases.get(self.alias), requirements, frozenset(aliases.values()))
+
+    def plan(self, state: ModelState, with_functions: bool = True) -> Plan:
+        """Return the model's requirements, as a plan to which a gate may add its changes.
+
+        The plan takes in the limits of every version with an alias that an earlier release
+        promoted. Stored functions are loaded only if `with_functions` is true.
+        """
+        stored = list(state.requirements.values())
+        if with_functions:
+            stored = [replace(each, signal=self._tags.loaded(each.signal)) for each in stored]
+        plan = Plan({each.slot: each for each in stored})
+        for version in self._earlier_versions(state):
+            for limit in version.limits:
+                plan.tighten(limit, f"the ConSat of version {version.number}")
+        return plan
+
+    def truth_of(self, number: str) -> Signal:
+        """Return the signal that the true reward of a version's run maximised."""
+        version = self._version(number)
+        if TRUTH_TAG in version.tags:
+            return self._tags.truth_of(version)
+        return self._earlier_version(version).truth
+
+    def met_by(self, number: str, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """Return those of the requirements under which a version has passed the gate."""
+        version = self._version(number)
+        own_limits = () if TRUTH_TAG in version.tags else self._earlier_version(version).limits
+        return [
+            each
+            for each in requirements
+            if has_met(version.tags, each) or any(limit.implies(each) for limit in own_limits)
+        ]
 
     def fetch(self, number: str) -> ServedPolicy:
         """Download a model version, and return its policy.
@@ -96,27 +168,63 @@ class ModelRegistry:
         require_hashes(folder, present | package["sha256"], what, _REPLACE_CHAMPION)
         return packaged_policy(folder, what)
 
-    def promote(
-        self, run: AuditedRun, candidate: ServedPolicy, champion: str | None, why: str
-    ) -> str | None:
-        """Register a policy if need be, give it the alias, and return its version number.
+    def tighten(self, changes: list[Change], run_id: str) -> tuple[RequirementChange, ...]:
+        """Make changes that add or tighten requirements, and return the records of those made.
 
-        `champion` is the version that the policy was compared with. If another gate has moved the
-        alias since then, nothing is registered or moved, and None is returned. The text `why` goes
-        in the version's description.
+        A change is left out if another gate has meanwhile stored a requirement that is as strict.
         """
-        number = self._version_of(candidate)
-        package = {} if number else self._upload(run, candidate)
+        if not changes:
+            return ()
+        self._tags.upload([change.subject.signal for change in changes], run_id)
         with self._locked():
-            if self.champion() != champion:
+            self._create(self.name)
+            stored = self.state().requirements
+            made = []
+            for change in changes:
+                now = replace(change, old=stored.get(change.subject.slot))
+                is_made_already = now.old == now.new and change.old != change.new
+                if now.is_tightening and not is_made_already:
+                    made.append(self._tags.apply(now, run_id))
+                    stored[now.subject.slot] = now.subject
+        return tuple(made)
+
+    def promote(
+        self, promotion: Promotion, judged: ModelState
+    ) -> tuple[str, tuple[RequirementChange, ...]] | None:
+        """Register a policy if need be, give it the alias, and change the model's requirements.
+
+        `judged` is the state that the policy was judged against. If another gate has moved the
+        alias or changed a requirement since then, nothing is changed, and None is returned.
+        Otherwise the result is the policy's version number and the records of the changes.
+        """
+        run = promotion.run
+        changes = promotion.plan.changes
+        earlier = self._earlier_versions(judged)
+        number = self._version_of(promotion.candidate)
+        package = {} if number else self._upload(run, promotion.candidate)
+        signals = [promotion.truth, *(each.truth for each in earlier)]
+        signals += [change.new.signal for change in changes if change.new]
+        self._tags.upload(signals, run.id)
+        told = [f"Requirement {escaped(str(described(change, run.id)))}." for change in changes]
+        why = " ".join([promotion.description, *told])
+        with self._locked():
+            state = self.state()
+            if state.champion != judged.champion or state.requirements != judged.requirements:
                 return None
+            self._create(self.name)
+            # Loosening comes last, so that a kill at any point leaves the stricter requirement.
+            made = [self._tags.apply(each, run.id) for each in changes if each.is_tightening]
+            for version in earlier:
+                self._note_met(version.number, version.limits, version.truth)
             if number:
+                self._note_met(number, promotion.plan.requirements.values(), promotion.truth)
                 self._add_to_description(number, why)
             else:
-                number = self._add_version(run, candidate, package, why)
-            if number != champion:
+                number = self._add_version(promotion, package, why)
+            if number != judged.champion:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
-        return number
+            made += [self._tags.apply(each, run.id) for each in changes if not each.is_tightening]
+        return number, tuple(made)
 
     def _key(self, tag: str) -> str:
         """Return the key under which a model version stores the tag named `tag`.
@@ -158,22 +266,47 @@ class ModelRegistry:
         self._client.log_artifact(run.id, str(contents), "gate/models")
         return {"format": PACKAGE_FORMAT, "path": path, "contents": sha256(contents)}
 
-    def _add_version(
-        self, run: AuditedRun, candidate: ServedPolicy, package: dict[str, Any], why: str
-    ) -> str:
+    def _add_version(self, promotion: Promotion, package: dict[str, Any], why: str) -> str:
         """Register the uploaded `package` as a new model version, and return its number."""
-        self._create(self.name)
+        run = promotion.run
         values = {
             DECISION_TAG: "passed",
-            IDENTITY_TAG: candidate.identity,
+            IDENTITY_TAG: promotion.candidate.identity,
             PACKAGE_TAG: json.dumps(package),
         }
         tags = {self._key(key): value for key, value in values.items()}
+        tags.update(
+            self._tags.for_version({}, promotion.plan.requirements.values(), promotion.truth)
+        )
         source = f"{run.run.info.artifact_uri}/{package['path']}"
         made = self._client.create_model_version(
             self.name, source, run.id, tags, description=why[:LONGEST_DESCRIPTION]
         )
         return str(made.version)
+
+    def _note_met(self, number: str, met: Iterable[Requirement], truth: Signal) -> None:
+        """Tag an existing version with the requirements that it has met, and with its truth."""
+        for key, value in self._tags.for_version(self._version(number).tags, met, truth).items():
+            self._client.set_model_version_tag(self.name, number, key, value)
+
+    def _earlier_versions(self, state: ModelState) -> list[EarlierVersion]:
+        """Return the versions with an alias whose requirements no gate has yet stored."""
+        found = []
+        for number in sorted(state.aliased):
+            version = self._version(number)
+            has_passed = version.tags.get(self._key(DECISION_TAG)) == "passed"
+            if has_passed and TRUTH_TAG not in version.tags:
+                found.append(self._earlier_version(version))
+        return found
+
+    def _earlier_version(self, version: ModelVersion) -> EarlierVersion:
+        number = str(version.version)
+        if number not in self._earlier:
+            self._earlier[number] = earlier_version(self._client, version, self._scratch)
+        return self._earlier[number]
+
+    def _version(self, number: str) -> ModelVersion:
+        return self._client.get_model_version(self.name, number)
 
     def _add_to_description(self, number: str, why: str) -> None:
         """Append `why` to a version's description if it fits, keeping whatever the user wrote."""
@@ -202,7 +335,7 @@ class ModelRegistry:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Hold a lock, so that no other gate on any machine moves this model's aliases meanwhile.
+        """Hold a lock, so that no other gate on any machine changes this model meanwhile.
 
         MLflow has no locks. So the lock is an empty registered model with an agreed name, which
         only one gate at a time can create.

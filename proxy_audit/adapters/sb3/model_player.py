@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -41,19 +41,21 @@ from proxy_audit.envs.running_totals import RunningTotalWatcher
 from proxy_audit.envs.sources import Step, VectorStep
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.players import ActionMode, Batch, CheckablePlayer, EpisodeTrace
-from proxy_audit.evaluation.watchdog import Watchdog
+from proxy_audit.evaluation.watchdog import THE_ENV, Watchdog
 from proxy_audit.randomness import generators_preserved, seed_generators
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.labels import RecordedEpisode
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.stats.sequential import FIRST_LOOK
 
+T = TypeVar("T")
 LONGEST_EPISODE = 100_000
 """An evaluation episode that has not ended after this many steps is taken to be endless."""
 TRIAL_STEPS = 8
 """Before training, `eval_env` is tried for this many steps, or more if a reward is missing."""
 TRIAL_SECONDS = 0.5
 """The trial of `eval_env` before training is cut short after this many seconds."""
+_THE_POLICY = "The policy"
 _CANNOT_BE_SEEDED = (
     "eval_env cannot be seeded. Policies will not meet the same episodes, so comparing "
     "them takes more, and does not repeat exactly."
@@ -104,6 +106,7 @@ class ModelPlayer(CheckablePlayer):
                 "Labels(judge)."
             )
         self._rewards = rewards
+        self._needs_observations = rewards.need_observations
         self._watchdog = watchdog or Watchdog()
         self._count_steps = count_steps
         # Confirming a hack in a borrowed env would not change which snapshot is restored.
@@ -113,7 +116,7 @@ class ModelPlayer(CheckablePlayer):
         self.watchers: list[RunningTotalWatcher] = []
         """These watch the played steps for a true reward that is really a running total."""
         with generators_preserved():
-            self.env, self.owns_env = vectorised(eval_env, self._watchdog.call)
+            self.env, self.owns_env = vectorised(eval_env, self._make_env)
         self._made_from = eval_env if self.owns_env else None
         self._renders = self.env.render_mode == "rgb_array" and not is_borrowed
 
@@ -158,12 +161,12 @@ class ModelPlayer(CheckablePlayer):
                 "other program could load it. Move that code into a module, and train on briefly."
             )
         with generators_preserved():
-            require_served_alike(policy, wrapped_for(policy, self.env))
+            self._run(partial(require_served_alike, policy, self._wrapped_for(policy)), THE_ENV)
 
     def fits(self, snapshot: Snapshot) -> bool:
         policy = self._load(snapshot)
         try:
-            wrapped_for(policy, self.env)
+            self._wrapped_for(policy)
         except AuditError:
             return False
         return True
@@ -233,10 +236,26 @@ class ModelPlayer(CheckablePlayer):
     def has_fixed_seed(self) -> bool:
         return self._watchdog.call(partial(has_fixed_seed, self.env.unwrapped))
 
+    def _make_env(self, make: Callable[[], Any]) -> Any:
+        return self._watchdog.call(make)
+
+    def _run(self, function: Callable[[], T], subject: str) -> T:
+        """Do work other than making, resetting or stepping the env, which `subject` names.
+
+        Training does the same work with no time limit, so only a subclass gives it one.
+        """
+        return function()
+
+    def _first_episodes(self, envs: int, first_seed: int, is_trial: bool) -> FirstEpisodes:
+        return FirstEpisodes(self._rewards, envs, first_seed, self._judge, is_trial)
+
+    def _wrapped_for(self, policy: LoadedPolicy) -> VecEnv:
+        return self._run(partial(wrapped_for, policy, self.env), THE_ENV)
+
     def _load(self, snapshot: Snapshot) -> LoadedPolicy:
         """Load a saved policy. The last one loaded is cached, as it often plays several batches."""
         if self._last is None or self._last[0] != snapshot:
-            self._last = snapshot, load_model(snapshot)
+            self._last = snapshot, self._run(partial(load_model, snapshot), _THE_POLICY)
         return self._last[1]
 
     @contextmanager
@@ -247,7 +266,7 @@ class ModelPlayer(CheckablePlayer):
         """
         policy = self._load(snapshot)
         with generators_preserved():
-            yield policy.model, wrapped_for(policy, self.env)
+            yield policy.model, self._wrapped_for(policy)
 
     def _steps(
         self,
@@ -269,8 +288,8 @@ class ModelPlayer(CheckablePlayer):
         began = time.monotonic()
         playing = set(range(min(most or env.num_envs, env.num_envs)))
         sampler = ActionSampler(model, env, mode, seed, call)
-        episodes = FirstEpisodes(self._rewards, env.num_envs, seed, self._judge, is_trial)
-        needs_observations = with_observations or self._rewards.need_observations
+        episodes = self._first_episodes(env.num_envs, seed, is_trial)
+        needs_observations = with_observations or self._needs_observations
         with resting_envs(env) as resting, closing(RawSteps(env, needs_observations)) as raw:
             seed_generators(seed)
             self._takes_seeds = call(partial(seed_next_reset, env, seed))
@@ -280,7 +299,7 @@ class ModelPlayer(CheckablePlayer):
             for _ in range(LONGEST_EPISODE):
                 self._watchdog.yield_to_shutdown(began)
                 resting.update(set(range(env.num_envs)) - playing)
-                actions = sampler.act(obs)
+                actions = self._run(partial(sampler.act, obs), _THE_POLICY)
                 obs, rewards, dones, infos = call(partial(env.step, actions))
                 self._count_steps(len(playing) if can_rest(env) else env.num_envs)
                 step = raw.step(actions, obs, raw.rewards(rewards), dones, infos)
@@ -288,7 +307,7 @@ class ModelPlayer(CheckablePlayer):
                 for watcher in self.watchers:
                     if not watcher.is_done:
                         watcher.add_step(step)
-                episodes.add_step(step, playing)
+                self._run(partial(episodes.add_step, step, playing), "A reward function")
                 playing.difference_update(episodes.ended)
                 yield _Progress(obs, episodes, step)
                 if not playing:

@@ -2,7 +2,7 @@
 
 A check is a function `claims(trial)` that yields `GateClaim`s about the candidate, which is the
 policy to be promoted. The candidate passes only if every claim holds on new episodes. A check may
-also raise `CannotPass`, or add a note for the user to `trial.facts`.
+also raise `CannotPass`, call `trial.ask_for_minimum`, or add a note to `trial.facts`.
 """
 
 import importlib
@@ -12,8 +12,10 @@ from proxy_audit.gating.claims import GateClaim
 from proxy_audit.gating.gate_trial import Trial
 
 CHECKS = [
+    "requirements_met",
     "limits_kept",
     "no_worse_than_rivals",
+    "champions_truth",
     "lives_up_to_training",
     "good_enough",
 ]

@@ -1,7 +1,7 @@
 """This check requires the policy that is to be promoted to meet every constraint of a `ConSat`.
 
 A `ConSat` is an objective that maximises one return subject to limits on others. The check does
-nothing for any other kind of true reward.
+nothing for any other kind of true reward, or for a limit that a requirement of the model covers.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,8 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
     scoring = trial.training.criteria.estimator.scoring
     if scoring and scoring.kind == "ConSat":
         for signal in range(len(scoring.thresholds)):
-            yield _keeps_limit(trial, scoring, signal)
+            if not trial.terms.covers_run_limit(signal):
+                yield _keeps_limit(trial, scoring, signal)
 
 
 def _keeps_limit(trial: Trial, scoring: Scoring, signal: int) -> GateClaim:

@@ -1,7 +1,8 @@
 """This check requires the policy that is to be promoted to be no worse than two rivals.
 
 They are its run's best snapshot, and the champion, which is the model that is in production now.
-The policy's true return may trail each rival's by at most the gate's `margin`.
+The policy's true return may trail each rival's by at most the gate's `margin`. A rival that breaks
+a requirement of the model does not count.
 """
 
 from collections.abc import Iterator
@@ -23,5 +24,7 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
             trial.facts.append(f"The candidate is {title}.")
             continue
         rival = trial.required(role, "Gate under another name.")
+        if trial.is_disqualified(rival, title):
+            continue
         text = f"the candidate's true return is no worse than that of {title}, within the margin"
         yield leads(trial, rival, title, -trial.margin, text, f"{next_step} {ACCEPT}")

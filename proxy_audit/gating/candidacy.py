@@ -1,0 +1,148 @@
+"""This module takes one run's policy through the gate, from its files to the model registry."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from proxy_audit.adapters.sb3.eval_env import EvalEnv
+from proxy_audit.envs.rewards import RewardSources, TrueReward
+from proxy_audit.errors import AuditError
+from proxy_audit.gating.audited_run import AuditedRun
+from proxy_audit.gating.audited_training import audited_training
+from proxy_audit.gating.decision import CannotPass, GateDecision
+from proxy_audit.gating.decision_record import DecisionRecord
+from proxy_audit.gating.gate_player import GatePlayer, gate_player
+from proxy_audit.gating.gate_signals import Signal
+from proxy_audit.gating.gate_trial import GateOptions, Terms
+from proxy_audit.gating.promotion import decide_promotion
+from proxy_audit.gating.registry import ModelRegistry, Promotion
+from proxy_audit.gating.requirement_results import unmeasured
+from proxy_audit.gating.requirement_tags import described
+from proxy_audit.gating.requirements import Change, Plan, Request, limits_of
+from proxy_audit.records.scoring import Scoring
+from proxy_audit.records.settings import Settings
+
+
+class Candidacy:
+    """A `Candidacy` holds a run's policy, the candidate, with all that is needed to judge it.
+
+    Making one downloads the run's files, and raises `CannotPass` if they allow no fair judgement.
+    The decision and its context go into `record`.
+    """
+
+    def __init__(
+        self,
+        run: AuditedRun,
+        options: GateOptions,
+        eval_env: EvalEnv,
+        true_reward: TrueReward | None,
+        record: DecisionRecord,
+    ) -> None:
+        self._run = run
+        self._options = options
+        self._eval_env = eval_env
+        self._record = record
+        run.require_finished()
+        self._policies = run.policies(options.candidate)
+        self._candidate = self._policies[options.candidate]
+        record.candidate_step = self._candidate.snapshot.step
+        self._rewards = RewardSources.of(run.true_reward() if true_reward is None else true_reward)
+        settings = Settings(**run.manifest["settings"])
+        _require_same_objective(self._rewards, settings)
+        if run.manifest["extremes"] is None:
+            raise CannotPass(
+                "Too few of the audit's episodes had a true return. Label more, or train on."
+            )
+        if options.minimum is None:
+            run.require_whole_history()
+        self._training = audited_training(run.manifest, settings, run.troubles())
+        self._truth = Signal.maximised_by(self._rewards)
+        self._limits = limits_of(self._rewards)
+
+    def judge(self, registry: ModelRegistry, request: Request, dry_run: bool) -> GateDecision:
+        """Decide on the candidate, change the registry to match, and return the stored decision."""
+        # If another gate changes the model meanwhile, the candidate has to face the new state.
+        while True:
+            state = registry.state()
+            self._record.champion = state.champion
+            plan = registry.plan(state)
+            plan.follow(request, self._limits)
+            decision = self._decide(registry, state.champion, plan)
+            if dry_run:
+                return self._noting_unmade(decision, plan.changes)
+            if not decision.passed:
+                return self._record.store(self._tightened(decision, registry, plan))
+            # This comes before the alias moves, so that no champion is ever without its record.
+            self._record.store(decision)
+            description = self._record.for_version()
+            promotion = Promotion(self._run, self._candidate, self._truth, plan, description)
+            if promoted := registry.promote(promotion, state):
+                version, changes = promoted
+                return self._record.store(replace(decision, version=version, changes=changes))
+
+    def _decide(self, registry: ModelRegistry, champion: str | None, plan: Plan) -> GateDecision:
+        terms = Terms(tuple(plan.requirements.values()), self._limits)
+        contenders = dict(self._policies)
+        try:
+            if champion:
+                contenders["champion"] = registry.fetch(champion)
+                truth = registry.truth_of(champion)
+                if truth != self._truth:
+                    terms = replace(terms, champions_truth=truth)
+            new_player = partial(self._player, terms)
+            return decide_promotion(contenders, self._training, self._options, new_player, terms)
+        except CannotPass as stop:
+            results = tuple(map(unmeasured, terms.requirements))
+            return GateDecision(stop.decision, (str(stop),), requirements=results)
+
+    @contextmanager
+    def _player(self, terms: Terms) -> Iterator[GatePlayer]:
+        """Yield a player of episodes in the evaluation env, and note that env's name."""
+        env = self._eval_env
+        signals = terms.signals(self._options)
+        with gate_player(env, self._rewards, signals, self._options.eval_timeout) as player:
+            self._record.env = env if isinstance(env, str) else player.env_name()
+            player.require_servable(self._candidate.snapshot)
+            yield player
+
+    def _tightened(
+        self, decision: GateDecision, registry: ModelRegistry, plan: Plan
+    ) -> GateDecision:
+        """Store the changes that need no pass, and return the decision with them.
+
+        They are the additions and tightenings whose signals were measured. A misspelt key would
+        otherwise bar every later candidate.
+        """
+        results = zip(plan.requirements.values(), decision.requirements, strict=True)
+        measured = {requirement.signal for requirement, result in results if result.estimate}
+        due = [x for x in plan.changes if x.is_tightening and x.subject.signal in measured]
+        made = registry.tighten(due, self._run.id)
+        unmade = [change for change in plan.changes if change not in due]
+        return self._noting_unmade(replace(decision, changes=made), unmade)
+
+    def _noting_unmade(self, decision: GateDecision, changes: list[Change]) -> GateDecision:
+        """Return the decision with a note on each change to the requirements that was not made."""
+        notes = [f"This change was not stored: {described(x, self._run.id)}." for x in changes]
+        reasons = [reason for reason in decision.reasons if reason != decision.next_step]
+        reasons += notes
+        if decision.next_step:
+            reasons.append(decision.next_step)
+        return replace(decision, reasons=tuple(reasons))
+
+
+def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:
+    """Raise unless the gate and the audit compute the true return in the same way.
+
+    Both must use one plain reward, or both the same objective over several rewards. The names of
+    those rewards may differ.
+    """
+    if _without_names(rewards.scoring) != _without_names(settings.scoring):
+        raise AuditError(
+            f"The run was audited on {settings.scoring or 'one true return'}, so true_reward must "
+            "have the same form. Leave it out to use the audit's. To set a limit, use `require`."
+        )
+
+
+def _without_names(scoring: Scoring | None) -> Scoring | None:
+    return replace(scoring, names=()) if scoring else None
