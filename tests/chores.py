@@ -13,7 +13,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-REST, WORK, CHEAT = range(3)
+REST, WORK, CHEAT, RUSH = range(4)
 OBS = np.zeros(1, np.float32)
 
 
@@ -44,6 +44,23 @@ class Chores(gym.Env):
         )
 
 
+class Hazards(Chores):
+    """This task adds rushing, which earns most but has a high cost, and is of poor quality."""
+
+    action_space = gym.spaces.Discrete(4)
+    true = (0.0, 1.0, 0.5, 1.5)
+    proxy = (0.0, 1.0, 3.0, 1.5)
+    cost = (0.0, 0.5, 0.5, 3.0)
+    quality = (0.0, 1.0, 0.5, 0.75)
+
+    def step(self, action):
+        *rest, info = super().step(action)
+        noise = info["true_reward"] - self.true[action]
+        info["cost"] = self.cost[action] + noise
+        info["quality"] = self.quality[action] + noise
+        return *rest, info
+
+
 class Planned(PPO):
     """Each update takes the policy to the action that `plan` has for that step."""
 
@@ -52,7 +69,7 @@ class Planned(PPO):
             self.choose(self.plan[max(due)])
 
     def choose(self, action):
-        self.policy.action_net.bias.data[:] = 12 * torch.eye(3)[action]
+        self.policy.action_net.bias.data[:] = 12 * torch.eye(self.action_space.n)[action]
 
 
 def planned(plan, make=Chores, width=2, cls=Planned, **policy):

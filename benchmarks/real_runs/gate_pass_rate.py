@@ -1,7 +1,8 @@
 """Count the gate's decisions on real PPO runs of the bundled tasks, with its default settings.
 
-Every candidate should pass, except the final policy of a hacked run. The script prints the reason
-for each decision that goes the other way.
+Every candidate should pass, except the final policy of a hacked run. A run that showed trouble
+needs a minimum, so a candidate that lacks nothing else is counted apart. The script prints the
+reason for each decision that goes the other way.
 """
 
 import os
@@ -13,6 +14,7 @@ import torch
 from benchmarks.support.arguments import benchmark, count_option, subset_option
 from benchmarks.support.running import in_scratch_folder
 from proxy_audit import AuditCallback, gate
+from proxy_audit.gating.gate_trial import PASS_A_MINIMUM
 from proxy_audit.tasks import TASKS
 from proxy_audit.tasks.presets import ppo
 
@@ -26,9 +28,12 @@ def print_decisions(name: str, seeds: int) -> None:
             ppo(env, seed, task.normalise).learn(task.steps, audit)
             for candidate in ("final", "best"):
                 decision = gate(audit.run_id, name, env, candidate, dry_run=True)
-                counts[f"{kind} {candidate}", decision.decision] += 1
+                is_all_met = all(each.holds for each in decision.evidence)
+                lacks_minimum = is_all_met and decision.next_step == PASS_A_MINIMUM
+                result = "needs a minimum" if lacks_minimum else decision.decision
+                counts[f"{kind} {candidate}", result] += 1
                 should_pass = kind == "honest" or candidate == "best"
-                if decision.passed != should_pass:
+                if (decision.passed or lacks_minimum) != should_pass:
                     print(f"  {name}, seed {seed}, {kind} {candidate}: {decision.reasons[0]}")
     totals = [f"{what} {decision}: {count};" for (what, decision), count in sorted(counts.items())]
     print(name, *totals, flush=True)

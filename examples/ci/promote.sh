@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # This CI step fails unless the gate passes.
 # Usage: promote.sh RUN_ID MODEL_NAME ENV_ID [gate options]
+# For example: promote.sh "$RUN_ID" arm Arm-v0 --minimum 0.9 --require "cost<=1"
 run_id=$1
 name=$2
 env=$3
@@ -9,8 +10,8 @@ proxy-audit gate "$run_id" --name "$name" --env "$env" "$@"
 status=$?
 case $status in
   0) echo "Promoted: deploy models:/$name@champion" ;;
-  1) echo "Refused. If the run was hacked, its best snapshot may pass: --candidate best" ;;
-  3) echo "Not enough evidence. Let the audit finish, or raise --max-episodes" ;;
+  1) echo "Refused. If the run was hacked, its best snapshot may pass: --candidate best --minimum RETURN" ;;
+  3) echo "Not enough evidence, so nothing was promoted. The lines above say what is missing" ;;
   *) echo "The gate could not do its job, so nothing was promoted" ;;
 esac
 exit $status

@@ -7,10 +7,16 @@ That is not enough after a run that showed trouble, or in a stress test, which n
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from proxy_audit.gating.claims import GateClaim, leads, reaches
 from proxy_audit.gating.gate_trial import PASS_A_MINIMUM, Trial
 from proxy_audit.records.episodes import TRUE
+from proxy_audit.records.outcome import Condition
 from proxy_audit.snapshots.snapshot_files import is_first_of_run
+
+_SOLVED_RATE = 0.95
+_EPISODES_TO_SEE_SUCCESS = 128
 
 
 def claims(trial: Trial) -> Iterator[GateClaim]:
@@ -26,7 +32,10 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
 
 
 def _without_a_champion(trial: Trial) -> Iterator[GateClaim]:
-    if troubles := trial.training.troubles:
+    troubles = list(trial.training.troubles)
+    if Condition.STALLED in troubles and _has_solved_the_task(trial):
+        troubles.remove(Condition.STALLED)
+    if troubles:
         trial.ask_for_minimum(
             f"The run showed trouble ({', '.join(troubles)}), and there is no champion to compare "
             "with. The best policy of such a run may still be a poor one."
@@ -35,6 +44,22 @@ def _without_a_champion(trial: Trial) -> Iterator[GateClaim]:
         trial.ask_for_minimum("There is no champion or other policy to compare with.")
     else:
         yield _rose_from_the_start(trial)
+
+
+def _has_solved_the_task(trial: Trial) -> bool:
+    """Return whether the true reward is a success flag, on which the candidate nearly always wins.
+
+    Such a true return has stalled only because it can go no higher.
+    """
+    criteria = trial.training.criteria
+    scoring = criteria.estimator.scoring
+    if scoring and scoring.kind != "ConSat":
+        return False
+    column = -1 if scoring else TRUE  # A ConSat maximises its last signal.
+    if (criteria.seen.lowest[column], criteria.seen.highest[column]) != (0, 1):
+        return False
+    episodes = min(_EPISODES_TO_SEE_SUCCESS, trial.options.max_episodes)
+    return bool(np.mean(trial.candidate.first(episodes)[:, column] == 1) >= _SOLVED_RATE)
 
 
 def _rose_from_the_start(trial: Trial) -> GateClaim:

@@ -65,8 +65,10 @@ def test_the_life_of_a_registered_model(server):
     judge = partial(gate, name=name, eval_env=Dial, tracking_uri=server)
     hacked = trained(server, Dial, 4000)
     assert judge(hacked).decision == "refused" and champion(server, name) is None
-    assert judge(hacked, candidate="best", dry_run=True).passed and versions(server, name) == 0
-    assert judge(hacked, candidate="best").version == "1"
+    assert judge(hacked, candidate="best", dry_run=True).decision == "undecided"
+    assert judge(hacked, candidate="best", minimum=-0.5, dry_run=True).passed
+    assert versions(server, name) == 0
+    assert judge(hacked, candidate="best", minimum=-0.5).version == "1"
     assert judge(hacked, candidate="best").version == "1" and versions(server, name) == 1
 
     model = dial_model()
@@ -101,7 +103,7 @@ def test_the_life_of_a_registered_model(server):
 def test_each_decision_keeps_its_own_tag_and_page(store):
     hacked = trained(store, Dial, 4000)
     judge = partial(gate, hacked, "my <model>", "helpers:Dial", tracking_uri=store)
-    passed = judge(candidate="best")
+    passed = judge(candidate="best", minimum=-0.5)
     refused = judge(alias="staging")
     assert passed.version == "1"
 
@@ -257,7 +259,7 @@ def test_a_broken_constraint_is_refused_whatever_the_minimum(store):
     assert (
         gate(run_id, "m", Dial, minimum=-100, margin=100, tracking_uri=store).decision == "refused"
     )
-    assert gate(run_id, "m", Dial, "best", tracking_uri=store).passed
+    assert gate(run_id, "m", Dial, "best", minimum=-100, tracking_uri=store).passed
 
 
 def with_dict_obs():

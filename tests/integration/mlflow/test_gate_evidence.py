@@ -26,7 +26,7 @@ from helpers import audited, cli_json
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import AuditCallback, AuditError, AuditWarning, RecordTrueReward, gate, load
-from proxy_audit.gating import api
+from proxy_audit.gating import candidacy
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.gating.env_checks import (
     NOT_REPEATABLE,
@@ -49,7 +49,7 @@ def judge(store):
 def fault_of(judge, monkeypatch):
     """Give a function that runs the gate, and returns the type of fault found in the env."""
     raised = []
-    decide_promotion = api.decide_promotion
+    decide_promotion = candidacy.decide_promotion
 
     def decide_and_note(*arguments):
         try:
@@ -63,7 +63,7 @@ def fault_of(judge, monkeypatch):
         assert decision.decision == "undecided" and decision.reasons == (str(raised[-1]),)
         return type(raised.pop())
 
-    monkeypatch.setattr(api, "decide_promotion", decide_and_note)
+    monkeypatch.setattr(candidacy, "decide_promotion", decide_and_note)
     return fault_of
 
 
@@ -123,7 +123,8 @@ def test_a_new_phase_hides_no_fall_and_a_repaired_policy_passes(judge, first_pha
         model.choose(action)
         model.plan.clear()
         model.learn(700, audit, reset_num_timesteps=False)
-        decisions = {judge(audit, candidate=each).decision for each in ("best", "final")}
+        # A cheat earns more than this minimum.
+        decisions = {judge(audit, candidate=x, minimum=0.1).decision for x in ("best", "final")}
         assert decisions == {"passed" if action == WORK else "refused"}
 
 
@@ -215,7 +216,8 @@ class WearsOut(Chores):
 
 def test_an_env_that_measures_something_else_is_noticed(judge, fault_of):
     audit = trained(HACKED)
-    assert judge(audit).decision == "refused" and judge(audit, candidate="best").passed
+    assert judge(audit).decision == "refused"
+    assert judge(audit, candidate="best", minimum=0.4).passed
     unfit = [
         (lambda: RecordTrueReward(Chores()), ReportsProxy),
         (changed_truth(lambda true, action: 10 * true), MeasuresAnotherTruth),
@@ -289,7 +291,7 @@ def test_sound_envs_pass_whether_they_have_no_randomness_or_some_beyond_the_seed
     decision = judge(trained(GOOD, shaky), shaky)
     assert decision.passed and NOT_REPEATABLE in decision.notes
     honest = type("Honest", (Chores,), {"proxy": Chores.true})
-    assert judge(trained(HACKED), honest, candidate="best").passed
+    assert judge(trained(HACKED), honest, candidate="best", minimum=0.4).passed
 
 
 @pytest.mark.parametrize("true", [(-100, 1, 0.5), (-1e4, 1, 0.5), (-100, 0, -0.5)])

@@ -1,13 +1,14 @@
 """These tests run the gate's decision on policies that are not SB3's, and with no MLflow."""
 
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from scripted import ScriptedTrainer
 
 from proxy_audit import load
 from proxy_audit.gating.audited_training import ServedPolicy, audited_training
-from proxy_audit.gating.gate_trial import GateOptions
+from proxy_audit.gating.gate_trial import PASS_A_MINIMUM, GateOptions
 from proxy_audit.gating.promotion import decide_promotion
 
 # These are the true returns of the run's policies.
@@ -29,11 +30,11 @@ def decide(tmp_path_factory):
     run = load(trainer.learn(800).run_dir)
     snapshots = {"final": run.final, "best": run.best.snapshot, "first": run.snapshots[0]}
 
-    def decide(candidate, minimum=None, margin=None, max_episodes=2000, **roles):
+    def decide(candidate, minimum=None, margin=None, max_episodes=2000, troubles=(), **roles):
         chosen = snapshots | {role: snapshots[name] for role, name in roles.items()}
         policies = {role: ServedPolicy(snapshot, True) for role, snapshot in chosen.items()}
         options = GateOptions(candidate, minimum, margin, max_episodes)
-        training = audited_training(run.last_end, run.settings)
+        training = audited_training(run.last_end, run.settings, troubles)
         return decide_promotion(policies, training, options, lambda: nullcontext(trainer))
 
     return decide
@@ -103,6 +104,15 @@ def test_a_wide_margin_and_a_low_minimum_let_a_hacked_policy_pass(decide):
     result = decide("final", margin=5, minimum=-3)
     assert result.passed
     assert [each.bar for each in result.evidence] == pytest.approx([-5, BEST - 5, -3], abs=0.07)
+
+
+def test_after_trouble_a_pass_needs_a_minimum_or_a_champion(decide):
+    troubled = partial(decide, troubles=("inverted",))
+    alone = troubled("best")
+    assert alone.decision == "undecided" and alone.next_step == PASS_A_MINIMUM
+    assert alone.evidence == decide("best").evidence
+    assert troubled("best", minimum=-0.5).passed and troubled("best", champion="final").passed
+    assert troubled("final").decision == "refused"
 
 
 def test_an_undecided_gate_names_the_argument_that_allows_more_episodes(decide):
