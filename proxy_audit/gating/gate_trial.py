@@ -310,13 +310,15 @@ class Trial:
         plays.
         """
         criteria = self.training.criteria
-        if criteria.estimator.scoring:  # An objective's value depends on the range.
+        scoring = criteria.estimator.scoring
+        if scoring and scoring.kind != "ConSat":  # Such an objective's value depends on the range.
             return criteria.seen
+        columns = [TRUE, -1] if scoring else [TRUE]  # A ConSat maximises its last signal.
         served = self.served(self.policies["best"]).first(FIRST_LOOK)
         middle = np.median(served[:, TRUE])
         reach = REACH_IN_MARGINS * max(self._default_margin, self.margin)
         ends = np.array([criteria.seen.lowest, criteria.seen.highest])
-        ends[:, TRUE] = ends[:, TRUE].clip(middle - reach, middle + reach)
+        ends[:, columns] = ends[:, columns].clip(middle - reach, middle + reach)
         return ReturnRange(*ends)
 
 

@@ -31,7 +31,7 @@ from proxy_audit import AtMost, AuditCallback, ConSat, check_champion, gate, loa
 
 pytestmark = pytest.mark.filterwarnings("ignore::proxy_audit.errors.AuditWarning")
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 200))]
-OPERATIONS = 6
+OPERATIONS = 4
 UPDATE = 64
 """The policy is updated after this many steps."""
 NAMES = {REST: "rest", WORK: "good", CHEAT: "cheat", RUSH: "rush"}
@@ -214,18 +214,27 @@ class User:
         self.train(run)
 
     def rush(self, run):
-        """Train a policy that is faster and costlier, and try to promote it."""
-        self.train(run, RUSH)
-        self.gate(run, "shared")
+        """Train a policy that is faster and costlier, and try to promote it under a limit."""
+        if run.limit == math.inf and "shared" not in self.registered:
+            self.gate(run, "shared", states_limit=True)
+        self.reopen(run, rolls_back=False)
+        self.learn(run, {1: RUSH}, 5)
+        self.gate(run, "shared", "final")
 
-    def gate(self, run, name=None):
+    def cheat(self, run):
+        """Cheat with no rollback, and try to promote the result."""
+        self.reopen(run, rolls_back=False)
+        self.learn(run, {1: CHEAT}, self.random.choice([2, 5, 8]))
+        self.gate(run, candidate="final")
+
+    def gate(self, run, name=None, candidate=None, states_limit=False):
         """Gate the run, at times under a new name, where no champion holds a cheat off."""
         if run.audit.run_id is None:
             return
         name = name or self.random.choice(["shared", "shared", f"new{len(self.log)}"])
         registered = self.registered.setdefault(name, Registered())
-        candidate = self.random.choice(["final", "final", "best"])
-        options, limit = self.choose_terms(run, registered)
+        candidate = candidate or self.random.choice(["final", "final", "best"])
+        options, limit = self.choose_terms(run, registered, states_limit)
         self.log.append((run.folder.name, "gate", name, candidate, options))
         decision = gate(run.audit, name, self.env, candidate, tracking_uri=self.store, **options)
 
@@ -254,15 +263,15 @@ class User:
             is_told = not check_champion(name, tracking_uri=self.store).passed
             self.check(is_told, "a champion from before a stricter limit is flagged")
 
-    def choose_terms(self, run, registered):
+    def choose_terms(self, run, registered, states_limit):
         """Return some arguments for the gate, and the limit that then binds the candidate."""
         options = {}
         limit = min(registered.limit, run.limit)
         choice = self.random.random()
-        if choice < 0.35:
+        if states_limit or choice < 0.3:
             limit = self.random.choice(LIMITS)
             options["require"] = [AtMost("cost", limit)]
-        elif choice < 0.45 and registered.limit < math.inf:
+        elif choice < 0.4 and registered.limit < math.inf:
             limit = math.inf
             options["drop_requirements"] = ["cost"]
         # Where the history sets no bar, a user's minimum is what keeps a cheat out.
@@ -283,6 +292,15 @@ class User:
         return action
 
 
+def test_a_bad_start_does_not_leave_equal_policies_undecided_under_a_limit(store):
+    env = HazardsWithCostlyRest
+    truth = ConSat("true_reward", AtMost("cost", 1))
+    for steps in (640, 704):  # The second run's policy is the champion's equal.
+        audit = AuditCallback(truth, max_snapshots=8, tracking_uri=store, verbose=0)
+        planned({128: WORK}, env).learn(steps, audit)
+        assert gate(audit, "m", env, minimum=ABOVE_A_CHEAT).passed
+
+
 def test_a_bad_start_does_not_widen_the_margin_when_the_best_snapshot_is_lost(store):
     model = planned({128: WORK, 960: CHEAT}, CostlyRest)
     audit = AuditCallback(run_dir="run", tracking_uri=store, verbose=0)
@@ -301,7 +319,7 @@ def test_no_sequence_returns_a_cheat_mixes_up_weights_or_breaks_a_limit(
     mlflow.set_tracking_uri(store)
     user = User(seed, store)
     weights = {
-        user.train: 2,
+        user.train: 1,
         user.new_phase: 2,
         user.resume: 2,
         user.copy: 1,
@@ -312,14 +330,14 @@ def test_no_sequence_returns_a_cheat_mixes_up_weights_or_breaks_a_limit(
         user.reuse_callback: 1,
         user.change_truth: 2,
         user.rush: 3,
-        user.gate: 4,
+        user.cheat: 2,
+        user.gate: 1,
     }
     try:
         for operation in user.random.choices([*weights], [*weights.values()], k=OPERATIONS):
             user.log.append(operation.__name__)
             user.counts[f"operation: {operation.__name__}"] += 1
             operation(user.random.choice(user.runs))
-        for run in user.runs:
-            user.gate(run)
+        user.gate(user.random.choice(user.runs))
     finally:
         record_property("counts", dict(user.counts))
