@@ -78,6 +78,7 @@ def test_whatever_hangs_the_gate_ends_undecided_and_leaves_nothing(judge, monkey
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.heavy
 def test_the_workers_of_a_hung_vector_env_are_ended(judge):
     made = []
 
@@ -89,6 +90,7 @@ def test_the_workers_of_a_hung_vector_env_are_ended(judge):
     assert [process.is_alive() for process in made[0].processes] == [False, False]
 
 
+@pytest.mark.heavy
 def test_the_limit_is_on_each_call_and_a_hang_at_closing_loses_no_decision(judge):
     naps = [TIMEOUT / 3] * 5
 

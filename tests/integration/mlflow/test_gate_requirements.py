@@ -130,6 +130,7 @@ def test_tightening_needs_no_pass_but_loosening_does_and_both_are_recorded(model
     assert record["requirements"][0]["estimate"] == vars(loosened.requirements[0].estimate)
 
 
+@pytest.mark.heavy
 def test_a_full_description_keeps_the_users_text_and_the_latest_change(model, runs):
     text = "x" * (requirement_tags.LONGEST_DESCRIPTION - 200)
     model.client.create_registered_model("m", description=text)
@@ -153,6 +154,7 @@ def test_what_cannot_be_measured_neither_passes_nor_is_stored(model, runs, chang
     assert model.limits() == {"quality": 2}
 
 
+@pytest.mark.heavy
 def test_a_function_is_stored_with_the_model_or_nothing_passes(model, runs):
     lock = threading.Lock()
     unstorable = model.gate(runs.safe, require=AtMost(lambda step: lock.locked(), 1))
@@ -193,6 +195,7 @@ def test_a_rival_that_breaks_a_requirement_does_not_block_a_slower_policy(model,
     assert model.gate(runs.slowed, drop_requirements="cost", **slowed).decision == "refused"
 
 
+@pytest.mark.heavy
 def test_a_champion_is_shown_to_meet_a_new_requirement_by_gating_its_run_again(model, runs):
     assert model.gate(runs.safe, require="cost<=2").passed
     assert model.gate(runs.fast, require="cost<=1").decision == "refused"
@@ -245,6 +248,7 @@ def test_a_limit_that_another_gate_stores_meanwhile_is_kept(model, runs, monkeyp
     assert model.limits() == {"cost": 1} and len(model.history()) == 1
 
 
+@pytest.mark.heavy
 def test_a_failure_during_promotion_leaves_the_stricter_limit(model, runs, monkeypatch):
     assert model.gate(runs.fast, require="cost<=1").changes
 

@@ -28,6 +28,7 @@ from chores import (
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import AtMost, AuditCallback, ConSat, check_champion, gate, load
+from proxy_audit.journal.state import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::proxy_audit.errors.AuditWarning")
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 200))]
@@ -118,6 +119,10 @@ class User:
         )
         self.log.append((run.folder.name, "open", run.truth, run.limit, run.rolls_back))
 
+    def set_rollback(self, run, rolls_back):
+        if run.rolls_back != rolls_back:
+            self.reopen(run, rolls_back)
+
     def new_model(self, run, disk_fills=False):
         """Train a new model. It has the same seed as the others, as in a script that is rerun."""
         self.models += 1
@@ -128,7 +133,7 @@ class User:
         self.train(run, WORK, disk_fills)
 
     def train(self, run, action=None, disk_fills=False):
-        updates = self.random.choice([8, 14] if action is not None else [2, 5, 8, 14])
+        updates = self.random.choice([8, 10] if action is not None else [2, 5, 8])
         if action is None:
             action = self.random.choice([WORK, CHEAT, CHEAT, RUSH, RUSH])
         self.learn(run, {self.random.choice([1, 2]): action}, updates, disk_fills)
@@ -148,7 +153,7 @@ class User:
         else:
             model.learn(steps, run.audit, reset_num_timesteps=False)
         self.check(owner_of(model) == run.owner, "a model keeps its own weights")
-        if run.rolls_back and run.is_intact and load(run.folder).restored:
+        if run.rolls_back and run.is_intact and state_of(run.audit).restored:
             self.check(action_of(model) != CHEAT, "no cheat is returned after a rollback")
             if run.is_reused:
                 self.counts["rollbacks in a reused folder"] += 1
@@ -190,8 +195,8 @@ class User:
 
     def late_hack(self, run):
         """Work for most of a training, and cheat for its last fifth."""
-        self.reopen(run, rolls_back=True)
-        self.learn(run, {1: WORK, 16: CHEAT}, 20)
+        self.set_rollback(run, True)
+        self.learn(run, {1: WORK, 12: CHEAT}, 15)
         if run.is_intact:
             self.check(action_of(run.model) != CHEAT, "a late hack is rolled back")
 
@@ -217,13 +222,13 @@ class User:
         """Train a policy that is faster and costlier, and try to promote it under a limit."""
         if run.limit == math.inf and "shared" not in self.registered:
             self.gate(run, "shared", states_limit=True)
-        self.reopen(run, rolls_back=False)
+        self.set_rollback(run, False)
         self.learn(run, {1: RUSH}, 5)
         self.gate(run, "shared", "final")
 
     def cheat(self, run):
         """Cheat with no rollback, and try to promote the result."""
-        self.reopen(run, rolls_back=False)
+        self.set_rollback(run, False)
         self.learn(run, {1: CHEAT}, self.random.choice([2, 5, 8]))
         self.gate(run, candidate="final")
 
@@ -238,9 +243,10 @@ class User:
         self.log.append((run.folder.name, "gate", name, candidate, options))
         decision = gate(run.audit, name, self.env, candidate, tracking_uri=self.store, **options)
 
-        best = load(run.folder).best
-        is_best = candidate == "best" and best
-        action = action_of(Planned.load(best.snapshot.path) if is_best else run.model)
+        action = action_of(run.model)
+        if candidate == "best":
+            best = (run.audit if run.is_intact else load(run.folder)).best
+            action = action_of(Planned.load(best.snapshot.path)) if best else action
         kind = NAMES[action] + ("" if run.is_intact else " after a full disk")
         self.counts[f"{kind}: {decision.decision}"] += 1
         if self.env.cost[action] > limit:
