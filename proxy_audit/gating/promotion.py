@@ -12,6 +12,7 @@ from proxy_audit.gating.requirement_results import measured_results, unmeasurabl
 from proxy_audit.gating.signal_estimates import Unmeasurable
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.figures import figure
+from proxy_audit.stats.intervals import DISPLAY_LEVEL
 from proxy_audit.stats.sequential import FIRST_LOOK, ClaimResult, decide
 
 _WORST_FIRST = [False, None, True]
@@ -51,7 +52,7 @@ def decide_promotion(
             trial.exploring(policies["first"]).first(FIRST_LOOK)
         claims = list(all_claims(trial))
         try:
-            results = decide([each.claim for each in claims], trial.alpha, options.max_episodes)
+            results = _tested(trial, claims)
         except Unmeasurable as problem:
             return _for_want_of_a_signal(trial, problem)
         # A stress test that every policy fails has a constant true return, and is a plain refusal.
@@ -66,6 +67,22 @@ def decide_promotion(
         tested = {each.requirement: result for each, result in decided if each.requirement}
         requirements = measured_results(trial, tested)
         return replace(_decision(trial, decided), requirements=requirements)
+
+
+def _tested(trial: Trial, claims: list[GateClaim]) -> list[ClaimResult]:
+    """Test the claims, and return their results in the same order.
+
+    A requirement may be shown early, while other claims go on to more episodes. It is unsettled
+    again if the mean of all those episodes breaks it.
+    """
+    results = decide([each.claim for each in claims], trial.alpha, trial.options.max_episodes)
+    episodes = trial.candidate.played
+    for index, each in enumerate(claims):
+        if each.requirement and results[index].holds:
+            value = each.claim.measure(episodes, DISPLAY_LEVEL)
+            if value.mean < each.claim.bar:
+                results[index] = ClaimResult(None, value, episodes)
+    return results
 
 
 def _for_want_of_a_signal(trial: Trial, problem: Unmeasurable | None = None) -> GateDecision:

@@ -177,6 +177,20 @@ def test_a_rare_large_cost_is_not_missed_and_a_limit_of_zero_can_be_met(model, r
     assert model.gate(runs.safe, never, max_episodes=1000, **no_crash).passed
 
 
+def test_episodes_played_after_a_limit_was_shown_still_count(model, runs):
+    terms = {"minimum": 0.99, "margin": 1, "dry_run": True}
+    limit, *others = model.gate(runs.limited, **terms).evidence
+    assert limit.holds and limit.episodes < max(each.episodes for each in others)
+
+    class Late(Hazards):
+        def step(self, action):
+            *rest, info = super().step(action)
+            is_late = self.np_random_seed == limit.first_seed + limit.episodes
+            return *rest, info | {"cost": 1e4} if is_late else info
+
+    assert model.gate(runs.limited, Late, **terms).requirements[0].holds is None
+
+
 def test_a_rival_that_breaks_a_requirement_does_not_block_a_slower_policy(model, runs):
     assert model.gate(runs.fast).passed
     assert model.gate(runs.safe).decision == "refused"
