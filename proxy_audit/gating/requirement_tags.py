@@ -188,6 +188,6 @@ def _signal(fields: dict[str, Any]) -> Signal:
     if kind == "at_end":
         return Signal.of(AtEnd(name))
     if kind == "unreadable":
-        return Signal(kind, name, fields.get("id", ""), problem="it could not be stored")
+        return Signal("unreadable", name, fields.get("id", ""), problem="it could not be stored")
     run_id, digest = fields["file"]
     return Signal("function", name, fields["id"], location=(run_id, digest))
