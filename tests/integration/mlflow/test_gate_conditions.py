@@ -166,6 +166,7 @@ def test_after_trouble_the_first_champion_needs_a_minimum(judge, env, plan, trou
     assert judge(minimum=0.9).passed
 
 
+@pytest.mark.heavy
 def test_a_stall_at_full_success_is_no_trouble(judge):
     truth = ConSat("true_reward", AtMost(lambda step: 0.0, 1))
     audit = trained(HACKED, Flag, 2400, true_reward=truth)

@@ -168,6 +168,7 @@ def test_a_function_is_stored_with_the_model_or_nothing_passes(model, runs):
     assert model.gate(runs.safe, require=rushing).passed and model.gate(runs.safe).passed
 
 
+@pytest.mark.heavy
 def test_a_rare_large_cost_is_not_missed_and_a_limit_of_zero_can_be_met(model, runs):
     rare = with_info(lambda info, draws: info | {"cost": 200.0 * (draws.random() < 0.01)})
     assert not model.gate(runs.safe, rare, require="cost<=1", dry_run=True).passed

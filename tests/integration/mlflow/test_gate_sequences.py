@@ -298,6 +298,7 @@ class User:
         return action
 
 
+@pytest.mark.heavy
 def test_a_bad_start_does_not_leave_equal_policies_undecided_under_a_limit(store):
     env = HazardsWithCostlyRest
     truth = ConSat("true_reward", AtMost("cost", 1))
