@@ -229,12 +229,11 @@ def test_a_stage_recomputes_nothing_of_the_phases_that_are_over(monkeypatch):
     assert 0 < calls[-1] <= calls[7]
 
 
-def test_a_huge_name_or_reason_is_refused_and_changes_nothing():
+def test_a_huge_name_is_refused_and_a_huge_reason_still_stops_training():
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         audit.record([1, 2], [1, 2], step=0)
-        audit.request_shutdown("lunch \ud800")
-        for refuser in (audit.new_phase, audit.request_shutdown):
-            with pytest.raises(AuditError):
-                refuser("A" * (5 << 20))
+        audit.request_shutdown("lunch \ud800" + "A" * (5 << 20))
+        with pytest.raises(AuditError):
+            audit.new_phase("A" * (5 << 20))
         assert "lunch" in audit.record(3, 3, step=1).reason
     assert [phase.episode_count for phase in load("run").phases] == [3]
