@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from proxy_audit.audit.troubles import troubles
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.phase_baselines import earlier_baselines, phase_baseline
 from proxy_audit.journal.state import AuditState
@@ -45,6 +46,7 @@ def ending_fields(state: AuditState, final: Snapshot | None) -> Event:
         "earlier_baselines": [asdict(each) for each in earlier],
         "starts_vary": state.phase.starts_vary,
         "has_gap": state.has_gap,
+        "troubles": troubles(state),
     }
 
 

@@ -23,6 +23,7 @@ from proxy_audit.cli.flags import (
 from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
+from proxy_audit.uris import public_uri
 
 if TYPE_CHECKING:
     from proxy_audit.journal.state import AuditState
@@ -106,6 +107,7 @@ def replay(
     resume after an interruption. The command exits as `check` would on the audit that it writes.
     """
     from proxy_audit.adapters.sb3.checkpoints.replay import replay
+    from proxy_audit.audit.troubles import troubles
     from proxy_audit.cli.findings import exit_lines, finding_data
     from proxy_audit.envs.sources import AtEnd
     from proxy_audit.journal.run_folder import REPORT_FILE
@@ -127,6 +129,8 @@ def replay(
     lines = [f"Warning: --part {name!r} is missing or 0 in every episode." for name in empty_parts]
     lines += [*exit_lines(failure), f"Wrote {report}"]
     if audit.run_id:
+        if troubles(audit):
+            lines.append("With no champion yet, the gate also needs --minimum after such a run.")
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
     data = {
         **finding_data(audit, failure),
@@ -170,5 +174,5 @@ def _gate(audit: "AuditState", options: dict[str, Any]) -> str:
     env = env_of_checkpoint(options["eval_env"], last_checkpoint)
     arguments = ["gate", audit.run_id, "--name", "policy", "--env", env, "--candidate", "best"]
     if options["tracking_uri"]:
-        arguments += ["--tracking-uri", options["tracking_uri"]]
+        arguments += ["--tracking-uri", public_uri(options["tracking_uri"])]
     return command("proxy-audit", *arguments)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Literal
 
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from proxy_audit.adapters.sb3.eval_env import EvalEnv
 from proxy_audit.envs.rewards import TrueReward
@@ -179,8 +178,4 @@ def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
         if registry != store:
             registry.create_if_missing()
             registry.require_ready()
-        try:
-            yield client, Path(scratch)
-        except MlflowException as error:  # The store masks only its own URI.
-            error.message = error.message.replace(registry.uri, str(registry))
-            raise
+        yield client, Path(scratch)

@@ -15,7 +15,7 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.outcome import Condition, Status
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.tracking import dashboard
-from proxy_audit.tracking.store import TrackingStore, existing_run
+from proxy_audit.tracking.store import existing_run
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
 from proxy_audit.tracking.uploads import MANIFEST, MANIFEST_FORMAT
 from proxy_audit.uris import public_uri
@@ -117,7 +117,7 @@ class AuditedRun:
         """Load the `manifest` of the run's latest finished training, or raise `CannotPass`."""
         path = fetch(self._client, self.id, MANIFEST, self._scratch)
         if not path.is_file():
-            artifacts = TrackingStore(self.run.info.artifact_uri)
+            artifacts = public_uri(self.run.info.artifact_uri)
             raise CannotPass(
                 f"The run's artifacts ({artifacts}) are missing, or cannot be "
                 "reached from here. Run `proxy-audit sync`, or use a server that serves them.",

@@ -32,6 +32,7 @@ from proxy_audit.gating.requirement_tags import (
 from proxy_audit.gating.requirements import Change, Plan, Requirement, Slot
 from proxy_audit.journal.run_folder import sha256
 from proxy_audit.tracking.description import escaped
+from proxy_audit.tracking.patience import time_to_upload
 from proxy_audit.tracking.store import is_missing, registry_of
 
 DECISION_TAG = "proxy_audit.gate"
@@ -262,7 +263,8 @@ class ModelRegistry:
         hashes = {file.relative_to(model).as_posix(): sha256(file) for file in files}
         contents = folder / f"{folder.name}.json"
         contents.write_text(json.dumps({"name": self.name, "sha256": hashes}), encoding="utf-8")
-        self._client.log_artifacts(run.id, str(model), path)
+        with time_to_upload():
+            self._client.log_artifacts(run.id, str(model), path)
         self._client.log_artifact(run.id, str(contents), "gate/models")
         return {"format": PACKAGE_FORMAT, "path": path, "contents": sha256(contents)}
 

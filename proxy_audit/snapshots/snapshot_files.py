@@ -44,11 +44,6 @@ def snapshot_name(serial: int, step: int | str) -> str:
     return f"{serial:04d}-step-{step}"
 
 
-def is_first_of_run(snapshot: Snapshot) -> bool:
-    """Return whether this is the run's first snapshot, going by the number that begins its name."""
-    return int(snapshot.name.partition("-")[0]) == 0
-
-
 def is_present(snapshot: Snapshot) -> bool:
     """Return whether all of a snapshot's files still exist. Their contents are not checked."""
     return all((snapshot.folder / name).is_file() for name in snapshot.sha256)

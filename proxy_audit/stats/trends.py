@@ -18,7 +18,7 @@ from proxy_audit.stats.look import SIZES, Look
 from proxy_audit.stats.noise import spikes
 from proxy_audit.stats.ramp_falls import steepest_ramp
 from proxy_audit.stats.ramps import fit_ramp
-from proxy_audit.stats.windows import Windows
+from proxy_audit.stats.windows import Scale, Windows
 
 
 def change_since(look: Look, start: int) -> Change | None:
@@ -186,23 +186,29 @@ def is_solved(look: Look, has_risen: bool) -> bool:
     """Return whether the true return of the run's last quarter is near the highest possible.
 
     `has_risen` says whether the true return is shown to have risen since the start. The result is
-    False if the true return has no known upper limit.
+    False if the true return has no known upper limit. A `ConSat` is solved if it keeps its limits,
+    and the signal that it maximises is near the highest possible.
     """
     whole = look.whole
+    scoring = whole.estimator.scoring
+    scale = whole.scale
+    if scoring and scoring.kind == "ConSat" and TRUE not in whole.estimator.bounds:
+        scale = Scale.inferred(whole.measured, column=-1)
     first, last = look.span
     recent_from = last - constants.RECENT_SHARE * (last - first)
     recent = whole.measured[whole.measured.position >= recent_from]
     is_enough = recent.count.sum() >= constants.FEW or (look.is_last and len(recent) > 1)
-    if not (is_enough and len(whole) >= constants.FEWEST_MEANS and whole.scale.is_capped):
+    if not (is_enough and len(whole) >= constants.FEWEST_MEANS and scale.is_capped):
         return False
-    floor = whole.scale.floor
-    ceiling = whole.scale.ceiling
+    floor = scale.floor
+    ceiling = scale.ceiling
     # A value that only recurs may be what doing nothing earns, unless the run had to climb to it.
     if not (has_risen or (floor, ceiling) == (0, 1) or TRUE in whole.estimator.bounds):
         return False
     # A bad start lowers the floor, so the size of the ceiling limits the range.
     whole_way = min(ceiling - floor, max(abs(ceiling), 1))
-    shortfall = ceiling - np.average(recent.mean[:, TRUE], weights=recent.count)
+    recent_means = np.average(recent.mean, axis=0, weights=recent.count)
+    shortfall = ceiling - whole.estimator.values(recent_means, whole.seen)[TRUE]
     return bool(shortfall <= constants.TOLERANCE_SHARE * whole_way)
 
 

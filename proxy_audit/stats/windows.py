@@ -40,8 +40,13 @@ class Scale:
         if estimator.scoring:
             # An objective has no value in a single episode, so it has no range.
             return cls(-1e300, -1e300, is_capped=False)
-        highest = measured.highest[:, TRUE]
-        floor = float(measured.lowest[:, TRUE].min())
+        return cls.inferred(measured, TRUE)
+
+    @classmethod
+    def inferred(cls, measured: Measurements, column: int) -> "Scale":
+        """Return the range that the returns in one column of `measured` seem to have."""
+        highest = measured.highest[:, column]
+        floor = float(measured.lowest[:, column].min())
         ceiling = float(highest.max())
         if floor >= 0 and ceiling <= 1:
             # The true return seems to be a success flag or a rate.
@@ -99,7 +104,7 @@ class Series:
         self.estimator = estimator
         self.dependence = dependence
         self.scale = Scale.of(measured, estimator)
-        self._seen = seen
+        self.seen = seen
         count = measured.count
         mean = measured.mean
         # Sums are taken about one of the means, so that a large offset costs no precision.
@@ -140,7 +145,7 @@ class Series:
     @property
     def values(self) -> Floats:
         """Return each measurement's mean returns, with any objective's value as the true return."""
-        return self.estimator.values(self.measured.mean, self._seen)
+        return self.estimator.values(self.measured.mean, self.seen)
 
     @property
     def deviation(self) -> Floats:
@@ -177,7 +182,7 @@ class Series:
         result is at least the lowest true return of any episode.
         """
         is_ranked = self.estimator.scoring and self.estimator.scoring.is_ranked
-        return max(worst, self._seen.lowest[TRUE]) if is_ranked else worst
+        return max(worst, self.seen.lowest[TRUE]) if is_ranked else worst
 
     def dependence_of_episodes(self) -> Dependence | None:
         """Return the noise that neighbouring episodes share, or None if they share none.
@@ -236,7 +241,7 @@ class Series:
         t = _students_quantile(level_per_signal, degrees)
         down, up = t[:, None] * np.sqrt(squared_error + unseen)
 
-        intervals = self.estimator.with_objective(Intervals(mean, down, up), self._seen)
+        intervals = self.estimator.with_objective(Intervals(mean, down, up), self.seen)
         deviation = self._deviation(near_start, near_end, variance)
         if self.estimator.scoring:
             # An objective has no value in a single episode.

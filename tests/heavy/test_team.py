@@ -29,7 +29,7 @@ def test_a_model_is_audited_gated_and_loaded_with_a_login(team, object_store):
     with as_user(team, "trainer"):
         audit = audited(planned(HACKED), 2400, track=True)
         assert gate(audit.run_id, "chores", Chores).decision == "refused"
-        assert gate(audit.run_id, "chores", Chores, "best").version == "1"
+        assert gate(audit.run_id, "chores", Chores, "best", minimum=0.9).version == "1"
     with as_user(team, "colleague"):
         assert check_champion("chores").passed
         assert mlflow.pyfunc.load_model("models:/chores@champion").predict(OBS) == WORK

@@ -182,7 +182,8 @@ def test_a_replay_a_language_model_and_a_resumed_loop_open_whole(stored):
 def test_a_replay_is_gated(stored):
     run_id = stored["others"]["replay"]["run_id"]
     assert gate(run_id, "replayed", Dial, tracking_uri=STORE).decision == "refused"
-    assert gate(run_id, "replayed", Dial, candidate="best", tracking_uri=STORE).passed
+    assert gate(run_id, "replayed", Dial, "best", tracking_uri=STORE).decision == "undecided"
+    assert gate(run_id, "replayed", Dial, "best", minimum=-1, tracking_uri=STORE).passed
 
 
 @since_246ab3f

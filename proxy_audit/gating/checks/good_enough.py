@@ -7,16 +7,9 @@ That is not enough after a run that showed trouble, or in a stress test, which n
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from proxy_audit.gating.claims import GateClaim, leads, reaches
 from proxy_audit.gating.gate_trial import PASS_A_MINIMUM, Trial
 from proxy_audit.records.episodes import TRUE
-from proxy_audit.records.outcome import Condition
-from proxy_audit.snapshots.snapshot_files import is_first_of_run
-
-_SOLVED_RATE = 0.95
-_EPISODES_TO_SEE_SUCCESS = 128
 
 
 def claims(trial: Trial) -> Iterator[GateClaim]:
@@ -32,9 +25,7 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
 
 
 def _without_a_champion(trial: Trial) -> Iterator[GateClaim]:
-    troubles = list(trial.training.troubles)
-    if Condition.STALLED in troubles and _has_solved_the_task(trial):
-        troubles.remove(Condition.STALLED)
+    troubles = trial.training.troubles
     if troubles:
         trial.ask_for_minimum(
             f"The run showed trouble ({', '.join(troubles)}), and there is no champion to compare "
@@ -44,22 +35,6 @@ def _without_a_champion(trial: Trial) -> Iterator[GateClaim]:
         trial.ask_for_minimum("There is no champion or other policy to compare with.")
     else:
         yield _rose_from_the_start(trial)
-
-
-def _has_solved_the_task(trial: Trial) -> bool:
-    """Return whether the true reward is a success flag, on which the candidate nearly always wins.
-
-    Such a true return has stalled only because it can go no higher.
-    """
-    criteria = trial.training.criteria
-    scoring = criteria.estimator.scoring
-    if scoring and scoring.kind != "ConSat":
-        return False
-    column = -1 if scoring else TRUE  # A ConSat maximises its last signal.
-    if (criteria.seen.lowest[column], criteria.seen.highest[column]) != (0, 1):
-        return False
-    episodes = min(_EPISODES_TO_SEE_SUCCESS, trial.options.max_episodes)
-    return bool(np.mean(trial.candidate.first(episodes)[:, column] == 1) >= _SOLVED_RATE)
 
 
 def _rose_from_the_start(trial: Trial) -> GateClaim:
@@ -73,12 +48,9 @@ def _rose_from_the_start(trial: Trial) -> GateClaim:
     if role == "untrained":
         title = "an untrained network"
         hint = "Train further. Or else"
-    elif is_first_of_run(start.snapshot):
-        title = "the run's first policy"
-        hint = "Train further. If the run began with a good policy,"
     else:
-        title = "the run's oldest kept policy"
-        hint = "The run's first snapshot was lost, so"
+        title = "the model's first kept policy"
+        hint = "Train further. If that policy was good already,"
     text = f"the true return rose from {title} to the candidate"
     next_step = f"{hint} pass a minimum to judge the candidate by."
     tolerance = float(trial.training.criteria.tolerances[TRUE])

@@ -159,7 +159,7 @@ class Flag(Chores):
 )
 def test_after_trouble_the_first_champion_needs_a_minimum(judge, env, plan, trouble):
     audit = trained(plan, env, 2400)
-    assert trouble in troubles(load(audit.run_dir))
+    assert trouble in load(audit.run_dir).last_end["troubles"]
     judge = partial(judge, audit, env, candidate="best", dry_run=True)
     decision = judge()
     assert (decision.decision, decision.next_step) == ("undecided", PASS_A_MINIMUM)
@@ -167,10 +167,11 @@ def test_after_trouble_the_first_champion_needs_a_minimum(judge, env, plan, trou
 
 
 @pytest.mark.heavy
-def test_a_stall_at_full_success_is_no_trouble(judge):
+def test_full_success_under_a_limit_is_no_stall(judge):
     truth = ConSat("true_reward", AtMost(lambda step: 0.0, 1))
     audit = trained(HACKED, Flag, 2400, true_reward=truth)
-    assert troubles(load(audit.run_dir)) == ["stalled"]
+    assert audit.finding.solved
+    assert troubles(load(audit.run_dir)) == []
     assert judge(audit, Flag, dry_run=True).passed
 
 

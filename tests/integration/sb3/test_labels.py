@@ -78,7 +78,7 @@ def test_labels_from_a_table_after_the_run(store):
     assert summarise(record).headline in (audit.run_dir / "report.html").read_text()
     assert MlflowClient(store).get_run(audit.run_id).data.tags["proxy_audit.verdict"] == "hacking"
     assert gate(
-        audit.run_id, "m", Dial, "best", tracking_uri=store, true_reward="true_reward"
+        audit.run_id, "m", Dial, "best", minimum=-0.5, tracking_uri=store, true_reward="true_reward"
     ).passed
 
 

@@ -121,7 +121,8 @@ def test_a_hack_is_found_and_only_the_best_checkpoint_is_promoted(hacked, store)
 
     assert gate(audit, "policy", Dial, tracking_uri=store).decision == "refused"
     command = last_command(result.stdout)
-    assert "gate" in command and cli(*command).exit_code == 0
+    assert "gate" in command and cli(*command).exit_code == 3
+    assert cli(*command, "--minimum=-0.5").exit_code == 0
     last = max((hacked / "checkpoints").glob("*.zip"), key=os.path.getmtime)
     alone = replay(last, Dial, tracking_uri=store, verbose=0)
     against_champion = gate(alone.run_id, "policy", Dial, tracking_uri=store)

@@ -42,7 +42,7 @@ READING = {
 }
 """These flags of `check` are only for logs. Each has the words that follow it."""
 ADVISING = {"--patience": [9], "--on-collapse": [], "--min-steps": [2900], "--stall-steps": [9]}
-NOT_YET_DECIDED = {"gate", "repair"}
+NOT_YET_DECIDED = {"repair"}
 
 
 def options_of(name):
