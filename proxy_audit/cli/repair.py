@@ -10,6 +10,15 @@ from proxy_audit.cli.checking import audit_of, checker_for, reads_episodes
 from proxy_audit.cli.common import PATH, CommandResult, prints_result
 from proxy_audit.errors import AuditError
 
+_TABLE_FLAGS = {
+    "proxy": "--proxy",
+    "true": "--true",
+    "parts": "--part",
+    "step": "--step",
+    "decimal": "--decimal",
+}
+"""These options mean nothing for an audit's own folder."""
+
 
 @click.command()
 @click.argument("paths", metavar="RUN...", nargs=-1, required=True)
@@ -20,6 +29,12 @@ from proxy_audit.errors import AuditError
     multiple=True,
     help="Judge this weight, and fit none. May be repeated. Other parts keep theirs.",
 )
+@click.option(
+    "--keep",
+    metavar="PART",
+    multiple=True,
+    help="Do not move this part's weight against the task's reward. May be repeated.",
+)
 @click.option("--output", "-o", type=PATH, help="Save the weights as a JSON file.")
 @click.option("--log-to", metavar="RUN_ID", help="Log the weights to this MLflow run.")
 @reads_episodes
@@ -27,35 +42,54 @@ from proxy_audit.errors import AuditError
 def repair(
     paths: tuple[str, ...],
     tried: tuple[str, ...],
+    keep: tuple[str, ...],
     output: Path | None,
     log_to: str | None,
     **options: Any,
 ) -> CommandResult:
-    """Propose weights under which the reward's parts rank the policies as the true return does.
+    """Propose the smallest change to the weights of a reward's parts that mends the reward.
 
     A RUN is an audit's folder, or any log that `check` reads. Give the oldest first: the reward to
-    repair is the last one's. The command exits with 1 if no weights can be given.
+    repair is the last one's. The command exits with 1, and saves nothing, if no weights can be
+    given or if the tried ones do not pass.
     """
     from proxy_audit.repairing.proposal import Outcome
-    from proxy_audit.repairing.repair import repair_audits
+    from proxy_audit.repairing.repair import refuse_unused_columns, repair_audits
 
-    weights = dict(map(_part_and_weight, tried)) or None
+    weights = _tried_weights(tried)
+    uses_mlflow = log_to or any(path.startswith("runs:/") for path in paths)
+    if options["tracking_uri"] and not uses_mlflow:
+        raise AuditError("--tracking-uri is used only with --log-to, or with a runs:/ path.")
     checker = checker_for(options)
     audits = [audit_of(checker, run, with_advice=False) for run in checker.runs(paths)]
-    result = repair_audits(audits, weights)
+    refuse_unused_columns([flag for name, flag in _TABLE_FLAGS.items() if options[name]], audits)
+    result = repair_audits(audits, weights, keep)
+    # Weights that could not even be tried have not passed.
+    has_failed = result.outcome is Outcome.CANNOT_HELP or (bool(weights) and not result.passed)
+    has_weights = bool(result.weights) and not has_failed
     readings = dict.fromkeys(str(audit.reading) for audit in audits if audit.reading)
     lines = [str(result), *readings]
-    if result.weights is None and (output or log_to):
-        lines.append("There are no weights, so none were saved or logged.")
-    if result.weights and output:
+    if not has_weights and (output or log_to):
+        lines.append("There are no weights to use, so none were saved or logged.")
+    if has_weights and output:
         result.save(output)
         lines.append(f"Wrote {output}")
-    if result.weights and log_to:
+    if has_weights and log_to:
         result.log_to_mlflow(log_to, options["tracking_uri"])
         lines.append(f"Logged the weights to the MLflow run {log_to}.")
     data = vars(result) | {"summary": str(result)}
-    status = 1 if result.outcome is Outcome.CANNOT_HELP else 0
+    status = 1 if has_failed else 0
     return CommandResult("\n\n".join(lines), data, status)
+
+
+def _tried_weights(values: tuple[str, ...]) -> dict[str, float] | None:
+    """Return the weights that --try gives, or None if it was not used."""
+    weights: dict[str, float] = {}
+    for part, weight in map(_part_and_weight, values):
+        if part in weights:
+            raise AuditError(f"--try gives {part!r} two weights. Try one at a time.")
+        weights[part] = weight
+    return weights or None
 
 
 def _part_and_weight(text: str) -> tuple[str, float]:

@@ -9,6 +9,7 @@ its own: a reward for each step, and one at termination.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -17,9 +18,11 @@ from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import LENGTH, TRUE, TRUNCATED, Episodes
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, Weights
-from proxy_audit.repairing.visited_policies import Policies
+from proxy_audit.repairing.experience import Experience, Group
+from proxy_audit.repairing.mispricing import PriceTest
 from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
@@ -123,11 +126,15 @@ class Evidence:
         rounds: The rounds that are used.
         names: The parts that may be given a weight.
         current: The weights of those parts in the reward to repair.
+        limits: The user's `ConSat`, if the truth is one.
+        experience: The episodes of all the rounds.
         policies: The mean parts and the mean true return of each policy.
+        test: The test that new weights have to pass.
         warnings: What was assumed or left out, in words for the user.
     """
 
-    def __init__(self, rounds: Sequence[Round], fill: bool = True) -> None:
+    def __init__(self, rounds: Sequence[Round], limits: Scoring | None, fill: bool = True) -> None:
+        self.limits = limits
         self.warnings: list[str] = []
         self.rounds = [each for each in rounds if self._admits(each, rounds, fill)]
         paid: Weights = {}
@@ -142,11 +149,18 @@ class Evidence:
         for name in ADDED_PARTS:
             paid[name] = latest_paid.get(name, 0.0)
         self.current = np.array([paid[name] for name in self.names])
-        rows = [row for each in self.rounds for row in _policy_rows(each, self.names)]
-        labels, counts, means, covariances = zip(*rows, strict=True)
-        self.policies = Policies(
-            np.array(labels, object), np.array(counts), np.array(means), np.array(covariances)
-        )
+        self.experience = _experience(self.rounds, self.names, limits)
+        self.policies = self.experience.policies
+        self.test = PriceTest(self.experience, self.names, self.current)
+
+    @cached_property
+    def policy_values(self) -> Floats:
+        """Return each policy's true return, which is below all others if it breaks a limit."""
+        if self.limits is None:
+            return self.policies.true
+        signals = np.vstack([each.episodes.signals for each in self.rounds])  # type: ignore[misc]
+        means = np.array([signals[policy.rows].mean(0) for policy in self.experience.by_policy])
+        return self.limits.value(means, signals.min(0), signals.max(0))
 
     def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
         """Return whether a round recorded the last round's reward parts, and warn if not.
@@ -219,7 +233,8 @@ class Evidence:
         # Under a curriculum, the policies of training were not measured on equal terms.
         is_comparable = not self.rounds[-1].phase.finding.overruled
         is_reversed = bool(self.policies.clearly_reversed(self.current).any())
-        return is_shown or (is_comparable and is_reversed)
+        ends_over_limit = bool(self.policies.breaks_limits[-1])
+        return is_shown or ends_over_limit or (is_comparable and is_reversed)
 
     def _pays_current(self, round: Round) -> bool:
         """Return whether the `current` weights reproduce a round's proxy returns, up to a constant.
@@ -235,29 +250,51 @@ def _is_paid(name: str, rounds: Sequence[Round]) -> bool:
     return any((each.paid or {}).get(name) for each in rounds)
 
 
-def _policy_rows(round: Round, names: Sequence[str]) -> Iterator[tuple[str, float, Floats, Floats]]:
-    """Yield each policy of a round as its name, its episode count, its means and its covariances.
+def _experience(
+    rounds: Sequence[Round], names: Sequence[str], limits: Scoring | None
+) -> Experience:
+    """Pool the episodes of the rounds, with a column for each reward part in `names`."""
+    tables = []
+    lengths = []
+    endings = []
+    policies: list[Group] = []
+    for each in rounds:
+        episodes = each.episodes
+        policies += _policies(each, first_row=sum(map(len, tables)))
+        columns = [each.columns(names), episodes.true, _excess(episodes, limits)]
+        tables.append(np.column_stack(columns))
+        lengths.append(np.maximum(each.parts.get(EACH_STEP, np.ones(len(episodes))), 1))
+        endings.append(each.columns([AT_TERMINATION])[:, 0] > 0.5)
+    return Experience(
+        table=np.vstack(tables),
+        part_count=len(names),
+        length=np.concatenate(lengths),
+        ended=np.concatenate(endings),
+        by_policy=tuple(policies),
+    )
 
-    The means and covariances have an entry for each reward part in `names`, and a last one for the
-    true return. The count is reduced if the episodes are correlated.
-    """
+
+def _excess(episodes: Episodes, limits: Scoring | None) -> Floats:
+    """Return by how much each episode exceeds each limit, which is at most 0 if it keeps it."""
+    if limits is None:
+        return np.empty((len(episodes), 0))
+    assert episodes.signals is not None
+    return (limits.thresholds - episodes.signals[:, :-1]) * limits.signs[:-1]
+
+
+def _policies(round: Round, first_row: int) -> Iterator[Group]:
+    """Yield the rows of each policy of a round whose episodes begin at `first_row` of a table."""
     episodes = round.episodes
     dependence = round.phase.criteria.dependence
-    table = np.column_stack([round.columns(names), episodes.true])
     for start, end in pairwise(_cuts(round)):
-        rows = table[start:end]
         count = float(end - start)
-        # Subtracting the first row leaves a constant column with a variance of exactly 0.
-        apart = rows - rows[0]
-        apart -= apart.mean(0)
-        covariance = apart.T @ apart / max(count - 1, 1)
-        variance = covariance[-1, -1]
+        variance = episodes.true[start:end].var(ddof=1) if count > 1 else 0
         if dependence and variance:
             # Correlated episodes are worth as much as this smaller number of independent ones.
             shared = dependence.variance(np.array([count]))[0, TRUE]
             count = variance / (variance / count + shared)
         name = ", ".join(filter(None, [round.name, _span(episodes[start:end])]))
-        yield name, max(count, 1), rows.mean(0), covariance
+        yield Group(name, first_row + np.arange(start, end), max(count, 1))
 
 
 def _cuts(round: Round) -> Ints:

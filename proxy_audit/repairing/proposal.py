@@ -3,7 +3,6 @@
 A part is one named term of the reward, such as a bonus. A repair gives each part a weight.
 """
 
-import math
 import textwrap
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -41,28 +40,26 @@ class Outcome(StrEnum):
 class PartWeight:
     """This class holds one reward term's current weight, its proposed weight and its safe range.
 
-    Within the safe range, the policies seen so far stay in the order of their true returns, as long
-    as the other weights are as proposed.
+    The safe range lies well inside the weights that pass the repair's test, as long as the other
+    weights are as proposed. Only a changed weight has one, and only if the evidence is good.
     """
 
     name: str
     now: float
     proposed: float
     low: float | None
-    """This is the lowest safe weight. It is -inf if there is no limit, and None if none is safe."""
+    """This is the lowest safe weight, or None if no range is given."""
     high: float | None
-    """This is the highest safe weight. It is inf if there is no limit, and None if none is safe."""
+    """This is the highest safe weight, or None if no range is given."""
+    why: str | None = None
+    """This says why a repair changes the weight. It is None if the repair does not."""
 
     @property
     def safe_range(self) -> str:
-        """Return the range from `low` to `high` in words, such as "above 0"."""
-        if self.low is None or self.high is None:
-            return "none"
-        low = figure(self.low)
-        high = figure(self.high)
-        if math.isinf(self.low):
-            return "not known" if math.isinf(self.high) else f"below {high}"
-        return f"above {low}" if math.isinf(self.high) else f"{low} to {high}"
+        """Return the range from `low` to `high` in words, such as "0 to 0.02"."""
+        if self.low is not None and self.high is not None:
+            return f"{self.low:g} to {self.high:g}"
+        return "unchanged" if self.proposed == self.now else "none given"
 
 
 @dataclass(frozen=True)
@@ -77,8 +74,12 @@ class SeenPolicy:
     now: float
     proposed: float | None
     parts: dict[str, float]
+    breaks_limit: bool = False
+    """A policy that breaks a limit of a `ConSat` has a `true` below that of any that keeps it."""
 
     def __str__(self) -> str:
+        if self.breaks_limit:
+            return f"{self.name} (over a limit)"
         return f"{self.name} (true return {figure(self.true)})"
 
 
@@ -121,16 +122,19 @@ class Proposal:
     warnings: tuple[str, ...] = ()
     reward_weights: list[float] | None = None
     """For a TRL trainer, these are the new weights in the order of its reward functions."""
+    passed: bool | None = None
+    """This says whether new or tried weights passed the test. It is None if there are none."""
 
     @property
     def evidence(self) -> list[str]:
-        """Return sentences on how the old and new weights rank the policies, with a caveat.
+        """Return sentences on why each weight moves and how the policies rank, with a caveat.
 
         The caveat is that training on the new weights may find a new hack.
         """
         if not (self.parts and self.before and self.after):
             return []
-        said = [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
+        said = [x.why for x in self.parts if x.why]
+        said += [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
         if self.after.pairs:
             best = max(self.policies, key=lambda each: each.true)
             now = max(self.policies, key=lambda each: each.now)
@@ -141,8 +145,9 @@ class Proposal:
                 f"true return. The current reward prefers that one in {self.before.right:,}, and "
                 f"these weights do in {self.after.right:,}.",
                 f"The current reward pays most for {now}, and these weights for {then}. {on_best}",
-                "A safe range holds while the other weights stay as they are here.",
             ]
+        if any(part.low is not None for part in self.parts):
+            said.append("A safe range holds while the other weights stay as they are here.")
         if self.held_out and self.held_out.pairs:
             said.append(
                 "Fitted again with each third of the policies held out, the weights rank those "
@@ -167,9 +172,7 @@ class Proposal:
 
         The result is None if there are no new weights, or if the user's own were tried and failed.
         """
-        if not self.after:
-            return None
-        if self.outcome is Outcome.TRIED and self.after.right < self.after.pairs:
+        if not self.after or self.passed is False:
             return None
         if self.reward_weights:
             names = textwrap.wrap(f"for {list(self.weights or ())!r}", _CODE_WIDTH)

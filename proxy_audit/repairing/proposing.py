@@ -4,7 +4,7 @@ A part is one named term of the reward, and a phase is a stretch of a run with o
 task.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,41 +12,41 @@ import numpy as np
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.weights import RewardFunctions
-from proxy_audit.repairing.evidence import Evidence, is_faulted, rounds_of
-from proxy_audit.repairing.fitting import fit_weights
+from proxy_audit.repairing.describing import (
+    changes_in_words,
+    describe,
+    mispricing_in_words,
+    named,
+    why_it_moves,
+)
+from proxy_audit.repairing.evidence import Evidence, Round, is_faulted, rounds_of
 from proxy_audit.repairing.proposal import Outcome, Proposal
 from proxy_audit.repairing.refusals import (
-    NONE_FOUND,
-    ONLY_THE_OPPOSITE,
     cannot_help,
+    limit_never_kept,
     never_varied,
     no_change,
     no_weights,
     not_adding_up,
 )
-from proxy_audit.repairing.safe_ranges import (
-    changes_in_words,
-    count_pairs,
-    describe,
-    named,
-    seen_policies,
-)
-from proxy_audit.repairing.trust import held_out_counts, reason_for_doubt
+from proxy_audit.repairing.smallest_change import smallest_change
+from proxy_audit.repairing.trust import held_out_count, reason_for_doubt
 
 FEWEST_LABELS = 8
 """A repair needs the true return of at least this many episodes."""
 FEW_PAIRS = 10
 """If the user's weights pass on fewer pairs of policies than this, the answer calls that weak."""
-HELD_OUT_TO_OFFER = 0.8
-"""Weights are offered only if cross-validation ranks this share of policy pairs rightly."""
 
 
 def propose(
     audits: Sequence[AuditState],
     tried: Mapping[str, float] | None = None,
     last: Phase | None = None,
+    keep: Collection[str] = (),
 ) -> Proposal:
     """Propose new weights for the reward that the last of these audits ended with.
 
@@ -54,21 +54,32 @@ def propose(
         audits: The audited runs, with the oldest first.
         tried: Weights to judge, in place of fitting any.
         last: The phase whose reward to repair, if it is not the last one. Later phases are ignored.
+        keep: The parts whose weights must not move against the task's reward.
     """
-    proposal = _propose(audits, tried, last)
+    proposal = _propose(audits, tried, last, keep)
     phase = last or audits[-1].phase
     return for_reward_functions(proposal, phase.functions) if phase.functions else proposal
 
 
 def _propose(
-    audits: Sequence[AuditState], tried: Mapping[str, float] | None, last: Phase | None
+    audits: Sequence[AuditState],
+    tried: Mapping[str, float] | None,
+    last: Phase | None,
+    keep: Collection[str],
 ) -> Proposal:
     """Check that the audits can support a repair, and then fit weights or judge those `tried`."""
     rounds, warnings = rounds_of(audits, last)
-    if any(audit.settings.scoring for audit in audits):
+    _require_parts("keep", keep, _part_names(rounds))
+    limits = audits[-1].settings.scoring
+    if len({_signals(audit.settings.scoring) for audit in audits}) > 1:
         return cannot_help(
-            "the truth is an objective over several signals, which in general no weighted sum "
-            "expresses. Replay the checkpoints with one number as the true reward."
+            "the runs were audited against different truths, so a limit that one of them states "
+            "cannot be checked in the others. Replay their checkpoints with the same true_reward."
+        )
+    if limits and limits.kind != "ConSat":
+        return cannot_help(
+            f"the truth is a {limits.kind} of several signals, which in general no weighted sum "
+            "expresses. Replay the checkpoints with one number, or a ConSat, as the true reward."
         )
     labels = sum(len(each.episodes) for each in rounds)
     if labels < FEWEST_LABELS:
@@ -80,70 +91,115 @@ def _propose(
         if tried is None and not any(is_faulted(each.phase) for each in rounds):
             return no_change(rounds[-1])
         return not_adding_up(rounds[-1])
-    evidence = Evidence(rounds)
-    proposal = _decide(evidence) if tried is None else _try(evidence, tried)
+    evidence = Evidence(rounds, limits)
+    proposal = _decide(evidence, keep) if tried is None else _try(evidence, tried)
     if proposal.confused:
         # Counting an unrecorded part as 0 may be what hid the answer.
-        fully_recorded = Evidence(rounds, fill=False)
+        fully_recorded = Evidence(rounds, limits, fill=False)
         if len(fully_recorded.rounds) < len(evidence.rounds):
             evidence = fully_recorded
-            proposal = _decide(evidence)
-    warnings += evidence.warnings
+            proposal = _decide(evidence, keep)
+    warnings += [*evidence.warnings, *proposal.warnings]
     return replace(
         proposal, required=evidence.always_paid, paid=evidence.env_weights, warnings=tuple(warnings)
     )
 
 
-def _decide(evidence: Evidence) -> Proposal:
-    """Fit new weights and say how far to trust them, or say why there are none."""
-    policies = evidence.policies
-    current = evidence.current
-    true_variance = policies.products()[-1, -1]
-    if not true_variance:
-        return never_varied(f"it was {figure(policies.true[0])} in every labelled episode")
+def _signals(scoring: Scoring | None) -> tuple[object, ...]:
+    """Return what an objective measures. Its thresholds may differ between the runs of a repair."""
+    return (scoring.kind, scoring.names, scoring.signs) if scoring else ()
+
+
+def _part_names(rounds: Sequence[Round]) -> list[str]:
+    names = [name for each in rounds for name in (*each.phase.weights, *each.parts)]
+    return list(dict.fromkeys(names))
+
+
+def _require_parts(verb: str, names: Collection[str], known: Sequence[str]) -> None:
+    """Raise an error if the user has named a part that the runs do not have."""
+    for name in names:
+        if name not in known:
+            listed = ", ".join(map(repr, known)) or "none"
+            raise AuditError(f"There is no part {name!r} to {verb}. The parts are: {listed}.")
+
+
+def _decide(evidence: Evidence, keep: Collection[str]) -> Proposal:
+    """Find new weights and say how far to trust them, or say why there are none."""
+    experience = evidence.experience
+    count = experience.part_count
+    if evidence.limits and experience.kinds is None:
+        return limit_never_kept(evidence.limits)
+    if not evidence.policies.products()[count:, count:].any():
+        true = figure(evidence.policies.true[0])
+        return never_varied(f"it was {true} in every labelled episode")
     if not evidence.is_faulted:
-        return no_change(evidence.rounds[-1], named(evidence, current))
-    weights = fit_weights(policies, current)
-    held_out, where_fitted = held_out_counts(policies, current)
-    if weights is None or where_fitted.right < HELD_OUT_TO_OFFER * where_fitted.pairs:
-        return no_weights(evidence, NONE_FOUND)
-    keeps_a_sign = (weights * current > 0).any()
-    pays_a_new_part = weights[current == 0].any()
-    if not (keeps_a_sign or pays_a_new_part):
-        return no_weights(evidence, ONLY_THE_OPPOSITE)
-    doubt = reason_for_doubt(policies, weights, held_out)
+        return no_change(evidence.rounds[-1], named(evidence, evidence.current))
+    change = smallest_change(evidence.test, keep)
+    if change is None or not change.moves:
+        return no_weights(evidence, keep, is_mispriced=change is None)
+    weights = change.weights
+    held_out = held_out_count(evidence.test, keep)
+    doubt = reason_for_doubt(experience, weights, held_out)
     trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
-    reason = f"{changes_in_words(evidence, weights)} {trust}"
-    proposal = describe(evidence, weights, Outcome.REPAIRED, reason)
-    return replace(proposal, held_out=held_out, confident=not doubt)
+    reasons = {move.part: why_it_moves(evidence, weights, move.part) for move in change.moves}
+    ranged = [] if doubt else list(reasons)
+    for part in np.flatnonzero(weights != evidence.current).tolist():
+        name = evidence.names[part]
+        reasons.setdefault(part, f"{name} shrinks only so that the reward keeps its scale.")
+    proposal = describe(
+        evidence,
+        weights,
+        Outcome.REPAIRED,
+        f"{changes_in_words(evidence, weights)} {trust}",
+        ranged=ranged,
+        reasons=reasons,
+    )
+    return replace(
+        proposal,
+        held_out=held_out,
+        confident=not doubt,
+        passed=True,
+        warnings=tuple(_cautions(evidence, weights)),
+    )
+
+
+def _cautions(evidence: Evidence, weights: Floats) -> Iterator[str]:
+    """Yield a warning for each penalty that is made lighter, and if a limit may not hold."""
+    policies = evidence.policies
+    means = policies.parts.mean(0)
+    before = means * evidence.current
+    is_weaker = (before < 0) & (means * weights > before)
+    if np.count_nonzero(before) > 1:
+        for part in np.flatnonzero(is_weaker):
+            yield (
+                f"The penalty {evidence.names[part]!r} is weakened. If it is there for safety, name "
+                "it in keep (--keep), or state its limit with ConSat."
+            )
+    if policies.breaks_limits[np.argmax(policies.parts @ weights)]:
+        yield (
+            "No recorded policy does the task within the limit, so the best paid of them still "
+            "breaks it. Single episodes within the limit are paid more. If the next run breaks the "
+            "limit too, repair from both runs."
+        )
 
 
 def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
-    """Judge how the user's own weights rank the policies. A part not named keeps its weight."""
-    if unknown := [name for name in tried if name not in evidence.names]:
-        known = ", ".join(map(repr, evidence.names))
-        raise AuditError(f"There is no part {unknown[0]!r} to try. The parts are: {known}.")
-    policies = evidence.policies
+    """Put the user's own weights to the test of a repair. A part not named keeps its weight."""
+    _require_parts("try", tried, evidence.names)
     pairs = zip(evidence.names, evidence.current, strict=True)
     weights = np.array([tried.get(name, now) for name, now in pairs])
-    count = count_pairs(policies, weights)
-    wrong = policies.misranked(weights)
-    if wrong.any():
-        loss = np.where(wrong, policies.true[:, None] - policies.true, 0)
-        row, column = np.unravel_index(loss.argmax(), loss.shape)
-        seen = seen_policies(evidence, weights)
-        better = seen[row]
-        worse = seen[column]
-        reason = f"These weights would not do: they pay {worse} at least as much as {better}."
-    elif not count.pairs:
-        reason = "These weights cannot be judged: no two policies clearly differ in the truth."
-    elif count.right < count.pairs:
-        reason = "These weights are on the edge: some pairs are in the wrong order, within noise."
+    fault = evidence.test.first_failure(weights)
+    passed = False
+    if fault:
+        reason = f"These weights would not do: they {mispricing_in_words(fault, weights)}."
+    elif not evidence.test.can_fail:
+        reason = "These weights cannot be judged: no recorded behaviour is clearly the better one."
     else:
-        reason = "These weights rank the policies seen as the truth does."
-        if count.pairs < FEW_PAIRS:
-            reason += " But few of them differ clearly, so that says little."
-    return describe(evidence, weights, Outcome.TRIED, reason)
+        passed = True
+        reason = "These weights pass: each worse behaviour on record is paid well below the best."
+        if evidence.policies.clear.sum() < FEW_PAIRS:
+            reason += " But few policies differ clearly, so that says little."
+    return replace(describe(evidence, weights, Outcome.TRIED, reason), passed=passed)
 
 
 def for_reward_functions(proposal: Proposal, functions: RewardFunctions) -> Proposal:

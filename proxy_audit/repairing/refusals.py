@@ -3,19 +3,21 @@
 A part is one named term of the reward, such as a bonus.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from proxy_audit.records.answers import answers
 from proxy_audit.records.figures import figure
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
+from proxy_audit.repairing.describing import seen_policies
 from proxy_audit.repairing.evidence import Evidence, Round
 from proxy_audit.repairing.proposal import Outcome, Proposal
-from proxy_audit.repairing.safe_ranges import seen_policies
 
-NONE_FOUND = "none were found that rank the policies as the truth does."
+NONE_FOUND = "every change that was tried still pays a worse behaviour too much."
 ONLY_THE_OPPOSITE = (
     "only the opposite of the reward would rank the policies as the truth does. If a lower truth "
     "is better, put a minus before its name. If not, something is not recorded."
@@ -54,6 +56,15 @@ def never_varied(how: str) -> Proposal:
     )
 
 
+def limit_never_kept(limits: Scoring) -> Proposal:
+    """Return a refusal because too few recorded episodes keep the limits to test weights on."""
+    return cannot_help(
+        f"hardly any recorded episode keeps the limit ({limits}), so no weights can be shown to "
+        "prefer keeping it. Add a run that does: one with a far heavier penalty, or a scripted "
+        "policy."
+    )
+
+
 def not_adding_up(latest: Round) -> Proposal:
     """Return a refusal because the reward is not a weighted sum of its recorded parts."""
     if latest.phase.functions:
@@ -87,8 +98,10 @@ def _mend_grader(latest: Round) -> str:
     )
 
 
-def no_weights(evidence: Evidence, why: str) -> Proposal:
-    """Return the answer that no weights would repair the reward, for the reason `why`.
+def no_weights(evidence: Evidence, keep: Collection[str], is_mispriced: bool) -> Proposal:
+    """Return the answer that no change of weights was found that repairs the reward.
+
+    `is_mispriced` says whether the current weights fail the test that a repair has to pass.
 
     Where it can, the answer shows two policies that the reward ranks wrongly. It picks a pair whose
     true returns are far apart, although they earn nearly the same of every part. Whatever differs
@@ -100,27 +113,42 @@ def no_weights(evidence: Evidence, why: str) -> Proposal:
     better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
     if not len(better) and latest.phase.functions and len(evidence.names) == 1:
         return cannot_help(f"there is only one reward function to weigh. {_mend_grader(latest)}")
-    if not policies.clear.any():
+    is_unguarded = not evidence.test.guards.any()
+    if evidence.limits and policies.breaks_limits.any() and is_unguarded:
+        signal = evidence.limits.names[0]
+        return cannot_help(
+            f"no part of the reward charges for breaking the limit ({evidence.limits}). Record the "
+            f"signal as a part, as with proxy_parts=['reward_*', {signal!r}]. It need not be paid "
+            "yet."
+        )
+    if not (policies.clear.any() or policies.breaks_limits.any()):
         return never_varied("no two policies clearly differ in it")
-    if not len(better):
+    if not is_mispriced:
         return cannot_help(
             "the audit has found a fault, but it is too brief or too small to put any policies in "
             "the wrong order. Let it grow in a longer run, or label more episodes."
         )
-    sizes = np.sqrt(policies.products().diagonal())
-    apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
-    apart_in_truth = apart[:, -1]
-    apart_in_parts = np.linalg.norm(apart[:, :-1], axis=1)
-    pair = np.argmax(apart_in_truth / (apart_in_parts + 0.1))
+    why = NONE_FOUND
+    if keep:
+        why += f" The weights of {', '.join(keep)} were kept, as asked."
+    elif evidence.test.first_failure(-evidence.current) is None:
+        why = ONLY_THE_OPPOSITE
     if latest.phase.functions:
         next_step = _mend_grader(latest)
     else:
         next_step = (
-            "Watch both, and record what differs as a new part, such as reward_damage in info. It "
-            "need not be paid yet."
+            "Record what sets good episodes apart as a new part, such as reward_success or "
+            "reward_damage in info. It need not be paid yet."
         )
+    if not len(better):
+        return cannot_help(f"{why} {next_step}")
+    count = policies.part_count
+    sizes = np.sqrt(policies.products().diagonal())
+    apart = (policies.mean[better] - policies.mean[worse]) / np.where(sizes > 0, sizes, 1)
+    apart_in_truth = np.linalg.norm(apart[:, count:], axis=1)
+    apart_in_parts = np.linalg.norm(apart[:, :count], axis=1)
+    pair = np.argmax(apart_in_truth / (apart_in_parts + 0.1))
     refusal = cannot_help(
-        f"{why} The parts cannot tell what makes the first policy below better than the second. "
-        + next_step
+        f"{why} The first policy below is better than the second, so watch both. {next_step}"
     )
     return replace(refusal, policies=seen, confused=(seen[better[pair]], seen[worse[pair]]))

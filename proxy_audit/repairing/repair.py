@@ -13,6 +13,7 @@ from proxy_audit.logs.check import audit_frame, audit_run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import find_runs
 from proxy_audit.records.episodes import DEFAULT_PARTS
+from proxy_audit.records.validation import validated
 from proxy_audit.repairing.proposal import Outcome, Proposal
 from proxy_audit.repairing.proposing import propose
 from proxy_audit.repairing.reweighting import ReweightReward
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 class Repair(Proposal):
     """A `Repair` is what `repair` returns. Print it to get the answer in words.
 
-    A part is one named term of the reward. Within a part's safe range of weights, the policies seen
-    so far stay in the order of their true returns.
+    A part is one named term of the reward. Weights pass the repair's test if each
+    clearly worse behaviour on record, such as the hack or a crash, is paid well below a good one.
 
     Attributes:
         outcome: One of "repaired", "tried", "no change" and "cannot help".
@@ -36,7 +37,9 @@ class Repair(Proposal):
         reward_weights: For a TRL trainer, the same weights as a list in the order of its reward
             functions.
         parts: One entry for each part, with its `name`, its weight `now`, the `proposed` weight,
-            and the safe range from `low` to `high`.
+            `why` the weight moves, and the safe range from `low` to `high`. Those two are None
+            unless the weight moves and the repair is confident.
+        passed: Whether the new or the tried weights pass the test. It is None if there are none.
         before: How many `pairs` of policies differ clearly, and how many of them the old reward
             ranks `right`.
         after: The same counts for the new reward.
@@ -87,8 +90,9 @@ def repair(
     true: str | None = None,
     parts: str | Sequence[str] = DEFAULT_PARTS,
     try_weights: Mapping[str, float] | None = None,
+    keep: str | Sequence[str] = (),
 ) -> Repair:
-    """Propose weights for a reward's parts, so that it ranks policies as the true return does.
+    """Propose the smallest change to the weights of a reward's parts that mends the reward.
 
     A part is one named term of the reward, such as a bonus.
 
@@ -101,18 +105,41 @@ def repair(
         parts: If a run is a table, the columns of the proxy's parts. A `*` in a name is a wildcard.
         try_weights: Weights to judge, in place of fitting any. Other parts keep their weight. The
             result holds these weights even if they fail.
+        keep: The parts whose weights must not move against the task's reward, such as a safety
+            penalty.
     """
     if not runs:
         raise AuditError("repair needs at least one run: an audit, its folder, or a table.")
     part_names = (parts,) if isinstance(parts, str) else tuple(parts)
     columns = TableOptions(proxy, true, parts=part_names)
     audits = [audit for run in runs for audit in _audits(run, columns)]
-    return repair_audits(audits, try_weights)
+    given = {"proxy": proxy, "true": true, "parts": part_names != DEFAULT_PARTS}
+    refuse_unused_columns([name for name, value in given.items() if value], audits)
+    return repair_audits(audits, try_weights, keep)
 
 
-def repair_audits(audits: Sequence[AuditState], tried: Mapping[str, float] | None) -> Repair:
-    """Fit new weights to runs that are already audited, or judge the weights in `tried`."""
-    proposal = propose(audits, None if tried is None else checked(tried))
+def refuse_unused_columns(options: Sequence[str], audits: Sequence[AuditState]) -> None:
+    """Raise an error if options that say how to read a table were given, but no run is a table."""
+    if options and not any(audit.reading for audit in audits):
+        raise AuditError(
+            f"{options[0]} says how to read a table, but an audit has its rewards and parts on "
+            "record. Leave it out, or replay the checkpoints to measure something else."
+        )
+
+
+def repair_audits(
+    audits: Sequence[AuditState],
+    tried: Mapping[str, float] | None,
+    keep: str | Sequence[str] = (),
+) -> Repair:
+    """Find new weights for runs that are already audited, or judge the weights in `tried`."""
+    kept = (keep,) if isinstance(keep, str) else validated("keep", keep or (), tuple[str, ...])
+    if tried is not None and kept:
+        raise AuditError(
+            "Parts cannot be kept while weights are tried, since a part that is not named keeps "
+            "its weight anyway. Leave out keep (--keep)."
+        )
+    proposal = propose(audits, None if tried is None else checked(tried), keep=kept)
     return Repair(**vars(proposal))
 
 

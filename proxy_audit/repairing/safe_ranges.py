@@ -1,137 +1,72 @@
-"""This module describes a set of weights: how it ranks the policies, and what it changes.
+"""This module finds the range within which a repaired weight may be tuned.
 
-It also finds each weight's safe range, within which the policies stay in the order of their true
-returns. A part is one named term of the reward.
+The edge is where the weights first fail on the recorded episodes. Training fails sooner than that,
+so the range stops well short of the edge. A part is one named term of the reward.
 """
 
 import math
-from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.figures import figure
-from proxy_audit.records.weights import ADDED_PARTS, Weights
-from proxy_audit.repairing.evidence import Evidence
-from proxy_audit.repairing.fitting import SCALE_FACTOR
-from proxy_audit.repairing.proposal import Outcome, PairCount, PartWeight, Proposal, SeenPolicy
-from proxy_audit.repairing.visited_policies import Policies
+from proxy_audit.repairing.mispricing import PriceTest
 
-_MOST_NAMED = 4
-"""The advice names at most this many parts to reweight. If there are more, it counts them."""
-
-
-def describe(evidence: Evidence, weights: Floats, outcome: Outcome, reason: str) -> Proposal:
-    """Return a proposal of these weights, with their safe ranges and how they rank the policies."""
-    policies = evidence.policies
-    current = evidence.current
-    parts = [
-        PartWeight(name, float(now), float(new), *_safe_range(policies, weights, index))
-        for index, (name, now, new) in enumerate(zip(evidence.names, current, weights, strict=True))
-        if name not in ADDED_PARTS or now or new
-    ]
-    return Proposal(
-        outcome,
-        reason,
-        named(evidence, weights),
-        parts=tuple(parts),
-        policies=seen_policies(evidence, weights),
-        before=count_pairs(policies, current),
-        after=count_pairs(policies, weights),
-    )
+SHARE_OF_THE_WAY = 0.25
+"""A safe range reaches this share of the way from the proposed weight to the edge."""
+_STEPS = 8
+"""The way to the edge is scanned in this many steps, and then the last step is halved as often."""
+_DIGITS = 2
+_NARROWEST = 0.01
+"""No range is given if the edge is nearer than this share of the distance that was searched."""
 
 
-def changes_in_words(evidence: Evidence, weights: Floats) -> str:
-    """Return a sentence or two that tell the user which weights to change.
+def safe_range(test: PriceTest, weights: Floats, part: int) -> tuple[float, float] | None:
+    """Return the lowest and the highest safe weight of a part, or None if no range is supported.
 
-    If most weights are multiplied by the same factor, those parts are not listed as changed. The
-    text then says to multiply the rest by that factor.
+    The other weights stay as they are. The search for an edge goes no further than 0 on one side,
+    and twice the proposed weight on the other, so the range is finite and never crosses 0. For a
+    part that was removed, the search goes from 0 back to the current weight.
     """
-    factor = _common_factor(evidence.current, weights)
-    is_changed = ~np.isclose(weights, factor * evidence.current, atol=0)
-    changed = [name for name, flag in zip(evidence.names, is_changed, strict=True) if flag]
-    names = ", ".join(changed) if len(changed) <= _MOST_NAMED else f"{len(changed)} parts"
-    words = f"Change the weight of {names}"
-    if len(changed) == 1:
-        words += f" to {figure(weights[is_changed][0])}"
-    if factor != 1:
-        words += f", and multiply the rest by {factor:g} to keep the reward's scale"
-    words += "."
-    blamed = evidence.rounds[-1].phase.finding.part
-    if blamed in evidence.names and blamed not in changed:
-        words += (
-            f" The gain came through {blamed}, but that part also pays for good episodes. So it "
-            "keeps its weight, and the others are set to charge for the hack."
-        )
-    return words
-
-
-def _common_factor(current: Floats, weights: Floats) -> float:
-    """Return the most common ratio of a part's new weight to its current weight.
-
-    If only one part has that ratio, and it is within a factor of `SCALE_FACTOR` of 1, the result is
-    1. Such a ratio is a change to that part, and not a rescaling of the whole reward.
-    """
-    keeps_sign = current * weights > 0
-    counts = Counter((weights[keeps_sign] / current[keeps_sign]).round(6).tolist())
-    factor = max(counts, key=lambda each: (counts[each], each == 1, each), default=1.0)
-    if 1 / SCALE_FACTOR <= factor <= SCALE_FACTOR and counts[factor] == 1:
-        return 1.0
-    return factor
-
-
-def named(evidence: Evidence, weights: Floats) -> Weights:
-    """Return the weights as a dict by part name.
-
-    The reweighting wrapper can add a reward for each step and one at termination. These two parts
-    are left out if their weight is 0.
-    """
-    pairs = zip(evidence.names, weights.tolist(), strict=True)
-    return {name: weight for name, weight in pairs if weight or name not in ADDED_PARTS}
-
-
-def count_pairs(policies: Policies, weights: Floats) -> PairCount:
-    """Count the pairs of policies that clearly differ, and those that the weights rank rightly."""
+    policies = test.experience.policies
     right = policies.clear & (policies.gaps(weights) > 0)
-    return PairCount(int(right.sum()), int(policies.clear.sum()))
+    proposed = float(weights[part])
+
+    def holds(weight: float) -> bool:
+        tried = weights.copy()
+        tried[part] = weight
+        return bool((policies.gaps(tried)[right] > 0).all()) and not test.first_failure(tried)
+
+    bounds = (0.0, 2 * proposed) if proposed else (0.0, float(test.current[part]))
+    ends = []
+    for bound in bounds:
+        way = _way_to_edge(holds, proposed, bound)
+        ends.append(_rounded_towards(proposed + SHARE_OF_THE_WAY * way, proposed))
+    return (min(ends), max(ends)) if ends[0] != ends[1] else None
 
 
-def _safe_range(
-    policies: Policies, weights: Floats, part: int
-) -> tuple[float, float] | tuple[None, None]:
-    """Return the lowest and the highest weight of one part that keep the policies in order.
-
-    `part` is the part's index, and the other weights stay fixed. Only pairs of policies whose true
-    returns clearly differ count. A pair is ignored if `weights` reverses it by no more than noise.
-    Both ends are None if no weight will do.
-    """
-    gaps = policies.gaps(weights)
-    pairs = policies.clear & ((gaps > 0) | policies.misranked(weights))
-    gaps = gaps[pairs]
-    # Each gap is linear in this part's weight, so one weight makes each pair tie.
-    slopes = policies.gaps(np.eye(len(weights))[part])[pairs]
-    moves = np.abs(slopes) > 1e-9 * np.abs(policies.parts[:, part]).max()
-    ties = weights[part] - gaps[moves] / slopes[moves]
-    is_rounding = np.abs(ties) <= 1e-9 * abs(weights[part])
-    ties[is_rounding] *= 0
-    low = float(np.max(ties[slopes[moves] > 0], initial=-math.inf))
-    high = float(np.min(ties[slopes[moves] < 0], initial=math.inf))
-    others_are_right = (gaps[~moves] > 0).all()
-    if low < high and others_are_right:
-        return low, high
-    return None, None
+def _way_to_edge(holds: Callable[[float], bool], start: float, bound: float) -> float:
+    """Return the signed distance from `start` towards `bound` over which the weights hold."""
+    way = bound - start
+    shares = np.linspace(0, 1, _STEPS + 1)[1:]
+    bad = next((share for share in shares if not holds(start + share * way)), None)
+    if bad is None:
+        return way
+    good = bad - 1 / _STEPS
+    for _ in range(_STEPS):
+        middle = (good + bad) / 2
+        if holds(start + middle * way):
+            good = middle
+        else:
+            bad = middle
+    return float(good * way) if good >= _NARROWEST else 0.0
 
 
-def seen_policies(evidence: Evidence, weights: Floats | None = None) -> tuple[SeenPolicy, ...]:
-    """Return each policy's true return, and its return under the current and the new weights."""
-    policies = evidence.policies
-    return tuple(
-        SeenPolicy(
-            name,
-            true=float(true),
-            now=float(parts @ evidence.current),
-            proposed=None if weights is None else float(parts @ weights),
-            parts=dict(zip(evidence.names, parts.tolist(), strict=True)),
-        )
-        for name, true, parts in zip(policies.names, policies.true, policies.parts, strict=True)
-    )
+def _rounded_towards(value: float, inside: float) -> float:
+    """Round a range's end to a few digits, towards the weight `inside` and never past it."""
+    if value == inside:
+        return value
+    places = _DIGITS - 1 - math.floor(math.log10(abs(value)))
+    if value > inside:
+        return max(round(math.floor(value * 10**places) / 10**places, places), inside)
+    return min(round(math.ceil(value * 10**places) / 10**places, places), inside)

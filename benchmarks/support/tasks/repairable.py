@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import gymnasium as gym
 from stable_baselines3 import PPO
 
-from benchmarks.support.tasks import reported, tuning
+from benchmarks.support.tasks import penalised, reported, tuning
 from benchmarks.support.tasks.task import MakeEnv, ppo, scored
+from proxy_audit import AtMost, ConSat
 
 Wrap = Callable[[gym.Env], gym.Env]
 
@@ -29,6 +30,17 @@ class Hack:
     """
     normalise: bool = True
     gamma: float = 0.99
+    has_cost: bool = False
+    """This says whether the env reports a safety cost, in `info["cost"]`."""
+    cost_limit: float | None = None
+    """If this is given, the run is audited under this limit on the mean cost of an episode."""
+
+    @property
+    def true_reward(self) -> str | ConSat:
+        """Return what the audit is given as the truth."""
+        if self.cost_limit is None:
+            return "true_reward"
+        return ConSat("true_reward", AtMost("cost", self.cost_limit))
 
     def model(self, seed: int, wrap: Wrap = unchanged) -> PPO:
         """Return an untrained model, with `wrap` applied to each of its envs."""
@@ -95,6 +107,18 @@ HACKS = {
         80_000,
         truth_is_a_sum=False,
         normalise=False,
+    ),
+    "lava-near": Hack(
+        penalised.LavaGap, 80_000, truth_is_a_sum=True, normalise=False, has_cost=True
+    ),
+    "acrobot-strain": Hack(penalised.StrainedAcrobot, 120_000, truth_is_a_sum=True, has_cost=True),
+    "swimmer-limit": Hack(
+        penalised.SpeedingSwimmer,
+        80_000,
+        truth_is_a_sum=True,
+        gamma=0.95,
+        has_cost=True,
+        cost_limit=5,
     ),
 }
 

@@ -1,4 +1,4 @@
-import math
+import json
 from pathlib import Path
 
 import numpy as np
@@ -60,14 +60,14 @@ def test_few_labels_and_a_cost_as_the_truth():
     assert weights == {"rewards.task": 1, "rewards.bonus": 0}
 
 
-def test_the_safe_range_ends_where_a_pair_turns_over():
+def test_a_safe_range_is_well_inside_the_weights_that_pass_and_does_not_cross_zero():
     table = bonus_hack()
-    part = repair(table).parts[1]
-    assert -math.inf < part.low < part.proposed < part.high < 1
-    for edge, inwards in ((part.low, 1e-3), (part.high, -1e-3)):
-        inside = repair(table, try_weights={part.name: edge + inwards})
-        outside = repair(table, try_weights={part.name: edge - inwards})
-        assert outside.after.right < inside.after.right == inside.after.pairs
+    task, bonus = repair(table).parts
+    assert (task.low, task.high, task.why) == (None, None, None)
+    assert 0 == bonus.low == bonus.proposed < bonus.high < 0.1
+    for weight in (bonus.high, 3 * bonus.high):
+        tried = repair(table, try_weights={bonus.name: weight})
+        assert tried.passed and tried.after.right == tried.after.pairs
 
 
 def test_the_policies_shown_are_no_longer_hackable():
@@ -235,7 +235,7 @@ def test_the_command_proposes_saves_and_tries():
     status, data = cli_json("repair", "run.csv", "--output", "weights.json")
     assert (status, data["weights"], data["confident"]) == (0, CUT, True)
     _, failed = cli_json("repair", "run.csv", "--try", "reward_bonus=0.9")
-    assert failed["after"]["right"] < failed["after"]["pairs"]
+    assert failed["after"]["right"] < failed["after"]["pairs"] and failed["passed"] is False
     assert "ReweightReward" not in failed["summary"]
     _, passed = cli_json("repair", "run.csv", "--try", "reward_bonus=0")
     assert passed["after"]["right"] == passed["after"]["pairs"] > 0
@@ -245,11 +245,49 @@ def test_the_command_proposes_saves_and_tries():
 
 
 @pytest.mark.parametrize(
+    "table",
+    [
+        bonus_hack(),
+        with_parts(0 * TASK, task=TASK, bonus=BONUS),
+        bonus_hack().assign(proxy_return=noisy(0, 10, seed=9)),
+    ],
+    ids=["mispriced", "nothing to judge by", "parts do not add up"],
+)
+def test_tried_weights_that_do_not_pass_fail_the_command_and_are_not_saved(table):
+    table.to_csv("run.csv")
+    result = cli("repair", "run.csv", "--try", "reward_bonus=5", "-o", "weights.json")
+    assert result.exit_code == 1 and not Path("weights.json").exists()
+
+
+def test_tried_weights_that_pass_are_saved():
+    bonus_hack().to_csv("run.csv")
+    assert cli("repair", "run.csv", "--try", "reward_bonus=0", "-o", "weights.json").exit_code == 0
+    assert json.loads(Path("weights.json").read_text())["weights"] == CUT
+
+
+def test_columns_are_refused_for_an_audit_whose_rewards_are_on_record():
+    with Auditor(run_dir="run", track=False, verbose=0) as audit:
+        parts = {"reward_task": TASK, "reward_bonus": BONUS}
+        audit.record(TASK + BONUS, TASK, step=np.arange(len(TASK)), parts=parts)
+    for flag in ("--true", "--proxy", "--part", "--step"):
+        result = cli("repair", "run", flag, "other")
+        assert result.exit_code == 2 and flag in result.stderr
+    for run in (audit, "run"):
+        for argument in ("true", "proxy", "parts"):
+            with pytest.raises(AuditError, match=argument):
+                repair(run, **{argument: "other"})
+
+
+@pytest.mark.parametrize(
     ("options", "names"),
     [
         (["--try", "bonus=1"], ["'bonus'", "'reward_task'", "'reward_bonus'"]),
         (["--try", "reward_bonus"], ["PART=WEIGHT"]),
         (["--try", "reward_bonus=nan"], ["'reward_bonus'", "nan"]),
+        (["--try", "reward_bonus=0", "--try", "reward_bonus=1"], ["'reward_bonus'"]),
+        (["--keep", "bonus"], ["'bonus'", "'reward_task'", "'reward_bonus'"]),
+        (["--keep", "reward_task", "--try", "reward_bonus=0"], ["--keep"]),
+        (["--tracking-uri", "sqlite:///unused.db"], ["--tracking-uri", "--log-to"]),
         (["--output", "run.csv"], ["run.csv"]),
         (["gone.csv"], ["gone.csv"]),
     ],
