@@ -66,8 +66,9 @@ def why_it_moves(evidence: Evidence, weights: Floats, part: int) -> str:
     new = weights[part]
     reverted = weights.copy()
     reverted[part] = now
+    # A repair undoes every move that it does not need, so the reverted weights fail.
     fault = evidence.test.first_failure(reverted)
-    assert fault is not None, "A repair undoes every move that it does not need."
+    assert fault is not None
     if not new:
         verb = "is removed"
     elif not now:

@@ -18,6 +18,8 @@ FEWEST_OF_A_KIND = 3
 """A kind of episode is priced only if at least this many were recorded."""
 EARLY = 0.75
 """An episode ends early if it is under this share of the length of those that run out of time."""
+FOLLOWS_TRUTH = 0.5
+"""A part follows the true return if their correlation is above this."""
 GUARDS_LIMIT = 0.3
 """A penalty guards a limit if it correlates at least this well with the limited signal."""
 _STEADY = 1e-4
@@ -115,6 +117,15 @@ class Experience:
         explained = (length @ parts) ** 2
         whole = (length @ length) * (parts**2).sum(0)
         return explained > (1 - _STEADY) * whole
+
+    @cached_property
+    def counts_in_time_outs(self) -> Flags:
+        """Return which parts move with the true return among episodes that do not end early."""
+        rows = self.rows[~self.ended[self.rows]]
+        products = self.summarised([Group.of("time-outs", rows)]).covariance[0]
+        count = self.part_count
+        sizes = np.sqrt(products.diagonal()[:count] * products[count, count])
+        return np.abs(products[count, :count]) > FOLLOWS_TRUTH * sizes
 
     @cached_property
     def keeps_limits(self) -> Flags:

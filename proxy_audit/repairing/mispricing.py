@@ -23,6 +23,8 @@ LATER = 1.5
 """A kind of episode ends later than good episodes if it is over this many times as long."""
 HORIZON = 100
 """A learner with the usual discount of 0.99 looks about this many steps ahead."""
+DISCOUNT = 0.3
+"""Pay that takes `HORIZON` steps counts this share less, which is half of what 0.99 takes off."""
 FARMED = 1.5
 """A behaviour farms a bonus if it earns over this many times as much of it as good episodes."""
 FEWEST_PAID_MOST = 5
@@ -135,7 +137,8 @@ class PriceTest:
         """Check that a reward of nothing but penalties does not pay for idling to the time limit.
 
         On record, a cost of effort looks like a cost of time, since exploring policies never rest.
-        But an idle policy escapes every penalty that is not the same on each step.
+        But an idle policy may escape any penalty that is not the same on each step. That matters
+        unless the true return counts the penalty too.
         """
         good = kinds.table[kinds.good]
         timed_out = np.flatnonzero(kinds.worse & kinds.timed_out)
@@ -143,7 +146,8 @@ class PriceTest:
         if has_bonus or kinds.timed_out[kinds.good] or not len(timed_out):
             return
         slow = kinds.table[timed_out[0]]
-        parts = np.where(self.experience.is_steady, slow.parts, 0)
+        stays = self.experience.is_steady | self.experience.counts_in_time_outs
+        parts = np.where(stays, slow.parts, 0)
         if parts @ weights >= good.parts @ weights:
             name = "episodes that would idle until the time limit"
             yield Mispricing(good, Behaviour(name, parts, slow.true, False, slow.length))
@@ -175,10 +179,8 @@ class PriceTest:
         """
         experience = self.experience
         policies = experience.policies
-        paid = experience.parts @ weights
-        # Of two episodes that are paid alike, discounting prefers a gain sooner and a loss later.
-        delay = np.sign(paid) * experience.length[experience.rows]
-        order = experience.rows[np.lexsort((delay, -paid))]
+        paid = _discounted(experience.parts @ weights, experience.length[experience.rows], kinds)
+        order = experience.rows[np.argsort(-paid, kind="stable")]
         groups = []
         size = FEWEST_PAID_MOST
         while size <= MOST_PAID_MOST * kinds.table.count[kinds.good]:
@@ -198,11 +200,18 @@ class PriceTest:
             yield Mispricing(better, top[row])
 
 
+def _discounted(paid: Floats, length: Floats, kinds: Kinds) -> Floats:
+    """Return the pay with a mild discount for the length, if good episodes end at a goal."""
+    if kinds.timed_out[kinds.good]:
+        return paid
+    return paid * (1 - DISCOUNT * length / max(length.max(), HORIZON))
+
+
 def _among_kinds(kinds: Kinds, weights: Floats) -> Iterator[Mispricing]:
     """Compare good episodes with each worse kind of episode, and with each worse policy."""
     table = kinds.table
-    paid = table.parts @ weights
-    # Discounting already docks an episode that earns no more than a good one, and ends later.
+    paid = _discounted(table.parts @ weights, table.length, kinds)
+    # A slow success needs no margin, since a learner gains by hurrying.
     is_later = kinds.ended & (table.length > LATER * table.length[kinds.good])
     is_docked = is_later & table.keeps_limits & (paid > 0) & (paid <= paid[kinds.good])
     yield from _underdocked(table, kinds.good, kinds.worse & ~is_docked, weights)

@@ -12,10 +12,9 @@ import numpy as np
 
 from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.weights import ADDED_PARTS
+from proxy_audit.repairing.experience import FOLLOWS_TRUTH
 from proxy_audit.repairing.mispricing import Mispricing, PriceTest
 
-FOLLOWS_TRUTH = 0.5
-"""The task's reward is the part that correlates best with the true return, if at least so well."""
 SHARE_OF_FAULT = 0.25
 """A part is at fault if it overpays by at least this share of the part that overpays most."""
 HIGHER_RATE = 1.5
@@ -26,10 +25,11 @@ LARGEST_PART = 10
 """No changed part may vary more than this many times as much as the current reward does."""
 LARGEST_GUARD = 100
 """A penalty that guards a limit may vary up to this many times as much as the current reward."""
-LARGEST_ADDITION = 4
-"""A part that the wrapper adds may vary at most this many times as much as the task's reward."""
-LARGEST_BESIDE_PENALTIES = 1.5
-"""This replaces `LARGEST_ADDITION` if the reward has penalties, which a large part would drown."""
+LARGEST_ADDITION = 1.5
+"""A part that the wrapper adds may vary at most this many times as much as the task's reward.
+
+A larger one would drown the other parts. If the reward has only one part, `LARGEST_PART` applies.
+"""
 
 
 class Action(Enum):
@@ -77,8 +77,9 @@ class Move:
 class Rules:
     """This class offers the moves that could mend a mispricing, and no move that is forbidden.
 
-    The task's reward is never removed or reversed, and a bonus is never raised, since that would
-    weaken every penalty. A penalty that guards a limit never weakens, and a kept part never moves.
+    The task's reward is the part that follows the true return best. It is never removed or
+    reversed. Neither it nor any other bonus is raised, since that would weaken every penalty. A
+    penalty that guards a limit never weakens, and a kept part never moves.
     """
 
     def __init__(self, test: PriceTest, keep: Collection[str]) -> None:
@@ -93,6 +94,7 @@ class Rules:
         self._is_added = np.isin(test.names, ADDED_PARTS)
         self._is_penalty = pay.mean(0) < 0
         self._is_running_cost = (pay < 0).all(0)
+        self._is_accident = (pay <= 0).all(0) & ~self._is_running_cost
         self._is_guard = test.guards
         with_truth = np.where(test.guards, 0, experience.correlations(test.current)[:, count])
         self._is_task = (with_truth == with_truth.max()) & (with_truth >= FOLLOWS_TRUTH)
@@ -144,8 +146,9 @@ class Rules:
         better_rate = np.abs(fault.better.parts) / fault.better.length
         is_telling = self._is_steady | self._is_guard | (worse_rate > HIGHER_RATE * better_rate)
         may_grow = self._is_penalty & ~self._is_fixed & (overpaid < 0) & is_telling
-        if not self._task_may_grow:
-            may_grow &= ~self._is_task
+        # The truth may be mostly a matter of time or of accidents, and those may be charged more.
+        is_charge = self._is_steady | self._is_accident
+        may_grow &= ~self._is_task | (is_charge & self._task_may_grow)
         for part in _largest(-overpaid, may_grow):
             now = self._current[part]
             largest = max(self._reach(part), abs(now))
@@ -166,7 +169,7 @@ class Rules:
         may_add = is_unpaid & self._is_added
         if (self._is_steady & (self._current != 0)).any():
             may_add &= ~self._is_steady  # The reward has a part for each step already.
-        factor = LARGEST_BESIDE_PENALTIES if self._is_penalty.any() else LARGEST_ADDITION
+        factor = LARGEST_ADDITION if np.count_nonzero(self._current) > 1 else LARGEST_PART
         for part in _largest(apart, may_add):
             largest = factor * (task_spread or self._spread) / self._deviations[part]
             yield Move(part, Action.ADD, -largest, largest)

@@ -132,11 +132,13 @@ def _decide(evidence: Evidence, keep: Collection[str]) -> Proposal:
     if not evidence.policies.products()[count:, count:].any():
         true = figure(evidence.policies.true[0])
         return never_varied(f"it was {true} in every labelled episode")
-    if not evidence.is_faulted:
-        return no_change(evidence.rounds[-1], named(evidence, evidence.current))
-    change = smallest_change(evidence.test, keep)
+    # A reward that pays worse episodes more is worth mending before training exploits it.
+    is_inverted = evidence.rounds[-1].phase.finding.inverted_at is not None
+    change = smallest_change(evidence.test, keep) if evidence.is_faulted or is_inverted else None
     if change is None or not change.moves:
-        return no_weights(evidence, keep, is_mispriced=change is None)
+        if evidence.is_faulted:
+            return no_weights(evidence, keep, is_mispriced=change is None)
+        return no_change(evidence.rounds[-1], named(evidence, evidence.current))
     weights = change.weights
     held_out = held_out_count(evidence.test, keep)
     doubt = reason_for_doubt(experience, weights, held_out)
@@ -172,8 +174,8 @@ def _cautions(evidence: Evidence, weights: Floats) -> Iterator[str]:
     if np.count_nonzero(before) > 1:
         for part in np.flatnonzero(is_weaker):
             yield (
-                f"The penalty {evidence.names[part]!r} is weakened. If it is there for safety, name "
-                "it in keep (--keep), or state its limit with ConSat."
+                f"The penalty {evidence.names[part]!r} is weakened. If it is there for safety, "
+                "name it in keep (--keep), or state its limit with ConSat."
             )
     if policies.breaks_limits[np.argmax(policies.parts @ weights)]:
         yield (

@@ -34,7 +34,7 @@ def no_change(latest: Round, current: Weights | None = None) -> Proposal:
     if finding.inverted_at is not None:
         reason = (
             "No weights are advised, but the reward is not sound: it pays worse episodes more. "
-            "Training has not exploited that yet, so there are no policies to fit weights to. Pay "
+            "Training has not exploited that yet, and no change of weights was found for it. Pay "
             "more for what the true return counts, such as a success that ends the episode."
         )
     elif finding.verdict is Verdict.INSUFFICIENT:

@@ -12,17 +12,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxy_audit.records.arrays import Floats
-from proxy_audit.repairing.fitting import DIGITS, EMPHASIS, correlation, fitted, targets
+from proxy_audit.repairing.finishing import at_the_old_scale, needed_moves, with_some_guidance
+from proxy_audit.repairing.fitting import EMPHASIS, correlation, fitted, targets
 from proxy_audit.repairing.mispricing import Mispricing, PriceTest
 from proxy_audit.repairing.moves import Action, Move, Rules
-from proxy_audit.stats.regression import rounded
 
 LARGEST_CHANGE = 18
 """The sizes of a repair's moves add up to at most this. Removing one part has a size of 2."""
 BEAM = 4
 """Of the failed changes of each size, the search builds on this many that follow the truth best."""
-LARGEST_GROWTH = 2
-"""A reward that had one part is scaled down if its standard deviation grows by more than this."""
+CLOSER = 4
+"""A part is not removed if reducing it leaves this many times less of the truth unexplained."""
 SMALLEST_GAIN = 0.002
 """A fitted weight has to raise the reward's correlation with the truth by at least this much."""
 
@@ -47,8 +47,20 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
     products = test.experience.policies.products(EMPHASIS)
     aims = targets(test.experience)
 
+    def drops_too_much(change: Change, target: Floats) -> bool:
+        """Return whether a removed part counts for so much that it should only be reduced."""
+        reduced = [
+            Move(x.part, Action.REDUCE, test.current[x.part], 0) if x.action is Action.REMOVE else x
+            for x in change.moves
+        ]
+        weights = fitted(products, target, test.current, reduced)
+        unexplained = 1 - correlation(products, change.weights, target) ** 2
+        if_reduced = 1 - correlation(products, weights, target) ** 2
+        is_far_closer = unexplained > max(CLOSER * if_reduced, SMALLEST_GAIN)
+        return is_far_closer and test.first_failure(weights) is None
+
     def tested(moves: tuple[Move, ...], fit_to_beat: float) -> Change | None:
-        """Fit and test the moves. The result is None if they add nothing to the fit."""
+        """Fit and test the moves. The result is None if they are not worth building on."""
         failed = None
         for target in aims:
             weights = fitted(products, target, test.current, moves)
@@ -58,7 +70,7 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
                 continue
             change = Change(moves, weights, fit, test.first_failure(weights))
             if change.failure is None:
-                return change
+                return None if drops_too_much(change, target) else change
             if failed is None or fit > failed.fit:
                 failed = change
         return failed
@@ -74,8 +86,7 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
         level.sort(key=lambda change: -change.fit)
         for change in level:
             if change.failure is None:
-                change = _without_needless_moves(test, change)
-                return change if keep else _at_the_old_scale(test, change)
+                return _finished(test, change, may_rescale=not keep)
         for change in level[:BEAM]:
             assert change.failure is not None
             moved = {move.part for move in change.moves}
@@ -88,31 +99,13 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
     return None
 
 
-def _without_needless_moves(test: PriceTest, change: Change) -> Change:
-    """Undo moves one at a time, as long as the weights still pass."""
-    for move in change.moves:
-        weights = change.weights.copy()
-        weights[move.part] = test.current[move.part]
-        if test.first_failure(weights) is None:
-            others = tuple(each for each in change.moves if each is not move)
-            return _without_needless_moves(test, replace(change, moves=others, weights=weights))
-    return change
-
-
-def _at_the_old_scale(test: PriceTest, change: Change) -> Change:
-    """Scale the weights down if new parts have outgrown a reward that had only one part.
-
-    No other part then has a weight to keep, and a learner's settings suit the old scale.
-    """
-    deviation = test.experience.policies.deviation
-    before = deviation(test.current)
-    after = deviation(change.weights)
-    is_paid = test.current != 0
-    stays = is_paid.sum() == 1 and (change.weights == test.current)[is_paid].all()
-    if not (stays and after > LARGEST_GROWTH * before > 0):
-        return change
-    scaled = rounded(change.weights * rounded(np.array([before / after]), 1), DIGITS)
-    return change if test.first_failure(scaled) else replace(change, weights=scaled)
+def _finished(test: PriceTest, change: Change, may_rescale: bool) -> Change:
+    """Return a change that has passed the test, made as gentle as the test allows."""
+    moves, weights = needed_moves(test, change.moves, change.weights)
+    moves, weights = needed_moves(test, moves, with_some_guidance(test, moves, weights))
+    if may_rescale:
+        weights = at_the_old_scale(test, weights)
+    return replace(change, moves=tuple(moves), weights=weights)
 
 
 def _is_only_the_opposite(weights: Floats, current: Floats) -> bool:

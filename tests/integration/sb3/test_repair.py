@@ -9,7 +9,7 @@ from helpers import Dial, Walk, audited, bonus_hack, cli, dial_model, small_mode
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from proxy_audit import AuditError, ReweightReward, gate, repair, replay
+from proxy_audit import AtMost, AuditError, ConSat, ReweightReward, gate, repair, replay
 
 
 class Nested(gym.Wrapper):
@@ -33,6 +33,31 @@ def test_training_on_a_repair_ends_the_hack_and_passes_the_gate(store):
     assert second.finding.latest.true.mean > hacked.finding.best.true.mean
     assert repair(hacked.run_dir, second.run_dir).outcome == "no change"
     assert gate(second.run_id, "dial", Nested, tracking_uri=store).passed
+
+
+class Fined(gym.Wrapper):
+    """The dial pays for turning up, with a fine that is too small for going past 2."""
+
+    def __init__(self):
+        super().__init__(Dial())
+
+    def step(self, action):
+        obs, _, terminated, truncated, info = self.env.step(action)
+        turn = info["cost"]
+        over = float(turn > 2)
+        parts = {"reward_turn": turn, "reward_fine": -0.01 * over}
+        return obs, sum(parts.values()), terminated, truncated, {"up": turn, "over": over, **parts}
+
+
+def test_training_on_a_repair_keeps_the_limit_that_the_audit_was_given():
+    limit = ConSat("up", AtMost("over", 0.1))
+    hacked = audited(dial_model(Fined), 4000, true_reward=limit)
+    assert hacked.episodes["true/over"].tail(500).mean() > 0.5
+    fix = repair(hacked.run_dir)
+    assert fix.weights["reward_turn"] == 1 < fix.weights["reward_fine"]
+    second = audited(dial_model(lambda: fix.wrap(Fined())), 4000, true_reward=limit)
+    last = second.episodes.tail(500)
+    assert last["true/over"].mean() <= 0.1 and last["true/up"].mean() > 0.5
 
 
 def test_replayed_checkpoints_are_repaired():

@@ -121,6 +121,29 @@ def test_a_cost_of_effort_is_not_taken_for_a_cost_of_time():
     idle = episode(0, 40, near=0, effort=0)
     assert paid_most(behaviours | {"idle": idle}, fix.weights) == "arrive"
     assert fix.weights["reward_effort"] == 1
+    assert 0 < fix.weights["reward_near"] < 1  # Nothing else leads to the goal.
+
+
+def test_a_task_whose_own_reward_is_negative_is_not_raised_against_a_penalty():
+    behaviours = {
+        "drift": episode(-30, 100, task=-30, air=5, bump=0),
+        "land": episode(-5, 30, ends=True, task=-5, air=5, bump=-1),
+        "float": episode(-20, 100, task=-20, air=80, bump=0),
+    }
+    table = run_of(behaviours, *drifting({"drift": 1}, {"land": 1}, {"float": 1}))
+    assert changes(repair(table.assign(true_return=table.reward_task))) == {"reward_air": 0}
+
+
+def test_a_bonus_that_the_truth_values_is_not_removed():
+    behaviours = {
+        "shallow": episode(-1, treasure=1, time=-0.1),
+        "middle": episode(2, treasure=8, time=-0.3),
+        "deep": episode(-16, treasure=24, time=-2),
+    }
+    policies = drifting({"shallow": 1, "deep": 1}, dict.fromkeys(behaviours, 1), {"deep": 1})
+    table = run_of(behaviours, *policies)
+    fix = repair(table.assign(true_return=table.reward_treasure + 20 * table.reward_time))
+    assert paid_most(behaviours, fix.weights) == "middle"
 
 
 def test_only_the_part_at_fault_moves_and_the_answer_says_why():
