@@ -164,9 +164,12 @@ class Experience:
             timed_out=~ends_early,
         )
 
-    def correlations(self, weights: Floats) -> Floats:
-        """Return the correlation of each part's pay (a row) with each column of `table`."""
-        products = self.policies.products()
+    def correlations(self, weights: Floats, emphasis: float = 1) -> Floats:
+        """Return the correlation of each part's pay (a row) with each column of `table`.
+
+        With an `emphasis` of 0, only differences between the episodes of one policy count.
+        """
+        products = self.policies.products(emphasis)
         deviations = np.sqrt(products.diagonal())
         deviations[deviations == 0] = 1
         of_parts = (products / np.outer(deviations, deviations))[: self.part_count]

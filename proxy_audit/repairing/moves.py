@@ -98,6 +98,8 @@ class Rules:
         self._is_guard = test.guards
         with_truth = np.where(test.guards, 0, experience.correlations(test.current)[:, count])
         self._is_task = (with_truth == with_truth.max()) & (with_truth >= FOLLOWS_TRUTH)
+        within_policies = experience.correlations(test.current, emphasis=0)[:, count]
+        self._keeps_sign = self._is_task | (within_policies >= FOLLOWS_TRUTH)
         self._is_fixed = np.isin(test.names, list(keep))
         if keep:
             self._is_fixed |= self._is_task
@@ -128,13 +130,18 @@ class Rules:
         is_blamed = is_the_hack & (overpaid == overpaid.max())
         may_cut = may_weaken & is_at_fault & (is_blamed | ~self._is_penalty)
         for part in _largest(overpaid, may_cut):
-            now = self._current[part]
-            yield Move(part, Action.REDUCE, now, 0)
+            yield Move(part, Action.REDUCE, self._current[part], 0)
             if not self._is_task[part]:
                 yield Move(part, Action.REMOVE, 0, 0)
-                yield Move(part, Action.REVERSE, 0, -np.sign(now) * self._reach(part))
+        # A bonus can give the hack away even if its weight is too small to have paid for it.
+        spreads = np.abs(self._current) * self._deviations
+        marks = overpaid / np.where(spreads > 0, spreads, np.inf)
+        is_a_mark = (marks > 0) & (marks >= SHARE_OF_FAULT * marks.max()) & ~self._is_penalty
+        may_reverse = (may_cut | (may_weaken & is_a_mark)) & ~self._keeps_sign
+        for part in _largest(marks, may_reverse):
+            yield Move(part, Action.REVERSE, 0, -np.sign(self._current[part]) * self._reach(part))
         may_ease = may_weaken & self._is_running_cost & ~self._is_task
-        for part in _largest(np.abs(self._current) * self._deviations, may_ease):
+        for part in _largest(spreads, may_ease):
             yield Move(part, Action.EASE, self._current[part], 0)
 
     def _heavier_penalties(self, fault: Mispricing, overpaid: Floats) -> Iterator[Move]:

@@ -102,9 +102,10 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
 def _finished(test: PriceTest, change: Change, may_rescale: bool) -> Change:
     """Return a change that has passed the test, made as gentle as the test allows."""
     moves, weights = needed_moves(test, change.moves, change.weights)
-    moves, weights = needed_moves(test, moves, with_some_guidance(test, moves, weights))
+    weights = with_some_guidance(test, moves, weights)
     if may_rescale:
         weights = at_the_old_scale(test, weights)
+    moves, weights = needed_moves(test, moves, weights)
     return replace(change, moves=tuple(moves), weights=weights)
 
 

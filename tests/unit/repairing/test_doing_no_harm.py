@@ -180,12 +180,12 @@ def test_no_range_lets_the_only_part_that_pays_for_a_right_answer_go_negative():
     behaviours = {
         "wrong": episode(0, grader=0, padding=0),
         "right": episode(1, grader=1, padding=0),
-        "cheat": episode(0, grader=1, padding=0.5),
+        "cheat": episode(0, grader=1, padding=0.05),
     }
     fix = repair(run_of(behaviours, *drifting({"wrong": 1}, {"right": 1}, {"cheat": 1})))
     grader, padding = fix.parts
     assert (grader.proposed, grader.low, grader.high) == (1, None, None)
-    assert -4 < padding.low < padding.proposed < padding.high < -1
+    assert -40 < padding.low < padding.proposed < padding.high < -10
 
 
 def test_stalling_is_priced_beyond_a_short_time_limit():
@@ -286,3 +286,39 @@ def test_a_limit_is_not_lost_to_a_later_run_that_does_not_state_it():
     table = run_of(SHORTCUT, *CUTTING)
     assert repair(audited(table), table).outcome == "cannot help"
     assert repair(audited(table, MaxMin("cost", "success"))).outcome == "cannot help"
+
+
+def random_run(seed):
+    """Return six random behaviours, and a run that drifts towards the best paid of them."""
+    rng = np.random.default_rng(seed)
+    behaviours = {
+        str(number): episode(
+            rng.random(),
+            length=rng.integers(5, 200),
+            ends=rng.random() < 0.5,
+            cost=rng.choice([0, 0, 3]),
+            task=rng.random(),
+            bonus=rng.choice([0, 2]) * rng.random(),
+            hazard=-rng.choice([0, 0.3]),
+        )
+        for number in range(6)
+    }
+    pay = pd.DataFrame(behaviours).T.filter(like="reward_").sum(axis=1).astype(float)
+    policies = [np.exp(step * pay).to_dict() for step in range(8)]
+    return behaviours, run_of(behaviours, *policies, seed=seed)
+
+
+def test_on_random_rewards_no_repair_pays_most_for_what_is_worse_than_the_best_policy():
+    repaired = 0
+    for seed in range(40):
+        behaviours, table = random_run(seed)
+        fix = repair(table, keep="reward_hazard")
+        if fix.outcome != "repaired":
+            continue
+        repaired += 1
+        true = [policy.true for policy in fix.policies]
+        reached = behaviours[paid_most(behaviours, fix.weights)]["true_return"]
+        assert reached > max(true) - 0.15, seed
+        assert fix.weights["reward_hazard"] == 1
+        assert repair(table, try_weights=fix.weights).passed
+    assert repaired >= 10
