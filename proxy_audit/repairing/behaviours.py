@@ -90,13 +90,13 @@ class Behaviours:
     @cached_property
     def keeps_limits(self) -> Flags:
         """Return which behaviours keep every limit on average. With no limits, all of them do."""
-        return (self.excess <= 0).all(1)
+        return np.all(self.excess <= 0, axis=1)
 
     @cached_property
     def breaks_limits(self) -> Flags:
         """Return which behaviours exceed some limit by more than noise."""
         variances = self.covariance.diagonal(axis1=1, axis2=2)[:, self.part_count + 1 :]
-        return (self.excess > NOISE * np.sqrt(variances / self.count[:, None])).any(1)
+        return np.any(self.excess > NOISE * np.sqrt(variances / self.count[:, None]), axis=1)
 
     @cached_property
     def best(self) -> int | None:

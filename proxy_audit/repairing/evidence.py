@@ -254,7 +254,7 @@ def _experience(
     rounds: Sequence[Round], names: Sequence[str], limits: Scoring | None
 ) -> Experience:
     """Pool the episodes of the rounds, with a column for each reward part in `names`."""
-    tables = []
+    tables: list[Floats] = []
     lengths = []
     endings = []
     policies: list[Group] = []

@@ -130,7 +130,7 @@ class Experience:
     @cached_property
     def keeps_limits(self) -> Flags:
         """Return which episodes of `table` keep every limit. With no limits, all of them do."""
-        return (self.table[:, self.part_count + 1 :] <= 0).all(1)
+        return np.all(self.table[:, self.part_count + 1 :] <= 0, axis=1)
 
     @cached_property
     def kinds(self) -> Kinds | None:

@@ -127,7 +127,7 @@ class PriceTest:
         table = kinds.table
         yield from _underdocked(table, kinds.good, kinds.worse & kinds.ended, added)
         good = table[kinds.good]
-        at_once = 1.0 * (is_each_step | is_termination)
+        at_once = (is_each_step | is_termination).astype(float)
         if kinds.failures.any() and at_once @ added >= good.parts @ added:
             true = float(table.true[kinds.failures].min())
             name = "episodes that would fail at once"
@@ -196,7 +196,7 @@ class PriceTest:
             noise = NOISE * np.hypot(top.true_error, policies.true_error[policies.best])
             allowed = noise + SMALLEST_GAP * np.ptp(policies.true)
             is_worse = is_worse | (better.true - top.true > allowed)
-        for row in np.flatnonzero(is_worse):
+        for row in np.flatnonzero(is_worse).tolist():
             yield Mispricing(better, top[row])
 
 
@@ -233,7 +233,7 @@ def _for_quitting(kinds: Kinds, weights: Floats) -> Iterator[Mispricing]:
     is_better = table.keeps_limits & (table.true - table.true[quickest] > true_noise)
     is_paid_less = paid[quickest] - paid > NOISE * np.hypot(error, error[quickest])
     is_longer = kinds.ended & (table.length > table.length[quickest])
-    for row in np.flatnonzero(is_longer & is_better & is_paid_less):
+    for row in np.flatnonzero(is_longer & is_better & is_paid_less).tolist():
         yield Mispricing(table[row], table[quickest])
 
 
