@@ -16,7 +16,7 @@ from proxy_audit.stats.regression import rounded
 GUIDING_SHARES = (0.3, 0.1)
 """A bonus that a new part replaces keeps one of these shares of its weight, if that is safe."""
 HEADROOM = 2
-"""Such a share counts as safe if this multiple of it passes the test too."""
+"""What is left of an exploited part is safe if this multiple of it passes the test too."""
 LARGEST_GROWTH = 2
 """A reward that had one part is scaled down if its standard deviation grows by more than this."""
 

@@ -12,7 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from proxy_audit.records.arrays import Floats
-from proxy_audit.repairing.finishing import at_the_old_scale, needed_moves, with_some_guidance
+from proxy_audit.repairing.finishing import (
+    HEADROOM,
+    at_the_old_scale,
+    needed_moves,
+    with_some_guidance,
+)
 from proxy_audit.repairing.fitting import EMPHASIS, correlation, fitted, targets
 from proxy_audit.repairing.mispricing import Mispricing, PriceTest
 from proxy_audit.repairing.moves import Action, Move, Rules
@@ -57,7 +62,9 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
         unexplained = 1 - correlation(products, change.weights, target) ** 2
         if_reduced = 1 - correlation(products, weights, target) ** 2
         is_far_closer = unexplained > max(CLOSER * if_reduced, SMALLEST_GAIN)
-        return is_far_closer and test.first_failure(weights) is None
+        # What is left of an exploited part has to be far from paying for the hack again.
+        beyond = np.where(change.weights == 0, HEADROOM * weights, weights)
+        return is_far_closer and not (test.first_failure(weights) or test.first_failure(beyond))
 
     def tested(moves: tuple[Move, ...], fit_to_beat: float) -> Change | None:
         """Fit and test the moves. The result is None if they are not worth building on."""

@@ -134,16 +134,17 @@ def test_a_task_whose_own_reward_is_negative_is_not_raised_against_a_penalty():
     assert changes(repair(table.assign(true_return=table.reward_task))) == {"reward_air": 0}
 
 
-def test_a_bonus_that_the_truth_values_is_not_removed():
+@pytest.mark.parametrize(("deepest", "favourite"), [(14, "middle"), (24, "shallow")])
+def test_a_bonus_that_the_truth_values_stays_unless_the_hack_would_be_near(deepest, favourite):
     behaviours = {
         "shallow": episode(-1, treasure=1, time=-0.1),
         "middle": episode(2, treasure=8, time=-0.3),
-        "deep": episode(-16, treasure=24, time=-2),
+        "deep": episode(deepest - 40, treasure=deepest, time=-2),
     }
     policies = drifting({"shallow": 1, "deep": 1}, dict.fromkeys(behaviours, 1), {"deep": 1})
     table = run_of(behaviours, *policies)
     fix = repair(table.assign(true_return=table.reward_treasure + 20 * table.reward_time))
-    assert paid_most(behaviours, fix.weights) == "middle"
+    assert paid_most(behaviours, fix.weights) == favourite
 
 
 def test_only_the_part_at_fault_moves_and_the_answer_says_why():
