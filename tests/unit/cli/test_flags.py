@@ -42,7 +42,6 @@ READING = {
 }
 """These flags of `check` are only for logs. Each has the words that follow it."""
 ADVISING = {"--patience": [9], "--on-collapse": [], "--min-steps": [2900], "--stall-steps": [9]}
-NOT_YET_DECIDED = {"repair"}
 
 
 def options_of(name):
@@ -62,7 +61,7 @@ def is_refused(flag, *arguments):
     return result.exit_code == 2 and flag in result.stderr.partition("Error:")[2]
 
 
-@pytest.mark.parametrize("name", sorted(set(main.commands) - NOT_YET_DECIDED))
+@pytest.mark.parametrize("name", sorted(main.commands))
 def test_every_flag_says_when_it_is_used(name):
     """If this fails, declare the new option with `flag`, and decide what it `needs`."""
     assert [each.opts for each in options_of(name) if not isinstance(each, Flag)] == []
