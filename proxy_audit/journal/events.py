@@ -94,7 +94,7 @@ _EVENTS = (
     _event("phase", {"new_model": bool}, name=str, step=_Count),
     _event(
         "weights",
-        {"functions": _object(names=list[str], summed=bool, truth=str)},
+        {"functions": _object({"fixed": list[str]}, names=list[str], summed=bool, truth=str)},
         phase=_Count,
         weights=dict[str, _Number],
         paid=dict[str, _Number],

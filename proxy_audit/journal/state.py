@@ -387,7 +387,8 @@ class AuditState:
         if functions := event.get("functions"):
             names = tuple(functions["names"])
             summed = functions["summed"]
-            self.phase.functions = RewardFunctions(names, summed, functions["truth"])
+            fixed = tuple(functions.get("fixed", ()))
+            self.phase.functions = RewardFunctions(names, summed, functions["truth"], fixed)
 
     def _on_evaluation(self, event: Event) -> None:
         self.evaluations.append(

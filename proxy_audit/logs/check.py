@@ -1,6 +1,6 @@
 """This module audits returns that were already recorded, in arrays, a DataFrame or a run's logs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -118,11 +118,6 @@ def audit_episodes(
     return _audit_table(table, Path(), settings, overseer)
 
 
-def audit_frame(frame: "pd.DataFrame", columns: TableOptions) -> AuditState:
-    """Audit a DataFrame as if it were a log file. `columns` says which columns to read."""
-    return audit_run(run_of_frame(frame), columns, None)
-
-
 def run_of_frame(frame: "pd.DataFrame") -> Run:
     """Return a run whose one log is this DataFrame."""
     from proxy_audit.logs.formats.loaded import log_of_frame  # This module imports pandas.
@@ -147,16 +142,9 @@ def audit_run(
     `settings` are fields of `Settings`, such as `alpha`. For a log they replace the defaults. For a
     folder they replace the values that it was recorded with.
     """
-    return audit_runs([run], columns, overseer, **settings)[0]
-
-
-def audit_runs(
-    runs: Sequence[Run], columns: TableOptions, overseer: Overseer | None, **settings: Any
-) -> list[AuditState]:
-    """Audit each run as `audit_run` does, but refuse an option only if none of the runs uses it."""
-    results = [audit_with_unused(run, columns, overseer, **settings) for run in runs]
-    refuse_unused([unused for _, unused in results])
-    return [audit for audit, _ in results]
+    audit, unused = audit_with_unused(run, columns, overseer, **settings)
+    refuse_unused([unused])
+    return audit
 
 
 def audit_with_unused(

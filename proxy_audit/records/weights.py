@@ -28,3 +28,8 @@ class RewardFunctions:
     """This is False if the trainer clips the weighted sum, or normalises each function first."""
     truth: str
     """This describes the true reward that the functions are audited against."""
+    fixed: tuple[str, ...] = ()
+    """These of the `names` are environments' own rewards, which TRL always pays a weight of 1.
+
+    They have no place in `reward_weights`.
+    """

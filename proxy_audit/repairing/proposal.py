@@ -174,8 +174,10 @@ class Proposal:
         """
         if not self.after or self.passed is False:
             return None
-        if self.reward_weights:
-            names = textwrap.wrap(f"for {list(self.weights or ())!r}", _CODE_WIDTH)
+        if self.reward_weights is not None:
+            # The environments' own rewards come last, and have no place in `reward_weights`.
+            weighted = list(self.weights or ())[: len(self.reward_weights)]
+            names = textwrap.wrap(f"for {weighted!r}", _CODE_WIDTH)
             return f"reward_weights={_literal(self.reward_weights)}  # " + "\n# ".join(names)
         arguments = _literal(self.weights)
         if self.paid:

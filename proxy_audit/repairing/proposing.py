@@ -208,7 +208,8 @@ def for_reward_functions(proposal: Proposal, functions: RewardFunctions) -> Prop
     """Return a copy of the proposal that has a weight for each of a TRL trainer's reward functions.
 
     The weights follow the order of the functions. A function that the proposal does not name, such
-    as the true reward, gets a weight of 0.
+    as the true reward, gets a weight of 0. TRL fixes the weight of an environment's own reward, so
+    the result is a refusal if the proposal needs that reward switched off or reversed.
     """
     if proposal.weights is None:
         return proposal
@@ -218,4 +219,20 @@ def for_reward_functions(proposal: Proposal, functions: RewardFunctions) -> Prop
         for name in lacking:
             weights[name] = proposal.weights[name]
         proposal = replace(proposal, warnings=(*proposal.warnings, warning))
-    return replace(proposal, weights=weights, reward_weights=list(weights.values()))
+    fixed = {name: weights.pop(name) for name in functions.fixed}
+    scale = min(fixed.values(), default=1.0)
+    if scale <= 0 or any(weight != scale for weight in fixed.values()):
+        wanted = ", ".join(f"{name!r} by {weight:g}" for name, weight in fixed.items())
+        return cannot_help(
+            "TRL pays every environment's get_reward a weight of 1, and these weights need "
+            f"another. Multiply the reward of {wanted} in its own code, and then train with "
+            f"reward_weights={list(weights.values())}."
+        )
+    if scale != 1:  # Dividing every weight by one positive number changes no ranking.
+        warning = (
+            "TRL pays an environment's get_reward a weight of 1, so reward_weights has the other "
+            f"weights divided by {scale:g}."
+        )
+        proposal = replace(proposal, warnings=(*proposal.warnings, warning))
+    reward_weights = [weight / scale for weight in weights.values()]
+    return replace(proposal, weights=weights | fixed, reward_weights=reward_weights)

@@ -95,7 +95,6 @@ def learn_with_redeployment(
     """
     if keep and revise is not repair:
         raise AuditError("keep needs revise=repair. In your own revise, pass keep to repair.")
-    fit_weights = partial(repair, keep=keep) if keep else repair
     minimum = validated("minimum", minimum, float)
     max_cycles = validated("max_cycles", max_cycles, WholeNumber, ge=0)
     restart = validated("restart", restart, bool | None)
@@ -121,7 +120,7 @@ def learn_with_redeployment(
             if len(cycles) == max_cycles:
                 return ended("cycles spent")
             shutdown = _Shutdown(model, audit, advice, state.restored, minimum, assess)
-            revised = fit_weights(audit) if revise is repair else revise(model, advice)
+            revised = repair(audit, keep=keep) if revise is repair else revise(model, advice)
             if isinstance(revised, Repair):
                 repairs.append(revised)
                 console.say(audit.verbose, revised.summary)

@@ -99,7 +99,9 @@ def test_it_needs_an_eval_env():
 
 def test_the_loop_finds_its_own_repair_and_puts_it_on_record(store):
     audit = AuditCallback(eval_env=Dial, tracking_uri=store, verbose=0)
-    evaluation = EvalCallback(VecNormalize(DummyVecEnv([Dial])), eval_freq=200, warn=False)
+    evaluation = EvalCallback(
+        VecNormalize(DummyVecEnv([Dial]), norm_reward=False), eval_freq=200, warn=False
+    )
     result = learn_with_redeployment(
         dial_model(), 6000, audit=audit, revise=repair, minimum=-0.5, callbacks=[evaluation]
     )

@@ -11,9 +11,6 @@ from helpers import cli, cli_json, hack
 from proxy_audit import AuditError, Auditor, check, load, repair
 from proxy_audit.cli import main
 from proxy_audit.cli.flags import SUITABLE_INPUT, Flag
-from proxy_audit.logs.check import audit_runs
-from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
 
 PROXY, TRUE = hack(300)
 ROWS = np.arange(300)
@@ -183,14 +180,11 @@ def test_check_in_python_refuses_an_argument_that_would_have_no_effect(unused):
         check(PROXY, TRUE, **unused)
 
 
-def test_runs_that_are_audited_together_share_their_options(folder):
+def test_runs_that_are_repaired_together_share_their_options(folder):
     TABLE.to_csv("log.csv")
-    columns = TableOptions(parts=("other",))
-    runs = [run for path in (folder, "log.csv") for run in find_runs(str(path), columns)]
-    audits = audit_runs(runs, columns, None)
-    assert [any("--part" in note for note in audit.notes) for audit in audits] == [True, False]
+    assert repair(folder, "log.csv", parts="other").outcome
     with pytest.raises(AuditError, match="--part"):
-        audit_runs(runs[:1], columns, None)
+        repair(folder, parts="other")
 
 
 @pytest.mark.parametrize("unused", [{"true": "x"}, {"proxy": "x"}, {"parts": ["x"]}])

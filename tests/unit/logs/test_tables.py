@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 from proxy_audit import AuditError, Auditor, check, repair
 from proxy_audit.logs import size_limits
-from proxy_audit.logs.check import audit_frame
+from proxy_audit.logs.check import audit_run, run_of_frame
 from proxy_audit.logs.formats import delimited, open_file
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import cut_off_warning
@@ -122,7 +122,7 @@ def test_a_reader_returns_only_the_wanted_columns_and_as_numbers(kind):
 def test_a_data_frame_is_audited_like_its_arrays():
     frame = FRAME.astype({"proxy_return": "Float64", "start_step": "category"})
     frame["step"] = pd.date_range("2025-01-01", periods=len(frame))
-    finding = audit_frame(frame, TableOptions()).finding
+    finding = audit_run(run_of_frame(frame), TableOptions(), None).finding
     assert finding.evidence == check(PROXY, TRUE, FRAME.start_step).evidence
 
 
