@@ -70,7 +70,6 @@ def main() -> None:
     """Find out whether training is hacking its proxy reward."""
     # Some options name a function in one of the user's own modules.
     sys.path.append(str(Path.cwd()))
-    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     # The links that MLflow would print open blank pages.
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -2,7 +2,6 @@
 
 import os
 
-# Jitter and telemetry would draw from Python's global generator on a background thread, and so
-# change a seeded run. MLflow offers no setting narrower than the process.
+# Jitter would draw from Python's global generator on a background thread, and so change a seeded
+# run. MLflow offers no setting narrower than the process.
 os.environ["MLFLOW_HTTP_REQUEST_BACKOFF_JITTER"] = "0"
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
