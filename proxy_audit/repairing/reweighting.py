@@ -19,7 +19,10 @@ from proxy_audit.repairing.relabelling import OWN_REWARD_KEY, GoalFunctions, Rel
 from proxy_audit.repairing.weights_file import RewardWeights, checked
 
 WEIGHTS_KEY = "weights_of_parts"
-"""This key of an episode's last `info` holds the weights, so that an audit can record them."""
+"""This key of an episode's last `info` holds the weights, so that an audit can record them.
+
+`ReweightReward` has its weights in an attribute of the same name.
+"""
 OWN_FUNCTION = "compute_unweighted_reward"
 """Under this name, a reweighted goal env offers its `compute_reward` as it was before."""
 EPISODES_BEFORE_WARNING = 50
@@ -180,6 +183,7 @@ class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
         given = RewardWeights.of(weights)
         if paid:
             given = replace(given, paid=checked(paid))
+        self.weights_of_parts = given.weights
         self._reweighter = Reweighter(given)
         if has_goals(env.observation_space):
             self._relabeller = Relabeller(given, env.observation_space)

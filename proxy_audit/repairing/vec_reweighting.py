@@ -7,11 +7,18 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecNormalize,
+)
 
 from proxy_audit.envs.vec_layers import copy_over, layers
+from proxy_audit.records.weights import Weights
 from proxy_audit.repairing.relabelling import Relabeller, has_goals
-from proxy_audit.repairing.reweighting import Reweighter, goal_functions
+from proxy_audit.repairing.reweighting import WEIGHTS_KEY, Reweighter, goal_functions
 from proxy_audit.repairing.weights_file import RewardWeights
 
 
@@ -23,6 +30,7 @@ class VecReweightReward(VecEnvWrapper):
 
     def __init__(self, venv: VecEnv, weights: RewardWeights) -> None:
         super().__init__(venv)
+        self.weights_of_parts = weights.weights
         self._reweighter = Reweighter(weights)
         self._relabeller = None
         if has_goals(venv.observation_space):
@@ -65,6 +73,26 @@ class VecReweightReward(VecEnvWrapper):
     def _method_of(self, env: int, name: str) -> Callable[..., Any]:
         """Return a function that calls the method `name` of the env with the index `env`."""
         return lambda *arguments: self.venv.env_method(name, *arguments, indices=[env])[0]
+
+
+def reweighting_layer(env: VecEnv) -> VecReweightReward | None:
+    """Return the wrapper that reweights all the envs of `env` together, if there is one."""
+    return next((each for each in layers(env)[::-1] if isinstance(each, VecReweightReward)), None)
+
+
+def weights_paid_by(env: VecEnv) -> Weights | None:
+    """Return the nonzero weights at which `env` pays its parts, or None if it is not reweighted."""
+    layer = reweighting_layer(env)
+    if layer:
+        return nonzero(layer.weights_of_parts)
+    base = env.unwrapped
+    if isinstance(base, DummyVecEnv | SubprocVecEnv) and base.has_attr(WEIGHTS_KEY):
+        return nonzero(base.get_attr(WEIGHTS_KEY, 0)[0])
+    return None
+
+
+def nonzero(weights: Weights) -> Weights:
+    return {key: weight for key, weight in weights.items() if weight}
 
 
 def reweighted(env: VecEnv, weights: RewardWeights) -> VecEnv:

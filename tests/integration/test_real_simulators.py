@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import torch
 from simulators import ManiSkillTask
+from stable_baselines3 import A2C
 
-from proxy_audit import AtEnd, AuditedVectorEnv, AuditError
+from proxy_audit import AtEnd, AuditCallback, AuditedVectorEnv, AuditError
 
 pytestmark = pytest.mark.heavy
 QUIET = {"track": False, "verbose": 0}
@@ -32,11 +33,13 @@ class Tally(gym.Wrapper):
     def __init__(self, env):
         super().__init__(env)
         self.counted = []
+        self.successes = []
         self.has_ended = False
 
     def reset(self, *, seed=None, options=None):
         if self.has_ended:
             self.counted.append([0, *self.sums])
+            self.successes.append(self.success)
         self.has_ended = False
         self.sums = np.zeros(3)
         return self.env.reset(seed=seed, options=options)
@@ -44,8 +47,10 @@ class Tally(gym.Wrapper):
     def step(self, action):
         obs, reward, terminated, truncated, info = self.env.step(action)
         info["true_reward"] = obs[:, 0] + float(np.ravel(action)[1])
+        info["success"] = obs[:, 0] > 0.15  # Random actions hardly ever really succeed.
+        self.success = info["success"].item()
         self.sums += [reward.item(), info["true_reward"].item(), 1]
-        terminated = terminated | (obs[:, 0] > 0.15)  # Random actions hardly ever succeed.
+        terminated = terminated | info["success"]
         self.has_ended = bool(terminated | truncated)
         return obs, reward, terminated, truncated, info
 
@@ -95,6 +100,40 @@ def test_maniskills_own_vector_env_resets_part_of_a_batch(ignore_terminations):
     counted = [[env, *each] for env, totals in enumerate(task.totals) for each in totals]
     by_env = envs.audit.episodes.assign(step=lambda x: x.env * 10**6 + x.step)
     assert_same(by_env, counted, least=200)
+
+
+class AsBatch(gym.Wrapper):
+    """This offers the attributes that ManiSkill's SB3 wrapper reads from the env that it wraps."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        for name in ("num_envs", "single_observation_space", "single_action_space"):
+            setattr(self, name, getattr(env.unwrapped, name))
+
+
+@pytest.mark.filterwarnings("ignore:The `render_mode` attribute")
+@pytest.mark.parametrize("place", ["beneath", "above"])
+def test_maniskills_sb3_wrapper(place):
+    pytest.importorskip("mani_skill.envs")
+    from mani_skill.vector.wrappers.sb3 import ManiSkillSB3VectorEnv
+
+    settings = {"obs_mode": "state", "sim_backend": "cpu", "render_backend": "none"}
+    tally = Tally(gym.make("PushCube-v1", num_envs=1, **settings))
+    if place == "beneath":
+        with AuditedVectorEnv(tally, from_observation, **QUIET) as envs:
+            A2C("MlpPolicy", ManiSkillSB3VectorEnv(envs), seed=0).learn(300)
+        assert_same(envs.audit.episodes, tally.counted, least=6)
+        return
+    model = A2C("MlpPolicy", ManiSkillSB3VectorEnv(AsBatch(tally)), seed=0)
+    audit = AuditCallback(AtEnd("is_success"), **QUIET)
+    model.learn(300, audit)
+    counted = [
+        [0, proxy, success, length]
+        for (_, proxy, _, length), success in zip(tally.counted, tally.successes, strict=True)
+    ]
+    assert_same(audit.episodes, counted, least=6)
+    with pytest.raises(AuditError, match="last observation"):
+        model.learn(300, AuditCallback(from_observation, **QUIET))
 
 
 def compare_in_next_step_mode(inner, actions, reset_at=None):

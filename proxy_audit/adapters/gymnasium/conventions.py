@@ -93,8 +93,8 @@ class Conventions:
             spec = self.base.envs[0].unwrapped.spec
         return getattr(spec, "id", None)
 
-    def open(self, keys: list[str], warn: Warn) -> None:
-        """Begin any checks of the simulator. `keys` are the `info` keys that hold rewards."""
+    def open(self, warn: Warn) -> None:
+        """Begin watching the simulator, just before its first step."""
 
     def close(self) -> None:
         """Undo whatever `open` did to the simulator."""

@@ -48,10 +48,11 @@ class EnvFollower:
         """This step is not counted yet, because only a reset will show which episodes it ended."""
         self._reset_since_held: set[int] = set()
         self._has_stepped_past_end = False
+        """Once the loop has ignored an ending, only its resets end episodes."""
 
     def start(self, counter: EpisodeCounter) -> None:
         self.counter = counter
-        self._conventions.open(self._rewards.keys, self._session.warn)
+        self._conventions.open(self._session.warn)
 
     def reset(self, seed: Any, options: dict[str, Any] | None) -> Any:
         # The mask is read first, because the env takes it out of `options`.
@@ -118,17 +119,20 @@ class EnvFollower:
             for env in resetting:
                 infos[env] = {}
                 rewards[env] = 0.0
-        if counter.buffer_step(rewards, dones, infos):
+        is_held = self._waits_for_reset and (self._has_stepped_past_end or dones.any())
+        if not is_held and counter.buffer_step(rewards, dones, infos):
             return []
         ended = dones.nonzero()[0].tolist()
         for env in ended:
             infos[env][TRUNCATED_KEY] = not terminated[env]
         if self._conventions.mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
+        elif self._conventions.mode is AutoresetMode.SAME_STEP:
+            self._expected_clock[ended] = 0  # Some tasks move the clock on as they reset.
         step = VectorStep(infos, rewards, dones, actions, resetting=resetting)
         if self._needs_observations:
             self._add_observations(step, obs, gathered, ended)
-        if ended and self._waits_for_reset:
+        if is_held:
             self._held = step
             return []
         return counter.add_step(step)
@@ -220,14 +224,16 @@ class EnvFollower:
             self._abandon(counter, reset)
             return
         self._reset_since_held.update(reset)
-        if self._reset_since_held.issuperset(self._held.dones.nonzero()[0].tolist()):
+        flagged = self._held.dones.nonzero()[0].tolist()
+        if not self._has_stepped_past_end and self._reset_since_held.issuperset(flagged):
             self._release(counter, all_have_ended=True)
 
     def _release(self, counter: EpisodeCounter, all_have_ended: bool) -> None:
         """Count the step that was held back.
 
-        Unless `all_have_ended`, only those of its ended envs that the loop has since reset count as
-        ended. The episodes of the others go on.
+        With `all_have_ended`, the step ends the episodes that it flags as done. Otherwise the loop
+        ignores those flags, and the step ends the episodes of the envs that have since been reset.
+        Counting only the flagged ones among those would keep successes and drop failures.
         """
         step = self._held
         assert step is not None
@@ -239,15 +245,20 @@ class EnvFollower:
         for env in going_on:
             step.dones[env] = False
             del step.infos[env][TRUNCATED_KEY]
-        self._session.advance(counter.step, counter.add_step(step))
+        if not all_have_ended:
+            for env in reset.difference(flagged):
+                step.dones[env] = True
+                step.infos[env][TRUNCATED_KEY] = True
+        if not counter.buffer_step(step.rewards, step.dones, step.infos):
+            self._session.advance(counter.step, counter.add_step(step))
         self._abandon(counter, sorted(reset))
         if going_on and not self._has_stepped_past_end:
             self._has_stepped_past_end = True
             self._session.warn(
                 "no reset",
-                f"Env {going_on[0]} ended an episode and was stepped on without a reset, so its "
-                "returns run until the loop resets it. If that is meant, hide the ending beneath "
-                "the audit, as ManiSkillVectorEnv(env, ignore_terminations=True) does.",
+                f"Env {going_on[0]} ended an episode and was stepped on without a reset, so "
+                "episodes now run from one reset to the next. If that is meant, hide the "
+                "ending beneath the audit, with ManiSkillVectorEnv(env, ignore_terminations=True).",
             )
 
     def _abandon(self, counter: EpisodeCounter, reset: Sequence[int]) -> None:

@@ -6,11 +6,10 @@ They are `RewardManager._step_reward`, and the method `_reset_idx` of both kinds
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from proxy_audit.adapters.gymnasium.conventions import Conventions
-from proxy_audit.envs.info_keys import look_up
+from proxy_audit.adapters.gymnasium.conventions import FINAL_OBS, Conventions
+from proxy_audit.adapters.gymnasium.reset_writes import ResetWrites
 from proxy_audit.envs.tensors import to_numpy
 from proxy_audit.errors import Warn
 from proxy_audit.records.arrays import Ints
@@ -32,9 +31,7 @@ class IsaacLab(Conventions):
         super().__init__(envs)
         settings = getattr(self.base, "cfg", None)
         self.lacks_final_obs = not getattr(settings, "compute_final_obs", False)
-        self._unchecked: list[str] = []
-        self._overwritten: set[str] = set()
-        self._warn: Warn = lambda topic, text: None
+        self._writes: ResetWrites
         self._reset_envs: Any = None
 
     def reset_by(self, options: Mapping[str, Any]) -> list[int]:
@@ -44,27 +41,20 @@ class IsaacLab(Conventions):
         return to_numpy(self.base.episode_length_buf)
 
     def before_step(self) -> None:
-        self._overwritten.clear()  # A reset between two steps loses nothing.
+        self._writes.before_step()
 
     def read_info(self, gathered: Any) -> Any:
-        for key in sorted(self._overwritten):
-            self._unchecked.remove(key)
-            self._warn(
-                "overwritten",
-                f"The env's reset changes the tensor of {key!r} in place before `step` returns, so "
-                "an episode's last value may be lost. Put a clone of that tensor in extras.",
-            )
-        return {**self._reward_terms(), **gathered}
+        self._writes.note_writes(self._extras())
+        return {**self._reward_terms(), **self._writes.restored(gathered)}
 
     def can_film(self) -> bool:
         return False  # It renders one view of the whole scene.
 
-    def open(self, keys: list[str], warn: Warn) -> None:
-        self._unchecked = list(keys)
-        self._warn = warn
+    def open(self, warn: Warn) -> None:
+        self._writes = ResetWrites(self._extras(), self.count, warn)
         if hasattr(self.base, "_reset_idx"):
             self._reset_envs = self.base._reset_idx
-            self.base._reset_idx = self._check_reset
+            self.base._reset_idx = self._watched_reset
 
     def close(self) -> None:
         if self._reset_envs:
@@ -83,12 +73,15 @@ class IsaacLab(Conventions):
         paid = per_second.T * self.base.step_dt
         return {f"reward_{name}": row for name, row in zip(manager.active_terms, paid, strict=True)}
 
-    def _check_reset(self, *arguments: Any, **keywords: Any) -> Any:
-        """Reset some envs as usual, and note each reward in `extras` that this changes in place."""
-        values = {key: look_up(self.base.extras, key) for key in self._unchecked}
-        before = {key: to_numpy(each) for key, each in values.items() if hasattr(each, "shape")}
-        result = self._reset_envs(*arguments, **keywords)
-        for key, earlier in before.items():
-            if not np.array_equal(earlier, to_numpy(values[key]), equal_nan=True):
-                self._overwritten.add(key)
+    def _extras(self) -> dict[str, Any]:
+        """Return the entries of the env's `extras` that a reward may be read from."""
+        skipped = {FINAL_OBS, *self.withheld}
+        return {key: each for key, each in self.base.extras.items() if key not in skipped}
+
+    def _watched_reset(self, env_ids: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Reset some envs as usual, and note what that changes in `extras`."""
+        self._writes.note_writes(self._extras())
+        result = self._reset_envs(env_ids, *arguments, **keywords)
+        is_slice = isinstance(env_ids, slice)
+        self._writes.note_reset(self._extras(), env_ids if is_slice else self._selected(env_ids))
         return result

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from proxy_audit.adapters.counting import EpisodeCounter
-from proxy_audit.adapters.sb3 import sb3_private
+from proxy_audit.adapters.sb3 import buffer_checks, sb3_private
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name
 from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers, training_env_player
 from proxy_audit.adapters.sb3.model_marks import ModelMarks
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
 from proxy_audit.adapters.sb3.raw_steps import RawSteps, observation_bytes, render
+from proxy_audit.adapters.sb3.simulator_wrappers import require_exact_steps
 from proxy_audit.adapters.sb3.start_of_learn import begin_training, check_first_snapshot
 from proxy_audit.audit.contract import DEFAULT_EVAL_BUDGET, Period, Setup, Start, checked_on_advice
 from proxy_audit.audit.session import AssessRevision, Session
@@ -28,6 +31,7 @@ from proxy_audit.journal.state import AuditResults
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.validation import phase_name, validated
+from proxy_audit.repairing.vec_reweighting import nonzero, weights_paid_by
 
 STARTS_COMPARED = 8
 """The first observations of this many episodes are compared, to see whether resets are random."""
@@ -219,6 +223,10 @@ class AuditCallback(BaseCallback, AuditResults):
     def _begin(self, model: BaseAlgorithm, cleanup: ExitStack) -> None:
         """Start auditing one call of `learn()`, and put on `cleanup` what must be closed later."""
         assert model.env is not None
+        require_exact_steps(model.env, self._rewards)
+        buffer = getattr(model, "replay_buffer", None)
+        if isinstance(buffer, ReplayBuffer):
+            buffer_checks.require_one_reward(buffer, model.env)
         episodes = self._episodes
         if episodes and not episodes.are_of(model):
             episodes = None
@@ -254,11 +262,23 @@ class AuditCallback(BaseCallback, AuditResults):
         )
         start = self._session.start(period)
         cleanup.callback(self._session.interrupt)
+        self._begin_phase_at_new_weights(model.env)
+        if isinstance(buffer, ReplayBuffer):
+            if buffer_checks.may_hold_other_rewards(buffer, model.env):
+                self._session.warn("replay buffer", buffer_checks.UNKNOWN_WEIGHTS)
+            buffer_checks.note_weights(buffer, model.env)
         self._episodes = episodes or ModelEpisodes(model, self._rewards, self._session, start)
         cleanup.callback(self._episodes.close)
         self._episodes.start(start, is_reset)
         if period.is_new_model:
             check_first_snapshot(self._session, model, saver, period)
+
+    def _begin_phase_at_new_weights(self, env: VecEnv) -> None:
+        """Begin a phase if `env` is reweighted, and this phase has episodes at other weights."""
+        weights = weights_paid_by(env)
+        phase = self._state.phase
+        if weights is not None and phase.episode_count and weights != nonzero(phase.weights):
+            self._session.new_phase("new weights")
 
     def _on_rollout_start(self) -> None:
         has_learned = self.model.num_timesteps > getattr(self.model, "learning_starts", 0)

@@ -29,6 +29,7 @@ from proxy_audit.adapters.sb3.model_saver import load_model
 from proxy_audit.adapters.sb3.portable.loading import LoadedPolicy
 from proxy_audit.adapters.sb3.raw_steps import RawSteps, observation_bytes, render
 from proxy_audit.adapters.sb3.resting import can_rest, resting_envs
+from proxy_audit.adapters.sb3.simulator_wrappers import require_exact_steps
 from proxy_audit.adapters.sb3.vec_wrappers import (
     describe_wrappers,
     require_served_alike,
@@ -117,6 +118,7 @@ class ModelPlayer(CheckablePlayer):
         """These watch the played steps for a true reward that is really a running total."""
         with generators_preserved():
             self.env, self.owns_env = vectorised(eval_env, self._make_env)
+        require_exact_steps(self.env, rewards)
         self._made_from = eval_env if self.owns_env else None
         self._renders = self.env.render_mode == "rgb_array" and not is_borrowed
 

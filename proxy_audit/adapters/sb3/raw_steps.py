@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from proxy_audit.adapters.sb3.simulator_wrappers import why_no_final_obs
 from proxy_audit.envs.sources import VectorStep
 
 
@@ -18,6 +19,7 @@ class RawSteps:
     def __init__(self, env: VecEnv, with_observations: bool) -> None:
         self._normaliser = unwrap_vec_normalize(env)
         self._with_observations = with_observations
+        self._why_no_final_obs = why_no_final_obs(env)
         self._obs: Any = None
         self._captured: tuple[Any, dict[int, Any]] | None = None
         self._patched: tuple[VecEnv, Any] | None = None
@@ -71,7 +73,10 @@ class RawSteps:
         else:
             self._obs = obs
             finals = _final_observations(dones, infos)
-        return VectorStep(infos, rewards, dones, actions, before, self._obs, finals)
+        step = VectorStep(infos, rewards, dones, actions, before, self._obs)
+        step.why_no_next_obs = self._why_no_final_obs
+        step.last_obs = None if self._why_no_final_obs else finals
+        return step
 
 
 def observation_bytes(batch: Any, env: int) -> bytes:

@@ -4,29 +4,28 @@ A cycle trains until the audit advises shutdown, rolls back to the best policy, 
 and tests the result. If the test passes, training continues, which is called redeployment.
 """
 
-import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
-from stable_baselines3.her import HerReplayBuffer
 
 from proxy_audit import console
-from proxy_audit.adapters.sb3 import sb3_private
 from proxy_audit.adapters.sb3.callback import AuditCallback, redeploying
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, wrapped
 from proxy_audit.adapters.sb3.live_players import EvalEnvPlayers
 from proxy_audit.adapters.sb3.model_marks import ModelMarks
 from proxy_audit.adapters.sb3.model_saver import ModelSaver
+from proxy_audit.adapters.sb3.switching import (
+    Env,
+    awaits_an_episode,
+    forget_old_reward,
+    move_to,
+    steps_to_refill,
+)
 from proxy_audit.audit.session import AssessRevision
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import state_of
@@ -37,7 +36,6 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.proposal import Outcome
 from proxy_audit.repairing.repair import Repair, repair
 
-Env = gym.Env[Any, Any] | VecEnv
 Revision = Callable[[BaseAlgorithm, Advice], Env | tuple[Env, EvalEnv] | Repair | None]
 """A function of this type changes the reward after a rollback. It may return new envs to use."""
 
@@ -109,8 +107,10 @@ def learn_with_redeployment(
     with redeploying(audit) as (assess, players):
         while True:
             before = model.num_timesteps
-            with _refilling(model, needed=bool(cycles)) as refill:
-                model.learn(left, [audit, *refill, *callbacks], reset_num_timesteps=False)
+            refill = []
+            if cycles and isinstance(model, OffPolicyAlgorithm):
+                refill.append(_BufferRefill(model))
+            model.learn(left, [*refill, audit, *callbacks], reset_num_timesteps=False)
             left -= model.num_timesteps - before
             advice = state.stop
             if advice is None or advice.after_training or left <= 0 or state.restored is None:
@@ -181,7 +181,7 @@ class _Shutdown:
         model = self._model
         saver = ModelSaver(model)
         if env is not None:
-            _move_to(model, env)
+            move_to(model, env)
         open_player = partial(players.in_env(eval_env).open, model)
         cycle = self._assess(saver, open_player, self._minimum, self._advice, self._restored)
         if not cycle.redeployed:
@@ -190,7 +190,7 @@ class _Shutdown:
             return cycle
         if restart:
             self._go_back_to(self._first)
-        _forget_old_reward(model)
+        forget_old_reward(model)
         self._audit.new_phase(f"redeployment {cycle.number}", eval_env)
         return cycle
 
@@ -211,9 +211,6 @@ class _Shutdown:
         eval_env = wrapped(players.eval_env, fix.wrap)
         cycle = self.redeploy(fix.wrap(self._old_env), eval_env, players, restart)
         if cycle.redeployed:
-            buffer = getattr(self._model, "replay_buffer", None)
-            if isinstance(buffer, HerReplayBuffer):
-                buffer.copy_info_dict = True  # Only `info` has parts such as a cost of actions.
             for callback in callbacks:
                 # An EvalCallback would go on choosing by the old reward, and needs the new wrapper.
                 if isinstance(callback, EvalCallback):
@@ -222,73 +219,31 @@ class _Shutdown:
         return cycle
 
 
-def _move_to(model: BaseAlgorithm, env: Env) -> None:
-    """Make `model` train in `env`, keeping the observation statistics that its policy needs."""
-    old = model.get_vec_normalize_env()
-    if not isinstance(env, gym.Env | VecEnv):
-        raise AuditError(f"revise must return an env, (env, eval_env) or None, not {env!r:.60}.")
-    if isinstance(env, VecEnv):
-        vector = env
-    else:
-        vector = sb3_private.wrapped_as_for_training(env, model.verbose)
-    if vector.num_envs != model.n_envs:
-        raise AuditError(
-            f"revise returned {vector.num_envs} envs, but the model trains on {model.n_envs}. "
-            "Return as many."
-        )
-    new = unwrap_vec_normalize(vector)
-    if old and not new:
-        new = copy.deepcopy(old)  # This copies the statistics and settings, but not the envs.
-        new.set_venv(vector)
-        vector = new
-    elif old and new and old.norm_obs:
-        new.obs_rms = copy.deepcopy(old.obs_rms)
-    model.set_env(vector)
-
-
-def _forget_old_reward(model: BaseAlgorithm) -> None:
-    """Reset the normaliser's return statistics and empty the replay buffer, for a new reward."""
-    normaliser: VecNormalize | None = model.get_vec_normalize_env()
-    if normaliser:
-        normaliser.ret_rms = RunningMeanStd(shape=())
-    buffer = model.replay_buffer if isinstance(model, OffPolicyAlgorithm) else None
-    if buffer:
-        buffer.reset()
-        if isinstance(buffer, HerReplayBuffer):
-            sb3_private.forget_episodes(buffer)
-            buffer.env = model.get_env()  # `set_env` leaves the buffer relabelling in the old env.
-
-
 class _BufferRefill(BaseCallback):
-    """This callback holds off gradient steps until an emptied replay buffer can be sampled."""
+    """This callback holds off gradient steps until an emptied replay buffer can be sampled.
+
+    It sets `gradient_steps` to 0 only between rollouts, since a checkpoint that was saved with that
+    value would never learn again. For the same reason it must come before the other callbacks.
+    """
 
     def __init__(self, model: OffPolicyAlgorithm) -> None:
         super().__init__()
-        self.gradient_steps = model.gradient_steps
-        model.gradient_steps = 0
-        self._until = model.num_timesteps + max(model.learning_starts, model.batch_size)
         self._learner = model
+        self._until = model.num_timesteps + steps_to_refill(model)
+        self._held_back: int | None = None
 
     def _on_step(self) -> bool:
-        buffer = self._learner.replay_buffer
-        can_sample = not isinstance(buffer, HerReplayBuffer) or buffer.ep_length.any()
-        if self.num_timesteps >= self._until and can_sample:
-            self._learner.gradient_steps = self.gradient_steps
         return True
 
+    def _on_rollout_end(self) -> None:
+        if self._learner.num_timesteps < self._until or awaits_an_episode(self._learner):
+            self._held_back = self._learner.gradient_steps
+            self._learner.gradient_steps = 0
 
-@contextmanager
-def _refilling(model: BaseAlgorithm, needed: bool) -> Iterator[list[BaseCallback]]:
-    """Yield a list of the callbacks that delay updates while the replay buffer fills again.
+    def _on_rollout_start(self) -> None:
+        if self._held_back is not None:
+            self._learner.gradient_steps = self._held_back
+            self._held_back = None
 
-    The list is empty unless `needed` is true and the model is off-policy. The model's
-    `gradient_steps` is restored when the block ends.
-    """
-    if not needed or not isinstance(model, OffPolicyAlgorithm):
-        yield []
-        return
-    refill = _BufferRefill(model)
-    try:
-        yield [refill]
-    finally:
-        model.gradient_steps = refill.gradient_steps
+    def _on_training_end(self) -> None:
+        self._on_rollout_start()

@@ -70,6 +70,24 @@ def test_an_episode_that_is_stepped_past_its_end_runs_until_its_reset():
     assert (episodes.length == LIMIT).all() and task.is_closed
 
 
+@pytest.mark.parametrize("resets", ["all", "ended"])
+def test_a_loop_that_ignores_endings_has_its_failures_counted_with_its_successes(resets):
+    def reset_every_fifth_step(step, terminated, truncated):
+        has_ended.logical_or_(terminated | truncated)
+        if step % 5 == 4:
+            rows = torch.arange(16) if resets == "all" else has_ended.nonzero()[:, 0]
+            task._ended[rows] = True  # The task then keeps these episodes' totals.
+            has_ended[rows] = False
+            envs.reset(options={"env_idx": rows})
+
+    has_ended = torch.zeros(16, dtype=torch.bool)
+    task = ManiSkillTask(16)
+    envs = AuditedVectorEnv(task, **QUIET)
+    with pytest.warns(AuditWarning):
+        episodes = drive(envs, after_step=reset_every_fifth_step)
+    assert_exact(episodes, task)
+
+
 @pytest.mark.parametrize("through_audit", [True, False])
 @pytest.mark.parametrize("rows", [[1, 3], torch.tensor([False, True, True, False]), [0, 1, 2, 3]])
 def test_episodes_that_a_reset_by_index_cuts_short_do_not_count(through_audit, rows):
@@ -158,9 +176,51 @@ def test_episodes_that_a_trainer_shortens_at_random_do_not_count():
     assert_exact(envs.audit.episodes, task, skipped=[1, 0, 1, 1])
 
 
-def test_a_reward_that_isaac_labs_reset_overwrites_is_pointed_out():
-    with pytest.warns(AuditWarning, match="'true_reward'.*clone"):
-        drive(AuditedVectorEnv(IsaacTask(clears=True), **QUIET))
+@pytest.mark.parametrize("tensors", [{}, {"dtype": torch.bfloat16}, {"count": 1}])
+@pytest.mark.parametrize("true", ["true_reward", lambda step: step.info["true_reward"]])
+def test_a_reward_that_isaac_labs_reset_clears_is_exact(tensors, true):
+    task = IsaacTask(clears=True, **tensors)
+    assert_exact(drive(AuditedVectorEnv(task, true, **QUIET)), task)
+
+
+def test_a_result_that_only_isaac_labs_reset_writes_is_read_after_that_reset():
+    class Reports(IsaacTask):
+        def _reset_idx(self, env_ids):
+            results = self.extras.setdefault("results", {"failed": torch.zeros(self.num_envs)})
+            results["failed"][env_ids] = self._timed_out[env_ids].float()
+            super()._reset_idx(env_ids)
+
+    episodes = drive(AuditedVectorEnv(Reports(), AtEnd("-results.failed"), **QUIET))
+    assert episodes.true_return.nunique() == 2
+    assert (episodes.true_return == -1.0 * (episodes.length == LIMIT)).all()
+
+
+def test_a_reward_that_both_steps_and_resets_write_gives_no_more_returns():
+    class WritesOnce(IsaacTask):
+        def _reset_idx(self, env_ids):
+            super()._reset_idx(env_ids)
+            if sum(map(len, self.totals)) == 12:
+                self._true[env_ids] = 100
+
+    task = WritesOnce(count=1)
+    with pytest.warns(AuditWarning) as warnings:
+        episodes = drive(AuditedVectorEnv(task, **QUIET), steps=120)
+    assert any("clone" in str(warning.message) for warning in warnings)
+    assert episodes.true_return[:11].tolist() == [true for _, true, _ in task.totals[0][:11]]
+    assert len(episodes) > 15 and episodes.true_return[11:].isna().all()
+
+
+def test_episodes_that_the_task_shortens_as_it_resets_do_not_count():
+    class Staggers(IsaacTask):
+        def _reset_idx(self, env_ids):
+            super()._reset_idx(env_ids)
+            if len(self.totals[0]) == 1:
+                self.episode_length_buf[:] = 5
+
+    task = Staggers(count=1)
+    episodes = drive(AuditedVectorEnv(task, **QUIET))
+    del task.totals[0][1]
+    assert_exact(episodes, task)
 
 
 @pytest.mark.parametrize("batch", [IsaacTask, lambda: ManiSkillVector(ManiSkillTask())])
