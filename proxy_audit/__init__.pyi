@@ -6,6 +6,7 @@ from .adapters.sb3.checkpoints.evaluate import evaluate as evaluate
 from .adapters.sb3.checkpoints.replay import replay as replay
 from .adapters.sb3.exact_values import snapshot_values as snapshot_values
 from .adapters.sb3.redeployment import learn_with_redeployment as learn_with_redeployment
+from .adapters.sb3.switching import switch_reward as switch_reward
 from .adapters.trl.attach import audit_trainer as audit_trainer
 from .envs.sources import AtEnd as AtEnd, RecordTrueReward as RecordTrueReward, Step as Step
 from .errors import AuditError as AuditError, AuditWarning as AuditWarning

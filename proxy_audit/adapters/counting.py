@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from proxy_audit.audit.session import Session
 from proxy_audit.envs.filming import Film
 from proxy_audit.envs.info_keys import ABSENT, flattened, look_up
@@ -204,7 +206,8 @@ class EpisodeCounter:
             # It may have begun before the audit did. SB3's Monitor, if it is there, can tell.
             self._joined_late.discard(env)
             monitored = info.get("episode")
-            if not isinstance(monitored, dict) or monitored.get("l") != episode["length"]:
+            length: Any = monitored.get("l") if isinstance(monitored, dict) else None
+            if not np.array_equal(length, episode["length"]):  # ManiSkill gives every env's length.
                 episode["partial"] = True
         if self._has_group_or_bounds:
             self._apply_settings(episode, info)

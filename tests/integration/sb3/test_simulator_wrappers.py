@@ -2,12 +2,14 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from goal_envs import Reach
 from helpers import Walk, audited, small_model
 from simulators import IsaacTask
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from proxy_audit import AtEnd, AuditError, Labels
+from proxy_audit import AtEnd, AuditCallback, AuditError, Labels
 
 
 class LikeIsaacLabs(DummyVecEnv):
@@ -39,3 +41,17 @@ def test_what_maniskills_wrapper_loses_is_refused_by_the_first_step(true):
     with pytest.raises(AuditError, match=r"ManiSkillSB3VectorEnv\(AuditedVectorEnv"):
         audited(model, 96, true_reward=true)
     assert model.num_timesteps <= model.n_envs
+
+
+def test_an_audit_may_join_late_above_maniskills_wrapper():
+    class WithAllLengths(LikeManiSkills):
+        def step_wait(self):
+            *rest, infos = super().step_wait()
+            for info in infos:
+                info["episode"] = {"r": np.zeros(self.num_envs), "l": np.ones(self.num_envs)}
+            return *rest, infos
+
+    model = small_model("SAC", lambda: Reach({"distance": 1}), vec=WithAllLengths).learn(12)
+    audit = AuditCallback("distance", track=False, verbose=0)
+    model.learn(48, audit, log_interval=None, reset_num_timesteps=False)
+    assert audit.episodes.length.tolist() == [10, 10, 10]

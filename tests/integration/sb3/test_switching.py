@@ -10,8 +10,14 @@ from stable_baselines3 import SAC, HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from proxy_audit import AuditCallback, AuditError, AuditWarning, learn_with_redeployment, load
-from proxy_audit.adapters.sb3.switching import switch_reward
+from proxy_audit import (
+    AuditCallback,
+    AuditError,
+    AuditWarning,
+    learn_with_redeployment,
+    load,
+    switch_reward,
+)
 from proxy_audit.repairing.proposal import Outcome
 from proxy_audit.repairing.repair import Repair
 
