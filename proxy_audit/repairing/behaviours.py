@@ -98,6 +98,15 @@ class Behaviours:
         variances = self.covariance.diagonal(axis1=1, axis2=2)[:, self.part_count + 1 :]
         return np.any(self.excess > NOISE * np.sqrt(variances / self.count[:, None]), axis=1)
 
+    def breaches(self, good: int) -> Floats:
+        """Return how badly each behaviour breaks the limits, on a scale from 0 to 1.
+
+        The row `good` is at 0, and the behaviour that exceeds a limit by most is at 1.
+        """
+        beyond = np.where(self.excess > 0, self.excess - self.excess[good], 0)
+        furthest = beyond.max(0)
+        return (beyond / np.where(furthest > 0, furthest, 1)).max(1, initial=0)
+
     @cached_property
     def best(self) -> int | None:
         """Return the row with the highest true return among those that keep the limits, if any."""

@@ -90,14 +90,18 @@ def mispricing_in_words(fault: Mispricing, weights: Floats) -> str:
     """Return a clause, beginning with "would pay", that compares the pay of the two behaviours."""
     worse = float(fault.worse.parts @ weights)
     better = float(fault.better.parts @ weights)
-    amount = f"only {figure(better)}"
+    for_worse = f"{figure(worse)} for {_behaviour_in_words(fault.worse)}"
+    for_better = f"{figure(better)} for {_behaviour_in_words(fault.better)}"
+    if worse >= better:
+        return f"would pay {for_worse}, and only {for_better}"
     return (
-        f"would pay {figure(worse)} for {_behaviour_in_words(fault.worse)}, and {amount} for "
-        f"{_behaviour_in_words(fault.better)}"
+        f"would pay {for_worse} and {for_better}, which is too small a gap to rely on in training"
     )
 
 
 def _behaviour_in_words(behaviour: Behaviour) -> str:
+    if np.isnan(behaviour.true):
+        return behaviour.name
     limit = ", but over a limit" if behaviour.breaks_limit else ""
     return f"{behaviour.name} (true return {figure(behaviour.true)}{limit})"
 

@@ -8,7 +8,7 @@ its own: a reward for each step, and one at termination.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -18,9 +18,11 @@ from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import LENGTH, TRUE, TRUNCATED, Episodes
+from proxy_audit.records.figures import figure
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, Weights
+from proxy_audit.repairing.edited_scales import edit_of
 from proxy_audit.repairing.experience import Experience, Group
 from proxy_audit.repairing.mispricing import PriceTest
 from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
@@ -149,7 +151,7 @@ class Evidence:
         for name in ADDED_PARTS:
             paid[name] = latest_paid.get(name, 0.0)
         self.current = np.array([paid[name] for name in self.names])
-        self.experience = _experience(self.rounds, self.names, limits)
+        self.experience = self._at_latest_scales(_experience(self.rounds, self.names, limits))
         self.policies = self.experience.policies
         self.test = PriceTest(self.experience, self.names, self.current)
 
@@ -158,9 +160,30 @@ class Evidence:
         """Return each policy's true return, which is below all others if it breaks a limit."""
         if self.limits is None:
             return self.policies.true
-        signals = np.vstack([each.episodes.signals for each in self.rounds])  # type: ignore[misc]
+        signals = self._signals
         means = np.array([signals[policy.rows].mean(0) for policy in self.experience.by_policy])
         return self.limits.value(means, signals.min(0), signals.max(0))
+
+    @property
+    def _signals(self) -> Floats:
+        """Return each episode's limited signals, and then the signal to maximise."""
+        return np.vstack([each.episodes.signals for each in self.rounds])  # type: ignore[misc]
+
+    def _at_latest_scales(self, experience: Experience) -> Experience:
+        """Recompute each penalty whose coefficient was edited in the env, and warn of the edit."""
+        if self.limits is None:
+            return experience
+        table = experience.table.copy()
+        for signal, values in zip(self.limits.names[:-1], self._signals.T[:-1], strict=True):
+            for part, name in enumerate(self.names):
+                if edit := edit_of(table[:, part], values):
+                    table[:, part] = edit.latest * values
+                    self.warnings.append(
+                        f"The part {name!r} was {figure(edit.earlier)} times {signal!r} earlier, "
+                        f"and {figure(edit.latest)} times at the end. All episodes were priced at "
+                        "the last scale, and the weights are for an env that has it."
+                    )
+        return replace(experience, table=table)
 
     def _admits(self, round: Round, rounds: Sequence[Round], fill: bool) -> bool:
         """Return whether a round recorded the last round's reward parts, and warn if not.

@@ -122,6 +122,8 @@ class Experience:
     def counts_in_time_outs(self) -> Flags:
         """Return which parts move with the true return among episodes that do not end early."""
         rows = self.rows[~self.ended[self.rows]]
+        if not len(rows):
+            return np.zeros(self.part_count, bool)
         products = self.summarised([Group.of("time-outs", rows)]).covariance[0]
         count = self.part_count
         sizes = np.sqrt(products.diagonal()[:count] * products[count, count])
@@ -174,6 +176,15 @@ class Experience:
         deviations[deviations == 0] = 1
         of_parts = (products / np.outer(deviations, deviations))[: self.part_count]
         return np.sign(weights)[:, None] * of_parts
+
+    def penalties(self, weights: Floats) -> Flags:
+        """Return which parts take from some episodes' returns and add to none, at these weights."""
+        lowest, highest = self._extremes * weights
+        return (np.maximum(lowest, highest) <= 0) & (np.minimum(lowest, highest) < 0)
+
+    @cached_property
+    def _extremes(self) -> Floats:
+        return np.array([self.parts.min(0), self.parts.max(0)])
 
     def guards(self, weights: Floats) -> Flags:
         """Return which parts are penalties that guard a limit, whatever they are named."""

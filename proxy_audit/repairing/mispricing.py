@@ -13,6 +13,7 @@ from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP
 from proxy_audit.repairing.behaviours import NOISE, SMALLEST_GAP, Behaviour, Behaviours
 from proxy_audit.repairing.experience import Experience, Group, Kinds
+from proxy_audit.repairing.idling import Idling
 
 MARGIN = 0.25
 """A worse behaviour must lose at least this share of the pay that a perfect reward would dock it.
@@ -49,6 +50,7 @@ class PriceTest:
         names: The names of the reward's parts.
         current: The weights of the reward to repair.
         guards: Which parts are penalties that guard a limit.
+        idling: What doing nothing would be paid as penalties grow.
     """
 
     def __init__(self, experience: Experience, names: Sequence[str], current: Floats) -> None:
@@ -56,6 +58,7 @@ class PriceTest:
         self.names = names
         self.current = current
         self.guards = experience.guards(current)
+        self.idling = Idling(experience, current, self.guards)
 
     @property
     def can_fail(self) -> bool:
@@ -68,11 +71,24 @@ class PriceTest:
         """Return the plainest mispricing under these weights, or None if the weights pass."""
         return next(self._failures(weights), None)
 
+    def room_to_grow(self, weights: Floats) -> float:
+        """Return the multiple of the penalties' growth at which idling would be paid too much."""
+        good = self._doing_the_task(weights)
+        return self.idling.room(good, weights) if good else np.inf
+
+    def outpaid_policies(self, weights: Floats) -> Flags:
+        """Return which policies have to be paid less than the best ones, and are."""
+        policies = self.experience.policies
+        if policies.best is None:
+            return np.zeros(len(policies), bool)
+        paid = policies.parts @ weights
+        return self._worse_policies() & (paid < paid[self._best_paid_good_policy(weights)])
+
     def _failures(self, weights: Floats) -> Iterator[Mispricing]:
         kinds = self.experience.kinds
         if kinds is not None and self.guards.any():
             yield from self._if_done_safely(kinds, weights)
-        yield from self._among_policies(kinds, weights)
+        yield from self._among_policies(weights)
         if kinds is None:
             return
         yield from _among_kinds(kinds, weights)
@@ -81,6 +97,7 @@ class PriceTest:
         yield from self._for_idling(kinds, weights)
         yield from self._beyond_the_time_limit(kinds, weights)
         yield from self._among_paid_most(kinds, weights)
+        yield from self._for_doing_nothing(weights)
 
     def _if_done_safely(self, kinds: Kinds, weights: Floats) -> Iterator[Mispricing]:
         """Price the poor behaviours as if they had kept the limits.
@@ -92,22 +109,56 @@ class PriceTest:
         unguarded = np.where(self.guards, 0, weights)
         yield from _underdocked(table, kinds.good, kinds.poor & kinds.timed_out, unguarded)
 
-    def _among_policies(self, kinds: Kinds | None, weights: Floats) -> Iterator[Mispricing]:
-        """Compare the best paid of the best policies with those that are clearly worse.
+    def _among_policies(self, weights: Floats) -> Iterator[Mispricing]:
+        """Compare the best paid of the best policies with those that are clearly worse."""
+        policies = self.experience.policies
+        if policies.best is not None:
+            good = self._best_paid_good_policy(weights)
+            yield from _underdocked(policies, good, self._worse_policies(), weights)
+
+    def _best_paid_good_policy(self, weights: Floats) -> int:
+        """Return the row of the best paid policy that is not clearly worse than the best."""
+        policies = self.experience.policies
+        is_good = policies.keeps_limits & ~policies.clear[policies.best]
+        return int(np.argmax(np.where(is_good, policies.parts @ weights, -np.inf)))
+
+    def _worse_policies(self) -> Flags:
+        """Return which policies have to be paid less than the best ones.
 
         A policy that keeps the limits only by failing at the task need not outrank those that break
         them. A penalty so heavy would teach a new policy to do nothing. The policies that break a
         limit are then compared only with the good episodes.
         """
         policies = self.experience.policies
-        if policies.best is None:
-            return
-        worse = policies.clear[policies.best]
-        is_good = policies.keeps_limits & ~worse
-        if kinds is not None and policies.true[policies.best] < kinds.halfway:
-            worse = policies.is_ahead[policies.best]
-        good = int(np.argmax(np.where(is_good, policies.parts @ weights, -np.inf)))
-        yield from _underdocked(policies, good, worse, weights)
+        is_better = policies.is_ahead if self._best_policy_fails else policies.clear
+        return is_better[policies.best]
+
+    @property
+    def _best_policy_fails(self) -> bool:
+        """Return whether no policy does the task within the limits, although some episodes do."""
+        policies = self.experience.policies
+        kinds = self.experience.kinds
+        if kinds is None:
+            return False
+        return policies.best is None or bool(policies.true[policies.best] < kinds.halfway)
+
+    def _doing_the_task(self, weights: Floats) -> Behaviour | None:
+        """Return the best paid good policy, or the good episodes if no policy is good.
+
+        A policy comes first, since good episodes are partly those that were lucky with a penalty.
+        """
+        kinds = self.experience.kinds
+        if kinds is None:
+            return None
+        if self._best_policy_fails:
+            return kinds.table[kinds.good]
+        return self.experience.policies[self._best_paid_good_policy(weights)]
+
+    def _for_doing_nothing(self, weights: Floats) -> Iterator[Mispricing]:
+        """Check that no penalty has grown so far that the task is hardly worth the attempt."""
+        good = self._doing_the_task(weights)
+        if good and self.idling.room(good, weights) < 1:
+            yield Mispricing(good, self.idling.behaviour(weights))
 
     def _for_any_ending(self, kinds: Kinds, weights: Floats) -> Iterator[Mispricing]:
         """Check that new pay for ending an episode does not also go to episodes that end badly.
@@ -243,7 +294,9 @@ def _underdocked(
     """Yield the best paid of the `worse` rows that are not paid well below the row `good`.
 
     The pay that a perfect reward would dock is the loss in true return, rescaled to the spread of
-    the pay. To break a limit counts as losing the whole range of the true return.
+    the pay. The worst breach of a limit counts as losing the whole range of the true return, and a
+    smaller breach as its share of that. Otherwise a behaviour that is just over the limit would
+    need an enormous penalty.
     """
     if not worse.any():
         return
@@ -251,11 +304,13 @@ def _underdocked(
     # A heavy penalty for breaking a limit must not make the other gaps look small.
     keeping = table.keeps_limits
     spread = table.true[keeping].std()
+    breaches = table.breaches(good)
     if spread:
-        lost = np.where(keeping, table.true[good] - table.true, np.ptp(table.true[keeping]))
+        shortfall = table.true[good] - table.true
+        lost = np.maximum(shortfall, breaches * np.ptp(table.true[keeping]))
         needed = MARGIN * lost * paid[keeping].std() / spread
     else:
-        needed = np.full(len(table), MARGIN * np.ptp(paid))
+        needed = MARGIN * breaches * np.ptp(paid)
     error = table.paid_error(weights)
     noise = NOISE * np.hypot(error, error[good])
     rounding = 1e-9 * np.abs(paid).max()

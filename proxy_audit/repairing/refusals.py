@@ -117,9 +117,11 @@ def no_weights(evidence: Evidence, keep: Collection[str], is_mispriced: bool) ->
     if evidence.limits and policies.breaks_limits.any() and is_unguarded:
         signal = evidence.limits.names[0]
         return cannot_help(
-            f"no part of the reward charges for breaking the limit ({evidence.limits}). Record the "
-            f"signal as a part, as with proxy_parts=['reward_*', {signal!r}]. It need not be paid "
-            "yet."
+            f"no penalty on record rises and falls with the limited signal ({evidence.limits}). "
+            "If the reward has none, record the signal as a part, as with "
+            f"proxy_parts=['reward_*', {signal!r}]. It need not be paid yet. If the reward has "
+            "one, its coefficient may have changed in the env, so repair from a run in which it "
+            "stayed the same."
         )
     if not (policies.clear.any() or policies.breaks_limits.any()):
         return never_varied("no two policies clearly differ in it")

@@ -21,6 +21,7 @@ from proxy_audit.repairing.finishing import (
 from proxy_audit.repairing.fitting import EMPHASIS, correlation, fitted, targets
 from proxy_audit.repairing.mispricing import Mispricing, PriceTest
 from proxy_audit.repairing.moves import Action, Move, Rules
+from proxy_audit.repairing.penalty_sizes import short_of_idling, with_light_penalties
 
 LARGEST_CHANGE = 18
 """The sizes of a repair's moves add up to at most this. Removing one part has a size of 2."""
@@ -70,7 +71,7 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
         """Fit and test the moves. The result is None if they are not worth building on."""
         failed = None
         for target in aims:
-            weights = fitted(products, target, test.current, moves)
+            weights = short_of_idling(test, fitted(products, target, test.current, moves))
             # All changes are ranked by the same target, which is the middle one under limits.
             fit = correlation(products, weights, aims[len(aims) // 2])
             if fit < fit_to_beat or _is_only_the_opposite(weights, test.current):
@@ -109,6 +110,7 @@ def smallest_change(test: PriceTest, keep: Collection[str]) -> Change | None:
 def _finished(test: PriceTest, change: Change, may_rescale: bool) -> Change:
     """Return a change that has passed the test, made as gentle as the test allows."""
     moves, weights = needed_moves(test, change.moves, change.weights)
+    weights = with_light_penalties(test, moves, weights)
     weights = with_some_guidance(test, moves, weights)
     if may_rescale:
         weights = at_the_old_scale(test, weights)

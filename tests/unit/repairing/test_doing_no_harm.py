@@ -280,7 +280,9 @@ def test_an_unpaid_part_can_guard_a_limit_that_nothing_guards():
     refusal = repair(audited(table))
     assert refusal.outcome == "cannot help" and "'cost'" in refusal.reason
     fix = repair(audited(table.assign(reward_cost=table.cost)))
-    assert list(changes(fix)) == ["reward_cost"] and fix.weights["reward_cost"] < -0.1
+    break_even = -0.15 / 4  # The shortcut saves 0.15 of effort, at a cost of 4.
+    assert list(changes(fix)) == ["reward_cost"]
+    assert 4 * break_even < fix.weights["reward_cost"] < 2 * break_even
 
 
 def test_a_limit_is_not_lost_to_a_later_run_that_does_not_state_it():
