@@ -97,7 +97,9 @@ _READING_OPTIONS = [
         help="A proxy part's column. [default: reward_*]",
     ),
     decimal_flag(SUITABLE_INPUT),
-    tracking_uri_flag(Need("with an MLflow run", _names_mlflow_run)),
+    tracking_uri_flag(
+        Need("with an MLflow run to read, or with repair's --log-to", _names_mlflow_run)
+    ),
 ]
 _OVERSEER_OPTIONS = [
     flag(
