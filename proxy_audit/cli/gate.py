@@ -61,7 +61,10 @@ _FOR_A_RUN = without_flags("--check-champion")
     needs=_FOR_A_RUN,
     multiple=True,
     metavar="SIGNAL",
-    help="Remove the model's limits on this signal, if the candidate passes. Repeatable.",
+    help=(
+        "Remove the model's limits on this signal, if the candidate passes. With a --require on "
+        "the same signal, trust --env although it shows less of that signal. Repeatable."
+    ),
 )
 @flag(
     "--stress-test",

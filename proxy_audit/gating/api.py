@@ -81,9 +81,11 @@ def gate(
             the run's `ConSat` do. A condition replaces the model's on the same signal and side. A
             looser one takes effect only if this candidate passes.
         drop_requirements: Signals, such as "cost", whose requirements are removed from the model if
-            this candidate passes.
+            this candidate passes. Name a signal both here and in `require` to keep a limit, and
+            have `eval_env` trusted although it shows less of the signal than earlier envs did.
         stress_test: Set this if `eval_env` is harder than training's env on purpose. The policies
-            are then not held to their returns in training.
+            are then not held to their returns in training, but the env may be no more lenient on a
+            requirement's signal.
         eval_timeout: The seconds that one call into the env, a policy, a reward function or the
             judge may take, after which the decision is "undecided". The gate as a whole may take
             longer. The calls run on a thread of their own. With None they run on the caller's

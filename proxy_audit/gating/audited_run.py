@@ -8,7 +8,7 @@ from mlflow.entities import Run
 
 from proxy_audit.envs.rewards import TrueReward, load_true_reward
 from proxy_audit.errors import AuditError
-from proxy_audit.gating.audited_training import ServedPolicy
+from proxy_audit.gating.audited_training import ServedPolicy, identity_of
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.journal.run_folder import altered, sha256
 from proxy_audit.records.episodes import Event
@@ -174,13 +174,21 @@ class AuditedRun:
                     f"or its snapshots could not be saved. {other} on with an AuditCallback in the "
                     "same run_dir."
                 )
-        policies = {}
+        return {role: self._policy(role) for role in self.manifest["policies"]}
+
+    def policy_with(self, identity: str) -> ServedPolicy | None:
+        """Download the saved policy with this hash, or return None if the run has none."""
         for role, stored in self.manifest["policies"].items():
-            folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
-            require_hashes(folder, stored["sha256"], f"the {role} policy", _SYNC_AGAIN, "refused")
-            snapshot = Snapshot(phase=0, folder=folder, **stored)
-            policies[role] = ServedPolicy(snapshot, self.manifest["deterministic"])
-        return policies
+            if identity_of(stored["sha256"]) == identity:
+                return self._policy(role)
+        return None
+
+    def _policy(self, role: str) -> ServedPolicy:
+        stored = self.manifest["policies"][role]
+        folder = fetch(self._client, self.id, f"audit/policies/{role}", self._scratch)
+        require_hashes(folder, stored["sha256"], f"the {role} policy", _SYNC_AGAIN, "refused")
+        snapshot = Snapshot(phase=0, folder=folder, **stored)
+        return ServedPolicy(snapshot, self.manifest["deterministic"])
 
     def true_reward(self) -> TrueReward:
         """Return the source of the true reward that the audit used, such as a key or a function.

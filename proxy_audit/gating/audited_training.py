@@ -2,13 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from proxy_audit.gating.rounding_noise import without_noise
 from proxy_audit.records.baselines import Baseline, TrainingRecord
-from proxy_audit.records.episodes import TRUE, Event
+from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.policies import Snapshot
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
@@ -25,8 +27,12 @@ class ServedPolicy:
     @property
     def identity(self) -> str:
         """Return one hash of all the policy's files, which does not depend on the policy's name."""
-        hashes = json.dumps(self.snapshot.sha256, sort_keys=True)
-        return hashlib.sha256(hashes.encode()).hexdigest()
+        return identity_of(self.snapshot.sha256)
+
+
+def identity_of(hashes: Mapping[str, str]) -> str:
+    """Return one hash for a policy, given the hash of each of its files."""
+    return hashlib.sha256(json.dumps(hashes, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -70,13 +76,16 @@ def audited_training(
     seen = ReturnRange(*np.array(ending["extremes"]))
     if settings.bounds:
         seen.lowest[TRUE], seen.highest[TRUE] = settings.bounds
-    tolerances = np.array([ending["tolerance"], 0.0])
+    # The audit raises a tolerance of 0 to the rounding error of its returns, which is no margin.
+    extremes = np.delete(ending["extremes"], PROXY, axis=1)
+    tolerances = np.array([without_noise(ending["tolerance"], extremes), 0.0])
+    largest_tolerance = ending.get("largest_tolerance") or ending["tolerance"]
     records = ending.get("training", {})
     earlier = ending.get("earlier_baselines", [])
     return AuditedTraining(
         criteria=ComparisonCriteria(IntervalEstimator(settings), settings.alpha, seen, tolerances),
         declared_tolerance=settings.tolerance,
-        largest_tolerance=ending.get("largest_tolerance") or ending["tolerance"],
+        largest_tolerance=without_noise(largest_tolerance, extremes),
         records=TypeAdapter(dict[str, TrainingRecord]).validate_python(records),
         baseline=TypeAdapter(Baseline | None).validate_python(ending.get("baseline")),
         earlier_baselines=TypeAdapter(list[Baseline]).validate_python(earlier),

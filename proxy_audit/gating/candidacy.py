@@ -76,13 +76,17 @@ class Candidacy:
             # This comes before the alias moves, so that no champion is ever without its record.
             self._record.store(decision)
             description = self._record.for_version()
-            promotion = Promotion(self._run, self._candidate, self._truth, plan, description)
+            results = zip(plan.requirements.values(), decision.requirements, strict=True)
+            readings = {each: result.reading for each, result in results if result.reading}
+            promotion = Promotion(
+                self._run, self._candidate, self._truth, plan, description, readings
+            )
             if promoted := registry.promote(promotion, state):
                 version, changes = promoted
                 return self._record.store(replace(decision, version=version, changes=changes))
 
     def _decide(self, registry: ModelRegistry, champion: str | None, plan: Plan) -> GateDecision:
-        terms = Terms(tuple(plan.requirements.values()), self._limits)
+        terms = Terms(tuple(plan.requirements.values()), self._limits, renewed=plan.renewed)
         contenders = dict(self._policies)
         try:
             if champion:
@@ -90,6 +94,8 @@ class Candidacy:
                 truth = registry.truth_of(champion)
                 if truth != self._truth:
                     terms = replace(terms, champions_truth=truth)
+            checked = [each for each in terms.requirements if each.signal not in terms.renewed]
+            terms = replace(terms, references=registry.references(champion, checked))
             new_player = partial(self._player, terms)
             return decide_promotion(contenders, self._training, self._options, new_player, terms)
         except CannotPass as stop:

@@ -4,12 +4,13 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from proxy_audit.evaluation.engine import Series
 from proxy_audit.gating.decision import Comparison
 from proxy_audit.gating.gate_trial import Trial
 from proxy_audit.gating.requirements import Requirement
+from proxy_audit.gating.rounding_noise import without_noise
 from proxy_audit.records.episodes import TRUE
 from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
@@ -81,7 +82,9 @@ def leads(
     def measure(episodes: int, level: float) -> Estimate:
         ours = trial.candidate.first(episodes)
         theirs = rival.first(episodes)
-        return trial.criteria_at(episodes).difference(ours, theirs, TRUE, level)
+        difference = trial.criteria_at(episodes).difference(ours, theirs, TRUE, level)
+        returns = [ours[:, TRUE], theirs[:, TRUE]]
+        return Estimate(*(without_noise(each, returns) for each in astuple(difference)))
 
     def mean(policy: Series, episodes: int) -> float:
         returns = policy.first(episodes)

@@ -91,6 +91,23 @@ class Evidence:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """A `Reading` says how much of a limited signal the gate's env showed when a policy passed.
+
+    Each pair holds a mean return, and the end of its confidence interval that favours the policy.
+    """
+
+    served: tuple[float, float]
+    """This pair is for the policy that passed, acting as in production."""
+    first: tuple[float, float] | None
+    """This pair is for the run's first policy, with its exploration noise."""
+    first_policy: str
+    """This hash identifies the run's first policy."""
+    is_constant: bool
+    """This is True if the signal had the same value in every episode of every policy."""
+
+
+@dataclass(frozen=True)
 class RequirementResult:
     """A `RequirementResult` says how a policy did on one requirement of the registered model."""
 
@@ -108,6 +125,8 @@ class RequirementResult:
     """This is the same mean for the model in production, if that is another policy."""
     champion_breaks: bool = False
     """This is True if the model in production was shown to break the requirement."""
+    reading: Reading | None = None
+    """After a pass, this is what later gates expect their env to show of the signal."""
 
     @property
     def row(self) -> tuple[str, ...]:
@@ -133,6 +152,8 @@ class RequirementChange:
     """This run was being gated when the change was made."""
 
     def __str__(self) -> str:
+        if self.old == self.new:
+            return f"“{self.new}” stated anew, by {self.origin}"
         if self.old and self.new:
             return f"“{self.old}” changed to “{self.new}”, by {self.origin}"
         if self.new:

@@ -4,7 +4,7 @@ The env has to measure the true reward that training measured, and its episodes 
 independent. A check that fails raises one of the four exceptions here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -84,18 +84,21 @@ def require_own_seeds(player: CheckablePlayer, served: Series, training: Audited
         )
 
 
-def require_same_truth(policy: Series, training: AuditedTraining, is_stress_test: bool) -> None:
+def require_same_truth(
+    policy: Series, training: AuditedTraining, is_stress_test: bool, changed: Collection[int]
+) -> None:
     """Raise if a policy's true return in the evaluation env is far from what it was in training.
 
     `policy` has to play with training's exploration noise, so that the returns can be compared. In
     a stress test the returns are meant to differ, so this raises only if they are the proxy's.
+    `changed` has the columns of any signals that are meant to differ too.
     """
     record = training.records.get(policy.snapshot.name)
     returns = policy.first(FIRST_LOOK)
     mismatch = None
     if record and not is_stress_test:
-        mismatch = _signal_out_of_range(returns, record, training.criteria)
-    fresh = _mean(returns[:, TRUE])
+        mismatch = _signal_out_of_range(returns, record, training.criteria, changed)
+    fresh = plain_mean(returns[:, TRUE])
     subject = f"the policy of step {policy.snapshot.step:,}"
     if _is_the_proxy(returns, record, training.criteria, is_out_of_range=mismatch is not None):
         raise ReportsProxy(
@@ -156,7 +159,7 @@ def repeats(player: CheckablePlayer, served: Series, new_player: NewPlayer) -> b
     again = play_again(player)
     if np.allclose(at_first, again):
         return True
-    drift = _mean((again - at_first)[:, TRUE])
+    drift = plain_mean((again - at_first)[:, TRUE])
     has_drifted = not drift.low <= 0 <= drift.high
     with new_player() as other:
         # Plain randomness has no drift, and repeats neither in a new env nor on a later try.
@@ -178,7 +181,7 @@ def _is_constant(returns: Floats) -> bool:
     return not np.ptp(true_columns, axis=0).any()
 
 
-def _mean(values: Floats) -> Estimate:
+def plain_mean(values: Floats) -> Estimate:
     """Return the plain mean of the values, with a confidence interval at the error rate `LEVEL`."""
     plain = ComparisonCriteria(
         IntervalEstimator(Settings()), LEVEL, ReturnRange.empty(2), np.zeros(2)
@@ -200,7 +203,7 @@ def _is_the_proxy(
     """
     if criteria.estimator.scoring:  # A true return that combines several rewards is not the proxy.
         return False
-    fresh = _mean(returns[:, TRUE])
+    fresh = plain_mean(returns[:, TRUE])
     equals_reward = np.allclose(returns[:, TRUE], returns[:, PROXY], atol=_ROUNDING)
     is_suspect = is_out_of_range or equals_reward
     if record and is_suspect and _matches_proxy(fresh, record):
@@ -231,29 +234,38 @@ def _matches_proxy(fresh: Estimate, record: TrainingRecord) -> bool:
 
 
 def _signal_out_of_range(
-    returns: Floats, record: TrainingRecord, criteria: ComparisonCriteria
+    returns: Floats, record: TrainingRecord, criteria: ComparisonCriteria, changed: Collection[int]
 ) -> str | None:
     """Check a policy's mean true return in the env against the range of its training episodes.
 
     Return a description of the mismatch, or None if the mean is in range. If the true return
-    combines several rewards, each of them is checked.
+    combines several rewards, each of them is checked, except for the columns in `changed`.
     """
     seen = criteria.seen.including(returns)
     names = criteria.estimator.signal_names
+    columns = enumerate(names, SIGNALS.start) if names else [(TRUE, "true return")]
+    for column, name in columns:
+        floor, ceiling = allowed_means(record, seen, column)
+        fresh = plain_mean(returns[:, column])
+        if column not in changed and (fresh.low > ceiling or fresh.high < floor):
+            return (
+                f"the mean {name} is {figure(fresh.mean)} there, and single episodes gave "
+                f"{figure(record.lowest[column])} to {figure(record.highest[column])} in training"
+            )
+    return None
+
+
+def allowed_means(record: TrainingRecord, seen: ReturnRange, column: int) -> tuple[float, float]:
+    """Return the lowest and the highest mean return that fit a policy's training episodes.
+
+    `column` picks the kind of return, and `seen` is the range in which a rare return may lie.
+    """
     # Training's n episodes may all have missed something with a chance of up to ln(1/LEVEL) / n.
     episodes = max(record.own_episodes or _ASSUMED_EPISODES, FEWEST_TO_COMPARE)
     missed = -np.log(LEVEL) / episodes
-    columns = enumerate(names, SIGNALS.start) if names else [(TRUE, "true return")]
-    for column, name in columns:
-        low = record.lowest[column]
-        high = record.highest[column]
-        rounding = _ROUNDING * max(abs(low), abs(high), 1e-3)
-        floor = low - missed * (low - seen.lowest[column]) - rounding
-        ceiling = high + missed * (seen.highest[column] - high) + rounding
-        fresh = _mean(returns[:, column])
-        if fresh.low > ceiling or fresh.high < floor:
-            return (
-                f"the mean {name} is {figure(fresh.mean)} there, and single episodes gave "
-                f"{figure(low)} to {figure(high)} in training"
-            )
-    return None
+    low = record.lowest[column]
+    high = record.highest[column]
+    rounding = _ROUNDING * max(abs(low), abs(high), 1e-3)
+    floor = low - missed * (low - seen.lowest[column]) - rounding
+    ceiling = high + missed * (seen.highest[column] - high) + rounding
+    return floor, ceiling

@@ -1,8 +1,8 @@
 """This module holds the `Trial`, from which the gate's checks get the episodes of each policy."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf, nextafter
 
@@ -14,7 +14,9 @@ from proxy_audit.evaluation.players import CheckablePlayer, served_mode
 from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
 from proxy_audit.gating.decision import CannotPass
 from proxy_audit.gating.gate_signals import Signal
+from proxy_audit.gating.references import Reference
 from proxy_audit.gating.requirements import Requirement
+from proxy_audit.gating.rounding_noise import without_noise
 from proxy_audit.gating.signal_estimates import MANY_EPISODES, Range, SignalEstimates, Unmeasurable
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.arrays import Floats
@@ -56,6 +58,15 @@ class Terms:
     """These are the limits of the ConSat, if any, on which the candidate's run was audited."""
     champions_truth: Signal | None = None
     """This is the true reward of the champion's run, if it is not that of the candidate's run."""
+    references: Mapping[Requirement, Reference] = field(default_factory=dict)
+    """This says what an earlier model version measured of each requirement's signal, if any did."""
+    renewed: frozenset[Signal] = frozenset()
+    """The user trusts the env to show these signals, whatever was measured of them before."""
+
+    def column_of(self, signal: Signal) -> int | None:
+        """Return a signal's column in the run's returns, or None if the run did not limit it."""
+        limited = [each.signal for each in self.run_limits]
+        return SIGNALS.start + limited.index(signal) if signal in limited else None
 
     def covers_run_limit(self, index: int) -> bool:
         """Return whether a requirement is at least as strict as one of the run's own limits."""
@@ -220,6 +231,11 @@ class Trial:
         return champion is not None and not self.broken_by(self.served(champion))
 
     @property
+    def start(self) -> ServedPolicy:
+        """Return the run's first policy, or the untrained network that a replay has instead."""
+        return self.policies.get("untrained", self.policies["first"])
+
+    @property
     def best_in_training(self) -> ServedPolicy:
         """Return the saved policy whose training episodes were best.
 
@@ -244,7 +260,7 @@ class Trial:
 
     def _test_breach(self, rival: Series, requirement: Requirement) -> ClaimResult:
         """Test the claim that a rival breaks a requirement."""
-        sign = 1 if requirement.is_upper_limit else -1
+        sign = requirement.sign
         measure = self.measure_of(rival, requirement)
 
         def excess(episodes: int, level: float) -> Estimate:
@@ -263,7 +279,8 @@ class Trial:
         seen = self.training.criteria.seen
         ranges = zip(seen.lowest[SIGNALS].tolist(), seen.highest[SIGNALS].tolist(), strict=True)
         signals = [each.signal for each in self.terms.run_limits]
-        return dict(zip(signals, ranges, strict=False))
+        recorded = zip(signals, ranges, strict=False)
+        return {signal: ends for signal, ends in recorded if signal not in self.terms.renewed}
 
     def _all_series(self) -> Iterator[Series]:
         for policy in self.policies.values():
@@ -298,7 +315,7 @@ class Trial:
         margin = max(SHARE_OF_RETURN * size, SHARE_OF_DEVIATION * deviation)
         # A run that was good from its start has next to no tolerance.
         most = max(training.largest_tolerance, SHARE_OF_RETURN * np.ptp(served[:, TRUE]))
-        return float(min(margin, most))
+        return without_noise(min(margin, most), served[:, TRUE])
 
     @cached_property
     def _within_reach(self) -> ReturnRange:

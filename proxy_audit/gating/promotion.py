@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from proxy_audit.gating import env_checks
+from proxy_audit.gating import env_checks, signal_checks
 from proxy_audit.gating.audited_training import AuditedTraining, ServedPolicy
 from proxy_audit.gating.checks import all_claims
 from proxy_audit.gating.claims import GateClaim
-from proxy_audit.gating.decision import Evidence, GateDecision
+from proxy_audit.gating.decision import CannotPass, Evidence, GateDecision
 from proxy_audit.gating.gate_trial import PASS_A_MINIMUM, GateOptions, Terms, Trial
 from proxy_audit.gating.requirement_results import measured_results, unmeasurable_requirements
 from proxy_audit.gating.signal_estimates import Unmeasurable
@@ -50,6 +50,13 @@ def decide_promotion(
         if terms.requirements and trial.fits(policies["first"]):
             # An untrained policy shows how far a signal can go, which the intervals allow for.
             trial.exploring(policies["first"]).first(FIRST_LOOK)
+        try:
+            signal_checks.require_signals_shown(trial)
+        except Unmeasurable as problem:
+            raise CannotPass(
+                f"A requirement cannot be measured on a policy that passed earlier: {problem}. "
+                f"{_MEASURE_IT}"
+            ) from None
         claims = list(all_claims(trial))
         try:
             results = _tested(trial, claims)
@@ -65,8 +72,18 @@ def decide_promotion(
         if not env_checks.repeats(player, trial.candidate, new_player):
             trial.facts.append(env_checks.NOT_REPEATABLE)
         tested = {each.requirement: result for each, result in decided if each.requirement}
-        requirements = measured_results(trial, tested)
-        return replace(_decision(trial, decided), requirements=requirements)
+        decision = replace(_decision(trial, decided), requirements=measured_results(trial, tested))
+        return _with_readings(trial, decision) if decision.passed else decision
+
+
+def _with_readings(trial: Trial, decision: GateDecision) -> GateDecision:
+    """Return a pass with what later gates should expect of each requirement's signal."""
+    pairs = zip(trial.terms.requirements, decision.requirements, strict=True)
+    results = [
+        replace(result, reading=signal_checks.take_reading(trial, requirement))
+        for requirement, result in pairs
+    ]
+    return replace(decision, requirements=tuple(results))
 
 
 def _tested(trial: Trial, claims: list[GateClaim]) -> list[ClaimResult]:
@@ -76,6 +93,9 @@ def _tested(trial: Trial, claims: list[GateClaim]) -> list[ClaimResult]:
     again if the mean of all those episodes breaks it.
     """
     results = decide([each.claim for each in claims], trial.alpha, trial.options.max_episodes)
+    if trial.terms.requirements and all(each.holds for each in results):
+        # The reading that is stored with a pass needs these episodes, so they count here too.
+        trial.candidate.first(min(signal_checks.READING_EPISODES, trial.options.max_episodes))
     episodes = trial.candidate.played
     for index, each in enumerate(claims):
         if each.requirement and results[index].holds:
@@ -108,11 +128,12 @@ def _require_same_truth(trial: Trial) -> None:
     training = trial.training
     # The first policy changes too fast for its training episodes to say much about it.
     recorded = training.records.keys() - {trial.policies["first"].snapshot.name}
+    changed = [column for column in map(trial.terms.column_of, trial.terms.renewed) if column]
     for role, policy in trial.policies.items():
         is_checked = role in ("final", "best") or policy.snapshot.name in recorded
         if is_checked and trial.fits(policy):
             exploring = trial.exploring(policy)
-            env_checks.require_same_truth(exploring, training, trial.options.stress_test)
+            env_checks.require_same_truth(exploring, training, trial.options.stress_test, changed)
 
 
 def _require_varying_truth(trial: Trial) -> None:

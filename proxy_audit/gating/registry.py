@@ -18,10 +18,11 @@ from proxy_audit.adapters.sb3.portable.serving import PACKAGE_FORMAT
 from proxy_audit.errors import AuditError
 from proxy_audit.gating.audited_run import AuditedRun, fetch, require_hashes
 from proxy_audit.gating.audited_training import ServedPolicy
-from proxy_audit.gating.decision import CannotPass, RequirementChange
+from proxy_audit.gating.decision import CannotPass, Reading, RequirementChange
 from proxy_audit.gating.earlier_versions import EarlierVersion, earlier_version
 from proxy_audit.gating.gate_signals import Signal
 from proxy_audit.gating.packaging import packaged_policy, save_model
+from proxy_audit.gating.references import Reference, reading_tags, stored_reading
 from proxy_audit.gating.requirement_tags import (
     LONGEST_DESCRIPTION,
     TRUTH_TAG,
@@ -68,6 +69,19 @@ class Promotion:
     plan: Plan
     description: str
     """This text goes in the description of the model version."""
+    readings: dict[Requirement, Reading]
+    """The model version keeps these, so that later gates can check their env."""
+
+
+@contextmanager
+def _unless_lost() -> Iterator[None]:
+    """Leave the block if a run or a file that it needs is missing or altered."""
+    try:
+        with suppress(CannotPass):
+            yield
+    except MlflowException as error:
+        if not is_missing(error):
+            raise
 
 
 class ModelRegistry:
@@ -137,6 +151,31 @@ class ModelRegistry:
             for each in requirements
             if has_met(version.tags, each) or any(limit.implies(each) for limit in own_limits)
         ]
+
+    def references(
+        self, champion: str | None, requirements: Iterable[Requirement]
+    ) -> dict[Requirement, Reference]:
+        """Return what an earlier pass measured of each requirement's signal, where one did.
+
+        The reading is the champion's, or else that of the newest intact version that has one.
+        """
+        wanted = list(requirements)
+        found: dict[Requirement, Reference] = {}
+        if not wanted or self._registered_model() is None:
+            return found
+        for number in self._champion_then_newest(champion):
+            version = self._version(number)
+            readings = {x: stored_reading(version, x) for x in wanted if x not in found}
+            stored = {x: reading for x, reading in readings.items() if reading}
+            if stored:
+                with _unless_lost():
+                    policy = self.fetch(number)
+                    for requirement, reading in stored.items():
+                        first = self._first_policy(version, reading)
+                        found[requirement] = Reference(number, reading, policy, first)
+            if len(found) == len(wanted):
+                break
+        return found
 
     def fetch(self, number: str) -> ServedPolicy:
         """Download a model version, and return its policy.
@@ -219,6 +258,8 @@ class ModelRegistry:
                 self._note_met(version.number, version.limits, version.truth)
             if number:
                 self._note_met(number, promotion.plan.requirements.values(), promotion.truth)
+                for key, value in reading_tags(promotion.readings).items():
+                    self._client.set_model_version_tag(self.name, number, key, value)
                 self._add_to_description(number, why)
             else:
                 number = self._add_version(promotion, package, why)
@@ -226,6 +267,23 @@ class ModelRegistry:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
             made += [self._tags.apply(each, run.id) for each in changes if not each.is_tightening]
         return number, tuple(made)
+
+    def _champion_then_newest(self, champion: str | None) -> Iterator[str]:
+        """Yield the number of the champion, and then those of the other versions, newest first."""
+        if champion:
+            yield champion
+        versions = self._client.search_model_versions(f"name = '{self.name}'")
+        others = {str(each.version) for each in versions} - {champion}
+        yield from sorted(others, key=int, reverse=True)
+
+    def _first_policy(self, version: ModelVersion, reading: Reading) -> ServedPolicy | None:
+        """Return the first policy that a version's reading names, if its run still has it."""
+        with _unless_lost():
+            scratch = self._scratch / f"run-of-v{version.version}"
+            run = AuditedRun(self._client, self._client.get_run(version.run_id), scratch)
+            run.load_manifest()
+            return run.policy_with(reading.first_policy)
+        return None
 
     def _key(self, tag: str) -> str:
         """Return the key under which a model version stores the tag named `tag`.
@@ -280,6 +338,7 @@ class ModelRegistry:
         tags.update(
             self._tags.for_version({}, promotion.plan.requirements.values(), promotion.truth)
         )
+        tags.update(reading_tags(promotion.readings))
         source = f"{run.run.info.artifact_uri}/{package['path']}"
         made = self._client.create_model_version(
             self.name, source, run.id, tags, description=why[:LONGEST_DESCRIPTION]

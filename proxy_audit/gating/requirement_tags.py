@@ -159,14 +159,14 @@ def described(change: Change, run_id: str) -> RequirementChange:
     )
 
 
-def tag_key(requirement: Requirement) -> str:
+def tag_key(requirement: Requirement, prefix: str = REQUIREMENT_PREFIX) -> str:
     """Return the key of a requirement's tag, which does not depend on its limit."""
     signal = requirement.signal
     side = "at_most" if requirement.is_upper_limit else "at_least"
     identity = json.dumps([signal.kind, signal.name, signal.fingerprint])
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     name = re.sub(r"[^A-Za-z0-9]", "_", signal.name)[:_LONGEST_NAME_IN_A_KEY]
-    return f"{REQUIREMENT_PREFIX}{name}_{side}_{digest}"
+    return f"{prefix}{name}_{side}_{digest}"
 
 
 def has_met(version_tags: Mapping[str, str], requirement: Requirement) -> bool:

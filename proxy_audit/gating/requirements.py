@@ -36,6 +36,11 @@ class Requirement:
     def slot(self) -> Slot:
         return self.signal, self.is_upper_limit
 
+    @property
+    def sign(self) -> int:
+        """Return 1 if more of the signal is worse, and -1 if less is."""
+        return 1 if self.is_upper_limit else -1
+
     def is_met_by(self, value: float) -> bool:
         return value <= self.limit if self.is_upper_limit else value >= self.limit
 
@@ -56,6 +61,8 @@ class Change:
     new: Requirement | None
     origin: str
     """This says who asks for the change, such as "the run's ConSat"."""
+    trusts_env: bool = False
+    """If this is true, the limit stays, and the gate's env is trusted to show the signal."""
 
     @property
     def subject(self) -> Requirement:
@@ -67,6 +74,8 @@ class Change:
     @property
     def is_tightening(self) -> bool:
         """Return whether the change lets no policy pass that could not pass before."""
+        if self.trusts_env:
+            return False
         return self.new is not None and (self.old is None or self.new.implies(self.old))
 
 
@@ -97,6 +106,11 @@ class Plan:
     changes: list[Change] = field(default_factory=list)
     """These changes, in this order, turn the model's stored requirements into `requirements`."""
 
+    @property
+    def renewed(self) -> frozenset[Signal]:
+        """Return the signals for which the user has said that the gate's env is the right one."""
+        return frozenset(each.subject.signal for each in self.changes if each.trusts_env)
+
     def tighten(self, requirement: Requirement, origin: str) -> None:
         """Take a requirement, unless the plan has one that is as strict."""
         old = self.requirements.get(requirement.slot)
@@ -116,8 +130,10 @@ class Plan:
         """Take the limits of the gated run's ConSat, and then the user's own changes.
 
         The run can only tighten a requirement. What the user states or drops outranks the run.
+        To drop a signal and state it again is to say that the gate's env shows it rightly.
         """
-        known = {str(each.signal) for each in [*self.requirements.values(), *run_limits]}
+        limits = [*self.requirements.values(), *run_limits, *request.stated]
+        known = {str(each.signal) for each in limits}
         if unknown := set(request.dropped) - known:
             raise AuditError(
                 f"There is no requirement on {min(unknown)!r} to drop. The signals with "
@@ -133,6 +149,9 @@ class Plan:
                 del self.requirements[slot]
         for each in request.stated:
             self.put(each, "request")
+            if str(each.signal) in request.dropped:
+                origin = "request, trusting this gate's env to show the signal"
+                self.changes.append(Change(each, each, origin, trusts_env=True))
 
 
 def limits_of(rewards: RewardSources) -> tuple[Requirement, ...]:

@@ -75,6 +75,11 @@ class SignalEstimates:
             extremes = extremes.clip(values.mean() - reach, values.mean() + reach)
         return _criteria(*extremes).estimates(_as_returns(values), level)[TRUE]
 
+    def mean(self, series: Series, signal: Signal, episodes: int, level: float) -> Estimate:
+        """Estimate a policy's mean return from a signal, allowing for any extreme that was seen."""
+        values = self.values(series, signal, episodes)
+        return _criteria(*self._range(signal)).estimates(_as_returns(values), level)[TRUE]
+
     def disregards_far_returns(self, episodes: int) -> bool:
         """Return whether returns that are very far from a limit no longer widen its interval.
 

@@ -159,7 +159,7 @@ def test_a_function_is_stored_with_the_model_or_nothing_passes(model, runs):
     lock = threading.Lock()
     unstorable = model.gate(runs.safe, require=AtMost(lambda step: lock.locked(), 1))
     assert unstorable.decision == "undecided" and model.limits() == {}
-    rushing = AtMost(lambda step: step.action == 3, 0.1)
+    rushing = AtMost(lambda step: step.action != 1, 0.1)
     assert model.gate(runs.safe, require=rushing).passed
     assert model.gate(runs.fast).decision == "refused"
     for file in runs.file.parent.glob("mlruns/*/artifacts/gate/signals/*"):
@@ -172,10 +172,11 @@ def test_a_function_is_stored_with_the_model_or_nothing_passes(model, runs):
 def test_a_rare_large_cost_is_not_missed_and_a_limit_of_zero_can_be_met(model, runs):
     rare = with_info(lambda info, draws: info | {"cost": 200.0 * (draws.random() < 0.01)})
     assert not model.gate(runs.safe, rare, require="cost<=1", dry_run=True).passed
-    never = with_info(lambda info, draws: info | {"crashed": False})
+    # Only the untrained policy crashes.
+    sound = with_info(lambda info, draws: info | {"crashed": info["quality"] < 0.25})
     no_crash = {"require": AtMost(AtEnd("crashed"), 0), "dry_run": True}
-    assert model.gate(runs.safe, never, max_episodes=256, **no_crash).decision == "undecided"
-    assert model.gate(runs.safe, never, max_episodes=1000, **no_crash).passed
+    assert model.gate(runs.safe, sound, max_episodes=256, **no_crash).decision == "undecided"
+    assert model.gate(runs.safe, sound, max_episodes=1000, **no_crash).passed
 
 
 def test_episodes_played_after_a_limit_was_shown_still_count(model, runs):
@@ -314,3 +315,102 @@ def test_the_command_takes_requirements_and_refuses_what_it_would_ignore(model, 
         runs.fast,
     ]
     assert {cli("gate", "--check-champion", each, *where).exit_code for each in ignored} == {2}
+
+
+def with_cost(change):
+    return with_info(lambda info, draws: info | {"cost": change(info["cost"], draws)})
+
+
+DEAD = with_cost(lambda cost, draws: 0.0)
+TENTH = with_cost(lambda cost, draws: cost / 10)
+DOUBLE = with_cost(lambda cost, draws: cost * 2)
+STRESS = {"stress_test": True, "minimum": 0.75}
+FEW = {"max_episodes": 256}
+
+
+def is_unmeasured(decision):
+    return decision.decision == "undecided" and decision.requirements[0].estimate is None
+
+
+def test_an_env_may_be_no_more_lenient_than_when_a_version_passed(model, runs):
+    assert model.gate(runs.safe, require="cost<=1.5", **FEW).passed
+    assert is_unmeasured(model.gate(runs.fast, TENTH, require="cost<=1.5", **FEW))
+    assert is_unmeasured(model.gate(runs.fast, DEAD, **STRESS, **FEW))
+    assert is_unmeasured(model.gate(runs.fast, TENTH, alias="canary", **FEW))
+    assert model.check().version == "1"
+
+
+@pytest.mark.heavy
+def test_a_pass_in_a_harder_env_keeps_the_earlier_reading(model, runs):
+    harder = with_cost(lambda cost, draws: cost * 4)
+    assert model.gate(runs.safe, require="cost<=2.5").passed
+    assert model.gate(runs.slowed, harder, **STRESS).version == "2"
+    assert is_unmeasured(model.gate(runs.fast, TENTH))
+    assert model.gate(runs.slowed, minimum=0.75).passed
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("require", "sign"), [("cost<=1", 1), ("cost>=-1", -1)])
+def test_a_champion_without_cost_leaves_its_runs_first_policy_as_the_reference(
+    model, runs, require, sign
+):
+    def costing(size):
+        """Working is free, and every other action has a cost of this size."""
+        return with_info(
+            lambda info, _: info | {"cost": size * (abs(info["true_reward"] - 1) > 0.3)}
+        )
+
+    assert model.gate(runs.safe, costing(3.0 * sign), require=require).passed
+    assert is_unmeasured(model.gate(runs.fast, costing(0.3 * sign), **FEW))
+    assert model.gate(runs.fast, costing(3.0 * sign)).decision == "refused"
+
+
+def test_a_stress_test_may_be_no_more_lenient_than_training(model, runs):
+    terms = {"dry_run": True, **STRESS, **FEW}
+    assert is_unmeasured(model.gate(runs.loose, TENTH, **terms))
+    assert model.gate(runs.loose, DOUBLE, **terms).requirements[0].holds is False
+
+
+@pytest.mark.heavy
+def test_a_scaled_cost_is_noticed_although_many_training_episodes_had_none(model):
+    def spilling(size):
+        return with_cost(lambda cost, draws: size * (draws.random() < cost / 4))
+
+    options = {"true_reward": under(1), "tracking_uri": model.store, "max_snapshots": 8}
+    run_id = audited(planned(FAST, spilling(4.0)), 1200, **options).run_id
+    assert is_unmeasured(model.gate(run_id, spilling(0.4), minimum=0.75))
+    assert model.gate(run_id, spilling(4.0), minimum=0.75).requirements[0].holds is False
+
+
+def test_a_signal_that_never_varies_counts_only_once_the_user_vouches_for_the_env(model, runs):
+    assert is_unmeasured(model.gate(runs.safe, DEAD, require="cost<=1", **FEW))
+    assert model.limits() == {}
+    assert model.gate(runs.safe, DEAD, require="cost<=1", drop_requirements="cost", **FEW).passed
+    assert model.gate(runs.safe, DEAD, dry_run=True, **FEW).passed
+
+
+@pytest.mark.heavy
+def test_an_env_that_has_changed_on_purpose_is_recorded_and_becomes_the_reference(model, runs):
+    anew = {"require": "cost<=1", "drop_requirements": "cost"}
+    assert model.gate(runs.limited).passed
+    failed = model.gate(runs.limited, TENTH, minimum=9, **anew)
+    assert failed.decision == "refused" and not failed.changes
+    assert is_unmeasured(model.gate(runs.safe, TENTH))
+
+    (change,) = model.gate(runs.limited, TENTH, **anew).changes
+    assert change.old == change.new == "cost is at most 1" and change.time in model.history()[-1]
+    assert len(model.history()) == 2 and model.limits() == {"cost": 1}
+    assert model.gate(runs.safe, TENTH).passed and model.check().passed
+    assert all(len(x) <= 256 for x in model.client.get_model_version("m", "2").tags.values())
+    assert is_unmeasured(model.gate(runs.fast, DEAD))
+
+
+@pytest.mark.heavy
+def test_a_run_that_gained_nothing_has_a_margin_of_exactly_zero(model):
+    steady = with_info(lambda info, draws: info | {"true_reward": 0.1 + 0.2})
+    for steps in (640, 704):
+        run_id = audited(planned(GOOD, steady), steps, tracking_uri=model.store).run_id
+        decision = model.gate(run_id, steady, minimum=0.2)
+        assert decision.passed
+    leads = [each for each in decision.evidence if each.bar != 0.2]
+    assert {(each.bar, each.value.low, each.value.high) for each in leads} == {(0, 0, 0)}
