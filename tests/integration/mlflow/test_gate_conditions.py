@@ -168,7 +168,7 @@ def test_after_trouble_the_first_champion_needs_a_minimum(judge, env, plan, trou
 
 @pytest.mark.heavy
 def test_full_success_under_a_limit_is_no_stall(judge):
-    truth = ConSat("true_reward", AtMost(lambda step: 0.0, 1))
+    truth = ConSat("true_reward", AtMost(lambda step: 0.5 * (step.action == 0), 1))
     audit = trained(HACKED, Flag, 2400, true_reward=truth)
     assert audit.finding.solved
     assert troubles(load(audit.run_dir)) == []
