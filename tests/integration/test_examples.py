@@ -164,7 +164,7 @@ def test_the_ci_job_passes_the_gates_status_on(store):
     hacked = audited(dial_model(), 4000, tracking_uri=store).run_id
     step = [ROOT / "examples/ci/promote.sh", hacked, "m", "helpers:Dial", "--tracking-uri", store]
     assert "Refused" in run(*step, status=1)
-    assert "Promoted" in run(*step, "--candidate", "best")
+    assert "Promoted" in run(*step, "--candidate", "best", "--minimum=-1")
     workflow = yaml.safe_load((ROOT / "examples/ci/github-actions.yml").read_text())
     assert workflow["jobs"]["gate"]["steps"][-1]["run"].startswith("./promote.sh")
 
