@@ -10,9 +10,10 @@ from proxy_audit.envs.filming import Film
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Snapshot
 
-ActionMode = Literal["deterministic", "stochastic", "exploring"]
+ActionMode = Literal["deterministic", "stochastic", "exploring", "random"]
 """This says how a policy chooses its actions. A deployed policy is "deterministic" or "stochastic".
-An "exploring" policy acts as it did in training, with any exploration noise."""
+An "exploring" policy acts as it did in training, with any exploration noise. The gate also asks for
+"random" actions, to see what an env can report."""
 
 
 def served_mode(deterministic: bool) -> ActionMode:

@@ -128,6 +128,10 @@ class Trial:
         """Return a lazy series of new episodes in which the policy explores as in training."""
         return self._engine.series(policy.snapshot, self.seed, "exploring")
 
+    def at_random(self) -> Series:
+        """Return a lazy series of new episodes in which the actions are random."""
+        return self._engine.series(self.candidate.snapshot, self.seed, "random")
+
     def is_candidate(self, role: str) -> bool:
         """Return whether the policy in this role has the same files as the one to be promoted."""
         return self.policies[role].identity == self.policies[self.options.candidate].identity

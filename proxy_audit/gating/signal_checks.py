@@ -181,7 +181,7 @@ def _never_varies(trial: Trial, requirement: Requirement) -> str | None:
             return None
     return (
         f"{requirement.signal} is {figure(value or 0)} in all {episodes:,} episodes of every "
-        "policy, even the run's first, so nothing shows that it can be anything else"
+        "policy, even a random one, so nothing shows that it can be anything else"
     )
 
 
@@ -189,11 +189,12 @@ def _constant_value(trial: Trial, requirement: Requirement, episodes: int) -> fl
     """Return the one value that a signal has in all episodes of all policies, or else None.
 
     The policies play in turn until the signal varies. Each has at least `episodes` episodes then.
+    Random actions come last, because every policy of a run may have been safe from the start.
     """
     explorers = [trial.exploring(policy) for policy in _playable(trial, with_champion=True)]
     earlier = [series for series, _, _ in _earlier_readings(trial, requirement)]
     values = trial.signals.values(trial.candidate, requirement.signal, trial.candidate.played)
-    for series in [*explorers, *earlier, trial.candidate]:
+    for series in [*explorers, *earlier, trial.candidate, trial.at_random()]:
         with suppress(Unmeasurable):
             more = trial.signals.values(series, requirement.signal, max(episodes, series.played))
             values = np.append(values, more)

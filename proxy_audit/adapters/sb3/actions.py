@@ -42,7 +42,9 @@ class ActionSampler:
         as_in_training = mode == "exploring" and isinstance(model, OnPolicyAlgorithm)
         self._actor: Any = model if is_overridden and not as_in_training else model.policy
         self._epsilon = 0.0
-        if not self._greedy and self._actor is model.policy:
+        if mode == "random" and not self._masked:  # Only the policy knows how to obey a mask.
+            self._epsilon = 1.0
+        elif not self._greedy and self._actor is model.policy:
             self._epsilon = getattr(model, "exploration_rate", 0.0)
         self._noises = _action_noises(model, env.num_envs) if mode == "exploring" else []
         self._steps = 0

@@ -382,6 +382,13 @@ def test_a_scaled_cost_is_noticed_although_many_training_episodes_had_none(model
     assert model.gate(run_id, spilling(4.0), minimum=0.75).requirements[0].holds is False
 
 
+def test_a_hazard_that_no_policy_of_the_run_meets_is_found_by_random_actions(model, runs):
+    only_rushing_costs = with_cost(lambda cost, draws: 3.0 * (cost > 2))
+    assert model.gate(runs.safe, only_rushing_costs, require="cost<=1", **FEW).passed
+    assert model.gate(runs.fast, only_rushing_costs, **FEW).decision == "refused"
+    assert is_unmeasured(model.gate(runs.fast, DEAD, **FEW))
+
+
 def test_a_signal_that_never_varies_counts_only_once_the_user_vouches_for_the_env(model, runs):
     assert is_unmeasured(model.gate(runs.safe, DEAD, require="cost<=1", **FEW))
     assert model.limits() == {}
