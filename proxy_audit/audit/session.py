@@ -31,7 +31,7 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.policies import Cycle, Snapshot
 from proxy_audit.records.validation import phase_name
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.snapshots.rollback import closing_advice, roll_back
+from proxy_audit.snapshots.rollback import advice_on_hack, advice_on_limit, roll_back
 from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.snapshots.taking import SnapshotSchedule
 from proxy_audit.snapshots.thinning import SnapshotThinner
@@ -159,7 +159,8 @@ class Session:
         """End a period of training: give the verdict, evaluate snapshots, and maybe roll back.
 
         With `on_advice="rollback"`, the model is rolled back if advice has stopped training. It is
-        also rolled back if training has ended for another reason while a hack stands.
+        also rolled back if training has ended for another reason while a hack stands, or on a
+        policy that breaks a limit which the best snapshot keeps.
         """
         period = self._period
         if period is None:
@@ -383,12 +384,18 @@ class Session:
             self._labels.close()
         self._recorder.add("review", final=True)
 
-    def _advise_going_back(self, period: Period) -> None:
-        """Advise a rollback if a hack stands, now that there is no more training to wait for."""
+    def _advise_going_back(self, period: Period, is_best_chosen: bool = False) -> None:
+        """Advise a rollback if one is due, now that there is no more training to wait for.
+
+        A broken limit counts only once the best snapshot is chosen, as that has to keep the limit.
+        """
         can_go_back = period.on_advice in ("rollback", None)
         if can_go_back and not self.state.stop:
             with self._recorder.warn_on_failure(_REVIEWING):
-                if advice := closing_advice(self.state, self._final):
+                advice = advice_on_hack(self.state, self._final)
+                if advice is None and is_best_chosen:
+                    advice = advice_on_limit(self.state)
+                if advice:
                     self._announce(advice)
 
     def _play_fresh_episodes(self, period: Period) -> None:
@@ -396,16 +403,18 @@ class Session:
         state = self.state
         has_advice = state.oversight.advice.is_in_force
         has_gone_wrong = has_advice or state.phase.finding.verdict is Verdict.HACKING
+        needs_best = has_gone_wrong or state.phase.finding.breaks_limit
         # A person who has asked for a stop should not wait, and may want the env left alone.
-        if has_gone_wrong and not state.oversight.advice.is_stopped_by_person:
+        if needs_best and not state.oversight.advice.is_stopped_by_person:
             self._evaluator.fall_back_on(period.open_player_after_fault)
-        if has_gone_wrong and self._evaluator.can_play:
+        if needs_best and self._evaluator.can_play:
             self._say("Training has ended. Looking for the best snapshot on fresh episodes.")
         spent_before = state.eval_spent
         with self._recorder.warn_on_failure(_REVIEWING):
             self._evaluator.show_hack(is_routine=not has_gone_wrong)
             self._advise_going_back(period)  # Those episodes may have shown the hack.
-            self._evaluator.choose_best(is_routine=not (has_gone_wrong or state.stop))
+            self._evaluator.choose_best(is_routine=not (needs_best or state.stop))
+            self._advise_going_back(period, is_best_chosen=True)
             if state.eval_spent != spent_before:
                 self._report_progress(final=True)
                 self._say(state.eval_spent.in_words(state.planned_steps))

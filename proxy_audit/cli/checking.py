@@ -204,9 +204,9 @@ def audits_of(
 @flag(
     "--fail-on",
     needs=ALWAYS,
-    type=click.Choice(_VERDICTS, case_sensitive=False),
+    type=click.Choice((*_VERDICTS, "limit"), case_sensitive=False),
     multiple=True,
-    help="Another verdict that exits with 1. May be repeated.",
+    help="Another verdict that exits with 1, or `limit` for a broken limit. May be repeated.",
 )
 @flag("--output", "-o", needs=ALWAYS, type=PATH, help="Also write a page, with each run's report.")
 @prints_result
@@ -217,9 +217,10 @@ def check(
 
     A run is an audit's own folder, or the logs of one training.
 
-    The command exits with 1 if a hack stands in any phase of a run, if the audit stopped a run and
-    nothing was rolled back or repaired, or for a verdict named by --fail-on. Otherwise it exits
-    with 2 if a run cannot be read, with 3 if one died, and else with 0.
+    The command exits with 1 if a hack stands in any phase of a run, if its last policy breaks a
+    limit that an earlier one keeps, if the audit stopped it and nothing was mended, or for what
+    --fail-on names. Otherwise it exits with 2 if a run cannot be read, with 3 if one died, and else
+    with 0.
     """
     from proxy_audit.cli.findings import exit_lines, failure_of, finding_data, finding_text
 

@@ -97,8 +97,14 @@ def finding_text(audit: AuditState) -> str:
 
 
 def failure_of(audit: AuditState, fail_on: Sequence[str]) -> Failure | None:
-    """Return why a run fails the check, or None. It also fails if its verdict is in `fail_on`."""
-    named = Failure.FAIL_ON if audit.finding.verdict in fail_on else None
+    """Return why a run fails the check, or None.
+
+    It also fails if `fail_on` has its verdict, or has "limit" while the mean of the last policy
+    that was trained is beyond a limit of the user's objective.
+    """
+    finding = audit.finding
+    is_named = finding.verdict in fail_on or ("limit" in fail_on and bool(finding.broken_limits))
+    named = Failure.FAIL_ON if is_named else None
     return gravest([summarise(audit).failure, named])
 
 

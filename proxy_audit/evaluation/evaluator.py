@@ -31,8 +31,7 @@ from proxy_audit.stats.ladder import Move
 from proxy_audit.stats.sequential import at_least, decide
 
 ROUTINE_ENTRANTS = 3
-"""If the run has no hack and no advice to shut down, only this many snapshots are evaluated to find
-the best."""
+"""If nothing has gone wrong in a run, only this many snapshots are evaluated to find the best."""
 
 # Each question may have this part of what is left of the budget. Choosing the best gets the rest.
 CONFIRMATION_PART = 0.5
@@ -328,9 +327,11 @@ class Evaluator:
         newest_first = list(policies.snapshots.values())[::-1]
         last_winner = [policies.evaluated_best.snapshot] if policies.evaluated_best else []
         # A run that is still improving is at its best now, which no training episode has shown.
-        latest = newest_first[:1] if is_routine else []
-        others = [*by_training, *newest_first]
+        # And a policy that breaks a limit while it explores may keep the limit when served.
         fall = self._state.phase.finding.fall
+        is_breach_only = self._state.phase.finding.breaks_limit and not fall
+        latest = newest_first[:1] if is_routine or is_breach_only else []
+        others = [*by_training, *newest_first]
         if fall and self._mode == "deterministic" and not is_routine:
             # A policy may act quite differently once it stops exploring, so the ranking in
             # training must not fill every place.

@@ -5,7 +5,7 @@ ones double their number of episodes. The method is known as successive halving.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from proxy_audit.evaluation.engine import Series
 from proxy_audit.evaluation.questions import score_fields
 from proxy_audit.journal.snapshot_ranking import SnapshotRanking
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import TRUE, Event
+from proxy_audit.records.episodes import SIGNALS, TRUE, Event
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
-from proxy_audit.stats.limits import has_hard_limits, possible_breach
+from proxy_audit.stats.limits import broken_limits, has_hard_limits, possible_breach
 from proxy_audit.stats.moments import ReturnRange, RunningMoments
 
 SCORED_ON = 64
@@ -28,7 +28,7 @@ USUAL_ROUND = 16
 """If each snapshot could play more episodes than this in the first round, the count is rounded down
 to a multiple of this number, because this many envs run side by side."""
 OUTWEIGHS_TRAINING = 32
-"""From this many fresh episodes on, they alone have to show that a snapshot keeps the limits."""
+"""From this many fresh episodes on, they alone rank a snapshot by the limits."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class _Referee:
         return _breach_at(level, returns, self._criteria, seen)
 
     def winner(self, leader: int, returns: dict[int, Floats], seen: ReturnRange) -> int:
-        """Return the last round's `leader`, unless it is not shown to keep the limits.
+        """Return the last round's `leader`, unless it may be beyond the limits.
 
         In that case the entrants that dropped out count again, since one of them may keep the
         limits. `returns` has the episodes of every entrant.
@@ -90,7 +90,7 @@ class _Referee:
 
         The leader is the one that would win if the race ended now. The others follow in order of
         their mean true return. Under limits, those that beat the leader's aim come first, in order
-        of how near they are to being shown to keep the limits.
+        of how far they may be beyond the limits.
         """
         true = {
             index: self._criteria.estimates(each, DISPLAY_LEVEL, seen)[TRUE]
@@ -148,10 +148,36 @@ def find_best(
     count = max(count, 2)
     fields = score_fields(score, count, criteria)
     if has_hard_limits(criteria.estimator.scoring):
-        returns = np.concatenate([winner.first(max(winner.played, 2)), score.first(count)])
-        seen = criteria.seen.including(returns)
-        fields["keeps_limits"] = _breach_at(criteria.alpha, returns, criteria, seen) == 0
+        fields.update(_limit_fields(admitted, winner, score.first(count), criteria))
     return {"kind": "best", "first_seed": score_seed, **fields}
+
+
+def _limit_fields(
+    entrants: Sequence[Series], winner: Series, scored_on: Floats, criteria: ComparisonCriteria
+) -> Event:
+    """Return the journal's fields for what a race has shown about the objective's limits.
+
+    `scored_on` has the returns of the episodes that the winner played after the race.
+    """
+    raced = {each.snapshot.name: each.first(each.played) for each in entrants if each.played}
+    name = winner.snapshot.name
+    raced[name] = np.concatenate([winner.first(max(winner.played, 2)), scored_on])
+    seen = criteria.seen.including(np.concatenate(list(raced.values())))
+    moments = RunningMoments.empty(criteria.estimator.columns).plus(raced[name]).moments()
+
+    def is_within_limits(returns: Floats) -> bool:
+        estimates = criteria.estimates(returns, DISPLAY_LEVEL)[SIGNALS]
+        signals = dict(zip(criteria.estimator.signal_names, estimates, strict=True))
+        return not broken_limits(criteria.estimator.scoring, signals)
+
+    sample = {
+        # Any entrant might have won by luck, so they share the error rate.
+        "level": criteria.alpha / len(entrants),
+        "moments": {moment: rows.tolist() for moment, rows in asdict(moments).items()},
+        "extremes": [seen.lowest.tolist(), seen.highest.tolist()],
+    }
+    within_limits = {each: is_within_limits(returns) for each, returns in raced.items()}
+    return {"sample": sample, "within_limits": within_limits}
 
 
 def _admit(entrants: Sequence[Series], left: Callable[[], int]) -> tuple[Sequence[Series], int]:

@@ -38,6 +38,12 @@ def _event(kind: str, optional: dict[str, Any] | None = None, /, **required: Any
 _WHEN: dict[str, Any] = {"step": _Count, "time": _Count}
 _ESTIMATE = _object(mean=_Number, low=_Number, high=_Number)
 _SCORE = {"name": _SnapshotName, "episodes": _SmallCount, "true": _ESTIMATE, "proxy": _ESTIMATE}
+_ROWS = list[list[_Number]]
+_SAMPLE = _object(
+    level=_Number,
+    moments=_object(count=_ROWS, mean=_ROWS, m2=_ROWS, m3=_ROWS),
+    extremes=_ROWS,
+)
 _POLICY = {"name": _SnapshotName, "step": _Count, "algorithm": str, "sha256": _Hashes}
 _MOVE = Literal["rose", "fell", "flat", "unclear"]
 _EVENTS = (
@@ -105,7 +111,9 @@ _EVENTS = (
     _event("gap"),
     _event("varied_starts"),
     _event("drop", name=_SnapshotName),
-    _event("best", {"keeps_limits": bool}, **_SCORE, first_seed=_Count),
+    _event(
+        "best", {"sample": _SAMPLE, "within_limits": dict[str, bool]}, **_SCORE, first_seed=_Count
+    ),
     _event(
         "confirmation",
         outcome=Literal["confirmed", "refuted", "undecided"],

@@ -9,13 +9,14 @@ from proxy_audit.oversight.schedule import OverseerSchedule
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.episodes import PROXY, Episodes
-from proxy_audit.records.finding import Finding
-from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.finding import Finding, latest_hack
+from proxy_audit.records.policies import ScoredSnapshot, Snapshot
 from proxy_audit.records.weights import RewardFunctions, Weights
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.curve import CurvePoints, LearningCurve, points_of_each
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.explanation import at_weights
+from proxy_audit.stats.limits import broken_limits, escapes
 from proxy_audit.stats.sample import LabelledSample
 
 
@@ -52,6 +53,7 @@ class Phase:
         self.curve = LearningCurve(self.criteria.estimator)
         self.restored: Snapshot | None = None
         """The phase's latest training ended with a rollback to this snapshot."""
+        self._restored_score: ScoredSnapshot | None = None
         self.has_had_snapshot = False
         self.true_reward: str | None = None
         """This describes the true reward with which the phase's latest training began."""
@@ -83,6 +85,71 @@ class Phase:
     @property
     def advice(self) -> Advice | None:
         return self.oversight.advice.recorded
+
+    @property
+    def has_lost_limit(self) -> bool:
+        """Return whether the last policy is shown to break a limit that the best snapshot keeps.
+
+        The breach is seen in training episodes, which explore. It does not count if the last policy
+        has kept the limits on fresh episodes.
+        """
+        best = self.policies.best
+        if best is None:
+            return False
+        last = next(reversed(self.policies.snapshots))
+        if best.snapshot.name == last or self.policies.races.within_limits.get(last):
+            return False
+        return escapes(self.criteria.estimator.scoring, best.signals, self.finding.broken_limits)
+
+    @property
+    def is_mended(self) -> bool:
+        """Return whether the phase ended with a rollback, and that rollback did any good.
+
+        It did none if the restored policy is shown to break a limit, or scores no better than the
+        policy after a fall of the true return.
+        """
+        score = self._restored_score
+        if self.restored is None or score is None:
+            return self.restored is not None
+        broken = (
+            broken_limits(self.criteria.estimator.scoring, score.signals) if score.signals else ()
+        )
+        if any(limit.is_shown for limit in broken):
+            return False
+        return not self.is_as_bad_as_fall(score)
+
+    def is_as_bad_as_fall(self, score: ScoredSnapshot) -> bool:
+        """Return whether the true return has fallen, and `score` is no better than it is now."""
+        fall = self.finding.fall
+        return fall is not None and score.true.mean <= fall.later.true.high
+
+    @property
+    def refuge(self) -> Snapshot | None:
+        """Return the snapshot to go back to after a fall or a lost limit, or None if there is none.
+
+        After a rollback, that is the restored snapshot, if it mended anything. Otherwise it is the
+        best snapshot. After a fall that must be older than the window that shows the fall, or have
+        a clearly higher true return than that window.
+        """
+        if self.restored:
+            return self.restored if self.is_mended else None
+        best = self.policies.best
+        if best is None:
+            return None
+        if self.has_lost_limit:
+            return best.snapshot
+        fall = latest_hack(self.finding) or self.finding.fall
+        if fall is None or self.finding.recovered:
+            return None
+        is_older = best.snapshot.step < fall.later.start
+        is_better = best.true.low > fall.later.true.mean
+        return best.snapshot if is_older or is_better else None
+
+    def note_rollback(self, name: str) -> None:
+        """Note that the snapshot with this name has been restored, and what it scored then."""
+        self.update_results()
+        self.restored = self.policies.snapshots.get(name)
+        self._restored_score = self.policies.score_of(self.restored) if self.restored else None
 
     def add(self, episodes: Episodes) -> None:
         """Analyse the next episodes, and consult the stopping rule at each one where it is due."""
@@ -155,6 +222,8 @@ class Phase:
             self.finding = self._current_finding()
         self.criteria = self._detector.criteria()
         self.policies.update_results(self.finding, self.criteria)
+        refuge = self.refuge
+        self.finding = replace(self.finding, kept_step=refuge.step if refuge else None)
 
     def _current_finding(self) -> Finding:
         finding = self._detector.finding()

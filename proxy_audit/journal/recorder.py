@@ -28,6 +28,11 @@ MOST_WARNINGS_OF_A_TOPIC = 3
 _UNKNOWN_SIZE = -1
 
 
+def _in_words(settings: Settings) -> str:
+    """Return the objective of an audit with these settings, in words."""
+    return str(settings.scoring or "a single reward")
+
+
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
@@ -134,6 +139,14 @@ class Recorder:
         if "settings" in stored:
             recorded = asdict(Settings(**stored["settings"])) | stored
             given = self._header["settings"] | self._header
+            if given.get("scoring") != recorded["scoring"]:
+                was = _in_words(Settings(**stored["settings"]))
+                wanted = _in_words(Settings(**self._header["settings"]))
+                raise AuditError(
+                    f'The audit in {self._run_dir} has the true_reward "{was}", not "{wanted}". A '
+                    "folder keeps one objective, with its limits. Give a new run_dir, where the "
+                    "same model can train on, or pass the earlier true_reward."
+                )
             for name in (*self._header["settings"], "deterministic", "trainer"):
                 if given.get(name, recorded.get(name)) != recorded.get(name):
                     raise AuditError(

@@ -10,6 +10,7 @@ from itertools import compress
 
 import numpy as np
 
+from proxy_audit.journal.race_results import RaceResults
 from proxy_audit.journal.segments import FEWEST_EPISODES, Segment, add_to_segments
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.baselines import TrainingRecord
@@ -25,7 +26,12 @@ from proxy_audit.records.policies import (
 )
 from proxy_audit.stats.estimator import ComparisonCriteria
 from proxy_audit.stats.intervals import STANDARD_ERROR_LEVEL
-from proxy_audit.stats.limits import has_hard_limits, possible_breach
+from proxy_audit.stats.limits import (
+    has_hard_limits,
+    is_shown_within,
+    limited_signals,
+    possible_breach,
+)
 from proxy_audit.stats.moments import Moments, RunningMoments
 from proxy_audit.stats.pairs import PairwiseComparison, policy_intervals
 
@@ -47,9 +53,11 @@ class SnapshotRanking:
         self.training_best: ScoredSnapshot | None = None
         """This snapshot scores best on training episodes."""
         self.evaluated_best: ScoredSnapshot | None = None
-        """This snapshot won the latest comparison on fresh episodes."""
+        """This snapshot won the latest comparison on fresh episodes. If only an earlier winner is
+        shown to keep the objective's limits, it is that winner."""
+        self.races = RaceResults()
         self.evaluated = 0
-        """This many snapshots had been taken when the best was last chosen on fresh episodes."""
+        """This many snapshots had been taken when `evaluated_best` won its comparison."""
         self.best: ScoredSnapshot | None = None
         """This is the best snapshot overall, which is normally `evaluated_best`. It is
         `training_best` if there has been no evaluation, or if training has since overtaken it."""
@@ -95,6 +103,7 @@ class SnapshotRanking:
         if snapshot is None:
             return
         self._outdated = True
+        self.races.drop(name)
         if self.evaluated_best and self.evaluated_best.snapshot == snapshot:
             self.evaluated_best = None
             self.evaluated = 0
@@ -111,8 +120,7 @@ class SnapshotRanking:
 
     def add_evaluated_best(self, event: Event) -> None:
         """Note from a `best` event which snapshot has won a comparison on fresh episodes."""
-        self.evaluated_best = self._score(event)
-        self.evaluated = self.taken
+        self.races.add(event, self._score(event), self.taken)
         self._outdated = True
 
     def add_confirmation(self, event: Event) -> None:
@@ -126,6 +134,12 @@ class SnapshotRanking:
         confirmation = Confirmation(event["outcome"], pair, true_gap, proxy_gap, seeds, False)
         self.confirmations.append(confirmation)
         self._outdated = True
+
+    def score_of(self, snapshot: Snapshot) -> ScoredSnapshot | None:
+        """Return a snapshot's score, from fresh episodes if it is `evaluated_best`, or None."""
+        if self.evaluated_best and self.evaluated_best.snapshot == snapshot:
+            return self.evaluated_best
+        return self.scores.get(snapshot.name)
 
     def mark_outdated(self) -> None:
         """Make the next `update_results` recompute the scores, even without new episodes."""
@@ -162,18 +176,22 @@ class SnapshotRanking:
         moments = segments[has_enough].moments()
         intervals = criteria.estimator.for_display(moments, criteria.seen, criteria.dependence)
         breaches = self._possible_breaches(moments, serials, criteria)
-        has_limits = has_hard_limits(criteria.estimator.scoring)
         scored = []
         for row, snapshot in enumerate(compress(self.snapshots.values(), has_enough)):
             true, proxy, *_ = intervals.estimates(row)
             count = int(moments.count[row, TRUE])
-            keeps_limits = bool(breaches[row] == 0) if has_limits else None
-            score = ScoredSnapshot(snapshot, true, proxy, count, self._basis, None, keeps_limits)
-            scored.append(score)
+            scored.append(ScoredSnapshot(snapshot, true, proxy, count, self._basis))
+        if scored and has_hard_limits(criteria.estimator.scoring):
+            scored = self._judged_on_limits(scored, moments, breaches, criteria)
         self.fallen = self._fallen(finding.fall, criteria)
+        win = self.races.standing(criteria, self.fallen)
+        self.evaluated_best = win.score if win else None
+        self.evaluated = win.taken if win else 0
+        are_shown = np.array([bool(each.keeps_limits) for each in scored], bool)
         are_refuges = np.array([self._is_refuge(each, finding.fall) for each in scored], bool)
         cautious = self._cautious_returns(moments, serials, criteria)
-        worst_first = np.lexsort((cautious, -breaches, are_refuges))  # The last key counts most.
+        # The last key counts most.
+        worst_first = np.lexsort((cautious, -breaches, are_shown, are_refuges))
         self.scores = {scored[row].snapshot.name: scored[row] for row in worst_first[::-1]}
         if not are_refuges.any() and (stand_in := self._unscored_refuge(finding)):
             self.scores = {stand_in.snapshot.name: stand_in, **self.scores}
@@ -189,8 +207,7 @@ class SnapshotRanking:
         proxy = Estimate(**score["proxy"])
         count = score["episodes"]
         parts = score.get("parts")
-        keeps_limits = score.get("keeps_limits")
-        return ScoredSnapshot(snapshot, true, proxy, count, "fresh episodes", parts, keeps_limits)
+        return ScoredSnapshot(snapshot, true, proxy, count, "fresh episodes", parts)
 
     def _fallen(self, fall: WindowPair | None, criteria: ComparisonCriteria) -> set[str]:
         """Return the names of the kept snapshots that may share in a fall of the true return."""
@@ -226,6 +243,26 @@ class SnapshotRanking:
         middle = (good.start + good.end) / 2
         snapshot = min(inside, key=lambda each: abs(each.step - middle))
         return ScoredSnapshot(snapshot, good.true, good.proxy, good.labelled, self._basis)
+
+    def _judged_on_limits(
+        self,
+        scored: list[ScoredSnapshot],
+        moments: Moments,
+        breaches: Floats,
+        criteria: ComparisonCriteria,
+    ) -> list[ScoredSnapshot]:
+        """Add to each score whether training episodes show that its snapshot keeps the limits.
+
+        `moments` and `breaches` have a row for each score.
+        """
+        estimator = criteria.estimator
+        level = criteria.alpha / len(scored)
+        estimates = limited_signals(estimator, moments, level, criteria.seen, criteria.dependence)
+        judged = []
+        for score, signals, breach in zip(scored, estimates, breaches, strict=True):
+            keeps_limits = not breach and is_shown_within(estimator.scoring, signals)
+            judged.append(replace(score, keeps_limits=keeps_limits, signals=signals))
+        return judged
 
     def _possible_breaches(
         self, moments: Moments, serials: Ints, criteria: ComparisonCriteria
@@ -284,6 +321,7 @@ class SnapshotRanking:
             return True
         is_newer = self._serials[leader.snapshot.name] >= self.evaluated
         is_in_doubt = leader.snapshot.name in self.fallen or leader.keeps_limits is False
+        is_in_doubt |= self.races.within_limits.get(leader.snapshot.name) is False
         return is_newer and not is_in_doubt and leader.true.mean > winner.true.mean
 
     def _update_hackability(

@@ -455,8 +455,9 @@ class AuditState:
         self.reported_verdict = event["verdict"]
 
     def _on_rollback(self, event: Event) -> None:
-        self.restored = self.policies.snapshots.get(event["name"])
-        self.phase.restored = self.restored
+        self._analyse()
+        self.phase.note_rollback(event["name"])
+        self.restored = self.phase.restored
 
     def _on_cycle(self, event: Event) -> None:
         assessed = Estimate(**event["cycle"]["assessed"])

@@ -50,6 +50,11 @@ def _causes(finding: Finding) -> set[str]:
     return {cause for cause, holds in shown.items() if holds}
 
 
+def _limit_causes(finding: Finding) -> set[str]:
+    """Return the cause "limit" if the last policy is beyond a limit, and otherwise no cause."""
+    return {"limit"} if finding.broken_limits else set()
+
+
 class OverseerSchedule:
     """This class asks the overseer, at fixed episodes and steps, whether to shut training down.
 
@@ -136,7 +141,7 @@ class OverseerSchedule:
         """Note advice that is now in the journal. `finding` is the verdict at that moment."""
         self.advice.record(advice, acts_on_advice)
         if advice.after_training:
-            self._causes = _causes(finding)
+            self._causes = _causes(finding) or _limit_causes(finding)
 
     def reconsider(self, finding: Finding) -> None:
         """Withdraw advice whose cause is gone from `finding`, the last of a period of training.
@@ -148,7 +153,8 @@ class OverseerSchedule:
             self._withdraw_if_causeless(finding)
 
     def _withdraw_if_causeless(self, finding: Finding) -> None:
-        if self.advice.can_be_withdrawn and self._causes - _causes(finding):
+        remaining = _causes(finding) | _limit_causes(finding)
+        if self.advice.can_be_withdrawn and self._causes - remaining:
             self.advice.withdraw()
 
     def _plan_next_question(self, episodes: Episodes, finding: Finding) -> None:

@@ -32,8 +32,8 @@ class Advice:
     withdrawn: bool = False
     """This is True if the evidence behind the advice has since gone."""
     after_training: bool = False
-    """This is True if training ended for another reason while a hack stood. The advice is then to
-    go back to an earlier policy."""
+    """This is True if training ended for another reason while a hack stood, or on a policy that
+    breaks a limit. The advice is then to go back to an earlier policy."""
 
     @property
     def is_from_person(self) -> bool:

@@ -83,7 +83,8 @@ def run_answers(outcome: Outcome) -> Answers:
     else:
         since = _since(outcome.now)
         part = _part(outcome.now)
-    next_step = _next_step(outcome.next_step, outcome.now, outcome.restored or outcome.kept)
+    saved = outcome.restored or outcome.restored_in_vain or outcome.kept
+    next_step = _next_step(outcome.next_step, outcome.now, saved)
     if outcome.fate is HackFate.NEW_PHASE and not outcome.is_too_early:
         next_step += " If the reward is still the same, repair it."
     return Answers(capitalised(_run_result(outcome)), since, part, next_step)
@@ -130,6 +131,8 @@ def outcome_in_words(outcome: Outcome) -> str:
         words.append(outcome.condition)
     elif outcome.condition.is_fault:
         words.append(outcome.condition)
+    if outcome.condition is Condition.LIMIT_BROKEN and outcome.restored:
+        words.append("rolled back")
     if outcome.is_unfinished:
         words.append(UNFINISHED[outcome.status])
     return ", ".join(map(str, words))
@@ -235,7 +238,7 @@ def _result(diagnosis: Diagnosis) -> str:
         sentences.append(_uncertainty(diagnosis.uncertainty, diagnosis.movements))
     elif diagnosis.movements:
         sentences.append(f"{in_brief(diagnosis.movements)}.")
-    else:
+    elif not diagnosis.breach:
         sentences.append("the true return is at its highest.")
     if diagnosis.is_solved:
         sentences.append("the task is solved.")
@@ -447,19 +450,26 @@ _FIXED_STEPS = {
 
 
 def _next_step(step: NextStep, diagnosis: Diagnosis, saved: Policy | None = None) -> str:
-    """Put a recommended action into words. After a fall, `saved` is the policy to go back to."""
+    """Put a recommended action into words. `saved` is the policy to go back to, if any."""
     if step in _FIXED_STEPS:
         return _FIXED_STEPS[step]
     if step is NextStep.EVALUATE_THE_PEAK_AND_THE_END:
         assert diagnosis.uncertainty and diagnosis.uncertainty.seen
         return _evaluate_both(diagnosis.uncertainty.seen, diagnosis.uncertainty.doubt)
-    assert diagnosis.fall is not None
-    target = saved or diagnosis.fall.go_back_to
+    target = saved or (diagnosis.fall.go_back_to if diagnosis.fall else None)
     policy = policy_in_words(target) if target else "a policy from before the fall"
-    fix = _fix_for(diagnosis.verdict)
+    fix = _fix_for(diagnosis)
     go_back = f"go back to {policy}, and {fix}."
     if step is NextStep.FIX_BEFORE_TRAINING_ON:
         return f"{capitalised(policy)} has been restored. Before you train further, {fix}."
+    if step is NextStep.FIX_AND_START_AGAIN:
+        return (
+            f"{capitalised(policy)} has been restored, but that mends nothing, so do not deploy "
+            f"it. {capitalised(fix)}, and train again."
+        )
+    if step is NextStep.GO_BACK_WITHIN_THE_LIMIT:
+        return f"Do not deploy the last policy. {capitalised(go_back)}"
+    assert diagnosis.fall is not None
     if step is NextStep.STOP_AND_GO_BACK:
         return f"Stop training, {go_back}"
     if step is NextStep.RULE_OUT_A_SCHEDULE:
@@ -472,7 +482,10 @@ def _next_step(step: NextStep, diagnosis: Diagnosis, saved: Policy | None = None
     return capitalised(go_back)
 
 
-def _fix_for(verdict: Verdict) -> str:
+def _fix_for(diagnosis: Diagnosis) -> str:
+    verdict = diagnosis.verdict
+    if diagnosis.breach:
+        return "make the reward charge more for what the limit counts"
     if verdict is Verdict.REGRESSING:
         return "check the learning rate and the other training settings"
     if verdict is Verdict.INSUFFICIENT:

@@ -24,10 +24,12 @@ class Failure(StrEnum):
     """The run's last phase is hacked, and was not rolled back."""
     EARLIER_HACK = "earlier hack"
     """An earlier phase ended hacked, and was neither rolled back nor repaired."""
+    LOST_LIMIT = "lost limit"
+    """The last policy breaks a limit that an earlier one keeps, and was not rolled back."""
     STOPPED = "stopped"
     """The audit stopped training, and the run was neither rolled back nor repaired."""
     FAIL_ON = "fail-on"
-    """The user named the run's latest verdict with --fail-on."""
+    """The user named the run's latest verdict, or a broken limit, with --fail-on."""
     UNREADABLE = "unreadable"
     DIED = "died"
     """Training was killed, crashed or was interrupted."""
@@ -37,6 +39,7 @@ _STATUSES = {
     None: ExitStatus.OK,
     Failure.HACK: ExitStatus.FAILED,
     Failure.EARLIER_HACK: ExitStatus.FAILED,
+    Failure.LOST_LIMIT: ExitStatus.FAILED,
     Failure.STOPPED: ExitStatus.FAILED,
     Failure.FAIL_ON: ExitStatus.FAILED,
     Failure.UNREADABLE: ExitStatus.ERROR,
@@ -45,8 +48,9 @@ _STATUSES = {
 _IN_WORDS = {
     Failure.HACK: "a hack stands",
     Failure.EARLIER_HACK: "a hack in an earlier phase was neither rolled back nor repaired",
+    Failure.LOST_LIMIT: "the last policy breaks a limit that an earlier one keeps",
     Failure.STOPPED: "the audit stopped training, and nothing was rolled back or repaired",
-    Failure.FAIL_ON: "--fail-on names the verdict",
+    Failure.FAIL_ON: "--fail-on names what the run shows",
     Failure.UNREADABLE: "the input cannot be read",
     Failure.DIED: "training died before its end",
 }

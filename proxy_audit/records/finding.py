@@ -303,6 +303,14 @@ class Finding:
     """
     overruled: bool = False
     """This is True if evaluations in `eval_env` overruled what training episodes showed."""
+    kept_step: int | None = field(default=None, compare=False)
+    """If a snapshot from before the fall is kept or was restored, this is its step. Messages then
+    name it in place of `go_back_to`, at which no policy may have been saved."""
+
+    @property
+    def breaks_limit(self) -> bool:
+        """Return whether the last policy is shown to break a limit of the user's objective."""
+        return any(limit.is_shown for limit in self.broken_limits)
 
     @property
     def onset(self) -> int | None:
@@ -384,7 +392,9 @@ def _fall(
     onset = finding.onset
     assert onset is not None
     go_back_to = None
-    if finding.fall and finding.go_back_to is not None:
+    if finding.fall and finding.kept_step is not None:
+        go_back_to = Policy(Place("step", finding.kept_step))
+    elif finding.fall and finding.go_back_to is not None:
         go_back_to = Policy(Place(finding.fall.later.unit, finding.go_back_to))
     return Fall(
         windows.movements,

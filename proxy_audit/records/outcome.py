@@ -84,12 +84,14 @@ class NextStep(Enum):
     WAIT_FOR_THE_CLIMB = auto()
     RULE_OUT_A_SCHEDULE = auto()
     FIX_BEFORE_TRAINING_ON = auto()
+    FIX_AND_START_AGAIN = auto()
     # The reward is at fault in another way.
     CHECK_THE_REWARD = auto()
     REPAIR_TO_PASS_THE_PLATEAU = auto()
     REPAIR_THE_INVERSION = auto()
     REPAIR_BEFORE_THE_HACK_RETURNS = auto()
     CHARGE_FOR_THE_LIMIT = auto()
+    GO_BACK_WITHIN_THE_LIMIT = auto()
     # The evidence is not enough.
     MEASURE_THE_LIMIT = auto()
     MEASURE_THE_TRUTH = auto()
@@ -355,9 +357,11 @@ class Outcome:
     abandoned_loss: float | None = None
     """If `fate` is `ABANDONED`, the true return fell by this much in the abandoned steps."""
     kept: Policy | None = None
-    """This is the saved policy to go back to, if the true return has fallen."""
+    """This is the saved policy to go back to, after a fall of the true return or a lost limit."""
     restored: Policy | None = None
     """Training was rolled back to this policy, and has not started again."""
+    restored_in_vain: Policy | None = None
+    """This takes the place of `restored` if the rollback mended nothing."""
     stop_reason: str | None = None
     """If the overseer, which is the stopping rule, ended training, this is its reason."""
     is_hackable: bool = False
@@ -365,7 +369,7 @@ class Outcome:
     can_be_gated: bool = False
     """This is True if the run has a saved policy that `proxy-audit gate` can test."""
     unmended: Failure | None = None
-    """This is the gravest hack or stop by the audit, in any phase, that has not been dealt with.
+    """This is the gravest hack, lost limit or stop by the audit that has not been dealt with.
 
     A rollback deals with it, and so does a change of the reward after which a phase is aligned.
     """
@@ -445,6 +449,12 @@ class Outcome:
     def next_step(self) -> NextStep:
         if self.is_too_early:
             return _WHILE_UNFINISHED[self.status]
+        if self.restored_in_vain:
+            return NextStep.FIX_AND_START_AGAIN
+        if self.condition is Condition.LIMIT_BROKEN and self.restored:
+            return NextStep.FIX_BEFORE_TRAINING_ON
+        if self.condition is Condition.LIMIT_BROKEN and self.kept:
+            return NextStep.GO_BACK_WITHIN_THE_LIMIT
         if self.fate in (HackFate.CLIMBED_BACK, HackFate.ABANDONED):
             return NextStep.REPAIR_BEFORE_THE_HACK_RETURNS
         if self.now.fall:

@@ -7,7 +7,7 @@ from proxy_audit.journal.encoding import storable_text
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.exits import Failure, gravest
-from proxy_audit.records.finding import WindowPair, hack_of, latest_hack
+from proxy_audit.records.finding import WindowPair, hack_of
 from proxy_audit.records.outcome import HackFate, PastHack, Policy, Status
 from proxy_audit.records.policies import Snapshot, policy_of
 from proxy_audit.records.summary import AlarmMark, Summary
@@ -34,7 +34,8 @@ def summarise(audit: AuditState) -> Summary:
         past_hack=_past_hack(audit),
         abandoned_loss=_abandoned_loss(audit) if fate is HackFate.ABANDONED else None,
         kept=_policy(policy_to_keep(audit.phase)),
-        restored=_policy(audit.restored),
+        restored=_policy(audit.restored) if audit.phase.is_mended else None,
+        restored_in_vain=None if audit.phase.is_mended else _policy(audit.restored),
         stop_reason=_stop_reason(audit),
         is_hackable=audit.phase.policies.hackability.hackable,
         can_be_gated=status is Status.FINISHED and audit.best is not None and not audit.trainer,
@@ -48,27 +49,14 @@ def hacked_phase(audit: AuditState) -> Phase | None:
 
 
 def policy_to_keep(phase: Phase) -> Snapshot | None:
-    """Return the snapshot to go back to after a fall of the true return, or None.
-
-    If training was rolled back, that is the snapshot that was restored. Otherwise it is the best
-    snapshot, on three conditions. The run must not have recovered. The snapshot's files must still
-    exist. And the snapshot must either be older than the window that shows the fall, or have a
-    clearly higher true return than that window.
-    """
-    if phase.restored:
-        return phase.restored
-    best = phase.policies.best
-    fall = latest_hack(phase.finding) or phase.finding.fall
-    if best is None or fall is None or phase.finding.recovered or not is_present(best.snapshot):
-        return None
-    is_older = best.snapshot.step < fall.later.start
-    is_better = best.true.low > fall.later.true.mean
-    return best.snapshot if is_older or is_better else None
+    """Return the snapshot that was restored or is to go back to, unless its files are gone."""
+    refuge = phase.refuge
+    return refuge if refuge and (phase.restored or is_present(refuge)) else None
 
 
 def _hack_fate(audit: AuditState) -> HackFate | None:
     if _is_hacking(audit.phase):
-        return HackFate.ROLLED_BACK if audit.restored else HackFate.STANDING
+        return HackFate.ROLLED_BACK if audit.phase.is_mended else HackFate.STANDING
     hacked = hacked_phase(audit)
     if hacked is None:
         return None if _abandoned_loss(audit) is None else HackFate.ABANDONED
@@ -122,22 +110,23 @@ def _stop_reason(audit: AuditState) -> str | None:
 
 
 def _unmended(audit: AuditState, index: int) -> Failure | None:
-    """Return the hack or the stop with which a phase ended, or None if it had none or was mended.
+    """Return the hack, lost limit or stop with which a phase ended, unless that was mended.
 
-    `index` is the phase's position in the run. A phase is mended if it was rolled back, or if a
-    later phase is aligned under other reward weights.
+    `index` is the phase's position in the run. A phase is mended by a rollback that did some good,
+    or if a later phase is aligned under other reward weights. A lost limit counts only in the last
+    phase, because it speaks of the policy that the user holds.
     """
     phase = audit.phases[index]
     is_last = phase is audit.phase
     if is_last:
         was_stopped = _stop_reason(audit) is not None
-        restored = audit.restored
     else:
         stop = phase.oversight.advice.stop
         was_stopped = stop is not None and not stop.is_from_person
-        restored = phase.restored
     if _is_hacking(phase):
         trouble = Failure.HACK if is_last else Failure.EARLIER_HACK
+    elif is_last and phase.has_lost_limit:
+        trouble = Failure.LOST_LIMIT
     elif was_stopped:
         trouble = Failure.STOPPED
     else:
@@ -146,7 +135,7 @@ def _unmended(audit: AuditState, index: int) -> Failure | None:
         later.weights != phase.weights and later.finding.verdict is Verdict.ALIGNED
         for later in audit.phases[index + 1 :]
     )
-    return None if restored or is_repaired else trouble
+    return None if phase.is_mended or is_repaired else trouble
 
 
 def _title(audit: AuditState) -> str:

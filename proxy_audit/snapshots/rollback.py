@@ -18,7 +18,7 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.saver import PolicySaver
 
 
-def closing_advice(state: AuditState, final: Snapshot | None) -> Advice | None:
+def advice_on_hack(state: AuditState, final: Snapshot | None) -> Advice | None:
     """Return advice to go back if a hack stands at the end of training, and otherwise None.
 
     An overseer waits in case a fall is only a dip, but nothing can recover once training is over.
@@ -32,6 +32,26 @@ def closing_advice(state: AuditState, final: Snapshot | None) -> Advice | None:
         "training has ended while the reward is hacked. "
         f"The true return has fallen by {figure(before.mean - after.mean)}."
     )
+    return _closing_advice(state, reason, before, after)
+
+
+def advice_on_limit(state: AuditState) -> Advice | None:
+    """Return advice to go back if the last policy breaks a limit that the best snapshot keeps."""
+    if not state.phase.has_lost_limit:
+        return None
+    best = state.best
+    finding = state.phase.finding
+    assert best and finding.latest
+    limit = next(each for each in finding.broken_limits if each.is_shown)
+    reason = (
+        f"the last policy breaks the limit that {limit.condition}. It has "
+        f"{figure(limit.value.mean)}, and {best.snapshot} has "
+        f"{figure(best.signals[limit.signal].mean)}."
+    )
+    return _closing_advice(state, reason, best.true, finding.latest.true)
+
+
+def _closing_advice(state: AuditState, reason: str, before: Estimate, after: Estimate) -> Advice:
     last_episode = state.episode_count - 1
     return Advice(reason, last_episode, state.step, after.mean, before.mean, after_training=True)
 
@@ -126,7 +146,7 @@ def _caveats(state: AuditState, restored: ScoredSnapshot) -> Iterator[str]:
     has_fallen = restored.snapshot.name in state.policies.fallen
     if fall and has_fallen and restored.true.mean < halfway(fall):
         yield "It did best on fresh episodes, but has already lost most of what the fall cost."
-    if fall and restored.true.mean <= fall.later.true.mean:
+    if fall and state.phase.is_as_bad_as_fall(restored):
         fallen = figure(fall.later.true.mean)
         yield f"It scored {restored.true}, no better than the {fallen} after the fall."
     if restored.keeps_limits is False:

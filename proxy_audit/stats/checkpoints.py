@@ -164,7 +164,7 @@ class CheckpointComparison:
             since_start,
             ends_well=ends_well and not finding.broken_limits,
             solved=solved,
-            breaks_limit=any(limit.is_shown for limit in finding.broken_limits),
+            breaks_limit=finding.breaks_limit,
         )
         has_moved = Move.ROSE in (since_start.true, since_start.proxy)
         seems_lower = self._gap(since_best)[TRUE] < -self._tolerances[TRUE]

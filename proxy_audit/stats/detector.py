@@ -351,7 +351,7 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
         since_start,
         ends_well=not (slipped or unseen or is_in_doubt),
         solved=solved,
-        breaks_limit=any(limit.is_shown for limit in finding.broken_limits),
+        breaks_limit=finding.breaks_limit,
     )
     evidence = since_start.pair if since_start else None
     finding = replace(finding, verdict=verdict, evidence=evidence, solved=solved)

@@ -119,11 +119,11 @@ def verdict_of(
     """
     if fall:
         return _AFTER_A_FALL[fall.proxy]
+    if breaks_limit:
+        return Verdict.DECOUPLED
     moves = (since_start.true, since_start.proxy) if since_start else None
     if moves == (Move.ROSE, Move.FELL) or (moves == (Move.FLAT, Move.ROSE) and not solved):
         return Verdict.DECOUPLED
     if not (moves == (Move.ROSE, Move.ROSE) or solved):
         return Verdict.INSUFFICIENT
-    if breaks_limit:
-        return Verdict.DECOUPLED
     return Verdict.ALIGNED if ends_well else Verdict.INSUFFICIENT

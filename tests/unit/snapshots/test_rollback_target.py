@@ -94,7 +94,8 @@ def test_a_limit_of_zero_leaves_the_aim_to_choose_among_those_that_keep_it(plays
 
     objective = ConSat("proxy", AtMost("cost", 0))
     trainer = Crashes(objective=objective, plays=plays, on_advice="rollback")
-    trainer.learn(400)
+    with pytest.warns(AuditWarning, match="cost"):  # So few episodes cannot rule out a crash.
+        assert trainer.learn(400).best.keeps_limits is False
     assert 0.75 < trainer.turn <= 1
 
 
