@@ -24,6 +24,7 @@ from proxy_audit.journal.recorder import Recorder
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.finding import WindowPair
 from proxy_audit.records.policies import Cycle, Snapshot
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.saver import PolicySaver
 from proxy_audit.snapshots.snapshot_files import is_present, write_snapshot
 from proxy_audit.stats.constants import RECENT_SHARE, RECOVERED_SHARE
@@ -328,10 +329,11 @@ class Evaluator:
         last_winner = [policies.evaluated_best.snapshot] if policies.evaluated_best else []
         # A run that is still improving is at its best now, which no training episode has shown.
         # And a policy that breaks a limit while it explores may keep the limit when served.
-        fall = self._state.phase.finding.fall
-        is_breach_only = self._state.phase.finding.breaks_limit and not fall
+        finding = self._state.phase.finding
+        is_breach_only = finding.breaks_limit and finding.verdict is not Verdict.HACKING
         latest = newest_first[:1] if is_routine or is_breach_only else []
         others = [*by_training, *newest_first]
+        fall = finding.fall
         if fall and self._mode == "deterministic" and not is_routine:
             # A policy may act quite differently once it stops exploring, so the ranking in
             # training must not fill every place.

@@ -262,6 +262,8 @@ CALLS_FOR = {
         replace(REGRESSING, fall=replace(FALL, schedule="level")), status=Status.TABLE
     ),
     NextStep.FIX_BEFORE_TRAINING_ON: summary_of(REGRESSING, restored=Policy(PLACE)),
+    NextStep.FIX_AND_START_AGAIN: summary_of(REGRESSING, restored_in_vain=Policy(PLACE)),
+    NextStep.GO_BACK_WITHIN_THE_LIMIT: summary_of(LIMIT_BROKEN, kept=Policy(PLACE)),
     NextStep.CHECK_THE_REWARD: summary_of(DECOUPLED),
     NextStep.REPAIR_TO_PASS_THE_PLATEAU: summary_of(PLATEAU),
     NextStep.REPAIR_THE_INVERSION: summary_of(INVERTED),
