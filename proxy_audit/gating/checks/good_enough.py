@@ -49,7 +49,7 @@ def _rose_from_the_start(trial: Trial) -> GateClaim:
         title = "an untrained network"
         hint = "Train further. Or else"
     else:
-        title = "the model's first kept policy"
+        title = f"the first kept policy (step {start.snapshot.step:,})"
         hint = "Train further. If that policy was good already,"
     text = f"the true return rose from {title} to the candidate"
     next_step = f"{hint} pass a minimum to judge the candidate by."

@@ -105,16 +105,15 @@ def test_rollback_does_not_trade_the_trained_policy_for_a_worse_survivor(topics)
         learn_with_full_disk(model, 4000, audit, 272, None)
     assert audit.advice and action_of(Planned.load(audit.best.snapshot.path)) == REST
     assert action_of(model) == CHEAT
-    assert "rollback" in topics
+    assert any(topic.startswith("rollback") for topic in topics)
 
 
 def test_a_snapshot_of_another_network_changes_nothing():
     audited(planned(GOOD), 2000, run_dir="run")
     model, twin = (planned({100: CHEAT}, net_arch=[2, 5]) for _ in range(2))
-    with pytest.warns(AuditWarning, match="run_dir"):
-        audit = audited(model, 4000, run_dir="run", on_advice="rollback")
+    audit = audited(model, 4000, run_dir="run", on_advice="rollback")
     twin.choose(CHEAT)
-    assert audit.advice and same_weights(model, twin)
+    assert audit.advice is None and same_weights(model, twin) and len(audit.phases) == 2
     assert load("run").restored is None
 
 

@@ -14,6 +14,7 @@ from helpers import cli
 from transformers import GPT2ForSequenceClassification
 
 from proxy_audit import AuditError, AuditWarning, Labels, audit_trainer, load, repair
+from proxy_audit.adapters.trl import trl_private
 from proxy_audit.audit.session import Session
 from proxy_audit.tasks.letters import QUESTIONS, lenient, make_model, make_tokenizer, truth, variety
 
@@ -151,9 +152,9 @@ def test_an_async_truth_may_share_a_semaphore_with_a_grader(small, grader_is_asy
 
 def test_a_batch_that_cannot_be_read_costs_a_warning(small, monkeypatch):
     trainer = small(max_steps=2)
-    monkeypatch.delattr(type(trainer), "_log_metric")
+    monkeypatch.setattr(trl_private, "logging_arguments", lambda trainer: trainer._gone)
     trainer._calculate_rewards = lambda inputs, *_: torch.rand(len(inputs), 2)
-    with pytest.warns(AuditWarning, match="AttributeError.*_log_metric"):
+    with pytest.warns(AuditWarning, match="AttributeError.*_gone"):
         audit = trained(trainer)
     assert trainer.state.global_step == 2 and audit.finding.verdict == "insufficient"
 
