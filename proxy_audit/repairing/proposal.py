@@ -206,5 +206,7 @@ class Proposal:
 
     def __str__(self) -> str:
         sentences = [*self.evidence, *(f"Warning: {warning}" for warning in self.warnings)]
-        blocks = self.reason, console.table(self.table), "\n".join(sentences), self.code
+        reason = console.wrapped(self.reason)
+        evidence = console.wrapped("\n".join(sentences))
+        blocks = reason, console.table(self.table), evidence, self.code
         return "\n\n".join(filter(None, blocks))
