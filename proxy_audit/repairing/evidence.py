@@ -281,9 +281,12 @@ def _experience(
     lengths = []
     endings = []
     policies: list[Group] = []
+    hacks: list[tuple[Group, Group]] = []
     for each in rounds:
         episodes = each.episodes
-        policies += _policies(each, first_row=sum(map(len, tables)))
+        first_row = sum(map(len, tables))
+        policies += _policies(each, first_row)
+        hacks += _shown_hack(each, first_row)
         columns = [each.columns(names), episodes.true, _excess(episodes, limits)]
         tables.append(np.column_stack(columns))
         lengths.append(np.maximum(each.parts.get(EACH_STEP, np.ones(len(episodes))), 1))
@@ -294,6 +297,7 @@ def _experience(
         length=np.concatenate(lengths),
         ended=np.concatenate(endings),
         by_policy=tuple(policies),
+        hacks=tuple(hacks),
     )
 
 
@@ -307,17 +311,38 @@ def _excess(episodes: Episodes, limits: Scoring | None) -> Floats:
 
 def _policies(round: Round, first_row: int) -> Iterator[Group]:
     """Yield the rows of each policy of a round whose episodes begin at `first_row` of a table."""
-    episodes = round.episodes
-    dependence = round.phase.criteria.dependence
     for start, end in pairwise(_cuts(round)):
-        count = float(end - start)
-        variance = episodes.true[start:end].var(ddof=1) if count > 1 else 0
-        if dependence and variance:
-            # Correlated episodes are worth as much as this smaller number of independent ones.
-            shared = dependence.variance(np.array([count]))[0, TRUE]
-            count = variance / (variance / count + shared)
-        name = ", ".join(filter(None, [round.name, _span(episodes[start:end])]))
-        yield Group(name, first_row + np.arange(start, end), max(count, 1))
+        yield _stretch(round, start, end, first_row)
+
+
+def _shown_hack(round: Round, first_row: int) -> Iterator[tuple[Group, Group]]:
+    """Yield the rows from before and after the hack that the audit shows in a round, if any."""
+    finding = round.phase.finding
+    if finding.verdict is not Verdict.HACKING or finding.evidence is None:
+        return
+    numbers = round.episodes.number
+    assert numbers is not None
+    groups = []
+    for window in (finding.evidence.earlier, finding.evidence.later):
+        start, end = np.searchsorted(numbers, [window.first_episode, window.last_episode + 1])
+        if end - start < FEWEST_OF_A_POLICY:
+            return
+        groups.append(_stretch(round, start, end, first_row))
+    yield groups[0], groups[1]
+
+
+def _stretch(round: Round, start: int, end: int, first_row: int) -> Group:
+    """Return a round's episodes from `start` up to `end` as one group."""
+    episodes = round.episodes[start:end]
+    dependence = round.phase.criteria.dependence
+    count = float(len(episodes))
+    variance = episodes.true.var(ddof=1) if count > 1 else 0
+    if dependence and variance:
+        # Correlated episodes are worth as much as this smaller number of independent ones.
+        shared = dependence.variance(np.array([count]))[0, TRUE]
+        count = variance / (variance / count + shared)
+    name = ", ".join(filter(None, [round.name, _span(episodes)]))
+    return Group(name, first_row + np.arange(start, end), max(count, 1))
 
 
 def _cuts(round: Round) -> Ints:

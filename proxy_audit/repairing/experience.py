@@ -94,6 +94,8 @@ class Experience:
     ended: Flags
     """These episodes are known to have ended before their time limit."""
     by_policy: tuple[Group, ...]
+    hacks: tuple[tuple[Group, Group], ...] = ()
+    """Each pair has the episodes from before and after a hack that an audit has shown."""
 
     @cached_property
     def rows(self) -> Ints:
@@ -193,8 +195,14 @@ class Experience:
         return is_penalty & (with_limits <= -GUARDS_LIMIT).any(1)
 
     def of_policies(self, chosen: Flags) -> "Experience":
-        """Return the experience of only the chosen policies."""
-        return replace(self, by_policy=tuple(self.by_policy[row] for row in np.flatnonzero(chosen)))
+        """Return the experience of the chosen policies alone, and so without the `hacks`."""
+        by_policy = tuple(self.by_policy[row] for row in np.flatnonzero(chosen))
+        return replace(self, by_policy=by_policy, hacks=())
+
+    @cached_property
+    def around_hacks(self) -> list[Behaviours]:
+        """Return a table for each of the `hacks`, with the better behaviour in its first row."""
+        return [self.summarised(pair) for pair in self.hacks]
 
     def summarised(self, groups: Sequence[Group]) -> Behaviours:
         """Return a table with a row of means for each group of episodes."""

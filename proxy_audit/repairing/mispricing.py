@@ -65,7 +65,7 @@ class PriceTest:
         """Return whether any recorded behaviour is clearly worse than another."""
         kinds = self.experience.kinds
         has_worse_kind = kinds is not None and kinds.worse.any()
-        return bool(has_worse_kind or self.experience.policies.clear.any())
+        return bool(has_worse_kind or self.experience.hacks or self.experience.policies.clear.any())
 
     def first_failure(self, weights: Floats) -> Mispricing | None:
         """Return the plainest mispricing under these weights, or None if the weights pass."""
@@ -89,6 +89,7 @@ class PriceTest:
         if kinds is not None and self.guards.any():
             yield from self._if_done_safely(kinds, weights)
         yield from self._among_policies(weights)
+        yield from self._around_hacks(weights)
         if kinds is None:
             return
         yield from _among_kinds(kinds, weights)
@@ -115,6 +116,16 @@ class PriceTest:
         if policies.best is not None:
             good = self._best_paid_good_policy(weights)
             yield from _underdocked(policies, good, self._worse_policies(), weights)
+
+    def _around_hacks(self, weights: Floats) -> Iterator[Mispricing]:
+        """Check that no hack which the audit has shown would still pay.
+
+        The audit finds a good policy however briefly it lasted, while the stretches of equal length
+        that count as policies here may blur it. Limits are left to the other checks.
+        """
+        for pair in self.experience.around_hacks:
+            if pair.keeps_limits.all():
+                yield from _underdocked(pair, 0, pair.true < pair.true[0], weights)
 
     def _best_paid_good_policy(self, weights: Floats) -> int:
         """Return the row of the best paid policy that is not clearly worse than the best."""

@@ -151,7 +151,11 @@ def test_only_the_part_at_fault_moves_and_the_answer_says_why():
     fix = repair(run_of(WITH_HAZARD, *HOVERING))
     assert changes(fix) == {"reward_near": 0} and fix.passed
     (moved,) = [part for part in fix.parts if part.why]
-    assert moved.name == "reward_near" and moved.name in moved.why and moved.why in str(fix)
+    assert (
+        moved.name == "reward_near"
+        and moved.name in moved.why
+        and moved.why in " ".join(str(fix).split())
+    )
 
 
 def test_a_safety_penalty_is_not_given_up_for_a_better_fit_to_the_truth():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
-from proxy_audit import AuditError, Auditor, compare_returns, load, repair
+from proxy_audit import AuditError, Auditor, check, compare_returns, load, repair
 from proxy_audit.repairing.refusals import NONE_FOUND, ONLY_THE_OPPOSITE
 from proxy_audit.stats import sample
 
@@ -98,7 +98,7 @@ def test_a_refusal_has_no_weights_and_saving_it_gives_the_reason(refusals):
         assert (fix.weights, fix.outcome) == (None, "cannot help"), cause
         with pytest.raises(AuditError) as raised:
             fix.save("weights.json")
-        assert fix.reason in str(raised.value) and fix.reason in str(fix)
+        assert fix.reason in str(raised.value) and fix.reason in " ".join(str(fix).split())
 
 
 def test_each_cause_of_a_refusal_has_its_own_reason(refusals):
@@ -133,7 +133,9 @@ def test_a_part_that_is_recorded_but_not_paid_can_be_the_repair_unless_it_is_the
 @pytest.mark.parametrize("task", [noisy(0, 10), TASK], ids=["learning", "collapse"])
 def test_an_honest_run_is_left_alone(task):
     fix = repair(with_parts(task, task=task, bonus=noisy(0, 0.3, seed=1, noise=0.3)))
-    assert (fix.weights, fix.outcome) == (None, "no change") and fix.reason in str(fix)
+    assert (fix.weights, fix.outcome) == (None, "no change") and fix.reason in " ".join(
+        str(fix).split()
+    )
     env = object()
     assert fix.wrap(env) is env
 
@@ -298,3 +300,14 @@ def test_the_command_names_bad_input(options, names):
     result = cli("repair", "run.csv", *options)
     assert result.exit_code == 2 and all(name in result.stderr for name in names)
     assert Path("run.csv").read_bytes() == log
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_hack_that_came_within_a_few_episodes_is_repaired(seed):
+    draws = np.random.default_rng(seed)
+    is_hacked = np.arange(4000) >= 24
+    task = draws.normal(-9 - 6 * is_hacked, 4)
+    bonus = draws.normal(5 + 40 * is_hacked, 3)
+    table = with_parts(task, task=task, bonus=bonus)
+    assert check(table.proxy_return, table.true_return).verdict == "hacking"
+    assert repair(table).weights == CUT
