@@ -32,5 +32,5 @@ def _keeps_limit(trial: Trial, scoring: Scoring, signal: int) -> GateClaim:
         measure=measure,
         limit=scoring.thresholds[signal],
         is_upper_limit=scoring.signs[signal] < 0,
-        next_step="Make the reward pay for that, and train again.",
+        next_step="Make the reward favour keeping the limit, and train again.",
     )

@@ -16,8 +16,8 @@ def claims(trial: Trial) -> Iterator[GateClaim]:
             limit=requirement.limit,
             is_upper_limit=requirement.is_upper_limit,
             next_step=(
-                "Make the reward pay for that, and train again. To change the requirement on "
-                "purpose, state a new limit with `require`."
+                "Make the reward favour keeping the limit, and train again. To change the "
+                "requirement on purpose, state a new limit with --require."
             ),
         )
         yield replace(claim, requirement=requirement)
