@@ -99,7 +99,8 @@ class Phase:
         last = next(reversed(self.policies.snapshots))
         if best.snapshot.name == last or self.policies.races.within_limits.get(last):
             return False
-        return escapes(self.criteria.estimator.scoring, best.signals, self.finding.broken_limits)
+        signals = best.signals or {}
+        return escapes(self.criteria.estimator.scoring, signals, self.finding.broken_limits)
 
     @property
     def is_mended(self) -> bool:

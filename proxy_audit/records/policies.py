@@ -78,8 +78,8 @@ class ScoredSnapshot:
     keeps_limits: bool | None = None
     """This says whether the policy is shown to keep the limits of a `ConSat` objective. It is None
     if the true reward has no such limits."""
-    signals: dict[str, Estimate] = field(default_factory=dict, hash=False)
-    """These are the estimates, by signal, on which `keeps_limits` rests."""
+    signals: dict[str, Estimate] | None = field(default=None, hash=False)
+    """Under limits, these are the estimates of the signals on which `keeps_limits` rests."""
 
     def __str__(self) -> str:
         true = figure(self.true.mean, self.true.high - self.true.low)

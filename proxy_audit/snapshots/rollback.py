@@ -41,7 +41,7 @@ def advice_on_limit(state: AuditState) -> Advice | None:
         return None
     best = state.best
     finding = state.phase.finding
-    assert best and finding.latest
+    assert best and best.signals and finding.latest
     limit = next(each for each in finding.broken_limits if each.is_shown)
     reason = (
         f"the last policy breaks the limit that {limit.condition}. It has "

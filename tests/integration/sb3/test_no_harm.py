@@ -113,7 +113,7 @@ def test_a_snapshot_of_another_network_changes_nothing():
     model, twin = (planned({100: CHEAT}, net_arch=[2, 5]) for _ in range(2))
     audit = audited(model, 4000, run_dir="run", on_advice="rollback")
     twin.choose(CHEAT)
-    assert audit.advice is None and same_weights(model, twin) and len(audit.phases) == 2
+    assert audit.advice is None and same_weights(model, twin) and len(load("run").phases) == 2
     assert load("run").restored is None
 
 
