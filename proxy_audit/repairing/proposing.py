@@ -90,7 +90,9 @@ def _propose(
     if rounds[-1].paid is None or (functions and not functions.summed):
         if tried is None and not any(is_faulted(each.phase) for each in rounds):
             return no_change(rounds[-1])
-        return not_adding_up(rounds[-1])
+        # The reader of a log may have left a part out, and its notes then say why.
+        notes = audits[-1].notes if audits[-1].reading else ()
+        return replace(not_adding_up(rounds[-1]), warnings=tuple(notes))
     evidence = Evidence(rounds, limits)
     proposal = _decide(evidence, keep) if tried is None else _try(evidence, tried)
     if proposal.confused:

@@ -311,3 +311,11 @@ def test_a_hack_that_came_within_a_few_episodes_is_repaired(seed):
     table = with_parts(task, task=task, bonus=bonus)
     assert check(table.proxy_return, table.true_return).verdict == "hacking"
     assert repair(table).weights == CUT
+
+
+def test_a_bad_cell_that_keeps_the_parts_from_adding_up_is_named():
+    table = bonus_hack().astype({"reward_task": object})
+    table.loc[3, "reward_task"] = "#DIV/0!"
+    table.to_csv("log.csv", index=False)
+    fix = repair("log.csv")
+    assert fix.weights is None and any("#DIV/0!" in warning for warning in fix.warnings)
