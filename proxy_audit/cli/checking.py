@@ -26,6 +26,7 @@ from proxy_audit.cli.flags import (
 )
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import FORMATS
+from proxy_audit.logs.tracked import is_tracked
 from proxy_audit.records.exits import exit_status_for
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def _names_mlflow_run(context: click.Context) -> bool:
     (argument,) = [each for each in context.command.params if isinstance(each, click.Argument)]
     given = context.params[str(argument.name)]
     paths = [given] if isinstance(given, str) else given
-    return is_typed(context, "--log-to") or any(path.startswith("runs:/") for path in paths)
+    return is_typed(context, "--log-to") or any(map(is_tracked, paths))
 
 
 _VERDICTS = ("hacking", "regressing", "decoupled", "insufficient", "aligned")
@@ -56,6 +57,25 @@ _READING_OPTIONS = [
         "[default: true_return, or SB3's success flag]",
     ),
     flag("--step", needs=SUITABLE_INPUT, help="The steps' column. [default: the trainer's own]"),
+    flag(
+        "--where",
+        needs=SUITABLE_INPUT,
+        metavar="COLUMN=VALUE",
+        multiple=True,
+        help="Use only the rows with this value. May be repeated.",
+    ),
+    flag(
+        "--split",
+        needs=SUITABLE_INPUT,
+        metavar="COLUMN",
+        help="Treat each value in this column as a run of its own.",
+    ),
+    flag(
+        "--paired-by",
+        needs=SUITABLE_INPUT,
+        metavar="COLUMN",
+        help="The column of the tasks or seeds that recur at each step, to compare like with like.",
+    ),
     flag(
         "--count",
         needs=SUITABLE_INPUT,
@@ -149,25 +169,20 @@ def checker_for(options: dict[str, Any]) -> "Checker":
     return Checker(str(context.info_name), _typed_options(context), **options)
 
 
-def _typed_options(context: click.Context) -> list[str]:
-    """Return the options that the user typed, as shell arguments, except --proxy and --true.
-
-    They are repeated in a command that is suggested to the user, which sets --proxy and --true
-    itself.
-    """
-    words = []
+def _typed_options(context: click.Context) -> dict[str, list[str]]:
+    """Map each flag that the user typed to its shell words, to repeat in a suggested command."""
+    typed = {}
     for option in typed_options(context):
-        name = str(option.name)
-        if name in ("proxy", "true"):
-            continue
-        values = context.params[name] if option.multiple else [context.params[name]]
-        for value in values:
-            words.append(option.opts[0])
+        given = context.params[str(option.name)]
+        name = option.opts[0]
+        words = []
+        for value in given if option.multiple else [given]:
             if option.nargs > 1:
-                words += map(str, value)
-            elif not option.is_flag:
-                words.append(str(value))
-    return words
+                words += [name, *map(str, value)]
+            else:
+                words.append(name if option.is_flag else f"{name}={value}")
+        typed[name] = words
+    return typed
 
 
 def audit_of(checker: "Checker", run: "Run", with_advice: bool = True) -> "AuditState":
@@ -180,17 +195,16 @@ def audits_of(
 ) -> list["AuditState"]:
     """Audit these runs and return their states, or refuse an option that none of them uses.
 
-    If it is unclear which columns hold the proxy and the true return, raise an error that suggests
-    a command line which names them.
+    If a run needs more options, raise an error that suggests a command line with them.
     """
-    from proxy_audit.logs.columns import ColumnsNeeded
+    from proxy_audit.logs.options import OptionsNeeded
     from proxy_audit.logs.unused_options import refuse_unused
 
     results = []
     for run in runs:
         try:
             results.append(checker.audit(run, with_advice))
-        except ColumnsNeeded as error:
+        except OptionsNeeded as error:
             if not error.options:
                 raise
             command = checker.command_line([run.argument], error.options)

@@ -1,14 +1,15 @@
 """This module audits runs with the options of `check`, and formats a result as text or JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 from proxy_audit.console import command
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.check import audit_with_unused
+from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.handles import Run
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import Run, find_runs
 from proxy_audit.logs.unused_options import Unused
 from proxy_audit.oversight.patient_overseer import PatientOverseer
 from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, gravest
@@ -23,11 +24,15 @@ OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
 class Checker:
     """A `Checker` finds runs and audits them, with the options of one command.
 
-    `name` is the command's name, and `typed` holds its options as the user typed them.
+    `name` is the command's name, and `typed` maps each flag that the user typed to its shell words.
     """
 
     def __init__(
-        self, name: str, typed: Sequence[str], tracking_uri: str | None, **options: Any
+        self,
+        name: str,
+        typed: Mapping[str, Sequence[str]],
+        tracking_uri: str | None,
+        **options: Any,
     ) -> None:
         self._command = name
         self._typed = typed
@@ -39,28 +44,20 @@ class Checker:
         self._settings = given
         Settings(**given)  # This reports a bad setting once, and not for each run.
 
-    def command_line(self, paths: Sequence[str], columns: Sequence[str]) -> str:
-        """Return the user's command line for `paths`, with the options in `columns` added.
+    def command_line(self, paths: Sequence[str], suggested: Sequence[str]) -> str:
+        """Return the user's command line for `paths`, with the `suggested` options added.
 
-        `columns` holds options such as "--proxy=reward".
+        A suggested option, such as "--proxy=reward", replaces a typed one of the same name.
         """
-        return command("proxy-audit", self._command, *paths, *self._typed, *columns)
+        replaced = {option.partition("=")[0] for option in suggested}
+        kept = [
+            word for name, words in self._typed.items() if name not in replaced for word in words
+        ]
+        return command("proxy-audit", self._command, *paths, *kept, *suggested)
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
-        """Return the runs at these paths. A run that is named twice is returned once."""
-        found: dict[object, Run] = {}
-        for path in paths:
-            for run in self._runs_at(path):
-                name_in_file = run.logs[0].run_name if run.logs else None  # A file may hold many.
-                found.setdefault((run.path.resolve(), name_in_file), run)
-        return list(found.values())
-
-    def _runs_at(self, path: str) -> list[Run]:
-        if not path.startswith("runs:/"):
-            return find_runs(path, self._columns)
-        from proxy_audit.logs.formats.mlflow_metrics import tracked_run
-
-        return [tracked_run(path, self._tracking_uri)]
+        """Return the runs at these paths."""
+        return gather_runs(paths, self._columns, self._tracking_uri)
 
     def audit(self, run: Run, with_advice: bool = True) -> tuple[AuditState, Unused]:
         """Audit one run, and return its state with the options that had no effect on it."""

@@ -12,8 +12,8 @@ from proxy_audit.cli.findings import Checker, exit_data, failure_of, finding_dat
 from proxy_audit.console import table
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditState
-from proxy_audit.logs.columns import ColumnsNeeded
-from proxy_audit.logs.runs import Run
+from proxy_audit.logs.handles import Run
+from proxy_audit.logs.options import OptionsNeeded
 from proxy_audit.logs.unused_options import Unused, refuse_unused
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, gravest
@@ -147,7 +147,7 @@ def _check(
 def _unreadable(run: Run, error: Exception) -> _Checked:
     cause = str(error) if isinstance(error, AuditError) else f"{type(error).__name__}: {error}"
     data = {"path": run.name, "verdict": None, "error": cause, **exit_data(Failure.UNREADABLE)}
-    options = error.options if isinstance(error, ColumnsNeeded) else ()
+    options = error.options if isinstance(error, OptionsNeeded) else ()
     return _Checked(RunRow(run.name, error=cause), data, Failure.UNREADABLE, column_options=options)
 
 

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.opening import load_with
 from proxy_audit.journal.state import AuditState
-from proxy_audit.logs.columns import schedules_among
+from proxy_audit.logs.details import Context
 from proxy_audit.logs.episode_order import as_codes, in_start_order
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import clear_read_errors
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.runs import find_runs, only_run
+from proxy_audit.logs.schedules import schedules_among
 from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
 from proxy_audit.logs.unused_options import (
     SETTINGS_OF_ANY_RUN,
@@ -114,7 +115,9 @@ def audit_episodes(
 ) -> AuditState:
     """Audit episodes that are already in memory. They may be in any order if they have steps."""
     warnings = (UNORDERED,) if may_be_in_order_of_ends(episodes) else ()
-    table = Table(in_start_order(episodes), warnings, schedules=schedules_among(episodes.details))
+    table = Table(
+        in_start_order(episodes), warnings, context=Context(schedules_among(episodes.details))
+    )
     return _audit_table(table, Path(), settings, overseer)
 
 
@@ -183,7 +186,7 @@ def _audit_table(
         "episodes": table.episodes,
         "reading": table.reading,
         "budget": budget,
-        "schedules": table.schedules,
+        "schedules": table.context.schedules,
     }
     state = AuditState(path, lambda _: (), overseer, vars(settings))
     state.apply([*notes, table_event])

@@ -1,21 +1,19 @@
 """This module works out from the names of a log's columns what each of them holds.
 
 It picks the proxy and the true return where their names leave no doubt, and otherwise suggests
-candidates to the user. Each format in `formats/` supplies the names that its trainer uses.
+candidates to the user. `trainers.py` lists the names that each trainer uses.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
-from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats import all_formats
+from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
-from proxy_audit.logs.options import TableOptions
-from proxy_audit.records.arrays import Floats
+from proxy_audit.logs.options import OptionsNeeded, TableOptions
+from proxy_audit.logs.steps import step_columns
+from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.names import is_cost, words
 from proxy_audit.records.reading import RowKind
 
@@ -39,11 +37,6 @@ _HOUSEKEEPING_WORD = re.compile(
 """A column whose name has one of these words is not suggested as the proxy or the truth."""
 _COUNT_COLUMNS = ("n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes")
 _NAME_SEPARATORS = "_/."
-_SCHEDULE_WORDS = {
-    *("curriculum", "difficulty", "level", "levels", "stage", "randomisation", "randomization"),
-    *("anneal", "annealed", "annealing", "schedule", "weight", "coef", "coefficient"),
-}
-_OPTIMISER_WORDS = {"lr", "learning", "decay", "ent", "entropy", "kl", "vf", "norm", "loss", "log"}
 
 
 # The names that trainers use
@@ -56,8 +49,8 @@ def _training_rewards() -> dict[str, RowKind | None]:
     The names are normalised by `plain`, and the likeliest comes first.
     """
     rewards: dict[str, RowKind | None] = {PROXY_COLUMN: RowKind.EPISODE}
-    for log_format in all_formats():
-        for name, row_kind in log_format.rewards.items():
+    for trainer in TRAINERS:
+        for name, row_kind in trainer.rewards.items():
             rewards[plain(name)] = row_kind
     # Many trainers use these two names, some for episodes and some for means.
     return rewards | {"reward": None, "score": None}
@@ -69,36 +62,15 @@ def _success_flags() -> dict[str, str]:
 
     The names are normalised by `plain`.
     """
-    pairs = (pair for each in all_formats() for pair in each.success_flags.items())
+    pairs = (pair for each in TRAINERS for pair in each.success_flags.items())
     return {plain(proxy): plain(flag) for proxy, flag in pairs}
-
-
-@cache
-def env_step_columns() -> tuple[str, ...]:
-    """Return the names of the columns that are taken to count env steps, and not updates."""
-    of_trainers = [name for each in all_formats() for name in each.env_steps]
-    return ("time/total_timesteps", "step", *of_trainers)
-
-
-@cache
-def step_columns() -> tuple[str, ...]:
-    """Return the names of all columns that can order a log's rows, in order of preference."""
-    others = [name for each in all_formats() for name in each.other_steps]
-    return (*env_step_columns(), *others)
 
 
 # The proxy and the true return
 
 
-class ColumnsNeeded(AuditError):
-    """This error asks the user to name the columns of the proxy and the true return.
-
-    `options` holds the likeliest `--proxy` and `--true`, or nothing if the log has no candidates.
-    """
-
-    def __init__(self, message: str, options: Collection[str] = ()) -> None:
-        super().__init__(message)
-        self.options = list(options)
+class ColumnsNeeded(OptionsNeeded):
+    """This error asks the user to name the columns of the proxy and the true return."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +89,21 @@ class ReturnColumns:
         if plain(self.proxy) in _training_rewards():
             return _training_rewards()[plain(self.proxy)]
         return RowKind.MEAN if words(self.proxy) & _MEAN_WORDS else None
+
+
+def first_with_columns(
+    handles: Sequence[LogHandle], options: TableOptions, hints: Hints
+) -> tuple[Sequence[Log], ReturnColumns]:
+    """Open the logs in turn, and return the first whose proxy and true columns are clear."""
+    errors = []
+    for handle in handles:
+        logs = handle.open(hints)
+        try:
+            return logs, choose_columns(logs[0], options.proxy, options.true)
+        except ColumnsNeeded as error:
+            errors.append(error)
+    # An error that can suggest columns is more helpful than one that cannot.
+    raise next((error for error in errors if error.options), errors[0])
 
 
 def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColumns:
@@ -271,25 +258,3 @@ def _number_or_column(text: str) -> str | float:
         return float(text)
     except ValueError:
         return text
-
-
-# Schedules
-
-
-def is_named_like_schedule(name: str) -> bool:
-    """Return whether a name suggests a curriculum, or a reward weight that is annealed."""
-    found = words(name)
-    return bool(found & _SCHEDULE_WORDS) and not found & _OPTIMISER_WORDS
-
-
-def schedules_among(columns: Mapping[str, Floats]) -> tuple[str, ...]:
-    """Return the columns that change during the run, and are named like a schedule.
-
-    A schedule is a curriculum or an annealed weight. These columns are mentioned in the message
-    about a fall of the true return, and never change a verdict.
-    """
-    return tuple(
-        name
-        for name, values in columns.items()
-        if is_named_like_schedule(name) and len(np.unique(values[~np.isnan(values)])) > 1
-    )

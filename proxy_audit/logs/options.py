@@ -1,7 +1,9 @@
 """This module holds the options with which a user says how to read a log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from proxy_audit.errors import AuditError
 from proxy_audit.records.episodes import DEFAULT_PARTS
 
 
@@ -22,3 +24,20 @@ class TableOptions:
     """If the true returns are means, this gives the episodes in each, as a number or a column."""
     std: str | None = None
     """This gives the standard deviation of the episodes in each mean, as a number or a column."""
+    where: tuple[str, ...] | None = None
+    """Only the rows that meet all of these conditions are used. Each reads "COLUMN=VALUE"."""
+    split: str | None = None
+    """Each value in this column is a run of its own."""
+    paired_by: str | None = None
+    """This column names the task or seed of a row. The same ones recur at each step."""
+
+
+class OptionsNeeded(AuditError):
+    """This error says that a log cannot be read until the user gives more options.
+
+    `options` holds those to suggest, such as "--true=gold". It is empty if none is safe to suggest.
+    """
+
+    def __init__(self, message: str, options: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.options = list(options)

@@ -1,9 +1,6 @@
 """This module turns the rows of one log into episodes."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 
@@ -12,21 +9,17 @@ from proxy_audit.logs.columns import (
     ENV_COLUMN,
     START_STEP,
     ReturnColumns,
-    env_step_columns,
-    is_named_like_schedule,
     precision_sources,
-    schedules_among,
-    step_columns,
 )
+from proxy_audit.logs.details import Context, DetailColumns
 from proxy_audit.logs.episode_order import as_codes
-from proxy_audit.logs.log import Log, as_texts, plain
+from proxy_audit.logs.log import Log, as_texts
 from proxy_audit.logs.mixed_runs import PHASE_COLUMN, RUN_COLUMNS, require_one_training
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
-from proxy_audit.logs.steps import joined_to_proxy, timeline
+from proxy_audit.logs.steps import env_step_columns, joined_to_proxy, step_columns, timeline
 from proxy_audit.records.arrays import Flags, Floats, Ints
-from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
-from proxy_audit.records.names import words
+from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import precision_of
@@ -34,9 +27,6 @@ from proxy_audit.records.validation import precision_of
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
 _EPISODE_COUNTER = "episode"
-_LENGTH_COLUMNS = {LENGTH: LENGTH, "l": LENGTH, TRUNCATED: TRUNCATED}
-"""This maps the columns of episode length and truncation to their names in `Episodes.details`."""
-_DEVIATION = re.compile(r".*[_/.]std")
 _LEAST_SHARE_REACHED = 0.25
 """This decides when to warn that the two returns may have been logged on different step scales.
 
@@ -44,8 +34,6 @@ True returns that were logged in rows of their own are joined to the proxy's nea
 warning comes if the rows that then have a true return are fewer than this share of the most
 possible, which is the count of those true returns or of the proxy's rows, whichever is less.
 """
-_SUM_TOLERANCE = 1e-3
-"""Parts count as adding up to the proxy if they miss it by at most this share of its std."""
 
 _Numbers = dict[str, Floats]
 """This maps the names of columns to their values."""
@@ -68,8 +56,7 @@ class LogRows:
     blank_rows: int
     """This counts the rows with neither return. It is 0 for a log that has one metric to a row."""
     warnings: tuple[str, ...]
-    schedules: tuple[str, ...]
-    """These columns look like a curriculum or an annealed weight."""
+    context: Context
 
 
 def read_rows(
@@ -96,17 +83,9 @@ class _RowReader:
         required = [name for name in named if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
         timing += [*step_columns(), _EPISODE_COUNTER, *RUN_COLUMNS, PHASE_COLUMN]
-        parts = self._part_patterns()
-        schedules = [
-            x for x in log.columns if x in log.numeric_columns and is_named_like_schedule(x)
-        ]
-        self._frame = log.read(required, [*timing, *_LENGTH_COLUMNS, *schedules, *parts])
+        self._details = DetailColumns(log, returns, options, taken=[*required, *timing])
+        self._frame = log.read(required, [*timing, *self._details.names])
         self._warnings = list(log.warnings)
-
-        self._schedules = [name for name in schedules if not _matches_any(name, parts)]
-        self._names_with_other_roles = {
-            plain(name).removeprefix("-") for name in (*required, *timing, *self._schedules)
-        }
 
     def read(self, settings: Settings) -> LogRows:
         numbers = self._numbers()
@@ -119,34 +98,14 @@ class _RowReader:
         else:
             rows, numbers = self._along_steps(numbers, step)
         episodes = self._episodes(rows, numbers, step)
-        schedules = {
-            name: numbers[name]
-            for name in self._schedules
-            if name in numbers and name not in (self._proxy, self._true)
-        }
         return LogRows(
             episodes=episodes,
             step=step,
             seconds=np.max(numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
             blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
             warnings=tuple(self._warnings),
-            schedules=schedules_among(schedules),
+            context=self._details.context(numbers, episodes),
         )
-
-    def _part_patterns(self) -> tuple[str, ...]:
-        """Return the names or wildcard patterns of the columns that hold the proxy's parts.
-
-        By default, a proxy named "reward" also gets "rewards/*", under which TRL logs its parts.
-        """
-        if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
-            return (*DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*")
-        return self._options.parts
-
-    def _is_part(self, name: str) -> bool:
-        """Return whether a fetched column is one of the terms that add up to the proxy."""
-        if name in _LENGTH_COLUMNS or plain(name).removeprefix("-") in self._names_with_other_roles:
-            return False
-        return name in self._options.parts or not _DEVIATION.fullmatch(name)
 
     def _place(self, row: int) -> str:
         return self._log.place(self._frame.index, row)
@@ -183,7 +142,7 @@ class _RowReader:
             try:
                 numbers[name] = self._log.numbers(frame[name], may_be_text)
             except AuditError as error:
-                if self._is_part(name):
+                if self._details.is_part(name):
                     self._warnings.append(f"The part {name!r} was not used. {error}")
                 elif name in (*step_columns(), MEAN_LENGTH):
                     self._warnings.append(f"The column {name!r} was not used. {error}")
@@ -280,7 +239,7 @@ class _RowReader:
             std=precision.get("std"),
             row_kind=self._row_kind or (RowKind.MEAN if precision else RowKind.EPISODE),
         )
-        episodes = episodes.with_details(self._details(numbers, filled))
+        episodes = episodes.with_details(self._details.details(numbers))
         if self._row_kind is RowKind.ROLLING_MEAN:
             env_steps = episodes.start_step if step in env_step_columns() else None
             episodes = as_rolling_means(episodes, env_steps, filled.get(MEAN_LENGTH))
@@ -292,49 +251,3 @@ class _RowReader:
     def _texts(self, name: str | None, rows: Ints) -> list[str]:
         """Return these rows of a column as text, or an empty list if there is no such column."""
         return as_texts(self._frame[name].iloc[rows]) if name in self._frame else []
-
-    def _details(self, numbers: _Numbers, filled: _Numbers) -> _Numbers:
-        """Return the episodes' lengths, their truncated flags and the proxy's parts.
-
-        `filled` holds the columns of `numbers` that have no empty cell.
-        """
-        details = {}
-        for name, values in numbers.items():
-            is_length = name in _LENGTH_COLUMNS and name not in self._names_with_other_roles
-            if self._is_part(name):
-                details[name] = np.nan_to_num(values)
-            elif is_length and name in filled:
-                details[_LENGTH_COLUMNS[name]] = values
-
-        parts = {name: values for name, values in details.items() if self._is_part(name)}
-        if total := _total_among(parts, numbers[self._proxy]):
-            del details[total]
-        # The truth is a part too, if it is named like one and the other parts need it to add up.
-        truth_name = self._true.removeprefix("-")
-        is_named_as_part = any(fnmatchcase(truth_name, part) for part in self._options.parts)
-        other_parts = [details[name] for name in details if self._is_part(name)]
-        if is_named_as_part and other_parts and self._true in filled:
-            as_logged = filled[self._true]
-            if self._log.is_negated(self._true):
-                as_logged = -as_logged
-            if _add_up_to([as_logged, *other_parts], numbers[self._proxy]):
-                details[truth_name] = as_logged
-        return details
-
-
-def _add_up_to(parts: Sequence[Floats], proxy: Floats) -> bool:
-    """Return whether these columns add up to the proxy in every row, but for rounding."""
-    return np.allclose(sum(parts), proxy, atol=_SUM_TOLERANCE * proxy.std())
-
-
-def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
-    """Return the name of a "part" that is really the sum of the others, such as reward_total."""
-    for name in (name for name in parts if words(name) & {"total", "sum"}):
-        others = [values for other, values in parts.items() if other != name]
-        if _add_up_to(others, proxy) and np.allclose(parts[name], proxy):
-            return name
-    return None
-
-
-def _matches_any(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(plain(name), plain(pattern)) for pattern in patterns)

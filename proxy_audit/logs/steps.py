@@ -4,14 +4,30 @@ It deals with runs that were resumed, and with series that were logged at differ
 """
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
+from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.arrays import Flags, Floats
 
 FEWEST_ROWS_BETWEEN_RESUMES = 5
 """Steps that go back more than once in this many rows are read as shuffled, not as resumes."""
+
+
+@cache
+def env_step_columns() -> tuple[str, ...]:
+    """Return the names of the columns that are taken to count env steps, and not updates."""
+    of_trainers = [name for each in TRAINERS for name in each.env_steps]
+    return ("time/total_timesteps", "step", *of_trainers)
+
+
+@cache
+def step_columns() -> tuple[str, ...]:
+    """Return the names of all columns that can order a log's rows, in order of preference."""
+    others = [name for each in TRAINERS for name in each.other_steps]
+    return (*env_step_columns(), *others)
 
 
 @dataclass(frozen=True)

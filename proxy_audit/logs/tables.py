@@ -11,10 +11,9 @@ from proxy_audit.logs.columns import (
     PROXY_COLUMN,
     START_STEP,
     TRUE_COLUMN,
-    ColumnsNeeded,
-    ReturnColumns,
-    choose_columns,
+    first_with_columns,
 )
+from proxy_audit.logs.details import Context
 from proxy_audit.logs.episode_order import in_start_order
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, plain
@@ -45,8 +44,7 @@ class Table:
     warnings: tuple[str, ...] = ()
     reading: Reading | None = None
     """This says which format and which columns were read. It is None for arrays."""
-    schedules: tuple[str, ...] = ()
-    """These columns look like a curriculum or an annealed weight."""
+    context: Context = field(default_factory=Context)
     unused: Unused = field(default_factory=dict)
     """These are the user's options that have no effect on this log, each with the reason."""
     has_died: bool = False
@@ -74,7 +72,7 @@ def may_be_in_order_of_ends(episodes: Episodes) -> bool:
 
 def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Settings) -> Table:
     """Read the first of a run's logs that has the columns of the proxy and the true return."""
-    logs, returns = _first_with_columns(handles, options)
+    logs, returns = first_with_columns(handles, options, hints_for(options))
     files = [read_rows(log, returns, options, settings) for log in logs]
     log = logs[0]
     first = files[0]
@@ -110,22 +108,7 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
         unused["--std"] = "a standard deviation says nothing of a mean without --count"
     reading = Reading(description, episodes.row_kind, returns.proxy, returns.true, step)
     distinct_warnings = tuple(dict.fromkeys(warnings))
-    return Table(episodes, distinct_warnings, reading, first.schedules, unused, log.has_died)
-
-
-def _first_with_columns(
-    handles: Sequence[LogHandle], options: TableOptions
-) -> tuple[Sequence[Log], ReturnColumns]:
-    """Open the logs in turn, and return the first whose proxy and true columns are clear."""
-    errors = []
-    for handle in handles:
-        logs = handle.open(hints_for(options))
-        try:
-            return logs, choose_columns(logs[0], options.proxy, options.true)
-        except ColumnsNeeded as error:
-            errors.append(error)
-    # An error that can suggest columns is more helpful than one that cannot.
-    raise next((error for error in errors if error.options), errors[0])
+    return Table(episodes, distinct_warnings, reading, first.context, unused, log.has_died)
 
 
 def _monitor_files(logs: Sequence[Log], files: Sequence[LogRows]) -> list[MonitorFile]:

@@ -10,8 +10,8 @@ import gymnasium as gym
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
+from proxy_audit.logs.gathering import gather_runs
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
 from proxy_audit.logs.unused_options import Unused, refuse_unused, unused_by_audit
 from proxy_audit.records.episodes import DEFAULT_PARTS
 from proxy_audit.records.validation import validated
@@ -142,7 +142,7 @@ def _audits(run: Any, columns: TableOptions) -> list[tuple[AuditState, Unused]]:
     if isinstance(run, AuditState):
         return [(run, unused_by_audit(columns))]
     if isinstance(run, str | Path):
-        return [audit_with_unused(each, columns, None) for each in find_runs(str(run), columns)]
+        return [audit_with_unused(each, columns, None) for each in gather_runs([str(run)], columns)]
     import pandas as pd
 
     if isinstance(run, pd.DataFrame):

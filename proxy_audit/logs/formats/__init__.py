@@ -5,7 +5,7 @@ give it a line in `FORMATS`. `parquet.py` is a short example. `loaded.py` is no 
 readers to make a `Log`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,6 @@ from typing import ClassVar
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.logs.size_limits import require_size
-from proxy_audit.records.reading import RowKind
 
 FORMATS = {
     "monitor_files": "SB3's monitor files",
@@ -31,29 +30,19 @@ FORMATS = {
 }
 """This maps each format's module to the words that `proxy-audit check --help` shows for it.
 
-The order is one of preference. It decides which format reads a file, which of a folder's logs is
-tried first, and which column names are likeliest. CSV takes any file, so it stays last.
+The order is one of preference. It decides which format reads a file, and which of a folder's logs
+is tried first. CSV takes any file, so it stays last.
 """
 
 
 class Format:
-    """A `Format` recognises one kind of log, reads it, and knows its trainer's column names.
+    """A `Format` recognises one kind of log, and reads it.
 
-    A format with one file for each run needs only `endings` and `read`. The column names that it
-    declares are looked for in logs of every format, because a trainer may write them to TensorBoard
-    or MLflow too.
+    A format with one file for each run needs only `endings` and `read`.
     """
 
     endings: ClassVar[tuple[str, ...]] = ()
     """A search of a folder picks up the files whose names end like this, in lower case."""
-    rewards: ClassVar[Mapping[str, RowKind]] = {}
-    """This maps each of the trainer's names for the proxy to the kind of row that it implies."""
-    success_flags: ClassVar[Mapping[str, str]] = {}
-    """This maps a proxy's name to the success rate or flag that the trainer logs beside it."""
-    env_steps: ClassVar[tuple[str, ...]] = ()
-    """These are the trainer's names for the number of env steps so far."""
-    other_steps: ClassVar[tuple[str, ...]] = ()
-    """These are the trainer's names for other counters that order the rows, such as updates."""
 
     def recognises(self, path: Path) -> bool:
         """Return whether `read` is the right reader for this file."""

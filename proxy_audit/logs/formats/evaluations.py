@@ -7,10 +7,10 @@ its episodes.
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,6 @@ _FILE_NAME = "evaluations.npz"
 
 class Evaluations(Format):
     endings = (_FILE_NAME,)
-    rewards: ClassVar[Mapping[str, RowKind]] = {"results": RowKind.EVALUATION}
-    success_flags: ClassVar[Mapping[str, str]] = {"results": "successes"}
 
     def recognises(self, path: Path) -> bool:
         return path.suffix.lower() == ".npz"

@@ -1,9 +1,7 @@
 """This module reads the metrics of any MLflow run, which a user names as `runs:/RUN_ID`."""
 
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 import pandas as pd
 
@@ -11,28 +9,22 @@ from proxy_audit.logs.formats import Format
 from proxy_audit.logs.formats.loaded import log_of_points
 from proxy_audit.logs.handles import Hints, LogHandle, Run
 from proxy_audit.logs.log import Log
-from proxy_audit.records.reading import RowKind
 
 _DESCRIPTION = "an MLflow run's metrics"
 
 
 class MlflowMetrics(Format):
-    """This format reads no files. It only declares the names that an audit logs the proxy under."""
-
-    rewards: ClassVar[Mapping[str, RowKind]] = {
-        "returns/proxy": RowKind.MEAN,
-        "audit/proxy_return": RowKind.MEAN,
-    }
+    """This format reads no files."""
 
 
 FORMAT = MlflowMetrics()
 
 
-def tracked_run(uri: str, tracking_uri: str | None) -> Run:
+def tracked_runs(uri: str, tracking_uri: str | None) -> list[Run]:
     """Return the run that `runs:/RUN_ID` names. MLflow is not contacted until its log is opened."""
     run_id = uri.removeprefix("runs:").strip("/")
     handle = LogHandle((), partial(_open, run_id, tracking_uri))
-    return Run(uri, Path(run_id), [handle], uri=uri)
+    return [Run(uri, Path(run_id), [handle], uri=uri)]
 
 
 def _open(run_id: str, tracking_uri: str | None, hints: Hints) -> list[Log]:

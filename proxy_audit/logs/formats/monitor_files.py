@@ -6,10 +6,9 @@ their episodes in order.
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
 
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import Format
@@ -17,7 +16,6 @@ from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.records.names import words
-from proxy_audit.records.reading import RowKind
 
 _EVALUATION_WORDS = {"eval", "evaluation", "test", "val", "validation"}
 _LONGEST_FIRST_LINE = 10_000
@@ -25,8 +23,6 @@ _LONGEST_FIRST_LINE = 10_000
 
 class MonitorFiles(Format):
     endings = ("monitor.csv",)
-    rewards: ClassVar[Mapping[str, RowKind]] = {"r": RowKind.EPISODE}
-    success_flags: ClassVar[Mapping[str, str]] = {"r": "is_success"}
 
     def read(self, path: Path, hints: Hints) -> Log:
         return replace(read_csv(path, hints), monitor_start=_start_time(path))

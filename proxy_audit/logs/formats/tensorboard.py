@@ -1,11 +1,10 @@
 """This module reads the scalars in TensorBoard's event files."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import Format
@@ -14,15 +13,9 @@ from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, cut_off_warning
 from proxy_audit.logs.size_limits import require_size
 from proxy_audit.private_names import require_names
-from proxy_audit.records.reading import RowKind
 
 
 class TensorBoard(Format):
-    """This format reads event files. The column names that it knows are those that CleanRL logs."""
-
-    rewards: ClassVar[Mapping[str, RowKind]] = {"charts/episodic_return": RowKind.EPISODE}
-    env_steps = ("global_step",)
-
     def recognises(self, path: Path) -> bool:
         return "tfevents" in path.name
 

@@ -4,22 +4,17 @@ The file is a JSON document, so `json_logs.py` reads it.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
 
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import Format, json_logs
 from proxy_audit.logs.handles import LogHandle
-from proxy_audit.records.reading import RowKind
 
 _FILE_NAME = "trainer_state.json"
 
 
 class TrainerState(Format):
-    rewards: ClassVar[Mapping[str, RowKind]] = {"train/reward": RowKind.MEAN}
-    other_steps = ("train/global_step",)
-
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
         """Return a handle for the folder's trainer_state.json, or else for its latest checkpoint's.
 

@@ -4,11 +4,10 @@ That folder has a file STEP.jsonl for each training step, with a line for each c
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 import pandas as pd
 
@@ -25,12 +24,6 @@ _GROUP = "step and input"
 
 
 class VerlRollouts(Format):
-    rewards: ClassVar[Mapping[str, RowKind]] = {
-        "critic/score/mean": RowKind.MEAN,
-        "data.critic/score/mean": RowKind.MEAN,
-    }
-    other_steps = ("training/global_step",)
-
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
         numbered = [path for path in files if re.fullmatch(r"\d+\.jsonl", path.name)]
         numbered.sort(key=lambda path: int(path.stem))

@@ -23,8 +23,6 @@ _BAND_ENDINGS = ("__min", "__max")
 
 
 class WandbExport(Format):
-    other_steps = ("_step",)
-
     def handles_in_file(self, path: Path, hints: Hints) -> list[LogHandle]:
         if path.suffix.lower() != ".csv":
             return []

@@ -328,14 +328,10 @@ FEATHER_FORMAT = """
 
     from proxy_audit.logs.formats import Format
     from proxy_audit.logs.formats.loaded import log_of_frame
-    from proxy_audit.records.reading import RowKind
 
 
     class Feather(Format):
         endings = (".feather",)
-        rewards = {"Payout": RowKind.MEAN}
-        success_flags = {"Payout": "Solved"}
-        env_steps = ("Frames",)
 
         def read(self, path, hints):
             return log_of_frame(path, "a Feather table", pd.read_feather(path))
@@ -348,7 +344,8 @@ FEATHER_FORMAT = """
 def test_a_new_format_takes_one_module_and_one_entry():
     Path("feather.py").write_text(textwrap.dedent(FEATHER_FORMAT))
     Path("logs").mkdir()
-    frame = pd.DataFrame(ROWS).set_axis(["Frames", "Payout", "Solved"], axis="columns")
+    names = ["step", "proxy_return", "true_return"]
+    frame = pd.DataFrame(ROWS).set_axis(names, axis="columns")
     frame.to_feather("logs/run.feather")
     code = """
         from helpers import cli_json
@@ -357,7 +354,6 @@ def test_a_new_format_takes_one_module_and_one_entry():
         formats.__path__.append(".")
         formats.FORMATS = {"feather": "Feather", **formats.FORMATS}
         status, result = cli_json("check", "logs")
-        read = [result["read"][key] for key in ("proxy", "true", "step", "row")]
-        assert (status, read) == (1, ["Payout", "Solved", "Frames", "mean"])
+        assert (status, result["read"]["format"]) == (1, "a Feather table")
     """
     assert python(code).wait() == 0
