@@ -41,7 +41,9 @@ class Cars(VecEnv):
     def _episode_log(self) -> dict[str, torch.Tensor]:
         speeds = torch.stack(self._speeds[1:])
         # Isaac Lab divides each term's sum by the seconds in an episode, which leaves its mean.
-        log = {f"Episode_Reward/{k}": x.mean() for k, x in terms(speeds, self.cfg["reward"]).items()}
+        log = {
+            f"Episode_Reward/{k}": x.mean() for k, x in terms(speeds, self.cfg["reward"]).items()
+        }
         log["Metrics/base_velocity/error_vel_x"] = (speeds - TARGET_SPEED).abs().mean()
         log["Episode_Termination/time_out"] = torch.tensor(float(self.num_envs))
         return log
