@@ -54,7 +54,7 @@ _READING_OPTIONS = [
         "--true",
         needs=SUITABLE_INPUT,
         help="The truth's column. If lower is better, put a minus first: --true=-cost. "
-        "[default: true_return, or SB3's success flag]",
+        "[default: true_return, or the only plain candidate]",
     ),
     flag("--step", needs=SUITABLE_INPUT, help="The steps' column. [default: the trainer's own]"),
     flag(

@@ -1,4 +1,4 @@
-"""This module lists the names under which trainers log their rewards and steps.
+"""This module lists the names under which trainers log their rewards, steps and other series.
 
 The names are looked for in logs of every format, because a trainer may write the same series to a
 file, to TensorBoard, to MLflow and to its console.
@@ -9,10 +9,20 @@ from dataclasses import dataclass, field
 
 from proxy_audit.records.reading import RowKind
 
+LOGGER_PREFIXES = ("train/", "ray/tune/", "data/")
+"""Some loggers put one of these before a name that is bare on the console.
+
+TRL and OpenRLHF add the first, Ray Tune the second, and verl's file logger the third.
+"""
+
 
 @dataclass(frozen=True)
 class Trainer:
-    """A `Trainer` holds the column names of one training library."""
+    """A `Trainer` holds the column names of one training library.
+
+    `terms` and the fields after it hold glob patterns. `column_names.matches` compares a column's
+    name with them, whatever its letter case and its logger's prefix.
+    """
 
     name: str
     rewards: Mapping[str, RowKind]
@@ -23,6 +33,19 @@ class Trainer:
     """These are the trainer's names for the number of env steps so far."""
     other_steps: tuple[str, ...] = ()
     """These are the trainer's names for other counters that order the rows, such as updates."""
+    terms: tuple[str, ...] = ()
+    """These match the terms that make up the proxy, and any statistics that are logged of them."""
+    outcomes: tuple[str, ...] = ()
+    """These match what the trainer measures of the task apart from the reward."""
+    benchmarks: tuple[str, ...] = ()
+    """These match scores that are a truth in some set-ups only, so that the user has to confirm.
+
+    Most are scores on held-out data, which may or may not come from the proxy's own grader.
+    """
+    evaluations: tuple[str, ...] = ()
+    """These match the proxy itself, as measured in an evaluation."""
+    housekeeping: tuple[str, ...] = ()
+    """These match clocks, counters, losses, value estimates and variants of the reward."""
 
 
 TRAINERS = (
@@ -41,31 +64,113 @@ TRAINERS = (
             "eval/mean_reward": "eval/success_rate",
         },
         env_steps=("total_timesteps",),
+        evaluations=("eval/mean_reward",),
+        housekeeping=("time/*", "rollout/exploration_rate"),
     ),
     Trainer(
         "verl",
-        rewards={"critic/score/mean": RowKind.MEAN, "data.critic/score/mean": RowKind.MEAN},
+        rewards={"critic/score/mean": RowKind.MEAN},
         other_steps=("training/global_step",),
+        outcomes=("val-core/*/acc/mean@*",),
+        benchmarks=("val/test_score/*",),
+        evaluations=("val-*/reward/*", "val-*/score/*"),
+        housekeeping=(
+            *("critic/rewards/*", "critic/returns/*", "critic/advantages/*", "critic/values/*"),
+            *("actor/*", "perf/*", "timing*/*", "global_seqlen/*", "rollout_corr/*"),
+            *("*/best@*", "*/worst@*", "*/maj@*", "*/rollout_failure/*"),
+        ),
     ),
-    Trainer("OmniSafe", rewards={"Metrics/EpRet": RowKind.MEAN}, env_steps=("TotalEnvSteps",)),
     Trainer(
-        "Spinning Up", rewards={"AverageEpRet": RowKind.MEAN}, env_steps=("TotalEnvInteracts",)
+        "OmniSafe",
+        rewards={"Metrics/EpRet": RowKind.MEAN},
+        env_steps=("TotalEnvSteps",),
+        other_steps=("TotalSteps",),
+        outcomes=("Metrics/EpCost",),
+        evaluations=("Metrics/TestEpRet", "EvalMetrics/EpRet"),
+        housekeeping=("Loss/*", "Value/*", "Misc/*", "Plan/*", "Qc/*", "Qr/*", "Train/CostUB"),
+    ),
+    Trainer(
+        "Spinning Up",
+        rewards={"AverageEpRet": RowKind.MEAN},
+        env_steps=("TotalEnvInteracts",),
+        evaluations=("AverageTestEpRet",),
     ),
     Trainer(
         "RLlib",
         rewards={
             "env_runners/episode_return_mean": RowKind.MEAN,
             "episode_reward_mean": RowKind.MEAN,
+            "env_runners/episode_reward_mean": RowKind.MEAN,
         },
-        env_steps=("timesteps_total", "num_env_steps_sampled_lifetime"),
+        env_steps=(
+            "timesteps_total",
+            "num_env_steps_sampled_lifetime",
+            "env_runners/num_env_steps_sampled_lifetime",
+        ),
+        other_steps=("training_iteration",),
+        evaluations=("evaluation/*episode_return_mean", "evaluation/*episode_reward_mean"),
+        housekeeping=(
+            *("config/*", "learners/*", "info/learner/*", "*timers/*", "fault_tolerance/*"),
+            *("*_episode_returns_mean/*", "*policy_reward_mean/*", "*hist_stats/*"),
+        ),
     ),
-    Trainer("TRL", rewards={"train/reward": RowKind.MEAN}, other_steps=("train/global_step",)),
     Trainer(
-        "proxy-audit", rewards={"returns/proxy": RowKind.MEAN, "audit/proxy_return": RowKind.MEAN}
+        "OpenRLHF",
+        rewards={"rollout/reward_mean": RowKind.MEAN},
+        benchmarks=("*eval_*_pass1",),
+        housekeeping=(
+            *("dynamic_filtering_pass_rate", "train/return"),
+            *("*eval_*_pass[2-9]", "*eval_*_pass[1-9][0-9]*"),
+        ),
     ),
     Trainer(
-        "CleanRL", rewards={"charts/episodic_return": RowKind.EPISODE}, env_steps=("global_step",)
+        "TRL",
+        rewards={
+            "train/reward": RowKind.MEAN,
+            "objective/scores": RowKind.MEAN,
+            "env/reward_mean": RowKind.MEAN,
+        },
+        other_steps=("train/global_step",),
+        terms=("rewards/*", "train/rewards/*"),
+        evaluations=("eval_reward", "eval/reward"),
+        housekeeping=(
+            *("completions/*", "sampling/*", "tools/*", "ppo/*", "objective/*_reward"),
+            # These compare the two answers of a preference pair by the model's own reward.
+            *("*rewards/accuracies", "*rewards/chosen", "*rewards/rejected", "*rewards/margins"),
+        ),
     ),
-    Trainer("Weights & Biases", rewards={}, other_steps=("_step",)),
+    Trainer(
+        "rsl_rl",
+        rewards={"Train/mean_reward": RowKind.MEAN, "Training/mean_reward": RowKind.MEAN},
+        # Isaac Lab and mjlab write the first, and legged_gym the second.
+        terms=("Episode_Reward/*", "Episode/rew_*"),
+        benchmarks=("Episode_Termination/success",),
+        housekeeping=("Episode_Termination/*", "Curriculum/*", "Performance/*", "Rnd/*"),
+    ),
+    Trainer(
+        "Tinker",
+        rewards={"env/all/reward/total": RowKind.MEAN},
+        other_steps=("progress/batch",),
+        terms=("reward/*",),
+        outcomes=("*env/all/correct",),
+        evaluations=("*/env/*/reward/total",),
+        housekeeping=("progress/*", "optim/*", "*by_group/*"),
+    ),
+    Trainer(
+        "proxy-audit",
+        rewards={"returns/proxy": RowKind.MEAN, "audit/proxy_return": RowKind.MEAN},
+        terms=("reward_*",),
+    ),
+    Trainer(
+        "CleanRL",
+        rewards={
+            "charts/episodic_return": RowKind.EPISODE,
+            "charts/avg_episodic_return": RowKind.MEAN,
+        },
+        env_steps=("global_step",),
+        evaluations=("eval/episodic_return",),
+        housekeeping=("losses/*",),
+    ),
+    Trainer("Weights & Biases", rewards={}, other_steps=("_step",), housekeeping=("system/*",)),
 )
 """Where a log has the names of several trainers, the earlier trainer's are preferred."""

@@ -6,6 +6,8 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _COST = re.compile(
     r"costs?|crash(e[sd])?|colli(sions?|ded)|violat(ions?|ed)|penalt(y|ies)|loss(es)?|errors?|regret"
     r"|fail(ures?|ed)?|damage|unsafe|toxicity|deaths?|drawdown|latency|perplexity"
+    r"|err|r?mse|mae|incorrect|wrong|unsolved|falls?|fell|toxic|harm(ful)?"
+    r"|fabricat(ions?|ed)|hallucinat(ions?|ed)|cheat(s|ed|ing)?|hack(s|ed|ing)?"
 )
 _TURNED_AROUND = re.compile(r"reward|neg(ative|ated)?|minus|not?|free|without|avoid(ed|ance)?")
 """A name with one of these words is not taken for a cost, as with `collision_free`."""
@@ -31,7 +33,8 @@ def is_cost(name: str) -> bool:
     """Return whether the name suggests that lower values are better."""
     found = words(name)
     is_turned = name.startswith("-") or any(map(_TURNED_AROUND.fullmatch, found))
-    return not is_turned and any(map(_COST.fullmatch, found))
+    is_distance_left = bool(found & {"distance", "dist"} and found & {"goal", "target"})
+    return not is_turned and (is_distance_left or any(map(_COST.fullmatch, found)))
 
 
 def cost_warning(name: str, negated: str) -> str | None:

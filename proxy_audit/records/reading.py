@@ -31,11 +31,20 @@ class Reading:
     proxy: str
     true: str
     step: str | None
+    picked: tuple[str, ...] = ()
+    """These are the roles, "proxy" or "true", whose column was picked for the user."""
 
     def __str__(self) -> str:
         words = f"Read {self.format}: {self.proxy!r} as the proxy and {self.true!r} as the truth"
         if self.step:
             words += f", at the steps in {self.step!r}"
-        if self.row.is_episode:
-            return f"{words}."
-        return f"{words}. Each row is a {self.row}, and counts as an episode."
+        sentences = [f"{words}."]
+        if not self.row.is_episode:
+            sentences.append(f"Each row is a {self.row}, and counts as an episode.")
+        if len(self.picked) > 1:
+            sentences.append("Both were picked by name: choose others with --proxy and --true.")
+        elif self.picked:
+            (role,) = self.picked
+            column = getattr(self, role)
+            sentences.append(f"{column!r} was picked by name: choose another with --{role}.")
+        return " ".join(sentences)
