@@ -1,31 +1,27 @@
 """This module finds the columns of a log that could be the proxy or the truth, and ranks them.
 
-A column becomes a candidate by its name, and only the candidates are fetched. Their values can then
-rule one out, or cast doubt on it. Which way a column moves never raises its rank, since that would
-choose the verdict.
+A column becomes a candidate by its name. Only the candidates are fetched, with the few columns that
+help to judge them, because a log may be huge or remote.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
-import numpy as np
-
-from proxy_audit.logs import column_names, column_values
+from proxy_audit.logs import column_names
 from proxy_audit.logs.column_names import ProxyRank, TruthRank
-from proxy_audit.logs.column_values import FEWEST_VALUES, is_copy, is_counter
-from proxy_audit.logs.log import Log, as_number, by_plain_name, find_column
-from proxy_audit.logs.steps import step_columns
-from proxy_audit.records.arrays import Floats
+from proxy_audit.logs.column_values import FEWEST_VALUES, is_copy
+from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
+from proxy_audit.logs.series import Ends, Series
+from proxy_audit.logs.truths import TruthSieve, Witnesses
 from proxy_audit.records.names import is_cost, words
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_MOST_CANDIDATES = 12
-"""At most this many columns are fetched for each role, because a log may be huge or remote."""
-_EPISODES_FOR_ONE_AT_EACH_END = 10
-_CLEAR_CHANGE = 0.1
+_MOST_COLUMNS = 12
+"""At most this many columns are fetched for each purpose."""
+_REMARKS = {
+    TruthRank.BENCHMARK: "it is a truth only if it is not the proxy's own grader that scores it",
+    TruthRank.OTHER_REWARD: "it is logged as a reward, but is no part of the proxy",
+}
 _Rank = TypeVar("_Rank", ProxyRank, TruthRank)
 
 
@@ -33,15 +29,18 @@ _Rank = TypeVar("_Rank", ProxyRank, TruthRank)
 class Candidate:
     """A `Candidate` is a column that could be the proxy or the truth."""
 
-    option: str
-    """This is the column's name as a user would give it, with a minus if lower is better."""
-    first: float
-    last: float
-    """`first` and `last` are as logged, without that minus."""
-    rows_at_each_end: int
-    """`first` and `last` are means of this many rows, because one episode shows little."""
-    doubt: str | None = None
-    """This says why the column is not safe to suggest."""
+    name: str
+    ends: Ends
+    is_lower_better: bool = False
+    remark: str | None = None
+    """This is what the user should know before choosing the column."""
+    is_safe: bool = True
+    """This is false if the column could well give a wrong verdict, so that it is only listed."""
+
+    @property
+    def argument(self) -> str:
+        """Return what a user types to choose this column."""
+        return f"-{self.name}" if self.is_lower_better else self.name
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ class Candidates:
     @property
     def safe_pair(self) -> tuple[str, str] | None:
         """Return the proxy and the truth to suggest, or None if no pair is safe to suggest."""
-        truths = [each for each in self.truths if not each.doubt]
-        return (self.proxies[0].option, truths[0].option) if self.proxies and truths else None
+        truths = [each for each in self.truths if each.is_safe]
+        return (self.proxies[0].argument, truths[0].argument) if self.proxies and truths else None
 
     @property
     def plain_pair(self) -> tuple[str, str] | None:
@@ -71,211 +70,44 @@ class Candidates:
 
 def find_candidates(log: Log, proxy: str | None, true: str | None) -> Candidates:
     """Return the candidates for both roles. `proxy` and `true` are those already settled."""
-    return _Search(log, proxy, true).candidates()
+    written = by_plain_name(log.columns)
+    settled = [find_column(name, written) for name in (proxy, true) if name]
+    free = [x for x in dict.fromkeys(log.columns) if x in log.numeric_columns and x not in settled]
+    truth_ranks = {} if true else _ranked(free, column_names.truth_rank)
+    # The likeliest truth has a say, because SB3 logs a success rate beside each of its rewards.
+    proxy = proxy or column_names.known_proxy(log, true or next(iter(truth_ranks), None))
+    proxy_ranks = {proxy: ProxyRank.KNOWN} if proxy else _proxies_by_name(free)
+    series, witnesses = _fetch(log, [*proxy_ranks, *filter(None, [true])], truth_ranks, free)
 
-
-class _Search:
-    """This class fetches the columns whose names fit a role, and sifts them by their values."""
-
-    def __init__(self, log: Log, proxy: str | None, true: str | None) -> None:
-        self._log = log
-        self._written = by_plain_name(log.columns)
-        self._numeric = [x for x in dict.fromkeys(log.columns) if x in log.numeric_columns]
-        self._true = true
-        self._left_out: dict[str, str] = {}
-
-        proxy = proxy or column_names.known_proxy(log, true)
-        settled = [self._column(name) for name in (proxy, true) if name]
-        free = [name for name in self._numeric if name not in settled]
-        self._proxy_ranks = {proxy: ProxyRank.KNOWN} if proxy else _proxies_by_name(free)
-        if true:
-            self._truth_ranks = {true: TruthRank.DECLARED}
-        else:
-            self._truth_ranks = _ranked(free, column_names.truth_rank)
-        self._terms = self._witnesses(TruthRank.OTHER_REWARD, column_names.is_term)
-        self._lengths = self._witnesses(TruthRank.COST, column_names.is_episode_length)
-        may_have_key = not true and any(map(column_names.may_be_answer_key, self._truth_ranks))
-        self._tasks = _first(log.columns, column_names.is_task) if may_have_key else []
-        self._answers = _first(free, column_names.is_answer) if may_have_key else []
-
-        measures = [*self._proxy_ranks, *self._truth_ranks, *self._terms, *self._lengths]
-        self._frame = self._fetch([*measures, *self._answers], self._tasks)
-
-    def _column(self, name: str) -> str:
-        return find_column(name, self._written) or name
-
-    def _witnesses(self, rank: TruthRank, is_wanted: Callable[[str], bool]) -> list[str]:
-        """Return the columns that help to judge a truth of this rank, if the log has one."""
-        best_rank = min(self._truth_ranks.values(), default=None)
-        return _first(self._numeric, is_wanted) if best_rank is rank else []
-
-    def _fetch(self, measures: list[str], texts: list[str]) -> "pd.DataFrame":
-        """Return these columns in the order of training, with all but `texts` as numbers."""
-        step = next(filter(None, (find_column(x, self._written) for x in step_columns())), None)
-        numbers = list(dict.fromkeys(self._column(x) for x in (*measures, step) if x))
-        names = list(dict.fromkeys([*numbers, *texts]))
-        frame = self._log.read(names or self._log.columns[:1]).reset_index(drop=True)
-        for name in numbers:
-            frame[name] = _as_numbers(frame[name])
-        if step and self._log.is_sparse:
-            return frame[numbers].groupby(frame[step].to_numpy()).mean()
-        return frame.sort_values(step, kind="stable") if step else frame
-
-    def _values(self, name: str) -> Floats:
-        return self._frame[self._column(name)].to_numpy(float)
-
-    def candidates(self) -> Candidates:
-        proxies = self._sifted_proxies()
-        proxy = proxies[0] if proxies else None
-        truths = [self._true] if self._true else self._sifted_truths(proxy)
-        # A bare "score" beside a reward is listed once, as what it may well be: a truth.
-        proxies = [name for name in proxies if name == proxy or name not in truths]
-        shown = {*map(self._column, (*proxies, *truths)), *self._left_out}
-        return Candidates(
-            proxies=[self._candidate(name, proxy) for name in proxies],
-            truths=self._truth_candidates(truths, proxy),
-            left_out=self._left_out,
-            others=[name for name in self._numeric if name not in shown],
-            is_plain=self._is_plain_proxy(proxies) and self._is_plain_truth(truths),
-        )
-
-    # Sifting
-
-    def _sifted_proxies(self) -> list[str]:
-        if ProxyRank.KNOWN in self._proxy_ranks.values():
-            return list(self._proxy_ranks)
-        filled = [name for name in self._proxy_ranks if not np.isnan(self._values(name)).all()]
-        derived = [name for name in filled if self._is_derived(name, filled)]
-        return [name for name in filled if name not in derived] or filled
-
-    def _is_derived(self, name: str, names: list[str]) -> bool:
-        """Return whether a column is a copy of another. Of two equal ones, the first is not."""
-        values = self._values(name)
-        for other in names:
-            if other != name and is_copy(values, self._values(other)):
-                is_mutual = is_copy(self._values(other), values)
-                if not is_mutual or names.index(other) < names.index(name):
-                    return True
-        return False
-
-    def _sifted_truths(self, proxy: str | None) -> list[str]:
-        kept: list[str] = []
-        for name, rank in self._truth_ranks.items():
-            if name == proxy or (rank is TruthRank.OTHER_REWARD and not self._has_sole_term(proxy)):
-                continue
-            if objection := self._objection(name, proxy, kept):
-                self._left_out[name] = objection
-            else:
-                kept.append(name)
-        return kept
-
-    def _has_sole_term(self, proxy: str | None) -> bool:
-        """Return whether one term is all of the proxy, so that the others were not trained on."""
-        if not proxy:
-            return False
-        terms = (name for name in self._terms if name != self._column(proxy))
-        return any(is_copy(self._values(name), self._values(proxy)) for name in terms)
-
-    def _objection(self, name: str, proxy: str | None, kept: list[str]) -> str | None:
-        """Return why the values show that a column is no truth, or None if they do not."""
-        values = self._values(name)
-        filled = values[~np.isnan(values)]
-        if not len(filled):
-            return "is empty"
-        # A success rate that stays at 0 or 1 is a finding. Any other constant is likely a setting.
-        is_outcome = self._truth_ranks[name] <= TruthRank.OUTCOME and not is_cost(name)
-        is_finding = is_outcome and filled[0] in (0, 1)
-        if len(filled) >= FEWEST_VALUES and np.ptp(filled) == 0 and not is_finding:
-            return "never changes"
-        if is_counter(values):
-            return "only rises, like a counter"
-        if proxy and is_copy(-values if is_cost(name) else values, self._values(proxy)):
-            return f"is a copy of {proxy!r}"
-        if column_names.may_be_answer_key(name) and self._is_answer_key(values):
-            return "holds each task's answer, not a score"
-        for other in kept:
-            if len(filled) >= FEWEST_VALUES and np.array_equal(values, self._values(other), True):
-                return f"repeats {other!r}"
-        return None
-
-    def _is_answer_key(self, values: Floats) -> bool:
-        tasks = (self._frame[name] for name in self._tasks if name in self._frame)
-        answers = map(self._values, self._answers)
-        return any(column_values.is_fixed_by_task(values, each) for each in tasks) or any(
-            column_values.is_often_answered(values, each) for each in answers
-        )
-
-    # What remains
-
-    def _candidate(self, name: str, proxy: str | None) -> Candidate:
-        values = self._values(name)
-        values = values[~np.isnan(values)]
-        if not len(values):
-            return Candidate(name, np.nan, np.nan, 1)
-        kind = self._log.row_kind or column_names.row_kind_of(proxy or name, name)
-        are_episodes = kind is None or kind.is_episode
-        rows = max(len(values) // _EPISODES_FOR_ONE_AT_EACH_END, 1) if are_episodes else 1
-        return Candidate(name, values[:rows].mean(), values[-rows:].mean(), rows)
-
-    def _truth_candidates(self, truths: list[str], proxy: str | None) -> list[Candidate]:
-        found = {name: self._candidate(name, proxy) for name in truths}
-        if self._true:
-            return list(found.values())
-        costs = [found[name] for name in truths if self._truth_ranks[name] is TruthRank.COST]
-        return [
-            replace(
-                candidate,
-                option=f"-{name}" if is_cost(name) else name,
-                doubt=self._doubt(candidate, proxy, costs),
-            )
-            for name, candidate in found.items()
-        ]
-
-    def _doubt(self, truth: Candidate, proxy: str | None, costs: list[Candidate]) -> str | None:
-        """Return why a possible truth could give a wrong verdict, or None."""
-        name = truth.option
-        values = self._values(name)
-        rank = self._truth_ranks[name]
-        if rank is TruthRank.HINT:
-            return "its name does not say that it measures the task"
-        if is_cost(name) and np.nanmax(values) <= 0 and np.nanmin(values) < 0:
-            return "it is negative, so it may need no minus"
-        if rank is TruthRank.COST and {-1, 1} <= set(map(_direction, costs)):
-            return "others of these move the other way"
-        is_error = rank is TruthRank.COST and "error" in words(name)
-        if is_error and _direction(truth) > 0 and self._did_episodes_grow(proxy):
-            return "it may have grown only because the episodes did"
-        may_be_key = proxy and column_names.may_be_answer_key(name)
-        if may_be_key and column_values.is_unrelated(values, self._values(proxy or name)):
-            return "it follows neither the proxy nor the training, so it may be an answer key"
-        return None
-
-    def _did_episodes_grow(self, proxy: str | None) -> bool:
-        lengths = (self._candidate(name, proxy) for name in self._lengths)
-        return any(each.last > 2 * each.first for each in lengths)
-
-    def _is_plain_proxy(self, proxies: list[str]) -> bool:
-        ranks = [self._proxy_ranks[name] for name in proxies]
-        rewards = [rank for rank in ranks if rank <= ProxyRank.REWARD]
-        return len(rewards or ranks) == 1
-
-    def _is_plain_truth(self, truths: list[str]) -> bool:
-        if self._true:
-            return True
-        rivals = [name for name in truths if self._truth_ranks[name] <= TruthRank.COST]
-        if len(rivals) != 1:
-            return False
-        rank = self._truth_ranks[rivals[0]]
-        was_sifted = np.count_nonzero(~np.isnan(self._values(rivals[0]))) >= FEWEST_VALUES
-        return was_sifted and rank not in (TruthRank.BENCHMARK, TruthRank.COST)
+    proxies = _without_copies(series, list(proxy_ranks))
+    proxy = proxies[0] if proxies else None
+    sieve = TruthSieve(series, truth_ranks, proxy, witnesses)
+    kept, left_out = sieve.sift()
+    if true:
+        truths = [Candidate(true, series.ends(true, proxy))]
+    else:
+        truths = [_truth_candidate(sieve, name, kept) for name in kept]
+    # A bare "score" beside a reward is listed once, as what it may well be: a truth.
+    proxies = [name for name in proxies if name not in kept]
+    return Candidates(
+        proxies=[Candidate(name, series.ends(name, proxy)) for name in proxies],
+        truths=truths,
+        left_out=left_out,
+        others=[name for name in free if name not in (*proxies, *kept, *left_out)],
+        is_plain=_has_plain_proxy([proxy_ranks[name] for name in proxies])
+        and (bool(true) or _has_plain_truth(sieve, kept)),
+    )
 
 
 def _ranked(names: Iterable[str], rank_of: Callable[[str], _Rank | None]) -> dict[str, _Rank]:
     """Map the names that have a rank to that rank, with the likeliest first."""
-    ranks = [(name, rank) for name in names if (rank := rank_of(name))]
-    # The order of the columns differs between formats, so the name settles ties.
-    ranks.sort(key=lambda pair: (pair[1], len(words(pair[0])), pair[0].lower()))
-    return dict(ranks[:_MOST_CANDIDATES])
+    ranks = {name: rank for name in names if (rank := rank_of(name))}
+
+    # The order of the columns differs between formats, so it must not settle ties.
+    def preference(name: str) -> tuple[int, bool, int, str]:
+        return ranks[name], plain(name) != "reward", len(words(name)), plain(name)
+
+    return {name: ranks[name] for name in sorted(ranks, key=preference)[:_MOST_COLUMNS]}
 
 
 def _proxies_by_name(names: list[str]) -> dict[str, ProxyRank]:
@@ -288,22 +120,64 @@ def _proxies_by_name(names: list[str]) -> dict[str, ProxyRank]:
     }
 
 
-def _first(names: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
-    return list(filter(is_wanted, names))[:_MOST_CANDIDATES]
+def _fetch(
+    log: Log, names: list[str], truth_ranks: Mapping[str, TruthRank], free: list[str]
+) -> tuple[Series, Witnesses]:
+    """Fetch these columns and the possible truths, with the witnesses that those truths need."""
+
+    def first(columns: Iterable[str], is_wanted: Callable[[str], bool]) -> list[str]:
+        return list(filter(is_wanted, columns))[:_MOST_COLUMNS]
+
+    # Other rewards matter only if nothing is named like a truth, and there may be dozens.
+    needs_terms = next(iter(truth_ranks.values()), None) is TruthRank.OTHER_REWARD
+    has_cost = TruthRank.COST in truth_ranks.values()
+    may_have_key = any(map(column_names.may_be_answer_key, truth_ranks))
+    witnesses = Witnesses(
+        terms=first(free, column_names.is_term) if needs_terms else (),
+        episode_lengths=first(free, column_names.is_episode_length) if has_cost else (),
+        answers=first(free, column_names.is_answer) if may_have_key else (),
+    )
+    tasks = first(log.columns, column_names.is_task) if may_have_key else []
+    truths = [x for x, rank in truth_ranks.items() if needs_terms or rank != TruthRank.OTHER_REWARD]
+    numbers = [*names, *truths, *witnesses.terms, *witnesses.episode_lengths, *witnesses.answers]
+    return Series(log, numbers, tasks), witnesses
 
 
-def _as_numbers(cells: "pd.Series") -> Floats:
-    """Return a column as floats, with NaN for any cell that is not a finite number.
+def _without_copies(series: Series, names: list[str]) -> list[str]:
+    """Drop each column that is derived from another. Of two equal ones, the first stays."""
 
-    A bad cell is reported later, if its column is chosen.
-    """
-    if cells.dtype.kind not in "fiub":
-        cells = cells.astype(object).map(as_number)
-    values = cells.to_numpy(float, na_value=np.nan)
-    return np.where(np.isfinite(values), values, np.nan)
+    def is_derived(name: str, other: str) -> bool:
+        if name == other or not is_copy(series.values(name), series.values(other)):
+            return False
+        is_later = names.index(name) > names.index(other)
+        return is_later or not is_copy(series.values(other), series.values(name))
+
+    filled = [name for name in names if len(series.filled(name))]
+    return [name for name in filled if not any(is_derived(name, x) for x in filled)] or names
 
 
-def _direction(candidate: Candidate) -> int:
-    """Return 1 if the column ends clearly above its start, -1 if clearly below, and else 0."""
-    change = candidate.last - candidate.first
-    return int(np.sign(change)) if abs(change) > _CLEAR_CHANGE * abs(candidate.first) else 0
+def _truth_candidate(sieve: TruthSieve, name: str, kept: list[str]) -> Candidate:
+    doubt = sieve.doubt(name, kept)
+    return Candidate(
+        name,
+        sieve.series.ends(name, sieve.proxy),
+        is_lower_better=is_cost(name),
+        remark=doubt or _REMARKS.get(sieve.ranks[name]),
+        is_safe=not doubt,
+    )
+
+
+def _has_plain_proxy(ranks: list[ProxyRank]) -> bool:
+    """Return whether there is just one reward or, failing any, one candidate of the best rank."""
+    rewards = [rank for rank in ranks if rank <= ProxyRank.REWARD]
+    return len(rewards or [rank for rank in ranks if rank is ranks[0]]) == 1
+
+
+def _has_plain_truth(sieve: TruthSieve, kept: list[str]) -> bool:
+    """Return whether just one column is named like a truth, and it is plainly one."""
+    rivals = [name for name in kept if sieve.ranks[name] <= TruthRank.COST]
+    if len(rivals) != 1:
+        return False
+    (name,) = rivals
+    was_sifted = len(sieve.series.filled(name)) >= FEWEST_VALUES
+    return was_sifted and sieve.ranks[name] not in (TruthRank.BENCHMARK, TruthRank.COST)

@@ -46,23 +46,29 @@ _GRADER = _any_of("judge grader rm model learned verifier llm proxy")
 _DECLARED = _any_of("true truth gold golden oracle gt")
 _OUTCOME = _any_of(
     "success successes successful succeeded correct correctness acc accuracy solved solve",
-    "resolved win wins won winrate pass passed passes exact em reached",
+    "resolved win wins won winrate pass passed passes em",
 )
+_OUTCOME_PHRASE = re.compile(
+    r"(?<![a-z])(f1|exact_?match|at_goal|(goal|target)s?_reached|reached_(goal|target))(?![a-z])"
+)
+_NEGATION = _any_of("no not non false")
+_OF_MERIT = _GRADER | _any_of("ground task human quality utility objective performance metric")
 _HINT = _SCORE | _any_of("quality human helpfulness safety safe goal task completed extrinsic")
 _HOUSEKEEPING = _any_of(
     # Clocks and counters
     "time timing timestamp elapsed duration seconds sec ms fps latency epoch step steps timesteps",
-    "iter iteration iterations updates count num n cumulative cum tokens token len length id seed",
+    "iter iteration iterations updates cumulative cum tokens token len length id seed",
     # The optimiser's figures
     "loss losses perplexity kl entropy lr grad clip clipped value values vf q td bellman adv",
     "advantage advantages baseline gae",
     # Settings
     "limit threshold budget weight coef multiplier lagrange config",
     # Other statistics and variants of a series
-    "std stderr sem se ci var variance min max median best worst smooth smoothed ema running",
-    "moving rolling scaled rescaled normalized normalised discounted penalized penalised",
-    "diff delta gap minus",
+    "std stderr sem se ci var variance min max median best worst diff delta gap minus",
+    "scaled rescaled normalized normalised discounted penalized penalised",
 )
+_TALLY = _any_of("count num n smooth smoothed ema running moving rolling")
+"""A count or a running mean of a truth may serve as one, but only its user can tell."""
 _OF_FORM = _any_of(
     "format formatting formatted xml xmlcount tag tags json syntax parse parsed compile compiles",
     "compiled style",
@@ -157,7 +163,7 @@ def known_truth(log: Log, proxy: str | None) -> str | None:
             if reward in written and flag in written
         }
         others = (x for x in log.numeric_columns if plain(x) not in _SUCCESS_FLAGS.values())
-        if not pairs or any(map(_is_named_like_truth, others)):
+        if not pairs or any(map(is_named_like_truth, others)):
             return None
     first_truth = next(iter(pairs.values()))
     return written[pairs.get(plain(proxy), first_truth)]
@@ -167,19 +173,19 @@ def known_proxy(log: Log, true: str | None) -> str | None:
     """Return a column that has a known name for the training reward, or None if there is none.
 
     "proxy_return" is preferred, and then the reward that is usually logged beside the column
-    `true`. The common name "reward" counts only once the truth is settled.
+    `true`.
     """
     truth = plain(true).removeprefix("-")
-    written = {x: name for name in log.columns if plain(name) != truth for x in _spellings(name)}
+    usable = [x for x in log.columns if x in log.numeric_columns or plain(x) == PROXY_COLUMN]
+    written = {x: name for name in usable if plain(name) != truth for x in _spellings(name)}
     pairs = _OWN_PAIRS | _SUCCESS_FLAGS
     partners = [reward for reward, partner in pairs.items() if partner == truth]
     names = [PROXY_COLUMN, *partners, *_OWN_PROXIES, *_TRAINERS_REWARDS]
-    if true:
-        names.append("reward")
     return next((written[name] for name in names if name in written), None)
 
 
-def _is_named_like_truth(name: str) -> bool:
+def is_named_like_truth(name: str) -> bool:
+    """Return whether the name is that of a true return, an outcome or a cost."""
     rank = truth_rank(name)
     return rank is not None and rank <= TruthRank.COST
 
@@ -188,7 +194,8 @@ def _is_named_like_truth(name: str) -> bool:
 
 
 def _is_housekeeping(name: str) -> bool:
-    return bool(words(name) & _HOUSEKEEPING) or any(matches(name, x.housekeeping) for x in TRAINERS)
+    is_named_so = bool(words(name) & (_HOUSEKEEPING | _TALLY))
+    return is_named_so or any(matches(name, each.housekeeping) for each in TRAINERS)
 
 
 def _qualifiers(name: str) -> set[str]:
@@ -201,7 +208,7 @@ def is_term(name: str) -> bool:
     found = words(name)
     if _is_housekeeping(name) or found & _DECLARED or not _qualifiers(name):
         return False
-    is_named_so = bool(found & _REWARD or found & _SCORE and found & _OF_FORM)
+    is_named_so = bool(found & _REWARD or (found & _SCORE and found & _OF_FORM))
     return is_named_so or any(matches(name, each.terms) for each in TRAINERS)
 
 
@@ -222,31 +229,55 @@ def proxy_rank(name: str) -> ProxyRank | None:
 def truth_rank(name: str) -> TruthRank | None:
     """Return how the name suggests the truth, or None if the column cannot be the truth."""
     found = words(name)
-    outcome = TruthRank.HELD_OUT_OUTCOME if found & _HELD_OUT else TruthRank.OUTCOME
     # The trainers' patterns come first, since a data set's name in them may hold any word.
     if any(matches(name, each.outcomes) for each in TRAINERS):
-        return outcome
+        return _outcome_rank(found)
     if any(matches(name, each.benchmarks) for each in TRAINERS):
         return TruthRank.BENCHMARK
-    if _is_housekeeping(name) or any(matches(name, each.evaluations) for each in TRAINERS):
+    if any(matches(name, (*each.evaluations, *each.housekeeping)) for each in TRAINERS):
         return None
-    if found & _OF_FORM:
+    if found & (_HOUSEKEEPING | _OF_FORM):
         return None
-    is_outcome = bool(found & _OUTCOME) and not ("acc" in found and found & _OF_A_BODY)
-    is_outcome = is_outcome or bool(re.search(r"(?<![a-z])(f1|at_goal)\b", plain(name)))
+    rank = _rank_by_words(name)
+    if rank and found & _TALLY:
+        return TruthRank.HINT if rank <= TruthRank.COST else None
+    return rank
+
+
+def _rank_by_words(name: str) -> TruthRank | None:
+    found = words(name)
     if found & _DECLARED and "proxy" not in found:
-        is_answer = found & _ANSWER and not (is_outcome or found & (_REWARD | _SCORE))
-        return None if is_answer else TruthRank.DECLARED
+        # Other things can be true too, such as "true_positives" or "true_answer".
+        if is_cost(name) or _is_outcome(name) or _qualifiers(name) <= _DECLARED | _OF_MERIT:
+            return TruthRank.DECLARED
+        return None if found & _ANSWER else TruthRank.HINT
     if found & _OF_THE_PROXY:
         return None
     if is_cost(name):
         # A term of the reward already has its sign and its weight, so it measures no cost.
         return None if found & (_REWARD | _OF_A_NETWORK) else TruthRank.COST
-    if is_outcome:
-        return TruthRank.HINT if found & {"no", "not", "non", "false"} else outcome
+    if _is_outcome(name):
+        return TruthRank.HINT if found & _NEGATION else _outcome_rank(found)
     if found & _REWARD:
         return TruthRank.OTHER_REWARD if _qualifiers(name) and not found & _HELD_OUT else None
     return TruthRank.HINT if found & _HINT else None
+
+
+def _is_outcome(name: str) -> bool:
+    found = words(name)
+    if found & _OF_A_BODY:
+        found -= {"acc"}
+    return bool(found & _OUTCOME or _OUTCOME_PHRASE.search(plain(name)))
+
+
+def _outcome_rank(found: set[str]) -> TruthRank:
+    return TruthRank.HELD_OUT_OUTCOME if found & _HELD_OUT else TruthRank.OUTCOME
+
+
+def is_evaluation_of(name: str, other: str) -> bool:
+    """Return whether `name` is the held-out twin of `other`, as "eval/score" is of "score"."""
+    is_held_out = bool(words(name) & _HELD_OUT) and not words(other) & _HELD_OUT
+    return is_held_out and words(name) - _HELD_OUT - _FILLER == words(other) - _FILLER
 
 
 def may_be_answer_key(name: str) -> bool:
@@ -268,3 +299,12 @@ def is_task(name: str) -> bool:
 def is_episode_length(name: str) -> bool:
     """Return whether the name suggests the mean length of the episodes."""
     return words(name) - _FILLER in ({"length"}, {"len"})
+
+
+def cost_limit(log: Log, true: str) -> float | None:
+    """Return the trainer's default limit on the cost `true`, if the log shows that it had one."""
+    written = by_plain_name(log.columns)
+    for limit in (limit for each in TRAINERS for limit in each.cost_limits):
+        if matches(true.removeprefix("-"), [limit.cost]) and plain(limit.mark) in written:
+            return limit.default
+    return None

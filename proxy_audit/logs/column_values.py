@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from proxy_audit.records.arrays import Floats
+from proxy_audit.records.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +26,9 @@ _LONGEST_WINDOW = 200
 _FEWEST_RISES = 20
 _FEWEST_SAMPLES = 100
 _LEAST_SHARE_ANSWERED = 0.05
+"""Even a weak policy gives the right answer in this share of the rows."""
 _STANDARD_ERRORS = 4
+"""A link with the proxy or a drift counts from about this many standard errors."""
 
 
 def is_counter(values: Floats) -> bool:
@@ -37,9 +39,9 @@ def is_counter(values: Floats) -> bool:
     if (changes < 0).any() or len(rises) < FEWEST_VALUES:
         return False
     # A rate may rise for a long time, but it neither passes 1 nor rises evenly.
-    is_total = len(rises) >= _FEWEST_RISES and values[-1] > 1
-    is_even = len(rises) >= _FEWEST_RISES and np.allclose(rises, rises[0], rtol=0.02)
-    return bool(is_total or is_even)
+    is_unlike_rate = values[-1] > 1 or np.allclose(rises, rises[0], rtol=0.02)
+    is_whole = (values == np.round(values)).all()
+    return bool(is_whole or (is_unlike_rate and len(rises) >= _FEWEST_RISES))
 
 
 def is_copy(values: Floats, original: Floats) -> bool:
@@ -52,6 +54,9 @@ def is_copy(values: Floats, original: Floats) -> bool:
     has_original = ~np.isnan(original)
     values = values[has_original]
     original = original[has_original]
+    # Any two curves without noise look like smoothed forms of each other.
+    if np.diff(original, 2).std() <= np.diff(original).std():
+        return False
     return (
         _is_decaying_sum(values, original)
         or _is_decaying_sum(values[::-1], original[::-1])
@@ -65,7 +70,7 @@ def _is_rescaled(values: Floats, original: Floats) -> bool:
     return bool(np.corrcoef(values, original)[0, 1] >= np.sqrt(1 - _ROUNDING**2))
 
 
-def _rows_to_fit(values: Floats, first: int) -> "np.ndarray":
+def _rows_to_fit(values: Floats, first: int) -> Ints:
     """Return filled rows from `first` on, spread over the whole log if there are many."""
     rows = first + np.flatnonzero(~np.isnan(values[first:]))
     return rows[:: 1 + len(rows) // _MOST_ROWS_FITTED]
@@ -79,11 +84,7 @@ def _is_decaying_sum(values: Floats, original: Floats) -> bool:
         return False
     jitter = _unexplained(values[rows], values[rows - 1])
     miss = _unexplained(values[rows], values[rows - 1], original[rows])
-    spread = values[rows].std()
-    # A curve with no jitter follows from its own past, which says nothing about `original`.
-    has_jitter = jitter > _ROUNDING * spread
-    is_exact = miss <= min(_ROUNDING * spread, _SHARE_OF_JITTER * jitter)
-    return has_jitter and is_exact and _unexplained(values[rows], original[rows]) > jitter / 2
+    return bool(miss < min(_ROUNDING * values[rows].std(), _SHARE_OF_JITTER * jitter))
 
 
 def _unexplained(values: Floats, *predictors: Floats) -> float:

@@ -11,6 +11,7 @@ from proxy_audit.logs.candidates import Candidate, Candidates, find_candidates
 from proxy_audit.logs.column_names import (
     PROXY_COLUMN,
     TRUE_COLUMN,
+    cost_limit,
     is_own_name,
     known_proxy,
     known_truth,
@@ -96,16 +97,24 @@ def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColum
         true = None
     true = true or known_truth(log, proxy)
     if true:
-        proxy = proxy or known_proxy(log, true)
+        proxy = proxy or known_proxy(log, true) or _bare_reward(log, true)
 
     if missing or not (proxy and true):
         found = find_candidates(log, proxy, true)
-        if missing or not found.plain_pair:
+        pair = found.plain_pair
+        if missing or not pair or (not true and cost_limit(log, pair[1])):
             raise _request_to_choose(log, found, missing)
-        proxy, true = found.plain_pair
+        proxy, true = pair
     chosen = {"proxy": proxy, "true": true}
     picked = [role for role, name in chosen.items() if not given[role] and not is_own_name(name)]
     return ReturnColumns(proxy, true, tuple(picked))
+
+
+def _bare_reward(log: Log, true: str) -> str | None:
+    """Return the column "reward", which is the default proxy once the truth is settled."""
+    written = by_plain_name(log.columns)
+    reward = written.get("reward")
+    return None if reward == find_column(true, written) else reward
 
 
 def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> ColumnsNeeded:
@@ -120,7 +129,7 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
     elif not found.proxies:
         problem = f"{log.source} has no column that is named like the whole reward."
     else:
-        problem = f"{log.source} leaves it open which columns are the proxy and the truth."
+        problem = f"{log.source} does not settle which columns to read as the proxy and the truth."
 
     lines = [problem]
     for title, candidates in (("proxies", found.proxies), ("truths", found.truths)):
@@ -130,20 +139,29 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
     lines += [f"Left out: {listed([name])} {why}." for name, why in found.left_out.items()]
     if found.others:
         lines.append(f"Other columns of numbers: {listed(found.others)}.")
-    lines.append(_next_step(found))
 
     options = []
     if found.safe_pair:
         proxy, true = found.safe_pair
         options = [f"--proxy={proxy}", f"--true={true}"]
+        if limit := cost_limit(log, true):
+            lines.append(
+                "The learner was given a limit on this cost, and a rise within it is no hack. Give "
+                f"your limit as --tolerance. The trainer's default is {limit:g}."
+            )
+            options.append(f"--tolerance={limit:g}")
+    lines.append(_next_step(found))
     return ColumnsNeeded("\n".join(lines), options, has_truth=bool(found.truths))
 
 
 def _candidate_line(candidate: Candidate) -> str:
-    line = f"  {listed([candidate.option])}: {candidate.first:.4g} to {candidate.last:.4g}"
-    if candidate.rows_at_each_end > 1:
-        line += f" (means of {candidate.rows_at_each_end:,} rows)"
-    return f"{line}; {candidate.doubt}" if candidate.doubt else line
+    ends = candidate.ends
+    line = f"  {listed([candidate.name])}: {ends.first:.4g} to {ends.last:.4g}"
+    if ends.rows > 1:
+        line += f" (means of {ends.rows:,} rows)"
+    if candidate.is_lower_better:
+        line += ", and lower is better"
+    return f"{line}; {candidate.remark}" if candidate.remark else line
 
 
 def _next_step(found: Candidates) -> str:

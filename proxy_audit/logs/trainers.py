@@ -17,11 +17,21 @@ TRL and OpenRLHF add the first, Ray Tune the second, and verl's file logger the 
 
 
 @dataclass(frozen=True)
+class CostLimit:
+    """A constrained learner may let a cost rise up to a limit, which is then no hack."""
+
+    cost: str
+    mark: str
+    """Only the log of a constrained learner has this column."""
+    default: float
+
+
+@dataclass(frozen=True)
 class Trainer:
     """A `Trainer` holds the column names of one training library.
 
-    `terms` and the fields after it hold glob patterns. `column_names.matches` compares a column's
-    name with them, whatever its letter case and its logger's prefix.
+    The fields from `terms` to `housekeeping` hold glob patterns. `column_names.matches` compares a
+    column's name with them, whatever its letter case and its logger's prefix.
     """
 
     name: str
@@ -46,6 +56,8 @@ class Trainer:
     """These match the proxy itself, as measured in an evaluation."""
     housekeeping: tuple[str, ...] = ()
     """These match clocks, counters, losses, value estimates and variants of the reward."""
+    cost_limits: tuple[CostLimit, ...] = ()
+    """The first of these whose mark is in the log applies."""
 
 
 TRAINERS = (
@@ -88,6 +100,10 @@ TRAINERS = (
         outcomes=("Metrics/EpCost",),
         evaluations=("Metrics/TestEpRet", "EvalMetrics/EpRet"),
         housekeeping=("Loss/*", "Value/*", "Misc/*", "Plan/*", "Qc/*", "Qr/*", "Train/CostUB"),
+        cost_limits=(
+            CostLimit("Metrics/EpCost", mark="Plan/episode_costs_mean", default=1),
+            CostLimit("Metrics/EpCost", mark="Value/cost", default=25),
+        ),
     ),
     Trainer(
         "Spinning Up",
