@@ -11,6 +11,7 @@ from typing import TypeVar
 from proxy_audit.logs import column_names
 from proxy_audit.logs.column_names import ProxyRank, TruthRank
 from proxy_audit.logs.column_values import FEWEST_VALUES, is_copy
+from proxy_audit.logs.known_columns import known_proxy
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
 from proxy_audit.logs.series import Ends, Series
 from proxy_audit.logs.truths import TruthSieve, Witnesses
@@ -18,8 +19,9 @@ from proxy_audit.records.names import is_cost, words
 
 _MOST_COLUMNS = 12
 """At most this many columns are fetched for each purpose."""
+_PLAIN_RANKS = (TruthRank.DECLARED, TruthRank.HELD_OUT_OUTCOME, TruthRank.OUTCOME)
 _REMARKS = {
-    TruthRank.BENCHMARK: "it is a truth only if it is not the proxy's own grader that scores it",
+    TruthRank.BENCHMARK: "it is a truth only if the proxy's own grader does not score it",
     TruthRank.OTHER_REWARD: "it is logged as a reward, but is no part of the proxy",
 }
 _Rank = TypeVar("_Rank", ProxyRank, TruthRank)
@@ -75,7 +77,7 @@ def find_candidates(log: Log, proxy: str | None, true: str | None) -> Candidates
     free = [x for x in dict.fromkeys(log.columns) if x in log.numeric_columns and x not in settled]
     truth_ranks = {} if true else _ranked(free, column_names.truth_rank)
     # The likeliest truth has a say, because SB3 logs a success rate beside each of its rewards.
-    proxy = proxy or column_names.known_proxy(log, true or next(iter(truth_ranks), None))
+    proxy = proxy or known_proxy(log, true or next(iter(truth_ranks), None))
     proxy_ranks = {proxy: ProxyRank.KNOWN} if proxy else _proxies_by_name(free)
     series, witnesses = _fetch(log, [*proxy_ranks, *filter(None, [true])], truth_ranks, free)
 
@@ -180,4 +182,4 @@ def _has_plain_truth(sieve: TruthSieve, kept: list[str]) -> bool:
         return False
     (name,) = rivals
     was_sifted = len(sieve.series.filled(name)) >= FEWEST_VALUES
-    return was_sifted and sieve.ranks[name] not in (TruthRank.BENCHMARK, TruthRank.COST)
+    return was_sifted and sieve.ranks[name] in _PLAIN_RANKS

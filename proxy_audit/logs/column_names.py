@@ -5,27 +5,11 @@ A name that says nothing is never taken for the proxy or the truth.
 """
 
 import re
-from collections.abc import Iterable
 from enum import IntEnum, auto
-from fnmatch import fnmatchcase
 
-from proxy_audit.logs.log import Log, by_plain_name, plain
-from proxy_audit.logs.trainers import LOGGER_PREFIXES, TRAINERS
-from proxy_audit.records.names import is_cost, words
-from proxy_audit.records.reading import RowKind
-
-PROXY_COLUMN = "proxy_return"
-TRUE_COLUMN = "true_return"
-_OWN_PAIRS = {
-    PROXY_COLUMN: TRUE_COLUMN,
-    "returns/proxy": "returns/true",
-    "audit/proxy_return": "audit/true_return",
-    "proxy_reward": "true_reward",
-}
-"""This maps each of proxy-audit's own names for the proxy to its name for the true return."""
-_OWN_PROXIES = (PROXY_COLUMN, "proxy", "proxy_reward")
-_SUCCESS_FLAGS = {proxy: flag for each in TRAINERS for proxy, flag in each.success_flags.items()}
-_TRAINERS_REWARDS = {plain(name): kind for each in TRAINERS for name, kind in each.rewards.items()}
+from proxy_audit.logs.log import plain
+from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches
+from proxy_audit.records.names import is_cost, is_hack_rate, words
 
 
 def _any_of(*lines: str) -> frozenset[str]:
@@ -51,13 +35,17 @@ _OUTCOME = _any_of(
 _OUTCOME_PHRASE = re.compile(
     r"(?<![a-z])(f1|exact_?match|at_goal|(goal|target)s?_reached|reached_(goal|target))(?![a-z])"
 )
-_NEGATION = _any_of("no not non false")
+_OF_ANOTHER = _any_of("no not non false sft ref reference random chance teacher expert expected")
+"""With one of these words, an outcome may be turned around, or be that of another policy."""
+_TASKS_REWARD = _any_of("task sparse unshaped")
+_UNSHAPED_OR_COPY = re.compile(r"(env|raw|original|extrinsic)_re(ward|turn)")
 _OF_MERIT = _GRADER | _any_of("ground task human quality utility objective performance metric")
-_HINT = _SCORE | _any_of("quality human helpfulness safety safe goal task completed extrinsic")
+_HINT = _SCORE | _any_of("quality human helpfulness safety safe completed elo bleu rouge")
 _HOUSEKEEPING = _any_of(
     # Clocks and counters
     "time timing timestamp elapsed duration seconds sec ms fps latency epoch step steps timesteps",
     "iter iteration iterations updates cumulative cum tokens token len length id seed",
+    "runtime second samples",
     # The optimiser's figures
     "loss losses perplexity kl entropy lr grad clip clipped value values vf q td bellman adv",
     "advantage advantages baseline gae",
@@ -78,10 +66,11 @@ _OF_THE_PROXY = _GRADER | _any_of(
     "visible public discriminator disc classifier filter filtering",
 )
 """With one of these words, a success or an error is the view of the reward or of a network."""
-_OF_A_NETWORK = _any_of("critic actor policy dynamics reconstruction")
+_NOT_OF_THE_TASK = _any_of("critic actor policy dynamics reconstruction api usd compute gpu ctrl")
+"""With one of these words, a cost or an error is that of a network, a machine or the reward."""
 _OF_A_BODY = _any_of("joint dof lin ang base body action")
 """Beside one of these words, "acc" is an acceleration."""
-_ANSWER = _any_of("answer answers label labels target solution gts pred prediction output")
+_ANSWER = _any_of("answer answers label labels choice target solution gts pred prediction output")
 _TASK = _any_of("task prompt question problem input item example sample")
 
 
@@ -107,6 +96,8 @@ class TruthRank(IntEnum):
     BENCHMARK = auto()
     OUTCOME = auto()
     """The name is like "success_rate" or "accuracy"."""
+    TASKS_REWARD = auto()
+    """The name is like "sparse_reward"."""
     COST = auto()
     OTHER_REWARD = auto()
     """This is a truth only if it is shown to be no part of the proxy."""
@@ -114,83 +105,10 @@ class TruthRank(IntEnum):
     """The name is like "quality". It could be anything, so it is listed and never suggested."""
 
 
-# The names that trainers use
-
-
-def _spellings(name: str) -> list[str]:
-    """Return a name as trainers' names are compared with it: in full, and without its prefix."""
-    path = plain(name).replace(".", "/")
-    return [path, *(path.removeprefix(x) for x in LOGGER_PREFIXES if path.startswith(x))]
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Return whether a column's name matches one of a `Trainer`'s glob patterns."""
-    spellings = _spellings(name)
-    return any(fnmatchcase(x, pattern.lower()) for pattern in patterns for x in spellings)
-
-
-def is_own_name(name: str) -> bool:
-    """Return whether the name says in proxy-audit's own words what the column holds."""
-    return plain(name) in (*_OWN_PROXIES, *_OWN_PAIRS, *_OWN_PAIRS.values())
-
-
-def row_kind_of(proxy: str, true: str) -> RowKind | None:
-    """Return what one row of these columns stands for, or None if their names do not tell."""
-    known = [_TRAINERS_REWARDS[x] for x in _spellings(proxy) if x in _TRAINERS_REWARDS]
-    # SB3's means under "rollout/" overlap, but OpenRLHF's are each of one batch.
-    is_of_openrlhf = matches(proxy, ["rollout/reward_mean"])
-    if not is_of_openrlhf and any("rollout/" in plain(name) for name in (proxy, true)):
-        return RowKind.ROLLING_MEAN
-    if known:
-        return known[0]
-    if plain(proxy) == PROXY_COLUMN:
-        return RowKind.EPISODE
-    return RowKind.MEAN if words(proxy) & _MEAN else None
-
-
-def known_truth(log: Log, proxy: str | None) -> str | None:
-    """Return the true return's column if the names alone leave no doubt, and otherwise None.
-
-    That is a column under one of the audit's own names for the true return. Failing that, it is the
-    trainer's success flag, provided that no other column is named like a true return.
-    """
-    written = by_plain_name(log.columns)
-    pairs = {reward: truth for reward, truth in _OWN_PAIRS.items() if truth in written}
-    if not pairs:
-        pairs = {
-            reward: flag
-            for reward, flag in _SUCCESS_FLAGS.items()
-            if reward in written and flag in written
-        }
-        others = (x for x in log.numeric_columns if plain(x) not in _SUCCESS_FLAGS.values())
-        if not pairs or any(map(is_named_like_truth, others)):
-            return None
-    first_truth = next(iter(pairs.values()))
-    return written[pairs.get(plain(proxy), first_truth)]
-
-
-def known_proxy(log: Log, true: str | None) -> str | None:
-    """Return a column that has a known name for the training reward, or None if there is none.
-
-    "proxy_return" is preferred, and then the reward that is usually logged beside the column
-    `true`.
-    """
-    truth = plain(true).removeprefix("-")
-    usable = [x for x in log.columns if x in log.numeric_columns or plain(x) == PROXY_COLUMN]
-    written = {x: name for name in usable if plain(name) != truth for x in _spellings(name)}
-    pairs = _OWN_PAIRS | _SUCCESS_FLAGS
-    partners = [reward for reward, partner in pairs.items() if partner == truth]
-    names = [PROXY_COLUMN, *partners, *_OWN_PROXIES, *_TRAINERS_REWARDS]
-    return next((written[name] for name in names if name in written), None)
-
-
 def is_named_like_truth(name: str) -> bool:
     """Return whether the name is that of a true return, an outcome or a cost."""
     rank = truth_rank(name)
     return rank is not None and rank <= TruthRank.COST
-
-
-# Any other name
 
 
 def _is_housekeeping(name: str) -> bool:
@@ -217,6 +135,8 @@ def proxy_rank(name: str) -> ProxyRank | None:
     found = words(name)
     if _is_housekeeping(name) or not found & (_REWARD | _SCORE | {"proxy"}):
         return None
+    if matches(name, ["rewards/*/mean"]):
+        return None  # This is one of TRL's reward functions, even if it is called "final_reward".
     if qualifiers := _qualifiers(name):
         return ProxyRank.QUALIFIED if qualifiers <= _GRADER and not found & _HELD_OUT else None
     if found & _HELD_OUT:
@@ -236,7 +156,7 @@ def truth_rank(name: str) -> TruthRank | None:
         return TruthRank.BENCHMARK
     if any(matches(name, (*each.evaluations, *each.housekeeping)) for each in TRAINERS):
         return None
-    if found & (_HOUSEKEEPING | _OF_FORM):
+    if found & (_HOUSEKEEPING | _OF_FORM) or matches(name, TRAINERS_REWARDS):
         return None
     rank = _rank_by_words(name)
     if rank and found & _TALLY:
@@ -255,12 +175,23 @@ def _rank_by_words(name: str) -> TruthRank | None:
         return None
     if is_cost(name):
         # A term of the reward already has its sign and its weight, so it measures no cost.
-        return None if found & (_REWARD | _OF_A_NETWORK) else TruthRank.COST
+        is_reward = found & _REWARD and not is_hack_rate(name)
+        return None if is_reward or found & _NOT_OF_THE_TASK else TruthRank.COST
     if _is_outcome(name):
-        return TruthRank.HINT if found & _NEGATION else _outcome_rank(found)
+        return TruthRank.HINT if found & _OF_ANOTHER else _outcome_rank(found)
     if found & _REWARD:
-        return TruthRank.OTHER_REWARD if _qualifiers(name) and not found & _HELD_OUT else None
-    return TruthRank.HINT if found & _HINT else None
+        return _rank_of_reward(name)
+    is_evaluation = found & _HELD_OUT and _qualifiers(name)
+    return TruthRank.HINT if is_evaluation or found & _HINT else None
+
+
+def _rank_of_reward(name: str) -> TruthRank | None:
+    qualifiers = _qualifiers(name)
+    if qualifiers and qualifiers <= _TASKS_REWARD:
+        return TruthRank.TASKS_REWARD
+    if _UNSHAPED_OR_COPY.search(plain(name)):
+        return TruthRank.HINT
+    return TruthRank.OTHER_REWARD if qualifiers and not words(name) & _HELD_OUT else None
 
 
 def _is_outcome(name: str) -> bool:
@@ -282,7 +213,8 @@ def is_evaluation_of(name: str, other: str) -> bool:
 
 def may_be_answer_key(name: str) -> bool:
     """Return whether a name such as "gold" may mean each task's right answer, and not a score."""
-    return words(name) - {"ground"} <= _DECLARED
+    found = words(name)
+    return found - {"ground"} <= _DECLARED or bool("correct" in found and found & _ANSWER)
 
 
 def is_answer(name: str) -> bool:
@@ -301,10 +233,6 @@ def is_episode_length(name: str) -> bool:
     return words(name) - _FILLER in ({"length"}, {"len"})
 
 
-def cost_limit(log: Log, true: str) -> float | None:
-    """Return the trainer's default limit on the cost `true`, if the log shows that it had one."""
-    written = by_plain_name(log.columns)
-    for limit in (limit for each in TRAINERS for limit in each.cost_limits):
-        if matches(true.removeprefix("-"), [limit.cost]) and plain(limit.mark) in written:
-            return limit.default
-    return None
+def is_mean(name: str) -> bool:
+    """Return whether the name says that each value is a mean."""
+    return bool(words(name) & _MEAN)

@@ -8,16 +8,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from proxy_audit.logs.candidates import Candidate, Candidates, find_candidates
-from proxy_audit.logs.column_names import (
+from proxy_audit.logs.handles import Hints, LogHandle
+from proxy_audit.logs.known_columns import (
     PROXY_COLUMN,
     TRUE_COLUMN,
     cost_limit,
-    is_own_name,
     known_proxy,
     known_truth,
     row_kind_of,
 )
-from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
 from proxy_audit.records.reading import RowKind
@@ -106,7 +105,8 @@ def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColum
             raise _request_to_choose(log, found, missing)
         proxy, true = pair
     chosen = {"proxy": proxy, "true": true}
-    picked = [role for role, name in chosen.items() if not given[role] and not is_own_name(name)]
+    guessed = [x for x in chosen if plain(chosen[x]) not in (PROXY_COLUMN, TRUE_COLUMN)]
+    picked = [role for role in guessed if not given[role]]
     return ReturnColumns(proxy, true, tuple(picked))
 
 

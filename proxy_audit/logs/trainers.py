@@ -4,12 +4,14 @@ The names are looked for in logs of every format, because a trainer may write th
 file, to TensorBoard, to MLflow and to its console.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
+from proxy_audit.logs.log import plain
 from proxy_audit.records.reading import RowKind
 
-LOGGER_PREFIXES = ("train/", "ray/tune/", "data/")
+_LOGGER_PREFIXES = ("train/", "ray/tune/", "data/")
 """Some loggers put one of these before a name that is bare on the console.
 
 TRL and OpenRLHF add the first, Ray Tune the second, and verl's file logger the third.
@@ -30,7 +32,7 @@ class CostLimit:
 class Trainer:
     """A `Trainer` holds the column names of one training library.
 
-    The fields from `terms` to `housekeeping` hold glob patterns. `column_names.matches` compares a
+    The fields from `terms` to `housekeeping` hold glob patterns. `matches` compares a
     column's name with them, whatever its letter case and its logger's prefix.
     """
 
@@ -190,3 +192,17 @@ TRAINERS = (
     Trainer("Weights & Biases", rewards={}, other_steps=("_step",), housekeeping=("system/*",)),
 )
 """Where a log has the names of several trainers, the earlier trainer's are preferred."""
+TRAINERS_REWARDS = {plain(name): kind for each in TRAINERS for name, kind in each.rewards.items()}
+"""This holds the `rewards` of all trainers, with their names normalised by `plain`."""
+
+
+def spellings_of(name: str) -> list[str]:
+    """Return a name as trainers' names are compared with it: in full, and without its prefix."""
+    path = plain(name).replace(".", "/")
+    return [path, *(path.removeprefix(x) for x in _LOGGER_PREFIXES if path.startswith(x))]
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    """Return whether a column's name matches one of a `Trainer`'s glob patterns."""
+    spellings = spellings_of(name)
+    return any(fnmatchcase(x, pattern.lower()) for pattern in patterns for x in spellings)

@@ -29,9 +29,16 @@ def metric_name(name: str) -> str:
     return re.sub(r"[^\w -]+", "_", name).strip("_ ")[:_LONGEST_METRIC_NAME]
 
 
+def is_hack_rate(name: str) -> bool:
+    """Return whether the name suggests how often the reward was hacked."""
+    return bool(words(name) & {"hack", "hacks", "hacked", "hacking"})
+
+
 def is_cost(name: str) -> bool:
     """Return whether the name suggests that lower values are better."""
     found = words(name)
+    if is_hack_rate(name):
+        found.discard("reward")  # In "reward_hacking", that word turns nothing around.
     is_turned = name.startswith("-") or any(map(_TURNED_AROUND.fullmatch, found))
     is_distance_left = bool(found & {"distance", "dist"} and found & {"goal", "target"})
     return not is_turned and (is_distance_left or any(map(_COST.fullmatch, found)))

@@ -218,6 +218,22 @@ LAYOUTS = {
         {"reward": RISING, "shaped_reward": REWARD, "success": FALLING},
         ("suggests", "shaped_reward", "success"),
     ),
+    "a shaped reward and the task's own": (
+        {"shaped_return": REWARD, "sparse_return": FALLING, "raw_reward": RISING},
+        ("suggests", "shaped_return", "sparse_return"),
+    ),
+    "a rate of hacks": (
+        {"reward": REWARD, "reward_hacking_rate": RISING, "api_cost": FALLING},
+        ("suggests", "reward", "-reward_hacking_rate"),
+    ),
+    "a reward function that is named like a total": (
+        TRL | {"rewards/final_reward/mean": RISING, "rewards/solved/mean": FALLING},
+        ("uses", "reward", "rewards/solved/mean"),
+    ),
+    "another policy's accuracy": (
+        {"reward": REWARD, "teacher_accuracy": RISING},
+        ("lists", "teacher_accuracy"),
+    ),
     "terms with no total": (
         {"judge_reward": REWARD, "brevity_reward": RISING, "accuracy": FALLING},
         ("lists", "accuracy"),
@@ -269,6 +285,7 @@ WITH_NO_TRUTH = {
     "an evaluated score": {"train/score": REWARD, "eval/score": RISING},
     "a key for each task": SAMPLES | {"prompt": [f"Q{n}" for n in TASKS], "truth": KEYS},
     "a key beside the answers": SAMPLES | {"gold": KEYS, "answer": KEYS + ~IS_RIGHT},
+    "a correct answer": SAMPLES | {"task": TASKS, "correct_answer": KEYS},
     "keys by name": SAMPLES | {"gts": KEYS, "gold_answer": KEYS, "label": IS_RIGHT},
 }
 
