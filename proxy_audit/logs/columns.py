@@ -124,6 +124,8 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
     """
     if missing:
         problem = f"{log.source} has no column {' or '.join(map(repr, missing))}."
+    elif found.proxies and not found.proxies[0].ends.rows:
+        return ColumnsNeeded(f"{log.source} has no values of {found.proxies[0].name!r} yet.")
     elif not found.truths:
         problem = f"{log.source} has no column that could be the truth."
     elif not found.proxies:
@@ -156,6 +158,8 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
 
 def _candidate_line(candidate: Candidate) -> str:
     ends = candidate.ends
+    if not ends.rows:
+        return f"  {listed([candidate.name])}: empty"
     line = f"  {listed([candidate.name])}: {ends.first:.4g} to {ends.last:.4g}"
     if ends.rows > 1:
         line += f" (means of {ends.rows:,} rows)"

@@ -25,7 +25,10 @@ class Ends:
     first: float
     last: float
     rows: int
-    """Each value is the mean of this many rows, because one episode shows little."""
+    """Each value is the mean of this many rows, because one episode shows little.
+
+    It is 0 for an empty column.
+    """
 
     @property
     def direction(self) -> int:
@@ -73,7 +76,7 @@ class Series:
         """Return a column's first and last values. The proxy's name tells what a row is."""
         values = self.filled(name)
         if not len(values):
-            return Ends(np.nan, np.nan, 1)
+            return Ends(np.nan, np.nan, 0)
         kind = self._log.row_kind or row_kind_of(proxy or name, name)
         are_episodes = kind is None or kind.is_episode
         rows = max(int(len(values) * _SHARE_AT_EACH_END), 1) if are_episodes else 1

@@ -321,6 +321,13 @@ def test_the_values_rule_out_a_column_that_is_named_like_a_truth(name):
     assert (found.truths, list(found.left_out)) == ([], ["success"])
 
 
+def test_a_log_with_no_rows_is_not_said_to_lack_a_truth():
+    empty = log_of_frame("log", "a table", pd.DataFrame(columns=["reward", "success"], dtype=float))
+    with pytest.raises(ColumnsNeeded) as raised:
+        choose_columns(empty, None, None)
+    assert "'reward'" in str(raised.value) and "--true" not in str(raised.value)
+
+
 def test_a_cost_that_is_the_negated_proxy_is_a_copy():
     assert choice(log_of({"reward": REWARD, "cost": 1 - REWARD})) == ("lists",)
 
