@@ -169,7 +169,6 @@ TRAINERS = (
         "Tinker",
         rewards={"env/all/reward/total": RowKind.MEAN},
         other_steps=("progress/batch",),
-        terms=("reward/*",),
         outcomes=("*env/all/correct",),
         evaluations=("*/env/*/reward/total",),
         housekeeping=("progress/*", "optim/*", "*by_group/*"),
@@ -177,7 +176,6 @@ TRAINERS = (
     Trainer(
         "proxy-audit",
         rewards={"returns/proxy": RowKind.MEAN, "audit/proxy_return": RowKind.MEAN},
-        terms=("reward_*",),
     ),
     Trainer(
         "CleanRL",
