@@ -23,9 +23,10 @@ FORMATS = {
     "trainer_state": "Hugging Face's trainer_state.json",
     "mlflow_metrics": "MLflow runs, given as runs:/RUN_ID",
     "tensorboard": "TensorBoard events",
-    "json_logs": "JSON Lines",
+    "json_logs": "JSON and JSON Lines",
     "parquet": "Parquet",
     "wandb": "Weights & Biases exports",
+    "console": "a trainer's console output",
     "delimited": "CSV",
 }
 """This maps each format's module to the words that `proxy-audit check --help` shows for it.
@@ -46,6 +47,13 @@ class Format:
 
     def recognises(self, path: Path) -> bool:
         """Return whether `read` is the right reader for this file."""
+        return path.name.lower().endswith(self.endings)
+
+    def is_found(self, path: Path, is_in_a_run: bool) -> bool:
+        """Return whether a search of a folder should take this file for a run of its own.
+
+        `is_in_a_run` says that the file lies in or under a folder that is one run's.
+        """
         return path.name.lower().endswith(self.endings)
 
     def read(self, path: Path, hints: Hints) -> Log:
@@ -92,6 +100,14 @@ def handles_in_file(path: Path, hints: Hints) -> list[LogHandle]:
 def handles_in_folder(folder: Path, files: Sequence[Path]) -> list[LogHandle]:
     """Return the logs of the run whose folder this is, in the order of `FORMATS`."""
     return [handle for each in all_formats() for handle in each.handles_in_folder(folder, files)]
+
+
+def is_found(path: Path, is_in_a_run: bool) -> bool:
+    """Return whether any format takes this file for a run of its own, in a search of a folder."""
+    try:
+        return any(each.is_found(path, is_in_a_run) for each in all_formats())
+    except OSError:  # Only a file whose name does not show a log is opened to find out.
+        return False
 
 
 def open_file(path: Path, hints: Hints) -> Log:
