@@ -2,15 +2,17 @@
 
 To add a format, write a module here that sets `FORMAT` to an instance of a `Format` subclass, and
 give it a line in `FORMATS`. `parquet.py` is a short example. `loaded.py` is no format: it helps
-readers to make a `Log`.
+readers to make a `Log`. The modules `console_*` and `json_*` share the work of those two formats.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.logs.size_limits import require_size
@@ -110,6 +112,14 @@ def is_found(path: Path, is_in_a_run: bool) -> bool:
         return False
 
 
+def names_a_reward(columns: Iterable[str]) -> bool:
+    """Return whether any name is like a reward's, which shows that a file is on RL at all."""
+    return any(re.search("rew|return|score|EpRet|proxy", name, re.I) for name in columns)
+
+
 def open_file(path: Path, hints: Hints) -> Log:
     """Open a file that holds one table, whatever its format."""
-    return handles_in_file(path, hints)[0].open(hints)[0]
+    first, *others = handles_in_file(path, hints)
+    if others:
+        raise AuditError(f"{path} holds {len(others) + 1:,} tables. Give a file with only one.")
+    return first.open(hints)[0]

@@ -19,7 +19,7 @@ from pathlib import Path
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats import Format, delimited
+from proxy_audit.logs.formats import Format, delimited, names_a_reward
 from proxy_audit.logs.formats.console_layouts import (
     COUNTERS,
     EPOCH,
@@ -47,7 +47,6 @@ _TOP_OF_A_TABLE = MIB // 16
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _CONSOLE_NAME = re.compile(r"(^|\.)(log|out|err|stdout|stderr|o\d+)(\.\d+)?$", re.I)
 _BARE_NUMBER = re.compile(r"[-+]?[\d.,]++(e[-+]?\d+)?|true|false", re.I)
-_NAME_OF_A_REWARD = re.compile(r"rew|return|score|EpRet", re.I)
 _ELLIPSIS = re.compile(r"\.\.\.|…")
 
 
@@ -67,7 +66,7 @@ class ConsoleOutput(Format):
             return False
         _, rows = _sample(path)
         names = {name for row in rows for name in row.values}
-        return len(rows) >= _FEWEST_ROWS and any(map(_NAME_OF_A_REWARD.search, names))
+        return len(rows) >= _FEWEST_ROWS and names_a_reward(names)
 
 
 FORMAT = ConsoleOutput()

@@ -30,7 +30,7 @@ class _Bar(NamedTuple):
 
 
 def add_steps(path: Path, rows: Sequence[Row], warnings: list[str]) -> None:
-    """Give each row its step, from the progress bar or the epoch, or else its place in the order."""
+    """Give each row its step, from the progress bar or the epoch, or else its place in order."""
     usual = usual_names(rows)
     on_training = [row for row in rows if is_usual(row, usual)]
     # The bar of the training runs for longer than those of evaluations and of loading.
@@ -94,7 +94,7 @@ def _are_evenly_spaced(steps: Sequence[int]) -> bool:
 
 
 def _places(rows: Sequence[Row]) -> Iterator[int]:
-    """Count the rows from 1. Where the epoch goes back, as it does at a resume, so does the count."""
+    """Count the rows from 1. Where the epoch goes back, as at a resume, so does the count."""
     epochs: list[float] = []
     for row in rows:
         epoch = row.values.get(EPOCH, 0.0)

@@ -1,31 +1,31 @@
-"""This module reads JSON Lines, a JSON list of objects, and Hugging Face's trainer_state.json."""
+"""This module reads JSON Lines, and JSON documents such as Hugging Face's trainer_state.json."""
 
-import hashlib
 import json
-import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats import Format
+from proxy_audit.logs.formats import Format, names_a_reward
+from proxy_audit.logs.formats.json_runs import JsonRun, runs_in
+from proxy_audit.logs.formats.json_tables import flattened
 from proxy_audit.logs.formats.loaded import log_of_dicts
-from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, cut_off_warning
 from proxy_audit.logs.size_limits import MIB, require_lines, require_size
-from proxy_audit.records.reading import RowKind
 
 LARGEST_DOCUMENT = 256 * MIB
 """A file that is one JSON value may be at most this large.
 
 That is less than for other logs, because parsing it takes several times its size in memory.
 """
-LONGEST_TEXT = 80
-"""A string with more characters than this is kept only as its beginning and a hash."""
+_LINES_TO_SAMPLE = 20
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -34,16 +34,40 @@ class JsonLogs(Format):
 
     def recognises(self, path: Path) -> bool:
         suffix = path.suffix.lower()
-        if suffix in (".log", ".txt", ""):
-            with _open(path) as file:
-                return file.read(2) == '{"'
+        if suffix in (".log", ".txt", ".out", ""):
+            # Console output may begin with a line of JSON, such as its settings.
+            lines = _first_lines(path, _LINES_TO_SAMPLE)
+            are_objects = [line.startswith('{"') for line in lines]
+            return any(are_objects[:1]) and 2 * sum(are_objects) > len(lines)
         return suffix in (".json", ".jsonl", ".ndjson")
 
+    def is_found(self, path: Path, is_in_a_run: bool) -> bool:
+        """Return whether the name shows a log, or the file is a document with rewards by step."""
+        if super().is_found(path, is_in_a_run):
+            return True
+        if is_in_a_run or not _is_document(path):
+            return False
+        with suppress(AuditError):
+            tables = (table for run in _runs(path, Hints()) for table in run.tables)
+            return any(table.counters and names_a_reward(table.measures) for table in tables)
+        return False
+
+    def handles_in_file(self, path: Path, hints: Hints) -> list[LogHandle]:
+        if _is_document(path):
+            with suppress(AuditError):  # `read` will report this.
+                runs = _runs(path, hints)
+                if len(runs) > 1:
+                    # Each handle keeps its rows, so that the file is not parsed again for each.
+                    return [LogHandle([path], partial(_logs, path, x), x.name) for x in runs]
+        return super().handles_in_file(path, hints)
+
     def read(self, path: Path, hints: Hints) -> Log:
-        # The suffix does not settle this, because SB3 writes JSON Lines to progress.json.
-        if path.suffix.lower() == ".json" and not _has_lines(path):
-            return _read_document(path)
-        return _read_lines(path)
+        if not _is_document(path):
+            return _read_lines(path)
+        first, *others = _runs(path, hints)
+        if others:
+            raise AuditError(f"{path} holds several runs. Name the file itself to check each.")
+        return first.as_log(path, hints)
 
 
 FORMAT = JsonLogs()
@@ -53,18 +77,25 @@ def _open(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
-def _has_lines(path: Path) -> bool:
-    """Return whether the file is JSON Lines: a whole object on one line, and then more lines."""
+def _first_lines(path: Path, count: int) -> list[str]:
+    """Return the first lines that are not empty, or as many of them as the first MiB holds."""
     with _open(path) as file:
-        lines = filter(str.strip, iter(partial(file.readline, MIB), ""))
-        first_line = next(lines, None)
-        second_line = next(lines, None)
-    if first_line is None:
-        return True  # The reader of lines has the better message for an empty file.
-    try:
-        return second_line is not None and isinstance(json.loads(first_line), dict)
-    except _NOT_JSON:
+        lines = (line.strip() for line in file.read(MIB).split("\n"))
+    return list(islice(filter(None, lines), count))
+
+
+def _is_document(path: Path) -> bool:
+    """Return whether the file is one JSON value, and not a whole object followed by more lines."""
+    # The suffix does not settle this, because SB3 writes JSON Lines to progress.json.
+    if path.suffix.lower() != ".json":
         return False
+    lines = _first_lines(path, 2)
+    if not lines:
+        return False  # The reader of lines has the better message for an empty file.
+    try:
+        return len(lines) == 1 or not isinstance(json.loads(lines[0]), dict)
+    except _NOT_JSON:
+        return True
 
 
 def _read_lines(path: Path) -> Log:
@@ -88,7 +119,7 @@ def numbered_objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, dic
             if not line.strip():
                 continue
             try:
-                row = _flattened(json.loads(line))
+                row = flattened(json.loads(line))
             except _NOT_JSON as error:
                 is_last = not any(map(str.strip, file))
                 if is_last and line_number > 1 and not line.endswith("}\n"):
@@ -101,27 +132,23 @@ def numbered_objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, dic
             yield line_number, row
 
 
-def _read_document(path: Path) -> Log:
-    """Read a file that is one JSON value: a list of objects, or a trainer's state."""
+def _runs(path: Path, hints: Hints) -> list[JsonRun]:
+    """Return the runs in a file that is one JSON value. There is at least one."""
     require_size(path, path.stat().st_size, LARGEST_DOCUMENT)
     try:
         with _open(path) as file:
             document = json.load(file)
-        is_trainer_state = isinstance(document, dict) and "log_history" in document
-        entries = document["log_history"] if is_trainer_state else document
-        if not isinstance(entries, list):
-            raise ValueError("it is no list of objects, and has no 'log_history'")
-        rows = [_flattened(entry) for entry in entries]
+        return runs_in(document, hints)
     except _NOT_JSON as error:
         place = f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else path
         raise AuditError(
-            f"{place} is damaged, or is not a log: {_cause(error)}. Give a whole "
-            "trainer_state.json, a list of objects or JSON Lines, as UTF-8."
+            f"{place} is damaged, or is not a log: {_cause(error)}. Give whole JSON or JSON Lines, "
+            'as UTF-8, with rows such as {"step": 10, "reward": 0.5, "accuracy": 0.2}.'
         ) from None
-    log = log_of_dicts(path, "a JSON list", rows, pd.RangeIndex(1, len(rows) + 1, name="entry"))
-    if is_trainer_state:
-        return replace(log, format="a trainer's state", row_kind=RowKind.MEAN)
-    return log
+
+
+def _logs(path: Path, run: JsonRun, hints: Hints) -> list[Log]:
+    return [run.as_log(path, hints)]
 
 
 def _cause(error: Exception) -> str:
@@ -129,34 +156,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     return error.msg if isinstance(error, json.JSONDecodeError) else str(error)
-
-
-def _flattened(entry: Any) -> dict[str, Any]:
-    """Return an object with its nested keys joined by dots, so that {"a": {"b": 1}} has "a.b".
-
-    If the object also has a key "a.b" itself, that key's value is kept.
-    """
-    if not isinstance(entry, dict):
-        raise ValueError(f"it holds a {type(entry).__name__} in place of an object")
-    flat: dict[str, Any] = {}
-    # Keys are interned so that millions of rows share one copy of each.
-    for key, value in entry.items():
-        if isinstance(value, dict):
-            for inner_key, inner_value in _flattened(value).items():
-                flat.setdefault(sys.intern(f"{key}.{inner_key}"), inner_value)
-        elif isinstance(value, (str, list)):
-            flat[sys.intern(key)] = _shortened(str(value))
-        else:
-            flat[sys.intern(key)] = value
-    return flat
-
-
-def _shortened(text: str) -> str:
-    """Return `text`, or if it is long, its start and a hash, so that different texts still differ.
-
-    Prompts and completions fill most of a log, and are needed only to tell groups apart.
-    """
-    if len(text) <= LONGEST_TEXT:
-        return text
-    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=8).hexdigest()
-    return f"{text[: LONGEST_TEXT // 2]}...{digest}"

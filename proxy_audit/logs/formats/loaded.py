@@ -1,7 +1,9 @@
 """This module makes a `Log` of rows that a reader has already loaded into memory."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +45,31 @@ def log_of_dicts(
     last_values: dict[str, Any] = {}
     for row in rows:
         last_values.update(row)
-    numeric_columns = {name for name, cell in last_values.items() if as_number(cell) is not None}
+    # An empty cell does not show what its column holds, so the last one that is filled decides.
+    undecided = {name for name, cell in last_values.items() if _is_empty(cell)}
+    for row in takewhile(lambda _: undecided, reversed(rows)):
+        filled = {
+            name: row[name] for name in undecided.intersection(row) if not _is_empty(row[name])
+        }
+        last_values.update(filled)
+        undecided.difference_update(filled)
+    numeric_columns = {name for name, cell in last_values.items() if is_number(cell)}
 
     def fetch(names: list[str]) -> pd.DataFrame:
         return pd.DataFrame(rows, index=places, columns=names, dtype=object)
 
     return Log(source, format, list(last_values), numeric_columns, fetch)
+
+
+def is_number(cell: Any) -> bool:
+    """Return whether a cell holds a number, and so is neither empty nor text."""
+    number = as_number(cell)
+    return number is not None and not math.isnan(number)
+
+
+def _is_empty(cell: Any) -> bool:
+    number = as_number(cell)
+    return number is not None and math.isnan(number)
 
 
 def log_of_points(source: Path | str, format: str, points: Iterable[Point]) -> Log:
