@@ -51,11 +51,8 @@ class Format:
         """Return whether `read` is the right reader for this file."""
         return path.name.lower().endswith(self.endings)
 
-    def is_found(self, path: Path, is_in_a_run: bool) -> bool:
-        """Return whether a search of a folder should take this file for a run of its own.
-
-        `is_in_a_run` says that the file lies in or under a folder that is one run's.
-        """
+    def is_found(self, path: Path) -> bool:
+        """Return whether a search of a folder should pick up this file."""
         return path.name.lower().endswith(self.endings)
 
     def read(self, path: Path, hints: Hints) -> Log:
@@ -104,10 +101,10 @@ def handles_in_folder(folder: Path, files: Sequence[Path]) -> list[LogHandle]:
     return [handle for each in all_formats() for handle in each.handles_in_folder(folder, files)]
 
 
-def is_found(path: Path, is_in_a_run: bool) -> bool:
-    """Return whether any format takes this file for a run of its own, in a search of a folder."""
+def is_found(path: Path) -> bool:
+    """Return whether a search of a folder should pick up this file, as a log of any format."""
     try:
-        return any(each.is_found(path, is_in_a_run) for each in all_formats())
+        return any(each.is_found(path) for each in all_formats())
     except OSError:  # Only a file whose name does not show a log is opened to find out.
         return False
 

@@ -59,10 +59,10 @@ class ConsoleOutput(Format):
             return [LogHandle([path], partial(_open, path, layout))]
         return []
 
-    def is_found(self, path: Path, is_in_a_run: bool) -> bool:
-        """Return whether a file is the console output of a training that has no better log."""
+    def is_found(self, path: Path) -> bool:
+        """Return whether a file is named like console output, and has rewards in it."""
         has_name = _CONSOLE_NAME.search(path.name) or path.suffix.lower() == ".txt"
-        if is_in_a_run or not has_name or _is_table(path):
+        if not has_name or _is_table(path):
             return False
         _, rows = _sample(path)
         names = {name for row in rows for name in row.values}
@@ -162,7 +162,7 @@ def _column_name(printed: str, layout: Layout, hints: Hints) -> str:
     If the user asked for it by another of its names, return that. So a name that the trainer cut
     short to fit its table can be given in full.
     """
-    names = [*layout.logged_names(printed), printed]
+    names = [*layout.logged_names(printed), printed] if layout.logged_names else [printed]
     asked = [name.removeprefix("-") for name in hints.expected_columns]
     for name in names:
         if plain(name) in map(plain, asked):

@@ -52,7 +52,7 @@ class Layout:
     """Output in this layout holds one of these texts, which are far quicker to find than a row."""
     rows: Callable[[Lines], Iterator[Row]]
     row_kind: RowKind | None = None
-    logged_names: Callable[[str], Sequence[str]] = lambda printed: ()
+    logged_names: Callable[[str], Sequence[str]] | None = None
     """This gives the names that a printed name has in the trainer's other logs, if they differ."""
     is_table: bool = False
 

@@ -20,9 +20,9 @@ def own_rows(path: Path, layout: Layout, rows: Sequence[Row], warnings: list[str
     usual = usual_names(rows)
     kept = [row for row in rows if _names(row) and (layout.is_table or not _mimics(row, usual))]
     ordered = [row for row in kept if is_usual(row, usual) and row.progress is not None]
+    _require_one_training(path, ordered)
     out_of_turn = _lines_out_of_turn(ordered)
     kept = [row for row in kept if row.line_number not in out_of_turn]
-    _require_one_training(path, [row for row in ordered if row.line_number not in out_of_turn])
     if left_out := {row.line_number for row in rows} - {row.line_number for row in kept}:
         warnings.append(
             "Printed rows that were cut off, or that do not fit the trainer's others, were left "

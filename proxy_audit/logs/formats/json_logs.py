@@ -41,11 +41,11 @@ class JsonLogs(Format):
             return any(are_objects[:1]) and 2 * sum(are_objects) > len(lines)
         return suffix in (".json", ".jsonl", ".ndjson")
 
-    def is_found(self, path: Path, is_in_a_run: bool) -> bool:
+    def is_found(self, path: Path) -> bool:
         """Return whether the name shows a log, or the file is a document with rewards by step."""
-        if super().is_found(path, is_in_a_run):
+        if super().is_found(path):
             return True
-        if is_in_a_run or not _is_document(path):
+        if not _is_document(path):
             return False
         with suppress(AuditError):
             tables = (table for run in _runs(path, Hints()) for table in run.tables)

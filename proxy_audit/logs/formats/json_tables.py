@@ -121,8 +121,11 @@ def _tables_in_list(
     elif keys and len(items) > 1 and all(map(_is_step_and_value, items)):
         if all(before[0] < after[0] for before, after in pairwise(items)):
             yield JsonTable(keys, [{STEP: step, keys[-1]: value} for step, value in items])
-    elif any(isinstance(item, dict) for item in items) and not keys:
-        raise ValueError("its list holds other things besides objects")
+    elif all(isinstance(item, list) and item and isinstance(item[0], dict) for item in items):
+        for number, item in enumerate(items, 1):
+            yield from tables_in(item, wanted, (*keys, f"#{number}"), counters)
+    elif len(others := [item for item in items if not isinstance(item, dict)]) < len(items) / 2:
+        raise ValueError(f"a list of objects also holds {_shortened(repr(others[0]))}")
 
 
 def _is_step_and_value(item: Any) -> bool:
