@@ -139,7 +139,7 @@ def _open(path: Path, layout: Layout | None, hints: Hints) -> list[Log]:
         )
     printed = dict.fromkeys(name for row in rows for name in row.values)
     names = {name: _column_name(name, layout, hints) for name in printed}
-    if not printed.keys() & set(COUNTERS) - {EPOCH}:
+    if printed.keys() & set(COUNTERS) == {EPOCH}:
         add_steps(path, rows, warnings)
     dicts = [{names.get(name, name): x for name, x in row.values.items()} for row in rows]
     places = pd.Index([row.line_number for row in rows], name="line")

@@ -3,6 +3,7 @@
 Several processes may print the same row, and a model's completion may read like one.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,13 +13,16 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats.console_layouts import COUNTERS, Layout, Row
 
 _FEWEST_ROWS_BETWEEN_RESUMES = 5
+_EVALUATION_PREFIXES = ("eval", "val", "test")
 
 
 def own_rows(path: Path, layout: Layout, rows: Sequence[Row], warnings: list[str]) -> list[Row]:
     """Return the trainer's rows, each once. Add a warning if any others are left out."""
     rows = without_copies(rows)
     usual = usual_names(rows)
-    kept = [row for row in rows if _names(row) and (layout.is_table or not _mimics(row, usual))]
+    # A model may write one line like the trainer's, but hardly a whole table.
+    mimicked = set() if layout.is_table else _mimicked_names(rows, usual)
+    kept = [row for row in rows if _names(row) and _names(row) not in mimicked]
     ordered = [row for row in kept if is_usual(row, usual) and row.progress is not None]
     _require_one_training(path, ordered)
     out_of_turn = _lines_out_of_turn(ordered)
@@ -35,25 +39,30 @@ def without_copies(rows: Sequence[Row]) -> list[Row]:
     """Return the rows without those that repeat an earlier one.
 
     A mean is printed once for each step, so a repeat is a copy. Episodes, and rows with no step,
-    may be equal by chance. They count as copies only if all rows before the last are repeated.
+    may be equal by chance. They have only as many copies as every row before the last has.
     """
     texts = [repr(row.values) for row in rows]  # As text, NaN equals NaN.
     counts = Counter(texts)
-    is_all_repeated = all(counts[text] > 1 for text in texts[:-1])
-    seen = set()
+    copies = min((counts[text] for text in texts[:-1]), default=1)
+    seen: Counter[str] = Counter()
     kept = []
     for row, text in zip(rows, texts, strict=True):
         may_be_chance = row.progress is None or "episodic_return" in row.values
-        if text not in seen or (may_be_chance and not is_all_repeated):
+        if not seen[text] or (may_be_chance and seen[text] % copies == 0):
             kept.append(row)
-        seen.add(text)
+        seen[text] += 1
     return kept
 
 
 def usual_names(rows: Sequence[Row]) -> frozenset[str]:
     """Return the names in the rows on training: the set of names that holds the most numbers."""
     counts = Counter(map(_names, rows))
-    return max(counts, key=lambda names: counts[names] * len(names), default=frozenset())
+
+    def merit(names: frozenset[str]) -> tuple[bool, int]:
+        is_training = any(not name.startswith(_EVALUATION_PREFIXES) for name in names)
+        return is_training, counts[names] * len(names)
+
+    return max(counts, key=merit, default=frozenset())
 
 
 def is_usual(row: Row, usual: frozenset[str]) -> bool:
@@ -65,10 +74,25 @@ def _names(row: Row) -> frozenset[str]:
     return frozenset(row.values).difference(COUNTERS)
 
 
-def _mimics(row: Row, usual: frozenset[str]) -> bool:
-    """Return whether a row has only a few of the usual names, and little else."""
-    names = _names(row)
-    return not is_usual(row, usual) and 2 * len(names & usual) >= len(names)
+def _mimicked_names(rows: Sequence[Row], usual: frozenset[str]) -> set[frozenset[str]]:
+    """Return the sets of names that mark a row as a look-alike.
+
+    Such a set has a few of the usual names, and little else. A trainer may print short rows too,
+    but most of those have a step of their own between the steps of the usual rows around them.
+    """
+    steps = [row.progress for row in rows if is_usual(row, usual)]
+    if None in steps:
+        return set()
+    bounds = pairwise([-math.inf, *(step or 0.0 for step in steps), -math.inf])
+    before, after = next(bounds)
+    votes: Counter[frozenset[str]] = Counter()
+    for row in rows:
+        names = _names(row)
+        if is_usual(row, usual):
+            before, after = next(bounds)
+        elif 2 * len(names & usual) >= len(names):
+            votes[names] += 1 if before < _progress(row) < after else -1
+    return {names for names, vote in votes.items() if vote < 0}
 
 
 def _lines_out_of_turn(rows: Sequence[Row]) -> set[int]:

@@ -179,6 +179,20 @@ def test_a_completion_that_reads_like_metrics_is_left_out(trainer, fake):
     assert read(pieces, COLUMNS[trainer])[0] == ROWS
 
 
+def test_a_trainers_own_short_rows_are_kept():
+    more = " - a:1 - b:2 - c:3 - d:4 - gold:5"
+    pieces = [f"step:{n} - reward:{n}{more * (n % 2)}\n" for n in range(20)]
+    assert read(pieces, ["reward"]) == ([(n,) for n in range(20)], [])
+
+
+def test_evaluations_that_print_more_than_the_training_keep_their_places():
+    pieces = []
+    for n in (1, 2, 3, 4):
+        evaluation = {f"eval_{name}": n for name in ("loss", "runtime", "gold")}
+        pieces += [f"{ {'reward': n, 'epoch': n} }\n", f"{evaluation | {'epoch': n}}\n"]
+    assert read(pieces, ["_step"])[0] == [(n,) for n in (1, 1, 2, 2, 3, 3, 4, 4)]
+
+
 def test_two_trainings_that_print_into_one_file_are_refused():
     pairs = zip(printed(verl, ROWS[30:]), printed(verl, ROWS[:30]), strict=True)
     result = cli("check", save(map("".join, pairs)))
@@ -187,7 +201,8 @@ def test_two_trainings_that_print_into_one_file_are_refused():
 
 def test_equal_episodes_that_end_together_are_all_kept():
     rows = [*ROWS[:10], ROWS[9], *ROWS[10:]]
-    assert read(printed(cleanrl, rows), COLUMNS[cleanrl])[0] == rows
+    for ranks in (1, 2):
+        assert read([x * ranks for x in printed(cleanrl, rows)], COLUMNS[cleanrl])[0] == rows
 
 
 def test_steps_come_from_the_epochs_when_buffering_parts_the_rows_from_their_bar():
