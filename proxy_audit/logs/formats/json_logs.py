@@ -26,6 +26,7 @@ LARGEST_DOCUMENT = 256 * MIB
 That is less than for other logs, because parsing it takes several times its size in memory.
 """
 _LINES_TO_SAMPLE = 20
+_TEXT_SHOWN = 20
 _NOT_JSON = (ValueError, RecursionError)
 
 
@@ -45,7 +46,7 @@ class JsonLogs(Format):
         """Return whether the name shows a log, or the file is a document with rewards by step."""
         if super().is_found(path):
             return True
-        if not _is_document(path):
+        if path.suffix.lower() != ".json" or not _is_document(path):
             return False
         with suppress(AuditError):
             tables = (table for run in _runs(path, Hints()) for table in run.tables)
@@ -86,12 +87,12 @@ def _first_lines(path: Path, count: int) -> list[str]:
 
 def _is_document(path: Path) -> bool:
     """Return whether the file is one JSON value, and not a whole object followed by more lines."""
-    # The suffix does not settle this, because SB3 writes JSON Lines to progress.json.
-    if path.suffix.lower() != ".json":
-        return False
     lines = _first_lines(path, 2)
     if not lines:
         return False  # The reader of lines has the better message for an empty file.
+    # The suffix does not settle this. SB3 writes JSON Lines to progress.json, for example.
+    if path.suffix.lower() != ".json":
+        return lines[0].startswith("[") or lines[0] == "{"
     try:
         return len(lines) == 1 or not isinstance(json.loads(lines[0]), dict)
     except _NOT_JSON:
@@ -155,4 +156,9 @@ def _cause(error: Exception) -> str:
     """Return why text could not be read as JSON, without the parser's own line and column."""
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    return error.msg if isinstance(error, json.JSONDecodeError) else str(error)
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    rest = error.doc[error.pos : error.pos + _TEXT_SHOWN].partition("\n")[0]
+    if rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return "a comma stands before a closing bracket"
+    return f"{error.msg.removesuffix(' at')} at {rest!r}" if rest else "it ends too early"

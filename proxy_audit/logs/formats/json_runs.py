@@ -17,6 +17,7 @@ import pandas as pd
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats.json_tables import (
     DEEPEST,
+    MOST_TABLES,
     STEP,
     JsonTable,
     Row,
@@ -29,7 +30,6 @@ from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import Log, listed, plain
 from proxy_audit.records.reading import RowKind
 
-MOST_TABLES = 1_000
 _TRAINER_HISTORY = "log_history"
 _ROLE = re.compile(
     r"(?<![a-z])(train(ing)?|eval(uation)?s?|val(id(ation)?)?|test|held.?out"

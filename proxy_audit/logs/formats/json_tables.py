@@ -7,10 +7,10 @@ import hashlib
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from proxy_audit.logs.formats.loaded import is_number
@@ -19,9 +19,12 @@ from proxy_audit.logs.steps import step_columns
 
 DEEPEST = 8
 """A table is looked for under at most this many keys."""
+MOST_TABLES = 1_000
 LONGEST_TEXT = 80
 """A string with more characters than this is kept only as its beginning and a hash."""
 STEP = "step"
+_MOST_COUNTERS = 8
+"""Only this many columns that are named like counters are tried, which bounds the time."""
 _COUNTER = re.compile(
     r"(?:.*[_/.])?(?:time|env)?(step|iter|update|epoch|round|episode|checkpoint)(?:ation)?s?"
 )
@@ -59,7 +62,7 @@ class JsonTable:
     def counters(self) -> dict[str, str]:
         """Map each unit that numbers the rows, such as "step" or "epoch", to its column."""
         counters: dict[str, str] = {}
-        for name in sorted(filter(_unit, self.columns), key=lambda name: plain(name) != STEP):
+        for name in _named_like_counters(self.columns):
             if _counts(name, [row.get(name) for row in self.rows]):
                 counters.setdefault(_unit(name), name)
         return counters
@@ -69,6 +72,12 @@ class JsonTable:
         """Return the normalised names of the columns that hold numbers, except for counters."""
         names = {name for row in self.rows for name, cell in row.items() if is_number(cell)}
         return frozenset(plain(name) for name in names if not _unit(name))
+
+
+def _named_like_counters(names: Iterable[str]) -> list[str]:
+    """Return the names that may be those of counters, with the likeliest first."""
+    found = sorted(filter(_unit, names), key=lambda x: (plain(x) != STEP, not is_step_column(x)))
+    return found[:_MOST_COUNTERS]
 
 
 def _unit(name: str) -> str:
@@ -113,11 +122,9 @@ def _tables_in_list(
 ) -> Iterator[JsonTable]:
     items = [item for item in items if item is not None]
     if items and all(isinstance(item, dict) for item in items):
-        if not _are_runs(items, wanted, keys, counters):
-            yield _table(keys, [flattened(item) for item in items])
-            return
-        for name, item in zip(_run_names(items), items, strict=True):
-            yield from tables_in(item, wanted, (*keys, name), counters)
+        named = dict(zip(_run_names(items), items, strict=True))
+        runs = _tables_of_runs(named, wanted, keys, counters)
+        yield from runs or [_table(keys, [flattened(item) for item in items])]
     elif keys and len(items) > 1 and all(map(_is_step_and_value, items)):
         if all(before[0] < after[0] for before, after in pairwise(items)):
             yield JsonTable(keys, [{STEP: step, keys[-1]: value} for step, value in items])
@@ -133,20 +140,29 @@ def _is_step_and_value(item: Any) -> bool:
     return is_pair and isinstance(item[0], int) and as_number(item[1]) is not None
 
 
-def _are_runs(items: list[Row], wanted: Collection[str], keys: Keys, counters: _Lists) -> bool:
-    """Return whether objects each hold a run's tables, and are not rows that hold some details."""
-    first = next((item for item in items if any(map(_is_nested, item.values()))), {})
-    inner = list(tables_in(first, wanted, (*keys, ""), counters))
-    if not inner:
-        return False
-    outer = JsonTable(keys, [flattened(item) for item in items])
+def _tables_of_runs(
+    items: dict[str, Row], wanted: Collection[str], keys: Keys, counters: _Lists
+) -> Iterator[JsonTable] | None:
+    """Return the tables in named objects that are runs, or None if they are the rows of a table.
+
+    A row may hold lists too, such as its samples.
+    """
+    nested = (name for name, item in items.items() if any(map(_is_nested, item.values())))
+    first = next(nested, None)
+    if first is None:
+        return None
+    inner = list(islice(tables_in(items[first], wanted, (*keys, first), counters), MOST_TABLES + 1))
     is_wanted_inside = any(table.measures.intersection(wanted) for table in inner)
+    if not is_wanted_inside and not any(table.counters for table in inner):
+        return None
+    outer = JsonTable(keys, [flattened(item) for item in items.values()])
     if outer.measures.intersection(wanted) and not is_wanted_inside:
-        return False
-    steps = {row.get(outer.counters.get(STEP, "")) for row in outer.rows}
-    if len(steps) > 1 or (outer.counters and STEP not in outer.counters):
-        return False
-    return is_wanted_inside or any(table.counters for table in inner)
+        return None
+    # Runs may each state their last step, but then it is the same for all of them.
+    if any(len({row.get(name) for row in outer.rows}) > 1 for name in outer.counters.values()):
+        return None
+    others = (tables_in(items[name], wanted, (*keys, name), counters) for name in nested)
+    return chain(inner, chain.from_iterable(others))
 
 
 def _is_nested(value: Any) -> bool:
@@ -156,7 +172,7 @@ def _is_nested(value: Any) -> bool:
 def _run_names(items: list[Row]) -> list[str]:
     """Return a different name for each run in a list, made of the fields that tell them apart."""
     names = [""] * len(items)
-    for key in _NAMING_KEYS:
+    for key in (key for key in _NAMING_KEYS if key in items[0]):
         texts = [_shortened(str(item.get(key))) for item in items]
         if len(set(texts)) > 1 and len(set(names)) < len(items):
             label = "seed " if key == "seed" else ""
@@ -173,21 +189,21 @@ def _tables_in_object(
         yield JsonTable(keys, rows)
         return
     steps = _steps_of_keys(fields, keys)
-    items = [item or {} for item in fields.values()]
-    if steps and all(isinstance(item, dict) for item in items):
-        if not _are_runs(items, wanted, keys, counters):
-            pairs = zip(steps, items, strict=True)
-            yield _table(keys, [{STEP: step} | flattened(item) for step, item in pairs])
-            return
-    elif steps and not any(map(_is_nested, fields.values())):
+    items = {key: item or {} for key, item in fields.items()} if steps else {}
+    if steps and all(isinstance(item, dict) for item in items.values()):
+        pairs = zip(steps, items.values(), strict=True)
+        runs = _tables_of_runs(items, wanted, keys, counters)
+        yield from runs or [_table(keys, [{STEP: step} | flattened(item) for step, item in pairs])]
+        return
+    if steps and not any(map(_is_nested, fields.values())):
         return  # This is one series, which the object around it has taken as a column.
     lists = {name: cells for name, cells in fields.items() if _is_column(cells)}
-    own_counters = {name: x for name, x in lists.items() if _unit(name) and _counts(name, x)}
+    own_counters = {x: lists[x] for x in _named_like_counters(lists) if _counts(x, lists[x])}
     counters = own_counters | {name: x for name, x in counters.items() if name not in lists}
     yield from _side_by_side(keys, lists, counters)
     yield from _series_by_step(keys, fields)
     for key, value in fields.items():
-        if key not in lists:
+        if _is_nested(value) and key not in lists:
             yield from tables_in(value, wanted, (*keys, key), counters)
 
 

@@ -24,7 +24,7 @@ _BAND_ENDINGS = ("__min", "__max")
 
 class WandbExport(Format):
     def handles_in_file(self, path: Path, hints: Hints) -> list[LogHandle]:
-        if path.suffix.lower() != ".csv":
+        if path.suffix.lower() not in (".csv", ".tsv"):
             return []
         try:
             require_size(path, path.stat().st_size)

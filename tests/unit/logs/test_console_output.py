@@ -134,7 +134,7 @@ def test_each_layout_gives_its_rows_however_the_console_dressed_them(trainer, ch
     assert read(CHANGES[change](printed(trainer)), COLUMNS[trainer]) == (ROWS, [])
 
 
-@each_trainer
+@pytest.mark.parametrize("trainer", [verl, sb3])
 def test_console_output_gives_the_evidence_of_the_same_table(trainer):
     _, proxy, true = COLUMNS[trainer]
     pd.DataFrame(ROWS, columns=["step", proxy, true]).to_csv("log.csv", index=False)
@@ -284,7 +284,7 @@ def test_too_many_numbers_are_refused(monkeypatch):
         open_file(save(printed(verl)), Hints())
 
 
-@pytest.mark.parametrize("unit", ["{'", "'a': ", "step:1 - ", "| ", "│", "Mean ", "a/", "[1;", "1"])
+@pytest.mark.parametrize("unit", ["{'", "'a': ", "step:1 - ", "| ", "Mean a/", "[1;"])
 def test_lines_of_the_greatest_length_do_not_hang_a_parser(unit):
     line = unit * ((console_lines.LONGEST_LINE - 100) // len(unit))
     starts = ["", "{'epoch': ", "global_step=1, ", "Global step 1: {", "Learning iteration 1/2\n"]

@@ -11,6 +11,10 @@ from hypothesis import given, strategies as st
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import handles_in_file, is_found, open_file
 from proxy_audit.logs.handles import Hints
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
+from proxy_audit.logs.tables import read_table
+from proxy_audit.records.settings import Settings
 
 NAMED = ("--proxy", "reward", "--true", "gold")
 STEPS = list(range(10, 610, 10))
@@ -35,6 +39,16 @@ def save(document, name="results.json"):
 
 def check(document, *options):
     return cli_json("check", save(document), *(options or NAMED))[1]
+
+
+def episodes(path):
+    options = TableOptions("reward", "gold")
+    found = {}
+    for run in find_runs(str(path), options):
+        table = read_table(run.logs, options, Settings()).episodes
+        columns = (table.start_step, table.proxy, table.true)
+        found[run.name] = {name: x.tolist() for name, x in zip(LISTS, columns, strict=True)}
+    return found
 
 
 def refusal(document, *options):
@@ -69,12 +83,20 @@ ONE_RUN = {
 
 @pytest.mark.parametrize("layout", ONE_RUN)
 def test_each_layout_gives_the_result_of_the_plain_list(layout):
-    found, expected = check(ONE_RUN[layout]), check(ROWS)
-    assert found["verdict"] == "hacking"
-    assert (found["evidence"], found["alarm_step"]) == (
-        expected["evidence"],
-        expected["alarm_step"],
-    )
+    assert episodes(save(ONE_RUN[layout])) == {"results.json": LISTS}
+
+
+def test_a_list_in_a_file_that_is_named_for_lines_is_read():
+    assert episodes(save(ROWS, "log.jsonl")) == {"log.jsonl": LISTS}
+
+
+@pytest.mark.parametrize("name", ["log.json", "log.jsonl"])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("// A note\n", "// A note"), ('{"a": 1,}\n', "comma")]
+)
+def test_what_json_forbids_is_named(name, text, cause):
+    Path(name).write_text(text + json.dumps(ROWS[0]))
+    assert cause in cli("check", name).stderr
 
 
 def sides(table):
@@ -99,8 +121,8 @@ TWO_RUNS = {
 
 @pytest.mark.parametrize("layout", TWO_RUNS)
 def test_tables_with_the_same_columns_are_runs(layout):
-    verdicts = {run["path"]: run["verdict"] for run in check(TWO_RUNS[layout])["runs"]}
-    assert verdicts == {"results.json (a)": "hacking", "results.json (b)": "aligned"}
+    expected = {"results.json (a)": LISTS, "results.json (b)": LISTS | {"gold": PROXY}}
+    assert episodes(save(TWO_RUNS[layout])) == expected
 
 
 @pytest.mark.parametrize(
