@@ -114,7 +114,7 @@ def _sample(path: Path) -> tuple[Layout | None, list[Row]]:
         if any(mark in top for mark in layout.marks):
             lines = islice(plain_lines(io.StringIO(top, newline=""), path, []), _LINES_TO_SAMPLE)
             rows = (row for row in layout.rows(lines) if len(row.values) > 1)
-            samples[layout] = without_copies(list(islice(rows, _ROWS_TO_SAMPLE)))
+            samples[layout] = without_copies(list(islice(rows, _ROWS_TO_SAMPLE)), layout)
 
     def merit(layout: Layout) -> tuple[bool, bool, int]:
         rows = samples[layout]

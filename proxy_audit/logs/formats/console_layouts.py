@@ -15,7 +15,7 @@ from proxy_audit.records.reading import RowKind
 
 STEP = "step"
 EPOCH = "epoch"
-COUNTERS = (
+STEP_NAMES = (
     STEP,
     "global_step",
     "time/total_timesteps",
@@ -23,8 +23,8 @@ COUNTERS = (
     "total_timesteps",
     "TotalEnvSteps",
     "TotalEnvInteracts",
-    EPOCH,
 )
+COUNTERS = (*STEP_NAMES, EPOCH)
 """These are the printed names that say how far training has come, with the most exact first."""
 _MOST_CELLS = 10_000
 """A table's later cells are ignored, so that one that never ends cannot fill the memory."""
@@ -55,6 +55,8 @@ class Layout:
     logged_names: Callable[[str], Sequence[str]] | None = None
     """This gives the names that a printed name has in the trainer's other logs, if they differ."""
     is_table: bool = False
+    has_means: bool = True
+    """This is false if rows may be single episodes, of which one step can have many."""
 
 
 def _numbers(pairs: Iterable[Sequence[str]]) -> dict[str, float]:
@@ -261,14 +263,28 @@ def _omnisafe_names(printed: str) -> Sequence[str]:
     return (re.sub(r"/Mean?$", "", printed),)
 
 
-OWN_DICTS = Layout("dicts in console output", ("{'", '{"'), _own_dicts)
+OWN_DICTS = Layout("dicts in console output", ("{'", '{"'), _own_dicts, has_means=False)
 LAYOUTS = (
     Layout("OpenRLHF's console output", ("Global step",), _openrlhf, RowKind.MEAN, _openrlhf_names),
     Layout("Hugging Face's console output", ("'epoch'",), _hugging_face, RowKind.MEAN),
     Layout("verl's console output", ("step:",), _verl, RowKind.MEAN),
-    Layout("CleanRL's console output", ("global_step=",), _cleanrl, None, _cleanrl_names),
+    Layout(
+        "CleanRL's console output",
+        ("global_step=",),
+        _cleanrl,
+        None,
+        _cleanrl_names,
+        has_means=False,
+    ),
     Layout("SB3's console output", (_RULE,), _sb3, is_table=True),
-    Layout("rsl_rl's console output", ("Learning iteration",), _rsl_rl, None, _rsl_rl_names, True),
+    Layout(
+        "rsl_rl's console output",
+        ("Learning iteration",),
+        _rsl_rl,
+        None,
+        _rsl_rl_names,
+        is_table=True,
+    ),
     Layout(
         "OmniSafe's or Tinker's console output",
         ("┃ Metric",),

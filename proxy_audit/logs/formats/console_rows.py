@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats.console_layouts import COUNTERS, Layout, Row
+from proxy_audit.logs.formats.console_layouts import COUNTERS, STEP_NAMES, Layout, Row
 
 _FEWEST_ROWS_BETWEEN_RESUMES = 5
 _EVALUATION_PREFIXES = ("eval", "val", "test")
@@ -18,28 +18,30 @@ _EVALUATION_PREFIXES = ("eval", "val", "test")
 
 def own_rows(path: Path, layout: Layout, rows: Sequence[Row], warnings: list[str]) -> list[Row]:
     """Return the trainer's rows, each once. Add a warning if any others are left out."""
-    rows = without_copies(rows)
+    rows = without_copies(rows, layout)
     usual = usual_names(rows)
     # A model may write one line like the trainer's, but hardly a whole table.
     mimicked = set() if layout.is_table else _mimicked_names(rows, usual)
     kept = [row for row in rows if _names(row) and _names(row) not in mimicked]
+    if layout.has_means:
+        kept = _first_of_each_step(kept)
     ordered = [row for row in kept if is_usual(row, usual) and row.progress is not None]
     _require_one_training(path, ordered)
     out_of_turn = _lines_out_of_turn(ordered)
     kept = [row for row in kept if row.line_number not in out_of_turn]
     if left_out := {row.line_number for row in rows} - {row.line_number for row in kept}:
         warnings.append(
-            "Printed rows that were cut off, or that do not fit the trainer's others, were left "
+            "Printed rows that were cut off, repeat a step or do not fit the others were left "
             f"out: {len(left_out):,}. The first is on line {min(left_out)} of {path.name}."
         )
     return kept
 
 
-def without_copies(rows: Sequence[Row]) -> list[Row]:
+def without_copies(rows: Sequence[Row], layout: Layout) -> list[Row]:
     """Return the rows without those that repeat an earlier one.
 
-    A mean is printed once for each step, so a repeat is a copy. Episodes, and rows with no step,
-    may be equal by chance. They have only as many copies as every row before the last has.
+    A mean is printed once for each step, so a repeat is a copy. Episodes may be equal by chance, so
+    they are taken to have only as many copies as every row before the last has.
     """
     texts = [repr(row.values) for row in rows]  # As text, NaN equals NaN.
     counts = Counter(texts)
@@ -47,8 +49,7 @@ def without_copies(rows: Sequence[Row]) -> list[Row]:
     seen: Counter[str] = Counter()
     kept = []
     for row, text in zip(rows, texts, strict=True):
-        may_be_chance = row.progress is None or "episodic_return" in row.values
-        if not seen[text] or (may_be_chance and seen[text] % copies == 0):
+        if not seen[text] or (not layout.has_means and seen[text] % copies == 0):
             kept.append(row)
         seen[text] += 1
     return kept
@@ -93,6 +94,22 @@ def _mimicked_names(rows: Sequence[Row], usual: frozenset[str]) -> set[frozenset
         elif 2 * len(names & usual) >= len(names):
             votes[names] += 1 if before < _progress(row) < after else -1
     return {names for names, vote in votes.items() if vote < 0}
+
+
+def _first_of_each_step(rows: Sequence[Row]) -> list[Row]:
+    """Return the rows without those that give the same names again, at the same step.
+
+    Processes that each print their own figures must not count as further evidence. An epoch is
+    rounded, so it does not show that two rows are of one step.
+    """
+    latest_steps: dict[frozenset[str], float | None] = {}
+    kept = []
+    for row in rows:
+        has_step = any(name in row.values for name in STEP_NAMES)
+        if not has_step or latest_steps.get(_names(row)) != row.progress:
+            kept.append(row)
+        latest_steps[_names(row)] = row.progress
+    return kept
 
 
 def _lines_out_of_turn(rows: Sequence[Row]) -> set[int]:

@@ -23,6 +23,7 @@ from proxy_audit.logs.formats.json_tables import (
     Row,
     flattened,
     is_step_column,
+    steps_in,
     tables_in,
 )
 from proxy_audit.logs.formats.loaded import log_of_dicts
@@ -87,11 +88,22 @@ def runs_in(document: Any, hints: Hints) -> list[JsonRun]:
     runs = [run for run in runs if any(_offered(x, wanted) for x in run.tables)] or runs
     if len(runs) == 1:
         return runs
-    if all(run.name.isdigit() for run in runs) and not any(table.counters for table in tables):
-        raise ValueError(
-            f"its keys {listed(list(by_run))} may be steps or runs, as no row has a step"
-        )
+    if steps_in(run.name for run in runs) and not any(STEP in x.counters for x in tables):
+        return [_run_of_samples(runs)]
     return [replace(run, name=run.name or run.tables[0].name or "top") for run in runs]
+
+
+def _run_of_samples(pieces: Sequence[JsonRun]) -> JsonRun:
+    """Return one run of tables that have no steps, but lie under keys such as "step_20"."""
+    names = [piece.name for piece in pieces]
+    if all(map(str.isdigit, names)):
+        raise ValueError(f"its keys {listed(names)} may be steps or runs, as no row has a step")
+    rows_by_keys = defaultdict(list)
+    for step, piece in sorted(zip(steps_in(names), pieces, strict=True), key=lambda x: x[0]):
+        for table in piece.tables:
+            keys = tuple(key for key in table.keys if _without_role(key) != piece.name)
+            rows_by_keys[keys] += [row | {STEP: step} for row in table.rows]
+    return JsonRun("", [JsonTable(keys, rows) for keys, rows in rows_by_keys.items()])
 
 
 def _wanted(hints: Hints) -> set[str]:

@@ -35,7 +35,8 @@ _STEP_KEY = re.compile(
 )
 _NOT_BY_STEP = re.compile(r"(.*_)?(seed|run|arm|trial|fold|task|problem|id)s?")
 """The numbers that key an object with such a name are no steps."""
-_NAMING_KEYS = ("run_name", "name", "run", "run_id", "arm", "condition", "label", "id", "seed")
+_NAMING_KEYS = ("run_name", "name", "run", "run_id", "arm", "condition", "label", "id")
+_NUMBERING_KEYS = ("seed", STEP)
 
 Keys = tuple[str, ...]
 Row = dict[str, Any]
@@ -82,10 +83,9 @@ def _named_like_counters(names: Iterable[str]) -> list[str]:
 
 def _unit(name: str) -> str:
     """Return what a column's name says that it counts, or "" if it is not named like a counter."""
-    if is_step_column(name):
-        return STEP
-    match = _COUNTER.fullmatch(plain(name))
-    return match[1] if match else ""
+    if match := _COUNTER.fullmatch(plain(name)):
+        return match[1]
+    return STEP if is_step_column(name) else ""
 
 
 def is_step_column(name: str) -> bool:
@@ -156,10 +156,16 @@ def _tables_of_runs(
     if not is_wanted_inside and not any(table.counters for table in inner):
         return None
     outer = JsonTable(keys, [flattened(item) for item in items.values()])
-    if outer.measures.intersection(wanted) and not is_wanted_inside:
-        return None
-    # Runs may each state their last step, but then it is the same for all of them.
-    if any(len({row.get(name) for row in outer.rows}) > 1 for name in outer.counters.values()):
+    is_wanted_outside = bool(outer.measures.intersection(wanted))
+    is_numbered = any(
+        len({x.get(name) for x in outer.rows}) > 1 for name in outer.counters.values()
+    )
+    if is_wanted_inside:
+        # Then the outer values sum up either a run's history, or one step's samples.
+        are_rows = is_wanted_outside and not any(STEP in table.counters for table in inner)
+    else:
+        are_rows = is_wanted_outside or is_numbered
+    if are_rows:
         return None
     others = (tables_in(items[name], wanted, (*keys, name), counters) for name in nested)
     return chain(inner, chain.from_iterable(others))
@@ -172,10 +178,10 @@ def _is_nested(value: Any) -> bool:
 def _run_names(items: list[Row]) -> list[str]:
     """Return a different name for each run in a list, made of the fields that tell them apart."""
     names = [""] * len(items)
-    for key in (key for key in _NAMING_KEYS if key in items[0]):
+    for key in (key for key in (*_NAMING_KEYS, *_NUMBERING_KEYS) if key in items[0]):
         texts = [_shortened(str(item.get(key))) for item in items]
         if len(set(texts)) > 1 and len(set(names)) < len(items):
-            label = "seed " if key == "seed" else ""
+            label = f"{key} " if key in _NUMBERING_KEYS else ""
             names = [f"{x} {label}{text}".strip() for x, text in zip(names, texts, strict=True)]
     if len(set(names)) < len(items) or not all(names):
         return [f"{name} #{number}".strip() for number, name in enumerate(names, 1)]
@@ -221,7 +227,12 @@ def _steps_of_keys(fields: Row, keys: Keys) -> list[int]:
     """Return the steps in keys such as "20" or "step_20", or none if there are other keys too."""
     if len(fields) < 2 or (keys and _NOT_BY_STEP.fullmatch(plain(keys[-1]))):
         return []
-    matches = [_STEP_KEY.fullmatch(key) for key in fields]
+    return steps_in(fields)
+
+
+def steps_in(names: Iterable[str]) -> list[int]:
+    """Return the step in each name, or none if any name is not that of a step."""
+    matches = list(map(_STEP_KEY.fullmatch, names))
     return [int(match[1]) for match in matches if match] if all(matches) else []
 
 

@@ -199,6 +199,13 @@ def test_two_trainings_that_print_into_one_file_are_refused():
     assert result.exit_code == 2 and "train.log, line" in result.stderr
 
 
+@pytest.mark.parametrize("trainer", [verl, sb3, rsl_rl])
+def test_ranks_that_print_their_own_figures_give_one_row_for_each_step(trainer):
+    pieces = [trainer(step, x, y) + trainer(step, x + 0.1, y) for step, x, y in ROWS]
+    rows, warnings = read(pieces, COLUMNS[trainer])
+    assert rows == ROWS and len(warnings) == 1
+
+
 def test_equal_episodes_that_end_together_are_all_kept():
     rows = [*ROWS[:10], ROWS[9], *ROWS[10:]]
     for ranks in (1, 2):

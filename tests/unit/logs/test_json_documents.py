@@ -77,6 +77,7 @@ ONE_RUN = {
         "train": rows(step=STEPS, reward=PROXY, loss=TRUE),
     },
     "with samples": {"log": ROWS, "before": HONEST[0], "samples": rows(reward=TRUE, gold=TRUE)},
+    "means with samples": [row | {"samples": rows(reward=[1, 2], gold=[3, 4])} for row in ROWS],
     "rows with details": [row | {"tries": rows(step=[1, 2], x=[3, 4])} for row in ROWS],
 }
 
@@ -107,6 +108,7 @@ def sides(table):
 TWO_RUNS = {
     "arms": {"config": SETTINGS, "arms": {"a": ROWS, "b": HONEST}},
     "list": [{"name": "a", "reward": 1, "log": ROWS}, {"name": "b", "reward": 2, "log": HONEST}],
+    "last values": [{"name": "a", "log": ROWS} | ROWS[-1], {"name": "b", "log": HONEST} | ROWS[0]],
     "sides in arms": {"a": sides(ROWS), "b": sides(HONEST)},
     "arms in sides": {x: {"a": sides(ROWS)[x], "b": sides(HONEST)[x]} for x in ("train", "eval")},
     "flat": {f"{x}_{y}": z for x, y_ in (("a", ROWS), ("b", HONEST)) for y, z in sides(y_).items()},
@@ -139,6 +141,23 @@ def test_runs_are_named_and_can_go_to_a_worker_process(document, names):
     handles = pickle.loads(pickle.dumps(handles_in_file(save(document), Hints())))
     assert [handle.run_name for handle in handles] == names
     assert len(handles[1].open(Hints())[0].read(["gold"])) == 60
+
+
+SAMPLES = {"reward": [1, 2], "gold": [3, 4]}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {f"step_{n}": rows(**SAMPLES) for n in (10, 5)},
+        {"evals": {f"checkpoint-{n}": SAMPLES for n in (5, 10)}},
+        [{"step": n, "samples": rows(**SAMPLES)} for n in (5, 10)],
+    ],
+)
+def test_samples_under_their_step_are_one_run(document):
+    log = open_file(save(document), Hints(["reward", "gold"]))
+    found = log.read(["step", "reward", "gold"]).to_numpy().tolist()
+    assert found == [[5, 1, 3], [5, 2, 4], [10, 1, 3], [10, 2, 4]]
 
 
 def test_a_sparser_evaluation_joins_the_training():
