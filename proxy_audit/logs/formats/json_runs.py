@@ -20,6 +20,7 @@ from proxy_audit.logs.formats.json_tables import (
     MOST_TABLES,
     STEP,
     JsonTable,
+    Keys,
     Row,
     flattened,
     is_step_column,
@@ -98,7 +99,7 @@ def _run_of_samples(pieces: Sequence[JsonRun]) -> JsonRun:
     names = [piece.name for piece in pieces]
     if all(map(str.isdigit, names)):
         raise ValueError(f"its keys {listed(names)} may be steps or runs, as no row has a step")
-    rows_by_keys = defaultdict(list)
+    rows_by_keys: dict[Keys, list[Row]] = defaultdict(list)
     for step, piece in sorted(zip(steps_in(names), pieces, strict=True), key=lambda x: x[0]):
         for table in piece.tables:
             keys = tuple(key for key in table.keys if _without_role(key) != piece.name)

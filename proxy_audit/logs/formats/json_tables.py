@@ -152,19 +152,18 @@ def _tables_of_runs(
     if first is None:
         return None
     inner = list(islice(tables_in(items[first], wanted, (*keys, first), counters), MOST_TABLES + 1))
-    is_wanted_inside = any(table.measures.intersection(wanted) for table in inner)
-    if not is_wanted_inside and not any(table.counters for table in inner):
+    inside = {name for table in inner for name in table.measures.intersection(wanted)}
+    if not inside and not any(table.counters for table in inner):
         return None
     outer = JsonTable(keys, [flattened(item) for item in items.values()])
-    is_wanted_outside = bool(outer.measures.intersection(wanted))
-    is_numbered = any(
-        len({x.get(name) for x in outer.rows}) > 1 for name in outer.counters.values()
-    )
-    if is_wanted_inside:
-        # Then the outer values sum up either a run's history, or one step's samples.
-        are_rows = is_wanted_outside and not any(STEP in table.counters for table in inner)
+    outside = outer.measures.intersection(wanted)
+    if not inside:
+        counters_cells = ({row.get(name) for row in outer.rows} for name in outer.counters.values())
+        are_rows = bool(outside) or any(len(cells) > 1 for cells in counters_cells)
+    elif any(STEP in table.counters for table in inner):
+        are_rows = len(outside) > len(inside)  # Otherwise they are the last values of a history.
     else:
-        are_rows = is_wanted_outside or is_numbered
+        are_rows = len(outside) >= len(inside)  # Then they sum up the samples inside.
     if are_rows:
         return None
     others = (tables_in(items[name], wanted, (*keys, name), counters) for name in nested)

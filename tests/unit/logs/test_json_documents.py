@@ -78,7 +78,7 @@ ONE_RUN = {
     },
     "with samples": {"log": ROWS, "before": HONEST[0], "samples": rows(reward=TRUE, gold=TRUE)},
     "means with samples": [row | {"samples": rows(reward=[1, 2], gold=[3, 4])} for row in ROWS],
-    "rows with details": [row | {"tries": rows(step=[1, 2], x=[3, 4])} for row in ROWS],
+    "rows with details": [row | {"tries": rows(step=[1, 2], reward=[3, 4])} for row in ROWS],
 }
 
 
