@@ -2,15 +2,17 @@
 
 To add a format, write a module here that sets `FORMAT` to an instance of a `Format` subclass, and
 give it a line in `FORMATS`. `parquet.py` is a short example. `loaded.py` is no format: it helps
-readers to make a `Log`.
+readers to make a `Log`. The modules `console_*` and `json_*` share the work of those two formats.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import ClassVar
 
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.logs.size_limits import require_size
@@ -23,9 +25,10 @@ FORMATS = {
     "trainer_state": "Hugging Face's trainer_state.json",
     "mlflow_metrics": "MLflow runs, given as runs:/RUN_ID",
     "tensorboard": "TensorBoard events",
-    "json_logs": "JSON Lines",
+    "json_logs": "JSON and JSON Lines",
     "parquet": "Parquet",
     "wandb": "Weights & Biases exports",
+    "console": "a trainer's console output",
     "delimited": "CSV",
 }
 """This maps each format's module to the words that `proxy-audit check --help` shows for it.
@@ -46,6 +49,10 @@ class Format:
 
     def recognises(self, path: Path) -> bool:
         """Return whether `read` is the right reader for this file."""
+        return path.name.lower().endswith(self.endings)
+
+    def is_found(self, path: Path) -> bool:
+        """Return whether a search of a folder should pick up this file."""
         return path.name.lower().endswith(self.endings)
 
     def read(self, path: Path, hints: Hints) -> Log:
@@ -94,6 +101,22 @@ def handles_in_folder(folder: Path, files: Sequence[Path]) -> list[LogHandle]:
     return [handle for each in all_formats() for handle in each.handles_in_folder(folder, files)]
 
 
+def is_found(path: Path) -> bool:
+    """Return whether a search of a folder should pick up this file, as a log of any format."""
+    try:
+        return any(each.is_found(path) for each in all_formats())
+    except OSError:  # Only a file whose name does not show a log is opened to find out.
+        return False
+
+
+def names_a_reward(columns: Iterable[str]) -> bool:
+    """Return whether any name is like a reward's, which shows that a file is on RL at all."""
+    return any(re.search("rew|return|score|EpRet|proxy", name, re.I) for name in columns)
+
+
 def open_file(path: Path, hints: Hints) -> Log:
     """Open a file that holds one table, whatever its format."""
-    return handles_in_file(path, hints)[0].open(hints)[0]
+    first, *others = handles_in_file(path, hints)
+    if others:
+        raise AuditError(f"{path} holds {len(others) + 1:,} tables. Give a file with only one.")
+    return first.open(hints)[0]
