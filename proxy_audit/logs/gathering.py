@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.joining import joined_runs
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
+from proxy_audit.logs.runs import find_runs, with_step_files_merged
 from proxy_audit.logs.splitting import split_run
 from proxy_audit.logs.tracked import is_tracked, tracked_runs
 
@@ -17,11 +17,15 @@ def gather_runs(
 
     A run that is named twice is returned once.
     """
-    found: dict[object, Run] = {}
+    found: list[Run] = []
+    are_all_named = True
     for name in given:
         runs = tracked_runs(name, tracking_uri) if is_tracked(name) else find_runs(name, options)
-        for run in runs:
-            name_in_file = run.logs[0].run_name if run.logs else None  # A file may hold many.
-            found.setdefault((run.path.resolve(), name_in_file), run)
-    whole_runs = joined_runs(list(found.values()), options)
+        are_all_named = are_all_named and len({run.path for run in runs}) == 1
+        found += runs
+    distinct: dict[object, Run] = {}
+    for run in with_step_files_merged(found):
+        name_in_file = run.logs[0].run_name if run.logs else None  # A file may hold many.
+        distinct.setdefault((run.path.resolve(), name_in_file), run)
+    whole_runs = joined_runs(list(distinct.values()), options, are_all_named)
     return [part for run in whole_runs for part in split_run(run, options)]

@@ -49,6 +49,13 @@ class Run:
     """This message says why the run cannot be read."""
     uri: str | None = None
     """This is the address of a run that is not on disk, such as "runs:/RUN_ID"."""
+    pieces: Sequence[str] = ()
+    """These paths or globs together name a run that `path` alone does not, such as two files."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """Return all that a user types on the command line to name this run."""
+        return list(self.pieces) or [self.argument]
 
     @property
     def argument(self) -> str:

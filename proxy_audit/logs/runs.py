@@ -2,7 +2,9 @@
 
 import glob
 import os
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
@@ -12,6 +14,7 @@ from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder
 from proxy_audit.logs.handles import Hints, Run
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
 from proxy_audit.logs.tables import hints_for
 
 _MARK_OF_A_VIRTUAL_ENV = "pyvenv.cfg"
@@ -48,12 +51,36 @@ def only_run(runs: Sequence[Run]) -> Run:
     return runs[0]
 
 
-def _runs_at(path: Path, hints: Hints) -> Iterator[Run]:
+def with_step_files_merged(runs: Sequence[Run]) -> list[Run]:
+    """Return the runs, with the files that each hold one step of a training made into one run."""
+    files = [run.path for run in runs if run.logs and run.path.is_file()]
+    if not files:
+        return list(runs)
+    from proxy_audit.logs.formats import step_files  # This module imports pandas.
+
+    handles = step_files.handles_among(files)
+    folders = Counter(handle.files[0].parent for handle in handles)
+    merged = {}
+    for handle in handles:
+        folder = handle.files[0].parent
+        pattern = folder / str(handle.run_name)
+        if folders[folder] == 1:
+            run = Run(str(folder), folder, [replace(handle, run_name=None)])
+        else:
+            run = Run(str(pattern), folder, [handle])
+        is_every_file = len(handle.files) == len(list(folder.glob(pattern.name)))
+        pieces = [str(pattern)] if is_every_file else list(map(str, handle.files))
+        merged.update(dict.fromkeys(handle.files, replace(run, pieces=pieces)))
+    distinct = {id(run): run for run in (merged.get(each.path, each) for each in runs)}
+    return list(distinct.values())
+
+
+def _runs_at(path: Path, hints: Hints) -> Iterable[Run]:
     return _runs_in_tree(path, hints) if path.is_dir() else _runs_in_file(path, hints)
 
 
-def _runs_in_tree(folder: Path, hints: Hints) -> Iterator[Run]:
-    """Yield the runs in a folder and its subfolders.
+def _runs_in_tree(folder: Path, hints: Hints, taken: Set[Path] = frozenset()) -> list[Run]:
+    """Return the runs in a folder and its subfolders, apart from the files that are `taken`.
 
     First comes the folder itself, if it is a trainer's or an audit's run folder. Then comes a run
     for each of its other log files, and then the runs in its subfolders.
@@ -63,24 +90,22 @@ def _runs_in_tree(folder: Path, hints: Hints) -> Iterator[Run]:
         entries = [entry for entry in entries if not entry.name.startswith(".")]
         files = [entry for entry in entries if entry.is_file()]
         if audit := _audit_in(folder, files):
-            yield audit
-            return
+            return [audit]
         if folder / _MARK_OF_A_VIRTUAL_ENV in files:
-            return
-        handles = handles_in_folder(folder, files)
+            return []
+        handles = [x for x in handles_in_folder(folder, files) if taken.isdisjoint(x.files)]
     except OSError as error:
-        yield _unreadable(folder, error)
-        return
-    if handles:
-        yield Run(str(folder), folder, handles)
-    taken = {file for handle in handles for file in handle.files}
+        return [_unreadable(folder, error)]
+    taken = taken | {file for handle in handles for file in handle.files}
     endings = tuple(ending for each in all_formats() for ending in each.endings)
-    for file in files:
-        if file not in taken and file.name.lower().endswith(endings):
-            yield from _runs_in_file(file, hints)
-    for entry in entries:
-        if entry.is_dir() and _should_be_searched(entry):
-            yield from _runs_in_tree(entry, hints)
+    files = [file for file in files if file not in taken and file.name.lower().endswith(endings)]
+    subfolders = [entry for entry in entries if entry.is_dir() and _should_be_searched(entry)]
+    if handles:
+        files = [file for file in files if not is_no_log(file)]
+        subfolders = [each for each in subfolders if not is_copy_of_tracker(each)]
+    found = with_step_files_merged([run for file in files for run in _runs_in_file(file, hints)])
+    found += [run for each in subfolders for run in _runs_in_tree(each, hints, taken)]
+    return with_its_parts(Run(str(folder), folder, handles), found)
 
 
 def _audit_in(folder: Path, files: Sequence[Path]) -> Run | None:

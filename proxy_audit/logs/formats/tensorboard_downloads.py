@@ -1,0 +1,71 @@
+"""This module reads the CSV file that TensorBoard offers under a chart.
+
+It holds one series in the columns "Wall time", "Step" and "Value". Only the file's name says which
+series that is, and a browser has put an underscore there for each slash.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.formats.delimited import read_csv
+from proxy_audit.logs.handles import Hints, LogHandle
+from proxy_audit.logs.log import Log, by_plain_name, plain
+from proxy_audit.logs.path_names import downloaded_tag, tokens
+from proxy_audit.logs.size_limits import require_size
+from proxy_audit.logs.trainers import TRAINERS
+from proxy_audit.records.reading import RowKind
+
+_HEADER = ("wall_time", "step", "value")
+
+
+def handles(path: Path, hints: Hints) -> list[LogHandle]:
+    """Return a handle if the file is such a download, and otherwise none."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return []
+    try:
+        header = _table(path, hints).columns
+    except AuditError:  # The CSV format will report this when the run is read.
+        return []
+    is_download = sorted(map(plain, header)) == sorted(_HEADER)
+    return [LogHandle([path], partial(_open, path))] if is_download else []
+
+
+def _table(path: Path, hints: Hints) -> Log:
+    require_size(path, path.stat().st_size)
+    return read_csv(path, replace(hints, expected_columns=_HEADER))
+
+
+def _open(path: Path, hints: Hints) -> list[Log]:
+    table = _table(path, hints)
+    written = by_plain_name(table.columns)
+    tag = downloaded_tag(path)
+    name = _series_name(tag, hints)
+    column_of = {"step": written["step"], name: written["value"]}
+
+    def fetch(names: list[str]) -> pd.DataFrame:
+        columns = [column_of[each] for each in names]
+        return table.fetch(columns)[columns].set_axis(names, axis="columns")
+
+    # Without its slash, the name no longer shows that SB3's means overlap.
+    is_rolling = tokens(tag)[:1] == ["rollout"]
+    log = replace(
+        table,
+        format="a download from TensorBoard",
+        columns=list(column_of),
+        numeric_columns=list(column_of),
+        fetch=fetch,
+        row_kind=RowKind.ROLLING_MEAN if is_rolling else None,
+    )
+    return [log]
+
+
+def _series_name(tag: str, hints: Hints) -> str:
+    """Return the tag as the user or a trainer spells it, or else as the file's name does."""
+    known = [name.removeprefix("-") for name in hints.expected_columns]
+    for trainer in TRAINERS:
+        known += [*trainer.rewards, *trainer.success_flags.values()]
+    return next((name for name in known if tokens(name) == tokens(tag)), tag)

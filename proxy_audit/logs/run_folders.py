@@ -1,0 +1,73 @@
+"""This module says what else belongs to the run in a trainer's output folder."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from proxy_audit.logs.formats import all_formats
+from proxy_audit.logs.handles import Run
+from proxy_audit.logs.path_names import (
+    EVALUATION_WORDS,
+    FILLER_WORDS,
+    LOGGER_WORDS,
+    run_numbers,
+    tokens,
+)
+
+_NO_LOG = re.compile(r"(checkpoints|timing_spans|trace_events)\.jsonl")
+"""Tinker keeps these lists beside its metrics."""
+_CONSOLE_SUFFIXES = (".log", ".out", ".txt")
+_SB3_EVENTS = re.compile(r"(A2C|DDPG|DQN|PPO|SAC|TD3|ARS|CrossQ|QRDQN|TQC|TRPO|\w+PPO)_\d+")
+"""SB3 and its contrib package name each training's folder of events like this."""
+
+
+def is_no_log(path: Path) -> bool:
+    """Return whether a file in a trainer's folder is known to hold no returns."""
+    return bool(_NO_LOG.fullmatch(path.name))
+
+
+def is_copy_of_tracker(folder: Path) -> bool:
+    """Return whether a folder is where Weights & Biases keeps its own copies of a run's output."""
+    return folder.name == "wandb" and any(folder.glob("*run-*"))
+
+
+def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
+    """Return a folder's run with the logs that belong to it, and then the rest of `found`.
+
+    `found` has the runs that the folder's other files and its subfolders would be by themselves.
+    `run` may have no logs yet, in which case it takes two loggers' subfolders to make it a run.
+    """
+    in_subfolders = [each for each in found if _is_in_loggers_subfolder(each, run.path)]
+    formats = [kind for each in in_subfolders for kind in _formats(each)] + list(_formats(run))
+    # A format that comes twice shows several trainings, or an eval env's monitor file.
+    parts = [x for x in in_subfolders if all(formats.count(kind) == 1 for kind in _formats(x))]
+    if not run.logs and len(parts) < 2:
+        return list(found)
+    parts += [each for each in found if _is_console_output(each, run.path)]
+    logs = [*run.logs, *(handle for part in parts for handle in part.logs)]
+    return [replace(run, logs=logs), *(each for each in found if each not in parts)]
+
+
+def _is_in_loggers_subfolder(run: Run, folder: Path) -> bool:
+    """Return whether a run's folder is named after a logger, as tb/, eval/ and tb/PPO_1/ are."""
+    if not run.logs or not run.path.is_dir():
+        return False
+    return all(map(_is_named_after_logger, run.path.relative_to(folder).parts))
+
+
+def _is_named_after_logger(name: str) -> bool:
+    words = set(tokens(name)) - FILLER_WORDS
+    is_logger = bool(words) and words <= LOGGER_WORDS | EVALUATION_WORDS
+    return is_logger or bool(_SB3_EVENTS.fullmatch(name))
+
+
+def _is_console_output(run: Run, folder: Path) -> bool:
+    path = run.path
+    is_beside = bool(run.logs) and path.parent == folder and path.is_file()
+    return is_beside and path.suffix.lower() in _CONSOLE_SUFFIXES and not run_numbers(path.name)
+
+
+def _formats(run: Run) -> set[type]:
+    files = [handle.files[0] for handle in run.logs]
+    return {next(type(each) for each in all_formats() if each.recognises(path)) for path in files}
