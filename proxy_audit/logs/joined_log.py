@@ -117,8 +117,7 @@ def joined_log(sides: Sequence[Side], options: TableOptions, returns: ReturnColu
     if returns:
         sides = _arranged(sides, returns, options)
     first = sides[0]
-    is_known_step = plain(first.step) in map(plain, filter(None, (*step_columns(), options.step)))
-    step = first.step if first.step and is_known_step else "step"
+    step = _step_name(sides, options)
     columns = dict.fromkeys([step, *(name for side in sides for name in side.columns)])
     numeric_columns = {
         name
@@ -150,6 +149,14 @@ def joined_log(sides: Sequence[Side], options: TableOptions, returns: ReturnColu
         is_text=any(side.log.is_text for side in sides),
         has_died=first.log.has_died,
     )
+
+
+def _step_name(sides: Sequence[Side], options: TableOptions) -> str:
+    """Return a name for the joined steps that `rows.py` will look for. The logs' own come first."""
+    steps = [side.step for side in sides]
+    if options.step and plain(options.step) in map(plain, steps):
+        return options.step
+    return steps[0] if steps[0] and plain(steps[0]) in map(plain, step_columns()) else "step"
 
 
 def _arranged(sides: Sequence[Side], returns: ReturnColumns, options: TableOptions) -> list[Side]:
