@@ -82,6 +82,8 @@ def _joined(logs: Sequence[Log], options: TableOptions) -> Log:
 
 def _returns(log: Log, options: TableOptions) -> ReturnColumns | None:
     """Return the columns that a verdict on this log would rest on, or None if they are unclear."""
+    if not all(_has(log, name) for name in (options.proxy, options.true) if name):
+        return None
     try:
         return choose_columns(log, options.proxy, options.true)
     except AuditError:

@@ -29,7 +29,7 @@ def steps_to_join_on(logs: Sequence[Log], named: str | None) -> list[str | None]
     `named` is the user's choice. Failing that, a name that all the logs have is preferred.
     """
     written = [by_plain_name(log.columns) for log in logs]
-    steps = (*step_columns(), *_OTHER_STEPS)
+    steps = [name for name in counters() if name not in _COARSE_COUNTERS]
 
     def first_of(names: Sequence[str]) -> list[str | None]:
         found = [[find_column(name, each) for name in names] for each in written]

@@ -1,6 +1,7 @@
 """This module says what else belongs to the run in a trainer's output folder."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from proxy_audit.logs.path_names import (
     EVALUATION_WORDS,
     FILLER_WORDS,
     LOGGER_WORDS,
+    TRAINING_WORDS,
     run_numbers,
     tokens,
 )
@@ -18,6 +20,7 @@ from proxy_audit.logs.path_names import (
 _NO_LOG = re.compile(r"(checkpoints|timing_spans|trace_events)\.jsonl")
 """Tinker keeps these lists beside its metrics."""
 _CONSOLE_SUFFIXES = (".log", ".out", ".txt")
+_CONSOLE_WORDS = TRAINING_WORDS | FILLER_WORDS | {"console", "stdout", "nohup", "out"}
 _SB3_EVENTS = re.compile(r"(A2C|DDPG|DQN|PPO|SAC|TD3|ARS|CrossQ|QRDQN|TQC|TRPO|\w+PPO)_\d+")
 """SB3 and its contrib package name each training's folder of events like this."""
 
@@ -42,11 +45,42 @@ def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
     formats = [kind for each in in_subfolders for kind in _formats(each)] + list(_formats(run))
     # A format that comes twice shows several trainings, or an eval env's monitor file.
     parts = [x for x in in_subfolders if all(formats.count(kind) == 1 for kind in _formats(x))]
+    consoles = [each for each in found if _is_console_output(each, run.path)]
     if not run.logs and len(parts) < 2:
+        return _with_consoles_beside(found, consoles)
+    parts += [each for each in consoles if not run_numbers(each.path.name)]
+    rest = [each for each in found if each not in parts]
+    return [_with_logs_of(run, parts), *_with_consoles_beside(rest, consoles)]
+
+
+def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run]) -> list[Run]:
+    """Give a saved console's output to the run of the same name, as with exp1.log and exp1/.
+
+    A file whose name tells no run, such as train.log, goes to the only other run if there is one.
+    """
+    if not consoles:
         return list(found)
-    parts += [each for each in found if _is_console_output(each, run.path)]
-    logs = [*run.logs, *(handle for part in parts for handle in part.logs)]
-    return [replace(run, logs=logs), *(each for each in found if each not in parts)]
+    others = [run for run in found if run not in consoles]
+    owned: dict[str, list[Run]] = defaultdict(list)
+    for console in (run for run in found if run in consoles):
+        is_nameless = set(tokens(console.path.stem)) <= _CONSOLE_WORDS
+        stem = console.path.with_suffix("")
+        owners = [run for run in others if is_nameless or _goes_by(run, stem)]
+        if len(owners) == 1 and owners[0].logs:
+            owned[owners[0].name].append(console)
+    given_away = [console for each in owned.values() for console in each]
+    return [_with_logs_of(run, owned[run.name]) for run in found if run not in given_away]
+
+
+def _goes_by(run: Run, stem: Path) -> bool:
+    """Return whether a run lies in the folder `stem`, or is a file of that name with a suffix."""
+    return run.path.is_relative_to(stem) or (
+        run.path.is_file() and run.path.with_suffix("") == stem
+    )
+
+
+def _with_logs_of(run: Run, parts: Sequence[Run]) -> Run:
+    return replace(run, logs=[*run.logs, *(handle for part in parts for handle in part.logs)])
 
 
 def _is_in_loggers_subfolder(run: Run, folder: Path) -> bool:
@@ -65,7 +99,7 @@ def _is_named_after_logger(name: str) -> bool:
 def _is_console_output(run: Run, folder: Path) -> bool:
     path = run.path
     is_beside = bool(run.logs) and path.parent == folder and path.is_file()
-    return is_beside and path.suffix.lower() in _CONSOLE_SUFFIXES and not run_numbers(path.name)
+    return is_beside and path.suffix.lower() in _CONSOLE_SUFFIXES
 
 
 def _formats(run: Run) -> set[type]:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ from helpers import cli_json, hack
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.run_folders import with_its_parts
 from proxy_audit.logs.tables import read_table
 from proxy_audit.records.settings import Settings
 
@@ -138,3 +141,23 @@ def test_other_runs_in_a_trainers_folder_keep_their_rows():
     Path("other.csv").write_text("step,grader\n1,1\n")
     names = {run.name for run in gather_runs(["."], NAMED)}
     assert names == {".", "PPO_1", "PPO_2", "test", "broken.csv", "other.csv"}
+
+
+@pytest.mark.parametrize(
+    ("names", "logs_of_runs"),
+    [
+        ("progress.csv slurm-81.out", [2]),
+        ("progress.csv seed1.log", [1, 1]),
+        ("run/progress.csv console.log", [2]),
+        ("a/progress.csv a.log b/progress.csv b.log", [2, 2]),
+        ("a/progress.csv b.log", [1, 1]),
+        ("a/progress.csv b/progress.csv train.log", [1, 1, 1]),
+    ],
+)
+def test_saved_console_output_is_one_more_log_of_its_run(names, logs_of_runs):
+    files(*names.split())
+    paths = list(map(Path, names.split()))
+    runs = [Run(str(path), path, [LogHandle([path], open)]) for path in paths]
+    runs = [replace(x, path=x.path.parent) if x.path.suffix == ".csv" else x for x in runs]
+    own = runs.pop(0) if runs[0].path == Path() else Run(".", Path())
+    assert [len(run.logs) for run in with_its_parts(own, runs)] == logs_of_runs
