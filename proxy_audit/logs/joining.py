@@ -129,7 +129,7 @@ def _named_after_folders(runs: Sequence[Run]) -> list[Run]:
 
 def _with_own_logs_joined(run: Run, options: TableOptions) -> Run:
     """Add a last way to read a run: its proxy from one of its logs, and its truth from another."""
-    if len(run.logs) < 2 or not options.true:
+    if len(run.logs) < 2:
         return run
     from proxy_audit.logs.halves import open_any_halves
 

@@ -56,16 +56,17 @@ def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
 def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run]) -> list[Run]:
     """Give a saved console's output to the run of the same name, as with exp1.log and exp1/.
 
-    A file whose name tells no run, such as train.log, goes to the only other run if there is one.
+    A file whose name tells no run, such as train.log, goes to a lone trainer's folder beside it.
     """
     if not consoles:
         return list(found)
     others = [run for run in found if run not in consoles]
     owned: dict[str, list[Run]] = defaultdict(list)
     for console in (run for run in found if run in consoles):
+        owners = [run for run in others if _goes_by(run, console.path.with_suffix(""))]
         is_nameless = set(tokens(console.path.stem)) <= _CONSOLE_WORDS
-        stem = console.path.with_suffix("")
-        owners = [run for run in others if is_nameless or _goes_by(run, stem)]
+        if not owners and is_nameless and all(run.path.is_dir() for run in others):
+            owners = others
         if len(owners) == 1 and owners[0].logs:
             owned[owners[0].name].append(console)
     given_away = [console for each in owned.values() for console in each]

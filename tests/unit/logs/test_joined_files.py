@@ -175,7 +175,7 @@ def test_a_count_that_begins_anew_must_do_so_in_both_files():
     evaluation(step=steps[::3])
     assert_joined(table("."))
     evaluation()
-    with pytest.raises(AuditError, match="train.csv.*eval.csv"):
+    with pytest.raises(AuditError, match=r"train.csv.*eval.csv"):
         table(".")
 
 
