@@ -16,9 +16,8 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns import ReturnColumns, precision_sources
 from proxy_audit.logs.join_steps import counters, merged_order, steps_to_join_on
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
-from proxy_audit.logs.mixed_runs import RUN_COLUMNS
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.path_names import is_named_as_evaluation
+from proxy_audit.logs.path_names import RUN_WORDS, is_named_as_evaluation
 from proxy_audit.logs.step_scales import coverage_warnings, is_same_scale, require_same_scale
 from proxy_audit.logs.steps import step_columns
 from proxy_audit.records.arrays import Floats
@@ -79,7 +78,7 @@ def sides_of(logs: Sequence[Log], options: TableOptions) -> list[Side]:
     """
     steps = steps_to_join_on(logs, options.step)
     conditions = [condition.partition("=")[0] for condition in options.where or ()]
-    named = [options.split, options.group, options.paired_by, *conditions, *RUN_COLUMNS]
+    named = [options.split, options.group, options.paired_by, *conditions, *RUN_WORDS]
     labels = {plain(name) for name in named if name}
     asked_for = {plain(name).removeprefix("-") for name in (options.proxy, options.true) if name}
     holders = defaultdict(list)
