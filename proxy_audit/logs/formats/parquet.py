@@ -42,7 +42,11 @@ def _is_numeric(kind: pa.DataType) -> bool:
 def _fetch(path: Path, names: list[str]) -> pd.DataFrame:
     with _opened(path) as file:
         # Without its metadata, a stored index stays a column. As floats, long ids would collide.
-        frame = file.read(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        table = file.read(names)
+        frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    for column in table.schema:
+        if pa.types.is_nested(column.type):  # A list of messages can only be compared as text.
+            frame[column.name] = [str(x) if x else None for x in table[column.name].to_pylist()]
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
 
 

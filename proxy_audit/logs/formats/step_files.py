@@ -116,8 +116,7 @@ def _rows(path: Path, table: Log, step_in_name: int, names: Sequence[str]) -> pd
     frame = table.fetch([name for name in table.columns if name in wanted] or [table.columns[0]])
     frame[START_STEP] = frame.get(_STEP, step_in_name)
     if _PROMPT in frame:
-        # A prompt may be a list of messages, which can only be compared as text.
-        prompts, _ = frame[_PROMPT].map(str).factorize()
+        prompts, _ = frame[_PROMPT].factorize()
         frame[_GROUP] = [f"{step_in_name} {prompt}" for prompt in prompts]
     places = pd.Index([f"{row} of {path.name}" for row in frame.index], name="row")
     return frame.reindex(columns=names).set_axis(places)
