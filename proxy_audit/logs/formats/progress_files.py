@@ -9,22 +9,23 @@ from pathlib import Path
 
 from proxy_audit.logs.formats import Format, delimited, json_logs
 from proxy_audit.logs.handles import LogHandle
+from proxy_audit.logs.size_limits import MIB
 
 _FILE_NAMES = ("progress.csv", "progress.json", "progress.txt")
-_MARKS = {
-    "result.json": ("params.json", "params.pkl"),
-    "metrics.jsonl": ("config.json", "logs.log", "checkpoints.jsonl"),
-}
-"""RLlib's and Tinker's logs have common names, so they count only beside one of these files."""
+_RLLIB_LOG = "result.json"
+_TINKER_LOG = "metrics.jsonl"
+_BESIDE_TINKER_LOG = ("config.json", "logs.log", "checkpoints.jsonl")
 
 
 class ProgressFiles(Format):
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
         by_name = {path.name.lower(): path for path in files}
         found = [by_name[name] for name in _FILE_NAMES if name in by_name]
-        for name, marks in _MARKS.items():
-            if name in by_name and by_name.keys() & marks:
-                found.append(by_name[name])
+        # These two names are too common to show a trainer's folder by themselves.
+        if _RLLIB_LOG in by_name and _is_from_ray(by_name[_RLLIB_LOG]):
+            found.append(by_name[_RLLIB_LOG])
+        if _TINKER_LOG in by_name and by_name.keys() & _BESIDE_TINKER_LOG:
+            found.append(by_name[_TINKER_LOG])
         handles = []
         for path in found:
             reader = json_logs.FORMAT if json_logs.FORMAT.recognises(path) else delimited.FORMAT
@@ -34,7 +35,13 @@ class ProgressFiles(Format):
     def owns_subfolder(self, folder: Path) -> bool:
         """Return True for a checkpoint of RLlib, and for the rollouts of one step of Tinker."""
         is_numbered = re.fullmatch(r"(checkpoint|iteration)_\d{6}", folder.name)
-        return bool(is_numbered) and any((folder.parent / name).is_file() for name in _MARKS)
+        logs = [folder.parent / name for name in (_RLLIB_LOG, _TINKER_LOG)]
+        return bool(is_numbered) and any(map(Path.is_file, logs))
 
 
 FORMAT = ProgressFiles()
+
+
+def _is_from_ray(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'"training_iteration"' in file.readline(MIB)

@@ -44,7 +44,7 @@ def files(*names):
     for path in map(Path, names):
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.name in ("metrics.jsonl", "result.json"):
-            rows.to_json(path, orient="records", lines=True)
+            rows.assign(training_iteration=rows.step).to_json(path, orient="records", lines=True)
         elif path.name == "progress.csv":
             rows.to_csv(path, index=False)
         elif path.name == "trainer_state.json":
@@ -161,3 +161,9 @@ def test_saved_console_output_is_one_more_log_of_its_run(names, logs_of_runs):
     runs = [replace(x, path=x.path.parent) if x.path.suffix == ".csv" else x for x in runs]
     own = runs.pop(0) if runs[0].path == Path() else Run(".", Path())
     assert [len(run.logs) for run in with_its_parts(own, runs)] == logs_of_runs
+
+
+def test_a_summary_that_is_named_like_rllibs_log_is_no_run():
+    Path("result.json").write_text('{"best": 1}')
+    files("params.json", "seed0/progress.csv")
+    assert [run.name for run in gather_runs(["."], NAMED)] == ["seed0"]
