@@ -13,7 +13,7 @@ import pandas as pd
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.handles import Hints, LogHandle
-from proxy_audit.logs.log import Log, by_plain_name, plain
+from proxy_audit.logs.log import Log, by_plain_name, find_column
 from proxy_audit.logs.path_names import downloaded_tag, tokens
 from proxy_audit.logs.size_limits import require_size
 from proxy_audit.logs.trainers import TRAINERS
@@ -30,7 +30,12 @@ def handles(path: Path, hints: Hints) -> list[LogHandle]:
         header = _table(path, hints).columns
     except AuditError:  # The CSV format will report this when the run is read.
         return []
-    is_download = sorted(map(plain, header)) == sorted(_HEADER)
+    written = by_plain_name(header)
+    if any(find_column(name, written) for name in hints.expected_columns):
+        return []  # The user has named one of its columns, so this is read as a plain table.
+    # Under any other name, a file with more columns may hold several series.
+    has_only_one = len(header) == len(_HEADER) or downloaded_tag(path) != path.stem
+    is_download = has_only_one and written.keys() >= set(_HEADER)
     return [LogHandle([path], partial(_open, path))] if is_download else []
 
 

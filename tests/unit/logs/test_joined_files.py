@@ -245,3 +245,10 @@ def test_two_logs_of_one_trainer_are_joined_when_neither_has_both():
     results = np.repeat(TRUE[::3, None], 2, axis=1)
     np.savez("evaluations.npz", timesteps=STEPS[::3], results=results)
     assert_joined(table(".", options=TableOptions("reward", "results")))
+
+
+def test_a_download_may_have_a_column_added_or_be_named_by_its_own_column():
+    path = download("run-a-tag-gold.csv", STEPS[::3], TRUE[::3])
+    assert_joined(table(train(), path, options=TableOptions("reward", "Value")))
+    pd.read_csv(path).assign(note="x").to_csv(path, sep=";")
+    assert_joined(table(train(), path))
