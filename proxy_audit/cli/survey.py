@@ -1,25 +1,27 @@
-"""This module runs `check` on many runs, and gives one table with the hacked runs first."""
+"""This module runs `check` on many runs, and gives one table with the runs in trouble first."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from proxy_audit.cli.common import CommandResult, write_page
 from proxy_audit.cli.findings import Checker, exit_data, failure_of, finding_data
+from proxy_audit.cli.reward_groups import compare_hint
+from proxy_audit.cli.unreadable_runs import Refusal, explain_refusals
 from proxy_audit.console import table
-from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.handles import Run
-from proxy_audit.logs.options import OptionsNeeded
 from proxy_audit.logs.unused_options import Unused, refuse_unused
-from proxy_audit.records.advice import Advice
 from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, gravest
+from proxy_audit.records.summary import Summary
 from proxy_audit.report.progress_bar import progress_bar
 from proxy_audit.report.summarising import summarise
-from proxy_audit.report.survey_page import RunRow, reading_remarks, survey_page, verdict_counts
+from proxy_audit.report.survey_page import NO_EVIDENCE, Remark, reading_remarks, survey_page
+from proxy_audit.report.survey_rows import Overview, RunRow
 
 FEWEST_FOR_PROCESSES = 32
 """Fewer runs than this are checked in one process, as starting workers would not pay off."""
@@ -32,12 +34,9 @@ class _Checked:
 
     row: RunRow
     data: dict[str, Any]
-    failure: Failure | None
-    advice: Advice | None = None
     unused: Unused = field(default_factory=dict)
     """These options had no effect on the run. There are none for a run that cannot be read."""
-    column_options: Sequence[str] = ()
-    """If the run's columns were unclear, these are the suggested --proxy and --true options."""
+    refusal: Refusal | None = None
 
 
 def survey(
@@ -47,67 +46,52 @@ def survey(
     fail_on: Sequence[str],
     page: Path | None,
 ) -> CommandResult:
-    """Check `runs`, which were found at `paths`, and return their verdicts as one table.
+    """Check `runs`, which were found at `paths`, and return their outcomes as one table.
 
     If `page` is given, also write the table there as HTML, with a report on each run.
     """
+    runs = list(_named_apart(runs))
     checked: list[_Checked] = []
     with progress_bar() as show:
         for each in _check_each(partial(_check, checker, fail_on, page), runs):
             checked.append(each)
             show("Checking runs", len(checked), len(runs))
     refuse_unused([each.unused for each in checked])
-    columns_hint = _columns_hint(paths, runs, checked, checker)
-    checked.sort(key=lambda each: each.row.urgency)
-    rows = [each.row for each in checked]
-    lines = [_table(checked), "", verdict_counts(rows), *map(str, reading_remarks(rows))]
-    warned = [row for row in rows if row.finding and row.finding.warnings]
-    if warned:
-        lines.append(
-            f"Runs with warnings: {len(warned):,}. To read them, check one alone or add --output."
-        )
-    lines += _unused_lines(checked)
-    failure = gravest(each.failure for each in checked)
-    if failure:
-        failed = [each.row.name for each in checked if each.failure is failure]
-        lines.append(f"{exit_in_words(failure)}, in {_some_of(failed)}.")
-    lines += columns_hint
+
+    refusals = [each.refusal for each in checked if each.refusal]
+    was_a_log_read = any(each.row.reading for each in checked)
+    notes, reasons = explain_refusals(refusals, checker, None if was_a_log_read else paths)
+    rows = [replace(each.row, note=notes.get(each.row.name, each.row.note)) for each in checked]
+    overview = Overview(rows)
+    remarks = [*reading_remarks(rows), *_unused_remarks(checked)]
+    # Runs that cannot be read cannot be compared either.
+    hint = compare_hint(runs, checker) if len(refusals) < len(runs) else []
+    next_steps = [*hint, *reasons]
+
+    lines = [*_console_lines(overview, remarks, has_page=page is not None), *map(str, next_steps)]
     if page:
-        write_page(page, survey_page(rows))
+        write_page(page, survey_page(overview, remarks, next_steps))
         lines.append(f"Wrote {page}")
-    data = {"runs": [each.data for each in checked], **exit_data(failure)}
+    failure = gravest(row.failure for row in rows)
+    data_by_name = {each.row.name: each.data for each in checked}
+    entries = [data_by_name[row.name] for row in overview.ordered]
+    data = {
+        "headline": overview.headline,
+        "counts": {standing.name.lower(): total for standing, total in overview.standings.items()},
+        "runs": entries,
+        **exit_data(failure),
+    }
     return CommandResult("\n".join(lines), data, exit_status_for(failure))
 
 
-def _unused_lines(checked: Sequence[_Checked]) -> Iterator[str]:
-    """Yield a line for each option that some runs gave no use to, although others did."""
-    reasons = {option: reason for each in checked for option, reason in each.unused.items()}
-    for option, reason in reasons.items():
-        names = [each.row.name for each in checked if option in each.unused]
-        yield f"Warning: {option} was not used for {_some_of(names)}: {reason}."
-
-
-def _some_of(names: Sequence[str]) -> str:
-    """Name the first of some runs, and say how many more there are."""
-    first, *others = names
-    return f"{first} and {len(others):,} more" if others else first
-
-
-def _columns_hint(
-    paths: Sequence[str], runs: Sequence[Run], checked: Sequence[_Checked], checker: Checker
-) -> list[str]:
-    """Return lines with a sample command that sets --proxy and --true, if a run needs them.
-
-    The command suits the first run whose columns could not be guessed.
-    """
-    for run, result in zip(runs, checked, strict=True):
-        if result.column_options:
-            # Names that suit this run would make others unreadable, if those were read without.
-            if any(each.row.finding for each in checked):
-                paths = [run.argument]
-            command = checker.command_line(paths, result.column_options)
-            return ["To name the columns, for example:", command]
-    return []
+def _named_apart(runs: Sequence[Run]) -> Iterator[Run]:
+    """Yield the runs, and number any whose name is taken, such as by a run of the same file."""
+    taken = set()
+    for run in runs:
+        numbered = (f"{run.name} ({number})" for number in count(2))
+        name = next(name for name in chain([run.name], numbered) if name not in taken)
+        taken.add(name)
+        yield replace(run, name=name)
 
 
 def _check_each(check: Callable[[int, Run], _Checked], runs: Sequence[Run]) -> Iterator[_Checked]:
@@ -136,19 +120,34 @@ def _check(
         if finding.fall or finding.stall or finding.witness:
             audit, unused = checker.audit(run)
     except Exception as error:  # One run must not cost the others their verdicts.
-        return _unreadable(run, error)
-    report = _write_report(audit, page, number, run) if page else None
-    row = RunRow(run.name, audit.finding, audit.reading, summarise(audit), report=report)
+        return _unreadable(Refusal.of(run, error))
+    summary = summarise(audit)
     failure = failure_of(audit, fail_on)
-    data = {"path": run.name, **finding_data(audit, failure), "error": None}
-    return _Checked(row, data, failure, audit.oversight.first_advice, unused)
+    report = _write_report(audit, page, number, run) if page else None
+    note = " ".join(_notes(audit, summary))
+    row = RunRow(run.name, summary, failure, audit.finding, audit.reading, note, report)
+    return _Checked(row, {"path": run.name, **finding_data(audit, failure), "error": None}, unused)
 
 
-def _unreadable(run: Run, error: Exception) -> _Checked:
-    cause = str(error) if isinstance(error, AuditError) else f"{type(error).__name__}: {error}"
-    data = {"path": run.name, "verdict": None, "error": cause, **exit_data(Failure.UNREADABLE)}
-    options = error.options if isinstance(error, OptionsNeeded) else ()
-    return _Checked(RunRow(run.name, error=cause), data, Failure.UNREADABLE, column_options=options)
+def _unreadable(refusal: Refusal) -> _Checked:
+    row = RunRow(refusal.run.name, failure=Failure.UNREADABLE)
+    data = {"path": row.name, "verdict": None, "outcome": row.outcome, "error": refusal.message}
+    return _Checked(row, data | exit_data(row.failure), refusal=refusal)
+
+
+def _notes(audit: AuditState, summary: Summary) -> Iterator[str]:
+    """Yield the short remarks that add to a run's outcome."""
+    fall = summary.past_hack.fall if summary.past_hack else summary.now.fall
+    if fall and fall.alarm:
+        yield f"Hack shown at {fall.alarm.unit} {fall.alarm.number:,}."
+    if stall := summary.now.stall:
+        yield f"Flat since {stall.since.unit} {stall.since.number:,}."
+    if summary.failure is Failure.STOPPED:
+        yield "Stopped by the audit."
+    advice = audit.oversight.first_advice
+    if advice and not advice.withdrawn:
+        place = f"episode {advice.episode:,}" if advice.step is None else f"step {advice.step:,}"
+        yield f"Advice to stop at {place}."
 
 
 def _write_report(audit: AuditState, page: Path, number: int, run: Run) -> str:
@@ -162,22 +161,34 @@ def _write_report(audit: AuditState, page: Path, number: int, run: Run) -> str:
     return report
 
 
-def _table(checked: Sequence[_Checked]) -> str:
-    header = ("Verdict", "Run", "Exit", "Episodes", "Proxy", "True return", "Note")
-    return table([header, *map(_cells, checked)])
+def _unused_remarks(checked: Sequence[_Checked]) -> Iterator[Remark]:
+    """Yield a warning for each option that some runs gave no use to, although others did."""
+    reasons = {option: reason for each in checked for option, reason in each.unused.items()}
+    for option, reason in reasons.items():
+        names = [each.row.name for each in checked if option in each.unused]
+        yield Remark(f"{option} was not used for {_some_of(names)}: {reason}.", is_warning=True)
 
 
-def _cells(checked: _Checked) -> tuple[str, ...]:
-    """Return a run's cells in the console's table."""
-    row = checked.row
-    notes = [row.note]
-    if row.summary and row.summary.restored:
-        notes.append("Rolled back.")
-    if checked.failure is Failure.STOPPED:
-        notes.append("Stopped by the audit.")
-    advice = checked.advice
-    if advice and not advice.withdrawn:
-        place = f"episode {advice.episode:,}" if advice.step is None else f"step {advice.step:,}"
-        notes.append(f"Advice to stop at {place}.")
-    status = str(exit_status_for(checked.failure))
-    return row.verdict, row.name, status, *row.figures, " ".join(notes).strip()
+def _some_of(names: Sequence[str]) -> str:
+    """Name the first of some runs, and say how many more there are."""
+    first, *others = names
+    return f"{first} and {len(others):,} more" if others else first
+
+
+def _console_lines(overview: Overview, remarks: Sequence[Remark], has_page: bool) -> Iterator[str]:
+    """Yield the table, and beneath it what the rows add up to."""
+    rows = overview.ordered
+    header = ("Outcome", "Run", "Exit", "Episodes", "Proxy", "True return", "Note")
+    cells = [(row.outcome, row.name, str(row.exit_status), *row.figures, row.note) for row in rows]
+    yield table([header, *cells])
+    yield ""
+    yield f"{overview.headline}. In all: {overview.counts}."
+    if overview.has_unjudged:
+        yield NO_EVIDENCE
+    yield from map(str, remarks)
+    if warned := sum(bool(row.finding and row.finding.warnings) for row in rows):
+        where = "see their reports" if has_page else "check one alone or add --output"
+        yield f"Runs with warnings: {warned:,}. To read them, {where}."
+    if failure := gravest(row.failure for row in rows):
+        failed = [row.name for row in rows if row.failure is failure]
+        yield f"{exit_in_words(failure)}, in {_some_of(failed)}."

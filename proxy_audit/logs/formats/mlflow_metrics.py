@@ -1,14 +1,18 @@
-"""This module reads the metrics of any MLflow run, which a user names as `runs:/RUN_ID`."""
+"""This module reads the metrics of any MLflow run. `logs/tracked.py` finds such runs."""
 
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from proxy_audit.logs.formats import Format
 from proxy_audit.logs.formats.loaded import log_of_points
-from proxy_audit.logs.handles import Hints, LogHandle, Run
+from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
+
+if TYPE_CHECKING:  # MLflow takes seconds to import, and this module is loaded for every log.
+    from proxy_audit.tracking.store import TrackingStore
 
 _DESCRIPTION = "an MLflow run's metrics"
 
@@ -20,24 +24,19 @@ class MlflowMetrics(Format):
 FORMAT = MlflowMetrics()
 
 
-def tracked_runs(uri: str, tracking_uri: str | None) -> list[Run]:
-    """Return the run that `runs:/RUN_ID` names. MLflow is not contacted until its log is opened."""
-    run_id = uri.removeprefix("runs:").strip("/")
-    handle = LogHandle((), partial(_open, run_id, tracking_uri))
-    return [Run(uri, Path(run_id), [handle], uri=uri)]
+def metrics_handle(
+    store: "TrackingStore", run_id: str, metrics: Sequence[str], has_died: bool
+) -> LogHandle:
+    """Return a handle on a run's metrics. Each is fetched only once it is needed."""
+    return LogHandle((), partial(_open, store, run_id, metrics, has_died))
 
 
-def _open(run_id: str, tracking_uri: str | None, hints: Hints) -> list[Log]:
-    # MLflow takes seconds to import, and this module is loaded for every log.
-    from proxy_audit.tracking.store import TrackingStore, existing_run
-
+def _open(
+    store: "TrackingStore", run_id: str, metrics: Sequence[str], has_died: bool, hints: Hints
+) -> list[Log]:
     source = f"runs:/{run_id}"
-    store = TrackingStore.at(tracking_uri)
     with store.clear_errors():
         client = store.client()
-        run = existing_run(client, run_id)
-    metrics = sorted(run.data.metrics)
-    has_died = run.info.status in ("FAILED", "KILLED")
 
     def fetch(names: list[str]) -> pd.DataFrame:
         logged = []
