@@ -68,7 +68,8 @@ def survey(
     hint = compare_hint(runs, checker) if len(refusals) < len(runs) else []
     next_steps = [*hint, *reasons]
 
-    lines = [*_console_lines(overview, remarks, has_page=page is not None), *map(str, next_steps)]
+    lines = list(_console_lines(overview, remarks, has_page=page is not None))
+    lines += [f"\n{step}" for step in next_steps]
     if page:
         write_page(page, survey_page(overview, remarks, next_steps))
         lines.append(f"Wrote {page}")

@@ -8,7 +8,6 @@ from proxy_audit.cli.findings import Checker
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.options import OptionsNeeded
-from proxy_audit.records.figures import capitalised
 from proxy_audit.report.survey_page import Remark
 
 
@@ -30,11 +29,11 @@ class Refusal:
 
     @property
     def cause(self) -> str:
-        """Return the message's first line, with "it" in the place of the run's name or file."""
+        """Return the message's first line, without the name of the run or of its file."""
         names = "|".join(re.escape(name) for name in (self.run.name, self.run.argument))
         run_or_its_file = rf"(?<!\S)({names})([/\\]\S*?)?(?=[,:.]?(\s|$))"
         first_line = self.message.partition("\n")[0]
-        return capitalised(re.sub(run_or_its_file, "it", first_line, count=1))
+        return re.sub(run_or_its_file, "", first_line, count=1)
 
 
 def explain_refusals(
@@ -55,7 +54,7 @@ def explain_refusals(
     for alike in by_reason.values():
         first = alike[0]
         if len(alike) == 1 and not first.options and "\n" not in first.message:
-            notes[first.run.name] = first.cause
+            notes[first.run.name] = first.message
             continue
         number = len(reasons) + 1
         notes |= {refusal.run.name: f"See reason {number} below." for refusal in alike}
