@@ -46,22 +46,31 @@ def compare_hint(runs: Sequence[Run], checker: Checker) -> list[Remark]:
 
 def _groupings(runs: Sequence[Run]) -> Iterator[Groups]:
     """Yield the ways in which the runs may be grouped by reward, the likeliest first."""
-    tracked = [run for run in runs if isinstance(run, TrackedRun) and run.selection]
+    tracked = [run for run in runs if isinstance(run, TrackedRun)]
     keys = {key for run in tracked for key in run.labels if "reward" in words(key)}
     for key in sorted(keys):
-        by_label: Groups = {}
-        for run in tracked:
-            if run.selection and key in run.labels:
-                selection = run.selection.narrowed(key, run.labels[key])
-                by_label.setdefault(str(selection), []).append(run)
-        yield by_label
+        yield _by_label(tracked, key)
     on_disk = [run for run in runs if run.uri is None]
-    for seed, any_seed in ((_NAMED_SEED, r"\1*"), (_LAST_NUMBER, "*")):
-        by_glob: Groups = {}
-        for run in on_disk:
-            by_glob.setdefault(seed.sub(any_seed, glob.escape(run.argument)), []).append(run)
-        yield by_glob
+    yield _by_glob(on_disk, _NAMED_SEED, r"\1*")
+    yield _by_glob(on_disk, _LAST_NUMBER, "*")
     yield _by_folder(on_disk)
+
+
+def _by_label(runs: Sequence[TrackedRun], key: str) -> Groups:
+    """Group the runs of MLflow experiments by the value of one param or tag."""
+    groups: Groups = {}
+    for run in runs:
+        if run.selection and key in run.labels:
+            groups.setdefault(str(run.selection.narrowed(key, run.labels[key])), []).append(run)
+    return groups
+
+
+def _by_glob(runs: Sequence[Run], seed: re.Pattern[str], any_seed: str) -> Groups:
+    """Group the runs whose paths are the same once `any_seed` has replaced the `seed`."""
+    groups: Groups = {}
+    for run in runs:
+        groups.setdefault(seed.sub(any_seed, glob.escape(run.argument)), []).append(run)
+    return groups
 
 
 def _by_folder(runs: Sequence[Run]) -> Groups:
