@@ -52,8 +52,8 @@ def test_an_unreadable_run_is_no_pass():
     assert [run["path"] for run in result["runs"] if run["error"]] == ["gone"]
 
 
-def test_a_tree_with_unnamed_columns_gets_one_command_for_all():
-    result = cli("check", "logs")
+def test_a_tree_with_a_misspelt_column_gets_one_command_for_all():
+    result = cli("check", "logs", "--true", "glod")
     assert result.exit_code == 2
     assert cli(*last_command(result.stdout)).exit_code == 1
 

@@ -14,9 +14,9 @@ from proxy_audit.cli.findings import Checker
 PROXY, TRUE = hack(200)
 
 
-def write(path, true=PROXY, proxy=PROXY, name="true_return"):
+def write(path, true=PROXY, proxy=PROXY, name="true_return", **others):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame({"proxy_return": proxy, name: true}).to_csv(path, index=False)
+    pd.DataFrame({"proxy_return": proxy, name: true, **others}).to_csv(path, index=False)
 
 
 def commands(*arguments):
@@ -55,9 +55,10 @@ def test_runs_that_need_the_same_columns_get_one_reason_and_one_command():
 
 
 def test_each_kind_of_log_gets_a_command_that_reads_all_of_its_runs():
-    for path, name in {"a": "gold", "b": "gold", "c": "solved", "d": "solved", "e": "mine"}.items():
-        write(f"{path}.csv", name=name)
-    results = [cli_json(*command) for command in commands("*.csv", "--true=mine")]
+    for path, name in {"a": "gold", "b": "gold", "c": "solved", "d": "solved"}.items():
+        write(f"{path}.csv", hack(200, seed=1)[0], name=name, crashes=TRUE)
+    write("e.csv")
+    results = [cli_json(*command) for command in commands("*.csv")]
     assert [status for status, _ in results] == [0, 0]
     read = [[run["path"] for run in data["runs"]] for _, data in results]
     assert read == [["a.csv", "b.csv"], ["c.csv", "d.csv"]]
