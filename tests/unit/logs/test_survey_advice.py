@@ -56,7 +56,7 @@ def test_runs_that_need_the_same_columns_get_one_reason_and_one_command():
 
 def test_each_kind_of_log_gets_a_command_that_reads_all_of_its_runs():
     for path, name in {"a": "gold", "b": "gold", "c": "solved", "d": "solved"}.items():
-        write(f"{path}.csv", hack(200, seed=1)[0], name=name, crashes=TRUE)
+        write(f"{path}.csv", hack(200, seed=1)[0], name=name, wins=hack(200, seed=2)[0])
     write("e.csv")
     results = [cli_json(*command) for command in commands("*.csv")]
     assert [status for status, _ in results] == [0, 0]
