@@ -1,10 +1,10 @@
 """This module renders the page that lists many runs. The console shows the same rows."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy_audit.records.names import cost_warning
+from proxy_audit.records.reading import Reading
 from proxy_audit.report.pages import render
 from proxy_audit.report.survey_rows import Overview, RunRow
 
@@ -28,9 +28,14 @@ class Remark:
 def reading_remarks(rows: Sequence[RunRow]) -> list[Remark]:
     """Say which columns were read, and warn of a true return that is named like a cost."""
     remarks = []
-    readings = Counter(row.reading for row in rows if row.reading)
-    for reading, count in readings.items():
-        remarks.append(Remark(f"{reading} ({count:,} of the runs)"))
+    # Logs with the same columns get one remark, even if each run describes its format otherwise.
+    by_columns: dict[Reading, list[Reading]] = {}
+    for row in rows:
+        if row.reading:
+            by_columns.setdefault(replace(row.reading, format="the logs"), []).append(row.reading)
+    for shared, readings in by_columns.items():
+        reading = readings[0] if len(set(readings)) == 1 else shared
+        remarks.append(Remark(f"{reading} ({len(readings):,} of the runs)"))
         if warning := cost_warning(reading.true, f"--true=-{reading.true}"):
             remarks.append(Remark(warning, is_warning=True))
     return remarks

@@ -10,13 +10,14 @@ import pytest
 from helpers import cli, cli_json, hack, noisy
 
 from proxy_audit.cli.findings import Checker
+from proxy_audit.logs.options import OptionsNeeded
 
 PROXY, TRUE = hack(200)
 
 
-def write(path, true=PROXY, proxy=PROXY, name="true_return", **others):
+def write(path, true=PROXY, proxy=PROXY, name="true_return"):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame({"proxy_return": proxy, name: true, **others}).to_csv(path, index=False)
+    pd.DataFrame({"proxy_return": proxy, name: true}).to_csv(path, index=False)
 
 
 def commands(*arguments):
@@ -54,11 +55,22 @@ def test_runs_that_need_the_same_columns_get_one_reason_and_one_command():
     assert [run["verdict"] for run in cli_json(*command)[1]["runs"]] == ["hacking"] * 5
 
 
-def test_each_kind_of_log_gets_a_command_that_reads_all_of_its_runs():
-    for path, name in {"a": "gold", "b": "gold", "c": "solved", "d": "solved"}.items():
-        write(f"{path}.csv", hack(200, seed=1)[0], name=name, wins=hack(200, seed=2)[0])
+def test_each_kind_of_log_gets_a_command_that_reads_all_of_its_runs(monkeypatch):
+    truths = {"a.csv": "gold", "b.csv": "gold", "c.csv": "solved", "d.csv": "solved"}
+    for path, name in truths.items():
+        write(path, name=name)
     write("e.csv")
-    results = [cli_json(*command) for command in commands("*.csv")]
+    audit = Checker.audit
+
+    def ask_for_the_truth(checker, run, **options):
+        if run.name in truths:
+            raise OptionsNeeded(f"{run.name} needs a truth.", [f"--true={truths[run.name]}"])
+        return audit(checker, run, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checker, "audit", ask_for_the_truth)
+        suggested = commands("*.csv")
+    results = [cli_json(*command) for command in suggested]
     assert [status for status, _ in results] == [0, 0]
     read = [[run["path"] for run in data["runs"]] for _, data in results]
     assert read == [["a.csv", "b.csv"], ["c.csv", "d.csv"]]

@@ -17,9 +17,10 @@ from proxy_audit.records.outcome import (
     Stall,
     Status,
 )
+from proxy_audit.records.reading import Reading, RowKind
 from proxy_audit.records.summary import Summary
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.report.survey_page import survey_page
+from proxy_audit.report.survey_page import reading_remarks, survey_page
 from proxy_audit.report.survey_rows import Overview, RunRow, Standing
 
 EXTRAS = [
@@ -126,3 +127,12 @@ def test_a_hack_that_stands_comes_before_one_that_was_dealt_with():
     fails = [row.exit_status == 1 for row in hacked]
     assert fails == sorted(fails, reverse=True)
     assert hacked[0].summary.is_hack_open
+
+
+def test_logs_with_the_same_columns_get_one_remark():
+    readings = [
+        Reading(f"a table (seed={seed})", RowKind.EPISODE, "reward", true, None)
+        for seed in range(3)
+        for true in ("gold", "solved")
+    ]
+    assert len(reading_remarks([RunRow("run", reading=each) for each in readings])) == 2
