@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proxy_audit.cli.findings import OVERSEER_OPTIONS, Checker
 from proxy_audit.console import command
-from proxy_audit.logs.from_mlflow.tracked_run import TrackedRun
+from proxy_audit.logs.from_mlflow.reconciling import TrackedRun
 from proxy_audit.logs.handles import Run
 from proxy_audit.records.names import words
 from proxy_audit.report.survey_page import Remark

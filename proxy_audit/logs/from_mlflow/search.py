@@ -12,8 +12,8 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats.mlflow_metrics import metrics_handle
 from proxy_audit.logs.from_mlflow.addresses import RUN_PREFIX, Labels, Selection
+from proxy_audit.logs.from_mlflow.reconciling import OwnAudit, TrackedRun
 from proxy_audit.logs.from_mlflow.stored_journal import fetch_journal
-from proxy_audit.logs.from_mlflow.tracked_run import OwnAudit, TrackedRun
 from proxy_audit.logs.log import listed
 from proxy_audit.tracking.dashboard import OUTCOME_TAG
 from proxy_audit.tracking.destination import offset_in_run
