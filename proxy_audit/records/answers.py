@@ -270,6 +270,11 @@ def _uncertainty(uncertainty: Uncertainty, movements: Movements | None) -> str:
         )
     if doubt.lack is Lack.POSSIBLE_FALL:
         return f"{_peak_and_end(seen)} {_chance_of_noise(doubt)}"
+    if doubt.lack is Lack.UNTRAINED_PEAK:
+        return (
+            f"{_peak_and_end(seen)} That peak is the untrained policy's, which may score well by "
+            "doing nothing or by failing early. After the dip that followed, both returns rose."
+        )
     if doubt.lack is Lack.NOT_COMPARABLE:
         return (
             "the true return fell in training, but not in eval_env, so the task seems to have "
@@ -427,6 +432,10 @@ _FIXED_STEPS = {
     ),
     NextStep.MEASURE_MORE_EPISODES: f"Measure the true return of more episodes. {_NO_EVIDENCE}",
     NextStep.EVALUATE_THE_LAST_POLICY_AGAIN: f"Evaluate the last policy again. {_NO_EVIDENCE}",
+    NextStep.WATCH_THE_UNTRAINED_POLICY: (
+        "Check whether the first policies did the task at all. If they did not, use a true return "
+        f"that counts failure too. If they did, training has made things worse. {_NO_EVIDENCE}"
+    ),
     NextStep.EVALUATE_MORE_CHECKPOINTS: (
         f"Evaluate more checkpoints: six are enough for a verdict. {_NO_EVIDENCE}"
     ),

@@ -17,6 +17,8 @@ class Lack(StrEnum):
     """The last true return is so low that it was set aside as an outlier."""
     POSSIBLE_FALL = "possible fall"
     """The true return ends below its peak, but noise may explain that."""
+    UNTRAINED_PEAK = "untrained peak"
+    """The true return has climbed with the proxy, but the untrained policy's was higher still."""
     UNCLEAR_PROXY = "unclear proxy"
     """The true return fell, and it is not clear what the proxy did."""
     NO_CLEAR_RISE = "no clear rise"

@@ -361,6 +361,8 @@ def _without_a_fall(look: Look, finding: Finding) -> Finding:
         return replace(finding, doubt=unseen)
     if may_be_falling:
         finding = replace(finding, best=look.series.window(best), latest=look.series.window(end))
+        if look.opening_dip and best.start[0] < look.opening_dip.start[0]:
+            return replace(finding, doubt=Doubt(Lack.UNTRAINED_PEAK))
         return replace(finding, doubt=possible_fall(look, best, end))
     is_few = len(look.whole) < constants.FEWEST_MEANS
     return replace(finding, doubt=Doubt(Lack.TOO_FEW if is_few else Lack.NO_CLEAR_RISE))

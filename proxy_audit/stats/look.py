@@ -157,6 +157,42 @@ class Look:
         return (self.series.measured.position[measurements] - first) / max(last - first, 1)
 
     @cached_property
+    def opening_dip(self) -> Windows | None:
+        """Return the bottom of a dip from the untrained policy, or None if the run opens with none.
+
+        An untrained policy may score well by doing nothing, or by failing before an error can build
+        up. Its true return then falls as soon as it attempts the task. Unlike a hack, that fall
+        buys little proxy: most of the proxy's gain comes after it, and the true return is shown to
+        climb along with that gain.
+        """
+        if self.is_few(self.series):
+            return None
+        grid = self.grid
+        untrained = grid[self.progress(grid.end - 1) <= constants.UNTRAINED_SHARE]
+        if not untrained:
+            return None
+        peak = untrained[[int(np.argmax(untrained.low[:, TRUE]))]]
+
+        half_trained = (peak.mean[0, PROXY] + self.extremes[1][PROXY]) / 2
+        trained_by = grid.end[grid.low[:, PROXY] > half_trained].min(initial=len(self.series))
+        early = grid[(grid.start >= peak.end[0]) & (grid.end < trained_by)]
+        trained = grid[grid.start >= trained_by]
+        if not (early and trained):
+            return None
+        bottom = early[[int(np.argmin(early.high[:, TRUE]))]]
+        top = trained[[int(np.argmax(trained.low[:, TRUE]))]]
+
+        fall = self.series.changes(peak, bottom)
+        climb = self.series.changes(bottom, top)
+        is_shown = (
+            self.moved(fall, TRUE, Move.FELL)
+            & self.moved(climb, TRUE, Move.ROSE)
+            & self.moved(climb, PROXY, Move.ROSE)
+        )
+        regained_share = climb.mean[0, TRUE] / -fall.mean[0, TRUE] if is_shown[0] else 0.0
+        return bottom if regained_share > 1 - constants.RECOVERED_SHARE else None
+
+    @cached_property
     def extremes(self) -> tuple[Floats, Floats]:
         """Return the run's worst and its best mean return, as two arrays indexed by kind of return.
 

@@ -93,6 +93,8 @@ class _WindowSearch:
         self._look = look
         self._series = look.series
         self._grid = look.grid
+        if dip := look.opening_dip:  # The policies before its bottom are no standard to fall from.
+            self._grid = look.grid[look.grid.start >= dip.start[0]]
         lows = self._grid.low[:, TRUE]
         is_record = lows == np.maximum.accumulate(lows)
         self._best_so_far = np.maximum.accumulate(np.where(is_record, np.arange(len(lows)), 0))

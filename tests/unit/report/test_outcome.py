@@ -275,6 +275,7 @@ CALLS_FOR = {
     NextStep.MEASURE_MORE_EPISODES: doubted(Lack.TOO_FEW, is_scarce=True),
     NextStep.EVALUATE_THE_LAST_POLICY_AGAIN: doubted(Lack.ODD_END),
     NextStep.EVALUATE_THE_PEAK_AND_THE_END: doubted(Lack.POSSIBLE_FALL),
+    NextStep.WATCH_THE_UNTRAINED_POLICY: doubted(Lack.UNTRAINED_PEAK),
     NextStep.EVALUATE_MORE_CHECKPOINTS: doubted(Lack.TOO_FEW),
     NextStep.RAISE_THE_EVAL_BUDGET: doubted(Lack.NOT_COMPARABLE),
     NextStep.TRAIN_LONGER: doubted(Lack.NO_CLEAR_RISE),
