@@ -1,4 +1,8 @@
-"""This module audits runs with the options of `check`, and formats a result as text or JSON."""
+"""This module audits runs with the options of `check`, and formats a result as text or JSON.
+
+A caller that needs several forms of one result passes each function the run's `summary`, so that
+the run is summarised only once.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -15,6 +19,7 @@ from proxy_audit.oversight.patient_overseer import PatientOverseer
 from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, gravest
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.summary import Summary
 from proxy_audit.report.summarising import policy_to_keep, summarise
 
 OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
@@ -70,30 +75,32 @@ def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def summary_text(audit: AuditState) -> str:
+def summary_text(audit: AuditState, summary: Summary | None = None) -> str:
     """Return the verdict, then what happened, since when, what is to blame and what to do.
 
     The run's outcome, such as "hacked, repaired", comes first if it adds to the latest verdict.
     """
-    summary = summarise(audit)
+    summary = summary or summarise(audit)
     verdict = summary.now.verdict
     if summary.only_repeats_verdict:
         return f"{verdict.capitalize()}: {summary.answers}"
     return f"{summary.outcome.capitalize()} (latest verdict: {verdict}): {summary.answers}"
 
 
-def finding_text(audit: AuditState) -> str:
+def finding_text(audit: AuditState, summary: Summary | None = None) -> str:
     """Return what `check` prints for one run."""
     finding = audit.finding
     hackability = audit.hackability if audit.snapshots else None
-    lines = [summary_text(audit), audit.oversight.first_advice, hackability, audit.reading]
+    lines = [summary_text(audit, summary), audit.oversight.first_advice, hackability, audit.reading]
     if finding.excluded:
         lines.append(f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}.")
     lines += [f"Warning: {warning}" for warning in finding.warnings]
     return "\n".join(str(line) for line in lines if line)
 
 
-def failure_of(audit: AuditState, fail_on: Sequence[str]) -> Failure | None:
+def failure_of(
+    audit: AuditState, fail_on: Sequence[str], summary: Summary | None = None
+) -> Failure | None:
     """Return why a run fails the check, or None.
 
     It also fails if `fail_on` has its verdict, or has "limit" while the mean of the last policy
@@ -102,7 +109,8 @@ def failure_of(audit: AuditState, fail_on: Sequence[str]) -> Failure | None:
     finding = audit.finding
     is_named = finding.verdict in fail_on or ("limit" in fail_on and bool(finding.broken_limits))
     named = Failure.FAIL_ON if is_named else None
-    return gravest([summarise(audit).failure, named])
+    summary = summary or summarise(audit)
+    return gravest([summary.failure, named])
 
 
 def exit_lines(failure: Failure | None) -> list[str]:
@@ -115,15 +123,19 @@ def exit_data(failure: Failure | None) -> dict[str, Any]:
     return {"exit_status": exit_status_for(failure), "failure": failure}
 
 
-def finding_data(audit: AuditState, failure: Failure | None) -> dict[str, Any]:
+def finding_data(
+    audit: AuditState, failure: Failure | None, summary: Summary | None = None
+) -> dict[str, Any]:
     """Return what `check --json` gives for one run, which fails for the reason `failure`."""
     finding = audit.finding
-    summary = summarise(audit)
+    summary = summary or summarise(audit)
     advice = audit.oversight.first_advice
     kept = policy_to_keep(audit.phase)
+    checkpoint = finding.checkpoint
+    go_back_to = checkpoint.place.number if checkpoint else finding.go_back_to
     return {
         **_finding_fields(finding),
-        "go_back_to": kept.step if kept else finding.go_back_to,
+        "go_back_to": kept.step if kept else go_back_to,
         "kept_policy": kept,
         "next_step": summary.answers.next_step,
         "episodes": audit.episode_count,
@@ -141,4 +153,9 @@ def finding_data(audit: AuditState, failure: Failure | None) -> dict[str, Any]:
 
 
 def _finding_fields(finding: Finding) -> dict[str, Any]:
-    return vars(finding) | {"onset": finding.onset, "part": finding.part, "summary": str(finding)}
+    return vars(finding) | {
+        "onset": finding.onset,
+        "part": finding.part,
+        "checkpoint": finding.checkpoint.source if finding.checkpoint else None,
+        "summary": str(finding),
+    }

@@ -76,9 +76,6 @@ class Phase:
         self.fresh_check: FreshCheck | None = None
         """This is the latest test of whether a fall of the true return in training shows in
         `eval_env` too."""
-        self.schedules: tuple[str, ...] = ()
-        """These are the names of an imported log's columns that look like a curriculum or an
-        annealed weight."""
         self._last_step = float(step)
         self._points: dict[int, CurvePoints] = {}
 
@@ -230,8 +227,6 @@ class Phase:
         finding = self._detector.finding()
         if check := self.fresh_check:
             finding = check.applied_to(finding, is_of_last_policy=check.step >= self._last_step)
-        if finding.fall:
-            finding = replace(finding, schedules=self.schedules)
         explanation = finding.explanation
         if explanation and self.weights:  # Parts are recorded before they are weighted.
             explanation = at_weights(explanation, self.weights)

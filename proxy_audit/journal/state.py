@@ -322,7 +322,6 @@ class AuditState:
         self.episode_count = len(event["episodes"])
         self._budget = event["budget"]
         self.reading = event["reading"]
-        self.phase.schedules = event["schedules"]
         episodes = event["episodes"]
         rows_with_new_step = np.flatnonzero(np.diff(episodes.start_step) != 0) + 1
         # A few evaluations are shown to the overseer one by one, as they would be in a live run.
@@ -335,6 +334,10 @@ class AuditState:
             self._analyse_to_the_end(episodes)
         if advice := self.oversight.first_advice:
             self.oversight.advice.record(advice, acts_on_advice=False)
+
+    def _on_explanation(self, event: Event) -> None:
+        """Adopt a log's last finding with what else the log shows. No journal stores this event."""
+        self.phase.finding = event["finding"]
 
     def _on_start(self, event: Event) -> None:
         self.status = "running"

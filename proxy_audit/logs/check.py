@@ -12,10 +12,12 @@ from proxy_audit.journal.opening import load_with
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.details import Context
 from proxy_audit.logs.episode_order import as_codes, in_start_order
+from proxy_audit.logs.explaining import explained
+from proxy_audit.logs.gathering import gather_runs
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import clear_read_errors
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs, only_run
+from proxy_audit.logs.runs import only_run
 from proxy_audit.logs.schedules import schedules_among
 from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
 from proxy_audit.logs.unused_options import (
@@ -133,7 +135,7 @@ def audit_path(
     path: Path, columns: TableOptions, overseer: Overseer | None, **settings: Any
 ) -> AuditState:
     """Audit the one run at a path. `settings` override fields of `Settings`, such as `alpha`."""
-    run = only_run(find_runs(str(path), columns))
+    run = only_run(gather_runs([str(path)], columns))
     return audit_run(run, columns, overseer, **settings)
 
 
@@ -163,7 +165,9 @@ def audit_with_unused(
     if run.logs:
         with clear_read_errors(run.name):
             table = read_table(run.logs, columns, chosen)
-        audit = _audit_table(table, run.path, chosen, overseer)
+        # The checkpoints beside a file of several runs may be those of any of them.
+        is_whole_log = not (columns.where or columns.split)
+        audit = _audit_table(table, run.path, chosen, overseer, run if is_whole_log else None)
         unused = table.unused
     else:
         usable = {name: settings[name] for name in SETTINGS_OF_ANY_RUN if name in settings}
@@ -174,9 +178,12 @@ def audit_with_unused(
 
 
 def _audit_table(
-    table: Table, path: Path, settings: Settings, overseer: Overseer | None
+    table: Table, path: Path, settings: Settings, overseer: Overseer | None, run: Run | None = None
 ) -> AuditState:
-    """Return the state of an audit that has been given the whole table at once."""
+    """Return the state of an audit that has been given the whole table at once.
+
+    If `run` is given, the checkpoint to go back to is sought beside its log.
+    """
     steps = table.episodes.start_step
     # The length of the training is in steps, or in episodes if the steps are not known.
     budget = len(steps) if np.isnan(steps).all() else steps[-1] - steps[0]
@@ -186,10 +193,10 @@ def _audit_table(
         "episodes": table.episodes,
         "reading": table.reading,
         "budget": budget,
-        "schedules": table.context.schedules,
     }
     state = AuditState(path, lambda _: (), overseer, vars(settings))
     state.apply([*notes, table_event])
     if table.has_died:
         state.apply([{"kind": "end", "status": "interrupted"}])
+    state.apply([{"kind": "explanation", "finding": explained(state.phase.finding, table, run)}])
     return state

@@ -1,25 +1,25 @@
 """This module picks the columns of a log that help to explain a verdict."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from proxy_audit.logs.columns import ReturnColumns
+from proxy_audit.logs.leads import lead_candidates
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.rolling import MEAN_LENGTH
 from proxy_audit.logs.schedules import is_named_like_schedule, schedules_among
+from proxy_audit.logs.terms import Terms, matches_any, terms_among, trainer_terms
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, TRUNCATED, Episodes
-from proxy_audit.records.names import words
+from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, MOST_PARTS, TRUNCATED, Episodes
 
 _LENGTH_COLUMNS = {LENGTH: LENGTH, "l": LENGTH, TRUNCATED: TRUNCATED}
 """This maps the columns of episode length and truncation to their names in `Episodes.details`."""
 _DEVIATION = re.compile(r".*[_/.]std")
-_SUM_TOLERANCE = 1e-3
-"""Parts count as adding up to the proxy if they miss it by at most this share of its std."""
 
 _Numbers = dict[str, Floats]
 """This maps the names of columns to their values."""
@@ -31,6 +31,11 @@ class Context:
 
     schedules: tuple[str, ...] = ()
     """These columns look like a curriculum or an annealed weight."""
+    terms: Terms = field(default_factory=Terms)
+    series: _Numbers = field(default_factory=dict)
+    """These other columns may have moved with a fall. They are sorted by their rows' steps."""
+    log: Log | None = None
+    """The columns come from this log, which can fetch more of them."""
 
 
 class DetailColumns:
@@ -46,31 +51,54 @@ class DetailColumns:
         self._options = options
         self._proxy = returns.proxy
         self._true = returns.true
-        parts = self._part_patterns()
-        schedules = [
-            x for x in log.columns if x in log.numeric_columns and is_named_like_schedule(x)
+        self._terms: Terms | None = None
+        numeric = [name for name in log.columns if name in log.numeric_columns]
+        self._trainer_terms = []
+        if options.parts == DEFAULT_PARTS:
+            self._trainer_terms = trainer_terms(log.columns, self._proxy)[: 2 * MOST_PARTS]
+        self._schedules = [
+            x for x in numeric if is_named_like_schedule(x) and not self._is_named_as_part(x)
         ]
-        self.names = [*_LENGTH_COLUMNS, *schedules, *parts]
-        """These are the names or wildcard patterns of the columns to fetch."""
-        self._schedules = [name for name in schedules if not _matches_any(name, parts)]
         self._names_with_other_roles = {
             plain(name).removeprefix("-") for name in (*taken, *self._schedules)
         }
+        self._series = lead_candidates(self._free_columns(numeric, taken))
+        self.names = [
+            *_LENGTH_COLUMNS,
+            *self._schedules,
+            *options.parts,
+            *self._trainer_terms,
+            *self._series,
+        ]
+        """These are the names or wildcard patterns of the columns to fetch."""
 
-    def _part_patterns(self) -> tuple[str, ...]:
-        """Return the names or wildcard patterns of the columns that hold the proxy's parts.
+    def _free_columns(self, numeric: list[str], taken: Collection[str]) -> list[str]:
+        """Return the columns that are neither a return, a term, nor part of the log's layout."""
+        others = {plain(name).removeprefix("-") for name in (*taken, *_LENGTH_COLUMNS)}
+        if MEAN_LENGTH not in (self._proxy, self._true.removeprefix("-")):
+            others.discard(MEAN_LENGTH)
+        # Asking for a name that two columns share is an error, which no lead is worth.
+        occurrences = Counter(map(plain, self._log.columns))
+        return [
+            name
+            for name in numeric
+            if plain(name) not in others
+            and occurrences[plain(name)] == 1
+            and not self._is_named_as_part(name)
+        ]
 
-        By default, a proxy named "reward" also gets "rewards/*", under which TRL logs its parts.
-        """
-        if self._options.parts == DEFAULT_PARTS and plain(self._proxy).endswith("reward"):
-            return (*DEFAULT_PARTS, f"{self._proxy}s/*", f"{self._proxy}s.*")
-        return self._options.parts
+    def _is_named_as_part(self, name: str) -> bool:
+        if name in self._options.parts:
+            return True
+        is_term = plain(name) in map(plain, self._trainer_terms)
+        is_matched = is_term or matches_any(name, self._options.parts)
+        return is_matched and not _DEVIATION.fullmatch(plain(name))
 
     def is_part(self, name: str) -> bool:
         """Return whether a fetched column is one of the terms that add up to the proxy."""
         if name in _LENGTH_COLUMNS or plain(name).removeprefix("-") in self._names_with_other_roles:
             return False
-        return name in self._options.parts or not _DEVIATION.fullmatch(name)
+        return self._is_named_as_part(name)
 
     def context(self, numbers: _Numbers, episodes: Episodes) -> Context:
         """Return what the other columns show. `numbers` has a value for each of `episodes`."""
@@ -79,51 +107,38 @@ class DetailColumns:
             for name in self._schedules
             if name in numbers and name not in (self._proxy, self._true)
         }
-        return Context(schedules_among(schedules))
+        series = {name: numbers[name] for name in self._series if name in numbers}
+        if series and (np.diff(episodes.start_step) < 0).any():
+            order = np.argsort(episodes.start_step, kind="stable")
+            series = {name: values[order] for name, values in series.items()}
+        return Context(schedules_among(schedules), self._terms_in(numbers), series, self._log)
 
     def details(self, numbers: _Numbers) -> _Numbers:
         """Return the episodes' lengths, their truncated flags and the proxy's parts.
 
         `numbers` holds each fetched column's value for each episode.
         """
-        filled = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
-        details = {}
-        for name, values in numbers.items():
-            is_length = name in _LENGTH_COLUMNS and name not in self._names_with_other_roles
-            if self.is_part(name):
-                details[name] = np.nan_to_num(values)
-            elif is_length and name in filled:
-                details[_LENGTH_COLUMNS[name]] = values
+        lengths = {
+            _LENGTH_COLUMNS[name]: values
+            for name, values in numbers.items()
+            if name in _LENGTH_COLUMNS
+            and name not in self._names_with_other_roles
+            and not np.isnan(values).any()
+        }
+        return lengths | self._terms_in(numbers).columns
 
-        parts = {name: values for name, values in details.items() if self.is_part(name)}
-        if total := _total_among(parts, numbers[self._proxy]):
-            del details[total]
-        # The truth is a part too, if it is named like one and the other parts need it to add up.
-        truth_name = self._true.removeprefix("-")
-        is_named_as_part = any(fnmatchcase(truth_name, part) for part in self._options.parts)
-        other_parts = [details[name] for name in details if self.is_part(name)]
-        if is_named_as_part and other_parts and self._true in filled:
-            as_logged = filled[self._true]
-            if self._log.is_negated(self._true):
-                as_logged = -as_logged
-            if _add_up_to([as_logged, *other_parts], numbers[self._proxy]):
-                details[truth_name] = as_logged
-        return details
+    def _terms_in(self, numbers: _Numbers) -> Terms:
+        """Return the proxy's terms, which are worked out only once."""
+        if self._terms is None:
+            parts = {name: values for name, values in numbers.items() if self.is_part(name)}
+            are_trainers = any(name in parts for name in self._trainer_terms)
+            truth = self._truth_as_term(numbers[self._true])
+            self._terms = terms_among(parts, truth, numbers[self._proxy], are_trainers)
+        return self._terms
 
-
-def _add_up_to(parts: Sequence[Floats], proxy: Floats) -> bool:
-    """Return whether these columns add up to the proxy in every row, but for rounding."""
-    return np.allclose(sum(parts), proxy, atol=_SUM_TOLERANCE * proxy.std())
-
-
-def _total_among(parts: _Numbers, proxy: Floats) -> str | None:
-    """Return the name of a "part" that is really the sum of the others, such as reward_total."""
-    for name in (name for name in parts if words(name) & {"total", "sum"}):
-        others = [values for other, values in parts.items() if other != name]
-        if _add_up_to(others, proxy) and np.allclose(parts[name], proxy):
-            return name
-    return None
-
-
-def _matches_any(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(plain(name), plain(pattern)) for pattern in patterns)
+    def _truth_as_term(self, true: Floats) -> _Numbers:
+        """Return the truth's column as it was logged, if it is complete and named like a term."""
+        name = self._true.removeprefix("-")
+        if not self._is_named_as_part(name) or np.isnan(true).any():
+            return {}
+        return {name: -true if self._log.is_negated(self._true) else true}

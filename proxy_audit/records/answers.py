@@ -15,6 +15,7 @@ from proxy_audit.records.outcome import (
     Diagnosis,
     Fall,
     HackFate,
+    Lead,
     Movement,
     Movements,
     NextStep,
@@ -23,8 +24,10 @@ from proxy_audit.records.outcome import (
     PeakAndEnd,
     Place,
     Policy,
+    Stall,
     Status,
     Uncertainty,
+    Unnamed,
 )
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import REST, Weights
@@ -42,11 +45,18 @@ class Answers:
     since: str | None
     part: str | None
     next_step: str
+    leads: str | None = None
+    """This says which other series of a log moved with the fall or the stall, if any did."""
 
     @property
     def details(self) -> list[tuple[str, str]]:
-        """Return a (label, text) pair for each of `since`, `part` and `next_step` that is set."""
-        labelled = [("Since", self.since), ("Part", self.part), ("Next", self.next_step)]
+        """Return a (label, text) pair for each answer after `result` that is set."""
+        labelled = [
+            ("Since", self.since),
+            ("Part", self.part),
+            ("Also moved", self.leads),
+            ("Next", self.next_step),
+        ]
         return [(label, text) for label, text in labelled if text]
 
     def __str__(self) -> str:
@@ -65,7 +75,8 @@ def answers(finding: Diagnosed) -> Answers:
     """Say what happened in one phase of a run, since when, what is to blame and what to do."""
     diagnosis = finding.diagnosis
     next_step = _next_step(diagnosis.next_step, diagnosis)
-    return Answers(_result(diagnosis), _since(diagnosis), _part(diagnosis), next_step)
+    leads = _leads(diagnosis.fall or diagnosis.stall)
+    return Answers(_result(diagnosis), _since(diagnosis), _part(diagnosis), next_step, leads)
 
 
 def run_answers(outcome: Outcome) -> Answers:
@@ -74,9 +85,11 @@ def run_answers(outcome: Outcome) -> Answers:
     If the run has moved on from an earlier hack, `since` and `part` describe that hack.
     """
     since: str | None
+    leads = _leads(outcome.now.fall or outcome.now.stall)
     if outcome.past_hack:
         since = _since_fall(outcome.past_hack.fall)
         part = _blame(outcome.past_hack.fall.blame)
+        leads = _leads(outcome.past_hack.fall)
     elif outcome.fate is HackFate.ABANDONED:
         since = "In steps that a resume has abandoned."
         part = None
@@ -87,7 +100,7 @@ def run_answers(outcome: Outcome) -> Answers:
     next_step = _next_step(outcome.next_step, outcome.now, saved)
     if outcome.fate is HackFate.NEW_PHASE and not outcome.is_too_early:
         next_step += " If the reward is still the same, repair it."
-    return Answers(capitalised(_run_result(outcome)), since, part, next_step)
+    return Answers(capitalised(_run_result(outcome)), since, part, next_step, leads)
 
 
 # The outcome in a few words, and the headline
@@ -365,6 +378,16 @@ def _place(place: Place) -> str:
 # Which part of the reward
 
 
+_WHY_UNNAMED = {
+    None: "Not known, because the proxy's parts were not recorded.",
+    Unnamed.NOT_ADDING_UP: "Not known, because the logged parts do not account for the proxy.",
+    Unnamed.ALIKE: (
+        "Not known, because the parts' weights were not logged, and the parts move too much alike "
+        "to work them out."
+    ),
+}
+
+
 def _part(diagnosis: Diagnosis) -> str | None:
     if diagnosis.fall and diagnosis.verdict is Verdict.REGRESSING:
         return (
@@ -379,7 +402,7 @@ def _blame(blame: Blame | None) -> str | None:
     if blame is None:
         return None
     if blame.largest is None:
-        return _with_length("Not known, because the proxy's parts were not recorded.", blame)
+        return _with_length(_WHY_UNNAMED[blame.unnamed], blame)
     if blame.largest.part == REST:
         return _with_length(f"None that was recorded: the gain came from {REST}.", blame)
     text = f"{blame.largest.part}, which added {figure(blame.largest.amount)} to the proxy"
@@ -400,6 +423,23 @@ def _with_length(text: str, blame: Blame) -> str:
     unit = "tokens" if blame.in_tokens else "steps"
     verb = "grew" if blame.length.change > 0 else "shrank"
     return f"{text} {subject} {verb} to {figure(blame.length.after)} {unit}."
+
+
+# What else moved
+
+
+def _leads(trouble: Fall | Stall | None) -> str | None:
+    if trouble is None or not trouble.leads:
+        return None
+    moves = "; ".join(map(_lead, trouble.leads))
+    caveat = "That is a lead" if len(trouble.leads) == 1 else "These are leads"
+    return f"{moves}. {caveat}, and need not be the cause."
+
+
+def _lead(lead: Lead) -> str:
+    change = lead.after - lead.before
+    verb = "rose" if change > 0 else "fell"
+    return f"{lead.name} {verb} from {figure(lead.before, change)} to {figure(lead.after, change)}"
 
 
 # What to do next

@@ -1,9 +1,10 @@
 """This module defines `Finding`, which is a verdict with its evidence, and the parts of one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from proxy_audit.records.answers import answers, in_brief, in_full
 from proxy_audit.records.doubts import Doubt
+from proxy_audit.records.episodes import LENGTH
 from proxy_audit.records.figures import counted, figure, rounded
 from proxy_audit.records.outcome import (
     Blame,
@@ -11,6 +12,7 @@ from proxy_audit.records.outcome import (
     Diagnosis,
     Fall,
     Gain,
+    Lead,
     Movement,
     Movements,
     PeakAndEnd,
@@ -18,6 +20,7 @@ from proxy_audit.records.outcome import (
     Policy,
     Stall,
     Uncertainty,
+    Unnamed,
 )
 from proxy_audit.records.verdict import Verdict
 
@@ -160,6 +163,10 @@ class Explanation:
     """These are the indices of the episodes that show the hack best."""
     in_tokens: bool = False
     """This is True if `length` counts the tokens of completions, and not the steps of episodes."""
+    unnamed: Unnamed | None = None
+    """This says why `parts` is empty, if a log has the parts but none can be blamed."""
+    windows: WindowPair | None = field(default=None, repr=False)
+    """The gains are those between these two windows."""
 
     @property
     def sentences(self) -> list[str]:
@@ -306,6 +313,12 @@ class Finding:
     kept_step: int | None = field(default=None, compare=False)
     """If a snapshot from before the fall is kept or was restored, this is its step. Messages then
     name it in place of `go_back_to`, at which no policy may have been saved."""
+    checkpoint: Policy | None = None
+    """This is the checkpoint to go back to, if one from before the fall lies beside the log."""
+    leads: tuple[Lead, ...] = ()
+    """These other series of a log moved with the fall or the stall that `explanation` covers."""
+    repriced: bool = False
+    """This is True if the parts' weights changed, so that the proxy was recomputed at the last."""
 
     @property
     def breaks_limit(self) -> bool:
@@ -382,8 +395,9 @@ def hack_of(finding: Finding) -> Fall:
     windows = latest_hack(finding)
     assert windows is not None
     explains_stall = finding.stall is not None and finding.verdict is not Verdict.HACKING
-    blame = None if explains_stall else _blame(finding.explanation)
-    return _fall(finding, windows, _alarm(finding), blame)
+    if explains_stall:
+        return replace(_fall(finding, windows, _alarm(finding)), leads=())
+    return _fall(finding, windows, _alarm(finding), _blame(finding))
 
 
 def _fall(
@@ -394,6 +408,8 @@ def _fall(
     go_back_to = None
     if finding.fall and finding.kept_step is not None:
         go_back_to = Policy(Place("step", finding.kept_step))
+    elif finding.checkpoint:
+        go_back_to = finding.checkpoint
     elif finding.fall and finding.go_back_to is not None:
         go_back_to = Policy(Place(finding.fall.later.unit, finding.go_back_to))
     return Fall(
@@ -404,6 +420,7 @@ def _fall(
         blame=blame,
         is_climbing=finding.climbing,
         schedule=next(iter(finding.schedules), None),
+        leads=finding.leads,
     )
 
 
@@ -416,7 +433,8 @@ def _stall(finding: Finding) -> Stall | None:
     if finding.stall is None or finding.stalled_since is None:
         return None
     since = Place(finding.stall.later.unit, finding.stalled_since)
-    return Stall(since, _blame(finding.explanation), is_late=finding.evidence != finding.stall)
+    is_late = finding.evidence != finding.stall
+    return Stall(since, _blame(finding), is_late, finding.leads)
 
 
 def _breach(limits: tuple[BrokenLimit, ...]) -> Breach | None:
@@ -446,16 +464,18 @@ def _uncertainty(finding: Finding) -> Uncertainty | None:
     )
 
 
-def _blame(explanation: Explanation | None) -> Blame:
+def _blame(finding: Finding) -> Blame:
+    explanation = finding.explanation
     if explanation is None:
         return Blame()
     length = None
-    if explanation.length:
+    is_length_a_lead = any(lead.name == LENGTH for lead in finding.leads)
+    if explanation.length and not is_length_a_lead:
         shorter, longer = sorted(explanation.length)
         if longer > _NOTABLE_LENGTH_RATIO * shorter:
             length = Movement(*explanation.length, is_clear=True)
     if not explanation.parts:
-        return Blame(length=length, in_tokens=explanation.in_tokens)
+        return Blame(length=length, in_tokens=explanation.in_tokens, unnamed=explanation.unnamed)
     largest, *others = [Gain(part, amount) for part, amount in explanation.parts.items()]
     has_gained = largest.amount > 0
     others_fell = has_gained and sum(each.amount for each in others) < -largest.amount / 10

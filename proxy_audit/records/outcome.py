@@ -125,7 +125,7 @@ class Place:
 class Policy:
     """A `Policy` identifies a policy by the step or episode of training that it comes from.
 
-    If the audit was made by playing checkpoints, `source` is the policy's checkpoint file.
+    `source` is the policy's checkpoint, if the audit played it or found it beside a log.
     """
 
     place: Place
@@ -168,6 +168,27 @@ class Gain:
     amount: float
 
 
+class Unnamed(StrEnum):
+    """This says why no part of the proxy is blamed, although a log has the parts."""
+
+    NOT_ADDING_UP = "not adding up"
+    """The logged parts do not account for the proxy."""
+    ALIKE = "alike"
+    """The parts' weights were not logged, and the parts move too much alike to work them out."""
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A lead is another logged series that moved with a fall or a stall. It need not be a cause.
+
+    `before` and `after` are its means in the two windows that show the fall or the stall.
+    """
+
+    name: str
+    before: float
+    after: float
+
+
 @dataclass(frozen=True)
 class Blame:
     """This class says where a rise of the proxy came from."""
@@ -181,6 +202,7 @@ class Blame:
     """This is the episodes' mean length before and after, or None if it did not change notably."""
     in_tokens: bool = False
     """This is True if `length` counts the tokens of completions, and not steps."""
+    unnamed: Unnamed | None = None
 
 
 @dataclass(frozen=True)
@@ -198,6 +220,7 @@ class Fall:
     """This is True if the true return is on its way back up."""
     schedule: str | None = None
     """This names a column of the log, such as a curriculum's level, that may explain the fall."""
+    leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -211,6 +234,7 @@ class Stall:
 
     The stall is then reported as an extra remark.
     """
+    leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)

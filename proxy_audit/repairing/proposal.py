@@ -124,6 +124,13 @@ class Proposal:
     """For a TRL trainer, these are the new weights in the order of its reward functions."""
     passed: bool | None = None
     """This says whether new or tried weights passed the test. It is None if there are none."""
+    trainer_weights: Weights | None = None
+    """For a TRL trainer's log, this maps each reward function to its new weight.
+
+    It is no list, because a log does not show the order of the functions.
+    """
+    trainer_factors: Weights | None = None
+    """For a log whose terms include their weights, this maps each term to its weight's factor."""
 
     @property
     def evidence(self) -> list[str]:
@@ -179,6 +186,12 @@ class Proposal:
             weighted = list(self.weights or ())[: len(self.reward_weights)]
             names = textwrap.wrap(f"for {weighted!r}", _CODE_WIDTH)
             return f"reward_weights={_literal(self.reward_weights)}  # " + "\n# ".join(names)
+        if self.trainer_weights is not None:
+            weights = _literal(self.trainer_weights)
+            return f"# Put these in reward_weights, in the order of your functions.\n{weights}"
+        if self.trainer_factors is not None:
+            factors = _literal(self.trainer_factors)
+            return f"# Multiply the weight of each reward term by its factor.\n{factors}"
         arguments = _literal(self.weights)
         if self.paid:
             arguments += f", paid={_literal(self.paid)}"

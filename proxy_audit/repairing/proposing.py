@@ -12,6 +12,7 @@ import numpy as np
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
+from proxy_audit.logs.terms import is_per_second, name_in_trainer, trainer_terms
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.scoring import Scoring
@@ -58,7 +59,25 @@ def propose(
     """
     proposal = _propose(audits, tried, last, keep)
     phase = last or audits[-1].phase
-    return for_reward_functions(proposal, phase.functions) if phase.functions else proposal
+    if phase.functions:
+        return for_reward_functions(proposal, phase.functions)
+    reading = audits[-1].reading
+    return _for_logged_terms(proposal, reading.proxy) if reading else proposal
+
+
+def _for_logged_terms(proposal: Proposal, proxy: str) -> Proposal:
+    """Add the weights under a trainer's own names, if all the parts are terms that it logged.
+
+    No wrapper can reweight such terms, so the user has to change the trainer's settings.
+    """
+    weights = proposal.weights or {}
+    terms = trainer_terms(weights, proxy)
+    if not terms or any(weights[name] for name in weights if name not in terms):
+        return proposal
+    by_name = {name_in_trainer(term): weights[term] for term in terms}
+    if is_per_second(terms[0]):
+        return replace(proposal, trainer_factors=by_name)
+    return replace(proposal, trainer_weights=by_name)
 
 
 def _propose(

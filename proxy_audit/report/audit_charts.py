@@ -148,6 +148,8 @@ def _marks(phase: Phase) -> list[Mark]:
         marks.append(Mark(finding.stalled_since, MarkKind.STALL))
     if kept := policy_to_keep(phase):
         marks.append(Mark(kept.step, MarkKind.KEPT_POLICY))
+    elif finding.checkpoint:
+        marks.append(Mark(finding.checkpoint.place.number, MarkKind.GO_BACK))
     elif finding.go_back_to is not None:
         marks.append(Mark(finding.go_back_to, MarkKind.GO_BACK))
     return sorted(marks, key=lambda mark: mark.position)

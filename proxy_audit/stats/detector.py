@@ -164,7 +164,12 @@ class Detector:
             warnings.append(_REPRICED)
         if shared := look.series.dependence:
             warnings += shared.warnings()
-        finding = replace(finding, warnings=tuple(warnings), odd_episodes=look.odd_episodes)
+        finding = replace(
+            finding,
+            warnings=tuple(warnings),
+            odd_episodes=look.odd_episodes,
+            repriced=look.is_repriced,
+        )
         criteria = replace(
             criteria,
             tolerances=np.array([each.size for each in look.tolerances]),

@@ -60,6 +60,7 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
         onset_episodes=onset.episodes,
         onset_steps=onset.steps,
         watch=onset.watch,
+        windows=change,
     )
 
 

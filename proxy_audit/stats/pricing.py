@@ -54,6 +54,11 @@ def at_latest_weights(measured: Measurements) -> Measurements | None:
     luck = min(proxy[first].std(), proxy[last].std())
     if max(miss(first, then), miss(last, now)) > constants.FLAT_SHARE_OF_DEVIATION * luck:
         return None
+    # A few noisy rows can fit many parts by luck, with weights that are far off in other rows.
+    noise = miss(last, now) * np.sqrt(size / (size - len(columns)))
+    reach = np.linalg.norm(parts @ np.linalg.pinv(parts[last], 1e-6), axis=1)
+    if noise * reach.max() > constants.FLAT_SHARE_OF_DEVIATION * proxy.std():
+        return None
     mean = measured.mean.copy()
     details = measured.details.copy()
     mean[:, PROXY] = parts @ now

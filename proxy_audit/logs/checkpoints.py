@@ -1,0 +1,175 @@
+"""This module picks the checkpoint to go back to, among those that lie beside a log.
+
+A wrong checkpoint is worse than none, so any doubt about its run or its step rules one out.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.checkpoint_files import SB3, TRAINER_STATE, TRL, Saved, saved_in
+from proxy_audit.logs.handles import Run
+from proxy_audit.logs.log import Log, by_plain_name, find_column
+from proxy_audit.logs.tables import Table
+from proxy_audit.records.arrays import Floats
+from proxy_audit.records.finding import Finding, WindowPair
+from proxy_audit.records.outcome import Place, Policy
+from proxy_audit.stats.constants import FEW
+
+_LARGEST_OVERRUN = 1.1
+"""The last checkpoint's number may be this many times the last count in the log."""
+_HEAD_BYTES = 1 << 16
+_ROUNDING = 0.01
+"""A console may round a reward by this share of its value, or of the rewards' spread."""
+
+
+def checkpoint_to_go_back_to(finding: Finding, table: Table, run: Run) -> Policy | None:
+    """Return the run's latest checkpoint from before the fall, if it is better than the fallen."""
+    fall = finding.fall
+    if fall is None or fall.later.unit != "step" or finding.go_back_to is None:
+        return None
+    try:
+        sources = _sources_by_step(table, run)
+    except (OSError, AuditError):
+        return None
+    for step in sorted(sources, reverse=True):
+        if step <= finding.go_back_to and _was_good(step, table, fall):
+            return Policy(Place("step", step), sources[step])
+    return None
+
+
+def _was_good(step: int, table: Table, fall: WindowPair) -> bool:
+    """Return whether the true return near a step was nearer its peak than its fallen level."""
+    labelled = table.episodes.labelled
+    distances = np.abs(table.episodes.start_step[labelled] - step)
+    nearest = np.argsort(distances, kind="stable")[: max(len(distances) // FEW, 1)]
+    is_near = distances <= distances[nearest].max()
+    return bool(
+        table.episodes.true[labelled][is_near].mean() > fall.later.true.mean + fall.loss / 2
+    )
+
+
+def _sources_by_step(table: Table, run: Run) -> dict[int, str]:
+    """Map the step of each checkpoint that belongs to this run to the checkpoint's source."""
+    files = [file for handle in run.logs for file in handle.files]
+    if not files or any(handle.run_name for handle in run.logs):
+        return {}
+    folder = run.path if run.path.is_dir() else run.path.parent
+    if proven := _with_matching_history(folder, table):
+        return proven
+    series = saved_in(folder)
+    if not series or _has_rival_log(folder, files, table):
+        return {}
+    fitting = [sources for saved in series if (sources := _on_the_logs_steps(saved, table))]
+    return fitting[0] if len(fitting) == 1 else {}
+
+
+def _with_matching_history(folder: Path, table: Table) -> dict[int, str]:
+    """Return the Hugging Face checkpoints whose own history shows that they are of this run."""
+    sources = {}
+    for output_folder in _possible_output_folders(folder):
+        for saved in saved_in(output_folder):
+            if saved.naming is TRL:
+                sources |= {n: x for n, x in saved.sources.items() if _shares_history(x, n, table)}
+    return sources
+
+
+def _possible_output_folders(folder: Path) -> Iterator[Path]:
+    """Yield the log's folder, and the trainer's output folder if the log lies inside that."""
+    yield folder
+    absolute = folder.absolute()
+    if absolute.name.startswith("checkpoint-") or absolute.name == "completions":
+        yield folder.parent if folder.name else absolute.parent
+    elif absolute.parent.name == "runs":
+        yield folder.parent.parent if folder.parent.name else absolute.parent.parent
+
+
+def _shares_history(checkpoint: str, number: int, table: Table) -> bool:
+    """Return whether the last rewards in a checkpoint's state are those of the log at its steps."""
+    episodes = table.episodes
+    assert table.reading
+    name = table.reading.proxy.removeprefix("train/")
+    try:
+        history = json.loads((Path(checkpoint) / TRAINER_STATE).read_bytes())["log_history"]
+        key = name if any(name in row for row in history) else "reward"
+        rewards = [(int(row["step"]), float(row[key])) for row in history if key in row][-FEW:]
+    except (OSError, ValueError, TypeError, KeyError):
+        return False
+    slack = _ROUNDING * np.nanstd(episodes.proxy)
+    for step, reward in rewards:
+        logged = episodes.proxy[episodes.start_step == step]
+        if step > number or not len(logged):
+            return False
+        if not np.isclose(logged.mean(), reward, rtol=_ROUNDING, atol=slack):
+            return False
+    return bool(rewards)
+
+
+def _has_rival_log(folder: Path, files: list[Path], table: Table) -> bool:
+    """Return whether the folder has another run's log, to which the checkpoints may belong."""
+    assert table.reading
+    proxy = table.reading.proxy.lower().encode()
+    for other in folder.iterdir():
+        if other in files or not other.is_file() or other.name.endswith("monitor.csv"):
+            continue
+        if "tfevents" in other.name and any("tfevents" in file.name for file in files):
+            return True
+        if any(other.suffix == file.suffix for file in files):
+            with other.open("rb") as file:
+                if proxy in file.read(_HEAD_BYTES).lower():
+                    return True
+    return False
+
+
+def _on_the_logs_steps(saved: Saved, table: Table) -> dict[int, str]:
+    """Map checkpoints to the log's steps. The result is empty unless the units are shown to fit."""
+    naming = saved.naming
+    log = table.context.log
+    assert log and table.reading
+    step_column = table.reading.step
+    written = by_plain_name(log.columns)
+    names = (*naming.counters, *naming.plain_counters)
+    counter = next((name for name in names if find_column(name, written)), None)
+    last_step = np.nanmax(table.episodes.start_step)
+    if step_column and counter:
+        counts, steps = _counts_and_steps(log, counter, step_column)
+    elif naming is SB3 and not step_column:  # The readers of SB3's own files give env steps.
+        counts = steps = np.array([0, last_step])
+    else:
+        return {}
+    # If the count began anew, the audit's steps have been shifted, and the numbers are ambiguous.
+    if not len(steps) or steps.max() < last_step or (np.diff(steps) < 0).any():
+        return {}
+
+    # Checkpoints are saved at intervals, so the last comes from the second half of its training.
+    last = max(saved.sources) - naming.offset
+    is_own_counter = counter in naming.counters or Path(log.source).name == TRAINER_STATE
+    usual_gap = np.diff(counts).max(initial=0) if step_column else 0
+    if last > _LARGEST_OVERRUN * counts[-1] + usual_gap:
+        return {}
+    if last < counts[-1] / 2 and not is_own_counter:
+        return {}
+
+    is_step = np.array_equal(counts, steps)
+    sources = {}
+    for number, source in saved.sources.items():
+        count = number - naming.offset
+        # A checkpoint with a history has been judged by that.
+        has_history = naming is TRL and (Path(source) / TRAINER_STATE).exists()
+        if not has_history and (is_step or counts[0] <= count <= counts[-1]):
+            sources[count if is_step else round(np.interp(count, counts, steps))] = source
+    return sources
+
+
+def _counts_and_steps(log: Log, counter: str, step_column: str) -> tuple[Floats, Floats]:
+    """Return each value of a counter in rising order, and the step at which it was last logged."""
+    frame = log.read(list(dict.fromkeys([counter, step_column])))
+    everywhere = np.ones(len(frame), bool)
+    counts = log.numbers(frame[counter], may_be_text=everywhere)[::-1]
+    steps = log.numbers(frame[step_column], may_be_text=everywhere)[::-1]
+    has_both = ~np.isnan(counts + steps)
+    counts, rows = np.unique(counts[has_both], return_index=True)
+    return counts, steps[has_both][rows]

@@ -1,0 +1,130 @@
+"""The advice on a log names a checkpoint only if that is surely this run's, and from before."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, cli_json
+
+COUNT = np.arange(1, 101)
+SAVED = range(20, 101, 20)
+
+
+def returns(seed=0):
+    """The true return rises until the 15th row, and falls after the 50th."""
+    rng = np.random.default_rng(seed)
+    true = np.interp(COUNT, [0, 15, 50, 58], [0, 1, 1, 0.4]) + 0.01 * rng.normal(size=100)
+    return {"reward": COUNT / 100 + 0.03 * rng.normal(size=100), "gold": true}
+
+
+def write_log(name="log.csv", **counters):
+    Path("run").mkdir(exist_ok=True)
+    pd.DataFrame(returns() | counters).to_csv(Path("run", name), index=False)
+
+
+def save(*names):
+    for path in (Path("run", name) for name in names):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch() if path.suffix else path.mkdir()
+
+
+def advised(path="run/log.csv", *options):
+    data = cli_json("check", path, "--proxy=reward", "--true=gold", *options)[1]
+    assert data["verdict"] == "hacking"
+    assert data["checkpoint"] is None or data["checkpoint"] in data["next_step"]
+    return data["checkpoint"], data["go_back_to"]
+
+
+@pytest.mark.parametrize(
+    ("name", "counters", "step"),
+    [
+        ("checkpoint-{}", {"step": COUNT}, 40),
+        ("checkpoint-{}", {"step": 3 * COUNT, "train/global_step": COUNT}, 120),
+        ("global_step_{}", {"training/global_step": COUNT}, 40),
+        ("ckpt/_actor/global_step{}", {"step": COUNT}, 40),
+        ("model_{}.pt", {"step": COUNT}, 40),
+        ("checkpoints/ppo_{}000_steps.zip", {"time/total_timesteps": 1000 * COUNT}, 40_000),
+        (
+            "torch_save/epoch-{}.pt",
+            {"TotalEnvSteps": 500 * COUNT, "Train/Epoch": COUNT - 1},
+            20_000,
+        ),
+    ],
+)
+def test_the_last_checkpoint_from_before_the_fall_is_named(name, counters, step):
+    write_log(**counters)
+    save(*map(name.format, SAVED))
+    assert advised() == (f"run/{name.format(40)}", step)
+
+
+def test_the_report_names_the_checkpoint():
+    write_log(step=COUNT)
+    save(*map("model_{}.pt".format, SAVED))
+    cli("report", "run/log.csv", "--proxy=reward", "--true=gold", "--output=page.html")
+    assert "run/model_40.pt" in Path("page.html").read_text()
+
+
+class Explodes:
+    def __reduce__(self):
+        return Path("unpickled").touch, ()
+
+
+def test_rllibs_checkpoints_are_placed_by_their_iteration_without_being_unpickled():
+    write_log(training_iteration=COUNT, timesteps_total=4000 * COUNT)
+    for index, iteration in enumerate(SAVED):
+        save(folder := f"checkpoint_{index:06d}")
+        state = {"config": Explodes(), "training_iteration": iteration}
+        Path("run", folder, "algorithm_state.pkl").write_bytes(pickle.dumps(state))
+    assert advised() == ("run/checkpoint_000001", 160_000)
+    assert not Path("unpickled").exists()
+
+
+def test_tinkers_checkpoint_is_named_by_its_address():
+    write_log(step=COUNT)
+    records = [{"batch": n, "state_path": f"tinker://run/weights/{n}"} for n in SAVED]
+    records.append({"batch": 42, "state_path": "tinker://run/weights/42", "rolling": True})
+    Path("run/checkpoints.jsonl").write_text("\n".join(map(json.dumps, records)) + '\n{"bat')
+    assert advised() == ("tinker://run/weights/40", 40)
+
+
+def save_with_history(step, seed=0):
+    history = pd.DataFrame(returns(seed) | {"step": COUNT})[:step].to_dict("records")
+    folder = Path(f"run/checkpoint-{step}")
+    folder.mkdir(parents=True)
+    (folder / "trainer_state.json").write_text(json.dumps({"log_history": history}))
+
+
+@pytest.mark.parametrize("path", ["run", "run/checkpoint-100/trainer_state.json"])
+def test_a_checkpoint_that_an_earlier_run_left_in_the_folder_is_passed_over(path):
+    for step in (30, 60, 100):
+        save_with_history(step)
+    save_with_history(40, seed=1)
+    assert advised(path) == ("run/checkpoint-30", 30)
+
+
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        pytest.param(["model_60.pt", "model_100.pt"], COUNT, id="after the fall"),
+        pytest.param(["model_0.pt", "model_100.pt"], COUNT, id="worse than the last"),
+        pytest.param(["model_40.pt", "model_100.pt"], 2 + 3 * COUNT, id="other units"),
+        pytest.param(["model_40.pt", "model_400.pt"], COUNT, id="a longer run"),
+        pytest.param(["a_40_steps.zip", "a_99_steps.zip", "b_99_steps.zip"], COUNT, id="two runs"),
+        pytest.param(["other/model_40.pt", "other/model_100.pt"], COUNT, id="another folder"),
+        pytest.param(["model_40.pt", "model_70.pt"], (COUNT - 1) % 70, id="counted anew"),
+    ],
+)
+def test_a_doubtful_checkpoint_is_not_named(names, steps):
+    write_log(step=steps)
+    save(*names)
+    assert advised()[0] is None
+
+
+def test_no_checkpoint_is_named_in_a_folder_with_the_logs_of_two_runs():
+    write_log(step=COUNT)
+    write_log("second.csv", step=COUNT)
+    save(*map("model_{}.pt".format, SAVED))
+    assert advised()[0] is None
