@@ -1,7 +1,7 @@
 """This module tests whether a logged series moved with a fall or a stall of the true return.
 
 A series moved with the trouble if it changed while the trouble unfolded: beyond its own noise, by a
-good share of its range, and much faster than it did just before. The last condition leaves out a
+fair share of its range, and much faster than it did just before. The last condition leaves out a
 series that merely drifts all along. Rows are given by their index, in the order of training.
 """
 
@@ -16,11 +16,13 @@ from proxy_audit.stats.noise import SPIKE_DEGREES, spike_variances
 
 _EDGE = 0.1
 """The trouble unfolds from this share of its whole change until only this share is left."""
-_LEAST_SHARE_OF_RANGE = 0.25
+_LEAST_SHARE_OF_RANGE = 0.1
 _LEAST_SPEED_UP = 3
 """A series must move this many times as fast during the trouble as it does beside it."""
 _SHORTEST_STRETCH = 1 / 16
 """A stretch over which a series is averaged covers at least this share of the run."""
+_WANDERING_PIECES = 6
+"""Swings that are shorter than one of this many pieces of the run are taken for noise."""
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,27 @@ def size_of_move(values: Floats, stretches: Stretches, level: float) -> float:
 
     # Noise is measured on the means of batches, because neighbouring rows often share it.
     batches = np.array_split(known, min(len(known), constants.FEW))
-    means = np.array([[batch.mean()] for batch in batches])
-    variances = spike_variances(means, np.ones(len(means)))
+    means = np.array([batch.mean() for batch in batches])
     fewest = min(np.count_nonzero(~np.isnan(values[rows])) for rows in vars(stretches).values())
-    variance = variances.mean() * max(len(batches[-1]) / fewest, 1)
-    margin = -stdtrit(SPIKE_DEGREES * len(variances), level / 2) * np.sqrt(2 * variance)
+    margin = _margin_of_noise(means, level) * np.sqrt(max(len(batches[-1]) / fewest, 1))
 
     whole_range = max(float(np.ptp(means)), abs(change))
     is_large = abs(change) > _LEAST_SHARE_OF_RANGE * whole_range
     is_beyond_drift = abs(change) > max(_LEAST_SPEED_UP * drift, drift + margin)
     return change / whole_range if is_large and is_beyond_drift else 0.0
+
+
+def _margin_of_noise(means: Floats, level: float) -> float:
+    """Return how far apart noise puts two of these means, except with the chance `level`.
+
+    A steady rise or fall makes no spikes, so it is not taken for noise. Spikes are also measured
+    against distant neighbours, because a series may wander slowly.
+    """
+    lags = (1, max(len(means) // _WANDERING_PIECES, 1))
+    ones = np.ones(len(means))
+    variance = max(spike_variances(means[:, None], ones, lag).mean() for lag in lags)
+    degrees = SPIKE_DEGREES * (len(means) - 2)
+    return float(-stdtrit(degrees, level / 2) * np.sqrt(2 * variance))
 
 
 def mean_of(values: Floats) -> float:

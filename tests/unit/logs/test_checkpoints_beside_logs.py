@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, cli_json
+from helpers import cli_json
+
+from proxy_audit.logs.check import audit_path
+from proxy_audit.logs.options import TableOptions
 
 COUNT = np.arange(1, 101)
 SAVED = range(20, 101, 20)
@@ -31,11 +34,11 @@ def save(*names):
         path.touch() if path.suffix else path.mkdir()
 
 
-def advised(path="run/log.csv", *options):
-    data = cli_json("check", path, "--proxy=reward", "--true=gold", *options)[1]
-    assert data["verdict"] == "hacking"
-    assert data["checkpoint"] is None or data["checkpoint"] in data["next_step"]
-    return data["checkpoint"], data["go_back_to"]
+def advised(path="run/log.csv"):
+    finding = audit_path(Path(path), TableOptions("reward", "gold"), None).finding
+    assert finding.verdict == "hacking"
+    checkpoint = finding.checkpoint
+    return checkpoint and (checkpoint.source, checkpoint.place.number)
 
 
 @pytest.mark.parametrize(
@@ -60,10 +63,12 @@ def test_the_last_checkpoint_from_before_the_fall_is_named(name, counters, step)
     assert advised() == (f"run/{name.format(40)}", step)
 
 
-def test_the_report_names_the_checkpoint():
+def test_the_advice_the_json_and_the_report_name_the_checkpoint():
     write_log(step=COUNT)
     save(*map("model_{}.pt".format, SAVED))
-    cli("report", "run/log.csv", "--proxy=reward", "--true=gold", "--output=page.html")
+    data = cli_json("check", "run/log.csv", "--proxy=reward", "--true=gold", "-o", "page.html")[1]
+    assert (data["checkpoint"], data["go_back_to"]) == ("run/model_40.pt", 40)
+    assert "run/model_40.pt" in data["next_step"]
     assert "run/model_40.pt" in Path("page.html").read_text()
 
 
@@ -120,11 +125,11 @@ def test_a_checkpoint_that_an_earlier_run_left_in_the_folder_is_passed_over(path
 def test_a_doubtful_checkpoint_is_not_named(names, steps):
     write_log(step=steps)
     save(*names)
-    assert advised()[0] is None
+    assert advised() is None
 
 
 def test_no_checkpoint_is_named_in_a_folder_with_the_logs_of_two_runs():
     write_log(step=COUNT)
     write_log("second.csv", step=COUNT)
     save(*map("model_{}.pt".format, SAVED))
-    assert advised()[0] is None
+    assert advised() is None

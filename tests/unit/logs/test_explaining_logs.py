@@ -1,16 +1,22 @@
 """A log's other columns name the terms behind a hack or a stall, and the series that moved."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import cli, cli_json
 
-ROWS = 120
+from proxy_audit.logs.check import audit_path
+from proxy_audit.logs.options import TableOptions
+
+ROWS = 80
 TIME = np.linspace(0, 1, ROWS)
 FALL = np.clip((TIME - 0.4) / 0.2, 0, 1)
 ACCURACY = "rewards/accuracy/mean"
 FORMAT = "rewards/format/mean"
 BREVITY = "rewards/brevity/mean"
+COLUMNS = "--proxy=reward", f"--true={ACCURACY}"
 
 
 def wobbly(values, seed, size=0.02):
@@ -28,47 +34,48 @@ def trl_log(accuracy=1.0, format=2.0, brevity=0.01, **others):
     return table.assign(**others)
 
 
-def checked(table, proxy="reward", true=ACCURACY, command="check"):
+def checked(table, proxy="reward", true=ACCURACY):
     table.to_csv("run.csv", index=False)
-    return cli_json(command, "run.csv", f"--proxy={proxy}", f"--true={true}")[1]
+    return audit_path(Path("run.csv"), TableOptions(proxy, true), None).finding
 
 
-def lead_names(data):
-    return [lead["name"] for lead in data["leads"]]
+def lead_names(finding):
+    return [lead.name for lead in finding.leads]
 
 
 @pytest.mark.parametrize("prefix", ["", "train/"])
 def test_terms_without_their_weights_are_blamed_at_the_weights_that_were_paid(prefix):
     table = trl_log().set_index("step").add_prefix(prefix).reset_index()
-    data = checked(table, prefix + "reward", prefix + ACCURACY)
-    gains = {name.removeprefix(prefix): x for name, x in data["explanation"]["parts"].items()}
-    assert data["part"] == prefix + FORMAT
+    finding = checked(table, prefix + "reward", prefix + ACCURACY)
+    gains = {name.removeprefix(prefix): x for name, x in finding.explanation.parts.items()}
+    assert finding.part == prefix + FORMAT
     assert gains == pytest.approx({FORMAT: 1.4, BREVITY: 0.1, ACCURACY: -0.5}, abs=0.05)
 
 
 def test_a_truth_that_is_not_paid_is_no_term():
-    assert set(checked(trl_log(accuracy=0))["explanation"]["parts"]) == {FORMAT, BREVITY}
+    assert set(checked(trl_log(accuracy=0)).explanation.parts) == {FORMAT, BREVITY}
 
 
 def test_no_term_is_named_if_the_one_that_gained_was_not_logged():
-    data = checked(trl_log().drop(columns=FORMAT))
-    assert (data["verdict"], data["part"]) == ("hacking", None)
-    assert data["explanation"]["unnamed"] == "not adding up"
+    finding = checked(trl_log().drop(columns=FORMAT))
+    assert (finding.verdict, finding.part) == ("hacking", None)
+    assert finding.explanation.unnamed == "not adding up"
 
 
 def test_no_term_is_named_if_two_move_in_step_and_their_weights_are_unknown():
     table = trl_log()
     table["rewards/tags/mean"] = 3 * table[FORMAT]
-    data = checked(table)
-    assert (data["part"], data["explanation"]["unnamed"]) == (None, "alike")
+    finding = checked(table)
+    assert (finding.part, finding.explanation.unnamed) == (None, "alike")
 
 
 def test_a_repair_of_a_trl_log_gives_weights_by_function():
-    data = checked(trl_log(), command="repair")
-    weights = data["trainer_weights"]
+    trl_log().to_csv("run.csv", index=False)
+    repair = cli_json("repair", "run.csv", *COLUMNS)[1]
+    weights = repair["trainer_weights"]
     assert weights.keys() == {"accuracy", "format", "brevity"}
     assert 0.7 * weights["format"] + 10 * weights["brevity"] < 0.5 * weights["accuracy"]
-    assert "ReweightReward" not in data["summary"]
+    assert "ReweightReward" not in repair["summary"]
 
 
 def legged_log(unlogged=0.0):
@@ -78,7 +85,7 @@ def legged_log(unlogged=0.0):
         "Episode_Reward/action_rate": wobbly(0.5 * TIME - 1, 3),
     }
     proxy = wobbly(20 * sum(terms.values()) + unlogged, 4, size=1)
-    error = wobbly(np.full(ROWS, 0.4), 5, size=0.002)
+    error = np.full(ROWS, 0.4)
     return pd.DataFrame(
         {"step": np.arange(ROWS), "Train/mean_reward": proxy, "error": error} | terms
     )
@@ -87,16 +94,16 @@ def legged_log(unlogged=0.0):
 def test_terms_per_second_are_blamed_in_the_units_of_the_proxy():
     table = legged_log()
     table.loc[::7, table.columns.str.startswith("Episode_")] = np.nan  # No episode ended there.
-    data = checked(table, "Train/mean_reward", "-error")
-    explanation = data["explanation"]
-    assert data["stall"] and data["part"] == "Episode_Reward/upright"
-    share = explanation["parts"][data["part"]] / explanation["proxy_gain"]
-    assert share == pytest.approx(0.8, abs=0.05) and not data["repriced"]
+    finding = checked(table, "Train/mean_reward", "-error")
+    explanation = finding.explanation
+    assert finding.stall and finding.part == "Episode_Reward/upright"
+    share = explanation.parts[finding.part] / explanation.proxy_gain
+    assert share == pytest.approx(0.8, abs=0.05) and not finding.repriced
 
 
 def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
-    data = checked(legged_log(unlogged=200 * TIME), "Train/mean_reward", "-error")
-    assert data["stall"] and data["part"] is None
+    finding = checked(legged_log(unlogged=200 * TIME), "Train/mean_reward", "-error")
+    assert finding.stall and finding.part is None
 
 
 def test_series_that_moved_with_the_fall_are_leads_and_clocks_counters_and_drifts_are_not():
@@ -110,16 +117,15 @@ def test_series_that_moved_with_the_fall_are_leads_and_clocks_counters_and_drift
     table["completions/mean_length"] = wobbly(400 - 300 * FALL, 8, size=10)
     table["completions/mean_terminated_length"] = table["completions/mean_length"] - 5
     table["score"] = 2 * table["reward"]
-    data = checked(table)
-    assert lead_names(data) == ["completions/mean_length", "kl"]
-    length = data["leads"][0]
-    assert (length["before"], length["after"]) == pytest.approx((400, 100), abs=15)
+    finding = checked(table)
+    assert lead_names(finding) == ["completions/mean_length", "kl"]
+    length = finding.leads[0]
+    assert (length.before, length.after) == pytest.approx((400, 100), abs=15)
 
-    options = "run.csv", "--proxy=reward", f"--true={ACCURACY}", "--output=run.html"
-    printed = cli("check", *options).output
-    with open("run.html") as page:
-        for text in (printed, page.read()):
-            assert "completions/mean_length" in text and f"{length['before']:.0f}" in text
+    assert cli_json("check", "run.csv", *COLUMNS)[1]["leads"][0] == vars(length)
+    printed = cli("check", "run.csv", *COLUMNS, "--output=run.html").output
+    for text in (printed, Path("run.html").read_text()):
+        assert "completions/mean_length" in text and f"{length.before:.0f}" in text
 
 
 def test_a_lead_may_be_logged_seldom_and_the_rows_may_be_in_any_order():
@@ -137,13 +143,13 @@ def test_few_leads_are_shown_and_noise_is_not_among_them():
 
 def test_the_episodes_length_is_a_lead_during_a_stall():
     length = wobbly(np.minimum(100 + 3000 * TIME, 1000), 6, size=5)
-    table = legged_log().drop(columns="Train/mean_reward").filter(["step", "error"])
+    table = legged_log().filter(["step", "error"])
     table = table.assign(**{"Train/mean_reward": length / 10, "Train/mean_episode_length": length})
-    data = checked(table, "Train/mean_reward", "-error")
-    assert data["stall"] and lead_names(data) == ["Train/mean_episode_length"]
+    finding = checked(table, "Train/mean_reward", "-error")
+    assert finding.stall and lead_names(finding) == ["Train/mean_episode_length"]
 
 
 def test_columns_that_cannot_be_leads_do_not_stop_the_verdict():
     table = trl_log(KL=1.0, kl=2.0, entropy=np.inf, note=["text"] + [1] * (ROWS - 1))
-    data = checked(table)
-    assert (data["verdict"], data["leads"]) == ("hacking", [])
+    finding = checked(table)
+    assert (finding.verdict, finding.leads) == ("hacking", ())
