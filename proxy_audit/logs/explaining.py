@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy_audit.logs.checkpoints import checkpoint_to_go_back_to
+from proxy_audit.logs.checkpoint_choice import checkpoint_to_go_back_to
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.leads import find_leads
 from proxy_audit.logs.tables import Table
@@ -19,10 +19,11 @@ def explained(finding: Finding, table: Table, run: Run | None) -> Finding:
         return finding
     context = table.context
     episodes = table.episodes
-    if not finding.repriced:  # Otherwise the detector has found the terms' weights itself.
+    # The context of several monitor files is that of the first alone, so it has too few rows.
+    has_all_terms = all(len(x) == len(episodes) for x in context.terms.columns.values())
+    if has_all_terms and not finding.repriced:  # For a repriced run, the detector has the weights.
         finding = replace(finding, explanation=context.terms.applied_to(finding.explanation))
 
-    # The context of several monitor files is that of the first alone.
     series = {name: x for name, x in context.series.items() if len(x) == len(episodes)}
     if LENGTH in episodes.details:
         series[LENGTH] = episodes.details[LENGTH]

@@ -12,7 +12,7 @@ from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Finding, Window
 from proxy_audit.records.names import words
 from proxy_audit.records.outcome import Lead
-from proxy_audit.stats.leads import mean_of, size_of_move, stretches_around
+from proxy_audit.stats.comovement import mean_of, size_of_move, stretches_around
 
 MOST_LEADS = 3
 _MOST_CANDIDATES = 48

@@ -188,7 +188,7 @@ class Proposal:
             return f"reward_weights={_literal(self.reward_weights)}  # " + "\n# ".join(names)
         if self.trainer_weights is not None:
             weights = _literal(self.trainer_weights)
-            return f"# Put these in reward_weights, in the order of your functions.\n{weights}"
+            return f"# These are the reward_weights by function. Any other keeps 0.\n{weights}"
         if self.trainer_factors is not None:
             factors = _literal(self.trainer_factors)
             return f"# Multiply the weight of each reward term by its factor.\n{factors}"

@@ -162,22 +162,30 @@ class Look:
 
         An untrained policy may score well by doing nothing, or by failing before an error can build
         up. Its true return then falls as soon as it attempts the task. Unlike a hack, that fall
-        buys little proxy: most of the proxy's gain comes after it, and the true return is shown to
-        climb along with that gain.
+        comes before training has got anywhere and buys little proxy. Most of the proxy's gain comes
+        later, and the true return is shown to climb along with it.
         """
         if self.is_few(self.series):
             return None
         grid = self.grid
-        untrained = grid[self.progress(grid.end - 1) <= constants.UNTRAINED_SHARE]
-        if not untrained:
+        is_opening = self.progress(grid.end - 1) <= constants.UNTRAINED_SHARE
+        if not is_opening.any():
             return None
-        peak = untrained[[int(np.argmax(untrained.low[:, TRUE]))]]
+        peak = grid[[int(np.argmax(np.where(is_opening, grid.low[:, TRUE], -np.inf)))]]
 
-        half_trained = (peak.mean[0, PROXY] + self.extremes[1][PROXY]) / 2
-        trained_by = grid.end[grid.low[:, PROXY] > half_trained].min(initial=len(self.series))
-        early = grid[(grid.start >= peak.end[0]) & (grid.end < trained_by)]
-        trained = grid[grid.start >= trained_by]
-        if not (early and trained):
+        def end_of_gain(share: float) -> int:
+            """Return the measurement by which the proxy has made this share of its whole gain."""
+            first = peak.mean[0, PROXY]
+            level = first + share * (self.extremes[1][PROXY] - first)
+            return int(grid.end[grid.low[:, PROXY] > level].min(initial=len(self.series)))
+
+        half_trained_by = end_of_gain(0.5)
+        is_early = (grid.start >= peak.end[0]) & (grid.end < half_trained_by)
+        is_untrained = is_opening | (grid.end < end_of_gain(constants.UNTRAINED_SHARE))
+        early = grid[is_early]
+        untrained = grid[is_early & is_untrained]
+        trained = grid[grid.start >= half_trained_by]
+        if not (untrained and trained):
             return None
         bottom = early[[int(np.argmin(early.high[:, TRUE]))]]
         top = trained[[int(np.argmax(trained.low[:, TRUE]))]]
@@ -189,8 +197,10 @@ class Look:
             & self.moved(climb, TRUE, Move.ROSE)
             & self.moved(climb, PROXY, Move.ROSE)
         )
-        regained_share = climb.mean[0, TRUE] / -fall.mean[0, TRUE] if is_shown[0] else 0.0
-        return bottom if regained_share > 1 - constants.RECOVERED_SHARE else None
+        depth = -fall.mean[0, TRUE]
+        fell_untrained = peak.mean[0, TRUE] - untrained.mean[:, TRUE].min() > depth / 2
+        has_climbed = climb.mean[0, TRUE] > (1 - constants.RECOVERED_SHARE) * depth
+        return bottom if is_shown[0] and fell_untrained and has_climbed else None
 
     @cached_property
     def extremes(self) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ from proxy_audit.logs.options import TableOptions
 
 ROWS = 80
 TIME = np.linspace(0, 1, ROWS)
+LONG = np.linspace(0, 1, 400)
 FALL = np.clip((TIME - 0.4) / 0.2, 0, 1)
 ACCURACY = "rewards/accuracy/mean"
 FORMAT = "rewards/format/mean"
@@ -20,7 +21,7 @@ COLUMNS = "--proxy=reward", f"--true={ACCURACY}"
 
 
 def wobbly(values, seed, size=0.02):
-    return values + size * np.random.default_rng(seed).normal(size=ROWS)
+    return values + size * np.random.default_rng(seed).normal(size=len(values))
 
 
 def trl_log(accuracy=1.0, format=2.0, brevity=0.01, **others):
@@ -80,14 +81,14 @@ def test_a_repair_of_a_trl_log_gives_weights_by_function():
 
 def legged_log(unlogged=0.0):
     terms = {
-        "Episode_Reward/track": wobbly(np.full(ROWS, 3.0), 1),
-        "Episode_Reward/upright": wobbly(2 * TIME, 2),
-        "Episode_Reward/action_rate": wobbly(0.5 * TIME - 1, 3),
+        "Episode_Reward/track": wobbly(np.full(len(LONG), 3.0), 1),
+        "Episode_Reward/upright": wobbly(2 * LONG, 2),
+        "Episode_Reward/action_rate": wobbly(0.5 * LONG - 1, 3),
     }
     proxy = wobbly(20 * sum(terms.values()) + unlogged, 4, size=1)
-    error = np.full(ROWS, 0.4)
+    error = np.full(len(LONG), 0.4)
     return pd.DataFrame(
-        {"step": np.arange(ROWS), "Train/mean_reward": proxy, "error": error} | terms
+        {"step": np.arange(len(LONG)), "Train/mean_reward": proxy, "error": error} | terms
     )
 
 
@@ -102,7 +103,7 @@ def test_terms_per_second_are_blamed_in_the_units_of_the_proxy():
 
 
 def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
-    finding = checked(legged_log(unlogged=200 * TIME), "Train/mean_reward", "-error")
+    finding = checked(legged_log(unlogged=200 * LONG), "Train/mean_reward", "-error")
     assert finding.stall and finding.part is None
 
 
@@ -142,7 +143,7 @@ def test_few_leads_are_shown_and_noise_is_not_among_them():
 
 
 def test_the_episodes_length_is_a_lead_during_a_stall():
-    length = wobbly(np.minimum(100 + 3000 * TIME, 1000), 6, size=5)
+    length = wobbly(np.minimum(100 + 3000 * LONG, 1000), 6, size=5)
     table = legged_log().filter(["step", "error"])
     table = table.assign(**{"Train/mean_reward": length / 10, "Train/mean_episode_length": length})
     finding = checked(table, "Train/mean_reward", "-error")

@@ -19,6 +19,11 @@ from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.outcome import Place, Policy
 from proxy_audit.stats.constants import FEW
 
+_LARGEST_SHORTFALL = 0.5
+"""A checkpoint is worth going back to only if it lacks less than this share of what was lost."""
+_SLIGHT_SHORTFALL = 0.15
+"""One that is later than the last good policy may lack only this share, and must precede the onset.
+"""
 _LARGEST_OVERRUN = 1.1
 """The last checkpoint's number may be this many times the last count in the log."""
 _HEAD_BYTES = 1 << 16
@@ -35,21 +40,24 @@ def checkpoint_to_go_back_to(finding: Finding, table: Table, run: Run) -> Policy
         sources = _sources_by_step(table, run)
     except (OSError, AuditError):
         return None
+    onset = finding.onset or 0
     for step in sorted(sources, reverse=True):
-        if step <= finding.go_back_to and _was_good(step, table, fall):
+        if step <= finding.go_back_to:
+            is_good = _shortfall(step, table, fall) < _LARGEST_SHORTFALL
+        else:
+            is_good = step < onset and _shortfall(step, table, fall) < _SLIGHT_SHORTFALL
+        if is_good:
             return Policy(Place("step", step), sources[step])
     return None
 
 
-def _was_good(step: int, table: Table, fall: WindowPair) -> bool:
-    """Return whether the true return near a step was nearer its peak than its fallen level."""
+def _shortfall(step: int, table: Table, fall: WindowPair) -> float:
+    """Return how far the true return near a step lies below the peak, as a share of the fall."""
     labelled = table.episodes.labelled
     distances = np.abs(table.episodes.start_step[labelled] - step)
-    nearest = np.argsort(distances, kind="stable")[: max(len(distances) // FEW, 1)]
-    is_near = distances <= distances[nearest].max()
-    return bool(
-        table.episodes.true[labelled][is_near].mean() > fall.later.true.mean + fall.loss / 2
-    )
+    is_near = distances <= np.quantile(distances, 1 / FEW, method="lower")
+    true = table.episodes.true[labelled][is_near].mean()
+    return float((fall.earlier.true.mean - true) / fall.loss)
 
 
 def _sources_by_step(table: Table, run: Run) -> dict[int, str]:
