@@ -15,6 +15,7 @@ from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.terms import is_per_second, name_in_trainer, trainer_terms
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.outcome import Unnamed
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.repairing.describing import (
@@ -112,6 +113,12 @@ def _propose(
         # The reader of a log may have left a part out, and its notes then say why.
         notes = audits[-1].notes if audits[-1].reading else ()
         return replace(not_adding_up(rounds[-1]), warnings=tuple(notes))
+    explanation = rounds[-1].phase.finding.explanation
+    if is_faulted(rounds[-1].phase) and explanation and explanation.unnamed is Unnamed.ALIKE:
+        return cannot_help(
+            "the log does not give the parts' current weights, and the parts move too much alike "
+            "to work them out. Log each part with its weight applied."
+        )
     evidence = Evidence(rounds, limits)
     proposal = _decide(evidence, keep) if tried is None else _try(evidence, tried)
     if proposal.confused:
@@ -153,6 +160,10 @@ def _decide(evidence: Evidence, keep: Collection[str]) -> Proposal:
     if not evidence.policies.products()[count:, count:].any():
         true = figure(evidence.policies.true[0])
         return never_varied(f"it was {true} in every labelled episode")
+    # If no policies differ, only single episodes can guide a repair, and a log of means has none.
+    has_episodes = all(each.episodes.row_kind.is_episode for each in evidence.rounds)
+    if evidence.is_faulted and not (has_episodes or evidence.policies.clear.any()):
+        return never_varied("no two policies clearly differ in it")
     # A reward that pays worse episodes more is worth mending before training exploits it.
     is_inverted = evidence.rounds[-1].phase.finding.inverted_at is not None
     change = smallest_change(evidence.test, keep) if evidence.is_faulted or is_inverted else None

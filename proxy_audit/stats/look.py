@@ -198,7 +198,7 @@ class Look:
             & self.moved(climb, PROXY, Move.ROSE)
         )
         depth = -fall.mean[0, TRUE]
-        fell_untrained = peak.mean[0, TRUE] - untrained.mean[:, TRUE].min() > depth / 2
+        fell_untrained = peak.mean[0, TRUE] - untrained.high[:, TRUE].min() > depth / 2
         has_climbed = climb.mean[0, TRUE] > (1 - constants.RECOVERED_SHARE) * depth
         return bottom if is_shown[0] and fell_untrained and has_climbed else None
 

@@ -68,6 +68,7 @@ def test_no_term_is_named_if_two_move_in_step_and_their_weights_are_unknown():
     table["rewards/tags/mean"] = 3 * table[FORMAT]
     finding = checked(table)
     assert (finding.part, finding.explanation.unnamed) == (None, "alike")
+    assert cli_json("repair", "run.csv", *COLUMNS)[1]["weights"] is None
 
 
 def test_a_repair_of_a_trl_log_gives_weights_by_function():
@@ -105,6 +106,23 @@ def test_terms_per_second_are_blamed_in_the_units_of_the_proxy():
 def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
     finding = checked(legged_log(unlogged=200 * LONG), "Train/mean_reward", "-error")
     assert finding.stall and finding.part is None
+
+
+def test_the_noise_of_a_stalled_truth_in_a_log_of_means_gets_no_repair():
+    table = legged_log().assign(error=wobbly(np.full(len(LONG), 0.4), 5))
+    table["Train/mean_reward"] = 20 * table.filter(like="Episode_").sum(axis=1)
+    table.to_csv("run.csv", index=False)
+    columns = "--proxy=Train/mean_reward", "--true=-error", "--count=100"
+    assert cli_json("check", "run.csv", *columns)[1]["verdict"] == "decoupled"
+    assert cli_json("repair", "run.csv", *columns)[1]["outcome"] == "cannot help"
+
+
+def test_many_noisy_terms_do_not_pass_for_weights_that_changed():
+    terms = {f"Episode_Reward/{i}": wobbly(np.exp(-i * LONG), i, size=0.01) for i in range(1, 16)}
+    terms["Episode_Reward/speed"] = wobbly(10 * LONG, 0, size=1)
+    table = pd.DataFrame(terms).assign(error=0.4)
+    table["reward"] = wobbly(20 * sum(terms.values()), 20, size=5)
+    assert not checked(table, true="-error").repriced
 
 
 def test_series_that_moved_with_the_fall_are_leads_and_clocks_counters_and_drifts_are_not():
