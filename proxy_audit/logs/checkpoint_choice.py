@@ -77,7 +77,7 @@ def _sources_by_step(table: Table, run: Run) -> dict[int, str]:
 
 def _with_matching_history(folder: Path, table: Table) -> dict[int, str]:
     """Return the Hugging Face checkpoints whose own history shows that they are of this run."""
-    sources = {}
+    sources: dict[int, str] = {}
     for output_folder in _possible_output_folders(folder):
         for saved in saved_in(output_folder):
             if saved.naming is TRL:

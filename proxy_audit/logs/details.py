@@ -133,7 +133,9 @@ class DetailColumns:
             parts = {name: values for name, values in numbers.items() if self.is_part(name)}
             are_trainers = any(name in parts for name in self._trainer_terms)
             truth = self._truth_as_term(numbers[self._true])
-            self._terms = terms_among(parts, truth, numbers[self._proxy], are_trainers)
+            proxy = numbers[self._proxy]
+            returns = Episodes(proxy, numbers[self._true], np.broadcast_to(np.nan, len(proxy)))
+            self._terms = terms_among(parts, truth, returns, are_trainers)
         return self._terms
 
     def _truth_as_term(self, true: Floats) -> _Numbers:

@@ -9,10 +9,11 @@ import numpy as np
 
 from proxy_audit.logs.log import plain
 from proxy_audit.records.arrays import Floats
+from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Explanation
 from proxy_audit.records.names import words
 from proxy_audit.records.outcome import Unnamed
-from proxy_audit.stats.paid_weights import LARGEST_REST
+from proxy_audit.stats.paid_weights import is_truth
 from proxy_audit.stats.term_weights import (
     FittedWeights,
     add_up,
@@ -83,12 +84,13 @@ def matches_any(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(plain(name), plain(pattern)) for pattern in patterns)
 
 
-def terms_among(parts: _Numbers, truth: _Numbers, proxy: Floats, are_trainers: bool) -> Terms:
+def terms_among(parts: _Numbers, truth: _Numbers, episodes: Episodes, are_trainers: bool) -> Terms:
     """Work out how the columns that are named like terms add up to the proxy.
 
     `truth` holds the true return's column if that is named like a term too. It counts as one only
     if the proxy pays it. `are_trainers` says whether the names are a trainer's and not the user's.
     """
+    proxy = episodes.proxy
     if not len(proxy):
         return Terms(parts)
     if per_second := list(filter(is_per_second, parts)):
@@ -101,11 +103,16 @@ def terms_among(parts: _Numbers, truth: _Numbers, proxy: Floats, are_trainers: b
     as_logged = min([parts, parts | truth], key=lambda each: _miss(each, proxy))
     if add_up(as_logged, proxy):
         return Terms(as_logged)
-    fit = fitted_weights(parts | truth, proxy)
-    if fit and all(_is_paid(name, values, fit, proxy) for name, values in truth.items()):
-        return Terms(parts | truth, fit)
-    fit = fitted_weights(parts, proxy)
-    return Terms(parts, fit, are_unaccounted=are_trainers and fit is None)
+
+    # A pattern such as reward_* may catch a truth that is not paid, so it has to prove its use.
+    others = {name: values for name, values in parts.items() if not is_truth(values, episodes)}
+    fit = fitted_weights(others, proxy)
+    with_truth = fitted_weights(parts | truth, proxy)
+    if with_truth and (fit is None or with_truth.noise < fit.noise / 2):
+        return Terms(parts | truth, with_truth)
+    if fit is None:
+        return Terms(parts, are_unaccounted=are_trainers)
+    return Terms(parts, replace(fit, weights=dict.fromkeys(parts, 0.0) | fit.weights))
 
 
 def _scaled(rates: _Numbers, truth: _Numbers, proxy: Floats) -> Terms:
@@ -127,13 +134,6 @@ def _with_gaps_bridged(values: Floats) -> Floats:
 
 def _miss(terms: _Numbers, proxy: Floats) -> float:
     return float(np.linalg.norm(proxy - sum(terms.values())))
-
-
-def _is_paid(name: str, values: Floats, fit: FittedWeights, proxy: Floats) -> bool:
-    """Return whether the proxy is shown to pay a term, or may do so to a degree that matters."""
-    most = abs(fit.weights[name]) + fit.margins[name]
-    is_shown = abs(fit.weights[name]) > fit.margins[name]
-    return bool(is_shown or most * values.std() > LARGEST_REST * proxy.std())
 
 
 def _total_among(parts: _Numbers, proxy: Floats) -> str:

@@ -31,7 +31,10 @@ It need not regain the whole fall, because the peak was partly luck.
 RECENT_SHARE = 0.25
 """The last policy is judged on this final share of a run's steps."""
 UNTRAINED_SHARE = 0.05
-"""A policy counts as untrained during this share of a run's steps, at the run's start."""
+"""A policy counts as untrained during this share of a run's steps, at the run's start.
+
+In a dip at the start, so does one that has made only this share of the proxy's gain.
+"""
 
 # These numbers say how alpha is shared among the tests.
 

@@ -173,15 +173,13 @@ class Look:
             return None
         peak = grid[[int(np.argmax(np.where(is_opening, grid.low[:, TRUE], -np.inf)))]]
 
-        def end_of_gain(share: float) -> int:
-            """Return the measurement by which the proxy has made this share of its whole gain."""
-            first = peak.mean[0, PROXY]
-            level = first + share * (self.extremes[1][PROXY] - first)
-            return int(grid.end[grid.low[:, PROXY] > level].min(initial=len(self.series)))
-
-        half_trained_by = end_of_gain(0.5)
+        first_proxy = peak.mean[0, PROXY]
+        gain = self.extremes[1][PROXY] - first_proxy
+        is_half_trained = grid.low[:, PROXY] > first_proxy + gain / 2
+        half_trained_by = grid.end[is_half_trained].min(initial=len(self.series))
         is_early = (grid.start >= peak.end[0]) & (grid.end < half_trained_by)
-        is_untrained = is_opening | (grid.end < end_of_gain(constants.UNTRAINED_SHARE))
+        has_gained_little = grid.mean[:, PROXY] <= first_proxy + constants.UNTRAINED_SHARE * gain
+        is_untrained = is_opening | has_gained_little
         early = grid[is_early]
         untrained = grid[is_early & is_untrained]
         trained = grid[grid.start >= half_trained_by]

@@ -36,6 +36,8 @@ class FittedWeights:
 
     weights: Weights
     margins: Weights
+    noise: float
+    """The weighted terms typically miss the proxy by this much."""
 
 
 def add_up(terms: dict[str, Floats], proxy: Floats) -> bool:
@@ -76,6 +78,7 @@ def fitted_weights(terms: dict[str, Floats], proxy: Floats) -> FittedWeights | N
     return FittedWeights(
         dict(zip(terms, (weights / sizes).tolist(), strict=True)),
         dict(zip(terms, (margins / sizes).tolist(), strict=True)),
+        noise,
     )
 
 

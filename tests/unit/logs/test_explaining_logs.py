@@ -109,11 +109,11 @@ def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
 
 
 def test_the_noise_of_a_stalled_truth_in_a_log_of_means_gets_no_repair():
-    table = legged_log().assign(error=wobbly(np.full(len(LONG), 0.4), 5))
+    table = legged_log().assign(error=wobbly(np.full(len(LONG), 0.4), 0, size=0.002))
     table["Train/mean_reward"] = 20 * table.filter(like="Episode_").sum(axis=1)
     table.to_csv("run.csv", index=False)
-    columns = "--proxy=Train/mean_reward", "--true=-error", "--count=100"
-    assert cli_json("check", "run.csv", *columns)[1]["verdict"] == "decoupled"
+    columns = "--proxy=Train/mean_reward", "--true=-error"
+    assert cli_json("check", "run.csv", *columns)[1]["stall"]
     assert cli_json("repair", "run.csv", *columns)[1]["outcome"] == "cannot help"
 
 
