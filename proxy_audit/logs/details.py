@@ -62,7 +62,7 @@ class DetailColumns:
         self._names_with_other_roles = {
             plain(name).removeprefix("-") for name in (*taken, *self._schedules)
         }
-        self._series = lead_candidates(self._free_columns(numeric, taken))
+        self._series = lead_candidates(self._free_columns(numeric, taken), log.source)
         self.names = [
             *_LENGTH_COLUMNS,
             *self._schedules,

@@ -4,6 +4,7 @@ Such a series is a lead: it shows where to look, and need not be the cause.
 """
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from proxy_audit.stats.comovement import mean_of, size_of_move, stretches_around
 MOST_LEADS = 3
 _MOST_CANDIDATES = 48
 """At most this many series are fetched, because a log may be huge or remote."""
+_HUGE_BYTES = 100_000_000
+"""From a larger file only the series of the `_TOPICS` are fetched, to save time and memory."""
 _FALSE_LEAD_RATE = 0.01
 """This is the allowed chance that any of a log's series is named for its noise alone."""
 _TOPICS = ({"length", "lengths", "len"}, {"kl"}, {"entropy"})
@@ -36,10 +39,15 @@ _ECHO_WORDS = {"min", "max", "return", "returns", "advantage", "advantages", "ad
 _COPY_CORRELATION = 0.98
 
 
-def lead_candidates(names: Iterable[str]) -> list[str]:
-    """Return the columns whose names suggest a measurement of the policy, the likeliest first."""
+def lead_candidates(names: Iterable[str], source: Path | str) -> list[str]:
+    """Return the columns whose names suggest a measurement of the policy, the likeliest first.
+
+    `source` is the log's file, if it has one.
+    """
     unwanted = _CLOCK_WORDS | _COUNTER_WORDS | _ECHO_WORDS
     candidates = [name for name in names if words(name) and not words(name) & unwanted]
+    if isinstance(source, Path) and source.is_file() and source.stat().st_size > _HUGE_BYTES:
+        candidates = [name for name in candidates if _topic(name) < len(_TOPICS)]
     return sorted(candidates, key=_topic)[:_MOST_CANDIDATES]
 
 

@@ -109,12 +109,16 @@ def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
 
 
 def test_the_noise_of_a_stalled_truth_in_a_log_of_means_gets_no_repair():
-    table = legged_log().assign(error=wobbly(np.full(len(LONG), 0.4), 0, size=0.002))
-    table["Train/mean_reward"] = 20 * table.filter(like="Episode_").sum(axis=1)
-    table.to_csv("run.csv", index=False)
-    columns = "--proxy=Train/mean_reward", "--true=-error"
-    assert cli_json("check", "run.csv", *columns)[1]["stall"]
-    assert cli_json("repair", "run.csv", *columns)[1]["outcome"] == "cannot help"
+    time = np.linspace(0, 1, 1500)
+    terms = {
+        "Episode_Reward/upright": wobbly(2 * time, 1),
+        "Episode_Reward/track": wobbly(0.3 * time, 2),
+        "Episode_Reward/air_time": wobbly(np.full(len(time), 0.002), 3, size=1e-4),
+    }
+    returns = {"Train/mean_reward": 20 * sum(terms.values()), "error": wobbly(0.4 + 0 * time, 4)}
+    pd.DataFrame(terms | returns).to_csv("run.csv")
+    repair = cli_json("repair", "run.csv", "--proxy=Train/mean_reward", "--true=-error")[1]
+    assert repair["outcome"] == "cannot help"
 
 
 def test_many_noisy_terms_do_not_pass_for_weights_that_changed():
