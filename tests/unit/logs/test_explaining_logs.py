@@ -108,14 +108,16 @@ def test_terms_per_second_that_miss_most_of_the_gain_are_not_blamed():
     assert finding.stall and finding.part is None
 
 
-def test_the_noise_of_a_stalled_truth_in_a_log_of_means_gets_no_repair():
+def test_a_stalled_log_of_means_gets_no_repair_from_the_noise_of_single_rows():
     time = np.linspace(0, 1, 1500)
     terms = {
         "Episode_Reward/upright": wobbly(2 * time, 1),
         "Episode_Reward/track": wobbly(0.3 * time, 2),
         "Episode_Reward/air_time": wobbly(np.full(len(time), 0.002), 3, size=1e-4),
     }
-    returns = {"Train/mean_reward": 20 * sum(terms.values()), "error": wobbly(0.4 + 0 * time, 4)}
+    # Rows with more air time have a lower error, but no policy is better than another.
+    error = wobbly(0.6 - 100 * terms["Episode_Reward/air_time"], 4)
+    returns = {"Train/mean_reward": 20 * sum(terms.values()), "error": error}
     pd.DataFrame(terms | returns).to_csv("run.csv")
     repair = cli_json("repair", "run.csv", "--proxy=Train/mean_reward", "--true=-error")[1]
     assert repair["outcome"] == "cannot help"
