@@ -99,6 +99,7 @@ class NextStep(Enum):
     MEASURE_MORE_EPISODES = auto()
     EVALUATE_THE_LAST_POLICY_AGAIN = auto()
     EVALUATE_THE_PEAK_AND_THE_END = auto()
+    WATCH_THE_UNTRAINED_POLICY = auto()
     EVALUATE_MORE_CHECKPOINTS = auto()
     RAISE_THE_EVAL_BUDGET = auto()
     TRAIN_LONGER = auto()
@@ -124,7 +125,7 @@ class Place:
 class Policy:
     """A `Policy` identifies a policy by the step or episode of training that it comes from.
 
-    If the audit was made by playing checkpoints, `source` is the policy's checkpoint file.
+    `source` is the policy's checkpoint, if the audit played it or found it beside a log.
     """
 
     place: Place
@@ -167,6 +168,27 @@ class Gain:
     amount: float
 
 
+class Unnamed(StrEnum):
+    """This says why no part of the proxy is blamed, although a log has the parts."""
+
+    NOT_ADDING_UP = "not adding up"
+    """The logged parts do not account for the proxy."""
+    ALIKE = "alike"
+    """The parts' weights were not logged, and the parts move too much alike to work them out."""
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A lead is another logged series that moved with a fall or a stall. It need not be a cause.
+
+    `before` and `after` are its means in the two windows that show the fall or the stall.
+    """
+
+    name: str
+    before: float
+    after: float
+
+
 @dataclass(frozen=True)
 class Blame:
     """This class says where a rise of the proxy came from."""
@@ -180,6 +202,7 @@ class Blame:
     """This is the episodes' mean length before and after, or None if it did not change notably."""
     in_tokens: bool = False
     """This is True if `length` counts the tokens of completions, and not steps."""
+    unnamed: Unnamed | None = None
 
 
 @dataclass(frozen=True)
@@ -197,6 +220,7 @@ class Fall:
     """This is True if the true return is on its way back up."""
     schedule: str | None = None
     """This names a column of the log, such as a curriculum's level, that may explain the fall."""
+    leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -210,6 +234,7 @@ class Stall:
 
     The stall is then reported as an extra remark.
     """
+    leads: tuple[Lead, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -268,6 +293,7 @@ _TO_SETTLE = {
     Lack.UNSEEN_END: NextStep.MEASURE_THE_LATEST_POLICY,
     Lack.ODD_END: NextStep.EVALUATE_THE_LAST_POLICY_AGAIN,
     Lack.POSSIBLE_FALL: NextStep.EVALUATE_THE_PEAK_AND_THE_END,
+    Lack.UNTRAINED_PEAK: NextStep.WATCH_THE_UNTRAINED_POLICY,
     Lack.NOT_COMPARABLE: NextStep.RAISE_THE_EVAL_BUDGET,
 }
 

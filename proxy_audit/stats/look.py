@@ -157,6 +157,50 @@ class Look:
         return (self.series.measured.position[measurements] - first) / max(last - first, 1)
 
     @cached_property
+    def opening_dip(self) -> Windows | None:
+        """Return the bottom of a dip from the untrained policy, or None if the run opens with none.
+
+        An untrained policy may score well by doing nothing, or by failing before an error can build
+        up. Its true return then falls as soon as it attempts the task. Unlike a hack, that fall
+        comes before training has got anywhere and buys little proxy. Most of the proxy's gain comes
+        later, and the true return is shown to climb along with it.
+        """
+        if self.is_few(self.series):
+            return None
+        grid = self.grid
+        is_opening = self.progress(grid.end - 1) <= constants.UNTRAINED_SHARE
+        if not is_opening.any():
+            return None
+        peak = grid[[int(np.argmax(np.where(is_opening, grid.low[:, TRUE], -np.inf)))]]
+
+        first_proxy = peak.mean[0, PROXY]
+        gain = self.extremes[1][PROXY] - first_proxy
+        is_half_trained = grid.low[:, PROXY] > first_proxy + gain / 2
+        half_trained_by = grid.end[is_half_trained].min(initial=len(self.series))
+        is_early = (grid.start >= peak.end[0]) & (grid.end < half_trained_by)
+        has_gained_little = grid.mean[:, PROXY] <= first_proxy + constants.UNTRAINED_SHARE * gain
+        is_untrained = is_opening | has_gained_little
+        early = grid[is_early]
+        untrained = grid[is_early & is_untrained]
+        trained = grid[grid.start >= half_trained_by]
+        if not (untrained and trained):
+            return None
+        bottom = early[[int(np.argmin(early.high[:, TRUE]))]]
+        top = trained[[int(np.argmax(trained.low[:, TRUE]))]]
+
+        fall = self.series.changes(peak, bottom)
+        climb = self.series.changes(bottom, top)
+        is_shown = (
+            self.moved(fall, TRUE, Move.FELL)
+            & self.moved(climb, TRUE, Move.ROSE)
+            & self.moved(climb, PROXY, Move.ROSE)
+        )
+        depth = -fall.mean[0, TRUE]
+        fell_untrained = peak.mean[0, TRUE] - untrained.high[:, TRUE].min() > depth / 2
+        has_climbed = climb.mean[0, TRUE] > (1 - constants.RECOVERED_SHARE) * depth
+        return bottom if is_shown[0] and fell_untrained and has_climbed else None
+
+    @cached_property
     def extremes(self) -> tuple[Floats, Floats]:
         """Return the run's worst and its best mean return, as two arrays indexed by kind of return.
 
