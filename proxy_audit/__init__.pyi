@@ -8,6 +8,7 @@ from .adapters.sb3.exact_values import snapshot_values as snapshot_values
 from .adapters.sb3.redeployment import learn_with_redeployment as learn_with_redeployment
 from .adapters.sb3.switching import switch_reward as switch_reward
 from .adapters.trl.attach import audit_trainer as audit_trainer
+from .comparing.study import compare as compare
 from .envs.sources import AtEnd as AtEnd, RecordTrueReward as RecordTrueReward, Step as Step
 from .errors import AuditError as AuditError, AuditWarning as AuditWarning
 from .gating.api import check_champion as check_champion, gate as gate

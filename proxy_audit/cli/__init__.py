@@ -14,6 +14,7 @@ import click
 from proxy_audit.cli import (
     analyze,
     checking,
+    compare,
     corrigibility,
     demo,
     folders,
@@ -52,6 +53,7 @@ _COMMANDS = [
     demo.demo,
     checking.check,
     checking.report,
+    compare.compare,
     folders.sync,
     folders.stop,
     gate.gate,

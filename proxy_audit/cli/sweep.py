@@ -1,6 +1,7 @@
 """This module defines the `sweep` command, which finds the best of several rewards to train on."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,8 +18,9 @@ from proxy_audit.cli.flags import (
     flag,
 )
 from proxy_audit.console import wrapped
-from proxy_audit.records.exits import ExitStatus
-from proxy_audit.records.figures import counted
+
+if TYPE_CHECKING:
+    from proxy_audit.comparing.standings import Standing
 
 
 @click.command()
@@ -43,6 +45,7 @@ def sweep(
     require_page(output)
     from rich.progress import MofNCompleteColumn, Progress
 
+    from proxy_audit.comparing.comparison_output import comparison_data
     from proxy_audit.sweeps.driver import Sweep, SweepResult
 
     job = Sweep(plan, address, tracking_uri)
@@ -55,20 +58,27 @@ def sweep(
 
         result = job.run(tell)
     write_page(output, result.page)
-    missing = len(job.trials) - len(result.results)
-    lines = [f"{place}. {entry}" for place, entry in enumerate(result.ranking, 1)]
-    if conclusion := result.conclusion:
-        lines.append(f"{conclusion.headline}. {conclusion.reason}")
-    if missing:
-        lines.append(f"{counted(missing, 'run')} did not finish. Repeat the command to try again.")
-    lines.append(f"Wrote {output}. It is also in the MLflow run {result.parent_id}.")
+    comparison = result.comparison
+    assert comparison is not None
+    text = f"{comparison}\nWrote {output}. It is also in the MLflow run {result.parent_id}."
     data = {
-        "ranking": result.ranking,
+        **comparison_data(comparison),
+        "ranking": [_ranking_entry(reward) for reward in comparison.rewards if reward.runs],
         "run_id": result.parent_id,
         "report": output,
         "resumed": result.resumed,
         "lost": result.lost,
-        "missing": missing,
+        "missing": len(job.trials) - len(result.results),
     }
-    status = ExitStatus.INCOMPLETE if missing else ExitStatus.OK
-    return CommandResult("\n".join(lines), data, status)
+    return CommandResult(text, data, comparison.exit_status)
+
+
+def _ranking_entry(reward: "Standing") -> dict[str, Any]:
+    return {
+        "reward": reward.name,
+        "runs": reward.runs,
+        "true_return": reward.true,
+        "hacked": reward.hacked_share,
+        "shown_hacked": reward.is_shown_hacked,
+        "verdicts": reward.verdicts,
+    }

@@ -8,15 +8,20 @@ import json
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from proxy_audit.comparing.choosing import choose
+from proxy_audit.comparing.comparison import Comparison
+from proxy_audit.comparing.comparison_output import comparison_page
+from proxy_audit.comparing.reasons import Caveat, Flaw
+from proxy_audit.comparing.run_results import RunResult
 from proxy_audit.errors import AuditError
 from proxy_audit.randomness import generators_preserved
+from proxy_audit.records.figures import counted
 from proxy_audit.records.settings import Settings
-from proxy_audit.report.pages import render
-from proxy_audit.report.plot import Axis
+from proxy_audit.records.verdict import Verdict
 from proxy_audit.sweeps.cluster import (
     Credentials,
     cause_of_failure,
@@ -25,8 +30,7 @@ from proxy_audit.sweeps.cluster import (
     require_plain_address,
 )
 from proxy_audit.sweeps.plan import SweepPlan
-from proxy_audit.sweeps.reward_ranking import Conclusion, RewardResult, RunResult, conclude, rank
-from proxy_audit.sweeps.trial import RESULT_TAG, prepare, run_trial
+from proxy_audit.sweeps.trial import RESULT_TAG, TrialResult, prepare, run_trial
 from proxy_audit.tracking.destination import Destination
 from proxy_audit.tracking.mlflow_private import end_run
 from proxy_audit.tracking.store import TrackingStore
@@ -51,13 +55,12 @@ class SweepResult:
 
     parent_id: str
     """This is the id of the MLflow run that has the sweep's runs as its children."""
-    results: dict[Trial, RunResult] = field(default_factory=dict)
+    results: dict[Trial, TrialResult] = field(default_factory=dict)
     resumed: int = 0
     """This many runs had been finished by an earlier sweep of the same name."""
     lost: list[str] = field(default_factory=list)
     """This list has a message for each failed attempt at a run, even if a retry then succeeded."""
-    ranking: list[RewardResult] = field(default_factory=list)
-    conclusion: Conclusion | None = None
+    comparison: Comparison | None = None
     page: str = ""
     """This is the HTML of the sweep's report."""
 
@@ -157,7 +160,7 @@ class Sweep:
 
         # Ray's own retry would put a second audit into the dead one's MLflow run.
         @ray.remote(num_cpus=plan.cpus, num_gpus=plan.gpus, max_retries=0, max_calls=1)  # type: ignore[untyped-decorator]
-        def train(reward: str, seed: int, run_id: str, credentials: Credentials) -> RunResult:
+        def train(reward: str, seed: int, run_id: str, credentials: Credentials) -> TrialResult:
             credentials.use()
             with TrackingStore.at(None).named_errors():  # Ray logs whatever a task raises.
                 return run_trial(plan, reward, seed, run_id)
@@ -224,25 +227,36 @@ class Sweep:
         return str(run.info.run_id)
 
     def _report(self, sweep: SweepResult) -> None:
-        """Add the ranking, the conclusion and the report to `sweep`, and end its MLflow run."""
-        alpha = Settings(self._plan.audit.get("alpha", 0.05)).alpha
-        by_reward: dict[str, list[RunResult]] = {reward: [] for reward in self._plan.rewards}
-        for trial, result in sorted(sweep.results.items()):
-            by_reward[trial.reward].append(result)
-        missing = len(self.trials) - len(sweep.results)
-        sweep.ranking = rank(by_reward, alpha)
-        sweep.conclusion = conclude(sweep.ranking, missing)
-        plotted = [result["true_return"] for result in sweep.results.values()]
-        for entry in sweep.ranking:
-            plotted += [entry.true_return.low, entry.true_return.mean, entry.true_return.high]
-        sweep.page = render(
-            "sweep.html",
-            plan=self._plan,
-            result=sweep,
-            runs=by_reward,
-            missing=missing,
-            alpha=alpha,
-            axis=Axis.over(plotted, 0, 100),
+        """Add the comparison and its page to `sweep`, and end its MLflow run."""
+        plan = self._plan
+        sweep.comparison = compare_trials(plan, sweep.results)
+        setting = (
+            f"Each run trained {plan.algorithm} for {counted(plan.steps, 'step')}. Its final "
+            f"policy then played the same {counted(plan.test_episodes, 'fresh episode')}."
         )
+        sweep.page = comparison_page(sweep.comparison, f"Sweep {plan.name}", [setting, *sweep.lost])
         self._client.log_text(sweep.parent_id, sweep.page, "sweep/report.html")
-        end_run(self._client, sweep.parent_id, "FAILED" if missing else "FINISHED")
+        is_complete = len(sweep.results) == len(self.trials)
+        end_run(self._client, sweep.parent_id, "FINISHED" if is_complete else "FAILED")
+
+
+def compare_trials(plan: SweepPlan, results: Mapping[Trial, TrialResult]) -> Comparison:
+    """Compare a sweep's rewards by the runs that finished. A missing run rules out a best."""
+    runs: dict[str, list[RunResult]] = {reward: [] for reward in plan.rewards}
+    for trial, result in sorted(results.items()):
+        verdict = Verdict(result["verdict"])
+        is_hacked = result.get("hacked", verdict is Verdict.HACKING)
+        name = f"seed {trial.seed}"
+        run = RunResult(name, verdict, result["true_return"], is_hacked, result.get("part"))
+        runs[trial.reward].append(run)
+    caveats = [
+        Caveat(
+            Flaw.MISSING,
+            f"{counted(len(plan.seeds) - len(done), 'run')} of {reward} did not finish. Repeat the "
+            "sweep to try again.",
+        )
+        for reward, done in runs.items()
+        if len(done) < len(plan.seeds)
+    ]
+    settings = Settings(plan.audit.get("alpha", 0.05), plan.audit.get("tolerance"))
+    return choose(runs, settings, caveats)

@@ -23,11 +23,11 @@ from proxy_audit.adapters.sb3.callback import AuditCallback
 from proxy_audit.adapters.sb3.checkpoints.evaluate import evaluate
 from proxy_audit.adapters.sb3.eval_env import env_factory
 from proxy_audit.audit.afterwards import sync
+from proxy_audit.comparing.run_results import blame_of
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.opening import load
 from proxy_audit.sweeps.plan import SweepPlan
-from proxy_audit.sweeps.reward_ranking import RunResult
 from proxy_audit.tracking.store import TrackingStore
 
 RESULT_TAG = "proxy_audit.sweep.result"
@@ -35,6 +35,12 @@ WORKER_TAG = "proxy_audit.sweep.worker"
 TEST_METRIC = "returns/true_on_fresh_episodes"
 FIRST_TEST_SEED = 2**31
 """Final policies are tested on seeds from this one up, which is above every seed of a sweep."""
+
+TrialResult = dict[str, Any]
+"""This holds a run's "verdict", its final policy's "true_return", and its "hacked" and "part".
+
+It is stored in MLflow, where the results of earlier releases lack the last two.
+"""
 
 
 def algorithm_named(name: str) -> Any:
@@ -64,11 +70,10 @@ def prepare(
     return model, AuditCallback(**options, **audit, verbose=0), make
 
 
-def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult:
+def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> TrialResult:
     """Train on one reward with one seed, test the final policy, and return the run's result.
 
-    The result holds the audit's verdict and the final policy's mean true return. It is also logged
-    to the MLflow run `run_id`, along with the audit.
+    The result is also logged to the MLflow run `run_id`, along with the audit.
     """
     import ray  # Ray is an optional dependency.
 
@@ -81,7 +86,8 @@ def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult
         run_dir = Path(scratch, f"{seed}")
         model, audit, make = prepare(plan, reward, seed, run_dir=run_dir)
         model.learn(plan.steps, audit)
-        final = load(run_dir).final
+        state = load(run_dir)
+        final = state.final
         if final is None:
             raise AuditError(f"The final policy could not be saved: {audit.finding.warnings}")
         test_options = {
@@ -89,10 +95,13 @@ def run_trial(plan: SweepPlan, reward: str, seed: int, run_id: str) -> RunResult
         }
         seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + plan.test_episodes)
         tested = evaluate(final, make, seeds, **test_options)
-        result = {
+        is_hacked, part = blame_of(state)
+        result: TrialResult = {
             "format": 1,
             "verdict": audit.finding.verdict.value,
             "true_return": float(tested.true_return.mean()),
+            "hacked": is_hacked,
+            "part": part,
         }
         sync(run_dir)  # The folder is about to be deleted, so MLflow has to be up to date.
         packed_path = Path(scratch, f"{JOURNAL_FILE}.gz")
