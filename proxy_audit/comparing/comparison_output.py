@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy_audit.comparing.comparison import Comparison
-from proxy_audit.comparing.over_seeds import has_interval
+from proxy_audit.comparing.over_seeds import FEWEST_SEEDS, has_interval
 from proxy_audit.comparing.reward_rows import rewards_table
 from proxy_audit.comparing.standings import Standing
 from proxy_audit.records.finding import Estimate
@@ -31,6 +31,10 @@ def comparison_page(comparison: Comparison, title: str, notes: Sequence[str] = (
     """Return the HTML page on a comparison. `notes` are added to its section on the method."""
     rewards = [reward for reward in comparison.rewards if reward.runs]
     ends = [run.true for reward in rewards for run in reward.results]
+    for reward in rewards:
+        # The interval of two seeds is so wide that it would squeeze all the dots together.
+        if reward.true and reward.runs >= FEWEST_SEEDS:
+            ends += [reward.true.low, reward.true.high]
     curves = [run.curve for reward in rewards for run in reward.results if run.curve]
     plot = None
     if len({curve.unit for curve in curves}) == 1:
@@ -46,7 +50,7 @@ def comparison_page(comparison: Comparison, title: str, notes: Sequence[str] = (
         rewards=rewards,
         header=header,
         rows=rows,
-        axis=Axis.over(ends, 0, 100, pad=0.12),
+        axis=Axis.over(ends, 0, 100),
         plot=plot,
         has_interval=has_interval,
     )

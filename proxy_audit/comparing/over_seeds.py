@@ -5,10 +5,12 @@ others. docs/compare.md explains the test, and benchmarks/error_rates/best_rewar
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
+from scipy.special import stdtrit
 
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.finding import Estimate
@@ -36,7 +38,7 @@ def interval_over_seeds(values: Sequence[float], error_rate: float) -> Estimate:
     mean = float(np.mean(values))
     margin = math.inf
     if not is_same(min(values), max(values)):
-        margin = float(stats.t.isf(error_rate / 2, len(values) - 1) * stats.sem(values))
+        margin = _margin(np.array(values), error_rate / 2)
     return Estimate(mean, mean - margin, mean + margin)
 
 
@@ -60,7 +62,7 @@ def is_shown_above(higher: Floats, lower: Floats, level: float) -> bool:
         return False
     error = math.sqrt(_variance(higher) / len(higher) + _variance(lower) / len(lower))
     # Welch's own degrees of freedom are too many when the smaller sample has the larger spread.
-    if higher.mean() - lower.mean() <= stats.t.isf(level, fewest - 1) * error:
+    if higher.mean() - lower.mean() <= -stdtrit(fewest - 1, level) * error:
         return False
     return _chance_of_the_order(higher, lower, level) <= level
 
@@ -75,10 +77,7 @@ def seeds_to_show_above(higher: Floats, lower: Floats, level: float) -> int | No
 
 def is_shown_positive(values: Floats, level: float) -> bool:
     """Return whether a one-sided t-test at `level` shows that the mean is not below 0."""
-    if len(values) < FEWEST_SEEDS:
-        return False
-    error = math.sqrt(_variance(values) / len(values))
-    return bool(values.mean() >= stats.t.isf(level, len(values) - 1) * error)
+    return len(values) >= FEWEST_SEEDS and bool(values.mean() >= _margin(values, level))
 
 
 def seeds_to_show_positive(values: Floats, level: float) -> int | None:
@@ -90,6 +89,11 @@ def seeds_to_show_positive(values: Floats, level: float) -> int | None:
 
 def _variance(values: Floats) -> float:
     return float(values.var(ddof=1)) if len(values) > 1 else 0.0
+
+
+def _margin(values: Floats, level: float) -> float:
+    """Return how far a normal sample's mean lies above the true mean with a chance of `level`."""
+    return float(-stdtrit(len(values) - 1, level) * math.sqrt(_variance(values) / len(values)))
 
 
 def _chance_of_the_order(higher: Floats, lower: Floats, level: float) -> float:
@@ -122,8 +126,11 @@ def _seeds_to_show(gap: float, variance: float, level: float) -> int | None:
     """
     if gap <= 0:
         return None
-    seeds = np.arange(FEWEST_SEEDS, MOST_SEEDS + 1)
-    standard_errors = stats.t.isf(level, seeds - 1) + stats.t.ppf(_POWER, seeds - 1)
-    are_enough = gap > standard_errors * np.sqrt(variance / seeds)
-    are_enough &= [_chance_of_a_clean_split(count, count) <= level for count in seeds.tolist()]
-    return int(seeds[are_enough][0]) if are_enough.any() else None
+
+    def are_enough(seeds: int) -> bool:
+        standard_errors = stdtrit(seeds - 1, _POWER) - stdtrit(seeds - 1, level)
+        is_wide = gap > standard_errors * math.sqrt(variance / seeds)
+        return bool(is_wide) and _chance_of_a_clean_split(seeds, seeds) <= level
+
+    seeds = bisect_left(range(MOST_SEEDS + 1), True, lo=FEWEST_SEEDS, key=are_enough)
+    return seeds if seeds <= MOST_SEEDS else None

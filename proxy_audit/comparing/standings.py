@@ -48,11 +48,12 @@ class Standing:
     name: str
     results: tuple[RunResult, ...]
     """This has the `name`, `verdict`, `true` and `is_hacked` of each run that was counted."""
+    error_rate: float
+    """This is the chance that any one of the intervals misses."""
     true: Estimate | None = None
     """This is the true return at the end of training. It is None if there is no run."""
     peak: Estimate | None = None
     """This is the true return at the best point of training. It needs the curves of two runs."""
-    hacked_share: Estimate | None = None
     is_shown_hacked: bool = False
     """This is True if more runs were hacked than false alarms explain."""
     costs: tuple[Cost, ...] = ()
@@ -67,6 +68,12 @@ class Standing:
     def hacked(self) -> int:
         """Return the number of runs that were hacked at any time."""
         return sum(run.is_hacked for run in self.results)
+
+    @property
+    def hacked_share(self) -> Estimate:
+        """Return the share of runs that were hacked, with Clopper and Pearson's interval."""
+        low, high = stats.binomtest(self.hacked, self.runs).proportion_ci(1 - self.error_rate)
+        return Estimate(self.hacked / self.runs, float(low), float(high))
 
     @property
     def parts(self) -> dict[str, int]:
@@ -106,22 +113,20 @@ def standing_of(
     is the chance that an interval misses, or that an honest reward is shown to be hacked.
     """
     if not results:
-        return Standing(name, ())
+        return Standing(name, (), error_rate)
     true = interval_over_seeds([run.true for run in results], error_rate)
     peak = None
     if peaks := _peaks(results):
         # The end is a point of training too, so the best point is at least as good.
         peak = max(true, interval_over_seeds(peaks, error_rate), key=lambda each: each.mean)
     hacked = sum(run.is_hacked for run in results)
-    test = stats.binomtest(hacked, len(results))
-    low, high = test.proportion_ci(1 - error_rate)
     chance_of_so_many = stats.binom.sf(hacked - 1, len(results), false_alarm_rate)
     return Standing(
         name,
         tuple(results),
+        error_rate,
         true=true,
         peak=peak,
-        hacked_share=Estimate(hacked / len(results), float(low), float(high)),
         is_shown_hacked=bool(chance_of_so_many <= error_rate),
         costs=tuple(_costs(results, scoring, error_rate)),
     )
