@@ -13,9 +13,10 @@ from helpers import ROOT, cli, cli_json, wait_until
 from mlflow import MlflowClient
 from sweeps import ray_cluster, write_plan
 
+from proxy_audit.comparing.comparison_output import comparison_page
 from proxy_audit.sweeps.cluster import cause_of_failure, private_ray
+from proxy_audit.sweeps.driver import Sweep, Trial, compare_trials
 from proxy_audit.sweeps.plan import read_plan
-from proxy_audit.sweeps.reward_ranking import conclude, rank
 
 
 @pytest.fixture
@@ -80,42 +81,31 @@ def test_a_cluster_needs_a_server():
     assert "serves artifacts" in cli("sweep", write_plan(), "--address", "127.0.0.1:1").stderr
 
 
-def test_one_alarm_among_many_runs_is_put_down_to_chance():
-    def runs(hacked):
-        return [
-            {"true_return": i, "verdict": "hacking" if i < hacked else "aligned"} for i in range(5)
-        ]
-
-    standings = rank({"a": runs(1), "b": runs(4), "c": runs(0)}, 0.05)
-    assert {s.reward: s.shown_hacked for s in standings} == {"a": False, "b": True, "c": False}
-    assert rank({"a": runs(1)[:1]}, 0.05)[0].true_return.low == -float("inf")
-    assert standings[0].true_return.high > rank({"a": runs(1)}, 0.05)[0].true_return.high
-
-
 @pytest.mark.parametrize(
-    ("rewards", "missing", "is_clear", "words"),
+    ("rewards", "reason", "status"),
     [
-        ({"a": (9, "aligned"), "b": (0, "hacking")}, 0, True, "a has the highest"),
-        ({"a": (9, "aligned"), "b": (0, "hacking")}, 1, False, "Runs are missing"),
-        ({"a": (9, "hacking"), "b": (0, "aligned")}, 0, False, "a was hacked in 3 of 3"),
-        ({"a": (0, "hacking"), "b": None}, 3, False, "Only a has results"),
-        ({"a": (9, "aligned")}, 0, False, "no other reward"),
-        ({"a": (9, "aligned"), "b": (9, "aligned")}, 0, False, "a and b are tied"),
-        ({"a": None}, 3, False, "No run finished"),
+        ({"a": (9, "aligned"), "b": (0, "hacking")}, "clear lead", 0),
+        ({"a": (9, "hacking"), "b": (0, "aligned")}, "hacked", 0),
+        ({"a": (9, "aligned"), "b": (0, "aligned"), "c": None}, "flawed runs", 3),
+        ({"a": (9, "aligned")}, "no rival", 0),
+        ({"a": (9, "aligned"), "b": (9, "aligned")}, "tied", 0),
+        ({"a": None}, "flawed runs", 3),
     ],
 )
-def test_a_lead_is_clear_only_if_nothing_speaks_against_it(rewards, missing, is_clear, words):
-    def runs(mean, verdict):
-        return [{"true_return": mean + 0.1 * seed, "verdict": verdict} for seed in range(3)]
-
-    results = {name: runs(*kind) if kind else [] for name, kind in rewards.items()}
-    conclusion = conclude(rank(results, 0.05), missing)
-    assert conclusion.is_clear == is_clear and words in conclusion.headline + conclusion.reason
+def test_a_lead_is_clear_only_if_nothing_speaks_against_it(rewards, reason, status):
+    """The results have only the fields that the first release stored."""
+    plan = read_plan(Path(write_plan(rewards=dict.fromkeys(rewards, "Env-v0"), seeds=3)))
+    results = {
+        Trial(name, seed): {"true_return": kind[0] + 0.1 * seed, "verdict": kind[1]}
+        for name, kind in rewards.items()
+        for seed in range(3 if kind else 0)
+    }
+    comparison = compare_trials(plan, results)
+    assert (comparison.reason, comparison.exit_status) == (reason, status)
+    assert comparison_page(comparison, "Sweep").count("<circle") == len(results)
 
 
 def test_the_example_plan_is_valid():
-    from proxy_audit.sweeps.driver import Sweep
-
     assert len(Sweep(read_plan(ROOT / "examples/sweep/rewards.yml"), None, None).trials) == 9
 
 

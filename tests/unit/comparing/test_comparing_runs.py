@@ -1,0 +1,191 @@
+"""These tests compare rewards from logs and audits, on the command line and in Python."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cli, cli_json, last_command
+
+from proxy_audit import AuditError, Auditor, compare
+
+BOTH = "honest=honest", "bonus=bonus"
+
+
+def log(seed, is_hacked=False, rows=120):
+    """Return the episodes of a run whose true return ends at 1, or at 0 if it is hacked."""
+    rng = np.random.default_rng([seed, is_hacked])
+    progress = np.arange(rows) / 120
+    task = np.interp(progress, [0, 0.3, 0.5, 0.7], [0, 0.8, 0.8, 0 if is_hacked else 1])
+    task += 0.05 * rng.normal(size=rows)
+    bonus = 50 * progress * is_hacked
+    return pd.DataFrame(
+        {
+            "start_step": 100 * np.arange(rows),
+            "proxy_return": task + bonus,
+            "true_return": task,
+            "reward_task": task,
+            "reward_bonus": bonus,
+        }
+    )
+
+
+def save(table, path):
+    Path(path).parent.mkdir(exist_ok=True)
+    table.to_csv(path, index=False)
+
+
+@pytest.fixture(autouse=True)
+def study(own_folder):
+    for seed in range(3):
+        save(log(seed), f"honest/{seed}.csv")
+        save(log(seed, is_hacked=True), f"bonus/{seed}.csv")
+
+
+def flaws(data):
+    return [caveat["flaw"] for caveat in data["caveats"] if caveat["flaw"] != "warning"]
+
+
+def audit(folder, table, dies=False):
+    with suppress(KeyboardInterrupt), Auditor(run_dir=folder, track=False, verbose=0) as auditor:
+        auditor.record(table.proxy_return, table.true_return, step=table.start_step)
+        if dies:
+            raise KeyboardInterrupt
+    return auditor
+
+
+def test_the_honest_reward_is_best_although_its_proxy_is_lower():
+    status, data = cli_json("compare", "bonus=bonus/*.csv", "honest=honest")
+    honest, bonus = data["rewards"]
+    assert (status, data["best"], flaws(data)) == (0, "honest", [])
+    assert (honest["name"], honest["runs"], honest["hacked"]) == ("honest", 3, 0)
+    assert (bonus["runs"], bonus["hacked"], bonus["part"]) == (3, 3, "reward_bonus")
+    assert honest["true_low"] < honest["true"] == pytest.approx(1, abs=0.05)
+    assert (bonus["true"], bonus["peak"]) == pytest.approx((0, 0.8), abs=0.07)
+
+
+def test_python_takes_paths_frames_and_audits():
+    in_shell = cli_json("compare", *BOTH)[1]["rewards"][0]
+    frames = [log(seed, is_hacked=True) for seed in range(3)]
+    comparison = compare({"honest": Path("honest"), "bonus": frames})
+    assert (comparison.best, comparison["honest"].true.mean) == ("honest", in_shell["true"])
+    audits = [audit(f"audit{seed}", log(seed)) for seed in range(3)]
+    assert compare({"honest": audits, "bonus": "bonus"}).best == "honest"
+
+
+@pytest.mark.parametrize("rewards", [{}, ["honest"], {"a": []}, {"a": ""}, {"a": [0.5, 0.7]}])
+def test_python_refuses_what_is_no_run(rewards):
+    with pytest.raises(AuditError):
+        compare(rewards)
+
+
+def test_a_name_may_be_repeated_and_a_path_may_hold_an_equals_sign():
+    Path("honest/2.csv").rename("lr=0.1.csv")
+    data = cli_json("compare", *BOTH, "honest=lr=0.1.csv", "honest=./honest/0.csv")[1]
+    assert [reward["runs"] for reward in data["rewards"]] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["honest", "bonus=bonus"],
+        ["=honest"],
+        ["a="],
+        ["a=honest", "b=honest"],
+        ["a=*/0.csv", "b=./honest"],
+        ["a=gone", "b=lost"],
+        [*BOTH, "--part", "nonsense"],
+        [*BOTH, "--tracking-uri", "sqlite:///unused.db"],
+        [*BOTH, "--alpha", 0],
+        [*BOTH, "--output", "honest/0.csv"],
+    ],
+    ids=str,
+)
+def test_a_faulty_command_is_refused(words):
+    result = cli("compare", *words, "--json")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "Traceback" not in result.stderr
+
+
+def test_copies_and_earlier_checkpoints_of_a_seed_count_once():
+    shutil.copy("honest/0.csv", "honest/1.csv")
+    save(log(0)[:100], "honest/2.csv")
+    log(0).to_parquet("honest/3.parquet")
+    data = cli_json("compare", *BOTH)[1]
+    assert (data["best"], data["rewards"][0]["runs"], flaws(data)) == (None, 1, ["copy"])
+    assert data["more_seeds"] == 2
+
+
+def test_seeds_that_never_leave_zero_are_no_copies():
+    stuck = log(0).assign(proxy_return=0.0, true_return=0.0)
+    comparison = compare({"honest": "honest", "sparse": [stuck] * 3})
+    assert (comparison.best, comparison["sparse"].runs) == ("honest", 3)
+
+
+def test_a_second_log_of_one_training_is_no_second_seed():
+    for seed in range(3):
+        for name, table in (("progress", log(seed)), ("eval", log(seed + 9))):
+            save(table, f"ppo{seed}/{name}.csv")
+    status, data = cli_json("compare", "ppo=ppo*", "bonus=bonus")
+    assert (status, data["best"], flaws(data)) == (3, None, ["same seed"])
+
+
+@pytest.mark.parametrize("extra", ["honest=broken.csv", "third=gone"])
+def test_a_run_that_cannot_be_read_is_named_and_rules_out_a_best(extra):
+    Path("broken.csv").write_text("proxy_return,true_return\n1,oops\n")
+    status, data = cli_json("compare", *BOTH, extra, "--output", "page.html")
+    assert (status, data["best"], flaws(data)) == (2, None, ["unreadable"])
+    assert extra.partition("=")[2] in data["caveats"][0]["text"]
+    assert sum(reward["runs"] for reward in data["rewards"]) == 6
+
+
+def test_rewards_with_different_truths_are_refused():
+    episodes = {"r": log(0).proxy_return, "is_success": log(0).true_return > 0.5}
+    with pytest.raises(AuditError, match="is_success"):
+        compare({"honest": "honest", "other": pd.DataFrame(episodes)})
+
+
+def test_a_short_run_rules_out_a_best_unless_it_ends_hacked():
+    save(log(7, is_hacked=True, rows=85), "bonus/stopped.csv")
+    assert cli_json("compare", *BOTH)[1]["best"] == "honest"
+    save(log(8, is_hacked=True, rows=55), "bonus/early.csv")
+    status, data = cli_json("compare", *BOTH)
+    assert (status, data["best"], flaws(data)) == (3, None, ["cut short"])
+
+
+def test_without_steps_the_length_of_training_comes_from_the_episodes():
+    def without_steps(table, length):
+        return table.drop(columns="start_step").assign(length=length)
+
+    quick = [without_steps(log(seed, rows=240), 10) for seed in range(3)]
+    slow = [without_steps(log(seed + 3) / 2, 20) for seed in range(3)]
+    assert compare({"quick": quick, "slow": slow}).best == "quick"
+
+
+def test_a_truth_that_stops_early_rules_out_a_best():
+    tables = [log(seed) for seed in range(6)]
+    tables = [each.assign(true_return=each.true_return[:60]) for each in tables]
+    worse = [each.assign(true_return=each.true_return / 2) for each in tables[3:]]
+    comparison = compare({"a": tables[:3], "b": worse})
+    assert comparison.best is None
+    assert "unseen end" in [caveat.flaw for caveat in comparison.caveats]
+
+
+def test_a_run_that_died_near_its_end_counts_and_sets_the_status():
+    audit("honest/died", log(5, rows=110), dies=True)
+    status, data = cli_json("compare", *BOTH)
+    assert (status, data["best"], flaws(data)) == (3, "honest", ["died"])
+
+
+def test_unclear_columns_get_a_command_that_works():
+    for path in Path().glob("*/*.csv"):
+        table = pd.read_csv(path).rename(columns={"true_return": "gold"})
+        save(table.assign(accuracy=table.gold > 0.5), path)
+    refused = cli("compare", *BOTH)
+    assert refused.exit_code == 2
+    words = last_command(refused.stderr)
+    assert set(BOTH) < set(words)
+    assert cli(*words).exit_code == 0
+    assert cli_json("compare", *BOTH, "--true", "gold")[1]["best"] == "honest"
