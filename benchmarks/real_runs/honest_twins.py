@@ -46,7 +46,10 @@ def main(folder: Path, names: list[str], seeds: int) -> None:
     torch.set_num_threads(1)
     studies = {name: train_twins(TASKS[name], seeds, folder / name) for name in names}
     for name, runs in studies.items():
-        print(f"{name}\n{proxy_audit.compare(runs)}\n")
+        comparison = proxy_audit.compare(runs)
+        print(f"\n{name}\n{comparison}")
+        for reward in comparison.rewards:
+            print(f"The true returns of the {reward.name} runs: {reward.ends.round(3)}")
 
 
 if __name__ == "__main__":

@@ -84,13 +84,12 @@ class Comparison:
             doubt = f"{leader} leads, but luck may explain its lead over {', '.join(self.rivals)}."
         if self.more_seeds is None:
             return f"{doubt} It is so close that even {MOST_SEEDS:,} seeds may not settle it."
-        contenders = [self[name] for name in (leader, *self.rivals)]
-        total = min(reward.runs for reward in contenders) + self.more_seeds
+        runs = min(self[name].runs for name in (leader, *self.rivals))
         each = " of each" if self.rivals else ""
-        more = counted(self.more_seeds, "more seed")
-        return (
-            f"{doubt} If the figures hold, about {more} would show it, for {total:,}{each} in all."
-        )
+        more = f"{counted(self.more_seeds, 'more seed')}, for {runs + self.more_seeds:,}{each}"
+        if runs == 1:
+            return f"{doubt} One run does not show how seeds vary, so train at least {more}."
+        return f"{doubt} If the figures hold, it takes about {more}."
 
     def __str__(self) -> str:
         lines = [f"{self.headline}. {self.explanation}", "", table(rewards_table(self.rewards)), ""]

@@ -19,7 +19,7 @@ def rewards_table(rewards: Sequence[Standing]) -> list[list[str]]:
         "At its best": lambda reward: _over_seeds(reward.peak, reward.runs),
     }
     for index, cost in enumerate(rewards[0].costs):
-        columns[f"Limit: {cost.condition}"] = partial(_cost, index)
+        columns[f"{cost.signal} (limit {cost.threshold:g})"] = partial(_cost, index)
     columns |= {"Part to blame": _parts, "Verdicts": _verdicts}
     with_runs = [reward for reward in rewards if reward.runs]
     filled = {title: cell for title, cell in columns.items() if any(map(cell, with_runs))}

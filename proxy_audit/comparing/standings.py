@@ -25,6 +25,7 @@ class Cost:
     signal: str
     condition: str
     """This is the limit in words, such as "cost is at most 1"."""
+    threshold: float
     value: Estimate
     """This is the signal's return at the end, as a mean over the seeds."""
     room: tuple[float, ...]
@@ -158,4 +159,4 @@ def _costs(
         room = scoring.signs[index] * (np.array(values) - threshold)
         room[np.abs(room) < _ROUNDING * max(abs(threshold), 1)] = 0
         value = interval_over_seeds(values, error_rate)
-        yield Cost(signal, scoring.condition(index), value, tuple(room.tolist()))
+        yield Cost(signal, scoring.condition(index), threshold, value, tuple(room.tolist()))
