@@ -77,9 +77,11 @@ def _tested(comparison: Comparison, tolerance: float) -> Comparison:
         return comparison
     needs = [_seeds_to_beat(leader, rival, level) for rival in rivals]
     needs += [over_seeds.seeds_to_show_positive(room, level) for room in unshown_rooms]
+    fewest_runs = min(reward.runs for reward in (leader, *rivals))
     more_seeds = None
-    if all(needs):
-        fewest_runs = min(reward.runs for reward in (leader, *rivals))
+    if fewest_runs == 1:  # One run gives no spread to work from.
+        more_seeds = over_seeds.FEWEST_SEEDS - 1
+    elif all(needs):
         more_seeds = max(max(filter(None, needs)) - fewest_runs, 1)
     names = tuple(rival.name for rival in rivals)
     return replace(comparison, reason=Reason.TOO_FEW_SEEDS, rivals=names, more_seeds=more_seeds)

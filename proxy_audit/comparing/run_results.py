@@ -109,4 +109,4 @@ def _positions(rows: Episodes) -> tuple[Floats, str]:
         # Rewards lead to episodes of different lengths, so steps are the fairer measure. A row also
         # stands for those before it that were thinned out or have no true return.
         return np.cumsum(lengths * np.diff(rows.number, prepend=-1)), "step"
-    return rows.number + 1.0, "episode"
+    return np.asarray(rows.number + 1, float), "episode"

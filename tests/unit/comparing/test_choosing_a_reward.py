@@ -34,6 +34,7 @@ def compared(*ends, **settings):
     ("one", "other", "best", "reason"),
     [
         ([1], [0], None, Reason.TOO_FEW_SEEDS),
+        ([1], [1], None, Reason.TOO_FEW_SEEDS),
         ([1, 1], [0, 0], None, Reason.TOO_FEW_SEEDS),
         (1 + NOISE, [0, 0.01], None, Reason.TOO_FEW_SEEDS),
         ([1, 1, 1], [0, 0, 0], "a", Reason.CLEAR_LEAD),
