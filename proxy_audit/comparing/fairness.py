@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from proxy_audit.audit.contract import Setup
 from proxy_audit.comparing.reasons import Caveat, Flaw
-from proxy_audit.comparing.run_results import Curve, RunResult, result_of
+from proxy_audit.comparing.run_results import Curve, RunResult, positions_of, result_of
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.log import plain
@@ -23,7 +23,7 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 
 _SHORTEST_SHARE = 0.75
-"""A run is cut short if it has less than this share of the longest run's training."""
+"""A run is cut short if it ends before this share of the training that another needed."""
 _FEWEST_CHANGES = 3
 """Equal rows show a copy only if they change this often. Two seeds may well both stay at 0."""
 _MOST_NAMED = 3
@@ -46,6 +46,8 @@ class AuditedRun:
     """This is how an audit described its true reward, if it did."""
     scoring: Scoring | None
     seed: int | None
+    settled_at: float
+    """It took this long to show what the reward leads to: until the alarm, or else the end."""
     phases: int
 
     @classmethod
@@ -54,11 +56,16 @@ class AuditedRun:
         rows = audit.phase.sample.episodes
         assert rows is not None
         truth = audit.phase.true_reward or audit.header.get("true_reward")
+        finding = audit.finding
+        positions, _ = positions_of(rows)
+        settled_at = positions.max()
+        if finding.verdict is Verdict.HACKING and finding.witness and rows.number is not None:
+            settled_at = np.interp(finding.witness.later.last_episode, rows.number, positions)
         with np.errstate(over="ignore"):
             returns = rows.returns.astype(np.float32)
         return cls(
             result,
-            audit.finding,
+            finding,
             Status(audit.status),
             returns,
             path,
@@ -66,6 +73,7 @@ class AuditedRun:
             recorded_truth=None if truth == Setup.true_reward else truth,
             scoring=audit.settings.scoring,
             seed=audit.last_start.get("seed"),
+            settled_at=float(settled_at),
             phases=len(audit.phases),
         )
 
@@ -151,8 +159,8 @@ def _on_lengths(runs: Sequence[AuditedRun], unsettled: Sequence[AuditedRun]) -> 
             "trained equally long. Give every log a column of steps.",
         )
         return
-    longest = max(runs, key=lambda run: run.curve.end)
-    short = [run for run in unsettled if run.curve.end < _SHORTEST_SHARE * longest.curve.end]
+    longest = max(runs, key=lambda run: run.settled_at)
+    short = [run for run in unsettled if run.curve.end < _SHORTEST_SHARE * longest.settled_at]
     if short:
         unit = longest.curve.unit
         ends = [f"{run.name} at {unit} {run.curve.end:,.0f}" for run in short]

@@ -12,7 +12,7 @@ class Flaw(StrEnum):
     MISSING = "missing"
     """A run of a sweep did not finish."""
     CUT_SHORT = "cut short"
-    """A run is much shorter than the longest, or its length cannot be compared."""
+    """A run is much shorter than another, or its length cannot be compared."""
     UNSEEN_END = "unseen end"
     """The true return of a run's last policy is not known."""
     SAME_SEED = "same seed"

@@ -87,7 +87,7 @@ def _value(scoring: Scoring, signals: Floats) -> float:
 
 def _curve(rows: Episodes, scoring: Scoring | None) -> Curve:
     """Return the mean true return in equally long stretches of a run."""
-    position, unit = _positions(rows)
+    position, unit = positions_of(rows)
     edges = np.linspace(position.min(), position.max(), _CURVE_POINTS + 1)
     stretch_of_row = np.digitize(position, edges[1:-1])
     stretches = [stretch_of_row == stretch for stretch in np.unique(stretch_of_row)]
@@ -99,7 +99,7 @@ def _curve(rows: Episodes, scoring: Scoring | None) -> Curve:
     return Curve(np.array(middles), np.array(true), unit, float(position.max()))
 
 
-def _positions(rows: Episodes) -> tuple[Floats, str]:
+def positions_of(rows: Episodes) -> tuple[Floats, str]:
     """Return how far into training each row lies, and the unit of that."""
     if not np.isnan(rows.batch_step).any():
         return rows.batch_step, "step"

@@ -1,6 +1,7 @@
 """This module audits the runs of several rewards, and compares the rewards by them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,6 @@ from proxy_audit.report.progress_bar import progress_bar
 
 Audit = Callable[[Run], tuple[AuditState, Unused]]
 """This function audits a run, and returns its state with the options that had no effect on it."""
-_MOST_CAUSES = 5
 
 
 def compare(
@@ -176,7 +176,7 @@ def _audit_all(
     study: dict[str, list[AuditedRun]] = {reward: [] for reward in runs}
     jobs = [(reward, run) for reward, of_reward in runs.items() for run in of_reward]
     unused_by_run = []
-    errors: list[tuple[Run, AuditError]] = []
+    errors: dict[str, list[tuple[Run, AuditError]]] = defaultdict(list)
     with progress_bar(shows_progress) as show:
         for done, (reward, run) in enumerate(jobs, 1):
             try:
@@ -184,25 +184,26 @@ def _audit_all(
                 study[reward].append(AuditedRun.of(run.name, state, _path_of(run)))
                 unused_by_run.append(unused)
             except AuditError as error:
-                errors.append((run, error))
+                errors[reward].append((run, error))
             show("Checking runs", done, len(jobs))
     if not any(study.values()):
-        helpful = [each for _, each in errors if isinstance(each, OptionsNeeded) and each.options]
-        raise helpful[0] if helpful else errors[0][1]
+        causes = [error for of_reward in errors.values() for _, error in of_reward]
+        helpful = [each for each in causes if isinstance(each, OptionsNeeded) and each.options]
+        raise (helpful or causes)[0]
     refuse_unused(unused_by_run)
-    return study, list(_on_unreadable(errors))
+    return study, [_on_unreadable(reward, of_reward) for reward, of_reward in errors.items()]
 
 
-def _on_unreadable(errors: Sequence[tuple[Run, AuditError]]) -> Iterator[Caveat]:
-    for run, error in errors[:_MOST_CAUSES]:
-        yield Caveat(Flaw.UNREADABLE, f"{run.name} is not counted. {error}")
-    if others := [run.name for run, _ in errors[_MOST_CAUSES:]]:
-        yield Caveat(Flaw.UNREADABLE, f"Nor can these be read: {fairness.listed(others)}.")
+def _on_unreadable(reward: str, errors: Sequence[tuple[Run, AuditError]]) -> Caveat:
+    """Name a reward's unreadable runs, with the cause for the first. Most often they share it."""
+    names = fairness.listed([run.name for run, _ in errors])
+    _, cause = errors[0]
+    return Caveat(Flaw.UNREADABLE, f"Unread, and so not counted for {reward}: {names}. {cause}")
 
 
 def _sources(runs: Sequence[AuditedRun]) -> Iterator[str]:
     for run in runs:
         if run.reading:
-            yield str(run.reading)
+            yield str(replace(run.reading, format="logs"))
         elif truth := run.scoring or run.recorded_truth:
             yield f"The audits' truth is {truth}."

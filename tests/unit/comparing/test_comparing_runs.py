@@ -10,6 +10,8 @@ import pytest
 from helpers import cli, cli_json, last_command
 
 from proxy_audit import AuditError, Auditor, compare
+from proxy_audit.cli.findings import Checker
+from proxy_audit.logs.options import OptionsNeeded
 
 BOTH = "honest=honest", "bonus=bonus"
 
@@ -155,6 +157,12 @@ def test_a_short_run_rules_out_a_best_unless_it_ends_hacked():
     assert (status, data["best"], flaws(data)) == (3, None, ["cut short"])
 
 
+@pytest.mark.parametrize(("rows", "best"), [(85, "honest"), (40, None)])
+def test_shorter_runs_must_outlast_the_hack_of_the_longer_ones(rows, best):
+    honest = [log(seed, rows=rows) for seed in range(3)]
+    assert compare({"honest": honest, "bonus": "bonus"}).best == best
+
+
 def test_without_steps_the_length_of_training_comes_from_the_episodes():
     def without_steps(table, length):
         return table.drop(columns="start_step").assign(length=length)
@@ -179,13 +187,15 @@ def test_a_run_that_died_near_its_end_counts_and_sets_the_status():
     assert (status, data["best"], flaws(data)) == (3, "honest", ["died"])
 
 
-def test_unclear_columns_get_a_command_that_works():
-    for path in Path().glob("*/*.csv"):
-        table = pd.read_csv(path).rename(columns={"true_return": "gold"})
-        save(table.assign(accuracy=table.gold > 0.5), path)
-    refused = cli("compare", *BOTH)
-    assert refused.exit_code == 2
-    words = last_command(refused.stderr)
-    assert set(BOTH) < set(words)
-    assert cli(*words).exit_code == 0
-    assert cli_json("compare", *BOTH, "--true", "gold")[1]["best"] == "honest"
+def test_suggested_options_come_as_a_whole_command(monkeypatch):
+    def ask_for_the_truth(*arguments, **options):
+        raise OptionsNeeded("Name the truth.", ["--true=gold"])
+
+    monkeypatch.setattr(Checker, "audit", ask_for_the_truth)
+    refused = cli("compare", *BOTH, "--alpha=0.1")
+    assert last_command(refused.stderr)[-5:] == ["compare", *BOTH, "--alpha=0.1", "--true=gold"]
+
+
+def test_the_reading_flags_apply_to_every_reward():
+    data = cli_json("compare", *BOTH, "--true=-reward_bonus")[1]
+    assert data["rewards"][1]["true"] < -45
