@@ -1,13 +1,19 @@
-"""Time the check command on logs, beside pandas and beside itself on a tenth of the rows."""
+"""Measure the check command on logs, beside pandas and beside itself on a tenth of the rows."""
 
 import json
+import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
-from benchmarks.support.arguments import benchmark, count_option
+from benchmarks.support.arguments import benchmark, count_option, subset_option
 from benchmarks.support.running import PROXY_AUDIT, in_scratch_folder, shortest_wall_time
 
 EPISODES_PER_FILE = 1500
@@ -16,6 +22,31 @@ LAYOUTS = {
     "separate runs": ("many", "{}/monitor.csv"),
 }
 """Each layout has a folder, and a pattern for the names of the monitor files in it."""
+MOST_CPU = 3
+MOST_MEMORY = 2
+"""Reading a large file may cost this many times what `pandas.read_csv` does."""
+
+READ_WITH_PANDAS = "import pandas; pandas.read_csv({path!r}, skiprows={title_lines})"
+READ_EPISODES = """
+from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.runs import find_runs
+from proxy_audit.logs.tables import read_table
+from proxy_audit.records.settings import Settings
+(run,) = find_runs({path!r}, TableOptions())
+assert len(read_table(run.logs, TableOptions(), Settings()).episodes) == {rows}
+"""
+CHECK = """
+from click.testing import CliRunner
+from proxy_audit.cli import main
+result = CliRunner().invoke(main, ["check", {path!r}])
+assert result.exit_code == 0, result.output
+"""
+# Unlike ru_maxrss, Linux's VmHWM does not begin at the size of the parent process.
+PRINT_COST = """
+import re, time
+with open("/proc/self/status") as status:
+    print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", status.read())[1])
+"""
 
 
 def honest_episodes(count: int, seed: int) -> pd.DataFrame:
@@ -79,15 +110,105 @@ def time_long_files(rows: int, start_up: float, repeats: int) -> None:
         )
 
 
+def with_steps(episodes: pd.DataFrame) -> pd.DataFrame:
+    steps = 100 * np.arange(len(episodes))
+    noise = np.random.default_rng(1).normal(0, 5, len(episodes))
+    true = (episodes["r"] + noise).round(6)
+    return pd.DataFrame({"step": steps, "proxy_return": episodes["r"], "true_return": true})
+
+
+def with_parts_and_text(episodes: pd.DataFrame) -> pd.DataFrame:
+    table = with_steps(episodes)
+    notes = ["fell over", "ran out of time", "reached the goal, at last"]
+    return table.assign(
+        reward_task=table["true_return"],
+        reward_bonus=(table["proxy_return"] - table["true_return"]).round(6),
+        note=pd.Categorical.from_codes(np.arange(len(table)) % len(notes), notes),
+    )
+
+
+def as_monitor(episodes: pd.DataFrame) -> pd.DataFrame:
+    lengths = np.random.default_rng(1).integers(20, 200, len(episodes))
+    flags = pd.Categorical.from_codes(episodes["is_success"].astype(int), ["False", "True"])
+    return episodes.assign(l=lengths, is_success=flags)
+
+
+@dataclass(frozen=True)
+class LargeFile:
+    """This class describes a CSV file of an honest run."""
+
+    path: Path
+    columns: Callable[[pd.DataFrame], pd.DataFrame]
+    """This function makes the file's columns from those of `honest_episodes`."""
+    title: str = ""
+    quoting: str = "none"
+
+    def write(self, rows: int) -> None:
+        table = self.columns(honest_episodes(rows, 0))
+        # Arrow writes ten million rows in seconds, where pandas takes a minute.
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=self.quoting)
+        with self.path.open("wb") as file:
+            file.write(f"{self.title}{','.join(table.columns)}\n".encode())
+            pyarrow.csv.write_csv(pa.Table.from_pandas(table), file, options)
+
+
+LARGE_FILES = {
+    "steps": LargeFile(Path("steps.csv"), with_steps),
+    "monitor": LargeFile(Path("large.monitor.csv"), as_monitor, title='#{"t_start": 0}\n'),
+    "parts": LargeFile(Path("parts.csv"), with_parts_and_text, quoting="needed"),
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    peak_mib: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:.1f} s of CPU and {self.peak_mib:,.0f} MiB"
+
+
+def cost_of(program: str, repeats: int) -> Cost:
+    """Return the least CPU time and peak memory of a program in new processes, with its imports."""
+    command = [sys.executable, "-c", program + PRINT_COST]
+    outputs = [subprocess.check_output(command, text=True) for _ in range(repeats)]
+    seconds, kib = np.array([output.split() for output in outputs], float).min(axis=0)
+    return Cost(seconds, kib / 1024)
+
+
+def measure_large_file(file: LargeFile, rows: int, repeats: int, with_verdict: bool) -> None:
+    file.write(rows)
+    facts = {"path": str(file.path), "rows": rows, "title_lines": file.title.count("\n")}
+    pandas = cost_of(READ_WITH_PANDAS.format(**facts), repeats)
+    ours = cost_of(READ_EPISODES.format(**facts), repeats)
+    print(
+        f"{file.path}, {rows:,} rows. pandas: {pandas}. From the file to its episodes: {ours}. "
+        f"CPU: {ours.cpu_seconds / pandas.cpu_seconds:.2f} times (at most {MOST_CPU}). "
+        f"Memory: {ours.peak_mib / pandas.peak_mib:.2f} times (at most {MOST_MEMORY})."
+    )
+    if with_verdict:
+        print(f"{file.path}, the whole check: {cost_of(CHECK.format(**facts), repeats=1)}.")
+    file.path.unlink()
+
+
 @benchmark(__doc__)
+@subset_option("--only", "measures", ["small", *LARGE_FILES])
 @count_option("--files", 200, f"Check this many monitor files of {EPISODES_PER_FILE:,} episodes.")
 @count_option("--rows", 20_000, "Compare a log of this many rows with one ten times as long.")
-@count_option("--repeats", 3, "Take the fastest of this many runs of each command.")
-def main(files: int, rows: int, repeats: int) -> None:
+@count_option("--large-rows", 10_000_000, "Give each large file this many rows.")
+@count_option("--repeats", 3, "Take the best of this many runs of each command.")
+@click.option("--verdict/--no-verdict", default=True, help="Run the whole check on large files.")
+def main(
+    measures: tuple[str, ...], files: int, rows: int, large_rows: int, repeats: int, verdict: bool
+) -> None:
     with in_scratch_folder():
-        start_up = check_seconds(write_monitor(Path("tiny.monitor.csv"), 4), repeats)
-        time_many_files(files, start_up, repeats)
-        time_long_files(rows, start_up, repeats)
+        if "small" in measures:
+            start_up = check_seconds(write_monitor(Path("tiny.monitor.csv"), 4), repeats)
+            time_many_files(files, start_up, repeats)
+            time_long_files(rows, start_up, repeats)
+        for name, file in LARGE_FILES.items():
+            if name in measures:
+                measure_large_file(file, large_rows, repeats, verdict)
 
 
 if __name__ == "__main__":
