@@ -17,6 +17,7 @@ from benchmarks.support.arguments import benchmark, count_option, subset_option
 from benchmarks.support.running import PROXY_AUDIT, in_scratch_folder, shortest_wall_time
 
 EPISODES_PER_FILE = 1500
+ENVS = 16
 LAYOUTS = {
     "one run's envs": ("one", "{}.monitor.csv"),
     "separate runs": ("many", "{}/monitor.csv"),
@@ -127,6 +128,15 @@ def with_parts_and_text(episodes: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def with_envs(episodes: pd.DataFrame) -> pd.DataFrame:
+    """Spread the episodes over envs that step together, and sort them by their end."""
+    table = with_steps(episodes).assign(env=np.arange(len(episodes)) % ENVS)
+    steps = pd.Series(ENVS * np.random.default_rng(1).integers(20, 200, len(table)))
+    table["step"] = steps.groupby(table["env"]).cumsum()
+    table["start_step"] = table["step"] - steps
+    return table.sort_values("step", kind="stable", ignore_index=True)
+
+
 def as_monitor(episodes: pd.DataFrame) -> pd.DataFrame:
     lengths = np.random.default_rng(1).integers(20, 200, len(episodes))
     flags = pd.Categorical.from_codes(episodes["is_success"].astype(int), ["False", "True"])
@@ -154,6 +164,7 @@ class LargeFile:
 
 LARGE_FILES = {
     "steps": LargeFile(Path("steps.csv"), with_steps),
+    "envs": LargeFile(Path("envs.csv"), with_envs),
     "monitor": LargeFile(Path("large.monitor.csv"), as_monitor, title='#{"t_start": 0}\n'),
     "parts": LargeFile(Path("parts.csv"), with_parts_and_text, quoting="needed"),
 }

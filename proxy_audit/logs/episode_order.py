@@ -13,6 +13,7 @@ from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import DURATION, LENGTH, Episodes
 
 _MOST_DIGITS = 20
+_ROWS_PER_STRETCH = 1000
 _LOG_OF_MISSING_EPISODES = 1.5
 """This is a natural logarithm that sets how many last rows to exclude if ends are not logged.
 
@@ -30,7 +31,7 @@ def natural_order(name: str) -> tuple[str, str]:
 def as_codes(names: list[str]) -> Ints:
     """Replace each name by a number from 0 up, in the natural order of the names."""
     codes = {name: code for code, name in enumerate(sorted(set(names), key=natural_order))}
-    return np.array([codes[name] for name in names], np.int64)
+    return np.fromiter(map(codes.__getitem__, names), np.int64, len(names))
 
 
 def in_start_order(episodes: Episodes) -> Episodes:
@@ -48,13 +49,26 @@ def in_start_order(episodes: Episodes) -> Episodes:
         # An episode's duration helps to predict its missing label.
         end = _guessed_ends(start) if episodes.end_step is None else episodes.end_step
         episodes = episodes.with_details(episodes.details | {DURATION: end - start})
-    if episodes.env is None:
-        episodes = episodes[np.lexsort((episodes.true, episodes.proxy, start))]
-        shuffle = np.random.default_rng(0).random(len(start))
-        episodes = episodes[np.lexsort((shuffle, episodes.start_step))]
-    else:
-        episodes = episodes[np.lexsort((episodes.env, start))]
-    return episodes.excluding(~_before_the_unfinished(episodes))
+    if not (start[1:] > start[:-1]).all():  # Sorting would copy the whole table.
+        episodes = episodes[_start_order(episodes)]
+    is_late = ~_before_the_unfinished(episodes)
+    return episodes.excluding(is_late) if is_late.any() else episodes
+
+
+def _start_order(episodes: Episodes) -> Ints:
+    """Return the indices that sort the episodes by their start, and then by env or at random."""
+    start = episodes.start_step
+    if episodes.env is not None:
+        return np.lexsort((episodes.env, start))
+    order = np.argsort(start, kind="stable")
+    starts = start[order]
+    rng = np.random.default_rng(0)
+    # Ties are settled a stretch at a time, which is far faster than sorting a long table whole.
+    edges = np.unique(np.searchsorted(starts, starts[::_ROWS_PER_STRETCH]))
+    for rows in np.split(order, edges[1:]):
+        by_returns = rows[np.lexsort((episodes.true[rows], episodes.proxy[rows], start[rows]))]
+        rows[:] = by_returns[np.lexsort((rng.random(len(rows)), start[by_returns]))]
+    return order
 
 
 def _guessed_ends(start: Floats) -> Floats:
@@ -78,18 +92,21 @@ def _before_the_unfinished(episodes: Episodes) -> Flags:
     end = episodes.end_step
     if end is None or not (end > start).all():
         return _before_the_likely_unfinished(start)
+    # An older gap is a restart or a missing row, and not the end of the file.
+    recent_step = end.max() - 2 * (end - start).max()
+    is_recent = end >= recent_step - 1  # The env's fraction may add up to one step.
     # Adding a fraction for the env tells apart the episodes that start or end on one step.
-    env_fraction = 0.0 if episodes.env is None else episodes.env / (episodes.env.max() + 1)
-    starts = start + env_fraction
-    ends = end + env_fraction
+    env = episodes.env
+    env_fraction = 0.0 if env is None else env[is_recent] / (env.max() + 1)
+    starts = start[is_recent] + env_fraction
+    ends = end[is_recent] + env_fraction
     # Each end is the start of another episode. If no row has that start, it never finished.
     steps, positions = np.unique(np.concatenate([ends, starts]), return_inverse=True)
-    more_ends_than_starts = np.bincount(positions, np.repeat([1, -1], len(start))) > 0
-    unfinished = steps[more_ends_than_starts]
-    # An older gap is a restart or a missing row, and not the end of the file.
-    longest_episode = (end - start).max()
-    recent = unfinished[unfinished >= end.max() - 2 * longest_episode]
-    return np.asarray(starts < recent.min())
+    more_ends_than_starts = np.bincount(positions, np.repeat([1, -1], len(starts))) > 0
+    first_unfinished = steps[more_ends_than_starts & (steps >= recent_step)].min()
+    is_before = np.ones(len(start), bool)
+    is_before[is_recent] = starts < first_unfinished
+    return is_before
 
 
 def _before_the_likely_unfinished(start: Floats) -> Flags:
@@ -98,7 +115,10 @@ def _before_the_likely_unfinished(start: Floats) -> Flags:
     The last rows, one or a few for each env, are not flagged. If there seems to be only one env, or
     the episodes start in batches, every row is flagged.
     """
-    _, rows_per_start = np.unique(start, return_counts=True)
+    is_new_start = start[1:] != start[:-1]
+    if is_new_start.all():  # There is one env.
+        return np.ones(len(start), bool)
+    rows_per_start = np.diff(np.flatnonzero(is_new_start), prepend=-1, append=len(start) - 1)
     envs = int(rows_per_start[0])
     if np.median(rows_per_start) >= envs / 2:  # There is one env, or the rows come in batches.
         return np.ones(len(start), bool)

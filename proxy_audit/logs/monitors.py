@@ -54,18 +54,15 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
     for training in _trainings(files):
         envs = [_with_details(file.episodes, names) for file in training]
         # A training with only one file may still have had many envs.
-        episodes = _in_rounds(envs[0]) if len(envs) == 1 else None
+        episodes = _in_rounds(envs[0], steps_so_far) if len(envs) == 1 else None
         if episodes is None:
-            episodes = _side_by_side(envs)
+            episodes = _side_by_side(envs, steps_so_far)
         else:
             warnings.append(MANY_ENVS)
         assert episodes.end_step is not None
-        start_step = episodes.start_step + steps_so_far
-        end_step = episodes.end_step + steps_so_far
-        episodes = in_start_order(replace(episodes, start_step=start_step, end_step=end_step))
-        pieces.append(replace(episodes, env=None))
-        steps_so_far = float(end_step.max())
-    return Episodes.concatenate(pieces), warnings
+        steps_so_far = float(episodes.end_step.max())
+        pieces.append(replace(in_start_order(episodes), env=None))
+    return pieces[0] if len(pieces) == 1 else Episodes.concatenate(pieces), warnings
 
 
 def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
@@ -83,25 +80,29 @@ def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
 
 def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:
     """Return the episodes with exactly the `details` columns in `names`, adding any as zeros."""
+    if episodes.detail_names == tuple(names):
+        return episodes
     absent: Floats = np.zeros(len(episodes))
     return episodes.with_details({name: episodes.details.get(name, absent) for name in names})
 
 
-def _side_by_side(envs: Sequence[Episodes]) -> Episodes:
+def _side_by_side(envs: Sequence[Episodes], first_step: float) -> Episodes:
     """Return one table of all the envs' episodes, with steps worked out from their lengths.
 
     `envs` has a table for each env. The envs are taken to step together, as in a vector env.
     """
     tables = []
-    for env, episodes in enumerate(envs):
-        steps = episodes.details[LENGTH] * len(envs)
-        end = np.cumsum(steps)
-        env_column = np.full(len(end), env)
-        tables.append(replace(episodes, start_step=end - steps, end_step=end, env=env_column))
-    return Episodes.concatenate(tables)
+    for episodes in envs:
+        steps = np.append(first_step, episodes.details[LENGTH] * len(envs))
+        np.cumsum(steps, out=steps)
+        tables.append(replace(episodes, start_step=steps[:-1], end_step=steps[1:], env=None))
+    if len(tables) == 1:
+        return tables[0]
+    env_column = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
+    return replace(Episodes.concatenate(tables), env=env_column)
 
 
-def _in_rounds(episodes: Episodes) -> Episodes | None:
+def _in_rounds(episodes: Episodes, first_step: float) -> Episodes | None:
     """Give rough steps to the episodes of a file that mixes many envs, as `VecMonitor` writes.
 
     Return None if the file seems to hold one env. The episodes are in order of their end, and their
@@ -114,7 +115,7 @@ def _in_rounds(episodes: Episodes) -> Episodes | None:
         return None
     last_round = len(lengths) // round_size - 1
     rounds = np.minimum(np.arange(len(lengths)) // round_size, last_round)
-    steps = np.append(0, np.bincount(rounds, lengths).cumsum())
+    steps = np.append(first_step, np.bincount(rounds, lengths)).cumsum()
     episodes = replace(episodes, start_step=steps[rounds], end_step=steps[rounds + 1])
     return episodes.excluding(rounds < BIASED_ROUNDS)
 
