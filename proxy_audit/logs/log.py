@@ -112,7 +112,7 @@ class Log:
             values = _all_as_floats(cells)
         except (TypeError, ValueError, OverflowError):
             values = self._each_as_float(cells, may_be_text)
-        huge_rows = np.flatnonzero(np.abs(values) > LARGEST_RETURN)
+        huge_rows = np.flatnonzero((values > LARGEST_RETURN) | (values < -LARGEST_RETURN))
         if len(huge_rows):
             row = huge_rows[0]
             raise AuditError(
@@ -201,7 +201,12 @@ def as_number(cell: Any) -> float | None:
 
 def as_texts(cells: "pd.Series") -> list[str]:
     """Return a column of names or ids as stripped strings, with "" for an empty cell."""
-    return [str(cell).strip() for cell in cells.astype(object).where(cells.notna(), "").tolist()]
+    if cells.dtype == object:  # Its cells may be lists, which cannot be factorised.
+        return [str(cell).strip() for cell in cells.where(cells.notna(), "").tolist()]
+    # Names recur, so the rows with one name share one string. An empty cell has the code -1.
+    codes, names = cells.factorize()
+    texts = [str(name).strip() for name in names.astype(object)]
+    return np.array([*texts, ""], object)[codes].tolist()
 
 
 def plain(name: object) -> str:

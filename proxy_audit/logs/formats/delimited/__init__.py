@@ -16,7 +16,7 @@ import pandas as pd
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import Format
-from proxy_audit.logs.formats.delimited.csv_file import csv_file
+from proxy_audit.logs.formats.delimited.csv_file import open_csv_file
 from proxy_audit.logs.formats.delimited.layout import find_layout
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import Log, cut_off_warning
@@ -55,7 +55,7 @@ FORMAT = Delimited()
 def read_csv(path: Path, hints: Hints) -> Log:
     """Open a CSV file as a log. Only its first lines are read until columns are fetched."""
     layout = find_layout(path, hints.expected_columns)
-    file = csv_file(path, layout, hints)
+    file = open_csv_file(path, layout, hints)
     warnings: list[str] = []
 
     def fetch(names: list[str]) -> pd.DataFrame:

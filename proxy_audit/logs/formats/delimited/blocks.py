@@ -17,7 +17,6 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from proxy_audit.errors import AuditError
@@ -37,7 +36,7 @@ class Block:
     lines: pd.Index
     """This has the number of the line on which each row begins."""
     columns: list[pa.StringArray]
-    """Each cell is text, with no spaces around it."""
+    """Each cell is text, which may have spaces around it. An empty cell may be null."""
     is_cut_off: bool = False
     """This is true if the file ends here with an unfinished row, which is left out."""
 
@@ -96,13 +95,13 @@ class _BlockReader:
         first_line = self._lines_read + 1
         self._lines_read += len(line_ends)
         lines = pd.RangeIndex(first_line, self._lines_read + 1)
-        columns = [pc.utf8_trim_whitespace(cells.combine_chunks()) for cells in table.columns]
-        return Block(lines if is_filled.all() else lines[is_filled], columns)
+        (rows,) = table.combine_chunks().to_batches()
+        return Block(lines if is_filled.all() else lines[is_filled], rows.columns)
 
     def _suits_arrow(self, text: str) -> bool:
         """Return False if `text` may hold a line that Arrow would misread without an error."""
         text = f"\n{text}"
-        if not text.endswith("\n") or self._line_of_no_data.search(text):
+        if text.isspace() or not text.endswith("\n") or self._line_of_no_data.search(text):
             return False
         if '"' not in text:
             return True
@@ -122,7 +121,10 @@ class _BlockReader:
             pyarrow.csv.ReadOptions(column_names=labels, block_size=len(data), use_threads=False),
             pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
-                include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
+                include_columns=wanted,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
 

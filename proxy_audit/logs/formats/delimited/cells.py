@@ -24,7 +24,9 @@ _NUMBER_LIKE = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?\)?")
 _TYPOGRAPHY = str.maketrans("\u2212\uff0d\uff0e", "--.", " \t\u00a0\u202f\u2009'\u2019")
 """This table turns typeset and full-width signs into ASCII, and drops spaces and apostrophes."""
 _EMPTY_CELLS = pa.array(["NaN", *EMPTY_WORDS, *map(str.upper, EMPTY_WORDS), "None", "Null"])
-_CELLS_TO_TRY = 100
+_CELLS_TO_TRY = 20
+_INTEGER = re.compile(r"-?\d+")
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 
 
 def looks_numeric(cell: str) -> bool:
@@ -59,43 +61,46 @@ def parsed_column(cells: pa.StringArray, decimal_mark: Callable[[], str]) -> NDA
     """Return the cells as integers, floats or flags if they all are, and otherwise as objects.
 
     An empty cell becomes NaN. Finding the decimal mark may take a pass over the whole file, so
-    `decimal_mark` is called only if a cell has a point or a comma.
+    `decimal_mark` is not called for a column of integers or of words.
     """
-    is_empty = pc.is_in(cells, _EMPTY_CELLS)
-    if is_empty.true_count:
-        cells = pc.if_else(is_empty, None, cells)
-    with suppress(pa.ArrowInvalid):
-        return _plain_numbers(cells, decimal_mark)
+    if (numbers := _plain_numbers(cells, decimal_mark)) is not None:
+        return numbers
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(cells, _EMPTY_CELLS), None, cells)
+    if (numbers := _plain_numbers(cells, decimal_mark)) is not None:
+        return numbers
     return _each_distinct_cell(cells, decimal_mark)
 
 
-def _plain_numbers(cells: pa.StringArray, decimal_mark: Callable[[], str]) -> NDArray[Any]:
-    """Convert numbers as programs write them, or raise `ArrowInvalid` if any cell is not one."""
-    if not pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-")).false_count:
-        return cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
-    if (_any_holds(cells, ".") or _any_holds(cells, ",")) and decimal_mark() == ",":
-        if _any_holds(cells, "."):
-            raise pa.ArrowInvalid("Arrow would take a thousands mark for a decimal point.")
+def _plain_numbers(cells: pa.StringArray, decimal_mark: Callable[[], str]) -> NDArray[Any] | None:
+    """Convert numbers as programs write them, or return None if any cell is not such a number."""
+    # Arrow is slow to refuse a whole column, so its first cells show what is worth trying.
+    first_cells = cells.drop_null()[:_CELLS_TO_TRY].to_pylist()
+    if all(map(_INTEGER.fullmatch, first_cells)):
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
+    if not all(map(_PLAIN_NUMBER.fullmatch, first_cells)):
+        return None
+    if decimal_mark() == ",":
+        if pc.match_substring(cells, ".").true_count:  # Arrow would read it as a decimal point.
+            return None
         cells = pc.replace_substring(cells, ",", ".")
-    # Arrow is slow to refuse a long column of text, so a short piece goes first.
-    cells[:_CELLS_TO_TRY].cast(pa.float64())
-    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
-
-
-def _any_holds(cells: pa.StringArray, text: str) -> bool:
-    return pc.match_substring(cells, text).true_count > 0
+    with suppress(pa.ArrowInvalid):
+        return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return None
 
 
 def _each_distinct_cell(cells: pa.StringArray, decimal_mark: Callable[[], str]) -> NDArray[Any]:
     """Convert the cells in Python. Flags and names recur, so each is converted only once."""
     encoded = cells.dictionary_encode(null_encoding="encode")
-    values = [_value_of(cell, decimal_mark) for cell in encoded.dictionary.to_pylist()]
-    if all(isinstance(value, bool | float) for value in values):
-        return np.array(values)[encoded.indices.to_numpy()]
-    # Beside other text, "yes" and "no" are names too.
     texts = encoded.dictionary.to_pylist()
+    positions = encoded.indices.to_numpy()
+    values = [_value_of(text, decimal_mark) for text in texts]
+    if all(isinstance(value, bool | float) for value in values):
+        return np.array(values)[positions]
+    # Beside other text, "yes" and "no" are names too.
     values = [text if isinstance(x, bool) else x for text, x in zip(texts, values, strict=True)]
-    return np.array(values, object)[encoded.indices.to_numpy()]
+    return np.array(values, object)[positions]
 
 
 def _value_of(cell: str | None, decimal_mark: Callable[[], str]) -> float | BadCell | str:
@@ -103,6 +108,6 @@ def _value_of(cell: str | None, decimal_mark: Callable[[], str]) -> float | BadC
         return math.nan
     if cell.casefold() in (*TRUE_WORDS, *FALSE_WORDS):
         return cell.casefold() in TRUE_WORDS
-    if not _NUMBER_LIKE.fullmatch(cell.translate(_TYPOGRAPHY)):
-        return cell
-    return parsed_cell(cell, decimal_mark())
+    if _NUMBER_LIKE.fullmatch(cell.translate(_TYPOGRAPHY)):
+        return parsed_cell(cell, decimal_mark())
+    return cell

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from proxy_audit.errors import AuditError
@@ -70,6 +71,7 @@ class CsvFile:
         for name in names:
             join = _joined_texts if name in self._text_columns else _joined_values
             self._columns[name] = join(pieces.pop(name)).iloc[:rows].set_axis(self._lines)
+            pa.default_memory_pool().release_unused()  # Arrow would keep the pieces' memory.
 
     def _decimal_mark(self) -> str:
         """Return the file's decimal mark. It does not depend on which columns are being read."""
@@ -86,7 +88,8 @@ def _joined_lines(pieces: list[pd.Index]) -> pd.Index:
 
 
 def _joined_texts(pieces: list[pa.StringArray]) -> pd.Series:
-    return pa.chunked_array(pieces, pa.string()).to_pandas()
+    cells = pa.chunked_array(pieces, pa.string())
+    return pc.utf8_trim_whitespace(cells).fill_null("").to_pandas()
 
 
 def _joined_values(pieces: list[NDArray[Any]]) -> pd.Series:
@@ -94,7 +97,7 @@ def _joined_values(pieces: list[NDArray[Any]]) -> pd.Series:
     return pd.Series(values, dtype=values.dtype, copy=False)
 
 
-def csv_file(path: Path, layout: Layout, hints: Hints) -> CsvFile:
+def open_csv_file(path: Path, layout: Layout, hints: Hints) -> CsvFile:
     """Return the reader of a file's columns.
 
     A file that holds several runs is opened once for each. So the reader of the latest file is

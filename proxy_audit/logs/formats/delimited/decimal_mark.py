@@ -49,7 +49,7 @@ def _majority_mark(cells: Iterable[str], usual_mark: str) -> str | None:
     """Return the mark that most cells need, or None if no cell needs one. A tie gives the usual."""
     marks = (usual_mark, THOUSANDS_MARK[usual_mark])
     votes: Counter[str] = Counter()
-    for cell in cells:
+    for cell in set(cells):  # A setting such as "64,64" in every row gets only one vote.
         fitting = [mark for mark in marks if isinstance(parsed_cell(cell, mark), float)]
         if len(fitting) == 1:
             votes.update(fitting)
