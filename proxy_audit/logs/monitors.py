@@ -32,6 +32,10 @@ MANY_ENVS = (
     "A monitor file holds many envs in order of their episodes' ends. Its first rows, "
     "where short episodes are too common, were left out, and its steps are rough."
 )
+UNKNOWN_STARTS = (
+    "A monitor file has lost its first line, with `t_start`, so all the files were taken as envs "
+    "of one training. If some followed others, put that line back."
+)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,14 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
     """Return the episodes of all the files in order of their start, and any warnings."""
     names = list(dict.fromkeys(name for file in files for name in file.episodes.detail_names))
     warnings = []
+    if len(files) > 1 and any(np.isnan(file.began) for file in files):
+        warnings.append(UNKNOWN_STARTS)
+        trainings = [list(files)]
+    else:
+        trainings = _trainings(files)
     pieces = []
     steps_so_far = 0.0
-    for training in _trainings(files):
+    for training in trainings:
         envs = [_with_details(file.episodes, names) for file in training]
         # A training with only one file may still have had many envs.
         episodes = _in_rounds(envs[0], steps_so_far) if len(envs) == 1 else None

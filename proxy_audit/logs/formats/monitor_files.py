@@ -4,8 +4,8 @@ Each has one line of JSON, and then a CSV table with a row for each episode. `lo
 their episodes in order.
 """
 
-import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +13,24 @@ from pathlib import Path
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import Format
 from proxy_audit.logs.formats.delimited import read_csv
+from proxy_audit.logs.formats.delimited.layout import open_text
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.records.names import words
 
 _EVALUATION_WORDS = {"eval", "evaluation", "test", "val", "validation"}
-_LONGEST_FIRST_LINE = 10_000
+_OWN_COLUMNS = ("r", "l", "t")
+_START_TIME = re.compile(r"t_start\W+(\d+([.,]\d+)?(e\+?\d+)?)", re.IGNORECASE)
+"""This also matches in a file that a spreadsheet has saved, where the line is JSON no longer."""
+_START_TIME_WITHIN = 10_000
+"""The start time must be among this many characters at the top of the file."""
 
 
 class MonitorFiles(Format):
     endings = ("monitor.csv",)
 
     def read(self, path: Path, hints: Hints) -> Log:
+        hints = replace(hints, expected_columns=[*hints.expected_columns, *_OWN_COLUMNS])
         return replace(read_csv(path, hints), monitor_start=_start_time(path))
 
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
@@ -40,10 +46,7 @@ FORMAT = MonitorFiles()
 
 
 def _start_time(path: Path) -> float:
-    """Return the `t_start` in the file's first line, or NaN if that line is missing."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        first_line = file.readline(_LONGEST_FIRST_LINE)
-    try:
-        return float(json.loads(first_line.removeprefix("#"))["t_start"])
-    except (ValueError, LookupError, TypeError):
-        return math.nan
+    """Return the `t_start` above the file's header, or NaN if it is missing."""
+    with open_text(path) as file:
+        match = _START_TIME.search(file.read(_START_TIME_WITHIN))
+    return float(match[1].replace(",", ".")) if match else math.nan

@@ -3,6 +3,7 @@
 import csv
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -14,6 +15,7 @@ from proxy_audit.logs.log import by_plain_name, find_column
 HEADER_WITHIN = 100
 """The header must be among this many lines at the top of the file."""
 _ROWS_TO_SAMPLE = 20
+_ROWS_TO_FIT = 3
 _DELIMITERS = ",;\t|"
 
 
@@ -73,8 +75,8 @@ def find_layout(path: Path, expected_columns: Sequence[str]) -> Layout:
 def _find_header(top: list[str], expected: Sequence[str]) -> _Line:
     """Return the header, which is the first line of `top` that has all the `expected` names.
 
-    If no line has them all, take the one that has most of them. Among equals, take the one with the
-    most cells that are not numbers.
+    If no line has them all, take the one that has most of them. Among equals, prefer a line of
+    names over rows of its own width, and then the one with the most cells that are not numbers.
     """
     candidates = []
     for line in _readings(top):
@@ -87,10 +89,26 @@ def _find_header(top: list[str], expected: Sequence[str]) -> _Line:
         # In a log with one value in each row, the rows below the header hold the names.
         has_values = len(words) < len(filled)
         is_comment = top[line.number - 1].startswith("#")
-        score = (0 if has_values else found, 0 if is_comment else len(words))
+        heads_rows = bool(words) and not (has_values or is_comment) and _heads_rows(line, top)
+        score = (0 if has_values else found, heads_rows, 0 if is_comment else len(words))
         candidates.append((score, line))
     _, best = max(candidates, key=lambda candidate: candidate[0])
     return best
+
+
+def _heads_rows(line: _Line, top: list[str]) -> bool:
+    """Return whether one of the next rows holds a number, and has a cell for each of the names.
+
+    This tells a header from a title or a line of prose, whose commas may give it more cells.
+    """
+    width = len(trimmed(line.cells))
+    rows = csv.reader(top[line.number :], delimiter=line.delimiter, skipinitialspace=True)
+    with suppress(csv.Error):
+        return any(
+            len(trimmed(row)) <= width <= len(row) and any(map(looks_numeric, filter(None, row)))
+            for row in itertools.islice(filter(trimmed, rows), _ROWS_TO_FIT)
+        )
+    return False
 
 
 def _readings(top: list[str]) -> Iterator[_Line]:
