@@ -18,6 +18,7 @@ from benchmarks.support.running import PROXY_AUDIT, in_scratch_folder, shortest_
 
 EPISODES_PER_FILE = 1500
 ENVS = 16
+TINY_ROWS = 100
 LAYOUTS = {
     "one run's envs": ("one", "{}.monitor.csv"),
     "separate runs": ("many", "{}/monitor.csv"),
@@ -178,6 +179,13 @@ class Cost:
     def __str__(self) -> str:
         return f"{self.cpu_seconds:.1f} s of CPU and {self.peak_mib:,.0f} MiB"
 
+    def __sub__(self, other: "Cost") -> "Cost":
+        return Cost(self.cpu_seconds - other.cpu_seconds, self.peak_mib - other.peak_mib)
+
+    def over(self, other: "Cost") -> str:
+        cpu = self.cpu_seconds / other.cpu_seconds
+        return f"{cpu:.2f} times the CPU and {self.peak_mib / other.peak_mib:.2f} times the memory"
+
 
 def cost_of(program: str, repeats: int) -> Cost:
     """Return the least CPU time and peak memory of a program in new processes, with its imports."""
@@ -187,18 +195,21 @@ def cost_of(program: str, repeats: int) -> Cost:
     return Cost(seconds, kib / 1024)
 
 
-def measure_large_file(file: LargeFile, rows: int, repeats: int, with_verdict: bool) -> None:
+def reading_costs(file: LargeFile, rows: int, repeats: int) -> list[Cost]:
+    """Write the file, and return what it costs to read: first with pandas, then into episodes."""
     file.write(rows)
     facts = {"path": str(file.path), "rows": rows, "title_lines": file.title.count("\n")}
-    pandas = cost_of(READ_WITH_PANDAS.format(**facts), repeats)
-    ours = cost_of(READ_EPISODES.format(**facts), repeats)
-    print(
-        f"{file.path}, {rows:,} rows. pandas: {pandas}. From the file to its episodes: {ours}. "
-        f"CPU: {ours.cpu_seconds / pandas.cpu_seconds:.2f} times (at most {MOST_CPU}). "
-        f"Memory: {ours.peak_mib / pandas.peak_mib:.2f} times (at most {MOST_MEMORY})."
-    )
+    return [cost_of(each.format(**facts), repeats) for each in (READ_WITH_PANDAS, READ_EPISODES)]
+
+
+def measure_large_file(file: LargeFile, rows: int, repeats: int, with_verdict: bool) -> None:
+    pandas_start_up, our_start_up = reading_costs(file, TINY_ROWS, repeats)
+    pandas, ours = reading_costs(file, rows, repeats)
+    print(f"{file.path}, {rows:,} rows. pandas: {pandas}. From the file to its episodes: {ours}.")
+    print(f"  Over pandas: {ours.over(pandas)}. The targets are {MOST_CPU} and {MOST_MEMORY}.")
+    print(f"  Without either start-up: {(ours - our_start_up).over(pandas - pandas_start_up)}.")
     if with_verdict:
-        print(f"{file.path}, the whole check: {cost_of(CHECK.format(**facts), repeats=1)}.")
+        print(f"  The whole check: {cost_of(CHECK.format(path=str(file.path)), repeats=1)}.")
     file.path.unlink()
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from proxy_audit.errors import AuditError
 
 MIB = 1 << 20
@@ -30,5 +32,5 @@ def require_lines(path: Path, header_lines: int = 0) -> None:
     rows = -header_lines
     with path.open("rb") as file:
         while block := file.read(MIB):
-            rows += block.count(b"\n")
+            rows += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
             require_rows(path, rows)

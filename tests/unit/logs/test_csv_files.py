@@ -53,6 +53,20 @@ def test_rows_keep_their_line_numbers_among_lines_that_are_no_rows(any_block_siz
     assert frame["note"].tolist() == ["x", "two\n\n# lines", "", "y,z"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        ("1,2\n\n3,4\n", [2, 4]),
+        ("1,2,\n3,4,\n", [2, 3]),
+        ('1,"x\n\n# ""y"", z"\n"3",4\n', [2, 5]),
+    ],
+)
+def test_common_files_are_not_parsed_row_by_row(monkeypatch, rows, lines):
+    monkeypatch.delattr(blocks._BlockReader, "_row_by_row")
+    column = opened(f"a,b\n{rows}").read(["a"])["a"]
+    assert column.to_dict() == dict(zip(lines, [1, 3], strict=True))
+
+
 def test_a_column_may_change_its_kind_of_number_far_down(any_block_size):
     cells = ["1", "-2", "True", "no", "0.5", "NA", "", " 3 ", "1e3", "(4)", "9" * 20]
     log = opened("a,b\n" + "".join(f"{cell},0\n" for cell in cells))
@@ -91,7 +105,7 @@ def test_arrow_and_python_find_the_same_cells(tmp_path_factory, lines, block_siz
         except AuditError as error:
             return str(error)
 
-    with mock.patch.object(blocks._BlockReader, "_with_arrow", return_value=None):
+    with mock.patch.object(blocks._BlockReader, "_at_once", return_value=None):
         expected = outcome()
     with mock.patch.object(blocks, "_CHARACTERS_PER_BLOCK", block_size):
         assert outcome() == expected

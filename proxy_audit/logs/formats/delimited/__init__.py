@@ -5,6 +5,7 @@ reader that has to work out a file's layout. Each step has a module:
 
 - `layout.py` finds the header and the delimiter in the file's first lines.
 - `blocks.py` cuts the rest into rows of cells, and drops the lines that are not data.
+- `regular_rows.py` does that fast, wherever the lines allow it.
 - `decimal_mark.py` decides whether the numbers have decimal points or decimal commas.
 - `cells.py` turns the text of cells into numbers.
 - `csv_file.py` puts whole columns together, and keeps them for the next read.
