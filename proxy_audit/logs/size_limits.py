@@ -32,5 +32,5 @@ def require_lines(path: Path, header_lines: int = 0) -> None:
     rows = -header_lines
     with path.open("rb") as file:
         while block := file.read(MIB):
-            rows += np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+            rows += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             require_rows(path, rows)
