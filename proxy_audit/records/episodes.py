@@ -95,6 +95,12 @@ class Episodes(Columnar):
     """
     last_step: float = math.inf
     """Training cannot go past this step. It is infinite if training can be extended, as in SB3."""
+    task: Ints | None = None
+    """If the same tasks or seeds recur from step to step, this numbers each episode's task."""
+    is_paired: bool = False
+    """This is true if the user declared that `task` recurs, so that noise is measured within tasks."""
+    is_proxy_filled: Flags | None = None
+    """This flags the rows whose proxy was missing, and was filled in to keep their true return."""
 
     @property
     def batch_step(self) -> Floats:
@@ -119,6 +125,11 @@ class Episodes(Columnar):
     def labelled(self) -> Flags:
         """Return a flag for each row that has a true return and is not left out."""
         return ~(np.isnan(self.true) | np.isnan(self.proxy))
+
+    @property
+    def has_own_proxy(self) -> Flags:
+        """Return a flag for each row whose proxy was measured, and not filled in."""
+        return np.ones(len(self), bool) if self.is_proxy_filled is None else ~self.is_proxy_filled
 
     @property
     def returns(self) -> Floats:

@@ -35,6 +35,7 @@ from proxy_audit.stats.measurements import MeasurementLog, Measurements
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.noise import dependence, end_of_bad_start
 from proxy_audit.stats.oddities import without_odd_episodes
+from proxy_audit.stats.pairing import Pairing
 from proxy_audit.stats.prediction import LabelPredictor
 from proxy_audit.stats.pricing import at_latest_weights
 from proxy_audit.stats.ramp_falls import falls_of_ramps, steepest_ramp
@@ -69,6 +70,7 @@ class Detector:
         self._inversion = InversionTest(self._alpha)
         self._predictor = LabelPredictor()
         self._log = MeasurementLog()
+        self._rows_with_tasks: list[Episodes] = []
         self._seen = ReturnRange.empty(self._estimator.columns)
         self._included = 0
         self._labelled = 0
@@ -136,6 +138,8 @@ class Detector:
         self._labelled += len(labelled)
         if labelled:
             self._seen = self._seen.including(labelled.returns)
+            if labelled.task is not None:
+                self._rows_with_tasks.append(labelled)
         # Predictions would void an exact guarantee, and an objective is not a mean to predict.
         is_plain = not (self._estimator.bounds or self._settings.scoring)
         measured = self._predictor.add(rows) if is_plain else labelled
@@ -183,6 +187,10 @@ class Detector:
         if not (measured and self._span):
             return None
         labels_are_scarce = self._labels_are_scarce(measured)
+        pairing = None
+        if self._rows_with_tasks:
+            pairing = Pairing(Episodes.concatenate(self._rows_with_tasks), measured)
+            measured = pairing.like_with_like()
         measured, odd_episodes = without_odd_episodes(measured, labels_are_scarce)
         repriced = at_latest_weights(measured)
         measured = repriced or measured
@@ -203,6 +211,7 @@ class Detector:
             labels_are_scarce=labels_are_scarce,
             odd_episodes=odd_episodes,
             is_repriced=repriced is not None,
+            pairing=pairing,
         )
 
     def _labels_are_scarce(self, measured: Measurements) -> bool:
@@ -279,9 +288,13 @@ def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
 
 def find_falls(look: Look) -> Falls:
     """Search the run for falls of the true return, by the method that suits the run's length."""
-    if look.is_few(look.series):
-        return falls_of_ramps(look)
-    return falls_of_windows(look)
+    falls = falls_of_ramps(look) if look.is_few(look.series) else falls_of_windows(look)
+    # Where tasks recur, a fall has to show task by task too.
+    reported = falls.standing or falls.past_hack
+    level = look.alpha * constants.PAIRED_LEVEL
+    if reported and look.chance_by_tasks(reported.earlier, reported.later) > level:
+        return Falls()
+    return falls
 
 
 def _signals_lately(look: Look) -> dict[str, Estimate]:
@@ -402,11 +415,11 @@ def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
     result says how often noise alone makes such a drop, and how many episodes would settle it.
     """
     gap = float(best.mean[0, TRUE] - end.mean[0, TRUE])
-    return Doubt(
-        Lack.POSSIBLE_FALL,
-        chance=_chance_of_gap(look, best, end, gap),
-        episodes=_episodes_to_settle(look, best, end, gap),
-    )
+    chance = _chance_of_gap(look, best, end, gap)
+    if chance is not None:
+        chance = max(chance, look.chance_by_tasks(best, end))
+    episodes = _episodes_to_settle(look, best, end, gap)
+    return Doubt(Lack.POSSIBLE_FALL, chance=chance, episodes=episodes)
 
 
 def _chance_of_gap(look: Look, best: Windows, end: Windows, gap: float) -> float | None:

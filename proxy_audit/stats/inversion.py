@@ -41,7 +41,7 @@ class InversionTest:
         """
         if self.shown_at is not None or episodes.number is None:
             return
-        labelled = episodes.labelled
+        labelled = episodes.labelled & episodes.has_own_proxy
         second_numbers = episodes.number[labelled][1 - len(self._unpaired) :: 2]
         returns = np.concatenate([self._unpaired, episodes.returns[labelled, BOTH]])
         second = returns[1::2]

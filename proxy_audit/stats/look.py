@@ -15,7 +15,8 @@ from proxy_audit.records.finding import OddEpisode
 from proxy_audit.stats import constants
 from proxy_audit.stats.intervals import Intervals
 from proxy_audit.stats.ladder import Move, Tolerance
-from proxy_audit.stats.ramps import resolution
+from proxy_audit.stats.pairing import Pairing
+from proxy_audit.stats.ramps import SHORTEST, resolution
 from proxy_audit.stats.windows import Series, Windows
 
 SIZES = np.array([size << octave for octave in range(11) for size in (4, 6)])
@@ -56,6 +57,22 @@ class Look:
     """These episodes were set aside as outliers."""
     is_repriced: bool
     """This says whether the proxy was recomputed at the latest weights of the reward's terms."""
+    pairing: Pairing | None = None
+    """This is set if the same tasks recur from one measurement to the next."""
+
+    @property
+    def fewest_means(self) -> int:
+        """Return how many measurements it takes to test the run by fitting a ramp."""
+        return SHORTEST if self.pairing else constants.FEWEST_MEANS
+
+    def chance_by_tasks(self, earlier: Windows, later: Windows) -> float:
+        """Return the chance that the choice of tasks alone makes a fall between these windows.
+
+        It is 0 if no tasks are known to recur.
+        """
+        if not self.pairing:
+            return 0.0
+        return self.pairing.chance_of_fall(earlier, later, len(self.whole) - len(self.series))
 
     def is_few(self, series: Series) -> bool:
         """Return whether a series is so short that it is judged by fitting a curve to all of it.

@@ -44,7 +44,8 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
     starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
     # Taking a declared tolerance off the peak leaves only what exceeds it to be shown.
     lowered = np.minimum(true, true.max() - look.tolerances[TRUE].margin)
-    ramps = [(start, fit_ramp(lowered[start:], least[start:])) for start in starts]
+    is_paired = look.pairing is not None
+    ramps = [(start, fit_ramp(lowered[start:], least[start:], is_paired)) for start in starts]
     return min(ramps, key=lambda each: each[1].p_value, default=None)
 
 
@@ -63,7 +64,7 @@ def _fall_of_ramp(look: Look) -> Fall | None:
     """Return the fall that the best ramp shows, or None if it is too uncertain or too small."""
     series = look.series
     true = series.values[:, TRUE]
-    if len(look.whole) < constants.FEWEST_MEANS:
+    if len(look.whole) < look.fewest_means:
         return None
     found = steepest_ramp(look)
     if found is None:
@@ -102,7 +103,7 @@ def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
     least = look.least_deviation(series)
     peak_end = int(hack.earlier.end[0])
     for end in range(max(start + SHORTEST, peak_end + 2), len(series)):
-        ramp = fit_ramp(true[start:end], least[start:end])
+        ramp = fit_ramp(true[start:end], least[start:end], look.pairing is not None)
         if ramp.p_value <= ramp_level(look):
             first_low = max(start + ramp.bottom, peak_end)
             error = hack.later.up[0, TRUE] * np.sqrt(hack.later.end[0] - hack.later.start[0])
@@ -160,8 +161,13 @@ def _fall_between_two(look: Look) -> Fall | None:
     if len(look.whole) >= constants.FEWEST_MEANS and not _rises_then_falls(look):
         return None
 
+    wobble = variance * constants.ASSUMED_WOBBLE**2
+    if look.pairing and len(look.whole) >= look.fewest_means:
+        # Only the ramp, which measures the wobble, may gain from the smaller variance within tasks.
+        wobble = look.pairing.unpaired_variance * constants.ASSUMED_WOBBLE**2
+
     def with_wobble(window: Windows) -> Windows:
-        error = np.sqrt(variance * (1 / window.count[:, None] + constants.ASSUMED_WOBBLE**2))
+        error = np.sqrt(variance / window.count[:, None] + wobble)
         half_width = -ndtri(ramp_level(look) / len(series)) * error
         return replace(window, down=half_width, up=half_width)
 

@@ -63,7 +63,9 @@ def _change_of_ramps(look: Look, start: int) -> Change | None:
     """
     whole = look.whole
     if len(whole) - start < constants.FEWEST_MEANS:
-        return _change_between_two(look, start)
+        between_two = _change_between_two(look, start)
+        if between_two or len(whole) - start < look.fewest_means:
+            return between_two
     level = look.alpha if look.is_last else look.alpha * constants.INTERIM_SHARE
     values = whole.values[start:]
 
