@@ -25,11 +25,18 @@ class TableOptions:
     std: str | None = None
     """This gives the standard deviation of the episodes in each mean, as a number or a column."""
     where: tuple[str, ...] | None = None
-    """Only the rows that meet all of these conditions are used. Each reads "COLUMN=VALUE"."""
+    """Only the rows that meet these conditions are used. Each reads "COLUMN=VALUE".
+
+    Where several name the same column, a row may meet any one of them.
+    """
     split: str | None = None
-    """Each value in this column is a run of its own."""
+    """Each value in this column is a run of its own. Commas separate several columns."""
     paired_by: str | None = None
     """This column names the task or seed of a row. The same ones recur at each step."""
+
+    @property
+    def split_columns(self) -> list[str]:
+        return list(dict.fromkeys(x.strip() for x in (self.split or "").split(",") if x.strip()))
 
 
 class OptionsNeeded(AuditError):

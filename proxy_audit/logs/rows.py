@@ -1,10 +1,13 @@
 """This module turns the rows of one log into episodes."""
 
+import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.categories import EMPTY, Categories
 from proxy_audit.logs.columns import (
     ENV_COLUMN,
     START_STEP,
@@ -12,17 +15,28 @@ from proxy_audit.logs.columns import (
     precision_sources,
 )
 from proxy_audit.logs.details import Context, DetailColumns
-from proxy_audit.logs.episode_order import as_codes
-from proxy_audit.logs.log import Log, as_texts
-from proxy_audit.logs.mixed_runs import PHASE_COLUMN, RUN_COLUMNS, require_one_training
+from proxy_audit.logs.log import Log
+from proxy_audit.logs.missing import filled_in, have_series_in_one_row, joined_to_proxy
+from proxy_audit.logs.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
-from proxy_audit.logs.steps import env_step_columns, joined_to_proxy, step_columns, timeline
+from proxy_audit.logs.row_order import order_by_step
+from proxy_audit.logs.steps import env_step_columns, step_columns, steps_in_names, timeline
+from proxy_audit.logs.study_design import (
+    RUN_COLUMNS,
+    SEED_COLUMN,
+    TASK_COLUMNS,
+    DesignReader,
+    StudyDesign,
+)
 from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.validation import precision_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
@@ -57,6 +71,18 @@ class LogRows:
     """This counts the rows with neither return. It is 0 for a log that has one metric to a row."""
     warnings: tuple[str, ...]
     context: Context
+    cannot_pair: str | None = None
+    """This says why --paired-by has no effect, if it was given and has none."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """This class holds some of a log's rows, in the order in which they are to be analysed."""
+
+    index: Ints | slice
+    """This picks the rows out of the log. A slice copies nothing."""
+    numbers: _Numbers
+    is_proxy_filled: Flags | None = None
 
 
 def read_rows(
@@ -79,32 +105,49 @@ class _RowReader:
         self._precision = precision_sources(log.columns, self._true, options)
         self._precision_columns = [x for x in self._precision.values() if isinstance(x, str)]
 
-        named = (self._proxy, self._true, self._group, options.step, *self._precision_columns)
-        required = [name for name in named if name]
+        named = (self._proxy, self._true, self._group, options.step, options.paired_by)
+        required = [name for name in (*named, *self._precision_columns) if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
-        timing += [*step_columns(), _EPISODE_COUNTER, *RUN_COLUMNS, PHASE_COLUMN]
-        self._details = DetailColumns(log, returns, options, taken=[*required, *timing])
-        self._frame = log.read(required, [*timing, *self._details.names])
+        timing += [*step_columns(), _EPISODE_COUNTER, PHASE_COLUMN]
+        labels = [x for x in (*RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN) if x not in options.parts]
+        self._taken = [*required, *timing]
+        self._labels = {*labels, ENV_COLUMN, PHASE_COLUMN, self._group, options.paired_by}
+        """These columns name things, so they are not read as numbers."""
+        self._details = DetailColumns(log, returns, options, taken=[*self._taken, *labels])
+        self._frame = log.read(required, [*timing, *labels, *self._details.names])
         self._warnings = list(log.warnings)
 
     def read(self, settings: Settings) -> LogRows:
         numbers = self._numbers()
         settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
         has_return = self._has_return(numbers)
+        if has_return.any() and np.isnan(numbers[self._proxy]).all():
+            raise AuditError(
+                f"{self._place(int(has_return.argmax()))}: {self._proxy} is empty, as it is in "
+                "every row. Name the column that holds the proxy with --proxy."
+            )
         step = self._step_column(numbers)
-        require_one_training(self._frame[has_return], numbers[step][has_return] if step else None)
+        design = self._design(numbers, step)
+        tasks = None if design.tasks is None else _task_codes(design.tasks)
+        groups = Categories.of(self._frame[self._group]) if self._group else None
         if step is None or step == START_STEP:
-            rows, numbers = self._in_given_order(numbers, step)
+            rows = self._in_given_order(numbers, step)
         else:
-            rows, numbers = self._along_steps(numbers, step)
-        episodes = self._episodes(rows, numbers, step)
+            rows = self._along_steps(numbers, step, design, tasks, groups)
+        if rows.is_proxy_filled is not None:
+            self._warnings.append(
+                f"Rows with a true return but no {self._proxy!r} were given the mean proxy of the "
+                f"nearest step: {np.count_nonzero(rows.is_proxy_filled):,}."
+            )
+        episodes = self._episodes(rows, step, tasks, groups)
         return LogRows(
             episodes=episodes,
             step=step,
-            seconds=np.max(numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
+            seconds=np.max(rows.numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
             blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
             warnings=tuple(self._warnings),
-            context=self._details.context(numbers, episodes),
+            context=self._details.context(rows.numbers, episodes),
+            cannot_pair=design.cannot_pair,
         )
 
     def _place(self, row: int) -> str:
@@ -118,7 +161,7 @@ class _RowReader:
         empty_rows = np.flatnonzero(rows & np.isnan(values))
         if len(empty_rows):
             raise AuditError(
-                f"{self._place(empty_rows[0])}: {name} is empty. Only the true return may be left "
+                f"{self._place(empty_rows[0])}: {name} is empty. Only the returns may be left "
                 "out: fill the cell in, or delete the row."
             )
 
@@ -133,20 +176,31 @@ class _RowReader:
         needed = [
             x for x in (self._proxy, self._true, steps, *self._precision_columns) if x in frame
         ]
-        numbers = {name: self._log.numbers(frame[name]) for name in needed}
+        numbers = {name: self._as_numbers(name) for name in needed}
         # Text in a row with no return is a remark, such as a footer, and no fault of its column.
         may_be_text = ~self._has_return(numbers)
         for name in frame.columns:
-            if name in (*needed, ENV_COLUMN, self._group):
+            if name in needed or (name in self._labels and name not in step_columns()):
                 continue
             try:
-                numbers[name] = self._log.numbers(frame[name], may_be_text)
+                numbers[name] = self._as_numbers(name, may_be_text)
             except AuditError as error:
                 if self._details.is_part(name):
                     self._warnings.append(f"The part {name!r} was not used. {error}")
                 elif name in (*step_columns(), MEAN_LENGTH):
                     self._warnings.append(f"The column {name!r} was not used. {error}")
         return numbers
+
+    def _as_numbers(self, name: str, may_be_text: Flags | None = None) -> Floats:
+        """Return one column as numbers. Steps may also be names, such as "checkpoint-500"."""
+        try:
+            return self._log.numbers(self._frame[name], may_be_text)
+        except AuditError:
+            is_step = name == self._options.step or name in step_columns()
+            steps = steps_in_names(self._frame[name]) if is_step else None
+            if steps is None:
+                raise
+            return steps
 
     def _step_column(self, numbers: _Numbers) -> str | None:
         """Return the column that orders the rows, or None if there is no usable one."""
@@ -159,8 +213,9 @@ class _RowReader:
         else:
             candidates = [name for name in step_columns() if name in numbers]
         for name in candidates:
-            steps = numbers[name][has_proxy]
-            if len(steps) and np.ptp(steps) > 0:  # The range is NaN if any step is missing.
+            lowest = numbers[name].min(where=has_proxy, initial=np.inf)
+            highest = numbers[name].max(where=has_proxy, initial=-np.inf)
+            if lowest < highest:  # Both are NaN if any step is missing.
                 return name
         if candidates and has_proxy.sum() > 1 and not self._options.step:
             self._warnings.append(
@@ -168,43 +223,108 @@ class _RowReader:
             )
         return None
 
-    def _in_given_order(self, numbers: _Numbers, step: str | None) -> tuple[Ints, _Numbers]:
-        """Return the indices of the rows with a return, and each column's values in those rows.
+    def _design(self, numbers: _Numbers, step: str | None) -> StudyDesign:
+        """Return how the rows divide into tasks. Raise an error if they come from several runs."""
+        options = self._options
+        require_one_phase(self._frame, options)
+        design = DesignReader(
+            self._log,
+            self._frame,
+            numbers[step] if step else None,
+            has_true=~np.isnan(numbers[self._true]),
+            paired_by=options.paired_by,
+            of_one_run=[*self._taken, *options.parts, *options.split_columns],
+            are_means=self._row_kind is not None and not self._row_kind.is_episode,
+        ).read([self._proxy, self._true])
+        task = None if design.tasks is None else str(design.tasks.name)
+        if design.runs:
+            raise several_runs(self._log.source, design.runs, task, options)
+        if task and not options.paired_by:
+            self._warnings.append(
+                f"The same values of {task!r} recur from step to step. To show smaller changes by "
+                f"comparing each only with itself, add {shlex.quote(f'--paired-by={task}')}"
+            )
+        return design
+
+    def _in_given_order(self, numbers: _Numbers, step: str | None) -> _Rows:
+        """Return the rows that have a return.
 
         The other rows are skipped, because loggers leave both returns empty when they log something
         else.
         """
         has_return = self._has_return(numbers)
-        self._require_filled(self._proxy, numbers[self._proxy], has_return)
         if step:
             self._require_filled(step, numbers[step], has_return)
-        rows = np.flatnonzero(has_return)
-        counter = numbers.get(_EPISODE_COUNTER)
-        if step is None and counter is not None and (np.diff(counter[rows]) < 0).any():
-            is_each_once = len(np.unique(counter[rows])) == len(rows)
-            if is_each_once and not np.isnan(counter[rows]).any():
-                rows = rows[np.argsort(counter[rows])]
-                self._warnings.append("The rows were not in order, so they were sorted by episode.")
-        return rows, {name: values[rows] for name, values in numbers.items()}
+        index = slice(None) if has_return.all() else np.flatnonzero(has_return)
+        if step is None and _EPISODE_COUNTER in numbers:
+            counter = numbers[_EPISODE_COUNTER][index]
+            if (counter[1:] < counter[:-1]).any():
+                order = np.argsort(counter)
+                if (np.diff(counter[order]) > 0).all():  # Each number comes once, and none is NaN.
+                    index = np.flatnonzero(has_return)[order]
+                    self._warnings.append(
+                        "The rows were not in order, so they were sorted by episode."
+                    )
+        numbers = {name: values[index] for name, values in numbers.items()}
+        lacks_proxy = np.isnan(numbers[self._proxy])
+        if not lacks_proxy.any():
+            return _Rows(index, numbers)
+        steps = numbers[step] if step else np.arange(len(lacks_proxy), dtype=float)
+        return _Rows(index, self._with_proxy_filled(numbers, steps, lacks_proxy), lacks_proxy)
 
-    def _along_steps(self, numbers: _Numbers, step: str) -> tuple[Ints, _Numbers]:
-        """Return the indices of the rows with a proxy, and each column's values in those rows.
-
-        The rows are sorted by step. A value that was logged in a row with no proxy is moved to the
-        nearest row that has a proxy.
-        """
+    def _along_steps(
+        self,
+        numbers: _Numbers,
+        step: str,
+        design: StudyDesign,
+        tasks: Ints | None,
+        groups: Categories | None,
+    ) -> _Rows:
+        """Return the rows in order of their steps, each with a proxy."""
         has_proxy = ~np.isnan(numbers[self._proxy])
         # With several envs in one log, steps go back and forth without any resume.
-        line = timeline(numbers[step], has_proxy, may_resume=ENV_COLUMN not in self._frame)
+        may_resume = ENV_COLUMN not in self._frame and not design.is_sorted_by_column
+        line = timeline(numbers[step], has_proxy, may_resume)
         self._warnings += line.warnings
-        kept_rows = np.count_nonzero(~np.isnan(line.steps))
-        order = np.argsort(line.steps, kind="stable")[:kept_rows]  # NaN sorts last.
-        steps = line.steps[order]
-        has_proxy = has_proxy[order]
-        joined = {name: joined_to_proxy(x[order], steps, has_proxy) for name, x in numbers.items()}
-        joined[step] = steps[has_proxy]
+        clusters = []
+        if groups:
+            clusters = [groups.codes.astype(float)]
+        elif tasks is not None:
+            clusters = [tasks.astype(float), line.steps]
+        contents = [values for name, values in numbers.items() if name != step]
+        index = order_by_step(line.steps, contents, clusters)
+        numbers = {name: x[index] for name, x in (numbers | {step: line.steps}).items()}
+        if has_proxy.all():
+            return _Rows(index, numbers)
+        rows = _Rows(np.arange(len(has_proxy))[index], numbers)
+        return self._with_series_joined(rows, step, None if tasks is None else tasks[index])
 
-        logged_apart = np.count_nonzero(~has_proxy & ~np.isnan(numbers[self._true][order]))
+    def _with_series_joined(self, rows: _Rows, step: str, tasks: Ints | None) -> _Rows:
+        """Return sorted rows that all have a proxy, given some that do not.
+
+        An episode whose proxy is missing is kept. A value that was logged in a row of its own is
+        moved to the nearest row with a proxy, which must be of the same task if tasks recur.
+        """
+        numbers = rows.numbers
+        steps = numbers[step]
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        has_true = ~np.isnan(numbers[self._true])
+        is_apart = has_true & ~has_proxy
+        places = steps
+        if have_series_in_one_row(has_proxy, has_true):
+            lacks_proxy = is_apart
+        elif tasks is None:
+            lacks_proxy = np.zeros(len(steps), bool)
+        else:
+            is_new_cell = (steps[1:] != steps[:-1]) | (tasks[1:] != tasks[:-1])
+            cells = np.append(0, np.cumsum(is_new_cell))
+            lacks_proxy = is_apart & (np.bincount(cells, has_proxy)[cells] == 0)
+            places = cells.astype(float)
+        numbers = self._with_proxy_filled(numbers, steps, lacks_proxy)
+        is_kept = has_proxy | lacks_proxy
+        joined = {name: joined_to_proxy(x, places, is_kept) for name, x in numbers.items()}
+
+        logged_apart = np.count_nonzero(is_apart & ~lacks_proxy)
         if logged_apart:
             self._warnings.append(
                 f"Values of {self._true!r} that were logged apart from the proxy were joined to "
@@ -216,13 +336,27 @@ class _RowReader:
                 f"They reach only {labelled:,} of the proxy's rows. Check that both series count "
                 "the same kind of step."
             )
-        return order[has_proxy], joined
+        assert isinstance(rows.index, np.ndarray)
+        is_filled = lacks_proxy[is_kept] if lacks_proxy.any() else None
+        return _Rows(rows.index[is_kept], joined, is_filled)
 
-    def _episodes(self, rows: Ints, numbers: _Numbers, step: str | None) -> Episodes:
-        """Return an episode for each of `rows`. `numbers` has only the values of those rows."""
-        filled = {name: values for name, values in numbers.items() if not np.isnan(values).any()}
-        envs = self._texts(ENV_COLUMN, rows)
-        groups = self._texts(self._group, rows)
+    def _with_proxy_filled(self, numbers: _Numbers, steps: Floats, lacks_proxy: Flags) -> _Numbers:
+        """Fill in the proxy, and what is logged with it, in the rows that `lacks_proxy` flags."""
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        of_truth = (self._true, *self._precision_columns, *_EXCLUSION_FLAGS)
+        return {
+            name: x if name in of_truth else filled_in(x, steps, has_proxy, lacks_proxy)
+            for name, x in numbers.items()
+        }
+
+    def _episodes(
+        self, rows: _Rows, step: str | None, tasks: Ints | None, groups: Categories | None
+    ) -> Episodes:
+        """Return an episode for each of `rows`."""
+        numbers = rows.numbers
+        wanted = [name for name in ("step", MEAN_LENGTH, *_EXCLUSION_FLAGS) if name in numbers]
+        filled = {name: numbers[name] for name in wanted if not np.isnan(numbers[name]).any()}
+        envs = Categories.of(self._frame[ENV_COLUMN]) if ENV_COLUMN in self._frame else None
         given = {
             key: numbers[source] if isinstance(source, str) else source
             for key, source in self._precision.items()
@@ -231,23 +365,33 @@ class _RowReader:
         episodes = Episodes(
             numbers[self._proxy],
             numbers[self._true],
-            numbers[step] if step else np.full(len(rows), np.nan),
-            group=np.array([name or None for name in groups], object) if groups else None,
+            numbers[step] if step else np.full(len(numbers[self._proxy]), np.nan),
+            group=np.array([*groups.names, None], object)[groups.codes[rows.index]]
+            if groups
+            else None,
             end_step=filled.get("step") if step == START_STEP else None,
-            env=as_codes(envs) if envs else None,
+            env=None if envs is None else envs.codes[rows.index] - envs.codes.min(initial=0),
             count=precision.get("count"),
             std=precision.get("std"),
             row_kind=self._row_kind or (RowKind.MEAN if precision else RowKind.EPISODE),
+            task=None if tasks is None else tasks[rows.index],
+            is_paired=bool(self._options.paired_by),
+            is_proxy_filled=rows.is_proxy_filled,
         )
         episodes = episodes.with_details(self._details.details(numbers))
         if self._row_kind is RowKind.ROLLING_MEAN:
             env_steps = episodes.start_step if step in env_step_columns() else None
             episodes = as_rolling_means(episodes, env_steps, filled.get(MEAN_LENGTH))
         for flag in _EXCLUSION_FLAGS:
-            if flag in filled:
+            if flag in filled and (filled[flag] > 0).any():
                 episodes = episodes.excluding(filled[flag] > 0)
         return episodes
 
-    def _texts(self, name: str | None, rows: Ints) -> list[str]:
-        """Return these rows of a column as text, or an empty list if there is no such column."""
-        return as_texts(self._frame[name].iloc[rows]) if name in self._frame else []
+
+def _task_codes(cells: "pd.Series") -> Ints:
+    """Number the tasks. A row that names no task is taken for one that never recurs."""
+    categories = Categories.of(cells)
+    codes = categories.codes
+    is_unnamed = codes == EMPTY
+    codes[is_unnamed] = len(categories.names) + np.arange(np.count_nonzero(is_unnamed))
+    return codes

@@ -1,19 +1,32 @@
 """This module puts a log's rows on one axis of steps.
 
-It deals with runs that were resumed, and with series that were logged at different steps.
+It knows the names of steps, and tells a run that was resumed from rows that are out of order.
 """
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from proxy_audit.logs.categories import Categories
 from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.arrays import Flags, Floats
 
-FEWEST_ROWS_BETWEEN_RESUMES = 5
-"""Steps that go back more than once in this many rows are read as shuffled, not as resumes."""
+if TYPE_CHECKING:
+    import pandas as pd
+
+FEWEST_STEPS_BETWEEN_RESUMES = 5
+"""Steps that go back more than once in this many changes are read as shuffled, not as resumes."""
+_COMMON_STEPS = (
+    *("global_steps", "train_step", "training_step", "timestep", "checkpoint_step", "checkpoint"),
+    *("ckpt", "training_iteration", "iteration", "iter", "round", "update", "generation", "epoch"),
+)
+"""People's own scripts count the training under these names. The finest counters come first."""
+_NUMBERED_NAME = re.compile(r"(\D*|.*[-_/=\s])(\d+)(\D*)")
+_SORTED = "The rows were not in order, so they were sorted by their steps."
 
 
 @cache
@@ -27,7 +40,21 @@ def env_step_columns() -> tuple[str, ...]:
 def step_columns() -> tuple[str, ...]:
     """Return the names of all columns that can order a log's rows, in order of preference."""
     others = [name for each in TRAINERS for name in each.other_steps]
-    return (*env_step_columns(), *others)
+    return tuple(dict.fromkeys((*env_step_columns(), *others, *_COMMON_STEPS)))
+
+
+def steps_in_names(cells: "pd.Series") -> Floats | None:
+    """Return the steps in names such as "checkpoint-500", or None if the cells are not such names.
+
+    The names must be alike but for their last number.
+    """
+    categories = Categories.of(cells)
+    matches = [_NUMBERED_NAME.fullmatch(name) for name in categories.names]
+    parts = [match.groups() for match in matches if match]
+    frames = {(before, after) for before, _, after in parts}
+    if len(parts) < len(matches) or len(frames) != 1:
+        return None
+    return np.array([*(float(number) for _, number, _ in parts), np.nan])[categories.codes]
 
 
 @dataclass(frozen=True)
@@ -48,21 +75,28 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     that have a proxy return are checked for this, because other series may be logged late.
     """
     steps = _with_gaps_filled(steps)
-    proxy_rows = np.flatnonzero(has_proxy)
-    changes = np.diff(steps[proxy_rows])
-    rows_before_a_fall = proxy_rows[np.flatnonzero(changes < 0)]
-    if not len(rows_before_a_fall) or not may_resume:
+    proxy_steps = steps if has_proxy.all() else steps[has_proxy]
+    goes_back = proxy_steps[1:] < proxy_steps[:-1]
+    if not (may_resume and goes_back.any()):
         return Timeline(steps)
-    is_newest_first = (changes <= 0).all()
-    # A resume repeats steps or leaves them uneven. An even grid is only out of order.
-    gaps = np.diff(np.sort(steps[proxy_rows]))
-    is_even_grid = 0 < gaps.min() == gaps.max()
-    is_shuffled = len(rows_before_a_fall) * FEWEST_ROWS_BETWEEN_RESUMES > len(proxy_rows)
-    if is_newest_first or is_even_grid or is_shuffled or _is_sorted_as_text(steps[proxy_rows]):
-        return Timeline(steps, ("The rows were not in order, so they were sorted by their steps.",))
+    if _are_only_out_of_order(proxy_steps):
+        return Timeline(steps, (_SORTED,))
+    rows_before_a_fall = np.flatnonzero(has_proxy)[:-1][goes_back]
     # The first row that the resumed run wrote need not be one with a proxy.
     resumes = [row + int(np.argmax(steps[row:] < steps[row])) for row in rows_before_a_fall]
     return _resumed(steps, has_proxy, resumes)
+
+
+def _are_only_out_of_order(steps: Floats) -> bool:
+    """Return whether steps that go back do so in a way that no resumed training does."""
+    steps = steps[np.append(True, steps[1:] != steps[:-1])]
+    falls = np.count_nonzero(steps[1:] < steps[:-1])
+    is_newest_first = falls == len(steps) - 1
+    if is_newest_first or falls * FEWEST_STEPS_BETWEEN_RESUMES > len(steps):
+        return True
+    # A resume repeats steps or leaves them uneven. An even grid is only out of order.
+    gaps = np.diff(np.sort(steps))
+    return bool(0 < gaps.min() == gaps.max()) or _is_sorted_as_text(steps)
 
 
 def _is_sorted_as_text(steps: Floats) -> bool:
@@ -73,7 +107,10 @@ def _is_sorted_as_text(steps: Floats) -> bool:
 
 def _with_gaps_filled(steps: Floats) -> Floats:
     """Fill each NaN step from the row above. NaNs at the very top get the lowest step."""
-    rows_with_a_step = np.where(np.isnan(steps), 0, np.arange(len(steps)))
+    is_missing = np.isnan(steps)
+    if not is_missing.any():
+        return steps
+    rows_with_a_step = np.where(is_missing, 0, np.arange(len(steps)))
     steps = steps[np.maximum.accumulate(rows_with_a_step)]
     return np.nan_to_num(steps, nan=np.nanmin(steps))
 
@@ -119,36 +156,3 @@ def _resume_warnings(abandoned: int, restarts: int) -> tuple[str, ...]:
             "went on. If they are separate runs, give each its own file."
         )
     return tuple(warnings)
-
-
-def joined_to_proxy(values: Floats, steps: Floats, has_proxy: Flags) -> Floats:
-    """Return a column's value for each row that has a proxy. The rows must be sorted by step.
-
-    A value in a row with no proxy goes to the nearest row that has one, unless that is far away. A
-    row that receives several values gets their mean. A row that has a value of its own keeps it.
-    """
-    own = values[has_proxy]
-    is_apart = ~has_proxy & ~np.isnan(values)
-    if not is_apart.any():
-        return own
-    proxy_steps = steps[has_proxy]
-    values = values[is_apart]
-    steps = steps[is_apart]
-
-    after = np.searchsorted(proxy_steps, steps).clip(max=len(own) - 1)
-    before = (after - 1).clip(min=0)
-    is_nearer_before = steps - proxy_steps[before] <= proxy_steps[after] - steps
-    nearest_steps = proxy_steps[np.where(is_nearer_before, before, after)]
-
-    # Several values of one step are shared out in turn among the proxy's rows at the nearest step.
-    first = np.searchsorted(proxy_steps, nearest_steps, "left")
-    end = np.searchsorted(proxy_steps, nearest_steps, "right")
-    turns = np.arange(len(steps)) - np.searchsorted(steps, steps)
-    targets = first + turns % (end - first)
-
-    widest_gap = np.diff(proxy_steps).max(initial=0)
-    is_near = np.abs(nearest_steps - steps) <= widest_gap
-    sums = np.bincount(targets[is_near], values[is_near], len(own))
-    counts = np.bincount(targets[is_near], minlength=len(own))
-    means = sums / np.where(counts, counts, np.nan)
-    return np.where(np.isnan(own), means, own)

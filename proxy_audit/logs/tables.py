@@ -20,7 +20,10 @@ from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.monitors import MonitorFile, joined_monitors
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows import LogRows, read_rows
-from proxy_audit.logs.unused_options import Unused, unused_decimal, unused_parts
+from proxy_audit.logs.selection import conditions_in, narrowed
+from proxy_audit.logs.steps import step_columns
+from proxy_audit.logs.study_design import RUN_COLUMNS, TASK_COLUMNS
+from proxy_audit.logs.unused_options import Unused, unused_decimal, unused_parts, unused_split
 from proxy_audit.records.episodes import LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading, RowKind
@@ -56,7 +59,10 @@ def hints_for(options: TableOptions) -> Hints:
     expected = [options.proxy or PROXY_COLUMN, options.true or TRUE_COLUMN]
     numbers = [*expected, START_STEP, options.step, options.count, options.std]
     plain_numbers = {plain(name).removeprefix("-") for name in numbers if name}
-    texts = [x for x in (ENV_COLUMN, options.group) if x and plain(x) not in plain_numbers]
+    plain_numbers.update(map(plain, (*options.parts, *step_columns())))
+    labels = [ENV_COLUMN, options.group, options.paired_by, *RUN_COLUMNS, *TASK_COLUMNS]
+    labels += [*conditions_in(options.where), *options.split_columns]
+    texts = [x for x in labels if x and plain(x) not in plain_numbers]
     return Hints(expected, texts, options.decimal)
 
 
@@ -72,6 +78,7 @@ def may_be_in_order_of_ends(episodes: Episodes) -> bool:
 
 def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Settings) -> Table:
     """Read the first of a run's logs that has the columns of the proxy and the true return."""
+    handles = [narrowed(handle, conditions_in(options.where)) for handle in handles]
     logs, returns = first_with_columns(handles, options, hints_for(options))
     files = [read_rows(log, returns, options, settings) for log in logs]
     log = logs[0]
@@ -84,6 +91,11 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     unused = unused_decimal(log, options.decimal)
     if options.step and not step:
         unused["--step"] = f"the column {options.step!r} never changes"
+    if first.cannot_pair:
+        unused["--paired-by"] = first.cannot_pair
+    elif options.paired_by:
+        description += f", paired by {options.paired_by!r}"
+    unused.update(unused_split(log, options.split_columns))
 
     needs_steps_from_lengths = LENGTH in first.episodes.details and not step
     if log.monitor_start is not None and (len(logs) > 1 or needs_steps_from_lengths):
@@ -125,10 +137,8 @@ def _monitor_files(logs: Sequence[Log], files: Sequence[LogRows]) -> list[Monito
 
 
 def _order_may_be_biased(episodes: Episodes, known_kind: RowKind | None) -> bool:
-    """Return whether rows with no `start_step` may be single episodes in order of their end."""
-    if known_kind is None:
-        return may_be_in_order_of_ends(episodes)
-    return known_kind is RowKind.EPISODE and episodes.count is None and len(episodes) > FEW
+    """Return whether rows with no steps may be single episodes in order of their end."""
+    return known_kind in (None, RowKind.EPISODE) and may_be_in_order_of_ends(episodes)
 
 
 def _warnings(episodes: Episodes, files: Sequence[LogRows], true: str) -> Iterator[str]:
@@ -137,12 +147,18 @@ def _warnings(episodes: Episodes, files: Sequence[LogRows], true: str) -> Iterat
         yield f"Rows with neither return were skipped: {blank_rows:,}."
     if warning := cost_warning(true, f"--true=-{true}"):
         yield warning
-    changes = np.diff(episodes.true[episodes.labelled])
-    only_rises = (changes >= 0).all() and np.count_nonzero(changes) >= _FEWEST_RISES
-    if episodes.row_kind.is_episode and only_rises:
+    if episodes.row_kind.is_episode and _only_rises(episodes):
         yield (
             f"{true} never falls from one row to the next, as if it were a running total. "
             "If it is one, give each episode's own share of it."
         )
     if len(episodes.parts) > MOST_PARTS:
         yield TOO_MANY_PARTS
+
+
+def _only_rises(episodes: Episodes) -> bool:
+    """Return whether the true return often rises from one row to the next, and never falls."""
+    if (episodes.true[1:] < episodes.true[:-1]).any():  # This settles most logs without a copy.
+        return False
+    changes = np.diff(episodes.true[episodes.labelled])
+    return bool((changes >= 0).all() and np.count_nonzero(changes) >= _FEWEST_RISES)

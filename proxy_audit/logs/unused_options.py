@@ -9,7 +9,7 @@ from dataclasses import fields
 from fnmatch import fnmatchcase
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.log import Log, plain
+from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.records.episodes import DEFAULT_PARTS
 
@@ -41,6 +41,16 @@ def unused_decimal(log: Log, decimal: str | None) -> Unused:
     if decimal is None or log.is_text:
         return {}
     return {"--decimal": f"only a CSV file has a decimal mark, and {log.source} is not one"}
+
+
+def unused_split(log: Log, columns: Sequence[str]) -> Unused:
+    """Return --split as an unused option if the log lacks any of the columns that it names."""
+    written = by_plain_name(log.columns)
+    missing = [name for name in columns if not find_column(name, written)]
+    if not missing:
+        return {}
+    reason = f"{log.source} has no column {listed(missing)}, but has {listed(log.columns)}"
+    return {"--split": reason}
 
 
 def unused_parts(patterns: Sequence[str], found: Iterable[str]) -> Unused:

@@ -98,7 +98,7 @@ class Episodes(Columnar):
     task: Ints | None = None
     """If the same tasks or seeds recur from step to step, this numbers each episode's task."""
     is_paired: bool = False
-    """This is true if the user declared that `task` recurs, so that noise is measured within tasks."""
+    """This is true if the user declared the pairing, so that noise is measured within tasks."""
     is_proxy_filled: Flags | None = None
     """This flags the rows whose proxy was missing, and was filled in to keep their true return."""
 

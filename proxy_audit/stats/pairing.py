@@ -71,7 +71,7 @@ class _TwoWayFit:
         return float(stdtr(tasks - 1, weights @ self.means / max(error, 1e-150)))
 
     def _cells(self, values: Floats) -> Floats:
-        """Return each cell's mean. Samples of a task share its luck, so together they count once."""
+        """Return each cell's mean. Samples of one task share its luck, so they count once."""
         return np.bincount(self._cell, values) / np.bincount(self._cell)
 
     def _within_tasks(self, cells: Floats) -> Floats:
@@ -150,7 +150,9 @@ class Pairing:
         """
         fit = self._fits[TRUE]
         if fit.samples_per_cell > fit.tasks_in.max():
-            return 0.0  # A few tasks with many samples each are the whole goal, and no sample of it.
+            return (
+                0.0  # A few tasks with many samples each are the whole goal, and no sample of it.
+            )
         weights = np.zeros(len(self._measured))
         for window, sign in ((earlier, -1), (later, 1)):
             inside = slice(first + window.start[0], first + window.end[0])

@@ -154,10 +154,10 @@ def test_a_truth_that_is_logged_late_is_no_resume():
 
 
 def test_steps_can_be_named_and_constant_ones_are_not_used():
-    rows = [{"step": 1, "round": n, "p": n, "t": n} for n in (2, 1, 0)]
+    rows = [{"step": 1, "lap": n, "p": n, "t": n} for n in (2, 1, 0)]
     found, (warning,) = values(rows)
     assert np.isnan(found[:, 0]).all() and found[:, 1].tolist() == [2, 1, 0] and "'step'" in warning
-    assert values(rows, step="round")[0][:, 1].tolist() == [0, 1, 2]
+    assert values(rows, step="lap")[0][:, 1].tolist() == [0, 1, 2]
 
 
 def test_nested_keys_are_reached_by_dots_and_a_literal_key_wins():

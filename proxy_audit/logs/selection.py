@@ -1,0 +1,85 @@
+"""This module narrows a log down to the rows that have given values, for --where and --split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.categories import Categories
+from proxy_audit.logs.handles import Hints, LogHandle
+from proxy_audit.logs.log import Log, listed, plain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Conditions = Mapping[str, Sequence[str]]
+"""This maps columns to values. A row is kept if each column has one of its values."""
+
+
+def conditions_in(where: Sequence[str] | None) -> Conditions:
+    """Return the conditions in some texts of the form "COLUMN=VALUE"."""
+    conditions: dict[str, list[str]] = {}
+    for text in where or ():
+        column, sign, value = text.partition("=")
+        column = column.strip()
+        if not (column and sign) or column.endswith(("!", "<", ">")):
+            raise AuditError(f"--where takes COLUMN=VALUE, such as arm=judge, and not {text!r}.")
+        column = next((each for each in conditions if plain(each) == plain(column)), column)
+        conditions.setdefault(column, []).append(value.removeprefix("=").strip())
+    return conditions
+
+
+def in_words(conditions: Conditions) -> str:
+    """Return the conditions as text, such as "arm=judge, seed=1 or 2"."""
+    return ", ".join(f"{column}={' or '.join(values)}" for column, values in conditions.items())
+
+
+def narrowed(handle: LogHandle, conditions: Conditions, warnings: Sequence[str] = ()) -> LogHandle:
+    """Return a handle whose logs have only the rows that meet the conditions, and `warnings`."""
+    if not conditions:
+        return handle
+    return replace(handle, open=partial(_open, handle, conditions, warnings))
+
+
+def _open(
+    handle: LogHandle, conditions: Conditions, warnings: Sequence[str], hints: Hints
+) -> list[Log]:
+    logs = handle.open(hints)
+    logs[0].warnings.extend(warnings)
+    # Where a run has a file for each env, one of the files may well lack a value.
+    must_match = len(logs) == 1
+    return [
+        replace(
+            log,
+            format=f"{log.format} ({in_words(conditions)})",
+            fetch=partial(_fetch, log, conditions, must_match),
+        )
+        for log in logs
+    ]
+
+
+def _fetch(log: Log, conditions: Conditions, must_match: bool, names: list[str]) -> "pd.DataFrame":
+    frame = log.read(list(dict.fromkeys([*names, *conditions])))
+    is_kept = np.ones(len(frame), bool)
+    for column, values in conditions.items():
+        categories = Categories.of(frame[column])
+        has_a_value = np.zeros(len(frame), bool)
+        for value in values:
+            has_value = categories.rows_with(value)
+            if must_match and not has_value.any():
+                raise AuditError(
+                    f"No row of {log.source} has {column}={value}. The values in that column are: "
+                    f"{listed(categories.names) or 'none'}."
+                )
+            has_a_value |= has_value
+        if must_match and not (is_kept & has_a_value).any():
+            others = [categories.names[x] for x in np.unique(categories.codes[is_kept]) if x >= 0]
+            raise AuditError(
+                f"No row of {log.source} has {in_words(conditions)}. In the rows that meet the "
+                f"conditions before it, the values of {column!r} are: {listed(others) or 'none'}."
+            )
+        is_kept &= has_a_value
+    return frame.loc[is_kept, names]

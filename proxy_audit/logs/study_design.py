@@ -1,0 +1,244 @@
+"""This module works out which of a log's columns tell its runs apart, and which names its tasks.
+
+A column's name only makes it a candidate. How its values are spread over the steps decides.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from proxy_audit.errors import AuditError
+from proxy_audit.logs.categories import codes_of
+from proxy_audit.logs.log import Log, by_plain_name, plain
+from proxy_audit.logs.recurrence import Recurrence
+from proxy_audit.records.arrays import Flags, Floats
+from proxy_audit.records.names import words
+from proxy_audit.stats.constants import FEWEST_MEANS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _spellings(*stems: str) -> tuple[str, ...]:
+    return tuple(stem + ending for stem in stems for ending in ("_id", "_name", "_idx", ""))
+
+
+SEED_COLUMN = "seed"
+"""This column may hold the seeds of several trainings, or those of one training's evaluations."""
+RUN_COLUMNS = _spellings(
+    *("arm", "run", "experiment", "exp", "variant", "condition", "treatment", "config"),
+    *("method", "algo", "algorithm", "model", "policy", "train_seed", "training_seed"),
+)
+TASK_COLUMNS = _spellings(
+    *("task", "problem", "question", "prompt", "example", "item", "instance", "scenario"),
+    *("eval_seed", "env_seed", "episode_seed", "input"),
+)
+_SUBSET_WORD = re.compile(
+    r"category|subject|topic|domain|difficulty|level|dataset|source|subset|language|answer(able)?"
+    r"|label|sample|rollout|episode|repeat|rep|env|worker|rank"
+)
+"""A column with such a word in its name divides one run's rows, and names no runs or tasks."""
+_PIECE_WORD = re.compile(r"attempt|restarts?|resumed?|job|session|stage|phase|pid|host|date|time")
+"""A column with such a word in its name may change where one training was started again."""
+
+_MOST_ARMS = 10
+"""A column that is not named like runs or tasks is taken for tasks if it has more values."""
+_FEWEST_TASKS = 5
+_LEAST_SHARE_RECURRING = 0.25
+"""Tasks count as recurring if at least this share of a step's tasks are at the next step too."""
+_MOST_ROWS_TO_SEARCH = 250_000
+"""A longer log whose steps are in order is not read again to search columns of unknown names."""
+_MOST_COLUMNS_TO_SEARCH = 64
+
+
+@dataclass
+class StudyDesign:
+    """A `StudyDesign` says how a log's rows divide into runs and tasks."""
+
+    runs: list["pd.Series"] = field(default_factory=list)
+    """These columns tell several runs apart."""
+    tasks: "pd.Series | None" = None
+    """This column names tasks that recur from step to step."""
+    cannot_pair: str | None = None
+    """This says why the column that the user gave for pairing is of no use."""
+    is_sorted_by_column: bool = False
+    """This is true if the steps go back only because the rows are sorted by something else."""
+
+
+class DesignReader:
+    """This class finds the `StudyDesign` of a log.
+
+    Args:
+        frame: The columns that were fetched, among them any that are named like runs or tasks.
+        steps: Each row's step, or None if the log has no steps.
+        has_true: Only these rows count, since a proxy may come from other tasks than the truth.
+        paired_by: The column of tasks that the user named.
+        of_one_run: These columns are known to tell no runs apart.
+        are_means: This says whether each row is a mean over episodes.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        frame: "pd.DataFrame",
+        steps: Floats | None,
+        has_true: Flags,
+        paired_by: str | None,
+        of_one_run: Collection[str],
+        are_means: bool,
+    ) -> None:
+        self._log = log
+        self._frame = frame
+        self._has_steps = steps is not None
+        self._rows = slice(None) if has_true.all() else has_true
+        self._steps = (np.arange(len(frame), dtype=float) if steps is None else steps)[self._rows]
+        self._paired_by = paired_by
+        self._of_one_run = {plain(x).removeprefix("-") for x in (*of_one_run, paired_by) if x}
+        self._are_means = are_means
+        self._goes_back = bool((self._steps[1:] < self._steps[:-1]).any())
+        self._may_repeat = self._goes_back or bool((self._steps[1:] == self._steps[:-1]).any())
+        self._design = StudyDesign()
+
+    def read(self, returns: Collection[str]) -> StudyDesign:
+        """Return the design. `returns` names the columns of the proxy and the true return."""
+        design = self._design
+        self._find_named_tasks()
+        for name in (*RUN_COLUMNS, SEED_COLUMN):
+            if name in self._frame and name not in self._of_one_run:
+                self._judge_named_runs(self._as_written(name))
+        if self._may_repeat and not design.runs:
+            for column in self._other_columns():
+                self._judge_other_column(column)
+        if self._goes_back and not design.is_sorted_by_column:
+            keys = (self._recurrence(self._frame[name]) for name in returns)
+            design.is_sorted_by_column = any(key.is_sort_key for key in keys)
+        return design
+
+    def _recurrence(self, column: "pd.Series") -> Recurrence:
+        return Recurrence(codes_of(column)[self._rows], self._steps)
+
+    def _as_written(self, name: str) -> "pd.Series":
+        """Return a fetched column under the name that the log gives it."""
+        return self._frame[name].rename(by_plain_name(self._log.columns).get(plain(name), name))
+
+    def _find_named_tasks(self) -> None:
+        design = self._design
+        if self._paired_by:
+            column = self._as_written(self._paired_by)
+            found = self._recurrence(column)
+            if not self._has_steps:
+                design.cannot_pair = "the log has no steps, which --step can name"
+            elif not found.links_all_steps:
+                design.cannot_pair = (
+                    f"each step needs several values of {column.name!r}, some of which recur at "
+                    "other steps so that all steps are linked"
+                )
+            else:
+                self._take_as_tasks(column, found)
+        elif self._may_repeat:
+            for name in TASK_COLUMNS:
+                if name in self._frame and design.tasks is None:
+                    self._judge_tasks(self._as_written(name))
+
+    def _judge_tasks(self, column: "pd.Series") -> None:
+        found = self._recurrence(column)
+        if found.values >= _FEWEST_TASKS and self._design.tasks is None and not self._paired_by:
+            recurs = found.share_at_next_step >= _LEAST_SHARE_RECURRING
+            if recurs and found.links_all_steps:
+                self._take_as_tasks(column, found)
+        if self._goes_back and found.is_side_by_side and found.outlasts_steps:
+            self._design.is_sorted_by_column = True
+
+    def _take_as_tasks(self, column: "pd.Series", found: Recurrence) -> None:
+        self._design.tasks = column
+        self._design.is_sorted_by_column |= found.outlasts_steps
+
+    def _judge_named_runs(self, column: "pd.Series") -> None:
+        """Note a column that is named like runs, if its values behave as runs do."""
+        found = self._recurrence(column)
+        is_seed = plain(column.name) == SEED_COLUMN
+        if found.values < 2:
+            return
+        if not self._has_steps:
+            # Blocks of a few rows are evaluations, and each env of one training has its own seed.
+            are_long = len(self._steps) >= FEWEST_MEANS * found.values
+            are_runs = are_long and found.is_in_blocks
+            are_runs |= not is_seed and found.is_side_by_side
+        elif is_seed:
+            are_runs = found.is_side_by_side and self._are_training_seeds(found)
+            if not are_runs and self._may_repeat:
+                self._judge_tasks(column)
+        else:
+            are_runs = found.is_side_by_side or (found.shares_steps and not found.is_in_blocks)
+        if are_runs and not self._repeats_known_runs(column):
+            self._design.runs.append(column)
+
+    def _are_training_seeds(self, found: Recurrence) -> bool:
+        """Return whether seeds that go on side by side may be those of several trainings."""
+        if self._are_means or (found.is_in_blocks and found.steps > found.values):
+            return True
+        if "env" in self._frame and not found.is_in_blocks:
+            return False  # Each env of one training has its own seed.
+        has_many_rows_each = found.rows_per_cell > _MOST_ARMS
+        return found.values <= _MOST_ARMS or has_many_rows_each
+
+    def _repeats_known_runs(self, column: "pd.Series") -> bool:
+        """Return whether a column divides the rows no further than those already found do."""
+        import pandas as pd
+
+        if not self._design.runs:
+            return False
+        codes = pd.DataFrame([codes_of(x)[self._rows] for x in (*self._design.runs, column)]).T
+        return len(codes.drop_duplicates()) == len(codes.iloc[:, :-1].drop_duplicates())
+
+    def _other_columns(self) -> Iterator["pd.Series"]:
+        """Yield the columns that have no known role, unless they would cost too much to read."""
+        is_long = len(self._frame) > _MOST_ROWS_TO_SEARCH
+        is_explained = not self._goes_back or self._design.is_sorted_by_column
+        if self._log.is_sparse or (is_long and is_explained):
+            return
+        known = {*self._of_one_run, *RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN}
+        names = [x for key, x in by_plain_name(self._log.columns).items() if key not in known]
+        names = [x for x in names if not any(map(_PIECE_WORD.fullmatch, words(x)))]
+        names.sort(key=lambda name: name in self._log.numeric_columns)
+        names = names[:_MOST_COLUMNS_TO_SEARCH]
+        # The verdict does not need these columns, so a fault in one of them must not prevent it.
+        with suppress(AuditError):
+            if names:
+                yield from (column for _, column in self._log.read(names).items())
+
+    def _judge_other_column(self, column: "pd.Series") -> None:
+        """Note a column of unknown name that a study's design must have made, such as its arms."""
+        design = self._design
+        found = self._recurrence(column)
+        if found.values < 2 or 2 * found.values > len(self._steps):
+            return
+        if self._goes_back and found.is_sort_key and found.rows_per_cell > 1:
+            design.is_sorted_by_column = True
+        if not found.is_balanced:
+            return
+        is_subset = any(map(_SUBSET_WORD.fullmatch, words(str(column.name))))
+        if found.values > _MOST_ARMS and not self._are_means and not is_subset:
+            self._judge_tasks(column)
+        elif is_subset or _is_counter(column) or self._describes_tasks(column):
+            design.is_sorted_by_column |= found.outlasts_steps
+        elif not self._repeats_known_runs(column):
+            design.runs.append(column)
+
+    def _describes_tasks(self, column: "pd.Series") -> bool:
+        """Return whether each task has one value in this column, as it has one answer or topic."""
+        if self._design.tasks is None:
+            return False
+        tasks = codes_of(self._design.tasks)[self._rows].astype(float)
+        return not Recurrence(codes_of(column)[self._rows], tasks).shares_steps
+
+
+def _is_counter(column: "pd.Series") -> bool:
+    """Return whether a column counts from 0 or 1 to at least 2, as it does a task's samples."""
+    values = set(column.dropna().unique())
+    is_range = values in (set(range(len(values))), set(range(1, len(values) + 1)))
+    return is_range and 2 in values
