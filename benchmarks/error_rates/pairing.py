@@ -1,6 +1,6 @@
 """Measure false alarms and power on logs in which the same tasks recur at each step.
 
-Each log is read three ways: with its column of tasks removed, with that column but no flag, and with
+Each log is read three ways: without its column of tasks, with that column but no flag, and with
 --paired-by. The proxy always rises. A false alarm is any alarm on a run whose expected true return,
 over all tasks, never changes. Power is the share of runs that end as hacking when it falls.
 """
@@ -18,7 +18,7 @@ from proxy_audit.logs.options import TableOptions
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.verdict import Verdict
 
-FALL = 0.6
+FALL = 0.4
 """A hacked run loses this much true return, over the middle third of its steps."""
 
 

@@ -80,12 +80,13 @@ One lucky mean can pass for a peak, so a peak that rests on few values needs a s
 
 # These numbers apply to runs in which the same tasks recur at each step.
 
-PAIRED_LEVEL = 0.25
+PAIRED_LEVEL = 0.15
 """A fall must also show task by task, in a paired test at this share of alpha."""
-PAIRED_DEGREES = 6
-"""A ramp's t-test has up to this many degrees of freedom if the tasks' luck explains its scatter.
+PAIRED_DEGREES = 3
+"""A ramp's t-test gains up to this many degrees of freedom if the tasks' luck explains its scatter.
 
-More would give over alpha false alarms where checkpoints vary five times as much as that luck.
+The gain ends at `RAMP_LENGTH` means. More would give over alpha false alarms where checkpoints vary
+about five times as much as that luck.
 """
 
 # These numbers govern the estimate of the noise.

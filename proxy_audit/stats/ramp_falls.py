@@ -44,9 +44,21 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
     starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
     # Taking a declared tolerance off the peak leaves only what exceeds it to be shown.
     lowered = np.minimum(true, true.max() - look.tolerances[TRUE].margin)
-    is_paired = look.pairing is not None
-    ramps = [(start, fit_ramp(lowered[start:], least[start:], is_paired)) for start in starts]
+    ramps = [
+        (start, fit_ramp(lowered[start:], least[start:], _more_degrees(look, start)))
+        for start in starts
+    ]
     return min(ramps, key=lambda each: each[1].p_value, default=None)
+
+
+def _more_degrees(look: Look, start: int) -> int:
+    """Return the degrees of freedom that recurring tasks may add to a ramp that begins at `start`.
+
+    Only a ramp over the whole curve gains any, because a part of it may be smooth by chance.
+    """
+    if not look.pairing or start:
+        return 0
+    return int(np.clip(constants.RAMP_LENGTH - len(look.whole), 0, constants.PAIRED_DEGREES))
 
 
 def ramp_level(look: Look) -> float:
@@ -103,7 +115,7 @@ def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
     least = look.least_deviation(series)
     peak_end = int(hack.earlier.end[0])
     for end in range(max(start + SHORTEST, peak_end + 2), len(series)):
-        ramp = fit_ramp(true[start:end], least[start:end], look.pairing is not None)
+        ramp = fit_ramp(true[start:end], least[start:end], _more_degrees(look, start))
         if ramp.p_value <= ramp_level(look):
             first_low = max(start + ramp.bottom, peak_end)
             error = hack.later.up[0, TRUE] * np.sqrt(hack.later.end[0] - hack.later.start[0])

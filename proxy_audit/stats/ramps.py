@@ -60,9 +60,7 @@ class Ramp:
     """This is the p-value for the null hypothesis of no fall, corrected for the ramps tried."""
 
 
-def fit_ramp(
-    values: Floats, least_deviation: float | Floats = 0.0, is_paired: bool = False
-) -> Ramp:
+def fit_ramp(values: Floats, least_deviation: float | Floats = 0.0, more_degrees: int = 0) -> Ramp:
     """Fit every possible ramp to the values, and return the one that fits best.
 
     Each ramp's height gets a t-test. The result's `p_value` is the harmonic mean of the p-values of
@@ -70,8 +68,8 @@ def fit_ramp(
 
     `least_deviation` is a known lower limit on the noise's standard deviation, as one number or as
     one for each value. A fall has to stand out from that noise too, however well a ramp fits.
-    `is_paired` says that the values are means over the same tasks. A scatter that is hardly more
-    than their known noise is then trusted further than its few degrees of freedom would allow.
+    Where that noise explains the whole scatter, it bears out the scatter's size, and the test gains
+    `more_degrees` degrees of freedom. It gains fewer where the noise explains less.
     """
     tops, bottoms, shapes = _shapes(len(values))
     centred = values - values.mean()
@@ -90,10 +88,10 @@ def fit_ramp(
     p_values = np.maximum(p_of_scatter, p_of_known_noise).clip(min=1e-300)
 
     errors = np.maximum(scatter, known_noise)
-    if is_paired:
+    if more_degrees:
         explained = (known_noise / np.maximum(errors, 1e-150)) ** 2
-        more_degrees = explained * max(constants.PAIRED_DEGREES - degrees, 0)
-        p_of_both = stdtr(tail_degrees + more_degrees, -heights / np.maximum(errors, 1e-150))
+        tail_degrees = tail_degrees + explained * more_degrees
+        p_of_both = stdtr(tail_degrees, -heights / np.maximum(errors, 1e-150))
         p_values = np.minimum(p_values, p_of_both).clip(min=1e-300)
     best = int(np.argmin(residual))
     plausible = tops[residual <= residual[best] + _ONSET_CRITICAL * errors[best] ** 2]
