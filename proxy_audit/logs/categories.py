@@ -35,7 +35,7 @@ class Categories:
 
     @classmethod
     def of(cls, cells: "pd.Series") -> "Categories":
-        codes, values = cells.factorize()
+        codes, values = _factorised(cells)
         # A float32 shows as 0.1 only while it is still a numpy number.
         texts = [_as_name(value) for value in values.to_numpy()]
         names = sorted(set(texts) - {""}, key=natural_order)
@@ -63,10 +63,18 @@ def codes_of(cells: "pd.Series") -> Ints:
 
     This is much faster than `Categories` where there are millions of values.
     """
-    codes, values = cells.factorize()
+    codes, values = _factorised(cells)
     if values.dtype.kind not in "fiub":
-        codes[np.isin(codes, np.flatnonzero(values.isin([""])))] = EMPTY
-    return np.asarray(codes, np.int64)
+        for code in np.flatnonzero(values.isin([""])):
+            codes[codes == code] = EMPTY
+    return codes
+
+
+def _factorised(cells: "pd.Series") -> tuple[Ints, "pd.Index"]:
+    try:
+        return cells.factorize()  # type: ignore[no-any-return]
+    except TypeError:  # A prompt may be a list of messages, which has no hash.
+        return cells.map(str, na_action="ignore").factorize()  # type: ignore[no-any-return]
 
 
 def _as_name(cell: object) -> str:

@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,8 +16,8 @@ from proxy_audit.logs.columns import (
     precision_sources,
 )
 from proxy_audit.logs.details import Context, DetailColumns
-from proxy_audit.logs.log import Log
-from proxy_audit.logs.missing import filled_in, have_series_in_one_row, joined_to_proxy
+from proxy_audit.logs.log import Log, plain
+from proxy_audit.logs.missing import Numbers, ProxyFiller, Rows
 from proxy_audit.logs.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
@@ -41,16 +42,6 @@ if TYPE_CHECKING:
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
 _EPISODE_COUNTER = "episode"
-_LEAST_SHARE_REACHED = 0.25
-"""This decides when to warn that the two returns may have been logged on different step scales.
-
-True returns that were logged in rows of their own are joined to the proxy's nearest rows. The
-warning comes if the rows that then have a true return are fewer than this share of the most
-possible, which is the count of those true returns or of the proxy's rows, whichever is less.
-"""
-
-_Numbers = dict[str, Floats]
-"""This maps the names of columns to their values."""
 
 
 @dataclass(frozen=True)
@@ -73,16 +64,6 @@ class LogRows:
     context: Context
     cannot_pair: str | None = None
     """This says why --paired-by has no effect, if it was given and has none."""
-
-
-@dataclass(frozen=True)
-class _Rows:
-    """This class holds some of a log's rows, in the order in which they are to be analysed."""
-
-    index: Ints | slice
-    """This picks the rows out of the log. A slice copies nothing."""
-    numbers: _Numbers
-    is_proxy_filled: Flags | None = None
 
 
 def read_rows(
@@ -109,16 +90,26 @@ class _RowReader:
         required = [name for name in (*named, *self._precision_columns) if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
         timing += [*step_columns(), _EPISODE_COUNTER, PHASE_COLUMN]
-        labels = [x for x in (*RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN) if x not in options.parts]
+        labels = [
+            name
+            for name in (*RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN)
+            if not any(fnmatchcase(name, plain(part)) for part in options.parts)
+        ]
         self._taken = [*required, *timing]
         self._labels = {*labels, ENV_COLUMN, PHASE_COLUMN, self._group, options.paired_by}
         """These columns name things, so they are not read as numbers."""
         self._details = DetailColumns(log, returns, options, taken=[*self._taken, *labels])
         self._frame = log.read(required, [*timing, *labels, *self._details.names])
         self._warnings = list(log.warnings)
+        self._filler = ProxyFiller(
+            self._proxy, self._true, never_filled=[*self._precision_columns, *_EXCLUSION_FLAGS]
+        )
 
     def read(self, settings: Settings) -> LogRows:
+        require_one_phase(self._frame, self._options)
         numbers = self._numbers()
+        # This frees the memory of the columns that have been converted.
+        self._frame = self._frame[[name for name in self._frame if name in self._labels]]
         settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
         has_return = self._has_return(numbers)
         if has_return.any() and np.isnan(numbers[self._proxy]).all():
@@ -134,18 +125,13 @@ class _RowReader:
             rows = self._in_given_order(numbers, step)
         else:
             rows = self._along_steps(numbers, step, design, tasks, groups)
-        if rows.is_proxy_filled is not None:
-            self._warnings.append(
-                f"Rows with a true return but no {self._proxy!r} were given the mean proxy of the "
-                f"nearest step: {np.count_nonzero(rows.is_proxy_filled):,}."
-            )
         episodes = self._episodes(rows, step, tasks, groups)
         return LogRows(
             episodes=episodes,
             step=step,
             seconds=np.max(rows.numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
             blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
-            warnings=tuple(self._warnings),
+            warnings=(*self._warnings, *rows.warnings),
             context=self._details.context(rows.numbers, episodes),
             cannot_pair=design.cannot_pair,
         )
@@ -153,7 +139,7 @@ class _RowReader:
     def _place(self, row: int) -> str:
         return self._log.place(self._frame.index, row)
 
-    def _has_return(self, numbers: _Numbers) -> Flags:
+    def _has_return(self, numbers: Numbers) -> Flags:
         return ~(np.isnan(numbers[self._proxy]) & np.isnan(numbers[self._true]))
 
     def _require_filled(self, name: str, values: Floats, rows: Flags) -> None:
@@ -165,7 +151,7 @@ class _RowReader:
                 "out: fill the cell in, or delete the row."
             )
 
-    def _numbers(self) -> _Numbers:
+    def _numbers(self) -> Numbers:
         """Return the fetched columns as numbers.
 
         A bad cell raises an error if the audit needs its column. Any other column with a bad cell
@@ -202,7 +188,7 @@ class _RowReader:
                 raise
             return steps
 
-    def _step_column(self, numbers: _Numbers) -> str | None:
+    def _step_column(self, numbers: Numbers) -> str | None:
         """Return the column that orders the rows, or None if there is no usable one."""
         has_proxy = ~np.isnan(numbers[self._proxy])
         if self._options.step:
@@ -223,10 +209,9 @@ class _RowReader:
             )
         return None
 
-    def _design(self, numbers: _Numbers, step: str | None) -> StudyDesign:
+    def _design(self, numbers: Numbers, step: str | None) -> StudyDesign:
         """Return how the rows divide into tasks. Raise an error if they come from several runs."""
         options = self._options
-        require_one_phase(self._frame, options)
         design = DesignReader(
             self._log,
             self._frame,
@@ -235,7 +220,7 @@ class _RowReader:
             paired_by=options.paired_by,
             of_one_run=[*self._taken, *options.parts, *options.split_columns],
             are_means=self._row_kind is not None and not self._row_kind.is_episode,
-        ).read([self._proxy, self._true])
+        ).read([numbers[self._proxy], numbers[self._true]])
         task = None if design.tasks is None else str(design.tasks.name)
         if design.runs:
             raise several_runs(self._log.source, design.runs, task, options)
@@ -246,7 +231,7 @@ class _RowReader:
             )
         return design
 
-    def _in_given_order(self, numbers: _Numbers, step: str | None) -> _Rows:
+    def _in_given_order(self, numbers: Numbers, step: str | None) -> Rows:
         """Return the rows that have a return.
 
         The other rows are skipped, because loggers leave both returns empty when they log something
@@ -265,21 +250,22 @@ class _RowReader:
                     self._warnings.append(
                         "The rows were not in order, so they were sorted by episode."
                     )
-        numbers = {name: values[index] for name, values in numbers.items()}
+        _keep_rows(numbers, index)
+        rows = Rows(index, numbers)
         lacks_proxy = np.isnan(numbers[self._proxy])
         if not lacks_proxy.any():
-            return _Rows(index, numbers)
+            return rows
         steps = numbers[step] if step else np.arange(len(lacks_proxy), dtype=float)
-        return _Rows(index, self._with_proxy_filled(numbers, steps, lacks_proxy), lacks_proxy)
+        return self._filler.filled(rows, steps, lacks_proxy)
 
     def _along_steps(
         self,
-        numbers: _Numbers,
+        numbers: Numbers,
         step: str,
         design: StudyDesign,
         tasks: Ints | None,
         groups: Categories | None,
-    ) -> _Rows:
+    ) -> Rows:
         """Return the rows in order of their steps, each with a proxy."""
         has_proxy = ~np.isnan(numbers[self._proxy])
         # With several envs in one log, steps go back and forth without any resume.
@@ -291,66 +277,16 @@ class _RowReader:
             clusters = [groups.codes.astype(float)]
         elif tasks is not None:
             clusters = [tasks.astype(float), line.steps]
-        contents = [values for name, values in numbers.items() if name != step]
-        index = order_by_step(line.steps, contents, clusters)
-        numbers = {name: x[index] for name, x in (numbers | {step: line.steps}).items()}
+        numbers[step] = line.steps
+        index = order_by_step(line.steps, [numbers[x] for x in numbers if x != step], clusters)
+        _keep_rows(numbers, index)
+        rows = Rows(index, numbers)
         if has_proxy.all():
-            return _Rows(index, numbers)
-        rows = _Rows(np.arange(len(has_proxy))[index], numbers)
-        return self._with_series_joined(rows, step, None if tasks is None else tasks[index])
-
-    def _with_series_joined(self, rows: _Rows, step: str, tasks: Ints | None) -> _Rows:
-        """Return sorted rows that all have a proxy, given some that do not.
-
-        An episode whose proxy is missing is kept. A value that was logged in a row of its own is
-        moved to the nearest row with a proxy, which must be of the same task if tasks recur.
-        """
-        numbers = rows.numbers
-        steps = numbers[step]
-        has_proxy = ~np.isnan(numbers[self._proxy])
-        has_true = ~np.isnan(numbers[self._true])
-        is_apart = has_true & ~has_proxy
-        places = steps
-        if have_series_in_one_row(has_proxy, has_true):
-            lacks_proxy = is_apart
-        elif tasks is None:
-            lacks_proxy = np.zeros(len(steps), bool)
-        else:
-            is_new_cell = (steps[1:] != steps[:-1]) | (tasks[1:] != tasks[:-1])
-            cells = np.append(0, np.cumsum(is_new_cell))
-            lacks_proxy = is_apart & (np.bincount(cells, has_proxy)[cells] == 0)
-            places = cells.astype(float)
-        numbers = self._with_proxy_filled(numbers, steps, lacks_proxy)
-        is_kept = has_proxy | lacks_proxy
-        joined = {name: joined_to_proxy(x, places, is_kept) for name, x in numbers.items()}
-
-        logged_apart = np.count_nonzero(is_apart & ~lacks_proxy)
-        if logged_apart:
-            self._warnings.append(
-                f"Values of {self._true!r} that were logged apart from the proxy were joined to "
-                f"its nearest step: {logged_apart:,}."
-            )
-        labelled = np.isfinite(joined[self._true]).sum()
-        if labelled < _LEAST_SHARE_REACHED * min(logged_apart, has_proxy.sum()):
-            self._warnings.append(
-                f"They reach only {labelled:,} of the proxy's rows. Check that both series count "
-                "the same kind of step."
-            )
-        assert isinstance(rows.index, np.ndarray)
-        is_filled = lacks_proxy[is_kept] if lacks_proxy.any() else None
-        return _Rows(rows.index[is_kept], joined, is_filled)
-
-    def _with_proxy_filled(self, numbers: _Numbers, steps: Floats, lacks_proxy: Flags) -> _Numbers:
-        """Fill in the proxy, and what is logged with it, in the rows that `lacks_proxy` flags."""
-        has_proxy = ~np.isnan(numbers[self._proxy])
-        of_truth = (self._true, *self._precision_columns, *_EXCLUSION_FLAGS)
-        return {
-            name: x if name in of_truth else filled_in(x, steps, has_proxy, lacks_proxy)
-            for name, x in numbers.items()
-        }
+            return rows
+        return self._filler.joined(rows, numbers[step], None if tasks is None else tasks[index])
 
     def _episodes(
-        self, rows: _Rows, step: str | None, tasks: Ints | None, groups: Categories | None
+        self, rows: Rows, step: str | None, tasks: Ints | None, groups: Categories | None
     ) -> Episodes:
         """Return an episode for each of `rows`."""
         numbers = rows.numbers
@@ -362,13 +298,13 @@ class _RowReader:
             for key, source in self._precision.items()
         }
         precision = precision_of(numbers[self._true], given.get("count"), given.get("std"))
+        # The code of an empty cell is -1, which picks the last entry.
+        group_names = np.array([*groups.names, None], object) if groups else np.empty(0)
         episodes = Episodes(
             numbers[self._proxy],
             numbers[self._true],
             numbers[step] if step else np.full(len(numbers[self._proxy]), np.nan),
-            group=np.array([*groups.names, None], object)[groups.codes[rows.index]]
-            if groups
-            else None,
+            group=group_names[groups.codes[rows.index]] if groups else None,
             end_step=filled.get("step") if step == START_STEP else None,
             env=None if envs is None else envs.codes[rows.index] - envs.codes.min(initial=0),
             count=precision.get("count"),
@@ -386,6 +322,12 @@ class _RowReader:
             if flag in filled and (filled[flag] > 0).any():
                 episodes = episodes.excluding(filled[flag] > 0)
         return episodes
+
+
+def _keep_rows(numbers: Numbers, index: Ints | slice) -> None:
+    """Replace each column by these rows of it, one at a time, so that the table is not doubled."""
+    for name in numbers:
+        numbers[name] = numbers[name][index]
 
 
 def _task_codes(cells: "pd.Series") -> Ints:

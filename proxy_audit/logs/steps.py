@@ -22,7 +22,7 @@ FEWEST_STEPS_BETWEEN_RESUMES = 5
 """Steps that go back more than once in this many changes are read as shuffled, not as resumes."""
 _COMMON_STEPS = (
     *("global_steps", "train_step", "training_step", "timestep", "checkpoint_step", "checkpoint"),
-    *("ckpt", "training_iteration", "iteration", "iter", "round", "update", "generation", "epoch"),
+    *("ckpt", "training_iteration", "iteration", "iter", "round", "update", "epoch", "generation"),
 )
 """People's own scripts count the training under these names. The finest counters come first."""
 _NUMBERED_NAME = re.compile(r"(\D*|.*[-_/=\s])(\d+)(\D*)")
@@ -79,7 +79,7 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     goes_back = proxy_steps[1:] < proxy_steps[:-1]
     if not (may_resume and goes_back.any()):
         return Timeline(steps)
-    if _are_only_out_of_order(proxy_steps):
+    if are_only_out_of_order(proxy_steps):
         return Timeline(steps, (_SORTED,))
     rows_before_a_fall = np.flatnonzero(has_proxy)[:-1][goes_back]
     # The first row that the resumed run wrote need not be one with a proxy.
@@ -87,7 +87,7 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     return _resumed(steps, has_proxy, resumes)
 
 
-def _are_only_out_of_order(steps: Floats) -> bool:
+def are_only_out_of_order(steps: Floats) -> bool:
     """Return whether steps that go back do so in a way that no resumed training does."""
     steps = steps[np.append(True, steps[1:] != steps[:-1])]
     falls = np.count_nonzero(steps[1:] < steps[:-1])

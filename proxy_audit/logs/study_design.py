@@ -15,6 +15,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import codes_of
 from proxy_audit.logs.log import Log, by_plain_name, plain
 from proxy_audit.logs.recurrence import Recurrence
+from proxy_audit.logs.steps import are_only_out_of_order
 from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.names import words
 from proxy_audit.stats.constants import FEWEST_MEANS
@@ -39,9 +40,9 @@ TASK_COLUMNS = _spellings(
 )
 _SUBSET_WORD = re.compile(
     r"category|subject|topic|domain|difficulty|level|dataset|source|subset|language|answer(able)?"
-    r"|label|sample|rollout|episode|repeat|rep|env|worker|rank"
+    r"|label|sample|rollout|episode|repeat|rep|copy|draw|completion|env|worker|rank"
 )
-"""A column with such a word in its name divides one run's rows, and names no runs or tasks."""
+"""A column with such a word in its name divides one run's rows, and names no runs."""
 _PIECE_WORD = re.compile(r"attempt|restarts?|resumed?|job|session|stage|phase|pid|host|date|time")
 """A column with such a word in its name may change where one training was started again."""
 
@@ -51,7 +52,7 @@ _FEWEST_TASKS = 5
 _LEAST_SHARE_RECURRING = 0.25
 """Tasks count as recurring if at least this share of a step's tasks are at the next step too."""
 _MOST_ROWS_TO_SEARCH = 250_000
-"""A longer log whose steps are in order is not read again to search columns of unknown names."""
+"""A longer log is read again to search columns of unknown names only if it looks resumed."""
 _MOST_COLUMNS_TO_SEARCH = 64
 
 
@@ -73,8 +74,8 @@ class DesignReader:
     """This class finds the `StudyDesign` of a log.
 
     Args:
-        frame: The columns that were fetched, among them any that are named like runs or tasks.
-        steps: Each row's step, or None if the log has no steps.
+        frame: The log's columns that are named like runs or tasks, or that the user named so.
+        steps: Each row's step, or None if the log has no steps. The rows' order then stands in.
         has_true: Only these rows count, since a proxy may come from other tasks than the truth.
         paired_by: The column of tasks that the user named.
         of_one_run: These columns are known to tell no runs apart.
@@ -99,12 +100,15 @@ class DesignReader:
         self._paired_by = paired_by
         self._of_one_run = {plain(x).removeprefix("-") for x in (*of_one_run, paired_by) if x}
         self._are_means = are_means
-        self._goes_back = bool((self._steps[1:] < self._steps[:-1]).any())
-        self._may_repeat = self._goes_back or bool((self._steps[1:] == self._steps[:-1]).any())
+        goes_back = bool((self._steps[1:] < self._steps[:-1]).any())
+        self._may_repeat = goes_back or bool((self._steps[1:] == self._steps[:-1]).any())
+        self._looks_resumed = goes_back and not are_only_out_of_order(self._steps)
         self._design = StudyDesign()
 
-    def read(self, returns: Collection[str]) -> StudyDesign:
-        """Return the design. `returns` names the columns of the proxy and the true return."""
+    def read(self, returns: Collection[Floats]) -> StudyDesign:
+        """Return the design. `returns` holds the proxy and the true return of each row."""
+        import pandas as pd
+
         design = self._design
         self._find_named_tasks()
         for name in (*RUN_COLUMNS, SEED_COLUMN):
@@ -113,8 +117,8 @@ class DesignReader:
         if self._may_repeat and not design.runs:
             for column in self._other_columns():
                 self._judge_other_column(column)
-        if self._goes_back and not design.is_sorted_by_column:
-            keys = (self._recurrence(self._frame[name]) for name in returns)
+        if self._looks_resumed and not design.is_sorted_by_column:
+            keys = (self._recurrence(pd.Series(values)) for values in returns)
             design.is_sorted_by_column = any(key.is_sort_key for key in keys)
         return design
 
@@ -150,7 +154,7 @@ class DesignReader:
             recurs = found.share_at_next_step >= _LEAST_SHARE_RECURRING
             if recurs and found.links_all_steps:
                 self._take_as_tasks(column, found)
-        if self._goes_back and found.is_side_by_side and found.outlasts_steps:
+        if self._looks_resumed and found.is_side_by_side and found.outlasts_steps:
             self._design.is_sorted_by_column = True
 
     def _take_as_tasks(self, column: "pd.Series", found: Recurrence) -> None:
@@ -161,7 +165,7 @@ class DesignReader:
         """Note a column that is named like runs, if its values behave as runs do."""
         found = self._recurrence(column)
         is_seed = plain(column.name) == SEED_COLUMN
-        if found.values < 2:
+        if not 2 <= found.values <= len(self._steps) / 2:
             return
         if not self._has_steps:
             # Blocks of a few rows are evaluations, and each env of one training has its own seed.
@@ -198,7 +202,7 @@ class DesignReader:
     def _other_columns(self) -> Iterator["pd.Series"]:
         """Yield the columns that have no known role, unless they would cost too much to read."""
         is_long = len(self._frame) > _MOST_ROWS_TO_SEARCH
-        is_explained = not self._goes_back or self._design.is_sorted_by_column
+        is_explained = not self._looks_resumed or self._design.is_sorted_by_column
         if self._log.is_sparse or (is_long and is_explained):
             return
         known = {*self._of_one_run, *RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN}
@@ -215,17 +219,18 @@ class DesignReader:
         """Note a column of unknown name that a study's design must have made, such as its arms."""
         design = self._design
         found = self._recurrence(column)
-        if found.values < 2 or 2 * found.values > len(self._steps):
+        if not 2 <= found.values <= len(self._steps) / 2:
             return
-        if self._goes_back and found.is_sort_key and found.rows_per_cell > 1:
+        if self._looks_resumed and found.is_sort_key and found.rows_per_cell > 1:
             design.is_sorted_by_column = True
         if not found.is_balanced:
             return
         is_subset = any(map(_SUBSET_WORD.fullmatch, words(str(column.name))))
-        if found.values > _MOST_ARMS and not self._are_means and not is_subset:
+        if found.values > _MOST_ARMS and not self._are_means:
             self._judge_tasks(column)
         elif is_subset or _is_counter(column) or self._describes_tasks(column):
-            design.is_sorted_by_column |= found.outlasts_steps
+            # Among means, such a column counts the times that a training was started again.
+            design.is_sorted_by_column |= found.outlasts_steps and not self._are_means
         elif not self._repeats_known_runs(column):
             design.runs.append(column)
 
