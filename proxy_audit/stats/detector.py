@@ -51,6 +51,12 @@ _HARMLESS_GAP_SHARE = 0.01
 """A final stretch with no true return is harmless if it is at most this share of the run."""
 _POWER = 0.9
 """The episodes suggested for settling an uncertain drop would detect it with this probability."""
+_LONG_PAIRED_RUN = 50_000
+_GROWTH_BETWEEN_FITS = 1.25
+"""Past `_LONG_PAIRED_RUN` episodes, tasks are paired anew once the run has grown by this factor.
+
+They are always paired anew at its end.
+"""
 _REPRICED = (
     "The weights of the proxy's parts changed during the run, so all episodes were priced at the "
     "latest weights."
@@ -92,8 +98,9 @@ class Detector:
         self.next_episode += len(episodes)
         self._row_kind = episodes.row_kind
         self._rows_per_mean = episodes.rows_per_mean
+        if not self._may_keep_result():
+            self._result = None
         self._has_ended = False
-        self._result = None
         excluded = np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
         # Neither a mean nor an objective says how one episode went.
@@ -124,6 +131,17 @@ class Detector:
         """Return the error rate, scale and tolerances with which to compare this run's policies."""
         self._result = self._result or self._assessed()
         return self._result[1]
+
+    def _may_keep_result(self) -> bool:
+        """Return whether a long run with recurring tasks has grown too little to be judged anew.
+
+        Pairing goes through all episodes each time, so its cost would grow as their square.
+        """
+        if not (self._result and self._rows_with_tasks) or self._has_ended:
+            return False
+        judged = self._result[0].episodes
+        now = self.next_episode - self._first_episode
+        return judged > _LONG_PAIRED_RUN and now < _GROWTH_BETWEEN_FITS * judged
 
     def _add(self, rows: Episodes) -> Episodes:
         """Add rows to the run's measurements, and return the same rows."""
