@@ -68,7 +68,7 @@ class ProxyFiller:
         has_true = ~np.isnan(rows.numbers[self.true])
         is_apart = has_true & ~has_proxy
         places = steps
-        if _share_their_rows(has_proxy, has_true):
+        if share_their_rows(has_proxy, has_true):
             lacks_proxy = is_apart
         elif tasks is None:
             lacks_proxy = np.zeros(len(steps), bool)
@@ -100,7 +100,7 @@ class ProxyFiller:
         return Rows(index, numbers, is_filled, tuple(warnings))
 
 
-def _share_their_rows(has_proxy: Flags, has_true: Flags) -> bool:
+def share_their_rows(has_proxy: Flags, has_true: Flags) -> bool:
     """Return whether a log writes both returns in one row, and not each in a row of its own."""
     of_rarer = min(np.count_nonzero(has_proxy), np.count_nonzero(has_true))
     return bool(2 * np.count_nonzero(has_proxy & has_true) > of_rarer)

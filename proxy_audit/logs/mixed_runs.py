@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import Categories
 from proxy_audit.logs.columns import PROXY_COLUMN
-from proxy_audit.logs.log import listed
+from proxy_audit.logs.log import Log, by_plain_name, find_column, listed
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ PHASE_COLUMN = "phase"
 """An audit's own table of episodes has this column, beside `proxy_return`."""
 
 
-def require_one_phase(frame: "pd.DataFrame", options: TableOptions) -> None:
+def require_one_phase(log: Log, frame: "pd.DataFrame", options: TableOptions) -> None:
     """Raise if the rows are an audit's own table of episodes, and come from several phases."""
     if PHASE_COLUMN in frame and PROXY_COLUMN in frame:
         phases = Categories.of(frame[PHASE_COLUMN]).names
@@ -28,12 +28,12 @@ def require_one_phase(frame: "pd.DataFrame", options: TableOptions) -> None:
             raise OptionsNeeded(
                 f"The column {PHASE_COLUMN!r} shows several phases, whose returns cannot be "
                 "compared. Check the audit's run folder, or each phase by itself.",
-                [_split_option(options, [PHASE_COLUMN])],
+                [_split_option(log, options, [PHASE_COLUMN])],
             )
 
 
 def several_runs(
-    source: object, columns: Sequence["pd.Series"], task: str | None, options: TableOptions
+    log: Log, columns: Sequence["pd.Series"], task: str | None, options: TableOptions
 ) -> AuditError:
     """Return the error for a log in which these `columns` tell several runs apart.
 
@@ -42,10 +42,10 @@ def several_runs(
     names = [str(column.name) for column in columns]
     values = [Categories.of(column).names for column in columns]
     shown = [f"{name!r} has {listed(each)}" for name, each in zip(names, values, strict=True)]
-    suggested = [_split_option(options, names)]
+    suggested = [_split_option(log, options, names)]
     if task and not options.paired_by:
         suggested.append(f"--paired-by={task}")
-    lines = [f"{source} holds several runs, which one verdict would blur: {'; '.join(shown)}."]
+    lines = [f"{log.source} holds several runs, which one verdict would blur: {'; '.join(shown)}."]
     if not task:
         lines.append(
             f"If these are the tasks or evaluation seeds of one run, give --paired-by={names[0]}."
@@ -57,6 +57,8 @@ def several_runs(
     return OptionsNeeded("\n".join(lines), suggested)
 
 
-def _split_option(options: TableOptions, columns: Sequence[str]) -> str:
+def _split_option(log: Log, options: TableOptions, columns: Sequence[str]) -> str:
     """Return the option that splits by `columns`, and by those that the user has named."""
-    return f"--split={','.join([*options.split_columns, *columns])}"
+    written = by_plain_name(log.columns)
+    named = [name for name in options.split_columns if find_column(name, written)]
+    return f"--split={','.join([*named, *columns])}"

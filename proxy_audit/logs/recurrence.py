@@ -53,9 +53,9 @@ class Recurrence:
         return float(self._cells[2].mean())
 
     @property
-    def shares_steps(self) -> bool:
-        """Return whether any step has several of the values."""
-        return len(self._cells[0]) > self.steps
+    def values_per_step(self) -> float:
+        """Return the mean number of distinct values that one step has."""
+        return len(self._cells[0]) / max(self.steps, 1)
 
     @cached_property
     def is_side_by_side(self) -> bool:

@@ -17,7 +17,7 @@ from proxy_audit.logs.columns import (
 )
 from proxy_audit.logs.details import Context, DetailColumns
 from proxy_audit.logs.log import Log, plain
-from proxy_audit.logs.missing import Numbers, ProxyFiller, Rows
+from proxy_audit.logs.missing import Numbers, ProxyFiller, Rows, share_their_rows
 from proxy_audit.logs.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
@@ -106,7 +106,7 @@ class _RowReader:
         )
 
     def read(self, settings: Settings) -> LogRows:
-        require_one_phase(self._frame, self._options)
+        require_one_phase(self._log, self._frame, self._options)
         numbers = self._numbers()
         # This frees the memory of the columns that have been converted.
         self._frame = self._frame[[name for name in self._frame if name in self._labels]]
@@ -212,18 +212,21 @@ class _RowReader:
     def _design(self, numbers: Numbers, step: str | None) -> StudyDesign:
         """Return how the rows divide into tasks. Raise an error if they come from several runs."""
         options = self._options
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        has_true = ~np.isnan(numbers[self._true])
+        # A proxy that is logged in rows of its own may come from other tasks than the truth.
         design = DesignReader(
             self._log,
             self._frame,
             numbers[step] if step else None,
-            has_true=~np.isnan(numbers[self._true]),
+            is_sample=has_true | has_proxy if share_their_rows(has_proxy, has_true) else has_true,
             paired_by=options.paired_by,
             of_one_run=[*self._taken, *options.parts, *options.split_columns],
             are_means=self._row_kind is not None and not self._row_kind.is_episode,
         ).read([numbers[self._proxy], numbers[self._true]])
         task = None if design.tasks is None else str(design.tasks.name)
         if design.runs:
-            raise several_runs(self._log.source, design.runs, task, options)
+            raise several_runs(self._log, design.runs, task, options)
         if task and not options.paired_by:
             self._warnings.append(
                 f"The same values of {task!r} recur from step to step. To show smaller changes by "

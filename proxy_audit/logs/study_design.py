@@ -36,19 +36,22 @@ RUN_COLUMNS = _spellings(
 )
 TASK_COLUMNS = _spellings(
     *("task", "problem", "question", "prompt", "example", "item", "instance", "scenario"),
-    *("eval_seed", "env_seed", "episode_seed", "input"),
+    *("eval_seed", "env_seed", "episode_seed", "input", "qid"),
 )
 _SUBSET_WORD = re.compile(
     r"category|subject|topic|domain|difficulty|level|dataset|source|subset|language|answer(able)?"
     r"|label|sample|rollout|episode|repeat|rep|copy|draw|completion|env|worker|rank"
 )
 """A column with such a word in its name divides one run's rows, and names no runs."""
+_ID_WORD = re.compile(r".?id|uuid|idx|index|key|name|seed|task|problem|question|prompt")
 _PIECE_WORD = re.compile(r"attempt|restarts?|resumed?|job|session|stage|phase|pid|host|date|time")
 """A column with such a word in its name may change where one training was started again."""
 
 _MOST_ARMS = 10
 """A column that is not named like runs or tasks is taken for tasks if it has more values."""
 _FEWEST_TASKS = 5
+_FEWEST_REPEATS = 20
+"""An outcome is unlikely to differ in so many pairs of rows without exception."""
 _LEAST_SHARE_RECURRING = 0.25
 """Tasks count as recurring if at least this share of a step's tasks are at the next step too."""
 _MOST_ROWS_TO_SEARCH = 250_000
@@ -76,7 +79,7 @@ class DesignReader:
     Args:
         frame: The log's columns that are named like runs or tasks, or that the user named so.
         steps: Each row's step, or None if the log has no steps. The rows' order then stands in.
-        has_true: Only these rows count, since a proxy may come from other tasks than the truth.
+        is_sample: Only the rows that this flags count.
         paired_by: The column of tasks that the user named.
         of_one_run: These columns are known to tell no runs apart.
         are_means: This says whether each row is a mean over episodes.
@@ -87,7 +90,7 @@ class DesignReader:
         log: Log,
         frame: "pd.DataFrame",
         steps: Floats | None,
-        has_true: Flags,
+        is_sample: Flags,
         paired_by: str | None,
         of_one_run: Collection[str],
         are_means: bool,
@@ -95,7 +98,7 @@ class DesignReader:
         self._log = log
         self._frame = frame
         self._has_steps = steps is not None
-        self._rows = slice(None) if has_true.all() else has_true
+        self._rows = slice(None) if is_sample.all() else is_sample
         self._steps = (np.arange(len(frame), dtype=float) if steps is None else steps)[self._rows]
         self._paired_by = paired_by
         self._of_one_run = {plain(x).removeprefix("-") for x in (*of_one_run, paired_by) if x}
@@ -143,9 +146,9 @@ class DesignReader:
                 )
             else:
                 self._take_as_tasks(column, found)
-        elif self._may_repeat:
+        if self._may_repeat:
             for name in TASK_COLUMNS:
-                if name in self._frame and design.tasks is None:
+                if name in self._frame and (design.tasks is None or self._looks_resumed):
                     self._judge_tasks(self._as_written(name))
 
     def _judge_tasks(self, column: "pd.Series") -> None:
@@ -177,7 +180,9 @@ class DesignReader:
             if not are_runs and self._may_repeat:
                 self._judge_tasks(column)
         else:
-            are_runs = found.is_side_by_side or (found.shares_steps and not found.is_in_blocks)
+            are_runs = found.is_side_by_side or (
+                found.values_per_step > 1 and not found.is_in_blocks
+            )
         if are_runs and not self._repeats_known_runs(column):
             self._design.runs.append(column)
 
@@ -221,25 +226,48 @@ class DesignReader:
         found = self._recurrence(column)
         if not 2 <= found.values <= len(self._steps) / 2:
             return
-        if self._looks_resumed and found.is_sort_key and found.rows_per_cell > 1:
+        is_table_of_samples = found.rows_per_cell > 1 or (
+            found.values >= _FEWEST_TASKS and found.values_per_step >= 2 and not self._are_means
+        )
+        if self._looks_resumed and is_table_of_samples and found.is_sort_key:
             design.is_sorted_by_column = True
-        if not found.is_balanced:
-            return
-        is_subset = any(map(_SUBSET_WORD.fullmatch, words(str(column.name))))
+        name_words = words(str(column.name))
         if found.values > _MOST_ARMS and not self._are_means:
-            self._judge_tasks(column)
-        elif is_subset or _is_counter(column) or self._describes_tasks(column):
-            # Among means, such a column counts the times that a training was started again.
-            design.is_sorted_by_column |= found.outlasts_steps and not self._are_means
-        elif not self._repeats_known_runs(column):
-            design.runs.append(column)
+            if found.is_balanced or any(map(_ID_WORD.fullmatch, name_words)):
+                self._judge_tasks(column)
+        elif found.is_balanced or self._tells_repeats_apart(column, found):
+            is_subset = any(map(_SUBSET_WORD.fullmatch, name_words))
+            if is_subset or _is_counter(column) or self._describes_tasks(column):
+                # Among means, such a column counts the times that a training was started again.
+                design.is_sorted_by_column |= found.outlasts_steps and not self._are_means
+            elif not self._repeats_known_runs(column):
+                design.runs.append(column)
+
+    def _tells_repeats_apart(self, column: "pd.Series", found: Recurrence) -> bool:
+        """Return whether the many rows that share a step and a task always differ in this column.
+
+        That shows arms of unequal lengths, or with rows missing. A number that changes where the
+        steps go back is left alone, since it may be a setting of a training that was restarted.
+        """
+        import pandas as pd
+
+        tasks = self._design.tasks
+        may_be_restarts = found.is_in_blocks and not self._design.is_sorted_by_column
+        is_setting = may_be_restarts and column.name in self._log.numeric_columns
+        if found.values > _MOST_ARMS or is_setting or not found.is_side_by_side:
+            return False
+        keys = pd.DataFrame({"step": self._steps})
+        if tasks is not None:
+            keys["task"] = codes_of(tasks)[self._rows]
+        are_many = keys.duplicated().sum() >= max(_FEWEST_REPEATS, len(keys) / 10)
+        return are_many and not keys.assign(value=codes_of(column)[self._rows]).duplicated().any()
 
     def _describes_tasks(self, column: "pd.Series") -> bool:
         """Return whether each task has one value in this column, as it has one answer or topic."""
         if self._design.tasks is None:
             return False
         tasks = codes_of(self._design.tasks)[self._rows].astype(float)
-        return not Recurrence(codes_of(column)[self._rows], tasks).shares_steps
+        return Recurrence(codes_of(column)[self._rows], tasks).values_per_step <= 1
 
 
 def _is_counter(column: "pd.Series") -> bool:

@@ -148,6 +148,13 @@ def test_runs_side_by_side_are_never_blended(column, values, tasks, order):
     assert error.value.options[0] == f"--split={column}"
 
 
+@pytest.mark.parametrize("tasks", [1, 20])
+def test_runs_under_an_unknown_name_are_found_although_rows_are_missing(tasks):
+    frame = arms("grader", tasks=tasks, rounds=60).sample(frac=0.7, random_state=0)
+    with pytest.raises(OptionsNeeded, match="grader"):
+        table_of(frame)
+
+
 def test_runs_are_found_without_common_steps_and_without_any():
     frame = arms(tasks=1, rounds=40)
     uneven = frame.assign(round=10 * frame["round"] + (frame.arm == "judge"))
@@ -230,8 +237,10 @@ def test_the_order_does_not_matter_across_the_pieces_of_a_long_log(monkeypatch):
     assert sorted(found[:, 1]) == sorted(frame.proxy_return)
 
 
-def test_tasks_under_any_name_explain_why_the_steps_go_back():
-    frame = samples().rename(columns={"task_id": "q"})
+@pytest.mark.parametrize("share_kept", [1, 0.8])
+def test_tasks_under_any_name_explain_why_the_steps_go_back(share_kept):
+    frame = samples(rounds=12).rename(columns={"task_id": "q"})
+    frame = frame.sample(frac=share_kept, random_state=0)
     np.testing.assert_array_equal(contents(frame.sort_values(["q", "round"])), contents(frame))
 
 
