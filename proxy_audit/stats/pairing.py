@@ -115,7 +115,8 @@ class Pairing:
     def like_with_like(self) -> Measurements:
         """Return the measurements as they would be if each had all the tasks.
 
-        If the user declared the pairing, the differences between tasks no longer count as noise.
+        The differences between tasks no longer count as noise in the proxy. In the true return,
+        which decides on an alarm, they still do unless the user declared the pairing.
         """
         measured = self._measured
         mean = measured.mean.copy()
@@ -130,7 +131,7 @@ class Pairing:
                 mean[:, column] = fit.means.clip(lowest, measured.highest[:, column].max())
                 if column == PROXY and self._details:  # The parts must still add up to the proxy.
                     details = np.column_stack([fit.means_of(each) for each in self._details])
-            if self._is_declared:
+            if self._is_declared or column == PROXY:
                 of_episode = fit.variance * measured.count / fit.tasks_in
                 squares[:, column] = of_episode * (measured.count - 1)
         return replace(measured, mean=mean, squares=squares, details=details)
