@@ -22,7 +22,13 @@ from proxy_audit.logs.mixed_runs import PHASE_COLUMN, require_one_phase, several
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.row_order import order_by_step
-from proxy_audit.logs.steps import env_step_columns, step_columns, steps_in_names, timeline
+from proxy_audit.logs.steps import (
+    env_step_columns,
+    step_columns,
+    step_columns_in,
+    steps_in_names,
+    timeline,
+)
 from proxy_audit.logs.study_design import (
     RUN_COLUMNS,
     SEED_COLUMN,
@@ -89,7 +95,7 @@ class _RowReader:
         named = (self._proxy, self._true, self._group, options.step, options.paired_by)
         required = [name for name in (*named, *self._precision_columns) if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
-        timing += [*step_columns(), _EPISODE_COUNTER, PHASE_COLUMN]
+        timing += [*step_columns_in(log), _EPISODE_COUNTER, PHASE_COLUMN]
         labels = [
             name
             for name in (*RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN)
@@ -166,7 +172,7 @@ class _RowReader:
         # Text in a row with no return is a remark, such as a footer, and no fault of its column.
         may_be_text = ~self._has_return(numbers)
         for name in frame.columns:
-            if name in needed or (name in self._labels and name not in step_columns()):
+            if name in needed or name in self._labels:
                 continue
             try:
                 numbers[name] = self._as_numbers(name, may_be_text)

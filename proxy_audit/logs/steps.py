@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from proxy_audit.logs.categories import Categories
+from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.arrays import Flags, Floats
 
@@ -41,6 +42,16 @@ def step_columns() -> tuple[str, ...]:
     """Return the names of all columns that can order a log's rows, in order of preference."""
     others = [name for each in TRAINERS for name in each.other_steps]
     return tuple(dict.fromkeys((*env_step_columns(), *others, *_COMMON_STEPS)))
+
+
+def step_columns_in(log: Log) -> list[str]:
+    """Return the names of the columns that may order this log's rows, in order of preference.
+
+    A common word such as "generation" may also head a column of text, which is then no counter.
+    """
+    numeric = {plain(name) for name in log.numeric_columns}
+    of_text = set(_COMMON_STEPS) - numeric - {"checkpoint", "ckpt"}
+    return [name for name in step_columns() if name not in of_text]
 
 
 def steps_in_names(cells: "pd.Series") -> Floats | None:

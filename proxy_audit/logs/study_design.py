@@ -168,7 +168,8 @@ class DesignReader:
         """Note a column that is named like runs, if its values behave as runs do."""
         found = self._recurrence(column)
         is_seed = plain(column.name) == SEED_COLUMN
-        if not 2 <= found.values <= len(self._steps) / 2:
+        # A log of single metrics is one run by its nature, whatever its metrics are called.
+        if self._log.is_sparse or not 2 <= found.values <= len(self._steps) / 2:
             return
         if not self._has_steps:
             # Blocks of a few rows are evaluations, and each env of one training has its own seed.

@@ -259,6 +259,11 @@ def test_common_names_of_steps_are_known(name):
     assert table.reading.step == name.lower() and UNORDERED not in table.warnings
 
 
+def test_a_column_of_generated_text_is_no_step():
+    table = table_of(samples(tasks=3).drop(columns="task_id").assign(generation="The answer is 4."))
+    assert (table.reading.step, table.warnings) == ("round", ())
+
+
 def test_the_number_in_a_checkpoints_name_is_its_step():
     frame = samples(rounds=12)
     named = frame.assign(checkpoint=[f"run7/checkpoint-{n}" for n in frame["round"]])
