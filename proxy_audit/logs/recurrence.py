@@ -93,7 +93,7 @@ class Recurrence:
         """Return the share of a step's values that are at the next step too, on average."""
         _, step, _ = self._cells
         at_next_step = np.count_nonzero(self._returns_later & (np.diff(step) == 1))
-        return at_next_step / max(np.count_nonzero(step < self.steps - 1), 1)
+        return int(at_next_step) / max(int(np.count_nonzero(step < self.steps - 1)), 1)
 
     @property
     def links_all_steps(self) -> bool:

@@ -48,7 +48,7 @@ class _TwoWayFit:
         cells = self._cells(values)
         plain_means = np.bincount(self._measurement, cells) / self.tasks_in
         totals = np.bincount(self._measurement, self._within_tasks(cells))
-        means, _ = self._solve(totals, plain_means)
+        means, _ = self._solve(totals.astype(float), plain_means)
         return np.asarray(means + cells.mean() - np.average(means, weights=self.tasks_in))
 
     def chance_of_fall(self, weights: Floats) -> float:
