@@ -1,6 +1,8 @@
 """This module reads a column whose cells name something, such as an arm, a run or a task."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import TYPE_CHECKING
@@ -57,6 +59,12 @@ class Categories:
         matches = [_meaning(name) == meaning for name in (*self.names, "")]
         return np.array(matches)[self.codes]
 
+    def lookalikes(self, values: Sequence[str], is_matched: Flags) -> list[str]:
+        """Return the names that are nearly one of `values`, but whose rows were not matched."""
+        wanted = set(map(_roughly, values))
+        codes = [code for code, name in enumerate(self.names) if _roughly(name) in wanted]
+        return [self.names[code] for code in codes if not is_matched[self.codes == code].any()]
+
 
 def codes_of(cells: "pd.Series") -> Ints:
     """Number a column's values as they come, with `EMPTY` for an empty cell.
@@ -82,6 +90,10 @@ def _as_name(cell: object) -> str:
     text = (cell.text if isinstance(cell, BadCell) else str(cell)).strip()
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
+
+
+def _roughly(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".,;: ")
 
 
 def _meaning(text: str) -> Decimal | str:

@@ -81,5 +81,10 @@ def _fetch(log: Log, conditions: Conditions, must_match: bool, names: list[str])
                 f"No row of {log.source} has {in_words(conditions)}. In the rows that meet the "
                 f"conditions before it, the values of {column!r} are: {listed(others) or 'none'}."
             )
+        if lookalikes := categories.lookalikes(values, has_a_value):
+            log.warnings.append(
+                f"Rows in which {column!r} is spelled {listed(lookalikes)} were left out. If they "
+                "belong to this run, spell them like the others."
+            )
         is_kept &= has_a_value
     return frame.loc[is_kept, names]

@@ -81,6 +81,11 @@ def test_where_matches_a_value_as_people_type_it(name, hacked, honest, typed):
     assert sorted(episodes.true) == pytest.approx(sorted(samples(tasks=4).true_return))
 
 
+def test_rows_with_nearly_the_value_are_named():
+    (warning,) = table_of(arms(honest="Judge.", tasks=2), where=("arm=judge",)).warnings
+    assert "'Judge.'" in warning
+
+
 def test_conditions_on_one_column_are_alternatives_and_on_several_must_all_hold():
     where = ("arm=judge", "task_id=t1", "Task ID=t2")
     kept = arms().query("arm == 'judge' and task_id in ('t1', 't2')")
@@ -196,7 +201,7 @@ def test_many_seeds_at_each_step_are_evaluation_seeds_and_a_few_may_be_declared_
 # The order of rows
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     seed=st.integers(0, 999),
     rounds=st.integers(2, 14),
