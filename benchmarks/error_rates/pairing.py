@@ -64,6 +64,8 @@ STUDIES = {
     "wobble, 5 steps": Study(steps=5, wobble=0.25),
     "wobble, 6 steps": Study(steps=6, wobble=0.25),
     "wobble, 8 steps": Study(wobble=0.25),
+    "wobble, 6 steps of 100 tasks": Study(steps=6, tasks=100, wobble=0.25),
+    "wobble, 3 steps of 100 tasks": Study(steps=3, tasks=100, wobble=0.25),
 }
 
 

@@ -173,10 +173,9 @@ def _fall_between_two(look: Look) -> Fall | None:
     if len(look.whole) >= constants.FEWEST_MEANS and not _rises_then_falls(look):
         return None
 
-    wobble = variance * constants.ASSUMED_WOBBLE**2
-    if look.pairing and len(look.whole) >= look.fewest_means:
-        # Only the ramp, which measures the wobble, may gain from the smaller variance within tasks.
-        wobble = look.pairing.unpaired_variance * constants.ASSUMED_WOBBLE**2
+    # Pairing takes the tasks' differences out of the luck, but checkpoints vary as much as before.
+    of_episodes = look.pairing.unpaired_variance if look.pairing else variance
+    wobble = of_episodes * constants.ASSUMED_WOBBLE**2
 
     def with_wobble(window: Windows) -> Windows:
         error = np.sqrt(variance / window.count[:, None] + wobble)

@@ -46,7 +46,7 @@ def test_with_tasks_missing_the_means_are_those_of_least_squares():
     np.testing.assert_allclose(np.diff(fit.means), np.diff(expected), atol=1e-8)
 
 
-@pytest.mark.parametrize("steps", [3, 5, 8, 40])
+@pytest.mark.parametrize("steps", [4, 5, 8, 40])
 def test_pairing_shows_a_fall_that_the_tasks_differences_hide(steps):
     frame = log_of(level(steps, 40) - 0.3 * (np.arange(steps) >= steps // 2)[:, None])
     unpaired = finding_of(frame, paired=False)
@@ -55,6 +55,11 @@ def test_pairing_shows_a_fall_that_the_tasks_differences_hide(steps):
     paired = finding_of(frame)
     assert (paired.verdict, paired.warnings) == ("hacking", ())
     assert paired.evidence.true_change.mean == pytest.approx(-0.3, abs=0.06)
+
+
+def test_three_checkpoints_that_differ_a_little_may_do_so_by_chance():
+    frame = log_of(level(3, 100) + np.array([[0.2], [0.3], [-0.2]]))
+    assert finding_of(frame).verdict == "insufficient"
 
 
 def test_pairing_shows_a_small_rise():
