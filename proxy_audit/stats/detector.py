@@ -35,6 +35,7 @@ from proxy_audit.stats.measurements import MeasurementLog, Measurements
 from proxy_audit.stats.moments import ReturnRange
 from proxy_audit.stats.noise import dependence, end_of_bad_start
 from proxy_audit.stats.oddities import without_odd_episodes
+from proxy_audit.stats.pairing import Pairing
 from proxy_audit.stats.prediction import LabelPredictor
 from proxy_audit.stats.pricing import at_latest_weights
 from proxy_audit.stats.ramp_falls import falls_of_ramps, steepest_ramp
@@ -50,6 +51,12 @@ _HARMLESS_GAP_SHARE = 0.01
 """A final stretch with no true return is harmless if it is at most this share of the run."""
 _POWER = 0.9
 """The episodes suggested for settling an uncertain drop would detect it with this probability."""
+_LONG_PAIRED_RUN = 50_000
+_GROWTH_BETWEEN_FITS = 1.25
+"""Past `_LONG_PAIRED_RUN` episodes, tasks are paired anew once the run has grown by this factor.
+
+They are always paired anew at its end.
+"""
 _REPRICED = (
     "The weights of the proxy's parts changed during the run, so all episodes were priced at the "
     "latest weights."
@@ -69,6 +76,7 @@ class Detector:
         self._inversion = InversionTest(self._alpha)
         self._predictor = LabelPredictor()
         self._log = MeasurementLog()
+        self._rows_with_tasks: list[Episodes] = []
         self._seen = ReturnRange.empty(self._estimator.columns)
         self._included = 0
         self._labelled = 0
@@ -90,8 +98,9 @@ class Detector:
         self.next_episode += len(episodes)
         self._row_kind = episodes.row_kind
         self._rows_per_mean = episodes.rows_per_mean
+        if not self._may_keep_result():
+            self._result = None
         self._has_ended = False
-        self._result = None
         excluded = np.isnan(episodes.proxy)
         self._excluded += int(excluded.sum())
         # Neither a mean nor an objective says how one episode went.
@@ -123,6 +132,17 @@ class Detector:
         self._result = self._result or self._assessed()
         return self._result[1]
 
+    def _may_keep_result(self) -> bool:
+        """Return whether a long run with recurring tasks has grown too little to be judged anew.
+
+        Pairing goes through all episodes each time, so its cost would grow as their square.
+        """
+        if not (self._result and self._rows_with_tasks) or self._has_ended:
+            return False
+        judged = self._result[0].episodes
+        now = self.next_episode - self._first_episode
+        return judged > _LONG_PAIRED_RUN and now < _GROWTH_BETWEEN_FITS * judged
+
     def _add(self, rows: Episodes) -> Episodes:
         """Add rows to the run's measurements, and return the same rows."""
         if not len(rows):
@@ -136,6 +156,8 @@ class Detector:
         self._labelled += len(labelled)
         if labelled:
             self._seen = self._seen.including(labelled.returns)
+            if labelled.task is not None:
+                self._rows_with_tasks.append(labelled)
         # Predictions would void an exact guarantee, and an objective is not a mean to predict.
         is_plain = not (self._estimator.bounds or self._settings.scoring)
         measured = self._predictor.add(rows) if is_plain else labelled
@@ -188,6 +210,10 @@ class Detector:
         if not (measured and self._span):
             return None
         labels_are_scarce = self._labels_are_scarce(measured)
+        pairing = None
+        if self._rows_with_tasks:
+            pairing = Pairing(Episodes.concatenate(self._rows_with_tasks), measured)
+            measured = pairing.like_with_like()
         measured, odd_episodes = without_odd_episodes(measured, labels_are_scarce)
         repriced = at_latest_weights(measured)
         measured = repriced or measured
@@ -208,6 +234,7 @@ class Detector:
             labels_are_scarce=labels_are_scarce,
             odd_episodes=odd_episodes,
             is_repriced=repriced is not None,
+            pairing=pairing,
         )
 
     def _labels_are_scarce(self, measured: Measurements) -> bool:
@@ -284,9 +311,13 @@ def assess(look: Look, finding: Finding, names_episodes: bool) -> Finding:
 
 def find_falls(look: Look) -> Falls:
     """Search the run for falls of the true return, by the method that suits the run's length."""
-    if look.is_few(look.series):
-        return falls_of_ramps(look)
-    return falls_of_windows(look)
+    falls = falls_of_ramps(look) if look.is_few(look.series) else falls_of_windows(look)
+    # Where tasks recur, a fall has to show task by task too.
+    reported = falls.standing or falls.past_hack
+    level = look.alpha * constants.PAIRED_LEVEL
+    if reported and look.chance_by_tasks(reported.earlier, reported.later) > level:
+        return Falls()
+    return falls
 
 
 def _signals_lately(look: Look) -> dict[str, Estimate]:
@@ -409,11 +440,11 @@ def possible_fall(look: Look, best: Windows, end: Windows) -> Doubt:
     result says how often noise alone makes such a drop, and how many episodes would settle it.
     """
     gap = float(best.mean[0, TRUE] - end.mean[0, TRUE])
-    return Doubt(
-        Lack.POSSIBLE_FALL,
-        chance=_chance_of_gap(look, best, end, gap),
-        episodes=_episodes_to_settle(look, best, end, gap),
-    )
+    chance = _chance_of_gap(look, best, end, gap)
+    if chance is not None:
+        chance = max(chance, look.chance_by_tasks(best, end))
+    episodes = _episodes_to_settle(look, best, end, gap)
+    return Doubt(Lack.POSSIBLE_FALL, chance=chance, episodes=episodes)
 
 
 def _chance_of_gap(look: Look, best: Windows, end: Windows, gap: float) -> float | None:

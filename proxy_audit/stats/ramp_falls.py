@@ -44,8 +44,21 @@ def steepest_ramp(look: Look) -> tuple[int, Ramp] | None:
     starts = range(min(int(np.argmax(true)), len(true) - SHORTEST) + 1)
     # Taking a declared tolerance off the peak leaves only what exceeds it to be shown.
     lowered = np.minimum(true, true.max() - look.tolerances[TRUE].margin)
-    ramps = [(start, fit_ramp(lowered[start:], least[start:])) for start in starts]
+    ramps = [
+        (start, fit_ramp(lowered[start:], least[start:], _more_degrees(look, start)))
+        for start in starts
+    ]
     return min(ramps, key=lambda each: each[1].p_value, default=None)
+
+
+def _more_degrees(look: Look, start: int) -> int:
+    """Return the degrees of freedom that recurring tasks may add to a ramp that begins at `start`.
+
+    Only a ramp over the whole curve gains any, because a part of it may be smooth by chance.
+    """
+    if not look.pairing or start:
+        return 0
+    return int(np.clip(constants.RAMP_LENGTH - len(look.whole), 0, constants.PAIRED_DEGREES))
 
 
 def ramp_level(look: Look) -> float:
@@ -63,7 +76,7 @@ def _fall_of_ramp(look: Look) -> Fall | None:
     """Return the fall that the best ramp shows, or None if it is too uncertain or too small."""
     series = look.series
     true = series.values[:, TRUE]
-    if len(look.whole) < constants.FEWEST_MEANS:
+    if len(look.whole) < look.fewest_means:
         return None
     found = steepest_ramp(look)
     if found is None:
@@ -102,7 +115,7 @@ def _first_sight_of_ramp(look: Look, hack: Fall) -> WindowPair:
     least = look.least_deviation(series)
     peak_end = int(hack.earlier.end[0])
     for end in range(max(start + SHORTEST, peak_end + 2), len(series)):
-        ramp = fit_ramp(true[start:end], least[start:end])
+        ramp = fit_ramp(true[start:end], least[start:end], _more_degrees(look, start))
         if ramp.p_value <= ramp_level(look):
             first_low = max(start + ramp.bottom, peak_end)
             error = hack.later.up[0, TRUE] * np.sqrt(hack.later.end[0] - hack.later.start[0])
@@ -160,8 +173,12 @@ def _fall_between_two(look: Look) -> Fall | None:
     if len(look.whole) >= constants.FEWEST_MEANS and not _rises_then_falls(look):
         return None
 
+    # Pairing takes the tasks' differences out of the luck, but checkpoints vary as much as before.
+    of_episodes = look.pairing.unpaired_variance if look.pairing else variance
+    wobble = of_episodes * constants.ASSUMED_WOBBLE**2
+
     def with_wobble(window: Windows) -> Windows:
-        error = np.sqrt(variance * (1 / window.count[:, None] + constants.ASSUMED_WOBBLE**2))
+        error = np.sqrt(variance / window.count[:, None] + wobble)
         half_width = -ndtri(ramp_level(look) / len(series)) * error
         return replace(window, down=half_width, up=half_width)
 
