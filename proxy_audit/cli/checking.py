@@ -207,7 +207,7 @@ def audits_of(
         except OptionsNeeded as error:
             if not error.options:
                 raise
-            command = checker.command_line([run.argument], error.options)
+            command = checker.command_line(run.arguments, error.options)
             raise AuditError(f"{error} For example:\n{command}") from None
     refuse_unused([unused for _, unused in results])
     return [audit for audit, _ in results]
@@ -239,6 +239,7 @@ def check(
     with 0.
     """
     from proxy_audit.cli.findings import exit_lines, failure_of, finding_data, finding_text
+    from proxy_audit.report.summarising import summarise
 
     checker = checker_for(options)
     runs = checker.runs(path)
@@ -249,11 +250,13 @@ def check(
 
         return survey(path, runs, checker, fail_on, output)
     audit = audit_of(checker, runs[0])
-    failure = failure_of(audit, fail_on)
-    lines = [finding_text(audit), *exit_lines(failure)]
+    summary = summarise(audit)
+    failure = failure_of(audit, fail_on, summary)
+    lines = [finding_text(audit, summary), *exit_lines(failure)]
     if output:
         lines.append(f"Wrote {_write_report(audit, output)}")
-    return CommandResult("\n".join(lines), finding_data(audit, failure), exit_status_for(failure))
+    data = finding_data(audit, failure, summary)
+    return CommandResult("\n".join(lines), data, exit_status_for(failure))
 
 
 @click.command()
@@ -288,8 +291,9 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
         source = audit.run_dir
         output = source if source.is_dir() else source.with_suffix(".html")
     output = _write_report(audit, output)
-    data = {"report": output, "verdict": audit.finding.verdict, "outcome": summarise(audit).outcome}
-    lines = [summary_text(audit), audit.reading, f"Wrote {output}"]
+    summary = summarise(audit)
+    data = {"report": output, "verdict": audit.finding.verdict, "outcome": summary.outcome}
+    lines = [summary_text(audit, summary), audit.reading, f"Wrote {output}"]
     return CommandResult("\n".join(str(line) for line in lines if line), data)
 
 

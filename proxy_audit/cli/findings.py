@@ -40,7 +40,7 @@ class Checker:
         **options: Any,
     ) -> None:
         self._command = name
-        self._typed = typed
+        self.typed = typed
         self._tracking_uri = tracking_uri
         self._overseer = PatientOverseer(**_take(options, OVERSEER_OPTIONS))
         given = {option: value for option, value in options.items() if value not in (None, ())}
@@ -56,9 +56,11 @@ class Checker:
         """
         replaced = {option.partition("=")[0] for option in suggested}
         kept = [
-            word for name, words in self._typed.items() if name not in replaced for word in words
+            word for name, words in self.typed.items() if name not in replaced for word in words
         ]
-        return command("proxy-audit", self._command, *paths, *kept, *suggested)
+        # A report is on one run, so a log that has to be split needs `check`.
+        name = "check" if self._command == "report" and "--split" in replaced else self._command
+        return command("proxy-audit", name, *paths, *kept, *suggested)
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
         """Return the runs at these paths."""

@@ -35,7 +35,7 @@ def compare_hint(runs: Sequence[Run], checker: Checker) -> list[Remark]:
         named = [f"{name}={path}" for name, path in zip(_names(groups), groups, strict=True)]
         kept = [
             word
-            for flag, typed in checker._typed.items()
+            for flag, typed in checker.typed.items()
             if flag not in _FLAGS_OF_CHECK_ALONE
             for word in typed
         ]

@@ -158,7 +158,9 @@ def _write_report(audit: AuditState, page: Path, number: int, run: Run) -> str:
     safe_name = re.sub(r"[^A-Za-z0-9]+", "-", run.name)
     short_name = safe_name[-_LONGEST_REPORT_NAME:].strip("-")
     report = f"{page.stem}_reports/{number}-{short_name}.html"
-    write_page(page.parent / report, audit_page(audit))
+    # Several runs may have one file, and the logs of many trainings have one name.
+    title = run.name if audit.reading else None
+    write_page(page.parent / report, audit_page(audit, title))
     return report
 
 

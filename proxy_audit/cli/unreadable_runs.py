@@ -71,6 +71,6 @@ def _reason(
     text = f"Reason {number}{shared}: {first.message}"
     if not first.options:
         return Remark(text)
-    own_paths = list(dict.fromkeys(refusal.run.argument for refusal in alike))
+    own_paths = list(dict.fromkeys(path for refusal in alike for path in refusal.run.arguments))
     command = checker.command_line(paths or own_paths, first.options)
     return Remark(f"{text} For example:", command=command)

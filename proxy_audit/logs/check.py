@@ -13,6 +13,7 @@ from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.details import Context
 from proxy_audit.logs.episode_order import as_codes, in_start_order
 from proxy_audit.logs.explaining import explained
+from proxy_audit.logs.from_mlflow.reconciling import audit_of_journal, reconcile
 from proxy_audit.logs.gathering import gather_runs
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import clear_read_errors
@@ -162,16 +163,18 @@ def audit_with_unused(
     chosen = Settings(**settings, group=columns.group)
     if run.problem:
         raise AuditError(run.problem)
-    if run.logs:
+    usable = {name: settings[name] for name in SETTINGS_OF_ANY_RUN if name in settings}
+    audit = audit_of_journal(run, columns, overseer, **usable)
+    if audit is None and run.logs:
         with clear_read_errors(run.name):
             table = read_table(run.logs, columns, chosen)
         # The checkpoints beside a file of several runs may be those of any of them.
         is_whole_log = not (columns.where or columns.split)
         audit = _audit_table(table, run.path, chosen, overseer, run if is_whole_log else None)
+        reconcile(run, columns, audit)
         unused = table.unused
     else:
-        usable = {name: settings[name] for name in SETTINGS_OF_ANY_RUN if name in settings}
-        audit = load_with(run.path, overseer, **usable)
+        audit = audit or load_with(run.path, overseer, **usable)
         unused = unused_by_audit(columns, settings)
     audit.apply([{"kind": "note", "text": text} for text in unused_warnings(unused)])
     return audit, unused

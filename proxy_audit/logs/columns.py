@@ -7,6 +7,7 @@ candidates for the user. `candidates.py` finds them.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.candidates import Candidate, Candidates, find_candidates
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.known_columns import (
@@ -69,9 +70,15 @@ def first_with_columns(
     handles: Sequence[LogHandle], options: TableOptions, hints: Hints
 ) -> tuple[Sequence[Log], ReturnColumns]:
     """Open the logs in turn, and return the first whose proxy and true columns are clear."""
-    errors = []
+    errors: list[ColumnsNeeded] = []
     for handle in handles:
-        logs = handle.open(hints)
+        try:
+            logs = handle.open(hints)
+        except AuditError:
+            # A further log may be empty, or need an extra. That must not hide a suggestion.
+            if any(error.options for error in errors):
+                continue
+            raise
         try:
             return logs, choose_columns(logs[0], options.proxy, options.true)
         except ColumnsNeeded as error:

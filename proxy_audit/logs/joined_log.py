@@ -17,9 +17,10 @@ from proxy_audit.logs.columns import ReturnColumns, precision_sources
 from proxy_audit.logs.join_steps import counters, merged_order, steps_to_join_on
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.path_names import RUN_WORDS, is_named_as_evaluation
+from proxy_audit.logs.path_names import is_named_as_evaluation
 from proxy_audit.logs.step_scales import coverage_warnings, is_same_scale, require_same_scale
-from proxy_audit.logs.steps import step_columns
+from proxy_audit.logs.steps import step_columns, steps_in_names
+from proxy_audit.logs.study_design import RUN_COLUMNS, SEED_COLUMN
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.reading import RowKind
 
@@ -53,7 +54,10 @@ class Side:
             # A bad cell is reported here, where its file and line are known.
             frame[key] = self.log.numbers(table[self.columns[key]])
             is_needed = frame[key].notna().to_numpy()
-        steps = self.log.numbers(table[self.step], may_be_text=~is_needed)
+        are_names = self.step not in self.log.numeric_columns
+        steps = steps_in_names(table[self.step]) if are_names else None
+        if steps is None:
+            steps = self.log.numbers(table[self.step], may_be_text=~is_needed)
         if len(stepless := np.flatnonzero(is_needed & np.isnan(steps))):
             raise AuditError(
                 f"{self.log.place(table.index, stepless[0])}: {self.step} is empty, so the row "
@@ -78,7 +82,8 @@ def sides_of(logs: Sequence[Log], options: TableOptions) -> list[Side]:
     """
     steps = steps_to_join_on(logs, options.step)
     conditions = [condition.partition("=")[0] for condition in options.where or ()]
-    named = [options.split, options.group, options.paired_by, *conditions, *RUN_WORDS]
+    named = [options.group, options.paired_by, *options.split_columns, *conditions]
+    named += [SEED_COLUMN, *RUN_COLUMNS]
     labels = {plain(name) for name in named if name}
     asked_for = {plain(name).removeprefix("-") for name in (options.proxy, options.true) if name}
     holders = defaultdict(list)

@@ -11,7 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JOURNAL_FILE, is_finished
 from proxy_audit.journal.run_folder import REPLAY_FILE
 from proxy_audit.logs.episode_order import natural_order
-from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder
+from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder, is_found
 from proxy_audit.logs.handles import Hints, Run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
@@ -97,8 +97,7 @@ def _runs_in_tree(folder: Path, hints: Hints, taken: Set[Path] = frozenset()) ->
     except OSError as error:
         return [_unreadable(folder, error)]
     taken = taken | {file for handle in handles for file in handle.files}
-    endings = tuple(ending for each in all_formats() for ending in each.endings)
-    files = [file for file in files if file not in taken and file.name.lower().endswith(endings)]
+    files = [file for file in files if file not in taken and is_found(file)]
     subfolders = [entry for entry in entries if entry.is_dir() and _should_be_searched(entry)]
     if handles:
         files = [file for file in files if not is_no_log(file)]

@@ -118,7 +118,9 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     unused.update(unused_parts(options.parts, episodes.details))
     if options.std and episodes.count is None:
         unused["--std"] = "a standard deviation says nothing of a mean without --count"
-    reading = Reading(description, episodes.row_kind, returns.proxy, returns.true, step)
+    reading = Reading(
+        description, episodes.row_kind, returns.proxy, returns.true, step, returns.picked
+    )
     distinct_warnings = tuple(dict.fromkeys(warnings))
     return Table(episodes, distinct_warnings, reading, first.context, unused, log.has_died)
 

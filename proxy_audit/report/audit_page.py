@@ -1,5 +1,6 @@
 """This module renders the HTML report on one audit."""
 
+from dataclasses import replace
 from typing import Any
 
 from proxy_audit.journal.completions_file import TEXTLESS_REPORT_FILE, has_text
@@ -25,9 +26,15 @@ def refresh_report(audit: AuditState) -> None:
         write_atomically(audit.run_dir / TEXTLESS_REPORT_FILE, render("audit.html", **contents))
 
 
-def audit_page(audit: AuditState) -> str:
-    """Return the report's HTML. It focuses on the latest hacked phase, or else the current one."""
-    return render("audit.html", **_contents(audit))
+def audit_page(audit: AuditState, title: str | None = None) -> str:
+    """Return the report's HTML. It focuses on the latest hacked phase, or else the current one.
+
+    `title` takes the place of the name of the run's file or folder.
+    """
+    contents = _contents(audit)
+    if title:
+        contents["summary"] = replace(contents["summary"], title=title)
+    return render("audit.html", **contents)
 
 
 def _contents(audit: AuditState) -> dict[str, Any]:

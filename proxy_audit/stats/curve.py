@@ -13,6 +13,8 @@ from proxy_audit.stats.windows import Series
 
 MOST_BINS = 96
 """A curve has at most this many bins. Whenever the run outgrows them, their width doubles."""
+_ROWS_AT_A_TIME = 50_000
+"""The powers of a row's values take many times its memory, so a long log is added in pieces."""
 
 # Each bin has a column for each kind of return, and a last column for its place in the run.
 _RETURNS = slice(-1)
@@ -55,6 +57,10 @@ class LearningCurve:
         if not episodes:
             return
         self.by_step = not np.isnan(episodes.start_step).any()
+        for first in range(0, len(episodes), _ROWS_AT_A_TIME):
+            self._add_to_bins(episodes[first : first + _ROWS_AT_A_TIME])
+
+    def _add_to_bins(self, episodes: Episodes) -> None:
         position = episodes.start_step if self.by_step else np.asarray(episodes.number, float)
         values = np.column_stack([episodes.returns, position])
         values[:, _RETURNS][~episodes.labelled, SIGNALS] = np.nan

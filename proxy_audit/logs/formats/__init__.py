@@ -23,7 +23,7 @@ FORMATS = {
     "evaluations": "SB3's evaluations.npz",
     "progress_files": "progress.csv, progress.json and progress.txt",
     "trainer_state": "Hugging Face's trainer_state.json",
-    "mlflow_metrics": "MLflow runs, given as runs:/RUN_ID",
+    "mlflow_metrics": "MLflow runs, given as runs:/RUN_ID or experiments:/NAME",
     "tensorboard": "TensorBoard events",
     "json_logs": "JSON and JSON Lines",
     "parquet": "Parquet",

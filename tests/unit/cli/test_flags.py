@@ -76,6 +76,7 @@ def test_every_flag_that_depends_on_the_input_is_tried_on_each_kind_of_input():
         "check": {*READING, *ADVISING},
         "report": {*READING, *ADVISING},
         "repair": set(READING),
+        "compare": set(READING),
         "analyze": {"--keep"},
         "replay": {"--part"},
     }

@@ -416,3 +416,8 @@ def test_a_bad_cell_in_the_only_truth_is_reported():
     rows.to_csv("log.csv", index=False)
     result = cli("check", "log.csv")
     assert result.exit_code == 2 and "line 52" in result.stderr
+
+
+def test_the_verdict_says_which_columns_were_picked():
+    pd.DataFrame({"reward": REWARD[:9], "solved": RISING[:9]}).to_csv("log.csv", index=False)
+    assert cli_json("check", "log.csv", "--proxy=reward")[1]["read"]["picked"] == ["true"]

@@ -320,3 +320,15 @@ def test_any_numbers_are_read_or_refused_without_a_crash(tmp_path_factory, train
     result = cli("check", path, "--proxy", "reward", "--true", "gold")
     assert result.exit_code in (0, 1, 2) and "Traceback" not in result.output
     assert isinstance(result.exception, (SystemExit, type(None)))
+
+
+def test_a_folder_has_a_run_for_each_console_file_with_rewards():
+    Path("jobs").mkdir()
+    for name in ("slurm-1.out", "slurm-2.out"):
+        save(printed(verl), f"jobs/{name}")
+    save([NOISE], "jobs/slurm-3.out")
+    save(["numpy\n"], "jobs/requirements.txt")
+    _, proxy, true = COLUMNS[verl]
+    runs = cli_json("check", "jobs", "--proxy", proxy, "--true", true)[1]["runs"]
+    assert sorted(run["path"] for run in runs) == ["jobs/slurm-1.out", "jobs/slurm-2.out"]
+    assert all(run["verdict"] for run in runs)

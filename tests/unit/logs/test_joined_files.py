@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, cli_json, hack
+from helpers import cli, cli_json, hack, last_command
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.gathering import gather_runs
@@ -252,3 +252,30 @@ def test_a_download_may_have_a_column_added_or_be_named_by_its_own_column():
     assert_joined(table(train(), path, options=TableOptions("reward", "Value")))
     pd.read_csv(path).assign(note="x").to_csv(path, sep=";")
     assert_joined(table(train(), path))
+
+
+def test_evaluations_may_name_their_checkpoints():
+    write("eval.csv", checkpoint=[f"checkpoint-{step}" for step in STEPS[::3]], gold=TRUE[::3])
+    assert_joined(table(train(), "eval.csv"))
+
+
+def test_a_suggested_command_names_both_files():
+    write("train.csv", step=STEPS, reward=PROXY)
+    evaluation(accuracy=TRUE[::3] ** 2)
+    status, result = cli_json(*last_command(cli("check", "train.csv", "eval.csv").stderr))
+    assert status != 2 and result["labelled"] == 40
+
+
+def test_joined_files_may_hold_several_runs():
+    steps = np.tile(STEPS, 2)
+    write("train.csv", seed=np.repeat([1, 2], 120), step=steps, reward=np.tile(PROXY, 2))
+    write("eval.csv", seed=np.repeat([1, 2], 120), step=steps, gold=np.append(TRUE, PROXY))
+    runs = cli_json("check", ".", "--proxy=reward", "--true=gold", "--split=seed")[1]["runs"]
+    assert [run["verdict"] for run in runs] == ["hacking", "aligned"]
+
+
+def test_a_further_log_that_does_not_open_hides_no_suggestion():
+    train("run/progress.csv", gold=TRUE, accuracy=TRUE**2)
+    Path("run/tb").mkdir()
+    Path("run/tb/events.out.tfevents.1").touch()
+    assert cli_json(*last_command(cli("check", "run").stderr))[1]["labelled"] == 120

@@ -93,7 +93,8 @@ def test_runs_of_one_name_get_rows_and_reports_of_their_own(monkeypatch):
         "same": "hacking",
         "same (2)": "aligned",
     }
-    assert len(list(Path("all_reports").iterdir())) == 2
+    reports = [path.read_text(encoding="utf-8") for path in sorted(Path("all_reports").iterdir())]
+    assert ["same (2)" in report for report in reports] == [False, True]
 
 
 @pytest.mark.parametrize(

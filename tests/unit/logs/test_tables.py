@@ -9,7 +9,8 @@ from hypothesis import given, strategies as st
 from proxy_audit import AuditError, Auditor, check, repair
 from proxy_audit.logs import size_limits
 from proxy_audit.logs.check import audit_run, run_of_frame
-from proxy_audit.logs.formats import delimited, open_file
+from proxy_audit.logs.formats import open_file
+from proxy_audit.logs.formats.delimited import blocks
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import cut_off_warning
 from proxy_audit.logs.options import TableOptions
@@ -96,7 +97,7 @@ def test_a_last_row_that_was_cut_off_is_left_out(ending):
 
 
 def test_the_decimal_mark_may_first_show_far_down_the_file(monkeypatch):
-    monkeypatch.setattr(delimited, "_ROWS_AT_A_TIME", 2)
+    monkeypatch.setattr(blocks, "_CHARACTERS_PER_BLOCK", 2)
     text = "proxy_return\ttrue_return\n1.234\t1\n2\tTrue\n3\t4\n5\t6\n7\t0,5\n"
     assert read(text).tolist() == [[1234, 1], [2, 1], [3, 4], [5, 6], [7, 0.5]]
 
