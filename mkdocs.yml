@@ -35,7 +35,7 @@ plugins:
 nav:
   - Start: [README.md, tutorial.md, glossary.md]
   - While training: [callback.md, trl.md, gymnasium.md, auditor.md, recipes.md, labels.md]
-  - Old runs: [logs.md, compare.md, replay.md]
+  - Old runs: [logs.md, log-formats.md, compare.md, replay.md]
   - After an alarm: [mlflow.md, oversight.md, evaluation.md, repair.md, gate.md, limits.md, serving.md]
   - Before training: [exact.md, sweep.md]
   - Evidence: [method.md, comparison.md, benchmarks.md, papers.md, corrigibility.md]
