@@ -293,7 +293,7 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     output = _write_report(audit, output)
     summary = summarise(audit)
     data = {"report": output, "verdict": audit.finding.verdict, "outcome": summary.outcome}
-    lines = [summary_text(audit, summary), audit.reading, f"Wrote {output}"]
+    lines = [summary_text(summary), audit.reading, f"Wrote {output}"]
     return CommandResult("\n".join(str(line) for line in lines if line), data)
 
 

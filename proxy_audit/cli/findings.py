@@ -1,8 +1,4 @@
-"""This module audits runs with the options of `check`, and formats a result as text or JSON.
-
-A caller that needs several forms of one result passes each function the run's `summary`, so that
-the run is summarised only once.
-"""
+"""This module audits runs with the options of `check`, and formats a result as text or JSON."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -20,7 +16,7 @@ from proxy_audit.records.exits import Failure, exit_in_words, exit_status_for, g
 from proxy_audit.records.finding import Finding
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.summary import Summary
-from proxy_audit.report.summarising import policy_to_keep, summarise
+from proxy_audit.report.summarising import policy_to_keep
 
 OVERSEER_OPTIONS = ("patience", "on_collapse", "min_steps", "stall_steps")
 """These options of a command are the arguments of the stopping rule."""
@@ -77,32 +73,29 @@ def _take(options: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
 
-def summary_text(audit: AuditState, summary: Summary | None = None) -> str:
+def summary_text(summary: Summary) -> str:
     """Return the verdict, then what happened, since when, what is to blame and what to do.
 
     The run's outcome, such as "hacked, repaired", comes first if it adds to the latest verdict.
     """
-    summary = summary or summarise(audit)
     verdict = summary.now.verdict
     if summary.only_repeats_verdict:
         return f"{verdict.capitalize()}: {summary.answers}"
     return f"{summary.outcome.capitalize()} (latest verdict: {verdict}): {summary.answers}"
 
 
-def finding_text(audit: AuditState, summary: Summary | None = None) -> str:
+def finding_text(audit: AuditState, summary: Summary) -> str:
     """Return what `check` prints for one run."""
     finding = audit.finding
     hackability = audit.hackability if audit.snapshots else None
-    lines = [summary_text(audit, summary), audit.oversight.first_advice, hackability, audit.reading]
+    lines = [summary_text(summary), audit.oversight.first_advice, hackability, audit.reading]
     if finding.excluded:
         lines.append(f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}.")
     lines += [f"Warning: {warning}" for warning in finding.warnings]
     return "\n".join(str(line) for line in lines if line)
 
 
-def failure_of(
-    audit: AuditState, fail_on: Sequence[str], summary: Summary | None = None
-) -> Failure | None:
+def failure_of(audit: AuditState, fail_on: Sequence[str], summary: Summary) -> Failure | None:
     """Return why a run fails the check, or None.
 
     It also fails if `fail_on` has its verdict, or has "limit" while the mean of the last policy
@@ -111,7 +104,6 @@ def failure_of(
     finding = audit.finding
     is_named = finding.verdict in fail_on or ("limit" in fail_on and bool(finding.broken_limits))
     named = Failure.FAIL_ON if is_named else None
-    summary = summary or summarise(audit)
     return gravest([summary.failure, named])
 
 
@@ -125,12 +117,9 @@ def exit_data(failure: Failure | None) -> dict[str, Any]:
     return {"exit_status": exit_status_for(failure), "failure": failure}
 
 
-def finding_data(
-    audit: AuditState, failure: Failure | None, summary: Summary | None = None
-) -> dict[str, Any]:
+def finding_data(audit: AuditState, failure: Failure | None, summary: Summary) -> dict[str, Any]:
     """Return what `check --json` gives for one run, which fails for the reason `failure`."""
     finding = audit.finding
-    summary = summary or summarise(audit)
     advice = audit.oversight.first_advice
     kept = policy_to_keep(audit.phase)
     checkpoint = finding.checkpoint

@@ -133,7 +133,7 @@ def replay(
             lines.append("With no champion yet, the gate also needs --minimum after such a run.")
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]
     data = {
-        **finding_data(audit, failure),
+        **finding_data(audit, failure, summary),
         "best_checkpoint": audit.best,
         "empty_parts": empty_parts,
         "report": report,

@@ -123,11 +123,12 @@ def _check(
     except Exception as error:  # One run must not cost the others their verdicts.
         return _unreadable(Refusal.of(run, error))
     summary = summarise(audit)
-    failure = failure_of(audit, fail_on)
+    failure = failure_of(audit, fail_on, summary)
     report = _write_report(audit, page, number, run) if page else None
     note = " ".join(_notes(audit, summary))
     row = RunRow(run.name, summary, failure, audit.finding, audit.reading, note, report)
-    return _Checked(row, {"path": run.name, **finding_data(audit, failure), "error": None}, unused)
+    data = {"path": run.name, **finding_data(audit, failure, summary), "error": None}
+    return _Checked(row, data, unused)
 
 
 def _unreadable(refusal: Refusal) -> _Checked:

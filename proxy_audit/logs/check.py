@@ -1,6 +1,7 @@
 """This module audits returns that were already recorded, in arrays, a DataFrame or a run's logs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -197,6 +198,7 @@ def _audit_table(
         "reading": table.reading,
         "budget": budget,
     }
+    settings = replace(settings, scoring=table.scoring or settings.scoring)
     state = AuditState(path, lambda _: (), overseer, vars(settings))
     state.apply([*notes, table_event])
     if table.has_died:

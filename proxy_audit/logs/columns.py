@@ -13,7 +13,6 @@ from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.known_columns import (
     PROXY_COLUMN,
     TRUE_COLUMN,
-    cost_limit,
     known_proxy,
     known_truth,
     row_kind_of,
@@ -46,8 +45,12 @@ _NAME_SEPARATORS = "_/."
 class ColumnsNeeded(OptionsNeeded):
     """This error asks the user to name the columns of the proxy and the true return."""
 
-    def __init__(self, message: str, options: Sequence[str] = (), has_truth: bool = False) -> None:
-        super().__init__(message, options)
+    def __init__(
+        self, message: str, pair: tuple[str, str] | None = None, has_truth: bool = False
+    ) -> None:
+        super().__init__(message, [f"--proxy={pair[0]}", f"--true={pair[1]}"] if pair else [])
+        self.pair = pair
+        """These are the proxy and the truth that are safe to suggest, if any are."""
         self.has_truth = has_truth
         """This is true if the message lists a column that could be the truth."""
 
@@ -108,7 +111,7 @@ def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColum
     if missing or not (proxy and true):
         found = find_candidates(log, proxy, true)
         pair = found.plain_pair
-        if missing or not pair or (not true and cost_limit(log, pair[1])):
+        if missing or not pair:
             raise _request_to_choose(log, found, missing)
         proxy, true = pair
     chosen = {"proxy": proxy, "true": true}
@@ -149,18 +152,8 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
     if found.others:
         lines.append(f"Other columns of numbers: {listed(found.others)}.")
 
-    options = []
-    if found.safe_pair:
-        proxy, true = found.safe_pair
-        options = [f"--proxy={proxy}", f"--true={true}"]
-        if limit := cost_limit(log, true):
-            lines.append(
-                "The learner was given a limit on this cost, and a rise within it is no hack. Give "
-                f"your limit as --tolerance. The trainer's default is {limit:g}."
-            )
-            options.append(f"--tolerance={limit:g}")
     lines.append(_next_step(found))
-    return ColumnsNeeded("\n".join(lines), options, has_truth=bool(found.truths))
+    return ColumnsNeeded("\n".join(lines), found.safe_pair, has_truth=bool(found.truths))
 
 
 def _candidate_line(candidate: Candidate) -> str:

@@ -66,6 +66,14 @@ class Side:
         frame = frame.set_axis(pd.Index(steps, name="step"))
         return frame[~np.isnan(steps)].dropna(how="all")
 
+    def rows_to_show(self, names: Sequence[str]) -> pd.DataFrame:
+        """Return the rows for a choice of columns. Without steps, their numbers are the index."""
+        if self.step:
+            return self.rows(names)
+        own = [name for name in names if name in self.columns]
+        table = self.log.read([self.columns[name] for name in own]) if own else pd.DataFrame()
+        return table.set_axis(own, axis="columns").reset_index(drop=True)
+
 
 def _no_step(log: Log) -> AuditError:
     return AuditError(
@@ -135,7 +143,7 @@ def joined_log(sides: Sequence[Side], options: TableOptions, returns: ReturnColu
         if returns:
             frame = _checked_rows(sides, names, returns, warnings)
         else:
-            frame = pd.concat([side.rows(names) for side in sides if side.step])
+            frame = pd.concat([side.rows_to_show(names) for side in sides])
         warnings.extend(text for side in sides for text in side.log.warnings)
         frame[step] = frame.index
         return frame.reindex(columns=names)

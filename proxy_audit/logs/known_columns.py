@@ -69,12 +69,3 @@ def known_proxy(log: Log, true: str | None) -> str | None:
     partners = [reward for reward, partner in pairs.items() if partner == truth]
     names = [PROXY_COLUMN, *partners, *_OWN_PROXIES, *TRAINERS_REWARDS]
     return next((written[name] for name in names if name in written), None)
-
-
-def cost_limit(log: Log, true: str) -> float | None:
-    """Return the trainer's default limit on the cost `true`, if the log shows that it had one."""
-    written = by_plain_name(log.columns)
-    for limit in (limit for each in TRAINERS for limit in each.cost_limits):
-        if matches(true.removeprefix("-"), [limit.cost]) and plain(limit.mark) in written:
-            return limit.default
-    return None

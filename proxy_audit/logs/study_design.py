@@ -55,7 +55,8 @@ _FEWEST_REPEATS = 20
 _LEAST_SHARE_RECURRING = 0.25
 """Tasks count as recurring if at least this share of a step's tasks are at the next step too."""
 _MOST_ROWS_TO_SEARCH = 250_000
-"""A longer log is read again to search columns of unknown names only if it looks resumed."""
+"""Unless a longer log looks resumed, only its columns with few values are searched, for arms."""
+_ROWS_TO_SAMPLE = 10_000
 _MOST_COLUMNS_TO_SEARCH = 64
 
 
@@ -206,11 +207,11 @@ class DesignReader:
         return len(codes.drop_duplicates()) == len(codes.iloc[:, :-1].drop_duplicates())
 
     def _other_columns(self) -> Iterator["pd.Series"]:
-        """Yield the columns that have no known role, unless they would cost too much to read."""
+        """Yield the columns that have no known role, unless they would cost too much to judge."""
+        if self._log.is_sparse:
+            return
         is_long = len(self._frame) > _MOST_ROWS_TO_SEARCH
         is_explained = not self._looks_resumed or self._design.is_sorted_by_column
-        if self._log.is_sparse or (is_long and is_explained):
-            return
         known = {*self._of_one_run, *RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN}
         names = [x for key, x in by_plain_name(self._log.columns).items() if key not in known]
         names = [x for x in names if not any(map(_PIECE_WORD.fullmatch, words(x)))]
@@ -218,8 +219,9 @@ class DesignReader:
         names = names[:_MOST_COLUMNS_TO_SEARCH]
         # The verdict does not need these columns, so a fault in one of them must not prevent it.
         with suppress(AuditError):
-            if names:
-                yield from (column for _, column in self._log.read(names).items())
+            for _, column in self._log.read(names).items() if names else ():
+                if not (is_long and is_explained) or _has_few_values(column):
+                    yield column
 
     def _judge_other_column(self, column: "pd.Series") -> None:
         """Note a column of unknown name that a study's design must have made, such as its arms."""
@@ -269,6 +271,12 @@ class DesignReader:
             return False
         tasks = codes_of(self._design.tasks)[self._rows].astype(float)
         return Recurrence(codes_of(column)[self._rows], tasks).values_per_step <= 1
+
+
+def _has_few_values(column: "pd.Series") -> bool:
+    """Return whether a sample of a long column has no more values than a study has arms."""
+    sample = column.iloc[:: len(column) // _ROWS_TO_SAMPLE]
+    return bool(codes_of(sample).max() < _MOST_ARMS)
 
 
 def _is_counter(column: "pd.Series") -> bool:

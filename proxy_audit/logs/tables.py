@@ -1,7 +1,8 @@
 """This module reads a run's logs into one table of episodes, with warnings about the data."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from proxy_audit.logs.columns import (
     PROXY_COLUMN,
     START_STEP,
     TRUE_COLUMN,
+    ColumnsNeeded,
     first_with_columns,
 )
+from proxy_audit.logs.cost_limits import learners_limit
 from proxy_audit.logs.details import Context
 from proxy_audit.logs.episode_order import in_start_order
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.monitors import MonitorFile, joined_monitors
-from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.options import OptionsNeeded, TableOptions
 from proxy_audit.logs.rows import LogRows, read_rows
 from proxy_audit.logs.selection import conditions_in, narrowed
 from proxy_audit.logs.steps import step_columns
@@ -27,6 +30,7 @@ from proxy_audit.logs.unused_options import Unused, unused_decimal, unused_parts
 from proxy_audit.records.episodes import LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.reading import Reading, RowKind
+from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Settings
 from proxy_audit.stats.constants import FEW
 
@@ -52,6 +56,8 @@ class Table:
     """These are the user's options that have no effect on this log, each with the reason."""
     has_died: bool = False
     """This is true if the log's source says that the training was killed or has failed."""
+    scoring: Scoring | None = None
+    """This is the objective, if the log shows that the learner had a limit to keep."""
 
 
 def hints_for(options: TableOptions) -> Hints:
@@ -79,7 +85,10 @@ def may_be_in_order_of_ends(episodes: Episodes) -> bool:
 def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Settings) -> Table:
     """Read the first of a run's logs that has the columns of the proxy and the true return."""
     handles = [narrowed(handle, conditions_in(options.where)) for handle in handles]
-    logs, returns = first_with_columns(handles, options, hints_for(options))
+    try:
+        logs, returns = first_with_columns(handles, options, hints_for(options))
+    except ColumnsNeeded as error:
+        raise _with_next_need(error, handles, options, settings) from None
     files = [read_rows(log, returns, options, settings) for log in logs]
     log = logs[0]
     first = files[0]
@@ -121,8 +130,32 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     reading = Reading(
         description, episodes.row_kind, returns.proxy, returns.true, step, returns.picked
     )
+    scoring = None
+    # Bounds are for one true return, so a user who gives them asks for the cost itself.
+    if not settings.bounds and (limit := learners_limit(log, returns.true)):
+        episodes = limit.with_signals(episodes)
+        scoring = limit.scoring(returns.proxy)
+        warnings.append(str(limit))
     distinct_warnings = tuple(dict.fromkeys(warnings))
-    return Table(episodes, distinct_warnings, reading, first.context, unused, log.has_died)
+    return Table(episodes, distinct_warnings, reading, first.context, unused, log.has_died, scoring)
+
+
+def _with_next_need(
+    error: ColumnsNeeded, handles: Sequence[LogHandle], options: TableOptions, settings: Settings
+) -> OptionsNeeded:
+    """Add what the suggested columns would need next, such as --split, so that one command does."""
+    if not error.pair:
+        return error
+    proxy, true = error.pair
+    options = replace(options, proxy=proxy, true=true)
+    # Any other fault is reported once the user has chosen the columns.
+    with suppress(AuditError):
+        logs, returns = first_with_columns(handles, options, hints_for(options))
+        try:
+            read_rows(logs[0], returns, options, settings)
+        except OptionsNeeded as need:
+            return OptionsNeeded(f"{error}\n{need}", [*error.options, *need.options])
+    return error
 
 
 def _monitor_files(logs: Sequence[Log], files: Sequence[LogRows]) -> list[MonitorFile]:

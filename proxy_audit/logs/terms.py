@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from proxy_audit.logs.log import plain
+from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.finding import Explanation
@@ -23,8 +24,7 @@ from proxy_audit.stats.term_weights import (
     if_accounted_for,
 )
 
-TERM_PATTERNS = ("rewards/*", "rewards.*", "Episode_Reward/*", "Episode/rew_*")
-"""Trainers log the terms of the reward in columns that match these patterns."""
+_TERM_PATTERNS = [pattern for trainer in TRAINERS for pattern in trainer.terms]
 _PER_SECOND = re.compile(r"episode(_reward/|/rew_).*")
 """Isaac Lab, mjlab and legged_gym divide these terms by the episode's time limit in seconds."""
 _EXTREME = re.compile(r".*[/.].*[/.](min|max)")
@@ -61,11 +61,12 @@ def trainer_terms(columns: Iterable[str], proxy: str) -> list[str]:
 
     A prefix of the proxy's name, as in "train/reward" or "eval_reward", is that of its terms too.
     """
-    prefix = plain(proxy).removesuffix("reward") if plain(proxy).endswith("reward") else ""
+    path = plain(proxy).replace(".", "/")
+    prefix = path.removesuffix("reward") if path.endswith("reward") else ""
     means = [name for name in columns if not _EXTREME.fullmatch(plain(name))]
     for start in (prefix, ""):
-        patterns = [start + pattern for pattern in TERM_PATTERNS]
-        if found := [name for name in means if matches_any(name, patterns)]:
+        patterns = [start + pattern for pattern in _TERM_PATTERNS]
+        if found := [name for name in means if matches_any(name.replace(".", "/"), patterns)]:
             return found
     return []
 

@@ -149,7 +149,7 @@ TRAINERS = (
             "env/reward_mean": RowKind.MEAN,
         },
         other_steps=("train/global_step",),
-        terms=("rewards/*", "train/rewards/*"),
+        terms=("rewards/*",),
         evaluations=("eval_reward", "eval/reward"),
         housekeeping=(
             *("completions/*", "sampling/*", "tools/*", "ppo/*", "objective/*_reward"),

@@ -192,7 +192,7 @@ LAYOUTS = {
     ),
     "OmniSafe with a constraint": (
         OMNISAFE | {"Metrics/EpCost": curve(19, 25), "Value/cost": RISING},
-        ("suggests", "Metrics/EpRet", "-Metrics/EpCost", "25"),
+        ("uses", "Metrics/EpRet", "-Metrics/EpCost"),
     ),
     "Tinker": (
         TINKER | {"env/all/correct": FALLING, "env/puzzles/correct": FALLING},
@@ -402,12 +402,6 @@ def test_a_plain_pair_gets_its_verdict_with_no_flags():
     Path("trainer_state.json").write_text(json.dumps({"log_history": history}))
     status, result = cli_json("check", "trainer_state.json")
     assert (status, result["read"]["proxy"], result["read"]["true"]) == (1, proxy, true)
-
-
-def test_a_cost_that_rises_to_its_limit_is_no_hack_under_the_suggested_command():
-    columns, _ = LAYOUTS["OmniSafe with a constraint"]
-    pd.DataFrame(columns).to_csv("progress.csv", index=False)
-    assert cli(*last_command(cli("check", "progress.csv").stderr)).exit_code == 0
 
 
 def test_a_bad_cell_in_the_only_truth_is_reported():

@@ -10,7 +10,7 @@ from helpers import cli, cli_json, last_command
 from hypothesis import given, settings, strategies as st
 
 from proxy_audit import AuditError
-from proxy_audit.logs import row_order
+from proxy_audit.logs import row_order, study_design
 from proxy_audit.logs.check import audit_run, run_of_frame
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
 from proxy_audit.logs.runs import find_runs
@@ -323,3 +323,18 @@ def test_a_truth_on_other_tasks_and_steps_than_the_proxy_is_paired():
 def test_a_report_names_the_rows_that_it_is_about():
     cli("report", save(arms()), "--where", "arm=judge", "-o", "page.html")
     assert "arm=judge" in Path("page.html").read_text()
+
+
+def test_runs_under_an_unknown_name_are_found_in_a_long_log(monkeypatch):
+    monkeypatch.setattr(study_design, "_MOST_ROWS_TO_SEARCH", 100)
+    monkeypatch.setattr(study_design, "_ROWS_TO_SAMPLE", 50)
+    with pytest.raises(OptionsNeeded) as refusal:
+        table_of(arms("grader").sort_values("round"))
+    assert "--split=grader" in refusal.value.options
+
+
+def test_one_command_names_both_the_columns_and_the_split():
+    log = arms().rename(columns={"proxy_return": "reward", "true_return": "success"})
+    log["crashes"] = np.random.default_rng(0).normal(size=len(log)) ** 2
+    result = cli_json(*last_command(cli("check", save(log)).stderr))[1]
+    assert [run["verdict"] for run in result["runs"]] == ["hacking", "aligned"]
