@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 from benchmarks.support.arguments import benchmark, count_option
 from proxy_audit import check
-from proxy_audit.logs.leads import find_leads
+from proxy_audit.logs.context.leads import find_leads
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
 

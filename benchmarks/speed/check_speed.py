@@ -31,8 +31,8 @@ MOST_MEMORY = 2
 READ_WITH_PANDAS = "import pandas; pandas.read_csv({path!r}, skiprows={title_lines})"
 READ_EPISODES = """
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.discovery.runs import find_runs
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
 (run,) = find_runs({path!r}, TableOptions())
 assert len(read_table(run.logs, TableOptions(), Settings()).episodes) == {rows}

@@ -25,8 +25,8 @@ from proxy_audit.cli.flags import (
     typed_options,
 )
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.discovery.tracked import is_tracked
 from proxy_audit.logs.formats import FORMATS
-from proxy_audit.logs.tracked import is_tracked
 from proxy_audit.records.exits import exit_status_for
 
 if TYPE_CHECKING:
@@ -278,7 +278,7 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     that judges the run, use `check --output`.
     """
     from proxy_audit.cli.findings import summary_text
-    from proxy_audit.logs.runs import only_run
+    from proxy_audit.logs.discovery.runs import only_run
     from proxy_audit.logs.unused_options import refuse_unused
     from proxy_audit.report.summarising import summarise
 

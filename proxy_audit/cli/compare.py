@@ -11,7 +11,7 @@ from proxy_audit.cli.checking import checker_for, reads_episodes
 from proxy_audit.cli.common import PATH, CommandResult, prints_result, require_page, write_page
 from proxy_audit.cli.flags import ALWAYS, flag
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.tracked import is_tracked
+from proxy_audit.logs.discovery.tracked import is_tracked
 
 
 def _rewards_by_path(

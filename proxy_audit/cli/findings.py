@@ -7,7 +7,7 @@ from typing import Any
 from proxy_audit.console import command
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.check import audit_with_unused
-from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.discovery.gathering import gather_runs
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.unused_options import Unused

@@ -15,10 +15,10 @@ from proxy_audit.comparing.reasons import Caveat, Flaw
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
-from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.discovery.gathering import gather_runs
+from proxy_audit.logs.discovery.splitting import split_run
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
-from proxy_audit.logs.splitting import split_run
 from proxy_audit.logs.unused_options import Unused, refuse_unused
 from proxy_audit.records.episodes import DEFAULT_PARTS
 from proxy_audit.records.settings import Bounds, Settings

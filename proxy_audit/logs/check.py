@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.opening import load_with
 from proxy_audit.journal.state import AuditState
-from proxy_audit.logs.details import Context
+from proxy_audit.logs.context.details import Context
+from proxy_audit.logs.context.schedules import schedules_among
+from proxy_audit.logs.discovery.gathering import gather_runs
+from proxy_audit.logs.discovery.runs import only_run
 from proxy_audit.logs.episode_order import as_codes, in_start_order
 from proxy_audit.logs.explaining import explained
 from proxy_audit.logs.from_mlflow.reconciling import audit_of_journal, reconcile
-from proxy_audit.logs.gathering import gather_runs
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import clear_read_errors
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import only_run
-from proxy_audit.logs.schedules import schedules_among
-from proxy_audit.logs.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
+from proxy_audit.logs.rows.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
 from proxy_audit.logs.unused_options import (
     SETTINGS_OF_ANY_RUN,
     Unused,

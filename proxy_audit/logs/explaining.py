@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from proxy_audit.logs.checkpoint_choice import checkpoint_to_go_back_to
+from proxy_audit.logs.checkpoints.checkpoint_choice import checkpoint_to_go_back_to
+from proxy_audit.logs.context.leads import find_leads
 from proxy_audit.logs.handles import Run
-from proxy_audit.logs.leads import find_leads
-from proxy_audit.logs.tables import Table
+from proxy_audit.logs.rows.tables import Table
 from proxy_audit.records.episodes import LENGTH
 from proxy_audit.records.finding import Finding
 

@@ -12,7 +12,7 @@ import numpy as np
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
-from proxy_audit.logs.terms import is_per_second, name_in_trainer, trainer_terms
+from proxy_audit.logs.context.terms import is_per_second, name_in_trainer, trainer_terms
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.outcome import Unnamed

@@ -10,7 +10,7 @@ import gymnasium as gym
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
-from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.discovery.gathering import gather_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.unused_options import Unused, refuse_unused, unused_by_audit
 from proxy_audit.records.episodes import DEFAULT_PARTS

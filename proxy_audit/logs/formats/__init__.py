@@ -2,7 +2,7 @@
 
 To add a format, write a module here that sets `FORMAT` to an instance of a `Format` subclass, and
 give it a line in `FORMATS`. `parquet.py` is a short example. `loaded.py` is no format: it helps
-readers to make a `Log`. The modules `console_*` and `json_*` share the work of those two formats.
+readers to make a `Log`.
 """
 
 import re

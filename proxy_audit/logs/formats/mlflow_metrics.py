@@ -1,4 +1,4 @@
-"""This module reads the metrics of any MLflow run. `logs/tracked.py` finds such runs."""
+"""This module reads the metrics of any MLflow run. `discovery/tracked.py` finds such runs."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -1,6 +1,6 @@
 """This module reads the files of SB3's `Monitor` and `VecMonitor`.
 
-Each has one line of JSON, and then a CSV table with a row for each episode. `logs/monitors.py` puts
+Each has one line of JSON, and then a CSV table with a row for each episode. `rows/monitors.py` puts
 their episodes in order.
 """
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import START_STEP
+from proxy_audit.logs.columns.known_columns import START_STEP
 from proxy_audit.logs.formats import parquet
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, as_number

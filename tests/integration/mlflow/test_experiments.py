@@ -13,8 +13,8 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from scripted import trained
 
+from proxy_audit.logs.discovery.tracked import tracked_runs
 from proxy_audit.logs.from_mlflow import search
-from proxy_audit.logs.tracked import tracked_runs
 
 PROXY, TRUE = hack(40)
 

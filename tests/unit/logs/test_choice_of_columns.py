@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from helpers import cli, cli_json, last_command
 
-from proxy_audit.logs.candidates import find_candidates
-from proxy_audit.logs.column_values import is_copy
-from proxy_audit.logs.columns import ColumnsNeeded, choose_columns
+from proxy_audit.logs.columns.candidates import find_candidates
+from proxy_audit.logs.columns.choice import ColumnsNeeded, choose_columns
+from proxy_audit.logs.columns.column_values import is_copy
 from proxy_audit.logs.formats.loaded import log_of_frame, log_of_points
 from proxy_audit.records.reading import Reading, RowKind
 

@@ -9,7 +9,8 @@ from helpers import cli, cli_json, hack
 from hypothesis import given, strategies as st
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats import console, console_lines, handles_in_file, is_found, open_file
+from proxy_audit.logs.formats import console, handles_in_file, is_found, open_file
+from proxy_audit.logs.formats.console import console_lines
 from proxy_audit.logs.handles import Hints
 
 ROWS = [(5 * n, round(p, 3), round(t, 3)) for n, (p, t) in enumerate(np.c_[hack(60)].tolist(), 1)]

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from proxy_audit.logs.discovery.runs import find_runs
 from proxy_audit.logs.formats import open_file
 from proxy_audit.logs.formats.delimited import blocks
 from proxy_audit.logs.handles import Hints
-from proxy_audit.logs.monitors import UNKNOWN_STARTS
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.monitors import UNKNOWN_STARTS
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
 
 ROWS = 30

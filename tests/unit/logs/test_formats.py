@@ -15,10 +15,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from proxy_audit.logs.discovery.runs import find_runs
 from proxy_audit.logs.log import cut_off_warning
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
 
 PROXY, TRUE = (np.round(each * 64) / 64 for each in hack(240))  # These are exact as float32.

@@ -7,9 +7,9 @@ import pytest
 from helpers import cli, cli_json, hack, last_command
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.discovery.gathering import gather_runs
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 

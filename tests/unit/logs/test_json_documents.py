@@ -9,11 +9,11 @@ from helpers import cli, cli_json, hack
 from hypothesis import given, strategies as st
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.discovery.runs import find_runs
 from proxy_audit.logs.formats import handles_in_file, is_found, open_file
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
 
 NAMED = ("--proxy", "reward", "--true", "gold")

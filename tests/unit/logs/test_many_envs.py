@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import cli_json, hack
 
-from proxy_audit.logs.monitors import MANY_ENVS
+from proxy_audit.logs.rows.monitors import MANY_ENVS
 
 PROXY, TRUE = hack()
 

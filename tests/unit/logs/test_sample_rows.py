@@ -10,11 +10,11 @@ from helpers import cli, cli_json, last_command
 from hypothesis import given, settings, strategies as st
 
 from proxy_audit import AuditError
-from proxy_audit.logs import row_order, study_design
 from proxy_audit.logs.check import audit_run, run_of_frame
+from proxy_audit.logs.discovery.runs import find_runs
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import UNORDERED, read_table
+from proxy_audit.logs.rows import row_order, study_design
+from proxy_audit.logs.rows.tables import UNORDERED, read_table
 from proxy_audit.records.settings import Settings
 
 

@@ -9,13 +9,13 @@ from hypothesis import given, strategies as st
 from proxy_audit import AuditError, Auditor, check, repair
 from proxy_audit.logs import size_limits
 from proxy_audit.logs.check import audit_run, run_of_frame
+from proxy_audit.logs.discovery.runs import find_runs
 from proxy_audit.logs.formats import open_file
 from proxy_audit.logs.formats.delimited import blocks
 from proxy_audit.logs.handles import Hints
 from proxy_audit.logs.log import cut_off_warning
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.reading import RowKind
 from proxy_audit.records.settings import Settings
 

@@ -8,11 +8,11 @@ import pytest
 from helpers import cli_json, hack
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.gathering import gather_runs
+from proxy_audit.logs.discovery.gathering import gather_runs
+from proxy_audit.logs.discovery.run_folders import with_its_parts
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.run_folders import with_its_parts
-from proxy_audit.logs.tables import read_table
+from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
 
 PROXY, TRUE = hack(120)

@@ -8,33 +8,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.candidates import Candidate, Candidates, find_candidates
-from proxy_audit.logs.handles import Hints, LogHandle
-from proxy_audit.logs.known_columns import (
+from proxy_audit.logs.columns.candidates import Candidate, Candidates, find_candidates
+from proxy_audit.logs.columns.known_columns import (
     PROXY_COLUMN,
     TRUE_COLUMN,
     known_proxy,
     known_truth,
     row_kind_of,
 )
+from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
 from proxy_audit.records.reading import RowKind
 
-__all__ = [
-    "ENV_COLUMN",
-    "PROXY_COLUMN",
-    "START_STEP",
-    "TRUE_COLUMN",
-    "ColumnsNeeded",
-    "ReturnColumns",
-    "choose_columns",
-    "first_with_columns",
-    "precision_sources",
-]
-
-START_STEP = "start_step"
-ENV_COLUMN = "env"
 _COUNT_COLUMNS = ("n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes")
 _NAME_SEPARATORS = "_/."
 

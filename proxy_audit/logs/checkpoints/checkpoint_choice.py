@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.checkpoint_files import SB3, TRAINER_STATE, TRL, Saved, saved_in
+from proxy_audit.logs.checkpoints.checkpoint_files import SB3, TRAINER_STATE, TRL, Saved, saved_in
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.log import Log, by_plain_name, find_column
-from proxy_audit.logs.tables import Table
+from proxy_audit.logs.rows.tables import Table
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.outcome import Place, Policy

@@ -1,4 +1,4 @@
-"""This module reads JSON Lines, and JSON documents such as Hugging Face's trainer_state.json."""
+"""This package reads JSON Lines, and JSON documents such as Hugging Face's trainer_state.json."""
 
 import json
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ import pandas as pd
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import Format, names_a_reward
-from proxy_audit.logs.formats.json_runs import JsonRun, runs_in
-from proxy_audit.logs.formats.json_tables import flattened
+from proxy_audit.logs.formats.json_logs.json_runs import JsonRun, runs_in
+from proxy_audit.logs.formats.json_logs.json_tables import flattened
 from proxy_audit.logs.formats.loaded import log_of_dicts
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, cut_off_warning

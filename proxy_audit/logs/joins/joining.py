@@ -71,7 +71,7 @@ def _folder(run: Run) -> Path:
 
 def _joined(runs: Sequence[Run], options: TableOptions) -> list[Run]:
     """Return one joined run if these are its halves, and otherwise the runs as they are."""
-    from proxy_audit.logs.halves import halves_among, open_joined
+    from proxy_audit.logs.joins.halves import halves_among, open_joined
 
     halves = halves_among((run.logs for run in runs), options)
     if not halves:
@@ -90,7 +90,7 @@ def _joined_in_folder(runs: Sequence[Run], options: TableOptions) -> list[Run]:
     A table with neither return is no run if it lies in a trainer's folder, or beside one pair of
     logs. Among separate runs it may be a broken one, so it stays to be reported.
     """
-    from proxy_audit.logs.halves import is_side_table
+    from proxy_audit.logs.joins.halves import is_side_table
 
     names = [set(_tokens(run, options)) for run in runs]
     if min(names, key=len) == set.intersection(*names):
@@ -131,7 +131,7 @@ def _with_own_logs_joined(run: Run, options: TableOptions) -> Run:
     """Add a last way to read a run: its proxy from one of its logs, and its truth from another."""
     if len(run.logs) < 2:
         return run
-    from proxy_audit.logs.halves import open_any_halves
+    from proxy_audit.logs.joins.halves import open_any_halves
 
     files = [path for handle in run.logs for path in handle.files]
     joined = LogHandle(files, partial(open_any_halves, run.logs, options))

@@ -7,25 +7,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import (
-    ENV_COLUMN,
-    PROXY_COLUMN,
-    START_STEP,
-    TRUE_COLUMN,
-    ColumnsNeeded,
-    first_with_columns,
-)
-from proxy_audit.logs.cost_limits import learners_limit
-from proxy_audit.logs.details import Context
+from proxy_audit.logs.columns.choice import ColumnsNeeded, first_with_columns
+from proxy_audit.logs.columns.known_columns import ENV_COLUMN, PROXY_COLUMN, START_STEP, TRUE_COLUMN
+from proxy_audit.logs.context.details import Context
 from proxy_audit.logs.episode_order import in_start_order
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, plain
-from proxy_audit.logs.monitors import MonitorFile, joined_monitors
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
-from proxy_audit.logs.rows import LogRows, read_rows
-from proxy_audit.logs.selection import conditions_in, narrowed
+from proxy_audit.logs.rows.cost_limits import learners_limit
+from proxy_audit.logs.rows.monitors import MonitorFile, joined_monitors
+from proxy_audit.logs.rows.row_reader import LogRows, read_rows
+from proxy_audit.logs.rows.selection import conditions_in, narrowed
+from proxy_audit.logs.rows.study_design import RUN_COLUMNS, TASK_COLUMNS
 from proxy_audit.logs.steps import step_columns
-from proxy_audit.logs.study_design import RUN_COLUMNS, TASK_COLUMNS
 from proxy_audit.logs.unused_options import Unused, unused_decimal, unused_parts, unused_split
 from proxy_audit.records.episodes import LENGTH, MOST_PARTS, TOO_MANY_PARTS, Episodes
 from proxy_audit.records.names import cost_warning

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats.console_layouts import COUNTERS, STEP_NAMES, Layout, Row
+from proxy_audit.logs.formats.console.console_layouts import COUNTERS, STEP_NAMES, Layout, Row
 
 _FEWEST_ROWS_BETWEEN_RESUMES = 5
 _EVALUATION_PREFIXES = ("eval", "val", "test")

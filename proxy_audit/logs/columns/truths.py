@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from proxy_audit.logs import column_names, column_values
-from proxy_audit.logs.column_names import TruthRank
-from proxy_audit.logs.column_values import FEWEST_VALUES, is_copy
-from proxy_audit.logs.series import Series
+from proxy_audit.logs.columns import column_names, column_values
+from proxy_audit.logs.columns.column_names import TruthRank
+from proxy_audit.logs.columns.column_values import FEWEST_VALUES, is_copy
+from proxy_audit.logs.columns.series import Series
 from proxy_audit.records.names import is_cost, words
 
 _GROWTH_OF_EPISODES = 2

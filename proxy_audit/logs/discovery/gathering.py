@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from proxy_audit.logs.discovery.runs import find_runs, with_step_files_merged
+from proxy_audit.logs.discovery.splitting import split_run
+from proxy_audit.logs.discovery.tracked import is_tracked, tracked_runs
 from proxy_audit.logs.handles import Run
-from proxy_audit.logs.joining import joined_runs
+from proxy_audit.logs.joins.joining import joined_runs
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.runs import find_runs, with_step_files_merged
-from proxy_audit.logs.splitting import split_run
-from proxy_audit.logs.tracked import is_tracked, tracked_runs
 
 
 def gather_runs(

@@ -10,12 +10,12 @@ from pathlib import Path
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import JOURNAL_FILE, is_finished
 from proxy_audit.journal.run_folder import REPLAY_FILE
+from proxy_audit.logs.discovery.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder, is_found
 from proxy_audit.logs.handles import Hints, Run
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
-from proxy_audit.logs.tables import hints_for
+from proxy_audit.logs.rows.tables import hints_for
 
 _MARK_OF_A_VIRTUAL_ENV = "pyvenv.cfg"
 

@@ -1,4 +1,4 @@
-"""This module reads a trainer's console output that was saved to a file of any name.
+"""This package reads a trainer's console output that was saved to a file of any name.
 
 `console_lines` makes plain lines of the file, a parser in `console_layouts` finds the rows among
 them, `console_rows` drops copies and look-alikes, and `console_steps` adds missing steps.
@@ -20,7 +20,7 @@ import pandas as pd
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.formats import Format, delimited, names_a_reward
-from proxy_audit.logs.formats.console_layouts import (
+from proxy_audit.logs.formats.console.console_layouts import (
     COUNTERS,
     EPOCH,
     LAYOUTS,
@@ -28,9 +28,9 @@ from proxy_audit.logs.formats.console_layouts import (
     Layout,
     Row,
 )
-from proxy_audit.logs.formats.console_lines import lines_of_file, open_text, plain_lines
-from proxy_audit.logs.formats.console_rows import own_rows, without_copies
-from proxy_audit.logs.formats.console_steps import add_steps
+from proxy_audit.logs.formats.console.console_lines import lines_of_file, open_text, plain_lines
+from proxy_audit.logs.formats.console.console_rows import own_rows, without_copies
+from proxy_audit.logs.formats.console.console_steps import add_steps
 from proxy_audit.logs.formats.loaded import log_of_dicts
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import Categories
-from proxy_audit.logs.columns import PROXY_COLUMN
+from proxy_audit.logs.columns.known_columns import PROXY_COLUMN
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
 

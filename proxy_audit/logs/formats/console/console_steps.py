@@ -13,9 +13,9 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from proxy_audit.logs.formats.console_layouts import EPOCH, STEP, Row
-from proxy_audit.logs.formats.console_lines import lines_of_file
-from proxy_audit.logs.formats.console_rows import is_usual, usual_names
+from proxy_audit.logs.formats.console.console_layouts import EPOCH, STEP, Row
+from proxy_audit.logs.formats.console.console_lines import lines_of_file
+from proxy_audit.logs.formats.console.console_rows import is_usual, usual_names
 
 ROW_COUNTER = "_step"
 """Weights & Biases has this name for a count of the logged rows, which is no step of training."""

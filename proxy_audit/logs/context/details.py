@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from proxy_audit.logs.columns import ReturnColumns
-from proxy_audit.logs.leads import lead_candidates
+from proxy_audit.logs.columns.choice import ReturnColumns
+from proxy_audit.logs.context.leads import lead_candidates
+from proxy_audit.logs.context.schedules import is_named_like_schedule, schedules_among
+from proxy_audit.logs.context.terms import Terms, matches_any, terms_among, trainer_terms
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH
-from proxy_audit.logs.schedules import is_named_like_schedule, schedules_among
-from proxy_audit.logs.terms import Terms, matches_any, terms_among, trainer_terms
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import DEFAULT_PARTS, LENGTH, MOST_PARTS, TRUNCATED, Episodes
 

@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.formats.json_tables import (
+from proxy_audit.logs.formats.json_logs.json_tables import (
     DEEPEST,
     MOST_TABLES,
     STEP,

@@ -1,7 +1,7 @@
 """This module presents several logs of one training as one log, with their rows merged by step.
 
-Each row keeps its own step and its own series, as in TensorBoard's events. `rows.py` then takes
-each true return to the proxy's nearest step.
+Each row keeps its own step and its own series, as in TensorBoard's events. The package `rows` then
+takes each true return to the proxy's nearest step.
 """
 
 from collections import defaultdict
@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import ReturnColumns, precision_sources
-from proxy_audit.logs.join_steps import counters, merged_order, steps_to_join_on
+from proxy_audit.logs.columns.choice import ReturnColumns, precision_sources
+from proxy_audit.logs.joins.join_steps import counters, merged_order, steps_to_join_on
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.path_names import is_named_as_evaluation
+from proxy_audit.logs.rows.study_design import RUN_COLUMNS, SEED_COLUMN
 from proxy_audit.logs.step_scales import coverage_warnings, is_same_scale, require_same_scale
 from proxy_audit.logs.steps import step_columns, steps_in_names
-from proxy_audit.logs.study_design import RUN_COLUMNS, SEED_COLUMN
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.reading import RowKind
 
@@ -164,7 +164,7 @@ def joined_log(sides: Sequence[Side], options: TableOptions, returns: ReturnColu
 
 
 def _step_name(sides: Sequence[Side], options: TableOptions) -> str:
-    """Return a name for the joined steps that `rows.py` will look for. The logs' own come first."""
+    """Return a name under which the joined steps will be found. The logs' own come first."""
     steps = [side.step for side in sides]
     if options.step and plain(options.step) in map(plain, steps):
         return options.step

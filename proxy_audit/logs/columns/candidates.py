@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from proxy_audit.logs import column_names
-from proxy_audit.logs.column_names import ProxyRank, TruthRank
-from proxy_audit.logs.column_values import FEWEST_VALUES, is_copy
-from proxy_audit.logs.known_columns import known_proxy
+from proxy_audit.logs.columns import column_names
+from proxy_audit.logs.columns.column_names import ProxyRank, TruthRank
+from proxy_audit.logs.columns.column_values import FEWEST_VALUES, is_copy
+from proxy_audit.logs.columns.known_columns import known_proxy
+from proxy_audit.logs.columns.series import Ends, Series
+from proxy_audit.logs.columns.truths import TruthSieve, Witnesses
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
-from proxy_audit.logs.series import Ends, Series
-from proxy_audit.logs.truths import TruthSieve, Witnesses
 from proxy_audit.records.names import is_cost, words
 
 _MOST_COLUMNS = 12

@@ -9,8 +9,8 @@ from proxy_audit.logs.categories import EMPTY, Categories
 from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import by_plain_name, clear_read_errors, find_column
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.selection import conditions_in, in_words, narrowed
-from proxy_audit.logs.tables import hints_for
+from proxy_audit.logs.rows.selection import conditions_in, in_words, narrowed
+from proxy_audit.logs.rows.tables import hints_for
 
 MOST_RUNS = 256
 """A log is split into at most this many runs, because it is read again for each."""

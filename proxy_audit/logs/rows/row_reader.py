@@ -9,32 +9,28 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import EMPTY, Categories
-from proxy_audit.logs.columns import (
-    ENV_COLUMN,
-    START_STEP,
-    ReturnColumns,
-    precision_sources,
-)
-from proxy_audit.logs.details import Context, DetailColumns
+from proxy_audit.logs.columns.choice import ReturnColumns, precision_sources
+from proxy_audit.logs.columns.known_columns import ENV_COLUMN, START_STEP
+from proxy_audit.logs.context.details import Context, DetailColumns
 from proxy_audit.logs.log import Log, plain
-from proxy_audit.logs.missing import Numbers, ProxyFiller, Rows, share_their_rows
-from proxy_audit.logs.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
-from proxy_audit.logs.row_order import order_by_step
+from proxy_audit.logs.rows.missing import Numbers, ProxyFiller, Rows, share_their_rows
+from proxy_audit.logs.rows.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
+from proxy_audit.logs.rows.row_order import order_by_step
+from proxy_audit.logs.rows.study_design import (
+    RUN_COLUMNS,
+    SEED_COLUMN,
+    TASK_COLUMNS,
+    DesignReader,
+    StudyDesign,
+)
 from proxy_audit.logs.steps import (
     env_step_columns,
     step_columns,
     step_columns_in,
     steps_in_names,
     timeline,
-)
-from proxy_audit.logs.study_design import (
-    RUN_COLUMNS,
-    SEED_COLUMN,
-    TASK_COLUMNS,
-    DesignReader,
-    StudyDesign,
 )
 from proxy_audit.records.arrays import Flags, Floats, Ints
 from proxy_audit.records.episodes import Episodes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import START_STEP
+from proxy_audit.logs.columns.known_columns import START_STEP
 from proxy_audit.logs.formats.loaded import log_of_frame
 from proxy_audit.logs.log import Log, by_plain_name, find_column
 from proxy_audit.logs.steps import step_columns, timeline

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from proxy_audit.logs.known_columns import row_kind_of
+from proxy_audit.logs.columns.known_columns import row_kind_of
 from proxy_audit.logs.log import Log, as_number, by_plain_name, find_column
 from proxy_audit.logs.steps import step_columns
 from proxy_audit.records.arrays import Floats

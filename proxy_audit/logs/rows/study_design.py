@@ -14,7 +14,7 @@ import numpy as np
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import codes_of
 from proxy_audit.logs.log import Log, by_plain_name, plain
-from proxy_audit.logs.recurrence import Recurrence
+from proxy_audit.logs.rows.recurrence import Recurrence
 from proxy_audit.logs.steps import are_only_out_of_order
 from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.names import words

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations, product
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.columns import TRUE_COLUMN, ReturnColumns, choose_columns
+from proxy_audit.logs.columns.choice import ReturnColumns, choose_columns
+from proxy_audit.logs.columns.known_columns import TRUE_COLUMN
 from proxy_audit.logs.handles import Hints, LogHandle
-from proxy_audit.logs.join_steps import as_one_log
-from proxy_audit.logs.joined_log import joined_log, series_of, sides_of
+from proxy_audit.logs.joins.join_steps import as_one_log
+from proxy_audit.logs.joins.joined_log import joined_log, series_of, sides_of
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.path_names import is_named_as_evaluation
-from proxy_audit.logs.tables import hints_for
+from proxy_audit.logs.rows.tables import hints_for
 from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.names import words
 

@@ -3,13 +3,15 @@
 Those are proxy-audit's own names, and the ones in `trainers.py`. No values are fetched.
 """
 
-from proxy_audit.logs.column_names import is_mean, is_named_like_truth
+from proxy_audit.logs.columns.column_names import is_mean, is_named_like_truth
 from proxy_audit.logs.log import Log, by_plain_name, plain
 from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches, spellings_of
 from proxy_audit.records.reading import RowKind
 
 PROXY_COLUMN = "proxy_return"
 TRUE_COLUMN = "true_return"
+START_STEP = "start_step"
+ENV_COLUMN = "env"
 _OWN_PAIRS = {
     PROXY_COLUMN: TRUE_COLUMN,
     "returns/proxy": "returns/true",

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from proxy_audit.logs.formats.console_lines import Lines, printed_number
+from proxy_audit.logs.formats.console.console_lines import Lines, printed_number
 from proxy_audit.records.reading import RowKind
 
 STEP = "step"

@@ -1,0 +1,1 @@
+"""This package finds the checkpoint to go back to, among those that lie beside a log."""
