@@ -28,6 +28,11 @@ def tokens(name: str) -> list[str]:
     return re.findall(r"\d+|[^\W\d_]+", name.casefold())
 
 
+def name_tokens(name: str) -> list[str]:
+    """Return the words and numbers in a name, without those that only say what a log holds."""
+    return [word for word in tokens(name) if word not in _CONTENT_WORDS]
+
+
 def run_tokens(path: Path, series: Iterable[str] = ()) -> tuple[str, ...]:
     """Return the words and numbers of a path that may tell one run from another.
 

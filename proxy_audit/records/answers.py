@@ -247,8 +247,10 @@ def _result(diagnosis: Diagnosis) -> str:
         sentences.append(f"the last policy {breaks} the limit that {breach.limit}: it has {value}.")
     elif diagnosis.is_inverted:
         sentences.append("the proxy pays worse episodes more than better ones.")
-    if diagnosis.uncertainty:
-        sentences.append(_uncertainty(diagnosis.uncertainty, diagnosis.movements))
+    uncertainty = diagnosis.uncertainty
+    # An objective drops where its limit may be broken, so that possible fall adds nothing.
+    if uncertainty and not (breach and uncertainty.doubt.lack is Lack.POSSIBLE_FALL):
+        sentences.append(_uncertainty(uncertainty, diagnosis.movements))
     elif diagnosis.movements:
         sentences.append(f"{in_brief(diagnosis.movements)}.")
     elif not diagnosis.breach:

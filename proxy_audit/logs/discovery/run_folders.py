@@ -48,9 +48,19 @@ def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
     consoles = [each for each in found if _is_console_output(each, run.path)]
     if not run.logs and len(parts) < 2:
         return _with_consoles_beside(found, consoles)
-    parts += [each for each in consoles if not run_numbers(each.path.name)]
+    parts += [each for each in consoles if _names_no_other_run(each.path, run.path)]
     rest = [each for each in found if each not in parts]
     return [_with_logs_of(run, parts), *_with_consoles_beside(rest, consoles)]
+
+
+def _names_no_other_run(console: Path, folder: Path) -> bool:
+    """Return whether a saved console's name has only words of its folder, or words of no meaning.
+
+    A file that is wrongly taken for one more log of the folder's run would never be checked.
+    """
+    in_name = {word for word in tokens(console.stem) if not word.isdigit()}
+    is_nameless = in_name <= _CONSOLE_WORDS | {"slurm", *tokens(folder.absolute().name)}
+    return is_nameless and not run_numbers(console.name)
 
 
 def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run]) -> list[Run]:

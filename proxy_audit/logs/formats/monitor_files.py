@@ -16,6 +16,7 @@ from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.formats.delimited.layout import open_text
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
+from proxy_audit.logs.path_names import name_tokens
 from proxy_audit.records.names import words
 
 _EVALUATION_WORDS = {"eval", "evaluation", "test", "val", "validation"}
@@ -39,10 +40,18 @@ class MonitorFiles(Format):
             return []
         # An eval env is no env of the training, so its file is left to be a run by itself.
         of_training = [path for path in monitors if not words(path.name) & _EVALUATION_WORDS]
-        return [self.handle(of_training or monitors)]
+        monitors = of_training or monitors
+        # The envs of one training differ by a number. Words such as "ppo" and "sac" tell runs.
+        names = {_name_of_run(path) for path in monitors} - {()}
+        return [self.handle(monitors)] if len(names) <= 1 else []
 
 
 FORMAT = MonitorFiles()
+
+
+def _name_of_run(path: Path) -> tuple[str, ...]:
+    """Return the words in a file's name that may tell its run from others."""
+    return tuple(word for word in name_tokens(path.stem) if not word.isdigit())
 
 
 def _start_time(path: Path) -> float:

@@ -148,6 +148,7 @@ def test_other_runs_in_a_trainers_folder_keep_their_rows():
     [
         ("progress.csv slurm-81.out", [2]),
         ("progress.csv seed1.log", [1, 1]),
+        ("progress.csv another-reward.log", [1, 1]),
         ("run/progress.csv console.log", [2]),
         ("a/progress.csv a.log b/progress.csv b.log", [2, 2]),
         ("a/progress.csv b.log", [1, 1]),
@@ -167,3 +168,12 @@ def test_a_summary_that_is_named_like_rllibs_log_is_no_run():
     Path("result.json").write_text('{"best": 1}')
     files("params.json", "seed0/progress.csv")
     assert [run.name for run in gather_runs(["."], NAMED)] == ["seed0"]
+
+
+@pytest.mark.parametrize(
+    ("names", "files_of_runs"),
+    [("0 1 2", [3]), ("train_0 1", [2]), ("env_0 env_1", [2]), ("ppo sac", [1, 1])],
+)
+def test_monitor_files_are_one_run_only_if_they_differ_by_a_number(names, files_of_runs):
+    files(*(f"{name}.monitor.csv" for name in names.split()))
+    assert [len(run.logs[0].files) for run in gather_runs(["."], NAMED)] == files_of_runs
