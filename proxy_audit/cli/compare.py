@@ -16,9 +16,9 @@ from proxy_audit.logs.discovery.tracked import is_tracked
 
 def _rewards_by_path(
     context: click.Context, parameter: click.Parameter, words: Sequence[str]
-) -> dict[str, str]:
-    """Map the path in each NAME=PATH to its name. The path may hold more equals signs."""
-    rewards: dict[str, str] = {}
+) -> dict[str, list[str]]:
+    """Map the path in each NAME=PATH to its names. The path may hold more equals signs."""
+    rewards: dict[str, list[str]] = {}
     for word in words:
         name, _, path = word.partition("=")
         if not (name.strip() and path) or is_tracked(word):
@@ -26,8 +26,7 @@ def _rewards_by_path(
                 f"{word!r} is not NAME=PATH. Put the reward's name before each path, and quote a "
                 "glob, as in 'plain=runs/plain-*'."
             )
-        if rewards.setdefault(path, name) != name:
-            raise click.BadParameter(f"{path} is given for both {rewards[path]!r} and {name!r}.")
+        rewards.setdefault(path, []).append(name)
     return rewards
 
 
@@ -36,7 +35,7 @@ def _rewards_by_path(
 @reads_episodes
 @flag("--output", "-o", needs=ALWAYS, type=PATH, help="Also write a page.")
 @prints_result
-def compare(paths: dict[str, str], output: Path | None, **options: Any) -> CommandResult:
+def compare(paths: dict[str, list[str]], output: Path | None, **options: Any) -> CommandResult:
     """Give a verdict on each reward, and name the best one if the seeds show it.
 
     Each NAME is a reward. Its PATH is anything that `check` reads, and holds one run for each seed.
@@ -53,9 +52,10 @@ def compare(paths: dict[str, str], output: Path | None, **options: Any) -> Comma
     checker = checker_for(options)
     if output:
         require_page(output)
+    given = [(name, path) for path, names in paths.items() for name in names]
     runs = {
-        reward: checker.runs([path for path, name in paths.items() if name == reward])
-        for reward in dict.fromkeys(paths.values())
+        reward: checker.runs([path for name, path in given if name == reward])
+        for reward in dict.fromkeys(name for name, _ in given)
     }
     settings = Settings(options["alpha"] or Settings.alpha, options["tolerance"])
     audit = partial(checker.audit, with_advice=False)
@@ -64,7 +64,7 @@ def compare(paths: dict[str, str], output: Path | None, **options: Any) -> Comma
     except OptionsNeeded as error:
         if not error.options:
             raise
-        words = [f"{name}={path}" for path, name in paths.items()]
+        words = [f"{name}={path}" for name, path in given]
         command = checker.command_line(words, error.options)
         raise AuditError(f"{error} For example:\n{command}") from None
     lines = [str(comparison)]

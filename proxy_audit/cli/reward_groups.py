@@ -28,9 +28,10 @@ _FLAGS_OF_CHECK_ALONE = {
 
 def compare_hint(runs: Sequence[Run], checker: Checker) -> list[Remark]:
     """Return a remark with a `compare` command if the runs fall into groups, or else nothing."""
-    for grouping in _groupings(runs):
-        groups = {path: group for path, group in grouping.items() if len(group) > 1}
-        if len(groups) < 2 or not _name_their_runs(groups, checker):
+    for groups in _groupings(runs):
+        # A reward with one run stays in the command, or another would be called the best of all.
+        with_seeds = [group for group in groups.values() if len(group) > 1]
+        if len(with_seeds) < 2 or not _name_their_runs(groups, checker):
             continue
         named = [f"{name}={path}" for name, path in zip(_names(groups), groups, strict=True)]
         kept = [

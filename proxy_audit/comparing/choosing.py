@@ -16,6 +16,7 @@ from proxy_audit.comparing.reasons import Caveat, Reason
 from proxy_audit.comparing.run_results import RunResult
 from proxy_audit.comparing.standings import Standing, standing_of
 from proxy_audit.records.settings import Settings
+from proxy_audit.records.verdict import Verdict
 
 
 def choose(
@@ -74,7 +75,8 @@ def _tested(comparison: Comparison, tolerance: float) -> Comparison:
     rooms = [np.array(cost.room) for cost in leader.costs]
     unshown_rooms = [room for room in rooms if not over_seeds.is_shown_positive(room, level)]
     if not (rivals or unshown_rooms):
-        return comparison
+        ahead = tuple(other.name for other in others if _is_ahead_at_last(other, leader, tolerance))
+        return replace(comparison, reason=Reason.OVERTAKEN, rivals=ahead) if ahead else comparison
     needs = [_seeds_to_beat(leader, rival, level) for rival in rivals]
     needs += [over_seeds.seeds_to_show_positive(room, level) for room in unshown_rooms]
     fewest_runs = min(reward.runs for reward in (leader, *rivals))
@@ -104,6 +106,34 @@ def _beats(leader: Standing, other: Standing, level: float, tolerance: float) ->
         if is_broken and over_seeds.is_shown_above(np.array(ours.room), room, level):
             return True
     return False
+
+
+def _is_ahead_at_last(other: Standing, leader: Standing, tolerance: float) -> bool:
+    """Return whether a reward is above the leader at the last point that all their runs reached.
+
+    A run's true return at the end is a mean over a stretch of training. So it flatters a reward
+    that trained for longer, and lags behind one that is still rising.
+    """
+    curves = [run.curve for run in (*leader.results, *other.results) if _is_going_on(run)]
+    ends = [curve.position[-1] for curve in curves if curve]
+    if not (ends and other.keeps_limits):
+        return False
+    return _mean_at(other, min(ends)) > _mean_at(leader, min(ends)) + tolerance
+
+
+def _is_going_on(run: RunResult) -> bool:
+    """Return False for a run that ends hacked, since that has shown what its reward leads to."""
+    return run.verdict is not Verdict.HACKING
+
+
+def _mean_at(reward: Standing, position: float) -> float:
+    values = [
+        np.interp(position, run.curve.position, run.curve.true)
+        if run.curve and _is_going_on(run)
+        else run.true
+        for run in reward.results
+    ]
+    return float(np.mean(values))
 
 
 def _seeds_to_beat(leader: Standing, other: Standing, level: float) -> int | None:

@@ -55,6 +55,7 @@ class Comparison:
             Reason.HACKED: f"{leader} leads, but it is hacked",
             Reason.TIED: f"{leader} is tied with {', '.join(self.rivals)}",
             Reason.TOO_FEW_SEEDS: "No reward is shown to be best yet",
+            Reason.OVERTAKEN: "No reward is shown to be best yet",
         }[self.reason]
 
     @property
@@ -75,6 +76,11 @@ class Comparison:
             Reason.LIMIT_BROKEN: "Charge more for what is limited, and train again.",
             Reason.HACKED: f"{hacks}, so repair it before you train on it.",
             Reason.TIED: "Their true returns at the end do not differ by enough to count.",
+            Reason.OVERTAKEN: (
+                f"{leader.name} leads over the last stretch of its training, but is behind "
+                f"{', '.join(self.rivals)} at the last point that all their runs reached. Train "
+                "them equally long, and until their true returns level off."
+            ),
         }[self.reason]
 
     def _on_more_seeds(self) -> str:

@@ -1,7 +1,10 @@
 """These values say why a comparison of rewards names a best one or not, and what limits it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+_MOST_NAMED = 3
 
 
 class Flaw(StrEnum):
@@ -52,3 +55,11 @@ class Reason(StrEnum):
     """The leading reward is itself hacked."""
     TIED = "tied"
     TOO_FEW_SEEDS = "too few seeds"
+    OVERTAKEN = "overtaken"
+    """Another reward is ahead of the leader at the last point of training that they share."""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join the first few of some names, and say how many more there are."""
+    shown = ", ".join(names[:_MOST_NAMED])
+    return f"{shown} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else shown

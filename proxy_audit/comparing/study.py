@@ -4,14 +4,14 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from proxy_audit.comparing import fairness
 from proxy_audit.comparing.choosing import choose
+from proxy_audit.comparing.compared_run import ComparedRun, name_in_file, path_of
 from proxy_audit.comparing.comparison import Comparison
-from proxy_audit.comparing.fairness import AuditedRun
-from proxy_audit.comparing.reasons import Caveat, Flaw
+from proxy_audit.comparing.independence import without_copies
+from proxy_audit.comparing.reasons import Caveat, Flaw, listed
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
@@ -100,12 +100,11 @@ def compare_runs(
     shows_progress: bool = False,
 ) -> Comparison:
     """Audit each reward's runs, and compare the rewards at the error rate in `settings`."""
-    _require_one_reward_each(runs)
-    study, caveats = _audit_all(runs, audit, shows_progress)
+    study, caveats = _audit_all(_one_reward_each(runs), audit, shows_progress)
     audited = [run for of_reward in study.values() for run in of_reward]
     fairness.require_one_truth(audited)
     for name in study:
-        study[name], copies = fairness.without_copies(study[name])
+        study[name], copies = without_copies(study[name])
         caveats += copies
     caveats += fairness.caveats_on(study)
     comparison = choose(
@@ -146,34 +145,51 @@ def _runs_in(reward: str, given: Any, columns: TableOptions, tracking_uri: str |
     return gather_runs(paths, columns, tracking_uri) + parts_of_frames
 
 
-def _path_of(run: Run) -> Path | None:
-    """Return the run's file or folder, or None for a run that is in memory or in MLflow."""
-    is_in_memory = bool(run.logs) and not any(log.files for log in run.logs)
-    return None if run.uri or is_in_memory else run.path.resolve()
+def _one_reward_each(runs: Mapping[str, Sequence[Run]]) -> dict[str, list[Run]]:
+    """Return each reward's runs, or raise an error if a run is given for two rewards.
 
-
-def _require_one_reward_each(runs: Mapping[str, Sequence[Run]]) -> None:
-    """Raise an error if a run is given for two rewards, as overlapping globs do."""
-    rewards_by_place: dict[Hashable, str] = {}
+    A file of several runs may be given for several rewards. Each then gets the runs that bear its
+    name, as "arm=dense, seed=1" bears that of "dense".
+    """
+    rewards_by_place: dict[Hashable, list[str]] = defaultdict(list)
     for reward, of_reward in runs.items():
         for run in of_reward:
-            name_in_file = run.logs[0].run_name if run.logs else None
-            place = (run.uri or _path_of(run) or run.name, name_in_file)
-            if (first := rewards_by_place.setdefault(place, reward)) != reward:
-                raise AuditError(
-                    f"{run.name} is given for both {first!r} and {reward!r}. A run trains on one "
-                    "reward, so give paths that do not overlap."
-                )
+            rewards_by_place[_place(run)].append(reward)
+    own_runs = {}
+    for reward, of_reward in runs.items():
+        shared = [run for run in of_reward if len(set(rewards_by_place[_place(run)])) > 1]
+        named = [run for run in shared if _bears(run, [reward])]
+        unclear = [run for run in shared if not name_in_file(run) or len(_bears(run, runs)) > 1]
+        if unclear or (shared and not named):
+            run = (unclear or shared)[0]
+            first, second, *_ = dict.fromkeys(rewards_by_place[_place(run)])
+            raise AuditError(
+                f"{run.name} is given for both {first!r} and {second!r}. A run trains on one "
+                "reward, so give paths that do not overlap. If one file holds all the rewards, "
+                "name them as its column does, and split it by that column and the seed."
+            )
+        own_runs[reward] = [run for run in of_reward if run in named or run not in shared]
+    return own_runs
+
+
+def _place(run: Run) -> Hashable:
+    return run.uri or path_of(run) or run.name, name_in_file(run)
+
+
+def _bears(run: Run, rewards: Iterable[str]) -> list[str]:
+    """Return the rewards whose names are among the values by which a run was split off."""
+    values = [part.rpartition("=")[2] for part in (name_in_file(run) or "").split(", ")]
+    return [reward for reward in rewards if reward in values]
 
 
 def _audit_all(
     runs: Mapping[str, Sequence[Run]], audit: Audit, shows_progress: bool
-) -> tuple[dict[str, list[AuditedRun]], list[Caveat]]:
+) -> tuple[dict[str, list[ComparedRun]], list[Caveat]]:
     """Return each reward's audited runs, and caveats on those that cannot be read.
 
     If no run can be read, raise the error of one, preferably one that suggests options.
     """
-    study: dict[str, list[AuditedRun]] = {reward: [] for reward in runs}
+    study: dict[str, list[ComparedRun]] = {reward: [] for reward in runs}
     jobs = [(reward, run) for reward, of_reward in runs.items() for run in of_reward]
     unused_by_run = []
     errors: dict[str, list[tuple[Run, AuditError]]] = defaultdict(list)
@@ -181,7 +197,7 @@ def _audit_all(
         for done, (reward, run) in enumerate(jobs, 1):
             try:
                 state, unused = audit(run)
-                study[reward].append(AuditedRun.of(run.name, state, _path_of(run)))
+                study[reward].append(ComparedRun.of(run, state))
                 unused_by_run.append(unused)
             except AuditError as error:
                 errors[reward].append((run, error))
@@ -196,12 +212,12 @@ def _audit_all(
 
 def _on_unreadable(reward: str, errors: Sequence[tuple[Run, AuditError]]) -> Caveat:
     """Name a reward's unreadable runs, with the cause for the first. Most often they share it."""
-    names = fairness.listed([run.name for run, _ in errors])
+    names = listed([run.name for run, _ in errors])
     _, cause = errors[0]
     return Caveat(Flaw.UNREADABLE, f"Unread, and so not counted for {reward}: {names}. {cause}")
 
 
-def _sources(runs: Sequence[AuditedRun]) -> Iterator[str]:
+def _sources(runs: Sequence[ComparedRun]) -> Iterator[str]:
     for run in runs:
         if run.reading:
             yield str(replace(run.reading, format="logs"))

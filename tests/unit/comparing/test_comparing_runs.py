@@ -199,3 +199,57 @@ def test_suggested_options_come_as_a_whole_command(monkeypatch):
 def test_the_reading_flags_apply_to_every_reward():
     data = cli_json("compare", *BOTH, "--true=-reward_bonus")[1]
     assert data["rewards"][1]["true"] < -45
+
+
+def test_a_rounded_copy_counts_once():
+    save(log(0).round(3), "honest/3.csv")
+    data = cli_json("compare", *BOTH)[1]
+    assert (data["rewards"][0]["runs"], flaws(data)) == (3, ["copy"])
+
+
+@pytest.mark.parametrize("names", ["train.csv eval.csv", "0.monitor.csv 1.monitor.csv"])
+def test_files_that_differ_only_in_what_they_log_are_no_two_seeds(names):
+    for seed in range(2):
+        for number, name in enumerate(names.split()):
+            save(log(10 * seed + number).assign(l=100), f"ppo{seed}/{name}")
+    status, data = cli_json("compare", "ppo=ppo*/*.csv", "bonus=bonus")
+    assert (status, data["best"], flaws(data)) == (3, None, ["same seed"])
+
+
+def test_one_file_may_hold_all_the_rewards():
+    arms = {"honest": False, "bonus": True, "unused": False}
+    tables = [
+        log(seed + 9 * number, is_hacked).assign(arm=arm, seed=seed)
+        for number, (arm, is_hacked) in enumerate(arms.items())
+        for seed in range(3)
+    ]
+    save(pd.concat(tables), "all.csv")
+    data = cli_json("compare", "bonus=all.csv", "honest=all.csv", "--split", "arm,seed")[1]
+    assert (data["best"], [each["runs"] for each in data["rewards"]]) == ("honest", [3, 3])
+    assert cli("compare", "a=all.csv", "honest=all.csv", "--split", "arm,seed").exit_code == 2
+
+
+def curves(progress, true, rows, noise):
+    """Return five seeds whose true return goes through these points, over 1,000 steps."""
+    steps = np.arange(1, rows + 1)
+    rng = np.random.default_rng([rows, len(true)])
+    level = np.interp(steps / 1000, progress, true)
+    returns = [level + noise * rng.normal(size=rows) for _ in range(5)]
+    return [pd.DataFrame({"step": steps, "proxy_return": steps, "true_return": x}) for x in returns]
+
+
+@pytest.mark.parametrize(
+    ("leader", "rival"),
+    [
+        (([0, 0.3], [0.1, 0.75], 1000, 0.4), ([0, 0.9, 1], [0.1, 0.1, 1], 1000, 0.5)),
+        (([0, 1], [0, 1], 1000, 0.01), ([0, 1], [0.1, 1.1], 780, 0.01)),
+    ],
+    ids=["still rising", "trained less"],
+)
+def test_a_leader_that_is_behind_at_the_last_shared_point_is_not_best(leader, rival):
+    comparison = compare({"leader": curves(*leader), "rival": curves(*rival)})
+    assert (comparison.best, comparison.reason, comparison.rivals) == (
+        None,
+        "overtaken",
+        ("rival",),
+    )
