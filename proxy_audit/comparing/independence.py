@@ -16,7 +16,7 @@ from proxy_audit.logs.path_names import name_tokens, run_numbers, run_tokens
 _FEWEST_CHANGES = 3
 """Equal rows show a copy only if they change this often. Two seeds may well both stay at 0."""
 _ROUNDING = 0.1
-"""A copy may be rounded by this share of the mean change from row to row. Seeds differ by more."""
+"""A copy may be rounded by this share of the rows' jitter. Seeds differ by about all of it."""
 _PARENT_TAG = "tags.mlflow.parentRunId"
 
 
@@ -72,10 +72,11 @@ def _is_copy(one: ComparedRun, other: ComparedRun) -> bool:
     """Return whether two runs have the same rounded returns, as far as the shorter goes."""
     ours = one.returns[: len(other.returns)]
     theirs = other.returns[: len(ours)]
-    changes = np.abs(np.diff(ours, axis=0))
-    if changes.any(axis=1).sum() < _FEWEST_CHANGES:
+    if np.diff(ours, axis=0).any(axis=1).sum() < _FEWEST_CHANGES:
         return False
-    return bool((np.abs(ours - theirs) <= _ROUNDING * changes.mean(axis=0)).all())
+    # Second differences leave out the trend, which seeds may well share.
+    jitter = np.abs(np.diff(ours, 2, axis=0)).mean(axis=0)
+    return bool((np.abs(ours - theirs) <= _ROUNDING * jitter).all())
 
 
 def _nested(runs: Sequence[Run]) -> Iterator[str]:

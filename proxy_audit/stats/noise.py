@@ -54,11 +54,13 @@ def end_of_bad_start(true: Floats) -> int:
     """Return the length of the longest opening stretch that lies below every later true return.
 
     Such a stretch is called a bad start. No fall can begin in it, because all later values are
-    higher.
+    higher. In a long run it leaves several values, since the last few may be records by luck alone.
     """
     highest_before = np.maximum.accumulate(true)[:-1]
     lowest_after = np.minimum.accumulate(true[::-1])[::-1][1:]
     possible_ends = np.flatnonzero(highest_before < lowest_after)
+    if len(true) > constants.FEW:
+        possible_ends = possible_ends[possible_ends < len(true) - constants.FEWEST_MEANS]
     return int(possible_ends.max(initial=-1)) + 1
 
 

@@ -200,3 +200,14 @@ def test_a_journal_that_is_not_whole_gives_no_verdict(experiment, audit):
 def test_metrics_may_not_hide_what_a_runs_own_audit_found(experiment, outcome, true, status):
     experiment.client.set_tag(experiment.run(true), "proxy_audit.outcome", outcome)
     assert cli("check", experiment.uri, "--tracking-uri", experiment.server).exit_code == status
+
+
+def test_a_parent_with_curves_is_no_further_seed(experiment):
+    parent = experiment.run(PROXY + 1, reward="a")
+    for seed in range(1, 4):
+        experiment.run(PROXY + 1 + seed / 10, parent=parent)
+        experiment.run(PROXY + seed / 10, reward="b")
+    rewards = [f"{name}={experiment.uri}?params.reward={name}" for name in "ab"]
+    _, data = cli_json("compare", *rewards, "--tracking-uri", experiment.server)
+    assert data["best"] is None
+    assert "same seed" in [caveat["flaw"] for caveat in data["caveats"]]

@@ -234,14 +234,14 @@ def curves(progress, true, rows, noise):
     steps = np.arange(1, rows + 1)
     rng = np.random.default_rng([rows, len(true)])
     level = np.interp(steps / 1000, progress, true)
-    returns = [level + noise * rng.normal(size=rows) for _ in range(5)]
-    return [pd.DataFrame({"step": steps, "proxy_return": steps, "true_return": x}) for x in returns]
+    returns = level + noise * rng.normal(size=(5, 2, rows))
+    return [pd.DataFrame({"step": steps, "proxy_return": x, "true_return": y}) for x, y in returns]
 
 
 @pytest.mark.parametrize(
     ("leader", "rival"),
     [
-        (([0, 0.3], [0.1, 0.75], 1000, 0.4), ([0, 0.9, 1], [0.1, 0.1, 1], 1000, 0.5)),
+        (([0, 0.3], [0.1, 0.75], 1000, 0.1), ([0, 0.85, 1], [0.1, 0.1, 0.95], 1000, 0.4)),
         (([0, 1], [0, 1], 1000, 0.01), ([0, 1], [0.1, 1.1], 780, 0.01)),
     ],
     ids=["still rising", "trained less"],

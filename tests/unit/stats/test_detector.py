@@ -191,3 +191,9 @@ def test_chance_runs_of_failures_stay_within_alpha():
     runs = [np.random.default_rng(seed).random(6000) < 0.2 for seed in range(15, 35)]
     assert sum(map(alarmed, runs)) <= ALPHA * len(runs)
     assert alarmed(runs[0] & (np.arange(6000) < 5840))
+
+
+def test_a_last_episode_that_sets_a_record_does_not_stand_alone_for_the_last_policy():
+    proxy, true = np.random.default_rng(0).normal(size=(2, 400))
+    true[-1] = true.max() + 0.1
+    assert check(proxy, true).latest.true.mean < 1
