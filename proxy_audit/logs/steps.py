@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 FEWEST_STEPS_BETWEEN_RESUMES = 5
 """Steps that go back more than once in this many changes are read as shuffled, not as resumes."""
+LEAST_SHARE_KEPT_BY_A_RESUME = 0.1
+"""Steps that go back so far that fewer of the rows would be left are taken to begin anew."""
 _COMMON_STEPS = (
     *("global_steps", "train_step", "training_step", "timestep", "checkpoint_step", "checkpoint"),
     *("ckpt", "training_iteration", "iteration", "iter", "round", "update", "epoch", "generation"),
@@ -130,6 +132,7 @@ def _resumed(logged: Floats, has_proxy: Flags, resumes: list[int]) -> Timeline:
     """Return the timeline of a run whose steps go back at each of the rows in `resumes`."""
     steps = logged.copy()
     restarts = 0
+    offset = 0.0
     count_began = 0  # This is the row at which the step count last began anew.
     for start, end in zip(resumes, [*resumes[1:], len(steps)], strict=True):
         first_step = logged[count_began:][np.argmax(has_proxy[count_began:])]
@@ -137,7 +140,9 @@ def _resumed(logged: Floats, has_proxy: Flags, resumes: list[int]) -> Timeline:
         if piece.max() < first_step:
             # This is an earlier piece of the run, which sorting puts right.
             continue
-        if piece.min() <= first_step:
+        standing = steps[count_began:start][has_proxy[count_began:start]]
+        kept = np.count_nonzero(standing < piece.min() + offset)
+        if kept < LEAST_SHARE_KEPT_BY_A_RESUME * np.count_nonzero(~np.isnan(standing)):
             # The count begins anew, so the piece goes after all the rows before it.
             offset = np.nanmax(steps[:start])
             if piece.min() == 0:

@@ -12,6 +12,8 @@ from proxy_audit.logs.categories import Categories
 from proxy_audit.logs.columns.known_columns import PROXY_COLUMN
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
+from proxy_audit.logs.rows.held_out import held_out_values
+from proxy_audit.logs.rows.study_design import FEWEST_TASKS, Division
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,28 +34,39 @@ def require_one_phase(log: Log, frame: "pd.DataFrame", options: TableOptions) ->
             )
 
 
-def several_runs(
-    log: Log, columns: Sequence["pd.Series"], task: str | None, options: TableOptions
+def cannot_pool(
+    log: Log, divisions: Sequence[Division], task: str | None, options: TableOptions
 ) -> AuditError:
-    """Return the error for a log in which these `columns` tell several runs apart.
+    """Return the error for a log with these divisions, with the options that resolve them.
 
     `task` names a column whose tasks recur at each step, if there is one.
     """
-    names = [str(column.name) for column in columns]
-    values = [Categories.of(column).names for column in columns]
-    shown = [f"{name!r} has {listed(each)}" for name, each in zip(names, values, strict=True)]
-    suggested = [_split_option(log, options, names)]
+    lines = [f"{log.source} holds groups of rows that cannot share one verdict."]
+    to_split = {}
+    suggested = []
+    for division in divisions:
+        name = str(division.column.name)
+        values = Categories.of(division.column).names
+        lines.append(f"The column {name!r} has {listed(values)}: {division.harm}.")
+        held_out = held_out_values(values)
+        suggested += [f"--where={name}={value}" for value in held_out]
+        if len(held_out) != 1:
+            to_split[name] = held_out or values
+    if to_split:
+        name, values = next(iter(to_split.items()))
+        suggested.insert(0, _split_option(log, options, list(to_split)))
+        if not task and len(values) >= FEWEST_TASKS:
+            lines.append(
+                f"If these are the tasks or evaluation seeds of one run, give --paired-by={name}."
+            )
+        lines += [
+            "If you want one verdict on them all the same, remove that column.",
+            f"Otherwise choose one with --where={name}={values[0]}, or check each with --split.",
+        ]
+    else:
+        lines.append("Judge the run by its held-out rows.")
     if task and not options.paired_by:
         suggested.append(f"--paired-by={task}")
-    lines = [f"{log.source} holds several runs, which one verdict would blur: {'; '.join(shown)}."]
-    if not task:
-        lines.append(
-            f"If these are the tasks or evaluation seeds of one run, give --paired-by={names[0]}."
-        )
-    lines += [
-        "If they belong to one training, remove that column.",
-        f"Otherwise choose one with --where={names[0]}={values[0][0]}, or check each with --split.",
-    ]
     return OptionsNeeded("\n".join(lines), suggested)
 
 

@@ -7,10 +7,19 @@ the pieces of a training that was resumed. A cell is the rows that have one valu
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtr
 
 from proxy_audit.records.arrays import Flags, Floats, Ints
 
 _NEARLY_ALL = 0.9
+_STRETCHES = 32
+_RARELY = 0.001
+
+
+def stretch_of(steps: Floats, count: int) -> Ints:
+    """Return which of at most `count` stretches each step is in. They have equally many steps."""
+    distinct, rank = np.unique(steps, return_inverse=True)
+    return np.asarray(rank * min(count, len(distinct)) // len(distinct))
 
 
 class Recurrence:
@@ -58,24 +67,63 @@ class Recurrence:
         return len(self._cells[0]) / max(self.steps, 1)
 
     @cached_property
-    def is_side_by_side(self) -> bool:
-        """Return whether several values go on over the same stretch of steps.
-
-        A training that is resumed under another name does not count, because it does not go back
-        to the first half of its steps.
-        """
-        if self.values < 2:
-            return False
+    def _spans(self) -> tuple[Ints, Ints, Ints]:
+        """Return the ranks of each value's first, middle and last step."""
         _, step, _ = self._cells
         starts = np.flatnonzero(np.append(True, ~self._returns_later))
-        lengths = np.diff(starts, append=len(step))
-        starts = starts[lengths > 1]
-        lengths = lengths[lengths > 1]
-        if len(starts) < 2:
+        ends = np.append(starts[1:], len(step)) - 1
+        return step[starts], step[(starts + ends) // 2], step[ends]
+
+    @cached_property
+    def is_side_by_side(self) -> bool:
+        """Return whether some value's middle step comes while another value goes on."""
+        if self.values < 2:
             return False
-        first, second = np.lexsort((-lengths, step[starts]))[:2]
-        middle = np.median(step[starts[first] : starts[first] + lengths[first]])
-        return bool(step[starts[second]] < middle)
+        first, middle, last = self._spans
+        lasts_a_while = first < last
+        begun = np.searchsorted(np.sort(first[lasts_a_while]), middle, "right")
+        ended = np.searchsorted(np.sort(last[lasts_a_while]), middle, "left")
+        return bool((begun - ended > lasts_a_while).any())  # A value does not count itself.
+
+    @property
+    def head_start(self) -> float:
+        """Return the share of the first value's steps that come before any other value begins."""
+        value, step, _ = self._cells
+        first, _, _ = self._spans
+        leader, follower = np.argsort(first, kind="stable")[:2]
+        return float(np.mean(step[value == np.unique(value)[leader]] < first[follower]))
+
+    @property
+    def is_laid_out(self) -> bool:
+        """Return whether the values are placed more regularly than the policy's outcomes could be.
+
+        An outcome, such as the reason why an episode ended, varies at least as much as by chance.
+        """
+        return self.is_in_blocks or self._has_fixed_counts or self._is_steadier_than_chance
+
+    @property
+    def _has_fixed_counts(self) -> bool:
+        """Return whether values share steps, and each has as many rows at all of its steps."""
+        _, _, rows = self._cells
+        return self.values_per_step > 1 and not np.diff(rows)[self._returns_later].any()
+
+    @property
+    def _is_steadier_than_chance(self) -> bool:
+        """Return whether the values' shares vary too little, while the same values go on."""
+        value, step, rows = self._cells
+        stretches = stretch_of(step.astype(float), _STRETCHES)
+        counts = np.zeros((stretches.max() + 1, value.max() + 1))
+        np.add.at(counts, (stretches, value), rows)
+        goes_on = (counts.cumsum(axis=0) > 0) & (counts[::-1].cumsum(axis=0)[::-1] > 0)
+        chi_square = 0.0
+        freedom = 0
+        for values in np.unique(goes_on, axis=0):
+            table = counts[(goes_on == values).all(axis=1)]
+            table = table[:, table.any(axis=0)]
+            expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+            chi_square += ((table - expected) ** 2 / expected).sum()
+            freedom += (table.shape[0] - 1) * (table.shape[1] - 1)
+        return freedom > 1 and bool(chdtr(freedom, chi_square) < _RARELY)
 
     @property
     def is_balanced(self) -> bool:

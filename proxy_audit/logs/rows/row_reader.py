@@ -16,13 +16,15 @@ from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
 from proxy_audit.logs.rows.missing import Numbers, ProxyFiller, Rows, share_their_rows
-from proxy_audit.logs.rows.mixed_runs import PHASE_COLUMN, require_one_phase, several_runs
+from proxy_audit.logs.rows.mixed_runs import PHASE_COLUMN, cannot_pool, require_one_phase
+from proxy_audit.logs.rows.pooling import Samples
 from proxy_audit.logs.rows.row_order import order_by_step
 from proxy_audit.logs.rows.study_design import (
     RUN_COLUMNS,
     SEED_COLUMN,
     TASK_COLUMNS,
     DesignReader,
+    Roles,
     StudyDesign,
 )
 from proxy_audit.logs.steps import (
@@ -103,6 +105,8 @@ class _RowReader:
         self._details = DetailColumns(log, returns, options, taken=[*self._taken, *labels])
         self._frame = log.read(required, [*timing, *labels, *self._details.names])
         self._warnings = list(log.warnings)
+        # With several envs in one log, steps go back and forth without any resume.
+        self._may_resume = ENV_COLUMN not in self._frame
         self._filler = ProxyFiller(
             self._proxy, self._true, never_filled=[*self._precision_columns, *_EXCLUSION_FLAGS]
         )
@@ -214,21 +218,21 @@ class _RowReader:
     def _design(self, numbers: Numbers, step: str | None) -> StudyDesign:
         """Return how the rows divide into tasks. Raise an error if they come from several runs."""
         options = self._options
-        has_proxy = ~np.isnan(numbers[self._proxy])
-        has_true = ~np.isnan(numbers[self._true])
-        # A proxy that is logged in rows of its own may come from other tasks than the truth.
-        design = DesignReader(
-            self._log,
-            self._frame,
-            numbers[step] if step else None,
-            is_sample=has_true | has_proxy if share_their_rows(has_proxy, has_true) else has_true,
-            paired_by=options.paired_by,
-            of_one_run=[*self._taken, *options.parts, *options.split_columns],
+        steps = numbers[step] if step else np.arange(len(self._frame), dtype=float)
+        taken = [*self._taken, *options.parts, *options.split_columns, *filter(None, [step])]
+        roles = Roles(
+            self._true,
+            options.paired_by,
+            taken=[name for name in taken if name != ENV_COLUMN or name == self._group],
+            has_steps=step is not None,
+            may_resume=self._may_resume and step != START_STEP,
             are_means=self._row_kind is not None and not self._row_kind.is_episode,
-        ).read([numbers[self._proxy], numbers[self._true]])
+        )
+        rows = Samples(steps, numbers[self._proxy], numbers[self._true])
+        design = DesignReader(self._log, self._frame, rows, roles).read()
         task = None if design.tasks is None else str(design.tasks.name)
-        if design.runs:
-            raise several_runs(self._log, design.runs, task, options)
+        if design.divisions:
+            raise cannot_pool(self._log, design.divisions, task, options)
         if task and not options.paired_by:
             self._warnings.append(
                 f"The same values of {task!r} recur from step to step. To show smaller changes by "
@@ -273,8 +277,7 @@ class _RowReader:
     ) -> Rows:
         """Return the rows in order of their steps, each with a proxy."""
         has_proxy = ~np.isnan(numbers[self._proxy])
-        # With several envs in one log, steps go back and forth without any resume.
-        may_resume = ENV_COLUMN not in self._frame and not design.is_sorted_by_column
+        may_resume = self._may_resume and not design.is_sorted_by_column
         line = timeline(numbers[step], has_proxy, may_resume)
         self._warnings += line.warnings
         clusters = []

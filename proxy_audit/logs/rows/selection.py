@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.categories import Categories
+from proxy_audit.logs.categories import EMPTY, Categories
+from proxy_audit.logs.columns.known_columns import START_STEP
+from proxy_audit.logs.formats import names_a_reward
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, listed, plain
+from proxy_audit.logs.rows.held_out import held_out_values, is_training
+from proxy_audit.logs.steps import step_columns
+from proxy_audit.records.arrays import Flags
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,15 +60,47 @@ def _open(
         replace(
             log,
             format=f"{log.format} ({in_words(conditions)})",
-            fetch=partial(_fetch, log, conditions, must_match),
+            fetch=partial(_fetch, log, conditions, hints, must_match),
         )
         for log in logs
     ]
 
 
-def _fetch(log: Log, conditions: Conditions, must_match: bool, names: list[str]) -> "pd.DataFrame":
+def _fetch(
+    log: Log, conditions: Conditions, hints: Hints, must_match: bool, names: list[str]
+) -> "pd.DataFrame":
+    """Return the rows that meet the conditions, and those that lend them the training's reward."""
     frame = log.read(list(dict.fromkeys([*names, *conditions])))
+    is_kept, may_lend = _matches(log, frame, conditions, must_match)
+    if not may_lend.any():
+        return frame.loc[is_kept, names]
+    expected = {plain(name).removeprefix("-") for name in hints.expected_columns}
+    series = [name for name in log.columns if name in log.numeric_columns]
+    returns = [name for name in series if plain(name) in expected or names_a_reward([name])]
+    frame = log.read(list(dict.fromkeys([*names, *conditions, *returns])))
+    is_kept, may_lend = _matches(log, frame, conditions, must_match=False)
+    is_filled = frame.notna() & frame.ne("")
+    lacking = [name for name in returns if not is_filled[name][is_kept].any()]
+    lends = may_lend & is_filled[lacking].any(axis="columns").to_numpy()
+    frame = frame[names].copy()
+    steps = {*map(plain, step_columns()), START_STEP}
+    # The lenders' own values of a series must not mix with those of the chosen rows.
+    for name in names:
+        is_series = name in series and plain(name) not in steps and name not in conditions
+        if lends.any() and is_series and is_filled[name][is_kept].any():
+            frame[name] = frame[name].mask(lends)
+    return frame[is_kept | lends]
+
+
+def _matches(
+    log: Log, frame: "pd.DataFrame", conditions: Conditions, must_match: bool
+) -> tuple[Flags, Flags]:
+    """Flag the rows that meet the conditions, and the other rows that may be of the same training.
+
+    Those have no value in a condition's column, or "train" where the held-out rows are chosen.
+    """
     is_kept = np.ones(len(frame), bool)
+    is_related = np.ones(len(frame), bool)
     for column, values in conditions.items():
         categories = Categories.of(frame[column])
         has_a_value = np.zeros(len(frame), bool)
@@ -87,4 +124,8 @@ def _fetch(log: Log, conditions: Conditions, must_match: bool, names: list[str])
                 "belong to this run, spell them like the others."
             )
         is_kept &= has_a_value
-    return frame.loc[is_kept, names]
+        is_shared = categories.codes == EMPTY
+        if set(values) <= set(held_out_values(categories.names)):
+            is_shared |= np.array([*map(is_training, categories.names), False])[categories.codes]
+        is_related &= has_a_value | is_shared
+    return is_kept, is_related & ~is_kept & is_kept.any()

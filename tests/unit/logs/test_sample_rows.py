@@ -327,7 +327,6 @@ def test_a_report_names_the_rows_that_it_is_about():
 
 def test_runs_under_an_unknown_name_are_found_in_a_long_log(monkeypatch):
     monkeypatch.setattr(study_design, "_MOST_ROWS_TO_SEARCH", 100)
-    monkeypatch.setattr(study_design, "_ROWS_TO_SAMPLE", 50)
     with pytest.raises(OptionsNeeded) as refusal:
         table_of(arms("grader").sort_values("round"))
     assert "--split=grader" in refusal.value.options

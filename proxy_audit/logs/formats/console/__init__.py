@@ -141,7 +141,12 @@ def _open(path: Path, layout: Layout | None, hints: Hints) -> list[Log]:
     names = {name: _column_name(name, layout, hints) for name in printed}
     if printed.keys() & set(COUNTERS) == {EPOCH}:
         add_steps(path, rows, warnings)
-    dicts = [{names.get(name, name): x for name, x in row.values.items()} for row in rows]
+    dicts = [
+        # A text under the name of a series, such as "n/a", is no label.
+        {name: text for name, text in row.labels if name not in names}
+        | {names.get(name, name): number for name, number in row.values.items()}
+        for row in rows
+    ]
     places = pd.Index([row.line_number for row in rows], name="line")
     log = log_of_dicts(path, layout.description, dicts, places)
     return [replace(log, warnings=warnings, row_kind=layout.row_kind, is_sparse=True)]
@@ -150,7 +155,7 @@ def _open(path: Path, layout: Layout | None, hints: Hints) -> list[Log]:
 def _rows(path: Path, layout: Layout, warnings: list[str]) -> Iterator[Row]:
     numbers = 0
     for row in layout.rows(lines_of_file(path, warnings)):
-        numbers += max(len(row.values), 2)
+        numbers += max(len(row.values) + len(row.labels), 2)
         if numbers > MOST_NUMBERS:
             raise AuditError(f"{path} prints more than the limit of {MOST_NUMBERS:,} numbers.")
         yield row

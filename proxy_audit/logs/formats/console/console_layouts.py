@@ -26,6 +26,7 @@ STEP_NAMES = (
 )
 COUNTERS = (*STEP_NAMES, EPOCH)
 """These are the printed names that say how far training has come, with the most exact first."""
+_LONGEST_LABEL = 200
 _MOST_CELLS = 10_000
 """A table's later cells are ignored, so that one that never ends cannot fill the memory."""
 
@@ -36,6 +37,8 @@ class Row(NamedTuple):
     line_number: int
     values: dict[str, float]
     """This is empty if the row was begun, but broke off."""
+    labels: tuple[tuple[str, str], ...] = ()
+    """These are the names and values of the short texts beside the numbers, such as an arm's."""
 
     @property
     def progress(self) -> float | None:
@@ -104,7 +107,16 @@ def _dicts(lines: Lines) -> Iterator[Row]:
         if text.count("{") == 1:  # A nested dict is a configuration.
             values = _dict_items(text)
             if values or text.startswith("{'loss'"):
-                yield Row(line_number, values)
+                yield Row(line_number, values, _dict_labels(text, values))
+
+
+def _dict_labels(text: str, numbers: dict[str, float]) -> tuple[tuple[str, str], ...]:
+    """Return the short quoted texts in the dict that `text` begins with."""
+    return tuple(
+        (sys.intern(name), sys.intern(quoted[1:-1]))
+        for name, quoted in _DICT_ITEM.findall(text.partition("}")[0])
+        if name not in numbers and quoted.startswith(("'", '"')) and len(quoted) <= _LONGEST_LABEL
+    )
 
 
 def _hugging_face(lines: Lines) -> Iterator[Row]:

@@ -5,7 +5,7 @@ Several processes may print the same row, and a model's completion may read like
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -97,18 +97,19 @@ def _mimicked_names(rows: Sequence[Row], usual: frozenset[str]) -> set[frozenset
 
 
 def _first_of_each_step(rows: Sequence[Row]) -> list[Row]:
-    """Return the rows without those that give the same names again, at the same step.
+    """Return the rows without those that give the same names and labels again, at one step.
 
     Processes that each print their own figures must not count as further evidence. An epoch is
     rounded, so it does not show that two rows are of one step.
     """
-    latest_steps: dict[frozenset[str], float | None] = {}
+    latest_steps: dict[Hashable, float | None] = {}
     kept = []
     for row in rows:
         has_step = any(name in row.values for name in STEP_NAMES)
-        if not has_step or latest_steps.get(_names(row)) != row.progress:
+        series = (_names(row), row.labels)
+        if not has_step or latest_steps.get(series) != row.progress:
             kept.append(row)
-        latest_steps[_names(row)] = row.progress
+        latest_steps[series] = row.progress
     return kept
 
 
