@@ -19,7 +19,7 @@ from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.path_names import is_named_as_evaluation
 from proxy_audit.logs.rows.study_design import RUN_COLUMNS, SEED_COLUMN
-from proxy_audit.logs.step_scales import coverage_warnings, is_same_scale, require_same_scale
+from proxy_audit.logs.step_scales import is_same_scale, require_same_scale
 from proxy_audit.logs.steps import step_columns, steps_in_names
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.reading import RowKind
@@ -206,7 +206,6 @@ def _checked_rows(
     proxy_steps = _steps_with_value(sides[0], frames[0], returns.proxy)
     true_steps = _steps_with_value(sides[1], frames[1], returns.true)
     require_same_scale(sources[0], proxy_steps, sources[1], true_steps)
-    warnings += coverage_warnings(sources[0], proxy_steps, sources[1], true_steps)
     for side in sides[2:]:
         frame = side.rows(names)
         if len(frame) and is_same_scale(proxy_steps, frame.index.to_numpy()):

@@ -94,6 +94,12 @@ class Recurrence:
         return float(np.mean(step[value == np.unique(value)[leader]] < first[follower]))
 
     @property
+    def ends_together(self) -> bool:
+        """Return whether all values go on to the same last step."""
+        _, _, last = self._spans
+        return not np.ptp(last)
+
+    @property
     def is_laid_out(self) -> bool:
         """Return whether the values are placed more regularly than the policy's outcomes could be.
 

@@ -1,6 +1,7 @@
 """This module turns the rows of one log into episodes."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -15,10 +16,19 @@ from proxy_audit.logs.context.details import Context, DetailColumns
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
+from proxy_audit.logs.rows.blank_failures import require_failures_written
 from proxy_audit.logs.rows.missing import Numbers, ProxyFiller, Rows, share_their_rows
 from proxy_audit.logs.rows.mixed_runs import PHASE_COLUMN, cannot_pool, require_one_phase
 from proxy_audit.logs.rows.pooling import Samples
 from proxy_audit.logs.rows.row_order import order_by_step
+from proxy_audit.logs.rows.step_choice import (
+    EPISODE_COUNTER,
+    are_summary_rows,
+    checkpoint_steps,
+    outer_counter,
+    possible_counters,
+    runs_one_way,
+)
 from proxy_audit.logs.rows.study_design import (
     RUN_COLUMNS,
     SEED_COLUMN,
@@ -27,6 +37,7 @@ from proxy_audit.logs.rows.study_design import (
     Roles,
     StudyDesign,
 )
+from proxy_audit.logs.step_scales import coverage_warnings, require_same_scale
 from proxy_audit.logs.steps import (
     env_step_columns,
     step_columns,
@@ -45,7 +56,6 @@ if TYPE_CHECKING:
 
 _EXCLUSION_FLAGS = ("warmup", "abandoned")
 _MONITOR_SECONDS = "t"
-_EPISODE_COUNTER = "episode"
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ class _RowReader:
         named = (self._proxy, self._true, self._group, options.step, options.paired_by)
         required = [name for name in (*named, *self._precision_columns) if name]
         timing = [START_STEP, ENV_COLUMN, *_EXCLUSION_FLAGS, _MONITOR_SECONDS, MEAN_LENGTH]
-        timing += [*step_columns_in(log), _EPISODE_COUNTER, PHASE_COLUMN]
+        timing += [*step_columns_in(log), EPISODE_COUNTER, PHASE_COLUMN]
         labels = [
             name
             for name in (*RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN)
@@ -103,7 +113,9 @@ class _RowReader:
         self._labels = {*labels, ENV_COLUMN, PHASE_COLUMN, self._group, options.paired_by}
         """These columns name things, so they are not read as numbers."""
         self._details = DetailColumns(log, returns, options, taken=[*self._taken, *labels])
-        self._frame = log.read(required, [*timing, *labels, *self._details.names])
+        known = {plain(name) for name in self._taken}
+        self._counters = [name for name in possible_counters(log) if plain(name) not in known]
+        self._frame = log.read(required, [*timing, *labels, *self._details.names, *self._counters])
         self._warnings = list(log.warnings)
         # With several envs in one log, steps go back and forth without any resume.
         self._may_resume = ENV_COLUMN not in self._frame
@@ -114,9 +126,10 @@ class _RowReader:
     def read(self, settings: Settings) -> LogRows:
         require_one_phase(self._log, self._frame, self._options)
         numbers = self._numbers()
+        has_proxy = ~np.isnan(numbers[self._proxy])
+        require_failures_written(self._log, self._frame[self._true], numbers[self._true], has_proxy)
         # This frees the memory of the columns that have been converted.
         self._frame = self._frame[[name for name in self._frame if name in self._labels]]
-        settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
         has_return = self._has_return(numbers)
         if has_return.any() and np.isnan(numbers[self._proxy]).all():
             raise AuditError(
@@ -124,6 +137,7 @@ class _RowReader:
                 "every row. Name the column that holds the proxy with --proxy."
             )
         step = self._step_column(numbers)
+        settings.require_within_bounds(numbers[self._true], numbers[self._proxy], self._place)
         design = self._design(numbers, step)
         tasks = None if design.tasks is None else _task_codes(design.tasks)
         groups = Categories.of(self._frame[self._group]) if self._group else None
@@ -190,6 +204,13 @@ class _RowReader:
         except AuditError:
             is_step = name == self._options.step or name in step_columns()
             steps = steps_in_names(self._frame[name]) if is_step else None
+            if steps is None and name in step_columns() and name != self._options.step:
+                # A spreadsheet may have a word such as "Average" in place of a step.
+                all_rows = np.ones(len(self._frame), bool)
+                steps = self._log.numbers(self._frame[name], may_be_text=all_rows)
+                is_data = all_rows if may_be_text is None else ~may_be_text
+                if not are_summary_rows(np.isnan(steps), is_data):
+                    raise
             if steps is None:
                 raise
             return steps
@@ -197,33 +218,75 @@ class _RowReader:
     def _step_column(self, numbers: Numbers) -> str | None:
         """Return the column that orders the rows, or None if there is no usable one."""
         has_proxy = ~np.isnan(numbers[self._proxy])
-        if self._options.step:
-            candidates = [self._options.step]
-            self._require_filled(self._options.step, numbers[self._options.step], has_proxy)
-        elif START_STEP in numbers and not np.isnan(numbers[START_STEP]).all():
+        if named := self._options.step:
+            self._require_filled(named, numbers[named], has_proxy)
+            return named if _changes(numbers[named][has_proxy]) else None
+        if START_STEP in numbers and not np.isnan(numbers[START_STEP]).all():
             return START_STEP
-        else:
-            candidates = [name for name in step_columns() if name in numbers]
-        for name in candidates:
-            lowest = numbers[name].min(where=has_proxy, initial=np.inf)
-            highest = numbers[name].max(where=has_proxy, initial=-np.inf)
-            if lowest < highest:  # Both are NaN if any step is missing.
-                return name
-        if candidates and has_proxy.sum() > 1 and not self._options.step:
+
+        known = [name for name in step_columns() if name in numbers]
+        for name in self._candidate_steps(numbers, known):
+            lacks_step = np.isnan(numbers[name])
+            has_summary = are_summary_rows(lacks_step, has_proxy)
+            rows = has_proxy & ~lacks_step if has_summary else has_proxy
+            steps = numbers[name] if rows.all() else numbers[name][rows]
+            if not _changes(steps) or (name in self._counters and not runs_one_way(steps)):
+                continue
+            if has_summary:
+                self._leave_out_summary(numbers, name, has_proxy & lacks_step)
+            return self._unless_it_counts_turns(numbers, name, known, rows)
+        if known and has_proxy.sum() > 1:
             self._warnings.append(
-                f"The steps in {candidates[0]!r} never change or have gaps, so they were not used."
+                f"The steps in {known[0]!r} never change or have gaps, so they were not used."
             )
         return None
+
+    def _candidate_steps(self, numbers: Numbers, known: list[str]) -> Iterator[str]:
+        """Yield the names in `numbers` that may hold the steps, with the likeliest first."""
+        yield from known
+        yield from (name for name in self._counters if name in numbers)
+        for name in RUN_COLUMNS:
+            if name in self._frame and (steps := checkpoint_steps(self._frame[name])) is not None:
+                numbers[name] = steps
+                yield name
+
+    def _leave_out_summary(self, numbers: Numbers, step: str, is_summary: Flags) -> None:
+        numbers[self._proxy][is_summary] = np.nan
+        numbers[self._true][is_summary] = np.nan
+        self._warnings.append(
+            f"Rows with no number in {step!r}, such as totals or averages, were left out: "
+            f"{np.count_nonzero(is_summary):,}. The first is at {self._place(int(is_summary.argmax()))}."
+        )
+
+    def _unless_it_counts_turns(
+        self, numbers: Numbers, step: str, known: list[str], rows: Flags
+    ) -> str | None:
+        """Return `step`, or else the counter of the training if `step` counts within episodes."""
+        names = [
+            x for x in (*known, *self._counters, EPISODE_COUNTER) if x in numbers and x != step
+        ]
+        if not self._may_resume:  # Each env may count its own steps.
+            names = [name for name in names if name != EPISODE_COUNTER]
+        index = slice(None) if rows.all() else rows
+        outer = outer_counter(numbers[step][index], {x: numbers[x][index] for x in names})
+        if outer is None:
+            return step
+        self._warnings.append(
+            f"The rows are in order of {outer!r}, and {step!r} keeps going back, as an episode's "
+            f"length would. So it was not used. If it does count the training, give --step={step}."
+        )
+        return None if outer == EPISODE_COUNTER else outer
 
     def _design(self, numbers: Numbers, step: str | None) -> StudyDesign:
         """Return how the rows divide into tasks. Raise an error if they come from several runs."""
         options = self._options
         steps = numbers[step] if step else np.arange(len(self._frame), dtype=float)
-        taken = [*self._taken, *options.parts, *options.split_columns, *filter(None, [step])]
+        taken = [name for name in self._taken if name not in (ENV_COLUMN, PHASE_COLUMN)]
+        taken += [*options.parts, *options.split_columns, *filter(None, [step, self._group])]
         roles = Roles(
             self._true,
             options.paired_by,
-            taken=[name for name in taken if name != ENV_COLUMN or name == self._group],
+            taken,
             has_steps=step is not None,
             may_resume=self._may_resume and step != START_STEP,
             are_means=self._row_kind is not None and not self._row_kind.is_episode,
@@ -250,8 +313,8 @@ class _RowReader:
         if step:
             self._require_filled(step, numbers[step], has_return)
         index = slice(None) if has_return.all() else np.flatnonzero(has_return)
-        if step is None and _EPISODE_COUNTER in numbers:
-            counter = numbers[_EPISODE_COUNTER][index]
+        if step is None and EPISODE_COUNTER in numbers:
+            counter = numbers[EPISODE_COUNTER][index]
             if (counter[1:] < counter[:-1]).any():
                 order = np.argsort(counter)
                 if (np.diff(counter[order]) > 0).all():  # Each number comes once, and none is NaN.
@@ -280,6 +343,7 @@ class _RowReader:
         may_resume = self._may_resume and not design.is_sorted_by_column
         line = timeline(numbers[step], has_proxy, may_resume)
         self._warnings += line.warnings
+        self._compare_scales(line.steps, has_proxy, ~np.isnan(numbers[self._true]))
         clusters = []
         if groups:
             clusters = [groups.codes.astype(float)]
@@ -292,6 +356,20 @@ class _RowReader:
         if has_proxy.all():
             return rows
         return self._filler.joined(rows, numbers[step], None if tasks is None else tasks[index])
+
+    def _compare_scales(self, steps: Floats, has_proxy: Flags, has_true: Flags) -> None:
+        """Refuse a truth that was logged apart from the proxy, and ends long before it."""
+        if share_their_rows(has_proxy, has_true) and not self._log.is_sparse:
+            return
+        stands = ~np.isnan(steps)
+        proxy_steps = steps[has_proxy & stands]
+        true_steps = steps[has_true & stands]
+        if not _changes(true_steps):  # A first evaluation says nothing of the scale.
+            return
+        proxy = f"{self._proxy!r} in {self._log.source}"
+        if true_steps.max() < proxy_steps.max():
+            require_same_scale(proxy, proxy_steps, repr(self._true), true_steps)
+        self._warnings += coverage_warnings(proxy, proxy_steps, repr(self._true), true_steps)
 
     def _episodes(
         self, rows: Rows, step: str | None, tasks: Ints | None, groups: Categories | None
@@ -330,6 +408,11 @@ class _RowReader:
             if flag in filled and (filled[flag] > 0).any():
                 episodes = episodes.excluding(filled[flag] > 0)
         return episodes
+
+
+def _changes(steps: Floats) -> bool:
+    """Return whether no step is missing, and not all are the same."""
+    return bool(steps.min(initial=np.inf) < steps.max(initial=-np.inf))
 
 
 def _keep_rows(numbers: Numbers, index: Ints | slice) -> None:

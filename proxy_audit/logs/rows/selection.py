@@ -9,12 +9,11 @@ import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import EMPTY, Categories
-from proxy_audit.logs.columns.known_columns import START_STEP
+from proxy_audit.logs.columns.column_names import is_named_like_truth
 from proxy_audit.logs.formats import names_a_reward
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, listed, plain
 from proxy_audit.logs.rows.held_out import held_out_values, is_training
-from proxy_audit.logs.steps import step_columns
 from proxy_audit.records.arrays import Flags
 
 if TYPE_CHECKING:
@@ -74,22 +73,27 @@ def _fetch(
     is_kept, may_lend = _matches(log, frame, conditions, must_match)
     if not may_lend.any():
         return frame.loc[is_kept, names]
-    expected = {plain(name).removeprefix("-") for name in hints.expected_columns}
-    series = [name for name in log.columns if name in log.numeric_columns]
-    returns = [name for name in series if plain(name) in expected or names_a_reward([name])]
-    frame = log.read(list(dict.fromkeys([*names, *conditions, *returns])))
+    rewards, truths = _returns_in(log, hints)
+    frame = log.read(list(dict.fromkeys([*names, *conditions, *rewards])))
     is_kept, may_lend = _matches(log, frame, conditions, must_match=False)
     is_filled = frame.notna() & frame.ne("")
-    lacking = [name for name in returns if not is_filled[name][is_kept].any()]
+    lacking = [name for name in rewards if not is_filled[name][is_kept].any()]
     lends = may_lend & is_filled[lacking].any(axis="columns").to_numpy()
     frame = frame[names].copy()
-    steps = {*map(plain, step_columns()), START_STEP}
-    # The lenders' own values of a series must not mix with those of the chosen rows.
-    for name in names:
-        is_series = name in series and plain(name) not in steps and name not in conditions
-        if lends.any() and is_series and is_filled[name][is_kept].any():
-            frame[name] = frame[name].mask(lends)
+    # The lenders' other returns must not mix with those of the chosen rows.
+    for name in {*rewards, *truths}.intersection(names):
+        if lends.any() and is_filled[name][is_kept].any():
+            frame[name] = frame[name].astype(object).mask(lends)
     return frame[is_kept | lends]
+
+
+def _returns_in(log: Log, hints: Hints) -> tuple[list[str], list[str]]:
+    """Return the columns that may be the proxy, and those that may be the true return."""
+    proxy, true = (plain(name).removeprefix("-") for name in hints.expected_columns)
+    series = [name for name in log.columns if name in log.numeric_columns]
+    truths = [x for x in series if plain(x) == true or is_named_like_truth(x)]
+    rewards = [x for x in series if plain(x) == proxy or (names_a_reward([x]) and x not in truths)]
+    return rewards, truths
 
 
 def _matches(

@@ -168,7 +168,6 @@ class DesignReader:
                 yield self._as_written(name)[self._rows]
         known = {*self._taken, *RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN, ENV_COLUMN}
         names = [x for key, x in by_plain_name(log.columns).items() if key not in known]
-        names = [x for x in names if not any(map(_PIECE_WORD.fullmatch, words(x)))]
         # Where each row has a later step than the last, numbers are taken to be measurements.
         names = [x for x in names if self._may_repeat or x not in log.numeric_columns]
         names.sort(key=lambda name: name in log.numeric_columns)
@@ -252,12 +251,16 @@ class DesignReader:
     def _marks_a_resume(self, column: "pd.Series", found: Recurrence) -> bool:
         """Return whether a column only changes where one training went on from a checkpoint.
 
-        A number may be a setting that was changed there. A name that begins in the first half of
-        the steps is more likely to be another run's.
+        A number may be a setting that was changed there. A name is more likely to be another
+        run's, or another benchmark's, if it begins early or ends with the others.
         """
-        is_setting = column.name in self._log.numeric_columns and plain(column.name) != SEED_COLUMN
-        least = LEAST_SHARE_KEPT_BY_A_RESUME if is_setting else 0.5
-        return self._looks_resumed and found.is_in_blocks and found.head_start >= least
+        if not (self._looks_resumed and found.is_in_blocks):
+            return False
+        if any(map(_PIECE_WORD.fullmatch, words(str(column.name)))):
+            return True
+        if column.name in self._log.numeric_columns and plain(column.name) != SEED_COLUMN:
+            return found.head_start >= LEAST_SHARE_KEPT_BY_A_RESUME
+        return found.head_start >= 0.5 and not found.ends_together
 
     # Divisions
 
