@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from proxy_audit.oversight.latest_steps import LatestSteps
 from proxy_audit.records.advice import Values
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
@@ -70,9 +71,10 @@ class PatientOverseer:
             for so many steps while the proxy rose.
     """
 
-    # A stored pickle may lack these two attributes.
+    # A stored pickle may lack these attributes.
     min_steps: int | None = None
     stall_steps: int | None = None
+    _latest_steps = LatestSteps()
 
     def __init__(
         self,
@@ -93,6 +95,7 @@ class PatientOverseer:
         self._began: float | None = None
         self._opening_level: float | None = None
         self._recent_returns = np.empty(0)
+        self._latest_steps = LatestSteps()
         self._last_measured = -np.inf
         self._fell_at: float | None = None
         self._first_shown_by = -np.inf
@@ -132,6 +135,7 @@ class PatientOverseer:
         self._last_measured = positions[episodes.labelled].max(initial=self._last_measured)
         labels = episodes.true[episodes.labelled]
         self._recent_returns = np.append(self._recent_returns, labels)[-NEARBY:]
+        self._latest_steps = self._latest_steps.including(positions[episodes.labelled], labels)
         return float(positions[-1])
 
     def _fewest_steps(self, finding: Finding, budget: float) -> float:
@@ -179,13 +183,16 @@ class PatientOverseer:
             is_confirmed = False
         if self.patience and not (is_confirmed and now >= self._due(episodes, fall, now)):
             return None
-        going_on = fall.later.true.mean
-        shutting_down = max(finding.best.true.mean, fall.earlier.true.mean) - cost
+        going_on = self._latest_steps.true_return(fall.later)
+        best = max(self._latest_steps.true_return(finding.best), fall.earlier.true.mean)
+        # The best window is also the luckiest, so its lead is promised only if it is shown.
+        has_lead = finding.best.true.low > fall.earlier.true.mean
+        gain = (best if has_lead else fall.earlier.true.mean) - going_on
         return Values(
             going_on,
-            shutting_down,
+            best - cost,
             f"the fall of the true return has lasted since {fall.later.unit} {self._fell_at:,.0f}. "
-            f"Going back to the best policy would gain {figure(shutting_down - going_on)}.",
+            f"Going back to the best policy would gain {figure(gain)}.",
         )
 
     def _due(self, episodes: Episodes, fall: WindowPair, now: float) -> float:
