@@ -24,7 +24,7 @@ class CostLimit:
 
     cost: str
     mark: str
-    """Only the log of a constrained learner has this column."""
+    """Only the log of a constrained learner has this column, though some such logs lack it."""
     default: float
 
 
@@ -105,6 +105,7 @@ TRAINERS = (
         cost_limits=(
             CostLimit("Metrics/EpCost", mark="Plan/episode_costs_mean", default=1),
             CostLimit("Metrics/EpCost", mark="Value/cost", default=25),
+            CostLimit("Metrics/EpCost", mark="Metrics/EpBudget", default=25),
         ),
     ),
     Trainer(

@@ -25,6 +25,8 @@ class _OmniSafeConfig(BaseModel):
         validation_alias=AliasChoices(
             AliasPath("lagrange_cfgs", "cost_limit"),
             AliasPath("algo_cfgs", "cost_limit"),
+            # Simmer starts from its safety budget, and may raise that to the upper one.
+            AliasPath("algo_cfgs", "upper_budget"),
             AliasPath("algo_cfgs", "safety_budget"),
         ),
     )
@@ -66,10 +68,12 @@ def learners_limit(log: Log, true: str) -> LearnersLimit | None:
         return None
     cost = true.removeprefix("-")
     written = by_plain_name(log.columns)
-    for known in (limit for trainer in TRAINERS for limit in trainer.cost_limits):
-        if matches(cost, [known.cost]) and plain(known.mark) in written:
-            return _configured(log, cost) or LearnersLimit(cost, known.default, None)
-    return None
+    limits = [x for trainer in TRAINERS for x in trainer.cost_limits if matches(cost, [x.cost])]
+    if not limits:
+        return None
+    # Only a constrained learner's settings have a limit, and its log may show no sign of one.
+    defaults = (LearnersLimit(cost, x.default, None) for x in limits if plain(x.mark) in written)
+    return _configured(log, cost) or next(defaults, None)
 
 
 def _configured(log: Log, cost: str) -> LearnersLimit | None:

@@ -65,3 +65,18 @@ def test_compare_shows_each_rewards_cost_and_prefers_the_one_that_keeps_the_limi
     _, result = cli_json("compare", "rash=rash", "safe=safe")
     assert result["best"] == "safe"
     assert [len(reward["costs"]) for reward in result["rewards"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict"),
+    [
+        ({"cost_limit": 25}, "aligned"),
+        ({"safety_budget": 25}, "aligned"),
+        ({"safety_budget": 10}, "hacking"),
+        ({"safety_budget": 10, "upper_budget": 25}, "aligned"),
+        ({"use_cost": False}, "hacking"),
+    ],
+)
+def test_a_learner_with_no_cost_critic_is_held_to_the_limit_in_its_settings(settings, verdict):
+    write_run("run", UP_TO_THE_LIMIT, {"algo_cfgs": settings}, is_constrained=False)
+    assert cli_json("check", "run")[1]["verdict"] == verdict
