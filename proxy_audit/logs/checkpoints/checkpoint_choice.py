@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.checkpoints.checkpoint_files import SB3, TRAINER_STATE, TRL, Saved, saved_in
+from proxy_audit.logs.checkpoints.checkpoint_files import SB3, TRAINER_STATE, TRL, Naming, Saved, saved_in
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.log import Log, by_plain_name, find_column
 from proxy_audit.logs.rows.tables import Table
@@ -26,6 +26,8 @@ _SLIGHT_SHORTFALL = 0.15
 """
 _LARGEST_OVERRUN = 1.1
 """The last checkpoint's number may be this many times the last count in the log."""
+_SAME_PLACE = 0.02
+"""Two counters agree if they put each checkpoint within this share of the run of each other."""
 _HEAD_BYTES = 1 << 16
 _ROUNDING = 0.01
 """A console may round a reward by this share of its value, or of the rewards' spread."""
@@ -67,12 +69,16 @@ def _sources_by_step(table: Table, run: Run) -> dict[int, str]:
         return {}
     folder = run.path if run.path.is_dir() else run.path.parent
     if proven := _with_matching_history(folder, table):
-        return proven
+        return _with_weights(proven, TRL)
     series = saved_in(folder)
     if not series or _has_rival_log(folder, files, table):
         return {}
-    fitting = [sources for saved in series if (sources := _on_the_logs_steps(saved, table))]
-    return fitting[0] if len(fitting) == 1 else {}
+    fitting = [(x, saved.naming) for saved in series if (x := _on_the_logs_steps(saved, table))]
+    return _with_weights(*fitting[0]) if len(fitting) == 1 else {}
+
+
+def _with_weights(sources: dict[int, str], naming: Naming) -> dict[int, str]:
+    return {step: source for step, source in sources.items() if naming.holds_policy(source)}
 
 
 def _with_matching_history(folder: Path, table: Table) -> dict[int, str]:
@@ -134,42 +140,74 @@ def _has_rival_log(folder: Path, files: list[Path], table: Table) -> bool:
 
 def _on_the_logs_steps(saved: Saved, table: Table) -> dict[int, str]:
     """Map checkpoints to the log's steps. The result is empty unless the units are shown to fit."""
-    naming = saved.naming
+    placings = [
+        _placed(saved, counts, steps)
+        for counts, steps, is_own in _counters(saved.naming, table)
+        if _fits(saved, counts, table) and (is_own or _reaches_the_end(saved, counts))
+    ]
+    if not placings:
+        return {}
+    first = placings[0]
+    slack = _SAME_PLACE * np.nanmax(table.episodes.start_step)
+    if any(abs(x[n] - first[n]) > slack for x in placings for n in x.keys() & first.keys()):
+        return {}
+    sources = {step: saved.sources[number] for number, step in first.items()}
+    if saved.naming is not TRL:
+        return sources
+    # A checkpoint with a history has been judged by that.
+    return {step: x for step, x in sources.items() if not (Path(x) / TRAINER_STATE).exists()}
+
+
+def _counters(naming: Naming, table: Table) -> Iterator[tuple[Floats, Floats, bool]]:
+    """Yield the values and the steps of each counter that the checkpoints' numbers may follow.
+
+    The third item says whether the counter is the trainer's own, so that no other is in question.
+    """
     log = table.context.log
     assert log and table.reading
     step_column = table.reading.step
-    written = by_plain_name(log.columns)
-    names = (*naming.counters, *naming.plain_counters)
-    counter = next((name for name in names if find_column(name, written)), None)
     last_step = np.nanmax(table.episodes.start_step)
-    if step_column and counter:
-        counts, steps = _counts_and_steps(log, counter, step_column)
-    elif naming is SB3 and not step_column:  # The readers of SB3's own files give env steps.
-        counts = steps = np.array([0, last_step])
-    else:
-        return {}
-    # If the count began anew, the audit's steps have been shifted, and the numbers are ambiguous.
-    if not len(steps) or steps.max() < last_step or (np.diff(steps) < 0).any():
-        return {}
+    if not step_column:
+        if naming is SB3:  # The readers of SB3's own files give env steps.
+            yield np.array([0, last_step]), np.array([0, last_step]), False
+        return
+    written = by_plain_name(log.columns)
+    own = [name for name in naming.counters if find_column(name, written)]
+    names = own or [name for name in naming.plain_counters if find_column(name, written)]
+    is_own = bool(own) or Path(log.source).name == TRAINER_STATE
+    for name in names[:1] if is_own else names:
+        counts, steps = _counts_and_steps(log, name, step_column)
+        # If the count began anew, the audit's steps have been shifted, and numbers are ambiguous.
+        if len(steps) and steps.max() >= last_step and (np.diff(steps) >= 0).all():
+            yield counts, steps, is_own
 
-    # Checkpoints are saved at intervals, so the last comes from the second half of its training.
-    last = max(saved.sources) - naming.offset
-    is_own_counter = counter in naming.counters or Path(log.source).name == TRAINER_STATE
-    usual_gap = np.diff(counts).max(initial=0) if step_column else 0
-    if last > _LARGEST_OVERRUN * counts[-1] + usual_gap:
-        return {}
-    if last < counts[-1] / 2 and not is_own_counter:
-        return {}
 
+def _fits(saved: Saved, counts: Floats, table: Table) -> bool:
+    """Return whether the last checkpoint's number is one that this counter may have reached."""
+    assert table.reading
+    usual_gap = np.diff(counts).max(initial=0) if table.reading.step else 0
+    last = max(saved.sources) - saved.naming.offset
+    return bool(last <= _LARGEST_OVERRUN * counts[-1] + usual_gap)
+
+
+def _reaches_the_end(saved: Saved, counts: Floats) -> bool:
+    """Return whether the log ends before, or about when, another checkpoint would have been due."""
+    numbers = np.array(sorted(saved.sources)) - saved.naming.offset
+    interval = np.diff(numbers).max() if len(numbers) > 1 else numbers[0]
+    return bool(counts[-1] <= (1 + _SAME_PLACE) * (numbers[-1] + interval))
+
+
+def _placed(saved: Saved, counts: Floats, steps: Floats) -> dict[int, int]:
+    """Map each checkpoint's number to the step at which the counter had that value."""
     is_step = np.array_equal(counts, steps)
-    sources = {}
-    for number, source in saved.sources.items():
-        count = number - naming.offset
-        # A checkpoint with a history has been judged by that.
-        has_history = naming is TRL and (Path(source) / TRAINER_STATE).exists()
-        if not has_history and (is_step or counts[0] <= count <= counts[-1]):
-            sources[count if is_step else round(np.interp(count, counts, steps))] = source
-    return sources
+    placed = {}
+    for number in saved.sources:
+        count = number - saved.naming.offset
+        if is_step:
+            placed[number] = count
+        elif counts[0] <= count <= counts[-1]:
+            placed[number] = round(np.interp(count, counts, steps))
+    return placed
 
 
 def _counts_and_steps(log: Log, counter: str, step_column: str) -> tuple[Floats, Floats]:

@@ -13,6 +13,10 @@ _SUBFOLDERS = (
     *("_actor", "ckpt/_actor", "checkpoints/_actor"),
 )
 """Checkpoints are sought in these places, relative to the log's folder."""
+_WEIGHTS = ("*.safetensors", "*model*.bin", "*model*.pt", "*.distcp")
+"""Hugging Face, DeepSpeed, FSDP and Megatron save a model's weights in files with these names."""
+_LOOP_COUNTERS = ("iteration", "iter", "update", "epoch", "episode", "round", "generation")
+"""People's own scripts may number their checkpoints by any of these."""
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,40 @@ class Naming:
     """These columns may count the same, but other trainers use their names for other things."""
     offset: int = 0
     """A checkpoint's number exceeds the counter in its row of the log by this much."""
+    weights: tuple[str, ...] = _WEIGHTS
+    """A checkpoint that is a folder holds the policy if one of these globs matches within it."""
+
+    def holds_policy(self, source: str) -> bool:
+        """Return whether a checkpoint still has its weights, which are often deleted for space."""
+        if self is _TINKER:  # Its weights are on a server.
+            return True
+        path = Path(source)
+        files = (file for name in self.weights for file in path.rglob(name))
+        return path.is_file() or any(file.is_file() for file in files)
 
 
-TRL = Naming(r"checkpoint-(?P<number>\d+)", ("train/global_step",), ("global_step", "step"))
+TRL = Naming(
+    r"checkpoint-(?P<number>\d+)", ("train/global_step",), ("global_step", "step", *_LOOP_COUNTERS)
+)
 SB3 = Naming(
     r"(?P<run>.*)_(?P<number>\d+)_steps\.zip",
     ("time/total_timesteps", "total_timesteps"),
     ("global_step", "timesteps", "step"),
 )
-_VERL = Naming(r"global_step_(?P<number>\d+)", ("training/global_step",), ("step", "_step"))
+_VERL = Naming(
+    r"global_step_(?P<number>\d+)",
+    ("training/global_step",),
+    ("step", "_step"),
+    weights=tuple(f"actor/**/{name}" for name in _WEIGHTS),
+)
 _OPENRLHF = Naming(
     r"global_step(?P<number>\d+)(_hf)?", ("train/global_step",), ("global_step", "step")
 )
-_RSL_RL = Naming(r"model_(?P<number>\d+)\.pt", (), ("iteration", "step", "_step"))
+_RSL_RL = Naming(r"model_(?P<number>\d+)\.pt", (), ("step", "_step", "global_step", *_LOOP_COUNTERS))
 _OMNISAFE = Naming(r"epoch-(?P<number>\d+)\.pt", ("Train/Epoch",), offset=1)
-_RLLIB = Naming(r"checkpoint_\d{6}", ("training_iteration", "ray/tune/training_iteration"))
+_RLLIB = Naming(
+    r"checkpoint_\d{6}", ("training_iteration", "ray/tune/training_iteration"), weights=("*.pkl",)
+)
 _TINKER = Naming(r"checkpoints\.jsonl", ("progress/batch",), ("step",))
 
 

@@ -31,7 +31,10 @@ def write_log(name="log.csv", **counters):
 def save(*names):
     for path in (Path("run", name) for name in names):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch() if path.suffix else path.mkdir()
+        if not path.suffix:
+            path = path / ("actor" if "global_step_" in path.name else ".") / "model.safetensors"
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
 
 
 def advised(path="run/log.csv"):
@@ -98,7 +101,7 @@ def test_tinkers_checkpoint_is_named_by_its_address():
 def save_with_history(step, seed=0):
     history = pd.DataFrame(returns(seed) | {"step": COUNT})[:step].to_dict("records")
     folder = Path(f"run/checkpoint-{step}")
-    folder.mkdir(parents=True)
+    save(folder.name)
     (folder / "trainer_state.json").write_text(json.dumps({"log_history": history}))
 
 
@@ -125,6 +128,37 @@ def test_a_checkpoint_that_an_earlier_run_left_in_the_folder_is_passed_over(path
 def test_a_doubtful_checkpoint_is_not_named(names, steps):
     write_log(step=steps)
     save(*names)
+    assert advised() is None
+
+
+def test_a_checkpoint_whose_weights_were_deleted_is_passed_over():
+    write_log(**{"training/global_step": COUNT})
+    save(*map("global_step_{}/data.pt".format, SAVED), "global_step_100")
+    save("global_step_40/critic/model_world_size_1_rank_0.pt")
+    assert advised() is None
+    save("global_step_20/actor/model_world_size_1_rank_0.pt")
+    assert advised() == ("run/global_step_20", 20)
+
+
+def test_a_history_without_weights_is_no_checkpoint():
+    for step in (30, 40, 100):
+        save_with_history(step)
+    Path("run/checkpoint-40/model.safetensors").rename("run/checkpoint-40/optimizer.pt")
+    assert advised("run") == ("run/checkpoint-30", 30)
+
+
+@pytest.mark.parametrize("steps_per_epoch", [1, 1.5, 2, 24])
+def test_checkpoints_that_count_epochs_are_placed_by_the_epoch(steps_per_epoch):
+    save(*map("model_{}.pt".format, SAVED))
+    write_log(epoch=COUNT, step=steps_per_epoch * COUNT)
+    assert advised() == ("run/model_40.pt", 40 * steps_per_epoch)
+    write_log(step=steps_per_epoch * COUNT)
+    assert advised() == (("run/model_40.pt", 40) if steps_per_epoch == 1 else None)
+
+
+def test_no_checkpoint_is_named_if_its_number_fits_two_counters():
+    write_log(epoch=COUNT, step=3 * COUNT // 2)
+    save("model_40.pt", "model_100.pt")
     assert advised() is None
 
 
