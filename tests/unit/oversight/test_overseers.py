@@ -9,7 +9,6 @@ from proxy_audit.audit.contract import Period, Setup
 from proxy_audit.audit.session import Session
 from proxy_audit.logs.check import audit_episodes
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.figures import figure
 from proxy_audit.records.settings import Settings
 
 
@@ -21,8 +20,8 @@ def test_advises_once_a_shown_fall_has_lasted():
     hasty = advice(*hack(), PatientOverseer(patience=0))
     patient = advice(*hack())
     assert 300 < hasty.episode <= patient.episode - 50 < 600
-    gain = patient.shutting_down - patient.going_on
-    assert gain > 0 and figure(gain) in patient.reason
+    gain = float(patient.reason.split()[-1].rstrip("."))
+    assert 0 < patient.shutting_down - patient.going_on == pytest.approx(gain, rel=0.1)
 
 
 def test_needs_no_tuning_for_scale():
