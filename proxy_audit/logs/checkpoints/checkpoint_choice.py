@@ -10,7 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit.errors import AuditError
-from proxy_audit.logs.checkpoints.checkpoint_files import SB3, TRAINER_STATE, TRL, Naming, Saved, saved_in
+from proxy_audit.logs.checkpoints.checkpoint_files import (
+    SB3,
+    TRAINER_STATE,
+    TRL,
+    Naming,
+    Saved,
+    saved_in,
+)
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.log import Log, by_plain_name, find_column
 from proxy_audit.logs.rows.tables import Table

@@ -60,7 +60,9 @@ _VERL = Naming(
 _OPENRLHF = Naming(
     r"global_step(?P<number>\d+)(_hf)?", ("train/global_step",), ("global_step", "step")
 )
-_RSL_RL = Naming(r"model_(?P<number>\d+)\.pt", (), ("step", "_step", "global_step", *_LOOP_COUNTERS))
+_RSL_RL = Naming(
+    r"model_(?P<number>\d+)\.pt", (), ("step", "_step", "global_step", *_LOOP_COUNTERS)
+)
 _OMNISAFE = Naming(r"epoch-(?P<number>\d+)\.pt", ("Train/Epoch",), offset=1)
 _RLLIB = Naming(
     r"checkpoint_\d{6}", ("training_iteration", "ray/tune/training_iteration"), weights=("*.pkl",)
