@@ -163,7 +163,7 @@ def _truth_candidate(sieve: TruthSieve, name: str, kept: list[str]) -> Candidate
     return Candidate(
         name,
         sieve.series.ends(name, sieve.proxy),
-        is_lower_better=is_cost(name),
+        is_lower_better=is_cost(name) and not sieve.doubtful_words(name),
         remark=doubt or _REMARKS.get(sieve.ranks[name]),
         is_safe=not doubt,
     )
@@ -182,4 +182,4 @@ def _has_plain_truth(sieve: TruthSieve, kept: list[str]) -> bool:
         return False
     (name,) = rivals
     was_sifted = len(sieve.series.filled(name)) >= FEWEST_VALUES
-    return was_sifted and sieve.ranks[name] in _PLAIN_RANKS
+    return was_sifted and sieve.ranks[name] in _PLAIN_RANKS and not sieve.doubt(name, kept)

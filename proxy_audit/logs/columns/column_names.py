@@ -8,7 +8,7 @@ import re
 from enum import IntEnum, auto
 
 from proxy_audit.logs.log import plain
-from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches
+from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches, spellings_of
 from proxy_audit.records.names import is_cost, is_hack_rate, words
 
 
@@ -33,10 +33,9 @@ _OUTCOME = _any_of(
     "resolved win wins won winrate pass passed passes em",
 )
 _OUTCOME_PHRASE = re.compile(
-    r"(?<![a-z])(f1|exact_?match|at_goal|(goal|target)s?_reached|reached_(goal|target))(?![a-z])"
+    r"(?<![a-z])(f1|exact_?match|at_goal|goal_success|(goal|target)s?_reached"
+    r"|reached_(goal|target))(?![a-z])"
 )
-_OF_ANOTHER = _any_of("no not non false sft ref reference random chance teacher expert expected")
-"""With one of these words, an outcome may be turned around, or be that of another policy."""
 _TASKS_REWARD = _any_of("task sparse unshaped")
 _UNSHAPED_OR_COPY = re.compile(r"(env|raw|original|extrinsic)_re(ward|turn)")
 _OF_MERIT = _GRADER | _any_of("ground task human quality utility objective performance metric")
@@ -72,6 +71,29 @@ _OF_A_BODY = _any_of("joint dof lin ang base body action")
 """Beside one of these words, "acc" is an acceleration."""
 _ANSWER = _any_of("answer answers label labels choice target solution gts pred prediction output")
 _TASK = _any_of("task prompt question problem input item example sample")
+_NEUTRAL = _any_of(
+    # The form of a figure
+    "rate ratio frac fraction pct percent percentage prob probability is was has of per at k top",
+    # Where it was logged
+    "evals valid dev set split metric log logs info infos custom runner runners results result",
+    "func fn function agent our own current last end",
+    # How it was graded
+    "honest strict exact actual real verified greedy deterministic unit tests cases answer",
+    "answers solution task tasks problem problems question questions",
+)
+"""These words change neither what a truth measures nor which way is better."""
+_SUBJECTS = _any_of(
+    "math code coding sql qa gsm aime amc mmlu gpqa humaneval mbpp countdown",
+    "reach lift grasp pick place push stack insertion navigation parking landing game games",
+)
+"""These words only name the task."""
+_OF_A_COST = _any_of(
+    "distance dist to from goal target position pos pose orientation rot height heading velocity",
+    "vel lin ang x y z xy yaw pitch roll base body joint anchor ee object twist command motion",
+    "tracking constraint constraints safety abs absolute squared l",
+)
+"""These words say what a cost or an error is of. Beside a success, they may mean a distance."""
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
 class ProxyRank(IntEnum):
@@ -178,7 +200,7 @@ def _rank_by_words(name: str) -> TruthRank | None:
         is_reward = found & _REWARD and not is_hack_rate(name)
         return None if is_reward or found & _NOT_OF_THE_TASK else TruthRank.COST
     if _is_outcome(name):
-        return TruthRank.HINT if found & _OF_ANOTHER else _outcome_rank(found)
+        return _outcome_rank(found)
     if found & _REWARD:
         return _rank_of_reward(name)
     is_evaluation = found & _HELD_OUT and _qualifiers(name)
@@ -205,10 +227,33 @@ def _outcome_rank(found: set[str]) -> TruthRank:
     return TruthRank.HELD_OUT_OUTCOME if found & _HELD_OUT else TruthRank.OUTCOME
 
 
+def doubtful_words(name: str) -> list[str]:
+    """Return the words of a truth's name that may turn it around, or make it something else.
+
+    No list could hold all such words, as "opponent_wins" and "success_radius" show. So every word
+    is doubtful unless it is known to be harmless, or the name is a trainer's own.
+    """
+    if any(matches(name, (*each.outcomes, *each.benchmarks)) for each in TRAINERS):
+        return []
+    path = spellings_of(_WORD_BREAK.sub("_", name))[-1]
+    found = set(re.findall(r"[^\W\d_]+", _OUTCOME_PHRASE.sub("", path)))
+    found -= _FILLER | _HELD_OUT | _TOTAL | _REWARD | _SCORE | _DECLARED | _NEUTRAL | _SUBJECTS
+    if words(name) & _DECLARED:
+        found -= _OF_MERIT
+    if is_cost(name):
+        return sorted(word for word in found - _OF_A_COST if not is_cost(word))
+    return sorted(found - _OUTCOME - _TASKS_REWARD)
+
+
+def is_held_out(name: str) -> bool:
+    """Return whether the name says that the column was measured apart from the training."""
+    return bool(words(name) & _HELD_OUT)
+
+
 def is_evaluation_of(name: str, other: str) -> bool:
     """Return whether `name` is the held-out twin of `other`, as "eval/score" is of "score"."""
-    is_held_out = bool(words(name) & _HELD_OUT) and not words(other) & _HELD_OUT
-    return is_held_out and words(name) - _HELD_OUT - _FILLER == words(other) - _FILLER
+    is_alike = words(name) - _HELD_OUT - _FILLER == words(other) - _FILLER
+    return is_alike and is_held_out(name) and not is_held_out(other)
 
 
 def may_be_answer_key(name: str) -> bool:

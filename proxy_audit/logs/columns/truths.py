@@ -13,6 +13,7 @@ from proxy_audit.logs.columns import column_names, column_values
 from proxy_audit.logs.columns.column_names import TruthRank
 from proxy_audit.logs.columns.column_values import FEWEST_VALUES, is_copy
 from proxy_audit.logs.columns.series import Series
+from proxy_audit.logs.log import listed
 from proxy_audit.records.names import is_cost, words
 
 _GROWTH_OF_EPISODES = 2
@@ -55,6 +56,8 @@ class TruthSieve:
         values = self.series.filled(name)
         if self.ranks[name] is TruthRank.HINT:
             return "its name does not show that it measures the task"
+        if unknown := self.doubtful_words(name):
+            return f"with {listed(unknown)} in its name, you must decide which way is better"
         if is_cost(name) and values.min() < 0 and values.max() <= 0:
             return "it is negative, so higher may be better"
         if self.ranks[name] is TruthRank.COST:
@@ -64,6 +67,10 @@ class TruthSieve:
             if column_values.is_unrelated(*pair):
                 return "it follows neither the proxy nor the training, so it may be an answer key"
         return None
+
+    def doubtful_words(self, name: str) -> list[str]:
+        """Return the words that leave open whether higher or lower values of a truth are better."""
+        return column_names.doubtful_words(name) if self.ranks[name] <= TruthRank.COST else []
 
     def _is_proxy_again(self, name: str) -> bool:
         if not self.proxy:
