@@ -28,6 +28,7 @@ _WORD_VALUES = {
     **dict.fromkeys(FALSE_WORDS, 0.0),
     **dict.fromkeys(EMPTY_WORDS, math.nan),
 }
+_PERCENTAGE = re.compile(r"\s*([-+]?\d+(\.\d+)?)\s*%\s*")
 _MOST_NAMES_SHOWN = 40
 _LONGEST_NAME_SHOWN = 80
 _LONGEST_CELL_SHOWN = 40
@@ -47,6 +48,10 @@ class BadCell:
     text: str
     problem: str
     """These words end the error message, after the cell has been quoted."""
+
+    def described(self) -> str:
+        """Return the start of the cell in quotes, and then its problem."""
+        return f"{self.text[:_LONGEST_CELL_SHOWN]!r}, {self.problem}"
 
 
 @dataclass(frozen=True)
@@ -170,13 +175,8 @@ class Log:
             if number is not None:
                 values[row] = number
             elif may_be_text is None or not may_be_text[row]:
-                if not isinstance(cell, BadCell):
-                    problem = "which is not a number. Correct it, or delete the row."
-                    cell = BadCell(str(cell), problem)
-                shown = cell.text[:_LONGEST_CELL_SHOWN]
-                raise AuditError(
-                    f"{self.place(cells.index, row)}: {cells.name} is {shown!r}, {cell.problem}"
-                )
+                place = self.place(cells.index, row)
+                raise AuditError(f"{place}: {cells.name} is {no_number(cell).described()}")
         return values
 
 
@@ -196,7 +196,24 @@ def as_number(cell: Any) -> float | None:
     except OverflowError:
         return math.inf
     except (TypeError, ValueError):
-        return _WORD_VALUES.get(cell.strip().casefold()) if isinstance(cell, str) else None
+        if not isinstance(cell, str):
+            return None
+    if percentage := _PERCENTAGE.fullmatch(cell):
+        return float(percentage[1]) / 100
+    return _WORD_VALUES.get(cell.strip().casefold())
+
+
+def no_number(cell: Any) -> BadCell:
+    """Return a cell that holds no number, with the cause and the fix."""
+    if isinstance(cell, BadCell):
+        return cell
+    if isinstance(cell, list | tuple | np.ndarray) or str(cell).startswith("["):
+        problem = (
+            "which is a list. Give each of its values a row, as pandas' explode() does, or log "
+            "their mean."
+        )
+        return BadCell(str(cell), problem)
+    return BadCell(str(cell), "which is not a number. Correct it, or delete the row.")
 
 
 def as_texts(cells: "pd.Series") -> list[str]:

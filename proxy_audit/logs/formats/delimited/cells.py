@@ -20,7 +20,7 @@ _GROUPED_NUMBER = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 """For each decimal mark, this matches a number whose thousands marks are in the right places."""
-_NUMBER_LIKE = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?\)?")
+_NUMBER_LIKE = re.compile(r"\(?[-+]?[\d.,]+([eE][-+]?\d+)?%?\)?")
 _TYPOGRAPHY = str.maketrans("\u2212\uff0d\uff0e", "--.", " \t\u00a0\u202f\u2009'\u2019")
 """This table turns typeset and full-width signs into ASCII, and drops spaces and apostrophes."""
 _EMPTY_CELLS = pa.array(["NaN", *EMPTY_WORDS, *map(str.upper, EMPTY_WORDS), "None", "Null"])
@@ -35,7 +35,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 def parsed_cell(cell: str, decimal: str) -> float | BadCell | str:
-    """Return the number in a cell such as "1 234,5" or "(2)". Brackets mean a minus.
+    """Return the number in a cell such as "1 234,5", "81%" or "(2)". Brackets mean a minus.
 
     A number with a misplaced thousands mark gives a `BadCell`, and anything that is not a number is
     returned as it is.
@@ -45,6 +45,8 @@ def parsed_cell(cell: str, decimal: str) -> float | BadCell | str:
         return cell
     if text.startswith("(") and text.endswith(")"):  # Accountants write a minus this way.
         text = f"-{text[1:-1]}"
+    whole = 100 if text.endswith("%") else 1
+    text = text.removesuffix("%")
     thousands = THOUSANDS_MARK[decimal]
     if thousands in text and not _GROUPED_NUMBER[decimal].fullmatch(text):
         problem = (
@@ -53,7 +55,7 @@ def parsed_cell(cell: str, decimal: str) -> float | BadCell | str:
         )
         return BadCell(cell, problem)
     with suppress(ValueError):
-        return float(text.replace(thousands, "").replace(decimal, "."))
+        return float(text.replace(thousands, "").replace(decimal, ".")) / whole
     return cell
 
 
