@@ -1,7 +1,9 @@
 """This module audits returns that were already recorded, in arrays, a DataFrame or a run's logs."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +24,7 @@ from proxy_audit.logs.handles import LogHandle, Run
 from proxy_audit.logs.log import clear_read_errors
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows.tables import UNORDERED, Table, may_be_in_order_of_ends, read_table
+from proxy_audit.logs.second_opinion import with_second_opinion
 from proxy_audit.logs.unused_options import (
     SETTINGS_OF_ANY_RUN,
     Unused,
@@ -171,7 +174,12 @@ def audit_with_unused(
             table = read_table(run.logs, columns, chosen)
         # The checkpoints beside a file of several runs may be those of any of them.
         is_whole_log = not (columns.where or columns.split)
-        audit = _audit_table(table, run.path, chosen, overseer, run if is_whole_log else None)
+        audit_table = partial(
+            _audit_table, path=run.path, settings=chosen, run=run if is_whole_log else None
+        )
+        audit_held_out = partial(audit_table, overseer=deepcopy(overseer))
+        audit = audit_table(table, overseer=overseer)
+        audit = with_second_opinion(audit, run, columns, chosen, audit_held_out)
         reconcile(run, columns, audit)
         unused = table.unused
     else:
