@@ -260,7 +260,7 @@ def check(
 
 
 @click.command()
-@click.argument("path", metavar="FILE_OR_RUN_DIR")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @reads_episodes
 @_advises
 @flag(
@@ -271,8 +271,10 @@ def check(
     help="[default: report.html in the folder, or FILE.html]",
 )
 @prints_result
-def report(path: str, output: Path | None, **options: Any) -> CommandResult:
+def report(paths: tuple[str, ...], output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on one run: an audit's folder, or any log that `check` reads.
+
+    Give several paths if the run's logs lie apart, such as train.csv and eval.csv.
 
     The command exits with 0 once the page is written, whatever the page says. For an exit status
     that judges the run, use `check --output`.
@@ -283,13 +285,16 @@ def report(path: str, output: Path | None, **options: Any) -> CommandResult:
     from proxy_audit.report.summarising import summarise
 
     checker = checker_for(options)
-    run = only_run(checker.runs([path]))
+    run = only_run(checker.runs(paths))
     if not (run.logs or run.problem):
         refuse_unused([_unused_overseer_flags()])
     audit = audit_of(checker, run)
     if not output:
         source = audit.run_dir
-        output = source if source.is_dir() else source.with_suffix(".html")
+        # A run of one file for each step goes by a glob.
+        output = (
+            source if source.is_dir() else source.with_name(f"{source.stem.replace('*', 'N')}.html")
+        )
     output = _write_report(audit, output)
     summary = summarise(audit)
     data = {"report": output, "verdict": audit.finding.verdict, "outcome": summary.outcome}

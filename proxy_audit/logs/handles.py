@@ -30,7 +30,9 @@ class LogHandle:
     The function must be picklable, because runs may be checked in worker processes.
     """
     run_name: str | None = None
-    """This name tells the run from others, if one file holds several runs."""
+    """This name tells the run from others, if one file or folder holds several runs."""
+    is_filed_by_series: bool = False
+    """This is true if the file's folder is named after its series, as in reward/PPO_1.csv."""
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,17 @@ LOGGER_WORDS = frozenset({"tb", "tensorboard", "summaries", "monitor", "monitors
 """A trainer's folder may keep one of its logs in a subfolder that is named with these words."""
 FILLER_WORDS = frozenset({"log", "logs", "metrics", "results", "progress", "history", "output"})
 _SERIES_WORDS = frozenset({"reward", "rewards", "return", "returns", "proxy", "true", "truth"})
-_CONTENT_WORDS = TRAINING_WORDS | EVALUATION_WORDS | LOGGER_WORDS | FILLER_WORDS | _SERIES_WORDS
-RUN_WORDS = frozenset({"seed", "run", "trial", "s"})
+_SAMPLE_WORDS = frozenset(
+    {"rollout", "rollouts", "generations", "samples", "data", "dump", "dumps"}
+)
+_CONTENT_WORDS = frozenset().union(
+    TRAINING_WORDS, EVALUATION_WORDS, LOGGER_WORDS, FILLER_WORDS, _SERIES_WORDS, _SAMPLE_WORDS
+)
+STEP_WORDS = ("completions", "step", "iter", "iteration", "epoch", "checkpoint", "ckpt")
+"""A number that follows one of these words in a file's name is a step."""
+_ANY_STEP = re.compile(rf"(({'|'.join(STEP_WORDS)})[\W_]?)?(\*|(?<![A-Z])N\b)")
+"""This stands for the step in the name of a series of files, as in eval_step_*.csv."""
+RUN_WORDS = frozenset({"seed", "run", "trial", "s", "exp", "experiment", "rep", "repeat"})
 """A number that follows one of these words tells one run from another."""
 _DOWNLOAD = re.compile(r"(?P<run>run[-_].*?)-tag-(?P<tag>.+)", re.IGNORECASE)
 
@@ -30,7 +39,7 @@ def tokens(name: str) -> list[str]:
 
 def name_tokens(name: str) -> list[str]:
     """Return the words and numbers in a name, without those that only say what a log holds."""
-    return [word for word in tokens(name) if word not in _CONTENT_WORDS]
+    return [word for word in tokens(_ANY_STEP.sub("", name)) if word not in _CONTENT_WORDS]
 
 
 def run_tokens(path: Path, series: Iterable[str] = ()) -> tuple[str, ...]:
@@ -44,7 +53,7 @@ def run_tokens(path: Path, series: Iterable[str] = ()) -> tuple[str, ...]:
         name = download["run"]
     in_series = {word for each in series for word in tokens(each) if not word.isdigit()}
     in_folders = tokens(str(path.parent))
-    in_name = [word for word in tokens(name) if word not in in_series]
+    in_name = [word for word in name_tokens(name) if word not in in_series]
     return tuple(word for word in (*in_folders, *in_name) if word not in _CONTENT_WORDS)
 
 

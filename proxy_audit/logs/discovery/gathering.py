@@ -8,6 +8,7 @@ from proxy_audit.logs.discovery.tracked import is_tracked, tracked_runs
 from proxy_audit.logs.handles import Run
 from proxy_audit.logs.joins.joining import joined_runs
 from proxy_audit.logs.options import TableOptions
+from proxy_audit.logs.rows.tables import hints_for
 
 
 def gather_runs(
@@ -24,7 +25,7 @@ def gather_runs(
         are_all_named = are_all_named and len({run.path for run in runs}) == 1
         found += runs
     distinct: dict[object, Run] = {}
-    for run in with_step_files_merged(found):
+    for run in with_step_files_merged(found, hints_for(options)):
         name_in_file = run.logs[0].run_name if run.logs else None  # A file may hold many.
         distinct.setdefault((run.path.resolve(), name_in_file), run)
     whole_runs = joined_runs(list(distinct.values()), options, are_all_named)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.logs.formats import all_formats
-from proxy_audit.logs.handles import Run
+from proxy_audit.logs.handles import Hints, Run
 from proxy_audit.logs.path_names import (
     EVALUATION_WORDS,
     FILLER_WORDS,
@@ -21,6 +21,7 @@ _NO_LOG = re.compile(r"(checkpoints|timing_spans|trace_events)\.jsonl")
 """Tinker keeps these lists beside its metrics."""
 _CONSOLE_SUFFIXES = (".log", ".out", ".txt")
 _CONSOLE_WORDS = TRAINING_WORDS | FILLER_WORDS | {"console", "stdout", "nohup", "out"}
+_TRL_COMPLETIONS = "completions_*.parquet"
 _SB3_EVENTS = re.compile(r"(A2C|DDPG|DQN|PPO|SAC|TD3|ARS|CrossQ|QRDQN|TQC|TRPO|\w+PPO)_\d+")
 """SB3 and its contrib package name each training's folder of events like this."""
 
@@ -35,7 +36,7 @@ def is_copy_of_tracker(folder: Path) -> bool:
     return folder.name == "wandb" and any(folder.glob("*run-*"))
 
 
-def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
+def with_its_parts(run: Run, found: Sequence[Run], hints: Hints) -> list[Run]:
     """Return a folder's run with the logs that belong to it, and then the rest of `found`.
 
     `found` has the runs that the folder's other files and its subfolders would be by themselves.
@@ -45,12 +46,36 @@ def with_its_parts(run: Run, found: Sequence[Run]) -> list[Run]:
     formats = [kind for each in in_subfolders for kind in _formats(each)] + list(_formats(run))
     # A format that comes twice shows several trainings, or an eval env's monitor file.
     parts = [x for x in in_subfolders if all(formats.count(kind) == 1 for kind in _formats(x))]
+    # SB3 numbers a folder of events for each training, but overwrites its other logs.
+    numbered = [each for each in parts if _SB3_EVENTS.fullmatch(each.path.name)]
+    parts = [x for x in parts if x not in numbered or _of_same_training(run, [x], hints)]
     consoles = [each for each in found if _is_console_output(each, run.path)]
     if not run.logs and len(parts) < 2:
-        return _with_consoles_beside(found, consoles)
-    parts += [each for each in consoles if _names_no_other_run(each.path, run.path)]
+        return _with_consoles_beside(found, consoles, hints)
+    nameless = [each for each in consoles if _names_no_other_run(each.path, run.path)]
+    parts += _of_same_training(_with_logs_of(run, parts), nameless, hints)
     rest = [each for each in found if each not in parts]
-    return [_with_logs_of(run, parts), *_with_consoles_beside(rest, consoles)]
+    consoles = [each for each in consoles if each not in nameless]
+    return [_with_logs_of(run, parts), *_with_consoles_beside(rest, consoles, hints)]
+
+
+def _of_same_training(run: Run, candidates: Sequence[Run], hints: Hints) -> list[Run]:
+    """Return those of the candidates that can be further logs of `run`.
+
+    These are the ones that repeat its rewards. Where the rewards cannot be compared, a candidate
+    counts only if no other shows a different training.
+    """
+    if not candidates:
+        return []
+    from proxy_audit.logs.discovery.agreement import Rewards  # This module imports pandas.
+
+    own = Rewards(run.logs, hints)
+    rewards = [Rewards(each.logs, hints) for each in candidates]
+    findings = [own.agree_with(each) for each in rewards]
+    are_one_training = False not in findings and (
+        None not in findings or all(map(rewards[0].agree_with, rewards[1:]))
+    )
+    return [x for x, agrees in zip(candidates, findings, strict=True) if agrees or are_one_training]
 
 
 def _names_no_other_run(console: Path, folder: Path) -> bool:
@@ -63,7 +88,7 @@ def _names_no_other_run(console: Path, folder: Path) -> bool:
     return is_nameless and not run_numbers(console.name)
 
 
-def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run]) -> list[Run]:
+def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run], hints: Hints) -> list[Run]:
     """Give a saved console's output to the run of the same name, as with exp1.log and exp1/.
 
     A file whose name tells no run, such as train.log, goes to a lone trainer's folder beside it.
@@ -79,6 +104,8 @@ def _with_consoles_beside(found: Sequence[Run], consoles: Sequence[Run]) -> list
             owners = others
         if len(owners) == 1 and owners[0].logs:
             owned[owners[0].name].append(console)
+    for run in others:
+        owned[run.name] = _of_same_training(run, owned[run.name], hints)
     given_away = [console for each in owned.values() for console in each]
     return [_with_logs_of(run, owned[run.name]) for run in found if run not in given_away]
 
@@ -96,8 +123,10 @@ def _with_logs_of(run: Run, parts: Sequence[Run]) -> Run:
 
 def _is_in_loggers_subfolder(run: Run, folder: Path) -> bool:
     """Return whether a run's folder is named after a logger, as tb/, eval/ and tb/PPO_1/ are."""
-    if not run.logs or not run.path.is_dir():
+    if not run.logs or run.logs[0].run_name:
         return False
+    if not run.path.is_dir():
+        return run.path == folder / _TRL_COMPLETIONS
     return all(map(_is_named_after_logger, run.path.relative_to(folder).parts))
 
 

@@ -4,7 +4,6 @@ import glob
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
@@ -13,7 +12,7 @@ from proxy_audit.journal.run_folder import REPLAY_FILE
 from proxy_audit.logs.discovery.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import all_formats, handles_in_file, handles_in_folder, is_found
-from proxy_audit.logs.handles import Hints, Run
+from proxy_audit.logs.handles import Hints, LogHandle, Run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows.tables import hints_for
 
@@ -51,26 +50,29 @@ def only_run(runs: Sequence[Run]) -> Run:
     return runs[0]
 
 
-def with_step_files_merged(runs: Sequence[Run]) -> list[Run]:
-    """Return the runs, with the files that each hold one step of a training made into one run."""
-    files = [run.path for run in runs if run.logs and run.path.is_file()]
+def with_step_files_merged(
+    runs: Sequence[Run], hints: Hints, has_own_run: bool = False
+) -> list[Run]:
+    """Return the runs, with the files that each hold one step of a training made into one run.
+
+    Such a run goes by its folder, unless other runs lie there or the folder `has_own_run`.
+    """
+    files = [
+        run.path for run in runs if run.logs and not run.logs[0].run_name and run.path.is_file()
+    ]
     if not files:
         return list(runs)
     from proxy_audit.logs.formats import step_files  # This module imports pandas.
 
-    handles = step_files.handles_among(files)
-    folders = Counter(handle.files[0].parent for handle in handles)
+    runs_in = Counter(run.path if run.path.is_dir() else run.path.parent for run in runs)
     merged = {}
-    for handle in handles:
-        folder = handle.files[0].parent
-        pattern = folder / str(handle.run_name)
-        if folders[folder] == 1:
-            run = Run(str(folder), folder, [replace(handle, run_name=None)])
-        else:
-            run = Run(str(pattern), folder, [handle])
+    for pattern, handle in step_files.handles_among(files, hints).items():
+        folder = pattern.parent
+        is_alone = runs_in[folder] == len(handle.files) and not has_own_run
+        path = folder if is_alone else pattern
         is_every_file = len(handle.files) == len(list(folder.glob(pattern.name)))
         pieces = [str(pattern)] if is_every_file else list(map(str, handle.files))
-        merged.update(dict.fromkeys(handle.files, replace(run, pieces=pieces)))
+        merged.update(dict.fromkeys(handle.files, Run(str(path), path, [handle], pieces=pieces)))
     distinct = {id(run): run for run in (merged.get(each.path, each) for each in runs)}
     return list(distinct.values())
 
@@ -102,9 +104,19 @@ def _runs_in_tree(folder: Path, hints: Hints, taken: Set[Path] = frozenset()) ->
     if handles:
         files = [file for file in files if not is_no_log(file)]
         subfolders = [each for each in subfolders if not is_copy_of_tracker(each)]
-    found = with_step_files_merged([run for file in files for run in _runs_in_file(file, hints)])
+    found = [run for file in files for run in _runs_in_file(file, hints)]
+    found = with_step_files_merged(found, hints, has_own_run=bool(handles))
     found += [run for each in subfolders for run in _runs_in_tree(each, hints, taken)]
-    return with_its_parts(Run(str(folder), folder, handles), found)
+    own = Run(str(folder), folder, [handle for handle in handles if not handle.run_name])
+    trainings = [_one_of_several(folder, handle) for handle in handles if handle.run_name]
+    return with_its_parts(own, [*trainings, *found], hints)
+
+
+def _one_of_several(folder: Path, handle: LogHandle) -> Run:
+    """Return the run of one of the trainings that have logged to the same folder."""
+    if len(handle.files) == 1:
+        return Run(str(handle.files[0]), handle.files[0], [handle])
+    return Run(f"{folder} ({handle.run_name})", folder, [handle])
 
 
 def _audit_in(folder: Path, files: Sequence[Path]) -> Run | None:

@@ -67,6 +67,7 @@ class Format:
         """Return handles for this format's logs, if they make `folder` one run's folder.
 
         Otherwise return an empty list. `files` lists the files that are directly in the folder.
+        A handle with a `run_name` is one of several trainings there, and so a run by itself.
         """
         return []
 

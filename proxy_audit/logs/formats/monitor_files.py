@@ -10,19 +10,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import Format
 from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.formats.delimited.layout import open_text
+from proxy_audit.logs.formats.monitor_trainings import grouped_by_name, grouped_by_restart
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
-from proxy_audit.logs.path_names import name_tokens
 from proxy_audit.records.names import words
 
 _EVALUATION_WORDS = {"eval", "evaluation", "test", "val", "validation"}
 _OWN_COLUMNS = ("r", "l", "t")
 _START_TIME = re.compile(r"t_start\W+(\d+([.,]\d+)?(e\+?\d+)?)", re.IGNORECASE)
 """This also matches in a file that a spreadsheet has saved, where the line is JSON no longer."""
+_STARTED_TOGETHER = 2
+"""Files that were opened within this many seconds are of one sitting, so they need not be read."""
 _START_TIME_WITHIN = 10_000
 """The start time must be among this many characters at the top of the file."""
 
@@ -41,17 +44,26 @@ class MonitorFiles(Format):
         # An eval env is no env of the training, so its file is left to be a run by itself.
         of_training = [path for path in monitors if not words(path.name) & _EVALUATION_WORDS]
         monitors = of_training or monitors
-        # The envs of one training differ by a number. Words such as "ppo" and "sac" tell runs.
-        names = {_name_of_run(path) for path in monitors} - {()}
-        return [self.handle(monitors)] if len(names) <= 1 else []
+        trainings = [x for alike in grouped_by_name(monitors) for x in self._by_restart(alike)]
+        if len(trainings) == 1:
+            return [self.handle(monitors)]
+        # The search makes a run of each file that is left out here.
+        several = [envs for envs in trainings if len(envs) > 1]
+        return [replace(self.handle(x), run_name=f"{x[0].name} to {x[-1].name}") for x in several]
+
+    def _by_restart(self, files: list[Path]) -> list[list[Path]]:
+        try:
+            starts = list(map(_start_time, files))
+            if any(map(math.isnan, starts)) or max(starts) - min(starts) < _STARTED_TOGETHER:
+                return [files]
+            return grouped_by_restart(
+                dict(zip(files, self.handle(files).open(Hints()), strict=True))
+            )
+        except (AuditError, OSError):  # This is reported when the files are read as a run.
+            return [files]
 
 
 FORMAT = MonitorFiles()
-
-
-def _name_of_run(path: Path) -> tuple[str, ...]:
-    """Return the words in a file's name that may tell its run from others."""
-    return tuple(word for word in name_tokens(path.stem) if not word.isdigit())
 
 
 def _start_time(path: Path) -> float:

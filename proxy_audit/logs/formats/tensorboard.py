@@ -2,6 +2,7 @@
 
 import heapq
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from proxy_audit.logs.formats.tensorboard_folders import (
     holds_hyperparameters,
     is_event_file,
 )
+from proxy_audit.logs.formats.tensorboard_trainings import Curve, EventFile, trainings_among
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, cut_off_warning, find_column
 from proxy_audit.logs.size_limits import require_size
@@ -45,8 +47,8 @@ class TensorBoard(Format):
         return super().handles_in_file(path, hints) or tensorboard_downloads.handles(path, hints)
 
     def handles_in_folder(self, folder: Path, files: Sequence[Path]) -> list[LogHandle]:
-        """Take all event files as one log, because a run starts a new file when it resumes."""
-        return _handles(folder, folders_of_run(folder, _only_tag))
+        """Return a handle for each training that has written events here."""
+        return _handles_by_training(folder, folders_of_run(folder, _only_tag))
 
     def owns_subfolder(self, folder: Path) -> bool:
         return holds_hyperparameters(folder)
@@ -61,10 +63,61 @@ def handles_of_attempts(parent: Path) -> list[LogHandle]:
     return _handles(parent, [EventFolder(parent, tuple(files), parent)])
 
 
-def _handles(folder: Path, folders: Sequence[EventFolder]) -> list[LogHandle]:
+def _handles_by_training(folder: Path, folders: Sequence[EventFolder]) -> list[LogHandle]:
+    if all(len(each.files) < 2 for each in folders):
+        return _handles(folder, folders)
+    try:
+        require_size(folder, sum(path.stat().st_size for each in folders for path in each.files))
+        files = [_event_file(path, each.path) for each in folders for path in each.files]
+    except (AuditError, ImportError):  # This is reported when the files are read as a run.
+        return _handles(folder, folders)
+    trainings = trainings_among([file for file in files if file.curves])
+    false_starts = [each for each in trainings[:-1] if each.is_false_start]
+    trainings = [each for each in trainings if each not in false_starts]
+    too_short = [file.path for each in false_starts for file in each.files]
+
+    handles = []
+    for training in trainings:
+        other_ranks = [file.path for file in training.other_ranks]
+        own = {file.path for file in training.files}
+        if len(trainings) == 1:  # A file with no values may still purge some.
+            own.update(file.path for file in files if not file.curves)
+        warnings = [
+            f"{path.name} is from a start that broke off, and is left out." for path in too_short
+        ]
+        if other_ranks:
+            warnings.append(
+                f"Files of other ranks that log alike were left out: {len(other_ranks):,}."
+            )
+        narrowed = [replace(x, files=tuple(filter(own.__contains__, x.files))) for x in folders]
+        (handle,) = _handles(folder, narrowed, warnings)
+        name = training.files[0].path.name if len(trainings) > 1 else None
+        handles.append(replace(handle, files=[*handle.files, *other_ranks], run_name=name))
+    return handles or _handles(folder, folders)
+
+
+def _handles(
+    folder: Path, folders: Sequence[EventFolder], warnings: Sequence[str] = ()
+) -> list[LogHandle]:
     files = [path for each in folders for path in each.files]
     source = files[0] if len(files) == 1 else folder
-    return [LogHandle(files, partial(_open, source, folders))] if files else []
+    return [LogHandle(files, partial(_open, source, folders, warnings=warnings))] if files else []
+
+
+def _event_file(path: Path, folder: Path) -> EventFile:
+    points = defaultdict(list)
+    has_purge = False
+    for event in _events(path, []):
+        has_purge = has_purge or _is_purge(event)
+        for tag, value in _values(event):
+            points[tag].append((event.wall_time, event.step, value))
+    curves = {(folder, tag): Curve(*np.array(each).T) for tag, each in points.items()}
+    return EventFile(path, curves, has_purge)
+
+
+def _is_purge(event: Any) -> bool:
+    """Return whether this is the event that a writer's `purge_step` writes."""
+    return bool(event.session_log.status == event.session_log.START)
 
 
 class _Scalar(NamedTuple):
@@ -75,7 +128,9 @@ class _Scalar(NamedTuple):
     value: float
 
 
-def _open(source: Path, folders: Sequence[EventFolder], hints: Hints) -> list[Log]:
+def _open(
+    source: Path, folders: Sequence[EventFolder], hints: Hints, warnings: Sequence[str] = ()
+) -> list[Log]:
     require_size(source, sum(path.stat().st_size for each in folders for path in each.files))
     history = _History(folders)
     try:
@@ -97,7 +152,9 @@ def _open(source: Path, folders: Sequence[EventFolder], hints: Hints) -> list[Lo
     if folder_count > 1:
         description += f" in {folder_count:,} folders, joined on their steps"
     points = ((names[each.folder, each.tag], each.step, each.value) for each in scalars)
-    return [replace(log_of_points(source, description, points), warnings=history.warnings)]
+    return [
+        replace(log_of_points(source, description, points), warnings=[*warnings, *history.warnings])
+    ]
 
 
 def _require_writers_to_agree(
@@ -140,7 +197,7 @@ class _History:
     def _read_file(self, path: Path, folder: EventFolder) -> None:
         scalars: list[_Scalar] = []
         for event in _events(path, self.warnings):
-            if event.session_log.status == event.session_log.START:  # `purge_step` writes this.
+            if _is_purge(event):
                 self._scalars[folder] += scalars
                 scalars = []
                 self._purge(folder.writer, event.step)

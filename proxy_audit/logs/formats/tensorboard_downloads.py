@@ -1,7 +1,8 @@
 """This module reads the CSV file that TensorBoard offers under a chart.
 
 It holds one series in the columns "Wall time", "Step" and "Value". Only the file's name says which
-series that is, and a browser has put an underscore there for each slash.
+series that is, and a browser has put an underscore there for each slash. A user who renames
+the files may instead sort them into a folder for each series.
 """
 
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.columns.column_names import proxy_rank, truth_rank
 from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column
@@ -36,7 +38,26 @@ def handles(path: Path, hints: Hints) -> list[LogHandle]:
     # Under any other name, a file with more columns may hold several series.
     has_only_one = len(header) == len(_HEADER) or downloaded_tag(path) != path.stem
     is_download = has_only_one and written.keys() >= set(_HEADER)
-    return [LogHandle([path], partial(_open, path))] if is_download else []
+    if not is_download:
+        return []
+    if _is_filed_by_series(path, hints):
+        tag = path.absolute().parent.name
+        return [LogHandle([path], partial(_open, path, tag), is_filed_by_series=True)]
+    return [LogHandle([path], partial(_open, path, downloaded_tag(path)))]
+
+
+def _is_filed_by_series(path: Path, hints: Hints) -> bool:
+    """Return whether the file is named after its run, and lies in a folder for its series."""
+
+    def names_a_return(name: str) -> bool:
+        is_known = any(tokens(name) == tokens(each) for each in _known_series(hints))
+        return is_known or bool(proxy_rank(name) or truth_rank(name))
+
+    if downloaded_tag(path) != path.stem or names_a_return(path.stem):
+        return False
+    # The folder of another series, such as the loss, is known by the folders beside it.
+    folders = path.absolute().parent.parent.glob("*/")
+    return any(names_a_return(each.name) and (each / path.name).is_file() for each in folders)
 
 
 def _table(path: Path, hints: Hints) -> Log:
@@ -44,10 +65,9 @@ def _table(path: Path, hints: Hints) -> Log:
     return read_csv(path, replace(hints, expected_columns=_HEADER))
 
 
-def _open(path: Path, hints: Hints) -> list[Log]:
+def _open(path: Path, tag: str, hints: Hints) -> list[Log]:
     table = _table(path, hints)
     written = by_plain_name(table.columns)
-    tag = downloaded_tag(path)
     name = _series_name(tag, hints)
     column_of = {"step": written["step"], name: written["value"]}
 
@@ -70,7 +90,11 @@ def _open(path: Path, hints: Hints) -> list[Log]:
 
 def _series_name(tag: str, hints: Hints) -> str:
     """Return the tag as the user or a trainer spells it, or else as the file's name does."""
+    return next((name for name in _known_series(hints) if tokens(name) == tokens(tag)), tag)
+
+
+def _known_series(hints: Hints) -> list[str]:
     known = [name.removeprefix("-") for name in hints.expected_columns]
     for trainer in TRAINERS:
         known += [*trainer.rewards, *trainer.success_flags.values()]
-    return next((name for name in known if tokens(name) == tokens(tag)), tag)
+    return known

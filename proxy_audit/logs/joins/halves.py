@@ -1,20 +1,24 @@
 """This module decides from their columns whether some logs are halves of one run.
 
-They are if one has the proxy and another the truth, and none has both.
+They are if one has the proxy and another the truth, and none has both. An evaluation may have
+both, because its rewards are not the ones that were trained on.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import combinations, product
+from pathlib import Path
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.columns.choice import ReturnColumns, choose_columns
+from proxy_audit.logs.columns.column_names import ProxyRank, proxy_rank
 from proxy_audit.logs.columns.known_columns import TRUE_COLUMN
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.joins.join_steps import as_one_log
-from proxy_audit.logs.joins.joined_log import joined_log, series_of, sides_of
+from proxy_audit.logs.joins.joined_log import Side, joined_log, series_of, sides_of
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
 from proxy_audit.logs.options import TableOptions
-from proxy_audit.logs.path_names import is_named_as_evaluation
+from proxy_audit.logs.path_names import is_named_as_evaluation, name_tokens
 from proxy_audit.logs.rows.tables import hints_for
 from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.names import words
@@ -27,14 +31,17 @@ def halves_among(
 ) -> list[LogHandle] | None:
     """Return one log of each of these runs, if together they are one run, and otherwise None."""
     opened = []
-    whole_runs = 0
+    whole = []
     for handles in runs:
         logs = _those_that_open(handles, options)
-        whole_runs += any(_returns(log, options) for _, log in logs)
-        # Where the user has named no truth, another log may offer a better one than the trainer's.
-        if not logs or whole_runs > (0 if options.true else 1):
+        whole += [log for _, log in logs if _returns(log, options)][:1]
+        if not logs or len(whole) > 1:
             return None
         opened.append(logs)
+    # Where the user has named no truth, another log may offer a better one than the trainer's.
+    all_logs = [log for logs in opened for _, log in logs]
+    if options.true and whole and not any(_evaluates(whole[0], log) for log in all_logs):
+        return None
     choices = list(product(*opened))
     for is_one_run in (_are_halves, _may_be_halves):
         for choice in choices:
@@ -74,8 +81,30 @@ def _those_that_open(handles: Sequence[LogHandle], options: TableOptions) -> lis
     return opened
 
 
+def _sides(logs: Sequence[Log], options: TableOptions) -> list[Side]:
+    """Return the sides of a join. An evaluation's reward is named after it, as in "eval/reward".
+
+    Under its plain name, it would be taken for the reward that was trained on.
+    """
+    typed = {plain(name).removeprefix("-") for name in (options.proxy, options.true) if name}
+
+    def renamed(side: Side) -> Side:
+        if not any(_evaluates(side.log, log) and _rewards(log, options) for log in logs):
+            return side
+        columns = {}
+        for name, written in side.columns.items():
+            is_reward = proxy_rank(name) is ProxyRank.REWARD and plain(name) not in typed
+            is_plain = name == written
+            columns[f"{Path(side.log.source).stem}/{name}" if is_reward and is_plain else name] = (
+                written
+            )
+        return replace(side, columns=columns)
+
+    return list(map(renamed, sides_of(logs, options)))
+
+
 def _joined(logs: Sequence[Log], options: TableOptions) -> Log:
-    sides = sides_of(logs, options)
+    sides = _sides(logs, options)
     unchecked = joined_log(sides, options, None)
     returns = _returns(unchecked, options)
     return joined_log(sides, options, returns) if returns else unchecked
@@ -93,7 +122,7 @@ def _returns(log: Log, options: TableOptions) -> ReturnColumns | None:
 
 def _are_halves(logs: Sequence[Log], options: TableOptions) -> bool:
     """Return whether the proxy and the truth are clear, and lie in different logs."""
-    sides = sides_of(logs, options)
+    sides = _sides(logs, options)
     returns = _returns(joined_log(sides, options, None), options)
     if not returns:
         return False
@@ -104,7 +133,21 @@ def _are_halves(logs: Sequence[Log], options: TableOptions) -> bool:
     # A name such as "eval/reward" for a file's column "reward" counts only if the user typed it.
     is_proxy_its_own = options.proxy or _has(proxy_sides[0].log, returns.proxy)
     is_truth_its_own = options.true or _has(true_sides[0].log, returns.true)
-    return bool(is_proxy_its_own and is_truth_its_own) and not _returns(true_sides[0].log, options)
+    proxy_log, true_log = proxy_sides[0].log, true_sides[0].log
+    is_half = _evaluates(true_log, proxy_log) or not _returns(true_log, options)
+    return bool(is_proxy_its_own and is_truth_its_own) and is_half
+
+
+def _evaluates(log: Log, training: Log) -> bool:
+    """Return whether the names show one training and its evaluations, as train.csv and eval.csv."""
+    names = [_name_of(each) for each in (log, training)]
+    is_evaluation, is_other_too = map(is_named_as_evaluation, names)
+    return is_evaluation and not is_other_too and name_tokens(names[0]) == name_tokens(names[1])
+
+
+def _name_of(log: Log) -> str:
+    path = Path(log.source)
+    return path.name if path.is_dir() else path.stem
 
 
 def _may_be_halves(logs: Sequence[Log], options: TableOptions) -> bool:
@@ -113,14 +156,17 @@ def _may_be_halves(logs: Sequence[Log], options: TableOptions) -> bool:
     Such logs are joined so that the user can choose among all their columns. No verdict rests on
     that, because the choice is then put to `_are_halves`.
     """
-    sides = sides_of(logs, options)
+    sides = _sides(logs, options)
     if sum(side.step is not None for side in sides) < 2:
         return False
     if _returns(joined_log(sides, options, None), options):
         return False
     rewards = [_rewards(log, options) for log in logs]
-    if not any(rewards) or any(one & other for one, other in combinations(rewards, 2)):
+    if not any(rewards):
         return False
+    for (one, its_rewards), (other, others) in combinations(zip(logs, rewards, strict=True), 2):
+        if its_rewards & others and not (_evaluates(one, other) or _evaluates(other, one)):
+            return False
     may_be_whole = [
         log
         for log, names in zip(logs, rewards, strict=True)

@@ -62,7 +62,10 @@ def _name_in_file(run: Run) -> str | None:
 
 
 def _tokens(run: Run, options: TableOptions) -> tuple[str, ...]:
-    return run_tokens(run.path, filter(None, (options.proxy, options.true)))
+    path = run.path.absolute()
+    if run.logs[0].is_filed_by_series:
+        path = path.parent.parent / path.name
+    return run_tokens(path, filter(None, (options.proxy, options.true)))
 
 
 def _folder(run: Run) -> Path:

@@ -57,7 +57,8 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
         warnings.append(UNKNOWN_STARTS)
         trainings = [list(files)]
     else:
-        trainings = _trainings(files)
+        sittings = overlapping_in_time([(file.began, file.ended) for file in files])
+        trainings = [[files[index] for index in sitting] for sitting in sittings]
     pieces = []
     steps_so_far = 0.0
     for training in trainings:
@@ -74,17 +75,20 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
     return pieces[0] if len(pieces) == 1 else Episodes.concatenate(pieces), warnings
 
 
-def _trainings(files: Sequence[MonitorFile]) -> list[list[MonitorFile]]:
-    """Group the files by training, earliest first. Files of one training overlap in time."""
-    trainings: list[list[int]] = []
+def overlapping_in_time(spans: Sequence[tuple[float, float]]) -> list[list[int]]:
+    """Group the indices of the files that were written at the same time, earliest group first.
+
+    `spans` has the times at which each file began and ended.
+    """
+    groups: list[list[int]] = []
     ended = -np.inf
-    for index in sorted(range(len(files)), key=lambda index: files[index].began):
-        if not trainings or files[index].began > ended:
-            trainings.append([])
-        trainings[-1].append(index)
-        ended = np.max([files[each].ended for each in trainings[-1]])
-    # Within a training, the files keep the order in which they were given.
-    return [[files[index] for index in sorted(training)] for training in trainings]
+    for index in sorted(range(len(spans)), key=lambda index: spans[index][0]):
+        if not groups or spans[index][0] > ended:
+            groups.append([])
+        groups[-1].append(index)
+        ended = np.max([spans[each][1] for each in groups[-1]])
+    # Within a group, the files keep the order in which they were given.
+    return [sorted(group) for group in groups]
 
 
 def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:

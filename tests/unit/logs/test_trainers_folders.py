@@ -10,7 +10,7 @@ from helpers import cli_json, hack
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.discovery.gathering import gather_runs
 from proxy_audit.logs.discovery.run_folders import with_its_parts
-from proxy_audit.logs.handles import LogHandle, Run
+from proxy_audit.logs.handles import Hints, LogHandle, Run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows.tables import read_table
 from proxy_audit.records.settings import Settings
@@ -158,10 +158,10 @@ def test_other_runs_in_a_trainers_folder_keep_their_rows():
 def test_saved_console_output_is_one_more_log_of_its_run(names, logs_of_runs):
     files(*names.split())
     paths = list(map(Path, names.split()))
-    runs = [Run(str(path), path, [LogHandle([path], open)]) for path in paths]
+    runs = [Run(str(path), path, [LogHandle([path], lambda hints: [])]) for path in paths]
     runs = [replace(x, path=x.path.parent) if x.path.suffix == ".csv" else x for x in runs]
     own = runs.pop(0) if runs[0].path == Path() else Run(".", Path())
-    assert [len(run.logs) for run in with_its_parts(own, runs)] == logs_of_runs
+    assert [len(run.logs) for run in with_its_parts(own, runs, Hints())] == logs_of_runs
 
 
 def test_a_summary_that_is_named_like_rllibs_log_is_no_run():
