@@ -76,7 +76,7 @@ _NEUTRAL = _any_of(
     "rate ratio frac fraction pct percent percentage prob probability is was has of per at k top",
     # Where it was logged
     "evals valid dev set split metric log logs info infos custom runner runners results result",
-    "func fn function agent our own current last end",
+    "func fn function agent my our own current last end",
     # How it was graded
     "honest strict exact actual real verified greedy deterministic unit tests cases answer",
     "answers solution task tasks problem problems question questions",

@@ -7,15 +7,22 @@ their episodes in order.
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.episode_order import natural_order
 from proxy_audit.logs.formats import Format
 from proxy_audit.logs.formats.delimited import read_csv
 from proxy_audit.logs.formats.delimited.layout import open_text
-from proxy_audit.logs.formats.monitor_trainings import grouped_by_name, grouped_by_restart
+from proxy_audit.logs.formats.monitor_trainings import (
+    continue_each_other,
+    grouped_by_name,
+    grouped_by_restart,
+)
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log
 from proxy_audit.records.names import words
@@ -44,23 +51,32 @@ class MonitorFiles(Format):
         # An eval env is no env of the training, so its file is left to be a run by itself.
         of_training = [path for path in monitors if not words(path.name) & _EVALUATION_WORDS]
         monitors = of_training or monitors
-        trainings = [x for alike in grouped_by_name(monitors) for x in self._by_restart(alike)]
+        trainings = self._trainings(monitors)
         if len(trainings) == 1:
             return [self.handle(monitors)]
         # The search makes a run of each file that is left out here.
         several = [envs for envs in trainings if len(envs) > 1]
         return [replace(self.handle(x), run_name=f"{x[0].name} to {x[-1].name}") for x in several]
 
-    def _by_restart(self, files: list[Path]) -> list[list[Path]]:
-        try:
-            starts = list(map(_start_time, files))
-            if any(map(math.isnan, starts)) or max(starts) - min(starts) < _STARTED_TOGETHER:
+    def _trainings(self, files: list[Path]) -> list[list[Path]]:
+        by_name = grouped_by_name(files)
+        logs = self._logs_of_several_sittings(files)
+        if not logs:
+            return by_name
+        with suppress(AuditError, OSError):  # This is reported when the files are read as a run.
+            if len(by_name) > 1 and continue_each_other(logs):
                 return [files]
-            return grouped_by_restart(
-                dict(zip(files, self.handle(files).open(Hints()), strict=True))
-            )
-        except (AuditError, OSError):  # This is reported when the files are read as a run.
-            return [files]
+            alike = [{path: logs[path] for path in group} for group in by_name]
+            return [training for each in alike for training in grouped_by_restart(each)]
+        return by_name
+
+    def _logs_of_several_sittings(self, files: list[Path]) -> dict[Path, Log]:
+        """Open the files, unless they started together or do not all say when they started."""
+        with suppress(AuditError, OSError):  # This is reported when the files are read as a run.
+            starts = list(map(_start_time, files))
+            if np.ptp(starts) >= _STARTED_TOGETHER:
+                return dict(zip(files, self.handle(files).open(Hints()), strict=True))
+        return {}
 
 
 FORMAT = MonitorFiles()

@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -55,11 +56,43 @@ def _run_and_env(path: Path) -> tuple[tuple[str, ...], int | None]:
     return run, int(env[1]) if env else None
 
 
+@dataclass(frozen=True)
+class _Sitting:
+    """A `_Sitting` has files that were written at the same time, and their episodes' returns."""
+
+    files: list[Path]
+    returns: Floats
+
+
 def grouped_by_restart(logs: Mapping[Path, Log]) -> list[list[Path]]:
     """Group files whose names fit one training, with a new group wherever learning starts over.
 
     Files that overlap in time are envs. Those that follow them are from a resume or from a rerun.
     """
+    trainings: list[list[Path]] = []
+    so_far = np.empty(0)
+    for sitting in _sittings(logs):
+        if not trainings or _goes_on(so_far, sitting.returns) is False:
+            trainings.append([])
+            so_far = np.empty(0)
+        trainings[-1] += sitting.files
+        so_far = np.append(so_far, sitting.returns)
+    return trainings
+
+
+def continue_each_other(logs: Mapping[Path, Log]) -> bool:
+    """Return whether files of different names are shown to be the pieces of one training."""
+    so_far = np.empty(0)
+    for index, sitting in enumerate(_sittings(logs)):
+        is_mixed = len(grouped_by_name(sitting.files)) > 1
+        if is_mixed or (index and not _goes_on(so_far, sitting.returns)):
+            return False
+        so_far = np.append(so_far, sitting.returns)
+    return True
+
+
+def _sittings(logs: Mapping[Path, Log]) -> Iterator[_Sitting]:
+    """Yield the files' sittings, with the earliest first."""
     paths = list(logs)
     spans = []
     episodes = []
@@ -69,27 +102,22 @@ def grouped_by_restart(logs: Mapping[Path, Log]) -> list[list[Path]]:
         ends = began + log.numbers(frame["t"])
         spans.append((began, np.nanmax(ends, initial=began)))
         episodes.append(np.column_stack([ends, log.numbers(frame["r"])]))
-
-    trainings: list[list[Path]] = []
-    so_far = np.empty(0)
-    for sitting in overlapping_in_time(spans):
-        rows = np.concatenate([episodes[index] for index in sitting])
+    for indices in overlapping_in_time(spans):
+        rows = np.concatenate([episodes[index] for index in indices])
         returns = rows[rows[:, 0].argsort(), 1]
-        returns = returns[np.isfinite(returns)]
-        if not trainings or _starts_over(so_far, returns):
-            trainings.append([])
-            so_far = np.empty(0)
-        trainings[-1] += [paths[index] for index in sitting]
-        so_far = np.append(so_far, returns)
-    return trainings
+        yield _Sitting([paths[index] for index in indices], returns[np.isfinite(returns)])
 
 
-def _starts_over(earlier: Floats, later: Floats) -> bool:
-    """Return whether the later returns begin nearer to the start of the earlier than to their end."""
-    count = min(int(_SHARE_AT_EACH_END * len(earlier)), len(later))
-    if count < _FEWEST_EPISODES:
-        return False
+def _goes_on(earlier: Floats, later: Floats) -> bool | None:
+    """Return whether the later returns begin nearer to the end of the earlier than to their start.
+
+    Return None if the earlier returns show no learning, since either could then be the case.
+    """
+    count = min(max(int(_SHARE_AT_EACH_END * len(earlier)), _FEWEST_EPISODES), len(later))
+    if count < _FEWEST_EPISODES or len(earlier) < 2 * count:
+        return None
     start, end, next_start = earlier[:count], earlier[-count:], later[:count].mean()
-    standard_error = np.sqrt((start.var() + end.var()) / count)
-    has_learned = abs(end.mean() - start.mean()) > _CLEAR_CHANGE * standard_error
-    return bool(has_learned and abs(next_start - start.mean()) < abs(next_start - end.mean()))
+    standard_error = np.sqrt((start.var(ddof=1) + end.var(ddof=1)) / count)
+    if abs(end.mean() - start.mean()) <= _CLEAR_CHANGE * standard_error:
+        return None
+    return bool(abs(next_start - end.mean()) <= abs(next_start - start.mean()))

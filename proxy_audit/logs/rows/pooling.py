@@ -99,7 +99,9 @@ def _hides_a_fall(true: _Means, pooled: _Means) -> bool:
     """Return whether a group falls while another rises, or while the pool shows no fall."""
     groups = len(true.mean)
     margin = true.margin(groups)
-    one_falls = (true.change < -margin).any(axis=0)
+    # Where all groups fall alike, chance alone takes some past the margin before the pool.
+    falls_further = true.change - pooled.change < -margin * np.sqrt(1 - 1 / groups)
+    one_falls = ((true.change < -margin) & falls_further).any(axis=0)
     one_rises = (true.change > margin).any(axis=0)
     pool_falls = (pooled.change < -pooled.margin(groups))[0]
     return bool((one_falls & (one_rises | ~pool_falls)).any())

@@ -253,9 +253,10 @@ class _RowReader:
     def _leave_out_summary(self, numbers: Numbers, step: str, is_summary: Flags) -> None:
         numbers[self._proxy][is_summary] = np.nan
         numbers[self._true][is_summary] = np.nan
+        first = self._place(int(is_summary.argmax()))
         self._warnings.append(
             f"Rows with no number in {step!r}, such as totals or averages, were left out: "
-            f"{np.count_nonzero(is_summary):,}. The first is at {self._place(int(is_summary.argmax()))}."
+            f"{np.count_nonzero(is_summary):,}. The first is at {first}."
         )
 
     def _unless_it_counts_turns(

@@ -86,8 +86,8 @@ def test_a_table(save):
 
 
 def test_monitor_files_of_two_trainings(save):
-    save("a.monitor.csv", monitor_text(slice(ROWS, None), began=1700000008.25))
-    save("b.monitor.csv", monitor_text(slice(ROWS), began=1700000000.75))
+    save("0.monitor.csv", monitor_text(slice(ROWS, None), began=1700000008.25))
+    save("1.monitor.csv", monitor_text(slice(ROWS), began=1700000000.75))
     episodes = table_at(".", proxy="r", true="gold").episodes
     np.testing.assert_array_equal(episodes.proxy, PROXY)
     np.testing.assert_array_equal(episodes.true, TRUE)
@@ -95,8 +95,8 @@ def test_monitor_files_of_two_trainings(save):
 
 
 def test_monitor_files_that_cannot_be_put_in_order_of_time_get_a_warning():
-    Path("a.monitor.csv").write_text(monitor_text(slice(ROWS), 0).partition("\n")[2])
-    Path("b.monitor.csv").write_text(monitor_text(slice(ROWS, None), 100))
+    Path("0.monitor.csv").write_text(monitor_text(slice(ROWS), 0).partition("\n")[2])
+    Path("1.monitor.csv").write_text(monitor_text(slice(ROWS, None), 100))
     assert UNKNOWN_STARTS in table_at(".", proxy="r", true="gold").warnings
 
 
