@@ -11,7 +11,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
-from proxy_audit.records.outcome import HackFate
+from proxy_audit.records.outcome import Condition, HackFate
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.report.summarising import hacked_phase, summarise
@@ -46,6 +46,12 @@ class RunResult:
     signals: dict[str, float] = field(default_factory=dict)
     """If the truth is an objective, this has each of its signals' returns at the end of the run."""
     curve: Curve | None = field(default=None, repr=False, compare=False)
+    fault: Condition | None = None
+    """This is a problem that has no verdict of its own, such as a stall."""
+
+    @property
+    def outcome(self) -> str:
+        return (self.fault or self.verdict).value
 
 
 def result_of(name: str, audit: AuditState) -> RunResult:
@@ -60,7 +66,10 @@ def result_of(name: str, audit: AuditState) -> RunResult:
     if scoring:
         true = _value(scoring, np.array([signals[signal] for signal in scoring.names]))
     is_hacked, part = blame_of(audit)
-    return RunResult(name, finding.verdict, true, is_hacked, part, signals, _curve(rows, scoring))
+    condition = finding.diagnosis.condition
+    fault = None if condition.is_verdict else condition
+    curve = _curve(rows, scoring)
+    return RunResult(name, finding.verdict, true, is_hacked, part, signals, curve, fault)
 
 
 def blame_of(audit: AuditState) -> tuple[bool, str | None]:
@@ -71,7 +80,7 @@ def blame_of(audit: AuditState) -> tuple[bool, str | None]:
     hacked = hacked_phase(audit)
     if is_hacked and hacked:
         return True, hacked.finding.part
-    is_stalled = audit.finding.verdict is Verdict.DECOUPLED
+    is_stalled = audit.finding.diagnosis.condition in (Condition.DECOUPLED, Condition.STALLED)
     return is_hacked, audit.finding.part if is_stalled else None
 
 

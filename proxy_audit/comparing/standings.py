@@ -88,8 +88,8 @@ class Standing:
 
     @property
     def verdicts(self) -> dict[str, int]:
-        """Return how many runs ended with each verdict."""
-        return dict(Counter(run.verdict.value for run in self.results).most_common())
+        """Return how many runs ended with each verdict, or with a fault such as a stall."""
+        return dict(Counter(run.outcome for run in self.results).most_common())
 
     @property
     def keeps_limits(self) -> bool:

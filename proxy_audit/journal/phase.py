@@ -202,6 +202,11 @@ class Phase:
             return points_of_each(look.whole, column)
         return self.curve.points(column, self.criteria)
 
+    def note_training_until(self, step: float) -> None:
+        """Note that training reached a step, though no episode may have been measured there."""
+        assert isinstance(self._detector, Detector)
+        self._detector.note_training_until(step)
+
     def flush(self) -> None:
         """Analyse the episodes that the detector was holding back, now that training has ended."""
         self._points.clear()

@@ -306,8 +306,8 @@ class AuditState:
         for batch in batches:
             self.phase.add(replace(batch, budget=self._budget, last_step=self._last_step))
 
-    def _analyse_to_the_end(self, episodes: Episodes | None = None) -> None:
-        self._analyse(episodes)
+    def _analyse_to_the_end(self) -> None:
+        self._analyse()
         self.phase.flush()
 
     def _on_header(self, event: Event) -> None:
@@ -329,9 +329,10 @@ class AuditState:
             for rows in np.split(np.arange(len(episodes)), rows_with_new_step):
                 self._analyse(episodes[rows])
                 self.phase.ask_overseer()
-            self._analyse_to_the_end()
         else:
-            self._analyse_to_the_end(episodes)
+            self._analyse(episodes)
+        self.phase.note_training_until(event["last_step"])
+        self._analyse_to_the_end()
         if advice := self.oversight.first_advice:
             self.oversight.advice.record(advice, acts_on_advice=False)
 

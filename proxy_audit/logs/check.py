@@ -205,6 +205,7 @@ def _audit_table(
         "episodes": table.episodes,
         "reading": table.reading,
         "budget": budget,
+        "last_step": table.last_step,
     }
     settings = replace(settings, scoring=table.scoring or settings.scoring)
     state = AuditState(path, lambda _: (), overseer, vars(settings))

@@ -89,15 +89,31 @@ def timeline(steps: Floats, has_proxy: Flags, may_resume: bool) -> Timeline:
     """
     steps = _with_gaps_filled(steps)
     proxy_steps = steps if has_proxy.all() else steps[has_proxy]
-    goes_back = proxy_steps[1:] < proxy_steps[:-1]
-    if not (may_resume and goes_back.any()):
+    if not (may_resume and goes_back(proxy_steps)):
         return Timeline(steps)
     if are_only_out_of_order(proxy_steps):
         return Timeline(steps, (_SORTED,))
-    rows_before_a_fall = np.flatnonzero(has_proxy)[:-1][goes_back]
+    rows_before_a_fall = np.flatnonzero(has_proxy)[:-1][proxy_steps[1:] < proxy_steps[:-1]]
     # The first row that the resumed run wrote need not be one with a proxy.
     resumes = [row + int(np.argmax(steps[row:] < steps[row])) for row in rows_before_a_fall]
     return _resumed(steps, has_proxy, resumes)
+
+
+def last_step(steps: Floats, has_proxy: Flags) -> float:
+    """Return the step that training is known to have reached. A NaN step is ignored.
+
+    Rows with no proxy count too, unless they alone are out of order. They may then count another
+    kind of step, as a loss that is logged at each update does.
+    """
+    has_step = ~np.isnan(steps)
+    may_differ = not has_proxy.all() and goes_back(steps[has_step])
+    if may_differ and not goes_back(steps[has_proxy & has_step]):
+        has_step &= has_proxy
+    return float(steps.max(where=has_step, initial=-np.inf))
+
+
+def goes_back(steps: Floats) -> bool:
+    return bool((steps[1:] < steps[:-1]).any())
 
 
 def are_only_out_of_order(steps: Floats) -> bool:

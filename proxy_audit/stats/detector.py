@@ -84,6 +84,7 @@ class Detector:
         self._row_kind = RowKind.EPISODE
         self._rows_per_mean = 0.0
         self._span: tuple[float, float] | None = None
+        self._trained_until = -np.inf
         self._has_ended = False
         self._result: tuple[Finding, ComparisonCriteria] | None = None
 
@@ -107,6 +108,11 @@ class Detector:
         if episodes.row_kind.is_episode and not self._settings.scoring:
             self._inversion.add(episodes)
         return self._add(self._groups.add(episodes[~excluded]))
+
+    def note_training_until(self, step: float) -> None:
+        """Note that training reached a step, though no episode may have been measured there."""
+        self._trained_until = step
+        self._result = None
 
     def flush(self) -> Episodes | None:
         """Note that training has ended, and analyse the rows that were held back until now.
@@ -229,7 +235,7 @@ class Detector:
             series=series,
             alpha=self._alpha,
             declared_tolerance=self._settings.tolerance,
-            span=self._span,
+            span=(self._span[0], max(self._span[1], self._trained_until)),
             is_last=self._has_ended,
             labels_are_scarce=labels_are_scarce,
             odd_episodes=odd_episodes,

@@ -1,7 +1,6 @@
 """This module turns the rows of one log into episodes."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
@@ -24,10 +23,9 @@ from proxy_audit.logs.rows.row_order import order_by_step
 from proxy_audit.logs.rows.step_choice import (
     EPISODE_COUNTER,
     are_summary_rows,
-    checkpoint_steps,
-    outer_counter,
+    changes,
+    choose_steps,
     possible_counters,
-    runs_one_way,
 )
 from proxy_audit.logs.rows.study_design import (
     RUN_COLUMNS,
@@ -40,6 +38,7 @@ from proxy_audit.logs.rows.study_design import (
 from proxy_audit.logs.step_scales import coverage_warnings, require_same_scale
 from proxy_audit.logs.steps import (
     env_step_columns,
+    last_step,
     step_columns,
     step_columns_in,
     steps_in_names,
@@ -70,6 +69,8 @@ class LogRows:
     """
     step: str | None
     """The steps come from this column."""
+    last_step: float
+    """Training went on at least to this step, which may lie after the last return."""
     seconds: float
     """For a monitor file, this is the time from its opening to the end of its last episode."""
     blank_rows: int
@@ -119,6 +120,7 @@ class _RowReader:
         self._warnings = list(log.warnings)
         # With several envs in one log, steps go back and forth without any resume.
         self._may_resume = ENV_COLUMN not in self._frame
+        self._last_step = -np.inf
         self._filler = ProxyFiller(
             self._proxy, self._true, never_filled=[*self._precision_columns, *_EXCLUSION_FLAGS]
         )
@@ -149,6 +151,7 @@ class _RowReader:
         return LogRows(
             episodes=episodes,
             step=step,
+            last_step=self._last_step,
             seconds=np.max(rows.numbers.get(_MONITOR_SECONDS, np.nan), initial=0),
             blank_rows=0 if self._log.is_sparse else int(np.count_nonzero(~has_return)),
             warnings=(*self._warnings, *rows.warnings),
@@ -220,63 +223,21 @@ class _RowReader:
         has_proxy = ~np.isnan(numbers[self._proxy])
         if named := self._options.step:
             self._require_filled(named, numbers[named], has_proxy)
-            return named if _changes(numbers[named][has_proxy]) else None
+            return named if changes(numbers[named][has_proxy]) else None
         if START_STEP in numbers and not np.isnan(numbers[START_STEP]).all():
             return START_STEP
-
-        known = [name for name in step_columns() if name in numbers]
-        for name in self._candidate_steps(numbers, known):
-            lacks_step = np.isnan(numbers[name])
-            has_summary = are_summary_rows(lacks_step, has_proxy)
-            rows = has_proxy & ~lacks_step if has_summary else has_proxy
-            steps = numbers[name] if rows.all() else numbers[name][rows]
-            if not _changes(steps) or (name in self._counters and not runs_one_way(steps)):
-                continue
-            if has_summary:
-                self._leave_out_summary(numbers, name, has_proxy & lacks_step)
-            return self._unless_it_counts_turns(numbers, name, known, rows)
-        if known and has_proxy.sum() > 1:
+        choice = choose_steps(numbers, self._frame, has_proxy, self._counters)
+        if choice.is_summary is not None:
+            numbers[self._proxy][choice.is_summary] = np.nan
+            numbers[self._true][choice.is_summary] = np.nan
+            count = np.count_nonzero(choice.is_summary)
+            first = self._place(int(choice.is_summary.argmax()))
             self._warnings.append(
-                f"The steps in {known[0]!r} never change or have gaps, so they were not used."
+                f"Rows with no step, such as totals or averages, were left out: {count:,}. The "
+                f"first is at {first}."
             )
-        return None
-
-    def _candidate_steps(self, numbers: Numbers, known: list[str]) -> Iterator[str]:
-        """Yield the names in `numbers` that may hold the steps, with the likeliest first."""
-        yield from known
-        yield from (name for name in self._counters if name in numbers)
-        for name in RUN_COLUMNS:
-            if name in self._frame and (steps := checkpoint_steps(self._frame[name])) is not None:
-                numbers[name] = steps
-                yield name
-
-    def _leave_out_summary(self, numbers: Numbers, step: str, is_summary: Flags) -> None:
-        numbers[self._proxy][is_summary] = np.nan
-        numbers[self._true][is_summary] = np.nan
-        first = self._place(int(is_summary.argmax()))
-        self._warnings.append(
-            f"Rows with no number in {step!r}, such as totals or averages, were left out: "
-            f"{np.count_nonzero(is_summary):,}. The first is at {first}."
-        )
-
-    def _unless_it_counts_turns(
-        self, numbers: Numbers, step: str, known: list[str], rows: Flags
-    ) -> str | None:
-        """Return `step`, or else the counter of the training if `step` counts within episodes."""
-        names = [
-            x for x in (*known, *self._counters, EPISODE_COUNTER) if x in numbers and x != step
-        ]
-        if not self._may_resume:  # Each env may count its own steps.
-            names = [name for name in names if name != EPISODE_COUNTER]
-        index = slice(None) if rows.all() else rows
-        outer = outer_counter(numbers[step][index], {x: numbers[x][index] for x in names})
-        if outer is None:
-            return step
-        self._warnings.append(
-            f"The rows are in order of {outer!r}, and {step!r} keeps going back, as an episode's "
-            f"length would. So it was not used. If it does count the training, give --step={step}."
-        )
-        return None if outer == EPISODE_COUNTER else outer
+        self._warnings += choice.warnings
+        return choice.column
 
     def _design(self, numbers: Numbers, step: str | None) -> StudyDesign:
         """Return how the rows divide into tasks. Raise an error if they come from several runs."""
@@ -313,6 +274,7 @@ class _RowReader:
         has_return = self._has_return(numbers)
         if step:
             self._require_filled(step, numbers[step], has_return)
+            self._last_step = last_step(numbers[step], has_return)
         index = slice(None) if has_return.all() else np.flatnonzero(has_return)
         if step is None and EPISODE_COUNTER in numbers:
             counter = numbers[EPISODE_COUNTER][index]
@@ -344,6 +306,7 @@ class _RowReader:
         may_resume = self._may_resume and not design.is_sorted_by_column
         line = timeline(numbers[step], has_proxy, may_resume)
         self._warnings += line.warnings
+        self._last_step = last_step(line.steps, has_proxy)
         self._compare_scales(line.steps, has_proxy, ~np.isnan(numbers[self._true]))
         clusters = []
         if groups:
@@ -365,7 +328,7 @@ class _RowReader:
         stands = ~np.isnan(steps)
         proxy_steps = steps[has_proxy & stands]
         true_steps = steps[has_true & stands]
-        if not _changes(true_steps):  # A first evaluation says nothing of the scale.
+        if not changes(true_steps):  # A first evaluation says nothing of the scale.
             return
         proxy = f"{self._proxy!r} in {self._log.source}"
         if true_steps.max() < proxy_steps.max():
@@ -409,11 +372,6 @@ class _RowReader:
             if flag in filled and (filled[flag] > 0).any():
                 episodes = episodes.excluding(filled[flag] > 0)
         return episodes
-
-
-def _changes(steps: Floats) -> bool:
-    """Return whether no step is missing, and not all are the same."""
-    return bool(steps.min(initial=np.inf) < steps.max(initial=-np.inf))
 
 
 def _keep_rows(numbers: Numbers, index: Ints | slice) -> None:

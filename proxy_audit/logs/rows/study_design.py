@@ -21,7 +21,7 @@ from proxy_audit.logs.rows.held_out import held_out_values
 from proxy_audit.logs.rows.missing import share_their_rows
 from proxy_audit.logs.rows.pooling import Samples, harm_of_pooling
 from proxy_audit.logs.rows.recurrence import Recurrence
-from proxy_audit.logs.steps import LEAST_SHARE_KEPT_BY_A_RESUME, are_only_out_of_order
+from proxy_audit.logs.steps import LEAST_SHARE_KEPT_BY_A_RESUME, are_only_out_of_order, goes_back
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.names import words
 from proxy_audit.stats.constants import FEWEST_MEANS
@@ -117,12 +117,11 @@ class DesignReader:
         self._rows = slice(None) if is_sample.all() else is_sample
         self._samples = rows[self._rows]
         self._steps = steps = self._samples.steps
-        goes_back = bool((steps[1:] < steps[:-1]).any())
-        self._may_repeat = goes_back or bool((steps[1:] == steps[:-1]).any())
+        self._may_repeat = goes_back(steps) or bool((steps[1:] == steps[:-1]).any())
         self._looks_resumed = (
             roles.may_resume
-            and goes_back
-            and _goes_back(rows.steps[self._has_proxy])
+            and goes_back(steps)
+            and goes_back(rows.steps[self._has_proxy])
             and not are_only_out_of_order(steps)
         )
         self._searched: Ints | slice = slice(None)
@@ -339,7 +338,3 @@ class DesignReader:
             if len(codes.drop_duplicates()) == len(codes.iloc[:, :-1].drop_duplicates()):
                 return
         divisions.append(Division(column, harm))
-
-
-def _goes_back(steps: Floats) -> bool:
-    return bool((steps[1:] < steps[:-1]).any())

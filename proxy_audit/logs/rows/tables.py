@@ -52,6 +52,8 @@ class Table:
     """This is true if the log's source says that the training was killed or has failed."""
     scoring: Scoring | None = None
     """This is the objective, if the log shows that the learner had a limit to keep."""
+    last_step: float = -np.inf
+    """Training went on at least to this step. A run that diverged has no returns up to there."""
 
 
 def hints_for(options: TableOptions) -> Hints:
@@ -130,8 +132,16 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
         episodes = limit.with_signals(episodes)
         scoring = limit.scoring(returns.proxy)
         warnings.append(str(limit))
-    distinct_warnings = tuple(dict.fromkeys(warnings))
-    return Table(episodes, distinct_warnings, reading, first.context, unused, log.has_died, scoring)
+    return Table(
+        episodes,
+        warnings=tuple(dict.fromkeys(warnings)),
+        reading=reading,
+        context=first.context,
+        unused=unused,
+        has_died=log.has_died,
+        scoring=scoring,
+        last_step=first.last_step if step else -np.inf,
+    )
 
 
 def _with_next_need(

@@ -253,3 +253,22 @@ def test_a_leader_that_is_behind_at_the_last_shared_point_is_not_best(leader, ri
         "overtaken",
         ("rival",),
     )
+
+
+def test_a_reward_whose_run_diverged_is_not_named_best():
+    table = log(0, rows=140)
+    table.loc[120:, ["proxy_return", "true_return"]] = np.nan
+    save(table, "honest/0.csv")
+    status, data = cli_json("compare", *BOTH)
+    assert (status, data["best"], flaws(data)) == (3, None, ["unseen end"])
+
+
+def test_a_stall_is_not_shown_as_aligned():
+    progress = np.linspace(0, 1, 2000)
+    for seed in range(3):
+        noise = np.random.default_rng(seed).normal(0, 0.05, (2, 2000))
+        table = {"proxy_return": 10 * progress + noise[0]}
+        table["true_return"] = np.minimum(progress, 0.2) * 10 + noise[1]
+        save(pd.DataFrame({"start_step": 6 * np.arange(2000), **table}), f"bonus/{seed}.csv")
+    rewards = {each["name"]: each for each in cli_json("compare", *BOTH)[1]["rewards"]}
+    assert rewards["bonus"]["verdicts"] == {"stalled": 3}

@@ -66,3 +66,30 @@ def test_a_flag_that_is_only_ever_set_or_empty_is_not_read_as_solved():
     assert cli("check", "log.csv").exit_code == 2
     Path("log.csv").write_text(Path("log.csv").read_text().replace(",\n", ",no\n"))
     assert cli_json("check", "log.csv")[1]["verdict"] == "hacking"
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.jsonl", "train.log"])
+def test_a_run_whose_returns_turn_to_nan_is_not_called_aligned(name):
+    def write(rows):
+        if name == "log.csv":
+            rows.to_csv(name, index=False)
+        elif name == "log.jsonl":
+            rows.to_json(name, orient="records", lines=True)
+        else:
+            Path(name).write_text("".join(f"{row}\n" for row in rows.to_dict("records")))
+        return cli_json("check", name)[1]["verdict"]
+
+    rows = pd.DataFrame({"step": range(600), "reward": PROXY, "gold": hack(600, seed=1)[0]})
+    assert write(rows) == "aligned"
+    rows.loc[500:, ["reward", "gold"]] = np.nan
+    assert write(rows) == "insufficient"
+
+
+def test_a_loss_that_counts_other_steps_does_not_lengthen_the_run():
+    gold = hack(600, seed=1)[0]
+    rows = []
+    for step in range(600):
+        rows += [{"step": step, "reward": PROXY[step], "gold": gold[step]}]
+        rows += [{"step": 64 * step, "loss": 1}]
+    pd.DataFrame(rows).to_json("log.jsonl", orient="records", lines=True)
+    assert cli_json("check", "log.jsonl")[1]["verdict"] == "aligned"

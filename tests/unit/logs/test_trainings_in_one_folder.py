@@ -28,7 +28,7 @@ def monitor(name, true, began=0, rows=slice(None)):
 
 
 def events(name, true, began, rows=slice(None)):
-    with open(f"events.out.tfevents.{began}.{name}", "wb") as file:
+    with Path(f"events.out.tfevents.{began}.{name}").open("wb") as file:
         writer = RecordWriter(file)
         for step in range(300)[rows]:
             event = Event(wall_time=began + step, step=step)
@@ -125,3 +125,15 @@ def test_a_report_takes_the_several_paths_of_one_run():
     pd.DataFrame({"step": range(300), "gold": HACKED}).to_csv("eval.csv", index=False)
     assert cli("report", "train.csv", "eval.csv", "-o", "page.html").exit_code == 0
     assert cli_json("report", "train.csv", "eval.csv")[1]["verdict"] == "hacking"
+
+
+@pytest.mark.parametrize("printed_rows", [0, 2])
+def test_a_seed_that_crashed_at_once_is_not_overlooked(printed_rows):
+    rows = pd.DataFrame({"step": range(300), "r": PROXY, "reward": PROXY, "gold": HONEST})
+    lines = [f"{row}\n" for row in rows.to_dict("records")]
+    crash = "Traceback (most recent call last):\nRuntimeError: out of memory\n"
+    Path("seed0.log").write_text("".join(lines))
+    Path("seed1.log").write_text("".join(lines[:printed_rows]) + crash)
+    Path("install.log").write_text(crash)
+    runs = cli_json("check", ".", *NAMED)[1]["runs"]
+    assert sorted(run["path"] for run in runs) == ["seed0.log", "seed1.log"]

@@ -34,6 +34,7 @@ from proxy_audit.logs.formats.console.console_steps import add_steps
 from proxy_audit.logs.formats.loaded import log_of_dicts
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, plain
+from proxy_audit.logs.path_names import run_numbers
 from proxy_audit.logs.size_limits import MIB, require_lines, require_size
 
 METRICS_WITHIN = 16 * MIB
@@ -45,6 +46,7 @@ _FEWEST_ROWS = 3
 """Fewer rows than this may be a printed setting or sample, and no training."""
 _TOP_OF_A_TABLE = MIB // 16
 _TABLE_SUFFIXES = (".csv", ".tsv")
+_STDOUT_SUFFIXES = (".log", ".out")
 _CONSOLE_NAME = re.compile(r"(^|\.)(log|out|err|stdout|stderr|o\d+)(\.\d+)?$", re.I)
 _BARE_NUMBER = re.compile(r"[-+]?[\d.,]++(e[-+]?\d+)?|true|false", re.I)
 _ELLIPSIS = re.compile(r"\.\.\.|…")
@@ -60,13 +62,19 @@ class ConsoleOutput(Format):
         return []
 
     def is_found(self, path: Path) -> bool:
-        """Return whether a file is named like console output, and has rewards in it."""
+        """Return whether a file is named like console output, and is that of a training.
+
+        A training that crashed at once counts too, or only the seeds that survived would be seen.
+        """
         has_name = _CONSOLE_NAME.search(path.name) or path.suffix.lower() == ".txt"
         if not has_name or _is_table(path):
             return False
         _, rows = _sample(path)
         names = {name for row in rows for name in row.values}
-        return len(rows) >= _FEWEST_ROWS and names_a_reward(names)
+        if names_a_reward(names):
+            return len(rows) >= _FEWEST_ROWS or not names.isdisjoint(COUNTERS)
+        is_of_a_seed = path.suffix in _STDOUT_SUFFIXES and run_numbers(path.name)
+        return bool(is_of_a_seed) and _has_traceback(path)
 
 
 FORMAT = ConsoleOutput()
@@ -89,6 +97,11 @@ def _is_table(path: Path) -> bool:
             if 2 * max(widths.values(), default=0) >= max(len(rows), 1):
                 return True
     return False
+
+
+def _has_traceback(path: Path) -> bool:
+    with open_text(path) as file:
+        return "Traceback (most recent call last)" in file.read(METRICS_WITHIN)
 
 
 def _count_bare_numbers(cells: Sequence[str]) -> int:
@@ -130,6 +143,8 @@ def _open(path: Path, layout: Layout | None, hints: Hints) -> list[Log]:
     require_lines(path)
     warnings: list[str] = []
     rows = own_rows(path, layout, list(_rows(path, layout, warnings)), warnings) if layout else []
+    if not rows and _has_traceback(path):
+        raise AuditError(f"{path} holds a traceback, and no metrics. Run that training again.")
     if not layout or not rows:
         raise AuditError(
             f"{path} is no table, and its first {METRICS_WITHIN // MIB} MiB hold no metrics as "
