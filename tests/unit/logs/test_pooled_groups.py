@@ -77,7 +77,7 @@ def test_training_rows_do_not_drown_the_held_out_ones(column):
 
 def test_a_hard_benchmark_that_starts_late_fakes_no_fall():
     easy = training([5, 6], 0, benchmark="easy")
-    hard = training([-3, 0], 1, benchmark="hard").query("step >= 1200")
+    hard = training([-5, -3, -1, -1], 1, rows_each=20, benchmark="hard").query("step >= 1200")
     pd.concat([easy, hard]).sort_values("step").to_csv("log.csv", index=False)
     assert verdicts(follow_suggestion("log.csv")) == ["aligned", "aligned"]
 
