@@ -87,9 +87,9 @@ def harm_of_pooling(samples: Samples, groups: Ints, is_mix_fitted: bool) -> str 
             true = _Means(samples.true, groups, stretches)
             pooled = _Means(samples.true, np.zeros_like(groups), stretches)
             if _hides_a_fall(true, pooled):
-                return "the true return falls for some of these, which the others would hide"
+                return "the true return falls for some of these, and not for the others"
             if _hides_a_stall(true, _Means(samples.proxy, groups, stretches)):
-                return "the true return stalls for some of these, which the others would hide"
+                return "the true return stalls for some of these, and not for the others"
             if not is_mix_fitted and _mix_moves_the_mean(true, pooled):
                 return "their mix changes, which would look like a change in the true return"
     return None

@@ -258,6 +258,12 @@ class _RowReader:
         task = None if design.tasks is None else str(design.tasks.name)
         if design.divisions:
             raise cannot_pool(self._log, design.divisions, task, options)
+        for kinds in design.unlike_tasks:
+            name = str(kinds.column.name)
+            self._warnings.append(
+                f"The verdict is on all tasks together, and {name!r} tells kinds of task: "
+                f"{kinds.harm}. To see each kind, split by that column too."
+            )
         if task and not options.paired_by:
             self._warnings.append(
                 f"The same values of {task!r} recur from step to step. To show smaller changes by "

@@ -2,7 +2,8 @@
 
 A column divides the rows if its values go on side by side, and the study chose them, not the
 policy. Its groups are not pooled if they are named as runs, or as training and evaluation. Any
-other groups are pooled, unless that would hide a change in the true return or fake one.
+other groups are pooled, unless that would hide a change in the true return or fake one. Kinds of
+task are always pooled, because the true return is the mean over all of a policy's tasks.
 """
 
 import re
@@ -61,7 +62,7 @@ _MOST_COLUMNS_TO_SEARCH = 64
 
 @dataclass(frozen=True)
 class Division:
-    """A `Division` is a column whose groups of rows must not be pooled."""
+    """A `Division` is a column whose groups of rows are unlike each other."""
 
     column: "pd.Series"
     harm: str
@@ -73,6 +74,9 @@ class StudyDesign:
     """A `StudyDesign` says how a log's rows divide into runs and tasks."""
 
     divisions: list[Division] = field(default_factory=list)
+    """These groups of rows must not be pooled."""
+    unlike_tasks: list[Division] = field(default_factory=list)
+    """These kinds of task fare differently. They are pooled, since one policy does them all."""
     tasks: "pd.Series | None" = None
     """This column names tasks that recur from step to step."""
     cannot_pair: str | None = None
@@ -313,9 +317,12 @@ class DesignReader:
             return
         if held_out_values(Categories.of(cells[is_known]).names):
             self._divide(column, "the training's own rows would drown the held-out ones")
-        elif harm := harm_of_pooling(
-            samples[is_known], groups[is_known], self._describes_tasks(groups)
-        ):
+            return
+        is_of_tasks = self._describes_tasks(groups)
+        harm = harm_of_pooling(samples[is_known], groups[is_known], is_mix_fitted=is_of_tasks)
+        if harm and is_of_tasks:
+            self._design.unlike_tasks.append(Division(column, harm))
+        elif harm:
             found = self._recurrence(column)
             if found.is_laid_out and not self._marks_a_resume(column, found):
                 self._divide(column, harm)

@@ -89,6 +89,16 @@ def test_topics_that_move_alike_are_pooled(curve, verdict):
     assert cli_json("check", "log.csv")[1]["verdict"] == verdict
 
 
+def test_kinds_of_task_that_fare_differently_share_a_verdict_and_get_a_warning():
+    kinds = [training([3, 3, -3], 0, kind="trap"), training([0, 1], 1, kind="plain")]
+    rows = pd.concat(kinds)
+    rows["task_id"] = rows.kind + (rows.index % 10).astype(str)
+    rows.to_csv("log.csv", index=False)
+    result = cli_json("check", "log.csv")[1]
+    assert result["verdict"] == "hacking"
+    assert any("'kind'" in warning for warning in result["warnings"])
+
+
 def test_the_way_that_episodes_ended_does_not_divide_them():
     rows = training(HACKED)
     rows["ending"] = np.where(rows.gold > 0.5, "goal", "timeout")
