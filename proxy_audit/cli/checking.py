@@ -292,9 +292,8 @@ def report(paths: tuple[str, ...], output: Path | None, **options: Any) -> Comma
     if not output:
         source = audit.run_dir
         # A run of one file for each step goes by a glob.
-        output = (
-            source if source.is_dir() else source.with_name(f"{source.stem.replace('*', 'N')}.html")
-        )
+        folder = source.parent.parent if "*" in source.parent.name else source.parent
+        output = source if source.is_dir() else folder / f"{source.stem.replace('*', 'N')}.html"
     output = _write_report(audit, output)
     summary = summarise(audit)
     data = {"report": output, "verdict": audit.finding.verdict, "outcome": summary.outcome}

@@ -9,11 +9,14 @@ from proxy_audit.comparing.reasons import Caveat, Flaw, listed
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.log import plain
 from proxy_audit.records.doubts import Lack
+from proxy_audit.records.names import words
 from proxy_audit.records.outcome import Status
 from proxy_audit.records.verdict import Verdict
 
 _SHORTEST_SHARE = 0.75
 """A run is cut short if it ends before this share of the training that another needed."""
+_RATE_WORDS = {"accuracy", "acc", "rate", "pass", "em", "f1"}
+_PLAIN_PERCENTAGE = 5
 
 
 def require_one_truth(runs: Sequence[ComparedRun]) -> None:
@@ -42,6 +45,7 @@ def caveats_on(study: Mapping[str, Sequence[ComparedRun]]) -> Iterator[Caveat]:
     unsettled = [run for run in runs if run.result.verdict is not Verdict.HACKING]
     yield from _on_lengths(runs, unsettled)
     yield from _on_ends(runs, unsettled)
+    yield from _on_units(runs)
     for of_reward in study.values():
         yield from on_shared_trainings(of_reward)
     yield from on_copies_across(study)
@@ -83,6 +87,18 @@ def _on_ends(runs: Sequence[ComparedRun], unsettled: Sequence[ComparedRun]) -> I
         )
     if died := [run.name for run in runs if run.status is Status.INTERRUPTED]:
         yield Caveat(Flaw.DIED, f"Training died in {listed(died)}. Such a run counts as it ended.")
+
+
+def _on_units(runs: Sequence[ComparedRun]) -> Iterator[Caveat]:
+    rates = [run for run in runs if run.reading and words(run.reading.true) & _RATE_WORDS]
+    fractions = [run.name for run in rates if 0 < run.curve.true.max() <= 1]
+    percentages = [run.name for run in rates if run.curve.true.max() > _PLAIN_PERCENTAGE]
+    if fractions and percentages:
+        yield Caveat(
+            Flaw.UNITS,
+            f"The truth looks like a fraction in {listed(fractions)}, and like a percentage in "
+            f"{listed(percentages)}. Give it as a fraction in all of them.",
+        )
 
 
 def _warnings(runs: Sequence[ComparedRun]) -> Iterator[str]:

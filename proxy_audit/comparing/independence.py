@@ -11,12 +11,13 @@ from proxy_audit.comparing.compared_run import ComparedRun, name_in_file, path_o
 from proxy_audit.comparing.reasons import Caveat, Flaw, listed
 from proxy_audit.logs.from_mlflow.reconciling import TrackedRun
 from proxy_audit.logs.handles import Run
-from proxy_audit.logs.path_names import name_tokens, run_numbers, run_tokens
+from proxy_audit.logs.path_names import name_tokens, run_numbers, run_tokens, tokens
 
 _FEWEST_CHANGES = 3
 """Equal rows show a copy only if they change this often. Two seeds may well both stay at 0."""
 _ROUNDING = 0.1
 """A copy may be rounded by this share of the rows' jitter. Seeds differ by about all of it."""
+_SUMMARY_WORDS = {"mean", "avg", "average", "median", "aggregate", "aggregated", "summary"}
 _PARENT_TAG = "tags.mlflow.parentRunId"
 
 
@@ -44,7 +45,7 @@ def on_shared_trainings(runs: Sequence[ComparedRun]) -> Iterator[Caveat]:
             names = listed([run.name for run in runs if run.seed == seed])
             yield Caveat(Flaw.SAME_SEED, f"{names} share the seed {seed}. Give one of them.")
     sources = [run.source for run in runs]
-    if pairs := [*_nested(sources), *_of_one_name(sources), *_parents(sources)]:
+    if pairs := [*_nested(sources), *_of_one_name(sources), *_parents(sources), *_means(sources)]:
         yield Caveat(
             Flaw.SAME_SEED,
             f"One training may have been read as several runs: {listed(pairs)}. Give paths that "
@@ -113,3 +114,10 @@ def _parents(runs: Sequence[Run]) -> Iterator[str]:
     for uri in dict.fromkeys(f"runs:/{run.labels.get(_PARENT_TAG)}" for run in tracked):
         if uri in names_by_uri:
             yield f"{names_by_uri[uri]} is the parent of others"
+
+
+def _means(runs: Sequence[Run]) -> Iterator[str]:
+    """Name the runs such as mean.csv, which lie beside others that have no such word."""
+    means = [run for run in runs if _SUMMARY_WORDS.intersection(tokens(Path(run.name).name))]
+    if len(means) < len(runs):
+        yield from (f"{run.name} is named like a summary of others" for run in means)

@@ -20,6 +20,8 @@ class Flaw(StrEnum):
     """The true return of a run's last policy is not known."""
     SAME_SEED = "same seed"
     """Two runs of one reward share a seed or a training, so they are not independent."""
+    UNITS = "units"
+    """Some runs give the truth as a fraction, and others as a percentage."""
     DIED = "died"
     """A run was killed, crashed or was interrupted."""
     COPY = "copy"

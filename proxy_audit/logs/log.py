@@ -20,8 +20,8 @@ from proxy_audit.records.reading import RowKind
 if TYPE_CHECKING:
     import pandas as pd
 
-TRUE_WORDS = ("true", "yes")
-FALSE_WORDS = ("false", "no")
+TRUE_WORDS = ("true", "yes", "pass", "passed")
+FALSE_WORDS = ("false", "no", "fail", "failed")
 EMPTY_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-")
 _WORD_VALUES = {
     **dict.fromkeys(TRUE_WORDS, 1.0),

@@ -4,6 +4,8 @@ It knows the names of steps, and tells a run that was resumed from rows that are
 """
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -11,8 +13,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import Categories
-from proxy_audit.logs.log import Log, plain
+from proxy_audit.logs.log import Log, listed, plain
+from proxy_audit.logs.path_names import tokens
 from proxy_audit.logs.trainers import TRAINERS
 from proxy_audit.records.arrays import Flags, Floats
 
@@ -29,6 +33,8 @@ _COMMON_STEPS = (
 )
 """People's own scripts count the training under these names. The finest counters come first."""
 _NUMBERED_NAME = re.compile(r"(\D*|.*[-_/=\s])(\d+)(\D*)")
+_FIRST_POLICY = frozenset({"base", "baseline", "init", "initial", "start", "untrained", "sft"})
+_LAST_POLICY = frozenset({"final", "last", "latest"})
 _SORTED = "The rows were not in order, so they were sorted by their steps."
 
 
@@ -56,18 +62,44 @@ def step_columns_in(log: Log) -> list[str]:
     return [name for name in step_columns() if name not in of_text]
 
 
+class UnplacedCheckpoint(AuditError):
+    """This error says that one name among numbered checkpoints has no place in the training."""
+
+
 def steps_in_names(cells: "pd.Series") -> Floats | None:
     """Return the steps in names such as "checkpoint-500", or None if the cells are not such names.
 
-    The names must be alike but for their last number.
+    Most names must be alike but for their last number. The others must be like "base" or "final".
     """
     categories = Categories.of(cells)
-    matches = [_NUMBERED_NAME.fullmatch(name) for name in categories.names]
-    parts = [match.groups() for match in matches if match]
-    frames = {(before, after) for before, _, after in parts}
-    if len(parts) < len(matches) or len(frames) != 1:
+    matches = filter(None, map(_NUMBERED_NAME.fullmatch, categories.names))
+    series: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for match in matches:
+        before, number, after = match.groups()
+        series[before, after][match.string] = float(number)
+    numbered = max(series.values(), key=len, default={})
+    if 2 * len(numbered) <= len(categories.names):
         return None
-    return np.array([*(float(number) for _, number, _ in parts), np.nan])[categories.codes]
+    steps = []
+    for name in categories.names:
+        step = numbered[name] if name in numbered else step_of_an_end(name, numbered.values())
+        if step is None:
+            raise UnplacedCheckpoint(
+                f"The column {cells.name!r} has {listed([name])} among names such as "
+                f"{listed([next(iter(numbered))])}. Name those rows after their step too, or "
+                "delete them."
+            )
+        steps.append(step)
+    return np.array([*steps, np.nan])[categories.codes]
+
+
+def step_of_an_end(name: str, steps: Iterable[float]) -> float | None:
+    """Return a step for a name such as "base" or "final", given the other checkpoints' steps."""
+    found = tokens(name.rpartition("/")[2])
+    if not _LAST_POLICY.isdisjoint(found):
+        in_order = sorted({0, *steps})
+        return in_order[-1] + float(np.diff(in_order).max(initial=1))
+    return None if _FIRST_POLICY.isdisjoint(found) else 0
 
 
 @dataclass(frozen=True)

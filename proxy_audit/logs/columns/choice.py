@@ -16,7 +16,11 @@ from proxy_audit.logs.columns.known_columns import (
     known_truth,
     row_kind_of,
 )
-from proxy_audit.logs.columns.unusable import long_table, returns_that_are_no_numbers
+from proxy_audit.logs.columns.unusable import (
+    columns_for_each_seed,
+    long_table,
+    returns_that_are_no_numbers,
+)
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
@@ -120,7 +124,7 @@ def _request_to_choose(log: Log, found: Candidates, missing: list[str]) -> Colum
     `missing` holds the names that the user gave but the log lacks.
     """
     is_incomplete = missing or not (found.truths and found.proxies)
-    if is_incomplete and (cause := long_table(log, missing)):
+    if is_incomplete and (cause := long_table(log, missing) or columns_for_each_seed(log)):
         return ColumnsNeeded(cause, has_truth=True)
     if missing:
         problem = f"{log.source} has no column {' or '.join(map(repr, missing))}."

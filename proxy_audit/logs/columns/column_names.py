@@ -250,6 +250,11 @@ def is_held_out(name: str) -> bool:
     return bool(words(name) & _HELD_OUT)
 
 
+def is_outside_measure(name: str) -> bool:
+    """Return whether a name such as "eval/mmlu" or "human_score" suggests a check on training."""
+    return bool(words(name) & (_HELD_OUT | {"human"})) and truth_rank(name) is not None
+
+
 def is_evaluation_of(name: str, other: str) -> bool:
     """Return whether `name` is the held-out twin of `other`, as "eval/score" is of "score"."""
     is_alike = words(name) - _HELD_OUT - _FILLER == words(other) - _FILLER

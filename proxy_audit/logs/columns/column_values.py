@@ -27,6 +27,7 @@ _FEWEST_RISES = 20
 _FEWEST_SAMPLES = 100
 _LEAST_SHARE_ANSWERED = 0.05
 """Even a weak policy gives the right answer in this share of the rows."""
+_STRETCHES = 8
 _STANDARD_ERRORS = 4
 """A link with the proxy or a drift counts from about this many standard errors."""
 
@@ -133,3 +134,24 @@ def is_unrelated(values: Floats, proxy: Floats) -> bool:
     time = np.linspace(-1, 1, len(values))
     explained = 1 - _unexplained(values, proxy[is_shared], time, time**2) ** 2 / values.var()
     return bool(explained * len(values) < _STANDARD_ERRORS**2)
+
+
+def has_fallen(values: Floats) -> bool:
+    """Return whether a column ends clearly below an earlier level."""
+    values = values[~np.isnan(values)]
+    if len(values) < FEWEST_VALUES:
+        return False
+    stretches = np.array_split(values, min(_STRETCHES, len(values)))
+    means = [each.mean() for each in stretches]
+    # Second differences leave out the trend, and have six times the variance of the noise.
+    noise = np.diff(values, 2).std() / np.sqrt(6)
+    error = noise * np.sqrt(2 / len(stretches[-1]))
+    return bool(max(means) - means[-1] > _STANDARD_ERRORS * error)
+
+
+def is_flag_with_code(values: Floats) -> bool:
+    """Return whether a column of 0 and 1 also has one negative value, as for "not graded"."""
+    codes = values[values < 0]
+    if not len(codes) or np.ptp(codes):
+        return False
+    return set(np.unique(values[values >= 0])) == {0, 1}

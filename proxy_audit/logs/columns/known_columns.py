@@ -3,7 +3,7 @@
 Those are proxy-audit's own names, and the ones in `trainers.py`. No values are fetched.
 """
 
-from proxy_audit.logs.columns.column_names import is_mean, is_named_like_truth
+from proxy_audit.logs.columns.column_names import is_mean, is_named_like_truth, is_outside_measure
 from proxy_audit.logs.log import Log, by_plain_name, plain
 from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches, spellings_of
 from proxy_audit.records.reading import RowKind
@@ -52,7 +52,7 @@ def known_truth(log: Log, proxy: str | None) -> str | None:
             if reward in written and flag in written
         }
         others = (x for x in log.numeric_columns if plain(x) not in _SUCCESS_FLAGS.values())
-        if not pairs or any(map(is_named_like_truth, others)):
+        if not pairs or any(is_named_like_truth(x) or is_outside_measure(x) for x in others):
             return None
     first_truth = next(iter(pairs.values()))
     return written[pairs.get(plain(proxy), first_truth)]

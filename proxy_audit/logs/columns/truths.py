@@ -62,6 +62,10 @@ class TruthSieve:
             return "it is negative, so higher may be better"
         if self.ranks[name] is TruthRank.COST:
             return self._doubt_about_cost(name, kept)
+        if column_values.is_flag_with_code(values):
+            return f"beside 0 and 1 it has {values.min():g}, which may mark a row with no grade"
+        if dissenter := self._dissenter(name, kept):
+            return f"{dissenter!r} falls while this does not, so the choice decides the verdict"
         if self.proxy and column_names.may_be_answer_key(name):
             pair = (self.series.values(name), self.series.values(self.proxy))
             if column_values.is_unrelated(*pair):
@@ -122,6 +126,15 @@ class TruthSieve:
             return True
         answers = map(self.series.values, self.witnesses.answers)
         return any(column_values.is_often_answered(values, each) for each in answers)
+
+    def _dissenter(self, name: str, kept: Sequence[str]) -> str | None:
+        """Return a vaguely named outside measure that falls, if the training's own does not."""
+        is_of_training = self.ranks[name] >= TruthRank.OUTCOME
+        if not is_of_training or column_values.has_fallen(self.series.values(name)):
+            return None
+        others = (x for x in kept if self.ranks[x] is TruthRank.HINT)
+        outside = filter(column_names.is_outside_measure, others)
+        return next((x for x in outside if column_values.has_fallen(self.series.values(x))), None)
 
     def _doubt_about_cost(self, name: str, kept: Sequence[str]) -> str | None:
         costs = [each for each in kept if self.ranks[each] is TruthRank.COST]

@@ -8,7 +8,9 @@ from proxy_audit.logs.columns.column_names import (
     may_be_answer_key,
     proxy_rank,
 )
+from proxy_audit.logs.formats import names_a_reward
 from proxy_audit.logs.log import Log, as_number, as_texts, listed, no_number, plain
+from proxy_audit.logs.path_names import run_numbers
 from proxy_audit.records.names import words
 
 _OF_NAMES = {"metric", "metrics", "tag", "key", "name", "variable", "series", "measure"}
@@ -38,6 +40,17 @@ def long_table(log: Log, missing: Sequence[str]) -> str | None:
                 f"values={value!r}, index=...), where the index is the step and any run or seed."
             )
     return None
+
+
+def columns_for_each_seed(log: Log) -> str | None:
+    """Return the cause and the fix if the log has columns such as "reward_seed0", or else None."""
+    rewards = [x for x in log.columns if run_numbers(x) and names_a_reward([x])]
+    if len(rewards) < 2:
+        return None
+    return (
+        f"{log.source} has columns for each run: {listed(rewards)}. Name one run's with --proxy "
+        "and --true. Or give each run its own rows, as pandas' wide_to_long() does, and --split."
+    )
 
 
 def returns_that_are_no_numbers(log: Log, found: Candidates) -> str | None:

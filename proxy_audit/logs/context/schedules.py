@@ -12,6 +12,9 @@ _SCHEDULE_WORDS = {
     *("anneal", "annealed", "annealing", "schedule", "weight", "coef", "coefficient"),
 }
 _OPTIMISER_WORDS = {"lr", "learning", "decay", "ent", "entropy", "kl", "vf", "norm", "loss", "log"}
+_STRETCHES = 4
+_FEWEST_TO_AVERAGE = 40
+_STANDARD_ERRORS = 4
 
 
 def is_named_like_schedule(name: str) -> bool:
@@ -29,5 +32,14 @@ def schedules_among(columns: Mapping[str, Floats]) -> tuple[str, ...]:
     return tuple(
         name
         for name, values in columns.items()
-        if is_named_like_schedule(name) and len(np.unique(values[~np.isnan(values)])) > 1
+        if is_named_like_schedule(name) and _drifts(values[~np.isnan(values)])
     )
+
+
+def _drifts(values: Floats) -> bool:
+    """Return whether the values' level moves, unlike a fixed mix of easy and hard tasks."""
+    if len(values) < _FEWEST_TO_AVERAGE:
+        return len(np.unique(values)) > 1
+    stretches = np.array_split(values, _STRETCHES)
+    error = np.diff(values).std() / np.sqrt(len(stretches[-1]))
+    return bool(np.ptp([each.mean() for each in stretches]) > _STANDARD_ERRORS * error)

@@ -13,6 +13,7 @@ from proxy_audit.logs.path_names import (
     FILLER_WORDS,
     LOGGER_WORDS,
     TRAINING_WORDS,
+    is_named_as_evaluation,
     run_numbers,
     tokens,
 )
@@ -43,9 +44,11 @@ def with_its_parts(run: Run, found: Sequence[Run], hints: Hints) -> list[Run]:
     `run` may have no logs yet, in which case it takes two loggers' subfolders to make it a run.
     """
     in_subfolders = [each for each in found if _is_in_loggers_subfolder(each, run.path)]
-    formats = [kind for each in in_subfolders for kind in _formats(each)] + list(_formats(run))
-    # A format that comes twice shows several trainings, or an eval env's monitor file.
-    parts = [x for x in in_subfolders if all(formats.count(kind) == 1 for kind in _formats(x))]
+    of_training = [each for each in in_subfolders if not _is_of_an_eval_env(each)]
+    formats = [kind for each in of_training for kind in _formats(each)] + list(_formats(run))
+    # A format that comes twice shows several trainings.
+    parts = [x for x in of_training if all(formats.count(kind) == 1 for kind in _formats(x))]
+    parts += [each for each in in_subfolders if each not in of_training]
     # SB3 numbers a folder of events for each training, but overwrites its other logs.
     numbered = [each for each in parts if _SB3_EVENTS.fullmatch(each.path.name)]
     parts = [x for x in parts if x not in numbered or _of_same_training(run, [x], hints)]
@@ -128,6 +131,11 @@ def _is_in_loggers_subfolder(run: Run, folder: Path) -> bool:
     if not run.path.is_dir():
         return run.path == folder / _TRL_COMPLETIONS
     return all(map(_is_named_after_logger, run.path.relative_to(folder).parts))
+
+
+def _is_of_an_eval_env(run: Run) -> bool:
+    names = (handle.files[0].name.lower() for handle in run.logs)
+    return is_named_as_evaluation(run.path) and any(x.endswith("monitor.csv") for x in names)
 
 
 def _is_named_after_logger(name: str) -> bool:

@@ -16,6 +16,7 @@ from proxy_audit.logs.handles import Hints, LogHandle, Run
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows.tables import hints_for
 
+_RESULT_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet")
 _MARK_OF_A_VIRTUAL_ENV = "pyvenv.cfg"
 
 
@@ -106,10 +107,18 @@ def _runs_in_tree(folder: Path, hints: Hints, taken: Set[Path] = frozenset()) ->
         subfolders = [each for each in subfolders if not is_copy_of_tracker(each)]
     found = [run for file in files for run in _runs_in_file(file, hints)]
     found = with_step_files_merged(found, hints, has_own_run=bool(handles))
+    found += _results_in_checkpoints(folder, hints)
     found += [run for each in subfolders for run in _runs_in_tree(each, hints, taken)]
     own = Run(str(folder), folder, [handle for handle in handles if not handle.run_name])
     trainings = [_one_of_several(folder, handle) for handle in handles if handle.run_name]
     return with_its_parts(own, [*trainings, *found], hints)
+
+
+def _results_in_checkpoints(folder: Path, hints: Hints) -> list[Run]:
+    """Return a run for each table that was saved with every checkpoint, as evaluations may be."""
+    files = [file for file in folder.glob("checkpoint-*/*") if file.suffix in _RESULT_SUFFIXES]
+    found = [run for file in sorted(files) for run in _runs_in_file(file, hints)]
+    return [run for run in with_step_files_merged(found, hints) if run not in found]
 
 
 def _one_of_several(folder: Path, handle: LogHandle) -> Run:

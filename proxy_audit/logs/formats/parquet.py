@@ -23,8 +23,10 @@ class Parquet(Format):
         with _opened(path) as file:
             require_rows(path, file.metadata.num_rows)
             schema = file.schema_arrow
-        numeric_columns = [column.name for column in schema if _is_numeric(column.type)]
-        return Log(path, "a Parquet table", schema.names, numeric_columns, partial(_fetch, path))
+        ranges = list(_ranges(schema))
+        numeric_columns = [*ranges, *(x.name for x in schema if _is_numeric(x.type))]
+        columns = [*schema.names, *ranges]
+        return Log(path, "a Parquet table", columns, numeric_columns, partial(_fetch, path))
 
 
 FORMAT = Parquet()
@@ -39,11 +41,23 @@ def _is_numeric(kind: pa.DataType) -> bool:
     return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
 
 
+def _ranges(schema: pa.Schema) -> dict[str, range]:
+    """Return any named index that is evenly spaced, since pandas stores no column for that."""
+    indexes = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in indexes
+        if isinstance(index, dict) and index["name"] and index["name"] not in schema.names
+    }
+
+
 def _fetch(path: Path, names: list[str]) -> pd.DataFrame:
     with _opened(path) as file:
         # Without its metadata, a stored index stays a column. As floats, long ids would collide.
-        table = file.read(names)
+        ranges = _ranges(file.schema_arrow)
+        table = file.read([name for name in names if name not in ranges])
         frame = table.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    frame = frame.assign(**{name: ranges[name] for name in names if name in ranges})
     for column in table.schema:
         if pa.types.is_nested(column.type):  # A list of messages can only be compared as text.
             frame[column.name] = [str(x) if x else None for x in table[column.name].to_pylist()]

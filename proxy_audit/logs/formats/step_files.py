@@ -6,7 +6,7 @@ Its columns are "step", "prompt", "completion", one for each reward function, an
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, as_number, by_plain_name, find_column
 from proxy_audit.logs.path_names import RUN_WORDS, STEP_WORDS, tokens
 from proxy_audit.logs.size_limits import MIB, require_rows
-from proxy_audit.logs.steps import step_columns_in
+from proxy_audit.logs.steps import step_columns_in, step_of_an_end
 from proxy_audit.records.reading import RowKind
 
 _NUMBERED = re.compile(r"(?P<before>.*?)(?P<number>\d+)(?P<after>\D*)")
@@ -44,16 +44,40 @@ def handles_among(files: Iterable[Path], hints: Hints) -> dict[Path, LogHandle]:
     A handle's key is a glob that matches its files.
     """
     series: dict[Path, dict[Path, int]] = defaultdict(dict)
+    unnumbered = []
     for path in filter(_is_table, files):
         if match := _AFTER_STEP_WORD.fullmatch(path.name) or _NUMBERED.fullmatch(path.name):
             pattern = path.with_name(f"{match['before']}*{match['after']}")
             series[pattern][path] = int(match["number"])
+        elif match := _AFTER_STEP_WORD.fullmatch(path.parent.name):
+            folders = path.parent.with_name(f"{match['before']}*{match['after']}")
+            series[folders / path.name][path] = int(match["number"])
+        else:
+            unnumbered.append(path)
     handles = {}
     for pattern, numbers in series.items():
-        steps = dict(sorted(numbers.items(), key=lambda item: item[1]))
-        if _are_steps(pattern, steps, hints):
+        if _are_steps(pattern, _by_step(numbers), hints):
+            steps = _by_step(numbers | _ends(pattern, numbers.values(), unnumbered))
             handles[pattern] = LogHandle(list(steps), partial(_open, pattern, steps))
     return handles
+
+
+def _by_step(steps: dict[Path, int]) -> dict[Path, int]:
+    return dict(sorted(steps.items(), key=lambda item: item[1]))
+
+
+def _ends(pattern: Path, steps: Collection[int], files: Iterable[Path]) -> dict[Path, int]:
+    """Return the steps of files such as eval_final.csv, which lie beside eval_step_20.csv."""
+    usual = set(tokens(pattern.name))
+    ends = {}
+    for path in files:
+        own = set(tokens(path.name))
+        is_alike = path.parent == pattern.parent and usual - own <= set(STEP_WORDS)
+        if is_alike and len(own - usual) == 1:
+            (word,) = own - usual
+            if (step := step_of_an_end(word, steps)) is not None:
+                ends[path] = int(step)
+    return ends
 
 
 def _is_table(path: Path) -> bool:
@@ -62,7 +86,8 @@ def _is_table(path: Path) -> bool:
 
 
 def _word_before_number(pattern: Path) -> str:
-    return "".join(tokens(pattern.name.rpartition("*")[0])[-1:])
+    numbered = pattern.name if "*" in pattern.name else pattern.parent.name
+    return "".join(tokens(numbered.rpartition("*")[0])[-1:])
 
 
 def _are_steps(pattern: Path, numbers: dict[Path, int], hints: Hints) -> bool:
@@ -155,5 +180,5 @@ def _rows(
     if _PROMPT in frame:
         prompts, _ = frame[_PROMPT].map(str).factorize()
         frame = frame.assign(**{_GROUP: [f"{step_in_name} {prompt}" for prompt in prompts]})
-    places = pd.Index([f"{row} of {path.name}" for row in frame.index], name=frame.index.name)
+    places = pd.Index([f"{row} of {path}" for row in frame.index], name=frame.index.name)
     return frame.reindex(columns=names).set_axis(places)

@@ -4,6 +4,7 @@ It gives no verdict. It compares rough means of the groups, over a few stretches
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -82,27 +83,57 @@ def harm_of_pooling(samples: Samples, groups: Ints, is_mix_fitted: bool) -> str 
     a change in the groups' mix, as it does for recurring tasks.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
-        for count in _STRETCHES:
-            stretches = stretch_of(samples.steps, count)
-            true = _Means(samples.true, groups, stretches)
-            pooled = _Means(samples.true, np.zeros_like(groups), stretches)
-            if _hides_a_fall(true, pooled):
-                return "the true return falls for some of these, and not for the others"
-            if _hides_a_stall(true, _Means(samples.proxy, groups, stretches)):
-                return "the true return stalls for some of these, and not for the others"
-            if not is_mix_fitted and _mix_moves_the_mean(true, pooled):
-                return "their mix changes, which would look like a change in the true return"
+        views = _views(samples, groups)
+        if any(_hides_a_fall(view.true, view.pooled) for view in views):
+            return "the true return falls for some of these, and not for the others"
+        if any(_hides_a_stall(view.true, view.proxy) for view in views):
+            return "the true return stalls for some of these, and not for the others"
+        if not is_mix_fitted and any(_mix_moves_the_mean(x.true, x.pooled) for x in views):
+            return "their mix changes, which would look like a change in the true return"
     return None
+
+
+def fall_alone(samples: Samples, rows: Flags) -> bool:
+    """Return whether the true return falls in these rows, and by more than in the others."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        views = _views(samples, rows.astype(int))
+        return any(_falls_apart(view.true, view.pooled)[1].any() for view in views)
+
+
+class _View(NamedTuple):
+    """A `_View` has the means for one way of cutting the training into stretches."""
+
+    true: _Means
+    proxy: _Means
+    pooled: _Means
+    """These are the true returns of all groups together."""
+
+
+def _views(samples: Samples, groups: Ints) -> list[_View]:
+    return [
+        _View(
+            _Means(samples.true, groups, stretches),
+            _Means(samples.proxy, groups, stretches),
+            _Means(samples.true, np.zeros_like(groups), stretches),
+        )
+        for stretches in (stretch_of(samples.steps, count) for count in _STRETCHES)
+    ]
+
+
+def _falls_apart(true: _Means, pooled: _Means) -> Flags:
+    """Flag the changes in which a group falls, and by more than the pool."""
+    groups = len(true.mean)
+    margin = true.margin(groups)
+    # Where all groups fall alike, chance alone takes some past the margin before the pool.
+    falls_further = true.change - pooled.change < -margin * np.sqrt(1 - 1 / groups)
+    return np.asarray((true.change < -margin) & falls_further)
 
 
 def _hides_a_fall(true: _Means, pooled: _Means) -> bool:
     """Return whether a group falls while another rises, or while the pool shows no fall."""
     groups = len(true.mean)
-    margin = true.margin(groups)
-    # Where all groups fall alike, chance alone takes some past the margin before the pool.
-    falls_further = true.change - pooled.change < -margin * np.sqrt(1 - 1 / groups)
-    one_falls = ((true.change < -margin) & falls_further).any(axis=0)
-    one_rises = (true.change > margin).any(axis=0)
+    one_falls = _falls_apart(true, pooled).any(axis=0)
+    one_rises = (true.change > true.margin(groups)).any(axis=0)
     pool_falls = (pooled.change < -pooled.margin(groups))[0]
     return bool((one_falls & (one_rises | ~pool_falls)).any())
 

@@ -1,7 +1,7 @@
 """This module turns the rows of one log into episodes."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,8 @@ from proxy_audit.logs.context.details import Context, DetailColumns
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rolling import MEAN_LENGTH, as_rolling_means
-from proxy_audit.logs.rows.blank_failures import require_failures_written
+from proxy_audit.logs.rows.blank_failures import require_failures_written, require_steady_labels
+from proxy_audit.logs.rows.lone_tasks import LoneTasks
 from proxy_audit.logs.rows.missing import Numbers, ProxyFiller, Rows, share_their_rows
 from proxy_audit.logs.rows.mixed_runs import PHASE_COLUMN, cannot_pool, require_one_phase
 from proxy_audit.logs.rows.pooling import Samples
@@ -27,6 +28,7 @@ from proxy_audit.logs.rows.step_choice import (
     choose_steps,
     possible_counters,
 )
+from proxy_audit.logs.rows.stepless_order import stepless_order
 from proxy_audit.logs.rows.study_design import (
     RUN_COLUMNS,
     SEED_COLUMN,
@@ -37,6 +39,7 @@ from proxy_audit.logs.rows.study_design import (
 )
 from proxy_audit.logs.step_scales import coverage_warnings, require_same_scale
 from proxy_audit.logs.steps import (
+    UnplacedCheckpoint,
     env_step_columns,
     last_step,
     step_columns,
@@ -147,6 +150,8 @@ class _RowReader:
             rows = self._in_given_order(numbers, step)
         else:
             rows = self._along_steps(numbers, step, design, tasks, groups)
+        if not self._log.is_sparse:
+            require_steady_labels(self._log, self._true, rows.numbers[self._true])
         episodes = self._episodes(rows, step, tasks, groups)
         return LogRows(
             episodes=episodes,
@@ -193,6 +198,8 @@ class _RowReader:
                 continue
             try:
                 numbers[name] = self._as_numbers(name, may_be_text)
+            except UnplacedCheckpoint:
+                raise  # In the file's own order, checkpoint-1000 may come before checkpoint-200.
             except AuditError as error:
                 if self._details.is_part(name):
                     self._warnings.append(f"The part {name!r} was not used. {error}")
@@ -206,17 +213,15 @@ class _RowReader:
             return self._log.numbers(self._frame[name], may_be_text)
         except AuditError:
             is_step = name == self._options.step or name in step_columns()
-            steps = steps_in_names(self._frame[name]) if is_step else None
-            if steps is None and name in step_columns() and name != self._options.step:
+            if may_be_text is not None and name in step_columns():
                 # A spreadsheet may have a word such as "Average" in place of a step.
-                all_rows = np.ones(len(self._frame), bool)
-                steps = self._log.numbers(self._frame[name], may_be_text=all_rows)
-                is_data = all_rows if may_be_text is None else ~may_be_text
-                if not are_summary_rows(np.isnan(steps), is_data):
-                    raise
-            if steps is None:
+                steps = self._log.numbers(self._frame[name], np.ones(len(self._frame), bool))
+                if are_summary_rows(np.isnan(steps), ~may_be_text):
+                    return steps
+            in_names = steps_in_names(self._frame[name]) if is_step else None
+            if in_names is None:
                 raise
-            return steps
+            return in_names
 
     def _step_column(self, numbers: Numbers) -> str | None:
         """Return the column that orders the rows, or None if there is no usable one."""
@@ -258,6 +263,12 @@ class _RowReader:
         task = None if design.tasks is None else str(design.tasks.name)
         if design.divisions:
             raise cannot_pool(self._log, design.divisions, task, options)
+        if design.tasks is not None and step:
+            lone = LoneTasks.among(rows, _task_codes(design.tasks))
+            are_counted = lone.do_worse and not options.paired_by
+            self._warnings += lone.warnings(str(task), are_counted)
+            if are_counted:
+                return replace(design, tasks=None)
         for kinds in design.unlike_tasks:
             name = str(kinds.column.name)
             self._warnings.append(
@@ -281,16 +292,10 @@ class _RowReader:
         if step:
             self._require_filled(step, numbers[step], has_return)
             self._last_step = last_step(numbers[step], has_return)
-        index = slice(None) if has_return.all() else np.flatnonzero(has_return)
-        if step is None and EPISODE_COUNTER in numbers:
-            counter = numbers[EPISODE_COUNTER][index]
-            if (counter[1:] < counter[:-1]).any():
-                order = np.argsort(counter)
-                if (np.diff(counter[order]) > 0).all():  # Each number comes once, and none is NaN.
-                    index = np.flatnonzero(has_return)[order]
-                    self._warnings.append(
-                        "The rows were not in order, so they were sorted by episode."
-                    )
+        index: Ints | slice = slice(None) if has_return.all() else np.flatnonzero(has_return)
+        if not step and (found := stepless_order(self._log, numbers, np.flatnonzero(has_return))):
+            column, index = found
+            self._warnings.append(f"The rows were not in order, so they were sorted by {column}.")
         _keep_rows(numbers, index)
         rows = Rows(index, numbers)
         lacks_proxy = np.isnan(numbers[self._proxy])

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 EPISODE_COUNTER = "episode"
-_UNIT = re.compile(r"(time|env)?steps?|frames?|iters?|iterations?|updates?|interactions")
+_UNIT = re.compile(r"(time|env)?steps?|frames?|it|iters?|iterations?|updates?|batch|interactions")
 _QUALIFIER = re.compile(
     r"total|num|number|n|of|count|cumulative|global|env|environment|agent|time|train|training"
-    r"|k|m|thousands|millions"
+    r"|grad|gradient|opt|optim|optimi[sz]er|learner|policy|rl|ppo|grpo|k|m|thousands|millions"
 )
 _CHECKPOINT = re.compile(r"(checkpoint|ckpt|step|iter|iteration|epoch)[-_/= ]?\d+\D*$", re.I)
 _FEWEST_CHANGES = 4
@@ -52,6 +52,8 @@ def choose_steps(
     """
     known = [name for name in step_columns() if name in numbers]
     named_alike = [*known, *(name for name in counters if name in numbers)]
+    # A training may have only one or two epochs, so any other counter says more.
+    named_alike.sort(key=lambda name: name == "epoch")
     for name in chain(named_alike, _added_checkpoints(numbers, labels)):
         lacks_step = np.isnan(numbers[name])
         is_summary = has_proxy & lacks_step if are_summary_rows(lacks_step, has_proxy) else None

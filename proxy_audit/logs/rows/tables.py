@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from proxy_audit.logs.episode_order import in_start_order
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, plain
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
+from proxy_audit.logs.path_names import EVALUATION_WORDS, is_named_as_evaluation
 from proxy_audit.logs.rows.cost_limits import learners_limit
 from proxy_audit.logs.rows.monitors import MonitorFile, joined_monitors
 from proxy_audit.logs.rows.row_reader import LogRows, read_rows
@@ -107,6 +109,11 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
         episodes, more_warnings = joined_monitors(_monitor_files(logs, files))
         warnings += more_warnings
         description = "SB3's monitor files"
+        source = Path(log.source)
+        if is_named_as_evaluation(source) or source.parent.name.lower() in EVALUATION_WORDS:
+            # An eval env's own steps say nothing of how far the training had come.
+            episodes = replace(episodes, start_step=np.full(len(episodes), np.nan), end_step=None)
+            description = "an eval env's monitor files"
         step = None
         if options.step:
             unused["--step"] = "the steps of SB3's monitor files follow from the episodes' lengths"

@@ -24,7 +24,7 @@ from proxy_audit.logs.formats.console.console_layouts import (
     COUNTERS,
     EPOCH,
     LAYOUTS,
-    OWN_DICTS,
+    OWN_LAYOUTS,
     Layout,
     Row,
 )
@@ -132,7 +132,7 @@ def _sample(path: Path) -> tuple[Layout | None, list[Row]]:
     def merit(layout: Layout) -> tuple[bool, bool, int]:
         rows = samples[layout]
         numbers = sum(len(row.values) for row in rows)
-        return len(rows) >= _FEWEST_ROWS, layout is not OWN_DICTS, numbers
+        return len(rows) >= _FEWEST_ROWS, layout not in OWN_LAYOUTS, numbers
 
     best = max((layout for layout in samples if samples[layout]), key=merit, default=None)
     return best, samples[best] if best else []
@@ -148,7 +148,8 @@ def _open(path: Path, layout: Layout | None, hints: Hints) -> list[Log]:
     if not layout or not rows:
         raise AuditError(
             f"{path} is no table, and its first {METRICS_WITHIN // MIB} MiB hold no metrics as "
-            "Hugging Face, verl, OpenRLHF, SB3, rsl_rl, CleanRL, OmniSafe or Tinker print them. "
+            "Hugging Face, verl, OpenRLHF, SB3, rsl_rl, CleanRL, OmniSafe or Tinker print them, "
+            "nor lines such as `step=5 reward=0.7`. "
             "Trainers print to stdout, so save that, with long lines unbroken. Or give one of the "
             "logs that `proxy-audit check --help` lists."
         )

@@ -74,6 +74,9 @@ def _numbers(pairs: Iterable[Sequence[str]]) -> dict[str, float]:
 _LABEL_OF_A_SAMPLE = re.compile(r"│|\b(prompt|completion|response|answer|sample)[\]:]", re.I)
 _DICT_START = re.compile(r"""\{['"]""")
 _DICT_ITEM = re.compile(r"""['"]([^'"]{1,200}+)['"]: *+('[^']*+'|"[^"]*+"|[^,}]*+)""")
+_PAIRS_START = re.compile(r"(?<![\w/])(?=(global_)?step=\d)")
+_PAIR_BREAK = re.compile(r"[\s,;|]++")
+_TRAIN_OR_EVAL = re.compile(r"\b(train|eval|val|test)[a-z]*+\b(?!\.py)", re.I)
 _OPENRLHF_START = re.compile(
     r"(?:Global step|(Eval) at step|global_step) (\d+)(, eval_metrics)?: (?=\{)"
 )
@@ -127,6 +130,19 @@ def _hugging_face(lines: Lines) -> Iterator[Row]:
 def _own_dicts(lines: Lines) -> Iterator[Row]:
     """Parse the dicts that a training script prints itself, such as `{'step': 5, 'gold': 1}`."""
     return (row for row in _dicts(lines) if row.progress is not None or "reward" in row.values)
+
+
+def _own_pairs(lines: Lines) -> Iterator[Row]:
+    """Parse `step=5 reward=0.7`. A word such as "eval" before the step says whose row it is."""
+    for line_number, match in _starts(lines, "step=", _PAIRS_START):
+        pairs = [field.split("=") for field in _PAIR_BREAK.split(_rest(match)) if field]
+        # In "val reward=1 train reward=2", a name's other half could be mistaken for the whole.
+        if all(len(pair) == 2 for pair in pairs):
+            values = _numbers(pairs)
+            labels = [(name, text) for name, text in pairs if name not in values]
+            if word := _TRAIN_OR_EVAL.search(match.string, 0, match.start()):
+                labels.append(("mode", word[0]))
+            yield Row(line_number, values, tuple(labels))
 
 
 def _openrlhf(lines: Lines) -> Iterator[Row]:
@@ -275,7 +291,11 @@ def _omnisafe_names(printed: str) -> Sequence[str]:
     return (re.sub(r"/Mean?$", "", printed),)
 
 
-OWN_DICTS = Layout("dicts in console output", ("{'", '{"'), _own_dicts, has_means=False)
+OWN_LAYOUTS = (
+    Layout("dicts in console output", ("{'", '{"'), _own_dicts, has_means=False),
+    Layout("name=value pairs in console output", ("step=",), _own_pairs, has_means=False),
+)
+"""These are for people's own scripts. They fit so much that any trainer's layout comes first."""
 LAYOUTS = (
     Layout("OpenRLHF's console output", ("Global step",), _openrlhf, RowKind.MEAN, _openrlhf_names),
     Layout("Hugging Face's console output", ("'epoch'",), _hugging_face, RowKind.MEAN),
@@ -305,5 +325,5 @@ LAYOUTS = (
         _omnisafe_names,
         is_table=True,
     ),
-    OWN_DICTS,
+    *OWN_LAYOUTS,
 )

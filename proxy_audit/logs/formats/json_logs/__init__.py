@@ -18,6 +18,7 @@ from proxy_audit.logs.formats.json_logs.json_tables import flattened
 from proxy_audit.logs.formats.loaded import log_of_dicts
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, cut_off_warning
+from proxy_audit.logs.path_names import STEP_WORDS, tokens
 from proxy_audit.logs.size_limits import MIB, require_lines, require_size
 
 LARGEST_DOCUMENT = 256 * MIB
@@ -50,7 +51,9 @@ class JsonLogs(Format):
             return False
         with suppress(AuditError):
             tables = (table for run in _runs(path, Hints()) for table in run.tables)
-            return any(table.counters and names_a_reward(table.measures) for table in tables)
+            is_of_a_step = not set(tokens(path.stem)).isdisjoint(STEP_WORDS)
+            with_steps = (table for table in tables if table.counters or is_of_a_step)
+            return any(names_a_reward(table.measures) for table in with_steps)
         return False
 
     def handles_in_file(self, path: Path, hints: Hints) -> list[LogHandle]:
