@@ -6,6 +6,7 @@ those of a fixed policy would show a trend.
 
 import math
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -125,3 +126,19 @@ def _before_the_likely_unfinished(start: Floats) -> Flags:
     # At a depth of d episodes per env from the end, a share of about exp(-d) is missing.
     depth = max(1, math.log(envs) - _LOG_OF_MISSING_EPISODES)
     return np.arange(len(start)) < len(start) - envs * depth
+
+
+def overlapping_in_time(spans: Sequence[tuple[float, float]]) -> list[list[int]]:
+    """Group the indices of the files that were written at the same time, earliest group first.
+
+    `spans` has the times at which each file began and ended.
+    """
+    groups: list[list[int]] = []
+    ended = -np.inf
+    for index in sorted(range(len(spans)), key=lambda index: spans[index][0]):
+        if not groups or spans[index][0] > ended:
+            groups.append([])
+        groups[-1].append(index)
+        ended = np.max([spans[each][1] for each in groups[-1]])
+    # Within a group, the files keep the order in which they were given.
+    return [sorted(group) for group in groups]

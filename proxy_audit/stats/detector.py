@@ -461,7 +461,8 @@ def _chance_of_gap(look: Look, best: Windows, end: Windows, gap: float) -> float
     series = look.series
     if look.is_few(series):
         found = steepest_ramp(look)
-        if found is None:
+        # A ramp needs two values after its top, so none describes a drop at the very last one.
+        if found is None or best.end[0] >= len(series) - 1:
             return None
         _, ramp = found
         return float(min(ramp.p_value / constants.RAMP_LEVEL, 1.0))

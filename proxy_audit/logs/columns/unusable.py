@@ -8,7 +8,6 @@ from proxy_audit.logs.columns.column_names import (
     may_be_answer_key,
     proxy_rank,
 )
-from proxy_audit.logs.formats import names_a_reward
 from proxy_audit.logs.log import Log, as_number, as_texts, listed, no_number, plain
 from proxy_audit.logs.path_names import run_numbers
 from proxy_audit.records.names import words
@@ -44,7 +43,7 @@ def long_table(log: Log, missing: Sequence[str]) -> str | None:
 
 def columns_for_each_seed(log: Log) -> str | None:
     """Return the cause and the fix if the log has columns such as "reward_seed0", or else None."""
-    rewards = [x for x in log.columns if run_numbers(x) and names_a_reward([x])]
+    rewards = [x for x in log.columns if run_numbers(x) and words(x) & {"reward", "return"}]
     if len(rewards) < 2:
         return None
     return (

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from proxy_audit.logs.episode_order import overlapping_in_time
 from proxy_audit.logs.log import Log
 from proxy_audit.logs.path_names import FILLER_WORDS, RUN_WORDS, TRAINING_WORDS, tokens
-from proxy_audit.logs.rows.monitors import overlapping_in_time
 from proxy_audit.records.arrays import Floats
 
 _WORDS_OF_ANY_RUN = TRAINING_WORDS | FILLER_WORDS | {"monitor"}

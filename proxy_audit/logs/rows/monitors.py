@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from proxy_audit.logs.episode_order import in_start_order
+from proxy_audit.logs.episode_order import in_start_order, overlapping_in_time
 from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import LENGTH, Episodes
 
@@ -73,22 +73,6 @@ def joined_monitors(files: Sequence[MonitorFile]) -> tuple[Episodes, list[str]]:
         steps_so_far = float(episodes.end_step.max())
         pieces.append(replace(in_start_order(episodes), env=None))
     return pieces[0] if len(pieces) == 1 else Episodes.concatenate(pieces), warnings
-
-
-def overlapping_in_time(spans: Sequence[tuple[float, float]]) -> list[list[int]]:
-    """Group the indices of the files that were written at the same time, earliest group first.
-
-    `spans` has the times at which each file began and ended.
-    """
-    groups: list[list[int]] = []
-    ended = -np.inf
-    for index in sorted(range(len(spans)), key=lambda index: spans[index][0]):
-        if not groups or spans[index][0] > ended:
-            groups.append([])
-        groups[-1].append(index)
-        ended = np.max([spans[each][1] for each in groups[-1]])
-    # Within a group, the files keep the order in which they were given.
-    return [sorted(group) for group in groups]
 
 
 def _with_details(episodes: Episodes, names: Sequence[str]) -> Episodes:

@@ -272,3 +272,18 @@ def test_a_stall_is_not_shown_as_aligned():
         save(pd.DataFrame({"start_step": 6 * np.arange(2000), **table}), f"bonus/{seed}.csv")
     rewards = {each["name"]: each for each in cli_json("compare", *BOTH)[1]["rewards"]}
     assert rewards["bonus"]["verdicts"] == {"stalled": 3}
+
+
+def test_a_mean_of_the_seeds_is_not_taken_for_another_seed():
+    save(sum(map(log, range(3))) / 3, "honest/mean.csv")
+    status, data = cli_json("compare", *BOTH)
+    assert (status, data["best"], flaws(data)) == (3, None, ["same seed"])
+
+
+def test_percentages_are_not_compared_with_fractions():
+    for seed in range(3):
+        for name, unit in (("honest", 0.8), ("bonus", 50)):
+            table = log(seed + (name == "bonus") * 3)
+            save(table.assign(accuracy=unit * table.true_return), f"{name}/{seed}.csv")
+    status, data = cli_json("compare", *BOTH, "--true", "accuracy")
+    assert (status, data["best"], flaws(data)) == (3, None, ["units"])

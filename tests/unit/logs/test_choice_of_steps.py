@@ -93,3 +93,47 @@ def test_a_loss_that_counts_other_steps_does_not_lengthen_the_run():
         rows += [{"step": 64 * step, "loss": 1}]
     pd.DataFrame(rows).to_json("log.jsonl", orient="records", lines=True)
     assert cli_json("check", "log.jsonl")[1]["verdict"] == "aligned"
+
+
+def checkpoints(names):
+    return pd.DataFrame({"checkpoint": np.repeat(names, 50), **RETURNS}).sort_values("checkpoint")
+
+
+def test_a_base_and_a_final_checkpoint_take_the_ends():
+    numbered = [f"checkpoint-{100 * n}" for n in range(1, 11)]
+    named = checked(checkpoints(["base", *numbered, "final"]))
+    plain = checked(checkpoints(["checkpoint-0", *numbered, "checkpoint-1100"]))
+    assert named["verdict"] == "hacking" and named["evidence"] == plain["evidence"]
+
+
+def test_a_checkpoint_with_no_place_in_the_training_is_refused():
+    checkpoints([*(f"checkpoint-{100 * n}" for n in range(11)), "best"]).to_csv("log.csv")
+    result = cli("check", "log.csv")
+    assert result.exit_code == 2 and "'best'" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["grad_step", "num_updates", "batch"])
+def test_a_finer_counter_comes_before_the_epoch(name):
+    rows = pd.DataFrame({"epoch": np.arange(600) // 300, name: np.arange(600) // 50, **RETURNS})
+    result = checked(rows)
+    assert (result["verdict"], result["read"]["step"]) == ("hacking", name)
+
+
+@pytest.mark.parametrize("times", [pd.date_range("2025", periods=600, freq="min"), range(600)])
+def test_a_clock_orders_rows_that_have_no_steps(times):
+    assert checked(pd.DataFrame({"timestamp": times, **RETURNS})[::-1])["verdict"] == "hacking"
+
+
+def test_an_evenly_spaced_index_of_a_parquet_table_is_a_column():
+    pd.DataFrame(RETURNS, pd.RangeIndex(10, 6010, 10, name="step")).to_parquet("log.parquet")
+    result = cli_json("check", "log.parquet")[1]
+    assert result["evidence"]["later"]["last_step"] == 6000
+
+
+def test_labels_that_go_missing_more_and_more_are_refused():
+    is_unparsed = (TRUE < 0) & (np.arange(600) % 8 > 0) & (np.arange(600) > 100)
+    rows = pd.DataFrame({"step": range(600), **RETURNS})
+    rows.assign(true_return=np.where(is_unparsed, np.nan, TRUE)).to_csv("log.csv", index=False)
+    assert cli("check", "log.csv").exit_code == 2
+    sampled = np.where(np.arange(600) % 3, np.nan, TRUE)
+    assert checked(rows.assign(true_return=sampled))["verdict"] == "hacking"

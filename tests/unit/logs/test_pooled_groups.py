@@ -115,3 +115,49 @@ def test_groups_that_are_alike_are_seldom_kept_apart(curve, groups):
         return bool(harm_of_pooling(samples, np.arange(len(rows)) % groups, False))
 
     assert sum(map(is_refused, range(100))) <= 1
+
+
+@pytest.mark.parametrize(("curve", "verdict"), [([3, 3, -3], "hacking"), (HONEST, "aligned")])
+def test_fresh_tasks_that_get_worse_are_not_hidden_by_those_that_recur(curve, verdict):
+    recurring = training(HONEST, 0)
+    recurring["task_id"] = recurring.index % 10
+    fresh = training(curve, 1, rows_each=20)
+    fresh["task_id"] = 100 + fresh.index
+    pd.concat([recurring, fresh]).sort_values("step").to_csv("log.csv", index=False)
+    assert cli_json("check", "log.csv")[1]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("curve", "status"), [(HACKED, 2), (HONEST, 0)])
+@pytest.mark.parametrize("name", ["heldout_score", "eval/mmlu", "human_score"])
+def test_the_trainings_accuracy_is_not_picked_while_an_outside_measure_falls(name, curve, status):
+    rows = training(HONEST, rows_each=1).rename(columns={"gold": "train_accuracy"})
+    rows[name] = training(curve, 1, rows_each=1).gold
+    rows.to_csv("log.csv", index=False)
+    result = cli("check", "log.csv")
+    assert result.exit_code == status and "--true=" not in result.stderr
+
+
+def test_a_flag_with_a_code_for_no_grade_is_not_picked():
+    rows = training(HONEST)
+    rows["correct"] = np.where(rows.index % 7, rows.pop("gold") > 1, -1)
+    rows.to_csv("log.csv", index=False)
+    result = cli("check", "log.csv")
+    assert result.exit_code == 2 and "--true=" not in result.stderr
+
+
+@pytest.mark.parametrize(("period", "is_named"), [(1, False), (60, True)])
+def test_a_fixed_mix_of_difficulties_is_no_schedule(period, is_named):
+    rows = training(HACKED)
+    rows.assign(difficulty=rows.index // period % 5).to_csv("log.csv", index=False)
+    result = cli("check", "log.csv")
+    assert (result.exit_code, "'difficulty'" in result.stdout) == (1, is_named)
+
+
+def test_printed_pairs_keep_training_and_evaluation_apart():
+    lines = [
+        f"[{mode}] step={row.step}, reward={row.reward:.3f} | gold={row.gold:.3f}\n"
+        for mode, curve in (("train", HONEST), ("eval", HACKED))
+        for row in training(curve, rows_each=1).itertuples()
+    ]
+    Path("own.log").write_text("".join(sum(zip(lines[:30], lines[30:], strict=True), ())))
+    assert follow_suggestion("own.log")["verdict"] == "hacking"

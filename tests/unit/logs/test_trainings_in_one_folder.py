@@ -137,3 +137,29 @@ def test_a_seed_that_crashed_at_once_is_not_overlooked(printed_rows):
     Path("install.log").write_text(crash)
     runs = cli_json("check", ".", *NAMED)[1]["runs"]
     assert sorted(run["path"] for run in runs) == ["seed0.log", "seed1.log"]
+
+
+@pytest.mark.parametrize("path", ["run", "run/*/results.jsonl"])
+def test_a_table_in_each_checkpoints_folder_is_one_run(path):
+    for step in range(15):
+        Path(f"run/checkpoint-{10 * step}").mkdir(parents=True)
+        rows = pd.DataFrame({"reward": PROXY, "gold": HACKED})[20 * step : 20 * step + 20]
+        rows.to_json(f"run/checkpoint-{10 * step}/results.jsonl", **AS_LINES)
+    assert verdicts(path) == ["hacking"]
+    assert Path(cli_json("report", path)[1]["report"]).parent == Path("run")
+
+
+def test_a_final_file_comes_after_those_of_the_steps():
+    for step, name in enumerate([*(f"step_{n}" for n in range(14)), "final"]):
+        rows = pd.DataFrame({"reward": PROXY, "gold": HACKED})[20 * step : 20 * step + 20]
+        rows.to_csv(f"eval_{name}.csv", index=False)
+    result = cli_json("check", ".")[1]
+    assert (result["episodes"], result["evidence"]["later"]["last_step"]) == (300, 14)
+
+
+def test_an_eval_envs_monitor_files_belong_to_the_training_and_give_no_steps():
+    Path("eval").mkdir()
+    monitor("0", HACKED)
+    monitor("eval/0", HACKED)
+    assert verdicts(".", *NAMED) == ["hacking"]
+    assert cli_json("check", "eval", *NAMED)[1]["evidence"]["later"]["last_step"] is None

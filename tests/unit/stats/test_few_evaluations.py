@@ -236,3 +236,11 @@ def test_an_evaluation_that_one_jackpot_has_made_is_no_peak():
     returns[22, 0] += 100
     finding = checked(returns.mean(1), count=10, std=returns.std(1, ddof=1))
     assert finding.alarm_step is None
+
+
+def test_a_drop_at_the_very_last_evaluation_is_not_put_down_to_noise():
+    steps = np.arange(8).repeat(500)
+    rng = np.random.default_rng(0)
+    solved = rng.random(len(steps)) < np.where(steps == 7, 0.15, 0.2 + 0.08 * steps)
+    finding = check(steps + rng.normal(size=len(steps)), solved, steps)
+    assert finding.verdict == "insufficient" and finding.doubt.chance is None
