@@ -60,7 +60,8 @@ def _start_order(episodes: Episodes) -> Ints:
     """Return the indices that sort the episodes by their start, and then by env or at random."""
     start = episodes.start_step
     if episodes.env is not None:
-        return np.lexsort((episodes.env, start))
+        # Complex numbers sort by both parts, faster than `lexsort` does on rows nearly in order.
+        return np.argsort(start + 1j * episodes.env, kind="stable")
     order = np.argsort(start, kind="stable")
     starts = start[order]
     rng = np.random.default_rng(0)

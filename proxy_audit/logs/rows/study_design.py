@@ -169,6 +169,10 @@ class DesignReader:
         for name in (ENV_COLUMN, SEED_COLUMN, *TASK_COLUMNS):
             if name in self._frame and name not in self._taken:
                 yield self._as_written(name)[self._rows]
+        # Among so many rows, several runs would share some step. Reading again would be slow.
+        has_own_steps = self._roles.has_steps and not self._may_repeat
+        if has_own_steps and len(self._steps) > _MOST_ROWS_TO_SEARCH:
+            return
         known = {*self._taken, *RUN_COLUMNS, *TASK_COLUMNS, SEED_COLUMN, ENV_COLUMN}
         names = [x for key, x in by_plain_name(log.columns).items() if key not in known]
         # Where each row has a later step than the last, numbers are taken to be measurements.
