@@ -260,7 +260,7 @@ def check(
 
 
 @click.command()
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.argument("path", metavar="PATH...", nargs=-1, required=True)
 @reads_episodes
 @_advises
 @flag(
@@ -271,7 +271,7 @@ def check(
     help="[default: report.html in the folder, or FILE.html]",
 )
 @prints_result
-def report(paths: tuple[str, ...], output: Path | None, **options: Any) -> CommandResult:
+def report(path: tuple[str, ...], output: Path | None, **options: Any) -> CommandResult:
     """Write the HTML report on one run: an audit's folder, or any log that `check` reads.
 
     Give several paths if the run's logs lie apart, such as train.csv and eval.csv.
@@ -285,7 +285,7 @@ def report(paths: tuple[str, ...], output: Path | None, **options: Any) -> Comma
     from proxy_audit.report.summarising import summarise
 
     checker = checker_for(options)
-    run = only_run(checker.runs(paths))
+    run = only_run(checker.runs(path))
     if not (run.logs or run.problem):
         refuse_unused([_unused_overseer_flags()])
     audit = audit_of(checker, run)

@@ -68,7 +68,7 @@ def _handles_by_training(folder: Path, folders: Sequence[EventFolder]) -> list[L
         return _handles(folder, folders)
     try:
         require_size(folder, sum(path.stat().st_size for each in folders for path in each.files))
-        files = [_event_file(path, each.path) for each in folders for path in each.files]
+        files = list(_event_files(folders))
     except (AuditError, ImportError):  # This is reported when the files are read as a run.
         return _handles(folder, folders)
     trainings = trainings_among([file for file in files if file.curves])
@@ -102,6 +102,18 @@ def _handles(
     files = [path for each in folders for path in each.files]
     source = files[0] if len(files) == 1 else folder
     return [LogHandle(files, partial(_open, source, folders, warnings=warnings))] if files else []
+
+
+def _event_files(folders: Sequence[EventFolder]) -> Iterator[EventFile]:
+    """Read each file. A writer's purge also holds for the files that it opens for `add_scalars`."""
+    folder_of = {path: folder for folder in folders for path in folder.files}
+    has_purged: dict[Path, bool] = {}
+    for path in sorted(folder_of, key=_order_of_opening):
+        folder = folder_of[path]
+        file = _event_file(path, folder.path)
+        if folder.path == folder.writer:
+            has_purged[folder.writer] = file.has_purge
+        yield replace(file, has_purge=file.has_purge or has_purged.get(folder.writer, False))
 
 
 def _event_file(path: Path, folder: Path) -> EventFile:

@@ -12,7 +12,7 @@ from proxy_audit.logs.categories import Categories
 from proxy_audit.logs.columns.known_columns import PROXY_COLUMN
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
-from proxy_audit.logs.rows.held_out import held_out_values
+from proxy_audit.logs.rows.split_labels import held_out_values
 from proxy_audit.logs.rows.study_design import FEWEST_TASKS, Division
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from proxy_audit.logs.columns.column_names import is_named_like_truth
 from proxy_audit.logs.formats import names_a_reward
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, listed, plain
-from proxy_audit.logs.rows.held_out import held_out_values, is_training
+from proxy_audit.logs.rows.split_labels import held_out_values, is_training
 from proxy_audit.records.arrays import Flags
 
 if TYPE_CHECKING:

@@ -18,10 +18,10 @@ from proxy_audit.errors import AuditError
 from proxy_audit.logs.categories import Categories, codes_of
 from proxy_audit.logs.columns.known_columns import ENV_COLUMN
 from proxy_audit.logs.log import Log, by_plain_name, plain
-from proxy_audit.logs.rows.held_out import held_out_values
 from proxy_audit.logs.rows.missing import share_their_rows
 from proxy_audit.logs.rows.pooling import Samples, harm_of_pooling
 from proxy_audit.logs.rows.recurrence import Recurrence
+from proxy_audit.logs.rows.split_labels import held_out_values
 from proxy_audit.logs.steps import LEAST_SHARE_KEPT_BY_A_RESUME, are_only_out_of_order, goes_back
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.names import words
