@@ -30,11 +30,10 @@ def regular_rows(text: str, layout: Layout, positions: Sequence[int]) -> Regular
     quotes = _places_of('"', data)
     if not text.endswith("\n") or not _quotes_are_regular(quotes, data, layout.delimiter):
         return None
-    suspects = [match.start() for match in _line_of_no_data(layout).finditer(data)]
-    if _is_outside_quotes(np.array(suspects, np.int64), quotes).any():
+    breaks = _places_of("\n", data)
+    if _is_outside_quotes(_lines_of_no_data(data, breaks, layout), quotes).any():
         return None
 
-    breaks = _places_of("\n", data)
     begins_row = _is_outside_quotes(breaks[:-1], quotes) & (np.diff(breaks) > 1)
     if not begins_row.any():
         return None
@@ -70,13 +69,19 @@ def _is_outside_quotes(places: Ints, quotes: Ints) -> Flags:
     return np.searchsorted(quotes, places) & 1 == 0
 
 
-def _line_of_no_data(layout: Layout) -> re.Pattern[bytes]:
-    """Return a pattern for the start of what may be a comment, the header or only empty cells."""
-    padding = rf'[ \t"{layout.delimiter}]'
-    first_name = re.escape(next(name for name in layout.names if name))
-    comment_or_header = rf"{padding}*+(?:#|{first_name}(?={padding}|\n))"
+def _lines_of_no_data(data: bytes, breaks: Ints, layout: Layout) -> Ints:
+    """Return the line breaks before what may be a comment, the header or only empty cells."""
+    padding_characters = f' \t"{layout.delimiter}'
+    first_name = next(name for name in layout.names if name)
+    # Searching is slow, and the lines' first characters rule it out in most files.
+    first_bytes = np.frombuffer(data, np.uint8)[breaks[:-1] + 1]
+    if not np.isin(first_bytes, list(f"{padding_characters}#{first_name[0]}".encode())).any():
+        return np.empty(0, np.int64)
+    padding = f"[{padding_characters}]"
+    comment_or_header = rf"{padding}*+(?:#|{re.escape(first_name)}(?={padding}|\n))"
     empty_cells = rf"{padding}++(?=\n)"
-    return re.compile(rf"\n(?:{comment_or_header}|{empty_cells})".encode())
+    matches = re.finditer(rf"\n(?:{comment_or_header}|{empty_cells})".encode(), data)
+    return np.array([match.start() for match in matches], np.int64)
 
 
 def _text_columns(
@@ -88,7 +93,7 @@ def _text_columns(
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(column_names=labels, block_size=len(data), use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=b'"' in data),
         pyarrow.csv.ConvertOptions(
             include_columns=wanted,
             column_types=dict.fromkeys(wanted, pa.string()),
