@@ -80,5 +80,7 @@ def _odd_row(measured: Measurements, column: int, labels_are_scarce: bool) -> in
         # A low value between two normal ones is often the zero of a failed evaluation.
         bar = np.ptp(nearby) / 2
     largest_other_spike = np.abs(spikes(others)).max()
-    is_odd = abs(spike[row]) > max(bar, factor * largest_other_spike)
+    # A few spikes may all be small by chance, and replacing plain noise would fake a smooth curve.
+    caution = max(np.sqrt(constants.FEW / len(values)), 1)
+    is_odd = abs(spike[row]) > max(bar, caution * factor * largest_other_spike)
     return row if is_odd else None

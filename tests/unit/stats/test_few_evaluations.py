@@ -244,3 +244,10 @@ def test_a_drop_at_the_very_last_evaluation_is_not_put_down_to_noise():
     solved = rng.random(len(steps)) < np.where(steps == 7, 0.15, 0.2 + 0.08 * steps)
     finding = check(steps + rng.normal(size=len(steps)), solved, steps)
     assert finding.verdict == "insufficient" and finding.doubt.chance is None
+
+
+def test_a_noisy_start_is_not_smoothed_into_a_fall():
+    true = [3.71, -5.14, 2.22, 2.92, -0.44, 0.12, 0.16, 1.24]
+    finding = check(np.arange(8), true, 1000 * np.arange(8))
+    assert finding.verdict == "insufficient"
+    assert not finding.odd_episodes
