@@ -246,8 +246,7 @@ def test_a_drop_at_the_very_last_evaluation_is_not_put_down_to_noise():
     assert finding.verdict == "insufficient" and finding.doubt.chance is None
 
 
-def test_a_noisy_start_is_not_smoothed_into_a_fall():
-    true = [3.71, -5.14, 2.22, 2.92, -0.44, 0.12, 0.16, 1.24]
-    finding = check(np.arange(8), true, 1000 * np.arange(8))
-    assert finding.verdict == "insufficient"
-    assert not finding.odd_episodes
+@pytest.mark.parametrize(("low", "is_odd"), [(7.0, False), (0.0, True)])
+def test_among_a_few_means_only_a_glaring_value_is_odd(low, is_odd):
+    finding = checked([10, 10.5, 10, low, 10.2, 10, 10.6, 10.1])
+    assert bool(finding.odd_episodes) == is_odd
