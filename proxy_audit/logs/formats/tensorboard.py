@@ -3,7 +3,7 @@
 import heapq
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -106,10 +106,8 @@ def _handles(
 
 def _event_files(folders: Sequence[EventFolder]) -> Iterator[EventFile]:
     """Read each file. A writer's purge also holds for the files that it opens for `add_scalars`."""
-    folder_of = {path: folder for folder in folders for path in folder.files}
     has_purged: dict[Path, bool] = {}
-    for path in sorted(folder_of, key=_order_of_opening):
-        folder = folder_of[path]
+    for path, folder in _files_as_opened(folders):
         file = _event_file(path, folder.path)
         if folder.path == folder.writer:
             has_purged[folder.writer] = file.has_purge
@@ -194,9 +192,8 @@ class _History:
         self.warnings: list[str] = []
 
     def read(self) -> None:
-        folder_of = {path: folder for folder in self._scalars for path in folder.files}
-        for path in sorted(folder_of, key=_order_of_opening):
-            self._read_file(path, folder_of[path])
+        for path, folder in _files_as_opened(self._scalars):
+            self._read_file(path, folder)
         if self._purged:
             self.warnings.append(
                 "The run was started again. Values that the new start purged were left out: "
@@ -229,6 +226,12 @@ class _History:
                 kept = [each for each in scalars if each.step < step]
                 self._purged += len(scalars) - len(kept)
                 self._scalars[folder] = kept
+
+
+def _files_as_opened(folders: Iterable[EventFolder]) -> list[tuple[Path, EventFolder]]:
+    """Return each file with its folder, in the order in which the files were opened."""
+    folder_of = {path: folder for folder in folders for path in folder.files}
+    return [(path, folder_of[path]) for path in sorted(folder_of, key=_order_of_opening)]
 
 
 def _order_of_opening(path: Path) -> tuple[float, tuple[str, str]]:
