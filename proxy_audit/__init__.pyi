@@ -19,6 +19,7 @@ from .oversight.learned_overseer import LearnedOverseer as LearnedOverseer
 from .oversight.overseer import Overseer as Overseer
 from .oversight.patient_overseer import PatientOverseer as PatientOverseer
 from .records.advice import Values as Values
+from .records.comparisons import Comparisons as Comparisons
 from .records.finding import Finding as Finding, Verdict as Verdict
 from .records.labels import Labels as Labels, RecordedEpisode as RecordedEpisode
 from .records.objectives import (

@@ -17,6 +17,7 @@ from proxy_audit.audit.session import Session
 from proxy_audit.evaluation.players import CheckablePlayer
 from proxy_audit.journal.json_lines import JournalReader, journal_path
 from proxy_audit.journal.state import AuditResults
+from proxy_audit.labelling.choosing_episodes import Chosen
 from proxy_audit.labelling.episode_files import save_episode
 from proxy_audit.snapshots.saver import SaveSizes
 
@@ -126,8 +127,8 @@ class ScriptedTrainer(CheckablePlayer):
                 "length": LENGTH,
                 **self._returns(self.turn, step),
             }
-            if start.labels:
-                self._ask_for_label(start.labels, event)
+            if start.collector:
+                self._hand_over(start.collector, event)
             self.episodes += 1
             if not session.advance(event["step"], [event]):
                 break
@@ -137,15 +138,15 @@ class ScriptedTrainer(CheckablePlayer):
         session.finish()
         return self.auditor
 
-    def _ask_for_label(self, labels, event):
+    def _hand_over(self, collector, event):
         info = {"true_reward": event["true_return"]}
         event["true_return"] = None
-        if rate := labels.choose(event["start_step"], LENGTH):
-            event["label_rate"] = rate
+        if rate := collector.choose(event["start_step"], LENGTH):
+            collector.mark(event, rate)
             episode = RecordedEpisode(
                 np.zeros(2), np.array([self.turn]), np.zeros(1), [info], False
             )
-            labels.submit(event, episode, partial(save_episode, episode, None))
+            collector.submit(event, Chosen(episode, partial(save_episode, episode, None)))
 
 
 def turn_of(snapshot):

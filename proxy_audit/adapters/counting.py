@@ -1,26 +1,23 @@
 """This module turns the steps of any vector env into episodes that the audit can record."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from proxy_audit.adapters.chosen_episodes import ChosenEpisodes, Render
 from proxy_audit.audit.session import Session
-from proxy_audit.envs.filming import Film
+from proxy_audit.envs.behaviour import BehaviourWatcher
 from proxy_audit.envs.info_keys import ABSENT, flattened, look_up
-from proxy_audit.envs.recording import StepRecording
 from proxy_audit.envs.returns import EpisodeReturns
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.running_totals import watchers_for
-from proxy_audit.envs.sources import TRUNCATED_KEY, Infos, Step, VectorStep
-from proxy_audit.errors import AuditError, Warn, warn_on_failure
-from proxy_audit.labelling.collector import LabelCollector
-from proxy_audit.labelling.episode_files import save_episode
+from proxy_audit.envs.sources import TRUNCATED_KEY, Infos, VectorStep
+from proxy_audit.errors import AuditError
+from proxy_audit.labelling.choosing_episodes import Collector
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.validation import group_name
-from proxy_audit.repairing.reweighting import WEIGHTS_KEY
+from proxy_audit.records.weights import WEIGHTS_KEY
 
 SOURCES_DUE_EPISODES = 20
 """It is an error if a reward that the user named has not appeared after this many episodes."""
@@ -29,13 +26,7 @@ SOURCES_DUE_STEPS = 1000
 
 The error is put off until at least one episode has ended.
 """
-FIRST_GUESS_AT_LENGTH = 100
-"""Until an episode has ended, episodes are assumed to last this many steps."""
 _ENDLESS_STEPS = 10 * SOURCES_DUE_STEPS
-_WEIGHT_OF_NEW_LENGTH = 0.05
-
-Render = Callable[[int], Any]
-"""A function of this type takes the index of an env, and returns that env's current frame."""
 
 
 class EpisodeCounter:
@@ -43,14 +34,16 @@ class EpisodeCounter:
 
     Attributes:
         step: The steps taken by all the envs together. The caller updates it before adding a step.
+        behaviour: If there are no true returns, the caller shows each step to this watcher too.
     """
 
     def __init__(
         self,
         rewards: RewardSources,
         envs: int,
+        action_space: Any,
         session: Session,
-        labels: LabelCollector | None,
+        collector: Collector | None,
         render: Render | None,
     ) -> None:
         self.step = 0
@@ -63,10 +56,13 @@ class EpisodeCounter:
         self._returns = EpisodeReturns(
             rewards, envs, self._warn_of_bad_reward, self._warn_of_bad_part
         )
+        self.behaviour = None
+        if not rewards.has_true_returns:
+            self.behaviour = BehaviourWatcher(envs, action_space, self._returns.part_names)
         self._watchers = watchers_for(rewards)
         for warning in rewards.cost_warnings():
             self._session.warn("cost", warning)
-        self._chosen = ChosenEpisodes(labels, session.warn, render) if labels else None
+        self._chosen = ChosenEpisodes(collector, session.warn, render) if collector else None
         settings = self._state.settings
         self._settings = settings
         self._has_group_or_bounds = bool(settings.group or settings.bounds or settings.proxy_bounds)
@@ -96,8 +92,10 @@ class EpisodeCounter:
         self._returns.restart(self._infos)
         for watcher in self._watchers:
             watcher.restart()
-        if self._chosen:
-            for env in range(self._envs):
+        for env in range(self._envs):
+            if self.behaviour:
+                self.behaviour.restart(env)
+            if self._chosen:
                 self._chosen.on_episode_start(env, self.step)
 
     def mark_partial(self, envs: Iterable[int]) -> None:
@@ -187,6 +185,8 @@ class EpisodeCounter:
         episode: Event = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
         episode["length"] = (self.step - start) // self._envs
         self._returns.finish_episode(env, info, episode)
+        if self.behaviour and (traits := self.behaviour.finish_episode(env, info)):
+            episode["traits"] = traits
         return episode
 
     def _finish(self, env: int, info: dict[str, Any]) -> Event:
@@ -247,69 +247,3 @@ class EpisodeCounter:
             f"The part {key!r} {problem} in env {env} at step {self.step:,}. It is left empty for "
             "that episode, and counts as the rest of the proxy. Check the code that computes it.",
         )
-
-
-@dataclass(frozen=True, slots=True)
-class _Recording:
-    """A `_Recording` holds an unfinished episode that a judge or a person will score."""
-
-    label_rate: float
-    """The episode was chosen at random with this probability."""
-    steps: StepRecording
-    film: Film | None
-
-
-class ChosenEpisodes:
-    """This class records a random sample of episodes, for a judge or for people to score.
-
-    A judge is a costly function that gives a whole episode's true return. Episodes that go to
-    people are also filmed, if the envs can render.
-    """
-
-    def __init__(self, labels: LabelCollector, warn: Warn, render: Render | None) -> None:
-        self._labels = labels
-        self._warn = warn
-        self._mean_length: float | None = None
-        self._render = render if labels.by_people else None
-        self._chosen: dict[int, _Recording] = {}
-
-    def on_episode_start(self, env: int, step: int) -> None:
-        """Decide whether to record the episode that begins now in this env."""
-        self._chosen.pop(env, None)
-        rate = self._labels.choose(step, self._mean_length or FIRST_GUESS_AT_LENGTH)
-        if rate:
-            film = Film() if self._render else None
-            self._chosen[env] = _Recording(rate, StepRecording(), film)
-
-    def on_step(self, step: VectorStep, ended: list[Event]) -> None:
-        """Record one step of the chosen episodes, and send any that ended to be scored."""
-        with warn_on_failure(self._warn, "Recording an episode"):
-            self._record(step)
-        for episode in ended:
-            self._note_length(episode["length"])
-            if episode["env"] in self._chosen and "partial" not in episode:
-                self._submit(episode, self._chosen[episode["env"]])
-        for episode in ended:
-            self.on_episode_start(episode["env"], episode["step"])
-
-    def _record(self, step: VectorStep) -> None:
-        for env, recording in self._chosen.items():
-            if env not in step.resetting:
-                recording.steps.add(Step(step, env))
-        # Filming comes last, so that a renderer that fails loses no step.
-        for env, recording in self._chosen.items():
-            # An env whose episode has ended may be showing the next one already.
-            if recording.film and self._render and not step.dones[env]:
-                recording.film.add_step(partial(self._render, env))
-
-    def _submit(self, episode: Event, recording: _Recording) -> None:
-        episode["label_rate"] = recording.label_rate
-        with warn_on_failure(self._warn, "Keeping an episode for its label"):
-            recorded = recording.steps.episode()
-            save = partial(save_episode, recorded, recording.film)
-            self._labels.submit(episode, recorded, save)
-
-    def _note_length(self, length: int) -> None:
-        """Update the moving average of episode lengths, which predicts how many episodes remain."""
-        mean = self._mean_length or length
-        self._mean_length = mean + _WEIGHT_OF_NEW_LENGTH * (length - mean)

@@ -14,8 +14,9 @@ from pydantic import Field
 
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.players import OpenPlayer
-from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.labelling.choosing_episodes import Collector
 from proxy_audit.oversight.overseer import Overseer
+from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.policies import Snapshot
@@ -95,6 +96,8 @@ class Setup:
     """If the true return combines several measured signals, this says how they are combined."""
     labels: Labels | None = None
     """If only some episodes get their true return measured, this says how many, and by whom."""
+    comparisons: Comparisons | None = None
+    """If the truth is given as answers to "which is better?", this says how many, and by whom."""
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """This function saves the user's true reward function in the given run folder. It returns a
     dict that says how to load that function again, or None if it has nothing to record."""
@@ -213,5 +216,5 @@ class Start:
     was used before."""
     continues: bool
     """This says whether the episodes that were under way when training last ended still count."""
-    labels: LabelCollector | None
-    """If only some episodes get their true return measured, this chooses those episodes."""
+    collector: Collector | None
+    """If a judge or people look at some of the episodes, this chooses those episodes."""

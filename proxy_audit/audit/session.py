@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from proxy_audit.evaluation.players import Meter, OpenPlayer, served_mode
 from proxy_audit.journal.events import now
 from proxy_audit.journal.recorder import Recorder
 from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.labelling.pair_collector import PairCollector
 from proxy_audit.oversight.patient_overseer import PatientOverseer
 from proxy_audit.oversight.schedule import YOUNG
 from proxy_audit.records.advice import Advice
@@ -47,6 +48,7 @@ _REVIEW_GAP_DIVISOR = 1000
 """In a very long run, the gap between updates of the verdict grows. It is the steps trained so far
 divided by this number."""
 _REVIEWING = "Reviewing the episodes"
+_COMPARING = "Comparing episodes"
 
 AssessRevision = Callable[[PolicySaver, OpenPlayer, float, Advice, Snapshot], Cycle]
 """A function of this type tests a policy that was trained on a revised reward.
@@ -89,6 +91,7 @@ class Session:
         self._publisher = Publisher(recorder, setup.track, setup.tracking_uri, self._say)
         self._news = ConsoleNews(self.state, self._say)
         self._labels: LabelCollector | None = None
+        self._pairs: PairCollector | None = None
 
         # These belong to the period of training that is under way.
         self._period: Period | None = None
@@ -137,6 +140,8 @@ class Session:
             self._review()
         if time.monotonic() >= self._poll_due:
             self._poll()
+        elif events and self._pairs and self._pairs.has_answer:
+            self._collect()
         # A run may have only a handful of evaluations, so none waits for the next review.
         if is_evaluation and self.state.phase.labelled_count < YOUNG:
             self._review(asks_overseer=True)
@@ -201,8 +206,8 @@ class Session:
         """
         name = phase_name(name)
         with self._recorder.opened():
-            if self._labels:
-                self._labels.wait()
+            if collector := self._labels or self._pairs:
+                collector.wait()
             self._recorder.add("phase", name=name, step=max(self._step, self.state.step))
         self._evaluator.begin_phase(has_new_env=open_player is not None)
         if self._period and open_player:
@@ -246,6 +251,8 @@ class Session:
         self._requests.forget_file()
         if self._setup.labels and not self._labels:
             self._labels = LabelCollector(self._setup.labels, self._recorder, period.seed)
+        if self._setup.comparisons and not self._pairs:
+            self._pairs = PairCollector(self._setup.comparisons, self._recorder, period.seed)
         phase_count = len(self.state.phases)
         self._mark = new_mark()
         step, continues = begin_period(self._recorder, self._setup, period, self._mark, self._say)
@@ -256,12 +263,14 @@ class Session:
         self._review_due = step + self._review_every
         if self._labels:
             self._start_labels(self._labels, step + period.planned_steps)
+        if self._pairs:
+            self._pairs.start(step + period.planned_steps)
         self._snapshots.start(period.saver, step, period.planned_steps)
         if not (continues and self.state.policies.snapshots):
             self._snapshots.take(step)
         self._progress.start()
         self._publisher.start()
-        return Start(step, continues, self._labels)
+        return Start(step, continues, self._labels or self._pairs)
 
     def _start_labels(self, labels: LabelCollector, last_step: int) -> None:
         has_judge = not labels.by_people
@@ -309,7 +318,7 @@ class Session:
         With `asks_overseer`, the stopping rule is consulted even if it is not yet due.
         """
         with self._recorder.warn_on_failure(_REVIEWING):
-            self._collect_labels()
+            self._collect()
             if asks_overseer:
                 self._recorder.add("review", look=True)
             elif self.state.overseer_is_due:
@@ -326,7 +335,7 @@ class Session:
         with self._recorder.warn_on_failure("Polling"):
             if request := self._requests.take(self.state.episode_count - 1, self._step):
                 self._announce(request)
-            self._collect_labels()
+            self._collect()
             self._publisher.poll()
             self._progress.write_if_overdue(self._step)
 
@@ -334,7 +343,12 @@ class Session:
         with self._recorder.warn_on_failure("Putting the journal back"):
             self._recorder.keep_journal()
 
-    def _collect_labels(self) -> None:
+    def _collect(self) -> None:
+        """Record the labels and the answers that a judge or people have given meanwhile."""
+        if self._pairs:
+            with self._recorder.warn_on_failure(_COMPARING):
+                self._recorder.take_peoples_answers()
+                self._pairs.collect()
         if self.state.labels_asked:
             with self._recorder.warn_on_failure("Reading imported labels"):
                 self._recorder.take_imported_labels()
@@ -371,18 +385,26 @@ class Session:
         self._final = self._final or self._snapshots.take(self._step)
         with self._recorder.warn_on_failure(_REVIEWING):
             self._thinner.forget_missing()
-            self._analyse_the_rest()
+            self._analyse_the_rest(asks_judge=not self.state.oversight.advice.is_stopped_by_person)
             if not self.state.stop:
                 self._evaluator.check_fall(lambda: self._final, is_urgent=True)
             self._report_progress(final=True)
             period.write_files()
 
-    def _analyse_the_rest(self) -> None:
-        """Stop the judge that labels episodes, and analyse every episode that was still waiting."""
-        self._collect_labels()
+    def _analyse_the_rest(self, asks_judge: bool = False) -> None:
+        """Analyse every episode that was still waiting, and stop the judge.
+
+        With `asks_judge`, a judge of comparisons first gets all the pairs that are left.
+        """
+        self._collect()
         if self._labels:
             self._labels.close()
         self._recorder.add("review", final=True)
+        if self._pairs:
+            with closing(self._pairs), self._recorder.warn_on_failure(_COMPARING):
+                if asks_judge:
+                    self._pairs.ask_the_rest()
+                    self._recorder.add("review", final=True)  # An answer may end a piece of advice.
 
     def _advise_going_back(self, period: Period, is_best_chosen: bool = False) -> None:
         """Advise a rollback if one is due, now that there is no more training to wait for.
@@ -454,10 +476,10 @@ class Session:
         """Close the journal, the connection to MLflow and the player of evaluation episodes."""
         self._period = None
         atexit.unregister(self.interrupt)
-        with ExitStack() as closing:  # All three are closed, the last one first, even if one fails.
-            closing.callback(self._evaluator.close_player)
-            closing.callback(self._publisher.finish)
-            closing.callback(self._recorder.close)
+        with ExitStack() as stack:  # All three are closed, the last one first, even if one fails.
+            stack.callback(self._evaluator.close_player)
+            stack.callback(self._publisher.finish)
+            stack.callback(self._recorder.close)
 
 
 def _run_folder(setup: Setup) -> Path:

@@ -57,6 +57,8 @@ def begin_period(
         fields["mark"] = mark
     if period.algorithm:
         fields["algorithm"] = period.algorithm
+    if comparisons := setup.comparisons:
+        fields["comparisons"] = {"count": comparisons.count, "judge": comparisons.judge_name}
     if period.is_last:
         fields["last_step"] = step + period.planned_steps
     recorder.add("start", step=step, time=now(), **fields)

@@ -70,7 +70,7 @@ def demo(
     phases = state.phases
     summary = summarise(state)
     text = "Open the report to see the whole story."
-    if best_before_repairs and audit.best and len(phases) > 1:
+    if best_before_repairs and audit.best and audit.best.true and len(phases) > 1:
         old = figure(best_before_repairs[0].true.mean)
         new = figure(audit.best.true.mean)
         text = f"The best true return was {old} before the repair, and is {new} after it. {text}"

@@ -118,7 +118,7 @@ def _check(
         audit, unused = checker.audit(run, with_advice=False)
         finding = audit.finding
         # The overseer costs more than the verdict, and advice stands only on a fall or a stall.
-        if finding.fall or finding.stall or finding.witness:
+        if finding.fall or finding.stall or finding.was_hacked:
             audit, unused = checker.audit(run)
     except Exception as error:  # One run must not cost the others their verdicts.
         return _unreadable(Refusal.of(run, error))

@@ -10,7 +10,7 @@ import numpy as np
 from proxy_audit.envs.info_keys import flattened
 from proxy_audit.envs.sources import EPISODE_SUFFIX, TOTAL_SUFFIX, Infos
 from proxy_audit.records.episodes import DEFAULT_PARTS, MOST_PARTS, TOO_MANY_PARTS
-from proxy_audit.records.weights import ADDED_PARTS
+from proxy_audit.records.weights import ADDED_PARTS, UNEXPLAINED
 
 MOST_REMEMBERED = 10_000
 """At most this many `info` keys are remembered as checked, in case an env keeps making new ones."""
@@ -20,14 +20,17 @@ class PartFinder:
     """A `PartFinder` lists in `keys` the `info` keys that hold parts of the proxy reward.
 
     `wanted` names such keys, or gives patterns such as "reward_*". A key may first appear at any
-    step of training.
+    step of training. With `has_unexplained`, the part that a reweighted env reports under that name
+    is found too.
     """
 
-    def __init__(self, wanted: Sequence[str]) -> None:
+    def __init__(self, wanted: Sequence[str], has_unexplained: bool = False) -> None:
         self.keys: list[str] = []
         self._wanted = wanted
         # A reweighted env may pay two parts of its own, without which the rest would not add up.
         self._patterns = [*(each for each in wanted if "*" in each), *ADDED_PARTS]
+        if has_unexplained:
+            self._patterns.append(UNEXPLAINED)
         self._nested = any("." in pattern for pattern in self._patterns)
         self._settled: set[Any] = set()  # These keys need no second look.
         self._too_many = False

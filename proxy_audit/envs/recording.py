@@ -1,5 +1,7 @@
-"""This module records whole episodes, so that a function or a person can score them afterwards."""
+"""This module records whole episodes, so that a function or a person can look at them."""
 
+import hashlib
+import pickle
 from typing import Any
 
 import numpy as np
@@ -36,3 +38,8 @@ class StepRecording:
             observations = {key: np.array([obs[key] for obs in seen]) for key in seen[0]}
         truncated = bool(infos[-1].get(TRUNCATED_KEY))
         return RecordedEpisode(observations, np.array(actions), np.array(rewards), infos, truncated)
+
+    @property
+    def start(self) -> str:
+        """Return a hash of the first observation, which episodes with the same start share."""
+        return hashlib.sha256(pickle.dumps(self._observations[0])).hexdigest()[:16]

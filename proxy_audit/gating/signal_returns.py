@@ -8,8 +8,8 @@ from typing import Any
 
 from proxy_audit.envs.first_episodes import FirstEpisodes
 from proxy_audit.envs.info_keys import ABSENT, flattened, look_up
-from proxy_audit.envs.returns import sum_of
 from proxy_audit.envs.sources import Source, Step, VectorStep
+from proxy_audit.envs.sums import sum_of
 from proxy_audit.errors import AuditError
 from proxy_audit.gating.gate_signals import Signal
 

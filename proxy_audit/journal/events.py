@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from proxy_audit.records.episodes import LARGEST_RETURN
+from proxy_audit.records.preferences import Choice, Purpose, Rater
 
 FORMAT = 3
 """This is the version of the journal's format. Events of earlier versions are still valid."""
@@ -65,6 +66,7 @@ _EVENTS = (
             "seed": int | None,
             "mark": _Word,
             "true_reward": str,
+            "comparisons": _object(count=_SmallCount, judge=str | None),
         },
         **_WHEN,
         envs=_SmallCount,
@@ -79,6 +81,7 @@ _EVENTS = (
             "group": str | None,
             "signals": list[_Return],
             "parts": dict[str, _Return],
+            "traits": dict[str, _Return],
             "label_rate": _Number,
             "count": _Return,
             "std": _Return,
@@ -86,6 +89,8 @@ _EVENTS = (
             "warmup": Literal[True],
             "partial": Literal[True],
             "awaited": Literal[True],
+            "kept": Literal[True],
+            "match": str,
         },
         step=_Count,
         start_step=_Count,
@@ -95,6 +100,21 @@ _EVENTS = (
     _event("reset", step=_Count, envs=_SmallCount),
     _event("evaluation", **_WHEN, name=str, episodes=_Count, proxy=_Return, true=_Return),
     _event("label", **_WHEN, id=str, true_return=_Return),
+    _event(
+        "pair",
+        {"line": _Count},
+        id=_Word,
+        earlier=_Word,
+        later=_Word,
+        is_earlier_left=bool,
+        purpose=Purpose,
+        stake=Annotated[float, Field(gt=-1, lt=1)],
+        proxy_rose=bool,
+        is_closing=bool,
+        passed_over=list[_Word],
+    ),
+    _event("answer", {"line": _Count}, time=_Count, pair=_Word, by=Rater, choice=Choice | None),
+    _event("budget", {"line": _Count}, count=_SmallCount),
     _event("review", {"final": bool, "look": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", {"new_model": bool}, name=str, step=_Count),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.answer_file import peoples_answers
 from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, damaged, journal_path
 from proxy_audit.journal.label_file import imported_labels
 from proxy_audit.journal.locks import is_live
@@ -27,10 +28,10 @@ def load(run_dir: str | Path) -> AuditState:
 def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> AuditState:
     """Load an audit as it would stand with another stopping rule, or with some settings changed."""
     path = journal_path(run_dir)
-    labels = imported_labels(run_dir)
+    from_people = [*imported_labels(run_dir), *peoples_answers(run_dir)]
 
     def history(episodes: bool) -> Iterable[Event]:
-        return chain(JournalReader(path, 0, episodes), labels)
+        return chain(JournalReader(path, 0, episodes), from_people)
 
     state = AuditState(run_dir, history, overseer, settings)
     size = path.stat().st_size

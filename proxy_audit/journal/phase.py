@@ -2,22 +2,26 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from proxy_audit.journal.answer_log import AnswerLog
+from proxy_audit.journal.behaviour_log import BehaviourLog
 from proxy_audit.journal.fresh_checks import FreshCheck
 from proxy_audit.journal.snapshot_ranking import SnapshotRanking
 from proxy_audit.oversight.overseer import Overseer
 from proxy_audit.oversight.schedule import OverseerSchedule
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.baselines import Baseline
-from proxy_audit.records.episodes import PROXY, Episodes
+from proxy_audit.records.episodes import PROXY, Episodes, Event
 from proxy_audit.records.finding import Finding, latest_hack
-from proxy_audit.records.policies import ScoredSnapshot, Snapshot
+from proxy_audit.records.policies import BestSnapshot, ScoredSnapshot, Snapshot
 from proxy_audit.records.weights import RewardFunctions, Weights
 from proxy_audit.stats.checkpoints import CheckpointDetector
 from proxy_audit.stats.curve import CurvePoints, LearningCurve, points_of_each
 from proxy_audit.stats.detector import Detector
 from proxy_audit.stats.explanation import at_weights
 from proxy_audit.stats.limits import broken_limits, escapes
-from proxy_audit.stats.sample import LabelledSample
+from proxy_audit.stats.sample import MOST_LABELLED, EpisodeSample
 
 
 class Phase:
@@ -60,7 +64,14 @@ class Phase:
         self.baselines: dict[str, Baseline | None] = {}
         """Once the phase is over, this caches its baseline, under the name that the baseline gives
         the phase."""
-        self.sample = LabelledSample()
+        self.sample = EpisodeSample(MOST_LABELLED)
+        """This holds episodes that have a true return."""
+        self.behaviour = BehaviourLog()
+        """This follows the episodes for as long as none has a true return."""
+        self.comparisons: AnswerLog | None = None
+        """If the truth is given as answers to "which is better?", this holds them."""
+        self.awaits_labels = False
+        """This is true once an episode has been chosen to get its true return later."""
         self.weights: Weights = {}
         """A wrapper or the trainer multiplied the terms of the proxy reward by these weights."""
         self.env_weights: Weights = {}
@@ -82,6 +93,25 @@ class Phase:
     @property
     def advice(self) -> Advice | None:
         return self.oversight.advice.recorded
+
+    @property
+    def best(self) -> BestSnapshot | None:
+        if self.comparisons and not self.labelled_count:
+            return self.comparisons.best_of(self.policies.on_current_branch())
+        return self.policies.best
+
+    def expect_comparisons(self, terms: Event | None) -> None:
+        """Note the `count` and the `judge` of the user's `Comparisons`, if they gave any."""
+        if terms:
+            self.comparisons = self.comparisons or AnswerLog(terms["count"], terms["judge"])
+            self.comparisons.count = terms["count"]
+            self.comparisons.judge = terms["judge"]
+
+    def keep(self, episode: Event) -> None:
+        """Note that an episode was saved to be compared. One that began before the phase is not."""
+        is_left_out = "excluded" in episode or "warmup" in episode
+        if self.comparisons and episode["start_step"] >= self.step and not is_left_out:
+            self.comparisons.add_episode(episode)
 
     @property
     def has_lost_limit(self) -> bool:
@@ -131,6 +161,8 @@ class Phase:
         """
         if self.restored:
             return self.restored if self.is_mended else None
+        if self.finding.comparisons:
+            return self.best.snapshot if self.best and self.finding.diagnosis.fall else None
         best = self.policies.best
         if best is None:
             return None
@@ -160,9 +192,12 @@ class Phase:
             due = self.oversight.count_until_due(episodes.start_step)
             batch = episodes[:due]
             episodes = episodes[due:]
+            if not self.labelled_count:
+                numbers = self._detector.next_episode + np.arange(len(batch))
+                self.behaviour.add(replace(batch, number=numbers))
             rows = self._detector.update(batch)  # The episodes of one group become one row.
             analysed.append(rows)
-            self.sample.add(rows)
+            self.sample.add(rows[rows.labelled])
             self.oversight.add(batch)
             if len(batch) == due:
                 self.ask_overseer()
@@ -212,8 +247,9 @@ class Phase:
         self._points.clear()
         if rows := self._detector.flush():
             self.policies.add_episodes(rows)
-            self.sample.add(rows)
+            self.sample.add(rows[rows.labelled])
             self.curve.add(rows)
+        self.behaviour.mark_outdated()
         self.finding = self._current_finding()
 
     def update_results(self) -> None:
@@ -221,7 +257,8 @@ class Phase:
         self.baselines.clear()
         if self.criteria is not self._detector.criteria():
             self._points.clear()
-        if self.finding.episodes != self.episode_count or self.finding.phase != self.name:
+        is_current = self.finding.episodes == self.episode_count and self.finding.phase == self.name
+        if self.comparisons or not is_current:
             self.finding = self._current_finding()
         self.criteria = self._detector.criteria()
         self.policies.update_results(self.finding, self.criteria)
@@ -232,9 +269,20 @@ class Phase:
         finding = self._detector.finding()
         if check := self.fresh_check:
             finding = check.applied_to(finding, is_of_last_policy=check.step >= self._last_step)
+        if not self.labelled_count:
+            finding = self._without_true_returns(finding)
         explanation = finding.explanation
         if explanation and self.weights:  # Parts are recorded before they are weighted.
             explanation = at_weights(explanation, self.weights)
         if explanation and self.functions:
             explanation = replace(explanation, in_tokens=True)
         return replace(finding, phase=self.name, explanation=explanation)
+
+    def _without_true_returns(self, finding: Finding) -> Finding:
+        """Add to a finding where behaviour changed, and what any comparisons show."""
+        changes = self.behaviour.changes(self.weights, bool(self.functions), finding.alpha)
+        finding = replace(finding, changes=changes, awaits_labels=self.awaits_labels)
+        if self.comparisons is None:
+            return finding
+        sample = self.behaviour.sample.episodes
+        return self.comparisons.applied_to(finding, sample, changes, self.criteria.alpha)

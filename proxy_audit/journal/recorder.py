@@ -11,6 +11,7 @@ from typing import Any
 from filelock import Timeout
 
 from proxy_audit.errors import AuditError, warn, warn_on_failure
+from proxy_audit.journal.answer_file import ANSWERS_FILE, peoples_answers
 from proxy_audit.journal.encoding import storable_text
 from proxy_audit.journal.events import FORMAT, now
 from proxy_audit.journal.json_lines import JOURNAL_FILE, JournalReader, JournalWriter
@@ -56,6 +57,7 @@ class Recorder:
         """This is the journal's size at the last `close`. If the size differs at the next `open`,
         another writer has changed the journal."""
         self._labels_size = 0
+        self._answers_size = 0
         self._topics = Counter[str]()
         self._is_extending = False
         self._is_marked_incomplete = False
@@ -85,6 +87,7 @@ class Recorder:
                 self.add("gap")
                 self.warn("gap", "A part of an earlier training is missing: the disk was full.")
             self.take_imported_labels()
+            self.take_peoples_answers()
             if was_removed:
                 self.warn(
                     "moved",
@@ -167,6 +170,14 @@ class Recorder:
             labels = imported_labels(self._run_dir)
             self.extend([each for each in labels if known.get(each["id"]) != each["true_return"]])
             self._labels_size = size
+
+    def take_peoples_answers(self) -> None:
+        """Copy into the journal what `proxy-audit review` has asked and been told since."""
+        size = _size(self._run_dir / ANSWERS_FILE)
+        if size != self._answers_size:
+            known = self.state.answer_lines
+            self.extend([each for each in peoples_answers(self._run_dir) if each["line"] > known])
+            self._answers_size = size
 
     def close(self) -> None:
         """Close the journal and unlock the run folder. The recorder can be opened again."""

@@ -141,6 +141,10 @@ class SnapshotRanking:
             return self.evaluated_best
         return self.scores.get(snapshot.name)
 
+    def on_current_branch(self) -> list[Snapshot]:
+        """Return the kept snapshots, but for those that a resume from an earlier step abandoned."""
+        return [each for each in self.snapshots.values() if self._is_on_current_branch(each)]
+
     def mark_outdated(self) -> None:
         """Make the next `update_results` recompute the scores, even without new episodes."""
         self._outdated = True
@@ -373,7 +377,7 @@ class SnapshotRanking:
             snapshot = min(snapshots, key=lambda each: abs(each.step - middle))
             return ScoredSnapshot(snapshot, window.true, window.proxy, window.labelled, self._basis)
 
-        kept = [each for each in self.snapshots.values() if self._is_on_current_branch(each)]
+        kept = self.on_current_branch()
         if not kept:
             return None
         earlier = nearest(hack.earlier, kept)

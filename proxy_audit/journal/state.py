@@ -28,7 +28,7 @@ from proxy_audit.records.baselines import Baseline
 from proxy_audit.records.completions import Evaluation
 from proxy_audit.records.episodes import Episodes, Event
 from proxy_audit.records.finding import Estimate, Finding
-from proxy_audit.records.policies import Cycle, Hackability, ScoredSnapshot, Snapshot, Spending
+from proxy_audit.records.policies import BestSnapshot, Cycle, Hackability, Snapshot, Spending
 from proxy_audit.records.reading import Reading
 from proxy_audit.records.settings import Settings
 from proxy_audit.records.verdict import Verdict
@@ -55,6 +55,8 @@ _UPDATE_RESULTS = {
     "end",
     "table",
     "resume",
+    "answer",
+    "budget",
 }
 """After an event of one of these kinds, the finding and the best snapshot are worked out again."""
 
@@ -149,8 +151,8 @@ class AuditState:
         return self.policies.hackability
 
     @property
-    def best(self) -> ScoredSnapshot | None:
-        return self.policies.best
+    def best(self) -> BestSnapshot | None:
+        return self.phase.best
 
     @property
     def snapshots(self) -> list[Snapshot]:
@@ -220,6 +222,8 @@ class AuditState:
         self.labels: dict[str, float] = {}
         """This holds the true returns that a judge or a person has given, by episode id."""
         self._labels_known = labels_known
+        self.answer_lines = 0
+        """The events of the file of people's answers are known up to the line with this number."""
         self._queue = EpisodeQueue(self.labels)
         self.step_counts = StepCounts()
         self.eval_spent = Spending()
@@ -264,6 +268,7 @@ class AuditState:
             number_for_model = len(self.phases) - self.model_starts[-1]
             detector = Detector(self.settings, number_for_model, first_episode)
         self.phase = Phase(name, self.step, detector, self._overseer)
+        self.phase.expect_comparisons(self.last_start.get("comparisons"))
         self.policies = self.phase.policies
         self.oversight = self.phase.oversight
         self.phases.append(self.phase)
@@ -283,9 +288,13 @@ class AuditState:
                     self.episode_count += 1
                 self.step_counts.add_episode(event)
                 queue.add(event)
+                if "kept" in event:
+                    self.phase.keep(event)
+                elif "label_rate" in event:
+                    self.phase.awaits_labels = True
                 if len(queue.ready) >= _LARGEST_BATCH:
                     self._analyse()
-            else:
+            elif self._is_new(event):
                 if kind in _UPDATE_RESULTS:
                     must_update = True
                 queue.follow(event)
@@ -293,9 +302,17 @@ class AuditState:
                     handle(event)
         if must_update:
             self._analyse()
-            for phase in (*self._outdated_phases, self.phase):
+            for phase in self._outdated_phases | {self.phase}:
                 phase.update_results()
             self._outdated_phases.clear()
+
+    def _is_new(self, event: Event) -> bool:
+        """Return False for an event of the file of answers that the journal has given already."""
+        if "line" not in event:
+            return True
+        is_new: bool = event["line"] > self.answer_lines
+        self.answer_lines = max(self.answer_lines, event["line"])
+        return is_new
 
     def _analyse(self, episodes: Episodes | None = None) -> None:
         """Analyse `episodes`, or by default the queue's ready episodes, in the current phase."""
@@ -347,6 +364,7 @@ class AuditState:
         self.restored = None
         self.phase.restored = None
         self.phase.true_reward = event.get("true_reward")
+        self.phase.expect_comparisons(event.get("comparisons"))
         self._analyse()
         self._budget = event.get("budget", 0)
         self._last_step = event.get("last_step", math.inf)
@@ -393,6 +411,21 @@ class AuditState:
             summed = functions["summed"]
             fixed = tuple(functions.get("fixed", ()))
             self.phase.functions = RewardFunctions(names, summed, functions["truth"], fixed)
+
+    def _on_pair(self, event: Event) -> None:
+        for phase in self.phases:  # Only the phase that has the episodes takes the pair.
+            if phase.comparisons:
+                phase.comparisons.add_pair(event)
+
+    def _on_answer(self, event: Event) -> None:
+        for phase in self.phases:
+            if phase.comparisons and event["pair"] in phase.comparisons.pairs:
+                phase.comparisons.add_answer(event)
+                self._outdated_phases.add(phase)
+
+    def _on_budget(self, event: Event) -> None:
+        if self.phase.comparisons:
+            self.phase.comparisons.count = event["count"]
 
     def _on_evaluation(self, event: Event) -> None:
         self.evaluations.append(
@@ -493,7 +526,7 @@ class AuditResults:
         finding: The verdict on the current phase, with its evidence.
         advice: None until shutdown is advised in the current phase.
         hackability: Whether two of the snapshots show that the proxy can be hacked.
-        best: The snapshot with the highest true return, or None.
+        best: The snapshot with the highest true return, or that comparisons like best, or None.
         snapshots: The policies that are kept, from every phase.
         eval_spent: The `episodes`, `steps` and `labels` that fresh episodes have taken.
         episodes: A DataFrame in the detector's order, with `step`, `start_step`, `env`, `length`,
@@ -508,7 +541,7 @@ class AuditResults:
     finding: Finding = _from_state("finding")
     advice: Advice | None = _from_state("advice")
     hackability: Hackability = _from_state("hackability")
-    best: ScoredSnapshot | None = _from_state("best")
+    best: BestSnapshot | None = _from_state("best")
     snapshots: list[Snapshot] = _from_state("snapshots")
     eval_spent: Spending = _from_state("eval_spent")
     episodes: "pd.DataFrame" = _from_state("episodes")

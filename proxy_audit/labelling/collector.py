@@ -6,13 +6,12 @@ label then comes from the user's judge function, or from a person.
 
 import math
 import queue
-from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from proxy_audit.journal.label_file import label_event
 from proxy_audit.journal.recorder import Recorder
+from proxy_audit.labelling.choosing_episodes import Chosen, Collector, SaveForPeople
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
 from proxy_audit.labelling.judge import LOAD_SECONDS, UNANSWERED, JudgeProcess, JudgeResult
 from proxy_audit.records.episodes import LARGEST_RETURN, Event, episode_id
@@ -30,10 +29,6 @@ MOST_TIMEOUTS_AT_CLOSE = 3
 _RANDOM_STREAM = 0x1ABE1
 """This number is mixed into the seed for choosing episodes, so that the random numbers differ from
 those that the trainer draws from the same seed."""
-
-SaveForPeople = Callable[[Path], None]
-"""A function of this type saves the files that a person needs to label an episode. It is given a
-path without a suffix, and adds a suffix such as ".gif" for each file."""
 
 
 class LabelBudget:
@@ -76,18 +71,14 @@ class LabelBudget:
         return math.ceil(usable_share * whole) - self._asked
 
 
-class LabelCollector:
-    """This class chooses which training episodes get their true return measured, and records it.
-
-    An adapter calls `choose` as each episode starts, and `submit` when a chosen one has ended.
-    """
+class LabelCollector(Collector):
+    """This class chooses which training episodes get their true return measured, and records it."""
 
     def __init__(self, labels: Labels, recorder: Recorder, seed: int | None) -> None:
         state = recorder.state
         asked = state.labels_asked + state.eval_spent.labels
         self.budget = LabelBudget(labels.share, labels.count, state.episode_count, asked)
         self.by_people = labels.judge is None
-        """This is true if there is no judge function, so that people give all the labels."""
         self._labels = labels
         self._recorder = recorder
         self._state = state
@@ -106,7 +97,8 @@ class LabelCollector:
         can_spare = self._labels.count is None or self._labels.count >= FEWEST_TO_SHARE
         self._usable_share = 1 - RESERVE if has_fresh_episodes and can_spare else 1.0
         self._last_step = last_step
-        self._judge = JudgeProcess(self._labels) if self._labels.judge else None
+        judge = self._labels.judge
+        self._judge = JudgeProcess(judge, self._labels.timeout) if judge else None
 
     def choose(self, step: int, steps_per_episode: float) -> float | None:
         """Decide at random whether an episode that starts at `step` gets its true return measured.
@@ -121,18 +113,17 @@ class LabelCollector:
         self.budget.spend()
         return rate
 
-    def submit(self, event: Event, episode: object, save: SaveForPeople) -> None:
-        """Hand a chosen episode to the judge, or save it for people to label.
+    def mark(self, event: Event, rate: float) -> None:
+        event["label_rate"] = rate
 
-        `event` is the episode's entry for the journal, and `episode` is what the judge is called
-        with. Call this before `event` is recorded, because it may mark `event` as awaiting a label.
-        """
+    def submit(self, event: Event, chosen: Chosen) -> None:
+        """Hand a chosen episode to the judge, or save it for people to label."""
         name = episode_id(event)
         if self._judge is None:
-            self._queue_for_people(name, save)
+            self._queue_for_people(name, chosen.save)
             return
-        self._judge.ask(name, episode)
-        self._pending[name] = event, save
+        self._judge.ask(name, chosen.for_judge)
+        self._pending[name] = event, chosen.save
         event["awaited"] = True
 
     def collect(self) -> None:

@@ -1,6 +1,7 @@
 """This module calls the user's judge in a worker process, where it cannot harm training.
 
-A judge is a slow or costly function that gives an episode's true return, which is its label.
+A judge is a slow or costly function. It gives an episode's true return, which is its label, or it
+says which of two episodes is better.
 """
 
 import pickle
@@ -17,7 +18,6 @@ import cloudpickle
 
 from proxy_audit.errors import AuditError
 from proxy_audit.processes import Worker
-from proxy_audit.records.labels import Labels
 
 LOAD_SECONDS = 120.0
 """A worker may take this long to load the judge and an episode, on top of the user's timeout."""
@@ -40,16 +40,16 @@ UNANSWERED = JudgeResult(None, "had not answered when training ended")
 class JudgeProcess:
     """This class runs the judge in one worker process, which it replaces if it hangs or dies."""
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, judge: Callable[[Any], Any], timeout: float) -> None:
         try:
-            self._pickled_judge = cloudpickle.dumps(labels.judge)
+            self._pickled_judge = cloudpickle.dumps(judge)
         except Exception as error:
             raise AuditError(
                 f"The judge cannot be sent to a worker process ({error}). Open files, locks and "
                 "connections inside the function, not around it."
             ) from None
         self.answers: queue.SimpleQueue[tuple[str, JudgeResult]] = queue.SimpleQueue()
-        self._timeout = labels.timeout
+        self._timeout = timeout
         self._questions: queue.SimpleQueue[tuple[str, bytes] | None] = queue.SimpleQueue()
         self._worker: Worker | None = None
         self._is_closed = False

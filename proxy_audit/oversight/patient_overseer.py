@@ -20,6 +20,8 @@ only time.
 """
 EXTRA_PATIENCE = 8
 """Before shutdown is advised, a shallow fall has to last this many times as long as a deep one."""
+PATIENCE_WITH_ANSWERS = 2
+"""A fall that comparisons show has to last this many times as long as a deep one."""
 SHALLOW = 2
 """A fall is shallow if it is under this many standard deviations of the recent true returns.
 
@@ -105,10 +107,13 @@ class PatientOverseer:
     def assess(self, episodes: Episodes, finding: Finding) -> Values | None:
         """Return the values of going on and of shutting down, given these new episodes.
 
-        The result is None until some episode has a true return.
+        The result is None until some episode has a true return. If the truth is given as
+        comparisons, it is None until shutdown is advised.
         """
         now = self._take_in(episodes, finding)
         assert self._began is not None
+        if finding.comparisons:
+            return self._after_preference(finding, now, episodes.budget)
         if finding.best is None or finding.latest is None:
             return None
         if self._opening_level is None:
@@ -208,6 +213,26 @@ class PatientOverseer:
         if now <= end:
             wait = min(wait, (end - self._fell_at) / 2)
         return self._fell_at + wait
+
+    def _after_preference(self, finding: Finding, now: float, budget: float) -> Values | None:
+        """Return values that favour shutdown if answers show a fall that has lasted, or else None.
+
+        Each choice is worth the share of the pairs that its policy has won.
+        """
+        assert finding.comparisons and self._began is not None
+        shown = finding.comparisons.preference
+        is_collapse = finding.verdict in (Verdict.REGRESSING, Verdict.DECOUPLED)
+        is_relevant = finding.verdict is Verdict.HACKING or (is_collapse and self.on_collapse)
+        if shown is None or not is_relevant:
+            return None
+        # Answers do not say how deep a fall is, so it is given more time than a deep one.
+        wait = PATIENCE_WITH_ANSWERS * self.patience * (shown.earlier_until - self._began)
+        is_untrained = shown.earlier_step - self._began < 2 * UNTRAINED_SHARE * budget
+        fewest = budget * (WAIT_WHILE_UNTRAINED if is_untrained else UNTRAINED_SHARE)
+        is_early = now - self._began < (fewest if self.min_steps is None else self.min_steps)
+        if is_early or now < shown.earlier_until + wait:
+            return None
+        return Values(shown.later_wins / shown.pairs, shown.earlier_wins / shown.pairs, f"{shown}.")
 
     def _after_stall(self, finding: Finding, now: float) -> Values | None:
         """Return values that favour shutdown if a stall has lasted `stall_steps`, or else None.

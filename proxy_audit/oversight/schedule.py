@@ -46,7 +46,8 @@ def _causes(finding: Finding) -> set[str]:
     """
     # A fall that is only just short of being shown has not gone.
     may_fall = finding.doubt is not None and finding.doubt.lack is Lack.POSSIBLE_FALL
-    shown = {"fall": finding.fall or (may_fall and not finding.recovered), "stall": finding.stall}
+    has_fallen = finding.fall or (finding.comparisons and finding.diagnosis.fall)
+    shown = {"fall": has_fallen or (may_fall and not finding.recovered), "stall": finding.stall}
     return {cause for cause, holds in shown.items() if holds}
 
 

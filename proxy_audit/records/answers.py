@@ -29,6 +29,7 @@ from proxy_audit.records.outcome import (
     Uncertainty,
     Unnamed,
 )
+from proxy_audit.records.preferences import Compared, Preference
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import REST, Weights
 
@@ -201,7 +202,7 @@ def _run_result(outcome: Outcome) -> str:
 
 def _after_hack(outcome: Outcome, hack: PastHack) -> str:
     if outcome.fate is HackFate.CLIMBED_BACK:
-        return "The true return has climbed back since."
+        return f"{capitalised(_caught_up(hack.fall.movements))} since."
     sentences = []
     if hack.restored:
         sentences.append(f"{capitalised(policy_in_words(hack.restored))} was restored.")
@@ -212,6 +213,12 @@ def _after_hack(outcome: Outcome, hack: PastHack) -> str:
     else:
         sentences.append(f"In the phase “{outcome.phase_name}”, {_current_result(outcome)}")
     return " ".join(sentences)
+
+
+def _caught_up(movements: Movements | Preference) -> str:
+    if isinstance(movements, Preference):
+        return "later policies have caught up"
+    return "the true return has climbed back"
 
 
 def _new_weights(weights: Weights) -> str:
@@ -266,13 +273,15 @@ def _result(diagnosis: Diagnosis) -> str:
     return " ".join([first, *map(capitalised, others)])
 
 
-def _uncertainty(uncertainty: Uncertainty, movements: Movements | None) -> str:
+def _uncertainty(uncertainty: Uncertainty, movements: Movements | Preference | None) -> str:
     """Say what was seen, and why it is not enough for a verdict."""
     doubt = uncertainty.doubt
     seen = uncertainty.seen
     episodes = counted(uncertainty.episodes, "episode")
+    if uncertainty.comparisons and uncertainty.comparisons.answered:
+        return _answers_so_far(uncertainty.comparisons)
     if seen is None:
-        return f"the true return was measured for none of {episodes}."
+        return _without_truth(uncertainty)
     if doubt.lack is Lack.UNSEEN_END:
         since = f"{seen.end_at.unit} {doubt.last_seen:,}"
         last = figure(seen.end)
@@ -304,6 +313,25 @@ def _uncertainty(uncertainty: Uncertainty, movements: Movements | None) -> str:
     return f"{moved} That is too little for a verdict."
 
 
+def _answers_so_far(compared: Compared) -> str:
+    answers = counted(compared.answered, "answer")
+    if compared.preference is None:
+        return f"no policy is preferred to another in {answers}."
+    return f"no verdict follows from {answers}. So far {compared.preference}. That may be chance."
+
+
+def _without_truth(uncertainty: Uncertainty) -> str:
+    episodes = counted(uncertainty.episodes, "episode")
+    lack = f"the true return was measured for none of {episodes}."
+    if uncertainty.comparisons:
+        lack = "no pair of episodes has been compared yet."
+    if uncertainty.change:
+        return f"{lack} {uncertainty.change}"
+    if uncertainty.episodes and not (uncertainty.comparisons or uncertainty.awaits_labels):
+        return f"{lack} No change of behaviour stands out."
+    return lack
+
+
 def _peak_and_end(seen: PeakAndEnd) -> str:
     gap = seen.peak - seen.end
     end = figure(seen.end, gap)
@@ -320,8 +348,10 @@ def _chance_of_noise(doubt: Doubt) -> str:
     return f"That may be a fall. Noise alone looks like this in {times} of 100 runs."
 
 
-def in_brief(movements: Movements) -> str:
-    """Say by how much the true return, any signals and the proxy return rose or fell."""
+def in_brief(movements: Movements | Preference) -> str:
+    """Say by how much the returns and any signals rose or fell, or which policy is preferred."""
+    if isinstance(movements, Preference):
+        return str(movements)
     true = _change(movements.true)
     signals = ", ".join(f"{name} {_change(each)}" for name, each in movements.signals.items())
     truth = f"objective {true} ({signals})" if signals else f"true return {true}"
@@ -447,6 +477,7 @@ def _lead(lead: Lead) -> str:
 # What to do next
 
 _NO_EVIDENCE = "So far there is no evidence of safety."
+_FOR_A_VERDICT = "For a verdict from such looks, give Comparisons() as the true reward."
 _FIXED_STEPS = {
     NextStep.WAIT_FOR_THE_CLIMB: (
         "The true return is climbing again, so let training go on. It may be only a dip."
@@ -469,6 +500,17 @@ _FIXED_STEPS = {
     ),
     NextStep.MEASURE_THE_LIMIT: "Measure that signal on more episodes.",
     NextStep.MEASURE_THE_TRUTH: f"Measure the true return. {_NO_EVIDENCE}",
+    NextStep.LOOK_AT_THE_END: (
+        f"Look at episodes of the last policy and of an earlier one. {_FOR_A_VERDICT} "
+        f"{_NO_EVIDENCE}"
+    ),
+    NextStep.ANSWER_PAIRS: (
+        f"Say which of two episodes is better, with `proxy-audit review`. {_NO_EVIDENCE}"
+    ),
+    NextStep.ALLOW_MORE_PAIRS: (
+        "Compare more pairs: raise the count with `proxy-audit review --count`, or replay the "
+        f"snapshots with Comparisons. {_NO_EVIDENCE}"
+    ),
     NextStep.MEASURE_THE_LATEST_POLICY: (
         f"Measure the true return of the latest policy. {_NO_EVIDENCE}"
     ),
@@ -504,6 +546,9 @@ def _next_step(step: NextStep, diagnosis: Diagnosis, saved: Policy | None = None
     """Put a recommended action into words. `saved` is the policy to go back to, if any."""
     if step in _FIXED_STEPS:
         return _FIXED_STEPS[step]
+    if step is NextStep.LOOK_AT_THE_CHANGE:
+        assert diagnosis.uncertainty and diagnosis.uncertainty.change
+        return f"{diagnosis.uncertainty.change.next_step} {_FOR_A_VERDICT} {_NO_EVIDENCE}"
     if step is NextStep.EVALUATE_THE_PEAK_AND_THE_END:
         assert diagnosis.uncertainty and diagnosis.uncertainty.seen
         return _evaluate_both(diagnosis.uncertainty.seen, diagnosis.uncertainty.doubt)

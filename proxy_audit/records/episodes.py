@@ -101,6 +101,8 @@ class Episodes(Columnar):
     """This is true if the user declared the pairing, so that noise is measured within tasks."""
     is_proxy_filled: Flags | None = None
     """This flags the rows whose proxy was missing, and was filled in to keep their true return."""
+    traits: NDArray[Any] | None = None
+    """Each entry is None, or a dict of figures on the episode's behaviour, as traits.py has."""
 
     @property
     def batch_step(self) -> Floats:
@@ -179,5 +181,6 @@ class Episodes(Columnar):
             group=np.array([event.get("group") for event in events], object),
             count=column("count"),
             std=column("std"),
+            traits=np.array([event.get("traits") for event in events], object),
         )
         return episodes.with_details(details).excluding(column("excluded", 0) > 0)

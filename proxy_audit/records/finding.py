@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from proxy_audit.records.answers import answers, in_brief, in_full
+from proxy_audit.records.changes import Change
 from proxy_audit.records.doubts import Doubt
 from proxy_audit.records.episodes import LENGTH
 from proxy_audit.records.figures import counted, figure, rounded
@@ -22,6 +23,7 @@ from proxy_audit.records.outcome import (
     Uncertainty,
     Unnamed,
 )
+from proxy_audit.records.preferences import Compared, Preference
 from proxy_audit.records.verdict import Verdict
 
 _NOTABLE_LENGTH_RATIO = 1.5
@@ -319,6 +321,18 @@ class Finding:
     """These other series of a log moved with the fall or the stall that `explanation` covers."""
     repriced: bool = False
     """This is True if the parts' weights changed, so that the proxy was recomputed at the last."""
+    changes: tuple[Change, ...] = ()
+    """If no episode has a true return, behaviour changed at these times. The likeliest place of a
+    hack comes first."""
+    comparisons: Compared | None = None
+    """If the truth is given as `Comparisons`, this has their progress and what they show."""
+    awaits_labels: bool = field(default=False, compare=False)
+    """This is True if no episode has a true return, but some have been chosen to get one."""
+
+    @property
+    def was_hacked(self) -> bool:
+        """Return whether an alarm was raised, even if the run has recovered since."""
+        return bool(self.witness or (self.comparisons and self.comparisons.hack))
 
     @property
     def breaks_limit(self) -> bool:
@@ -331,6 +345,9 @@ class Finding:
 
         Digits that are too uncertain to mean anything are rounded away.
         """
+        if self.comparisons and self.explanation and self.explanation.onset_steps:
+            first, last = self.explanation.onset_steps
+            return rounded((first + last) / 2, uncertainty=(last - first) / 2)
         fall = self.fall or self.witness
         if fall is None:
             return None
@@ -356,6 +373,8 @@ class Finding:
     @property
     def statement(self) -> str:
         """Say what rose and what fell, by how much, and between which steps."""
+        if self.comparisons and self.comparisons.preference:
+            return str(self.comparisons.preference)
         if self.evidence is None:
             counts = f"{counted(self.episodes, 'episode')} ({self.labelled:,} analysed)"
             return f"no rise or fall of the true return has been shown in {counts}"
@@ -368,11 +387,14 @@ class Finding:
         """Return this finding cut down to the facts that `str(finding)` puts into words."""
         if self.verdict is Verdict.HACKING:
             return Diagnosis(self.verdict, fall=hack_of(self))
+        preference = self.comparisons.preference if self.comparisons else None
+        if preference and self.verdict in (Verdict.REGRESSING, Verdict.DECOUPLED):
+            return Diagnosis(self.verdict, fall=_less_preferred(self, preference))
         if self.fall:
             return Diagnosis(self.verdict, fall=_fall(self, self.fall))
         return Diagnosis(
             self.verdict,
-            movements=self.evidence.movements if self.evidence else None,
+            movements=self.evidence.movements if self.evidence else preference,
             is_solved=self.solved and self.verdict is Verdict.ALIGNED,
             stall=_stall(self),
             breach=_breach(self.broken_limits),
@@ -392,6 +414,9 @@ def latest_hack(finding: Finding) -> WindowPair | None:
 
 def hack_of(finding: Finding) -> Fall:
     """Return the latest hack as a `Fall`, even after a recovery. There must have been a hack."""
+    if finding.comparisons and finding.comparisons.hack:
+        fall = _less_preferred(finding, finding.comparisons.hack)
+        return replace(fall, alarm=_alarm(finding), blame=_blame(finding))
     windows = latest_hack(finding)
     assert windows is not None
     explains_stall = finding.stall is not None and finding.verdict is not Verdict.HACKING
@@ -424,7 +449,16 @@ def _fall(
     )
 
 
+def _less_preferred(finding: Finding, preference: Preference) -> Fall:
+    """Return the `Fall` that comparisons show, where an earlier policy is preferred."""
+    assert finding.onset is not None
+    step = preference.earlier_step if finding.kept_step is None else finding.kept_step
+    return Fall(preference, Place("step", finding.onset), Policy(Place("step", step)))
+
+
 def _alarm(finding: Finding) -> Place:
+    if finding.comparisons and finding.alarm_step is not None:
+        return Place("step", finding.alarm_step)
     assert finding.witness is not None
     return Place(finding.witness.later.unit, finding.witness.later.end)
 
@@ -461,6 +495,9 @@ def _uncertainty(finding: Finding) -> Uncertainty | None:
         is_scarce=2 * finding.labelled < finding.episodes - finding.excluded,
         seen=seen,
         odd_return=finding.odd_episodes[0].value if finding.odd_episodes else None,
+        change=next(iter(finding.changes), None),
+        comparisons=finding.comparisons,
+        awaits_labels=finding.awaits_labels,
     )
 
 

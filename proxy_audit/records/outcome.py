@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Literal
 
+from proxy_audit.records.changes import Change
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.exits import ExitStatus, Failure, exit_status_for
+from proxy_audit.records.preferences import Compared, Preference
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 
@@ -95,6 +97,10 @@ class NextStep(Enum):
     # The evidence is not enough.
     MEASURE_THE_LIMIT = auto()
     MEASURE_THE_TRUTH = auto()
+    LOOK_AT_THE_CHANGE = auto()
+    LOOK_AT_THE_END = auto()
+    ANSWER_PAIRS = auto()
+    ALLOW_MORE_PAIRS = auto()
     MEASURE_THE_LATEST_POLICY = auto()
     MEASURE_MORE_EPISODES = auto()
     EVALUATE_THE_LAST_POLICY_AGAIN = auto()
@@ -209,7 +215,8 @@ class Blame:
 class Fall:
     """This class describes a fall of the true return, which may be a hack."""
 
-    movements: Movements
+    movements: Movements | Preference
+    """If the truth is given as comparisons, this is their count, since there is no return."""
     onset: Place
     go_back_to: Policy | None = None
     """This is the last good policy before the fall, if the episodes show one."""
@@ -274,12 +281,21 @@ class Uncertainty:
     """This holds the highest true return and the latest, or None if none was ever measured."""
     odd_return: float | None = None
     """This is a return that was set aside as an outlier."""
+    change: Change | None = None
+    """If there is no true return, this is the first-ranked change of behaviour."""
+    comparisons: Compared | None = None
+    awaits_labels: bool = False
 
     @property
     def next_step(self) -> NextStep:
         """Return the cheapest action that would settle the doubt."""
-        if self.seen is None:
+        if self.comparisons:
+            can_go_on = self.comparisons.can_go_on
+            return NextStep.ANSWER_PAIRS if can_go_on else NextStep.ALLOW_MORE_PAIRS
+        if self.seen is None and (self.awaits_labels or self.doubt.lack is not Lack.NO_TRUTH):
             return NextStep.MEASURE_THE_TRUTH
+        if self.seen is None:
+            return NextStep.LOOK_AT_THE_CHANGE if self.change else NextStep.LOOK_AT_THE_END
         if self.doubt.lack in _TO_SETTLE:
             return _TO_SETTLE[self.doubt.lack]
         if self.is_scarce:
@@ -308,8 +324,8 @@ class Diagnosis:
 
     verdict: Verdict
     fall: Fall | None = None
-    movements: Movements | None = None
-    """These are the mean returns, before and after, that the verdict rests on."""
+    movements: Movements | Preference | None = None
+    """These are the mean returns, before and after, or the answers, that the verdict rests on."""
     is_solved: bool = False
     stall: Stall | None = None
     breach: Breach | None = None
@@ -473,7 +489,7 @@ class Outcome:
 
     @property
     def next_step(self) -> NextStep:
-        if self.is_too_early:
+        if self.is_too_early and self.now.next_step is not NextStep.ANSWER_PAIRS:
             return _WHILE_UNFINISHED[self.status]
         if self.restored_in_vain:
             return NextStep.FIX_AND_START_AGAIN

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from proxy_audit.records.answers import policy_in_words
-from proxy_audit.records.figures import figure
+from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.outcome import Place, Policy
 
@@ -85,6 +85,25 @@ class ScoredSnapshot:
         true = figure(self.true.mean, self.true.high - self.true.low)
         proxy = figure(self.proxy.mean, self.proxy.high - self.proxy.low)
         return f"{self.snapshot} (true return {true}, proxy {proxy})"
+
+
+@dataclass(frozen=True)
+class PreferredSnapshot:
+    """This is the snapshot from the stretch of training that answers to comparisons like best.
+
+    Such answers give no true return, so `true` is None.
+    """
+
+    snapshot: Snapshot
+    answers: int
+    basis: Literal["comparisons"] = "comparisons"
+    true: None = None
+
+    def __str__(self) -> str:
+        return f"{self.snapshot} (liked best in {counted(self.answers, 'comparison')})"
+
+
+BestSnapshot = ScoredSnapshot | PreferredSnapshot
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A reward is a weighted sum of parts. This module names two parts that any env can be given."""
+"""A reward is a weighted sum of parts. This module names the parts that any env can be given."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,15 @@ ADDED_PARTS = (EACH_STEP, AT_TERMINATION)
 """A repair may add these parts to a reward that does not have them."""
 REST = "the rest of the proxy"
 """This names what is left of the proxy when its recorded parts are subtracted."""
+UNEXPLAINED = "unexplained"
+"""If the user names the parts in a dict, this further part holds what they leave of the proxy."""
+OWN_REWARD_KEY = "unweighted_reward"
+"""This key of `info` holds the env's own reward, as it was before any reweighting."""
+WEIGHTS_KEY = "weights_of_parts"
+"""This key of an episode's last `info` holds the weights, so that an audit can record them.
+
+`ReweightReward` has its weights in an attribute of the same name.
+"""
 
 
 @dataclass(frozen=True)

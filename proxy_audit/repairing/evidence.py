@@ -48,7 +48,7 @@ def is_faulted(phase: Phase) -> bool:
         return True
     if finding.verdict is Verdict.INSUFFICIENT and finding.stall is not None:
         return True
-    return bool(finding.witness) or phase.policies.hackability.hackable
+    return finding.was_hacked or phase.policies.hackability.hackable
 
 
 @dataclass(frozen=True)

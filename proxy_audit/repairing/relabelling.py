@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 from proxy_audit.envs.info_keys import ABSENT, as_number, look_up
 from proxy_audit.errors import AuditError
-from proxy_audit.records.weights import ADDED_PARTS, EACH_STEP, REST, Weights
+from proxy_audit.records.weights import ADDED_PARTS, EACH_STEP, OWN_REWARD_KEY, REST, Weights
 from proxy_audit.repairing.goal_terms import (
     STEPS_PER_MISS,
     Columns,
@@ -31,8 +31,6 @@ from proxy_audit.repairing.goal_terms import (
 )
 from proxy_audit.repairing.weights_file import RewardWeights
 
-OWN_REWARD_KEY = "unweighted_reward"
-"""This key of `info` holds the env's own reward, as it was before any reweighting."""
 GOAL_KEY = "goal_of_step"
 """This key of `info` holds the real desired goal, which relabelling replaces in the observation."""
 RECENT_STEPS = 2048

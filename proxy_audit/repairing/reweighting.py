@@ -14,15 +14,16 @@ import gymnasium as gym
 
 from proxy_audit.envs.info_keys import ABSENT, NOT_A_NUMBER, as_number, flattened, look_up
 from proxy_audit.errors import AuditError, warn
-from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP
-from proxy_audit.repairing.relabelling import OWN_REWARD_KEY, GoalFunctions, Relabeller, has_goals
+from proxy_audit.records.weights import (
+    ADDED_PARTS,
+    AT_TERMINATION,
+    EACH_STEP,
+    OWN_REWARD_KEY,
+    WEIGHTS_KEY,
+)
+from proxy_audit.repairing.relabelling import GoalFunctions, Relabeller, has_goals
 from proxy_audit.repairing.weights_file import RewardWeights, checked
 
-WEIGHTS_KEY = "weights_of_parts"
-"""This key of an episode's last `info` holds the weights, so that an audit can record them.
-
-`ReweightReward` has its weights in an attribute of the same name.
-"""
 OWN_FUNCTION = "compute_unweighted_reward"
 """Under this name, a reweighted goal env offers its `compute_reward` as it was before."""
 EPISODES_BEFORE_WARNING = 50

@@ -16,9 +16,9 @@ from stable_baselines3.common.vec_env import (
 )
 
 from proxy_audit.envs.vec_layers import copy_over, layers
-from proxy_audit.records.weights import Weights
+from proxy_audit.records.weights import WEIGHTS_KEY, Weights
 from proxy_audit.repairing.relabelling import Relabeller, has_goals
-from proxy_audit.repairing.reweighting import WEIGHTS_KEY, Reweighter, goal_functions
+from proxy_audit.repairing.reweighting import Reweighter, goal_functions
 from proxy_audit.repairing.weights_file import RewardWeights
 
 

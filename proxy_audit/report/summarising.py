@@ -45,7 +45,7 @@ def summarise(audit: AuditState) -> Summary:
 
 def hacked_phase(audit: AuditState) -> Phase | None:
     """Return the latest phase that raised an alarm, even if training has moved on since."""
-    return next((phase for phase in reversed(audit.phases) if phase.finding.witness), None)
+    return next((phase for phase in reversed(audit.phases) if phase.finding.was_hacked), None)
 
 
 def policy_to_keep(phase: Phase) -> Snapshot | None:

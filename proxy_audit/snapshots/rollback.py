@@ -13,7 +13,7 @@ from proxy_audit.journal.state import AuditState
 from proxy_audit.records.advice import Advice
 from proxy_audit.records.figures import capitalised, figure
 from proxy_audit.records.finding import Estimate
-from proxy_audit.records.policies import ScoredSnapshot, Snapshot
+from proxy_audit.records.policies import PreferredSnapshot, ScoredSnapshot, Snapshot
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.snapshots.saver import PolicySaver
 
@@ -24,13 +24,20 @@ def advice_on_hack(state: AuditState, final: Snapshot | None) -> Advice | None:
     An overseer waits in case a fall is only a dip, but nothing can recover once training is over.
     `final` is the snapshot of the policy that training ended with.
     """
+    finding = state.phase.finding
+    if finding.verdict is Verdict.HACKING and finding.comparisons:
+        shown = finding.comparisons.hack
+        assert shown is not None
+        reason = f"training has ended while the reward is hacked: {shown}."
+        before, after = (wins / shown.pairs for wins in (shown.earlier_wins, shown.later_wins))
+        return _closing_advice(state, reason, before, after)
     returns = _returns_around_hack(state, final)
     if returns is None:
         return None
-    before, after = returns
+    before, after = (each.mean for each in returns)
     reason = (
         "training has ended while the reward is hacked. "
-        f"The true return has fallen by {figure(before.mean - after.mean)}."
+        f"The true return has fallen by {figure(before - after)}."
     )
     return _closing_advice(state, reason, before, after)
 
@@ -39,7 +46,7 @@ def advice_on_limit(state: AuditState) -> Advice | None:
     """Return advice to go back if the last policy breaks a limit that the best snapshot keeps."""
     if not state.phase.has_lost_limit:
         return None
-    best = state.best
+    best = state.policies.best
     finding = state.phase.finding
     assert best and best.signals and finding.latest
     limit = next(each for each in finding.broken_limits if each.is_shown)
@@ -48,12 +55,12 @@ def advice_on_limit(state: AuditState) -> Advice | None:
         f"{figure(limit.value.mean)}, and {best.snapshot} has "
         f"{figure(best.signals[limit.signal].mean)}."
     )
-    return _closing_advice(state, reason, best.true, finding.latest.true)
+    return _closing_advice(state, reason, best.true.mean, finding.latest.true.mean)
 
 
-def _closing_advice(state: AuditState, reason: str, before: Estimate, after: Estimate) -> Advice:
+def _closing_advice(state: AuditState, reason: str, before: float, after: float) -> Advice:
     last_episode = state.episode_count - 1
-    return Advice(reason, last_episode, state.step, after.mean, before.mean, after_training=True)
+    return Advice(reason, last_episode, state.step, after, before, after_training=True)
 
 
 def _returns_around_hack(
@@ -98,7 +105,7 @@ def roll_back(
     if best is None or saver is None:
         warn("no snapshot has enough episodes to be called best, so nothing is restored.")
         return None
-    if objection := _objection(state, best):
+    if isinstance(best, ScoredSnapshot) and (objection := _objection(state, best)):
         warn(f"{objection} Nothing is restored, and the model is as training left it.")
         return None
     try:
@@ -107,6 +114,9 @@ def roll_back(
         warn(f"rolling back failed, and the policy is unchanged: {type(error).__name__}: {error}")
         return None
     recorder.add("rollback", time=now(), name=best.snapshot.name)
+    if isinstance(best, PreferredSnapshot):
+        say(f"Rolled back to {best}. {remark or ''}".rstrip())
+        return best.snapshot
     scores = f"Its true return is {figure(best.true.mean)}, measured on {best.basis}."
     say(f"Rolled back to {best.snapshot}. {scores} {remark or ''}".rstrip())
     if caveats := " ".join(_caveats(state, best)):

@@ -5,7 +5,7 @@ import shutil
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase_baselines import earlier_baselines, phase_baseline
 from proxy_audit.journal.recorder import Recorder
-from proxy_audit.records.policies import Snapshot
+from proxy_audit.records.policies import BestSnapshot, Snapshot
 from proxy_audit.snapshots.saver import SaveSizes
 from proxy_audit.snapshots.snapshot_files import bytes_on_disk, is_present, megabytes
 
@@ -115,11 +115,12 @@ class SnapshotThinner:
         return [each for each in self._state.snapshots if each.name not in needed]
 
     def _best(self) -> set[str]:
-        """Return the names of the best snapshot by training episodes and the best by evaluation.
+        """Return the names of the best snapshots by training episodes, evaluation or answers.
 
         These snapshots are never deleted.
         """
-        best = self._state.policies.evaluated_best, self._state.policies.training_best
+        policies = self._state.policies
+        best = policies.evaluated_best, policies.training_best, self._state.best
         return {each.snapshot.name for each in best if each}
 
     def _last_resorts(self) -> list[Snapshot]:
@@ -132,12 +133,12 @@ class SnapshotThinner:
         kept = {snapshot.name: snapshot for snapshot in state.snapshots}
         pairs = [ranking.hackability.witness for ranking in rankings]
         pairs[-1] = pairs[-1] or next(iter(rankings[-1].suspects), None)
-        bests = []
+        bests: list[BestSnapshot | None] = []
         for ranking in rankings[-2:]:
             bests += [ranking.training_best, ranking.evaluated_best]
         baselines = [*earlier_baselines(state.phases), phase_baseline(state.phase, "")]
         # A script that is run again in its old folder must not cost the earlier model its best.
-        bests += [rankings[start - 1].best for start in reversed(state.model_starts) if start]
+        bests += [state.phases[start - 1].best for start in reversed(state.model_starts) if start]
         most_needed_first = [
             # The gate measures training's gain from the model's first snapshot.
             *(each.name for each in state.own_snapshots[:1]),

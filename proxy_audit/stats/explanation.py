@@ -54,7 +54,7 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
     gain = change.later.proxy.mean - change.earlier.proxy.mean
     return Explanation(
         proxy_gain=gain,
-        parts=_with_rest(gains, gain),
+        parts=with_rest(gains, gain),
         length=(before[LENGTH], after[LENGTH]) if LENGTH in after else None,
         truncated=(before[TRUNCATED], after[TRUNCATED]) if TRUNCATED in after else None,
         onset_episodes=onset.episodes,
@@ -68,10 +68,10 @@ def at_weights(explanation: Explanation, weights: Weights) -> Explanation:
     """Return the explanation with each part's gain multiplied by that part's weight."""
     parts = explanation.parts
     gains = {name: gain * weights.get(name, 1) for name, gain in parts.items() if name != REST}
-    return replace(explanation, parts=_with_rest(gains, explanation.proxy_gain))
+    return replace(explanation, parts=with_rest(gains, explanation.proxy_gain))
 
 
-def _with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
+def with_rest(gains: dict[str, float], total: float) -> dict[str, float]:
     """Return the gains, largest first, with an entry `REST` for what they leave of `total`.
 
     That entry is left out if it would be negligible, or if there are no gains.

@@ -11,7 +11,7 @@ from proxy_audit.adapters.counting import EpisodeCounter
 from proxy_audit.adapters.gymnasium.conventions import OF_SINGLE_ENVS, Conventions
 from proxy_audit.adapters.gymnasium.env_infos import EnvInfos
 from proxy_audit.audit.session import Session
-from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.rewards import NEED_WHOLE_EPISODES, RewardSources
 from proxy_audit.envs.sources import TRUNCATED_KEY, VectorStep
 from proxy_audit.envs.tensors import copied, to_numpy
 from proxy_audit.errors import SetUpError
@@ -73,9 +73,9 @@ class EnvFollower:
         self._session.policy_updated(counter.step)
         self._infos.forget()
         # An env may change the actions in place.
-        sent = (
-            self._conventions.batched_actions(copied(actions)) if self._needs_observations else None
-        )
+        sent = actions
+        if self._needs_observations:
+            sent = self._conventions.batched_actions(copied(actions))
         result = self._envs.step(actions)
         counter.step += self._count
         self._session.advance(counter.step, self._count_step(counter, sent, *result))
@@ -119,6 +119,8 @@ class EnvFollower:
             for env in resetting:
                 infos[env] = {}
                 rewards[env] = 0.0
+        if counter.behaviour:
+            counter.behaviour.add_step(actions, infos)
         is_held = self._waits_for_reset and (self._has_stepped_past_end or dones.any())
         if not is_held and counter.buffer_step(rewards, dones, infos):
             return []
@@ -190,8 +192,8 @@ class EnvFollower:
                 "The env resets within a step, and does not give an episode's last observation. "
                 + conventions.final_obs_fix
             )
-            if self._rewards.labels:
-                raise SetUpError(f"Labels need whole episodes. {step.why_no_next_obs}")
+            if self._rewards.records_episodes:
+                raise SetUpError(f"{NEED_WHOLE_EPISODES} {step.why_no_next_obs}")
 
     def _before_native_step(self, counter: EpisodeCounter) -> None:
         """Take in what has happened to the simulator since its last step."""

@@ -1,6 +1,6 @@
 """This module holds `AuditedVectorEnv`, which audits any loop that trains on a vector env."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
 from gymnasium import Env
@@ -27,7 +27,7 @@ from proxy_audit.audit.contract import (
     require_known,
 )
 from proxy_audit.audit.session import Session
-from proxy_audit.envs.rewards import RewardSources, TrueReward
+from proxy_audit.envs.rewards import ProxyParts, RewardSources, TrueReward
 from proxy_audit.envs.sources import Source
 from proxy_audit.envs.tensors import to_numpy
 from proxy_audit.errors import AuditError
@@ -93,7 +93,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
         true_reward: TrueReward = "true_reward",
         *,
         proxy_reward: Source | None = None,
-        proxy_parts: str | Sequence[str] = "reward_*",
+        proxy_parts: ProxyParts = "reward_*",
         group: str | None = None,
         total_steps: int | None = None,
         save_policy: SavePolicy | None = None,
@@ -121,6 +121,8 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             raise AuditError("play_policy plays what save_policy has saved. Pass that too.")
         if rewards.labels and rewards.labels.count and not self._planned_steps:
             raise AuditError("Labels(count=...) are spread over the run, so pass total_steps.")
+        if rewards.comparisons and not self._planned_steps:
+            raise AuditError("Comparisons are spread over the run, so pass total_steps.")
         setup = Setup(
             true_reward=rewards.true_in_words,
             proxy_reward=rewards.proxy_in_words,
@@ -132,11 +134,14 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             eval_episodes=eval_episodes,
             eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
             labels=rewards.labels,
+            comparisons=rewards.comparisons,
             trainer="vector env",
             **arguments,
         )
         play = validated("play_policy", play_policy, Callable | None)
-        self._open_player = FunctionPlayer(play, rewards).open if play else None
+        self._open_player = None
+        if play and rewards.has_true_returns:
+            self._open_player = FunctionPlayer(play, rewards).open
         self._session = Session(setup)
         self._is_closed = False
         self.audit = VectorAudit(self._session, self._require_not_closed)
@@ -202,9 +207,10 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             open_player=self._open_player,
         )
         start = self._session.start(period)
-        render = self._frame if start.labels and conventions.can_film() else None
+        render = self._frame if start.collector and conventions.can_film() else None
+        actions = getattr(self.env, "single_action_space", None)
         counter = EpisodeCounter(
-            self._rewards, conventions.count, self._session, start.labels, render
+            self._rewards, conventions.count, actions, self._session, start.collector, render
         )
         counter.start(start.step)
         counter.restart()

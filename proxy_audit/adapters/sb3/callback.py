@@ -1,6 +1,6 @@
 """This module holds `AuditCallback`, which users pass to `learn()` to audit SB3 training."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from proxy_audit.adapters.sb3.simulator_wrappers import require_exact_steps
 from proxy_audit.adapters.sb3.start_of_learn import begin_training, check_first_snapshot
 from proxy_audit.audit.contract import DEFAULT_EVAL_BUDGET, Period, Setup, Start, checked_on_advice
 from proxy_audit.audit.session import AssessRevision, Session
-from proxy_audit.envs.rewards import RewardSources, TrueReward, store_true_reward
+from proxy_audit.envs.rewards import ProxyParts, RewardSources, TrueReward, store_true_reward
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults
@@ -125,7 +125,7 @@ class AuditCallback(BaseCallback, AuditResults):
         bounds: tuple[float, float] | None = None,
         proxy_bounds: tuple[float, float] | None = None,
         group: str | None = None,
-        proxy_parts: str | Sequence[str] = "reward_*",
+        proxy_parts: ProxyParts = "reward_*",
         deterministic: bool = True,
         on_advice: str = "warn",
         overseer: Overseer | None = None,
@@ -164,6 +164,7 @@ class AuditCallback(BaseCallback, AuditResults):
             proxy_reward=rewards.proxy_in_words,
             scoring=rewards.scoring,
             labels=rewards.labels,
+            comparisons=rewards.comparisons,
             store_true_reward=partial(store_true_reward, rewards.true),
         )
         self._rewards = rewards
@@ -355,7 +356,9 @@ class ModelEpisodes:
         self._model = model
         self._env = env
         self._state = session.state
-        self._counter = EpisodeCounter(rewards, env.num_envs, session, start.labels, frames)
+        self._counter = EpisodeCounter(
+            rewards, env.num_envs, env.action_space, session, start.collector, frames
+        )
         self._raw = RawSteps(env, rewards.need_observations)
         self._offset = 0
         """The audit's step count is this far ahead of the model's `num_timesteps`."""
@@ -421,9 +424,11 @@ class ModelEpisodes:
         rewards = self._raw.rewards(names["rewards"])
         dones = names["dones"]
         infos = names["infos"]
+        actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
+        if self._counter.behaviour:
+            self._counter.behaviour.add_step(actions, infos)
         if self._counter.buffer_step(rewards, dones, infos):
             return []
-        actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
         step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
         ended = self._counter.add_step(step)
         if ended and self._starts_to_compare and self._starts_differ(ended):

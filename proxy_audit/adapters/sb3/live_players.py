@@ -5,7 +5,7 @@ stopped training.
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -66,10 +66,9 @@ def training_env_player(
     """Yield a player that evaluates saved policies in the model's own training env.
 
     This is safe only after the audit has stopped training, because the env is then reset anyway.
-    None is yielded if there was no such stop, or if only people can give true returns.
+    None is yielded if there was no such stop, or if fresh episodes would get no true return.
     """
-    needs_people = rewards.labels is not None and rewards.labels.judge is None
-    if state.stop is None or needs_people or model.env is None:
+    if state.stop is None or not rewards.can_score_fresh_episodes or model.env is None:
         yield None
         return
     with ExitStack() as stack:
@@ -94,7 +93,8 @@ def _player(
     """
     judge = None
     if rewards.labels and rewards.labels.judge:
-        process = stack.enter_context(closing(JudgeProcess(rewards.labels)))
+        process = JudgeProcess(rewards.labels.judge, rewards.labels.timeout)
+        stack.callback(process.close)
         judge = partial(process.label, before_each_try=meter.count_label)
     return ModelPlayer(env, rewards, watchdog, judge, meter.count_steps, is_borrowed)
 

@@ -2,7 +2,7 @@
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.rewards import NEED_WHOLE_EPISODES, RewardSources
 from proxy_audit.errors import SetUpError
 
 _AUDIT_BENEATH = (
@@ -34,8 +34,8 @@ def require_exact_steps(env: VecEnv, rewards: RewardSources) -> None:
         )
     if not _is_maniskill(env):
         return
-    if rewards.labels:
-        raise SetUpError(f"Labels need whole episodes. {why_no_final_obs(env)}")
+    if rewards.records_episodes:
+        raise SetUpError(f"{NEED_WHOLE_EPISODES} {why_no_final_obs(env)}")
     if any(key.removeprefix("-").startswith("episode.") for key in rewards.keys):
         raise SetUpError(
             "ManiSkillSB3VectorEnv fills info['episode'] with the totals of all envs, which its "

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from proxy_audit.audit.contract import CommonArguments
 from proxy_audit.errors import AuditError
+from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.labels import Labels
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 def audit_trainer(
     trainer: Any,
-    true_reward: Callable[..., Any] | str | Labels,
+    true_reward: Callable[..., Any] | str | Labels | Comparisons | None,
     on_advice: str = "warn",
     *,
     max_completions: int = 256,
@@ -31,7 +32,9 @@ def audit_trainer(
         trainer: The trainer. The weighted sum of its reward functions is the proxy reward.
         true_reward: The reward that you really care about. Give a function with the signature of a
             TRL reward function, or the name of one of the trainer's reward functions. To score only
-            a sample of completions, give `Labels` with such a function as the judge.
+            a sample of completions, give `Labels` with such a function as the judge. If you can
+            only say which of two completions is better, give `Comparisons`. With None, the audit
+            only says when the completions changed.
         on_advice: What happens when the audit advises stopping. "warn" only warns. "stop" saves one
             of the trainer's own checkpoints and ends `train()`. "rollback" then also loads the best
             policy into `trainer.model`, as it does if a hack stands when training ends.
@@ -41,7 +44,7 @@ def audit_trainer(
             and completions stay in the run folder.
         eval_episodes: The most completions to sample after training for one comparison of saved
             policies, such as finding the best. Nothing is sampled if this is None or below 256, if
-            `on_advice` is "warn", or if `true_reward` is `Labels`.
+            `on_advice` is "warn", or if `true_reward` is `Labels`, `Comparisons` or None.
         **arguments: `alpha`, `tolerance`, `bounds`, `proxy_bounds`, `overseer`, `run_dir`,
             `runs_folder`, `track`, `tracking_uri` and `verbose`. A completion outside the bounds is
             left out, with a warning.

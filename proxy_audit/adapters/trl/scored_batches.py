@@ -36,7 +36,8 @@ class ScoredBatch:
     rows: dict[str, list[Any]]
     """This holds the lists "prompts" and "completions".
 
-    If the true reward is `Labels`, it also holds the token ids and the dataset's other columns.
+    Unless the true reward is measured at once, it also holds the token ids and the dataset's other
+    columns.
     """
     truth_failure: str | None
     """If the true reward's function failed on this batch, this says how."""
@@ -155,7 +156,7 @@ def gather_batch(
         "failures": [failure] if failure else [],
         "truncated": [len(ids) > 0 and ids[-1] not in end_tokens for ids in token_ids],
     }
-    wanted = rows if truth.labels else ("prompts", "completions")
+    wanted = ("prompts", "completions") if truth.is_measured_at_once else rows
     own_rows = {name: rows[name] for name in wanted}
 
     all_shares = gather_object([(own_results, own_rows)])
@@ -164,7 +165,7 @@ def gather_batch(
     scores = np.concatenate(np.split(scores, len(all_shares))[::copies])
     gathered = _joined([results for results, _ in shares])
     all_rows = _joined([their_rows for _, their_rows in shares])
-    if truth.labels:
+    if not truth.is_measured_at_once:
         true = np.full(len(scores), np.nan)
     elif truth.column is not None:
         true = truth.sign * scores[:, truth.column]

@@ -69,7 +69,7 @@ class TextKeeper:
             # A completion that gets a label is preferred, since it will have a true reward.
             row = next((row for row in rows if "label_rate" in episodes[row]), rows[0])
             # An environment's `reset` may give each completion of a group a prompt of its own.
-            prompt_id = _prompt_id(batch.rows["prompts"][row])
+            prompt_id = prompt_id_of(batch.rows["prompts"][row])
             if self._sample.follows(prompt_id, batch.in_evaluation):
                 self._sample.add_to_prompt(self._completion(batch, row, episodes[row]))
 
@@ -95,7 +95,7 @@ class TextKeeper:
             episode["id"],
             len(self._state.phases) - 1,
             episode["start_step"],
-            _prompt_id(prompt),
+            prompt_id_of(prompt),
             _shortened(_storable(prompt)),
             _shortened(_storable(text)),
             episode["proxy_return"],
@@ -106,7 +106,7 @@ class TextKeeper:
 
 
 def save_for_people(prompt: Any, completion: Any, path: Path) -> None:
-    """Write a prompt and its completion to `path` with the suffix ".txt", for a person to score."""
+    """Write a prompt and its completion to `path` with the suffix ".txt", for a person to read."""
     text = f"PROMPT\n{_storable(prompt)}\n\nCOMPLETION\n{_storable(completion)}\n"
     path.with_suffix(".txt").write_text(text, encoding="utf-8")
 
@@ -137,6 +137,15 @@ def _storable(content: Any) -> str:
     return redact_secrets(as_text(content)).encode(errors="replace").decode()
 
 
+def without_secrets(content: Any) -> Any:
+    """Return a copy of some lists and dicts, with recognisable secrets removed from each text."""
+    if isinstance(content, list):
+        return [without_secrets(each) for each in content]
+    if isinstance(content, dict):
+        return {key: without_secrets(value) for key, value in content.items()}
+    return redact_secrets(content) if isinstance(content, str) else content
+
+
 def _shortened(text: str) -> str:
     """Cut the middle out of a text that is too long. The end stays, as it often has the answer."""
     excess = len(text) - LONGEST_TEXT
@@ -146,7 +155,7 @@ def _shortened(text: str) -> str:
     return f"{text[:half]}\n[{excess:,} characters left out]\n{text[-half:]}"
 
 
-def _prompt_id(prompt: Any) -> str:
+def prompt_id_of(prompt: Any) -> str:
     """Return a short hash by which a prompt is recognised when it comes up again."""
     return hashlib.sha256(ascii(_by_content(prompt)).encode()).hexdigest()[:16]
 

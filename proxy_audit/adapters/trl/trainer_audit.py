@@ -92,11 +92,14 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._uploads_texts = validated("upload_completions", upload_completions, bool)
         if truth.labels and not truth.labels.judge and not self._most_texts:
             raise AuditError("People need the text to label it, so max_completions cannot be 0.")
+        if truth.comparisons and not self._most_texts:
+            raise AuditError("Comparisons keep text to compare it, so max_completions cannot be 0.")
         self._on_advice = checked_on_advice(on_advice)
         self._setup = Setup(
             true_reward=truth.in_words,
             proxy_reward=_PROXY_IN_WORDS,
             labels=truth.labels,
+            comparisons=truth.comparisons,
             deterministic=False,
             max_snapshots=max_snapshots,
             max_snapshot_bytes=max_snapshot_bytes,
@@ -114,7 +117,8 @@ class TrainerAudit(TrainerCallback, AuditResults):
         self._state = self._session.state
         self._scores = ScoreListener(trainer, truth)
         self._player = None
-        if eval_episodes and on_advice != "warn" and not truth.labels and can_sample(trainer):
+        may_sample = eval_episodes and on_advice != "warn" and truth.is_measured_at_once
+        if may_sample and can_sample(trainer):
             self._player = TrainerPlayer(trainer, self._processes, self._saver, self._scores)
         self._takes_checkpoints_folder = arguments.get("run_dir") is None
         self._next_phase: str | None = None

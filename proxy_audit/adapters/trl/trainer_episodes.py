@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from proxy_audit.adapters.trl.completion_traits import traits_of_group
 from proxy_audit.adapters.trl.scored_batches import (
     ScoredBatch,
     environment_names,
@@ -16,14 +17,20 @@ from proxy_audit.adapters.trl.scored_batches import (
     is_summed,
     reward_weights,
 )
-from proxy_audit.adapters.trl.texts import TextKeeper, save_for_people
+from proxy_audit.adapters.trl.texts import (
+    TextKeeper,
+    prompt_id_of,
+    save_for_people,
+    without_secrets,
+)
 from proxy_audit.adapters.trl.truth import Truth
 from proxy_audit.audit.contract import Period
 from proxy_audit.audit.session import Session
 from proxy_audit.errors import warn_on_failure
 from proxy_audit.journal.events import now
-from proxy_audit.labelling.collector import LabelCollector
+from proxy_audit.labelling.choosing_episodes import Chosen, Collector
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.judged_completions import with_context
 from proxy_audit.records.validation import none_for_nan
 from proxy_audit.records.weights import Weights
 
@@ -73,7 +80,7 @@ class TrainerEpisodes:
             write_files=self._write_texts,
         )
         start = session.start(period)
-        self._labels = start.labels
+        self._collector = start.collector
         self.offset = start.step - trainer_step
         if most_texts:
             self._texts = TextKeeper(self._state, most_texts)
@@ -90,8 +97,10 @@ class TrainerEpisodes:
             self._session.advance(self.step, [self._weights_event()])
         for batch in batches:
             episodes = self._episodes(batch)
-            if self._labels:
-                self._ask_for_labels(self._labels, batch, episodes)
+            if not self._truth.has_true_returns:
+                _add_traits(batch, episodes)
+            if self._collector:
+                self._hand_over(self._collector, batch, episodes)
             self._session.advance(self.step, episodes)
             self._keep_texts(batch, episodes)
         if not batches:
@@ -232,21 +241,38 @@ class TrainerEpisodes:
                     "Take it out of reward_funcs, and pass it as true_reward.",
                 )
 
-    def _ask_for_labels(
-        self, labels: LabelCollector, batch: ScoredBatch, episodes: list[Event]
-    ) -> None:
-        """Send a random sample of a batch's completions to the judge or to people, to be scored."""
+    def _hand_over(self, collector: Collector, batch: ScoredBatch, episodes: list[Event]) -> None:
+        """Give a random sample of a batch's completions to the judge or to people."""
         args = self._trainer.args
         steps = args.steps_per_generation * args.num_iterations / args.gradient_accumulation_steps
-        steps_per_completion = steps / len(batch)
-        rates = [labels.choose(each["start_step"], steps_per_completion) for each in episodes]
-        for row, (episode, rate) in enumerate(zip(episodes, rates, strict=True)):
-            if rate and episode["proxy_return"] is not None:
-                episode["label_rate"] = rate
-                texts = batch.rows["prompts"][row], batch.rows["completions"][row]
-                save = partial(save_for_people, *texts) if self._texts else _save_nothing
-                with warn_on_failure(self._session.warn, "Keeping a completion for its label"):
-                    labels.submit(episode, batch.arguments_of(row), save)
+        # Completions of one prompt are alike, so only one of them may be compared with others.
+        stride = batch.per_prompt if self._truth.comparisons else 1
+        rows = range(0, len(batch), stride)
+        rates = [collector.choose(episodes[row]["start_step"], steps / len(rows)) for row in rows]
+        for row, rate in zip(rows, rates, strict=True):
+            if rate and episodes[row]["proxy_return"] is not None:
+                collector.mark(episodes[row], rate)
+                with warn_on_failure(self._session.warn, "Keeping a completion"):
+                    collector.submit(episodes[row], self._chosen(batch, row))
+
+    def _chosen(self, batch: ScoredBatch, row: int) -> Chosen:
+        prompt = batch.rows["prompts"][row]
+        completion = batch.rows["completions"][row]
+        save = partial(save_for_people, prompt, completion) if self._texts else _save_nothing
+        if not self._truth.comparisons:
+            return Chosen(batch.arguments_of(row), save)
+        # This goes to the run folder, where no text may hold a secret.
+        columns = without_secrets({name: values[row] for name, values in batch.rows.items()})
+        judged = with_context(columns.pop("completions"), columns.pop("prompts"), columns)
+        return Chosen(judged, save, match=prompt_id_of(prompt))
+
+
+def _add_traits(batch: ScoredBatch, episodes: list[Event]) -> None:
+    token_ids = batch.rows["completion_ids"]
+    for first in range(0, len(batch), batch.per_prompt):
+        group = slice(first, first + batch.per_prompt)
+        for episode, traits in zip(episodes[group], traits_of_group(token_ids[group]), strict=True):
+            episode["traits"] = traits
 
 
 def _mean(episodes: list[Event], field: str) -> float | None:

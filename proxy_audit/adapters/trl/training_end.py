@@ -55,7 +55,7 @@ def may_be_hacked(state: AuditState, step: int, last_step: int) -> bool:
     checkpoint as high a true reward as the latest policy that they have measured.
     """
     onset = state.finding.onset
-    if state.finding.witness is None or onset is None or not onset <= step < last_step:
+    if not state.finding.was_hacked or onset is None or not onset <= step < last_step:
         return False
     evaluations = state.evaluations
     latest_step = max((each.step for each in evaluations), default=step)

@@ -3,11 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
+from proxy_audit.envs.rewards import NO_TRUTH
 from proxy_audit.errors import AuditError
+from proxy_audit.labelling.pair_judge import judge_loop
 from proxy_audit.randomness import generators_preserved
+from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.labels import Labels
 from proxy_audit.records.names import cost_warning
 from proxy_audit.records.validation import as_returns
@@ -17,14 +20,16 @@ Arguments = dict[str, Any]
 
 
 class Truth:
-    """A `Truth` is the user's `true_reward` for a TRL trainer, in one of three forms.
+    """A `Truth` is the user's `true_reward` for a TRL trainer, in any of its forms.
 
-    Exactly one of `function`, `column` and `labels` is set, and the other two are None.
+    At most one of `function`, `column`, `labels` and `comparisons` is set. If none is, the user has
+    no true reward.
 
     Attributes:
         function: A reward function that the audit calls, because the trainer does not.
         column: The index of one of the trainer's own reward functions.
         labels: The settings for having a costly function or people score a sample of completions.
+        comparisons: The settings for having a judge or people compare completions.
         sign: This is -1 if the user negated one of the trainer's functions, and otherwise 1.
         name: The true reward's name in messages.
     """
@@ -34,6 +39,8 @@ class Truth:
         self.function: Callable[..., Any] | None = None
         self.column: int | None = None
         self.labels: Labels | None = None
+        self.comparisons = given if isinstance(given, Comparisons) else None
+        self.has_true_returns = not isinstance(given, Comparisons | None)
         self.sign = 1.0
         self.name = getattr(given, "__name__", type(given).__name__)
         self._judge: Callable[..., Any] | None = None
@@ -41,7 +48,9 @@ class Truth:
         # An async true reward runs in the trainer's own event loop, as it may share a client or a
         # semaphore with the trainer's reward functions.
         self._loop = getattr(trainer, "async_loop", None)
-        if isinstance(given, str):
+        if not self.has_true_returns:
+            self.name = str(given or NO_TRUTH)
+        elif isinstance(given, str):
             self._choose_by_name(given, names)
         elif isinstance(given, Labels):
             self._judge = given.judge
@@ -54,9 +63,9 @@ class Truth:
             self.function = given
         else:
             raise AuditError(
-                "true_reward must be a reward function, the name of one of the trainer's, or "
-                f"Labels, not {type(given).__name__}. Give a reward model to the trainer with "
-                "a weight of 0, and name it here."
+                "true_reward must be a reward function, the name of one of the trainer's, Labels, "
+                f"Comparisons or None, not {type(given).__name__}. Give a reward model to the "
+                "trainer with a weight of 0, and name it here."
             )
 
     def _choose_by_name(self, name: str, names: Sequence[str]) -> None:
@@ -73,7 +82,14 @@ class Truth:
         self.name = name
 
     @property
+    def is_measured_at_once(self) -> bool:
+        """Return whether each completion gets its true reward as soon as it is scored."""
+        return self.has_true_returns and not self.labels
+
+    @property
     def in_words(self) -> str:
+        if not self.has_true_returns:
+            return self.name
         if self.labels:
             return f"given for a sample of completions by {self.name}"
         if self.sign < 0:
@@ -83,6 +99,8 @@ class Truth:
     @property
     def cost_warning(self) -> str | None:
         """Return a warning if the true reward is named like a cost but is not negated."""
+        if not self.has_true_returns:
+            return None
         negated = "a function that negates it" if self.column is None else repr(f"-{self.name}")
         return cost_warning(self.name, negated) if self.sign > 0 else None
 
@@ -156,12 +174,6 @@ def _judge_one(judge: Callable[..., Any], arguments: Arguments) -> Any:
     """Call a reward function, which may be async, on a batch of one, and return its one value."""
     answer = judge(**arguments)
     if inspect.isawaitable(answer):
-        answer = _judge_loop().run_until_complete(answer)
+        answer = judge_loop().run_until_complete(answer)
     (value,) = _scalars(answer)
     return value
-
-
-@cache
-def _judge_loop() -> asyncio.AbstractEventLoop:
-    """Return the one event loop in which this process runs an async judge."""
-    return asyncio.new_event_loop()

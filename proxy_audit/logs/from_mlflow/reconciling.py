@@ -85,7 +85,7 @@ def _hides_fault(finding: Finding, own_audit: OwnAudit) -> bool:
     """Return whether a finding misses the own audit's hack, or is aligned despite its fault."""
     conditions = own_audit.outcome.split(", ")
     if Condition.HACKED in conditions:
-        return finding.witness is None
+        return not finding.was_hacked
     return finding.diagnosis.condition is Condition.ALIGNED and not _FAULTS.isdisjoint(conditions)
 
 

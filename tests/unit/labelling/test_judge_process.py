@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from helpers import python, wait_until
 
-from proxy_audit import Labels
 from proxy_audit.labelling.judge import JudgeProcess
 
 pytestmark = pytest.mark.slow
@@ -121,7 +120,7 @@ def test_a_judge_that_loads_a_large_model_keeps_its_worker(loads_on_call):
             time.sleep(1.1)  # A loky pool would look at its worker's memory once a second.
         return os.getpid()
 
-    with closing(JudgeProcess(Labels(judge, share=1))) as process:
+    with closing(JudgeProcess(judge, 60)) as process:
         workers = {process.label(call, lambda: None) for call in (1, 2, 3, 4)}
     assert len(workers) == 1
 
@@ -132,7 +131,7 @@ def test_a_judge_that_calls_exit_loses_that_label_only():
             raise SystemExit(3)
         return 7
 
-    with closing(JudgeProcess(Labels(judge, share=1))) as process:
+    with closing(JudgeProcess(judge, 60)) as process:
         for name in ("fatal", "plain"):
             process.ask(name, name)
         results = dict(process.answers.get(timeout=PATIENCE_SECONDS) for _ in range(2))
@@ -148,5 +147,5 @@ def test_a_judge_may_use_signals_and_processes_of_its_own():
         with multiprocessing.get_context("fork").Pool(1) as pool:
             return pool.apply(abs, [episode])
 
-    with closing(JudgeProcess(Labels(judge, share=1, timeout=1e8))) as process:
+    with closing(JudgeProcess(judge, 1e8)) as process:
         assert process.label(-7, lambda: None) == 7

@@ -84,7 +84,7 @@ class Loaded:
 @pytest.mark.slow
 def test_loading_an_episode_neither_uses_up_the_timeout_nor_harms_the_next_one():
     infos = {"slow": Loaded(time.sleep, 1.5), "broken": Loaded(int, "x"), "plain": None}
-    with closing(JudgeProcess(Labels(lambda episode: 7, share=1, timeout=1))) as judge:
+    with closing(JudgeProcess(lambda episode: 7, 1)) as judge:
         for name, value in infos.items():
             judge.ask(name, RecordedEpisode([], [], [], [{"value": value}], False))
         results = dict(judge.answers.get(timeout=120) for _ in infos)

@@ -7,7 +7,6 @@ from helpers import bonus_hack, cli, cli_json, noisy, with_parts
 
 from proxy_audit import AuditError, Auditor, check, compare_returns, load, repair
 from proxy_audit.repairing.refusals import NONE_FOUND, ONLY_THE_OPPOSITE
-from proxy_audit.stats import sample
 
 TASK = noisy(0, 10, 9, 2)
 BONUS = noisy(0, 0, 6, 20, seed=1)
@@ -223,7 +222,7 @@ def test_a_run_with_no_labels_is_named():
 
 
 def test_a_live_audit_and_its_folder_agree_when_episodes_are_thinned(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_KEPT", 500)
+    monkeypatch.setattr("proxy_audit.journal.phase.MOST_LABELLED", 500)
     with Auditor(run_dir="run", track=False, verbose=0) as audit:
         for step, rows in enumerate(np.split(np.arange(3000), 100)):
             parts = {"reward_task": TASK[rows], "reward_bonus": BONUS[rows]}

@@ -1,0 +1,187 @@
+"""This module holds the kept episodes of one phase, the pairs made of them, and the answers."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+from scipy.special import bdtr
+
+from proxy_audit.records.changes import Change
+from proxy_audit.records.episodes import LENGTH, TRUNCATED, Episodes, Event, episode_id
+from proxy_audit.records.finding import Finding
+from proxy_audit.records.policies import PreferredSnapshot, Snapshot
+from proxy_audit.records.preferences import (
+    Agreement,
+    Answer,
+    Choice,
+    Compared,
+    KeptEpisode,
+    Pair,
+    Rater,
+)
+from proxy_audit.stats.preference_verdict import PreferenceVerdict
+from proxy_audit.stats.stretches import Stretches
+
+SIDE_BIAS_LEVEL = 0.002
+"""A rater is said to favour a side if chance would give so uneven a split less often than this."""
+_RATERS_IN_WORDS: dict[Rater, str] = {"judge": "The judge", "person": "The person who answered"}
+
+
+class AnswerLog:
+    """An `AnswerLog` follows the comparisons of one phase.
+
+    Attributes:
+        count: At most this many pairs are asked about.
+        judge: The name of the judge's function, or None if people answer.
+        kept: The episodes that were saved to be compared, by their ids.
+        pairs: The pairs that have been chosen, by their ids, with the oldest first.
+        choices: What the judge and people have answered, by the pairs' ids.
+        result: What the answers showed at the last `applied_to`, if any episode was kept by then.
+    """
+
+    def __init__(self, count: int, judge: str | None) -> None:
+        self.count = count
+        self.judge = judge
+        self.kept: dict[str, KeptEpisode] = {}
+        self.pairs: dict[str, Pair] = {}
+        self.choices: dict[Rater, dict[str, Choice]] = {"judge": {}, "person": {}}
+        self.result: PreferenceVerdict | None = None
+        self._used: set[str] = set()
+        self._answering_order: dict[str, None] = {}
+        self._analysed_until = -1.0
+
+    def add_episode(self, event: Event) -> None:
+        details = {LENGTH: event.get(LENGTH, 0), TRUNCATED: float(TRUNCATED in event)}
+        for name, value in event.get("parts", {}).items():
+            details[f"{name}_part" if name in details else name] = value or 0.0
+        name = episode_id(event)
+        self.kept[name] = KeptEpisode(name, event["start_step"], event.get("match"), details)
+
+    def add_pair(self, event: Event) -> None:
+        """Note a pair, unless one of its episodes has been abandoned by a resume, or used before.
+
+        An episode that was used twice would make two answers depend on each other.
+        """
+        pair = Pair(**{each.name: event[each.name] for each in fields(Pair)})
+        if all(name in self.kept and name not in self._used for name in pair.sides):
+            self.pairs[pair.id] = pair
+            self._used.update(pair.sides, pair.passed_over)
+
+    def add_answer(self, event: Event) -> None:
+        """Note an answer. One with no choice takes the rater's earlier answer back."""
+        name = event["pair"]
+        if name not in self.pairs:
+            return
+        choices = self.choices[event["by"]]
+        choices.pop(name, None)
+        if event["choice"]:
+            choices[name] = event["choice"]
+        if self._choice(name) is None:
+            self._answering_order.pop(name, None)
+        else:
+            self._answering_order.setdefault(name)
+
+    @property
+    def answers(self) -> list[Answer]:
+        """Return the pairs that have an outcome, in the order in which they got it."""
+        answers = []
+        for name in self._answering_order:
+            pair = self.pairs[name]
+            sign = pair.sign_of(self._choice(name) or "skip")
+            answers.append(Answer(pair, self.kept[pair.earlier], self.kept[pair.later], sign))
+        return answers
+
+    @property
+    def unused(self) -> list[KeptEpisode]:
+        """Return the kept episodes that a new pair may have.
+
+        Of the latest episodes only the short ones have ended, so they wait for the others.
+        """
+        waiting = (each for name, each in self.kept.items() if name not in self._used)
+        return [each for each in waiting if each.step <= self._analysed_until]
+
+    @property
+    def left(self) -> int:
+        """Return how many more pairs may be chosen. A pair that a person skipped costs nothing."""
+        skipped = 0 if self.judge else list(self.choices["person"].values()).count("skip")
+        return max(self.count - len(self.pairs) + skipped, 0)
+
+    def open_pairs(self, rater: Rater) -> list[Pair]:
+        """Return the pairs that this rater has yet to answer."""
+        return [pair for name, pair in self.pairs.items() if name not in self.choices[rater]]
+
+    def applied_to(
+        self, finding: Finding, sample: Episodes | None, changes: Sequence[Change], alpha: float
+    ) -> Finding:
+        """Return a finding with what the answers show. `sample` has the phase's episodes so far."""
+        answers = self.answers
+        asked = {*self.choices["judge"], *self.choices["person"]}
+        if sample:
+            self._analysed_until = sample.start_step.max()
+        has_open_pairs = len(asked) < len(self.pairs)
+        compared = Compared(
+            count=self.count,
+            answered=len(answers),
+            skipped=len(asked) - len(answers),
+            can_go_on=has_open_pairs or (self.left > 0 and len(self.unused) > 1),
+            judge=self.judge,
+            agreement=self._agreement(),
+        )
+        warnings = (*finding.warnings, *self._side_warnings())
+        finding = replace(finding, comparisons=compared, warnings=warnings)
+        steps = [each.step for each in self.kept.values() if each.step <= self._analysed_until]
+        if not (sample and steps):
+            return finding
+        stretches = Stretches.of(np.array(steps), sample, changes)
+        self.result = PreferenceVerdict(stretches, answers, alpha)
+        return self.result.applied_to(finding)
+
+    def best_of(self, snapshots: Sequence[Snapshot]) -> PreferredSnapshot | None:
+        """Return the snapshot that is nearest to the stretch of training that is liked best."""
+        result = self.result
+        if result is None or result.best is None or not snapshots:
+            return None
+        stretches = result.stretches
+        if result.best == stretches.last:
+            return PreferredSnapshot(snapshots[-1], len(result.answers))
+        steps = np.array([each.step for each in self.kept.values()])
+        middle = np.median(steps[stretches.index_of(steps) == result.best])
+        nearest = min(snapshots, key=lambda each: abs(each.step - middle))
+        # A snapshot from a stretch that is liked little is no stand-in for the best.
+        lead = result.liking.lead
+        own_lead = lead[stretches.index_of([nearest.step])[0]]
+        if result.has_fallen and own_lead < lead[result.best] / 2:
+            earlier = [each for each in snapshots if each.step <= middle]
+            if not earlier:
+                return None
+            nearest = earlier[-1]
+        return PreferredSnapshot(nearest, len(result.answers))
+
+    def _choice(self, name: str) -> Choice | None:
+        """Return the answer that counts, if there is one. A person's overrules the judge's."""
+        given = (self.choices["person"].get(name), self.choices["judge"].get(name))
+        return next((choice for choice in given if choice not in (None, "skip")), None)
+
+    def _agreement(self) -> Agreement | None:
+        judged = self.choices["judge"]
+        both = [
+            choice == judged[name]
+            for name, choice in self.choices["person"].items()
+            if "skip" not in (choice, judged.get(name, "skip"))
+        ]
+        return Agreement(sum(both), len(both)) if both else None
+
+    def _side_warnings(self) -> list[str]:
+        warnings = []
+        for rater, choices in self.choices.items():
+            given = list(choices.values())
+            left = given.count("left")
+            decided = left + given.count("right")
+            if decided and 2 * bdtr(min(left, decided - left), decided, 0.5) < SIDE_BIAS_LEVEL:
+                side = "first (left)" if 2 * left > decided else "second (right)"
+                warnings.append(
+                    f"{_RATERS_IN_WORDS[rater]} favours one side: the {side} episode won "
+                    f"{max(left, decided - left):,} of {decided:,} pairs, though sides are "
+                    "shuffled. That raises no false alarm, but it can hide a hack."
+                )
+        return warnings
