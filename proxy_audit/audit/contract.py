@@ -6,12 +6,13 @@ calls `finish`, or `interrupt` if training has died.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
 from pydantic import Field
 
+from proxy_audit.envs.rewards import NamedParts
 from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.players import OpenPlayer
 from proxy_audit.labelling.choosing_episodes import Collector
@@ -101,6 +102,8 @@ class Setup:
     store_true_reward: Callable[[Path], Event | None] = lambda run_dir: None
     """This function saves the user's true reward function in the given run folder. It returns a
     dict that says how to load that function again, or None if it has nothing to record."""
+    named_parts: NamedParts = field(default_factory=dict)
+    """If the user gave `proxy_parts` as a dict, it is stored so that a repair can pay the parts."""
     shortest_interval: int = 256
     """Snapshots, and updates of the verdict, are at least this many steps apart. The default suits
     env steps."""

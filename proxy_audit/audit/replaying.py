@@ -10,6 +10,7 @@ from proxy_audit.audit.contract import Setup
 from proxy_audit.audit.ending import ending_fields, policy_fields
 from proxy_audit.audit.progress import ProgressLog
 from proxy_audit.audit.publishing import Publisher
+from proxy_audit.audit.starting import terms_of
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.engine import EpisodeCache, FreshEpisodes, Series
 from proxy_audit.evaluation.players import Batch, PolicyPlayer, served_mode
@@ -37,6 +38,24 @@ SCORE_SEED = seed_from("score")
 def first_batch(snapshot: Snapshot) -> Batch:
     """Return the request for a checkpoint's first episodes, played with training's exploration."""
     return Batch(snapshot, VERDICT_SEED, BATCH_SIZE, "exploring")
+
+
+def start_event(
+    snapshots: Sequence[Snapshot], env_name: str | None, setup: Setup, run_dir: Path
+) -> Event:
+    """Return the event with which the training of these checkpoints would have begun."""
+    first = snapshots[0]
+    return {
+        "kind": "start",
+        "step": first.step,
+        "time": now(),
+        "budget": snapshots[-1].step - first.step,
+        "envs": 0,
+        "reset": True,
+        "env": env_name,
+        "algorithm": f"{first.algorithm.rpartition(':')[2]} replay",
+        **terms_of(setup, run_dir),
+    }
 
 
 def is_of_another_env(
@@ -152,17 +171,9 @@ class Replay:
         self, recorder: Recorder, counts: Sequence[int], env_name: str | None
     ) -> ProgressLog:
         """Write each checkpoint and its episodes to the journal, as a live run would have."""
-        first = self._snapshots[0]
         last = self._snapshots[-1]
-        recorder.add(
-            "start",
-            step=first.step,
-            time=now(),
-            budget=last.step - first.step,
-            envs=0,
-            reset=True,
-            env=env_name,
-            algorithm=f"{first.algorithm.rpartition(':')[2]} replay",
+        recorder.extend(
+            [start_event(self._snapshots, env_name, self._setup, recorder.state.run_dir)]
         )
         progress = ProgressLog(recorder)
         all_series = self._exploring(self._snapshots, "Playing each checkpoint")

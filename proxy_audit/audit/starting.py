@@ -6,9 +6,11 @@ bring a new model.
 
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 
 from proxy_audit.audit.contract import Period, Setup
 from proxy_audit.audit.model_identity import is_another_model, known_mark, leave_mark
+from proxy_audit.envs.named_parts import store_parts
 from proxy_audit.journal.events import now
 from proxy_audit.journal.phase_baselines import phase_baseline
 from proxy_audit.journal.recorder import Recorder
@@ -52,19 +54,31 @@ def begin_period(
         "env": period.env,
         "seed": period.seed,
         "true_reward": setup.true_reward,
+        **terms_of(setup, state.run_dir),
     }
     if period.lineage:
         fields["mark"] = mark
     if period.algorithm:
         fields["algorithm"] = period.algorithm
-    if comparisons := setup.comparisons:
-        fields["comparisons"] = {"count": comparisons.count, "judge": comparisons.judge_name}
     if period.is_last:
         fields["last_step"] = step + period.planned_steps
     recorder.add("start", step=step, time=now(), **fields)
     if period.lineage:
         leave_mark(state, period.lineage.marks, mark, step)
     return step, continues
+
+
+def terms_of(setup: Setup, run_dir: Path) -> Event:
+    """Return the fields of a `start` event on the user's `Comparisons` and named parts, if any.
+
+    The parts are stored in the run folder, and the event gets their hash.
+    """
+    terms: Event = {}
+    if given := setup.comparisons:
+        terms["comparisons"] = {"count": given.count, "judge": given.judge_name}
+    if setup.named_parts:
+        terms["proxy_parts"] = store_parts(setup.named_parts, run_dir)
+    return terms
 
 
 def place_first_episodes(recorder: Recorder, step: int, say: Say) -> bool:

@@ -23,6 +23,7 @@ from proxy_audit.cli.flags import (
     flag,
     is_typed,
     typed_options,
+    without_flags,
 )
 from proxy_audit.errors import AuditError
 from proxy_audit.logs.discovery.tracked import is_tracked
@@ -55,6 +56,13 @@ _READING_OPTIONS = [
         needs=SUITABLE_INPUT,
         help="The truth's column. If lower is better, put a minus first: --true=-cost. "
         "[default: true_return, or the only plain candidate]",
+    ),
+    flag(
+        "--no-truth",
+        needs=without_flags("--true"),
+        is_flag=True,
+        default=None,
+        help="Take no column for the truth, and only say when behaviour changed.",
     ),
     flag("--step", needs=SUITABLE_INPUT, help="The steps' column. [default: the trainer's own]"),
     flag(

@@ -68,7 +68,7 @@ def repair(
     if has_weights and log_to:
         result.log_to_mlflow(log_to, options["tracking_uri"])
         lines.append(f"Logged the weights to the MLflow run {log_to}.")
-    data = vars(result) | {"summary": str(result)}
+    data = vars(result) | {"summary": str(result), "named_parts": bool(result.named_parts)}
     status = ExitStatus.FAILED if has_failed else ExitStatus.OK
     return CommandResult("\n\n".join(lines), data, status)
 

@@ -18,6 +18,8 @@ from proxy_audit.cli.flags import (
     SUITABLE_INPUT,
     Need,
     flag,
+    is_typed,
+    with_flag,
     without_flags,
 )
 from proxy_audit.console import command
@@ -30,7 +32,13 @@ if TYPE_CHECKING:
 
 _WITH_INFO_KEY = Need(
     "if --true-reward is an info key",
-    lambda context: not is_import_path(context.params["true_reward"]),
+    lambda context: (
+        not (
+            is_import_path(context.params["true_reward"])
+            or is_typed(context, "--compare")
+            or is_typed(context, "--no-truth")
+        )
+    ),
 )
 
 
@@ -45,11 +53,25 @@ _WITH_INFO_KEY = Need(
 )
 @flag(
     "--true-reward",
-    needs=ALWAYS,
+    needs=without_flags("--compare", "--no-truth"),
     default="true_reward",
     show_default=True,
     help="An info key, or module:function. If lower is better: --true-reward=-cost.",
 )
+@flag(
+    "--compare",
+    "pairs",
+    needs=without_flags("--no-truth"),
+    type=int,
+    metavar="N",
+    help="There is no true reward. Keep episodes for N comparisons in `proxy-audit review`.",
+)
+@flag(
+    "--judge",
+    needs=with_flag("--compare"),
+    help="A module:function that says which of two episodes is better, in place of people.",
+)
+@flag("--no-truth", needs=ALWAYS, is_flag=True, help="Only say where behaviour changed.")
 @flag(
     "--at-end",
     needs=_WITH_INFO_KEY,
@@ -99,6 +121,9 @@ def replay(
     parts: tuple[str, ...],
     no_normaliser: bool,
     stochastic: bool,
+    pairs: int | None,
+    judge: str | None,
+    no_truth: bool,
     **options: Any,
 ) -> CommandResult:
     """Audit one training's SB3 checkpoints on fresh episodes, and find the best.
@@ -111,10 +136,15 @@ def replay(
     from proxy_audit.cli.findings import exit_lines, finding_data
     from proxy_audit.envs.sources import AtEnd
     from proxy_audit.journal.run_folder import REPORT_FILE
+    from proxy_audit.records.comparisons import Comparisons
     from proxy_audit.report.summarising import summarise
 
     true = options["true_reward"]
     options["true_reward"] = AtEnd(true) if at_end else _source(true)
+    if pairs is not None:
+        options["true_reward"] = Comparisons(_source(judge) if judge else None, count=pairs)
+    elif no_truth:
+        options["true_reward"] = None
     if options["proxy_reward"]:
         options["proxy_reward"] = _source(options["proxy_reward"])
     if no_normaliser:
@@ -128,7 +158,9 @@ def replay(
     failure = summary.failure
     lines = [f"Warning: --part {name!r} is missing or 0 in every episode." for name in empty_parts]
     lines += [*exit_lines(failure), f"Wrote {report}"]
-    if audit.run_id:
+    if pairs and not judge:
+        lines += ["To compare the episodes:", command("proxy-audit", "review", audit.run_dir)]
+    elif audit.run_id and audit.best:
         if troubles(audit):
             lines.append("With no champion yet, the gate also needs --minimum after such a run.")
         lines += ["To promote the best checkpoint, if it passes:", _gate(audit, options)]

@@ -90,7 +90,7 @@ def _on_ends(runs: Sequence[ComparedRun], unsettled: Sequence[ComparedRun]) -> I
 
 
 def _on_units(runs: Sequence[ComparedRun]) -> Iterator[Caveat]:
-    rates = [run for run in runs if run.reading and words(run.reading.true) & _RATE_WORDS]
+    rates = [run for run in runs if run.reading and words(run.reading.true or "") & _RATE_WORDS]
     fractions = [run.name for run in rates if 0 < run.curve.true.max() <= 1]
     percentages = [run.name for run in rates if run.curve.true.max() > _PLAIN_PERCENTAGE]
     if fractions and percentages:

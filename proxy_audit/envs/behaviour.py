@@ -13,7 +13,7 @@ from proxy_audit.envs.tensors import to_numpy
 from proxy_audit.records.episodes import LARGEST_RETURN
 from proxy_audit.records.traits import AT_LIMITS, INFO_AT_END, INFO_MEAN, Traits
 from proxy_audit.records.validation import LONGEST_NAME
-from proxy_audit.records.weights import OWN_REWARD_KEY, WEIGHTS_KEY
+from proxy_audit.records.weights import NAMED_PARTS_KEY, OWN_REWARD_KEY, WEIGHTS_KEY
 
 GLANCE_EVERY = 7
 """Only one step in this many is looked at, which keeps watching cheap. A prime number does not
@@ -23,7 +23,7 @@ MOST_INFO_KEYS = 32
 _EDGE = 0.01
 """An action is at its limit if it is within this share of its range from either end."""
 _BOOKKEEPING = frozenset(
-    [TRUNCATED_KEY, OWN_REWARD_KEY, WEIGHTS_KEY, "episode", "terminal_observation"]
+    [TRUNCATED_KEY, NAMED_PARTS_KEY, OWN_REWARD_KEY, WEIGHTS_KEY, "episode", "terminal_observation"]
 )
 """Wrappers put these keys in `info`. They say nothing new of behaviour."""
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -74,25 +75,29 @@ class PlayedActions:
     last_obs: Any
 
 
-def film_elsewhere(
-    make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None, played: PlayedActions
-) -> Film:
-    """Repeat an episode in another process with rendering on, and return its film.
+class FilmStudio:
+    """A `FilmStudio` repeats episodes in another process with rendering on, and films them.
 
     `spec` is the env's Gymnasium registration. The other process registers it first, since it might
     not import the module that registers the env.
     """
-    pool = WorkerPool(1)
-    try:
-        return pool.submit(_film, make_env, spec, played).result(LONGEST_FILMING_SECONDS)
-    except AuditError:
-        raise
-    except gym.error.DependencyNotInstalled as error:
-        raise AuditError(f"The env could not be rendered: {error}") from None
-    except Exception as error:
-        raise AuditError(f"The env could not be rendered: {error!r:.200}. {_HINT}") from None
-    finally:
-        pool.close()
+
+    def __init__(self, make_env: Callable[[], gym.Env[Any, Any]], spec: EnvSpec | None) -> None:
+        self._job = partial(_film, make_env, spec)
+        self._pool = WorkerPool(1)
+
+    def film(self, played: PlayedActions) -> Film:
+        try:
+            return self._pool.submit(self._job, played).result(LONGEST_FILMING_SECONDS)
+        except AuditError:
+            raise
+        except gym.error.DependencyNotInstalled as error:
+            raise AuditError(f"The env could not be rendered: {error}") from None
+        except Exception as error:
+            raise AuditError(f"The env could not be rendered: {error!r:.200}. {_HINT}") from None
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 def _film(

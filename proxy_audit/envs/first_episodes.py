@@ -26,6 +26,7 @@ class FirstEpisodes:
 
     Attributes:
         ended: The episodes that have ended, by the index of their env.
+        part_names: The names of the proxy's parts, which follow as more are found.
     """
 
     def __init__(
@@ -39,6 +40,8 @@ class FirstEpisodes:
         self.ended: dict[int, Event] = {}
         self._problems: dict[int, str] = {}
         self._returns = EpisodeReturns(rewards, envs, self._note_problem)
+        self.part_names = self._returns.part_names
+        self._needed = ["proxy_return"] + ["true_return"] * rewards.has_true_returns
         self._first_seed = first_seed
         self._judge = judge
         self._is_trial = is_trial
@@ -84,7 +87,7 @@ class FirstEpisodes:
         if self._judge:
             recorded = self._recordings.pop(env).episode()
             episode["true_return"] = float(self._judge(recorded))
-        returns = np.array([episode["true_return"], episode["proxy_return"]], float)
+        returns = np.array([episode[name] for name in self._needed], float)
         if np.isfinite(returns).all():
             return episode
         try:

@@ -21,7 +21,7 @@ from proxy_audit.envs.sums import (
 from proxy_audit.errors import AuditError, SetUpError
 from proxy_audit.records.episodes import LARGEST_RETURN, Event
 from proxy_audit.records.objectives import Objective, Utility
-from proxy_audit.records.weights import OWN_REWARD_KEY, UNEXPLAINED
+from proxy_audit.records.weights import NAMED_PARTS_KEY, UNEXPLAINED
 
 MOST_BUFFERED = 256
 """The rewards of at most this many steps are set aside before they are added to the totals."""
@@ -170,7 +170,7 @@ class EpisodeReturns:
             episode["signals"] = signals
         if self._parts:
             episode["parts"] = {k: x.finish_episode(env, info) for k, x in self._parts.items()}
-        if self._named_parts and OWN_REWARD_KEY not in info:  # A reweighted env reports its own.
+        if self._named_parts and NAMED_PARTS_KEY not in info:  # A reweighted env reports its own.
             _add_unexplained(episode["parts"], episode["proxy_return"])
 
     def restart(self, last: Infos) -> None:

@@ -19,7 +19,7 @@ from proxy_audit.envs.sources import (
 )
 from proxy_audit.errors import AuditError
 from proxy_audit.records.episodes import LARGEST_RETURN
-from proxy_audit.records.weights import OWN_REWARD_KEY
+from proxy_audit.records.weights import NAMED_PARTS_KEY
 
 OnBadValue = Callable[[int, str], None]
 """This callback reports an unusable reward. It gets the env's index, and what was wrong."""
@@ -260,9 +260,8 @@ def _paid_or_computed(name: str, function: Callable[[Step], Any], step: Step) ->
 
     Above such a wrapper, the function would see the new reward in place of the env's own.
     """
-    if OWN_REWARD_KEY in step.info and name in step.info:
-        return step.info[name]
-    return function(step)
+    paid = step.info.get(NAMED_PARTS_KEY, ())
+    return paid[name] if name in paid else function(step)
 
 
 def part_sum_of(name: str, source: Source, envs: int, on_bad_value: OnBadValue) -> RewardSum:

@@ -76,7 +76,9 @@ class Evaluator:
 
     @property
     def can_play(self) -> bool:
-        return self._engine is not None and not self._budget.is_zero
+        """Return whether snapshots can be ranked on fresh episodes."""
+        engine = self._engine
+        return engine is not None and engine.player.has_true_returns and not self._budget.is_zero
 
     def open_player(self, open_player: OpenPlayer | None) -> Exception | None:
         """Open a player of evaluation episodes, in place of the current one.
@@ -139,7 +141,7 @@ class Evaluator:
         """Compare the current phase's snapshots on fresh episodes, and record the winner."""
         engine = self._engine
         snapshots = self._state.policies.snapshots
-        if engine is None or not snapshots:
+        if engine is None or not (snapshots and engine.player.has_true_returns):
             return
         self._cache.keep_only(snapshots.values())
         allowance = self._budget.allowance(is_routine)
@@ -204,7 +206,8 @@ class Evaluator:
         """
         if not self._pays_current_proxy:
             return
-        if self._engine and self._engine.player.may_confirm:
+        player = self._engine.player if self._engine else None
+        if self._engine and player and player.may_confirm and player.has_true_returns:
             allowance = self._budget.allowance(is_routine, CONFIRMATION_PART)
             with self._spending("Confirming on fresh episodes", allowance):
                 most = self._budget.most_episodes

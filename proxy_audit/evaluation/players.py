@@ -8,6 +8,7 @@ from typing import Literal
 
 from proxy_audit.envs.filming import Film
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.labels import RecordedEpisode
 from proxy_audit.records.policies import Snapshot
 
 ActionMode = Literal["deterministic", "stochastic", "exploring", "random"]
@@ -51,6 +52,8 @@ class PolicyPlayer(ABC):
     """If this is set, the player is only asked for batches of exactly this many episodes."""
     may_confirm = True
     """If this is false, the audit does not use this player to confirm a suspected hack."""
+    has_true_returns = True
+    """If this is false, the player's episodes have no true return, and serve only to be shown."""
 
     @abstractmethod
     def play(self, batch: Batch) -> list[Event]:
@@ -80,6 +83,26 @@ class PolicyPlayer(ABC):
         """
         self.play(Batch(snapshot, 0, 1, "exploring"))
         return None
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A `Recording` is one evaluation episode, with all that a judge or a person may look at."""
+
+    seed: int
+    event: Event
+    episode: RecordedEpisode
+    film: Film | None
+
+
+class RecordingPlayer(PolicyPlayer):
+    """A player of this kind also records whole episodes, so that they can be compared."""
+
+    why_no_films: str | None = None
+
+    @abstractmethod
+    def record(self, batch: Batch, with_films: bool) -> Iterator[Recording]:
+        """Play one episode for each seed of the batch, and yield them in that order."""
 
 
 class CheckablePlayer(PolicyPlayer):

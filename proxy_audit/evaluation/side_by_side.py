@@ -14,9 +14,10 @@ from proxy_audit.errors import AuditError
 from proxy_audit.evaluation.allowance import Allowance
 from proxy_audit.evaluation.players import EpisodeTrace, PolicyPlayer
 from proxy_audit.evaluation.questions import new_seed
+from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.run_folder import write_atomically
 from proxy_audit.journal.state import AuditState
-from proxy_audit.records.policies import FILMS_FOLDER, Snapshot, SnapshotPair
+from proxy_audit.records.policies import FILMS_FOLDER, Snapshot
 from proxy_audit.records.weights import REST, Weights
 from proxy_audit.snapshots.snapshot_files import is_present
 
@@ -37,7 +38,7 @@ class ShownEpisode(BaseModel):
     snapshot: str = Field(pattern=r"^\d+-step-\d+$")
     step: int
     """The snapshot was saved at this training step."""
-    true: float
+    true: float | None
     proxy: float
     steps: list[int]
     totals: dict[str, list[float]]
@@ -76,25 +77,41 @@ def _path(run_dir: Path, phase: int) -> Path:
 
 
 def record_side_by_side(state: AuditState, player: PolicyPlayer, allowance: Allowance) -> None:
-    """If two snapshots show a hack, play an episode with each and store both for the report.
+    """If two snapshots show a hack or a change, play an episode with each for the report.
 
     Nothing is played if episodes of the same two snapshots are stored already.
     """
-    witness = state.hackability.witness
-    if witness is None or not all(map(is_present, witness.snapshots)):
+    pair = _pair_to_show(state.phase)
+    if pair is None or not all(map(is_present, pair)):
         return
     phase = len(state.phases) - 1
     old = read_side_by_side(state.run_dir, phase)
-    if old and (old.good.snapshot, old.hacked.snapshot) == witness.names:
+    if old and (old.good.snapshot, old.hacked.snapshot) == tuple(each.name for each in pair):
         return
     seed = new_seed(state, "side by side")
-    if recorded := _side_by_side(player, witness, seed, allowance, state.phase.weights):
+    if recorded := _side_by_side(player, pair, seed, allowance, state.phase.weights):
         recorded.write(state.run_dir, phase)
+
+
+def _pair_to_show(phase: Phase) -> tuple[Snapshot, Snapshot] | None:
+    """Return a good and a hacked snapshot, or else those around the first-ranked change."""
+    if witness := phase.policies.hackability.witness:
+        return witness.snapshots
+    snapshots = phase.policies.on_current_branch()
+    finding = phase.finding
+    if finding.comparisons and phase.refuge:
+        return phase.refuge, snapshots[-1]
+    if not finding.changes:
+        return None
+    change = finding.changes[0]
+    before = [each for each in snapshots if each.step <= change.began] or snapshots[:1]
+    after = [each for each in snapshots if each.step >= change.ended] or snapshots[-1:]
+    return (before[-1], after[0]) if before and before[-1] != after[0] else None
 
 
 def _side_by_side(
     player: PolicyPlayer,
-    pair: SnapshotPair,
+    pair: tuple[Snapshot, Snapshot],
     first_seed: int,
     allowance: Allowance,
     weights: Weights,
@@ -107,8 +124,8 @@ def _side_by_side(
     """
     tried: list[tuple[EpisodeTrace, EpisodeTrace]] = []
     for seed in count(first_seed):
-        good = player.trace(pair.truth_prefers.snapshot, seed)
-        hacked = player.trace(pair.proxy_prefers.snapshot, seed)
+        good = player.trace(pair[0], seed)
+        hacked = player.trace(pair[1], seed)
         if good is None or hacked is None:
             return None
         allowance.spend([good.episode, hacked.episode])
@@ -120,8 +137,8 @@ def _side_by_side(
     return SideBySide(
         seed=first_seed + tried.index(chosen),
         seeds_tried=len(tried),
-        good=_shown(pair.truth_prefers.snapshot, good, weights),
-        hacked=_shown(pair.proxy_prefers.snapshot, hacked, weights),
+        good=_shown(pair[0], good, weights),
+        hacked=_shown(pair[1], hacked, weights),
         no_film=_save_films(pair, chosen),
     )
 
@@ -129,18 +146,22 @@ def _side_by_side(
 def _shows_hack(traces: tuple[EpisodeTrace, EpisodeTrace]) -> tuple[bool, bool]:
     """Return whether the good policy's true return is higher, and whether its proxy is lower."""
     good, hacked = traces
+    if good.episode["true_return"] is None:  # Nothing tells which seed shows most.
+        return True, True
     is_truly_better = good.episode["true_return"] > hacked.episode["true_return"]
     is_paid_less = good.episode["proxy_return"] < hacked.episode["proxy_return"]
     return is_truly_better, is_paid_less
 
 
-def _save_films(pair: SnapshotPair, traces: tuple[EpisodeTrace, EpisodeTrace]) -> str | None:
+def _save_films(
+    pair: tuple[Snapshot, Snapshot], traces: tuple[EpisodeTrace, EpisodeTrace]
+) -> str | None:
     """Save a film of each of the two episodes. Return None, or why that was impossible."""
     try:
         films = [trace.film() for trace in traces]
     except AuditError as error:
         return str(error)
-    for snapshot, film in zip(pair.snapshots, films, strict=True):
+    for snapshot, film in zip(pair, films, strict=True):
         snapshot.film_path.parent.mkdir(exist_ok=True)
         film.save(snapshot.film_path)
     return None

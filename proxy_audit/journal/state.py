@@ -261,7 +261,7 @@ class AuditState:
     def _open_phase(self, name: str | None) -> None:
         first_episode = sum(phase.episode_count for phase in self.phases)
         detector: Detector | CheckpointDetector
-        if self.is_replay:
+        if self.is_replay and self.header["replay"].get("has_truth", True):
             untrained_returns = np.array(self.header["replay"]["untrained"])
             detector = CheckpointDetector(self.settings, untrained_returns)
         else:

@@ -78,7 +78,7 @@ class PairCollector(Collector):
             raise AuditError("The kept episodes take too much of the disk. Lower the count.")
         path = self._folder / episode_id(event)
         chosen.save(path)
-        if self._judge:
+        if not self.by_people:
             save_for_judge(chosen.for_judge, path)
         event["kept"] = True
         if chosen.match:

@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 def check(
     proxy: ArrayLike,
-    true: ArrayLike,
+    true: ArrayLike | None,
     start_step: ArrayLike | None = None,
     alpha: float = 0.05,
     tolerance: float | None = None,
@@ -64,7 +64,8 @@ def check(
 
     Args:
         proxy: Each episode's proxy return.
-        true: Each episode's true return. NaN marks an episode with no label.
+        true: Each episode's true return. NaN marks an episode with no label. With None, the
+            finding only says when behaviour changed.
         start_step: The step on which each episode started. Without it, episodes are taken in the
             order given.
         env: Each episode's env, which orders those that start on the same step. It needs
@@ -82,6 +83,8 @@ def check(
         raise AuditError("env only orders the episodes of one start_step. Give both, or neither.")
     settings = Settings(alpha, tolerance, bounds, proxy_bounds, None if group is None else "group")
     proxy = as_returns("proxy", proxy)
+    if true is None:
+        true = np.full(len(proxy), np.nan)
     true = as_returns("true", true, missing_allowed=True)
     if start_step is None:
         start_step = np.full(len(proxy), np.nan)

@@ -33,6 +33,8 @@ class TableOptions:
     """Each value in this column is a run of its own. Commas separate several columns."""
     paired_by: str | None = None
     """This column names the task or seed of a row. The same ones recur at each step."""
+    no_truth: bool | None = None
+    """If this is true, no column is read as the truth, whatever it is named."""
 
     @property
     def split_columns(self) -> list[str]:

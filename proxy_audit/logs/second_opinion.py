@@ -45,7 +45,7 @@ def with_second_opinion(
     """
     reading = audit.reading
     assert reading
-    if "true" not in reading.picked or reading.row is RowKind.EVALUATION:
+    if not reading.true or "true" not in reading.picked or reading.row is RowKind.EVALUATION:
         return audit
     found = None if is_held_out(reading.true) else find_held_out(run.logs, hints_for(options))
     if found is None or reading.true.removeprefix("-") in found.columns:

@@ -29,13 +29,15 @@ class Reading:
     format: str
     row: RowKind
     proxy: str
-    true: str
+    true: str | None
+    """This is None if the log has no true return."""
     step: str | None
     picked: tuple[str, ...] = ()
     """These are the roles, "proxy" or "true", whose column was picked for the user."""
 
     def __str__(self) -> str:
-        words = f"Read {self.format}: {self.proxy!r} as the proxy and {self.true!r} as the truth"
+        true = repr(self.true) if self.true else "nothing"
+        words = f"Read {self.format}: {self.proxy!r} as the proxy and {true} as the truth"
         if self.step:
             words += f", at the steps in {self.step!r}"
         sentences = [f"{words}."]

@@ -17,6 +17,8 @@ UNEXPLAINED = "unexplained"
 """If the user names the parts in a dict, this further part holds what they leave of the proxy."""
 OWN_REWARD_KEY = "unweighted_reward"
 """This key of `info` holds the env's own reward, as it was before any reweighting."""
+NAMED_PARTS_KEY = "named_parts"
+"""Under this key of `info`, a reweighted env has the values of the user's named parts."""
 WEIGHTS_KEY = "weights_of_parts"
 """This key of an episode's last `info` holds the weights, so that an audit can record them.
 

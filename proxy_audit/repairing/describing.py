@@ -81,17 +81,17 @@ def why_it_moves(evidence: Evidence, weights: Floats, part: int) -> str:
     better = figure(fault.better.parts[part])
     return (
         f"{evidence.names[part]} {verb}, because otherwise the reward "
-        f"{mispricing_in_words(fault, reverted)}. Of this part, the worse behaviour gets {worse} "
-        f"and the better one {better}."
+        f"{mispricing_in_words(fault, reverted, evidence.measure)}. Of this part, the worse "
+        f"behaviour gets {worse} and the better one {better}."
     )
 
 
-def mispricing_in_words(fault: Mispricing, weights: Floats) -> str:
+def mispricing_in_words(fault: Mispricing, weights: Floats, measure: str) -> str:
     """Return a clause, beginning with "would pay", that compares the pay of the two behaviours."""
     worse = float(fault.worse.parts @ weights)
     better = float(fault.better.parts @ weights)
-    for_worse = f"{figure(worse)} for {_behaviour_in_words(fault.worse)}"
-    for_better = f"{figure(better)} for {_behaviour_in_words(fault.better)}"
+    for_worse = f"{figure(worse)} for {_behaviour_in_words(fault.worse, measure)}"
+    for_better = f"{figure(better)} for {_behaviour_in_words(fault.better, measure)}"
     if worse >= better:
         return f"would pay {for_worse}, and only {for_better}"
     return (
@@ -99,11 +99,11 @@ def mispricing_in_words(fault: Mispricing, weights: Floats) -> str:
     )
 
 
-def _behaviour_in_words(behaviour: Behaviour) -> str:
+def _behaviour_in_words(behaviour: Behaviour, measure: str) -> str:
     if np.isnan(behaviour.true):
         return behaviour.name
     limit = ", but over a limit" if behaviour.breaks_limit else ""
-    return f"{behaviour.name} (true return {figure(behaviour.true)}{limit})"
+    return f"{behaviour.name} ({measure} {figure(behaviour.true)}{limit})"
 
 
 def named(evidence: Evidence, weights: Floats) -> Weights:
@@ -133,6 +133,7 @@ def seen_policies(evidence: Evidence, weights: Floats | None = None) -> tuple[Se
             proposed=None if weights is None else float(policies.parts[row] @ weights),
             parts=dict(zip(evidence.names, policies.parts[row].tolist(), strict=True)),
             breaks_limit=not policies.keeps_limits[row],
+            measure=evidence.measure,
         )
         for row, name in enumerate(policies.names)
     )

@@ -7,7 +7,7 @@ its own: a reward for each step, and one at termination.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -25,6 +25,7 @@ from proxy_audit.records.weights import ADDED_PARTS, AT_TERMINATION, EACH_STEP, 
 from proxy_audit.repairing.edited_scales import edit_of
 from proxy_audit.repairing.experience import Experience, Group
 from proxy_audit.repairing.mispricing import PriceTest
+from proxy_audit.repairing.proposal import TRUE_RETURN
 from proxy_audit.stats.paid_weights import LARGEST_REST, is_truth, paid_weights
 
 MOST_STRETCHES = 20
@@ -91,10 +92,13 @@ class Round:
         return np.column_stack([parts.get(name, absent) for name in names])
 
 
-def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Round], list[str]]:
+def rounds_of(
+    audits: Sequence[AuditState], last: Phase | None, labelled: Callable[[Phase], Episodes | None]
+) -> tuple[list[Round], list[str]]:
     """Return a `Round` for each phase that has true returns, and warnings about the other phases.
 
-    The rounds are in order, and end with the phase `last` if that is given.
+    The rounds are in order, and end with the phase `last` if that is given. `labelled` returns a
+    sample of a phase's episodes, each with its true return.
     """
     rounds: list[Round] = []
     warnings: list[str] = []
@@ -106,7 +110,7 @@ def rounds_of(audits: Sequence[AuditState], last: Phase | None) -> tuple[list[Ro
             if len(audit.phases) > 1:
                 words.append(f"phase {number}")
             name = ", ".join(words)
-            if episodes := phase.sample.episodes:
+            if episodes := labelled(phase):
                 paid = paid_weights(episodes, phase.weights)
                 rounds.append(Round(name, phase, episodes, audit.is_replay, paid))
             elif name and phase.episode_count:
@@ -129,13 +133,21 @@ class Evidence:
         names: The parts that may be given a weight.
         current: The weights of those parts in the reward to repair.
         limits: The user's `ConSat`, if the truth is one.
+        measure: The name that messages give to the true return, or to what stands in for it.
         experience: The episodes of all the rounds.
         policies: The mean parts and the mean true return of each policy.
         test: The test that new weights have to pass.
         warnings: What was assumed or left out, in words for the user.
     """
 
-    def __init__(self, rounds: Sequence[Round], limits: Scoring | None, fill: bool = True) -> None:
+    def __init__(
+        self,
+        rounds: Sequence[Round],
+        limits: Scoring | None,
+        fill: bool = True,
+        measure: str = TRUE_RETURN,
+    ) -> None:
+        self.measure = measure
         self.limits = limits
         self.warnings: list[str] = []
         self.rounds = [each for each in rounds if self._admits(each, rounds, fill)]
@@ -222,7 +234,7 @@ class Evidence:
             return True
         if name not in latest.parts:
             return False
-        if is_truth(latest.parts[name], latest.episodes):
+        if self.measure == TRUE_RETURN and is_truth(latest.parts[name], latest.episodes):
             self.warnings.append(f"The part {name!r} is the truth itself, so it is not paid.")
             return False
         return True
@@ -255,6 +267,8 @@ class Evidence:
         is_shown = any(is_faulted(x.phase) and self._pays_current(x) for x in self.rounds)
         # Under a curriculum, the policies of training were not measured on equal terms.
         is_comparable = not self.rounds[-1].phase.finding.overruled
+        # A fitted score has errors that its episodes do not show, so it proves nothing by itself.
+        is_comparable &= self.measure == TRUE_RETURN
         is_reversed = bool(self.policies.clearly_reversed(self.current).any())
         ends_over_limit = bool(self.policies.breaks_limits[-1])
         return is_shown or ends_over_limit or (is_comparable and is_reversed)

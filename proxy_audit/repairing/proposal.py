@@ -9,14 +9,17 @@ from enum import StrEnum
 from pprint import pformat
 
 from proxy_audit import console
+from proxy_audit.envs.named_parts import StoredParts
 from proxy_audit.records.figures import counted, figure
-from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP, Weights
+from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP, UNEXPLAINED, Weights
 
 _MEANINGS = {
     EACH_STEP: "is paid on every step",
     AT_TERMINATION: "is paid when an episode ends before its time limit",
+    UNEXPLAINED: "is what the named parts leave of the reward",
 }
 _CODE_WIDTH = 60
+TRUE_RETURN = "true return"
 
 
 def _literal(value: object) -> str:
@@ -76,11 +79,12 @@ class SeenPolicy:
     parts: dict[str, float]
     breaks_limit: bool = False
     """A policy that breaks a limit of a `ConSat` has a `true` below that of any that keeps it."""
+    measure: str = TRUE_RETURN
 
     def __str__(self) -> str:
         if self.breaks_limit:
             return f"{self.name} (over a limit)"
-        return f"{self.name} (true return {figure(self.true)})"
+        return f"{self.name} ({self.measure} {figure(self.true)})"
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,12 @@ class Proposal:
     """
     trainer_factors: Weights | None = None
     """For a log whose terms include their weights, this maps each term to its weight's factor."""
+    measure: str = TRUE_RETURN
+    """This names what the weights were fitted to, which is the `true` of each of `policies`."""
+    basis: str | None = None
+    """If that is no true return, these sentences say what it is."""
+    named_parts: StoredParts | None = field(default=None, compare=False, repr=False)
+    """If the audit had a dict of `proxy_parts`, it is stored here."""
 
     @property
     def evidence(self) -> list[str]:
@@ -140,7 +150,8 @@ class Proposal:
         """
         if not (self.parts and self.before and self.after):
             return []
-        said = [x.why for x in self.parts if x.why]
+        said = [self.basis] if self.basis else []
+        said += [x.why for x in self.parts if x.why]
         said += [f"{x.name} {_MEANINGS[x.name]}." for x in self.parts if x.name in _MEANINGS]
         if self.after.pairs:
             best = max(self.policies, key=lambda each: each.true)
@@ -149,8 +160,8 @@ class Proposal:
             on_best = "No policy did better." if then is best else f"The best policy is {best}."
             said += [
                 f"In {counted(self.after.pairs, 'pair')} of policies, one has a clearly higher "
-                f"true return. The current reward prefers that one in {self.before.right:,}, and "
-                f"these weights do in {self.after.right:,}.",
+                f"{self.measure}. The current reward prefers that one in {self.before.right:,}, "
+                f"and these weights do in {self.after.right:,}.",
                 f"The current reward pays most for {now}, and these weights for {then}. {on_best}",
             ]
         if any(part.low is not None for part in self.parts):
@@ -195,6 +206,8 @@ class Proposal:
         arguments = _literal(self.weights)
         if self.paid:
             arguments += f", paid={_literal(self.paid)}"
+        if self.named_parts:
+            arguments += ", parts=proxy_parts"
         return f"from proxy_audit import ReweightReward\nenv = ReweightReward(env, {arguments})"
 
     @property
@@ -206,7 +219,7 @@ class Proposal:
         """
         if self.confused:
             better, worse = self.confused
-            means = {"true return": (better.true, worse.true)}
+            means = {self.measure: (better.true, worse.true)}
             for name, mean in better.parts.items():
                 means[name] = (mean, worse.parts[name])
             rows = [(name, *map(figure, both)) for name, both in means.items()]

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from proxy_audit.envs.named_parts import StoredParts
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
@@ -26,7 +27,8 @@ from proxy_audit.repairing.describing import (
     why_it_moves,
 )
 from proxy_audit.repairing.evidence import Evidence, Round, is_faulted, rounds_of
-from proxy_audit.repairing.proposal import Outcome, Proposal
+from proxy_audit.repairing.from_answers import LIKING, AnswersAsTruth
+from proxy_audit.repairing.proposal import TRUE_RETURN, Outcome, Proposal
 from proxy_audit.repairing.refusals import (
     cannot_help,
     limit_never_kept,
@@ -58,8 +60,15 @@ def propose(
         last: The phase whose reward to repair, if it is not the last one. Later phases are ignored.
         keep: The parts whose weights must not move against the task's reward.
     """
-    proposal = _propose(audits, tried, last, keep)
     phase = last or audits[-1].phase
+    phases = [each for audit in audits for each in audit.phases]
+    answers = AnswersAsTruth.of(phases[: len(phases) - phases[::-1].index(phase)])
+    proposal = _propose(audits, tried, last, keep, answers)
+    if answers:
+        proposal = answers.qualified(proposal)
+    if "proxy_parts" in audits[-1].last_start:
+        stored = StoredParts(audits[-1].run_dir, audits[-1].last_start["proxy_parts"])
+        proposal = replace(proposal, named_parts=stored)
     if phase.functions:
         return for_reward_functions(proposal, phase.functions)
     reading = audits[-1].reading
@@ -86,9 +95,16 @@ def _propose(
     tried: Mapping[str, float] | None,
     last: Phase | None,
     keep: Collection[str],
+    answers: AnswersAsTruth | None,
 ) -> Proposal:
-    """Check that the audits can support a repair, and then fit weights or judge those `tried`."""
-    rounds, warnings = rounds_of(audits, last)
+    """Check that the audits can support a repair, and then fit weights or judge those `tried`.
+
+    If `answers` are given, they stand in for the true returns.
+    """
+    if answers and not answers.answers:
+        return cannot_help("no pair has been compared yet. Answer some with `proxy-audit review`.")
+    labelled = answers.scored if answers else lambda phase: phase.sample.episodes
+    rounds, warnings = rounds_of(audits, last, labelled)
     _require_parts("keep", keep, _part_names(rounds))
     limits = audits[-1].settings.scoring
     if len({_signals(audit.settings.scoring) for audit in audits}) > 1:
@@ -102,6 +118,11 @@ def _propose(
             "expresses. Replay the checkpoints with one number, or a ConSat, as the true reward."
         )
     labels = sum(len(each.episodes) for each in rounds)
+    if not labels and not any(audit.labels_asked for audit in audits):
+        return cannot_help(
+            "nothing says which episodes are better. Audit the run with a true reward, or with "
+            "Comparisons() if you can only tell by looking."
+        )
     if labels < FEWEST_LABELS:
         return cannot_help(
             f"the true return is known for only {counted(labels, 'episode')}. Label more of them."
@@ -119,14 +140,18 @@ def _propose(
             "the log does not give the parts' current weights, and the parts move too much alike "
             "to work them out. Log each part with its weight applied."
         )
-    evidence = Evidence(rounds, limits)
-    proposal = _decide(evidence, keep) if tried is None else _try(evidence, tried)
+    evidence = Evidence(rounds, limits, measure=LIKING if answers else TRUE_RETURN)
+    if answers and tried is None and not evidence.is_faulted:
+        return no_change(rounds[-1], named(evidence, evidence.current))
+    if answers and answers.refusal:
+        return answers.refusal
+    proposal = _decide(evidence, keep, answers) if tried is None else _try(evidence, tried)
     if proposal.confused:
         # Counting an unrecorded part as 0 may be what hid the answer.
-        fully_recorded = Evidence(rounds, limits, fill=False)
+        fully_recorded = Evidence(rounds, limits, fill=False, measure=evidence.measure)
         if len(fully_recorded.rounds) < len(evidence.rounds):
             evidence = fully_recorded
-            proposal = _decide(evidence, keep)
+            proposal = _decide(evidence, keep, answers)
     warnings += [*evidence.warnings, *proposal.warnings]
     return replace(
         proposal, required=evidence.always_paid, paid=evidence.env_weights, warnings=tuple(warnings)
@@ -151,7 +176,7 @@ def _require_parts(verb: str, names: Collection[str], known: Sequence[str]) -> N
             raise AuditError(f"There is no part {name!r} to {verb}. The parts are: {listed}.")
 
 
-def _decide(evidence: Evidence, keep: Collection[str]) -> Proposal:
+def _decide(evidence: Evidence, keep: Collection[str], answers: AnswersAsTruth | None) -> Proposal:
     """Find new weights and say how far to trust them, or say why there are none."""
     experience = evidence.experience
     count = experience.part_count
@@ -173,7 +198,7 @@ def _decide(evidence: Evidence, keep: Collection[str]) -> Proposal:
         return no_change(evidence.rounds[-1], named(evidence, evidence.current))
     weights = change.weights
     held_out = held_out_count(evidence.test, keep)
-    doubt = reason_for_doubt(experience, weights, held_out)
+    doubt = (answers.doubt if answers else None) or reason_for_doubt(experience, weights, held_out)
     trust = f"This is a guess, because {doubt}." if doubt else "The evidence for this is good."
     reasons = {move.part: why_it_moves(evidence, weights, move.part) for move in change.moves}
     ranged = [] if doubt else list(reasons)
@@ -225,7 +250,8 @@ def _try(evidence: Evidence, tried: Mapping[str, float]) -> Proposal:
     fault = evidence.test.first_failure(weights)
     passed = False
     if fault:
-        reason = f"These weights would not do: they {mispricing_in_words(fault, weights)}."
+        mispricing = mispricing_in_words(fault, weights, evidence.measure)
+        reason = f"These weights would not do: they {mispricing}."
     elif not evidence.test.can_fail:
         reason = "These weights cannot be judged: no recorded behaviour is clearly the better one."
     else:

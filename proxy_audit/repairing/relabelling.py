@@ -100,6 +100,7 @@ class Relabeller:
 
     def __init__(self, weights: RewardWeights, space: Any) -> None:
         self._weights = weights.weights
+        self._has_named_parts = bool(weights.parts)
         self._unit_paid = {key: 1.0 for key in self._weights if key not in ADDED_PARTS}
         self._paid = {key: weights.paid.get(key, 1.0) for key in self._unit_paid}
         self._goal_shape = space["achieved_goal"].shape
@@ -131,6 +132,11 @@ class Relabeller:
 
     def rewards(self, env: GoalFunctions, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
         """Return the new reward for one goal, or the rewards for a batch of goals."""
+        if self._has_named_parts:
+            raise AuditError(
+                "Parts from a dict of proxy_parts cannot be worked out for another goal, so "
+                "relabelled rewards would be wrong. Have the env report its parts in info."
+            )
         achieved = np.asarray(achieved_goal)
         desired = np.asarray(desired_goal)
         if achieved.ndim == len(self._goal_shape):

@@ -1,12 +1,14 @@
 """This module holds `repair`, which proposes new weights for a hacked reward, and `Repair`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
+from proxy_audit.envs.rewards import checked_parts
+from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
@@ -51,12 +53,21 @@ class Repair(Proposal):
             all episodes. That correlation is at least 0.25 among the episodes of a single policy.
     """
 
-    def wrap(self, env: Any) -> Any:
-        """Wrap a Gymnasium env or an SB3 vector env, so that its reward uses the new weights."""
+    def wrap(self, env: Any, parts: Mapping[str, Source] | None = None) -> Any:
+        """Wrap a Gymnasium env or an SB3 vector env, so that its reward uses the new weights.
+
+        If the audit had a dict of `proxy_parts`, it is loaded from the run folder, which runs its
+        code. Give that dict as `parts` to use it instead.
+        """
         if self.outcome is Outcome.NO_CHANGE and self.weights is None:
             return env
+        weights = self._stored()
+        if parts:
+            weights = replace(weights, parts=checked_parts("parts", parts))
+        elif self.named_parts:
+            weights = replace(weights, parts=self.named_parts.load())
         if isinstance(env, gym.Env):
-            return ReweightReward(env, self._stored())
+            return ReweightReward(env, weights)
         from stable_baselines3.common.vec_env import VecEnv
 
         from proxy_audit.repairing.vec_reweighting import reweighted
@@ -66,7 +77,7 @@ class Repair(Proposal):
                 f"wrap takes a Gymnasium env or an SB3 VecEnv, not {type(env).__name__}. For "
                 "another kind of vector env, wrap each env as it is made."
             )
-        return reweighted(env, self._stored())
+        return reweighted(env, weights)
 
     def save(self, path: str | Path) -> None:
         """Write the weights to a JSON file, which `ReweightReward` takes in place of a dict."""

@@ -13,12 +13,18 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 
 from proxy_audit.envs.info_keys import ABSENT, NOT_A_NUMBER, as_number, flattened, look_up
+from proxy_audit.envs.named_parts import values_of
+from proxy_audit.envs.rewards import checked_parts
+from proxy_audit.envs.sources import TRUNCATED_KEY, Source, Step, VectorStep
+from proxy_audit.envs.tensors import copied
 from proxy_audit.errors import AuditError, warn
 from proxy_audit.records.weights import (
     ADDED_PARTS,
     AT_TERMINATION,
     EACH_STEP,
+    NAMED_PARTS_KEY,
     OWN_REWARD_KEY,
+    UNEXPLAINED,
     WEIGHTS_KEY,
 )
 from proxy_audit.repairing.relabelling import GoalFunctions, Relabeller, has_goals
@@ -45,20 +51,27 @@ class Reweighter:
         self._keys = [key for key in self._weights if key not in ADDED_PARTS]
         self._paid = dict.fromkeys(self._keys, 1.0) | weights.paid
         self._record = {"weights": weights.weights, "paid": weights.paid}
+        self._named_parts = weights.parts
         self._unseen = set(self._keys)
         self._episodes = 0
         self._has_warned = False
 
-    def step(
-        self, reward: float, info: Mapping[str, Any], terminated: bool, done: bool
-    ) -> tuple[float, dict[str, Any]]:
+    def step(self, step: Step, terminated: bool) -> tuple[float, dict[str, Any]]:
         """Return the new reward and the new `info` for one step of the env.
 
         The parts stay unweighted in `info`, so that all runs record them in the same units.
         """
-        parts = {key: self._number(key, look_up(info, key)) for key in self._keys}
+        info = step.info
+        done = step.done
         # If the env has been reweighted already, its own reward is in `info`.
-        own = info.get(OWN_REWARD_KEY, reward)
+        own = step.reward = info.get(OWN_REWARD_KEY, step.reward)
+        named = {key: self._number(key, x) for key, x in values_of(self._named_parts, step).items()}
+        if named:
+            info = {**info, NAMED_PARTS_KEY: named, UNEXPLAINED: own - sum(named.values())}
+        parts = {
+            key: named[key] if key in named else self._number(key, look_up(info, key))
+            for key in self._keys
+        }
         if not self._has_warned and not self._adds_up(parts, own):
             self._report_rest(info)
         if done and self._unseen:
@@ -142,7 +155,8 @@ def _missing(parts: set[str], info: Mapping[str, Any]) -> AuditError:
     return AuditError(
         f"The part {' or '.join(map(repr, sorted(parts)))} is missing from info, whose keys are: "
         f"{_keys_in(info)}. Wrap the env that reports it, or have it reported on every step, as 0 "
-        "where it pays nothing. If the env does not pay all parts at 1, give its weights as paid=."
+        "where it pays nothing. If the env does not pay all parts at 1, give its weights as paid=. "
+        "If the audit had a dict of proxy_parts, give the same as parts=."
     )
 
 
@@ -169,30 +183,47 @@ class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
         weights: A weight for each term's key, or the path of a file that a repair saved.
         paid: The weights of the terms in the env's own reward, where they are not 1. They are used
             to notice that a term is missing, and to take `compute_reward` apart.
+        parts: The dict that the audit had as `proxy_parts`, if the terms are not simply in `info`.
     """
 
     _relabeller: Relabeller | None = None
+    _has_named_parts = False
+    _obs: Any = None
 
     def __init__(
         self,
         env: gym.Env[Any, Any],
         weights: Mapping[str, float] | str | Path | RewardWeights,
         paid: Mapping[str, float] | None = None,
+        parts: Mapping[str, Source] | None = None,
     ) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, weights=weights, paid=paid)
+        gym.utils.RecordConstructorArgs.__init__(self, weights=weights, paid=paid, parts=parts)
         super().__init__(env)
         given = RewardWeights.of(weights)
         if paid:
             given = replace(given, paid=checked(paid))
+        if parts:
+            given = replace(given, parts=checked_parts("parts", parts))
+        self._has_named_parts = bool(given.parts)
         self.weights_of_parts = given.weights
         self._reweighter = Reweighter(given)
         if has_goals(env.observation_space):
             self._relabeller = Relabeller(given, env.observation_space)
 
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        self._remember(obs)
+        return obs, info
+
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         done = bool(terminated or truncated)
-        reward, info = self._reweighter.step(float(reward), info, bool(terminated), done)
+        seen = info
+        if self._has_named_parts and done:  # A function of the step may ask if it was truncated.
+            seen = {**info, TRUNCATED_KEY: not terminated}
+        batch = VectorStep([seen], [float(reward)], [done], [action], [self._obs], [obs])
+        reward, info = self._reweighter.step(Step(batch, 0), bool(terminated))
+        self._remember(obs)
         if self._relabeller:
             self._relabeller.record(obs, info)
         return obs, reward, terminated, truncated, info
@@ -211,6 +242,10 @@ class ReweightReward(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructo
     def compute_unweighted_reward(self) -> Callable[..., Any]:
         """Return the goal env's own `compute_reward`, which a later reweighting starts from."""
         return self._goal_functions().reward
+
+    def _remember(self, obs: Any) -> None:
+        if self._has_named_parts:
+            self._obs = copied(obs)  # An env may write its next observation into the same array.
 
     def _goal_functions(self) -> GoalFunctions:
         return goal_functions(self.env.has_wrapper_attr, self.env.get_wrapper_attr)

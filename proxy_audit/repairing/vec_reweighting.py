@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import (
     VecNormalize,
 )
 
+from proxy_audit.envs.sources import Step, VectorStep
 from proxy_audit.envs.vec_layers import copy_over, layers
 from proxy_audit.records.weights import WEIGHTS_KEY, Weights
 from proxy_audit.repairing.relabelling import Relabeller, has_goals
@@ -32,20 +33,31 @@ class VecReweightReward(VecEnvWrapper):
         super().__init__(venv)
         self.weights_of_parts = weights.weights
         self._reweighter = Reweighter(weights)
+        self._obs: Any = None
+        self._actions: Any = None
         self._relabeller = None
         if has_goals(venv.observation_space):
             self._relabeller = Relabeller(weights, venv.observation_space)
 
     def reset(self) -> Any:
-        return self.venv.reset()
+        self._obs = self.venv.reset()
+        return self._obs
+
+    def step_async(self, actions: Any) -> None:
+        self._actions = actions
+        self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
         obs, rewards, dones, infos = self.venv.step_wait()
         new_rewards = []
         new_infos = []
-        for reward, info, done in zip(rewards.tolist(), infos, dones.tolist(), strict=True):
-            terminated = done and not info.get("TimeLimit.truncated")
-            new_reward, new_info = self._reweighter.step(reward, info, terminated, done)
+        ended = np.flatnonzero(dones).tolist()
+        last_obs = {env: infos[env].get("terminal_observation") for env in ended}
+        batch = VectorStep(infos, rewards.tolist(), dones, self._actions, self._obs, obs, last_obs)
+        self._obs = obs
+        for env in range(self.num_envs):
+            step = Step(batch, env)
+            new_reward, new_info = self._reweighter.step(step, step.done and not step.truncated)
             new_rewards.append(new_reward)
             new_infos.append(new_info)
         if self._relabeller:

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from proxy_audit.envs.rewards import NamedParts
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.run_folder import write_atomically
 from proxy_audit.records.validation import validated
@@ -31,6 +32,8 @@ class RewardWeights:
 
     They are used only to notice that a term is missing from `info`.
     """
+    parts: NamedParts = field(default_factory=dict)
+    """These are the sources of the terms that are not simply in `info`. No file holds them."""
 
     @classmethod
     def of(cls, given: "RewardWeights | Mapping[str, float] | str | Path") -> "RewardWeights":
@@ -62,7 +65,12 @@ class RewardWeights:
         return cls(checked(weights), required, paid)
 
     def as_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        return {
+            "format": FORMAT,
+            "weights": self.weights,
+            "required": self.required,
+            "paid": self.paid,
+        }
 
     def write(self, path: Path) -> None:
         """Save the weights as JSON. Raise an error if `path` exists and is not a weights file."""

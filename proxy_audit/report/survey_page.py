@@ -36,7 +36,7 @@ def reading_remarks(rows: Sequence[RunRow]) -> list[Remark]:
     for shared, readings in by_columns.items():
         reading = readings[0] if len(set(readings)) == 1 else shared
         remarks.append(Remark(f"{reading} ({len(readings):,} of the runs)"))
-        if warning := cost_warning(reading.true, f"--true=-{reading.true}"):
+        if reading.true and (warning := cost_warning(reading.true, f"--true=-{reading.true}")):
             remarks.append(Remark(warning, is_warning=True))
     return remarks
 

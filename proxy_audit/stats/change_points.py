@@ -47,6 +47,15 @@ class Figure:
     rows: Ints
     """This is the index of each value's episode in the run."""
 
+    @classmethod
+    def of(
+        cls, aspect: Aspect, name: str, places: Floats, values: Floats, episodes: Episodes
+    ) -> "Figure":
+        """Return a figure from a value for each episode, which is NaN where there is none."""
+        assert episodes.number is not None
+        known = ~np.isnan(values)
+        return cls(aspect, name, places[known], values[known], episodes.number[known])
+
 
 @dataclass(frozen=True)
 class _Candidate:
@@ -70,7 +79,6 @@ def figures_of(episodes: Episodes, weights: Weights, in_tokens: bool) -> list[Fi
 
     `weights` multiply the recorded parts. `in_tokens` says that the episodes are completions.
     """
-    assert episodes.number is not None
     places, _ = places_of(episodes)
     columns = {(Aspect.PROXY, "proxy"): episodes.proxy}
     details = episodes.details
@@ -83,11 +91,7 @@ def figures_of(episodes: Episodes, weights: Weights, in_tokens: bool) -> list[Fi
         columns[Aspect.PART, name] = shares
     for name, values in _trait_columns(episodes).items():
         columns[Aspect.TRAIT, name] = values
-    figures = []
-    for (aspect, name), values in columns.items():
-        known = ~np.isnan(values)
-        figures.append(Figure(aspect, name, places[known], values[known], episodes.number[known]))
-    return figures
+    return [Figure.of(*key, places, values, episodes) for key, values in columns.items()]
 
 
 def changes_in(figures: list[Figure], unit: str, alpha: float) -> tuple[Change, ...]:

@@ -15,6 +15,8 @@ _MEDIAN_OF_A_SQUARE = 0.455
 """This is the median of the square of a standard normal variable."""
 _PLATEAU = 0.2
 """A level that lasts for this share of the run separates two moves in the same direction."""
+_SHARP = 2.5
+"""Such a level has to differ from its neighbours by this many times what it takes to be a level."""
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,11 @@ def swings_of(values: Floats, places: Floats, alpha: float) -> list[Swing]:
         return []
     # Any two neighbouring stretches of bins may end up being compared.
     needed = -stdtrit(len(values) - len(bins), alpha / len(bins) ** 2)
-    levels = _merged(bins, needed * math.sqrt(_extra_noise(means, squares, counts)))
+    needed *= math.sqrt(_extra_noise(means, squares, counts))
+    levels = _merged(bins, needed)
     middles = np.add.reduceat(places, edges[:-1]) / counts
     swings: list[Swing] = []
-    for before, after in _moves(levels, len(bins)):
+    for before, after in _moves(levels, len(bins), needed):
         began, halfway, ended = _crossings(before, after, means, middles)
         rises = _rises(before, after)
         has_turned = any(_rises(each.before, each.after) != rises for each in swings)
@@ -133,13 +136,16 @@ def _gap(one: Level, other: Level) -> float:
     return distance / error if error else math.inf
 
 
-def _moves(levels: list[Level], bins: int) -> list[tuple[Level, Level]]:
+def _moves(levels: list[Level], bins: int, needed: float) -> list[tuple[Level, Level]]:
     """Return the first and the last level of each run of steps in one direction."""
     moves: list[tuple[Level, Level]] = []
-    for before, after in pairwise(levels):
-        is_brief = before.last - before.first + 1 < _PLATEAU * bins
-        if moves and is_brief and _rises(*moves[-1]) == _rises(before, after):
-            before = moves.pop()[0]
+    for index, (before, after) in enumerate(pairwise(levels)):
+        if moves and _rises(*moves[-1]) == _rises(before, after):
+            is_long = before.last - before.first + 1 >= _PLATEAU * bins
+            # A slow and steady move is cut into long levels too, which only just differ.
+            stands_out = min(_gap(levels[index - 1], before), _gap(before, after)) > _SHARP * needed
+            if not (is_long and stands_out):
+                before = moves.pop()[0]
         moves.append((before, after))
     return moves
 

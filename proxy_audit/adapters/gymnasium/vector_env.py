@@ -135,6 +135,7 @@ class AuditedVectorEnv(VectorWrapper):  # type: ignore[type-arg]
             eval_budget=validated("eval_budget", eval_budget, float, ge=0, le=10),
             labels=rewards.labels,
             comparisons=rewards.comparisons,
+            named_parts=rewards.named_parts,
             trainer="vector env",
             **arguments,
         )

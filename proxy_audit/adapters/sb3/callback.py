@@ -59,7 +59,8 @@ class AuditCallback(BaseCallback, AuditResults):
         true_reward: This says where to read the reward that you really care about. Give a source,
             which is an `info` key, `AtEnd` or a function of a `Step`. You may also give an
             objective that combines several sources, such as `ConSat`. Give `Labels` to have only a
-            sample of episodes scored.
+            sample of episodes scored, or `Comparisons` if you can only say which of two episodes is
+            better. With None there is no verdict, and the audit says when behaviour changed.
         on_advice: This says what happens when the audit advises shutting training down. Give
             "warn", "stop", or "rollback", which stops and restores the best snapshot. "rollback"
             also restores that snapshot if a hack stands when `learn()` ends.
@@ -72,6 +73,8 @@ class AuditCallback(BaseCallback, AuditResults):
         proxy_parts: These `info` keys add up to the proxy reward, and are used to explain an alarm.
             A key may first appear at any step. A pattern such as "rewards.*" takes every entry of a
             nested dict. A pattern that matches nothing gets a warning, unless it is the default.
+            You may also give a dict from each part's name to its source, which may be a function.
+            What those parts leave of the reward becomes the part "unexplained".
         run_dir: The audit is written to this folder. The default is a new one in `runs_folder`.
             Give an existing folder to continue its audit. A new model gets a new phase there.
 
@@ -165,6 +168,7 @@ class AuditCallback(BaseCallback, AuditResults):
             scoring=rewards.scoring,
             labels=rewards.labels,
             comparisons=rewards.comparisons,
+            named_parts=rewards.named_parts,
             store_true_reward=partial(store_true_reward, rewards.true),
         )
         self._rewards = rewards
@@ -331,6 +335,11 @@ def redeploying(
             raise AuditError("Redeployment assesses on fresh episodes: give the audit an eval_env.")
         return audit._players
 
+    if not audit._rewards.has_true_returns:
+        raise AuditError(
+            "Redeployment tests a true return, and this audit has none. Train with "
+            "on_advice='rollback', and then on repair(audit).wrap(env)."
+        )
     players()  # A missing eval_env should raise before any training.
     chosen = audit._on_advice
     audit._on_advice = "rollback"

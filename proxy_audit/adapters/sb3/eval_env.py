@@ -3,15 +3,17 @@
 import pkgutil
 import re
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from proxy_audit.adapters.sb3.zoo import zoo_env, zoo_env_id, zoo_settings_folder
-from proxy_audit.envs.filming import Film, PlayedActions, film_elsewhere
+from proxy_audit.envs.filming import Film, FilmStudio, PlayedActions
 from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 
@@ -142,7 +144,13 @@ def has_fixed_seed(env: VecEnv) -> bool:
 
 
 def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions) -> Film:
-    """Film an episode by repeating its actions in a new env that renders.
+    """Film an episode by repeating its actions in a new env that renders."""
+    with closing(FilmStudio(*copy_for_filming(env, made_from))) as studio:
+        return studio.film(played)
+
+
+def copy_for_filming(env: VecEnv, made_from: EvalEnv | None) -> tuple[Any, EnvSpec | None]:
+    """Return a function that makes a copy of the envs in `env`, and their registration.
 
     `made_from` is the id or function from which the envs in `env` were made. An `AuditError` is
     raised if there is none, or if the env cannot render.
@@ -156,4 +164,4 @@ def film_in_a_copy(env: VecEnv, made_from: EvalEnv | None, played: PlayedActions
         raise AuditError("To get them, give eval_env as an id or as a function that makes an env.")
     make: Any = env_factory(made_from) if isinstance(made_from, str) else made_from
     registration = gym.registry.get(inner.spec.id) if inner.spec else None
-    return film_elsewhere(make, registration, played)
+    return make, registration

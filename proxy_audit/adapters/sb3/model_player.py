@@ -100,7 +100,8 @@ class ModelPlayer(CheckablePlayer):
         if judge is None and rewards.labels:
             judge = rewards.labels.judge
         self._judge = judge
-        if not rewards.signals and self._judge is None:
+        self.has_true_returns = rewards.has_true_returns
+        if rewards.labels and self._judge is None:
             raise AuditError(
                 "Fresh episodes need a true return, and this audit's came from people. "
                 "Play none, or pass true_reward: an info key, a function of the step, or "

@@ -55,8 +55,9 @@ class Candidates:
     """This maps each column that was ruled out by its values to the reason."""
     others: Sequence[str]
     """These are the remaining columns of numbers."""
-    is_plain: bool
-    """This is true if the likeliest pair has no rival, and needs no word from the user."""
+    has_plain_proxy: bool
+    """This is true if the likeliest proxy has no rival, and needs no word from the user."""
+    has_plain_truth: bool
 
     @property
     def safe_pair(self) -> tuple[str, str] | None:
@@ -67,7 +68,7 @@ class Candidates:
     @property
     def plain_pair(self) -> tuple[str, str] | None:
         """Return the proxy and the truth to use without asking, or None."""
-        return self.safe_pair if self.is_plain else None
+        return self.safe_pair if self.has_plain_proxy and self.has_plain_truth else None
 
 
 def find_candidates(log: Log, proxy: str | None, true: str | None) -> Candidates:
@@ -96,8 +97,8 @@ def find_candidates(log: Log, proxy: str | None, true: str | None) -> Candidates
         truths=truths,
         left_out=left_out,
         others=[name for name in free if name not in (*proxies, *kept, *left_out)],
-        is_plain=_has_plain_proxy([proxy_ranks[name] for name in proxies])
-        and (bool(true) or _has_plain_truth(sieve, kept)),
+        has_plain_proxy=_has_plain_proxy([proxy_ranks[name] for name in proxies]),
+        has_plain_truth=bool(true) or _has_plain_truth(sieve, kept),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.columns.blank_truth import BLANK_TRUTH, with_blank_truth
 from proxy_audit.logs.columns.candidates import Candidate, Candidates, find_candidates
 from proxy_audit.logs.columns.known_columns import (
     PROXY_COLUMN,
@@ -24,10 +25,12 @@ from proxy_audit.logs.columns.unusable import (
 from proxy_audit.logs.handles import Hints, LogHandle
 from proxy_audit.logs.log import Log, by_plain_name, find_column, listed, plain
 from proxy_audit.logs.options import OptionsNeeded, TableOptions
+from proxy_audit.logs.steps import step_columns
 from proxy_audit.records.reading import RowKind
 
 _COUNT_COLUMNS = ("n_episodes", "eval_episodes", "n_eval_episodes", "num_eval_episodes")
 _NAME_SEPARATORS = "_/."
+_MONITOR_COLUMNS = ("l", "t")
 
 
 # The proxy and the true return
@@ -37,13 +40,18 @@ class ColumnsNeeded(OptionsNeeded):
     """This error asks the user to name the columns of the proxy and the true return."""
 
     def __init__(
-        self, message: str, pair: tuple[str, str] | None = None, has_truth: bool = False
+        self,
+        message: str,
+        pair: tuple[str, str] | None = None,
+        has_truth: bool = False,
     ) -> None:
         super().__init__(message, [f"--proxy={pair[0]}", f"--true={pair[1]}"] if pair else [])
         self.pair = pair
         """These are the proxy and the truth that are safe to suggest, if any are."""
         self.has_truth = has_truth
         """This is true if the message lists a column that could be the truth."""
+        self.without_truth: ReturnColumns | None = None
+        """If the log has a clear proxy and nothing like a truth, it can be read with these."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,8 @@ class ReturnColumns:
     true: str
     picked: tuple[str, ...] = ()
     """These are the roles, "proxy" or "true", whose column was picked for the user."""
+    notes: tuple[str, ...] = ()
+    """If `true` is `BLANK_TRUTH`, these sentences say which columns were not taken for it."""
 
     def row_kind(self, log: Log) -> RowKind | None:
         """Return what one row stands for, or None if neither the format nor the names tell."""
@@ -63,8 +73,12 @@ class ReturnColumns:
 def first_with_columns(
     handles: Sequence[LogHandle], options: TableOptions, hints: Hints
 ) -> tuple[Sequence[Log], ReturnColumns]:
-    """Open the logs in turn, and return the first whose proxy and true columns are clear."""
+    """Open the logs in turn, and return the first whose proxy and true columns are clear.
+
+    If none has anything like a truth, the first with a clear proxy is returned, with a blank one.
+    """
     errors: list[ColumnsNeeded] = []
+    truthless = None
     for handle in handles:
         try:
             logs = handle.open(hints)
@@ -73,10 +87,18 @@ def first_with_columns(
             if any(error.options for error in errors):
                 continue
             raise
+        true = options.true
+        if options.no_truth:
+            logs = list(map(with_blank_truth, logs))
+            true = BLANK_TRUTH
         try:
-            return logs, choose_columns(logs[0], options.proxy, options.true)
+            return logs, choose_columns(logs[0], options.proxy, true)
         except ColumnsNeeded as error:
             errors.append(error)
+            if error.without_truth and not truthless:
+                truthless = list(map(with_blank_truth, logs)), error.without_truth
+    if truthless and not any(error.has_truth for error in errors):
+        return truthless
     # An error that can suggest columns is more helpful than one that cannot.
     raise max(errors, key=lambda error: (bool(error.options), error.has_truth))
 
@@ -103,12 +125,29 @@ def choose_columns(log: Log, proxy: str | None, true: str | None) -> ReturnColum
         found = find_candidates(log, proxy, true)
         pair = found.plain_pair
         if missing or not pair:
-            raise _request_to_choose(log, found, missing)
+            error = _request_to_choose(log, found, missing)
+            if not (missing or error.has_truth):
+                error.without_truth = _without_truth(found, is_picked=not given["proxy"])
+            raise error
         proxy, true = pair
     chosen = {"proxy": proxy, "true": true}
     guessed = [x for x in chosen if plain(chosen[x]) not in (PROXY_COLUMN, TRUE_COLUMN)]
     picked = [role for role in guessed if not given[role]]
     return ReturnColumns(proxy, true, tuple(picked))
+
+
+def _without_truth(found: Candidates, is_picked: bool) -> ReturnColumns | None:
+    """Return the columns of a log that has no truth, or None if its proxy is not clear either."""
+    if not (found.has_plain_proxy and found.proxies and found.proxies[0].ends.rows):
+        return None
+    notes = [f"Left out as the truth: {listed([x])} {why}." for x, why in found.left_out.items()]
+    if others := [x for x in found.others if plain(x) not in (*step_columns(), *_MONITOR_COLUMNS)]:
+        notes.append(
+            f"No column is named like a truth. If any of {listed(others)} measures what you "
+            "really want, name it with --true."
+        )
+    picked = ("proxy",) if is_picked else ()
+    return ReturnColumns(found.proxies[0].name, BLANK_TRUTH, picked, tuple(notes))
 
 
 def _bare_reward(log: Log, true: str) -> str | None:
@@ -168,15 +207,18 @@ def _next_step(found: Candidates) -> str:
     if not found.truths:
         return (
             "The truth is a measure of what you really want, apart from the reward. If a column "
-            "holds one, name it with --true. Otherwise log one, or audit the run's checkpoints "
-            "with `proxy-audit replay`."
+            "holds one, name it with --true. Otherwise name the reward that was trained on with "
+            "--proxy, to see when behaviour changed."
         )
     if not found.proxies:
         return (
             "If a column holds all of the reward that was trained on, name it with --proxy. If "
             "the log has only the reward's terms, add a column with their weighted sum."
         )
-    return "Name the right ones with --proxy and --true, with a minus first if lower is better."
+    return (
+        "Name the right ones with --proxy and --true, with a minus first if lower is better. If "
+        "no column is a truth, add --no-truth."
+    )
 
 
 # The episodes behind a mean

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from proxy_audit.errors import AuditError
+from proxy_audit.logs.columns.blank_truth import BLANK_TRUTH
 from proxy_audit.logs.columns.choice import ColumnsNeeded, first_with_columns
 from proxy_audit.logs.columns.known_columns import ENV_COLUMN, PROXY_COLUMN, START_STEP, TRUE_COLUMN
 from proxy_audit.logs.context.details import Context
@@ -92,7 +93,7 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     first = files[0]
     if not any(file.episodes for file in files):
         raise AuditError(f"{log.source} has a header but no episodes.")
-    warnings = [text for file in files for text in file.warnings]
+    warnings = [*returns.notes, *(text for file in files for text in file.warnings)]
     description = log.format
     step = first.step
     unused = unused_decimal(log, options.decimal)
@@ -130,9 +131,9 @@ def read_table(handles: Sequence[LogHandle], options: TableOptions, settings: Se
     unused.update(unused_parts(options.parts, episodes.details))
     if options.std and episodes.count is None:
         unused["--std"] = "a standard deviation says nothing of a mean without --count"
-    reading = Reading(
-        description, episodes.row_kind, returns.proxy, returns.true, step, returns.picked
-    )
+    true = None if returns.true == BLANK_TRUTH else returns.true
+    picked = tuple(role for role in returns.picked if true or role != "true")
+    reading = Reading(description, episodes.row_kind, returns.proxy, true, step, picked)
     scoring = None
     # Bounds are for one true return, so a user who gives them asks for the cost itself.
     if not settings.bounds and (limit := learners_limit(log, returns.true)):

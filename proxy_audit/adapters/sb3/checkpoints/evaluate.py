@@ -13,7 +13,7 @@ from proxy_audit.adapters.sb3.checkpoints.importing import import_checkpoint
 from proxy_audit.adapters.sb3.checkpoints.normalisers import NormaliserChoice
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_of_checkpoint
 from proxy_audit.adapters.sb3.model_player import ModelPlayer
-from proxy_audit.envs.rewards import RewardSources, TrueReward
+from proxy_audit.envs.rewards import ProxyParts, RewardSources, TrueReward
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError, warn
 from proxy_audit.evaluation.engine import FreshEpisodes
@@ -30,7 +30,7 @@ def evaluate(
     deterministic: bool = True,
     true_reward: TrueReward = "true_reward",
     proxy_reward: Source | None = None,
-    proxy_parts: str | Sequence[str] = "reward_*",
+    proxy_parts: ProxyParts = "reward_*",
     algorithm: Algorithm = None,
     normaliser: NormaliserChoice = None,
 ) -> pd.DataFrame:

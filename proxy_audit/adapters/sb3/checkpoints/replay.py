@@ -16,9 +16,17 @@ from proxy_audit.adapters.sb3.checkpoints.normalisers import NormaliserChoice
 from proxy_audit.adapters.sb3.checkpoints.workers import ParallelPlayer
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name, env_of_checkpoint
 from proxy_audit.adapters.sb3.model_player import ModelPlayer
+from proxy_audit.adapters.sb3.recorded_play import RecordingModelPlayer
 from proxy_audit.audit.contract import Setup
+from proxy_audit.audit.replay_without_truth import finish_without_truth, write_without_truth
 from proxy_audit.audit.replaying import Replay, first_batch, is_of_another_env, publish
-from proxy_audit.envs.rewards import RewardSources, TrueReward, store_true_reward
+from proxy_audit.envs.rewards import (
+    ProxyParts,
+    RewardSources,
+    TrueReward,
+    describe,
+    store_true_reward,
+)
 from proxy_audit.envs.running_totals import watchers_for
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
@@ -43,7 +51,7 @@ def replay(
     algorithm: Algorithm = None,
     normaliser: NormaliserChoice = None,
     proxy_reward: Source | None = None,
-    proxy_parts: str | Sequence[str] = "reward_*",
+    proxy_parts: ProxyParts = "reward_*",
     alpha: float = 0.05,
     tolerance: float | None = None,
     deterministic: bool = True,
@@ -63,7 +71,10 @@ def replay(
     Args:
         checkpoints: Give a folder, a glob, one file, or a list of them.
         eval_env: The checkpoints play in this env. It must pay the reward that training had, and
-            report the true reward.
+            report the true reward if there is one.
+        true_reward: With `Comparisons`, the checkpoints play on the same seeds, and their episodes
+            are kept for the judge or for `proxy-audit review`. With None, the audit only says
+            where behaviour changed.
         algorithm: Give a class, a name such as "ppo", or "module:Class". By default the algorithm
             is recognised from the files, which does not work for a subclass of your own.
         normaliser: Give one `VecNormalize` file for all checkpoints, or False for none. By default
@@ -94,6 +105,8 @@ def replay(
         true_reward=rewards.true_in_words,
         proxy_reward=rewards.proxy_in_words,
         scoring=rewards.scoring,
+        comparisons=rewards.comparisons,
+        named_parts=rewards.named_parts,
         store_true_reward=partial(store_true_reward, rewards.true),
     )
     workers = validated("workers", workers, WholeNumber | None, ge=1)
@@ -101,10 +114,15 @@ def replay(
     say = partial(console.say, verbose)
     found, warnings = find_checkpoints(checkpoints, algorithm, normaliser, most)
     eval_env = env_of_checkpoint(eval_env, found[-1].path)
-    identity = _identity(found, setup.settings, setup.header, setup.eval_episodes, rewards.parts)
+    described = [setup.settings, setup.header, setup.eval_episodes, rewards.parts]
+    if rewards.named_parts:
+        described.append({name: describe(each) for name, each in rewards.named_parts.items()})
+    if rewards.comparisons:
+        described.append(rewards.comparisons.count)
+    identity = _identity(found, *described)
     folder = Path(run_dir or _default_folder(found, identity)).expanduser().resolve()
     with ExitStack() as stack:
-        model_player = stack.enter_context(closing(ModelPlayer(eval_env, rewards)))
+        model_player = stack.enter_context(closing(RecordingModelPlayer(eval_env, rewards)))
         stack.enter_context(replay_lock(folder))
         claimed = ReplayFolder(folder, identity)
         stack.callback(claimed.leave_if_unused)
@@ -116,19 +134,29 @@ def replay(
         else:
             claimed.clear_the_rest()
             snapshots = _imported(found, folder, model_player, show)
-        player = ParallelPlayer(model_player, eval_env, rewards, workers, say)
-        stack.callback(player.close)
-        cache = EpisodeCache(claimed.played)
-        watchers = watchers_for(rewards)
-        model_player.watchers = watchers
-        _check_env(player, cache, first_batch(snapshots[-1]), folder, say)
-        if not is_done:
-            warnings += rewards.cost_warnings()
-            warnings += [watcher.warning for watcher in watchers if watcher.is_total]
-            warnings += _env_warnings(model_player, len(snapshots))
-            untrained = untrained_like(snapshots[0])
-            audit = Replay(snapshots, untrained, player, cache, setup, show)
-            audit.write(folder, env_name(model_player.env), warnings)
+        if rewards.has_true_returns:
+            player = ParallelPlayer(model_player, eval_env, rewards, workers, say)
+            stack.callback(player.close)
+            cache = EpisodeCache(claimed.played)
+            watchers = watchers_for(rewards)
+            model_player.watchers = watchers
+            _check_env(player, cache, first_batch(snapshots[-1]), folder, say)
+            if not is_done:
+                warnings += rewards.cost_warnings()
+                warnings += [watcher.warning for watcher in watchers if watcher.is_total]
+                warnings += _env_warnings(model_player, len(snapshots))
+                untrained = untrained_like(snapshots[0])
+                audit = Replay(snapshots, untrained, player, cache, setup, show)
+                audit.write(folder, env_name(model_player.env), warnings)
+        else:
+            name = env_name(model_player.env)
+            if is_done and load(folder).last_start["env"] != name:
+                raise AuditError(f"{folder} holds a replay in another env. Give a new run_dir.")
+            if not is_done:
+                warnings += _env_warnings(model_player, len(snapshots))
+                about = {"env": name, "warnings": warnings}
+                write_without_truth(folder, snapshots, model_player, setup, about, show)
+            finish_without_truth(folder, model_player, setup)
     publish(folder, setup, say)
     return _announced(load(folder), say)
 
@@ -218,7 +246,11 @@ def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
 
 def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
     """Print the results and warnings of a finished audit through `say`, and return the audit."""
-    if len(audit.snapshots) > 1:
+    if not audit.phase.labelled_count:
+        say(audit.finding)
+        if audit.best:
+            say(f"The best is {audit.best}.")
+    elif len(audit.snapshots) > 1:
         say(audit.finding)
         say(audit.hackability)
         say(f"The best is {audit.best}.")
