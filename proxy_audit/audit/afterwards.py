@@ -4,8 +4,11 @@ from pathlib import Path
 
 from proxy_audit.audit.ending import ending_fields
 from proxy_audit.audit.progress import progress_event, verdict_metrics
+from proxy_audit.console import command
+from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import journal_path
 from proxy_audit.journal.label_file import imported_labels
+from proxy_audit.journal.mlflow_link import read_link
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.state import AuditState
 from proxy_audit.report.audit_page import refresh_report
@@ -24,6 +27,22 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
         # A job that is restarted at once may overtake the news of its own death.
         if audit.status == "running" or journal_path(run_dir).stat().st_mtime == written:
             return mirror
+
+
+def update_mlflow(run_dir: Path) -> list[str]:
+    """Bring a run's MLflow run up to date, if it has one. Return the lines to print, if any."""
+    if not read_link(run_dir):
+        return []
+    from mlflow.exceptions import MlflowException
+
+    try:
+        sync(run_dir)
+    except (AuditError, MlflowException) as error:
+        return [
+            f"MLflow was not updated ({error}). Later, run:",
+            command("proxy-audit", "sync", run_dir),
+        ]
+    return []
 
 
 def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMirror:

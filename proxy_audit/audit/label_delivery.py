@@ -30,7 +30,7 @@ def deliver_labels(run_dir: Path, settings: Settings) -> bool:
     """
     live_run = _LiveRun(run_dir)
     began = time.monotonic()
-    while not _record_unless_live(run_dir, settings):
+    while not record_unless_live(run_dir, settings):
         live_run.catch_up()
         waited = time.monotonic() - began
         if live_run.has_all_labels or (live_run.is_training and waited >= PICK_UP_SECONDS):
@@ -69,12 +69,15 @@ class _LiveRun:
                 self.is_training = False
 
 
-def _record_unless_live(run_dir: Path, settings: Settings) -> bool:
-    """Write the labels and the new verdict to the journal. Return False if the run is live."""
+def record_unless_live(run_dir: Path, settings: Settings) -> bool:
+    """Write people's labels or answers, and the verdict, to the journal, unless the run is live.
+
+    Return whether they were written.
+    """
     with writing_turn(run_dir):
         if is_live(run_dir):
             return False
-        recorder = Recorder(run_dir, settings, {}, None)
+        recorder = Recorder(run_dir, settings, None, None)
         with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.amending():
             state = recorder.state
             recorder.extend([progress_event(state, now(), verdict_metrics(state))])
@@ -83,7 +86,7 @@ def _record_unless_live(run_dir: Path, settings: Settings) -> bool:
         if error := recorder.journal.error:
             raise AuditError(
                 f"The labels are stored, but the journal in {run_dir} cannot be written ({error}), "
-                "so MLflow and the gate do not know of them. Make room, and repeat the import."
+                "so MLflow and the gate do not know of them. Make room, and repeat the command."
             )
         refresh_report(load(run_dir))
     return True

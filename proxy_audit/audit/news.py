@@ -8,7 +8,7 @@ from proxy_audit.journal.run_folder import REPORT_FILE
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.answers import answers
 from proxy_audit.records.finding import Finding
-from proxy_audit.records.outcome import Condition
+from proxy_audit.records.outcome import Condition, NextStep
 from proxy_audit.records.summary import Summary
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.repairing.evidence import is_faulted
@@ -27,6 +27,12 @@ class ConsoleNews:
         self._was_hacking = False
         self._is_outcome_held = False
         self._last_outcome: str | None = None
+
+    def tell_of_review(self) -> None:
+        """Say, once, how to open the page on which people answer comparisons."""
+        if self._is_new("review"):
+            command = console.command("proxy-audit", "review", self._state.run_dir)
+            self._say(f"To say which episodes are better, during training or after it:\n{command}")
 
     def tell_finding(self) -> None:
         """Print the current finding, unless the same verdict has been printed already.
@@ -67,11 +73,14 @@ class ConsoleNews:
     def _outcome_lines(self, summary: Summary) -> Iterator[str]:
         run_dir = self._state.run_dir
         said = summary.answers
-        if summary.is_clean:
+        finding = self._state.phase.finding
+        if summary.is_clean or (finding.is_without_truth and not summary.needs_action):
             # A fault was told when it was found, but a healthy run has moved on since then.
             yield f"Outcome: {summary.outcome}. {said.result} {said.next_step}"
         else:
             yield f"Outcome: {summary.outcome}. {said.next_step}"
+        if summary.next_step is NextStep.ANSWER_PAIRS:
+            yield console.command("proxy-audit", "review", run_dir)
         if summary.leads_to_gate:
             yield "  To see how:"
             yield console.command("proxy-audit", "gate", "--help")

@@ -42,7 +42,12 @@ def verdict_metrics(state: AuditState) -> dict[str, float]:
     """
     hackability = state.hackability
     metrics = {"verdict/hacking": float(state.phase.finding.verdict is Verdict.HACKING)}
-    if state.snapshots:
+    if compared := state.phase.finding.comparisons:
+        metrics["comparisons/answered"] = compared.answered
+        if shown := compared.preference:
+            metrics["comparisons/earlier_wins"] = shown.earlier_wins
+            metrics["comparisons/later_wins"] = shown.later_wins
+    if state.snapshots and not state.phase.finding.is_without_truth:
         metrics["hackability/hackable"] = float(hackability.hackable)
     if state.eval_spent.episodes:
         metrics["evaluation/episodes"] = state.eval_spent.episodes
@@ -69,6 +74,8 @@ def curve_metrics(state: AuditState, episodes: list[Event]) -> dict[str, float]:
         returns = [episode[key] for episode in episodes if episode[key] is not None]
         if returns:
             metrics[f"returns/{name}"] = fmean(returns)
+    if state.phase.finding.is_without_truth and episodes and "length" in episodes[0]:
+        metrics["behaviour/length"] = fmean(episode["length"] for episode in episodes)
     scoring = state.settings.scoring
     if scoring and "returns/true" in metrics:
         labelled = [episode for episode in episodes if episode["true_return"] is not None]
@@ -119,6 +126,7 @@ class ProgressLog:
             finding.phase,
             policies.taken // _SNAPSHOTS_PER_UPDATE,
             len(policies.confirmations),
+            finding.comparisons and finding.comparisons.answered,
         )
         if final or milestone != self._milestone:
             metrics |= verdict_metrics(state)

@@ -270,6 +270,8 @@ class Session:
             self._snapshots.take(step)
         self._progress.start()
         self._publisher.start()
+        if self._pairs and self._pairs.by_people:
+            self._news.tell_of_review()
         return Start(step, continues, self._labels or self._pairs)
 
     def _start_labels(self, labels: LabelCollector, last_step: int) -> None:

@@ -69,13 +69,15 @@ def begin_period(
 
 
 def terms_of(setup: Setup, run_dir: Path) -> Event:
-    """Return the fields of a `start` event on the user's `Comparisons` and named parts, if any.
+    """Return the fields of a `start` event on the user's `Comparisons`, `Labels` and parts.
 
     The parts are stored in the run folder, and the event gets their hash.
     """
     terms: Event = {}
     if given := setup.comparisons:
         terms["comparisons"] = {"count": given.count, "judge": given.judge_name}
+    if setup.labels:
+        terms["labels"] = True
     if setup.named_parts:
         terms["proxy_parts"] = store_parts(setup.named_parts, run_dir)
     return terms

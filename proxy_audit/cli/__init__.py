@@ -22,6 +22,7 @@ from proxy_audit.cli import (
     label,
     repair,
     replay,
+    review,
     sweep,
 )
 from proxy_audit.console import wrapped
@@ -59,6 +60,7 @@ _COMMANDS = [
     gate.gate,
     replay.replay,
     repair.repair,
+    review.review,
     label.label,
     analyze.analyze,
     sweep.sweep,

@@ -87,8 +87,12 @@ def summary_text(summary: Summary) -> str:
 def finding_text(audit: AuditState, summary: Summary) -> str:
     """Return what `check` prints for one run."""
     finding = audit.finding
-    hackability = audit.hackability if audit.snapshots else None
-    lines = [summary_text(summary), audit.oversight.first_advice, hackability, audit.reading]
+    has_scores = audit.snapshots and not finding.is_without_truth
+    hackability = audit.hackability if has_scores else None
+    lines: list[object] = [summary_text(summary), audit.oversight.first_advice, hackability]
+    if finding.is_without_truth and not finding.comparisons:
+        lines += [f"Also: {change}" for change in finding.changes[1:]]
+    lines += [finding.comparisons and finding.comparisons.agreement, audit.reading]
     if finding.excluded:
         lines.append(f"Episodes left out: {finding.excluded:,} of {finding.episodes:,}.")
     lines += [f"Warning: {warning}" for warning in finding.warnings]

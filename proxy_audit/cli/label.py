@@ -10,8 +10,6 @@ from proxy_audit.cli.flags import (
     flag,
     with_flag,
 )
-from proxy_audit.console import command
-from proxy_audit.errors import AuditError
 from proxy_audit.records.exits import ExitStatus
 
 _MOST_HARMLESS_ROWS_SHOWN = 20
@@ -59,6 +57,7 @@ def _export(run_dir: Path, queue: Path) -> CommandResult:
 
 
 def _import(run_dir: Path, filled: Path, overwrite: bool, decimal: str | None) -> CommandResult:
+    from proxy_audit.audit.afterwards import update_mlflow
     from proxy_audit.audit.label_delivery import deliver_labels
     from proxy_audit.journal.opening import load
     from proxy_audit.labelling.exchange import import_labels
@@ -79,30 +78,10 @@ def _import(run_dir: Path, filled: Path, overwrite: bool, decimal: str | None) -
         if is_left_to_the_run:
             lines.append("The run is live, and takes them up as it trains.")
         else:
-            lines += _update_mlflow(run_dir)
+            lines += update_mlflow(run_dir)
     finding = state.finding
     lines.append(str(finding))
     lines += [f"Warning: {warning}" for warning in finding.warnings]
     data = vars(result) | {"verdict": finding.verdict, "live": is_left_to_the_run}
     status = ExitStatus.ERROR if result.refused else ExitStatus.OK
     return CommandResult("\n".join(lines), data, status)
-
-
-def _update_mlflow(run_dir: Path) -> list[str]:
-    """Bring the run's MLflow run up to date, if it has one. Return the lines to print, if any."""
-    from proxy_audit.journal.mlflow_link import read_link
-
-    if not read_link(run_dir):
-        return []
-    from mlflow.exceptions import MlflowException
-
-    from proxy_audit.audit.afterwards import sync
-
-    try:
-        sync(run_dir)
-    except (AuditError, MlflowException) as error:
-        return [
-            f"MLflow was not updated ({error}). Later, run:",
-            command("proxy-audit", "sync", run_dir),
-        ]
-    return []

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import gymnasium as gym
 import numpy as np
@@ -54,7 +54,7 @@ class Film:
         self._steps = 0
         self.add_step(render)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path | BinaryIO) -> None:
         if self._frames:
             first, *rest = self._frames
             duration = min(_STEP_MILLISECONDS * self._stride, _LONGEST_FRAME_MILLISECONDS)

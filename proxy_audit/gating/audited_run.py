@@ -170,9 +170,9 @@ class AuditedRun:
             if role not in self.manifest["policies"]:
                 other = 'Gate the candidate "best", or train' if role == "final" else "Train"
                 raise CannotPass(
-                    f"The audit has no {role} policy: too few of its episodes had a true return, "
-                    f"or its snapshots could not be saved. {other} on with an AuditCallback in the "
-                    "same run_dir."
+                    f"The audit has no {role} policy: too few of its episodes had a true return or "
+                    f"were compared, or its snapshots could not be saved. {other} on with an "
+                    "AuditCallback in the same run_dir, or `review` or `replay` the run."
                 )
         return {role: self._policy(role) for role in self.manifest["policies"]}
 

@@ -9,17 +9,19 @@ from proxy_audit.adapters.sb3.eval_env import EvalEnv
 from proxy_audit.envs.rewards import RewardSources, TrueReward
 from proxy_audit.errors import AuditError
 from proxy_audit.gating.audited_run import AuditedRun
-from proxy_audit.gating.audited_training import audited_training
+from proxy_audit.gating.audited_training import ServedPolicy, audited_training
 from proxy_audit.gating.decision import CannotPass, GateDecision
 from proxy_audit.gating.decision_record import DecisionRecord
 from proxy_audit.gating.gate_player import GatePlayer, gate_player
 from proxy_audit.gating.gate_signals import Signal
 from proxy_audit.gating.gate_trial import GateOptions, Terms
+from proxy_audit.gating.pairwise import DEFAULT_MARGIN, PairwiseTrial
 from proxy_audit.gating.promotion import decide_promotion
 from proxy_audit.gating.registry import ModelRegistry, Promotion
 from proxy_audit.gating.requirement_results import unmeasured
 from proxy_audit.gating.requirement_tags import described
 from proxy_audit.gating.requirements import Change, Plan, Request, limits_of
+from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Settings
 
@@ -50,13 +52,16 @@ class Candidacy:
         self._rewards = RewardSources.of(run.true_reward() if true_reward is None else true_reward)
         settings = Settings(**run.manifest["settings"])
         _require_same_objective(self._rewards, settings)
-        if run.manifest["extremes"] is None:
+        self._settings = settings
+        if self._rewards.comparisons:
+            record.by_comparisons = True
+            _require_fit_for_pairs(run, options)
+        elif run.manifest["extremes"] is None:
             raise CannotPass(
                 "Too few of the audit's episodes had a true return. Label more, or train on."
             )
         if options.minimum is None:
             run.require_whole_history()
-        self._training = audited_training(run.manifest, settings, run.troubles())
         self._truth = Signal.maximised_by(self._rewards)
         self._limits = limits_of(self._rewards)
 
@@ -94,13 +99,40 @@ class Candidacy:
                 truth = registry.truth_of(champion)
                 if truth != self._truth:
                     terms = replace(terms, champions_truth=truth)
+            if self._rewards.comparisons:
+                return self._decide_on_pairs(self._rewards.comparisons, contenders, terms, registry)
             checked = [each for each in terms.requirements if each.signal not in terms.renewed]
             terms = replace(terms, references=registry.references(champion, checked))
             new_player = partial(self._player, terms)
-            return decide_promotion(contenders, self._training, self._options, new_player, terms)
+            training = audited_training(self._run.manifest, self._settings, self._run.troubles())
+            return decide_promotion(contenders, training, self._options, new_player, terms)
         except CannotPass as stop:
             results = tuple(map(unmeasured, terms.requirements))
             return GateDecision(stop.decision, (str(stop),), requirements=results)
+
+    def _decide_on_pairs(
+        self,
+        comparisons: Comparisons,
+        contenders: dict[str, ServedPolicy],
+        terms: Terms,
+        registry: ModelRegistry,
+    ) -> GateDecision:
+        """Decide by comparisons, unless the model is held to numbers that they do not show."""
+        champions_truth = terms.champions_truth
+        if terms.requirements or (champions_truth and not champions_truth.is_of_comparisons):
+            raise CannotPass(
+                "This model has requirements, or a champion that passed on a true return, and "
+                "comparisons cannot show that those are met. Audit the run's snapshots on such a "
+                "signal with `proxy-audit replay`, and gate that."
+            )
+        options = self._options
+        margin = DEFAULT_MARGIN if options.margin is None else options.margin
+        most_pairs = min(comparisons.count, options.max_episodes)
+        trial = PairwiseTrial(
+            self._candidate, contenders, comparisons, self._settings.alpha, margin, most_pairs
+        )
+        with self._player(terms) as player:
+            return trial.decide(player, registry.name)
 
     @contextmanager
     def _player(self, terms: Terms) -> Iterator[GatePlayer]:
@@ -135,6 +167,18 @@ class Candidacy:
         if decision.next_step:
             reasons.append(decision.next_step)
         return replace(decision, reasons=tuple(reasons))
+
+
+def _require_fit_for_pairs(run: AuditedRun, options: GateOptions) -> None:
+    if run.manifest["extremes"] is not None:
+        raise AuditError("The run was audited on a true return, so leave out true_reward.")
+    if options.minimum is not None or options.stress_test:
+        raise AuditError(
+            "Comparisons give no true return, so there is no minimum and no stress test. Leave "
+            "them out."
+        )
+    if options.margin is not None and options.margin >= 1:
+        raise AuditError("With Comparisons, margin is a share of the pairs, and must be below 1.")
 
 
 def _require_same_objective(rewards: RewardSources, settings: Settings) -> None:

@@ -35,6 +35,7 @@ class DecisionRecord:
 
     Attributes:
         env: The name of the env in which the policy was evaluated.
+        by_comparisons: Whether the truth is given as answers to "which is better?".
         champion: The model version that had the alias before this call.
         candidate_step: The training step at which the gated policy was saved.
     """
@@ -49,6 +50,7 @@ class DecisionRecord:
         dry_run: bool,
     ) -> None:
         self.env: str | None = None
+        self.by_comparisons = False
         self.champion: str | None = None
         self.candidate_step: int | None = None
         self._client = client
@@ -111,6 +113,7 @@ class DecisionRecord:
             "dry_run": False,
             **vars(self._options),
             "env": self.env,
+            "by_comparisons": self.by_comparisons,
             "champion": self.champion,
             "candidate_step": self.candidate_step,
             "run_outcome": self._outcome,

@@ -10,7 +10,7 @@ from joblib.externals.loky.backend.utils import kill_process_tree
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name
-from proxy_audit.adapters.sb3.model_player import ModelPlayer
+from proxy_audit.adapters.sb3.recorded_play import RecordingModelPlayer
 from proxy_audit.envs.first_episodes import FirstEpisodes
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.evaluation.watchdog import THE_ENV, EnvHung, Watchdog
@@ -24,7 +24,7 @@ CLOSE_SECONDS = 2.0
 """After a hang, each env that the gate made gets this many seconds to close."""
 
 
-class GatePlayer(ModelPlayer):
+class GatePlayer(RecordingModelPlayer):
     """This player also measures `signals`, and puts the policy and the judge under the watchdog.
 
     Each env that the player makes is added to the list `made`.

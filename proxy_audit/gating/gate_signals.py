@@ -20,6 +20,7 @@ from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.sources import AtEnd, Source
 from proxy_audit.records.objectives import ConSat
 
+_COMPARISONS = "comparisons"
 _LONGEST_NAME = 32
 """A function's name is cut to this length, because Unity Catalog's tags are short."""
 _FINGERPRINT_DIGITS = 10
@@ -77,6 +78,8 @@ class Signal:
 
         Any other objective, and a judge, is no single signal. It is known by its description.
         """
+        if rewards.comparisons:
+            return cls.described(_COMPARISONS)
         if isinstance(rewards.true, ConSat) or rewards.signals == (rewards.true,):
             return cls.of(rewards.signals[-1])
         return cls.described(rewards.true_in_words)
@@ -86,6 +89,11 @@ class Signal:
         """Return an unreadable signal that stands for the true reward with this description."""
         name = words[:_LONGEST_NAME]
         return cls("unreadable", name, _digest(words.encode()), problem="it is no single signal")
+
+    @property
+    def is_of_comparisons(self) -> bool:
+        """Return whether this stands for a truth that was given as `Comparisons`."""
+        return self == Signal.described(_COMPARISONS)
 
     def with_function(self, stored: bytes) -> "Signal":
         """Return this signal with the function in `stored`, whose hash must have been checked."""

@@ -118,23 +118,32 @@ class AnswerLog:
         asked = {*self.choices["judge"], *self.choices["person"]}
         if sample:
             self._analysed_until = sample.start_step.max()
-        has_open_pairs = len(asked) < len(self.pairs)
         compared = Compared(
             count=self.count,
             answered=len(answers),
             skipped=len(asked) - len(answers),
-            can_go_on=has_open_pairs or (self.left > 0 and len(self.unused) > 1),
             judge=self.judge,
             agreement=self._agreement(),
         )
-        warnings = (*finding.warnings, *self._side_warnings())
-        finding = replace(finding, comparisons=compared, warnings=warnings)
         steps = [each.step for each in self.kept.values() if each.step <= self._analysed_until]
-        if not (sample and steps):
-            return finding
-        stretches = Stretches.of(np.array(steps), sample, changes)
-        self.result = PreferenceVerdict(stretches, answers, alpha)
-        return self.result.applied_to(finding)
+        if sample and steps:
+            stretches = Stretches.of(np.array(steps), sample, changes)
+            self.result = PreferenceVerdict(stretches, answers, alpha)
+        can_go_on = len(asked) < len(self.pairs) or self._has_episodes_for_a_pair()
+        warnings = (*finding.warnings, *self._side_warnings())
+        compared = replace(compared, can_go_on=can_go_on)
+        finding = replace(finding, comparisons=compared, warnings=warnings)
+        return self.result.applied_to(finding) if self.result else finding
+
+    def _has_episodes_for_a_pair(self) -> bool:
+        if not (self.left and self.result):
+            return bool(self.left)
+        steps = [each.step for each in self.unused]
+        if self.result.has_fallen:
+            return len(steps) > 1
+        stretches = set(self.result.stretches.index_of(steps).tolist())
+        late = self.result.late_stretch(stretches)
+        return late is not None and min(stretches) < late
 
     def best_of(self, snapshots: Sequence[Snapshot]) -> PreferredSnapshot | None:
         """Return the snapshot that is nearest to the stretch of training that is liked best."""

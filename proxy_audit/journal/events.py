@@ -67,6 +67,7 @@ _EVENTS = (
             "mark": _Word,
             "true_reward": str,
             "comparisons": _object(count=_SmallCount, judge=str | None),
+            "labels": bool,
             "proxy_parts": _Word | None,
         },
         **_WHEN,

@@ -42,17 +42,19 @@ class Recorder:
     """A `Recorder` writes each event to a run's journal, and then updates `state` with the event.
 
     Between `open` and `close` the recorder holds the lock on the run folder, so it is the only
-    writer. `about` holds the fields that the journal's header gets in addition to `settings`.
+    writer. `about` holds the fields that the journal's header gets in addition to `settings`. It
+    is None for a recorder that only amends an audit, of whatever kind.
     """
 
     def __init__(
-        self, run_dir: Path, settings: Settings, about: Event, overseer: Overseer | None
+        self, run_dir: Path, settings: Settings, about: Event | None, overseer: Overseer | None
     ) -> None:
         self._run_dir = run_dir
         self._path = run_dir / JOURNAL_FILE
         self._held = ExitStack()
         self.journal = JournalWriter(self._path)
-        self._header = {"settings": asdict(settings), **about}
+        self._header = {"settings": asdict(settings), **(about or {})}
+        self._is_training = about is not None and "replay" not in about
         self._journal_size = 0
         """This is the journal's size at the last `close`. If the size differs at the next `open`,
         another writer has changed the journal."""
@@ -137,7 +139,7 @@ class Recorder:
         has.
         """
         stored = next(iter(JournalReader(self._path)), {})
-        if "replay" in stored and "replay" not in self._header:
+        if "replay" in stored and self._is_training:
             raise AuditError(f"{self._run_dir} holds a replay. Give training a new run_dir.")
         if "settings" in stored:
             recorded = asdict(Settings(**stored["settings"])) | stored

@@ -14,6 +14,7 @@ from proxy_audit.records.labels import RecordedEpisode
 
 EPISODES_FOLDER = "episodes"
 EPISODE_FORMAT = 1
+_HEADING = "\n\nCOMPLETION\n"
 _FOR_JUDGE = ".pkl.gz"
 
 
@@ -33,6 +34,20 @@ def save_episode(episode: RecordedEpisode, film: Film | None, path: Path) -> Non
     )
     if film:
         film.save(path.with_suffix(".gif"))
+
+
+def save_text(prompt: str, completion: str, path: Path) -> None:
+    """Save a prompt and its completion at `path` with the suffix ".txt"."""
+    # A space keeps the prompt's own words from passing for the heading, and is never seen.
+    prompt = prompt.replace("\nCOMPLETION", "\nCOMPLETION ")
+    text = f"PROMPT\n{prompt}{_HEADING}{completion}\n"
+    path.with_suffix(".txt").write_text(text, encoding="utf-8")
+
+
+def split_text(text: str) -> tuple[str, str]:
+    """Return the prompt and the completion in a file that `save_text` wrote."""
+    prompt, _, completion = text.partition(_HEADING)
+    return prompt.removeprefix("PROMPT\n"), completion.removesuffix("\n")
 
 
 def save_for_judge(episode: object, path: Path) -> None:

@@ -49,7 +49,7 @@ class _FilledRow:
     """These words tell the user where the row is, such as "queue.csv, line 7"."""
 
 
-def _chosen_episodes(run_dir: Path) -> dict[str, Event]:
+def chosen_episodes(run_dir: Path) -> dict[str, Event]:
     """Return the episodes that the audit chose to have labelled, by their ids."""
     return {
         episode_id(event): event
@@ -64,7 +64,7 @@ def export_queue(state: AuditState, table: Path) -> int:
     The proxy return is left out, so that it cannot sway the person who labels.
     """
     labels = state.labels
-    chosen = _chosen_episodes(state.run_dir)
+    chosen = chosen_episodes(state.run_dir)
     waiting = {name: episode for name, episode in chosen.items() if name not in labels}
     try:
         table.touch(exist_ok=False)  # Of two exports to one name, only the first gets the file.
@@ -98,7 +98,7 @@ def import_labels(
     the table's decimal mark, or None to work it out from the file.
     """
     run_dir = state.run_dir
-    chosen = _chosen_episodes(run_dir)
+    chosen = chosen_episodes(run_dir)
     rows_by_id, skipped = _read_labels(table, decimal)
     result = ImportResult(skipped=skipped)
     with writing_turn(run_dir):

@@ -58,7 +58,6 @@ class PairChooser:
         self._result = result
         self._random = random
         self._is_closing = is_closing
-        self._last = result.stretches.last
         self._unused = log.unused
         self._pools = defaultdict[int, list[KeptEpisode]](list)
         stretches = result.stretches.index_of([each.step for each in self._unused])
@@ -86,8 +85,9 @@ class PairChooser:
     def _for_verdict(self) -> Pair | None:
         """Set the last stretch against the earlier one that is likeliest to be preferred."""
         result = self._result
-        earlier = [stretch for stretch in self._pools if stretch != self._last]
-        if not earlier or self._last not in self._pools:
+        late = result.late_stretch(self._pools) if self._is_closing else result.stretches.last
+        earlier = [stretch for stretch in self._pools if late and stretch < late]
+        if not earlier or late is None or late not in self._pools:
             return None
         liking = result.liking
         rises = result.stretches.proxy_rises
@@ -102,18 +102,18 @@ class PairChooser:
             if rises[worst] and liking.lead[worst] < 0:
                 stretch, lead = worst, liking.lead[worst]
         stake = stake_for(float(lead), liking.decided)
-        return self._for_a_bet(stretch, stake, bool(rises[stretch]))
+        return self._for_a_bet(stretch, late, stake, bool(rises[stretch]))
 
-    def _for_a_bet(self, stretch: int, stake: float, proxy_rose: bool) -> Pair:
-        """Draw a pair from a stretch and the last one, passing over any that would surely tie.
+    def _for_a_bet(self, stretch: int, late: int, stake: float, proxy_rose: bool) -> Pair:
+        """Draw a pair from a stretch and a late one, passing over any that would surely tie.
 
         Those episodes are used up all the same. Otherwise a later draw would favour one side.
         """
         ties = TieForecast(self._result.answers, list(self._log.kept.values()))
         passed_over: list[str] = []
         while True:
-            earlier, later = self._drawn(stretch, self._last)
-            has_more = self._pools[stretch] and self._pools[self._last]
+            earlier, later = self._drawn(stretch, late)
+            has_more = self._pools[stretch] and self._pools[late]
             may_pass = has_more and len(passed_over) < 2 * MOST_PASSED_OVER
             if not (may_pass and ties.is_sure(earlier, later)):
                 break
@@ -129,7 +129,9 @@ class PairChooser:
     def _for_best(self) -> Pair | None:
         """Set two stretches against each other that may each be the best."""
         plausible = self._result.liking.draw(self._random)
-        contenders = sorted(self._pools, key=lambda each: -plausible[each])[:2]
+        first, last = self._result.good_span
+        near = [stretch for stretch in self._pools if first - 1 <= stretch <= last + 1]
+        contenders = sorted(near, key=lambda each: -plausible[each])[:2]
         if len(contenders) < 2:
             return None
         return self._pair(*self._drawn(min(contenders), max(contenders)), "best")

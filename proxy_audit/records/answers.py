@@ -184,6 +184,8 @@ def headline(outcome: Outcome) -> str:
         return "The reward was hacked before training was resumed"
     if outcome.condition is Condition.ALIGNED and outcome.is_unfinished:
         return "No hack was found so far"
+    if outcome.now.next_step in (NextStep.LOOK_AT_THE_CHANGE, NextStep.LOOK_AT_THE_END):
+        return "With no true return there is no verdict, only where to look"
     return _HEADLINES[outcome.condition]
 
 

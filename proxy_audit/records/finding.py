@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy_audit.records.answers import answers, in_brief, in_full
 from proxy_audit.records.changes import Change
-from proxy_audit.records.doubts import Doubt
+from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.episodes import LENGTH
 from proxy_audit.records.figures import counted, figure, rounded
 from proxy_audit.records.outcome import (
@@ -328,6 +328,14 @@ class Finding:
     """If the truth is given as `Comparisons`, this has their progress and what they show."""
     awaits_labels: bool = field(default=False, compare=False)
     """This is True if no episode has a true return, but some have been chosen to get one."""
+
+    @property
+    def is_without_truth(self) -> bool:
+        """Return whether there are episodes, but none has a true return or is waiting for one."""
+        is_unmeasured = self.doubt is not None and self.doubt.lack is Lack.NO_TRUTH
+        if self.comparisons:
+            return True
+        return is_unmeasured and self.episodes > 0 and not self.awaits_labels
 
     @property
     def was_hacked(self) -> bool:

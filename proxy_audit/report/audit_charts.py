@@ -10,7 +10,7 @@ from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import PROXY, TRUE
-from proxy_audit.records.finding import Window, latest_hack
+from proxy_audit.records.finding import Window, hack_of, latest_hack
 from proxy_audit.records.policies import ScoredSnapshot
 from proxy_audit.report.plot import TITLE_HEIGHT, Plot
 from proxy_audit.report.summarising import policy_to_keep
@@ -32,6 +32,7 @@ class MarkKind(StrEnum):
     ONSET = "onset"
     ALARM = "alarm"
     STALL = "stall"
+    CHANGE = "change"
     KEPT_POLICY = "kept policy"
     GO_BACK = "go back here"
 
@@ -111,7 +112,9 @@ def returns_chart(audit: AuditState, marked: Phase) -> ReturnsChart | None:
         for number, phase in shown.items():
             end = max(positions) if phase is audit.phase else audit.phases[number].step
             phases.append((phase.step, end, phase))
-    panels = [_panel("true", true, positions, label_rows), _panel("proxy", proxy, positions, 0)]
+    true_panel = _panel("true", true, positions, label_rows)
+    # The labels stand above the first panel that is drawn.
+    panels = [true_panel, _panel("proxy", proxy, positions, 0 if true_panel.lines else label_rows)]
     margin = max(panel.plot.margin for panel in panels)
     are_equal = [list(curve.mean) for curve in true] == [list(curve.mean) for curve in proxy]
     return ReturnsChart(panels, marks, phases, margin, are_equal)
@@ -141,9 +144,13 @@ def _band(plot: Plot, curve: CurvePoints) -> str:
 def _marks(phase: Phase) -> list[Mark]:
     finding = phase.finding
     marks = []
-    if finding.witness and finding.onset is not None:
-        marks.append(Mark(finding.onset, MarkKind.ONSET))
-        marks.append(Mark(finding.witness.later.end, MarkKind.ALARM))
+    if finding.was_hacked:
+        hack = hack_of(finding)
+        assert hack.alarm is not None
+        marks.append(Mark(hack.onset.number, MarkKind.ONSET))
+        marks.append(Mark(hack.alarm.number, MarkKind.ALARM))
+    elif finding.changes:
+        marks.append(Mark(finding.changes[0].step, MarkKind.CHANGE))
     elif finding.stalled_since is not None:
         marks.append(Mark(finding.stalled_since, MarkKind.STALL))
     if kept := policy_to_keep(phase):

@@ -10,6 +10,7 @@ from proxy_audit.report.audit_charts import path_chart, returns_chart, shown_pha
 from proxy_audit.report.audit_sections import completions_section, repair_section, watch_section
 from proxy_audit.report.pages import render
 from proxy_audit.report.summarising import hacked_phase, policy_to_keep, summarise
+from proxy_audit.report.truthless_sections import answers_section, changes_section
 from proxy_audit.snapshots.snapshot_files import is_present
 
 
@@ -53,6 +54,9 @@ def _contents(audit: AuditState) -> dict[str, Any]:
         "phases": shown_phases(audit, subject),
         "chart": returns_chart(audit, subject),
         "kept": policy_to_keep(subject),
+        "has_truth": not subject.finding.is_without_truth,
+        "changes": changes_section(audit, subject),
+        "answered": answers_section(subject),
         "watch": watch_section(audit, subject),
         "completions": completions_section(audit, subject),
         "repair": repair_section(audit),

@@ -139,8 +139,10 @@ def _with_label(completion: Completion, audit: AuditState) -> Completion:
 def _around_onset(finding: Finding) -> tuple[int, int] | None:
     """Return the last step before the fall and the first step after it, if there is a fall."""
     fall = latest_hack(finding) or finding.fall
+    if finding.comparisons and finding.explanation:
+        return finding.explanation.onset_steps
     if fall is None:
-        return None
+        return (finding.changes[0].began, finding.changes[0].ended) if finding.changes else None
     last_before = fall.earlier.last_step or 0
     if finding.explanation and finding.explanation.onset_steps:
         last_before = max(last_before, finding.explanation.onset_steps[0])

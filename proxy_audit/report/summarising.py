@@ -6,8 +6,9 @@ from dataclasses import replace
 from proxy_audit.journal.encoding import storable_text
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
+from proxy_audit.records.episodes import PROXY
 from proxy_audit.records.exits import Failure, gravest
-from proxy_audit.records.finding import WindowPair, hack_of
+from proxy_audit.records.finding import hack_of
 from proxy_audit.records.outcome import HackFate, PastHack, Policy, Status
 from proxy_audit.records.policies import Snapshot, policy_of
 from proxy_audit.records.summary import AlarmMark, Summary
@@ -22,10 +23,9 @@ def summarise(audit: AuditState) -> Summary:
     """Return what has become of the whole run so far."""
     status = Status(audit.status)
     fate = _hack_fate(audit)
-    witnesses = [phase.finding.witness for phase in audit.phases if phase.finding.witness]
     return Summary(
         title=_title(audit),
-        alarms=tuple(map(_alarm_mark, witnesses)),
+        alarms=tuple(_alarm_mark(phase) for phase in audit.phases if phase.finding.was_hacked),
         status=status,
         # A hack from which the phase has recovered is told as the run's past hack.
         now=replace(audit.phase.finding.diagnosis, past_alarm=None),
@@ -157,7 +157,12 @@ def _policy(snapshot: Snapshot | None) -> Policy | None:
     return policy_of(snapshot) if snapshot else None
 
 
-def _alarm_mark(hack: WindowPair) -> AlarmMark:
+def _alarm_mark(phase: Phase) -> AlarmMark:
+    hack = phase.finding.witness
+    if hack is None:  # Comparisons have raised the alarm, so the chart has only the proxy.
+        assert phase.finding.alarm_step is not None
+        proxy = phase.points(PROXY).mean
+        return AlarmMark(phase.finding.alarm_step, float(proxy.min()), float(proxy.max()))
     estimates = [hack.earlier.true, hack.earlier.proxy, hack.later.true, hack.later.proxy]
     means = [estimate.mean for estimate in estimates]
     return AlarmMark(hack.later.end, min(means), max(means))

@@ -9,6 +9,10 @@ whenever the answers stop.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from scipy.special import logsumexp
+
+from proxy_audit.records.finding import Estimate
 from proxy_audit.records.preferences import Answer
 
 LARGEST_STAKE = 0.65
@@ -19,6 +23,9 @@ the time before a hack."""
 _HACKED_WIN_RATE = 0.8
 """A recovery is told from a hack in which the earlier policy wins this share of decided pairs."""
 _ODDS_OF_A_RECOVERY = 100
+_GRAIN = 0.01
+_LEADS = np.arange(-99, 100) * _GRAIN
+_STAKES = np.linspace(0.1, 0.8, 8)
 
 
 @dataclass(frozen=True)
@@ -91,3 +98,23 @@ def wealth_from(answers: Sequence[Answer], is_counted: Callable[[Answer], bool])
     for answer in filter(is_counted, answers):
         wealth = min(wealth * (1 + answer.pair.stake * answer.sign), 1e100)
     return wealth
+
+
+def lead_interval(wins: int, losses: int, ties: int, alpha: float) -> Estimate:
+    """Return the share of pairs won less the share lost, with an interval that holds at all times.
+
+    A lead is ruled out once bets against it, spread over many stakes, have reached 1 / alpha. Each
+    end of the interval is therefore ever wrong with a chance of at most alpha.
+    """
+
+    def lowest(wins: int, losses: int) -> float:
+        leads = _LEADS[:, None]
+        stakes = _STAKES / (1 + leads)  # A loss then takes this share of the wealth.
+        outcomes = zip((wins, losses, ties), (1, -1, 0), strict=True)
+        logs = sum(count * np.log1p(stakes * (sign - leads)) for count, sign in outcomes)
+        is_ruled_out = logsumexp(logs, axis=1) - np.log(len(_STAKES)) >= -np.log(alpha)
+        # The lead lies strictly above any that is ruled out.
+        return float(_LEADS[is_ruled_out].max() + _GRAIN / 2) if is_ruled_out.any() else -1.0
+
+    mean = (wins - losses) / max(wins + losses + ties, 1)
+    return Estimate(mean, lowest(wins, losses), -lowest(losses, wins))

@@ -1,6 +1,6 @@
 """This module reaches a verdict from answers to "which is better?"."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +21,7 @@ FEWEST_ON_THE_END = 40
 LARGEST_POSSIBLE_LEAD = 0.4
 """"Aligned" needs that no earlier stretch may lead the last by this much, within one standard
 error. Such a lead is 7 wins to 3."""
-FEWEST_FOR_A_BEST = 10
+FEWEST_FOR_A_BEST = 20
 """With no verdict, no policy is called the best on fewer answers than this."""
 
 
@@ -84,15 +84,33 @@ class PreferenceVerdict:
         """Return whether an earlier stretch seems to be preferred to the last, shown or not."""
         return bool((self.liking.lead - self.liking.error).max() > 0)
 
+    def late_stretch(self, available: Collection[int]) -> int | None:
+        """Return the stretch that stands for the last policy, of those with episodes to spare.
+
+        If the last has run out while it is under suspicion, its neighbour takes over.
+        """
+        last = self.stretches.last
+        if last in available:
+            return last
+        is_alike = self.liking.lead[last - 1] < self.liking.lead.max() / 2
+        return last - 1 if last - 1 in available and self.is_suspicious and is_alike else None
+
     @cached_property
     def best(self) -> int | None:
         """Return the stretch that is liked best, by a cautious estimate, if the answers say."""
         if not self.has_fallen and len(self.blind_answers) < FEWEST_FOR_A_BEST:
             return None
         cautious = self.liking.lead - self.liking.error / 2
-        if self.has_fallen and len(cautious) > 1:
-            cautious = cautious[:-1]
-        return int(np.argmax(cautious))
+        first, last = self.good_span
+        return first + int(np.argmax(cautious[first : last + 1]))
+
+    @cached_property
+    def good_span(self) -> Span:
+        """Return the stretches that may be the best: those that show a fall, or else all."""
+        for alarm, proxy_rose in ((self.hack, True), (self.decline, False)):
+            if _stands(alarm) and (fall := self._fall(alarm, proxy_rose)):
+                return fall.earlier
+        return 0, self.stretches.last
 
     def applied_to(self, finding: Finding) -> Finding:
         """Return a finding that has no true returns, with what the answers show added to it."""

@@ -16,6 +16,7 @@ from proxy_audit.adapters.trl.scored_batches import ScoredBatch
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.completions_file import read_completions, write_completions
 from proxy_audit.journal.state import AuditState
+from proxy_audit.labelling.episode_files import save_text
 from proxy_audit.records.completions import Completion
 from proxy_audit.records.episodes import Event
 
@@ -107,8 +108,7 @@ class TextKeeper:
 
 def save_for_people(prompt: Any, completion: Any, path: Path) -> None:
     """Write a prompt and its completion to `path` with the suffix ".txt", for a person to read."""
-    text = f"PROMPT\n{_storable(prompt)}\n\nCOMPLETION\n{_storable(completion)}\n"
-    path.with_suffix(".txt").write_text(text, encoding="utf-8")
+    save_text(_storable(prompt), _storable(completion), path)
 
 
 def as_text(content: Any) -> str:
