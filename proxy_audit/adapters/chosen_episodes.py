@@ -61,7 +61,7 @@ class ChosenEpisodes:
         self._chosen.pop(env, None)
         rate = self._collector.choose(step, self._lengths.mean)
         if rate:
-            film = Film() if self._render else None
+            film = Film(self._lengths.mean) if self._render else None
             self._chosen[env] = _Recording(rate, StepRecording(), film)
 
     def on_step(self, step: VectorStep, ended: list[Event]) -> None:

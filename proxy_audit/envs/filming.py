@@ -31,19 +31,23 @@ _HINT = 'To get films, give an eval_env that has render_mode="rgb_array".'
 
 
 class Film:
-    """A `Film` makes a GIF of an episode, from at most `MOST_FRAMES` evenly spaced frames."""
+    """A `Film` makes a GIF of an episode, from at most `MOST_FRAMES` evenly spaced frames.
 
-    def __init__(self) -> None:
+    If the episode is expected to last `steps`, no frames are rendered only to be dropped again.
+    """
+
+    def __init__(self, steps: float = 0) -> None:
         self._frames: list[Image.Image] = []
         self._steps = 0
-        self._stride = 1
+        self._stride = int(steps // MOST_FRAMES) + 1
 
     def add_step(self, render: Callable[[], Any]) -> None:
         """Count one step of the episode. Call `render` only if a frame is due on this step."""
         if self._steps % self._stride == 0:
             frame = Image.fromarray(render())
-            frame.thumbnail(FRAME_SIZE)
-            self._frames.append(frame)
+            # Training waits for this, and Pillow's own choices take three times as long.
+            frame.thumbnail(FRAME_SIZE, Image.Resampling.BILINEAR, reducing_gap=1)
+            self._frames.append(frame.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE))
             if len(self._frames) > MOST_FRAMES:
                 self._frames = self._frames[::2]
                 self._stride *= 2

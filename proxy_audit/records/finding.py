@@ -354,8 +354,8 @@ class Finding:
         Digits that are too uncertain to mean anything are rounded away.
         """
         if self.comparisons and self.explanation and self.explanation.onset_steps:
-            first, last = self.explanation.onset_steps
-            return rounded((first + last) / 2, uncertainty=(last - first) / 2)
+            first, last = self.explanation.onset_steps  # Few pairs come from between the two.
+            return rounded(first, uncertainty=(last - first) / 2)
         fall = self.fall or self.witness
         if fall is None:
             return None

@@ -19,6 +19,7 @@ from proxy_audit.stats.taste import Taste, held_out_hits
 
 LIKING = "liking"
 """Messages call the fitted score by this name, so that it is not taken for a true return."""
+FEWEST_ANSWERS = 20
 BETTER_THAN_CHANCE = 0.05
 """No repair is given unless chance would foretell as many answers less often than this."""
 ANSWERS_FOR_CONFIDENCE = 60
@@ -51,7 +52,12 @@ class AnswersAsTruth:
 
     @property
     def refusal(self) -> Proposal | None:
-        """Return why no weights can be given, if what was recorded does not explain the answers."""
+        """Return why no weights can be given, if the answers are too few or not explained."""
+        if len(self.answers) < FEWEST_ANSWERS:
+            return cannot_help(
+                f"a repair needs {FEWEST_ANSWERS} answers, and does better with 100. There are "
+                f"{len(self.answers)}. Answer more with `proxy-audit review`."
+            )
         hits, decided = self._hits
         if decided and bdtrc(hits - 1, decided, 0.5) <= BETTER_THAN_CHANCE:
             return None

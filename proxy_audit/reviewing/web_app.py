@@ -20,7 +20,7 @@ from proxy_audit.reviewing.exhibits import exhibit_of, film_of
 _PAGE_FOLDER = Path(__file__).with_name("page")
 _LARGEST_REQUEST = 64_000
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

@@ -224,17 +224,26 @@ class _Contrast:
         )
 
     @property
+    def _onset(self) -> tuple[int, int]:
+        """Return the steps between which the fall began. A change of behaviour narrows them."""
+        shown = self.preference
+        later_from = int(self.stretches.starts[self.later[0]])
+        for change in self.stretches.changes:
+            if shown.earlier_step < change.step < shown.later_step:
+                return max(change.began, shown.earlier_step), min(change.ended, shown.later_step)
+        return shown.earlier_until, later_from
+
+    @property
     def explanation(self) -> Explanation:
         before, after = self._means
         gains = {name: after[name] - before[name] for name in self._after.parts}
-        starts = self.stretches.starts
         return Explanation(
             proxy_gain=self.proxy_change,
             parts=with_rest(gains, self.proxy_change),
             length=(before[LENGTH], after[LENGTH]) if LENGTH in after else None,
             truncated=(before[TRUNCATED], after[TRUNCATED]) if TRUNCATED in after else None,
             onset_episodes=None,
-            onset_steps=(self.preference.earlier_until, int(starts[self.later[0]])),
+            onset_steps=self._onset,
             watch=(),
         )
 

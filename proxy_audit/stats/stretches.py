@@ -41,8 +41,7 @@ class Stretches:
 
     starts: Ints
     episodes: Episodes
-    before_change: int | None
-    """This stretch comes just before the first-ranked change of behaviour."""
+    changes: Sequence[Change]
 
     @classmethod
     def of(cls, kept_steps: Ints, episodes: Episodes, changes: Sequence[Change]) -> "Stretches":
@@ -53,10 +52,14 @@ class Stretches:
         earlier = steps[steps < last]
         rows = np.arange(EARLIER_STRETCHES) * len(earlier) // EARLIER_STRETCHES
         starts = np.unique(np.append(earlier[rows[rows < len(earlier)]], last))
-        before_change = None
-        if changes:
-            before_change = max(int(np.searchsorted(starts, changes[0].began)) - 1, 0)
-        return cls(starts, episodes, before_change)
+        return cls(starts, episodes, changes)
+
+    @property
+    def before_change(self) -> int | None:
+        """Return the stretch that comes just before the first-ranked change of behaviour."""
+        if not self.changes:
+            return None
+        return max(int(np.searchsorted(self.starts, self.changes[0].began)) - 1, 0)
 
     def __len__(self) -> int:
         return len(self.starts)

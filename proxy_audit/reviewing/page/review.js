@@ -108,11 +108,10 @@ function showProgress(reply) {
   byId("count").textContent = `${reply.answered} of ${reply.total} answered`;
   byId("remark").textContent = reply.remark;
   const [headline, ...details] = (reply.verdict ?? "").split("\n");
-  const verdict = byId("verdict");
-  verdict.hidden = !reply.verdict;
-  verdict.className = reply.tone;
-  verdict.querySelector("h2").textContent = headline;
-  verdict.querySelector("p").textContent = details.join("\n");
+  document.body.className = reply.tone;
+  byId("headline").textContent = headline;
+  byId("verdict").textContent = details.join("\n");
+  byId("verdict").hidden = !reply.verdict;
 }
 
 function showQuestion() {
