@@ -33,8 +33,8 @@ plugins:
             docstring_section_style: list
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 nav:
-  - Start: [README.md, tutorial.md, glossary.md]
-  - While training: [callback.md, trl.md, gymnasium.md, auditor.md, recipes.md, labels.md]
+  - Start: [README.md, tutorial.md, no-truth.md, glossary.md]
+  - While training: [callback.md, trl.md, gymnasium.md, auditor.md, recipes.md, labels.md, answers.md]
   - Old runs: [logs.md, log-formats.md, compare.md, replay.md]
   - After an alarm: [mlflow.md, oversight.md, evaluation.md, repair.md, gate.md, limits.md, serving.md]
   - Before training: [exact.md, sweep.md]

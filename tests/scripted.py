@@ -57,6 +57,7 @@ class ScriptedTrainer(CheckablePlayer):
     ):
         self.turn = 0.0
         self.marks = {}
+        self.truths = {}
         self.episodes = 0
         self.played = 0
         self.proxy_peak = proxy_peak
@@ -140,6 +141,7 @@ class ScriptedTrainer(CheckablePlayer):
 
     def _hand_over(self, collector, event):
         info = {"true_reward": event["true_return"]}
+        self.truths[f"env0_step{event['start_step']}"] = event["true_return"]
         event["true_return"] = None
         if rate := collector.choose(event["start_step"], LENGTH):
             collector.mark(event, rate)

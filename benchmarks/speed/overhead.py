@@ -23,11 +23,13 @@ ONE_UPDATE = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
 """With these settings, one env and 64 steps, PPO makes a single small update."""
 
 
-def training_cpu(steps: int, envs: int, settings: dict[str, Any], audited: bool) -> float:
+def training_cpu(
+    truth: str | None, steps: int, envs: int, settings: dict[str, Any], audited: bool
+) -> float:
     env = vector_env(lambda: RecordTrueReward(gym.make("CartPole-v1")), 0, envs)
     model = PPO("MlpPolicy", env, seed=0, device="cpu", **settings)
     began = cpu_seconds()
-    model.learn(steps, AuditCallback(verbose=0) if audited else None)
+    model.learn(steps, AuditCallback(truth, verbose=0) if audited else None)
     return cpu_seconds() - began
 
 
@@ -46,10 +48,12 @@ def training_cpu(steps: int, envs: int, settings: dict[str, Any], audited: bool)
     show_default="5 if fast, else 1",
     help="Time this many pairs of runs.",
 )
-def main(envs: int, steps: int, ppo: str, pairs: int | None) -> None:
+@click.option("--no-truth", is_flag=True, help="Audit with no true reward.")
+def main(envs: int, steps: int, ppo: str, pairs: int | None, no_truth: bool) -> None:
     torch.set_num_threads(1)
-    training = partial(training_cpu, steps, envs, SETTINGS[ppo])
-    brief = partial(training_cpu, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
+    truth = None if no_truth else "true_reward"
+    training = partial(training_cpu, truth, steps, envs, SETTINGS[ppo])
+    brief = partial(training_cpu, truth, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
     with in_scratch_folder():
         print_ratios(training, brief, pairs or PAIRS[ppo])
 

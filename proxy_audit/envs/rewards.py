@@ -161,10 +161,10 @@ def describe(source: Source | None) -> str:
 def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
     """Store where the true reward is read from, and return what `load_true_reward` needs.
 
-    An `info` key or an `AtEnd` is simply named in the result. Anything else is pickled into the
-    run's folder, and the result holds the file's hash. If pickling fails, the result is None.
+    An `info` key, an `AtEnd` or None is simply named in the result. Anything else is pickled into
+    the run's folder, and the result holds the file's hash. If that fails, the result is None.
     """
-    if isinstance(source, str):
+    if source is None or isinstance(source, str):
         return {"key": source}
     if isinstance(source, AtEnd):
         return {"at_end": source.key}

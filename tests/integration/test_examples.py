@@ -74,6 +74,21 @@ def test_the_tutorial_goes_from_a_hack_to_a_promotion():
     assert len(list(Path("audits").glob("*/films/*.gif"))) == 2
 
 
+def test_a_hunch_is_taken_to_a_repaired_reward():
+    exec("\n".join(python_in("docs/no-truth.md")), names := {})
+    watch, audit, again = names["watch"], names["audit"], names["again"]
+    assert watch.finding.verdict == "insufficient" and not watch.advice and watch.snapshots
+    length = next(x for x in watch.finding.changes[0].shifts if x.name == "length")
+    assert length.after < length.before
+    assert audit.finding.verdict == "hacking" and audit.finding.part == "speed"
+    assert load(audit.run_dir).restored == audit.best.snapshot
+    assert names["fix"].outcome == "repaired" and again.finding.verdict == "aligned"
+    assert again.episodes.length.tail(20).mean() > 5 * watch.episodes.length.tail(20).mean()
+    recorded = again.episodes[list(names["fix"].weights)].fillna(0)
+    paid = recorded @ pd.Series(names["fix"].weights)
+    assert paid.tolist() == pytest.approx(again.episodes.proxy_return.tolist(), abs=1e-3)
+
+
 def test_the_reference_has_every_public_name():
     listed = set(re.findall(r"::: (\S+)", (ROOT / "docs/reference.md").read_text()))
     packages = proxy_audit, proxy_audit.exact, proxy_audit.nelson
