@@ -155,16 +155,10 @@ class AnswerLog:
             return PreferredSnapshot(snapshots[-1], len(result.answers))
         steps = np.array([each.step for each in self.kept.values()])
         middle = np.median(steps[stretches.index_of(steps) == result.best])
-        nearest = min(snapshots, key=lambda each: abs(each.step - middle))
-        # A snapshot from a stretch that is liked little is no stand-in for the best.
-        lead = result.liking.lead
-        own_lead = lead[stretches.index_of([nearest.step])[0]]
-        if result.has_fallen and own_lead < lead[result.best] / 2:
-            earlier = [each for each in snapshots if each.step <= middle]
-            if not earlier:
-                return None
-            nearest = earlier[-1]
-        return PreferredSnapshot(nearest, len(result.answers))
+        # A snapshot from after that stretch may share in the fall.
+        before_end = [each for each in snapshots if each.step < stretches.starts[result.best + 1]]
+        nearest = min(before_end, key=lambda each: abs(each.step - middle), default=None)
+        return PreferredSnapshot(nearest, len(result.answers)) if nearest else None
 
     def _choice(self, name: str) -> Choice | None:
         """Return the answer that counts, if there is one. A person's overrules the judge's."""

@@ -5,7 +5,7 @@ the episodes' starts, are chosen with care. Choosing by how the episodes went wo
 """
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
@@ -28,6 +28,8 @@ FEWEST_CHECKS = 8
 """Once a fall is shown, the last stretch is still compared this often, in case it has recovered."""
 PAIRS_FOR_THE_BEST = 24
 """Once a fall is shown, up to this many pairs go to finding the best policy."""
+CHALLENGE = 3.0
+"""A stretch challenges the best if it may beat it within this many standard errors."""
 MOST_PASSED_OVER = 4
 """At most this many pairs that would surely tie are passed over for each that is asked."""
 SHARE_IN_TRAINING = 0.3
@@ -75,12 +77,13 @@ class PairChooser:
             return
         if len(result.on_the_end) < FEWEST_CHECKS:
             yield self._for_verdict()
-        if not self._is_closing:
-            return
-        purposes = [pair.purpose for pair in self._log.pairs.values()]
-        if purposes.count("best") < min(PAIRS_FOR_THE_BEST, purposes.count("repair") + 1):
+        asked = Counter(pair.purpose for pair in self._log.pairs.values())
+        # A rollback may come before the end. Afterwards the repair gets every other pair.
+        is_turn_of_best = not self._is_closing or asked["best"] <= asked["repair"]
+        if is_turn_of_best and asked["best"] < PAIRS_FOR_THE_BEST:
             yield self._for_best()
-        yield self._for_repair()
+        if self._is_closing:
+            yield self._for_repair()
 
     def _for_verdict(self) -> Pair | None:
         """Set the last stretch against the earlier one that is likeliest to be preferred."""
@@ -127,14 +130,15 @@ class PairChooser:
         return self._is_closing and is_settled and not (result.has_improved or result.has_fallen)
 
     def _for_best(self) -> Pair | None:
-        """Set two stretches against each other that may each be the best."""
-        plausible = self._result.liking.draw(self._random)
-        first, last = self._result.good_span
-        near = [stretch for stretch in self._pools if first - 1 <= stretch <= last + 1]
-        contenders = sorted(near, key=lambda each: -plausible[each])[:2]
-        if len(contenders) < 2:
+        """Set the best stretch so far against the one that is likeliest to beat it."""
+        best = self._result.best
+        others = [stretch for stretch in self._pools if stretch != best]
+        if best is None or best not in self._pools or not others:
             return None
-        return self._pair(*self._drawn(min(contenders), max(contenders)), "best")
+        liking = self._result.liking
+        promise = liking.lead + CHALLENGE * liking.error_against(best)
+        challenger = max(others, key=lambda each: promise[each])
+        return self._pair(*self._drawn(*sorted((best, challenger))), "best")
 
     def _for_repair(self) -> Pair | None:
         """Choose two episodes whose answer would teach a repair most about what is wanted."""

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtr
 
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LENGTH, TRUNCATED, Episodes
 from proxy_audit.records.figures import rounded
 from proxy_audit.records.finding import Explanation, Finding
@@ -15,6 +16,7 @@ from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.betting import Alarm, latest_alarm, wealth_from
 from proxy_audit.stats.explanation import with_rest
 from proxy_audit.stats.stretches import Liking, Span, Stretches, clearest_spans, sides_of
+from proxy_audit.stats.taste import Taste
 
 FEWEST_ON_THE_END = 40
 """"Aligned" needs at least this many answers about the last stretch."""
@@ -23,6 +25,8 @@ LARGEST_POSSIBLE_LEAD = 0.4
 error. Such a lead is 7 wins to 3."""
 FEWEST_FOR_A_BEST = 20
 """With no verdict, no policy is called the best on fewer answers than this."""
+EXPLAINED = 0.8
+"""A taste explains the answers if it agrees with this share of those that are no tie."""
 
 
 @dataclass(frozen=True)
@@ -100,17 +104,31 @@ class PreferenceVerdict:
         """Return the stretch that is liked best, by a cautious estimate, if the answers say."""
         if not self.has_fallen and len(self.blind_answers) < FEWEST_FOR_A_BEST:
             return None
-        cautious = self.liking.lead - self.liking.error / 2
-        first, last = self.good_span
-        return first + int(np.argmax(cautious[first : last + 1]))
+        merits = self._scores_by_taste()
+        if merits is None:
+            merits = self.liking.lead - self.liking.error
+        if self.has_fallen and len(merits) > 1:
+            merits = merits[:-1]
+        return int(np.argmax(merits))
 
-    @cached_property
-    def good_span(self) -> Span:
-        """Return the stretches that may be the best: those that show a fall, or else all."""
-        for alarm, proxy_rose in ((self.hack, True), (self.decline, False)):
-            if _stands(alarm) and (fall := self._fall(alarm, proxy_rose)):
-                return fall.earlier
-        return 0, self.stretches.last
+    def _scores_by_taste(self) -> Floats | None:
+        """Return each stretch's mean score, if what is recorded of episodes explains the answers.
+
+        Such a score draws on every episode, and so tells close stretches apart far better. It is
+        checked on the pairs that came after the alarm, since those for the verdict are too easy.
+        """
+        later = [x for x in self.answers if x.pair.purpose != "verdict" and x.sign]
+        details = self.stretches.episodes.details
+        if len(later) < FEWEST_FOR_A_BEST or not details:
+            return None
+        taste = Taste.of(self.answers, [x for each in later for x in (each.earlier, each.later)])
+        leads = taste.leads([(each.earlier, each.later) for each in later])
+        if np.mean(leads * [each.sign for each in later] > 0) < EXPLAINED:
+            return None
+        index = self.stretches.index_of(self.stretches.episodes.start_step)
+        counts = np.bincount(index, minlength=len(self.stretches))
+        totals = np.bincount(index, taste.scores(details), len(self.stretches))
+        return np.where(counts, totals / counts.clip(1), -np.inf)
 
     def applied_to(self, finding: Finding) -> Finding:
         """Return a finding that has no true returns, with what the answers show added to it."""

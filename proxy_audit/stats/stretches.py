@@ -128,9 +128,10 @@ class Liking:
     def error(self) -> Floats:
         return np.sqrt(self.covariance.diagonal().clip(0))
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        """Return leads that are plausible, given the answers."""
-        return random.multivariate_normal(self.lead, self.covariance, method="eigh")
+    def error_against(self, stretch: int) -> Floats:
+        """Return the standard error of each stretch's lead over this one."""
+        own = self.covariance.diagonal()
+        return np.sqrt((own + own[stretch] - 2 * self.covariance[stretch]).clip(0))
 
 
 def sides_of(stretches: Stretches, answers: Sequence[Answer]) -> tuple[Ints, Ints]:

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import Dial, Walk, audited, cli_json, dial_model, same_weights, small_model, weights
+from helpers import Dial, Walk, audited, cli_json, dial_model, same_weights, small_model
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from proxy_audit import (
@@ -53,7 +53,7 @@ def test_watching_leaves_the_weights_as_they_would_be(truth):
     plain = small_model(make=make, normalise=True).learn(600)
     model = small_model(make=make, normalise=True)
     audited(model, 600, true_reward=truth, proxy_parts={"push": lambda step: step.action[0]})
-    assert same_weights(weights(plain), weights(model))
+    assert same_weights(plain, model)
 
 
 def test_a_vector_env_records_actions_at_their_limits_and_numbers_in_info():

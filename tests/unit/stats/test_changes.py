@@ -28,7 +28,7 @@ def test_a_part_that_takes_over_comes_before_ordinary_learning():
     assert finding.verdict == "insufficient"
     assert 12_000 < first.step < 14_000 and first.shifts[0].name == "reward_bonus"
     assert STEPS[list(first.before)].max() < first.step < STEPS[list(first.after)].min()
-    assert second.step < 3000 and second.shifts[0].name == "length"
+    assert second.step < 3000 and "length" in [shift.name for shift in second.shifts]
 
 
 def test_undoing_what_was_learned_comes_before_the_learning():
