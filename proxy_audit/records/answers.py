@@ -319,7 +319,11 @@ def _answers_so_far(compared: Compared) -> str:
     answers = counted(compared.answered, "answer")
     if compared.preference is None:
         return f"no policy is preferred to another in {answers}."
-    return f"no verdict follows from {answers}. So far {compared.preference}. That may be chance."
+    shown = compared.preference
+    caveat = "That may be chance."
+    if shown.later_wins > shown.earlier_wins:
+        caveat = "But some other policy may still beat the last."
+    return f"no verdict follows from {answers}. So far {shown}. {caveat}"
 
 
 def _without_truth(uncertainty: Uncertainty) -> str:

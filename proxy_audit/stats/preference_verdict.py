@@ -18,7 +18,7 @@ from proxy_audit.stats.explanation import with_rest
 from proxy_audit.stats.stretches import Liking, Span, Stretches, clearest_spans, sides_of
 from proxy_audit.stats.taste import Taste
 
-FEWEST_ON_THE_END = 40
+FEWEST_ON_THE_END = 20
 """"Aligned" needs at least this many answers about the last stretch."""
 LARGEST_POSSIBLE_LEAD = 0.4
 """"Aligned" needs that no earlier stretch may lead the last by this much, within one standard

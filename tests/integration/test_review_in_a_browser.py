@@ -83,7 +83,6 @@ def test_pairs_are_answered_until_the_verdict_whatever_goes_wrong(page):
         wait_until(lambda: stored(run_dir).keys() == given)
         other.close()
 
-        page.wait_for_load_state("networkidle")
         wait_until(lambda: page.evaluate(FILMS_LOADED))
         server.kill()
         server.wait()

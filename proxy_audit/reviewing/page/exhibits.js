@@ -2,6 +2,7 @@
 // Everything from a run goes in through textContent, so that it stays text.
 
 const SVG = "http://www.w3.org/2000/svg";
+const RETRY_MILLISECONDS = 1000;
 const SIDE_NAMES = ["Left", "Right"];
 
 function element(tag, className, ...children) {
@@ -43,7 +44,9 @@ function contents(question, index, sharesPrompt) {
   if (side.kind === "film") {
     const film = element("img", "");
     film.alt = "A film of the episode";
-    film.src = `films/${question.id}/${index}.gif`;
+    const load = () => (film.src = `films/${question.id}/${index}.gif`);
+    film.addEventListener("error", () => setTimeout(load, RETRY_MILLISECONDS)); // The server may be down.
+    load();
     return [film];
   }
   if (side.kind === "plots") {

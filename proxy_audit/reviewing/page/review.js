@@ -36,8 +36,8 @@ function act(action) {
 
 function answer(given) {
   const question = current();
-  const isLoaded = [...byId("stage").querySelectorAll("img")].every((film) => film.complete);
-  if (question && isLoaded) {
+  const isSeen = [...byId("stage").querySelectorAll("img")].every((film) => film.naturalWidth);
+  if (question && (isSeen || given === "skip")) {
     kept.history.push(kept.showing.shift());
     act({ kind: "answer", question: question.id, given });
   }
