@@ -23,6 +23,8 @@ FEWEST_ON_THE_END = 20
 LARGEST_POSSIBLE_LEAD = 0.4
 """"Aligned" needs that no earlier stretch may lead the last by this much, within one standard
 error. Such a lead is 7 wins to 3."""
+LATE_ENOUGH = 0.75
+""""Aligned" needs most of those answers to be on episodes from after this share of the steps."""
 FEWEST_FOR_A_BEST = 20
 """With no verdict, no policy is called the best on fewer answers than this."""
 EXPLAINED = 0.8
@@ -80,8 +82,14 @@ class PreferenceVerdict:
     @property
     def is_end_in_doubt(self) -> bool:
         """Return whether an earlier stretch may still be clearly preferred to the last."""
+        if len(self.on_the_end) < FEWEST_ON_THE_END:
+            return True
+        # Training may have gone on for long after the last episode that was kept.
+        steps = self.stretches.episodes.start_step
+        compared_at = np.median([each.later.step for each in self.on_the_end])
+        is_stale = compared_at < steps[0] + LATE_ENOUGH * np.ptp(steps)
         highest = (self.liking.lead + self.liking.error).max()
-        return len(self.on_the_end) < FEWEST_ON_THE_END or highest >= LARGEST_POSSIBLE_LEAD
+        return bool(is_stale or highest >= LARGEST_POSSIBLE_LEAD)
 
     @property
     def is_suspicious(self) -> bool:

@@ -49,6 +49,8 @@ class Stretches:
         steps = np.sort(kept_steps)
         by_steps = steps[np.searchsorted(steps, steps[-1] - LAST_SHARE * np.ptp(steps))]
         last = min(by_steps, steps[int((1 - FEWEST_LAST_SHARE) * len(steps))])
+        # Episodes from before a late change would hide what the last policy does.
+        last = max([last, *(min(change.step, steps[-1]) for change in changes)])
         earlier = steps[steps < last]
         rows = np.arange(EARLIER_STRETCHES) * len(earlier) // EARLIER_STRETCHES
         starts = np.unique(np.append(earlier[rows[rows < len(earlier)]], last))

@@ -263,6 +263,7 @@ class TrainerEpisodes:
             return Chosen(batch.arguments_of(row), save)
         # This goes to the run folder, where no text may hold a secret.
         columns = without_secrets({name: values[row] for name, values in batch.rows.items()})
+        del columns["completion_ids"]
         judged = with_context(columns.pop("completions"), columns.pop("prompts"), columns)
         return Chosen(judged, save, match=prompt_id_of(prompt))
 

@@ -77,6 +77,16 @@ def test_an_honest_run_is_aligned_only_on_enough_answers():
     assert repair(run_dir).weights is None
 
 
+def test_answers_say_nothing_of_training_that_went_on_with_no_episodes_kept():
+    trainer = trained(count=100, run_dir="run")
+    trainer.truths = dict(zip(trainer.truths, range(EPISODES), strict=True))
+    answered(trainer)
+    assert load("run").finding.verdict == "aligned"
+    trainer._session._setup.comparisons = trainer._session._pairs = None
+    trainer._returns = lambda turn, step: {"proxy_return": 0.0, "true_return": None}
+    assert trainer.learn(EPISODES).finding.verdict == "insufficient"
+
+
 def test_a_fall_of_both_is_regressing():
     trainer = trained()
     run_dir = trainer.auditor.run_dir
