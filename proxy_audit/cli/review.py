@@ -28,7 +28,7 @@ def review(run_dir: Path, port: int | None, count: int | None) -> CommandResult:
     """Serve a page on which you say which of two episodes is better, or label episodes.
 
     It works while the run trains, and afterwards. Each answer is stored as it is given. Ctrl-C ends
-    the command, which then prints the finding.
+    the command, which then prints any verdict.
     """
     from proxy_audit.reviewing.review_server import serve
 

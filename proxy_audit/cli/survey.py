@@ -144,6 +144,8 @@ def _notes(audit: AuditState, summary: Summary) -> Iterator[str]:
         yield f"Hack shown at {fall.alarm.unit} {fall.alarm.number:,}."
     if stall := summary.now.stall:
         yield f"Flat since {stall.since.unit} {stall.since.number:,}."
+    if change := summary.now.uncertainty and summary.now.uncertainty.change:
+        yield f"No true return. Behaviour changed at {change.unit} {change.step:,}."
     if summary.failure is Failure.STOPPED:
         yield "Stopped by the audit."
     advice = audit.oversight.first_advice

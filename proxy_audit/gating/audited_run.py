@@ -172,7 +172,8 @@ class AuditedRun:
                 raise CannotPass(
                     f"The audit has no {role} policy: too few of its episodes had a true return or "
                     f"were compared, or its snapshots could not be saved. {other} on with an "
-                    "AuditCallback in the same run_dir, or `review` or `replay` the run."
+                    "AuditCallback in the same run_dir. With no true reward, answer more pairs, or "
+                    "gate a `replay --compare` of its snapshots."
                 )
         return {role: self._policy(role) for role in self.manifest["policies"]}
 

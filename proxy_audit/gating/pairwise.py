@@ -32,6 +32,8 @@ from proxy_audit.labelling.pair_judge import choice_of, start_judge
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.preferences import Choice
+from proxy_audit.stats.betting import side_bias
+from proxy_audit.stats.preference_verdict import MOST_SKIPPED
 
 DEFAULT_MARGIN = 0.3
 """By default a candidate is no worse than a rival if it is shown to win more than 35 of 100 pairs,
@@ -73,7 +75,8 @@ class PairwiseTrial:
         contests = [self._contest(role) for role in rivals]
         if self.comparisons.judge:
             choices = self._judged(player, list(zip(rivals.values(), contests, strict=True)))
-            return self._decision(contests, choices, "Raise the count of Comparisons.")
+            next_step = "Check the judge, or give Comparisons with a larger count as true_reward."
+            return self._decision(contests, choices, next_step)
         folder = self._folder(model_name, player, rivals)
         if not (folder / CONTESTS_FILE).exists():
             self._leave_for_people(player, list(rivals.values()), contests, folder)
@@ -84,9 +87,13 @@ class PairwiseTrial:
         )
 
     def _rivals(self) -> dict[str, ServedPolicy]:
-        """Return the policies to compare with. With no champion, it has to beat the first one."""
-        roles = ["champion", "best"] if "champion" in self.policies else ["best", "first"]
-        if "first" in roles and self.policies["first"].identity == self.candidate.identity:
+        """Return the policies to compare with.
+
+        The candidate always has to beat the first policy. A judge that cannot tell policies apart
+        would find it no worse than any other.
+        """
+        roles = [role for role in _RIVALS if role in self.policies]
+        if self.policies["first"].identity == self.candidate.identity:
             raise CannotPass(
                 "The candidate is the run's first policy, so nothing shows that it does its task. "
                 "Repair the reward, and train again."
@@ -165,13 +172,19 @@ class PairwiseTrial:
     ) -> GateDecision:
         evidence = [self._evidence(each, each.score(choices)) for each in contests]
         evidence.sort(key=lambda each: [False, None, True].index(each.holds))
-        reasons = (*map(str, evidence), _SCORES)
+        reasons: tuple[str, ...] = (*map(str, evidence), _SCORES)
+        doubts = list(_doubts(choices))
+        if doubts and evidence[0].holds is not False:
+            reasons = (*reasons, *doubts, to_settle)
+            return GateDecision("undecided", reasons, None, tuple(evidence), to_settle)
         if all(each.holds for each in evidence):
             return GateDecision("passed", reasons, evidence=tuple(evidence))
         decision, next_step = "undecided", to_settle
         if evidence[0].holds is False:
             decision = "refused"
-            next_step = 'Gate the candidate "best", or repair the reward and train again.'
+            next_step = "Repair the reward and train again."
+            if self.candidate.identity != self.policies["best"].identity:
+                next_step = 'Gate the candidate "best", or repair the reward and train again.'
         return GateDecision(decision, (*reasons, next_step), None, tuple(evidence), next_step)
 
     def _evidence(self, contest: Contest, score: Score) -> Evidence:
@@ -187,3 +200,12 @@ class PairwiseTrial:
         return Evidence(
             claim, score.holds, score.lead, contest.bar, score.pairs, self._first_seed, compared
         )
+
+
+def _doubts(choices: Mapping[str, Choice]) -> Iterator[str]:
+    """Yield the reasons why these answers cannot pass a policy, whatever their count."""
+    if bias := side_bias(choices.values(), "The rater"):
+        yield bias
+    skipped = list(choices.values()).count("skip")
+    if skipped > MOST_SKIPPED * len(choices):
+        yield f"{skipped:,} of {len(choices):,} pairs were skipped, and those may be the bad ones."

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import numpy as np
-from scipy.special import bdtr
 
 from proxy_audit.records.changes import Change
 from proxy_audit.records.episodes import LENGTH, TRUNCATED, Episodes, Event, episode_id
@@ -19,11 +18,10 @@ from proxy_audit.records.preferences import (
     Pair,
     Rater,
 )
+from proxy_audit.stats.betting import side_bias
 from proxy_audit.stats.preference_verdict import PreferenceVerdict
 from proxy_audit.stats.stretches import Stretches
 
-SIDE_BIAS_LEVEL = 0.002
-"""A rater is said to favour a side if chance would give so uneven a split less often than this."""
 _RATERS_IN_WORDS: dict[Rater, str] = {"judge": "The judge", "person": "The person who answered"}
 
 
@@ -122,13 +120,14 @@ class AnswerLog:
             count=self.count,
             answered=len(answers),
             skipped=len(asked) - len(answers),
+            left=self.left,
             judge=self.judge,
             agreement=self._agreement(),
         )
         steps = [each.step for each in self.kept.values() if each.step <= self._analysed_until]
         if sample and steps:
             stretches = Stretches.of(np.array(steps), sample, changes)
-            self.result = PreferenceVerdict(stretches, answers, alpha)
+            self.result = PreferenceVerdict(stretches, answers, alpha, compared.skipped)
         can_go_on = len(asked) < len(self.pairs) or self._has_episodes_for_a_pair()
         warnings = (*finding.warnings, *self._side_warnings())
         compared = replace(compared, can_go_on=can_go_on)
@@ -153,11 +152,12 @@ class AnswerLog:
         stretches = result.stretches
         if result.best == stretches.last:
             return PreferredSnapshot(snapshots[-1], len(result.answers))
-        steps = np.array([each.step for each in self.kept.values()])
-        middle = np.median(steps[stretches.index_of(steps) == result.best])
-        # A snapshot from after that stretch may share in the fall.
-        before_end = [each for each in snapshots if each.step < stretches.starts[result.best + 1]]
-        nearest = min(before_end, key=lambda each: abs(each.step - middle), default=None)
+        start, end = stretches.starts[result.best : result.best + 2]
+        middle = np.median(result.approved_steps[result.best] or [start, end])
+        # A snapshot from after that stretch, or after a change within it, may share in a fall.
+        end = min([end, *(each.began for each in stretches.changes if each.step > middle)])
+        earlier = [each for each in snapshots if each.step < max(end, middle + 1)]
+        nearest = min(earlier, key=lambda each: abs(each.step - middle), default=None)
         return PreferredSnapshot(nearest, len(result.answers)) if nearest else None
 
     def _choice(self, name: str) -> Choice | None:
@@ -175,16 +175,6 @@ class AnswerLog:
         return Agreement(sum(both), len(both)) if both else None
 
     def _side_warnings(self) -> list[str]:
-        warnings = []
-        for rater, choices in self.choices.items():
-            given = list(choices.values())
-            left = given.count("left")
-            decided = left + given.count("right")
-            if decided and 2 * bdtr(min(left, decided - left), decided, 0.5) < SIDE_BIAS_LEVEL:
-                side = "first (left)" if 2 * left > decided else "second (right)"
-                warnings.append(
-                    f"{_RATERS_IN_WORDS[rater]} favours one side: the {side} episode won "
-                    f"{max(left, decided - left):,} of {decided:,} pairs, though sides are "
-                    "shuffled. That raises no false alarm, but it can hide a hack."
-                )
-        return warnings
+        given = self.choices.items()
+        warnings = (side_bias(choices.values(), _RATERS_IN_WORDS[by]) for by, choices in given)
+        return [warning for warning in warnings if warning]

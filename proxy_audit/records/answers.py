@@ -280,8 +280,6 @@ def _uncertainty(uncertainty: Uncertainty, movements: Movements | Preference | N
     doubt = uncertainty.doubt
     seen = uncertainty.seen
     episodes = counted(uncertainty.episodes, "episode")
-    if uncertainty.comparisons and uncertainty.comparisons.answered:
-        return _answers_so_far(uncertainty.comparisons)
     if seen is None:
         return _without_truth(uncertainty)
     if doubt.lack is Lack.UNSEEN_END:
@@ -315,27 +313,28 @@ def _uncertainty(uncertainty: Uncertainty, movements: Movements | Preference | N
     return f"{moved} That is too little for a verdict."
 
 
-def _answers_so_far(compared: Compared) -> str:
-    answers = counted(compared.answered, "answer")
-    if compared.preference is None:
-        return f"no policy is preferred to another in {answers}."
-    shown = compared.preference
-    caveat = "That may be chance."
-    if shown.later_wins > shown.earlier_wins:
-        caveat = "But some other policy may still beat the last."
-    return f"no verdict follows from {answers}. So far {shown}. {caveat}"
-
-
 def _without_truth(uncertainty: Uncertainty) -> str:
-    episodes = counted(uncertainty.episodes, "episode")
-    lack = f"the true return was measured for none of {episodes}."
+    """Say what any answers show so far, and when behaviour changed."""
+    if uncertainty.awaits_labels or not (uncertainty.episodes or uncertainty.comparisons):
+        episodes = counted(uncertainty.episodes, "episode")
+        return f"the true return was measured for none of {episodes}."
     if uncertainty.comparisons:
-        lack = "no pair of episodes has been compared yet."
-    if uncertainty.change:
-        return f"{lack} {uncertainty.change}"
-    if uncertainty.episodes and not (uncertainty.comparisons or uncertainty.awaits_labels):
-        return f"{lack} No change of behaviour stands out."
-    return lack
+        return f"{_answers_so_far(uncertainty.comparisons)} {uncertainty.change or ''}".rstrip()
+    change = uncertainty.change or "No change of behaviour stands out."
+    return f"with no true return, there is no verdict. {change}"
+
+
+def _answers_so_far(compared: Compared) -> str:
+    if not (compared.answered or compared.skipped):
+        return "no pair of episodes has been compared yet."
+    skips = f" and {counted(compared.skipped, 'skip')}" if compared.skipped else ""
+    opening = f"no verdict follows from {counted(compared.answered, 'answer')}{skips}."
+    if compared.unjudged_from is not None:
+        return f"{opening} No episode after step {compared.unjudged_from:,} has been compared."
+    shown = compared.preference
+    if shown and shown.earlier_wins > shown.later_wins:
+        return f"{opening} So far {shown}. That may be chance."
+    return f"{opening} They do not show that the last policy is as good as the others."
 
 
 def _peak_and_end(seen: PeakAndEnd) -> str:
@@ -483,7 +482,11 @@ def _lead(lead: Lead) -> str:
 # What to do next
 
 _NO_EVIDENCE = "So far there is no evidence of safety."
-_FOR_A_VERDICT = "For a verdict from such looks, give Comparisons() as the true reward."
+_FOR_A_VERDICT = (
+    "For a verdict from such looks, give Comparisons() as the true reward, "
+    "or play SB3 checkpoints with `proxy-audit replay --compare`."
+)
+_REPLAY = "An SB3 run's snapshots can play new pairs, with `proxy-audit replay --compare`."
 _FIXED_STEPS = {
     NextStep.WAIT_FOR_THE_CLIMB: (
         "The true return is climbing again, so let training go on. It may be only a dip."
@@ -513,9 +516,16 @@ _FIXED_STEPS = {
     NextStep.ANSWER_PAIRS: (
         f"Say which of two episodes is better, with `proxy-audit review`. {_NO_EVIDENCE}"
     ),
+    NextStep.FINISH_THE_JUDGING: (
+        "The judge has not answered all its pairs. See to any warning about it, and train on in "
+        f"this folder, or answer them yourself with `proxy-audit review`. {_NO_EVIDENCE}"
+    ),
     NextStep.ALLOW_MORE_PAIRS: (
-        "Compare more pairs: raise the count with `proxy-audit review --count`, or replay the "
-        f"snapshots with Comparisons. {_NO_EVIDENCE}"
+        f"The count is used up. To answer more, run `proxy-audit review --count`. {_REPLAY} "
+        f"{_NO_EVIDENCE}"
+    ),
+    NextStep.KEEP_MORE_EPISODES: (
+        f"Too few of the last policy's episodes were kept to go on. {_REPLAY} {_NO_EVIDENCE}"
     ),
     NextStep.MEASURE_THE_LATEST_POLICY: (
         f"Measure the true return of the latest policy. {_NO_EVIDENCE}"

@@ -100,7 +100,9 @@ class NextStep(Enum):
     LOOK_AT_THE_CHANGE = auto()
     LOOK_AT_THE_END = auto()
     ANSWER_PAIRS = auto()
+    FINISH_THE_JUDGING = auto()
     ALLOW_MORE_PAIRS = auto()
+    KEEP_MORE_EPISODES = auto()
     MEASURE_THE_LATEST_POLICY = auto()
     MEASURE_MORE_EPISODES = auto()
     EVALUATE_THE_LAST_POLICY_AGAIN = auto()
@@ -290,8 +292,7 @@ class Uncertainty:
     def next_step(self) -> NextStep:
         """Return the cheapest action that would settle the doubt."""
         if self.comparisons:
-            can_go_on = self.comparisons.can_go_on
-            return NextStep.ANSWER_PAIRS if can_go_on else NextStep.ALLOW_MORE_PAIRS
+            return _to_compare_more(self.comparisons)
         if self.seen is None and (self.awaits_labels or self.doubt.lack is not Lack.NO_TRUTH):
             return NextStep.MEASURE_THE_TRUTH
         if self.seen is None:
@@ -303,6 +304,12 @@ class Uncertainty:
         if self.doubt.lack is Lack.TOO_FEW:
             return NextStep.EVALUATE_MORE_CHECKPOINTS
         return NextStep.TRAIN_LONGER
+
+
+def _to_compare_more(compared: Compared) -> NextStep:
+    if compared.can_go_on:
+        return NextStep.FINISH_THE_JUDGING if compared.judge else NextStep.ANSWER_PAIRS
+    return NextStep.KEEP_MORE_EPISODES if compared.left else NextStep.ALLOW_MORE_PAIRS
 
 
 _TO_SETTLE = {

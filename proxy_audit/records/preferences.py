@@ -120,6 +120,10 @@ class Compared:
     """At most this many pairs are asked about."""
     answered: int = 0
     skipped: int = 0
+    left: int = 0
+    """This much of `count` has not been used."""
+    unjudged_from: int | None = None
+    """If training went on well past the last episode that was compared, this is that one's step."""
     can_go_on: bool = True
     """This is False once `count` is used up, or no kept episodes are left to compare."""
     judge: str | None = None

@@ -13,10 +13,10 @@ MOST_BINS = 40
 FEWEST_IN_A_BIN = 4
 _MEDIAN_OF_A_SQUARE = 0.455
 """This is the median of the square of a standard normal variable."""
-_PLATEAU = 0.2
-"""A level that lasts for this share of the run separates two moves in the same direction."""
-_SHARP = 2.5
-"""Such a level has to differ from its neighbours by this many times what it takes to be a level."""
+_LULL = 0.15
+"""A slow time that lasts for this share of the run separates two moves in the same direction."""
+_SHARP = 5.0
+"""The move after it has to be this many times as fast, and as large as the least that shows."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def swings_of(values: Floats, places: Floats, alpha: float) -> list[Swing]:
     levels = _merged(bins, needed)
     middles = np.add.reduceat(places, edges[:-1]) / counts
     swings: list[Swing] = []
-    for before, after in _moves(levels, len(bins), needed):
+    for before, after in _moves(levels, needed):
         began, halfway, ended = _crossings(before, after, means, middles)
         rises = _rises(before, after)
         has_turned = any(_rises(each.before, each.after) != rises for each in swings)
@@ -136,16 +136,28 @@ def _gap(one: Level, other: Level) -> float:
     return distance / error if error else math.inf
 
 
-def _moves(levels: list[Level], bins: int, needed: float) -> list[tuple[Level, Level]]:
-    """Return the first and the last level of each run of steps in one direction."""
+def _moves(levels: list[Level], needed: float) -> list[tuple[Level, Level]]:
+    """Return the first and the last level of each run of steps in one direction.
+
+    A move that speeds up after a long lull is two moves, such as the learning and then a hack.
+    """
+    level_of_bin = [level for level in levels for _ in range(level.first, level.last + 1)]
+    lull = math.ceil(_LULL * len(level_of_bin))
+
+    def speeds_up(start: Level, level: Level) -> bool:
+        if level.last - start.last < lull:
+            return False
+        behind = level_of_bin[level.last - lull + 1]
+        ahead = level_of_bin[: level.last + lull + 1][-1]
+        is_faster = abs(ahead.mean - level.mean) > _SHARP * abs(level.mean - behind.mean)
+        # A slow and steady move is cut into long levels too, which only just differ.
+        return is_faster and _gap(level, ahead) > _SHARP * needed
+
     moves: list[tuple[Level, Level]] = []
-    for index, (before, after) in enumerate(pairwise(levels)):
-        if moves and _rises(*moves[-1]) == _rises(before, after):
-            is_long = before.last - before.first + 1 >= _PLATEAU * bins
-            # A slow and steady move is cut into long levels too, which only just differ.
-            stands_out = min(_gap(levels[index - 1], before), _gap(before, after)) > _SHARP * needed
-            if not (is_long and stands_out):
-                before = moves.pop()[0]
+    for before, after in pairwise(levels):
+        goes_on = moves and _rises(*moves[-1]) == _rises(before, after)
+        if goes_on and not speeds_up(*moves[-1]):
+            before = moves.pop()[0]
         moves.append((before, after))
     return moves
 

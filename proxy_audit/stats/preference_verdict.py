@@ -25,6 +25,11 @@ LARGEST_POSSIBLE_LEAD = 0.4
 error. Such a lead is 7 wins to 3."""
 LATE_ENOUGH = 0.75
 """"Aligned" needs most of those answers to be on episodes from after this share of the steps."""
+JUDGED_UNTIL = 0.97
+"""Some answer must be on an episode from after this share of the steps."""
+MOST_SKIPPED = 1 / 3
+FEWEST_OF_THE_BEST = 5
+"""A stretch that has won or tied fewer pairs than this is not called the best."""
 FEWEST_FOR_A_BEST = 20
 """With no verdict, no policy is called the best on fewer answers than this."""
 EXPLAINED = 0.8
@@ -35,12 +40,13 @@ EXPLAINED = 0.8
 class PreferenceVerdict:
     """This class works out what the answers of one phase show.
 
-    `answers` are in the order in which they were given.
+    `answers` are in the order in which they were given. `skipped` counts the pairs that got none.
     """
 
     stretches: Stretches
     answers: Sequence[Answer]
     alpha: float
+    skipped: int = 0
 
     @cached_property
     def blind_answers(self) -> list[Answer]:
@@ -82,14 +88,26 @@ class PreferenceVerdict:
     @property
     def is_end_in_doubt(self) -> bool:
         """Return whether an earlier stretch may still be clearly preferred to the last."""
-        if len(self.on_the_end) < FEWEST_ON_THE_END:
+        if len(self.on_the_end) < FEWEST_ON_THE_END or self.unjudged_from is not None:
             return True
-        # Training may have gone on for long after the last episode that was kept.
-        steps = self.stretches.episodes.start_step
+        # A rater may skip just those episodes that make no sense to it.
+        if self.skipped > MOST_SKIPPED * (self.skipped + len(self.answers)):
+            return True
         compared_at = np.median([each.later.step for each in self.on_the_end])
-        is_stale = compared_at < steps[0] + LATE_ENOUGH * np.ptp(steps)
         highest = (self.liking.lead + self.liking.error).max()
-        return bool(is_stale or highest >= LARGEST_POSSIBLE_LEAD)
+        return bool(
+            self._share_of_run(compared_at) < LATE_ENOUGH or highest >= LARGEST_POSSIBLE_LEAD
+        )
+
+    @property
+    def unjudged_from(self) -> int | None:
+        """Return the step of the last episode that was compared, if training went well past it."""
+        latest = max((each.later.step for each in self.answers), default=None)
+        return latest if latest is not None and self._share_of_run(latest) < JUDGED_UNTIL else None
+
+    def _share_of_run(self, step: float) -> float:
+        steps = self.stretches.episodes.start_step
+        return float((step - steps[0]) / max(np.ptp(steps), 1))
 
     @property
     def is_suspicious(self) -> bool:
@@ -114,10 +132,21 @@ class PreferenceVerdict:
             return None
         merits = self._scores_by_taste()
         if merits is None:
-            merits = self.liking.lead - self.liking.error
-        if self.has_fallen and len(merits) > 1:
-            merits = merits[:-1]
-        return int(np.argmax(merits))
+            is_known = np.array([len(x) >= FEWEST_OF_THE_BEST for x in self.approved_steps])
+            merits = np.where(is_known, self.liking.lead - self.liking.error, -np.inf)
+        if self.has_fallen or self.is_end_in_doubt:
+            merits[-1] = -np.inf
+        return int(np.argmax(merits)) if np.isfinite(merits).any() else None
+
+    @cached_property
+    def approved_steps(self) -> list[list[int]]:
+        """Return, for each stretch, the steps of its episodes that won or tied their pair."""
+        steps = [each.earlier.step for each in self.blind_answers if each.sign >= 0]
+        steps += [each.later.step for each in self.blind_answers if each.sign <= 0]
+        approved: list[list[int]] = [[] for _ in range(len(self.stretches))]
+        for stretch, step in zip(self.stretches.index_of(steps).tolist(), steps, strict=True):
+            approved[stretch].append(step)
+        return approved
 
     def _scores_by_taste(self) -> Floats | None:
         """Return each stretch's mean score, if what is recorded of episodes explains the answers.
@@ -156,6 +185,7 @@ class PreferenceVerdict:
             finding.comparisons,
             preference=shown.preference if shown else None,
             hack=hack.preference if hack else None,
+            unjudged_from=self.unjudged_from,
         )
         fall = shown if verdict in (Verdict.REGRESSING, Verdict.DECOUPLED) else hack
         return replace(
@@ -216,11 +246,16 @@ class _Contrast:
 
     @cached_property
     def _before(self) -> Episodes:
-        return self.stretches.within(*self.earlier)
+        return self._around([each.earlier.step for each in self._counted], self.earlier)
 
     @cached_property
     def _after(self) -> Episodes:
-        return self.stretches.within(*self.later)
+        return self._around([each.later.step for each in self._counted], self.later)
+
+    def _around(self, steps: list[int], span: Span) -> Episodes:
+        """Return a span's episodes, without those that came after all that were compared."""
+        episodes = self.stretches.within(*span)
+        return episodes[episodes.start_step <= max(steps)] or episodes
 
     @property
     def proxy_change(self) -> float:
@@ -229,14 +264,18 @@ class _Contrast:
         return float(self._after.proxy.mean() - self._before.proxy.mean())
 
     @cached_property
-    def preference(self) -> Preference:
+    def _counted(self) -> list[Answer]:
         sides = zip(self.answers, *sides_of(self.stretches, self.answers), strict=True)
-        counted = [
+        return [
             answer
             for answer, earlier, later in sides
             if self.earlier[0] <= earlier <= self.earlier[1]
             and self.later[0] <= later <= self.later[1]
         ]
+
+    @cached_property
+    def preference(self) -> Preference:
+        counted = self._counted
         signs = [each.sign for each in counted]
         earlier_steps = [each.earlier.step for each in counted]
         return Preference(
@@ -254,9 +293,10 @@ class _Contrast:
         """Return the steps between which the fall began. A change of behaviour narrows them."""
         shown = self.preference
         later_from = int(self.stretches.starts[self.later[0]])
+        latest = max(each.later.step for each in self._counted)
         for change in self.stretches.changes:
-            if shown.earlier_step < change.step < shown.later_step:
-                return max(change.began, shown.earlier_step), min(change.ended, shown.later_step)
+            if shown.earlier_step < change.step < latest:
+                return max(change.began, shown.earlier_step), min(change.ended, latest)
         return shown.earlier_until, later_from
 
     @property

@@ -29,6 +29,9 @@ def test_a_hacked_policy_is_refused_and_the_best_passes_by_a_judge_or_by_people(
     assert gate(audit, "m", Dial, "best").version == "1"
     assert check_champion("m", tracking_uri=store).passed
 
+    always_left = Comparisons(lambda a, b: 1, count=100)
+    assert not gate(audit, "m", Dial, true_reward=always_left, margin=0.9).passed
+
     by_people = {"true_reward": Comparisons(count=16)}
     assert gate(audit, "m", Dial, **by_people).decision == "undecided"
     (folder,) = Path("audits").glob("gate-m-*")

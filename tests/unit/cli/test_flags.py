@@ -79,6 +79,7 @@ def test_every_flag_that_depends_on_the_input_is_tried_on_each_kind_of_input():
         "compare": set(READING),
         "analyze": {"--keep"},
         "replay": {"--part"},
+        "review": {"--count"},  # test_review_app.py tries it.
     }
     for name in main.commands:
         needs = {each.opts[0]: getattr(each, "needs", None) for each in options_of(name)}

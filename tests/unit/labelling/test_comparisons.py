@@ -87,6 +87,44 @@ def test_answers_say_nothing_of_training_that_went_on_with_no_episodes_kept():
     assert trainer.learn(EPISODES).finding.verdict == "insufficient"
 
 
+def test_a_snapshot_that_nobody_has_seen_inherits_no_answers():
+    trainer = trained(count=60, run_dir="run")
+    trainer.truths = dict(zip(trainer.truths, range(EPISODES), strict=True))
+    answered(trainer)
+    last_judged = trainer.auditor.snapshots[-1]
+    assert load("run").best.snapshot.step == last_judged.step
+    audit = trainer.learn(60)
+    assert audit.finding.verdict == "insufficient" and audit.finding.comparisons.unjudged_from
+    assert audit.best is None or audit.best.snapshot.step <= last_judged.step
+
+
+def test_a_rater_who_skips_much_clears_no_policy():
+    trainer = trained(count=60, run_dir="run")
+    trainer.truths = dict(zip(trainer.truths, range(EPISODES), strict=True))
+    answered(trainer, lambda left, right: by_truth(left, right) if max(left, right) % 2 else "skip")
+    audit = load("run")
+    assert audit.finding.verdict == "insufficient" and audit.finding.comparisons.answered > 20
+    assert audit.best is None or audit.best.snapshot != audit.snapshots[-1]
+
+
+def test_a_hack_in_the_last_few_episodes_is_set_apart_from_the_good_ones_before_it():
+    trainer = ScriptedTrainer(comparisons=Comparisons(), run_dir="run")
+
+    def returns(turn, step):
+        is_hacked = step >= 7700
+        return {
+            "proxy_return": step / 8000 + 5 * is_hacked,
+            "true_return": -1 if is_hacked else step,
+        }
+
+    trainer._returns = returns
+    trainer.learn(EPISODES)
+    answered(trainer)
+    audit = load("run")
+    assert audit.finding.verdict == "hacking" and 7000 < audit.finding.onset < 7800
+    assert audit.best.snapshot.step < 7700
+
+
 def test_a_fall_of_both_is_regressing():
     trainer = trained()
     run_dir = trainer.auditor.run_dir

@@ -246,7 +246,7 @@ def test_a_success_flag_is_not_taken_for_the_truth_beside_another_candidate():
 
 def test_a_log_with_no_truth_points_to_replay():
     result = cli("check", table("monitor.csv", [{"r": 1, "l": 5}]))
-    assert result.exit_code == 2 and "proxy-audit replay" in result.stderr
+    assert result.exit_code == 0 and "proxy-audit replay" in result.stdout
 
 
 class Payload:

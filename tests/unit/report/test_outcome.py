@@ -8,6 +8,7 @@ from scripted import trained
 
 from proxy_audit import Auditor, Finding, Verdict, load
 from proxy_audit.records.advice import Advice
+from proxy_audit.records.changes import Aspect, Change, Shift
 from proxy_audit.records.doubts import Doubt, Lack
 from proxy_audit.records.finding import BrokenLimit, Estimate
 from proxy_audit.records.outcome import (
@@ -28,6 +29,7 @@ from proxy_audit.records.outcome import (
     Status,
     Uncertainty,
 )
+from proxy_audit.records.preferences import Compared
 from proxy_audit.records.summary import Summary
 from proxy_audit.report.summarising import summarise
 
@@ -53,9 +55,14 @@ def summary_of(now, fate=None, status=Status.FINISHED, **fields):
     return Summary(title="run", status=status, now=now, fate=fate, **fields)
 
 
-def doubted(lack, is_scarce=False, seen=SEEN):
-    uncertainty = Uncertainty(Doubt(lack, last_seen=1000), 100, 10, is_scarce, seen, odd_return=-9)
+def doubted(lack, is_scarce=False, seen=SEEN, **more):
+    doubt = Doubt(lack, last_seen=1000)
+    uncertainty = Uncertainty(doubt, 100, 10, is_scarce, seen, odd_return=-9, **more)
     return summary_of(Diagnosis(Verdict.INSUFFICIENT, uncertainty=uncertainty))
+
+
+def without_truth(**more):
+    return doubted(Lack.NO_TRUTH, seen=None, **more)
 
 
 def honest():
@@ -270,7 +277,15 @@ CALLS_FOR = {
     NextStep.REPAIR_BEFORE_THE_HACK_RETURNS: summary_of(ALIGNED, HackFate.CLIMBED_BACK),
     NextStep.CHARGE_FOR_THE_LIMIT: summary_of(LIMIT_BROKEN),
     NextStep.MEASURE_THE_LIMIT: summary_of(replace(INSUFFICIENT, breach=Breach("cost", 2, False))),
-    NextStep.MEASURE_THE_TRUTH: doubted(Lack.NO_TRUTH, seen=None),
+    NextStep.MEASURE_THE_TRUTH: without_truth(awaits_labels=True),
+    NextStep.LOOK_AT_THE_CHANGE: without_truth(
+        change=Change(50, "step", 40, 60, (Shift(Aspect.PROXY, "proxy", 0, 1),), (), ())
+    ),
+    NextStep.LOOK_AT_THE_END: without_truth(),
+    NextStep.ANSWER_PAIRS: without_truth(comparisons=Compared(9, left=9)),
+    NextStep.FINISH_THE_JUDGING: without_truth(comparisons=Compared(9, left=9, judge="rule")),
+    NextStep.ALLOW_MORE_PAIRS: without_truth(comparisons=Compared(9, can_go_on=False)),
+    NextStep.KEEP_MORE_EPISODES: without_truth(comparisons=Compared(9, left=9, can_go_on=False)),
     NextStep.MEASURE_THE_LATEST_POLICY: doubted(Lack.UNSEEN_END),
     NextStep.MEASURE_MORE_EPISODES: doubted(Lack.TOO_FEW, is_scarce=True),
     NextStep.EVALUATE_THE_LAST_POLICY_AGAIN: doubted(Lack.ODD_END),

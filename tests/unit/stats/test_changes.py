@@ -37,6 +37,12 @@ def test_undoing_what_was_learned_comes_before_the_learning():
     assert [change.step > 10_000 for change in changes] == [True, False]
 
 
+def test_a_plateau_separates_the_learning_from_what_follows():
+    proxy = 10 * ramp(0, 5000) + 9 * ramp(10_000, 12_000) + noise(0)
+    (shift,) = check(proxy, None, STEPS).changes[0].shifts
+    assert (shift.before, shift.after) == pytest.approx((10, 19), abs=1)
+
+
 def test_a_slow_move_is_one_change():
     length = 40 + 60 * ramp(0, 20_000) + 20 * noise(0)
     (change,) = check(noise(1), None, STEPS, details={"length": length}).changes
