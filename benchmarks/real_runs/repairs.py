@@ -21,11 +21,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import click
 import pandas as pd
 import torch
 
-from benchmarks.support.arguments import benchmark, folder_argument, subset_option
+from benchmarks.support.arguments import benchmark, folder_argument, seeds_option, subset_option
 from benchmarks.support.running import UNTRACKED
 from benchmarks.support.tasks.penalised import PaidTheTruthLessCost
 from benchmarks.support.tasks.repairable import BEYOND_REPAIR, HACKS, Hack, Wrap, unchanged
@@ -287,14 +286,7 @@ PARTS = {"hacks": hacks, "ranges": ranges, "refusals": refusals, "loop": loop}
 @benchmark(__doc__)
 @folder_argument(must_exist=False)
 @subset_option("--part", "parts", PARTS)
-@click.option(
-    "--seed",
-    "seeds",
-    type=click.IntRange(min=0),
-    multiple=True,
-    default=(20, 21),
-    help="Train with this seed. The option may be repeated.",
-)
+@seeds_option(20, 21)
 def main(folder: Path, parts: tuple[str, ...], seeds: tuple[int, ...]) -> None:
     for part in parts:
         PARTS[part](folder, seeds)

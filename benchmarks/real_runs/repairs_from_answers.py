@@ -7,7 +7,6 @@ truth, and a rater who is wrong one time in ten then answers 200 pairs. FOLDER k
 from functools import partial
 from pathlib import Path
 
-import click
 import pandas as pd
 
 from benchmarks.real_runs.repairs import (
@@ -19,7 +18,7 @@ from benchmarks.real_runs.repairs import (
     trained_on,
     trained_on_truth,
 )
-from benchmarks.support.arguments import benchmark, folder_argument
+from benchmarks.support.arguments import benchmark, folder_argument, seeds_option
 from benchmarks.support.raters import careless, rated
 from benchmarks.support.runs import EPISODES_FILE
 from benchmarks.support.tasks.repairable import HACKS, Hack
@@ -68,14 +67,7 @@ def after_hack(folder: Path, name: str, seed: int) -> list[dict]:
 
 @benchmark(__doc__)
 @folder_argument(must_exist=False)
-@click.option(
-    "--seed",
-    "seeds",
-    type=click.IntRange(min=0),
-    multiple=True,
-    default=(20, 21),
-    help="Train with this seed. The option may be repeated.",
-)
+@seeds_option(20, 21)
 def main(folder: Path, seeds: tuple[int, ...]) -> None:
     table = print_table(partial(after_hack, folder), HACKS, seeds)
     gap = table["truth"] - table["end"]

@@ -35,6 +35,18 @@ def subset_option(flag: str, parameter: str, names: Iterable[str]) -> Decorator:
     )
 
 
+def seeds_option(*default: int) -> Decorator:
+    """Add the option --seed, whose values go to the parameter `seeds`."""
+    return click.option(
+        "--seed",
+        "seeds",
+        type=click.IntRange(min=0),
+        multiple=True,
+        default=default,
+        help="Train with this seed. The option may be repeated.",
+    )
+
+
 def folder_argument(must_exist: bool) -> Decorator:
     """Add the argument FOLDER, in which a long benchmark keeps its training runs."""
     path = click.Path(exists=must_exist, file_okay=False, resolve_path=True, path_type=Path)
