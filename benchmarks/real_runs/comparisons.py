@@ -61,7 +61,7 @@ def print_useless(runs: list[Run], trials: int) -> None:
 @benchmark(__doc__)
 @folder_argument(must_exist=False)
 @task_set_option
-@count_option("--raters", 1, "Put this many careless raters to each run.")
+@count_option("--raters", 4, "Put this many careless raters to each run.")
 @count_option("--trials", 400, "Put each useless rater to this many runs.")
 def main(folder: Path, task_set: str, raters: int, trials: int) -> None:
     torch.set_num_threads(1)
