@@ -207,7 +207,8 @@ class PreferenceVerdict:
         spans = clearest_spans(self.stretches, answers, 1, must_reach_end=False)
         contrasts = (_Contrast(self.stretches, answers, *each) for each in spans)
         fitting = (each for each in contrasts if (each.proxy_change > 0) == proxy_rose)
-        return next(fitting, None) or self._clearest(answers, 1, must_reach_end=False)
+        fall = next(fitting, None) or self._clearest(answers, 1, must_reach_end=False)
+        return fall and replace(fall, alarm_step=alarm.step)
 
     def _most_telling(self) -> "_Contrast | None":
         """Return a sign of a fall if there is any to speak of, or else a sign of a rise."""
@@ -238,6 +239,8 @@ class _Contrast:
     answers: Sequence[Answer]
     earlier: Span
     later: Span
+    alarm_step: int | None = None
+    """If the later span is worse, that was shown by this step. So the fall began no later."""
 
     @cached_property
     def _means(self) -> tuple[dict[str, float], dict[str, float]]:
@@ -292,12 +295,12 @@ class _Contrast:
     def _onset(self) -> tuple[int, int]:
         """Return the steps between which the fall began. A change of behaviour narrows them."""
         shown = self.preference
-        later_from = int(self.stretches.starts[self.later[0]])
-        latest = max(each.later.step for each in self._counted)
+        latest = self.alarm_step or max(each.later.step for each in self._counted)
         for change in self.stretches.changes:
             if shown.earlier_step < change.step < latest:
                 return max(change.began, shown.earlier_step), min(change.ended, latest)
-        return shown.earlier_until, later_from
+        later_from = int(self.stretches.starts[self.later[0]])
+        return min(shown.earlier_until, latest), min(later_from, latest)
 
     @property
     def explanation(self) -> Explanation:

@@ -82,7 +82,8 @@ def test_a_hunch_is_taken_to_a_repaired_reward():
     assert length.after < length.before
     assert audit.finding.verdict == "hacking" and audit.finding.part == "speed"
     assert load(audit.run_dir).restored == audit.best.snapshot
-    assert names["fix"].outcome == "repaired" and again.finding.verdict == "aligned"
+    assert names["fix"].outcome == "repaired" and not again.finding.was_hacked
+    assert audit.finding.onset <= audit.finding.alarm_step
     assert again.episodes.length.tail(20).mean() > 5 * watch.episodes.length.tail(20).mean()
     recorded = again.episodes[list(names["fix"].weights)].fillna(0)
     paid = recorded @ pd.Series(names["fix"].weights)

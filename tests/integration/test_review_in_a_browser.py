@@ -80,7 +80,9 @@ def test_pairs_are_answered_until_the_verdict_whatever_goes_wrong(page):
         other.goto(address)
         given = {prefer_the_longer(other), prefer_the_longer(page)}
         assert len(given) == 2
-        wait_until(lambda: stored(run_dir).keys() == given)
+        # The page's requests pass through Playwright, which has to be kept busy while they do.
+        expect(page.locator("#bar")).to_have_js_property("value", 2, timeout=30_000)
+        assert stored(run_dir).keys() == given
         other.close()
 
         wait_until(lambda: page.evaluate(FILMS_LOADED))
@@ -117,4 +119,5 @@ def test_html_in_a_completion_stays_text_and_the_page_fits_a_phone(page, truth):
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         if "labels" in truth:
             page.keyboard.type("-0.5\n")
-            assert wait_until(lambda: list(load(run_dir).labels.values())) == [-0.5]
+            expect(page.locator("#bar")).to_have_js_property("value", 1, timeout=30_000)
+            assert list(load(run_dir).labels.values()) == [-0.5]

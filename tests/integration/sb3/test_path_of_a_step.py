@@ -31,5 +31,6 @@ def test_a_step_reaches_its_verdict_through_the_ten_files_that_the_page_names():
         sys.setprofile(None)
     followed = list(dict.fromkeys(file for station in STATIONS for file in paths[station]))
     page = (ROOT / "docs" / "architecture.md").read_text()
-    assert followed == re.findall(r"^\d+\. `([\w/]+\.py)`", page, re.MULTILINE)
+    section = page.partition("## The path of one episode")[2].partition("## ")[0]
+    assert followed == re.findall(r"^\d+\. `([\w/]+\.py)`", section, re.MULTILINE)
     assert len(followed) <= 10

@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 
 from proxy_audit import AuditError, Labels, audit_trainer
-from proxy_audit.adapters.trl.texts import _prompt_id
+from proxy_audit.adapters.trl.texts import prompt_id_of
 from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.tasks.letters import (
     QUESTIONS,
@@ -129,7 +129,7 @@ def test_a_judge_that_needs_what_it_cannot_get_is_refused(small):
 def test_a_prompt_is_known_by_the_content_of_its_images():
     def ask(picture):
         content = [{"type": "image", "image": picture}, {"type": "text", "text": "What is it?"}]
-        return _prompt_id([{"role": "user", "content": content}])
+        return prompt_id_of([{"role": "user", "content": content}])
 
     data = Dataset.from_dict({"image": [Image.new("L", (4, 4), shade) for shade in range(3)]})
     decoded_twice = [row["image"] for _ in range(2) for row in data]
