@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import shutil
@@ -15,6 +16,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(100_000)  # With the frameworks loaded, collecting took a tenth of the time.
 
 
 @pytest.hookimpl(tryfirst=True)
