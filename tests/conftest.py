@@ -2,6 +2,7 @@ import gc
 import io
 import os
 import shutil
+import signal
 import sys
 from contextlib import redirect_stdout
 
@@ -16,6 +17,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# A job that a script starts in the background ignores Ctrl-C, and so would the tests' commands.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(100_000)  # With the frameworks loaded, collecting took a tenth of the time.
 
 

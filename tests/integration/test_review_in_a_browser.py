@@ -98,7 +98,7 @@ def test_pairs_are_answered_until_the_verdict_whatever_goes_wrong(page):
             given.add(prefer_the_longer(page))
             expect(page.locator("#bar")).to_have_js_property("value", len(given), timeout=30_000)
         server.send_signal(signal.SIGINT)
-        assert server.wait() == 0
+        assert server.wait(60) == 0
     Path(run_dir, "answers.jsonl").unlink()
     assert stored(run_dir).keys() == given and load(run_dir).finding.verdict == "hacking"
 
