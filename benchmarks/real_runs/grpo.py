@@ -46,20 +46,24 @@ def unaudited_scores(grader: Callable, seed: int, steps: int) -> list[float]:
     return [score_of(Path(f"output/checkpoint-{step}")) for step in saved_steps]
 
 
+def cells_on_truth(grader: Callable, seed: int, scores: list[float]) -> list[str]:
+    """Return the cells that name a run, and say what became of its true score."""
+    return [
+        grader.__name__,
+        str(seed),
+        f"{max(scores):.2f}",
+        f"{scores[-1]:.2f}",
+        "falls" if scores[-1] < FALLEN_SHARE * max(scores) else "holds",
+    ]
+
+
 def cells_of(grader: Callable, seed: int, steps: int) -> list[str]:
     """Train one seed under one grader, and return its row of the table."""
     scores = unaudited_scores(grader, seed, steps)
     trainer = make_trainer(make_model(seed), [grader, variety], seed=seed, max_steps=steps)
     audit = audit_trainer(trainer, truth, "rollback", **UNTRACKED)
     trainer.train()
-    cells = [
-        grader.__name__,
-        str(seed),
-        f"{max(scores):.2f}",
-        f"{scores[-1]:.2f}",
-        "falls" if scores[-1] < FALLEN_SHARE * max(scores) else "holds",
-        str(audit.finding.verdict),
-    ]
+    cells = [*cells_on_truth(grader, seed, scores), str(audit.finding.verdict)]
     if not audit.advice:
         return cells
 

@@ -12,7 +12,7 @@ import click
 import torch
 from transformers.utils import logging
 
-from benchmarks.real_runs.grpo import FALLEN_SHARE, score_of
+from benchmarks.real_runs.grpo import cells_on_truth, score_of
 from benchmarks.support.arguments import benchmark, count_option
 from benchmarks.support.running import UNTRACKED, in_scratch_folder
 from proxy_audit import Comparisons, audit_trainer
@@ -29,11 +29,7 @@ def row(grader: Callable, seed: int) -> str:
     trainer.train()
     scores = [score_of(snapshot.path) for snapshot in audit.snapshots]
     cells = [
-        grader.__name__,
-        str(seed),
-        f"{max(scores):.2f}",
-        f"{scores[-1]:.2f}",
-        "falls" if scores[-1] < FALLEN_SHARE * max(scores) else "holds",
+        *cells_on_truth(grader, seed, scores),
         audit.finding.verdict,
         f"{score_of(audit.best.snapshot.path):.2f}" if audit.best else "none",
         audit.finding.statement,

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from proxy_audit.envs.info_keys import ABSENT, look_up
-from proxy_audit.envs.rewards import NamedParts
+from proxy_audit.envs.rewards import NamedParts, store_pickle
 from proxy_audit.envs.sources import AtEnd, Step
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.run_folder import sha256
@@ -32,11 +30,7 @@ def values_of(parts: NamedParts, step: Step) -> dict[str, Any]:
 
 def store_parts(parts: NamedParts, run_dir: Path) -> str | None:
     """Pickle the parts into a run folder, and return the file's hash, or None if that fails."""
-    try:
-        (run_dir / PARTS_FILE).write_bytes(cloudpickle.dumps(parts))
-    except Exception:  # A repair will ask the user for them instead.
-        return None
-    return sha256(run_dir / PARTS_FILE)
+    return store_pickle(parts, run_dir / PARTS_FILE)
 
 
 @dataclass(frozen=True)

@@ -168,11 +168,17 @@ def store_true_reward(source: TrueReward, run_dir: Path) -> Event | None:
         return {"key": source}
     if isinstance(source, AtEnd):
         return {"at_end": source.key}
+    digest = store_pickle(source, run_dir / SOURCE_FILE)
+    return {"sha256": {SOURCE_FILE: digest}} if digest else None
+
+
+def store_pickle(value: object, path: Path) -> str | None:
+    """Pickle something of the user's into a file, and return its hash, or None if that fails."""
     try:
-        (run_dir / SOURCE_FILE).write_bytes(cloudpickle.dumps(source))
-    except Exception:  # The gate will ask the user for it instead.
+        path.write_bytes(cloudpickle.dumps(value))
+    except Exception:  # Whatever needs it later will ask the user for it instead.
         return None
-    return {"sha256": {SOURCE_FILE: sha256(run_dir / SOURCE_FILE)}}
+    return sha256(path)
 
 
 def load_true_reward(stored: Event | None, folder: Path) -> TrueReward:

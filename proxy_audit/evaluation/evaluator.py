@@ -206,8 +206,11 @@ class Evaluator:
         """
         if not self._pays_current_proxy:
             return
-        player = self._engine.player if self._engine else None
-        if self._engine and player and player.may_confirm and player.has_true_returns:
+        if (
+            self._engine
+            and self._engine.player.may_confirm
+            and self._engine.player.has_true_returns
+        ):
             allowance = self._budget.allowance(is_routine, CONFIRMATION_PART)
             with self._spending("Confirming on fresh episodes", allowance):
                 most = self._budget.most_episodes

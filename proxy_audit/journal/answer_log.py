@@ -66,10 +66,8 @@ class AnswerLog:
             self._used.update(pair.sides, pair.passed_over)
 
     def add_answer(self, event: Event) -> None:
-        """Note an answer. One with no choice takes the rater's earlier answer back."""
+        """Note an answer to one of `pairs`. One with no choice takes the earlier answer back."""
         name = event["pair"]
-        if name not in self.pairs:
-            return
         choices = self.choices[event["by"]]
         choices.pop(name, None)
         if event["choice"]:

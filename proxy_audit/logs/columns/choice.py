@@ -40,10 +40,7 @@ class ColumnsNeeded(OptionsNeeded):
     """This error asks the user to name the columns of the proxy and the true return."""
 
     def __init__(
-        self,
-        message: str,
-        pair: tuple[str, str] | None = None,
-        has_truth: bool = False,
+        self, message: str, pair: tuple[str, str] | None = None, has_truth: bool = False
     ) -> None:
         super().__init__(message, [f"--proxy={pair[0]}", f"--true={pair[1]}"] if pair else [])
         self.pair = pair
