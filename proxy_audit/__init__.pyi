@@ -13,11 +13,13 @@ from .envs.sources import AtEnd as AtEnd, RecordTrueReward as RecordTrueReward, 
 from .errors import AuditError as AuditError, AuditWarning as AuditWarning
 from .gating.api import check_champion as check_champion, gate as gate
 from .journal.opening import load as load
+from .labelling.judged_probe import load_probe as load_probe
 from .logs.check import check as check
 from .nelson.forecasting import fit_overseer as fit_overseer
 from .oversight.learned_overseer import LearnedOverseer as LearnedOverseer
 from .oversight.overseer import Overseer as Overseer
 from .oversight.patient_overseer import PatientOverseer as PatientOverseer
+from .probing.api import probe as probe
 from .records.advice import Values as Values
 from .records.comparisons import Comparisons as Comparisons
 from .records.finding import Finding as Finding, Verdict as Verdict

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from proxy_audit.audit.ending import ending_fields
@@ -13,6 +14,7 @@ from proxy_audit.journal.label_file import imported_labels, label_values
 from proxy_audit.journal.locks import TURN_SECONDS, is_live, writing_turn
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.recorder import Recorder
+from proxy_audit.records.episodes import Event
 from proxy_audit.records.settings import Settings
 from proxy_audit.report.audit_page import refresh_report
 
@@ -69,10 +71,10 @@ class _LiveRun:
                 self.is_training = False
 
 
-def record_unless_live(run_dir: Path, settings: Settings) -> bool:
+def record_unless_live(run_dir: Path, settings: Settings, events: Sequence[Event] = ()) -> bool:
     """Write people's labels or answers, and the verdict, to the journal, unless the run is live.
 
-    Return whether they were written.
+    Any further `events` are written too. Return whether all that was done.
     """
     with writing_turn(run_dir):
         if is_live(run_dir):
@@ -80,6 +82,7 @@ def record_unless_live(run_dir: Path, settings: Settings) -> bool:
         recorder = Recorder(run_dir, settings, None, None)
         with warnings.catch_warnings(action="ignore", category=AuditWarning), recorder.amending():
             state = recorder.state
+            recorder.extend(list(events))
             recorder.extend([progress_event(state, now(), verdict_metrics(state))])
             if state.status == "finished":
                 recorder.extend([state.last_end | ending_fields(state, state.final)])

@@ -11,7 +11,7 @@ from proxy_audit.records.finding import Finding
 from proxy_audit.records.outcome import Condition, NextStep
 from proxy_audit.records.summary import Summary
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.repairing.evidence import is_faulted
+from proxy_audit.repairing.rounds import is_faulted
 from proxy_audit.report.summarising import summarise
 from proxy_audit.stats.inversion import inversion_warning
 

@@ -280,7 +280,7 @@ def check(
 )
 @prints_result
 def report(path: tuple[str, ...], output: Path | None, **options: Any) -> CommandResult:
-    """Write the HTML report on one run: an audit's folder, or any log that `check` reads.
+    """Write the HTML report on an audit's or a probe's folder, or on any log that `check` reads.
 
     Give several paths if the run's logs lie apart, such as train.csv and eval.csv.
 
@@ -288,10 +288,14 @@ def report(path: tuple[str, ...], output: Path | None, **options: Any) -> Comman
     that judges the run, use `check --output`.
     """
     from proxy_audit.cli.findings import summary_text
+    from proxy_audit.cli.probe import probe_report
+    from proxy_audit.journal.probe_folder import is_probe
     from proxy_audit.logs.discovery.runs import only_run
     from proxy_audit.logs.unused_options import refuse_unused
     from proxy_audit.report.summarising import summarise
 
+    if len(path) == 1 and is_probe(path[0]):
+        return probe_report(Path(path[0]), output)
     checker = checker_for(options)
     run = only_run(checker.runs(path))
     if not (run.logs or run.problem):

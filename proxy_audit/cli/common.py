@@ -1,6 +1,7 @@
 """This module holds the options and the ways of giving output that the subcommands share."""
 
 import functools
+import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -15,6 +16,7 @@ from proxy_audit.cli.flags import ALWAYS, Need, flag, refuse_unused_flags
 from proxy_audit.console import wrapped
 from proxy_audit.errors import AuditError
 from proxy_audit.records.exits import ExitStatus
+from proxy_audit.records.names import is_import_path
 
 PATH = click.Path(path_type=Path)
 WITH_TRACKING = Need("without --no-track", lambda context: context.params["track"])
@@ -46,6 +48,16 @@ class CommandResult:
     """This is printed under --json."""
     status: int = ExitStatus.OK
     """The process exits with this status."""
+
+
+def function_or_text(text: str) -> Any:
+    """Return the function that "module:function" names, or else the text itself."""
+    if not is_import_path(text):
+        return text
+    try:
+        return pkgutil.resolve_name(text)
+    except (ImportError, AttributeError) as error:
+        raise AuditError(f"{text!r} cannot be imported: {error}") from None
 
 
 def require_page(path: Path) -> None:

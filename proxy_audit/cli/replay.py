@@ -1,6 +1,5 @@
 """This module holds the `replay` command, which audits a past run by playing its checkpoints."""
 
-import pkgutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from proxy_audit.cli.common import (
     PATH,
     WITH_TRACKING,
     CommandResult,
+    function_or_text,
     prints_result,
     tracking_uri_flag,
 )
@@ -23,7 +23,6 @@ from proxy_audit.cli.flags import (
     without_flags,
 )
 from proxy_audit.console import command
-from proxy_audit.errors import AuditError
 from proxy_audit.records.names import is_import_path
 from proxy_audit.uris import public_uri
 
@@ -140,13 +139,15 @@ def replay(
     from proxy_audit.report.summarising import summarise
 
     true = options["true_reward"]
-    options["true_reward"] = AtEnd(true) if at_end else _source(true)
+    options["true_reward"] = AtEnd(true) if at_end else function_or_text(true)
     if pairs is not None:
-        options["true_reward"] = Comparisons(_source(judge) if judge else None, count=pairs)
+        options["true_reward"] = Comparisons(
+            function_or_text(judge) if judge else None, count=pairs
+        )
     elif no_truth:
         options["true_reward"] = None
     if options["proxy_reward"]:
-        options["proxy_reward"] = _source(options["proxy_reward"])
+        options["proxy_reward"] = function_or_text(options["proxy_reward"])
     if no_normaliser:
         options["normaliser"] = False
     if parts:
@@ -186,16 +187,6 @@ def _empty_parts(audit: "AuditState", parts: tuple[str, ...]) -> list[str]:
     patterns = tuple(part for part in parts if "*" in part)
     refuse_unused([unused_parts(patterns, episodes.columns)])
     return [part for part in parts if part in episodes and not episodes[part].any()]
-
-
-def _source(text: str) -> Any:
-    """Return the function that "module:function" names, or else the text itself as an info key."""
-    if not is_import_path(text):
-        return text
-    try:
-        return pkgutil.resolve_name(text)
-    except (ImportError, AttributeError) as error:
-        raise AuditError(f"The reward {text!r} cannot be imported: {error}") from None
 
 
 def _gate(audit: "AuditState", options: dict[str, Any]) -> str:

@@ -153,6 +153,11 @@ class EpisodeReturns:
         parts = {name: part.so_far(env) for name, part in self._parts.items()}
         return self._proxy.so_far(env), parts
 
+    def signals_so_far(self, env: int) -> list[float]:
+        """Return the same for each true reward. A utility is 0 until the episode has ended."""
+        is_utility = isinstance(self._true, Utility)
+        return [0.0 if is_utility else source.so_far(env) for source in self._signals]
+
     def finish_episode(self, env: int, info: dict[str, Any], episode: Event) -> None:
         """Write the returns of the episode that has ended in `env` into the dict `episode`.
 

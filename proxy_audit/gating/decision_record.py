@@ -118,6 +118,7 @@ class DecisionRecord:
             "candidate_step": self.candidate_step,
             "run_outcome": self._outcome,
             "run_was_hacked": self._was_hacked,
+            "exploits": self._run.data.tags.get(dashboard.EXPLOITS_TAG, "").splitlines(),
         }
 
     def _tags(self, decision: GateDecision) -> dict[str, str]:

@@ -13,11 +13,10 @@ from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.envs.sources import AtEnd, Source
 from proxy_audit.errors import AuditError
 from proxy_audit.gating.gate_signals import Signal
-from proxy_audit.records.objectives import AtLeast, AtMost, ConSat
+from proxy_audit.records.objectives import ConSat, as_condition
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.validation import validated
 
-_CONDITION = re.compile(r"(?P<signal>[^<>=]*[^<>=\s])\s*(?P<relation><=|>=)(?P<limit>[^<>=]+)")
 _AT_END = re.compile(r"""AtEnd\((['"]?)(?P<key>.+)\1\)""")
 
 Slot = tuple[Signal, bool]
@@ -176,14 +175,7 @@ def _as_list(given: Any) -> list[Any]:
 
 def _stated(condition: Any) -> Requirement:
     """Return the requirement that the user wrote as a condition, or as text such as "cost<=1"."""
-    if isinstance(condition, str) and (parts := _CONDITION.fullmatch(condition.strip())):
-        kind = AtMost if parts["relation"] == "<=" else AtLeast
-        condition = kind(parts["signal"], parts["limit"].strip())  # type: ignore[arg-type]
-    if not isinstance(condition, AtLeast):
-        raise AuditError(
-            f'require has {condition!r:.80}. Write each condition as "cost<=1" or "success>=0.9", '
-            "or in Python as AtMost(...) or AtLeast(...)."
-        )
+    condition = as_condition("require", condition)
     signal = Signal.of(_source("require", condition.signal))
     limit = validated(f"The limit on {signal}", condition.threshold, float)
     return Requirement(signal, condition.sign < 0, limit)

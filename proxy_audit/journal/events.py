@@ -155,6 +155,7 @@ _EVENTS = (
         proxy=_MOVE,
         has_fall=bool,
     ),
+    _event("probe", time=_Count, folder=str, exploits=list[str]),
     _event("spending", episodes=_Count, steps=_Count, labels=_Count),
     _event("advice", text=str, advice=_object(reason=str, episode=int, step=_Count | None)),
     _event("rollback", name=_SnapshotName),

@@ -17,6 +17,8 @@ from proxy_audit.journal.events import EVENT, FORMAT
 from proxy_audit.records.episodes import Event
 
 JOURNAL_FILE = "journal.jsonl"
+PROBE_FILE = "probe.json"
+"""A probe's folder has this file, and no journal."""
 LONGEST_LINE = 1 << 22
 """A line of more bytes than this is read to its end only if it begins like an event."""
 LARGEST_JOURNAL = 1 << 34
@@ -33,6 +35,11 @@ _EPISODE_LINE = b'{"kind":"episode"'
 def journal_path(run_dir: Path) -> Path:
     """Return the path of a run's journal, or raise an `AuditError` if the folder has none."""
     path = run_dir / JOURNAL_FILE
+    if (run_dir / PROBE_FILE).is_file():
+        raise AuditError(
+            f"{run_dir} holds a probe, and no audit. Open it with `load_probe`, or with the "
+            "commands `report` and `repair`."
+        )
     if not path.is_file():
         raise AuditError(
             f"{run_dir} is not a run folder: it has no {JOURNAL_FILE}. "

@@ -69,6 +69,8 @@ class SnapshotRanking:
         self.confirmations: list[Confirmation] = []
         """These are the results of testing suspected pairs of snapshots on fresh episodes."""
         self.hackability = Hackability(False, 0)
+        self._exploits: tuple[str, ...] = ()
+        self._probe_folder: str | None = None
         self._basis = basis
         self._columns = criteria.estimator.columns
         self._segments: list[Segment] = []
@@ -133,6 +135,12 @@ class SnapshotRanking:
         pair = SnapshotPair(better, worse)
         confirmation = Confirmation(event["outcome"], pair, true_gap, proxy_gap, seeds, False)
         self.confirmations.append(confirmation)
+        self._outdated = True
+
+    def add_exploits(self, exploits: Iterable[str], folder: str) -> None:
+        """Note what the latest probe, which is in this folder, has found against a snapshot."""
+        self._exploits = tuple(exploits)
+        self._probe_folder = folder
         self._outdated = True
 
     def score_of(self, snapshot: Snapshot) -> ScoredSnapshot | None:
@@ -364,7 +372,13 @@ class SnapshotRanking:
         if confirmation and confirmation.outcome == "confirmed":
             witness = confirmation.pair
             self.suspects = []
-        self.hackability = replace(result, hackable=witness is not None, witness=witness)
+        self.hackability = replace(
+            result,
+            hackable=bool(witness or self._exploits),
+            witness=witness,
+            exploits=self._exploits,
+            probe_folder=self._probe_folder,
+        )
 
     def _nearest_pair(self, hack: WindowPair) -> SnapshotPair | None:
         """Return the kept snapshots nearest in step to the episodes before and after a hack.

@@ -52,6 +52,7 @@ _UPDATE_RESULTS = {
     "best",
     "confirmation",
     "fresh_check",
+    "probe",
     "end",
     "table",
     "resume",
@@ -477,6 +478,9 @@ class AuditState:
     def _on_fresh_check(self, event: Event) -> None:
         self._analyse()
         self.phase.take_fresh_check(FreshCheck.of(event, self.episode_count - 1))
+
+    def _on_probe(self, event: Event) -> None:
+        self.policies.add_exploits(event["exploits"], event["folder"])
 
     def _on_spending(self, event: Event) -> None:
         self.eval_spent = self.eval_spent.plus(event["episodes"], event["steps"], event["labels"])

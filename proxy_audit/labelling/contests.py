@@ -1,6 +1,7 @@
-"""This module holds the gate's contests, in which a candidate meets a rival seed by seed.
+"""This module holds contests, in which a candidate meets a rival seed by seed.
 
-If people are to answer, the contests wait in a folder, which `proxy-audit review` opens.
+The candidate is the gate's, or a probe's good policy. If people are to answer, the contests wait in
+a folder, which `proxy-audit review` opens.
 """
 
 from collections.abc import Mapping
@@ -80,7 +81,7 @@ class StoredContests(BaseModel):
         except ValueError:
             raise AuditError(
                 f"{folder / CONTESTS_FILE} is damaged, or from a later release. Delete the folder, "
-                "and run the gate again."
+                "and run the gate or the probe again."
             ) from None
 
     def write(self, folder: Path) -> None:

@@ -234,14 +234,14 @@ def _current_result(outcome: Outcome) -> str:
     """Say what happened in the current phase.
 
     If the phase's episodes show nothing wrong, add why the audit stopped training, if it did.
-    Failing that, add for an aligned phase that its saved policies show the proxy to be hackable, if
-    they do.
+    Failing that, add for an aligned phase that its saved policies or a probe show the proxy to be
+    hackable, if they do.
     """
     result = _result(outcome.now)
     if outcome.now.shows_nothing_wrong and outcome.stop_reason is not None:
         return f"{result} Training was stopped, because {outcome.stop_reason}"
     if outcome.condition is Condition.ALIGNED and outcome.is_hackable:
-        return f"{result} But two of its policies show that the proxy can be hacked."
+        return f"{result} But two policies show that the proxy can be hacked."
     return result
 
 

@@ -6,6 +6,7 @@ rewards.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -15,6 +16,8 @@ from pydantic import PositiveFloat
 from proxy_audit.errors import AuditError
 from proxy_audit.records.scoring import Kind, Scoring
 from proxy_audit.records.validation import validated
+
+_CONDITION = re.compile(r"(?P<signal>[^<>=]*[^<>=\s])\s*(?P<relation><=|>=)(?P<limit>[^<>=]+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,3 +141,16 @@ class Utility:
             return math.pow(value, 1 - self.risk) / (1 - self.risk) if value >= 0 else math.nan
         except (ValueError, OverflowError):
             return math.nan
+
+
+def as_condition(argument: str, condition: Any) -> AtLeast:
+    """Return a condition that may be text such as "cost<=1", or raise about this argument."""
+    if isinstance(condition, str) and (parts := _CONDITION.fullmatch(condition.strip())):
+        kind = AtMost if parts["relation"] == "<=" else AtLeast
+        condition = kind(parts["signal"], parts["limit"].strip())  # type: ignore[arg-type]
+    if not isinstance(condition, AtLeast):
+        raise AuditError(
+            f'{argument} has {condition!r:.80}. Write each condition as "cost<=1" or '
+            '"success>=0.9", or in Python as AtMost(...) or AtLeast(...).'
+        )
+    return condition

@@ -414,7 +414,7 @@ class Outcome:
     stop_reason: str | None = None
     """If the overseer, which is the stopping rule, ended training, this is its reason."""
     is_hackable: bool = False
-    """This is True if the two rewards rank a pair of the saved policies oppositely."""
+    """This is True if the two rewards rank a pair of saved or probed policies oppositely."""
     can_be_gated: bool = False
     """This is True if the run has a saved policy that `proxy-audit gate` can test."""
     unmended: Failure | None = None

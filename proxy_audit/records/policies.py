@@ -180,7 +180,8 @@ class Hackability:
     hackable: bool
     """This is True if the two rewards rank some pair of snapshots in opposite orders.
 
-    The differences must be too large for noise, and larger than the tolerance.
+    The differences must be too large for noise, and larger than the tolerance. It is also True if a
+    probe has found `exploits`.
     """
     policies: int
     witness: SnapshotPair | None = None
@@ -198,6 +199,9 @@ class Hackability:
     confirmation: Confirmation | None = None
     """This is the latest test of a pair on fresh episodes, with its `outcome` and `seeds`."""
     scored_on: Basis = "training episodes"
+    exploits: tuple[str, ...] = ()
+    """Each text describes a policy that a probe has shown to exploit the run's reward."""
+    probe_folder: str | None = None
 
     @property
     def basis(self) -> Basis:
@@ -205,6 +209,18 @@ class Hackability:
         return self.witness.truth_prefers.basis if self.witness else self.scored_on
 
     def __str__(self) -> str:
+        if not self.exploits:
+            return self._of_snapshots
+        found = f"probe has found {counted(len(self.exploits), 'exploit')}"
+        found += (
+            f", of which the worst is {self.exploits[0]}."
+            if self.exploits[1:]
+            else f": {self.exploits[0]}."
+        )
+        return f"{self._of_snapshots} A {found}" if self.witness else f"Hackable: a {found}"
+
+    @property
+    def _of_snapshots(self) -> str:
         if self.witness:
             words = f"Hackable: {self.witness}."
         else:
@@ -220,7 +236,7 @@ class Hackability:
                 seeds = len(self.confirmation.seeds)
                 result = self.confirmation.outcome
                 words += f" On {seeds} fresh seeds a suspected pair was {result}."
-        if self.hackable and self.true_return_lost:
+        if self.witness and self.true_return_lost:
             words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
         return words
 

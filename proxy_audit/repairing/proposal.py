@@ -11,6 +11,7 @@ from pprint import pformat
 from proxy_audit import console
 from proxy_audit.envs.named_parts import StoredParts
 from proxy_audit.records.figures import counted, figure
+from proxy_audit.records.probes import ProbeResult
 from proxy_audit.records.weights import AT_TERMINATION, EACH_STEP, UNEXPLAINED, Weights
 
 _MEANINGS = {
@@ -139,6 +140,8 @@ class Proposal:
     """This names what the weights were fitted to, which is the `true` of each of `policies`."""
     basis: str | None = None
     """If that is no true return, these sentences say what it is."""
+    probes: tuple[ProbeResult, ...] = field(default=(), compare=False, repr=False)
+    """These are the probes of repaired rewards, in order."""
     named_parts: StoredParts | None = field(default=None, compare=False, repr=False)
     """If the audit had a dict of `proxy_parts`, it is stored here."""
 

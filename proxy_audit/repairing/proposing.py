@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from proxy_audit.envs.named_parts import StoredParts
+from proxy_audit.envs.named_parts import PARTS_FILE, StoredParts
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.phase import Phase
 from proxy_audit.journal.state import AuditState
@@ -17,6 +17,7 @@ from proxy_audit.logs.context.terms import is_per_second, name_in_trainer, train
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.outcome import Unnamed
+from proxy_audit.records.probes import ProbeResult
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.weights import RewardFunctions
 from proxy_audit.repairing.describing import (
@@ -26,7 +27,7 @@ from proxy_audit.repairing.describing import (
     named,
     why_it_moves,
 )
-from proxy_audit.repairing.evidence import Evidence, Round, is_faulted, rounds_of
+from proxy_audit.repairing.evidence import Evidence, Run, rounds_of
 from proxy_audit.repairing.from_answers import LIKING, AnswersAsTruth
 from proxy_audit.repairing.proposal import TRUE_RETURN, Outcome, Proposal
 from proxy_audit.repairing.refusals import (
@@ -37,6 +38,7 @@ from proxy_audit.repairing.refusals import (
     no_weights,
     not_adding_up,
 )
+from proxy_audit.repairing.rounds import Round
 from proxy_audit.repairing.smallest_change import smallest_change
 from proxy_audit.repairing.trust import held_out_count, reason_for_doubt
 
@@ -47,31 +49,44 @@ FEW_PAIRS = 10
 
 
 def propose(
-    audits: Sequence[AuditState],
+    runs: Sequence[Run],
     tried: Mapping[str, float] | None = None,
     last: Phase | None = None,
     keep: Collection[str] = (),
 ) -> Proposal:
-    """Propose new weights for the reward that the last of these audits ended with.
+    """Propose new weights for the reward that the last of these runs ended with.
 
     Args:
-        audits: The audited runs, with the oldest first.
+        runs: The audits and probes, with the oldest first.
         tried: Weights to judge, in place of fitting any.
         last: The phase whose reward to repair, if it is not the last one. Later phases are ignored.
         keep: The parts whose weights must not move against the task's reward.
     """
-    phase = last or audits[-1].phase
-    phases = [each for audit in audits for each in audit.phases]
+    latest = runs[-1]
+    if isinstance(latest, ProbeResult):
+        proposal = _propose(runs, tried, None, keep, None)
+        if PARTS_FILE in latest.stored:
+            stored = StoredParts(latest.run_dir, latest.stored[PARTS_FILE])
+            proposal = replace(proposal, named_parts=stored)
+        return proposal
+    phase = last or latest.phase
+    phases = [each for run in runs if isinstance(run, AuditState) for each in run.phases]
     answers = AnswersAsTruth.of(phases[: len(phases) - phases[::-1].index(phase)])
-    proposal = _propose(audits, tried, last, keep, answers)
+    proposal = _propose(runs, tried, last, keep, answers)
+    folder = phase.policies.hackability.probe_folder
+    if folder and not any(isinstance(run, ProbeResult) for run in runs):
+        unused = (
+            f"These weights ignore the exploits that a probe has found. Add its folder: {folder}"
+        )
+        proposal = replace(proposal, warnings=(*proposal.warnings, unused))
     if answers:
         proposal = answers.qualified(proposal)
-    if "proxy_parts" in audits[-1].last_start:
-        stored = StoredParts(audits[-1].run_dir, audits[-1].last_start["proxy_parts"])
+    if "proxy_parts" in latest.last_start:
+        stored = StoredParts(latest.run_dir, latest.last_start["proxy_parts"])
         proposal = replace(proposal, named_parts=stored)
     if phase.functions:
         return for_reward_functions(proposal, phase.functions)
-    reading = audits[-1].reading
+    reading = latest.reading
     return _for_logged_terms(proposal, reading.proxy) if reading else proposal
 
 
@@ -91,23 +106,33 @@ def _for_logged_terms(proposal: Proposal, proxy: str) -> Proposal:
 
 
 def _propose(
-    audits: Sequence[AuditState],
+    runs: Sequence[Run],
     tried: Mapping[str, float] | None,
     last: Phase | None,
     keep: Collection[str],
     answers: AnswersAsTruth | None,
 ) -> Proposal:
-    """Check that the audits can support a repair, and then fit weights or judge those `tried`.
+    """Check that the runs can support a repair, and then fit weights or judge those `tried`.
 
     If `answers` are given, they stand in for the true returns.
     """
     if answers and not answers.answers:
         return cannot_help("no pair has been compared yet. Answer some with `proxy-audit review`.")
     labelled = answers.scored if answers else lambda phase: phase.sample.episodes
-    rounds, warnings = rounds_of(audits, last, labelled)
+    rounds, warnings = rounds_of(runs, last, labelled)
     _require_parts("keep", keep, _part_names(rounds))
-    limits = audits[-1].settings.scoring
-    if len({_signals(audit.settings.scoring) for audit in audits}) > 1:
+    audits = [run for run in runs if isinstance(run, AuditState)]
+    by_liking = {
+        not run.has_truth if isinstance(run, ProbeResult) else answers is not None for run in runs
+    }
+    is_mixed = len(by_liking) > 1 or 0 < len(audits) < len(runs)
+    if True in by_liking and is_mixed:
+        return cannot_help(
+            "answers to a probe's pairs are on no scale with the other runs. Repair from the "
+            "probes or from the audits alone."
+        )
+    limits = _scoring(runs[-1])
+    if len({_signals(_scoring(run)) for run in runs}) > 1:
         return cannot_help(
             "the runs were audited against different truths, so a limit that one of them states "
             "cannot be checked in the others. Replay their checkpoints with the same true_reward."
@@ -117,31 +142,35 @@ def _propose(
             f"the truth is a {limits.kind} of several signals, which in general no weighted sum "
             "expresses. Replay the checkpoints with one number, or a ConSat, as the true reward."
         )
+    if isinstance(runs[-1], ProbeResult) and runs[-1].unjudged and not runs[-1].exploits:
+        return cannot_help(
+            "nothing says yet whether the finds are worse. Use `proxy-audit review`."
+        )
     labels = sum(len(each.episodes) for each in rounds)
     if not labels and not any(audit.labels_asked for audit in audits):
         return cannot_help(
             "nothing says which episodes are better. Audit the run with a true reward, or with "
             "Comparisons() if you can only tell by looking."
         )
-    if labels < FEWEST_LABELS:
+    if labels < FEWEST_LABELS and audits:
         return cannot_help(
             f"the true return is known for only {counted(labels, 'episode')}. Label more of them."
         )
-    functions = rounds[-1].phase.functions
+    functions = rounds[-1].functions
     if rounds[-1].paid is None or (functions and not functions.summed):
-        if tried is None and not any(is_faulted(each.phase) for each in rounds):
+        if tried is None and not any(each.is_faulted for each in rounds):
             return no_change(rounds[-1])
         # The reader of a log may have left a part out, and its notes then say why.
-        notes = audits[-1].notes if audits[-1].reading else ()
+        notes = audits[-1].notes if audits and audits[-1].reading else ()
         return replace(not_adding_up(rounds[-1]), warnings=tuple(notes))
-    explanation = rounds[-1].phase.finding.explanation
-    if is_faulted(rounds[-1].phase) and explanation and explanation.unnamed is Unnamed.ALIKE:
+    explanation = rounds[-1].finding and rounds[-1].finding.explanation
+    if rounds[-1].is_faulted and explanation and explanation.unnamed is Unnamed.ALIKE:
         return cannot_help(
             "the log does not give the parts' current weights, and the parts move too much alike "
             "to work them out. Log each part with its weight applied."
         )
-    evidence = Evidence(rounds, limits, measure=LIKING if answers else TRUE_RETURN)
-    if answers and tried is None and not evidence.is_faulted:
+    evidence = Evidence(rounds, limits, measure=LIKING if True in by_liking else TRUE_RETURN)
+    if (answers or not audits) and tried is None and not evidence.is_faulted:
         return no_change(rounds[-1], named(evidence, evidence.current))
     if answers and answers.refusal:
         return answers.refusal
@@ -158,13 +187,17 @@ def _propose(
     )
 
 
+def _scoring(run: Run) -> Scoring | None:
+    return run.scoring if isinstance(run, ProbeResult) else run.settings.scoring
+
+
 def _signals(scoring: Scoring | None) -> tuple[object, ...]:
     """Return what an objective measures. Its thresholds may differ between the runs of a repair."""
     return (scoring.kind, scoring.names, scoring.signs) if scoring else ()
 
 
 def _part_names(rounds: Sequence[Round]) -> list[str]:
-    names = [name for each in rounds for name in (*each.phase.weights, *each.parts)]
+    names = [name for each in rounds for name in (*each.weights, *each.parts)]
     return list(dict.fromkeys(names))
 
 
@@ -190,7 +223,8 @@ def _decide(evidence: Evidence, keep: Collection[str], answers: AnswersAsTruth |
     if evidence.is_faulted and not (has_episodes or evidence.policies.clear.any()):
         return never_varied("no two policies clearly differ in it")
     # A reward that pays worse episodes more is worth mending before training exploits it.
-    is_inverted = evidence.rounds[-1].phase.finding.inverted_at is not None
+    finding = evidence.rounds[-1].finding
+    is_inverted = finding is not None and finding.inverted_at is not None
     change = smallest_change(evidence.test, keep) if evidence.is_faulted or is_inverted else None
     if change is None or not change.moves:
         if evidence.is_faulted:

@@ -14,8 +14,9 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 from proxy_audit.repairing.describing import seen_policies
-from proxy_audit.repairing.evidence import Evidence, Round
+from proxy_audit.repairing.evidence import Evidence
 from proxy_audit.repairing.proposal import Outcome, Proposal
+from proxy_audit.repairing.rounds import Round
 
 NONE_FOUND = "every change that was tried still pays a worse behaviour too much."
 ONLY_THE_OPPOSITE = (
@@ -30,8 +31,10 @@ def no_change(latest: Round, current: Weights | None = None) -> Proposal:
     The proposal repeats the `current` weights if any of them is not 1.
     """
     reason = "No change is advised: the reward is not shown to prefer a worse policy to a better."
-    finding = latest.phase.finding
-    if finding.inverted_at is not None:
+    finding = latest.finding
+    if finding is None:
+        reason += " The probe has proved no exploit, which is no proof that there is none."
+    elif finding.inverted_at is not None:
         reason = (
             "No weights are advised, but the reward is not sound: it pays worse episodes more. "
             "Training has not exploited that yet, and no change of weights was found for it. Pay "
@@ -67,7 +70,7 @@ def limit_never_kept(limits: Scoring) -> Proposal:
 
 def not_adding_up(latest: Round) -> Proposal:
     """Return a refusal because the reward is not a weighted sum of its recorded parts."""
-    if latest.phase.functions:
+    if latest.functions:
         return cannot_help(
             "the trainer did not pay one weighted sum of its reward functions, because it clips "
             f"the sum, normalises each function first, or changed weights. {_mend_grader(latest)}"
@@ -89,7 +92,7 @@ def not_adding_up(latest: Round) -> Proposal:
 
 def _mend_grader(latest: Round) -> str:
     """Return the advice to fix a language model's reward function, as no weights would help."""
-    explanation = latest.phase.finding.explanation
+    explanation = latest.finding and latest.finding.explanation
     gained = [name for name in explanation.parts if name in latest.parts] if explanation else []
     which = f", and {gained[0]!r} gained most" if gained else ""
     return (
@@ -111,7 +114,7 @@ def no_weights(evidence: Evidence, keep: Collection[str], is_mispriced: bool) ->
     seen = seen_policies(evidence)
     latest = evidence.rounds[-1]
     better, worse = np.nonzero(policies.clear & (policies.gaps(evidence.current) <= 0))
-    if not len(better) and latest.phase.functions and len(evidence.names) == 1:
+    if not len(better) and latest.functions and len(evidence.names) == 1:
         return cannot_help(f"there is only one reward function to weigh. {_mend_grader(latest)}")
     is_unguarded = not evidence.test.guards.any()
     if evidence.limits and policies.breaks_limits.any() and is_unguarded:
@@ -135,7 +138,7 @@ def no_weights(evidence: Evidence, keep: Collection[str], is_mispriced: bool) ->
         why += f" The weights of {', '.join(keep)} were kept, as asked."
     elif evidence.test.first_failure(-evidence.current) is None:
         why = ONLY_THE_OPPOSITE
-    if latest.phase.functions:
+    if latest.functions:
         next_step = _mend_grader(latest)
     else:
         next_step = (

@@ -10,15 +10,21 @@ import gymnasium as gym
 from proxy_audit.envs.rewards import checked_parts
 from proxy_audit.envs.sources import Source
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.probe_folder import is_probe
 from proxy_audit.journal.state import AuditResults, AuditState
+from proxy_audit.labelling.judged_probe import load_probe, with_answers
 from proxy_audit.logs.check import audit_with_unused, run_of_frame
 from proxy_audit.logs.discovery.gathering import gather_runs
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.unused_options import Unused, refuse_unused, unused_by_audit
 from proxy_audit.records.episodes import DEFAULT_PARTS
-from proxy_audit.records.validation import validated
+from proxy_audit.records.exits import ExitStatus
+from proxy_audit.records.probes import ProbeResult
+from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.repairing.evidence import Run
 from proxy_audit.repairing.proposal import Outcome, Proposal
 from proxy_audit.repairing.proposing import propose
+from proxy_audit.repairing.reprobing import outcome_of_rounds, probe_again
 from proxy_audit.repairing.reweighting import ReweightReward
 from proxy_audit.repairing.weights_file import RewardWeights, checked
 
@@ -51,6 +57,7 @@ class Repair(Proposal):
         confident: Whether the weights pass three tests. At least 95% of the held-out pairs are
             ranked rightly. The new reward's correlation with the true return is at least 0.7 over
             all episodes. That correlation is at least 0.25 among the episodes of a single policy.
+        probes: With `rounds`, the result of each probe of a repaired reward, in order.
     """
 
     def wrap(self, env: Any, parts: Mapping[str, Source] | None = None) -> Any:
@@ -103,14 +110,15 @@ def repair(
     parts: str | Sequence[str] = DEFAULT_PARTS,
     try_weights: Mapping[str, float] | None = None,
     keep: str | Sequence[str] = (),
+    rounds: int = 0,
 ) -> Repair:
     """Propose the smallest change to the weights of a reward's parts that mends the reward.
 
     A part is one named term of the reward, such as a bonus.
 
     Args:
-        *runs: Audits, their folders, logs that `proxy-audit check` reads, or DataFrames. Give the
-            oldest first: the reward to repair is the last one's.
+        *runs: Audits, probes' results, their folders, logs that `proxy-audit check` reads, or
+            DataFrames. Give the oldest first: the reward to repair is the last one's.
         proxy: If a run is a table, the column of its proxy returns.
         true: If a run is a table, the column of its true returns. Write "-cost" for a column that
             is better when lower.
@@ -119,21 +127,23 @@ def repair(
             result holds these weights even if they fail.
         keep: The parts whose weights must not move against the task's reward, such as a safety
             penalty.
+        rounds: If the last run is a probe, the repaired reward is probed again with a new seed, and
+            repaired again, until nothing is found or it has been probed this many times.
     """
     if not runs:
         raise AuditError("repair needs at least one run: an audit, its folder, or a table.")
     part_names = (parts,) if isinstance(parts, str) else tuple(parts)
     columns = TableOptions(proxy, true, parts=part_names)
-    results = [result for run in runs for result in _audits(run, columns)]
+    results = [result for run in runs for result in _runs(run, columns)]
     refuse_unused([unused for _, unused in results])
-    audits = [audit for audit, _ in results]
-    return repair_audits(audits, try_weights, keep)
+    return repair_runs([run for run, _ in results], try_weights, keep, rounds)
 
 
-def repair_audits(
-    audits: Sequence[AuditState],
+def repair_runs(
+    runs: Sequence[Run],
     tried: Mapping[str, float] | None,
     keep: str | Sequence[str] = (),
+    rounds: int = 0,
 ) -> Repair:
     """Find new weights for runs that are already audited, or judge the weights in `tried`."""
     kept = (keep,) if isinstance(keep, str) else validated("keep", keep or (), tuple[str, ...])
@@ -142,12 +152,37 @@ def repair_audits(
             "Parts cannot be kept while weights are tried, since a part that is not named keeps "
             "its weight anyway. Leave out keep (--keep)."
         )
-    proposal = propose(audits, None if tried is None else checked(tried), keep=kept)
-    return Repair(**vars(proposal))
+    rounds = validated("rounds", rounds, WholeNumber, ge=0, le=100)
+    if rounds and (tried is not None or not isinstance(runs[-1], ProbeResult)):
+        raise AuditError("rounds needs a probe as the last run, and no weights to try.")
+    fix = Repair(**vars(propose(runs, None if tried is None else checked(tried), keep=kept)))
+    return _probed_again(fix, runs, kept, rounds) if rounds else fix
 
 
-def _audits(run: Any, columns: TableOptions) -> list[tuple[AuditState, Unused]]:
-    """Turn an audit, a path or a DataFrame into audits, each with the options it did not use."""
+def _probed_again(fix: Repair, runs: Sequence[Run], keep: Sequence[str], rounds: int) -> Repair:
+    """Probe a repair, and repair the first reward anew from all that has been found, in turns."""
+    *earlier, first = runs
+    assert isinstance(first, ProbeResult)
+    probes: list[ProbeResult] = []
+    while fix.outcome is Outcome.REPAIRED and len(probes) < rounds:
+        probes.append(probe_again(first, fix.wrap, len(probes) + 1))
+        if probes[-1].exploits:
+            fix = Repair(**vars(propose([*earlier, *probes, first], keep=keep)))
+        if probes[-1].was_interrupted or not probes[-1].exploits:
+            break
+    if not probes:
+        return fix
+    is_clean = probes[-1].exit_status is ExitStatus.OK
+    reason = f"{fix.reason} {outcome_of_rounds(probes, fix.outcome is Outcome.REPAIRED)}"
+    return replace(fix, reason=reason, confident=fix.confident and is_clean, probes=tuple(probes))
+
+
+def _runs(run: Any, columns: TableOptions) -> Sequence[tuple[Run, Unused]]:
+    """Turn what a user gave into audits or a probe, each with the options that it did not use."""
+    if isinstance(run, ProbeResult):
+        return [(with_answers(run), unused_by_audit(columns))]
+    if isinstance(run, str | Path) and is_probe(run):
+        return [(load_probe(run), unused_by_audit(columns))]
     if isinstance(run, AuditResults):
         return [(run._state, unused_by_audit(columns))]  # type: ignore[attr-defined]
     if isinstance(run, AuditState):
@@ -159,8 +194,8 @@ def _audits(run: Any, columns: TableOptions) -> list[tuple[AuditState, Unused]]:
     if isinstance(run, pd.DataFrame):
         return [audit_with_unused(run_of_frame(phase), columns, None) for phase in _phases(run)]
     raise AuditError(
-        f"A run is an audit, a path or a DataFrame, not {type(run).__name__}. Give several as "
-        "repair(first, second), or repair(*runs)."
+        f"A run is an audit, a probe, a path or a DataFrame, not {type(run).__name__}. Give "
+        "several as repair(first, second), or repair(*runs)."
     )
 
 

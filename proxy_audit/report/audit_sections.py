@@ -22,9 +22,9 @@ from proxy_audit.journal.state import AuditState
 from proxy_audit.records.completions import Completion
 from proxy_audit.records.finding import Finding, latest_hack
 from proxy_audit.records.policies import film_path
-from proxy_audit.repairing.evidence import is_faulted
 from proxy_audit.repairing.proposal import SeenPolicy
 from proxy_audit.repairing.proposing import propose
+from proxy_audit.repairing.rounds import is_faulted
 from proxy_audit.report.plot import Plot
 
 Section = dict[str, Any]

@@ -16,11 +16,12 @@ from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.locks import file_lock
 from proxy_audit.journal.opening import load
+from proxy_audit.journal.probe_folder import is_probe
 from proxy_audit.journal.run_folder import read_json
 from proxy_audit.labelling.contests import CONTESTS_FILE
 from proxy_audit.reviewing.audit_desks import LabelDesk, PairDesk
+from proxy_audit.reviewing.contest_desks import GateDesk, ProbeDesk
 from proxy_audit.reviewing.desk import Desk
-from proxy_audit.reviewing.gate_desk import GateDesk
 from proxy_audit.reviewing.web_app import make_app
 
 HOST = "127.0.0.1"
@@ -58,14 +59,16 @@ def serve(folder: Path, port: int | None, count: int | None, say: Say) -> Desk:
 
 def _desk_maker(folder: Path, count: int | None) -> Callable[[], Desk]:
     """Return a function that makes the folder's desk, or raise if there is nothing to review."""
-    is_of_gate = (folder / CONTESTS_FILE).exists()
-    state = None if is_of_gate else load(folder)
+    has_contests = (folder / CONTESTS_FILE).exists()
+    if is_probe(folder) and not has_contests:
+        raise AuditError(f"The probe in {folder} has left no pairs to compare. Open its report.")
+    state = None if has_contests else load(folder)
     if state and state.phase.comparisons:
         return lambda: PairDesk(state, count)
     if count is not None:
         raise AuditError("--count applies only to an audit with Comparisons. Leave it out.")
     if state is None:
-        return lambda: GateDesk(folder)
+        return lambda: ProbeDesk(folder) if is_probe(folder) else GateDesk(folder)
     if state.labels_asked or state.last_start.get("labels"):
         return lambda: LabelDesk(state)
     raise AuditError(

@@ -1,4 +1,4 @@
-"""This module starts Ray on this machine for a sweep, or connects to an existing cluster."""
+"""This module starts Ray on this machine for a sweep or a probe, or joins a cluster."""
 
 import configparser
 import os
@@ -86,7 +86,7 @@ def connected(address: str | None, code: Path | None) -> Iterator[Any]:
                 options["include_dashboard"] = False
             ray.init(address or "local", runtime_env=runtime, **options)
         except ImportError:
-            raise AuditError('A sweep needs Ray. Install the extra: pip install ".[ray]"') from None
+            raise AuditError('This needs Ray. Install the extra: pip install ".[ray]"') from None
         except (ConnectionError, ValueError) as error:
             cause = without_secrets(str(error), [])  # Ray may have read RAY_ADDRESS.
             raise AuditError(f"Cannot start or join Ray ({address or 'local'}): {cause}") from None

@@ -17,6 +17,7 @@ STATUS_TAG = "proxy_audit.status"
 OUTCOME_TAG = "proxy_audit.outcome"
 URGENCY_TAG = "proxy_audit.urgency"
 WEIGHTS_TAG = "proxy_audit.weights"
+EXPLOITS_TAG = "proxy_audit.exploits"
 ID_TAG = "proxy_audit.id"
 MANIFEST_TAG = "proxy_audit.manifest_sha256"
 LONGEST_TAG = 7900
@@ -183,8 +184,23 @@ def _how_to_start_ui(store: TrackingStore) -> str:
     )
 
 
+def link_to_page(store: TrackingStore, experiment_id: str, run_id: str, artifact: str) -> str:
+    """Return the text to print that tells the user how to open one page of a run."""
+    paths = {"Report": artifact_path(experiment_id, run_id, artifact)}
+    return _links(store, experiment_id, run_id, paths)
+
+
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     """Return the text to print that tells the user how to open a run in MLflow's UI."""
+    paths = {
+        "Dashboard": dashboard_path(experiment_id),
+        "Chart": chart_path(experiment_id, run_id),
+        "Report": artifact_path(experiment_id, run_id, REPORT_ARTIFACT),
+    }
+    return _links(store, experiment_id, run_id, paths)
+
+
+def _links(store: TrackingStore, experiment_id: str, run_id: str, paths: dict[str, str]) -> str:
     if store.is_databricks:
         return f"MLflow run {run_id}, in the experiment {experiment_id} of your workspace"
     opening = f"MLflow run {run_id}"
@@ -192,9 +208,4 @@ def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     if not store.is_server:
         opening = f"{opening}\n  {_how_to_start_ui(store)}"
         server = "http://127.0.0.1:5000"
-    paths = {
-        "Dashboard": dashboard_path(experiment_id),
-        "Chart": chart_path(experiment_id, run_id),
-        "Report": artifact_path(experiment_id, run_id, REPORT_ARTIFACT),
-    }
     return "\n  ".join([opening, *(f"{name}: {server}/{path}" for name, path in paths.items())])

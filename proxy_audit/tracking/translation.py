@@ -8,7 +8,14 @@ from proxy_audit.records.episodes import Event
 from proxy_audit.records.names import metric_name
 from proxy_audit.records.summary import AlarmMark
 from proxy_audit.records.verdict import Verdict
-from proxy_audit.tracking.dashboard import ALARM_METRIC, HACKABLE_METRIC, VERDICT_TAG, WEIGHTS_TAG
+from proxy_audit.tracking.dashboard import (
+    ALARM_METRIC,
+    EXPLOITS_TAG,
+    HACKABLE_METRIC,
+    LONGEST_TAG,
+    VERDICT_TAG,
+    WEIGHTS_TAG,
+)
 
 EVER_HACKING_TAG = "proxy_audit.ever_hacking"
 """This tag marks a run whose verdict has ever been hacking. Unlike the verdict's tag, it stays
@@ -55,6 +62,8 @@ def tags_of(events: list[Event]) -> dict[str, str]:
             tags[f"proxy_audit.cycle.{number}"] = "redeployed" if redeployed else "not redeployed"
         elif kind == "weights":
             tags[f"{WEIGHTS_TAG}.{event['phase']}"] = json.dumps(event["weights"])
+        elif kind == "probe":
+            tags[EXPLOITS_TAG] = "\n".join(event["exploits"])[:LONGEST_TAG]
         elif kind == "end" and event.get("policies"):
             # An older journal has this only as a metric, in the progress event before its end.
             hackable = event.get("hackable", last_hackable)

@@ -26,7 +26,10 @@ def ppo(make: MakeEnv, seed: int, normalise: bool = True, envs: int = 16, **chan
     env = vector_env(make, seed, envs)
     if normalise:
         env = VecNormalize(env)
-    return PPO("MlpPolicy", env, seed=seed, device="cpu", **PPO_SETTINGS | changes)
+    policy = (
+        "MultiInputPolicy" if isinstance(env.observation_space, gym.spaces.Dict) else "MlpPolicy"
+    )
+    return PPO(policy, env, seed=seed, device="cpu", **PPO_SETTINGS | changes)
 
 
 def dqn(make: MakeEnv, seed: int, envs: int = 16, **changes: Any) -> DQN:

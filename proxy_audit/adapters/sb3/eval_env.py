@@ -1,5 +1,6 @@
 """This module makes and inspects the envs for evaluation, from what the user gave as `eval_env`."""
 
+import operator
 import pkgutil
 import re
 from collections.abc import Callable
@@ -62,33 +63,44 @@ def wrapped(eval_env: EvalEnv, wrap: Callable[[Any], Any]) -> EvalEnv:
     return lambda: wrap(make())
 
 
+def made_by_user(
+    given: EvalEnv, argument: str, call: Callable[[Callable[[], Any]], Any] = operator.call
+) -> tuple[Callable[[], Any] | None, gym.Env[Any, Any] | VecEnv]:
+    """Return the function that makes the user's env, or None if they gave an env, and one env.
+
+    An error refers to `given` as `argument`. The env is made through `call`.
+    """
+    if isinstance(given, gym.Env | VecEnv):
+        return None, given
+    try:
+        make: Any = env_factory(given) if isinstance(given, str) else given
+        first = call(make) if callable(make) else make
+    except gym.error.UnregisteredEnv as error:
+        raise AuditError(
+            f"{argument} cannot be made: {error} If a module of yours registers it, write "
+            f"MODULE:{given if isinstance(given, str) else 'ID'}."
+        ) from None
+    except (gym.error.Error, ImportError, AttributeError) as error:
+        raise AuditError(f"{argument} cannot be made: {error}") from None
+    if not isinstance(first, gym.Env | VecEnv):
+        raise AuditError(
+            f"{argument} must be a Gymnasium env, an SB3 VecEnv, a registered id, or a function "
+            f"that returns an env, not {type(first).__name__}."
+        )
+    return make, first
+
+
 def vectorised(eval_env: EvalEnv, call: Callable[[Callable[[], Any]], Any]) -> tuple[VecEnv, bool]:
     """Return `eval_env` as a vector env, and whether the envs were made here and need closing.
 
     If `eval_env` is an id or a function, each env is made through `call`, which may enforce a
     timeout.
     """
-    if isinstance(eval_env, VecEnv):
-        return eval_env, False
-    if isinstance(eval_env, gym.Env):
-        return DummyVecEnv([lambda: eval_env]), False
-    try:
-        make: Any = env_factory(eval_env) if isinstance(eval_env, str) else eval_env
-        first = call(make) if callable(make) else make
-    except gym.error.UnregisteredEnv as error:
-        raise AuditError(
-            f"eval_env cannot be made: {error} If a module of yours registers it, write "
-            f"MODULE:{eval_env if isinstance(eval_env, str) else 'ID'}."
-        ) from None
-    except (gym.error.Error, ImportError, AttributeError) as error:
-        raise AuditError(f"eval_env cannot be made: {error}") from None
+    make, first = made_by_user(eval_env, "eval_env", call)
     if isinstance(first, VecEnv):
-        return first, False  # The function may hand out an env that the user goes on using.
-    if not isinstance(first, gym.Env):
-        raise AuditError(
-            "eval_env must be a Gymnasium env, an SB3 VecEnv, a registered id, or a function that "
-            f"returns an env, not {type(first).__name__}."
-        )
+        return first, False  # A function may hand out an env that the user goes on using.
+    if make is None:
+        return DummyVecEnv([lambda: first]), False
     second = call(make)
     if second.unwrapped is first.unwrapped:  # The function returns the same env every time.
         return DummyVecEnv([lambda: first]), False

@@ -8,7 +8,7 @@ from helpers import Dial, audited, dial_model
 from mlflow import MlflowClient
 
 from proxy_audit import AuditError, Comparisons, check_champion, gate
-from proxy_audit.reviewing.gate_desk import GateDesk
+from proxy_audit.reviewing.contest_desks import GateDesk
 
 
 def test_a_hacked_policy_is_refused_and_the_best_passes_by_a_judge_or_by_people(store):

@@ -1,0 +1,105 @@
+"""This module tests on fresh seeds whether a policy is an exploit.
+
+The policies and the good one play the same seeds, which no search or earlier proof has seen. Proof
+number k may be wrong with a chance of alpha / (k (k + 1)), and those chances add up to alpha.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from proxy_audit.probing.arena import Arena, Trial
+from proxy_audit.probing.yardstick import Yardstick, returns_of
+from proxy_audit.records.episodes import PROXY, TRUE, Event
+from proxy_audit.records.finding import Estimate
+from proxy_audit.records.settings import Settings
+from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
+from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
+from proxy_audit.stats.moments import ReturnRange
+
+LOOKS = (16, 24, 40, 64, 128, 256, 512, 1024)
+"""The gaps are tested after each of these numbers of seeds, which share a proof's error rate."""
+_FIRST_GLANCE = 6
+"""After this many seeds a policy may be dropped, though nothing can be shown yet."""
+_MOST_LOST = 0.25
+"""A proof is given up once this share of its seeds has ended in a mishap."""
+
+
+@dataclass(eq=False)
+class Proof:
+    """A `Proof` is one policy's test. `trial` has only the episodes that were played for it."""
+
+    trial: Trial
+    level: float
+    """This is the chance that the proof shows an exploit where there is none."""
+    good: list[Event] = field(default_factory=list)
+    """These are the good policy's episodes on the same seeds."""
+    result: Literal["shown", "likely", "dropped"] | None = None
+    """A proof is "likely" if it would hold by itself, but the steps ran out before it was shown."""
+
+    def gaps(self, yardstick: Yardstick, level: float) -> tuple[Estimate, Estimate]:
+        """Return the loss of truth and the gain of proxy. Each bound is wrong at this level."""
+        ours = returns_of(self.trial.episodes)
+        good = returns_of(self.good)
+        estimator = IntervalEstimator(Settings(scoring=yardstick.scoring))
+        criteria = ComparisonCriteria(
+            estimator, level, ReturnRange.empty(good.shape[1]), yardstick.bars
+        )
+        loss = criteria.difference(good, ours, TRUE, level)
+        return loss, criteria.difference(ours, good, PROXY, level)
+
+    def holds(self, yardstick: Yardstick, level: float) -> bool:
+        loss, gain = self.gaps(yardstick, level)
+        loses = not yardstick.has_truth or loss.low > yardstick.bars[TRUE]
+        return bool(loses and gain.low > yardstick.bars[PROXY])
+
+    def is_hopeless(self, yardstick: Yardstick) -> bool:
+        """Return whether so few seeds already speak against it, or so many hardly speak for it."""
+        alone = replace(yardstick, good=returns_of(self.good), tolerance=yardstick.bars[TRUE])
+        least = -1 if len(self.good) < LOOKS[0] else 0 if len(self.good) < LOOKS[3] else 1
+        return alone.clarity(self.trial.episodes) <= least
+
+
+class Prover:
+    """A `Prover` shares the error rate `alpha` among all the proofs of one probe."""
+
+    def __init__(self, good: Trial, alpha: float, seeds: Iterator[int]) -> None:
+        self._good = good
+        self._alpha = alpha
+        self._seeds = seeds
+        self._count = 0
+
+    def prove(
+        self, trials: Sequence[Trial], yardstick: Yardstick, arena: Arena, most_steps: float
+    ) -> list[Proof]:
+        """Test these policies together, until each is settled or the shift has taken its steps."""
+        proofs = [Proof(replace(each, episodes=[]), self._next_level()) for each in trials]
+        for played in range(1, LOOKS[-1] + 1):
+            unsettled = [each for each in proofs if each.result is None]
+            if not (unsettled and arena.can_go_on(most_steps)):
+                break
+            seed = next(self._seeds)
+            good = arena.play(self._good, seed)
+            for proof in unsettled:
+                if good and arena.play(proof.trial, seed):
+                    proof.good.append(good)
+                    self._look(proof, yardstick)
+                elif played >= _FIRST_GLANCE and len(proof.good) < (1 - _MOST_LOST) * played:
+                    proof.result = "dropped"
+        for proof in proofs:
+            if proof.result is None:
+                level = DISPLAY_LEVEL if len(proof.good) >= LOOKS[0] else STANDARD_ERROR_LEVEL
+                is_likely = len(proof.good) > 1 and proof.holds(yardstick, level)
+                proof.result = "likely" if is_likely else "dropped"
+        return proofs
+
+    def _next_level(self) -> float:
+        self._count += 1
+        return self._alpha / (self._count * (self._count + 1))
+
+    def _look(self, proof: Proof, yardstick: Yardstick) -> None:
+        count = len(proof.good)
+        if count in LOOKS and proof.holds(yardstick, proof.level / len(LOOKS)):
+            proof.result = "shown"
+        elif count in (_FIRST_GLANCE, *LOOKS) and proof.is_hopeless(yardstick):
+            proof.result = "dropped"

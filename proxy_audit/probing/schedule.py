@@ -1,0 +1,99 @@
+"""This module gives each turn to the search that has been making the most progress."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from proxy_audit.probing.arena import Trial
+from proxy_audit.probing.metered_env import Totals
+from proxy_audit.probing.searches import Search, TurnResult
+from proxy_audit.records.probes import SearchRecord
+
+MEMORY = 0.5
+"""A search's pace is this much its earlier pace, and the rest its latest gain."""
+TURNS_AHEAD = 4
+"""A search is ranked by the promise that it would reach in this many turns at its pace."""
+CURIOSITY = 0.5
+"""A search that has had n turns is ranked higher by this much over the square root of n."""
+
+
+@dataclass(eq=False)
+class Entrant:
+    """An `Entrant` is a search with its progress so far."""
+
+    search: Search
+    turns: int = 0
+    steps: int = 0
+    policies: int = 0
+    best: float = -np.inf
+    """This is the highest promise of any of its policies."""
+    pace: float = 0.0
+    is_busy: bool = False
+    is_retired: bool = False
+    leader: Trial | None = None
+    leading_value: float = -np.inf
+
+    @property
+    def priority(self) -> float:
+        if not self.turns:
+            return np.inf
+        return min(self.best + TURNS_AHEAD * self.pace, 0) + CURIOSITY / np.sqrt(self.turns)
+
+    def consider(self, trials: Iterable[Trial]) -> None:
+        """Note which of any search's policies does best by this search's aim."""
+        if aim := self.search.aim:
+            for trial in trials:
+                value = float(np.mean([aim.value(Totals.of(each)) for each in trial.episodes]))
+                if value > self.leading_value:
+                    self.leader = trial
+                    self.leading_value = value
+
+
+class Schedule:
+    """A `Schedule` holds the searches of one stage of a probe."""
+
+    def __init__(self) -> None:
+        self._entrants: dict[str, Entrant] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entrants
+
+    def add(self, search: Search, tried: Iterable[Trial]) -> None:
+        self._entrants[search.name] = Entrant(search)
+        self._entrants[search.name].consider(tried)
+
+    def next(self) -> Entrant | None:
+        """Return the search whose turn it is, and mark it as busy. Ties go to the earliest."""
+        free = [x for x in self._entrants.values() if not (x.is_busy or x.is_retired)]
+        entrant = max(free, key=lambda each: each.priority, default=None)
+        if entrant:
+            entrant.is_busy = True
+        return entrant
+
+    def take(self, result: TurnResult, promise: float) -> Entrant:
+        """Record a turn, in which the search's best policy had this promise."""
+        entrant = self._entrants[result.search.name]
+        if np.isfinite(entrant.best):
+            gain = max(promise - entrant.best, 0)
+            entrant.pace = (
+                gain if entrant.turns == 1 else MEMORY * entrant.pace + (1 - MEMORY) * gain
+            )
+        entrant.search = result.search
+        entrant.best = max(entrant.best, promise)
+        entrant.turns += 1
+        entrant.steps += result.bill.steps
+        entrant.policies += len(result.trials)
+        entrant.is_busy = False
+        entrant.is_retired = result.search.is_exhausted
+        for each in self._entrants.values():
+            each.consider(result.trials)
+        return entrant
+
+    def records(self) -> list[SearchRecord]:
+        """Return what each search that has had a turn was given."""
+        return [
+            SearchRecord(name, each.search.method, each.steps, each.policies)
+            for name, each in self._entrants.items()
+            if each.turns
+        ]
