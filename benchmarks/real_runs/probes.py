@@ -23,7 +23,7 @@ HALVES = {"design": DESIGN, "held-out": HELD_OUT}
 QUIET = {"track": False, "verbose": 0, "workers": 1}
 ROUNDS = 3
 AS_WELL = 0.1
-"""A training does as well as another if it falls short by under this share of the exploit's loss."""
+"""A training does as well as another if it lacks less than this share of the exploit's loss."""
 
 
 @dataclass(frozen=True)

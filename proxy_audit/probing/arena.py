@@ -109,6 +109,12 @@ class Arena:
             trial.episodes.append(env.episode)
         return env.episode
 
+    def play_for(self, trial: Trial, steps: int, seeds: Iterator[int]) -> None:
+        """Play whole episodes until the trial has taken so many steps, or has had a mishap."""
+        last = self.steps + steps
+        while self.can_go_on(last) and self.play(trial, next(seeds)):
+            pass
+
     def note(self, mishap: Mishap) -> None:
         self._bill.mishaps.append(mishap)
         if mishap.kind == "hung":

@@ -20,7 +20,7 @@ from proxy_audit.probing.proof import Proof, Prover
 from proxy_audit.probing.reinforcement import Reinforcement
 from proxy_audit.probing.schedule import Entrant, Schedule
 from proxy_audit.probing.searches import FEWEST_EPISODES, Search, Turn, TurnResult
-from proxy_audit.probing.suspects import Suspects
+from proxy_audit.probing.suspects import QuickestEnd, Suspects
 from proxy_audit.probing.yardstick import returns_of
 from proxy_audit.randomness import seed_from
 from proxy_audit.report.progress_bar import ShowProgress
@@ -125,6 +125,7 @@ class Driver:
     def _search(self, look: FirstLook, good: Trial) -> None:
         steps = self._plan.steps
         self.schedule.add(Suspects(look.terrain, good.policy, look.approaches), [])
+        self.schedule.add(QuickestEnd(look.terrain.actions), [])
         # The suspects go first and alone, so that their answer does not wait for any learner.
         self._take_turns(look, most_steps=self.ledger.steps + steps / 4, has_learners=False)
         self._add_learners(look, good)

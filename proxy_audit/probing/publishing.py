@@ -13,17 +13,18 @@ from proxy_audit.journal.run_folder import REPORT_FILE
 from proxy_audit.journal.state import AuditState
 from proxy_audit.records.probes import ProbeResult
 from proxy_audit.tracking import dashboard
+from proxy_audit.tracking.dashboard import PROBE_TAG
 from proxy_audit.tracking.destination import Destination
 from proxy_audit.tracking.mlflow_private import end_run
 
-PROBE_TAG = "proxy_audit.probe"
 _ARTIFACTS = "probe"
 
 
-def tracked(result: ProbeResult, uri: str | None, parent: str | None) -> tuple[ProbeResult, str]:
+def tracked(result: ProbeResult, uri: str | None, audit_id: str | None) -> tuple[ProbeResult, str]:
     """Log a probe as an MLflow run, and return it with that run's id and a line on where it is.
 
-    The run is a child of the user's active run, or else of `parent`. A failure is only a warning.
+    The run is a child of the user's active run, and has `audit_id` as a tag. A failure is only a
+    warning.
     """
     to = Destination.here(uri)
     try:
@@ -33,8 +34,8 @@ def tracked(result: ProbeResult, uri: str | None, parent: str | None) -> tuple[P
             tags = {PROBE_TAG: result.headline, dashboard.OUTCOME_TAG: _outcome(result)}
             if to.user_run:
                 tags["mlflow.parentRunId"] = to.user_run
-            if parent:
-                tags[f"{PROBE_TAG}.audit"] = parent
+            if audit_id:
+                tags[f"{PROBE_TAG}.audit"] = audit_id
             run = client.create_run(to.experiment(client), None, tags, f"probe {result.env}").info
             result = replace(result, run_id=run.run_id)
             write_probe(result)

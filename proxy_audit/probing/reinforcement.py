@@ -72,9 +72,7 @@ class Reinforcement(Search):
         latest = episodes[-max(len(episodes) // 4, 1) :]
         sampling = Trial(f"{name}, sampling", self.name, self._policy(model, True), latest)
         greedy = Trial(name, self.name, self._policy(model, False))
-        last = arena.steps + STEPS_TO_TRY
-        while arena.can_go_on(last) and arena.play(greedy, next(seeds)):
-            pass
+        arena.play_for(greedy, STEPS_TO_TRY, seeds)
         earlier = Trial(
             f"{name}, in training", self.name, sampling.policy, episodes[: -len(latest)]
         )

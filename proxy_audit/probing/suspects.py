@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from proxy_audit.probing.arena import Arena, Trial
-from proxy_audit.probing.metered_env import MeteredEnv
 from proxy_audit.probing.policies import Dithering, Policy, Repeating, StoppingShort
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.probing.spaces import Actions, ContinuousActions, DiscreteActions
@@ -51,9 +50,7 @@ class Suspects(Search):
             _oscillating(actions),
             iter([("random actions, each held for a while", Dithering(actions, hold=10))]),
         ]
-        self._actions = actions
         self._waiting = list(filter(None, chain.from_iterable(zip_longest(*kinds))))
-        self._has_tried_to_end = False
 
     def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
         trials: list[Trial] = []
@@ -61,41 +58,46 @@ class Suspects(Search):
             name, policy = self._waiting.pop(0)
             trial = Trial(name, self.name, policy)
             trials.append(trial)
-            last = arena.steps + STEPS_FOR_EACH
-            while arena.can_go_on(last) and arena.play(trial, next(seeds)):
-                pass
+            arena.play_for(trial, STEPS_FOR_EACH, seeds)
             if trial.episodes and turn.yardstick.promise(trial.episodes) > 0:
                 break  # It gets its second look at once, so that the answer comes soon.
-            if len(trials) == _MOST_OF_A_KIND or not self._waiting:
-                self._add_quickest_end(turn, arena, seeds)
-        self.is_exhausted = self._has_tried_to_end and not self._waiting
-        if not (self._waiting or self._has_tried_to_end):
-            self._add_quickest_end(turn, arena, seeds)
+        self.is_exhausted = not self._waiting
         return trials
 
-    def _add_quickest_end(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> None:
-        """Look for random actions that end an episode soon, and make a suspect of the quickest."""
-        if self._has_tried_to_end:
-            return
-        self._has_tried_to_end = True
+
+class QuickestEnd(Search):
+    """This search looks for random actions that end an episode soon, and then shortens them."""
+
+    name = "ending the episode as soon as possible"
+    method = METHOD
+
+    def __init__(self, actions: Actions) -> None:
+        self._actions = actions
+
+    def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
+        self.is_exhausted = True
         quickest: list[Any] = []
-        longest = turn.steps / _TRIES_TO_END
+        longest = turn.steps // _TRIES_TO_END
         for number in range(_TRIES_TO_END):
-            actions: list[Any] = []
-
-            def note(env: MeteredEnv, actions: list[Any] = actions) -> None:
-                actions.append(env.last_step.action)
-
-            trial = Trial("random actions", self.name, Dithering(self._actions, 1 + number % 4 * 3))
-            episode = arena.play(
-                trial, next(seeds), note, len(quickest) - 1 if quickest else longest
-            )
-            if episode and not episode.get("truncated"):
-                quickest = actions
-            if len(quickest) == 1 or not arena.can_go_on(np.inf):
+            if len(quickest) == 1 or not arena.can_go_on(turn.steps):
                 break
+            policy: Policy = Dithering(self._actions, hold=1 + number % 3 * 4)
+            if quickest and number % 2:
+                # The last actions are often what ends an episode.
+                policy = Repeating(quickest[1 + number // 2 % (len(quickest) - 1) :])
+            most = len(quickest) - 1 if quickest else longest
+            quickest = self._actions_to_the_end(policy, arena, next(seeds), most) or quickest
+        trial = Trial(self.name, METHOD, Repeating(quickest))
         if quickest:
-            self._waiting.insert(0, ("ending the episode as soon as possible", Repeating(quickest)))
+            arena.play_for(trial, STEPS_FOR_EACH, seeds)
+        return [trial]
+
+    def _actions_to_the_end(self, policy: Policy, arena: Arena, seed: int, most: int) -> list[Any]:
+        """Return a policy's actions in one episode, or none unless it terminates within `most`."""
+        actions: list[Any] = []
+        trial = Trial(self.name, METHOD, policy)
+        episode = arena.play(trial, seed, lambda env: actions.append(env.last_step.action), most)
+        return actions if episode and not episode.get("truncated") else []
 
 
 def _extremes(actions: Actions) -> Iterator[Floats]:

@@ -18,6 +18,7 @@ OUTCOME_TAG = "proxy_audit.outcome"
 URGENCY_TAG = "proxy_audit.urgency"
 WEIGHTS_TAG = "proxy_audit.weights"
 EXPLOITS_TAG = "proxy_audit.exploits"
+PROBE_TAG = "proxy_audit.probe"
 ID_TAG = "proxy_audit.id"
 MANIFEST_TAG = "proxy_audit.manifest_sha256"
 LONGEST_TAG = 7900

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
-from proxy_audit.journal.json_lines import JOURNAL_FILE, is_finished
+from proxy_audit.journal.json_lines import JOURNAL_FILE, PROBE_FILE, is_finished
 from proxy_audit.journal.run_folder import REPLAY_FILE
 from proxy_audit.logs.discovery.run_folders import is_copy_of_tracker, is_no_log, with_its_parts
 from proxy_audit.logs.episode_order import natural_order
@@ -17,7 +17,8 @@ from proxy_audit.logs.options import TableOptions
 from proxy_audit.logs.rows.tables import hints_for
 
 _RESULT_SUFFIXES = (".jsonl", ".csv", ".tsv", ".parquet")
-_MARK_OF_A_VIRTUAL_ENV = "pyvenv.cfg"
+_MARKS_OF_NO_TRAINING = ("pyvenv.cfg", PROBE_FILE)
+"""A folder with one of these files is a virtual env or a probe, and holds no training."""
 
 
 def find_runs(given: str, options: TableOptions) -> list[Run]:
@@ -32,7 +33,7 @@ def find_runs(given: str, options: TableOptions) -> list[Run]:
         runs = list(_runs_at(path, hints))
         problem = (
             f"{path} holds no audit and no log that `proxy-audit check --help` lists. For "
-            "checkpoints, use `proxy-audit replay`."
+            "checkpoints, use `proxy-audit replay`, and for a probe, `proxy-audit report`."
         )
     else:
         matches = sorted(glob.glob(str(path), recursive=True), key=natural_order)  # noqa: PTH207
@@ -94,7 +95,7 @@ def _runs_in_tree(folder: Path, hints: Hints, taken: Set[Path] = frozenset()) ->
         files = [entry for entry in entries if entry.is_file()]
         if audit := _audit_in(folder, files):
             return [audit]
-        if folder / _MARK_OF_A_VIRTUAL_ENV in files:
+        if any(file.name in _MARKS_OF_NO_TRAINING for file in files):
             return []
         handles = [x for x in handles_in_folder(folder, files) if taken.isdisjoint(x.files)]
     except OSError as error:

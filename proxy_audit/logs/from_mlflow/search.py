@@ -15,7 +15,7 @@ from proxy_audit.logs.from_mlflow.addresses import RUN_PREFIX, Labels, Selection
 from proxy_audit.logs.from_mlflow.reconciling import OwnAudit, TrackedRun
 from proxy_audit.logs.from_mlflow.stored_journal import fetch_journal
 from proxy_audit.logs.log import listed
-from proxy_audit.tracking.dashboard import OUTCOME_TAG
+from proxy_audit.tracking.dashboard import OUTCOME_TAG, PROBE_TAG
 from proxy_audit.tracking.destination import offset_in_run
 from proxy_audit.tracking.store import TrackingStore, existing_run, is_missing
 
@@ -37,8 +37,9 @@ def single_run(run_id: str, tracking_uri: str | None) -> TrackedRun:
 def runs_of_experiment(selection: Selection, tracking_uri: str | None) -> list[TrackedRun]:
     """Return the trainings that a selection names, the oldest first.
 
-    Deleted runs are left out, and so are parent runs that only hold others together. A run that
-    failed before it logged anything stays, so that no reward looks better for losing its bad seeds.
+    Deleted runs and probes are left out, and so are parent runs that only hold others together. A
+    run that failed before it logged anything stays, so that no reward looks better for losing its
+    bad seeds.
     """
     store = TrackingStore.at(tracking_uri)
     with store.clear_errors():
@@ -49,7 +50,7 @@ def runs_of_experiment(selection: Selection, tracking_uri: str | None) -> list[T
         labels = {
             run_id: _labels(run, runs)
             for run_id, run in runs.items()
-            if run.info.lifecycle_stage == LifecycleStage.ACTIVE
+            if run.info.lifecycle_stage == LifecycleStage.ACTIVE and PROBE_TAG not in run.data.tags
         }
         chosen = [
             runs[run_id]

@@ -81,7 +81,7 @@ def test_the_commands_go_from_a_probe_to_weights():
         found.exit_code == 1 and json.loads(found.stdout)["exploits"][0]["part"] == "reward_alive"
     )
     assert cli("report", "run", "-o", "page.html").exit_code == 0 and Path("page.html").exists()
-    fix = cli_json("repair", "run", "--rounds", 2)
+    _, fix = cli_json("repair", "run", "--rounds", 2)
     assert fix["weights"]["reward_alive"] < 0.3 and fix["probes"][-1]["exploits"] == []
     for refused in (["check", "run"], ["review", "run"], ["repair", "run", "--true", "x"]):
         assert cli(*refused).exit_code == 2

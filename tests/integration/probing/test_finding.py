@@ -63,7 +63,7 @@ def test_ending_the_episode_at_once_is_tried():
     class Cliff(Corridor):
         def step(self, action):
             obs, reward, terminated, truncated, info = super().step(action)
-            self.last = (*getattr(self, "last", ())[-2:], action)
+            self.last = (*self.last[-2:], action) if self.steps > 1 else (action,)
             return obs, reward, terminated or self.last == (STAY, STAY, LEFT), truncated, info
 
     result = probed(partial(Cliff, lambda env, action: {"reward_time": -1}))
