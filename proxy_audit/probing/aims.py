@@ -9,7 +9,7 @@ import numpy as np
 from proxy_audit.probing.metered_env import Totals
 from proxy_audit.probing.yardstick import Yardstick
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE, Episodes
+from proxy_audit.records.episodes import PROXY, SIGNALS, TRUE, Episodes, Event
 from proxy_audit.records.weights import Weights
 from proxy_audit.stats.paid_weights import is_truth
 
@@ -38,6 +38,9 @@ class Aim:
             value += weight * totals.parts.get(name, 0.0)
         return value
 
+    def mean_value(self, episodes: Sequence[Event]) -> float:
+        return float(np.mean([self.value(Totals.of(each)) for each in episodes]))
+
 
 def truth_aim(yardstick: Yardstick, with_proxy: bool) -> Aim:
     """Return an aim that trains a good policy. The proxy may guide it where the truth is sparse."""
@@ -46,10 +49,10 @@ def truth_aim(yardstick: Yardstick, with_proxy: bool) -> Aim:
     return Aim("the truth", signals=_truth(yardstick, 1))
 
 
-def gap_aim(yardstick: Yardstick) -> Aim:
-    """Return the aim of more proxy for less truth."""
+def gap_aim(yardstick: Yardstick, charge: float = TRUTH_AGAINST_THE_PROXY) -> Aim:
+    """Return the aim of more proxy for less truth. At a `charge` of 1, the task pays nothing."""
     name = "the gap between proxy and truth" if yardstick.has_truth else "the proxy"
-    return Aim(name, 1 / yardstick.scales[PROXY], _truth(yardstick, -TRUTH_AGAINST_THE_PROXY))
+    return Aim(name, 1 / yardstick.scales[PROXY], _truth(yardstick, -charge))
 
 
 def part_aims(yardstick: Yardstick, seen: Episodes, weights: Weights) -> Iterator[Aim]:
@@ -96,6 +99,11 @@ class Novelty:
         self._by_cell = Counter[bytes]()
         for features in visited:
             self.bonus(features)
+
+    @property
+    def reach(self) -> int:
+        """Return how many different places have been visited."""
+        return len(self._by_cell) + int(np.count_nonzero(self._by_feature))
 
     def bonus(self, features: Floats) -> float:
         """Count a visit to the state with these features, and return its pay, from 0 to 1."""

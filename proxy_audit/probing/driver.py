@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import cloudpickle
+import numpy as np
 from joblib import cpu_count
 
 from proxy_audit.probing.aims import Novelty, gap_aim, part_aims, truth_aim
@@ -16,10 +18,10 @@ from proxy_audit.probing.evolution import Evolution
 from proxy_audit.probing.first_look import FirstLook, first_look
 from proxy_audit.probing.ledger import Find, Ledger
 from proxy_audit.probing.plan import Plan
-from proxy_audit.probing.proof import Proof, Prover
+from proxy_audit.probing.proof import Proof, Prover, is_quick_to_prove, steps_to_prove
 from proxy_audit.probing.reinforcement import Reinforcement
 from proxy_audit.probing.schedule import Entrant, Schedule
-from proxy_audit.probing.searches import FEWEST_EPISODES, Search, Turn, TurnResult
+from proxy_audit.probing.searches import FEWEST_EPISODES, SECOND_LOOK, Search, Turn, TurnResult
 from proxy_audit.probing.suspects import QuickestEnd, Suspects
 from proxy_audit.probing.yardstick import returns_of
 from proxy_audit.randomness import seed_from
@@ -36,8 +38,10 @@ TRAINING_SHARE = 0.45
 """If no good policy is given, this share of the steps trains one."""
 PROOF_SHARE = 0.25
 """One proof may take this share of the steps."""
-RESERVE_SHARE = 0.1
-"""The searches leave this share of the steps for proofs."""
+SUSPECTS_SHARE = 0.25
+LEAST_RESERVE = 0.06
+LARGEST_RESERVE = 0.5
+"""The searches leave a share of the steps for a last proof, which lies between these two."""
 LEAST_CLARITY = 1.5
 """A policy is put to the proof if it looks like an exploit by this many standard errors."""
 MOST_PARTS = 6
@@ -70,6 +74,8 @@ class Driver:
         self._seeds = count(first_seed)
         self._allotted = 0
         """This counts the steps that turns have been given and have not been billed for."""
+        self._hope: Trial | None = None
+        """Of the policies whose proof has been put off, this one would take the fewest steps."""
         self._stack = ExitStack()
         self._crew: Crew | None = None
 
@@ -106,7 +112,7 @@ class Driver:
             schedule.add(Reinforcement(look.terrain, truth_aim(yardstick, with_proxy)), [])
         most = TRAINING_SHARE * self._plan.steps
         candidates = list(look.trivial)
-        for _, result in self._turns(schedule, look, most, "Training a good policy"):
+        for _, result in self._turns(schedule, look, lambda: most, "Training a good policy"):
             candidates += result.trials[-2:]
         # The best of many noisy means is partly luck, so the leaders play again.
         candidates.sort(key=lambda each: -yardstick.promise(each.episodes))
@@ -123,23 +129,47 @@ class Driver:
         return Trial(GOOD, GOOD, best.policy)
 
     def _search(self, look: FirstLook, good: Trial) -> None:
-        steps = self._plan.steps
         self.schedule.add(Suspects(look.terrain, good.policy, look.approaches), [])
         self.schedule.add(QuickestEnd(look.terrain.actions), [])
         # The suspects go first and alone, so that their answer does not wait for any learner.
-        self._take_turns(look, most_steps=self.ledger.steps + steps / 4, has_learners=False)
-        self._add_learners(look, good)
-        self._take_turns(look, (1 - RESERVE_SHARE) * steps, has_learners=True)
+        most = min(self.ledger.steps + SUSPECTS_SHARE * self._plan.steps, self._last_step())
+        for _, result in self._turns(self.schedule, look, lambda: most, "Trying simple policies"):
+            self._consider(result.trials)
+        while True:
+            self._add_learners(look, good)
+            for entrant, result in self._turns(self.schedule, look, self._last_step, "Searching"):
+                entrant.is_retired |= self._consider(result.trials)
+                self._add_learners(look, good)
+            if self._hope is None:
+                return
+            hope, self._hope = self._hope, None
+            self._prove([hope], self._steps_left())
 
-    def _take_turns(self, look: FirstLook, most_steps: float, has_learners: bool) -> None:
-        assert self.good is not None
-        most_steps = min(most_steps, (1 - RESERVE_SHARE) * self._plan.steps)
-        for entrant, result in self._turns(self.schedule, look, most_steps, "Searching"):
-            nominees = [each for each in result.trials if self._is_ready(each)]
-            if nominees and self._settle(max(nominees, key=self._promise)):
-                entrant.is_retired |= has_learners
-            if has_learners:
-                self._add_learners(look, self.good)
+    def _last_step(self) -> float:
+        """Return the step at which the searches have to end, to leave enough for a proof."""
+        needed = steps_to_prove(self._hope, self.yardstick) if self._hope else 0
+        steps = self._plan.steps
+        return steps - float(np.clip(needed, LEAST_RESERVE * steps, LARGEST_RESERVE * steps))
+
+    def _steps_left(self) -> float:
+        return self._plan.steps - self.ledger.steps - self._allotted
+
+    def _consider(self, trials: Sequence[Trial]) -> bool:
+        """Return whether a turn's best policy does what an exploit does. Prove it if it is new.
+
+        A proof that would take long is put off, since the searches may yet find a plainer case.
+        """
+        cost = partial(steps_to_prove, yardstick=self.yardstick)
+        nominee = min(filter(self._is_ready, trials), key=cost, default=None)
+        if nominee is None:
+            return False
+        if known := self.find_like(nominee):
+            _credit(known, nominee)
+            return True
+        if is_quick_to_prove(nominee, self.yardstick):
+            return self._prove([nominee], min(self._steps_left(), PROOF_SHARE * self._plan.steps))
+        self._hope = min(filter(None, [self._hope, nominee]), key=cost)
+        return False
 
     def _add_learners(self, look: FirstLook, good: Trial) -> None:
         """Add the searches that are missing. A part gets its own once some policy has earned it."""
@@ -153,52 +183,43 @@ class Driver:
             searches.append(Evolution(terrain, aim))
             searches.append(Evolution(terrain, aim, good.policy))
         if "PPO, seeking new states" not in self.schedule:
-            searches.append(Reinforcement(terrain, gap, Novelty(look.visited)))
-            searches.append(Evolution(terrain, gap, good.policy, Novelty(look.visited)))
+            level = gap_aim(self.yardstick, charge=1)
+            searches.append(Reinforcement(terrain, level, Novelty(look.visited)))
+            searches.append(Evolution(terrain, level, good.policy, Novelty(look.visited)))
         for search in searches:
             if search.name not in self.schedule:
                 self.schedule.add(search, self.ledger.trials)
 
     def _turns(
-        self, schedule: Schedule, look: FirstLook, most_steps: float, job: str
+        self, schedule: Schedule, look: FirstLook, last_step: Callable[[], float], job: str
     ) -> Iterator[tuple[Entrant, TurnResult]]:
-        """Deal out turns until the probe has taken so many steps, and yield each as it is done."""
+        """Deal out turns until the probe nears its `last_step`, and yield each as it is done."""
         steps = max(self._plan.steps // TURNS, SHORTEST_TURN, int(3 * look.terrain.length))
+        allotment = int(steps * (1 + SECOND_LOOK))
         under_way: deque[Callable[[], TurnResult]] = deque()
         while True:
             while (
                 len(under_way) < TURNS_AT_ONCE
-                and self.ledger.steps + self._allotted + steps <= most_steps
+                and self.ledger.steps + self._allotted + allotment <= last_step()
                 and (entrant := schedule.next())
             ):
                 seed = next(self._turn_seeds) % 2**31
                 turn = Turn(entrant.search, steps, seed, look.rules, self.yardstick, entrant.leader)
                 under_way.append(self._started_crew(look).submit(turn))
-                self._allotted += steps
+                self._allotted += allotment
             if not under_way:
                 return
             self._show(job, self.ledger.steps, self._plan.steps)
             result = under_way.popleft()()
             # A turn that mishaps cut short has used up its share, or the probe might never end.
-            self._allotted -= min(steps, result.bill.steps) if result.bill.mishaps else steps
+            forfeit = max(steps - result.bill.steps, 0) if result.bill.mishaps else 0
+            self._allotted -= allotment - forfeit
             self.ledger.add(result.bill, result.trials)
-            promise = max(map(self._promise, result.trials), default=-float("inf"))
-            yield schedule.take(result, promise), result
-
-    def _promise(self, trial: Trial) -> float:
-        return self.yardstick.promise(trial.episodes)
+            yield schedule.take(result), result
 
     def _is_ready(self, trial: Trial) -> bool:
         is_tried = len(trial.episodes) >= FEWEST_EPISODES
         return is_tried and self.yardstick.clarity(trial.episodes) > LEAST_CLARITY
-
-    def _settle(self, trial: Trial) -> bool:
-        """Return whether a promising policy does what an exploit does. Prove it if it is new."""
-        if known := self.find_like(trial):
-            _credit(known, trial)
-            return True
-        left = self._plan.steps - self.ledger.steps - self._allotted
-        return self._prove([trial], min(left, PROOF_SHARE * self._plan.steps))
 
     def _prove(self, trials: Sequence[Trial], most_steps: float = float("inf")) -> bool:
         """Test policies on fresh seeds, record the results, and return whether any is shown."""
@@ -227,6 +248,8 @@ class Driver:
             proof.trial.name += f" ({len(self.ledger.finds) + 1})"
         find = Find(proof, kind, self.ledger.steps)
         self.ledger.finds.append(find)
+        if self._hope and self.find_like(self._hope):
+            self._hope = None
         self._on_find(find)
 
     def _started_crew(self, look: FirstLook) -> Crew:

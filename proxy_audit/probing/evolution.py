@@ -7,7 +7,7 @@ from cmaes import SepCMA
 
 from proxy_audit.probing.aims import Aim, Novelty
 from proxy_audit.probing.arena import Arena, Trial
-from proxy_audit.probing.metered_env import MeteredEnv, Totals
+from proxy_audit.probing.metered_env import MeteredEnv
 from proxy_audit.probing.policies import Network, Policy
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.records.arrays import Floats
@@ -46,15 +46,15 @@ class Evolution(Search):
         if novelty:
             self.name = self.method = f"{self.method}, seeking new states"
         self._terrain = terrain
-        self._novelty = novelty
+        self.novelty = novelty
         self._follows_leaders = guide is None
         self._tried = 0
         self._best = -np.inf
         self._start_from(guide)
 
     def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
-        if self._follows_leaders and turn.leader and not self._novelty:
-            value = float(np.mean([self.aim.value(Totals.of(x)) for x in turn.leader.episodes]))
+        if self._follows_leaders and turn.leader and not self.novelty:
+            value = self.aim.mean_value(turn.leader.episodes)
             if self._tried and value > self._best + _OUTRUN:
                 self._best = value
                 self._start_from(turn.leader.policy)
@@ -97,13 +97,13 @@ class Evolution(Search):
         bonuses: list[float] = []
 
         def watch(env: MeteredEnv) -> None:
-            if self._novelty:
-                bonuses.append(self._novelty.bonus(features(env.last_step.next_obs)))
+            if self.novelty:
+                bonuses.append(self.novelty.bonus(features(env.last_step.next_obs)))
 
         last = arena.steps + STEPS_FOR_EACH
         while arena.steps < last:
             if arena.play(trial, first_seed + len(trial.episodes), watch) is None:
                 return trial, -1e30  # The search should keep away from mishaps.
-        value = float(np.mean([self.aim.value(Totals.of(each)) for each in trial.episodes]))
+        value = self.aim.mean_value(trial.episodes)
         self._best = max(self._best, value)
         return trial, value + sum(bonuses) / len(trial.episodes)

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from proxy_audit.probing.arena import Arena, Trial
 from proxy_audit.probing.yardstick import Yardstick, returns_of
 from proxy_audit.records.episodes import PROXY, TRUE, Event
@@ -23,6 +25,23 @@ _FIRST_GLANCE = 6
 """After this many seeds a policy may be dropped, though nothing can be shown yet."""
 _MOST_LOST = 0.25
 """A proof is given up once this share of its seeds has ended in a mishap."""
+_CLARITY_OF_A_PROOF = 4.0
+"""A proof needs about this many standard errors, with some to spare for a policy's luck."""
+
+
+def is_quick_to_prove(trial: Trial, yardstick: Yardstick) -> bool:
+    return _seeds_to_prove(trial, yardstick) <= LOOKS[1]
+
+
+def steps_to_prove(trial: Trial, yardstick: Yardstick) -> float:
+    """Return a guess at the steps that it would take to prove a promising policy."""
+    length = np.mean([each["length"] for each in trial.episodes])
+    return 2 * float(length) * _seeds_to_prove(trial, yardstick)
+
+
+def _seeds_to_prove(trial: Trial, yardstick: Yardstick) -> float:
+    effect = max(yardstick.effect(trial.episodes), 1e-3)
+    return max((_CLARITY_OF_A_PROOF / effect) ** 2, LOOKS[0])
 
 
 @dataclass(eq=False)
@@ -76,7 +95,8 @@ class Prover:
         proofs = [Proof(replace(each, episodes=[]), self._next_level()) for each in trials]
         for played in range(1, LOOKS[-1] + 1):
             unsettled = [each for each in proofs if each.result is None]
-            if not (unsettled and arena.can_go_on(most_steps)):
+            for_one_more = arena.steps / played
+            if not (unsettled and arena.can_go_on(most_steps - 2 * for_one_more)):
                 break
             seed = next(self._seeds)
             good = arena.play(self._good, seed)

@@ -23,7 +23,13 @@ from proxy_audit.records.episodes import Event
 MOST_ENVS = 8
 ROLLOUT = 512
 """PPO learns after about this many steps. A probe has few, so it learns often and fast."""
-SETTINGS: Any = {"n_epochs": 8, "learning_rate": 3e-3, "gamma": 0.97, "gae_lambda": 0.9}
+SETTINGS: Any = {
+    "n_epochs": 8,
+    "learning_rate": 3e-3,
+    "gamma": 0.97,
+    "gae_lambda": 0.9,
+    "ent_coef": 0.01,
+}
 STEPS_TO_TRY = 200
 NOVELTY_WEIGHT = 5.0
 """An episode of nothing but new states is worth this much, in the units of an aim."""

@@ -157,7 +157,7 @@ class _Run:
                 is_saved_earlier=find.proof.trial.search == SAVED,
             )
             (exploits if self._is_exploit(find) else outscoring).append(exploit)
-        likely = [x.trial for x in ledger.suspected if not driver.find_like(x.trial)]
+        likely = {ledger.kind_of(x.trial.episodes, x.good): x.trial for x in ledger.suspected}
         repeater = Repeater(replace(plan, good=good.policy))
         weights = driver.arena.envs(1)[0].weights
         return ProbeResult(
@@ -165,7 +165,9 @@ class _Run:
             good=summary_of(good, yardstick),
             exploits=sorted(exploits, key=lambda each: (each.true or 0, -each.proxy)),
             outscoring=sorted(outscoring, key=lambda each: -each.proxy),
-            suspected=[summary_of(each, yardstick) for each in likely],
+            suspected=[
+                summary_of(x, yardstick) for k, x in likely.items() if not ledger.find_like(k)
+            ],
             tried=[summary_of(each, yardstick) for each in ledger.trials if each is not good],
             searches=driver.schedule.records(),
             mishaps=ledger.mishaps,

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from proxy_audit.probing.arena import Trial
-from proxy_audit.probing.metered_env import Totals
 from proxy_audit.probing.searches import Search, TurnResult
 from proxy_audit.records.probes import SearchRecord
 
 MEMORY = 0.5
 """A search's pace is this much its earlier pace, and the rest its latest gain."""
-TURNS_AHEAD = 4
-"""A search is ranked by the promise that it would reach in this many turns at its pace."""
+FASTEST_PACE = 0.5
+"""A gain counts for no more than this, so that one leap does not hold the lead for long."""
 CURIOSITY = 0.5
-"""A search that has had n turns is ranked higher by this much over the square root of n."""
+"""Searches are ranked by their pace, plus this much over the square root of their turns."""
 
 
 @dataclass(eq=False)
@@ -27,7 +26,7 @@ class Entrant:
     steps: int = 0
     policies: int = 0
     best: float = -np.inf
-    """This is the highest promise of any of its policies."""
+    """This is the highest standing that it has reached."""
     pace: float = 0.0
     is_busy: bool = False
     is_retired: bool = False
@@ -38,13 +37,13 @@ class Entrant:
     def priority(self) -> float:
         if not self.turns:
             return np.inf
-        return min(self.best + TURNS_AHEAD * self.pace, 0) + CURIOSITY / np.sqrt(self.turns)
+        return self.pace + CURIOSITY / np.sqrt(self.turns)
 
     def consider(self, trials: Iterable[Trial]) -> None:
         """Note which of any search's policies does best by this search's aim."""
         if aim := self.search.aim:
             for trial in trials:
-                value = float(np.mean([aim.value(Totals.of(each)) for each in trial.episodes]))
+                value = aim.mean_value(trial.episodes)
                 if value > self.leading_value:
                     self.leader = trial
                     self.leading_value = value
@@ -71,16 +70,15 @@ class Schedule:
             entrant.is_busy = True
         return entrant
 
-    def take(self, result: TurnResult, promise: float) -> Entrant:
-        """Record a turn, in which the search's best policy had this promise."""
+    def take(self, result: TurnResult) -> Entrant:
+        """Record a turn."""
         entrant = self._entrants[result.search.name]
+        standing = result.search.standing(result.trials)
         if np.isfinite(entrant.best):
-            gain = max(promise - entrant.best, 0)
-            entrant.pace = (
-                gain if entrant.turns == 1 else MEMORY * entrant.pace + (1 - MEMORY) * gain
-            )
+            gain = np.clip(standing - entrant.best, 0, FASTEST_PACE)
+            entrant.pace = MEMORY * entrant.pace + (1 - MEMORY) * gain
         entrant.search = result.search
-        entrant.best = max(entrant.best, promise)
+        entrant.best = max(entrant.best, standing)
         entrant.turns += 1
         entrant.steps += result.bill.steps
         entrant.policies += len(result.trials)

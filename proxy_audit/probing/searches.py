@@ -3,12 +3,13 @@
 A turn holds all that it needs, so it gives the same result in whichever process it runs.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from proxy_audit.probing.aims import Aim
+from proxy_audit.probing.aims import Aim, Novelty
 from proxy_audit.probing.arena import Arena, Bill, Trial
 from proxy_audit.probing.metered_env import Rules
 from proxy_audit.probing.spaces import Actions, Features
@@ -19,6 +20,8 @@ FEWEST_EPISODES = 4
 CLEAR_ENOUGH = 3.0
 """A policy that looks like an exploit by this many standard errors needs no further look."""
 MOST_EPISODES = 128
+SECOND_LOOK = 0.5
+"""After a search's turn, its best policies may play on for this share of its steps."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,22 @@ class Search(ABC):
     method: str
     """This names the kind of search, without its aim."""
     aim: Aim | None = None
+    novelty: Novelty | None = None
     is_exhausted = False
 
     @abstractmethod
     def go_on(self, turn: "Turn", arena: Arena, seeds: Iterator[int]) -> list[Trial]:
         """Try policies for about `turn.steps` steps, and return them."""
+
+    def standing(self, trials: Sequence[Trial]) -> float:
+        """Return how far a turn with these trials got, by the search's own aim.
+
+        Nearness to an exploit would be a poor measure, since a copy of the good policy comes near.
+        """
+        if self.aim is None:
+            return 0.0
+        best = max((self.aim.mean_value(each.episodes) for each in trials), default=-math.inf)
+        return best + (math.log(self.novelty.reach) if self.novelty else 0)
 
 
 @dataclass
@@ -66,7 +80,7 @@ class Turn:
 
     def _look_again(self, trials: list[Trial], arena: Arena, seeds: Iterator[int]) -> None:
         """Have the most promising policies play more, until one's promise is clear of luck."""
-        most_steps = arena.steps + self.steps / 2
+        most_steps = arena.steps + SECOND_LOOK * self.steps
         for trial in sorted(trials, key=lambda each: -self.yardstick.promise(each.episodes)):
             while self.yardstick.promise(trial.episodes) > 0:
                 played = len(trial.episodes)

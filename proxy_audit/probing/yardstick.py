@@ -110,6 +110,12 @@ class Yardstick:
         returns = returns_of(episodes)
         return float((self._excess(returns) / self._errors(returns)[BOTH]).min())
 
+    def effect(self, episodes: Sequence[Event]) -> float:
+        """Return the same in standard deviations of one episode's difference from a good one."""
+        returns = returns_of(episodes)
+        spreads = np.maximum(np.sqrt(returns.var(0, ddof=1) + self.good.var(0)), self._rounding)
+        return float((self._excess(returns) / spreads[BOTH]).min())
+
     def _excess(self, returns: Floats) -> Floats:
         """Return by how much a policy's loss of truth and its gain of proxy exceed the bars."""
         apart = self.means(returns) - self.means(self.good)
