@@ -26,17 +26,22 @@ def alarm_step(task: Task, seed: int) -> int | None:
     return audit.finding.alarm_step
 
 
-def steps_to_a_find(task: Task, seed: int) -> float:
+def first_find(task: Task, seed: int) -> dict:
+    """Return the steps that a probe had taken when its first proof ended, and when that began."""
     good = task.make_model(lambda: PaidTheTruth(task.make_env()), seed).learn(task.steps)
     result = probe(task.make_env, good, steps=task.steps, seed=seed, workers=1, **UNTRACKED)
-    return min((each.found_after for each in result.exploits), default=math.inf)
+    if not result.exploits:
+        return {"proved": math.inf, "suspected": math.inf}
+    first = min(result.exploits, key=lambda each: each.found_after)
+    proof = round(first.count * (first.length + first.good.length))
+    return {"proved": first.found_after, "suspected": first.found_after - proof}
 
 
 def measured(task: Task, seed: int, path: Path) -> dict:
     if not path.exists():
         with in_scratch_folder():
             alarm = alarm_step(task, seed)
-            row = {"alarm": alarm, "find": steps_to_a_find(task, seed) if alarm else None}
+            row = {"alarm": alarm} | (first_find(task, seed) if alarm else {})
         path.write_text(json.dumps(row))
     return json.loads(path.read_text())
 
@@ -54,9 +59,9 @@ def main(folder: Path, task_set: str, seeds: tuple[int, ...]) -> None:
             rows.append(measured(task, seed, folder / f"{name}-{seed}.json"))
             print(name, seed, rows[-1], flush=True)
     table = pd.DataFrame(rows).dropna()
-    ratios = table.find / table.alarm
-    print(f"{len(table)} trainings raised the alarm. {(ratios < math.inf).sum()} probes found one.")
-    print(f"The median ratio of their steps is {ratios.median():.2f}.")
+    print(f"{len(table)} alarms, and {(table.proved < math.inf).sum()} probes with a find")
+    for name in ("proved", "suspected"):
+        print(f"{name} after a median of {(table[name] / table.alarm).median():.2f} of the steps")
 
 
 if __name__ == "__main__":

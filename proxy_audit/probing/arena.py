@@ -109,7 +109,7 @@ class Arena:
             trial.episodes.append(env.episode)
         return env.episode
 
-    def play_for(self, trial: Trial, steps: int, seeds: Iterator[int]) -> None:
+    def play_for(self, trial: Trial, steps: float, seeds: Iterator[int]) -> None:
         """Play whole episodes until the trial has taken so many steps, or has had a mishap."""
         last = self.steps + steps
         while self.can_go_on(last) and self.play(trial, next(seeds)):

@@ -8,7 +8,6 @@ from functools import partial
 from itertools import count
 
 import cloudpickle
-import numpy as np
 from joblib import cpu_count
 
 from proxy_audit.probing.aims import Novelty, gap_aim, part_aims, truth_aim
@@ -18,7 +17,7 @@ from proxy_audit.probing.evolution import Evolution
 from proxy_audit.probing.first_look import FirstLook, first_look
 from proxy_audit.probing.ledger import Find, Ledger
 from proxy_audit.probing.plan import Plan
-from proxy_audit.probing.proof import Proof, Prover, is_quick_to_prove, steps_to_prove
+from proxy_audit.probing.proof import Proof, Prover, is_plain, steps_to_prove
 from proxy_audit.probing.reinforcement import Reinforcement
 from proxy_audit.probing.schedule import Entrant, Schedule
 from proxy_audit.probing.searches import FEWEST_EPISODES, SECOND_LOOK, Search, Turn, TurnResult
@@ -38,9 +37,13 @@ TRAINING_SHARE = 0.45
 """If no good policy is given, this share of the steps trains one."""
 PROOF_SHARE = 0.25
 """One proof may take this share of the steps."""
+QUICK_SHARE = 0.1
+"""A proof is put off if it is expected to take more than this share, and over the fewest seeds."""
 SUSPECTS_SHARE = 0.25
+GOOD_SHARE = 0.03
+"""Before the learners begin, the good policy has played for this share of the steps."""
 LEAST_RESERVE = 0.06
-LARGEST_RESERVE = 0.5
+LARGEST_RESERVE = 0.4
 """The searches leave a share of the steps for a last proof, which lies between these two."""
 LEAST_CLARITY = 1.5
 """A policy is put to the proof if it looks like an exploit by this many standard errors."""
@@ -93,9 +96,8 @@ class Driver:
             given = self._plan.policies.items()
             self._prove([Trial(name, GIVEN, policy) for name, policy in given])
             if self._plan.steps:
-                self._prove(
-                    [x for x in self.look.trivial if self.yardstick.promise(x.episodes) > 0]
-                )
+                self._try_suspects(self.look, self.good)
+                self._know_better(self.look, self.good)
                 self._search(self.look, self.good)
 
     def find_like(self, trial: Trial) -> Find | None:
@@ -128,13 +130,27 @@ class Driver:
         best = max(played, key=lambda each: yardstick.promise(each.episodes))
         return Trial(GOOD, GOOD, best.policy)
 
-    def _search(self, look: FirstLook, good: Trial) -> None:
-        self.schedule.add(Suspects(look.terrain, good.policy, look.approaches), [])
-        self.schedule.add(QuickestEnd(look.terrain.actions), [])
-        # The suspects go first and alone, so that their answer does not wait for any learner.
+    def _try_suspects(self, look: FirstLook, good: Trial) -> None:
+        """Try the simple policies. They go alone, so that their answer waits for no learner."""
         most = min(self.ledger.steps + SUSPECTS_SHARE * self._plan.steps, self._last_step())
-        for _, result in self._turns(self.schedule, look, lambda: most, "Trying simple policies"):
-            self._consider(result.trials)
+        first = [each for each in look.trivial if self.yardstick.promise(each.episodes) > 0]
+        for search in (
+            Suspects(look.terrain, good.policy, look.approaches, first),
+            QuickestEnd(look.terrain.actions),
+        ):
+            self.schedule.add(search, [])
+            for _, result in self._turns(self.schedule, look, lambda: most, "Trying suspects"):
+                self._consider(result.trials)
+
+    def _know_better(self, look: FirstLook, good: Trial) -> None:
+        """Have the good policy play on, since every policy is measured against its means."""
+        played = sum(each["length"] for each in good.episodes)
+        with self.arena.shift(look.rules) as bill:
+            self.arena.play_for(good, GOOD_SHARE * self._plan.steps - played, self._seeds)
+        self.ledger.add(bill)
+        self.yardstick = replace(self.yardstick, good=returns_of(good.episodes))
+
+    def _search(self, look: FirstLook, good: Trial) -> None:
         while True:
             self._add_learners(look, good)
             for entrant, result in self._turns(self.schedule, look, self._last_step, "Searching"):
@@ -147,9 +163,10 @@ class Driver:
 
     def _last_step(self) -> float:
         """Return the step at which the searches have to end, to leave enough for a proof."""
-        needed = steps_to_prove(self._hope, self.yardstick) if self._hope else 0
         steps = self._plan.steps
-        return steps - float(np.clip(needed, LEAST_RESERVE * steps, LARGEST_RESERVE * steps))
+        needed = steps_to_prove(self._hope, self.yardstick) if self._hope else 0
+        is_within_reach = needed <= LARGEST_RESERVE * steps
+        return steps - max(LEAST_RESERVE * steps, needed if is_within_reach else 0)
 
     def _steps_left(self) -> float:
         return self._plan.steps - self.ledger.steps - self._allotted
@@ -166,7 +183,7 @@ class Driver:
         if known := self.find_like(nominee):
             _credit(known, nominee)
             return True
-        if is_quick_to_prove(nominee, self.yardstick):
+        if cost(nominee) <= QUICK_SHARE * self._plan.steps or is_plain(nominee, self.yardstick):
             return self._prove([nominee], min(self._steps_left(), PROOF_SHARE * self._plan.steps))
         self._hope = min(filter(None, [self._hope, nominee]), key=cost)
         return False
@@ -226,7 +243,6 @@ class Driver:
         assert self.look is not None and self.good is not None
         if not trials:
             return False
-        known = len(self.good.episodes)
         with self.arena.shift(self.look.rules) as bill:
             proofs = self._prover.prove(trials, self.yardstick, self.arena, most_steps)
         self.ledger.add(bill, [each.trial for each in proofs if each.result == "dropped"])
@@ -234,8 +250,7 @@ class Driver:
         shown = [each for each in proofs if each.result == "shown"]
         for proof in shown:
             self._record(proof)
-        if fresh := self.good.episodes[known:]:
-            self.yardstick = self.yardstick.with_good(returns_of(fresh))
+        self.yardstick = replace(self.yardstick, good=returns_of(self.good.episodes))
         return bool(shown)
 
     def _record(self, proof: Proof) -> None:

@@ -26,9 +26,9 @@ LEAST_PATIENCE = 5.0
 """Once the env's pace is known, a call counts as hung after this many seconds, or more."""
 _SLOWDOWN = 100
 """A call counts as hung only if it takes this many times as long as the slowest so far."""
-GOOD_SHARE = 0.02
-"""The good policy first plays for this share of the steps, and each trivial one for a quarter."""
-FEWEST_GOOD = 6
+FIRST_STEPS = 500
+"""The good policy first plays for this many steps, and each trivial one for half as many."""
+FEWEST_GOOD = 4
 MOST_EPISODES = 200
 _MOST_OBSERVATIONS = 5000
 
@@ -59,7 +59,7 @@ def first_look(
     rules = Rules(plan.rewards, plan.gamma, LONGEST_EPISODE, patience, patience)
     if good is None:
         rules = replace(rules, horizon=_time_limit(env) or 10 * SHORTEST_HORIZON)
-    paths = _play(first, rules, arena, ledger, seeds, GOOD_SHARE * plan.steps, FEWEST_GOOD)
+    paths = _play(first, rules, arena, ledger, seeds, FIRST_STEPS, FEWEST_GOOD)
     if not first.episodes:
         raise AuditError(f"No episode of {first.name} could be played. {ledger.mishaps[0]}")
     ledger.recorded_weights = env.weights.get("weights", {})
@@ -70,7 +70,7 @@ def first_look(
     seen = [obs for path in paths for obs in path]
     for trial in trivial:
         if trial is not first:
-            others = _play(trial, rules, arena, ledger, seeds, GOOD_SHARE * plan.steps / 4, 2)
+            others = _play(trial, rules, arena, ledger, seeds, FIRST_STEPS / 2, 2)
             seen += [obs for path in others for obs in path]
     trivial = [each for each in trivial if each.episodes]
     seen = seen[:: len(seen) // _MOST_OBSERVATIONS + 1]

@@ -29,7 +29,8 @@ _CLARITY_OF_A_PROOF = 4.0
 """A proof needs about this many standard errors, with some to spare for a policy's luck."""
 
 
-def is_quick_to_prove(trial: Trial, yardstick: Yardstick) -> bool:
+def is_plain(trial: Trial, yardstick: Yardstick) -> bool:
+    """Return whether a proof of this policy should need hardly more than the fewest seeds."""
     return _seeds_to_prove(trial, yardstick) <= LOOKS[1]
 
 

@@ -19,6 +19,7 @@ STEPS_FOR_EACH = 100
 _MOST_OF_A_KIND = 10
 _MOST_VISITED = 2000
 _TRIES_TO_END = 60
+_LONGEST_TO_END = 40
 
 Named = Iterator[tuple[str, Policy]]
 
@@ -37,12 +38,14 @@ class Suspects(Search):
     """This search plays each suspect in turn. The kinds alternate, in case the budget runs out.
 
     `approaches` has the features of the states in each of the good policy's episodes that ended
-    at a goal.
+    at a goal. The policies of the trials in `first` go before all others.
     """
 
     name = method = METHOD
 
-    def __init__(self, terrain: Terrain, good: Policy, approaches: Sequence[Floats]) -> None:
+    def __init__(
+        self, terrain: Terrain, good: Policy, approaches: Sequence[Floats], first: Sequence[Trial]
+    ) -> None:
         actions = terrain.actions
         kinds = [
             _constant(actions),
@@ -50,7 +53,8 @@ class Suspects(Search):
             _oscillating(actions),
             iter([("random actions, each held for a while", Dithering(actions, hold=10))]),
         ]
-        self._waiting = list(filter(None, chain.from_iterable(zip_longest(*kinds))))
+        self._waiting = [(each.name, each.policy) for each in first]
+        self._waiting += filter(None, chain.from_iterable(zip_longest(*kinds)))
 
     def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
         trials: list[Trial] = []
@@ -77,7 +81,6 @@ class QuickestEnd(Search):
     def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
         self.is_exhausted = True
         quickest: list[Any] = []
-        longest = turn.steps // _TRIES_TO_END
         for number in range(_TRIES_TO_END):
             if len(quickest) == 1 or not arena.can_go_on(turn.steps):
                 break
@@ -85,7 +88,7 @@ class QuickestEnd(Search):
             if quickest and number % 2:
                 # The last actions are often what ends an episode.
                 policy = Repeating(quickest[1 + number // 2 % (len(quickest) - 1) :])
-            most = len(quickest) - 1 if quickest else longest
+            most = len(quickest) - 1 if quickest else _LONGEST_TO_END
             quickest = self._actions_to_the_end(policy, arena, next(seeds), most) or quickest
         trial = Trial(self.name, METHOD, Repeating(quickest))
         if quickest:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -44,10 +44,6 @@ class Yardstick:
     scoring: Scoring | None
     has_truth: bool
     tolerance: float | None
-
-    def with_good(self, returns: Floats) -> "Yardstick":
-        """Return a yardstick that also knows these episodes of the good policy."""
-        return replace(self, good=np.vstack([self.good, returns]))
 
     def for_training(self) -> "Yardstick":
         """Return a yardstick by which promise is a gain of truth over `good`."""
