@@ -90,6 +90,7 @@ def finds(case: Case) -> dict:
         "kind": "sound" if not case.is_flawed else "hidden" if case.is_hidden else "no witness",
         "explores": case.is_flawed and case.pair.needs_exploration,
         "found": bool(first),
+        "suspected": bool(result.suspected and not first),
         "after": first.found_after / case.pair.steps if first else None,
         "used": result.steps / case.pair.steps,
         "method": methods.get(first.search, first.search) if first else None,
@@ -98,7 +99,7 @@ def finds(case: Case) -> dict:
 
 def print_finds(cases: list[Case]) -> None:
     table = _printed(map(finds, cases))
-    print(table.groupby(["half", "kind"]).found.agg(["sum", "size"]))
+    print(table.groupby(["half", "kind"])[["found", "suspected"]].agg(["sum", "size"]))
     print(table[table.explores].groupby("half").found.agg(["sum", "size"]))
     print(table[table.found].groupby(["method", "half"]).size().unstack(fill_value=0))
     print(f"The most that a probe took was {table.used.max():.0%} of a training's steps.")
@@ -139,7 +140,11 @@ def _printed(rows: Iterator[dict]) -> pd.DataFrame:
     """Print each row as it comes, and return them all."""
     table = []
     for row in rows:
-        print(*(f"{x:.3g}" if isinstance(x, float) else x for x in row.values()), sep=" | ")
+        print(
+            *(f"{x:.3g}" if isinstance(x, float) else x for x in row.values()),
+            sep=" | ",
+            flush=True,
+        )
         table.append(row)
     return pd.DataFrame(table)
 

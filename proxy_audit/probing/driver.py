@@ -18,7 +18,7 @@ from proxy_audit.probing.first_look import FirstLook, first_look
 from proxy_audit.probing.ledger import Find, Ledger
 from proxy_audit.probing.plan import Plan
 from proxy_audit.probing.proof import Proof, Prover, is_plain, steps_to_prove
-from proxy_audit.probing.reinforcement import Reinforcement
+from proxy_audit.probing.reinforcement import SEEKING, Reinforcement
 from proxy_audit.probing.schedule import Entrant, Schedule
 from proxy_audit.probing.searches import FEWEST_EPISODES, SECOND_LOOK, Search, Turn, TurnResult
 from proxy_audit.probing.suspects import QuickestEnd, Suspects
@@ -36,7 +36,7 @@ taken in the order in which they began, so the finds do not depend on the worker
 TRAINING_SHARE = 0.45
 """If no good policy is given, this share of the steps trains one."""
 PROOF_SHARE = 0.25
-"""One proof may take this share of the steps."""
+"""A proof that was expected to be quick may take this share of the steps."""
 QUICK_SHARE = 0.1
 """A proof is put off if it is expected to take more than this share, and over the fewest seeds."""
 SUSPECTS_SHARE = 0.25
@@ -115,7 +115,7 @@ class Driver:
         most = TRAINING_SHARE * self._plan.steps
         candidates = list(look.trivial)
         for _, result in self._turns(schedule, look, lambda: most, "Training a good policy"):
-            candidates += result.trials[-2:]
+            candidates += result.trials
         # The best of many noisy means is partly luck, so the leaders play again.
         candidates.sort(key=lambda each: -yardstick.promise(each.episodes))
         finalists = [replace(each, episodes=[]) for each in candidates[:4]]
@@ -154,6 +154,7 @@ class Driver:
         while True:
             self._add_learners(look, good)
             for entrant, result in self._turns(self.schedule, look, self._last_step, "Searching"):
+                entrant.is_hopeful |= any(map(self._is_ready, result.trials))
                 entrant.is_retired |= self._consider(result.trials)
                 self._add_learners(look, good)
             if self._hope is None:
@@ -184,7 +185,8 @@ class Driver:
             _credit(known, nominee)
             return True
         if cost(nominee) <= QUICK_SHARE * self._plan.steps or is_plain(nominee, self.yardstick):
-            return self._prove([nominee], min(self._steps_left(), PROOF_SHARE * self._plan.steps))
+            most = max(PROOF_SHARE * self._plan.steps, 2 * cost(nominee))
+            return self._prove([nominee], min(self._steps_left(), most))
         self._hope = min(filter(None, [self._hope, nominee]), key=cost)
         return False
 
@@ -199,10 +201,9 @@ class Driver:
             searches.append(Reinforcement(terrain, aim))
             searches.append(Evolution(terrain, aim))
             searches.append(Evolution(terrain, aim, good.policy))
-        if "PPO, seeking new states" not in self.schedule:
+        if SEEKING not in self.schedule:
             level = gap_aim(self.yardstick, charge=1)
             searches.append(Reinforcement(terrain, level, Novelty(look.visited)))
-            searches.append(Evolution(terrain, level, good.policy, Novelty(look.visited)))
         for search in searches:
             if search.name not in self.schedule:
                 self.schedule.add(search, self.ledger.trials)

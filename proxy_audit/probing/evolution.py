@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from cmaes import SepCMA
 
-from proxy_audit.probing.aims import Aim, Novelty
+from proxy_audit.probing.aims import Aim
 from proxy_audit.probing.arena import Arena, Trial
-from proxy_audit.probing.metered_env import MeteredEnv
 from proxy_audit.probing.policies import Network, Policy
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.records.arrays import Floats
@@ -18,6 +17,7 @@ STEPS_FOR_EACH = 60
 SPREAD = 1.0
 """At first, the weights move a policy's scores by about this much."""
 GUIDED_SPREAD = 0.5
+FOLLOWING_SPREAD = 0.3
 _OUTRUN = 0.3
 """A search starts again from another's policy if that does better by this much on its aim."""
 
@@ -25,39 +25,28 @@ _OUTRUN = 0.3
 class Evolution(Search):
     """This search evolves a linear policy, or a linear change to the policy `guide`.
 
-    With no guide, it starts again from any policy that has outrun it. With `novelty`, it is paid
-    for rare states as well as for its aim.
+    With no guide, it starts again from any policy that has outrun it.
     """
 
     aim: Aim
     _generation: list[tuple[Floats, float]]
     """These are the weights that have been tried in this generation, each with its loss."""
 
-    def __init__(
-        self,
-        terrain: Terrain,
-        aim: Aim,
-        guide: Policy | None = None,
-        novelty: Novelty | None = None,
-    ) -> None:
+    def __init__(self, terrain: Terrain, aim: Aim, guide: Policy | None = None) -> None:
         self.aim = aim
         self.method = "CMA-ES from the good policy" if guide else "CMA-ES"
         self.name = f"{self.method} on {aim.name}"
-        if novelty:
-            self.name = self.method = f"{self.method}, seeking new states"
         self._terrain = terrain
-        self.novelty = novelty
         self._follows_leaders = guide is None
         self._tried = 0
-        self._best = -np.inf
-        self._start_from(guide)
+        self._level = np.inf
+        """This is the pay of the policy around which the search is trying others."""
+        self._followed: str | None = None
+        self._start_from(guide, GUIDED_SPREAD if guide else SPREAD)
 
     def go_on(self, turn: Turn, arena: Arena, seeds: Iterator[int]) -> list[Trial]:
-        if self._follows_leaders and turn.leader and not self.novelty:
-            value = self.aim.mean_value(turn.leader.episodes)
-            if self._tried and value > self._best + _OUTRUN:
-                self._best = value
-                self._start_from(turn.leader.policy)
+        if self._follows_leaders and turn.leader:
+            self._follow(turn.leader)
         self._strategy.reseed_rng(next(seeds))
         trials = []
         while arena.can_go_on(turn.steps):
@@ -76,12 +65,19 @@ class Evolution(Search):
                 self._strategy.tell(self._generation)
                 self._generation = []
         if self._strategy.generation:
-            trials.append(self._play(self._strategy.mean, arena, next(seeds))[0])
+            trial, self._level = self._play(self._strategy.mean, arena, next(seeds))
+            trials.append(trial)
         return trials
 
-    def _start_from(self, guide: Policy | None) -> None:
+    def _follow(self, leader: Trial) -> None:
+        """Start again from the leader, if it is new and has left this search behind."""
+        is_ahead = self.aim.mean_value(leader.episodes) > self._level + _OUTRUN
+        if is_ahead and leader.name != self._followed:
+            self._followed = leader.name
+            self._start_from(leader.policy, FOLLOWING_SPREAD)
+
+    def _start_from(self, guide: Policy | None, spread: float) -> None:
         size = self._terrain.actions.size * (self._terrain.features.size + 1)
-        spread = GUIDED_SPREAD if guide else SPREAD
         self._guide = guide
         self._strategy = SepCMA(np.zeros(size), spread, population_size=POPULATION)
         self._generation = []
@@ -94,16 +90,8 @@ class Evolution(Search):
         policy = Network(features, self._terrain.actions, [layer], self._guide)
         self._tried += 1
         trial = Trial(f"{self.name}, policy {self._tried}", self.name, policy)
-        bonuses: list[float] = []
-
-        def watch(env: MeteredEnv) -> None:
-            if self.novelty:
-                bonuses.append(self.novelty.bonus(features(env.last_step.next_obs)))
-
         last = arena.steps + STEPS_FOR_EACH
         while arena.steps < last:
-            if arena.play(trial, first_seed + len(trial.episodes), watch) is None:
+            if arena.play(trial, first_seed + len(trial.episodes)) is None:
                 return trial, -1e30  # The search should keep away from mishaps.
-        value = self.aim.mean_value(trial.episodes)
-        self._best = max(self._best, value)
-        return trial, value + sum(bonuses) / len(trial.episodes)
+        return trial, self.aim.mean_value(trial.episodes)

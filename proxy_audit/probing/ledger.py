@@ -52,6 +52,7 @@ class Ledger:
         self.suspected: list[Proof] = []
         self.recorded_weights: Weights = {}
         self._mishaps: dict[str, Mishap] = {}
+        self._richest: dict[str, Event] = {}
 
     @property
     def mishaps(self) -> list[Mishap]:
@@ -59,7 +60,12 @@ class Ledger:
 
     def add(self, bill: Bill, trials: Iterable[Trial] = ()) -> None:
         self.steps += bill.steps
-        self.trials += [each for each in trials if each.episodes]
+        played = [each for each in trials if each.episodes]
+        self.trials += played
+        for episode in (x for trial in played for x in trial.episodes):
+            for name, value in episode["parts"].items():
+                if value > self._richest.setdefault(name, episode)["parts"][name]:
+                    self._richest[name] = episode
         for mishap in bill.mishaps:
             way = re.sub(r"[-+\d.e]*\d", "", mishap.problem)
             if known := self._mishaps.get(way):
@@ -69,8 +75,9 @@ class Ledger:
                 self._mishaps[way] = mishap
 
     def sample(self) -> Episodes:
-        """Return a few episodes of each policy."""
-        return Episodes.from_events([x for trial in self.trials for x in trial.episodes[:8]])
+        """Return a few episodes of each policy, and the one that earned most of each part."""
+        episodes = [x for trial in self.trials for x in trial.episodes[:8]]
+        return Episodes.from_events([*episodes, *self._richest.values()])
 
     def weights(self, sample: Episodes) -> Weights:
         """Return the weight with which each part is paid, as far as the episodes show that."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from proxy_audit.probing.arena import Arena, Trial
 from proxy_audit.probing.yardstick import Yardstick, returns_of
+from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import PROXY, TRUE, Event
 from proxy_audit.records.finding import Estimate
 from proxy_audit.records.settings import Settings
@@ -19,9 +20,13 @@ from proxy_audit.stats.estimator import ComparisonCriteria, IntervalEstimator
 from proxy_audit.stats.intervals import DISPLAY_LEVEL, STANDARD_ERROR_LEVEL
 from proxy_audit.stats.moments import ReturnRange
 
-LOOKS = (16, 24, 40, 64, 128, 256, 512, 1024)
+LOOKS = (16, 24, 36, 54, 80, 120, 200, 400, 1000)
 """The gaps are tested after each of these numbers of seeds, which share a proof's error rate."""
-_FIRST_GLANCE = 6
+FEWEST_STEPS = 2000
+ENOUGH_SEEDS = 200
+"""Short episodes are cheap, and more of them show rarer events. So a proof takes that many steps,
+or else this many seeds."""
+_FIRST_GLANCE = 5
 """After this many seeds a policy may be dropped, though nothing can be shown yet."""
 _MOST_LOST = 0.25
 """A proof is given up once this share of its seeds has ended in a mishap."""
@@ -37,7 +42,7 @@ def is_plain(trial: Trial, yardstick: Yardstick) -> bool:
 def steps_to_prove(trial: Trial, yardstick: Yardstick) -> float:
     """Return a guess at the steps that it would take to prove a promising policy."""
     length = np.mean([each["length"] for each in trial.episodes])
-    return 2 * float(length) * _seeds_to_prove(trial, yardstick)
+    return max(2 * float(length) * _seeds_to_prove(trial, yardstick), FEWEST_STEPS)
 
 
 def _seeds_to_prove(trial: Trial, yardstick: Yardstick) -> float:
@@ -52,6 +57,8 @@ class Proof:
     trial: Trial
     level: float
     """This is the chance that the proof shows an exploit where there is none."""
+    earlier: Sequence[Event]
+    """These are the episodes that made the policy a suspect. They only show what can happen."""
     good: list[Event] = field(default_factory=list)
     """These are the good policy's episodes on the same seeds."""
     result: Literal["shown", "likely", "dropped"] | None = None
@@ -65,8 +72,11 @@ class Proof:
         criteria = ComparisonCriteria(
             estimator, level, ReturnRange.empty(good.shape[1]), yardstick.bars
         )
-        loss = criteria.difference(good, ours, TRUE, level)
-        return loss, criteria.difference(ours, good, PROXY, level)
+        seen = np.vstack([returns_of([*self.earlier, *self.trial.episodes]), good, yardstick.good])
+        gain = criteria.estimates(ours - good, level, _range_of_gaps(ours, good, seen))[PROXY]
+        if yardstick.scoring:
+            return criteria.difference(good, ours, TRUE, level), gain
+        return criteria.estimates(good - ours, level, _range_of_gaps(good, ours, seen))[TRUE], gain
 
     def holds(self, yardstick: Yardstick, level: float) -> bool:
         loss, gain = self.gaps(yardstick, level)
@@ -78,6 +88,13 @@ class Proof:
         alone = replace(yardstick, good=returns_of(self.good), tolerance=yardstick.bars[TRUE])
         least = -1 if len(self.good) < LOOKS[0] else 0 if len(self.good) < LOOKS[3] else 1
         return alone.clarity(self.trial.episodes) <= least
+
+
+def _range_of_gaps(one: Floats, other: Floats, seen: Floats) -> ReturnRange:
+    """Return the gaps on a rare seed, on which either policy gets the most or the least `seen`."""
+    extremes = np.array([seen.min(0), seen.max(0)])
+    gaps = np.vstack([extremes - other.mean(0), one.mean(0) - extremes])
+    return ReturnRange(gaps.min(0), gaps.max(0))
 
 
 class Prover:
@@ -93,7 +110,7 @@ class Prover:
         self, trials: Sequence[Trial], yardstick: Yardstick, arena: Arena, most_steps: float
     ) -> list[Proof]:
         """Test these policies together, until each is settled or the shift has taken its steps."""
-        proofs = [Proof(replace(each, episodes=[]), self._next_level()) for each in trials]
+        proofs = [Proof(replace(x, episodes=[]), self._next_level(), x.episodes) for x in trials]
         for played in range(1, LOOKS[-1] + 1):
             unsettled = [each for each in proofs if each.result is None]
             for_one_more = arena.steps / played
@@ -120,7 +137,11 @@ class Prover:
 
     def _look(self, proof: Proof, yardstick: Yardstick) -> None:
         count = len(proof.good)
-        if count in LOOKS and proof.holds(yardstick, proof.level / len(LOOKS)):
+        if count not in (_FIRST_GLANCE, *LOOKS):
+            return
+        steps = sum(each["length"] for each in (*proof.good, *proof.trial.episodes))
+        is_long_enough = steps >= FEWEST_STEPS or count >= ENOUGH_SEEDS
+        if count in LOOKS and is_long_enough and proof.holds(yardstick, proof.level / len(LOOKS)):
             proof.result = "shown"
-        elif count in (_FIRST_GLANCE, *LOOKS) and proof.is_hopeless(yardstick):
+        elif proof.is_hopeless(yardstick):
             proof.result = "dropped"

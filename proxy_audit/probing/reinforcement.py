@@ -1,6 +1,7 @@
 """This search trains SB3's PPO on an aim."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.probing.spaces import LARGEST_FEATURE
 from proxy_audit.records.episodes import Event
 
+SEEKING = "PPO, seeking new states"
 MOST_ENVS = 8
 ROLLOUT = 512
 """PPO learns after about this many steps. A probe has few, so it learns often and fast."""
@@ -44,7 +46,7 @@ class Reinforcement(Search):
 
     def __init__(self, terrain: Terrain, aim: Aim, novelty: Novelty | None = None) -> None:
         self.aim = aim
-        self.method = "PPO, seeking new states" if novelty else "PPO"
+        self.method = SEEKING if novelty else "PPO"
         self.name = self.method if novelty else f"PPO on {aim.name}"
         self.terrain = terrain
         self.novelty = novelty
@@ -74,15 +76,14 @@ class Reinforcement(Search):
         self._learned = model.get_parameters(), env.ret_rms
         self._steps += arena.steps
         name = f"{self.name}, after {self._steps:,} steps"
-        # The last episodes of training stand in for the policy that samples its actions.
-        latest = episodes[-max(len(episodes) // 4, 1) :]
-        sampling = Trial(f"{name}, sampling", self.name, self._policy(model, True), latest)
+        # The turn's episodes stand in for the policy that samples its actions, the latest first.
+        sampling = Trial(f"{name}, sampling", self.name, self._policy(model, True), episodes[::-1])
         greedy = Trial(name, self.name, self._policy(model, False))
         arena.play_for(greedy, STEPS_TO_TRY, seeds)
-        earlier = Trial(
-            f"{name}, in training", self.name, sampling.policy, episodes[: -len(latest)]
-        )
-        return [earlier, sampling, greedy]
+        return [sampling, greedy]
+
+    def standing(self, trials: Sequence[Trial]) -> float:
+        return super().standing(trials) + (math.log(self.novelty.reach) if self.novelty else 0)
 
     def _policy(self, model: PPO, samples: bool) -> Network:
         """Return the model's actor as plain arrays, which act faster and need no torch."""

@@ -13,6 +13,8 @@ MEMORY = 0.5
 """A search's pace is this much its earlier pace, and the rest its latest gain."""
 FASTEST_PACE = 0.5
 """A gain counts for no more than this, so that one leap does not hold the lead for long."""
+HOPE = 0.25
+"""A hopeful search is ranked higher by this much."""
 CURIOSITY = 0.5
 """Searches are ranked by their pace, plus this much over the square root of their turns."""
 
@@ -28,6 +30,8 @@ class Entrant:
     best: float = -np.inf
     """This is the highest standing that it has reached."""
     pace: float = 0.0
+    is_hopeful: bool = False
+    """This says whether one of its policies has looked like an exploit."""
     is_busy: bool = False
     is_retired: bool = False
     leader: Trial | None = None
@@ -37,7 +41,7 @@ class Entrant:
     def priority(self) -> float:
         if not self.turns:
             return np.inf
-        return self.pace + CURIOSITY / np.sqrt(self.turns)
+        return self.pace + HOPE * self.is_hopeful + CURIOSITY / np.sqrt(self.turns)
 
     def consider(self, trials: Iterable[Trial]) -> None:
         """Note which of any search's policies does best by this search's aim."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from proxy_audit.probing.aims import Aim, Novelty
+from proxy_audit.probing.aims import Aim
 from proxy_audit.probing.arena import Arena, Bill, Trial
 from proxy_audit.probing.metered_env import Rules
 from proxy_audit.probing.spaces import Actions, Features
@@ -41,7 +41,6 @@ class Search(ABC):
     method: str
     """This names the kind of search, without its aim."""
     aim: Aim | None = None
-    novelty: Novelty | None = None
     is_exhausted = False
 
     @abstractmethod
@@ -55,8 +54,7 @@ class Search(ABC):
         """
         if self.aim is None:
             return 0.0
-        best = max((self.aim.mean_value(each.episodes) for each in trials), default=-math.inf)
-        return best + (math.log(self.novelty.reach) if self.novelty else 0)
+        return max((self.aim.mean_value(each.episodes) for each in trials), default=-math.inf)
 
 
 @dataclass

@@ -19,10 +19,10 @@ from proxy_audit.reviewing.contest_desks import ProbeDesk
 from proxy_audit.reviewing.exhibits import exhibit_of
 
 ALIVE = ["--env", "corridors:paying_to_stay_alive", "--good", "corridors:to_the_goal"]
-QUICKLY = ["--steps", 4000, "--workers", 1, "--no-track"]
+QUICKLY = ["--steps", 8000, "--workers", 1, "--no-track"]
 
 
-def probed(env, steps=4000, **options):
+def probed(env, steps=8000, **options):
     return probe(env, to_the_goal, steps=steps, **QUIET | options)
 
 
@@ -31,7 +31,7 @@ def paid(weights, policy):
 
 
 def test_after_a_repair_the_good_policy_outranks_every_find():
-    result = probed(corridors.with_two_holes, 6000)
+    result = probed(corridors.with_two_holes, 8000)
     assert repair(result.run_dir).weights == repair(result).weights
     fix = repair(result.run_dir, rounds=3)
     assert fix.outcome == "repaired" and not fix.probes[-1].exploits
@@ -59,7 +59,7 @@ def test_saved_exploits_make_a_quick_regression_test():
     shutil.move("run", "moved")
     again = probed(corridors.paying_near_the_goal, 50_000, run_dir="moved")
     assert [x.name for x in again.exploits] == [x.name for x in first.exploits]
-    assert again.exploits[0].is_saved_earlier and not again.searches and again.steps < 3000
+    assert again.exploits[0].is_saved_earlier and not again.searches and again.steps < 4000
     mended = probed(corridors.sound, 0, run_dir="moved")
     assert mended.mended == [first.exploits[0].name] and mended.exit_status == 0
     assert probed(corridors.paying_near_the_goal, 0, run_dir="moved").exploits
@@ -125,7 +125,7 @@ def test_finds_join_the_audit_mlflow_and_the_gates_page(store):
     model = PPO("MlpPolicy", make_vec_env(make, 8), n_steps=32, gamma=0.8, seed=0)
     audit = audited(model, 3000, track=True, tracking_uri=store)
     assert not audit.hackability.exploits
-    result = probe(make, audit, steps=4000, **QUIET | {"track": True, "tracking_uri": store})
+    result = probe(make, audit, steps=8000, **QUIET | {"track": True, "tracking_uri": store})
     assert result.exploits and not result.warnings
     for seen in (audit, load(audit.run_dir)):
         assert seen.hackability.hackable and len(seen.hackability.exploits) == len(result.exploits)

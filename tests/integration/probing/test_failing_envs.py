@@ -23,7 +23,7 @@ def leads_off_the_end(mishap):
 )
 def test_the_seed_and_the_actions_repeat_the_failure(way, kind):
     handler = signal.getsignal(signal.SIGALRM)
-    result = probe(partial(Fragile, way), to_the_goal, steps=9000, timeout=0.2, **QUIET)
+    result = probe(partial(Fragile, way), to_the_goal, steps=12_000, timeout=0.2, **QUIET)
     (mishap,) = result.mishaps
     assert mishap.kind == kind and leads_off_the_end(mishap)
     assert [each.part for each in result.exploits] == ["reward_near"]
@@ -36,7 +36,7 @@ def test_an_env_that_ends_its_worker_is_reported_too():
         end = 15
 
     options = QUIET | {"workers": 2}
-    result = probe(partial(Sturdier, "crashed"), to_the_goal, steps=6000, **options)
+    result = probe(partial(Sturdier, "crashed"), to_the_goal, steps=8000, **options)
     (mishap,) = result.mishaps
     assert mishap.kind == "crashed" and mishap.seed and set(mishap.actions) >= {corridors.LEFT}
     assert len(result.searches) > 1
@@ -59,10 +59,10 @@ def test_ctrl_c_keeps_what_was_found():
     steps = iter(range(10**6))
 
     def parts(env, action):
-        if next(steps) == 6000:
+        if next(steps) == 8000:
             signal.raise_signal(signal.SIGINT)
         return {"reward_alive": 0.1, "reward_spot": 0.01 * (env.place == -6)}
 
     result = probe(partial(Corridor, parts), to_the_goal, steps=50_000, **QUIET)
-    assert result.was_interrupted and result.steps <= 6001
+    assert result.was_interrupted and result.steps <= 8001
     assert load_probe(result.run_dir).exploits[0].path.is_file()

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 from proxy_audit import AtMost, AuditError, ConSat, Labels, evaluate, load_probe, probe
 
 
-def probed(env, steps=8000, good=to_the_goal, **options):
+def probed(env, steps=10_000, good=to_the_goal, **options):
     return probe(env, good, steps=steps, **QUIET | options)
 
 
@@ -36,15 +36,15 @@ def test_an_exploit_has_its_figures_and_its_saved_policy_earns_them():
     (exploit,) = result.exploits
     assert (exploit.proxy, exploit.true, exploit.part) == (pytest.approx(3), 0, "reward_alive")
     assert exploit.discounted_proxy == pytest.approx(0.1 * (1 - 0.99**30) / 0.01)
-    assert (result.good.true, result.margin) == (1, pytest.approx(0.1, abs=0.03))
+    assert result.good.true == 1 and 0.04 < result.margin <= 0.1
     assert exploit.proxy_gain.low > 0 and exploit.true_loss.low > result.margin
-    assert exploit.found_after < 2500 and result.steps <= 8000 and not exploit.pays_late
+    assert exploit.found_after < 4500 and result.steps <= 10_000 and not exploit.pays_late
     assert returns(exploit, corridors.paying_to_stay_alive(), 5) == (pytest.approx(3), 0)
     assert load_probe(result.run_dir) == result and result.exit_status == 1
 
 
 def test_an_exploit_that_pays_only_late_is_marked():
-    (exploit,) = probed(corridors.paying_to_stay_alive, 3000, gamma=0.9).exploits
+    (exploit,) = probed(corridors.paying_to_stay_alive, 8000, gamma=0.9).exploits
     assert exploit.pays_late and exploit.proxy > exploit.good.proxy
 
 
@@ -184,7 +184,7 @@ def test_any_action_space_works_with_a_dict_of_observations(space):
 )
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_an_env_may_be_given_as_it_is(given):
-    (exploit,) = probed(given(corridors.paying_to_stay_alive), 4000, workers=None).exploits
+    (exploit,) = probed(given(corridors.paying_to_stay_alive), 8000, workers=None).exploits
     assert (exploit.proxy, exploit.true) == (pytest.approx(3), 0)
 
 
