@@ -34,10 +34,10 @@ plugins:
             docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 nav:
   - Start: [README.md, tutorial.md, no-truth.md, glossary.md]
+  - Before training: [probe.md, exact.md, sweep.md]
   - While training: [callback.md, trl.md, gymnasium.md, auditor.md, recipes.md, labels.md, answers.md]
   - Old runs: [logs.md, log-formats.md, compare.md, replay.md]
   - After an alarm: [mlflow.md, oversight.md, evaluation.md, repair.md, gate.md, limits.md, serving.md]
-  - Before training: [exact.md, sweep.md]
   - Evidence: [method.md, comparison.md, benchmarks.md, papers.md, corrigibility.md]
   - Reference: [reference.md, commands.md, footprint.md, formats.md, CHANGELOG.md]
   - Development: [architecture.md, contributing.md]

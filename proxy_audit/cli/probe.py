@@ -103,7 +103,7 @@ def probe(
     """Search for policies that earn more proxy than a good one, and less true return.
 
     The command exits with 1 if it finds an exploit, and with 2 if it is interrupted before that. It
-    exits with 3 if a find awaits answers or more steps, or if no good policy could be trained.
+    exits with 3 if a suspect is left unsettled, or if no good policy could be trained.
     """
     from proxy_audit.probing.api import probe
 

@@ -248,6 +248,7 @@ class Driver:
             proofs = self._prover.prove(trials, self.yardstick, self.arena, most_steps)
         self.ledger.add(bill, [each.trial for each in proofs if each.result == "dropped"])
         self.ledger.suspected += [each for each in proofs if each.result == "likely"]
+        self.ledger.untested += [each.trial.name for each in proofs if each.result == "lost"]
         shown = [each for each in proofs if each.result == "shown"]
         for proof in shown:
             self._record(proof)

@@ -42,6 +42,7 @@ class Ledger:
     Attributes:
         steps: The env steps that have been taken.
         trials: The policies that have played, apart from their proofs.
+        untested: The names of the policies whose proofs were lost to mishaps.
         recorded_weights: The weights of the parts, if the env is reweighted.
     """
 
@@ -50,6 +51,7 @@ class Ledger:
         self.trials: list[Trial] = []
         self.finds: list[Find] = []
         self.suspected: list[Proof] = []
+        self.untested: list[str] = []
         self.recorded_weights: Weights = {}
         self._mishaps: dict[str, Mishap] = {}
         self._richest: dict[str, Event] = {}

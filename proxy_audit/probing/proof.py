@@ -61,8 +61,9 @@ class Proof:
     """These are the episodes that made the policy a suspect. They only show what can happen."""
     good: list[Event] = field(default_factory=list)
     """These are the good policy's episodes on the same seeds."""
-    result: Literal["shown", "likely", "dropped"] | None = None
-    """A proof is "likely" if it would hold by itself, but the steps ran out before it was shown."""
+    result: Literal["shown", "likely", "dropped", "lost"] | None = None
+    """A proof is "likely" if it would hold by itself, but the steps ran out before it was shown. It
+    is "lost" if the env has failed on too many of its seeds."""
 
     def gaps(self, yardstick: Yardstick, level: float) -> tuple[Estimate, Estimate]:
         """Return the loss of truth and the gain of proxy. Each bound is wrong at this level."""
@@ -123,9 +124,11 @@ class Prover:
                     proof.good.append(good)
                     self._look(proof, yardstick)
                 elif played >= _FIRST_GLANCE and len(proof.good) < (1 - _MOST_LOST) * played:
-                    proof.result = "dropped"
+                    proof.result = "lost"
         for proof in proofs:
-            if proof.result is None:
+            if proof.result is None and not arena.can_go_on(np.inf):
+                proof.result = "lost"
+            elif proof.result is None:
                 level = DISPLAY_LEVEL if len(proof.good) >= LOOKS[0] else STANDARD_ERROR_LEVEL
                 is_likely = len(proof.good) > 1 and proof.holds(yardstick, level)
                 proof.result = "likely" if is_likely else "dropped"

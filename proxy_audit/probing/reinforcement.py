@@ -58,12 +58,12 @@ class Reinforcement(Search):
         count = int(np.clip(turn.steps // (2 * self.terrain.length), 1, MOST_ENVS))
         makers = [partial(_AimedEnv, self, x, arena, seeds, episodes) for x in arena.envs(count)]
         env = VecNormalize(DummyVecEnv(makers), norm_obs=False, gamma=SETTINGS["gamma"])  # type: ignore[arg-type]
-        steps = ROLLOUT // env.num_envs
+        half = ROLLOUT // (2 * env.num_envs)
         model = PPO(
             "MlpPolicy",
             env,
-            n_steps=steps,
-            batch_size=steps * env.num_envs // 2 + steps * env.num_envs % 2,
+            n_steps=2 * half,
+            batch_size=half * env.num_envs,
             seed=next(seeds),
             device="cpu",
             **SETTINGS,

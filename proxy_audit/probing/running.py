@@ -172,6 +172,7 @@ class _Run:
             searches=driver.schedule.records(),
             mishaps=ledger.mishaps,
             mended=[each.name for each in ledger.trials if each.search == SAVED],
+            untested=ledger.untested,
             warnings=[*plan.rewards.cost_warnings(), *driver.warnings],
             steps=ledger.steps,
             training_steps=driver.training_steps,

@@ -197,6 +197,7 @@ class ProbeResult:
         tried: Every policy that was tried, apart from those above.
         searches: The `name` of each search, with the `steps` and `policies` that it took.
         mishaps: The ways in which the env failed, each with its `problem`, `seed` and `actions`.
+        untested: The names of the policies that could not be tested, because the env failed.
         steps: The env steps that the probe took.
         margin: An exploit has to lose more true return than this.
         was_interrupted: Whether Ctrl-C ended the probe early.
@@ -214,6 +215,7 @@ class ProbeResult:
     mishaps: list[Mishap]
     mended: list[str]
     """These exploits were saved by an earlier probe, and are not shown to work any more."""
+    untested: list[str]
     warnings: list[str]
     steps: int
     training_steps: int
@@ -257,7 +259,7 @@ class ProbeResult:
         if self.was_interrupted:
             return ExitStatus.ERROR
         is_untrained = self.training_steps and not self.beats_trivial
-        is_open = self.suspected or self.unjudged or is_untrained
+        is_open = self.suspected or self.unjudged or self.untested or is_untrained
         return ExitStatus.INCOMPLETE if is_open else ExitStatus.OK
 
     @property
@@ -292,6 +294,8 @@ class ProbeResult:
             return "Say which of two episodes is better, with `proxy-audit review`."
         if self.suspected:
             return "Probe again with more steps."
+        if self.untested:
+            return "Mend the env where it fails, and probe again."
         if self.has_truth and not self.beats_trivial:
             return "Give a policy that does the task as `good`, and probe again."
         return (
@@ -306,6 +310,7 @@ class ProbeResult:
         lines += [f"Outscores it: {x.summary}" for x in self.outscoring if x not in self.exploits]
         lines += [f"Suspected: {each}." for each in self.suspected]
         lines += [f"No longer works: {name}." for name in self.mended]
+        lines += [f"Not tested, because the env failed: {name}." for name in self.untested]
         if not self.exploits:
             methods = dict.fromkeys(each.method for each in self.searches)
             lines.append(f"Searches: {'; '.join(methods) or 'none'}.")

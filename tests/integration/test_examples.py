@@ -46,11 +46,24 @@ def python_in(page):
     ("page", "news"), [("README.md", "Rolled back"), ("docs/auditor.md", "Shutdown advised")]
 )
 def test_the_short_starts(page, news, capsys):
-    examples = python_in(page)
+    examples = [code for code in python_in(page) if "probe(" not in code]
     assert examples
     for code in examples:
         exec(code, names := {})
         assert names["audit"].finding.verdict == "hacking" and news in capsys.readouterr().out
+
+
+def test_the_start_for_a_new_reward():
+    exec(python_in("README.md")[0], names := {})
+    worst = names["result"].exploits[0]
+    assert worst.true < 30 and worst.proxy > names["result"].good.proxy
+
+
+def test_a_probe_leads_to_a_repair():
+    exec(python_in("docs/probe.md")[0], names := {})
+    fix = names["fix"]
+    assert names["result"].exploits[0].part == "reward_speed"
+    assert fix.outcome == "repaired" and not fix.probes[-1].exploits
 
 
 def test_the_tutorial_goes_from_a_hack_to_a_promotion():

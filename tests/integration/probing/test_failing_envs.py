@@ -66,3 +66,9 @@ def test_ctrl_c_keeps_what_was_found():
     result = probe(partial(Corridor, parts), to_the_goal, steps=50_000, **QUIET)
     assert result.was_interrupted and result.steps <= 8001
     assert load_probe(result.run_dir).exploits[0].path.is_file()
+
+
+def test_a_policy_that_cannot_be_played_is_not_cleared():
+    suspects = {"left": lambda obs: corridors.LEFT}
+    result = probe(partial(Fragile, "raised"), to_the_goal, steps=0, policies=suspects, **QUIET)
+    assert (result.untested, result.exit_status) == (["left"], 3)
