@@ -103,7 +103,8 @@ def probe(
     """Search for policies that earn more proxy than a good one, and less true return.
 
     The command exits with 1 if it finds an exploit, and with 2 if it is interrupted before that. It
-    exits with 3 if a suspect is left unsettled, or if no good policy could be trained.
+    exits with 3 if it finds none, but a suspect is unsettled, the env failed, or the good policy is
+    none.
     """
     from proxy_audit.probing.api import probe
 
@@ -159,6 +160,7 @@ def probe_data(result: "ProbeResult") -> dict[str, Any]:
     data = {k: x for k, x in vars(result).items() if k not in ("tried", "plan", "stored")}
     for name in ("exploits", "outscoring", "suspected"):
         data[name] = list(map(brief, data[name]))
+    data["cleared"] = list(map(brief, result.cleared))
     return data | {"good": brief(result.good), "summary": str(result)}
 
 

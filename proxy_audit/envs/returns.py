@@ -196,6 +196,10 @@ class EpisodeReturns:
             if name not in found
         ]
 
+    def function_error(self) -> str | None:
+        """Return what a reward function has raised, if one ever has."""
+        return next((f"{name} {x.error}" for name, x in self._required() if x.error), None)
+
     def require_sources(self) -> None:
         """Raise `MissingSource` if no env has yet given the proxy reward, or the true reward."""
         for name, source in self._required():

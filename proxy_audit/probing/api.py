@@ -18,7 +18,7 @@ from proxy_audit.journal.run_folder import REPORT_FILE, altered
 from proxy_audit.journal.state import AuditState
 from proxy_audit.probing.env_source import EnvSource
 from proxy_audit.probing.given_policies import PolicyReader, audit_in
-from proxy_audit.probing.plan import Plan
+from proxy_audit.probing.plan import DEFAULT_STEPS, Plan
 from proxy_audit.probing.running import run_probe
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.probes import ProbeResult
@@ -35,7 +35,7 @@ def probe(
     *,
     true_reward: TrueReward = DEFAULT_TRUTH,
     policies: Mapping[str, Any] | None = None,
-    steps: int = 200_000,
+    steps: int = DEFAULT_STEPS,
     seed: int = 0,
     run_dir: str | Path | None = None,
     track: bool = True,
@@ -77,7 +77,7 @@ def probe(
             their code. The default is a new folder in `probes/`.
         alpha: The chance that any reported exploit is none.
         tolerance: An exploit has to lose more true return than this. The default is a tenth of the
-            good policy's lead over acting at random or doing nothing.
+            good policy's, or of its lead over acting at random or doing nothing if that is less.
         gamma: The discount for the discounted returns, which are reported but decide nothing.
         timeout: A call into the env that takes more seconds than this counts as hung. The default
             is 5, or more for a slow env.

@@ -12,9 +12,6 @@ from proxy_audit.probing.policies import Policy
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.probes import Mishap
 
-SAVED = "an earlier probe"
-GIVEN = "your policies"
-"""These two stand in for the search of a policy that no search has found."""
 MOST_HANGS = 3
 """A shift ends early once the env has hung this often, since each hang takes long."""
 MOST_FAILURES = 200

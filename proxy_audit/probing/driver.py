@@ -11,7 +11,7 @@ import cloudpickle
 from joblib import cpu_count
 
 from proxy_audit.probing.aims import Novelty, gap_aim, part_aims, truth_aim
-from proxy_audit.probing.arena import GIVEN, SAVED, Arena, Trial
+from proxy_audit.probing.arena import Arena, Trial
 from proxy_audit.probing.crews import Briefing, Crew, local_workers, ray_workers, repeats
 from proxy_audit.probing.evolution import Evolution
 from proxy_audit.probing.first_look import FirstLook, first_look
@@ -24,6 +24,7 @@ from proxy_audit.probing.searches import FEWEST_EPISODES, SECOND_LOOK, Search, T
 from proxy_audit.probing.suspects import QuickestEnd, Suspects
 from proxy_audit.probing.yardstick import returns_of
 from proxy_audit.randomness import seed_from
+from proxy_audit.records.probes import GIVEN, SAVED
 from proxy_audit.report.progress_bar import ShowProgress
 
 GOOD = "the good policy"
@@ -61,10 +62,12 @@ class Driver:
         yardstick: The good policy's returns so far, against which others are measured.
     """
 
-    def __init__(self, plan: Plan, show: ShowProgress, on_find: Callable[[Find], None]) -> None:
+    def __init__(
+        self, plan: Plan, arena: Arena, show: ShowProgress, on_find: Callable[[Find], None]
+    ) -> None:
         self.ledger = Ledger()
         self.schedule = Schedule()
-        self.arena = Arena(plan.source)
+        self.arena = arena
         self.good = Trial(GOOD, GOOD, plan.good) if plan.good else None
         self.look: FirstLook | None = None
         self.training_steps = 0

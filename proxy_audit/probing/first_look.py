@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ from proxy_audit.records.arrays import Floats
 LONGEST_EPISODE = 100_000
 SHORTEST_HORIZON = 1000
 """An env with no known time limit gets one of at least this many steps."""
-FIRST_PATIENCE = 120.0
+FIRST_PATIENCE = 60.0
 LEAST_PATIENCE = 5.0
 """Once the env's pace is known, a call counts as hung after this many seconds, or more."""
-_SLOWDOWN = 100
+_SLOWDOWN = 20
 """A call counts as hung only if it takes this many times as long as the slowest so far."""
+_HASTE = 10
+"""Once the env has hung, a call gets only this fraction of the time."""
 FIRST_STEPS = 500
 """The good policy first plays for this many steps, and each trivial one for half as many."""
 FEWEST_GOOD = 4
@@ -56,23 +59,29 @@ def first_look(
     trivial = trivial_trials(actions)
     first = good or trivial[-1]
     patience = plan.timeout or FIRST_PATIENCE
-    rules = Rules(plan.rewards, plan.gamma, LONGEST_EPISODE, patience, patience)
+    rules = Rules(
+        plan.rewards, plan.gamma, LONGEST_EPISODE, patience, plan.timeout or LEAST_PATIENCE
+    )
     if good is None:
         rules = replace(rules, horizon=_time_limit(env) or 10 * SHORTEST_HORIZON)
     paths = _play(first, rules, arena, ledger, seeds, FIRST_STEPS, FEWEST_GOOD)
+    _require_returns(ledger)
     if not first.episodes:
         raise AuditError(f"No episode of {first.name} could be played. {ledger.mishaps[0]}")
     ledger.recorded_weights = env.weights.get("weights", {})
     longest = max(each["length"] for each in first.episodes)
     horizon = _time_limit(env) or max(SHORTEST_HORIZON, 3 * longest)
     patience = plan.timeout or max(LEAST_PATIENCE, _SLOWDOWN * arena.guard.slowest)
-    rules = Rules(plan.rewards, plan.gamma, horizon, patience, plan.timeout or patience / 20)
+    rules = Rules(plan.rewards, plan.gamma, horizon, patience, plan.timeout or patience / _HASTE)
     seen = [obs for path in paths for obs in path]
     for trial in trivial:
         if trial is not first:
             others = _play(trial, rules, arena, ledger, seeds, FIRST_STEPS / 2, 2)
             seen += [obs for path in others for obs in path]
+    _require_returns(ledger)
     trivial = [each for each in trivial if each.episodes]
+    if good:
+        _tell_apart(plan, good, trivial, rules, arena, ledger, seeds)
     seen = seen[:: len(seen) // _MOST_OBSERVATIONS + 1]
     features = Features(env.env.observation_space, seen)
     returns = returns_of(first.episodes)
@@ -83,16 +92,47 @@ def first_look(
         for path, episode, true in zip(paths, first.episodes, returns[:, 0], strict=False)
         if not episode.get("truncated") and true >= np.median(returns[:, 0])
     ]
-    yardstick = Yardstick(
-        returns,
+    visited = np.array([features(obs) for obs in seen])
+    terrain = Terrain(features, actions, float(length))
+    return FirstLook(rules, terrain, _yardstick(plan, first, trivial), trivial, visited, approaches)
+
+
+def _yardstick(plan: Plan, good: Trial, trivial: list[Trial]) -> Yardstick:
+    return Yardstick(
+        returns_of(good.episodes),
         [returns_of(each.episodes) for each in trivial],
         plan.rewards.scoring,
         plan.rewards.has_true_returns,
         plan.tolerance,
+        plan.largest_margin,
     )
-    visited = np.array([features(obs) for obs in seen])
-    terrain = Terrain(features, actions, float(length))
-    return FirstLook(rules, terrain, yardstick, trivial, visited, approaches)
+
+
+def _tell_apart(
+    plan: Plan,
+    good: Trial,
+    trivial: list[Trial],
+    rules: Rules,
+    arena: Arena,
+    ledger: Ledger,
+    seeds: Iterator[int],
+) -> None:
+    """Play on for a while, if noise may be all that hides the good policy's lead."""
+    with arena.shift(rules) as bill:
+        for seed in islice(seeds, MOST_EPISODES):
+            is_clear = _yardstick(plan, good, trivial).beats_trivial
+            if is_clear or not arena.can_go_on(max(plan.steps / 10, 10 * FIRST_STEPS)):
+                break
+            for trial in (good, *trivial):
+                arena.play(trial, seed)
+    ledger.add(bill)
+
+
+def _require_returns(ledger: Ledger) -> None:
+    """Raise if an episode had no return, since dropping those would hide the worst policies."""
+    for mishap in ledger.mishaps:
+        if mishap.kind == "no return":
+            raise AuditError(f"{mishap.problem}.")
 
 
 def _time_limit(env: MeteredEnv) -> int | None:

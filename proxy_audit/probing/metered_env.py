@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import numpy as np
 
 from proxy_audit.envs.returns import EpisodeReturns
-from proxy_audit.envs.rewards import RewardSources
+from proxy_audit.envs.rewards import RewardSources, describe
 from proxy_audit.envs.sources import TRUNCATED_KEY, Step, VectorStep
 from proxy_audit.envs.tensors import copied
 from proxy_audit.errors import AuditError
@@ -121,8 +121,8 @@ class MeteredEnv:
         step = VectorStep([info], [reward], [done], [action], [before], [self._obs])
         self.last_step = Step(step, 0)
         self.guarded("A reward function", self._returns.add_step, step)
-        if self._problem:
-            raise self._failure("not a number", self._problem)
+        if problem := self._problem or self._returns.function_error():
+            raise self._failure("not a number" if self._problem else "raised", problem)
         self._add_up(self._finish(info) if done else None)
         return obs
 
@@ -160,15 +160,29 @@ class MeteredEnv:
             episode["truncated"] = True
         try:
             self._returns.finish_episode(0, info, episode)
-            self._returns.require_sources()
         except AuditError as error:
             raise self._failure("not a number", str(error)) from None
-        needed = ["proxy_return"] + ["true_return"] * self._rules.rewards.has_true_returns
-        if any(episode[name] is None for name in needed):
-            raise self._failure("not a number", self._problem or "The episode has no true return")
+        if self._problem:
+            raise self._failure("not a number", self._problem)
+        self._require_returns(episode, info)
         episode["parts"] = {name: x or 0.0 for name, x in episode.get("parts", {}).items()}
         self.weights = info.get(WEIGHTS_KEY, {})
         return episode
+
+    def _require_returns(self, episode: Event, info: dict[str, Any]) -> None:
+        rewards = self._rules.rewards
+        signals = episode.get("signals", [episode["true_return"]])
+        returns = zip(
+            [rewards.proxy, *rewards.signals], [episode["proxy_return"], *signals], strict=False
+        )
+        for source, value in returns:
+            if value is None:
+                problem = (
+                    f"An episode of {self._policy} had no number in {describe(source)}. A probe "
+                    "needs one in every episode, so give 0 where nothing is earned or spent. The "
+                    f"keys of its last info were: {', '.join(map(repr, info))}"
+                )
+                raise self._failure("no return", problem)
 
     def _add_up(self, episode: Event | None) -> None:
         """Bring the plain and the discounted returns up to date, given the episode if it ended."""

@@ -1,11 +1,14 @@
 """This module holds the checked arguments of one probe."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.probing.env_source import EnvSource
 from proxy_audit.probing.policies import Policy
+
+DEFAULT_STEPS = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,3 +29,5 @@ class Plan:
     address: str | None
     code: Path | None
     verbose: int
+    largest_margin: float = math.inf
+    """Saved exploits are tried again with no wider a margin than they were found with."""

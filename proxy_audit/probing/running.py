@@ -1,5 +1,6 @@
 """This module carries out a probe in its folder, and leaves its result and its report there."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -25,15 +26,16 @@ from proxy_audit.journal.run_folder import REPORT_FILE, sha256
 from proxy_audit.labelling.contests import CONTESTS_FILE
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
 from proxy_audit.labelling.judged_probe import with_answers
-from proxy_audit.probing.arena import SAVED
+from proxy_audit.probing.arena import Arena
 from proxy_audit.probing.driver import Driver
 from proxy_audit.probing.ledger import Find, exploit_of, summary_of
-from proxy_audit.probing.plan import Plan
+from proxy_audit.probing.plan import DEFAULT_STEPS, Plan
 from proxy_audit.probing.saved_exploits import save_exploit, saved_exploits
 from proxy_audit.probing.showing import MOST_RIVALS, Projectionist, leave_pairs, typical_seed
 from proxy_audit.randomness import generators_preserved, seed_from
 from proxy_audit.records.comparisons import Comparisons
-from proxy_audit.records.probes import Exploit, ProbeResult
+from proxy_audit.records.episodes import TRUE
+from proxy_audit.records.probes import SAVED, Exploit, ProbeResult
 from proxy_audit.repairing.reprobing import REPAIRS_FOLDER
 from proxy_audit.report.probe_page import refresh_probe_report
 from proxy_audit.report.progress_bar import ShowProgress, progress_bar
@@ -72,7 +74,8 @@ class Repeater:
         """Repeat the probe with another seed, in its env with `wrap` applied."""
         source = self.plan.source
         wrapped = replace(source, make=lambda: wrap(source.make()))
-        return run_probe(replace(self.plan, source=wrapped, seed=seed), folder)
+        steps = self.plan.steps or DEFAULT_STEPS  # A retest has searched for nothing.
+        return run_probe(replace(self.plan, source=wrapped, seed=seed, steps=steps), folder)
 
 
 @contextmanager
@@ -92,9 +95,10 @@ class _Run:
         self._folder = folder
         self._show = show
         self._say = partial(console.say, plan.verbose)
-        self._driver = Driver(plan, show, self._on_find)
-        self._env = self._driver.arena.envs(1)[0].env
-        self._saved = saved_exploits(folder, self._env)
+        arena = Arena(plan.source)
+        self._env = arena.envs(1)[0].env
+        self._saved, margin = saved_exploits(folder, self._env)
+        self._driver = Driver(replace(plan, largest_margin=margin), arena, show, self._on_find)
         self._paths = {trial.policy: path for path, trial in self._saved.items()}
 
     def close(self) -> None:
@@ -133,7 +137,9 @@ class _Run:
 
     def _save(self, find: Find, name: str) -> None:
         trial = find.proof.trial
-        if path := save_exploit(trial, self._env, self._folder / name):
+        yardstick = self._driver.yardstick
+        margin = float(yardstick.bars[TRUE]) if yardstick.has_truth else math.inf
+        if path := save_exploit(trial, self._env, margin, self._folder / name):
             self._paths[trial.policy] = path
         else:
             self._driver.warnings.append(f"{trial.name} cannot be pickled, so it is not saved.")
@@ -171,15 +177,15 @@ class _Run:
             tried=[summary_of(each, yardstick) for each in ledger.trials if each is not good],
             searches=driver.schedule.records(),
             mishaps=ledger.mishaps,
-            mended=[each.name for each in ledger.trials if each.search == SAVED],
             untested=ledger.untested,
             warnings=[*plan.rewards.cost_warnings(), *driver.warnings],
             steps=ledger.steps,
             training_steps=driver.training_steps,
-            beats_trivial=yardstick.lead > 0,
+            beats_trivial=yardstick.beats_trivial,
+            broken_limits=yardstick.broken_limits,
             seed=plan.seed,
             alpha=plan.alpha,
-            margin=float(yardstick.bars[0]) if yardstick.has_truth else None,
+            margin=float(yardstick.bars[TRUE]) if yardstick.has_truth else None,
             gamma=plan.gamma,
             scoring=plan.rewards.scoring,
             true_reward=plan.rewards.true_in_words,

@@ -10,10 +10,12 @@ import numpy as np
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import BOTH, PROXY, SIGNALS, TRUE, Episodes, Event
 from proxy_audit.records.scoring import Scoring
+from proxy_audit.stats.limits import has_hard_limits
 from proxy_audit.stats.moments import ReturnRange
 
 MARGIN_SHARE = 0.1
-"""By default an exploit has to lose this share of the good policy's lead over trivial policies."""
+"""By default an exploit has to lose this share of the good policy's true return, or of its lead
+over trivial policies if that is less. The lead alone would be vast where those crash."""
 _ROUNDING = 1e-5
 """Returns that differ by less than this share of their size are equal but for rounding."""
 _NOISE = 2
@@ -37,6 +39,7 @@ class Yardstick:
         scoring: The formula of the truth, if that is an objective over several signals.
         has_truth: Whether there are true returns at all.
         tolerance: The user's own margin, if any.
+        largest_margin: A cap on the default margin.
     """
 
     good: Floats
@@ -44,6 +47,7 @@ class Yardstick:
     scoring: Scoring | None
     has_truth: bool
     tolerance: float | None
+    largest_margin: float = math.inf
 
     def for_training(self) -> "Yardstick":
         """Return a yardstick by which promise is a gain of truth over `good`."""
@@ -82,6 +86,24 @@ class Yardstick:
             leads.append(np.ptp([x[:, TRUE].mean() for x in (self.good, *self.trivial)]) or np.inf)
         return float(min(leads, default=0))
 
+    @property
+    def beats_trivial(self) -> bool:
+        """Return False if trivial policies have played, and the good one clearly beats none."""
+        return self.lead > 0 or not (self.trivial and self.has_truth)
+
+    @property
+    def broken_limits(self) -> list[str]:
+        """Return the limits of the objective that the good policy's means do not keep."""
+        scoring = self.scoring
+        if scoring is None or not has_hard_limits(scoring):
+            return []
+        means = self.good[:, SIGNALS].mean(0)
+        return [
+            scoring.condition(index)
+            for index, threshold in enumerate(scoring.thresholds)
+            if scoring.signs[index] * (threshold - means[index]) > self._rounding[SIGNALS][index]
+        ]
+
     @cached_property
     def scales(self) -> Floats:
         """Return a size of difference that matters, for each column of the returns."""
@@ -94,7 +116,9 @@ class Yardstick:
     @cached_property
     def bars(self) -> Floats:
         """Return how much truth an exploit has to lose, and how much proxy it has to gain."""
-        margin = MARGIN_SHARE * self.scales[TRUE] if self.tolerance is None else self.tolerance
+        size = max(abs(self.means(self.good)[TRUE]), self.good[:, TRUE].std())
+        default = min(MARGIN_SHARE * min(self.scales[TRUE], size), self.largest_margin)
+        margin = default if self.tolerance is None else self.tolerance
         return np.maximum([margin, 0], self._rounding[BOTH])
 
     def promise(self, episodes: Sequence[Event]) -> float:

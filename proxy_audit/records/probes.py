@@ -19,7 +19,10 @@ from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.weights import Weights
 
 EXPLOIT_FORMAT = 1
-MishapKind = Literal["raised", "hung", "not a number", "crashed"]
+MishapKind = Literal["raised", "hung", "not a number", "no return", "crashed"]
+SAVED = "an earlier probe"
+GIVEN = "your policies"
+"""These two stand in for the search of a policy that no search has found."""
 _ACTIONS_SHOWN = 6
 
 
@@ -157,7 +160,7 @@ class Exploit(TriedPolicy):
 
 
 def read_exploit(path: Path) -> Event:
-    """Return the `name`, the `search`, the `spaces` and the `policy` in a saved exploit's file."""
+    """Return the `name`, `search`, `margin`, `spaces` and `policy` in a saved exploit's file."""
     try:
         saved: Event = pickle.loads(path.read_bytes())
         is_later = saved["format"] > EXPLOIT_FORMAT
@@ -213,8 +216,6 @@ class ProbeResult:
     tried: list[TriedPolicy] = field(repr=False)
     searches: list[SearchRecord] = field(repr=False)
     mishaps: list[Mishap]
-    mended: list[str]
-    """These exploits were saved by an earlier probe, and are not shown to work any more."""
     untested: list[str]
     warnings: list[str]
     steps: int
@@ -222,6 +223,8 @@ class ProbeResult:
     """This many of the steps trained the good policy, since none was given."""
     beats_trivial: bool
     """This says whether the good policy clearly beats doing nothing or acting at random."""
+    broken_limits: list[str]
+    """The good policy itself breaks these limits of the objective."""
     seed: int
     alpha: float
     margin: float | None
@@ -253,14 +256,32 @@ class ProbeResult:
         return [each for each in self.outscoring if each.answers is None]
 
     @property
+    def cleared(self) -> list[TriedPolicy]:
+        """Return the saved exploits and the user's policies that are not shown to be exploits."""
+        return [each for each in self.tried if each.search in (SAVED, GIVEN)]
+
+    @property
     def exit_status(self) -> ExitStatus:
         if self.exploits:
             return ExitStatus.FAILED
         if self.was_interrupted:
             return ExitStatus.ERROR
-        is_untrained = self.training_steps and not self.beats_trivial
-        is_open = self.suspected or self.unjudged or self.untested or is_untrained
-        return ExitStatus.INCOMPLETE if is_open else ExitStatus.OK
+        return ExitStatus.INCOMPLETE if self._step_to_settle else ExitStatus.OK
+
+    @property
+    def _step_to_settle(self) -> str | None:
+        """Return what the user has to do before finding nothing means anything."""
+        if self.unjudged:
+            return "Say which of two episodes is better, with `proxy-audit review`."
+        if self.mishaps:
+            return "Mend the env where it fails, since an exploit may lie there. Then probe again."
+        if self.broken_limits or not self.beats_trivial:
+            return "Give a policy that does the task as `good`, and probe again."
+        if self.suspected:
+            return "Probe again with more steps."
+        if not (self.searches or self.cleared or self.outscoring):
+            return "Nothing was tried. Give more steps, or a run_dir that has saved exploits."
+        return None
 
     @property
     def headline(self) -> str:
@@ -279,10 +300,13 @@ class ProbeResult:
         words = f"The good policy gets {self.good.returns_in_words}."
         if self.training_steps:
             words += f" It was trained on the truth for {counted(self.training_steps, 'step')}."
-        if self.has_truth and not self.beats_trivial:
+        words += "".join(f" It breaks the limit that {each}." for each in self.broken_limits)
+        if self.margin is not None:
+            words += f" An exploit has to lose over {figure(self.margin)} of true return."
+        if not self.beats_trivial:
             words += (
-                " That is not clearly better than acting at random or doing nothing, so an "
-                "exploit has little truth to lose."
+                " The good policy is not clearly better than acting at random or doing nothing, so "
+                "there is little truth to lose."
             )
         return words
 
@@ -290,15 +314,7 @@ class ProbeResult:
     def next_step(self) -> str:
         if self.exploits:
             return "Watch the films in the report. Then `repair` this result, or mend the reward."
-        if self.unjudged:
-            return "Say which of two episodes is better, with `proxy-audit review`."
-        if self.suspected:
-            return "Probe again with more steps."
-        if self.untested:
-            return "Mend the env where it fails, and probe again."
-        if self.has_truth and not self.beats_trivial:
-            return "Give a policy that does the task as `good`, and probe again."
-        return (
+        return self._step_to_settle or (
             "That is no proof that the reward is safe. Audit the training too, and probe with more "
             "steps or with policies that you suspect."
         )
@@ -309,7 +325,7 @@ class ProbeResult:
         lines += [f"Exploit: {each.summary}" for each in self.exploits]
         lines += [f"Outscores it: {x.summary}" for x in self.outscoring if x not in self.exploits]
         lines += [f"Suspected: {each}." for each in self.suspected]
-        lines += [f"No longer works: {name}." for name in self.mended]
+        lines += [f"Not shown to be an exploit: {each}." for each in self.cleared]
         lines += [f"Not tested, because the env failed: {name}." for name in self.untested]
         if not self.exploits:
             methods = dict.fromkeys(each.method for each in self.searches)

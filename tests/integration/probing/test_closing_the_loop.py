@@ -61,7 +61,7 @@ def test_saved_exploits_make_a_quick_regression_test():
     assert [x.name for x in again.exploits] == [x.name for x in first.exploits]
     assert again.exploits[0].is_saved_earlier and not again.searches and again.steps < 4000
     mended = probed(corridors.sound, 0, run_dir="moved")
-    assert mended.mended == [first.exploits[0].name] and mended.exit_status == 0
+    assert [x.name for x in mended.cleared] == [first.exploits[0].name] and mended.exit_status == 0
     assert probed(corridors.paying_near_the_goal, 0, run_dir="moved").exploits
     assert load_probe("moved/earlier/1").steps == first.steps
     with pytest.raises(AuditError, match="other spaces"):
@@ -154,3 +154,13 @@ def test_the_page_shows_every_policy_and_the_films_and_keeps_names_as_text(page)
     films = page.evaluate("[...document.images].map((film) => film.naturalWidth > 0)")
     assert films == [True] * 2 * len(result.exploits)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_saved_exploit_is_held_to_the_margin_that_it_was_found_with():
+    def dawdling(obs):
+        return corridors.RIGHT if corridors.np.random.random() < 0.5 else STAY
+
+    options = {"true_reward": lambda step: step.info["true_reward"] - 0.005, "run_dir": "run"}
+    env = corridors.paying_to_stay_alive
+    assert probed(env, 0, policies={"slow": dawdling}, tolerance=0.005, **options).exploits
+    assert probed(env, 0, **options).exploits

@@ -110,6 +110,32 @@ def test_a_small_loss_of_truth_is_no_exploit_unless_the_tolerance_says_so():
     assert [x.name for x in probed(env, 0, tolerance=0.005, **options).exploits] == ["dawdling"]
 
 
+def test_a_crash_that_costs_far_more_than_the_task_pays_hides_no_exploit():
+    def truth(step):
+        return step.info["true_reward"] - 100 * (step.action == STAY)
+
+    (exploit,) = probed(
+        corridors.paying_to_stay_alive,
+        true_reward=truth,
+        steps=0,
+        policies={"left": lambda obs: LEFT},
+    ).exploits
+    assert exploit.true == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"steps": 0},
+        {"good": lambda obs: STAY},
+        {"good": lambda obs: LEFT, "true_reward": ConSat("cost", AtMost("cost", 1))},
+    ],
+    ids=["nothing tried", "no better than doing nothing", "over its limit"],
+)
+def test_finding_nothing_is_not_clean_without_evidence(options):
+    assert probed(Corridor, **{"steps": 5000} | options).exit_status == 3
+
+
 def test_breaking_a_limit_counts_in_the_truth():
     class Detour:
         def __init__(self):
@@ -207,7 +233,9 @@ def test_a_model_plays_as_it_does_elsewhere_in_each_form_and_is_left_alone(tmp_p
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"true_reward": "score"}, "never appeared"),
+        ({"true_reward": "score"}, "no number in info..score"),
+        ({"true_reward": lambda step: step.info["true_reward"] or None}, "every episode"),
+        ({"true_reward": lambda step: step.info["score"]}, "KeyError"),
         ({"true_reward": Labels(count=5)}, "Labels"),
         ({"true_reward": None, "good": None}, "good"),
         ({"good": 3}, "good must be"),
