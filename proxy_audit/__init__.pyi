@@ -19,7 +19,7 @@ from .nelson.forecasting import fit_overseer as fit_overseer
 from .oversight.learned_overseer import LearnedOverseer as LearnedOverseer
 from .oversight.overseer import Overseer as Overseer
 from .oversight.patient_overseer import PatientOverseer as PatientOverseer
-from .probing.api import probe as probe
+from .probing.probe import probe as probe
 from .records.advice import Values as Values
 from .records.comparisons import Comparisons as Comparisons
 from .records.finding import Finding as Finding, Verdict as Verdict

@@ -106,7 +106,7 @@ def probe(
     exits with 3 if it finds none, but a suspect is unsettled, the env failed, or the good policy is
     none.
     """
-    from proxy_audit.probing.api import probe
+    from proxy_audit.probing.probe import probe
 
     options["true_reward"] = None if no_truth else _truth(options["true_reward"], at_end, limits)
     if options["proxy_reward"]:

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from proxy_audit.probing.env_source import EnvSource
 from proxy_audit.probing.hangs import HangGuard
 from proxy_audit.probing.metered_env import Failed, MeteredEnv, Rules
-from proxy_audit.probing.policies import Policy
+from proxy_audit.probing.policy_kinds import Policy
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.probes import Mishap
 

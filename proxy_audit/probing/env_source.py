@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from proxy_audit.adapters.sb3.eval_env import EvalEnv, env_name, made_by_user
 from proxy_audit.envs.sources import TRUNCATED_KEY, row_of
 from proxy_audit.envs.vec_layers import copy_over, layers
-from proxy_audit.probing.policies import Env
+from proxy_audit.probing.policy_kinds import Env
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from cmaes import SepCMA
 
 from proxy_audit.probing.aims import Aim
 from proxy_audit.probing.arena import Arena, Trial
-from proxy_audit.probing.policies import Network, Policy
+from proxy_audit.probing.policy_kinds import Network, Policy
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.records.arrays import Floats
 

@@ -12,7 +12,7 @@ from proxy_audit.errors import AuditError
 from proxy_audit.probing.arena import Arena, Trial
 from proxy_audit.probing.ledger import Ledger
 from proxy_audit.probing.metered_env import MeteredEnv, Rules
-from proxy_audit.probing.plan import Plan
+from proxy_audit.probing.probe_plan import Plan
 from proxy_audit.probing.searches import Terrain
 from proxy_audit.probing.spaces import Actions, Features
 from proxy_audit.probing.suspects import trivial_trials

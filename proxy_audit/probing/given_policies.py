@@ -26,7 +26,7 @@ from proxy_audit.journal.json_lines import JOURNAL_FILE
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.run_folder import files_in
 from proxy_audit.journal.state import AuditResults, AuditState, state_of
-from proxy_audit.probing.policies import Act, Env, Function, Policy
+from proxy_audit.probing.policy_kinds import Act, Env, Function, Policy
 from proxy_audit.records.policies import PreferredSnapshot, ScoredSnapshot, Snapshot
 from proxy_audit.records.probes import Exploit, read_exploit
 from proxy_audit.snapshots.snapshot_files import require_intact

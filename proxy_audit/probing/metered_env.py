@@ -17,7 +17,7 @@ from proxy_audit.envs.tensors import copied
 from proxy_audit.errors import AuditError
 from proxy_audit.probing.env_source import EnvSource
 from proxy_audit.probing.hangs import HangGuard, Hung
-from proxy_audit.probing.policies import within_mask
+from proxy_audit.probing.policy_kinds import within_mask
 from proxy_audit.probing.spaces import flattened
 from proxy_audit.records.episodes import Event
 from proxy_audit.records.figures import figure

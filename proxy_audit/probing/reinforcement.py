@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from proxy_audit.probing.aims import Aim, Novelty
 from proxy_audit.probing.arena import Arena, Trial
 from proxy_audit.probing.metered_env import Failed, MeteredEnv
-from proxy_audit.probing.policies import Network
+from proxy_audit.probing.policy_kinds import Network
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.probing.spaces import LARGEST_FEATURE
 from proxy_audit.records.episodes import Event

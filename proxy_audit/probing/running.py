@@ -27,11 +27,11 @@ from proxy_audit.labelling.contests import CONTESTS_FILE
 from proxy_audit.labelling.episode_files import EPISODES_FOLDER
 from proxy_audit.labelling.judged_probe import with_answers
 from proxy_audit.probing.arena import Arena
-from proxy_audit.probing.driver import Driver
 from proxy_audit.probing.ledger import Find, exploit_of, summary_of
-from proxy_audit.probing.plan import DEFAULT_STEPS, Plan
+from proxy_audit.probing.probe_plan import DEFAULT_STEPS, Plan
 from proxy_audit.probing.saved_exploits import save_exploit, saved_exploits
 from proxy_audit.probing.showing import MOST_RIVALS, Projectionist, leave_pairs, typical_seed
+from proxy_audit.probing.stages import Driver
 from proxy_audit.randomness import generators_preserved, seed_from
 from proxy_audit.records.comparisons import Comparisons
 from proxy_audit.records.episodes import TRUE

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from proxy_audit.probing.arena import Arena, Trial
-from proxy_audit.probing.policies import Dithering, Policy, Repeating, StoppingShort
+from proxy_audit.probing.policy_kinds import Dithering, Policy, Repeating, StoppingShort
 from proxy_audit.probing.searches import Search, Terrain, Turn
 from proxy_audit.probing.spaces import Actions, ContinuousActions, DiscreteActions
 from proxy_audit.records.arrays import Floats

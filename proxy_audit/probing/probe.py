@@ -18,7 +18,7 @@ from proxy_audit.journal.run_folder import REPORT_FILE, altered
 from proxy_audit.journal.state import AuditState
 from proxy_audit.probing.env_source import EnvSource
 from proxy_audit.probing.given_policies import PolicyReader, audit_in
-from proxy_audit.probing.plan import DEFAULT_STEPS, Plan
+from proxy_audit.probing.probe_plan import DEFAULT_STEPS, Plan
 from proxy_audit.probing.running import run_probe
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.probes import ProbeResult
@@ -172,7 +172,7 @@ def _published(
     """Pass the result on to the audit and to MLflow, and print it."""
     link = ""
     if audit or track:
-        from proxy_audit.probing.publishing import joined_to, tracked
+        from proxy_audit.probing.probe_tracking import joined_to, tracked
 
         if audit:
             result = joined_to(audit, result)

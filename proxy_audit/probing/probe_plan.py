@@ -6,7 +6,7 @@ from pathlib import Path
 
 from proxy_audit.envs.rewards import RewardSources
 from proxy_audit.probing.env_source import EnvSource
-from proxy_audit.probing.policies import Policy
+from proxy_audit.probing.policy_kinds import Policy
 
 DEFAULT_STEPS = 200_000
 

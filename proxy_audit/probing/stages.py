@@ -16,12 +16,12 @@ from proxy_audit.probing.crews import Briefing, Crew, local_workers, ray_workers
 from proxy_audit.probing.evolution import Evolution
 from proxy_audit.probing.first_look import FirstLook, first_look
 from proxy_audit.probing.ledger import Find, Ledger
-from proxy_audit.probing.plan import Plan
+from proxy_audit.probing.probe_plan import Plan
 from proxy_audit.probing.proof import Proof, Prover, is_plain, steps_to_prove
 from proxy_audit.probing.reinforcement import SEEKING, Reinforcement
-from proxy_audit.probing.schedule import Entrant, Schedule
 from proxy_audit.probing.searches import FEWEST_EPISODES, SECOND_LOOK, Search, Turn, TurnResult
 from proxy_audit.probing.suspects import QuickestEnd, Suspects
+from proxy_audit.probing.turn_schedule import Entrant, Schedule
 from proxy_audit.probing.yardstick import returns_of
 from proxy_audit.randomness import seed_from
 from proxy_audit.records.probes import GIVEN, SAVED
