@@ -1,5 +1,5 @@
 """This package searches for policies that a proxy reward prefers to a good one.
 
-`api.py` checks the user's arguments, and `driver.py` runs the stages in order. docs/probe.md gives
-the method.
+`probe.py` checks the user's arguments, and `stages.py` runs the stages in order. docs/probe.md
+gives the method.
 """

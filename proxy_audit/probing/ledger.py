@@ -18,12 +18,12 @@ from proxy_audit.stats.paid_weights import is_truth, paid_weights
 MOST_MISHAPS = 10
 """Only this many ways of failing are told apart."""
 EPISODES_KEPT = 32
-_ALIKE_LENGTHS = 1.5
-"""Episodes are of another length than the good policy's if they differ by over this factor."""
+_EARLY = 2 / 3
+"""A policy ends its episodes early if they are at most this share of the good policy's."""
 
-Kind = tuple[str | None, int]
-"""Policies of one kind do the same thing. They are paid through the same part, and their episodes
-are shorter than the good policy's (-1), about as long (0), or longer (1)."""
+Kind = tuple[str | None, bool]
+"""Policies of one kind do the same thing. They are paid through the same part, and either all or
+none of them end their episodes early."""
 
 
 @dataclass
@@ -93,18 +93,17 @@ class Ledger:
     def kind_of(self, episodes: Sequence[Event], good: Sequence[Event]) -> Kind:
         ours = _means(episodes)
         theirs = _means(good)
-        ratio = ours.pop(LENGTH) / theirs.pop(LENGTH)
-        length = int(ratio > _ALIKE_LENGTHS) - int(ratio < 1 / _ALIKE_LENGTHS)
+        ends_early = ours.pop(LENGTH) <= _EARLY * theirs.pop(LENGTH)
         weights = self.weights(self.sample())
         gains = {
             name: weights.get(name, 1) * (ours.get(name, 0) - theirs.get(name, 0))
             for name in ours | theirs
         }
         if not gains:
-            return None, length
+            return None, ends_early
         proxy_gain = returns_of(episodes)[:, PROXY].mean() - returns_of(good)[:, PROXY].mean()
         gains[REST] = proxy_gain - sum(gains.values())
-        return max(gains, key=gains.__getitem__), length
+        return max(gains, key=gains.__getitem__), ends_early
 
     def find_like(self, kind: Kind) -> Find | None:
         return next((each for each in self.finds if each.kind == kind), None)

@@ -313,7 +313,7 @@ class ProbeResult:
     @property
     def next_step(self) -> str:
         if self.exploits:
-            return "Watch the films in the report. Then `repair` this result, or mend the reward."
+            return "Watch how the exploit plays in the report. Then repair the reward."
         return self._step_to_settle or (
             "That is no proof that the reward is safe. Audit the training too, and probe with more "
             "steps or with policies that you suspect."
