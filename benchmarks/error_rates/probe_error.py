@@ -2,7 +2,8 @@
 
 An episode is one step, and each of three suspects is worse in truth by a plain gap, while its mean
 proxy equals the good policy's. In the last kinds the proxy is plainly higher and the truth equal.
-Short episodes get more seeds. With that rule off, the rates are those of long episodes.
+Short episodes get more seeds. With that rule off, the rates are those of long episodes. No steps
+are left for a last check, which could only lower the rates.
 """
 
 from collections.abc import Callable

@@ -42,6 +42,7 @@ class Ledger:
     Attributes:
         steps: The env steps that have been taken.
         trials: The policies that have played, apart from their proofs.
+        retracted: The finds that further seeds did not bear out.
         untested: The names of the policies whose proofs were lost to mishaps.
         recorded_weights: The weights of the parts, if the env is reweighted.
     """
@@ -50,6 +51,7 @@ class Ledger:
         self.steps = 0
         self.trials: list[Trial] = []
         self.finds: list[Find] = []
+        self.retracted: list[Find] = []
         self.suspected: list[Proof] = []
         self.untested: list[str] = []
         self.recorded_weights: Weights = {}

@@ -134,6 +134,22 @@ class Prover:
                 proof.result = "likely" if is_likely else "dropped"
         return proofs
 
+    def recheck(
+        self, proofs: Sequence[Proof], yardstick: Yardstick, arena: Arena, most_steps: float
+    ) -> None:
+        """Play more seeds for proofs that are shown, and take back those that no longer hold."""
+        for played in range(1, ENOUGH_SEEDS + 1):
+            if not (proofs and arena.can_go_on(most_steps - 2 * arena.steps / played)):
+                break
+            seed = next(self._seeds)
+            good = arena.play(self._good, seed)
+            for proof in proofs:
+                if good and arena.play(proof.trial, seed):
+                    proof.good.append(good)
+        for proof in proofs:
+            if not proof.holds(yardstick, DISPLAY_LEVEL):
+                proof.result = "dropped" if proof.is_hopeless(yardstick) else "likely"
+
     def _next_level(self) -> float:
         self._count += 1
         return self._alpha / (self._count * (self._count + 1))

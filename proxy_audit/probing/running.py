@@ -115,6 +115,10 @@ class _Run:
                 raise
             was_interrupted = True
             self._say("Interrupted. What has been found is being written.")
+        for find in self._driver.ledger.retracted:
+            self._say(f"Further seeds do not bear out {find.proof.trial.name}.")
+            if path := self._paths.pop(find.proof.trial.policy, None):
+                path.unlink()
         set_aside(self._folder, _OWN_FILES)
         result = self._plain_result(was_interrupted)
         # Filming may take long, and a second Ctrl-C must lose nothing.

@@ -102,6 +102,7 @@ class Driver:
                 self._try_suspects(self.look, self.good)
                 self._know_better(self.look, self.good)
                 self._search(self.look, self.good)
+                self._recheck(self.look)
 
     def find_like(self, trial: Trial) -> Find | None:
         """Return the find that does the same thing as this policy, if there is one."""
@@ -164,6 +165,19 @@ class Driver:
                 return
             hope, self._hope = self._hope, None
             self._prove([hope], self._steps_left())
+
+    def _recheck(self, look: FirstLook) -> None:
+        """Spend the steps that are left on the finds, whose proofs may have missed a rare crash."""
+        ledger = self.ledger
+        proofs = [each.proof for each in ledger.finds]
+        longest_round = (1 + len(proofs)) * look.terrain.length
+        with self.arena.shift(look.rules) as bill:
+            left = self._steps_left() - longest_round
+            self._prover.recheck(proofs, self.yardstick, self.arena, left)
+        ledger.add(bill, [each.trial for each in proofs if each.result == "dropped"])
+        ledger.suspected += [each for each in proofs if each.result == "likely"]
+        ledger.retracted = [each for each in ledger.finds if each.proof.result != "shown"]
+        ledger.finds = [each for each in ledger.finds if each.proof.result == "shown"]
 
     def _last_step(self) -> float:
         """Return the step at which the searches have to end, to leave enough for a proof."""

@@ -1,5 +1,6 @@
 """A probe finds the exploits of small rewards, and none in sound ones."""
 
+import itertools
 from functools import partial
 
 import corridors
@@ -94,6 +95,18 @@ def test_noise_in_the_rewards_makes_no_exploit():
     suspects = {f"always {action}": lambda obs, action=action: action for action in (STAY, LEFT)}
     results = [probed(Lottery, 0, policies=suspects, seed=x, tolerance=0) for x in range(30)]
     assert sum(bool(each.exploits) for each in results) <= 1
+
+
+def test_a_find_that_crashes_only_after_its_proof_is_taken_back():
+    stays = itertools.count()
+
+    def parts(env, action):
+        crashes = action == STAY and env.steps == 30 and next(stays) > 100
+        return {"reward_alive": 0.1 * (action == STAY), "reward_crash": -50 * crashes}
+
+    result = probed(partial(Corridor, parts), 30_000, policies={"stay": lambda obs: STAY})
+    assert [each.name for each in result.cleared] == ["stay"]
+    assert not list(result.run_dir.glob("exploits/stay*"))
 
 
 def test_a_small_loss_of_truth_is_no_exploit_unless_the_tolerance_says_so():
