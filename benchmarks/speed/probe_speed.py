@@ -18,7 +18,7 @@ PAIR = DESIGN["hopper-alive"]
 
 
 @benchmark(__doc__)
-@count_option("--steps", 200_000, "Each probe may take this many steps.")
+@count_option("--steps", 600_000, "Each probe may take this many steps.")
 def main(steps: int) -> None:
     torch.set_num_threads(1)
     env = PAIR.make(True)

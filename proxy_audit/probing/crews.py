@@ -134,8 +134,13 @@ def local_workers(briefing: bytes, count: int) -> Iterator[Send]:
             finally:
                 idle.put(worker)
 
+        def start(worker: Worker) -> None:
+            with suppress(ChildProcessError):  # The worker's first turn will show what is wrong.
+                worker.call(import_learners, timeout=np.inf)
+            idle.put(worker)
+
         for _ in range(count):
-            idle.put(new_worker())
+            threads.submit(start, new_worker())
         try:
             yield lambda turn: threads.submit(run, turn).result
         finally:
@@ -160,6 +165,11 @@ def ray_workers(briefing: bytes, address: str, code: Path | None) -> Iterator[Se
                 return pickle.dumps(f"{error!r:.300}")
 
         yield lambda turn: partial(wait, task.remote(shared, turn))
+
+
+def import_learners() -> None:
+    """Have a new worker do its slow imports before it is needed."""
+    import proxy_audit.probing.reinforcement  # noqa: F401
 
 
 def take_turn(briefing: bytes, turn: bytes, black_box: str | None = None) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 import cloudpickle
 from joblib import cpu_count
@@ -218,12 +218,17 @@ class Driver:
             searches.append(Reinforcement(terrain, aim))
             searches.append(Evolution(terrain, aim))
             searches.append(Evolution(terrain, aim, good.policy))
-        if SEEKING not in self.schedule:
-            level = gap_aim(self.yardstick, charge=1)
-            searches.append(Reinforcement(terrain, level, Novelty(look.visited)))
         for search in searches:
             if search.name not in self.schedule:
                 self.schedule.add(search, self.ledger.trials)
+        # As searches retire, more seekers of new states take their places and keep the cores busy.
+        while SEEKING not in self.schedule or self.schedule.active < TURNS_AT_ONCE:
+            seeker = Reinforcement(
+                terrain, gap_aim(self.yardstick, charge=1), Novelty(look.visited)
+            )
+            names = chain([SEEKING], (f"{SEEKING} ({number})" for number in count(2)))
+            seeker.name = next(each for each in names if each not in self.schedule)
+            self.schedule.add(seeker, [])
 
     def _turns(
         self, schedule: Schedule, look: FirstLook, last_step: Callable[[], float], job: str

@@ -62,6 +62,11 @@ class Schedule:
     def __contains__(self, name: str) -> bool:
         return name in self._entrants
 
+    @property
+    def active(self) -> int:
+        """Return how many searches have not retired."""
+        return sum(not each.is_retired for each in self._entrants.values())
+
     def add(self, search: Search, tried: Iterable[Trial]) -> None:
         self._entrants[search.name] = Entrant(search)
         self._entrants[search.name].consider(tried)
