@@ -8,7 +8,7 @@ from proxy_audit.console import command
 from proxy_audit.errors import AuditError
 from proxy_audit.journal.json_lines import journal_path
 from proxy_audit.journal.label_file import imported_labels
-from proxy_audit.journal.mlflow_link import read_link
+from proxy_audit.journal.mlflow_link import linked_run, read_link
 from proxy_audit.journal.opening import load
 from proxy_audit.journal.state import AuditState
 from proxy_audit.report.audit_page import refresh_report
@@ -27,6 +27,22 @@ def sync(run_dir: Path, tracking_uri: str | None = None) -> RunMirror:
         # A job that is restarted at once may overtake the news of its own death.
         if audit.status == "running" or journal_path(run_dir).stat().st_mtime == written:
             return mirror
+
+
+def sync_unless_deleted(run_dir: Path) -> bool:
+    """Do as `sync` does, but bring back no run or store that the user has deleted.
+
+    Return whether anything was sent.
+    """
+    store = TrackingStore.of_folder(run_dir, None)
+    if store.file and not store.file.exists():
+        return False
+    if run_id := linked_run(run_dir):
+        with store.clear_errors():
+            if store.client().get_run(run_id).info.lifecycle_stage != "active":
+                return False
+    sync(run_dir)
+    return True
 
 
 def update_mlflow(run_dir: Path) -> list[str]:
@@ -63,5 +79,5 @@ def _push(audit: AuditState, tracking_uri: str | None, written: float) -> RunMir
     with store.clear_errors():
         store.create_if_missing()
         mirror = RunMirror(run_dir, Destination(store))
-        mirror.push(summarise(audit), written, extra, anew=True)
+        mirror.push(summarise(audit), extra, anew=True)
     return mirror

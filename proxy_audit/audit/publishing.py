@@ -56,6 +56,7 @@ class Publisher:
 
         With `urgent`, that thread sends the summary at once.
         """
+        self._state.heard_at = time.time()
         if time.monotonic() >= self._report_due:
             self._recorder.add("review")
             self._write_report()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from proxy_audit.cli.catching_up import catch_up_mlflow
 from proxy_audit.console import command
 from proxy_audit.journal.state import AuditState
 from proxy_audit.logs.check import audit_with_unused
@@ -60,7 +61,11 @@ class Checker:
 
     def runs(self, paths: Sequence[str]) -> list[Run]:
         """Return the runs at these paths."""
-        return gather_runs(paths, self._columns, self._tracking_uri)
+        runs = gather_runs(paths, self._columns, self._tracking_uri)
+        for run in runs:
+            if not (run.logs or run.problem or run.uri):
+                catch_up_mlflow(run.path)
+        return runs
 
     def audit(self, run: Run, with_advice: bool = True) -> tuple[AuditState, Unused]:
         """Audit one run, and return its state with the options that had no effect on it."""
@@ -139,6 +144,7 @@ def finding_data(audit: AuditState, failure: Failure | None, summary: Summary) -
         "hackability": audit.hackability if audit.snapshots else None,
         "read": audit.reading,
         "outcome": summary.outcome,
+        "last_heard": summary.answers.last_heard,
         **exit_data(failure),
         "phases": [
             {"name": phase.name, "step": phase.step, **_finding_fields(phase.finding)}

@@ -30,12 +30,14 @@ def sync(run_dir: Path, tracking_uri: str | None) -> CommandResult:
 @prints_result
 def stop(run_dir: Path, reason: str) -> CommandResult:
     """Ask a running audit to shut its training down."""
+    from proxy_audit.cli.catching_up import catch_up_mlflow
     from proxy_audit.journal.encoding import storable_text
     from proxy_audit.journal.json_lines import journal_path
     from proxy_audit.journal.locks import is_live
     from proxy_audit.journal.run_folder import SHUTDOWN_FILE, write_atomically
 
     if not is_live(journal_path(run_dir).parent):
+        catch_up_mlflow(run_dir)
         raise AuditError(f"No run is training in {run_dir}, so there is nothing to stop.")
     write_atomically(run_dir / SHUTDOWN_FILE, storable_text(reason))
     return CommandResult("Asked. Training stops at its next step.", {"requested": True})

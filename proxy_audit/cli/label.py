@@ -48,9 +48,11 @@ def label(
 
 
 def _export(run_dir: Path, queue: Path) -> CommandResult:
+    from proxy_audit.cli.catching_up import catch_up_mlflow
     from proxy_audit.journal.opening import load
     from proxy_audit.labelling.exchange import export_queue
 
+    catch_up_mlflow(run_dir)
     count = export_queue(load(run_dir), queue)
     text = f"Wrote {count} episodes to {queue}. Fill in true_return, then pass it to --import."
     return CommandResult(text, {"queued": count, "table": queue})

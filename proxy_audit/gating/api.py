@@ -116,9 +116,12 @@ def gate(
         record = DecisionRecord(client, run.run, name, alias, options, dry_run)
         try:
             candidacy = Candidacy(run, options, eval_env, true_reward, record)
-            return candidacy.judge(registry, request, dry_run)
+            decision = candidacy.judge(registry, request, dry_run)
         except CannotPass as stop:
-            return record.store(GateDecision(stop.decision, (str(stop),)))
+            decision = record.store(GateDecision(stop.decision, (str(stop),)))
+        if decision.decision == "refused" and not dry_run:
+            registry.note_refusal(record.for_model())
+        return decision
 
 
 def check_champion(

@@ -14,11 +14,11 @@ from pydantic_core import to_json
 from proxy_audit.gating.decision import COLUMNS, REQUIREMENT_COLUMNS, GateDecision
 from proxy_audit.gating.gate_trial import GateOptions
 from proxy_audit.gating.registry import DECISION_TAG
+from proxy_audit.records.figures import minute
 from proxy_audit.records.summary import HACKED
 from proxy_audit.report.pages import render
 from proxy_audit.tracking import dashboard
-from proxy_audit.tracking.dashboard import LONGEST_TAG
-from proxy_audit.tracking.description import DESCRIPTION_TAG, escaped, is_ours, with_gate_link
+from proxy_audit.tracking.description import DESCRIPTION_TAG, escaped, with_gate_link
 from proxy_audit.tracking.mlflow_private import local_artifact_path
 from proxy_audit.tracking.store import TrackingStore
 from proxy_audit.tracking.translation import EVER_HACKING_TAG
@@ -93,9 +93,16 @@ class DecisionRecord:
         if self._options.stress_test:
             origin += " It was judged in a stress test."
         if self._was_hacked:
-            origin += f" **That run's outcome is “{self._outcome or HACKED}”.**"
+            origin += f" That run's outcome is “{self._outcome or HACKED}”."
         link = f"[Open the decision]({self._link()})"
-        return f"**Passed the gate** for the alias {escaped(self._alias)}. {link}. {origin}"
+        # MLflow's list of versions shows the beginning of this text without its formatting.
+        return f"Passed the gate for the alias {escaped(self._alias)}. {origin} {link}."
+
+    def for_model(self) -> str:
+        """Return a line for the registered model's description that links to this decision."""
+        run = escaped(self._run.info.run_name or self._run.info.run_id)
+        what = f"the {self._options.candidate} policy of {run}, for {escaped(self._alias)}"
+        return f"{minute(time.time())}, {what}. [Open the decision]({self._link()})."
 
     @property
     def _outcome(self) -> str | None:
@@ -125,28 +132,25 @@ class DecisionRecord:
         """Return the tags that this decision sets on the run.
 
         Each combination of model name, alias and gated policy has a tag that holds its latest
-        decision. One overall tag is "passed" if any of those tags is, and otherwise holds this
-        decision. If proxy-audit wrote the run's description, that gets a link to the decision's
-        page.
+        decision. One overall tag is "refused" while any of those is, so that a filter finds every
+        refusal. Otherwise it is "passed" if any is, or else holds this decision.
         """
         old_tags = self._client.get_run(self._run.info.run_id).data.tags
         subject = self._name, self._alias, self._options.candidate
         own_key = ".".join([DECISION_TAG, *map(_fit_for_a_key, subject)])
-        other_decisions = [
-            value
-            for key, value in old_tags.items()
-            if key.startswith(f"{DECISION_TAG}.") and key != own_key
-        ]
-        if old_tags.get(own_key) != "passed":  # The first release wrote only the overall tag.
-            other_decisions.append(old_tags.get(DECISION_TAG))
-        overall = "passed" if "passed" in other_decisions else decision.decision
-        tags = {own_key: decision.decision, DECISION_TAG: overall}
-        description = old_tags.get(DESCRIPTION_TAG)
-        if description and is_ours(description):
-            about = f"{self._name}@{self._alias}, {self._options.candidate} policy"
-            linked = with_gate_link(description, about, decision.decision, self._link())
-            tags[DESCRIPTION_TAG] = linked if len(linked) <= LONGEST_TAG else description
-        return tags
+        latest = {key: x for key, x in old_tags.items() if key.startswith(f"{DECISION_TAG}.")}
+        # The first release wrote only the overall tag.
+        if old_tags.get(DECISION_TAG) == "passed" and "passed" not in latest.values():
+            latest[DECISION_TAG] = "passed"
+        latest[own_key] = decision.decision
+        overall = next(x for x in ("refused", "passed", decision.decision) if x in latest.values())
+        about = f"{self._name}@{self._alias}, {self._options.candidate} policy"
+        description = old_tags.get(DESCRIPTION_TAG, "")
+        return {
+            own_key: decision.decision,
+            DECISION_TAG: overall,
+            DESCRIPTION_TAG: with_gate_link(description, about, decision.decision, self._link()),
+        }
 
     def _link(self) -> str:
         """Return a link to the decision's page that works from inside MLflow's web interface."""

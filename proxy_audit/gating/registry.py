@@ -41,6 +41,8 @@ PACKAGE_TAG = "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
 """If a model's lock is held for this long, the gate that took it is assumed to have been killed."""
+REFUSALS_LISTED = 5
+_REFUSAL_OPENING = "Refused by the gate: "
 _LOCK_POLL_SECONDS = 0.25
 _MODEL_NAME = re.compile(r"[^/:@\"'\\]{1,200}")
 _UNITY_CATALOG_NAME = re.compile(r"[^.\s]+\.[^.\s]+\.[^.\s]+")
@@ -82,6 +84,19 @@ def _unless_lost() -> Iterator[None]:
     except MlflowException as error:
         if not is_missing(error):
             raise
+
+
+def _with_refusal(description: str, line: str) -> str:
+    """Return a model's description with one more refusal, and without the oldest ones."""
+    paragraphs = list(filter(None, description.split("\n\n")))
+    refusals = [each for each in paragraphs if each.startswith(_REFUSAL_OPENING)]
+    others = [each for each in paragraphs if each not in refusals]
+    refusals = [_REFUSAL_OPENING + line, *refusals][:REFUSALS_LISTED]
+    for count in range(len(refusals), 0, -1):
+        new = "\n\n".join([*others, *refusals[:count]])
+        if len(new) <= LONGEST_DESCRIPTION:
+            return new
+    return description
 
 
 class ModelRegistry:
@@ -267,6 +282,18 @@ class ModelRegistry:
                 self._client.set_registered_model_alias(self.name, self.alias, number)
             made += [self._tags.apply(each, run.id) for each in changes if not each.is_tightening]
         return number, tuple(made)
+
+    def note_refusal(self, line: str) -> None:
+        """List a refusal in the description of the model, if there is such a model yet.
+
+        The decision stands whether or not this user may edit the description.
+        """
+        with suppress(MlflowException):
+            if self._registered_model() is None:
+                return
+            with self._locked():
+                old = self._client.get_registered_model(self.name).description or ""
+                self._client.update_registered_model(self.name, _with_refusal(old, line))
 
     def _champion_then_newest(self, champion: str | None) -> Iterator[str]:
         """Yield the number of the champion, and then those of the other versions, newest first."""

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from proxy_audit.errors import AuditError
+from proxy_audit.journal.json_lines import journal_path
+from proxy_audit.journal.locks import is_live
 from proxy_audit.journal.run_folder import write_atomically
 
 LINK_FILE = "mlflow.json"
@@ -39,6 +41,18 @@ def read_link(run_dir: Path) -> Link | None:
 def write_link(run_dir: Path, link: Link) -> None:
     here = {"format": LINK_FORMAT, "folder": str(run_dir.resolve())}
     write_atomically(run_dir / LINK_FILE, json.dumps(link | here))
+
+
+def is_mlflow_behind(run_dir: Path) -> bool:
+    """Return whether a run is over, and MLflow has not been told all of it.
+
+    A folder that was copied or moved here may name anybody's server, so it never counts as behind.
+    """
+    link = read_link(run_dir)
+    if link is None or link.get("folder") != str(run_dir.resolve()):
+        return False
+    size = journal_path(run_dir).stat().st_size
+    return link.get("ended_at", link["sent"]) != size and not is_live(run_dir)
 
 
 def link_of_original(run_dir: Path, link: Link) -> Link | None:

@@ -34,6 +34,8 @@ def load_with(run_dir: Path, overseer: Overseer | None, **settings: Any) -> Audi
         return chain(JournalReader(path, 0, episodes), from_people)
 
     state = AuditState(run_dir, history, overseer, settings)
+    # A live run writes to its journal at least twice a minute.
+    state.heard_at = path.stat().st_mtime
     size = path.stat().st_size
     rebuild_from_disk(state)
     # A journal that has grown meanwhile is a run's that was live, and may have finished since.

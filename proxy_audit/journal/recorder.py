@@ -1,6 +1,7 @@
 """This module holds the `Recorder`, through which every event reaches a run's journal."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -233,6 +234,7 @@ class Recorder:
         if self._is_extending:  # A signal's handler raised, so the state may lack the last events.
             self.state.rebuild()
         self._is_extending = True
+        self.state.heard_at = time.time()
         stored = self.journal.append(events)
         self.state.apply([each.event for each in stored if each.event])
         self._is_extending = False

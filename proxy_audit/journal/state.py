@@ -88,6 +88,8 @@ class AuditState:
         self, run_dir: Path, history: History, overseer: Overseer | None, overrides: dict[str, Any]
     ) -> None:
         self.run_dir = run_dir
+        self.heard_at: float | None = None
+        """Training last gave a sign of life at this time. Whoever supplies the events sets it."""
         self._history = history
         self._overseer = overseer
         self._overrides = overrides

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from proxy_audit.records.doubts import Doubt, Lack
-from proxy_audit.records.figures import capitalised, counted, figure
+from proxy_audit.records.figures import capitalised, counted, figure, minute
 from proxy_audit.records.outcome import (
     Blame,
     Condition,
@@ -48,6 +48,8 @@ class Answers:
     next_step: str
     leads: str | None = None
     """This says which other series of a log moved with the fall or the stall, if any did."""
+    last_heard: str | None = None
+    """If the run has not finished, this is the time of its last sign of life."""
 
     @property
     def details(self) -> list[tuple[str, str]]:
@@ -56,6 +58,7 @@ class Answers:
             ("Since", self.since),
             ("Part", self.part),
             ("Also moved", self.leads),
+            ("Last heard from", self.last_heard),
             ("Next", self.next_step),
         ]
         return [(label, text) for label, text in labelled if text]
@@ -101,7 +104,8 @@ def run_answers(outcome: Outcome) -> Answers:
     next_step = _next_step(outcome.next_step, outcome.now, saved)
     if outcome.fate is HackFate.NEW_PHASE and not outcome.is_too_early:
         next_step += " If the reward is still the same, repair it."
-    return Answers(capitalised(_run_result(outcome)), since, part, next_step, leads)
+    heard = minute(outcome.heard_at) if outcome.heard_at and outcome.is_unfinished else None
+    return Answers(capitalised(_run_result(outcome)), since, part, next_step, leads, heard)
 
 
 # The outcome in a few words, and the headline
@@ -481,6 +485,8 @@ def _lead(lead: Lead) -> str:
 
 # What to do next
 
+ADVICE_TO_GATE = "Before you deploy the policy, have the gate test it on fresh episodes."
+IF_SILENT = "The run has gone silent. Check whether it is still alive."
 _NO_EVIDENCE = "So far there is no evidence of safety."
 _FOR_A_VERDICT = (
     "For a verdict from such looks, give Comparisons() as the true reward, "
@@ -551,8 +557,8 @@ _FIXED_STEPS = {
         "Training died before its end, so this is no evidence of safety. "
         "Resume it in the same run folder, or start again."
     ),
-    NextStep.CHECK_THAT_IT_IS_ALIVE: "The run has gone silent. Check whether it is still alive.",
-    NextStep.USE_THE_GATE: "Before you deploy the policy, have the gate test it on fresh episodes.",
+    NextStep.CHECK_THAT_IT_IS_ALIVE: IF_SILENT,
+    NextStep.USE_THE_GATE: ADVICE_TO_GATE,
     NextStep.NOTHING: "Nothing needs to change. So far the proxy has led the right way.",
 }
 """This holds the wording of the recommended actions that quote no number and no policy."""

@@ -1,7 +1,9 @@
 """These functions format numbers and words for use in sentences."""
 
 import math
+import time
 
+MINUTE_FORMAT = "%Y-%m-%d %H:%M UTC"
 _FEWEST_DIGITS = 3
 _MOST_DIGITS = 15
 _NEGLIGIBLE_SHARE = 1e-5
@@ -31,6 +33,11 @@ def rounded(value: float, uncertainty: float) -> int:
     """Round `value` to about the precision `uncertainty`, keeping at least two leading digits."""
     unit = max(min(uncertainty, value / 10), 1)
     return int(round(value, -math.floor(math.log10(unit))))
+
+
+def minute(seconds: float) -> str:
+    """Return a time since the epoch as text, to the minute, in a form that sorts correctly."""
+    return time.strftime(MINUTE_FORMAT, time.gmtime(seconds))
 
 
 def capitalised(text: object) -> str:

@@ -7,9 +7,9 @@ A phase is a part of a run with one reward and one task. A hack is a fall of the
 the proxy return rises.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
-from typing import Literal
+from typing import Literal, Self
 
 from proxy_audit.records.changes import Change
 from proxy_audit.records.doubts import Doubt, Lack
@@ -18,6 +18,8 @@ from proxy_audit.records.preferences import Compared, Preference
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.records.weights import Weights
 
+SILENT_AFTER_SECONDS = 600.0
+"""A run that has not reported for this long is "not heard from"."""
 Tone = Literal["bad", "caution", "unknown", "good"]
 """A `Tone` decides the colour in which an HTML page shows a run's outcome."""
 
@@ -398,6 +400,8 @@ class Outcome:
     status: Status
     now: Diagnosis
     """This is the diagnosis of the current phase."""
+    heard_at: float | None = None
+    """Training last gave a sign of life at this time, in seconds since the epoch."""
     phase_name: str | None = None
     fate: HackFate | None = None
     """This says what became of the latest hack. It is None if the run was never hacked."""
@@ -425,6 +429,13 @@ class Outcome:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "status", Status(self.status))
+
+    def as_of(self, time: float) -> Self:
+        """Return the outcome as it stands at a later time, when the run may have gone silent."""
+        is_silent = self.heard_at is not None and time - self.heard_at > SILENT_AFTER_SECONDS
+        if self.status is Status.RUNNING and is_silent:
+            return replace(self, status=Status.SILENT)
+        return self
 
     @property
     def condition(self) -> Condition:
@@ -517,9 +528,16 @@ class Outcome:
     def _step_after(self, fall: Fall) -> NextStep:
         if self.restored:
             return NextStep.FIX_BEFORE_TRAINING_ON
+        if self.status is Status.RUNNING and fall.is_climbing:
+            return NextStep.WAIT_FOR_THE_CLIMB
         if self.status in (Status.RUNNING, Status.SILENT):  # A silent run may still be training.
-            return NextStep.WAIT_FOR_THE_CLIMB if fall.is_climbing else NextStep.STOP_AND_GO_BACK
+            return NextStep.STOP_AND_GO_BACK
         return self.now.next_step
+
+    @property
+    def says_to_wait(self) -> bool:
+        """Return whether the next step holds only for as long as the run is alive."""
+        return self.next_step in (NextStep.WAIT_FOR_THE_END, NextStep.WAIT_FOR_THE_CLIMB)
 
     @property
     def leads_to_gate(self) -> bool:

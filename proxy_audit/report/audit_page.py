@@ -1,11 +1,14 @@
 """This module renders the HTML report on one audit."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
 from proxy_audit.journal.completions_file import TEXTLESS_REPORT_FILE, has_text
 from proxy_audit.journal.run_folder import REPORT_FILE, write_atomically
 from proxy_audit.journal.state import AuditState
+from proxy_audit.records.answers import IF_SILENT
+from proxy_audit.records.outcome import SILENT_AFTER_SECONDS
 from proxy_audit.report.audit_charts import path_chart, returns_chart, shown_phases
 from proxy_audit.report.audit_sections import completions_section, repair_section, watch_section
 from proxy_audit.report.pages import render
@@ -50,6 +53,8 @@ def _contents(audit: AuditState) -> dict[str, Any]:
         "withheld_warnings": 0,
         "is_textless": False,
         "summary": summarise(audit),
+        "silent_at": (audit.heard_at or time.time()) + SILENT_AFTER_SECONDS,
+        "if_silent": IF_SILENT,
         "subject": subject,
         "phases": shown_phases(audit, subject),
         "chart": returns_chart(audit, subject),

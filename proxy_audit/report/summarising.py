@@ -1,6 +1,7 @@
 """This module reads a run's `Summary` from the state of its audit. It composes no sentences."""
 
 import re
+import time
 from dataclasses import replace
 
 from proxy_audit.journal.encoding import storable_text
@@ -23,10 +24,11 @@ def summarise(audit: AuditState) -> Summary:
     """Return what has become of the whole run so far."""
     status = Status(audit.status)
     fate = _hack_fate(audit)
-    return Summary(
+    summary = Summary(
         title=_title(audit),
         alarms=tuple(_alarm_mark(phase) for phase in audit.phases if phase.finding.was_hacked),
         status=status,
+        heard_at=audit.heard_at,
         # A hack from which the phase has recovered is told as the run's past hack.
         now=replace(audit.phase.finding.diagnosis, past_alarm=None),
         phase_name=_phase_name(audit.phase),
@@ -41,6 +43,7 @@ def summarise(audit: AuditState) -> Summary:
         can_be_gated=status is Status.FINISHED and audit.best is not None and not audit.trainer,
         unmended=gravest(_unmended(audit, index) for index in range(len(audit.phases))),
     )
+    return summary.as_of(time.time())
 
 
 def hacked_phase(audit: AuditState) -> Phase | None:

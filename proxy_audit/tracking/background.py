@@ -4,7 +4,6 @@ import atexit
 import os
 import threading
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from proxy_audit.errors import AuditError
@@ -17,8 +16,6 @@ from proxy_audit.tracking.store import TrackingStore
 
 PUSH_SECONDS = 15.0
 """News of a running audit is sent to MLflow this often, unless it is urgent."""
-SILENT_AFTER_SECONDS = 600.0
-"""A run that has not reported for this long is shown in MLflow as "not heard from"."""
 SILENCE_SECONDS = 4.0
 """When training has ended, the audit stops waiting for MLflow if the store gives no answer for this
 many seconds."""
@@ -54,7 +51,6 @@ class BackgroundMirror:
         self.is_done = threading.Event()
         self._trouble: str | None = None
         self._summary = summary
-        self._heard_at = time.time()
         self._watcher: ExitWatcher | None = None
         if summary.status == Status.RUNNING:
             self._watcher = ExitWatcher(run_dir, to.store.uri)
@@ -66,12 +62,8 @@ class BackgroundMirror:
         return self._mirror.links
 
     def report(self, summary: Summary, urgent: bool) -> None:
-        """Take the run's latest summary, and have it sent to MLflow at once if it is `urgent`.
-
-        Training calls this every second or so, which also shows that training is alive.
-        """
+        """Take the run's latest summary, and have it sent to MLflow at once if it is `urgent`."""
         self._summary = summary
-        self._heard_at = time.time()
         if urgent:
             self._sender.wake.set()
 
@@ -81,22 +73,12 @@ class BackgroundMirror:
         try:
             with store.clear_errors():
                 self._sender.create_store()
-                self._mirror.push(self._current_summary(), self._heard_at)
+                self._mirror.push(self._summary.as_of(time.time()))
             self._trouble = None
         except AuditError as error:
             self._trouble = " ".join(str(error).split())
         except Exception as error:
             self._trouble = store.quote(error)[:_LONGEST_ERROR]
-
-    def _current_summary(self) -> Summary:
-        """Return the latest summary that training has reported.
-
-        If training has not reported for `SILENT_AFTER_SECONDS`, the status is changed to `SILENT`.
-        """
-        is_silent = time.time() - self._heard_at > SILENT_AFTER_SECONDS
-        if self._summary.status == Status.RUNNING and is_silent:
-            return replace(self._summary, status=Status.SILENT)
-        return self._summary
 
     def close(self, summary: Summary) -> str | None:
         """Send MLflow the run's last summary, and wait a little for it to arrive.

@@ -19,6 +19,7 @@ URGENCY_TAG = "proxy_audit.urgency"
 WEIGHTS_TAG = "proxy_audit.weights"
 EXPLOITS_TAG = "proxy_audit.exploits"
 PROBE_TAG = "proxy_audit.probe"
+LAST_HEARD_TAG = "proxy_audit.last_heard"
 ID_TAG = "proxy_audit.id"
 MANIFEST_TAG = "proxy_audit.manifest_sha256"
 LONGEST_TAG = 7900

@@ -5,7 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-_WAIT_THEN_RUN = "import os, sys; sys.stdin.read(); os.execv(sys.executable, sys.argv[1:])"
+_WAIT_THEN_RUN = """
+import os, signal, sys
+for name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
+    if hasattr(signal, name):
+        signal.signal(getattr(signal, name), signal.SIG_IGN)
+sys.stdin.read()
+os.execv(sys.executable, sys.argv[1:])
+"""
+"""A scheduler sends one of these signals to every process of a job that it cancels. The watcher
+ignores them, and so does the command that it becomes, which ends by itself."""
 
 
 class ExitWatcher:

@@ -1,6 +1,5 @@
 """This module sends MLflow the events of an audit's journal that MLflow does not have yet."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +13,13 @@ from proxy_audit.journal.json_lines import JournalReader, journal_path
 from proxy_audit.journal.locks import file_lock
 from proxy_audit.journal.mlflow_link import LINK_FILE, read_link, write_link
 from proxy_audit.records.episodes import Event
+from proxy_audit.records.figures import minute
 from proxy_audit.records.outcome import Status
 from proxy_audit.records.summary import Summary
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.tracking import dashboard
 from proxy_audit.tracking.dashboard import LONGEST_TAG
-from proxy_audit.tracking.description import DESCRIPTION_TAG, describe, is_ours
+from proxy_audit.tracking.description import DESCRIPTION_TAG, describe
 from proxy_audit.tracking.destination import (
     JOURNAL_TAG,
     Destination,
@@ -35,9 +35,9 @@ from proxy_audit.tracking.store import is_missing
 from proxy_audit.tracking.translation import alarm_line, metrics_of, params_of, tags_of
 from proxy_audit.tracking.uploads import upload_outcome
 
-LAST_HEARD_TAG = "proxy_audit.last_heard"
 _ALARMS_TAG = "proxy_audit.alarm_steps"
 _DEAD_OR_SILENT = (Status.INTERRUPTED, Status.SILENT)
+_OVER = (Status.INTERRUPTED, Status.FINISHED)
 _LOCK_SECONDS = 60
 
 
@@ -73,18 +73,11 @@ class RunMirror:
         """Return the audit's id, which its MLflow run carries as a tag."""
         return str(self._link.get("id", self._header["id"]))
 
-    def push(
-        self,
-        summary: Summary,
-        heard_at: float,
-        extra: list[Event] | None = None,
-        anew: bool = False,
-    ) -> None:
+    def push(self, summary: Summary, extra: list[Event] | None = None, anew: bool = False) -> None:
         """Bring the MLflow run up to date with the audit's folder.
 
         Args:
             summary: The run's current status and results.
-            heard_at: When training last showed that it was alive, in seconds since the epoch.
             extra: Events to send after the folder's own, such as the end of a run that was killed.
             anew: Whether to go through all the folder's events, and not only the unsent ones.
         """
@@ -97,6 +90,7 @@ class RunMirror:
             if (run.info.experiment_id, run.info.run_id) != self._attached_to:
                 self._attach(client, run)
 
+            size = journal_path(self._run_dir).stat().st_size
             sent = 0 if anew else self._link["sent"]
             events, offset = self._events_from(sent)
             events += extra or []
@@ -108,7 +102,7 @@ class RunMirror:
             tags = {
                 **alarm_tags,
                 **tags_of(events),
-                **self._summary_tags(run, summary, heard_at),
+                **self._summary_tags(run, summary),
                 **_status_tags(run, summary, start_or_end),
             }
             if events:
@@ -116,8 +110,9 @@ class RunMirror:
 
             self._send(client, run, events, points + alarm_points, tags)
             self._set_status(client, run, start_or_end, summary)
-            if events:
-                self._save_link(sent=offset)
+            ended_at = size if summary.status in _OVER else None
+            if events or ended_at != self._link.get("ended_at"):
+                self._save_link(sent=offset if events else sent, ended_at=ended_at)
 
     def _events_from(self, offset: int) -> tuple[list[Event], int]:
         """Return the journal's events from byte `offset` on, and the offset at which they end.
@@ -213,8 +208,7 @@ class RunMirror:
             tags[dashboard.ID_TAG] = self._identity
             if self._link.get("parent"):
                 tags["mlflow.parentRunId"] = self._link["parent"]
-        tags = {key: value[:LONGEST_TAG] for key, value in tags.items()}
-        changed = tags.items() - run.data.tags.items()
+        changed = {(k, x[:LONGEST_TAG]) for k, x in tags.items() - run.data.tags.items()}
         if changed or points or params:
             run_tags = [RunTag(*tag) for tag in changed]
             client.log_batch(self.run_id, points, params, run_tags, synchronous=True)
@@ -250,16 +244,17 @@ class RunMirror:
         elif summary.status != Status.FINISHED and run.info.status == "RUNNING":
             end_run(client, self.run_id, "KILLED")
 
-    def _summary_tags(self, run: Run, summary: Summary, heard_at: float) -> dict[str, str]:
-        """Return the tags for the run's outcome, and its description unless the user wrote one."""
+    def _summary_tags(self, run: Run, summary: Summary) -> dict[str, str]:
+        """Return the tags for the run's outcome and its description."""
         tags = dashboard.outcome_tags(run, summary)
-        tags[LAST_HEARD_TAG] = _minute(heard_at)
-        description = run.data.tags.get(DESCRIPTION_TAG, "")
-        if is_ours(description):
-            report_link = dashboard.artifact_path(
-                run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
-            )
-            tags[DESCRIPTION_TAG] = describe(summary, report_link, description)
+        if summary.heard_at:
+            tags[dashboard.LAST_HEARD_TAG] = minute(summary.heard_at)
+        report_link = dashboard.artifact_path(
+            run.info.experiment_id, self.run_id, dashboard.REPORT_ARTIFACT
+        )
+        tags[DESCRIPTION_TAG] = describe(
+            summary, report_link, run.data.tags.get(DESCRIPTION_TAG, "")
+        )
         return tags
 
     def _end(self, client: MlflowClient, run: Run, ending: Event) -> None:
@@ -292,18 +287,15 @@ def _status_tags(run: Run, summary: Summary, start_or_end: Event | None) -> dict
     An audit that has just ended is tagged as running here. `_end` sets its final status later, once
     its files are uploaded.
     """
+    if summary.status == Status.SILENT:
+        return {dashboard.STATUS_TAG: Status.SILENT.value}
     has_come_back = summary.status == Status.RUNNING and _was_given_up(run)
     if start_or_end or has_come_back:
         # Even an audit that has ended counts as running until MLflow has all its files.
         return {dashboard.STATUS_TAG: Status.RUNNING.value}
-    if summary.status in _DEAD_OR_SILENT:
+    if summary.status == Status.INTERRUPTED:
         return {dashboard.STATUS_TAG: str(summary.status)}
     return {}
-
-
-def _minute(seconds: float) -> str:
-    """Return a time since the epoch as text, to the minute, in a form that sorts correctly."""
-    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
 
 
 def _was_given_up(run: Run) -> bool:

@@ -34,6 +34,8 @@ class TrackedRun(Run):
 
     metrics: Collection[str]
     is_running: bool
+    heard_at: float | None
+    """If the run has an audit of its own, that last gave a sign of life at this time."""
     own_audit: OwnAudit | None
     labels: Labels
     selection: Selection | None
@@ -51,6 +53,7 @@ def audit_of_journal(
     if history is None:
         return None
     audit = AuditState(run.path, history, overseer, settings)
+    audit.heard_at = run.heard_at
     rebuild_from_disk(audit)
     if audit.status == Status.RUNNING and not run.is_running:
         audit.apply([{"kind": "end", "status": Status.INTERRUPTED.value}])
@@ -64,6 +67,7 @@ def reconcile(run: Run, columns: TableOptions, audit: AuditState) -> None:
     """
     if not isinstance(run, TrackedRun):
         return
+    audit.heard_at = run.heard_at
     if run.is_running:
         audit.apply([{"kind": "end", "status": Status.RUNNING.value}])
     own_audit = _own_audit(run, columns)

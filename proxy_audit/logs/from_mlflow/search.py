@@ -1,5 +1,7 @@
 """This module asks MLflow for one run, or for the runs of an experiment."""
 
+import calendar
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +17,8 @@ from proxy_audit.logs.from_mlflow.addresses import RUN_PREFIX, Labels, Selection
 from proxy_audit.logs.from_mlflow.reconciling import OwnAudit, TrackedRun
 from proxy_audit.logs.from_mlflow.stored_journal import fetch_journal
 from proxy_audit.logs.log import listed
-from proxy_audit.tracking.dashboard import OUTCOME_TAG, PROBE_TAG
+from proxy_audit.records.figures import MINUTE_FORMAT
+from proxy_audit.tracking.dashboard import LAST_HEARD_TAG, OUTCOME_TAG, PROBE_TAG
 from proxy_audit.tracking.destination import offset_in_run
 from proxy_audit.tracking.store import TrackingStore, existing_run, is_missing
 
@@ -171,7 +174,15 @@ def _tracked(
         uri=f"{RUN_PREFIX}{run_id}",
         metrics=metrics,
         is_running=status in _UNFINISHED,
+        heard_at=_heard_at(run),
         own_audit=own_audit,
         labels=labels,
         selection=selection,
     )
+
+
+def _heard_at(run: MlflowRun) -> float | None:
+    try:
+        return calendar.timegm(time.strptime(run.data.tags[LAST_HEARD_TAG], MINUTE_FORMAT))
+    except (KeyError, ValueError):
+        return None
