@@ -28,11 +28,14 @@ class Columnar:
         return len(next(iter(vars(self).values())))
 
     def __getitem__(self, rows: Any) -> Self:
+        """Return a table of these rows. It may share its arrays with this one."""
         if not isinstance(rows, np.ndarray):
-            return self._map(lambda name, column: column[rows])
+            return self._with({name: column[rows] for name, column in self._columns()})
         # `take` is faster than indexing with an array.
         indices = rows.nonzero()[0] if rows.dtype == bool else rows
-        return self._map(lambda name, column: column.take(indices, 0))
+        if rows.dtype == bool and len(indices) == len(self):
+            return self
+        return self._with({name: column.take(indices, 0) for name, column in self._columns()})
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
@@ -42,16 +45,18 @@ class Columnar:
         earlier tables get zeros in those columns. Fields that are not arrays come from the last
         table.
         """
+        if len(tables) == 1:
+            return tables[0]
+        joined = {
+            name: np.concatenate([widened(vars(table)[name], widest) for table in tables])
+            for name, widest in tables[-1]._columns()
+        }
+        return tables[-1]._with(joined)
 
-        def joined(name: str, widest: NDArray[Any]) -> NDArray[Any]:
-            return np.concatenate([widened(vars(table)[name], widest) for table in tables])
+    def _columns(self) -> list[tuple[str, NDArray[Any]]]:
+        return [field for field in vars(self).items() if type(field[1]) is np.ndarray]
 
-        return tables[-1]._map(joined)
-
-    def _map(self, change: Callable[[str, Any], Any]) -> Self:
-        """Return a copy in which `change(name, array)` takes the place of each array."""
+    def _with(self, columns: dict[str, NDArray[Any]]) -> Self:
         table = object.__new__(type(self))  # This is faster than a frozen dataclass's `__init__`.
-        fields = vars(table)
-        for name, value in vars(self).items():
-            fields[name] = change(name, value) if type(value) is np.ndarray else value
+        vars(table).update(vars(self), **columns)
         return table

@@ -44,8 +44,9 @@ class Settings:
 
         `where` takes the index of the row at fault, and returns its name for the error message.
         """
-        for name, returns in (("true", true), ("proxy", proxy)):
-            if np.isnan(returns).all():
+        checks = (("true", true, self.bounds), ("proxy", proxy, self.proxy_bounds))
+        for name, returns, bounds in checks:
+            if bounds is None or np.isnan(returns).all():
                 continue
             for row in (np.nanargmin(returns), np.nanargmax(returns)):
                 if problem := self.out_of_bounds(**{name: returns[row]}):

@@ -15,6 +15,7 @@ MOST_BINS = 96
 """A curve has at most this many bins. Whenever the run outgrows them, their width doubles."""
 _ROWS_AT_A_TIME = 50_000
 """The powers of a row's values take many times its memory, so a long log is added in pieces."""
+_MOST_WAITING = 64
 
 # Each bin has a column for each kind of return, and a last column for its place in the run.
 _RETURNS = slice(-1)
@@ -50,6 +51,8 @@ class LearningCurve:
         self.by_step = True
         self._estimator = estimator
         self._bin_width = 1
+        self._waiting: list[Episodes] = []
+        """These are not in the bins yet, since most verdicts are never drawn."""
         self._bins = RunningMoments.empty(estimator.columns + 1, MOST_BINS)
 
     def add(self, episodes: Episodes) -> None:
@@ -57,6 +60,15 @@ class LearningCurve:
         if not episodes:
             return
         self.by_step = not np.isnan(episodes.start_step).any()
+        if sum(map(len, self._waiting)) > _ROWS_AT_A_TIME or len(self._waiting) > _MOST_WAITING:
+            self._bin_the_waiting()
+        self._waiting.append(episodes)
+
+    def _bin_the_waiting(self) -> None:
+        if not self._waiting:
+            return
+        episodes = Episodes.concatenate(self._waiting)
+        self._waiting = []
         for first in range(0, len(episodes), _ROWS_AT_A_TIME):
             self._add_to_bins(episodes[first : first + _ROWS_AT_A_TIME])
 
@@ -73,6 +85,7 @@ class LearningCurve:
 
     def points(self, column: int, criteria: ComparisonCriteria) -> CurvePoints:
         """Return the curve of the return in `column`. A bin of few episodes joins the next bin."""
+        self._bin_the_waiting()
         bins = self._well_filled_bins(column)
         count = np.maximum(bins.count[:, [column]], 2)
         returns = Moments(count, bins.mean[:, _RETURNS], bins.m2[:, _RETURNS], bins.m3[:, _RETURNS])

@@ -51,6 +51,8 @@ _HARMLESS_GAP_SHARE = 0.01
 """A final stretch with no true return is harmless if it is at most this share of the run."""
 _POWER = 0.9
 """The episodes suggested for settling an uncertain drop would detect it with this probability."""
+_ROWS_AT_A_TIME = 16_384
+"""A long log is taken in pieces that fit the processor's cache, which changes no result."""
 _LONG_PAIRED_RUN = 50_000
 _GROWTH_BETWEEN_FITS = 1.25
 """Past `_LONG_PAIRED_RUN` episodes, tasks are paired anew once the run has grown by this factor.
@@ -106,7 +108,8 @@ class Detector:
         self._excluded += int(excluded.sum())
         # Neither a mean nor an objective says how one episode went.
         if episodes.row_kind.is_episode and not self._settings.scoring:
-            self._inversion.add(episodes)
+            for piece in _in_pieces(episodes):
+                self._inversion.add(piece)
         return self._add(self._groups.add(episodes[~excluded]))
 
     def note_training_until(self, step: float) -> None:
@@ -166,8 +169,9 @@ class Detector:
                 self._rows_with_tasks.append(labelled)
         # Predictions would void an exact guarantee, and an objective is not a mean to predict.
         is_plain = not (self._estimator.bounds or self._settings.scoring)
-        measured = self._predictor.add(rows) if is_plain else labelled
-        self._log.add(measured, labelled.true)
+        for piece in _in_pieces(rows):
+            with_labels = piece[piece.labelled]
+            self._log.add(self._predictor.add(piece) if is_plain else with_labels, with_labels.true)
         return rows
 
     def _assessed(self) -> tuple[Finding, ComparisonCriteria]:
@@ -261,6 +265,11 @@ class Detector:
         yield from self._groups.warnings()
         if self._inversion.shown_at is not None:
             yield inversion_warning(self._inversion.shown_at)
+
+
+def _in_pieces(rows: Episodes) -> Iterator[Episodes]:
+    for first in range(0, len(rows), _ROWS_AT_A_TIME):
+        yield rows[first : first + _ROWS_AT_A_TIME]
 
 
 def phase_share(phase: int) -> float:

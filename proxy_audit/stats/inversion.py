@@ -8,14 +8,15 @@ inequality, the chance that the wealth ever grows by a factor of 1 / alpha is th
 
 import numpy as np
 
-from proxy_audit.records.arrays import Floats
+from proxy_audit.records.arrays import Flags, Floats
 from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
 
-_STAKES = np.array([0.1, 0.2, 0.4, 0.8])
+_STAKES = np.array([[0.1], [0.2], [0.4], [0.8]])
 """The test runs several bettors. Each stakes one of these shares of its wealth on every pair.
 
 Small stakes detect a weak inversion, and large stakes detect a strong one sooner.
 """
+_ROUNDING = 1e-12
 
 
 class InversionTest:
@@ -30,8 +31,8 @@ class InversionTest:
         """This is the episode by which the inversion was shown, or None if it has not been."""
         self._log_bar = np.log(len(_STAKES) / alpha)
         self._pairs = 0
-        self._unpaired = np.empty((0, 2))
-        self._log_wealth = np.full((1, len(_STAKES)), -np.inf)
+        self._unpaired = np.empty((2, 0))
+        self._log_wealth = np.full(_STAKES.shape, -np.inf)
 
     def add(self, episodes: Episodes) -> None:
         """Add episodes to the test, and set `shown_at` if they show that the proxy is inverted.
@@ -41,38 +42,38 @@ class InversionTest:
         """
         if self.shown_at is not None or episodes.number is None:
             return
-        labelled = episodes.labelled & episodes.has_own_proxy
-        second_numbers = episodes.number[labelled][1 - len(self._unpaired) :: 2]
-        returns = np.concatenate([self._unpaired, episodes.returns[labelled, BOTH]])
-        second = returns[1::2]
-        first = returns[: 2 * len(second) : 2]
-        self._unpaired = returns[2 * len(second) :]
-        is_tied = np.isclose(first, second, rtol=1e-12, atol=0)
-        order = np.where(is_tied, 0, np.sign(first - second))
-        opposed = -order[:, TRUE] * order[:, PROXY]
-        ranked = np.flatnonzero(opposed)
+        own = episodes[episodes.labelled & episodes.has_own_proxy]
+        assert own.number is not None
+        second_numbers = own.number[1 - self._unpaired.shape[1] :: 2]
+        returns = np.concatenate([self._unpaired, [own.true, own.proxy]], axis=1)
+        paired = 2 * (returns.shape[1] // 2)
+        self._unpaired = returns[:, paired:]
+        second = returns[:, 1:paired:2]
+        gaps = returns[:, :paired:2] - second
+        ranked = np.flatnonzero((np.abs(gaps) > _ROUNDING * np.abs(second)).all(0))
         if not len(ranked):
             return
-        is_shown = self._bet(opposed[ranked]) >= self._log_bar
+        true_falls, proxy_falls = gaps > 0
+        wealth = self._bet((true_falls != proxy_falls)[ranked])
+        # The total is slow to work out, and can reach the bar only where one bettor is near it.
+        near = np.flatnonzero(wealth.max(0) + np.log(len(_STAKES)) >= self._log_bar)
+        is_shown = np.logaddexp.reduce(wealth[:, near]) >= self._log_bar
         if is_shown.any():
-            self.shown_at = int(second_numbers[ranked[is_shown.argmax()]])
+            self.shown_at = int(second_numbers[ranked[near[is_shown.argmax()]]])
 
-    def _bet(self, opposed: Floats) -> Floats:
-        """Bet on some pairs in turn, and return the log of the total wealth after each pair.
-
-        `opposed` is 1 where the two returns rank a pair oppositely, and -1 where they agree.
-        """
-        pair = self._pairs + np.arange(1.0, len(opposed) + 1)[:, None]
-        gains = np.log1p(np.outer(opposed, _STAKES))
-        gains_so_far = gains.cumsum(0)
+    def _bet(self, is_opposed: Flags) -> Floats:
+        """Bet on some pairs in turn, and return the log of each bettor's wealth after each pair."""
+        pair = self._pairs + np.arange(1.0, len(is_opposed) + 1)
+        gains = np.where(is_opposed, np.log1p(_STAKES), np.log1p(-_STAKES))
+        gains_so_far = gains.cumsum(1)
         # An inversion may begin late, so pair n opens a new bet with 1 / (n (n + 1)) of the wealth.
         # A new bet has no share in the gains that came before it.
         new_bets = -np.log(pair * (pair + 1)) - (gains_so_far - gains)
-        bets = np.concatenate([self._log_wealth, new_bets])
-        wealth = gains_so_far + np.logaddexp.accumulate(bets)[1:]
-        self._log_wealth = wealth[-1:]
-        self._pairs += len(opposed)
-        return np.logaddexp.reduce(wealth, 1)
+        bets = np.concatenate([self._log_wealth, new_bets], axis=1)
+        wealth = gains_so_far + np.logaddexp.accumulate(bets, axis=1)[:, 1:]
+        self._log_wealth = wealth[:, -1:]
+        self._pairs += len(is_opposed)
+        return wealth
 
 
 def inversion_warning(episode: int | None) -> str:

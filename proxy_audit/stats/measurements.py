@@ -185,10 +185,8 @@ class MeasurementLog:
         while len(steps) >= self._width:
             room = MOST_KEPT - len(self._whole or ())
             count = min(len(steps) // self._width, room)
-            whole = steps[: count * self._width]
+            whole = steps[: count * self._width].merged(self._width * np.arange(count))
             steps = steps[count * self._width :]
-            while len(whole) > count:
-                whole = _in_pairs(whole)
             self._whole = _joined(self._whole, whole)
             if len(self._whole) == MOST_KEPT:
                 self._whole = _in_pairs(self._whole)

@@ -108,6 +108,7 @@ class ReturnRange(Columnar):
 
     def including(self, returns: Floats) -> "ReturnRange":
         """Return this range, widened to take in `returns`, which has a row for each episode."""
-        lowest = np.minimum(self.lowest, returns.min(0))
-        highest = np.maximum(self.highest, returns.max(0))
+        by_kind = returns.T.copy()  # NumPy is slow to go down a narrow table.
+        lowest = np.minimum(self.lowest, by_kind.min(1))
+        highest = np.maximum(self.highest, by_kind.max(1))
         return ReturnRange(lowest, highest)

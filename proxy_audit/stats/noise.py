@@ -21,7 +21,9 @@ SPIKE_DEGREES = 0.5
 
 def running_sums(values: Floats) -> Floats:
     """Return cumulative sums from 0, so that `sums[end] - sums[start]` is the sum of a stretch."""
-    return np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0)])
+    sums = np.zeros((len(values) + 1, *values.shape[1:]))
+    values.cumsum(0, out=sums[1:])
+    return sums
 
 
 def spikes(values: Floats, lag: int = 1) -> Floats:
@@ -177,7 +179,9 @@ def _batch_variances(values: Floats, counts: Floats, sizes: Ints) -> Floats:
 
     The result has a row for each batch size in `sizes`.
     """
-    batches = np.array([_batch_variance(values, counts, size) for size in sizes])
+    total_count = running_sums(counts)
+    totals = running_sums(counts[:, None] * values)
+    batches = np.array([_batch_variance(totals, total_count, size) for size in sizes])
     # Longer batches share no less than shorter ones, though a few of them may seem to.
     batches = np.maximum.accumulate(batches.reshape(len(sizes), values.shape[1]))
     if len(sizes) > 2:
@@ -186,14 +190,15 @@ def _batch_variances(values: Floats, counts: Floats, sizes: Ints) -> Floats:
     return batches
 
 
-def _batch_variance(values: Floats, counts: Floats, size: int) -> Floats:
+def _batch_variance(totals: Floats, total_count: Floats, size: int) -> Floats:
     """Estimate the variance of one episode from the means of batches of `size` measurements.
 
-    Neighbouring batches overlap by half.
+    `totals` and `total_count` are the running sums of the returns and of the episodes. Neighbouring
+    batches overlap by half.
     """
-    edges = np.arange(len(counts) % size, len(counts) + 1, size // 2)
-    total_count = running_sums(counts)[edges]
-    totals = running_sums(counts[:, None] * values)[edges]
+    edges = slice((len(totals) - 1) % size, None, size // 2)
+    total_count = total_count[edges]
+    totals = totals[edges]
     count = total_count[2:] - total_count[:-2]
     means = (totals[2:] - totals[:-2]) / count[:, None]
     variances = spike_variances(means, count, lag=2)

@@ -54,4 +54,5 @@ class EpisodeSample:
         second episode, say, could come from the same half of the envs.
         """
         assert numbers is not None
-        return np.asarray(numbers * _GOLDEN_RATIO % 1 < self._share)
+        multiples = numbers * _GOLDEN_RATIO
+        return np.asarray(multiples - np.floor(multiples) < self._share)

@@ -87,6 +87,11 @@ def _students_quantile(level: Floats | float, degrees: Floats) -> Floats:
     return np.sqrt(degrees * np.expm1(np.minimum(exponent, 100)))
 
 
+def _within(sums: Floats, start: Ints, end: Ints) -> Floats:
+    """Return each stretch's total from running sums. `take` is far faster than indexing."""
+    return sums.take(end, 0) - sums.take(start, 0)
+
+
 class Series:
     """This class holds a run's measurements, and gives confidence intervals for their means.
 
@@ -216,10 +221,10 @@ class Series:
         It is widened for noise that neighbouring measurements share, and for a rare value that the
         window may have missed.
         """
-        count = self._counts[end] - self._counts[start]
-        offset = (self._sums[end] - self._sums[start]) / count[:, None]
+        count = _within(self._counts, start, end)
+        offset = _within(self._sums, start, end) / count[:, None]
         mean = self._origin + offset
-        squares = self._sums_of_squares[end] - self._sums_of_squares[start]
+        squares = _within(self._sums_of_squares, start, end)
         scatter = squares - count[:, None] * offset**2
         own_variance = scatter / np.maximum(end - start - 1, 1)[:, None]
 
@@ -289,9 +294,9 @@ class Series:
         several episodes each. It is never below the standard deviation of one measurement's mean.
         That lower limit is computed from `variance`, which is the variance per episode.
         """
-        count = (self._counts[end] - self._counts[start])[:, None]
+        count = _within(self._counts, start, end)[:, None]
         rows = (end - start)[:, None]
-        within = (self._squares[end] - self._squares[start]) / np.maximum(count - rows, 1)
+        within = _within(self._squares, start, end) / np.maximum(count - rows, 1)
         of_episode = np.where(count >= 2 * rows, within, 0)
         of_measurement = variance * rows / count
         return np.sqrt(np.maximum(of_episode, of_measurement))
@@ -304,9 +309,9 @@ class Series:
         """
         # The first and the last measurement lack a neighbour, so they have no spike.
         spike_count = np.maximum(np.minimum(end, len(self) - 1) - np.maximum(start, 1), 1)
-        between = (self._noise[end] - self._noise[start]) / spike_count[:, None]
-        degrees_within = self._counts[end] - self._counts[start] - (end - start)
-        squares = self._squares[end] - self._squares[start]
+        between = _within(self._noise, start, end) / spike_count[:, None]
+        degrees_within = _within(self._counts, start, end) - (end - start)
+        squares = _within(self._squares, start, end)
         within = squares / np.maximum(degrees_within, 1)[:, None]
         is_from_within = within[:, TRUE] >= between[:, TRUE]
         degrees = np.where(is_from_within, degrees_within, 0) + SPIKE_DEGREES * spike_count
