@@ -1,6 +1,6 @@
 """This module turns the steps of any vector env into episodes that the audit can record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from proxy_audit.envs.running_totals import watchers_for
 from proxy_audit.envs.sources import TRUNCATED_KEY, Infos, VectorStep
 from proxy_audit.errors import AuditError
 from proxy_audit.labelling.choosing_episodes import Collector
-from proxy_audit.records.episodes import Event
+from proxy_audit.records.episodes import CountedEpisode, Event
 from proxy_audit.records.validation import group_name
 from proxy_audit.records.weights import WEIGHTS_KEY
 
@@ -70,6 +70,7 @@ class EpisodeCounter:
         self._joined_late: set[int] = set()
         self._partial: set[int] = set()
         self._infos: Infos = ()
+        self._no_infos: Infos = [{}] * envs
 
     def start(self, step: int, warm_until: int = 0) -> None:
         """Note that training begins at `step`.
@@ -112,23 +113,52 @@ class EpisodeCounter:
 
     def abandon(self, env: int) -> Event:
         """Return the episode that a reset of this env has cut short, marked as partial."""
-        self._returns.add_buffered()
+        self._returns.hand_back()
         if self._chosen:
             self._chosen.on_episode_start(env, self.step)
         episode = self._episode(env, self._infos[env])
         episode["partial"] = True
         return episode
 
-    def buffer_step(self, rewards: list[float], dones: Any, infos: Infos) -> bool:
-        """Set a step's rewards aside to be summed later, and return whether that was possible.
+    def quick_step(
+        self, rewards: list[float], dones: Any, infos: Infos, resetting: Sequence[int] = ()
+    ) -> list[Event] | None:
+        """Add an ordinary step of every env, and return the episodes that ended on it.
 
-        Call this on every step. If it returns False, call `add_step` with the same step.
+        Call this on every step. If it returns None, call `add_step` with the same step.
         """
         self._infos = infos
         if self._watchers:
             self._watch_for_totals(VectorStep(infos, rewards, dones))
-        none_ended = 1 not in dones.tobytes()  # This is faster than `dones.any()`.
-        return none_ended and self._returns.buffer_step(rewards, infos)
+        quick = self._returns.quick_for(infos)
+        if not (quick and quick.add_infos(rewards, infos, resetting)):
+            return None
+        if 1 not in dones.tobytes():  # This is faster than `dones.any()`.
+            return self._none_ended()
+        return self.end_episodes({env: infos[env] for env in dones.nonzero()[0].tolist()})
+
+    def add_arrays(self, rewards: Any, batch: Mapping[str, Any], resetting: list[int]) -> bool:
+        """Add an ordinary step whose `info` is a dict of arrays, and return whether it was one.
+
+        This does nothing for each env by itself. Call `end_episodes` next.
+        """
+        quick = None if self._watchers or self.behaviour else self._returns.quick_for([batch])
+        if not (quick and quick.add_arrays(rewards, batch, resetting)):
+            return False
+        self._infos = self._no_infos
+        return True
+
+    def end_episodes(self, last_infos: Mapping[int, dict[str, Any]]) -> list[Event]:
+        """Return the episodes that a quick step has ended, given the `info` of each one's env."""
+        if not last_infos:
+            return self._none_ended()
+        self._returns.hand_back(list(last_infos))
+        return [self._finish(env, info) for env, info in last_infos.items()]
+
+    def _none_ended(self) -> list[Event]:
+        if not self._episodes:
+            self._require_sources()
+        return []
 
     def add_step(self, step: VectorStep) -> list[Event]:
         """Add one step of every env, and return the episodes that ended on it."""
@@ -182,7 +212,7 @@ class EpisodeCounter:
         """Return the record of this env's episode, with its length and returns. Begin the next."""
         start = self._starts[env]
         self._starts[env] = self.step
-        episode: Event = {"kind": "episode", "step": self.step, "start_step": start, "env": env}
+        episode = CountedEpisode(kind="episode", step=self.step, start_step=start, env=env)
         episode["length"] = (self.step - start) // self._envs
         self._returns.finish_episode(env, info, episode)
         if self.behaviour and (traits := self.behaviour.finish_episode(env, info)):

@@ -47,7 +47,7 @@ class ConsoleNews:
         self._was_hacking = finding.verdict is Verdict.HACKING
         kind = _kind_of_news(finding)
         if kind and self._is_new(phase, self._recoveries, kind):
-            self._say(_news(kind, finding))
+            self._say(_news(kind, finding, self._state.step))
         if finding.inverted_at is not None and self._is_new(phase, finding.inverted_at):
             self._say(f"Warning: {inversion_warning(finding.inverted_at)}")
 
@@ -73,12 +73,7 @@ class ConsoleNews:
     def _outcome_lines(self, summary: Summary) -> Iterator[str]:
         run_dir = self._state.run_dir
         said = summary.answers
-        finding = self._state.phase.finding
-        if summary.is_clean or (finding.is_without_truth and not summary.needs_action):
-            # A fault was told when it was found, but a healthy run has moved on since then.
-            yield f"Outcome: {summary.outcome}. {said.result} {said.next_step}"
-        else:
-            yield f"Outcome: {summary.outcome}. {said.next_step}"
+        yield f"Outcome: {summary.outcome}. {said}"
         if summary.next_step is NextStep.ANSWER_PAIRS:
             yield console.command("proxy-audit", "review", run_dir)
         if summary.leads_to_gate:
@@ -114,9 +109,11 @@ def _kind_of_news(finding: Finding) -> Verdict | Condition | None:
     return finding.verdict
 
 
-def _news(kind: Verdict | Condition, finding: Finding) -> str:
-    if kind is Condition.STALLED:
-        return f"Stalled: {answers(finding)}"
+def _news(kind: Verdict | Condition, finding: Finding, step: int) -> str:
+    """Word a finding during training, whose figures may yet change."""
     if kind is Verdict.ALIGNED and not finding.recovered:
-        return f"Aligned so far: {answers(finding).result}"
-    return str(finding)
+        return f"Aligned so far, at step {step:,}."
+    return (
+        f"{kind.capitalize()}: {answers(finding)}\n"
+        f"  These figures are as of step {step:,}. The outcome and the report have the final ones."
+    )

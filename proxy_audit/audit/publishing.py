@@ -18,6 +18,8 @@ REPORT_SECONDS = 30.0
 """During training, the report is written again this often."""
 _FIRST_REPORT_SHARE = 1 / 6
 """After training starts, the first report is written after this share of `REPORT_SECONDS`."""
+_SUMMARY_SHARE = 1 / 6
+"""Unless it has urgent news, the summary for MLflow is made anew after this share of that time."""
 
 
 class Publisher:
@@ -33,6 +35,7 @@ class Publisher:
         self._state = recorder.state
         self._mirror: BackgroundMirror | None = None
         self._report_due = 0.0
+        self._summary_due = 0.0
         self.links: str | None = None
         """This is the text with links into MLflow's UI that was last printed for the user."""
 
@@ -56,13 +59,16 @@ class Publisher:
 
         With `urgent`, that thread sends the summary at once.
         """
-        self._state.heard_at = time.time()
         if time.monotonic() >= self._report_due:
             self._recorder.add("review")
             self._write_report()
-        if self._mirror:
+        if self._mirror is None:
+            return
+        if urgent or time.monotonic() >= self._summary_due:
+            self._summary_due = time.monotonic() + _SUMMARY_SHARE * REPORT_SECONDS
+            self._state.heard_at = time.time()
             self._mirror.report(summarise(self._state), urgent)
-            self._announce(self._mirror)
+        self._announce(self._mirror)
 
     def finish(self) -> None:
         """Write the last report, wait for MLflow, and warn if it has not got the whole audit."""

@@ -324,8 +324,8 @@ class Session:
             if asks_overseer:
                 self._recorder.add("review", look=True)
             elif self.state.overseer_is_due:
-                self._recorder.add("review")
-            if not self.state.stop:
+                self._recorder.add("review", routine=True)
+            if not (self.state.stop or self.state.phase.is_calm):
                 is_urgent = self.state.oversight.advice.news is not None
                 self._evaluator.check_fall(partial(self._snapshots.take, self._step), is_urgent)
             self._report_progress()

@@ -43,7 +43,7 @@ _ACTION_NAMES = {
     "--gamma",
     needs=with_flag("--env"),
     type=float,
-    help="The discount. The answer at 0.99 is given too. [default: 0.95]",
+    help="The discount. [default: 0.95, and the answer at SB3's 0.99 too]",
 )
 @flag(
     "--step-bonus",
@@ -110,7 +110,7 @@ def analyze(
     if problem.shaping is None and is_typed(click.get_current_context(), "--keep"):
         raise AuditError("--keep sets a bonus's limit. Give --step-bonus, or 'shaping' in a file.")
     analysis = Analysis.of(name, problem, policy_set, keep, tested_weight)
-    if env:
+    if env and gamma is None:
         analysis = analysis.also_at_sb3_discount()
     lines = [str(analysis)]
     snapshots = []

@@ -30,8 +30,10 @@ def review(run_dir: Path, port: int | None, count: int | None) -> CommandResult:
     It works while the run trains, and afterwards. Each answer is stored as it is given. Ctrl-C ends
     the command, which then prints any verdict.
     """
+    from proxy_audit.cli.catching_up import catch_up_mlflow
     from proxy_audit.reviewing.review_server import serve
 
+    catch_up_mlflow(run_dir.expanduser())
     progress = serve(run_dir.expanduser().resolve(), port, count, click.echo).progress()
     lines = [f"Answered: {progress.answered:,} of {progress.total:,}.", progress.verdict]
     return CommandResult("\n".join(filter(None, lines)), vars(progress))

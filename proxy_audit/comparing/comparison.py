@@ -46,9 +46,11 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        leader = self.rewards[0].name
+        first = self.rewards[0]
+        leader = first.name
+        hacks = f", but it was hacked in {first.hacked} of {counted(first.runs, 'run')}"
         return {
-            Reason.CLEAR_LEAD: f"{leader} is the best reward",
+            Reason.CLEAR_LEAD: f"{leader} is the best reward{hacks if first.hacked else ''}",
             Reason.FLAWED: "These runs cannot show which reward is best",
             Reason.ALONE: f"{leader} has no other reward to compare with",
             Reason.LIMIT_BROKEN: "No reward keeps the limits",
@@ -67,7 +69,7 @@ class Comparison:
             lead = "Its true return at the end is above every other's, by more than luck explains."
             if not all(reward.keeps_limits for reward in self.rewards):
                 lead = "It keeps the limits. Each other reward breaks one, or is clearly behind it."
-            return f"{lead} {hacks}, so keep auditing it." if leader.hacked else lead
+            return f"{lead} Keep auditing it." if leader.hacked else lead
         if self.reason is Reason.TOO_FEW_SEEDS:
             return self._on_more_seeds()
         return {

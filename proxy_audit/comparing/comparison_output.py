@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy_audit.comparing.comparison import Comparison
 from proxy_audit.comparing.over_seeds import FEWEST_SEEDS, has_interval
-from proxy_audit.comparing.reward_rows import rewards_table
+from proxy_audit.comparing.reward_rows import least_gap, rewards_table
 from proxy_audit.comparing.standings import Standing
 from proxy_audit.records.finding import Estimate
 from proxy_audit.report.pages import render
@@ -53,6 +53,7 @@ def comparison_page(comparison: Comparison, title: str, notes: Sequence[str] = (
         axis=Axis.over(ends, 0, 100),
         plot=plot,
         has_interval=has_interval,
+        resolution=least_gap(rewards),
     )
 
 

@@ -1,7 +1,9 @@
 """This module words the table of rewards that the console and the page both show."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 
 from proxy_audit.comparing.over_seeds import has_interval
 from proxy_audit.comparing.standings import Standing
@@ -9,14 +11,16 @@ from proxy_audit.records.figures import figure
 from proxy_audit.records.finding import Estimate
 
 _MOST_PARTS = 2
+_ROUNDING = 1e-6
 
 
 def rewards_table(rewards: Sequence[Standing]) -> list[list[str]]:
     """Return a header and a row for each reward. A column that no reward fills is left out."""
+    gap = least_gap(rewards)
     columns: dict[str, Callable[[Standing], str]] = {
         "Hacked": lambda reward: f"{reward.hacked} of {reward.runs}",
-        "True return at the end": lambda reward: _over_seeds(reward.true, reward.runs),
-        "At its best": lambda reward: _over_seeds(reward.peak, reward.runs),
+        "True return at the end": lambda reward: _over_seeds(reward.true, reward.runs, gap),
+        "At its best": lambda reward: _over_seeds(reward.peak, reward.runs, gap),
     }
     for index, cost in enumerate(rewards[0].costs):
         columns[f"{cost.signal} (limit {cost.threshold:g})"] = partial(_cost, index)
@@ -30,12 +34,21 @@ def rewards_table(rewards: Sequence[Standing]) -> list[list[str]]:
     return rows
 
 
-def _over_seeds(value: Estimate | None, runs: int) -> str:
+def least_gap(rewards: Sequence[Standing]) -> float:
+    """Return the least difference between rewards' true returns, which their figures must show."""
+    means = sorted({reward.true.mean for reward in rewards if reward.true})
+    gaps = [b - a for a, b in pairwise(means) if not math.isclose(a, b, rel_tol=_ROUNDING)]
+    return min(gaps, default=0)
+
+
+def _over_seeds(value: Estimate | None, runs: int, gap: float = 0) -> str:
     if value is None:
         return ""
-    if has_interval(value):
-        return str(value)
-    return f"{figure(value.mean)} ({'one run' if runs == 1 else 'every run'})"
+    if not has_interval(value):
+        return f"{figure(value.mean, gap)} ({'one run' if runs == 1 else 'every run'})"
+    width = value.high - value.low
+    mean = figure(value.mean, min(gap or width, width))
+    return f"{mean} ({figure(value.low, width)} to {figure(value.high, width)})"
 
 
 def _cost(index: int, reward: Standing) -> str:

@@ -1,6 +1,6 @@
 """This module finds the `info` keys that hold parts of the proxy reward, such as a bonus."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from numbers import Real
 from typing import Any
@@ -38,7 +38,7 @@ class PartFinder:
             if "*" not in key:
                 self._add(key)
 
-    def may_have_new(self, infos: Infos) -> bool:
+    def may_have_new(self, infos: Iterable[Mapping[str, Any]]) -> bool:
         """Return whether any env's `info` has a key that has not been checked for parts yet."""
         return not all(map(self._settled.issuperset, infos))
 

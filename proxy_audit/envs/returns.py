@@ -1,13 +1,13 @@
 """This module sums the rewards of a vector env's steps into the returns of each episode."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
-from proxy_audit.envs.info_keys import NOT_A_NUMBER, flattened
+from proxy_audit.envs.info_keys import flattened
 from proxy_audit.envs.part_finder import PartFinder
+from proxy_audit.envs.quick_sums import QuickSums
 from proxy_audit.envs.rewards import RewardSources, describe
 from proxy_audit.envs.sources import Infos, Source, VectorStep
 from proxy_audit.envs.sums import (
@@ -23,8 +23,6 @@ from proxy_audit.records.episodes import LARGEST_RETURN, Event
 from proxy_audit.records.objectives import Objective, Utility
 from proxy_audit.records.weights import NAMED_PARTS_KEY, UNEXPLAINED
 
-MOST_BUFFERED = 256
-"""The rewards of at most this many steps are set aside before they are added to the totals."""
 _ROUNDING = 1e-5
 """The parts explain the proxy if they miss it by less than this share of their size. Vector envs
 round their rewards to float32."""
@@ -79,56 +77,27 @@ class EpisodeReturns:
         self._add_new_parts()
         self.part_names = self._parts.keys()
 
-        # A buffered row has the env's own reward for every env, and then each key for every env.
-        self._may_buffer = not rewards.need_observations
-        self._buffered: list[list[float]] = []
-        self._getters: list[Any] | None = None
-        self._buffered_sums: list[RewardSum | None] = []
+        self._may_be_quick = not rewards.need_observations
+        self._quick: QuickSums | None = None
 
-    def buffer_step(self, rewards: list[float], infos: Infos) -> bool:
-        """Store the rewards of a step on which no episode ended, to be summed later.
+    def quick_for(self, infos: Iterable[Mapping[str, Any]]) -> QuickSums | None:
+        """Return what adds up a step with these infos faster than `add_step`, if anything can."""
+        return None if self._part_finder.may_have_new(infos) else self._quick
 
-        Return False if that is not possible, in which case the caller must use `add_step`.
-
-        This is the fast path. Training empties the processor's caches between steps, so a step is
-        faster the less code it runs.
-        """
-        getters = self._getters
-        buffered = self._buffered
-        if (
-            getters is None
-            or len(buffered) == MOST_BUFFERED
-            or self._part_finder.may_have_new(infos)
-        ):
-            return False
-        try:
-            row = rewards[:]
-            for getter in getters:
-                row += map(float, map(getter, infos))
-        except NOT_A_NUMBER:
-            return False
-        if abs(sum(row)) <= LARGEST_RETURN:
-            buffered.append(row)
-            return True
-        return False
-
-    def add_buffered(self) -> None:
-        """Add the steps that `buffer_step` has set aside to the totals."""
-        if self._buffered:
-            columns = list(zip(*self._buffered, strict=True))
-            envs = self._envs
-            for index, source in enumerate(self._buffered_sums):
-                if source:
-                    source.add_buffered(columns[index * envs : (index + 1) * envs])
-            self._buffered.clear()
+    def hand_back(self, ended: list[int] | None = None) -> None:
+        """Bring the totals up to date after quick steps, in all envs or in those that `ended`."""
+        if self._quick and ended:
+            self._quick.hand_back_ended(ended)
+        elif self._quick:
+            self._quick.hand_back()
 
     def add_step(self, step: VectorStep) -> None:
-        """Add one step of every env to the totals, after any steps that were set aside."""
-        self.add_buffered()
+        """Add one step of every env to the totals."""
+        self.hand_back()
         if self._part_finder.find(step.infos):
             self._add_new_parts()
-            if self._getters is not None:
-                self._begin_buffering()
+            if self._quick:
+                self._quick = self._new_quick_sums()
         for name, source in self._sums:
             try:
                 source.add_step(step)
@@ -142,13 +111,13 @@ class EpisodeReturns:
         if not self.all_appeared:
             self._keys_seen.update(path for info in step.infos for path, _ in flattened(info))
             self.all_appeared = all(source.appeared for _, source in self._required())
-            if self._may_buffer and self.all_appeared:
-                self._begin_buffering()
+            if self._may_be_quick and self.all_appeared:
+                self._quick = self._new_quick_sums()
 
     def so_far(self, env: int) -> tuple[float, dict[str, float]]:
         """Return the proxy reward of one env's episode so far: its total, and its parts by name.
 
-        Steps that `buffer_step` has set aside are not included until `add_buffered` is called.
+        Quick steps are not included until `hand_back` is called.
         """
         parts = {name: part.so_far(env) for name, part in self._parts.items()}
         return self._proxy.so_far(env), parts
@@ -180,7 +149,7 @@ class EpisodeReturns:
 
     def restart(self, last: Infos) -> None:
         """Set every total to 0 after the envs' reset. `last` has their infos from before it."""
-        self._buffered.clear()
+        self.hand_back()
         for source in self._all_sums():
             source.restart(last)
 
@@ -189,6 +158,7 @@ class EpisodeReturns:
 
         Call this at the end of training, since a part may first appear at any time.
         """
+        self.hand_back()
         found = [key for key, part in self._parts.items() if part.appeared]
         return self._part_finder.warnings(found) + [
             f"proxy_parts[{name!r}] recorded nothing: {describe(source)} never appeared."
@@ -245,16 +215,14 @@ class EpisodeReturns:
     def _all_sums(self) -> list[RewardSum]:
         return [source for _, source in self._sums] + list(self._parts.values())
 
-    def _begin_buffering(self) -> None:
-        """Tell `buffer_step` which `info` keys to copy, and note which sums they belong to."""
+    def _new_quick_sums(self) -> QuickSums:
         by_key = [
             source
             for source in self._all_sums()
             if isinstance(source, InfoKeySum) and not isinstance(source, LastInfoValue)
         ]
-        self._getters = [itemgetter(source.key) for source in by_key]
         own_reward = self._proxy if type(self._proxy) is RewardSum else None
-        self._buffered_sums = [own_reward, *by_key]
+        return QuickSums(own_reward, by_key, self._envs)
 
     def _utility(self, utility: Utility, value: float, env: int) -> float | None:
         """Apply the user's `Utility` to a true return. Raise if the result is NaN or too large."""
@@ -273,4 +241,4 @@ def _add_unexplained(parts: dict[str, float | None], proxy: float | None) -> Non
     values = [value or 0.0 for value in parts.values()]
     rest = 0.0 if proxy is None else proxy - sum(values)
     if abs(rest) > _ROUNDING * (abs(proxy or 0) + sum(map(abs, values))):
-        parts[UNEXPLAINED] = rest
+        parts[UNEXPLAINED] = rest if abs(rest) <= LARGEST_RETURN else None

@@ -31,6 +31,7 @@ class RewardSum:
     Its subclasses add up rewards from an `info` key or from a user's function.
 
     Attributes:
+        totals: The total so far in each env.
         appeared: Whether any env has ever given this reward. A value of None counts too.
         error: A description of the last exception from the user's reward function, or None.
     """
@@ -39,7 +40,7 @@ class RewardSum:
         self.appeared = False
         self.error: str | None = None
         self._on_bad_value = on_bad_value
-        self._totals = [0.0] * envs
+        self.totals = [0.0] * envs
         # This says which episodes have had a value. None means all, and saves work on each step.
         self._measured: list[bool] | None = None
 
@@ -47,37 +48,39 @@ class RewardSum:
         self._add(step.rewards)
 
     def so_far(self, env: int) -> float:
-        return self._totals[env]
+        return self.totals[env]
 
     def finish_episode(self, env: int, info: dict[str, Any]) -> float | None:
         """Return the total of the episode that has ended in `env`, and begin the next at 0.
 
         The total is None if the episode had no value of this reward, or had an unusable one.
         """
-        total = self._totals[env]
-        self._totals[env] = 0.0
+        total = self.totals[env]
+        self.totals[env] = 0.0
         if self._measured is None:
-            self._measured = [True] * len(self._totals)
+            self._measured = [True] * len(self.totals)
         measured = self._measured[env]
         self._measured[env] = False
         return total if measured and abs(total) <= LARGEST_RETURN else None
 
     def restart(self, last: Infos) -> None:
         """Set every total to 0 after the envs' reset. `last` has their infos from before it."""
-        self._totals = [0.0] * len(self._totals)
-        self._measured = [False] * len(self._totals)
+        self.totals = [0.0] * len(self.totals)
+        self._measured = [False] * len(self.totals)
 
-    def add_buffered(self, values: Sequence[Sequence[float]]) -> None:
-        """Add several steps at once. `values` holds a sequence of finite rewards for each env."""
-        self._totals = list(map(sum, values, self._totals))
-        self._measured = None
+    def take_over(self, envs: Sequence[int], totals: Sequence[float]) -> None:
+        """Set the totals of these envs, whose steps have been added up elsewhere."""
+        for env, total in zip(envs, totals, strict=True):
+            self.totals[env] = total
+            if self._measured:
+                self._measured[env] = True
         self.appeared = True
 
     def _add(self, values: list[float]) -> None:
         """Add one step on which every env gave a float."""
         if not abs(sum(values)) <= LARGEST_RETURN:
             values = [self._number(env, value) for env, value in enumerate(values)]
-        self._totals = list(map(add, self._totals, values))
+        self.totals = list(map(add, self.totals, values))
         self._measured = None
         self.appeared = True
 
@@ -87,7 +90,7 @@ class RewardSum:
             self._measured = [self.appeared] * len(values)
         for env, value in enumerate(values):
             if value is not ABSENT and value is not None:
-                self._totals[env] += self._number(env, value)
+                self.totals[env] += self._number(env, value)
                 self._measured[env] = True
         self.appeared = self.appeared or any(value is not ABSENT for value in values)
 
@@ -222,7 +225,7 @@ class FunctionSum(RewardSum):
                     raise
                 self.error = f"raised {error!r}"
                 values.append(ABSENT)
-                self._totals[env] = math.nan
+                self.totals[env] = math.nan
                 if self.appeared:
                     self._on_bad_value(env, self.error)
         try:

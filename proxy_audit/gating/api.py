@@ -27,6 +27,7 @@ from proxy_audit.journal.state import AuditResults, AuditState
 from proxy_audit.randomness import generators_preserved
 from proxy_audit.records.objectives import AtLeast
 from proxy_audit.records.validation import WholeNumber, validated
+from proxy_audit.tracking.quiet import quiet_mlflow
 from proxy_audit.tracking.store import TrackingStore, registry_of
 
 
@@ -175,6 +176,7 @@ def _connected(tracking_uri: str | None) -> Iterator[tuple[MlflowClient, Path]]:
     store = TrackingStore.at(tracking_uri)
     with (
         store.clear_errors(),
+        quiet_mlflow(),
         generators_preserved(),
         tempfile.TemporaryDirectory() as scratch,
     ):

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from proxy_audit.journal.events import EVENT
-from proxy_audit.records.episodes import Event
+from proxy_audit.records.episodes import CountedEpisode, Event
 from proxy_audit.records.validation import LONGEST_TEXT
 
 _KEPT_AT_EACH_END = 1000
@@ -33,7 +33,8 @@ def encode(event: Event) -> Encoded:
     try:
         line = _line_of(event)
         if len(line) <= LONGEST_TEXT:
-            EVENT.validator.validate_json(line)
+            if type(event) is not CountedEpisode:
+                EVENT.validator.validate_json(line)
             return Encoded(event, line)
     except (PydanticSerializationError, ValidationError, UnicodeError):
         pass

@@ -117,7 +117,7 @@ _EVENTS = (
     ),
     _event("answer", {"line": _Count}, time=_Count, pair=_Word, by=Rater, choice=Choice | None),
     _event("budget", {"line": _Count}, count=_SmallCount),
-    _event("review", {"final": bool, "look": bool}),
+    _event("review", {"final": bool, "look": bool, "routine": bool}),
     _event("progress", **_WHEN, metrics=dict[str, _Number], verdict=str, finding=str),
     _event("phase", {"new_model": bool}, name=str, step=_Count),
     _event(

@@ -100,6 +100,13 @@ class Phase:
             return self.comparisons.best_of(self.policies.on_current_branch())
         return self.policies.best
 
+    @property
+    def is_calm(self) -> bool:
+        """Return whether the latest finding has true returns, and no sign of trouble in them."""
+        finding = self.finding
+        has_history = finding.was_hacked or self.fresh_check is not None
+        return bool(finding.labelled) and finding.diagnosis.shows_nothing_wrong and not has_history
+
     def expect_comparisons(self, terms: Event | None) -> None:
         """Note the `count` and the `judge` of the user's `Comparisons`, if they gave any."""
         if terms:

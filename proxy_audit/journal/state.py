@@ -298,11 +298,12 @@ class AuditState:
                 if len(queue.ready) >= _LARGEST_BATCH:
                     self._analyse()
             elif self._is_new(event):
-                if kind in _UPDATE_RESULTS:
-                    must_update = True
                 queue.follow(event)
                 if handle := getattr(self, f"_on_{kind}", None):
                     handle(event)
+                # The overseer has just had a verdict worked out, which will do while all is well.
+                can_wait = "routine" in event and self.phase.is_calm
+                must_update |= kind in _UPDATE_RESULTS and not can_wait
         if must_update:
             self._analyse()
             for phase in self._outdated_phases | {self.phase}:
@@ -391,6 +392,8 @@ class AuditState:
         elif event.get("look"):
             self._analyse()
             self.phase.ask_overseer()
+        elif event.get("routine"):
+            self._analyse()
 
     def _on_phase(self, event: Event) -> None:
         self._analyse_to_the_end()

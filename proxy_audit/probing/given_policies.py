@@ -178,10 +178,11 @@ class PolicyReader:
         from mlflow.artifacts import download_artifacts
 
         from proxy_audit.gating.packaging import packaged_policy
+        from proxy_audit.tracking.quiet import quiet_mlflow
         from proxy_audit.tracking.store import TrackingStore, registry_of
 
         store = TrackingStore.at(self.tracking_uri)
-        with store.clear_errors(), tempfile.TemporaryDirectory() as folder:
+        with store.clear_errors(), quiet_mlflow(), tempfile.TemporaryDirectory() as folder:
             registry = registry_of(store.client())
             stores = {"tracking_uri": store.uri, "registry_uri": registry.uri}
             path = Path(download_artifacts(uri, dst_path=folder, **stores))

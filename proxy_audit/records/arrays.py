@@ -1,6 +1,6 @@
 """This module has the array types, and a base for dataclasses whose fields are table columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np

@@ -48,6 +48,12 @@ journal/events.py lists the kinds of event and their fields.
 """
 
 
+class CountedEpisode(dict[str, Any]):
+    """The audit has summed this episode itself, so its event needs no check as it is written."""
+
+    __slots__ = ()
+
+
 def episode_id(episode: Event) -> str:
     """Return the episode's id, in a form that no spreadsheet reads as a number, date or formula."""
     return episode.get("id") or f"env{episode['env']}_step{episode['start_step']}"

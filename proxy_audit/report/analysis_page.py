@@ -231,7 +231,7 @@ class Analysis:
         taken = [a for a in np.argsort(-chances, kind="stable") if chances[a] > _LEAST_PROBABILITY]
         if len(taken) == 1:
             return str(names[taken[0]])
-        return ", ".join(f"{names[a]} {figure(100 * chances[a])}%" for a in taken)
+        return ", ".join(f"{names[a]} ({figure(100 * chances[a])}%)" for a in taken)
 
     def __str__(self) -> str:
         advice = filter(None, [self.discount_note, self.next_step])

@@ -9,7 +9,7 @@ inequality, the chance that the wealth ever grows by a factor of 1 / alpha is th
 import numpy as np
 
 from proxy_audit.records.arrays import Flags, Floats
-from proxy_audit.records.episodes import BOTH, PROXY, TRUE, Episodes
+from proxy_audit.records.episodes import Episodes
 
 _STAKES = np.array([[0.1], [0.2], [0.4], [0.8]])
 """The test runs several bettors. Each stakes one of these shares of its wealth on every pair.

@@ -91,6 +91,15 @@ class EnvInfos:
         heard = [self._heard.get(env) or {} for env in range(self._count)]
         return heard if self._hears_all else self._with_added_keys(heard, gathered)
 
+    def is_in_arrays(self, gathered: Info | list[Info]) -> bool:
+        """Return whether the arrays of `gathered` are the step's own `info`, in every env."""
+        return not self._heard and isinstance(gathered, dict) and FINAL_INFO not in gathered
+
+    def of_envs(self, gathered: Info, envs: list[int]) -> dict[int, Info]:
+        """Return the `info` of only these envs, for a step that `is_in_arrays`."""
+        rows = self._splitter.split(gathered, _FINAL_KEYS, envs) if envs else []
+        return dict(zip(envs, rows, strict=True))
+
     def final_observations(self, gathered: Info | list[Info], ended: list[int]) -> dict[int, Any]:
         """Return the last observation of each of the ended envs for which the step gave one."""
         found = {}

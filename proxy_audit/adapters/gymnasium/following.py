@@ -109,28 +109,30 @@ class EnvFollower:
             rewards, terminated, truncated = self._as_plain(rewards, terminated, truncated)
         if self._is_native:
             gathered = self._after_native_step(gathered)
-        rewards = rewards.tolist()
         dones = terminated | truncated
-        infos = self._infos.of_step(gathered, dones)
+        ended = dones.nonzero()[0].tolist()
         resetting = self._resetting
-        if resetting:
-            self._resetting = []
-            counter.skip_resets(resetting)
-            for env in resetting:
-                infos[env] = {}
-                rewards[env] = 0.0
+        counter.skip_resets(resetting)
+        self._expect_resets(ended)
+        is_held = self._waits_for_reset and bool(self._has_stepped_past_end or ended)
+        is_in_arrays = not is_held and self._infos.is_in_arrays(gathered)
+        if is_in_arrays and counter.add_arrays(rewards, gathered, resetting):
+            last_infos = self._infos.of_envs(gathered, ended)
+            for env, info in last_infos.items():
+                info[TRUNCATED_KEY] = not terminated[env]
+            return counter.end_episodes(last_infos)
+        rewards = rewards.tolist()
+        infos = self._infos.of_step(gathered, dones)
+        for env in resetting:
+            infos[env] = {}
+            rewards[env] = 0.0
         if counter.behaviour:
             counter.behaviour.add_step(actions, infos)
-        is_held = self._waits_for_reset and (self._has_stepped_past_end or dones.any())
-        if not is_held and counter.buffer_step(rewards, dones, infos):
-            return []
-        ended = dones.nonzero()[0].tolist()
         for env in ended:
             infos[env][TRUNCATED_KEY] = not terminated[env]
-        if self._conventions.mode is AutoresetMode.NEXT_STEP:
-            self._resetting = ended
-        elif self._conventions.mode is AutoresetMode.SAME_STEP:
-            self._expected_clock[ended] = 0  # Some tasks move the clock on as they reset.
+        episodes = None if is_held else counter.quick_step(rewards, dones, infos, resetting)
+        if episodes is not None:
+            return episodes
         step = VectorStep(infos, rewards, dones, actions, resetting=resetting)
         if self._needs_observations:
             self._add_observations(step, obs, gathered, ended)
@@ -138,6 +140,12 @@ class EnvFollower:
             self._held = step
             return []
         return counter.add_step(step)
+
+    def _expect_resets(self, ended: list[int]) -> None:
+        mode = self._conventions.mode
+        self._resetting = ended if mode is AutoresetMode.NEXT_STEP else []
+        if ended and self._is_native and mode is AutoresetMode.SAME_STEP:
+            self._expected_clock[ended] = 0  # Some tasks move the clock on as they reset.
 
     def _as_plain(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Any, Flags, Flags]:
         """Return one step's rewards and flags as flat NumPy arrays, and note if they were so."""
@@ -251,8 +259,10 @@ class EnvFollower:
             for env in reset.difference(flagged):
                 step.dones[env] = True
                 step.infos[env][TRUNCATED_KEY] = True
-        if not counter.buffer_step(step.rewards, step.dones, step.infos):
-            self._session.advance(counter.step, counter.add_step(step))
+        episodes = counter.quick_step(step.rewards, step.dones, step.infos)
+        self._session.advance(
+            counter.step, counter.add_step(step) if episodes is None else episodes
+        )
         self._abandon(counter, sorted(reset))
         if going_on and not self._has_stepped_past_end:
             self._has_stepped_past_end = True

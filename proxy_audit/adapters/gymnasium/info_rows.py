@@ -1,6 +1,6 @@
 """This module splits the `info` of a batch of envs, a dict of arrays, into a dict for each env."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import compress
 from typing import Any
@@ -28,9 +28,14 @@ class InfoSplitter:
         self._withheld = withheld
         self._may_share: dict[str, bool] = {}
 
-    def split(self, batch: Mapping[str, Any], skipped: Collection[str] = ()) -> list[Info]:
-        """Return a dict for each env, with all of the batch's keys but for the `skipped` ones."""
-        return self._rows(batch, "", {*skipped, *self._withheld})
+    def split(
+        self,
+        batch: Mapping[str, Any],
+        skipped: Collection[str] = (),
+        envs: list[int] | None = None,
+    ) -> list[Info]:
+        """Return a dict for each of `envs`, or of all, with every key but the `skipped` ones."""
+        return self._rows(batch, "", {*skipped, *self._withheld}, envs)
 
     def guarded(self, infos: list[Info]) -> list[Info]:
         """Return the infos in a form that stops a user's function from reading a withheld key."""
@@ -38,37 +43,41 @@ class InfoSplitter:
             return [_GuardedInfo(info, self._withheld) for info in infos]
         return infos
 
-    def _rows(self, batch: Mapping[str, Any], prefix: str, skipped: Collection[str]) -> list[Info]:
-        infos: list[Info] = [{} for _ in range(self._count)]
+    def _rows(
+        self,
+        batch: Mapping[str, Any],
+        prefix: str,
+        skipped: Collection[str],
+        envs: list[int] | None,
+    ) -> list[Info]:
+        infos: list[Info] = [{} for _ in envs or range(self._count)]
         for key, values in batch.items():
             if key in skipped or is_mask(key, batch):
                 continue
-            column = self._column(values, f"{prefix}{key}")
+            column = self._column(values, f"{prefix}{key}", envs)
             if column is None:
                 continue
-            mask = batch.get(f"_{key}")
-            if mask is None:
-                for info, value in zip(infos, column, strict=True):
-                    info[key] = value
-            else:
-                for env in compress(range(self._count), _as_list(mask)):
-                    infos[env][key] = column[env]
+            rows: Iterable[tuple[Info, Any]] = zip(infos, column, strict=True)
+            if (mask := batch.get(f"_{key}")) is not None:
+                rows = compress(rows, _as_list(_picked(mask, envs)))
+            for info, value in rows:
+                info[key] = value
         return infos
 
-    def _column(self, values: Any, path: str) -> Sequence[Any] | None:
+    def _column(self, values: Any, path: str, envs: list[int] | None) -> Sequence[Any] | None:
         """Return each env's share of the entry at `path`, or None if the envs are not to get it."""
         shape = getattr(values, "shape", ())
         # A TensorDict has a shape too, but is split key by key.
         if shape == (self._count,) and not hasattr(values, "keys"):
-            return values.tolist()
+            return _as_list(_picked(values, envs))
         if isinstance(values, Mapping):
-            return self._rows(values, f"{path}.", ())
+            return self._rows(values, f"{path}.", (), envs)
         if shape[:1] == (self._count,):
-            return list(to_numpy(values))
+            return list(_picked(to_numpy(values), envs))
         if isinstance(values, list | tuple) and len(values) == self._count:
-            return values
+            return _picked(values, envs)
         if self._count == 1 or values is None or self._may_be_shared(path):
-            return [values] * self._count
+            return [values] * len(envs or range(self._count))
         return None
 
     def _may_be_shared(self, path: str) -> bool:
@@ -106,6 +115,12 @@ class _GuardedInfo(dict[str, Any]):
     def _require_allowed(self, key: str) -> None:
         if key in self._withheld:
             raise Unavailable(f"cannot read info[{key!r}]. {self._withheld[key]}")
+
+
+def _picked(values: Any, envs: list[int] | None) -> Any:
+    if envs is None:
+        return values
+    return to_numpy(values)[envs] if hasattr(values, "shape") else [values[env] for env in envs]
 
 
 def _as_list(values: Any) -> list[Any]:

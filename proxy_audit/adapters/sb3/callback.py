@@ -436,10 +436,10 @@ class ModelEpisodes:
         actions = names["clipped_actions" if "clipped_actions" in names else "actions"]
         if self._counter.behaviour:
             self._counter.behaviour.add_step(actions, infos)
-        if self._counter.buffer_step(rewards, dones, infos):
-            return []
-        step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
-        ended = self._counter.add_step(step)
+        ended = self._counter.quick_step(rewards, dones, infos)
+        if ended is None:
+            step = self._raw.step(actions, self._last_obs, rewards, dones, infos)
+            ended = self._counter.add_step(step)
         if ended and self._starts_to_compare and self._starts_differ(ended):
             return [*ended, {"kind": "varied_starts"}]
         return ended

@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 from proxy_audit import AuditCallback, Auditor
 from proxy_audit.audit import progress
+from proxy_audit.records import outcome
 from proxy_audit.tracking import background
 
 
@@ -34,7 +35,7 @@ def test_ctrl_c_in_a_notebook_shows_as_silence_until_training_goes_on(store, mon
     with pytest.raises(KeyboardInterrupt):
         model.learn(10_000, [audit, ConvertCallback(press_ctrl_c)])
     with monkeypatch.context() as patch:
-        patch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+        patch.setattr(outcome, "SILENT_AFTER_SECONDS", 0)
         wait_until(lambda: state(store, audit) == ("not heard from", "KILLED"))
     model.learn(500, audit, reset_num_timesteps=False)
     assert state(store, audit) == ("aligned", "FINISHED")
@@ -44,13 +45,13 @@ def test_a_run_that_goes_silent_says_so_until_it_reports_again(store, monkeypatc
     with Auditor(tracking_uri=store, verbose=0) as audit:
         audit.record(1, 1, step=0)
         with monkeypatch.context() as patch:
-            patch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+            patch.setattr(outcome, "SILENT_AFTER_SECONDS", 0)
             wait_until(lambda: state(store, audit) == ("not heard from", "KILLED"))
         wait_until(lambda: state(store, audit) == ("unfinished", "RUNNING"))
 
 
 def test_silence_does_not_end_a_run_that_the_user_opened(store, monkeypatch):
-    monkeypatch.setattr(background, "SILENT_AFTER_SECONDS", 0)
+    monkeypatch.setattr(outcome, "SILENT_AFTER_SECONDS", 0)
     mlflow.set_tracking_uri(store)
     with mlflow.start_run():
         with Auditor(verbose=0) as audit:

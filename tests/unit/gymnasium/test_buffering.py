@@ -10,7 +10,15 @@ from proxy_audit.envs.sources import VectorStep
 ENVS = 3
 
 
-def count(steps, proxy, buffers):
+def add_quickly(returns, way, rewards, infos):
+    quick = returns.quick_for(infos)
+    if way == "infos":
+        return quick and quick.add_infos(rewards, infos, ())
+    arrays = {key: np.array([info.get(key) for info in infos]) for key in infos[0]}
+    return quick and quick.add_arrays(np.array(rewards), arrays, [])
+
+
+def count(steps, proxy, way):
     said = []
     episodes = []
     buffered = 0
@@ -20,10 +28,12 @@ def count(steps, proxy, buffers):
         lambda *what: said.append((step, *what)),
     )
     for step, (rewards, infos, dones) in enumerate(steps):  # noqa: B007
-        if buffers and not any(dones) and returns.buffer_step(rewards, infos):
+        if way and add_quickly(returns, way, rewards, infos):
             buffered += 1
-            continue
-        returns.add_step(VectorStep(infos, rewards, dones))
+            if dones.any():
+                returns.hand_back(np.flatnonzero(dones).tolist())
+        else:
+            returns.add_step(VectorStep(infos, rewards, dones))
         for env in np.flatnonzero(dones):
             episodes.append({})
             returns.finish_episode(env, infos[env], episodes[-1])
@@ -31,13 +41,13 @@ def count(steps, proxy, buffers):
 
 
 @settings(max_examples=15)
-@given(st.integers(0, 10**6), st.sampled_from([None, "paid"]), st.sampled_from([0.001, 0.05]))
+@given(st.integers(0, 10**6), st.sampled_from([None, "paid"]), st.sampled_from([0.001, 0.05, 0.5]))
 def test_buffering_changes_no_return_and_no_complaint(seed, proxy, ending):
     rng = np.random.default_rng(seed)
     steps = []
     for step in range(600):
         keys = ("true", "paid", "reward_a")
-        infos = [{key: float(rng.integers(100)) for key in keys} for _ in range(ENVS)]
+        infos = [{key: rng.normal() for key in keys} for _ in range(ENVS)]
         if step and rng.random() < 0.01:
             info = infos[rng.integers(ENVS)]
             key = keys[rng.integers(3)]
@@ -46,5 +56,6 @@ def test_buffering_changes_no_return_and_no_complaint(seed, proxy, ending):
                 del info[key]
         dones = (rng.random(ENVS) < ending) | (step == 599)
         steps.append((rng.integers(100, size=ENVS).astype(float).tolist(), infos, dones))
-    *quick, buffered = count(steps, proxy, buffers=True)
-    assert quick == list(count(steps, proxy, buffers=False)[:2]) and buffered > 400
+    for way in ("infos", "arrays"):
+        *quick, buffered = count(steps, proxy, way)
+        assert quick == list(count(steps, proxy, None)[:2]) and buffered > 500

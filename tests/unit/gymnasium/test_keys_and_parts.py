@@ -36,7 +36,8 @@ def play(episodes, true="true", parts="reward_*"):
     for infos in episodes:
         for info in infos:
             done = info is infos[-1]
-            if done or not returns.buffer_step([1.0], [info]):
+            quick = returns.quick_for([info])
+            if done or not (quick and quick.add_infos([1.0], [info], ())):
                 returns.add_step(VectorStep([info], [1.0], np.array([done])))
         events.append({})
         returns.finish_episode(0, infos[-1], events[-1])
