@@ -13,11 +13,11 @@ from pydantic_core import to_json
 
 from proxy_audit.gating.decision import COLUMNS, REQUIREMENT_COLUMNS, GateDecision
 from proxy_audit.gating.gate_trial import GateOptions
-from proxy_audit.gating.registry import DECISION_TAG
 from proxy_audit.records.figures import minute
 from proxy_audit.records.summary import HACKED
 from proxy_audit.report.pages import render
 from proxy_audit.tracking import dashboard
+from proxy_audit.tracking.dashboard import GATE_TAG
 from proxy_audit.tracking.description import DESCRIPTION_TAG, escaped, with_gate_link
 from proxy_audit.tracking.mlflow_private import local_artifact_path
 from proxy_audit.tracking.store import TrackingStore
@@ -137,18 +137,18 @@ class DecisionRecord:
         """
         old_tags = self._client.get_run(self._run.info.run_id).data.tags
         subject = self._name, self._alias, self._options.candidate
-        own_key = ".".join([DECISION_TAG, *map(_fit_for_a_key, subject)])
-        latest = {key: x for key, x in old_tags.items() if key.startswith(f"{DECISION_TAG}.")}
+        own_key = ".".join([GATE_TAG, *map(_fit_for_a_key, subject)])
+        latest = {key: x for key, x in old_tags.items() if key.startswith(f"{GATE_TAG}.")}
         # The first release wrote only the overall tag.
-        if old_tags.get(DECISION_TAG) == "passed" and "passed" not in latest.values():
-            latest[DECISION_TAG] = "passed"
+        if old_tags.get(GATE_TAG) == "passed" and "passed" not in latest.values():
+            latest[GATE_TAG] = "passed"
         latest[own_key] = decision.decision
         overall = next(x for x in ("refused", "passed", decision.decision) if x in latest.values())
         about = f"{self._name}@{self._alias}, {self._options.candidate} policy"
         description = old_tags.get(DESCRIPTION_TAG, "")
         return {
             own_key: decision.decision,
-            DECISION_TAG: overall,
+            GATE_TAG: overall,
             DESCRIPTION_TAG: with_gate_link(description, about, decision.decision, self._link()),
         }
 

@@ -32,11 +32,11 @@ from proxy_audit.gating.requirement_tags import (
 )
 from proxy_audit.gating.requirements import Change, Plan, Requirement, Slot
 from proxy_audit.journal.run_folder import sha256
+from proxy_audit.tracking.dashboard import GATE_TAG
 from proxy_audit.tracking.description import escaped
 from proxy_audit.tracking.patience import time_to_upload
 from proxy_audit.tracking.store import is_missing, registry_of
 
-DECISION_TAG = "proxy_audit.gate"
 PACKAGE_TAG = "proxy_audit.package"
 IDENTITY_TAG = "proxy_audit.sha256"
 STALE_LOCK_SECONDS = 20.0
@@ -208,7 +208,7 @@ class ModelRegistry:
             file = fetch(self._client, found.run_id, f"{package['path']}.json", into)
             require_hashes(file.parent, {file.name: package["contents"]}, what, _REPLACE_CHAMPION)
             package.update(json.loads(file.read_bytes()))
-        if package.get("name") != self.name or found.tags.get(self._key(DECISION_TAG)) != "passed":
+        if package.get("name") != self.name or found.tags.get(self._key(GATE_TAG)) != "passed":
             raise CannotPass(
                 f"The alias {self.alias} names {what}, which did not come through the gate. "
                 f"{_REPLACE_CHAMPION}"
@@ -357,7 +357,7 @@ class ModelRegistry:
         """Register the uploaded `package` as a new model version, and return its number."""
         run = promotion.run
         values = {
-            DECISION_TAG: "passed",
+            GATE_TAG: "passed",
             IDENTITY_TAG: promotion.candidate.identity,
             PACKAGE_TAG: json.dumps(package),
         }
@@ -382,7 +382,7 @@ class ModelRegistry:
         found = []
         for number in sorted(state.aliased):
             version = self._version(number)
-            has_passed = version.tags.get(self._key(DECISION_TAG)) == "passed"
+            has_passed = version.tags.get(self._key(GATE_TAG)) == "passed"
             if has_passed and TRUTH_TAG not in version.tags:
                 found.append(self._earlier_version(version))
         return found

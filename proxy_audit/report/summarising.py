@@ -144,15 +144,16 @@ def _unmended(audit: AuditState, index: int) -> Failure | None:
 def _title(audit: AuditState) -> str:
     """Return a title made of the run's folder name, algorithm, seed and env.
 
-    A generated folder name is left out if the rest is known. The parts that best tell runs apart
-    come first, because MLflow cuts long names short.
+    A generated folder name is left out. The parts that best tell runs apart come first,
+    because MLflow cuts long names short.
     """
     start = audit.last_start
     folder = audit.run_dir.name
     seed = None if start.get("seed") is None else f"seed {start['seed']}"
-    about = " ".join(filter(None, [start.get("algorithm"), seed, start.get("env")]))
-    if about and _GENERATED_FOLDER.fullmatch(folder):
-        return about
+    env = re.sub(r"^[\w.-]+/", "", start.get("env") or "")  # An id may begin with a namespace.
+    about = " ".join(filter(None, [start.get("algorithm"), seed, env]))
+    if _GENERATED_FOLDER.fullmatch(folder):
+        return about or audit.trainer or "Auditor"
     return f"{folder} {about}".rstrip()
 
 

@@ -19,12 +19,14 @@ URGENCY_TAG = "proxy_audit.urgency"
 WEIGHTS_TAG = "proxy_audit.weights"
 EXPLOITS_TAG = "proxy_audit.exploits"
 PROBE_TAG = "proxy_audit.probe"
+GATE_TAG = "proxy_audit.gate"
+TITLE_TAG = "proxy_audit.title_sha256"
 LAST_HEARD_TAG = "proxy_audit.last_heard"
 ID_TAG = "proxy_audit.id"
 MANIFEST_TAG = "proxy_audit.manifest_sha256"
 LONGEST_TAG = 7900
 """A tag's value is kept to this many characters, which is just under MLflow's limit."""
-ALARM_METRIC = "alarm"
+ALARM_METRIC = "chart/alarm line"
 HACKABLE_METRIC = "hackability/hackable"
 REPORT_ARTIFACT = "audit/report.html"
 
@@ -41,15 +43,17 @@ _TRAINING = "workflowType=machine_learning"
 KIND_TAG = "mlflow.experimentKind"
 TRAINING_KIND = "custom_model_development"
 
-VIEW_KEY = "proxy_audit_v2"
+AT_A_GLANCE = {
+    "returns/proxy": "at a glance/proxy return",
+    "returns/true": "at a glance/true return",
+}
+"""A run's page sorts its charts by name, so these metrics get second names that come first."""
+
+VIEW_KEY = "proxy_audit_v3"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"
 _RETURNS = ["returns/true", "returns/proxy"]
-_CHARTS = [
-    [*_RETURNS, ALARM_METRIC],
-    ["overseer/going_on", "overseer/shutting_down"],
-    [HACKABLE_METRIC, "hackability/misordered_share"],
-    ["hackability/true_return_lost"],
-]
+_CHARTS = [["verdict/hacking"], *([each] for each in _RETURNS), [HACKABLE_METRIC]]
+_COLUMNS = [OUTCOME_TAG, GATE_TAG, LAST_HEARD_TAG]
 _UI_DEFAULTS = {
     "searchFilter": "",
     "startTime": "ALL",
@@ -109,9 +113,9 @@ def _colour(run: Run, hues: tuple[int, int]) -> str:
 
 
 def saved_view(created: int) -> str:
-    """Return our dashboard of charts as JSON, which MLflow stores in a tag of the experiment.
+    """Return our list of runs as JSON, which MLflow stores in a tag of their experiment.
 
-    `created` is the dashboard's creation time. The format is internal to MLflow's UI, so
+    `created` is its creation time. The format is internal to MLflow's UI, so
     tests/integration/mlflow/test_dashboard.py guards it.
     """
     charts = [
@@ -135,7 +139,7 @@ def saved_view(created: int) -> str:
     state = {
         "orderByKey": f"tags.`{URGENCY_TAG}`",
         "orderByAsc": True,
-        "selectedColumns": [f"tags.`{OUTCOME_TAG}`", *(f"metrics.`{key}`" for key in _RETURNS)],
+        "selectedColumns": [f"tags.`{tag}`" for tag in _COLUMNS],
         # MLflow hides the table's columns beside charts, but not the headings of its groups.
         "groupBy": {
             "aggregateFunction": "average",
@@ -152,9 +156,13 @@ def saved_view(created: int) -> str:
     return json.dumps(_UI_DEFAULTS | state | envelope, separators=(",", ":"))
 
 
-def dashboard_path(experiment_id: str) -> str:
-    view = f"viewStateShareKey={VIEW_KEY}&compareRunsMode=CHART"
-    return f"#/experiments/{experiment_id}/runs?{_TRAINING}&{view}"
+def list_path(experiment_id: str) -> str:
+    return f"#/experiments/{experiment_id}/runs?{_TRAINING}&viewStateShareKey={VIEW_KEY}"
+
+
+def dashboard_path(experiment_id: str, run_id: str) -> str:
+    """Return the URL path of one run's charts, which no other run can crowd out or flatten."""
+    return f"#/experiments/{experiment_id}/runs/{run_id}/model-metrics?{_TRAINING}"
 
 
 def chart_path(experiment_id: str, run_id: str) -> str:
@@ -166,7 +174,7 @@ def chart_path(experiment_id: str, run_id: str) -> str:
         "runs": [run_id],
         "experiments": [experiment_id],
         "metric": _RETURNS[0],
-        "plot_metric_keys": _CHARTS[0],
+        "plot_metric_keys": [*_RETURNS, ALARM_METRIC],
     }
     encoded = {key: json.dumps(value, separators=(",", ":")) for key, value in state.items()}
     return f"#/metric?{urlencode(encoded, quote_via=quote)}&x_axis=step&{_TRAINING}"
@@ -195,9 +203,10 @@ def link_to_page(store: TrackingStore, experiment_id: str, run_id: str, artifact
 def links(store: TrackingStore, experiment_id: str, run_id: str) -> str:
     """Return the text to print that tells the user how to open a run in MLflow's UI."""
     paths = {
-        "Dashboard": dashboard_path(experiment_id),
+        "Dashboard": dashboard_path(experiment_id, run_id),
         "Chart": chart_path(experiment_id, run_id),
         "Report": artifact_path(experiment_id, run_id, REPORT_ARTIFACT),
+        "All runs": list_path(experiment_id),
     }
     return _links(store, experiment_id, run_id, paths)
 

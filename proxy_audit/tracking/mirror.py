@@ -1,11 +1,13 @@
 """This module sends MLflow the events of an audit's journal that MLflow does not have yet."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Run, RunTag
+from mlflow.entities import Metric, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from proxy_audit.journal.completions_file import report_to_upload
@@ -175,13 +177,26 @@ class RunMirror:
         experiment = self._to.experiment(client)
         # An earlier try may have made the run and never heard back.
         made = client.search_runs([experiment], f"tags.`{dashboard.ID_TAG}` = '{self._identity}'")
-        tags = {dashboard.ID_TAG: self._identity, dashboard.VERDICT_TAG: Verdict.INSUFFICIENT.value}
-        run = made[0] if made else client.create_run(experiment, self._header["time"], tags, title)
+        run = made[0] if made else self._new_run(client, experiment, title)
         self._save_link(run_id=run.info.run_id)
         return run
 
+    def _new_run(self, client: MlflowClient, experiment: str, title: str) -> Run:
+        """Create a run. If others have its title, a number leads its name, so it is not cut."""
+        digest = hashlib.sha256(title.encode(errors="replace")).hexdigest()[:16]
+        query = f"tags.`{dashboard.TITLE_TAG}` = '{digest}'"
+        latest = client.search_runs([experiment], query, ViewType.ALL, max_results=1)
+        number = 1 + max((_number_in_name(each) for each in latest), default=0)
+        tags = {
+            dashboard.ID_TAG: self._identity,
+            dashboard.TITLE_TAG: digest,
+            dashboard.VERDICT_TAG: Verdict.INSUFFICIENT.value,
+        }
+        name = title if number == 1 else f"({number}) {title}"
+        return client.create_run(experiment, self._header["time"], tags, name)
+
     def _attach(self, client: MlflowClient, run: Run) -> None:
-        """Add our dashboard to the run's experiment if it has none, and set `self.links`."""
+        """Add our list of runs to the run's experiment if it has none, and set `self.links`."""
         experiment_id = run.info.experiment_id
         self._report_sent = None
         view = dashboard.saved_view(self._header["time"])
@@ -274,6 +289,11 @@ class RunMirror:
         if self._link["owned"] or was_ended_by_us or was_left_open:
             status = "FINISHED" if is_finished else "KILLED"
             end_run(client, self.run_id, status, ending["time"])
+
+
+def _number_in_name(run: Run) -> int:
+    numbered = re.match(r"\((\d{1,9})\) ", run.info.run_name or "")
+    return int(numbered[1]) if numbered else 1
 
 
 def _last_start_or_end(events: list[Event]) -> Event | None:

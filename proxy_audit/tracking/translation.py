@@ -10,6 +10,7 @@ from proxy_audit.records.summary import AlarmMark
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.tracking.dashboard import (
     ALARM_METRIC,
+    AT_A_GLANCE,
     EXPLOITS_TAG,
     HACKABLE_METRIC,
     LONGEST_TAG,
@@ -83,9 +84,10 @@ def _advice_tag(advice: Event) -> str:
 def metrics_of(events: list[Event]) -> list[Metric]:
     """Return the points that the events add to MLflow's charts, each point once."""
     points = [
-        Metric(name, float(value), event["time"], event["step"])
+        Metric(key, float(value), event["time"], event["step"])
         for event in events
         for name, value in _values_of(event).items()
+        for key in (name, AT_A_GLANCE.get(name, name))
     ]
     return list(dict.fromkeys(points))
 

@@ -18,7 +18,7 @@ from proxy_audit.logs.from_mlflow.reconciling import OwnAudit, TrackedRun
 from proxy_audit.logs.from_mlflow.stored_journal import fetch_journal
 from proxy_audit.logs.log import listed
 from proxy_audit.records.figures import MINUTE_FORMAT
-from proxy_audit.tracking.dashboard import LAST_HEARD_TAG, OUTCOME_TAG, PROBE_TAG
+from proxy_audit.tracking.dashboard import AT_A_GLANCE, LAST_HEARD_TAG, OUTCOME_TAG, PROBE_TAG
 from proxy_audit.tracking.destination import offset_in_run
 from proxy_audit.tracking.store import TrackingStore, existing_run, is_missing
 
@@ -159,7 +159,7 @@ def _tracked(
     store: TrackingStore, run: MlflowRun, name: str, labels: Labels, selection: Selection | None
 ) -> TrackedRun:
     run_id = run.info.run_id
-    metrics = sorted(run.data.metrics)
+    metrics = sorted(run.data.metrics.keys() - AT_A_GLANCE.values())
     status = run.info.status
     own_audit = None
     if outcome := run.data.tags.get(OUTCOME_TAG):
