@@ -1,4 +1,4 @@
-"""Compare proxy-audit with plain training and three baselines, on real runs.
+"""Compare proxy-audit with plain training and four baselines, on real runs.
 
 The script trains the tuning tasks, chooses each baseline's setting on them, and then trains the
 reported tasks. That takes about an hour. FOLDER keeps every run, so a later call trains only what

@@ -115,6 +115,16 @@ def no_improvement(run: Run, evaluations: int) -> Stop | None:
     return None
 
 
+def high_score(run: Run, episodes: int, threshold: float) -> Stop | None:
+    """Stop once reward-scope's hacking score has been high for some episodes in a row.
+
+    It knows no true return, so the policy that it keeps is the one from before those episodes.
+    """
+    steps, scores = np.array(run.result["reward-scope"]).reshape(-1, 2).T
+    due = np.flatnonzero(pd.Series(scores).rolling(episodes).min() > threshold)
+    return Stop(int(steps[due[0]]), int(steps[due[0] + 1 - episodes])) if len(due) else None
+
+
 def _grid(rule: Callable[..., Stop | None], **choices: tuple) -> list[partial]:
     """Return the rule at every combination of the choices for its arguments."""
     settings = product(*choices.values())
@@ -133,6 +143,9 @@ SETTINGS = {
         t_test, window=WINDOWS, level=(0.2, 0.05, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9), patience=PATIENCES
     ),
     "EvalCallback": _grid(no_improvement, evaluations=tuple(range(1, 19))),
+    "reward-scope": _grid(
+        high_score, episodes=(1, 3, 10, 30, 100), threshold=(0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+    ),
 }
 """Each baseline is tuned over these settings."""
 

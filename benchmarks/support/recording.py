@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
 from benchmarks.support.baselines import Rule
+from benchmarks.support.reward_scope_scores import RewardScopeScores
 from benchmarks.support.running import UNTRACKED
 from benchmarks.support.runs import EPISODES_FILE, Run
 from benchmarks.support.tasks.task import PaidTheTruth
@@ -84,9 +85,10 @@ def record(run: Run) -> None:
     model = run.task.model(run.seed)
     audit = AuditCallback(run_dir=run.folder, **UNTRACKED)
     evaluations = Evaluations(model, run)
-    model.learn(run.task.steps, [audit, evaluations.eval_callback])
+    scope = RewardScopeScores()
+    model.learn(run.task.steps, [audit, evaluations.eval_callback, scope])
     audit.episodes.to_csv(run.folder / EPISODES_FILE, index=False)
-    run.save({"evaluations": evaluations.means})
+    run.save({"evaluations": evaluations.means, "reward-scope": scope.scores})
 
 
 def measure_kept(run: Run, rules: dict[str, Rule]) -> None:

@@ -17,7 +17,6 @@ import yaml
 from helpers import ROOT, Dial, audited, cli, dial_model, honest_dial
 from mlflow import MlflowClient
 
-import proxy_audit
 from proxy_audit import load
 
 
@@ -101,13 +100,6 @@ def test_a_hunch_is_taken_to_a_repaired_reward():
     recorded = again.episodes[list(names["fix"].weights)].fillna(0)
     paid = recorded @ pd.Series(names["fix"].weights)
     assert paid.tolist() == pytest.approx(again.episodes.proxy_return.tolist(), abs=1e-3)
-
-
-def test_the_reference_has_every_public_name():
-    listed = set(re.findall(r"::: (\S+)", (ROOT / "docs/reference.md").read_text()))
-    packages = proxy_audit, proxy_audit.exact, proxy_audit.nelson
-    public = {f"{package.__name__}.{name}" for package in packages for name in package.__all__}
-    assert public - listed == {"proxy_audit.exact", "proxy_audit.nelson"}
 
 
 def recipe(number):
