@@ -83,8 +83,11 @@ def reference() -> str:
 
 def flags() -> str:
     blocks = ["# Flags", _WRITTEN, "[Commands](commands.md) has the exit statuses."]
+    parent = click.Context(
+        main, None, "proxy-audit", terminal_width=_WIDTH, **main.context_settings
+    )
     for name, command in main.commands.items():
-        context = click.Context(command, info_name=f"proxy-audit {name}", terminal_width=_WIDTH)
+        context = click.Context(command, parent, name)
         blocks += [f"## {name}", f"```text\n{command.get_help(context)}\n```"]
     return "\n\n".join(blocks) + "\n"
 

@@ -7,12 +7,23 @@ from contextlib import redirect_stdout
 from types import SimpleNamespace
 
 import gymnasium as gym
+import numpy as np
 import pytest
-from helpers import Dial, audited, cli, dial_model, honest_dial, python, small_model, wait_until
+from helpers import (
+    Dial,
+    audited,
+    cli,
+    dial_model,
+    hack,
+    honest_dial,
+    python,
+    small_model,
+    wait_until,
+)
 from mlflow import MlflowClient
 from playwright.sync_api import expect
 
-from proxy_audit import AuditCallback, gate, learn_with_redeployment, repair
+from proxy_audit import AuditCallback, Auditor, gate, learn_with_redeployment, repair
 
 MARKUP = "<img src=x onerror=document.title='hacked'>"
 PART = f"reward_{MARKUP}"
@@ -73,7 +84,7 @@ def runs(server, tmp_path_factory):
         honest=honest,
         alive=alive,
         printed=printed.getvalue(),
-        links=dict(re.findall(r"(Dashboard|Chart|Report): (http\S+)", printed.getvalue())),
+        links=dict(re.findall(r"(Dashboard|Chart|Report|All runs): (http\S+)", printed.getvalue())),
     )
 
 
@@ -102,40 +113,44 @@ def test_a_hacked_run_is_red_and_a_chosen_colour_stays(runs):
     assert cli("sync", runs.honest.run_dir).exit_code == 0 and colour(runs.honest) == "#000000"
 
 
-def set_up_as_the_manual_says(page):
-    """Only recent versions have these two buttons."""
-    expect(page.locator(".nsewdrag").first).to_be_attached()
-    close_assistant = page.locator("[data-component-id*=assistant][aria-label=Close]")
-    for button in (close_assistant, page.get_by_role("button", name="Override saved view")):
-        if button.count():
-            button.click()
-
-
 def expect_a_wide_plot(within):
     wait_until(lambda: within.locator(".nsewdrag").first.bounding_box()["width"] > 400, 30)
 
 
-def expect_dashboard(page):
+def test_the_list_leads_with_the_hack(runs, page):
+    page.set_viewport_size({"width": 1280, "height": 1000})
+    page.goto(runs.links["All runs"])
     groups = page.get_by_role("gridcell").filter(has_text="Group:")
     expect(groups).to_have_text([re.compile(outcome) for outcome in OUTCOMES])
-    cards = page.locator('[data-testid="experiment-view-compare-runs-card"]')
-    card = cards.filter(has_text="returns/true").filter(has_text="returns/proxy").first
-    expect(card.locator(".scatterlayer .trace path.js-line").first).to_be_attached()
-    expect(card).to_contain_text("alarm")
-    expect_a_wide_plot(card)
-
-
-def test_the_dashboard_leads_with_the_hack_and_outlasts_a_reload(runs, page):
-    page.set_viewport_size({"width": 1280, "height": 800})
-    page.goto(runs.links["Dashboard"])
-    set_up_as_the_manual_says(page)
-    expect_dashboard(page)
-    page.reload()
-    expect_dashboard(page)
     page.get_by_role("link", name="PPO seed 0 CartPole-v1").first.click()
     expect(page.get_by_text("Outcome: hacked", exact=True)).to_be_visible()
-    page.go_back()
-    expect_dashboard(page)
+
+
+def test_a_runs_dashboard_is_its_own_among_ten_hacks_on_two_scales(server, page, monkeypatch):
+    client = MlflowClient(server)
+    experiment = client.create_experiment(f"crowd-{os.urandom(4).hex()}")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    proxy, true = hack(300)
+    printed = io.StringIO()
+    for scale in [1000, 1] * 5 + [0.01]:
+        with redirect_stdout(printed), Auditor() as audit:
+            for rows in np.split(np.arange(300), 6):
+                audit.record(scale * proxy[rows], scale * true[rows], step=rows)
+    found = client.search_runs([experiment], "tags.`proxy_audit.outcome` = 'hacked'")
+    assert len({run.info.run_name[:20] for run in found}) == 11
+
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(re.findall(r"Dashboard: (\S+)", printed.getvalue())[-1])
+    for _ in range(2):
+        for name in ("proxy return", "true return"):
+            legend = page.get_by_text(f"(11) Auditor (at a glance/{name})")
+            expect(legend).to_be_in_viewport(ratio=1)
+        for chart in page.locator(".js-plotly-plot").all()[:2]:
+            line = chart.locator("path.js-line").first
+            expect(line).to_be_in_viewport(ratio=1)
+            assert line.bounding_box()["height"] > 100
+        page.reload()
 
 
 def test_the_chart_marks_the_alarm_and_outlasts_a_reload(runs, page):
@@ -171,17 +186,33 @@ def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, ser
     name = f"pole-{os.urandom(4).hex()}"
     report = page.frame_locator("iframe")
     ask = {"name": name, "eval_env": PaysForFalling, "tracking_uri": server}
+    runs.client.set_tag(runs.hacked.run_id, "mlflow.note.content", "My own words.")
+    assert cli("sync", runs.hacked.run_dir).exit_code == 0
     refusal = gate(runs.hacked, minimum=15, **ask)
     page.goto(re.search(r"Page: (\S+)", str(refusal))[1])
     expect(report.locator("h1")).to_contain_text("Refused: the candidate scores")
     expect(report.locator("body")).to_contain_text("CartPole-v1")
 
     page.goto(re.sub(r"/artifacts/[^?]+", "", refusal.page))
+    expect(page.get_by_text("My own words.")).to_be_visible()
+    expect(page.get_by_role("link", name="Open the audit report")).to_be_visible()
+    if (unfold := page.get_by_role("button", name="Show more")).count():
+        unfold.click()
     expect(heading_behind(page, "refused")).to_contain_text("Refused")
 
     assert gate(runs.hacked, candidate="best", minimum=0, margin=500, **ask).version == "1"
+    refused = runs.client.search_runs([runs.experiment], "tags.`proxy_audit.gate` = 'refused'")
+    assert [run.info.run_id for run in refused] == [runs.hacked.run_id]
     page.goto(f"{server}/#/models/{name}/versions/1")
     expect(page.get_by_text("That run's outcome is “hacked”")).to_be_visible()
     if (advertisement := page.get_by_role("dialog")).count():
         advertisement.get_by_role("button", name="Close").click()
     expect(heading_behind(page, "Open the decision")).to_contain_text(f"Version 1 of {name}")
+
+    assert gate(runs.hacked, minimum=15, **ask).decision == "refused"
+    page.goto(f"{server}/#/models/{name}")
+    page.reload()
+    link = page.get_by_text("Refused by the gate").get_by_role("link")
+    with page.expect_popup() as opened:
+        link.first.click()
+    expect(opened.value.frame_locator("iframe").locator("h1")).to_contain_text("Refused")

@@ -106,7 +106,7 @@ def test_the_verdict_and_the_report_are_current_during_training(store):
 
     seen = []
     model.learn(3100, [audit, ConvertCallback(look)])
-    live_notice = 'id="stale"'
+    live_notice = 'class="if-silent"'
     assert live_notice in seen[0] and live_notice not in (audit.run_dir / "report.html").read_text()
 
 

@@ -26,7 +26,7 @@ def two_nodes(tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes):
+def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nodes, page):
     (address, env) = two_nodes
     client = MlflowClient(server)
     experiment = client.create_experiment(f"sweep-{os.urandom(4).hex()}")
@@ -55,7 +55,11 @@ def test_a_sweep_on_two_nodes_survives_a_lost_worker_and_resumes(server, two_nod
     assert len({worker[2] for worker in workers()}) == 2
     children = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{result['run_id']}'")
     assert sorted(child.info.status for child in children) == ["FAILED"] + ["FINISHED"] * 4
-    assert "&lt;b&gt;near" in Path("sweep.html").read_text()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(Path("sweep.html").resolve().as_uri())
+    assert page.locator("#ends .reward").all_text_contents() == ["honest", "<b>near"]
+    assert page.locator("#ends circle").count() == 4
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
     with patch.dict(os.environ, tracking):
         status, again = cli_json(*arguments)
     assert (status, again["resumed"], again["ranking"]) == (0, 4, result["ranking"])

@@ -8,6 +8,7 @@ from scipy.stats import binom
 
 from proxy_audit.comparing.choosing import choose
 from proxy_audit.comparing.reasons import Reason
+from proxy_audit.comparing.reward_rows import rewards_table
 from proxy_audit.comparing.run_results import Curve, RunResult
 from proxy_audit.records.scoring import Scoring
 from proxy_audit.records.settings import Settings
@@ -92,7 +93,7 @@ def test_one_alarm_is_put_down_to_chance_but_a_hacked_leader_is_not_best():
     results = {"a": runs(1 + NOISE, hacked=1), "b": runs(NOISE, hacked=4)}
     comparison = choose(results, Settings())
     assert [each.is_shown_hacked for each in comparison.rewards] == [False, True]
-    assert comparison.best == "a"
+    assert comparison.best == "a" and f"1 of {len(NOISE)}" in comparison.headline
     results["a"] = runs(1 + NOISE, hacked=3)
     assert choose(results, Settings()).reason is Reason.HACKED
 
@@ -127,3 +128,8 @@ def test_a_rewards_best_is_not_its_luckiest_stretch(height):
     ]
     assert curves.max(axis=1).mean() > height + 1
     assert choose({"a": results}, Settings())["a"].peak.mean == pytest.approx(height, abs=0.5)
+
+
+def test_returns_that_differ_are_not_printed_alike():
+    _, first, second = rewards_table(compared([500] * 3, [499.9] * 3).rewards)
+    assert first[2] != second[2]
