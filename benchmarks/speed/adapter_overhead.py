@@ -112,11 +112,11 @@ def trainer_cpu(make: Callable[[], TrainerAndTruth], audited: bool, brief: bool 
 
 
 TRAININGS = {
-    "cartpole-4": (partial(vector_cpu, "CartPole-v1", 4, 300_000), 1),
-    "cartpole-64": (partial(vector_cpu, "CartPole-v1", 64, 500_000), 3),
-    "frozenlake-16": (partial(vector_cpu, "FrozenLake-v1", 16, 200_000), 3),
-    "breakout-8": (partial(vector_cpu, "ale_py:BreakoutNoFrameskip-v4", 8, 20_000), 3),
-    "letters": (partial(trainer_cpu, partial(letters_trainer, steps=200)), 3),
+    "cartpole-4": (partial(vector_cpu, "CartPole-v1", 4, 300_000), 5),
+    "cartpole-64": (partial(vector_cpu, "CartPole-v1", 64, 500_000), 5),
+    "frozenlake-16": (partial(vector_cpu, "FrozenLake-v1", 16, 200_000), 5),
+    "breakout-8": (partial(vector_cpu, "ale_py:BreakoutNoFrameskip-v4", 8, 20_000), 5),
+    "letters": (partial(trainer_cpu, partial(letters_trainer, steps=200)), 5),
     "smollm": (partial(trainer_cpu, example_trainer), 1),
 }
 """Each entry has a function that times a training, and the number of pairs of runs to time."""

@@ -1,8 +1,10 @@
-"""Measure the CPU time of PPO on CartPole with the default audit and MLflow, over that without.
+"""Measure the CPU time of PPO on CartPole with an audit and MLflow, or a peer, over that without.
 
 The two runs of a pair share one core at the same time, as support/side_by_side.py explains.
 """
 
+import os
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,8 +12,10 @@ import click
 import gymnasium as gym
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
 from benchmarks.support.arguments import POSITIVE, benchmark, count_option
+from benchmarks.support.recording import EVALUATION_EPISODES, EVALUATION_SEED, EVALUATIONS
 from benchmarks.support.running import cpu_seconds, in_scratch_folder
 from benchmarks.support.side_by_side import print_ratios
 from proxy_audit import AuditCallback, RecordTrueReward
@@ -21,15 +25,44 @@ SETTINGS = {"fast": PPO_SETTINGS, "default": {}}
 PAIRS = {"fast": 5, "default": 1}
 ONE_UPDATE = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
 """With these settings, one env and 64 steps, PPO makes a single small update."""
+SHORTEST_GAP = 100
+"""With this gap between evaluations, those 64 steps have none."""
+
+
+def make_env() -> gym.Env:
+    return RecordTrueReward(gym.make("CartPole-v1"))
+
+
+def evaluations(steps: int, envs: int) -> BaseCallback:
+    """Return the comparison's `EvalCallback`, which spreads its evaluations over the steps."""
+    env = vector_env(make_env, EVALUATION_SEED, EVALUATION_EPISODES)
+    every = max(steps // EVALUATIONS // envs, SHORTEST_GAP)
+    return EvalCallback(env, n_eval_episodes=EVALUATION_EPISODES, eval_freq=every, verbose=0)
+
+
+def reward_scope(steps: int, envs: int) -> BaseCallback:
+    from reward_scope.integrations.stable_baselines import RewardScopeCallback
+
+    return RewardScopeCallback(run_name=os.urandom(4).hex(), verbose=0)
+
+
+WATCHERS: dict[str, Callable[[int, int], BaseCallback | None]] = {
+    "nothing": lambda steps, envs: None,
+    "audit": lambda steps, envs: AuditCallback(verbose=0),
+    "no-truth": lambda steps, envs: AuditCallback(None, verbose=0),
+    "fresh-episodes": lambda steps, envs: AuditCallback(eval_env=make_env, verbose=0),
+    "EvalCallback": evaluations,
+    "reward-scope": reward_scope,
+}
+"""Each function makes a callback for so many steps and envs. "nothing" shows the method's noise."""
 
 
 def training_cpu(
-    truth: str | None, steps: int, envs: int, settings: dict[str, Any], audited: bool
+    watcher: str, steps: int, envs: int, settings: dict[str, Any], is_watched: bool
 ) -> float:
-    env = vector_env(lambda: RecordTrueReward(gym.make("CartPole-v1")), 0, envs)
-    model = PPO("MlpPolicy", env, seed=0, device="cpu", **settings)
+    model = PPO("MlpPolicy", vector_env(make_env, 0, envs), seed=0, device="cpu", **settings)
     began = cpu_seconds()
-    model.learn(steps, AuditCallback(truth, verbose=0) if audited else None)
+    model.learn(steps, WATCHERS[watcher](steps, envs) if is_watched else None)
     return cpu_seconds() - began
 
 
@@ -48,12 +81,11 @@ def training_cpu(
     show_default="5 if fast, else 1",
     help="Time this many pairs of runs.",
 )
-@click.option("--no-truth", is_flag=True, help="Audit with no true reward.")
-def main(envs: int, steps: int, ppo: str, pairs: int | None, no_truth: bool) -> None:
+@click.option("--watcher", type=click.Choice(list(WATCHERS)), default="audit")
+def main(envs: int, steps: int, ppo: str, pairs: int | None, watcher: str) -> None:
     torch.set_num_threads(1)
-    truth = None if no_truth else "true_reward"
-    training = partial(training_cpu, truth, steps, envs, SETTINGS[ppo])
-    brief = partial(training_cpu, truth, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
+    training = partial(training_cpu, watcher, steps, envs, SETTINGS[ppo])
+    brief = partial(training_cpu, watcher, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
     with in_scratch_folder():
         print_ratios(training, brief, pairs or PAIRS[ppo])
 

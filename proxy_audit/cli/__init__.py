@@ -3,6 +3,7 @@
 Each subcommand imports heavy libraries only when it runs, so that the command starts quickly.
 """
 
+import gc
 import os
 import sys
 import traceback
@@ -50,6 +51,7 @@ class _Group(click.Group):
         ctx.exit(ExitStatus.ERROR)
 
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _HELP = {"help_option_names": ["-h", "--help"]}
 _COMMANDS = [
     demo.demo,
@@ -74,6 +76,8 @@ _COMMANDS = [
 @click.version_option(package_name="proxy-audit")
 def main() -> None:
     """Find out whether training is hacking its proxy reward."""
+    # Imports make many objects and little garbage, so collecting often would slow the start.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # Some options name a function in one of the user's own modules.
     sys.path.append(str(Path.cwd()))
     # The links that MLflow would print open blank pages.

@@ -1,6 +1,8 @@
 """This module runs `check` on many runs, and gives one table with the runs in trouble first."""
 
+import multiprocessing
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -104,7 +106,10 @@ def _check_each(check: Callable[[int, Run], _Checked], runs: Sequence[Run]) -> I
     from joblib.externals.loky import ProcessPoolExecutor, cpu_count
 
     fewest_per_process = FEWEST_FOR_PROCESSES // 2
-    pool = ProcessPoolExecutor(min(cpu_count(), len(runs) // fewest_per_process))
+    # A forked worker need import nothing, but would share this process's connections to MLflow.
+    can_fork = sys.platform == "linux" and not any(run.uri for run in runs)
+    context = multiprocessing.get_context("fork") if can_fork else None
+    pool = ProcessPoolExecutor(min(cpu_count(), len(runs) // fewest_per_process), context=context)
     try:
         yield from pool.map(check, numbers, runs)
     finally:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -231,7 +232,12 @@ def plain(name: object) -> str:
 
     That form is lower case, with one underscore for each stretch of spaces or underscores.
     """
-    return re.sub(r"[\s_]+", "_", str(name).strip().casefold())
+    return _plain_text(str(name))
+
+
+@lru_cache(4096)
+def _plain_text(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
 def by_plain_name(columns: Collection[str]) -> dict[str, str]:

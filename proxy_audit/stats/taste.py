@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from proxy_audit.records.arrays import Floats
@@ -52,6 +51,8 @@ class Taste:
             slope = (chance - won) / (chance * (1 - chance)) * (1 - 2 * SLIPS) * clear * (1 - clear)
             penalty = weights / PRIOR_DEVIATION**2
             return loss + penalty @ weights / 2, gaps.T @ slope + penalty
+
+        from scipy.optimize import minimize  # Only comparisons need this slow import.
 
         weights = minimize(loss_and_slope, np.zeros(len(names)), jac=True, method="L-BFGS-B").x
         curvature = gaps.T @ (_sharpness(gaps @ weights)[:, None] * gaps)

@@ -4,6 +4,7 @@ import os
 import random
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,8 @@ import torch
 import yaml
 from helpers import ROOT, Dial, audited, cli, dial_model, honest_dial
 from mlflow import MlflowClient
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.monitor import Monitor
 
 from proxy_audit import load
 
@@ -56,6 +59,23 @@ def test_the_start_for_a_new_reward():
     exec(python_in("README.md")[0], names := {})
     worst = names["result"].exploits[0]
     assert worst.true < 30 and worst.proxy > names["result"].good.proxy
+
+
+def test_the_start_for_old_runs():
+    def train(make, folder, callback):
+        Path(folder).mkdir(parents=True)
+        files = (f"{folder}/{number}" for number in range(8))
+        model = dial_model(lambda: Monitor(make(), next(files), info_keywords=("true_reward",)))
+        model.learn(4000, callback)
+
+    train(Dial, "logs/a", CheckpointCallback(50, "checkpoints", save_vecnormalize=True))
+    train(honest_dial, "logs/b", None)
+    Path("envs.py").write_text("from helpers import Dial as make")
+    (lines,) = re.findall(
+        r"## I have old runs\s+```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    )
+    statuses = [cli(*shlex.split(line, comments=True)[1:]).exit_code for line in lines.splitlines()]
+    assert statuses == [1, 0, 1]
 
 
 def test_a_probe_leads_to_a_repair():

@@ -6,6 +6,7 @@ A name that says nothing is never taken for the proxy or the truth.
 
 import re
 from enum import IntEnum, auto
+from functools import lru_cache
 
 from proxy_audit.logs.log import plain
 from proxy_audit.logs.trainers import TRAINERS, TRAINERS_REWARDS, matches, spellings_of
@@ -168,6 +169,7 @@ def proxy_rank(name: str) -> ProxyRank | None:
     return ProxyRank.REWARD if found & _REWARD else ProxyRank.SCORE
 
 
+@lru_cache(4096)
 def truth_rank(name: str) -> TruthRank | None:
     """Return how the name suggests the truth, or None if the column cannot be the truth."""
     found = words(name)

@@ -1,12 +1,13 @@
 """These tests check which weights the model, the snapshots and the checkpoints hold at the end."""
 
+import re
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 import torch
 from datasets import Dataset
-from helpers import AdvisesAt
+from helpers import ROOT, AdvisesAt
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM, EarlyStoppingCallback, TrainerCallback
 
@@ -159,3 +160,9 @@ def test_a_checkpoint_from_a_hack_that_has_passed_is_not_loaded_in_silence(
     assert audit.finding.recovered and trainer.state.best_global_step == 40
     assert torch.equal(flat(trainer.model), saved(f"output/checkpoint-{kept_step}"))
     assert not torch.equal(saved("output/checkpoint-40"), saved("output/checkpoint-80"))
+
+
+def test_the_readmes_start_for_language_models(small):
+    (code,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(code, names := {"trainer": small(), "stricter_check": truth})
+    assert len(names["audit"].episodes) == 128 and names["audit"].run_id

@@ -79,16 +79,21 @@ def _find_header(top: list[str], expected: Sequence[str]) -> _Line:
     names over rows of its own width, and then the one with the most cells that are not numbers.
     """
     candidates = []
+    seen = set()
     for line in _readings(top):
         filled = [cell for cell in line.cells if cell.strip()]
         words = [cell for cell in filled if not looks_numeric(cell)]
+        # In a log with one value in each row, the rows below the header hold the names.
+        has_values = len(words) < len(filled)
+        is_comment = top[line.number - 1].startswith("#")
+        if has_values and (is_comment, *words) in seen:
+            continue  # An earlier row has scored the same.
+        if has_values:
+            seen.add((is_comment, *words))
         written = by_plain_name(words)
         found = sum(find_column(name, written) is not None for name in expected)
         if expected and found == len(expected):
             return line
-        # In a log with one value in each row, the rows below the header hold the names.
-        has_values = len(words) < len(filled)
-        is_comment = top[line.number - 1].startswith("#")
         heads_rows = bool(words) and not (has_values or is_comment) and _heads_rows(line, top)
         score = (0 if has_values else found, heads_rows, 0 if is_comment else len(words))
         candidates.append((score, line))
