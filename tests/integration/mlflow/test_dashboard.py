@@ -196,7 +196,7 @@ def test_a_decision_is_linked_from_the_console_the_run_and_the_version(runs, ser
     page.goto(re.sub(r"/artifacts/[^?]+", "", refusal.page))
     expect(page.get_by_text("My own words.")).to_be_visible()
     expect(page.get_by_role("link", name="Open the audit report")).to_be_visible()
-    if (unfold := page.get_by_role("button", name="Show more")).count():
+    if (unfold := page.get_by_test_id("show-comment-toggle")).count():
         unfold.click()
     expect(heading_behind(page, "refused")).to_contain_text("Refused")
 

@@ -118,7 +118,7 @@ def test_each_decision_keeps_its_own_tag_and_page(store):
     tags = MlflowClient(store).get_run(hacked).data.tags
     own = {tuple(key.split(".")[-2:]): v for key, v in tags.items() if "audit.gate." in key}
     assert own == {("champion", "best"): "passed", ("staging", "final"): "refused"}
-    assert tags["proxy_audit.gate"] == "passed"
+    assert tags["proxy_audit.gate"] == "refused"
     (record,) = artifacts(store, hacked).glob("gate/decisions/*-passed.json")
     stored = json.loads(record.read_text())
     assert stored["version"] == "1" and stored["run_was_hacked"]

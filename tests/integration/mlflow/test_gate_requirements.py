@@ -72,7 +72,8 @@ class Model:
         return {each.get("key", "function"): each["at_most"] for each in stored}
 
     def history(self):
-        return self.client.get_registered_model("m").description.split("\n\n")
+        paragraphs = self.client.get_registered_model("m").description.split("\n\n")
+        return [each for each in paragraphs if each.startswith("**Requirement:**")]
 
 
 def with_info(change):

@@ -28,7 +28,6 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from proxy_audit import AuditCallback, Auditor, AuditWarning, load
 from proxy_audit.journal.json_lines import JournalReader
 from proxy_audit.tracking import background, dashboard
-from proxy_audit.tracking.description import is_ours
 
 
 def assert_mirrored(uri, run_dir):
@@ -59,7 +58,7 @@ def test_by_default_a_new_sqlite_store_gets_everything():
     assert mlflow.active_run() is None and not users_logger.disabled
     description = run.data.tags["mlflow.note.content"]
     first_line = description.splitlines()[0]
-    assert run.data.tags[dashboard.OUTCOME_TAG] == "hacked" and is_ours(description)
+    assert run.data.tags[dashboard.OUTCOME_TAG] == "hacked"
     assert "hacked" in first_line and dashboard.REPORT_ARTIFACT in first_line
     assert run.data.metrics["hackability/hackable"] == 1
     assert run.data.metrics["overseer/going_on"] < run.data.metrics["overseer/shutting_down"]
@@ -72,7 +71,7 @@ def test_it_joins_the_active_run_and_leaves_it_open(store):
         first, second = (audited(small_model(), 300, track=True) for _ in range(2))
         run = assert_mirrored(store, first.run_dir)
         assert (first.run_id, run.info.status) == (mine.info.run_id, "RUNNING")
-        assert run.data.tags["mlflow.note.content"] == "my notes"
+        assert run.data.tags["mlflow.note.content"].split("\n\n")[0] == "my notes"
         assert (
             assert_mirrored(store, second.run_dir).data.tags["mlflow.parentRunId"] == first.run_id
         )

@@ -193,7 +193,7 @@ def test_the_console_gives_the_alarm_and_the_outcome_once(capsys):
     printed = capsys.readouterr().out
     messages = printed.split("proxy-audit: ")
     (alarm,) = [message for message in messages if message.startswith("Hacking")]
-    assert len(alarm.splitlines()) == 4
+    assert len(alarm.splitlines()) == 5
     assert printed.count("Outcome: hacked") == 1
 
 

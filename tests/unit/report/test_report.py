@@ -49,7 +49,8 @@ def test_any_table_gets_a_report(proxy, true):
 
 def test_the_report_opens_with_the_four_answers_in_order():
     answers = summarise(audit_of(bonus_hack())).answers
-    shown = [html.unescape(text) for text in re.findall(r"<dd>([^<\n]*)", report())]
+    texts = re.findall(r"<dd[^>]*>(?:\s*<span>)?([^<\n]*)", report())
+    shown = [html.unescape(text) for text in texts]
     assert shown == [answers.result, answers.since, answers.part, answers.next_step]
 
 
