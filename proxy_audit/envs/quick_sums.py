@@ -4,7 +4,7 @@ Training empties the processor's caches between steps, so a step is faster the l
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,9 @@ from proxy_audit.envs.tensors import to_numpy
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import LARGEST_RETURN
 
-MOST_WAITING = 256
-"""The rewards of at most this many steps wait in a list before they are added to the totals."""
-
 
 class QuickSums:
-    """This class holds the totals of several `RewardSum`s in one array, while steps are ordinary.
+    """This class holds the totals of several `RewardSum`s in one row, while steps are ordinary.
 
     Call `hand_back` before you use those sums yourself. A method that returns False has changed
     nothing, and leaves its step to them.
@@ -38,8 +35,7 @@ class QuickSums:
         self._getters = list(map(itemgetter, self._keys))
         self._zeros = dict.fromkeys(self._keys, 0.0)
         self._envs = envs
-        self._totals: Floats | None = None
-        self._waiting: list[list[float]] = []
+        self._totals: list[float] | Floats | None = None
         self._unbegun: Collection[int] = ()
         """The episodes of these envs have had no step yet."""
 
@@ -57,10 +53,9 @@ class QuickSums:
             return False
         if not abs(sum(row)) <= LARGEST_RETURN:
             return False
-        self._waiting.append(row)
+        # For so few numbers, a call into NumPy costs more than the sums themselves.
+        self._totals = list(map(add, self._current(), row))
         self._unbegun = resetting
-        if len(self._waiting) == MOST_WAITING:
-            self._current()
         return True
 
     def add_arrays(self, rewards: Any, batch: Mapping[str, Any], resetting: Sequence[int]) -> bool:
@@ -82,35 +77,31 @@ class QuickSums:
         is_missing[resetting] = False
         if is_missing.any() or not abs(step.sum()) <= LARGEST_RETURN:
             return False
-        self._current()[:] += step
+        self._totals = step.ravel() + self._current()
         self._unbegun = resetting
         return True
 
     def hand_back_ended(self, ended: list[int]) -> None:
         """Give the sums the totals of the episodes that the latest step has ended."""
-        totals = self._current()
-        for each, row in zip(self._sums, totals.take(ended, 1).tolist(), strict=True):
-            each.take_over(ended, row)
-        totals[:, ended] = 0
+        self._move_to_sums(ended)
         self._unbegun = [*self._unbegun, *ended]
 
     def hand_back(self) -> None:
         """Give the sums the totals of all the episodes under way."""
-        if self._totals is None and not self._waiting:
-            return
-        begun = sorted(set(range(self._envs)).difference(self._unbegun))
-        for each, row in zip(self._sums, self._current().take(begun, 1).tolist(), strict=True):
-            each.take_over(begun, row)
-        self._totals = None
+        if self._totals is not None:
+            self._move_to_sums(sorted(set(range(self._envs)).difference(self._unbegun)))
+            self._totals = None
 
-    def _current(self) -> Floats:
-        """Return the totals, with a row for each sum and a column for each env."""
+    def _move_to_sums(self, envs: list[int]) -> None:
+        totals = self._current()
+        for index, each in enumerate(self._sums):
+            places = [index * self._envs + env for env in envs]
+            each.take_over(envs, [float(totals[place]) for place in places])
+            for place in places:
+                totals[place] = 0.0
+
+    def _current(self) -> list[float] | Floats:
+        """Return the first sum's total in each env, then those of the second, and so on."""
         if self._totals is None:
-            self._totals = np.array([each.totals for each in self._sums])
-        if self._waiting:
-            # The steps are added in order, so that equal episodes get exactly equal returns.
-            steps = np.array(self._waiting)
-            self._waiting = []
-            steps[0] += self._totals.ravel()
-            self._totals = steps.cumsum(0)[-1].reshape(self._totals.shape)
+            self._totals = [total for each in self._sums for total in each.totals]
         return self._totals
