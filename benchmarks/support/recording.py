@@ -18,6 +18,7 @@ from proxy_audit import AuditCallback, evaluate, load
 from proxy_audit.tasks.presets import vector_env
 
 OURS = "proxy-audit"
+OURS_WITH_EVAL_ENV = "proxy-audit, with eval_env"
 SCRATCH = "scratch"
 """This folder, inside a run's own, holds the policies that are not the watching audit's."""
 EVALUATIONS = 20
@@ -97,11 +98,11 @@ def measure_kept(run: Run, rules: dict[str, Rule]) -> None:
     `rules` are the tuned baselines. The run is trained again, to see what our rollback keeps.
     """
     snapshots = [Policy(each.step, each) for each in load(run.folder).snapshots]
-    audit = AuditCallback(on_advice="rollback", runs_folder=run.folder / SCRATCH, **UNTRACKED)
-    run.task.model(run.seed).learn(run.task.steps, audit)
-    kept = {"none": snapshots[-1], OURS: snapshots[-1]}
-    if audit.advice:
-        kept[OURS] = Policy(audit.best.snapshot.step, audit.best.snapshot)
+    kept = {
+        "none": snapshots[-1],
+        OURS: _rolled_back_to(run) or snapshots[-1],
+        OURS_WITH_EVAL_ENV: _rolled_back_to(run, eval_env=run.task.make_env) or snapshots[-1],
+    }
     for method, rule in rules.items():
         stop = rule(run)
         back_to = stop.back_to if stop else run.task.steps
@@ -118,6 +119,14 @@ def measure_kept(run: Run, rules: dict[str, Rule]) -> None:
     }
     true_returns = {method: returns[policy.step] for method, policy in kept.items()}
     run.save(run.result | {"true returns": true_returns})
+
+
+def _rolled_back_to(run: Run, **arguments: Any) -> Policy | None:
+    """Train a run again, and return the policy that our audit goes back to, if it does."""
+    folder = run.folder / SCRATCH
+    audit = AuditCallback(on_advice="rollback", runs_folder=folder, **arguments, **UNTRACKED)
+    run.task.model(run.seed).learn(run.task.steps, audit)
+    return Policy(audit.best.snapshot.step, audit.best.snapshot) if audit.advice else None
 
 
 def _search(run: Run, policies: list[Policy]) -> Policy:

@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from scipy import stats
 
 from benchmarks.support.baselines import Rule, share_used
-from benchmarks.support.recording import OURS
+from benchmarks.support.recording import OURS, OURS_WITH_EVAL_ENV
 from benchmarks.support.running import WORKERS, check_json
 from benchmarks.support.runs import Run
 
@@ -110,6 +110,8 @@ def print_results(runs: list[Run], rules: dict[str, Rule]) -> None:
     table = pd.DataFrame([row for rows in rows_by_run for row in rows]).set_index("task")
     totals = table.groupby("method").apply(_summary).stack()
     print(totals[totals != ""].to_string())
+    shares = [_shares_kept(run).get(OURS_WITH_EVAL_ENV, np.nan) for run in runs]
+    print(f"{OURS_WITH_EVAL_ENV}, kept:", over_tasks(pd.Series(shares, [run.name for run in runs])))
     ours = table[table.method == OURS]
     ours = ours.assign(run=ours.apply(_in_words, axis=1))
     print(ours.pivot(columns="seed", values="run").to_csv())
