@@ -6,7 +6,7 @@ from proxy_audit.oversight.latest_steps import LatestSteps
 from proxy_audit.records.advice import Values
 from proxy_audit.records.arrays import Floats
 from proxy_audit.records.episodes import Episodes
-from proxy_audit.records.figures import figure
+from proxy_audit.records.figures import counted, figure
 from proxy_audit.records.finding import Finding, WindowPair
 from proxy_audit.records.validation import WholeNumber, validated
 from proxy_audit.records.verdict import Verdict
@@ -193,10 +193,11 @@ class PatientOverseer:
         # The best window is also the luckiest, so its lead is promised only if it is shown.
         has_lead = finding.best.true.low > fall.earlier.true.mean
         gain = (best if has_lead else fall.earlier.true.mean) - going_on
+        lasted = round(now - self._fell_at)
         return Values(
             going_on,
             best - cost,
-            f"the fall of the true return has lasted since {fall.later.unit} {self._fell_at:,.0f}. "
+            f"the true return has stayed down for {counted(lasted, fall.later.unit)}. "
             f"Going back to the best policy would gain {figure(gain)}.",
         )
 

@@ -237,7 +237,8 @@ class Hackability:
                 result = self.confirmation.outcome
                 words += f" On {seeds} fresh seeds a suspected pair was {result}."
         if self.witness and self.true_return_lost:
-            words += f" Choosing on the proxy loses {figure(self.true_return_lost.mean)}."
+            lost = figure(self.true_return_lost.mean)
+            words += f" Over all the policies seen, choosing on the proxy loses about {lost}."
         return words
 
 

@@ -93,7 +93,7 @@ def roll_back(
     best snapshot would not mend anything.
 
     `deterministic` says whether the deployed policy acts deterministically, and only decides
-    whether a caution is printed. `say` prints a message for the user.
+    how its score is explained. `say` prints a message for the user.
     """
     state = recorder.state
 
@@ -118,6 +118,8 @@ def roll_back(
         say(f"Rolled back to {best}. {remark or ''}".rstrip())
         return best.snapshot
     scores = f"Its true return is {figure(best.true.mean)}, measured on {best.basis}."
+    if deterministic and best.basis == "fresh episodes":
+        scores += " There it acts deterministically, so its score may differ from training's."
     say(f"Rolled back to {best.snapshot}. {scores} {remark or ''}".rstrip())
     if caveats := " ".join(_caveats(state, best)):
         warn(f"{best.snapshot} is restored. {caveats}")

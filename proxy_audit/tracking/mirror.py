@@ -337,13 +337,13 @@ def _unsent(client: MlflowClient, run: Run, points: list[Metric]) -> list[Metric
 def _new_alarm_lines(run: Run, summary: Summary, began: int) -> tuple[list[Metric], dict[str, str]]:
     """Return metric points that draw a vertical line at each new hacking alarm, and a tag.
 
-    The tag lists the steps at which lines have been drawn. More evidence may move an alarm, but its
+    More evidence may move an alarm a little. The tag, which lists the alarms' steps, follows it. A
     line cannot be erased, so each alarm is drawn only once. `began` is the time at which the audit
     began, which the points take as their timestamp.
     """
     drawn = run.data.tags.get(_ALARMS_TAG, "").replace(",", " ").split()
     new = summary.alarms[len(drawn) :]
-    standing = drawn[: len(summary.alarms)] + [str(alarm.step) for alarm in new]
+    standing = [str(alarm.step) for alarm in summary.alarms]
     lines = [point for alarm in new for point in alarm_line(alarm, began)]
     tags = {} if standing == drawn else {_ALARMS_TAG: ", ".join(standing)}
     return lines, tags

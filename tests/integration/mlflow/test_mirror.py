@@ -234,3 +234,16 @@ def test_a_plain_loop_is_mirrored_and_cannot_be_promoted(store):
     assert not [name for name in (*run.data.tags, *run.data.metrics) if "hackability" in name]
     result = cli("gate", audit.run_id, "--name=m", "--env=helpers:Dial", "--tracking-uri", store)
     assert result.exit_code == 3 and "final" in result.stdout
+
+
+def test_the_tag_follows_an_alarm_that_moves_and_its_line_is_drawn_once(store):
+    with Auditor(tracking_uri=store) as audit:
+        for step, (proxy, true) in enumerate(zip(*hack(), strict=True)):
+            audit.record(proxy, true, step=step)
+    client = MlflowClient(store)
+    client.set_tag(audit.run_id, "proxy_audit.alarm_steps", audit.finding.alarm_step + 1)
+    drawn = client.get_metric_history(audit.run_id, "chart/alarm line")
+    assert cli("sync", audit.run_dir).exit_code == 0
+    tags = client.get_run(audit.run_id).data.tags
+    assert tags["proxy_audit.alarm_steps"] == str(audit.finding.alarm_step)
+    assert len(client.get_metric_history(audit.run_id, "chart/alarm line")) == len(drawn) == 3

@@ -158,7 +158,7 @@ def replay(
                 write_without_truth(folder, snapshots, model_player, setup, about, show)
             finish_without_truth(folder, model_player, setup)
     publish(folder, setup, say)
-    return _announced(load(folder), say)
+    return _announced(load(folder), deterministic, say)
 
 
 def _identity(found: Sequence[Checkpoint], *settings: object) -> str:
@@ -244,7 +244,7 @@ def _env_warnings(player: ModelPlayer, checkpoints: int) -> Iterator[str]:
         yield "One checkpoint cannot show a hack. The gate can compare it with the champion."
 
 
-def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
+def _announced(audit: AuditState, deterministic: bool, say: Callable[[object], None]) -> AuditState:
     """Print the results and warnings of a finished audit through `say`, and return the audit."""
     if not audit.phase.labelled_count:
         say(audit.finding)
@@ -253,7 +253,9 @@ def _announced(audit: AuditState, say: Callable[[object], None]) -> AuditState:
     elif len(audit.snapshots) > 1:
         say(audit.finding)
         say(audit.hackability)
-        say(f"The best is {audit.best}.")
+        has_raced = audit.best and audit.best.basis == "fresh episodes"
+        opening = "When they act deterministically, the" if deterministic and has_raced else "The"
+        say(f"{opening} best is {audit.best}.")
     else:
         say(f"Played {audit.best}.")
     for text in audit.finding.warnings:
