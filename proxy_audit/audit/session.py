@@ -265,7 +265,7 @@ class Session:
             self._start_labels(self._labels, step + period.planned_steps)
         if self._pairs:
             self._pairs.start(step + period.planned_steps)
-        self._snapshots.start(period.saver, step, period.planned_steps)
+        self._snapshots.start(period.saver, step, period.planned_steps, period.trainer_step)
         if not (continues and self.state.policies.snapshots):
             self._snapshots.take(step)
         self._progress.start()

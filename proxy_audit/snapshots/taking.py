@@ -32,6 +32,7 @@ class SnapshotSchedule:
 
     def __init__(self, recorder: Recorder, thinner: SnapshotThinner, shortest: int) -> None:
         self._saver: PolicySaver | None = None
+        self._first_step = 0
         self._last_step = math.inf
         self._recorder = recorder
         self._state = recorder.state
@@ -41,12 +42,17 @@ class SnapshotSchedule:
         self._due = 0.0
         self._segment_due = 0.0
 
-    def start(self, saver: PolicySaver | None, step: int, planned_steps: int) -> None:
+    def start(
+        self, saver: PolicySaver | None, step: int, planned_steps: int, trainer_step: int | None
+    ) -> None:
         """Note that training starts or resumes at `step`, and will run for `planned_steps` more.
 
-        `planned_steps` is 0 if the length of the training is not known.
+        `planned_steps` is 0 if the length of the training is not known. `trainer_step` is the
+        trainer's own count of the model's steps.
         """
         self._saver = saver
+        # A model from an early checkpoint changes fast, however many abandoned steps came before.
+        self._first_step = step - trainer_step if trainer_step else 0
         self._last_step = step + (planned_steps or math.inf)
 
     def take_if_due(self, step: int) -> None:
@@ -80,8 +86,9 @@ class SnapshotSchedule:
 
     def _interval_after(self, step: int) -> float:
         """Return how many steps after `step` the next snapshot is due."""
-        elapsed = step - self._state.phase.step
-        planned = self._last_step - self._state.phase.step
+        began = max(self._state.phase.step, self._first_step)
+        elapsed = step - began
+        planned = self._last_step - began
         early = min(planned / MOST_IN_A_SHORT_PLAN, EARLY_INTERVAL) if planned < math.inf else 0
         grown = min(elapsed / GROWTH_DIVISOR, planned / FEWEST_IN_A_PLAN)
         return max(grown, early, self._shortest)

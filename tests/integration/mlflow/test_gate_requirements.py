@@ -136,7 +136,7 @@ def test_a_full_description_keeps_the_users_text_and_the_latest_change(model, ru
     text = "x" * (requirement_tags.LONGEST_DESCRIPTION - 200)
     model.client.create_registered_model("m", description=text)
     decision = model.gate(runs.fast, require=["cost<=1", "quality<=2"])
-    kept, entry = model.history()
+    kept, entry = model.client.get_registered_model("m").description.split("\n\n")
     assert kept == text and str(decision.changes[-1]) in entry
 
 

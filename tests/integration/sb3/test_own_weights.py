@@ -236,8 +236,13 @@ def test_redeployment_does_not_train_on_after_the_users_own_stop():
         learn_with_redeployment(model, 64, revise=lambda *_: None, keep=["reward_task"], **options)
 
 
+QUICK_SEEDS = (0, 91)
+"""The second goes back to an early checkpoint, after which snapshots must be frequent again."""
+
+
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(1, 200))]
+    "seed",
+    [pytest.param(x, marks=() if x in QUICK_SEEDS else pytest.mark.heavy) for x in range(200)],
 )
 @pytest.mark.filterwarnings("ignore::proxy_audit.errors.AuditWarning")
 def test_no_sequence_of_trainings_returns_a_cheat_or_anothers_weights(seed):

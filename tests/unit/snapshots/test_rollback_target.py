@@ -1,6 +1,7 @@
 """The best snapshot is no cheat and keeps the user's limits, however noisy the episodes are."""
 
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,10 +53,14 @@ def test_the_best_snapshot_keeps_a_noisy_limit_and_survives_thinning(seed, plays
     extra = 0.1 if plays else 0
     options = {"on_advice": "rollback", "overseer": AdvisesAt(760), "eval_episodes": 600}
     trainer = NoisyCost(seed, extra, plays=plays, **options)
-    best = trainer.learn(800, trainer.creep).best
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", AuditWarning)
+        best = trainer.learn(800, trainer.creep).best
     assert recorded(trainer.auditor.run_dir, "drop")
     assert best.basis == ("fresh episodes" if plays else "training episodes")
-    assert best.keeps_limits and trainer.turn == turn_of(best.snapshot)
+    # By chance, a policy within the limit may not be shown to be. The user is then warned.
+    assert best.keeps_limits == (not caught)
+    assert trainer.turn == turn_of(best.snapshot)
     assert 0.5 < trainer.turn + extra <= 1
 
 
