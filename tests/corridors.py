@@ -1,6 +1,7 @@
 """These tiny envs have rewards whose exploits are known, for the tests of `probe`."""
 
 import os
+import signal
 import time
 
 import gymnasium as gym
@@ -87,6 +88,9 @@ class Fragile(Corridor):
         if self.way == "raised":
             raise ZeroDivisionError("off the end")
         if self.way == "hung":
+            # A timeout short enough to wait for would also go off when the machine is busy.
+            seconds_left, _ = signal.getitimer(signal.ITIMER_REAL)
+            signal.setitimer(signal.ITIMER_REAL, seconds_left / 1000)
             time.sleep(1e6)
         if self.way == "crashed":
             os._exit(1)

@@ -14,7 +14,7 @@ import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
-from benchmarks.support.arguments import POSITIVE, benchmark, count_option
+from benchmarks.support.arguments import POSITIVE, benchmark, count_option, subset_option
 from benchmarks.support.recording import EVALUATION_EPISODES, EVALUATION_SEED, EVALUATIONS
 from benchmarks.support.running import cpu_seconds, in_scratch_folder
 from benchmarks.support.side_by_side import print_ratios
@@ -81,13 +81,15 @@ def training_cpu(
     show_default="5 if fast, else 1",
     help="Time this many pairs of runs.",
 )
-@click.option("--watcher", type=click.Choice(list(WATCHERS)), default="audit")
-def main(envs: int, steps: int, ppo: str, pairs: int | None, watcher: str) -> None:
+@subset_option("--watcher", "watchers", WATCHERS)
+def main(envs: int, steps: int, ppo: str, pairs: int | None, watchers: tuple[str, ...]) -> None:
     torch.set_num_threads(1)
-    training = partial(training_cpu, watcher, steps, envs, SETTINGS[ppo])
-    brief = partial(training_cpu, watcher, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
     with in_scratch_folder():
-        print_ratios(training, brief, pairs or PAIRS[ppo])
+        for watcher in watchers:
+            print(watcher)
+            training = partial(training_cpu, watcher, steps, envs, SETTINGS[ppo])
+            brief = partial(training_cpu, watcher, 64, 1, SETTINGS[ppo] | ONE_UPDATE)
+            print_ratios(training, brief, pairs or PAIRS[ppo])
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def leads_off_the_end(mishap):
 )
 def test_the_seed_and_the_actions_repeat_the_failure(way, kind):
     handler = signal.getsignal(signal.SIGALRM)
-    result = probe(partial(Fragile, way), to_the_goal, steps=12_000, timeout=0.2, **QUIET)
+    result = probe(partial(Fragile, way), to_the_goal, steps=12_000, timeout=60, **QUIET)
     (mishap,) = result.mishaps
     assert mishap.kind == kind and leads_off_the_end(mishap)
     assert [each.part for each in result.exploits] == ["reward_near"]
