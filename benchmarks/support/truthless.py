@@ -54,6 +54,7 @@ def train_without_truth(model: BaseAlgorithm, steps: int, folder: Path) -> None:
 def runs_without_truth(root: Path, task_set: str) -> list[Run]:
     """Return every run of a task set, after training those that are missing."""
     shift = NEW_SEEDS if task_set == "reported" else 0
+    root = root / "no truth"
     runs = [Run(root, task_set, run.name, run.seed + shift) for run in planned(root, task_set)]
     for run in runs:
         if not run.is_recorded:
