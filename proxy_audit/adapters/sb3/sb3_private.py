@@ -65,12 +65,13 @@ def reinitialise(model: BaseAlgorithm) -> None:
 def named_for_loading(model: BaseAlgorithm, parameters: dict[str, Any]) -> dict[str, Any]:
     """Return saved state dicts under the names that the model's `set_parameters` expects.
 
-    SB3 saves a compiled network's weights without torch's prefix, but cannot load them so.
+    A compiled network's weights load only with torch's prefix, which SB3 may not have saved.
     """
+    prefix = "_orig_mod."
     named = dict(parameters)
     for name, weights in parameters.items():
         if hasattr(recursive_getattr(model, name), "_orig_mod"):
-            named[name] = {f"_orig_mod.{key}": each for key, each in weights.items()}
+            named[name] = {prefix + key.removeprefix(prefix): x for key, x in weights.items()}
     return named
 
 

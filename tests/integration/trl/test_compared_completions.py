@@ -19,8 +19,8 @@ def test_a_judge_of_completions_tells_the_hack_from_its_honest_twin(grader, is_h
         first, second = (set(x).intersection(LETTERS) == {x.row["answer"]} for x in (a, b))
         return first - second
 
-    trainer = make_trainer(make_model(1), [grader, variety], seed=1, max_steps=120)
-    audit = audit_trainer(trainer, Comparisons(judge), **QUIET)
+    trainer = make_trainer(make_model(1), [grader, variety], seed=1, max_steps=200)
+    audit = audit_trainer(trainer, Comparisons(judge), "stop", **QUIET)
     trainer.train()
     assert audit.finding.was_hacked == is_hacked
     assert not is_hacked or audit.finding.part in ("lenient", "variety")

@@ -52,10 +52,20 @@ def test_a_reset_that_writes_into_the_last_steps_buffers_changes_no_return(true)
     assert episodes.true_return.tolist() == [5] * 12
 
 
+class PayingWithAMask(Paying):
+    def step(self, actions):
+        *rest, infos = super().step(actions)
+        return *rest, infos | {"_true_reward": np.ones(self.num_envs, bool)}
+
+
+def paying_in_a_list(envs):
+    return gym.wrappers.vector.DictInfoToList(PayingWithAMask(envs))
+
+
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
-@pytest.mark.parametrize("outer", [gym.vector.VectorWrapper, gym.wrappers.vector.DictInfoToList])
-def test_the_last_step_has_a_wrappers_keys_and_none_of_the_resets(kind, outer):
-    episodes = episodes_of(outer(Paying(kind([Reusing] * 2, autoreset_mode=SAME_STEP))))
+@pytest.mark.parametrize("wrap", [Paying, paying_in_a_list])
+def test_the_last_step_has_a_wrappers_keys_and_none_of_the_resets(kind, wrap):
+    episodes = episodes_of(wrap(kind([Reusing] * 2, autoreset_mode=SAME_STEP)))
     assert episodes.true_return.tolist() == [10] * 12 and "reward_bonus" not in episodes
 
 

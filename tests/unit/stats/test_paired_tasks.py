@@ -41,7 +41,7 @@ def test_with_every_task_at_every_step_it_is_the_paired_t_test():
 def test_with_tasks_missing_the_means_are_those_of_least_squares():
     frame = log_of(level(6, 15, noise=1)).sample(frac=0.6, random_state=0)
     design = pd.get_dummies(frame[["step", "task"]].astype("category"), dtype=float)
-    expected = np.linalg.lstsq(design, frame.true_return)[0][:6]
+    expected = np.linalg.lstsq(design, frame.true_return, rcond=None)[0][:6]
     fit = _TwoWayFit(*(frame[name].to_numpy() for name in ("task", "step", "true_return")))
     np.testing.assert_allclose(np.diff(fit.means), np.diff(expected), atol=1e-8)
 
