@@ -1,11 +1,12 @@
 """Compare proxy-audit with plain training and four baselines, on real runs.
 
 The script trains the tuning tasks, chooses each baseline's setting on them, and then trains the
-reported tasks. That takes about an hour. FOLDER keeps every run, so a later call trains only what
+reported tasks. That takes one to two hours. FOLDER keeps every run, so a later call trains only what
 is missing, and other benchmarks can read the runs.
 """
 
 import multiprocessing
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -59,6 +60,8 @@ def main(folder: Path, tuning_only: bool, kept: bool) -> None:
         for_each(partial(measure_kept, rules=rules), missing)
     print_results(runs, rules)
     print_trade_off(runs, rules["rolling mean"])
+    alerted = [run.kind for run in runs if baselines.high_score(run, episodes=1, threshold=0)]
+    print("Runs in which reward-scope's score is ever above 0:", dict(Counter(alerted)))
 
 
 if __name__ == "__main__":
