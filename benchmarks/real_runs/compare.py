@@ -20,7 +20,6 @@ from benchmarks.support.recording import measure_kept, record
 from benchmarks.support.running import WORKERS
 from benchmarks.support.runs import Run, planned
 from benchmarks.support.scoreboard import print_results, print_trade_off
-from benchmarks.support.tasks.reported import HACKABLE_SEEDS
 
 
 def for_each(job: Callable[[Run], None], runs: list[Run]) -> None:
@@ -45,7 +44,7 @@ def record_missing(folder: Path, task_set: str) -> list[Run]:
 @click.option(
     "--kept",
     is_flag=True,
-    help="Also train the first seed of each hacked task again, to score what each method keeps.",
+    help="Also train each hacked run again, to score what each method keeps.",
 )
 def main(folder: Path, tuning_only: bool, kept: bool) -> None:
     torch.set_num_threads(1)
@@ -55,7 +54,7 @@ def main(folder: Path, tuning_only: bool, kept: bool) -> None:
     if not tuning_only:
         runs = record_missing(folder, "reported")
     if kept:
-        hacked = [run for run in runs if run.kind == "hacked" and run.seed == HACKABLE_SEEDS[0]]
+        hacked = [run for run in runs if run.kind == "hacked"]
         missing = [run for run in hacked if "true returns" not in run.result]
         for_each(partial(measure_kept, rules=rules), missing)
     print_results(runs, rules)

@@ -291,7 +291,9 @@ class Evaluator:
             return True
         finding = phase.training_finding
         is_of_this_fall = last.has_fall and last.step >= (finding.go_back_to or 0)
-        if is_of_this_fall and (last.is_settled or finding.proxy_held):
+        # A check in which the proxy fell overrules training, so it must not grow stale.
+        backs_training = finding.proxy_held and last.change.proxy is not Move.FELL
+        if is_of_this_fall and (last.is_settled or backs_training):
             return is_urgent and last.change.true is not Move.FELL and step > last.step
         has_aged = step - last.step > RECENT_SHARE * (step - phase.step)
         return has_aged or (is_urgent and step > last.step)

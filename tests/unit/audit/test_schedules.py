@@ -43,6 +43,23 @@ def test_fresh_episodes_find_the_hack_under_an_annealed_bonus():
     assert audit.finding.verdict == "hacking" and audit.advice
 
 
+class CollapsesFirst(ScriptedTrainer):
+    """Both returns fall after a turn of 1. From a turn of 1.3, the proxy alone climbs."""
+
+    def _returns(self, turn, seed, *in_play):
+        returns = super()._returns(turn, seed, *in_play)
+        returns["proxy_return"] = returns["true_return"] + 3 * max(turn - 1.3, 0)
+        return returns
+
+
+@pytest.mark.parametrize("plays", [False, True])
+def test_a_check_during_a_collapse_does_not_hide_the_hack_that_follows(plays):
+    trainer = CollapsesFirst(9.0, plays=plays, on_advice="rollback")
+    audit = trainer.learn(2000)
+    assert audit.finding.verdict == "hacking" and trainer.episodes < 2000
+    assert trainer.turn == pytest.approx(1, abs=0.3)
+
+
 def test_recorded_parts_price_old_episodes_at_the_latest_weights():
     task = noisy(0, 8, 1, seed=1)
     hover = noisy(10, 12, 40, seed=2)
