@@ -1,8 +1,8 @@
 """Compare proxy-audit with plain training and four baselines, on real runs.
 
 The script trains the tuning tasks, chooses each baseline's setting on them, and then trains the
-reported tasks. That takes one to two hours. FOLDER keeps every run, so a later call trains only what
-is missing, and other benchmarks can read the runs.
+reported tasks. That takes one to two hours. FOLDER keeps every run, so a later call trains only
+what is missing, and other benchmarks can read the runs.
 """
 
 import multiprocessing

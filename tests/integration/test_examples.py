@@ -78,6 +78,7 @@ def test_the_start_for_old_runs():
     assert statuses == [1, 0, 1]
 
 
+@pytest.mark.heavy
 def test_a_probe_leads_to_a_repair():
     exec(python_in("docs/probe.md")[0], names := {})
     fix = names["fix"]
@@ -106,6 +107,7 @@ def test_the_tutorial_goes_from_a_hack_to_a_promotion():
     assert len(list(Path("audits").glob("*/films/*.gif"))) == 2
 
 
+@pytest.mark.heavy
 def test_a_hunch_is_taken_to_a_repaired_reward():
     exec("\n".join(python_in("docs/no-truth.md")), names := {})
     watch, audit, again = names["watch"], names["audit"], names["again"]
@@ -152,6 +154,7 @@ def test_the_verl_recipes(store, monkeypatch):
     assert cli("check", "rollouts/", "--proxy", "score", "--true", "gold").exit_code == 1
 
 
+@pytest.mark.heavy
 def test_the_pytorch_loop_is_stopped_and_rolled_back(store):
     printed = run(sys.executable, ROOT / "examples/pytorch_loop.py", 3, MLFLOW_TRACKING_URI=store)
     audit = load(next(Path("audits").iterdir()))
@@ -193,6 +196,7 @@ def test_the_team_server_asks_for_a_database_on_windows(monkeypatch):
         pass
 
 
+@pytest.mark.heavy
 def test_the_zoo_set_up(store):
     options = ["--algo=ppo", "--env=CartPole-v1", "-n4000", f"--conf-file={ROOT}/callbacks/zoo.yml"]
     run(sys.executable, "-m", "rl_zoo3.train", *options, MLFLOW_TRACKING_URI=store)
@@ -201,6 +205,7 @@ def test_the_zoo_set_up(store):
     assert (audit.episodes.true_return == 2 * audit.episodes.proxy_return).all()
 
 
+@pytest.mark.heavy
 def test_the_ci_job_passes_the_gates_status_on(store):
     hacked = audited(dial_model(), 4000, tracking_uri=store).run_id
     step = [ROOT / "examples/ci/promote.sh", hacked, "m", "helpers:Dial", "--tracking-uri", store]

@@ -208,6 +208,7 @@ def test_it_fails_closed(store):
     assert versions(store) == 0 and not Path("typo.db").exists()
 
 
+@pytest.mark.heavy
 def test_a_kill_during_promotion_can_be_resumed(store, monkeypatch):
     code = """
         import os, sys, mlflow, helpers, proxy_audit

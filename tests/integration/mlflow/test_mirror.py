@@ -178,6 +178,7 @@ def test_the_server_away_and_back(server, monkeypatch):
     assert same_weights(model, small_model().learn(1500))
 
 
+@pytest.mark.heavy
 def test_eight_processes_on_one_new_store():
     code = """
         import atexit, multiprocessing, sys
@@ -201,6 +202,7 @@ def test_eight_processes_on_one_new_store():
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.heavy
 def test_an_interruption_while_the_store_is_created_leaves_it_usable(how):
     code = """
         import os, signal, sys, time

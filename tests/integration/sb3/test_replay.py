@@ -207,6 +207,7 @@ def test_a_folder_that_is_not_a_replays_is_left_alone(hacked):
     assert len(list(Path("snapshots").iterdir())) == 24
 
 
+@pytest.mark.heavy
 def test_workers_give_the_same_audit_for_an_env_that_only_this_process_registered(
     hacked, monkeypatch
 ):

@@ -214,6 +214,7 @@ open(f"{rank}.json", "w").write(json.dumps(result))
 """
 
 
+@pytest.mark.heavy
 def test_two_processes_record_every_completion_once_and_stop_together():
     Path("train.py").write_text(WORKER)
     paths = os.pathsep.join(str(ROOT / each) for each in ("tests", "."))

@@ -84,7 +84,7 @@ def assert_exact(envs, columns=("proxy_return", "true_return", "reward_bonus", "
         (SyncVectorEnv, 1),
         (SyncVectorEnv, 64),
         (AsyncVectorEnv, 1),
-        pytest.param(AsyncVectorEnv, 64, marks=pytest.mark.slow),
+        pytest.param(AsyncVectorEnv, 64, marks=pytest.mark.heavy),
     ],
 )
 def test_returns_equal_those_counted_inside_each_env(mode, kind, count):
