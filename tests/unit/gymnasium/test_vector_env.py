@@ -84,6 +84,7 @@ def assert_exact(envs, columns=("proxy_return", "true_return", "reward_bonus", "
         (SyncVectorEnv, 1),
         (SyncVectorEnv, 64),
         (AsyncVectorEnv, 1),
+        (AsyncVectorEnv, 3),
         pytest.param(AsyncVectorEnv, 64, marks=pytest.mark.heavy),
     ],
 )
