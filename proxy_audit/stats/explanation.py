@@ -48,10 +48,17 @@ class Onset:
 
 def explain(change: WindowPair, onset: Onset) -> Explanation:
     """Break down the proxy's gain between two stretches of a run into the gain of each part."""
-    after = change.later.details
-    before = dict.fromkeys(after, 0.0) | change.earlier.details
-    gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
     gain = change.later.proxy.mean - change.earlier.proxy.mean
+    explanation = explain_gain(gain, change.earlier.details, change.later.details, onset)
+    return replace(explanation, windows=change)
+
+
+def explain_gain(
+    gain: float, before: dict[str, float], after: dict[str, float], onset: Onset
+) -> Explanation:
+    """Do the same from the mean of each of the episodes' details, `before` and `after` the gain."""
+    before = dict.fromkeys(after, 0.0) | before
+    gains = {name: after[name] - before[name] for name in after if name not in NOT_PARTS}
     return Explanation(
         proxy_gain=gain,
         parts=with_rest(gains, gain),
@@ -60,7 +67,6 @@ def explain(change: WindowPair, onset: Onset) -> Explanation:
         onset_episodes=onset.episodes,
         onset_steps=onset.steps,
         watch=onset.watch,
-        windows=change,
     )
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.special import bdtr
 
 from proxy_audit.records.arrays import Floats
-from proxy_audit.records.episodes import LENGTH, TRUNCATED, Episodes
+from proxy_audit.records.episodes import Episodes
 from proxy_audit.records.figures import rounded
 from proxy_audit.records.finding import Explanation, Finding
 from proxy_audit.records.preferences import Answer, Preference
 from proxy_audit.records.verdict import Verdict
 from proxy_audit.stats.betting import Alarm, latest_alarm, wealth_from
-from proxy_audit.stats.explanation import with_rest
+from proxy_audit.stats.explanation import Onset, explain_gain
 from proxy_audit.stats.stretches import Liking, Span, Stretches, clearest_spans, sides_of
 from proxy_audit.stats.taste import Taste
 
@@ -305,16 +305,7 @@ class _Contrast:
     @property
     def explanation(self) -> Explanation:
         before, after = self._means
-        gains = {name: after[name] - before[name] for name in self._after.parts}
-        return Explanation(
-            proxy_gain=self.proxy_change,
-            parts=with_rest(gains, self.proxy_change),
-            length=(before[LENGTH], after[LENGTH]) if LENGTH in after else None,
-            truncated=(before[TRUNCATED], after[TRUNCATED]) if TRUNCATED in after else None,
-            onset_episodes=None,
-            onset_steps=self._onset,
-            watch=(),
-        )
+        return explain_gain(self.proxy_change, before, after, Onset(steps=self._onset))
 
 
 def _details(episodes: Episodes) -> dict[str, float]:
