@@ -144,11 +144,12 @@ def find_best(
     winner = _halve(admitted, first_round, criteria, referee, left)
     score = replace(winner, first_seed=score_seed)
     affordable = score.played + allowance.left()
-    count = affordable if spends_all else max(min(for_score, affordable), score.played)
-    count = max(count, 2)
-    fields = score_fields(score, count, criteria)
+    wanted = affordable if spends_all else min(for_score, affordable)
+    score.first(max(wanted, 2))
+    # A player may give more episodes than it was asked for, and all of them count.
+    fields = score_fields(score, score.played, criteria)
     if has_hard_limits(criteria.estimator.scoring):
-        fields.update(_limit_fields(admitted, winner, score.first(count), criteria))
+        fields.update(_limit_fields(admitted, winner, score.first(score.played), criteria))
     return {"kind": "best", "first_seed": score_seed, **fields}
 
 
@@ -225,8 +226,8 @@ def _halve(
         more = min(played, left() // len(alive)) if played else first_round
         if more < 2:
             break
-        played += more
-        entrants[0].engine.extend((entrants[index], played) for index in alive)
+        entrants[0].engine.extend((entrants[index], played + more) for index in alive)
+        played = min(entrants[index].played for index in alive)  # A player may give more.
         returns = {index: entrants[index].first(played) for index in alive}
         returns_of_all.update(returns)
         seen = seen.including(np.concatenate(list(returns.values())))

@@ -117,7 +117,8 @@ def roll_back(
     if isinstance(best, PreferredSnapshot):
         say(f"Rolled back to {best}. {remark or ''}".rstrip())
         return best.snapshot
-    scores = f"Its true return is {figure(best.true.mean)}, measured on {best.basis}."
+    episodes = f"{best.episodes:,} {best.basis}"
+    scores = f"Its true return is {figure(best.true.mean)}, measured on {episodes}."
     if deterministic and best.basis == "fresh episodes":
         scores += " There it acts deterministically, so its score may differ from training's."
     say(f"Rolled back to {best.snapshot}. {scores} {remark or ''}".rstrip())

@@ -1,6 +1,7 @@
 """Policies are ranked against each other, from exact returns and from noisy episodes."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -113,3 +114,33 @@ def test_the_race_finds_a_rare_success_within_its_budget():
         wins += find_best(entrants, 1000, criteria(0.01), allowance)["name"] == "17"
         assert allowance.episodes <= 1000 + SCORED_ON
     assert wins >= 18
+
+
+class WholeBatches(RareSuccess):
+    """Like a TRL trainer, this player samples 32 episodes at a time, however few are wanted."""
+
+    def play(self, batch):
+        return super().play(replace(batch, count=32 * -(-batch.count // 32)))
+
+
+def race_in_whole_batches(successes):
+    engine = FreshEpisodes(WholeBatches(successes))
+    allowance = Allowance(256)
+    snapshots = [Snapshot(str(n), n, 0, Path(), "", {"file": str(n)}) for n in range(6)]
+    entrants = [engine.series(each, 0, "exploring", allowance) for each in snapshots]
+    return find_best(entrants, 1000, criteria(0.01), allowance)
+
+
+def test_the_winner_is_scored_on_every_episode_that_it_played():
+    successes = np.zeros((6, 2000, 2), bool)
+    successes[:, ::32] = True
+    best = race_in_whole_batches(successes)
+    assert best["episodes"] >= 32
+    assert best["true"]["mean"] == 1 / 32
+
+
+def test_a_round_of_the_race_counts_every_episode_that_was_played():
+    successes = np.zeros((6, 2000, 2), bool)
+    successes[:3, ::32] = True
+    successes[3, np.arange(2000) % 32 >= 16] = True
+    assert race_in_whole_batches(successes)["name"] == "3"
