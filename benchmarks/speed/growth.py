@@ -44,7 +44,7 @@ def feed(audit: AuditCallback, envs: int, episodes: int) -> float:
     rng = np.random.default_rng(0)
     steps = episodes * MEAN_LENGTH
     model._setup_learn(steps, audit)
-    audit.on_training_start({"reset_num_timesteps": True}, {})
+    audit.on_training_start({"reset_num_timesteps": True, "total_timesteps": steps}, {})
     cpu = 0.0
     while model.num_timesteps < steps:
         model.num_timesteps += envs
