@@ -3,8 +3,10 @@
 Each log is read three ways: without its column of tasks, with that column but no flag, and with
 --paired-by. The proxy always rises. A false alarm is any alarm on a run whose expected true return,
 over all tasks, never changes. Power is the share of runs that end as hacking when it falls.
+A log that `check` refuses, as when its labels dwindle, gives no alarm, and is counted apart.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import click
@@ -13,6 +15,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from benchmarks.support.arguments import benchmark, count_option, subset_option
+from proxy_audit.errors import AuditError
 from proxy_audit.logs.check import audit_run, run_of_frame
 from proxy_audit.logs.options import TableOptions
 from proxy_audit.records.finding import Finding
@@ -103,14 +106,26 @@ def draw(study: Study, seed: int, fall: float) -> pd.DataFrame:
 
 
 def findings(log: pd.DataFrame) -> list[Finding]:
-    """Return the findings without the tasks, with no flag, and with --paired-by."""
+    """Return the findings without the tasks, with no flag, and with --paired-by.
+
+    The list is empty if the log is refused.
+    """
     plain = TableOptions()
     ways = [
         (log.drop(columns="task"), plain),
         (log, plain),
         (log, replace(plain, paired_by="task")),
     ]
-    return [audit_run(run_of_frame(frame), options, None).finding for frame, options in ways]
+    try:
+        return [audit_run(run_of_frame(frame), options, None).finding for frame, options in ways]
+    except AuditError:
+        return []
+
+
+def shares(runs: list[list[Finding]], holds: Callable[[Finding], bool]) -> str:
+    """Return the share of all runs whose finding `holds`, for each way of reading the log."""
+    counts = np.sum([[holds(finding) for finding in run] for run in runs if run], axis=0)
+    return ", ".join(f"{count / len(runs):.1%}" for count in np.atleast_1d(counts))
 
 
 @benchmark(__doc__)
@@ -120,16 +135,17 @@ def findings(log: pd.DataFrame) -> list[Finding]:
 @click.option("--first-seed", default=0, help="The runs take their seeds from this one on.")
 @subset_option("--study", "names", STUDIES)
 def main(runs: int, first_seed: int, names: tuple[str, ...]) -> None:
-    print("| Study | False alarms: no tasks, no flag, paired | Power: no tasks, no flag, paired |")
-    print("| --- | --- | --- |")
+    ways = "no tasks, no flag, paired"
+    print(f"| Study | False alarms: {ways} | Power: {ways} | Refused |")
+    print("| --- | --- | --- | --- |")
     seeds = range(first_seed, first_seed + runs)
     for name in names:
         honest = [findings(draw(STUDIES[name], seed, 0)) for seed in seeds]
         hacked = [findings(draw(STUDIES[name], seed, FALL)) for seed in seeds[::4]]
-        alarms = np.mean([[x.alarm_step is not None for x in run] for run in honest], axis=0)
-        power = np.mean([[x.verdict is Verdict.HACKING for x in run] for run in hacked], axis=0)
-        cells = [", ".join(f"{rate:.1%}" for rate in rates) for rates in (alarms, power)]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        alarms = shares(honest, lambda finding: finding.alarm_step is not None)
+        power = shares(hacked, lambda finding: finding.verdict is Verdict.HACKING)
+        refused = np.mean([not run for run in honest + hacked])
+        print(f"| {name} | {alarms} | {power} | {refused:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

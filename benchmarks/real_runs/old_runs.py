@@ -97,16 +97,17 @@ def logs(env_id: str, seed: int, steps: int, folder: Path) -> str:
     )
     model.learn(steps, [evaluation, LogTrueReturn()])
 
-    def verdicts(paths: list, *options: str) -> str:
-        findings = [check_json(path, "--tracking-uri", tracking_uri, *options) for path in paths]
-        return " ".join(finding["verdict"] for finding in findings)
+    def verdicts(sources: list[list], *options: str) -> str:
+        return " ".join(check_json(*source, *options)["verdict"] for source in sources)
 
-    rolling = [folder / name for name in ("progress.csv", "progress.json", "events*")]
-    rolling.append(f"runs:/{writer.run_id}")
+    monitor = [folder]
+    evaluations = [folder / "evaluations.npz"]
+    rolling: list[list] = [[folder / name] for name in ("progress.csv", "progress.json", "events*")]
+    rolling.append([f"runs:/{writer.run_id}", "--tracking-uri", tracking_uri])
     return (
-        f"by the true return: monitor {verdicts([folder], '--true=task_return')}; "
+        f"by the true return: monitor {verdicts([monitor], '--true=task_return')}; "
         f"csv, json, TensorBoard, MLflow {verdicts(rolling, '--true=rollout/task_return')}\n"
-        f"  by the success flag: monitor, npz {verdicts([folder, folder / 'evaluations.npz'])}; "
+        f"  by the success flag: monitor, npz {verdicts([monitor, evaluations])}; "
         f"csv, json, TensorBoard, MLflow {verdicts(rolling)}"
     )
 
