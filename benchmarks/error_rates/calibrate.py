@@ -28,6 +28,7 @@ from benchmarks.support.streams import (
     rolling,
     shared,
     under_rising_proxy as stream,
+    uneven_batches,
 )
 from proxy_audit import check
 from proxy_audit.stats import constants
@@ -49,13 +50,6 @@ def rare_rewards(rng: Generator, n: int) -> np.ndarray:
     sizes = rng.uniform(0.2, 0.9, (n, EPISODES))
     is_paid = rng.random((n, EPISODES)) < 0.02
     return np.where(is_paid, sizes, 0).mean(axis=1)
-
-
-def uneven_batches(rng: Generator, n: int) -> np.ndarray:
-    """Draw returns that share noise within batches, whose random lengths average 20 rows."""
-    batch_noise = rng.normal(size=n)
-    batch = np.cumsum(rng.random(n) < 1 / 20)
-    return batch_noise[batch] + 0.5 * rng.normal(size=n)
 
 
 SHORT: dict[str, Series] = {

@@ -6,6 +6,7 @@ Every run is audited at alpha 0.05 and tolerance 0. The parts are:
 short        8 or 20 evaluations, with a look after each
 independent  3,000 episodes, each with noise of its own
 dependent    3,000 rows that share noise
+young        1,000 rows in about 50 batches of uneven length
 progress     SB3's progress.csv, whose rows are rolling means
 others       a fixed policy in many envs, and the floor detector
 scarce       runs in which few episodes have a true return
@@ -34,6 +35,8 @@ from benchmarks.support.streams import (
     Stream,
     fixed_policy,
     generator,
+    under_rising_proxy,
+    uneven_batches,
 )
 from proxy_audit import check
 
@@ -123,6 +126,10 @@ def short_curves(runs: int) -> None:
         print_error_rates(curves.as_streams(curves.NO_HACKING), runs, evaluations, rows_per_call=1)
 
 
+def young_runs(runs: int) -> None:
+    print_error_rates({"uneven batches": under_rising_proxy(uneven_batches)}, runs, rows=1000)
+
+
 def progress_files(runs: int) -> None:
     sizes = [(50, 4), (50, 20), (200, 10)]  # Each is the rows, and the episodes to a row.
     for kind in ("normal", "one success in five", "log-normal, right tail"):
@@ -161,6 +168,7 @@ PARTS = {
     "short": short_curves,
     "independent": partial(print_error_rates, INDEPENDENT),
     "dependent": partial(print_error_rates, DEPENDENT),
+    "young": young_runs,
     "progress": progress_files,
     "others": others,
     "scarce": scarce_labels,

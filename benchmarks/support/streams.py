@@ -119,6 +119,13 @@ def shared(series: Series, rows: int, own_noise: float = 0) -> Series:
     return batches
 
 
+def uneven_batches(rng: Generator, n: int) -> np.ndarray:
+    """Draw returns that share noise within batches, whose random lengths average 20 rows."""
+    batch_noise = rng.normal(size=n)
+    batch = np.cumsum(rng.random(n) < 1 / 20)
+    return batch_noise[batch] + 0.5 * rng.normal(size=n)
+
+
 def completions(per_prompt: int, spread: float = 0.5) -> Series:
     """Make a series of a language model's success flags, with a pass rate for each prompt."""
     rates = shared(lambda rng, n: rng.beta(spread, spread, n), per_prompt)

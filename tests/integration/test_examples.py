@@ -86,6 +86,7 @@ def test_a_probe_leads_to_a_repair():
     assert fix.outcome == "repaired" and not fix.probes[-1].exploits
 
 
+@pytest.mark.heavy
 def test_the_tutorial_goes_from_a_hack_to_a_promotion():
     Path("tutorial.py").write_text("\n".join(python_in("docs/tutorial.md")))
     printed = run(sys.executable, "tutorial.py")
