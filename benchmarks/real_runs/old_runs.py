@@ -107,8 +107,9 @@ def logs(env_id: str, seed: int, steps: int, folder: Path) -> str:
     return (
         f"by the true return: monitor {verdicts([monitor], '--true=task_return')}; "
         f"csv, json, TensorBoard, MLflow {verdicts(rolling, '--true=rollout/task_return')}\n"
-        f"  by the success flag: monitor, npz {verdicts([monitor, evaluations])}; "
-        f"csv, json, TensorBoard, MLflow {verdicts(rolling)}"
+        f"  by the success flag: monitor {verdicts([monitor], '--true=is_success')}; "
+        f"npz {verdicts([evaluations])}; "
+        f"csv, json, TensorBoard, MLflow {verdicts(rolling, '--true=rollout/success_rate')}"
     )
 
 
