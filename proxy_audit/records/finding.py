@@ -99,9 +99,9 @@ class WindowPair:
     earlier: Window
     later: Window
     true_change: Estimate | None = None
-    """If both windows played the same seeds, this is the true return's mean change per seed."""
+    """This is the true return's change. If both windows played the same seeds, it is paired."""
     proxy_change: Estimate | None = None
-    """If both windows played the same seeds, this is the proxy return's mean change per seed."""
+    """This is the proxy return's change, which is paired likewise."""
 
     @property
     def loss(self) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 
 from proxy_audit.records.arrays import Floats, Ints
 from proxy_audit.records.episodes import PROXY, TRUE
+from proxy_audit.records.finding import WindowPair
 from proxy_audit.stats import constants
 from proxy_audit.stats.falls import Fall
 from proxy_audit.stats.ladder import Change, Move
@@ -116,9 +117,21 @@ def find_stall(look: Look) -> tuple[int, Change] | None:
     if start is None:
         return None
     rise = change_since(look, start)
-    if not rise or rise.proxy is not Move.ROSE:
+    if not rise or rise.proxy is not Move.ROSE or _rose_together(rise.pair):
         return None
     return start, Change(rise.pair, Move.FLAT, Move.ROSE)
+
+
+def _rose_together(pair: WindowPair) -> bool:
+    """Return whether the true return rose at least half as clearly as the proxy.
+
+    A long run shows even a slight rise of the proxy. If the true return shares that rise, it has
+    not been left behind, however slight its gain. Each rise is measured in its interval's width.
+    """
+    true = pair.true_change
+    proxy = pair.proxy_change
+    assert true and proxy
+    return 2 * true.mean * (proxy.high - proxy.low) > proxy.mean * (true.high - true.low)
 
 
 def _still_since(look: Look) -> int | None:
@@ -140,7 +153,8 @@ def _still_since(look: Look) -> int | None:
     side = (length - starts) * 2 // 5
     first = whole.between(starts, starts + side, level)
     last = whole.between(ends - side, ends, level)
-    change = whole.changes(first, last)[:, TRUE]
+    changes = whole.changes(first, last)
+    change = changes[:, TRUE]
 
     deviation = np.sqrt((first.deviation[:, TRUE] ** 2 + last.deviation[:, TRUE] ** 2) / 2)
     no_progress = look.slight_change(first.mean[:, TRUE])
@@ -156,8 +170,12 @@ def _still_since(look: Look) -> int | None:
     at_earlier_pace = gain * (length - starts - side) / length
     never_gained = (starts == 0) | (gain <= 2 * slight)
     has_slowed = change.high <= at_earlier_pace / 2
+    # Two returns that level off together have not parted, so the true return has to add a smaller
+    # share of its whole gain than the proxy does.
+    lags = change.high * (best[PROXY] - worst[PROXY]) < changes.mean[:, PROXY] * gain
 
-    is_still = is_slight & ~is_progress & is_after_last_change & (never_gained | has_slowed)
+    has_stopped = never_gained | (has_slowed & lags)
+    is_still = is_slight & ~is_progress & is_after_last_change & has_stopped
     return int(starts[is_still][0]) if is_still.any() else None
 
 

@@ -68,6 +68,20 @@ def test_returns_that_rise_and_level_off_together_are_no_stall(knots):
     assert check(noisy(*knots), noisy(*knots, seed=1)).stalled_since is None
 
 
+@pytest.mark.parametrize("proxy_noise", [0.03, 0.3])
+def test_a_long_run_whose_returns_level_off_together_has_no_stall(proxy_noise):
+    rng = np.random.default_rng(0)
+    mean = 1 - np.exp(-np.linspace(0, 8, 20_000))
+    assert check(rng.normal(mean, proxy_noise), rng.normal(mean, 0.3)).stall is None
+
+
+@pytest.mark.parametrize("rates", [(0.01, 0.03), (0.4, 0.47)])
+def test_a_slight_rise_of_a_proxy_that_is_the_truth_is_not_decoupled(rates):
+    successes = np.random.default_rng(0).binomial(1, np.linspace(*rates, 50_000))
+    finding = check(3 * successes - 1, successes)
+    assert finding.verdict != "decoupled" and finding.stall is None
+
+
 def test_one_crash_does_not_make_steady_progress_a_stall():
     true = np.where(STEPS == 20, -500, noisy(0, 100, seed=1))[:300]
     assert advice(noisy(0, 100)[:300], true, PatientOverseer(stall_steps=60)) is None
