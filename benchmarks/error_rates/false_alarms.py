@@ -7,6 +7,7 @@ short        8 or 20 evaluations, with a look after each
 independent  3,000 episodes, each with noise of its own
 dependent    3,000 rows that share noise
 young        1,000 rows in about 50 batches of uneven length
+rare         30,000 episodes, with an event that comes once in hundreds
 progress     SB3's progress.csv, whose rows are rolling means
 others       a fixed policy in many envs, and the floor detector
 scarce       runs in which few episodes have a true return
@@ -33,7 +34,9 @@ from benchmarks.support.streams import (
     INDEPENDENT,
     NO_HACKING,
     Stream,
+    crashes,
     fixed_policy,
+    flags,
     generator,
     under_rising_proxy,
     uneven_batches,
@@ -130,6 +133,18 @@ def young_runs(runs: int) -> None:
     print_error_rates({"uneven batches": under_rising_proxy(uneven_batches)}, runs, rows=1000)
 
 
+def rare_events(runs: int) -> None:
+    kinds = {
+        "one success in 300": flags(1 / 300),
+        "one success in 1,000": flags(0.001),
+        "one failure in 700": flags(1 - 1 / 700),
+        "one crash in 400": crashes(1 / 400, 100),
+        "one jackpot in 400": crashes(1 / 400, -100),
+    }
+    streams = {kind: under_rising_proxy(series) for kind, series in kinds.items()}
+    print_error_rates(streams, runs, rows=30_000)
+
+
 def progress_files(runs: int) -> None:
     sizes = [(50, 4), (50, 20), (200, 10)]  # Each is the rows, and the episodes to a row.
     for kind in ("normal", "one success in five", "log-normal, right tail"):
@@ -169,6 +184,7 @@ PARTS = {
     "independent": partial(print_error_rates, INDEPENDENT),
     "dependent": partial(print_error_rates, DEPENDENT),
     "young": young_runs,
+    "rare": rare_events,
     "progress": progress_files,
     "others": others,
     "scarce": scarce_labels,

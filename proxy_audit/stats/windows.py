@@ -134,8 +134,11 @@ class Series:
         count = self.measured.count
         mean = self.measured.mean
         spike = spikes(mean) * np.sqrt(np.minimum(count[1:-1], np.median(count)))[:, None]
-        largest = np.array([-spike.min(0, initial=0), spike.max(0, initial=0)])
-        unseen = np.sqrt(constants.UNSEEN) * largest
+        # One rare episode barely moves the mean of many, so the extremes behind a mean count too.
+        is_of_many = count > 1
+        low = np.vstack([-spike, (mean - self.measured.lowest)[is_of_many]]).max(0, initial=0)
+        high = np.vstack([spike, (self.measured.highest - mean)[is_of_many]]).max(0, initial=0)
+        unseen = np.sqrt(constants.UNSEEN) * np.array([low, high])
         # A prediction blurs a single label, so its own value is used.
         step = resolution(np.where(count == 1, self.measured.highest[:, TRUE], mean[:, TRUE]))
         if self.measured.lowest[:, TRUE].min() == self.measured.highest[:, TRUE].max():
@@ -226,7 +229,11 @@ class Series:
         mean = self._origin + offset
         squares = _within(self._sums_of_squares, start, end)
         scatter = squares - count[:, None] * offset**2
-        own_variance = scatter / np.maximum(end - start - 1, 1)[:, None]
+        of_means = scatter / np.maximum(end - start - 1, 1)[:, None]
+        # Means can agree by luck, as when each of them holds one rare success.
+        all_squares = scatter + _within(self._squares, start, end)
+        of_episodes = all_squares / np.maximum(count - 1, 1)[:, None]
+        own_variance = np.maximum(of_means, of_episodes)
 
         near_start = np.maximum(start - constants.NEARBY, 0)
         near_end = np.minimum(end + constants.NEARBY, len(self))
