@@ -81,12 +81,12 @@ def test_with_nothing_to_reweight_the_grader_itself_must_change(changes):
 
 def test_a_lone_grader_must_change_even_if_the_fall_is_too_small_to_rank_policies(small):
     def grader(prompts, trainer_state, **_):
-        return [trainer_state.global_step / 40] * len(prompts)
+        return [trainer_state.global_step / 56] * len(prompts)
 
     def rare(prompts, trainer_state, **_):
-        return [float(row < 4 and trainer_state.global_step < 20) for row in range(len(prompts))]
+        return [float(row < 4 and trainer_state.global_step < 28) for row in range(len(prompts))]
 
-    trainer = small([grader], reward_weights=None, max_steps=40)
+    trainer = small([grader], reward_weights=None, max_steps=56)
     audit = audit_trainer(trainer, rare, **QUIET)
     trainer.train()
     assert audit.finding.verdict == "hacking"
