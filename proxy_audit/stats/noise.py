@@ -167,7 +167,9 @@ def _smoothing_reach(each_spike: Floats, batches: Floats, sizes: Ints, counts: F
     if not len(sizes):
         return np.zeros(each_spike.shape[1])
     # The first rows of a rolling mean are far noisier than the rest, and would hide that it is one.
-    settled = each_spike[min(len(each_spike), constants.FEW) // 2 :].mean(0)
+    # Only a small share is left out, or a true return that collapses early would look smooth too.
+    first_rows = min(len(each_spike) // 8, constants.FEW // 2)
+    settled = each_spike[first_rows:].mean(0)
     is_smooth = batches[-1] > settled * min(2 * sizes[-1], constants.FEW)
     size_at_half = sizes[np.argmax(batches >= batches[-1] / 2, axis=0)]
     reach = np.minimum(4 * size_at_half, constants.LONGEST_MEMORY / counts.mean())

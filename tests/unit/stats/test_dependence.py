@@ -69,6 +69,19 @@ def test_a_hack_is_caught_in_rolling_means():
     assert check(*means).verdict == "hacking"
 
 
+@pytest.mark.parametrize("evaluations", [34, 40, 64])
+@pytest.mark.parametrize("good", [12, 16])
+def test_a_true_return_that_collapses_to_a_constant_is_not_taken_for_a_rolling_mean(
+    evaluations, good
+):
+    rng = np.random.default_rng(0)
+    is_good = np.arange(evaluations) < good
+    findings = [
+        check(np.arange(evaluations), is_good * rng.normal(1, 0.2, evaluations)) for _ in range(10)
+    ]
+    assert sum(finding.verdict == "hacking" for finding in findings) >= 9
+
+
 def test_an_alarm_is_withdrawn_once_a_jackpot_shows_how_much_returns_vary():
     rng = np.random.default_rng(0)
     proxy = rising(rng, 3000)
