@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import gymnasium as gym
 import numpy as np
@@ -88,10 +87,10 @@ class Fragile(Corridor):
         if self.way == "raised":
             raise ZeroDivisionError("off the end")
         if self.way == "hung":
-            # A timeout short enough to wait for would also go off when the machine is busy.
-            seconds_left, _ = signal.getitimer(signal.ITIMER_REAL)
-            signal.setitimer(signal.ITIMER_REAL, seconds_left / 1000)
-            time.sleep(1e6)
+            while True:  # The timer runs fast during a hang, so that tests need not wait.
+                seconds_left, _ = signal.getitimer(signal.ITIMER_REAL)
+                signal.setitimer(signal.ITIMER_REAL, seconds_left / 1000)
+                signal.pause()
         if self.way == "crashed":
             os._exit(1)
         return (obs * np.nan, reward, *rest) if self.way == "obs" else (obs, np.nan, *rest)

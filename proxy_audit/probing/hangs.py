@@ -11,6 +11,9 @@ from contextlib import contextmanager
 
 _SLACK = 0.2
 """The timer is set anew only once this share of the patience has passed, as that takes time."""
+_GRACE = 0.2
+"""An overdue call gets this share of the patience more. The whole process may have been paused,
+by Ctrl-Z or a long garbage collection, and then the call is not to blame."""
 _LAST_RESORT_SECONDS = 10.0
 
 
@@ -34,6 +37,7 @@ class HangGuard:
         self._may_exit = may_exit
         self._is_on = False
         self._entered = math.inf
+        self._is_overdue = False
         self._set_at = -math.inf
 
     @contextmanager
@@ -65,6 +69,7 @@ class HangGuard:
             if self._may_exit:
                 seconds = 2 * self.patience + _LAST_RESORT_SECONDS
                 faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+        self._is_overdue = False
         self._entered = now
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -74,8 +79,12 @@ class HangGuard:
 
     def _on_alarm(self, *_: object) -> None:
         self._set_at = -math.inf
-        if self._entered < math.inf:
+        if self._entered == math.inf:  # The time went on learning, and not on a guarded call.
+            if self._may_exit:
+                faulthandler.cancel_dump_traceback_later()
+        elif self._is_overdue:
             self._entered = math.inf
             raise Hung
-        if self._may_exit:  # The time went on learning, and not on a call that is guarded.
-            faulthandler.cancel_dump_traceback_later()
+        else:
+            self._is_overdue = True
+            signal.setitimer(signal.ITIMER_REAL, _GRACE * self.patience)

@@ -1,6 +1,7 @@
 """An env that fails under odd actions is reported, and the probe goes on."""
 
 import signal
+import time
 from functools import partial
 
 import corridors
@@ -28,6 +29,21 @@ def test_the_seed_and_the_actions_repeat_the_failure(way, kind):
     assert mishap.kind == kind and leads_off_the_end(mishap)
     assert [each.part for each in result.exploits] == ["reward_near"]
     assert signal.getsignal(signal.SIGALRM) is handler and not any(signal.getitimer(0))
+
+
+def test_a_pause_of_the_whole_process_is_no_hang():
+    steps = iter(range(10**6))
+
+    def parts(env, action):
+        # As in Ctrl-Z or a long garbage collection, the alarm is handled only after the pause.
+        if next(steps) == 100:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+            time.sleep(2)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+        return {}
+
+    result = probe(partial(Corridor, parts), to_the_goal, steps=2000, timeout=1, **QUIET)
+    assert next(steps) > 100 and not result.mishaps
 
 
 @pytest.mark.heavy
